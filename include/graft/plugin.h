@@ -51,7 +51,8 @@ enum {
   GRAFT_CODE_FAILED = 4,        /* Anything else. */
 };
 
-/* NULL on success, GRAFT_DECLINED, or the result of graft_host.fail. Returning one hands it over. */
+/* NULL on success, GRAFT_DECLINED, or the result of graft_host.fail. Returning one hands it over.
+ */
 typedef struct graft_error *graft_status;
 
 /* Only functions that say so may decline. It needs no release. */
@@ -300,8 +301,8 @@ enum {
    * contiguous in row-major order, and the host makes the copies that this needs. */
   GRAFT_KERNEL_TAKES_STRIDES = 1,
   /* Where the schema says Tensor, takes a Python number or 0-dimensional CPU tensor as a BOOL, INT,
-   * FLOAT or COMPLEX value. Without it the host uploads the number, as the dtype that the op's
-   * tensors promote to. */
+   * FLOAT or COMPLEX value. Without it the host uploads the number in the dtype of the op's other
+   * tensors, and passes the row over where that could change the result. */
   GRAFT_KERNEL_TAKES_NUMBERS = 2,
   /* Tensor results arrive as NONE, and the kernel calls graft_host.allocate_result. For sizes that
    * depend on data, and for custom ops with no shape rule. */
@@ -323,7 +324,7 @@ typedef struct graft_kernel {
    * A functional schema serves the op's in-place and out= forms too. Arguments are matched by name.
    * The row is passed over when an argument that it does not list is not at its default, and unused
    * when this PyTorch has no such op. It is refused, with a warning, if PyTorch splits the op above
-   * autograd (aten::linear) or the op makes a view. */
+   * autograd (aten::linear), or if the schema is that of a view or of an out= form. */
   const char *schema;
 
   /* Queues the op on call->stream. May decline, before it has written anything. */
@@ -393,7 +394,7 @@ enum {
  * write no field that lies past it. Zero is each field's default. */
 typedef struct graft_device_info {
   size_t struct_size;
-  const char *description; /* For people. Lasts until `close`. Default: the plugin's name. */
+  const char *description;        /* For people. Lasts until `close`. Default: the plugin's name. */
   graft_dtype_set missing_dtypes; /* Making a tensor of one of these on the device is an error. */
   uint64_t alignment_bytes;       /* Of storages in an allocation: a power of two. Default: 64. */
   uint64_t max_allocation_bytes;  /* Default: no limit. */

@@ -1,0 +1,108 @@
+#include "backend.h"
+
+#include "kernel.h"
+#include "kernel_table.h"
+#include "objects.h"
+#include "op.h"
+#include "options.h"
+#include "pinned.h"
+#include "plan.h"
+
+static const graft_host host_services = {
+    .struct_size = sizeof host_services,
+    .abi_major = GRAFT_ABI_MAJOR,
+    .abi_minor = GRAFT_ABI_MINOR,
+    .fail = graft_status_make,
+    .discard = graft_status_free,
+    .allocate_result = graft_kernel_allocate_result,
+};
+
+/* One more in a forked child than in its parent. */
+static atomic_uint process_generation = 1;
+
+static void enter_child(void) { process_generation++; }
+static void watch_forks(void) { pthread_atfork(NULL, NULL, enter_child); }
+
+void graft_backend_note_open(graft_backend *backend) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_forks);
+  backend->opened_in_generation = process_generation;
+}
+
+bool graft_backend_is_forked(const graft_backend *backend) {
+  unsigned opened = backend->opened_in_generation;
+  return opened && opened != process_generation;
+}
+
+static graft_status probe(graft_backend *backend, const char *option_text) {
+  graft_option *options;
+  size_t option_count;
+  graft_status status = graft_options_parse(option_text, &backend->arena, &options, &option_count);
+  if (status) return graft_status_note(status, "in GRAFT_OPTIONS");
+
+  const graft_plugin *plugin = &backend->tables.plugin;
+  int32_t count = 0;
+  status = GRAFT_PLUGIN_CALL(plugin->probe(plugin->context, options, option_count, &count));
+  if (status) return graft_status_note(status, "probing for %s devices failed", plugin->name);
+  if (count < 0 || count > GRAFT_MAX_DEVICES)
+    return graft_status_make(GRAFT_CODE_INVALID, "it reports %d devices; the limit is %d", count,
+                             GRAFT_MAX_DEVICES);
+  if (!count) return NULL;
+
+  backend->devices = graft_heap_zeroed((size_t)count * sizeof *backend->devices);
+  if (!backend->devices) return graft_status_no_memory();
+  backend->device_count = count;
+  for (int32_t i = 0; i < count; i++) graft_device_init(&backend->devices[i], backend, i);
+  return NULL;
+}
+
+graft_status graft_backend_create(graft_plugin_entry_function entry, const char *options,
+                                  graft_backend **out_backend) {
+  *out_backend = NULL;
+  graft_backend *backend = graft_heap_zeroed(sizeof *backend);
+  if (!backend) return graft_status_no_memory();
+  graft_arena_init(&backend->arena);
+  pthread_mutex_init(&backend->open_mutex, NULL);
+
+  graft_status status = graft_loader_negotiate(entry, &host_services, &backend->tables);
+  if (!status) status = graft_kernel_table_load(backend);
+  if (!status) status = graft_plan_cache_create(&backend->plans);
+  if (!status) status = graft_pinned_cache_create(&backend->pinned);
+  if (!status) status = graft_op_registry_create(backend);
+  if (!status) status = probe(backend, options);
+  if (status) {
+    graft_backend_release(backend);
+    return status;
+  }
+  *out_backend = backend;
+  return NULL;
+}
+
+void graft_backend_release(graft_backend *backend) {
+  if (!backend || graft_backend_is_forked(backend)) return;
+  /* Queued work may hold pinned memory and other devices' buffers, so all finish before any closes.
+   */
+  for (int32_t i = 0; i < backend->device_count; i++)
+    if (backend->devices[i].is_open) graft_status_free(graft_device_drain(&backend->devices[i]));
+  graft_pinned_cache_release(backend->pinned);
+  for (int32_t i = 0; i < backend->device_count; i++) {
+    if (backend->devices[i].is_open) graft_device_close(&backend->devices[i]);
+    graft_device_destroy(&backend->devices[i]);
+  }
+  graft_op_registry_release(backend->ops);
+  graft_plan_cache_release(backend->plans);
+  graft_arena_release(&backend->arena);
+  pthread_mutex_destroy(&backend->open_mutex);
+  free(backend->devices);
+  free(backend);
+}
+
+void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend) {
+  backend->frontend = frontend;
+}
+
+const graft_tables *graft_backend_tables(const graft_backend *backend) { return &backend->tables; }
+
+const char *graft_backend_name(const graft_backend *backend) { return backend->tables.plugin.name; }
+
+int32_t graft_backend_device_count(const graft_backend *backend) { return backend->device_count; }

@@ -1,0 +1,44 @@
+/* A backend: one probed plugin, with its devices. Every function of the runtime may be called from
+ * any thread unless it says otherwise, and none calls the plugin while it holds a lock that freeing
+ * memory needs. */
+#ifndef GRAFT_BACKEND_H
+#define GRAFT_BACKEND_H
+
+#include "arena.h"
+#include "loader.h"
+#include "types.h"
+
+/* What the runtime leaves to the framework above it. */
+typedef struct graft_frontend {
+  /* Copies between host views of equal sizes, whatever their strides, dtypes and pending signs. */
+  graft_status (*convert)(const graft_view *dst, const graft_view *src);
+
+  /* The schema of an op named as "aten::add.Tensor", in the arena; NULL if there is no such op. */
+  graft_status (*find_schema)(const char *name, graft_arena *arena, const char **out_schema);
+
+  /* Applies the shape rule of op `name` to the invocation's inputs, and describes each new tensor
+   * in `results` by a view with no memory. Declines if there is no rule. */
+  graft_status (*infer)(graft_invocation *invocation, const char *name, graft_value *results);
+
+  void (*warn)(const char *message);
+} graft_frontend;
+
+/* Checks and probes the plugin, and opens no device. `options` is the text of GRAFT_OPTIONS. */
+graft_status graft_backend_create(graft_plugin_entry_function entry, const char *options,
+                                  graft_backend **out_backend);
+
+/* No other thread uses the backend, and all its buffers and events have been released. */
+void graft_backend_release(graft_backend *backend);
+
+/* Needed once, before the first copy or op. The table is borrowed for the backend's life. */
+void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend);
+
+const graft_tables *graft_backend_tables(const graft_backend *backend);
+const char *graft_backend_name(const graft_backend *backend);
+int32_t graft_backend_device_count(const graft_backend *backend);
+
+/* True in a process that was forked after a device had been opened. There, releasing anything does
+ * nothing, and graft_device_get fails. */
+bool graft_backend_is_forked(const graft_backend *backend);
+
+#endif

@@ -1,0 +1,20 @@
+/* The copy planner: any strides, offsets, dtypes and pending signs, between any two places. */
+#ifndef GRAFT_COPY_H
+#define GRAFT_COPY_H
+
+#include "op.h"
+#include "view.h"
+
+/* The views have equal sizes, at least one is on a device, and no two elements of `dst` share
+ * memory. The copy is ordered with the streams of both, and writes no byte between the elements.
+ *
+ * Without `non_blocking`, a copy to or from the host has finished on return. With it, only pinned
+ * memory may still be in use then: the source may not be changed, nor the destination read, until
+ * the stream has passed. Either may be released at once. */
+graft_status graft_copy(const graft_view *dst, const graft_view *src, bool non_blocking);
+
+/* A copy that serves another op, and so is counted only if it is itself a fallback. It waits as
+ * little as it can while being done with the caller's host memory on return. */
+graft_status graft_copy_for_op(const graft_view *dst, const graft_view *src);
+
+#endif

@@ -1,0 +1,107 @@
+#include "event.h"
+
+#include <time.h>
+
+#include "deferred.h"
+#include "objects.h"
+#include "stream.h"
+
+struct graft_event {
+  graft_device *device;
+  graft_stream *stream;
+  uint64_t ticket;
+  void *impl;
+  bool is_timed;
+  int64_t host_nanoseconds;
+};
+
+static const graft_stream_ops *ops_of(const graft_device *device) {
+  return &device->backend->tables.streams;
+}
+
+graft_status graft_event_record(graft_stream *stream, bool timed, graft_event **out_event) {
+  *out_event = NULL;
+  graft_device *device = stream->device;
+  graft_event *event = graft_heap_zeroed(sizeof *event);
+  if (!event) return graft_status_no_memory();
+  event->device = device;
+  event->stream = stream;
+  event->ticket = stream->submitted;
+  event->is_timed = timed;
+  if (graft_device_is_async(device)) {
+    graft_status status = GRAFT_PLUGIN_CALL(
+        ops_of(device)->event_record(device->impl, stream->impl, timed, &event->impl));
+    if (status) {
+      free(event);
+      return graft_status_note(status, "recording an event on %s", device->name);
+    }
+  } else if (timed) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    event->host_nanoseconds = now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+  }
+  *out_event = event;
+  return NULL;
+}
+
+void graft_event_release(graft_event *event) {
+  if (!event) return;
+  graft_device *device = event->device;
+  if (graft_device_is_async(device) && !graft_backend_is_forked(device->backend))
+    ops_of(device)->event_release(device->impl, event->impl);
+  free(event);
+}
+
+graft_status graft_event_query(graft_event *event, bool *out_complete) {
+  graft_device *device = event->device;
+  *out_complete = !graft_device_is_async(device);
+  if (*out_complete) return NULL;
+  graft_status status =
+      GRAFT_PLUGIN_CALL(ops_of(device)->event_query(device->impl, event->impl, out_complete));
+  if (!status && *out_complete) graft_stream_note_finished(event->stream, event->ticket);
+  return graft_deferred_report(device, status);
+}
+
+static graft_status wait_on_host(graft_event *event) {
+  graft_device *device = event->device;
+  if (!graft_device_is_async(device)) return NULL;
+  graft_status status =
+      graft_fault_after(ops_of(device)->event_synchronize(device->impl, event->impl));
+  if (!status) graft_stream_note_finished(event->stream, event->ticket);
+  return graft_deferred_report(device, status);
+}
+
+graft_status graft_event_synchronize(graft_event *event) { return wait_on_host(event); }
+
+graft_status graft_event_block(graft_event *event, graft_stream *stream) {
+  graft_device *device = stream->device;
+  if (!graft_device_is_async(device)) return NULL;
+  graft_status status = GRAFT_PLUGIN_CALL(
+      ops_of(device)->wait(device->impl, stream->impl, event->device->impl, event->impl));
+  if (status == GRAFT_DECLINED) return wait_on_host(event);
+  graft_stream_note_work(stream);
+  return graft_status_note(status, "making a stream of %s wait", device->name);
+}
+
+graft_status graft_event_elapsed(graft_event *start, graft_event *end, int64_t *out_nanoseconds) {
+  *out_nanoseconds = 0;
+  graft_device *device = start->device;
+  if (!start->is_timed || !end->is_timed || end->device != device)
+    return graft_status_make(GRAFT_CODE_INVALID,
+                             "both events must have timing enabled, and be of one device");
+  if (!graft_device_is_async(device)) {
+    *out_nanoseconds = end->host_nanoseconds - start->host_nanoseconds;
+    return NULL;
+  }
+  if (!ops_of(device)->event_elapsed)
+    return graft_status_make(GRAFT_CODE_FAILED, "%s cannot time events", device->name);
+  bool started, ended;
+  GRAFT_TRY(graft_event_query(start, &started));
+  GRAFT_TRY(graft_event_query(end, &ended));
+  if (!started || !ended)
+    return graft_status_make(GRAFT_CODE_INVALID,
+                             "both events must be completed before calculating elapsed time");
+  return graft_status_note(GRAFT_PLUGIN_CALL(ops_of(device)->event_elapsed(
+                               device->impl, start->impl, end->impl, out_nanoseconds)),
+                           "timing events on %s", device->name);
+}

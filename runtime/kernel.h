@@ -1,0 +1,36 @@
+/* Runs an op on the plugin's kernels. */
+#ifndef GRAFT_KERNEL_H
+#define GRAFT_KERNEL_H
+
+#include "op.h"
+#include "view.h"
+
+struct graft_invocation {
+  graft_op *op;
+  graft_stream *stream;
+  graft_arena *arena;
+
+  /* As the op's schema lists them. Each tensor is a graft_view, on the host or on `stream`. */
+  const graft_value *args;
+
+  uint64_t seed, offset;
+  int64_t shape_context; /* What else the shape rule depends on, such as the default dtype. */
+  void *frontend_data;
+};
+
+/* Tries the op's rows in turn, and declines if none takes the call.
+ *
+ * `results` has room for the schema's results. A tensor among them is a view in the arena whose
+ * buffer, if it has elements, the caller now owns. A result that went straight into the caller's
+ * in-place or out= tensor is NONE; one for an out= tensor of other sizes is returned as new. */
+graft_status graft_kernel_run(graft_invocation *invocation, graft_value *results);
+
+/* Tries the rows of aten::copy_ that take these simplified views as they are. Counts nothing. */
+graft_status graft_kernel_copy(const graft_view *dst, const graft_view *src, graft_arena *arena);
+
+/* graft_host.allocate_result */
+graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_dtype dtype,
+                                          int32_t rank, const int64_t *sizes,
+                                          const graft_tensor **out_tensor);
+
+#endif

@@ -1,0 +1,28 @@
+/* Loads a plugin, agrees a version with it, and checks its tables. */
+#ifndef GRAFT_LOADER_H
+#define GRAFT_LOADER_H
+
+#include "status.h"
+
+enum { GRAFT_MAX_NAME_LENGTH = 31 };
+
+typedef const graft_plugin *(*graft_plugin_entry_function)(const graft_host *host);
+
+/* A plugin's tables at this runtime's sizes, so that no caller checks a version. What the plugin
+ * lacks is zero. The pointers to tables in `plugin` are the plugin's own: use the copies. */
+typedef struct graft_tables {
+  graft_plugin plugin;
+  graft_memory_ops memory;
+  graft_stream_ops streams;
+  graft_kernel_ops kernels;
+} graft_tables;
+
+/* Loads the library for good. `path` is a file, and is never searched for. */
+graft_status graft_loader_open(const char *path, graft_plugin_entry_function *out_entry);
+
+graft_status graft_loader_negotiate(graft_plugin_entry_function entry, const graft_host *host,
+                                    graft_tables *out_tables);
+
+graft_kernel graft_loader_row(const graft_tables *tables, size_t index);
+
+#endif

@@ -1,0 +1,165 @@
+#include "op.h"
+
+#include <stdio.h>
+
+#include "objects.h"
+#include "op_record.h"
+
+static const char *const policy_names[] = {"allow", "warn", "error"};
+
+/* Ops are only ever added, at the head, so readers need no lock. */
+struct graft_op_registry {
+  _Atomic(graft_op *) newest;
+  graft_op *copy;
+  _Atomic(graft_fallback_policy) policy;
+};
+
+static void release_op(graft_op *op) {
+  graft_arena_release(&op->arena);
+  free(op);
+}
+
+static graft_status bind(graft_op *op, const graft_row *row, const graft_schema *live,
+                         graft_form form) {
+  graft_status status =
+      graft_binding_create(row, live, form, &op->arena, &op->bindings[op->binding_count]);
+  op->binding_count += !status;
+  return status == GRAFT_DECLINED ? NULL : status;
+}
+
+static graft_status bind_if_form(graft_op *op, const graft_row *row) {
+  const char *text;
+  GRAFT_TRY(op->backend->frontend->find_schema(row->schema.full_name, &op->arena, &text));
+  if (!text) return NULL;
+  graft_schema functional;
+  GRAFT_TRY(graft_schema_parse(text, &op->arena, &functional));
+  if (!graft_schema_is_form_of(&op->schema, &functional)) return NULL;
+  bool is_out = graft_schema_is_out_form(&op->schema);
+  return bind(op, row, &functional, is_out ? GRAFT_FORM_OUT : GRAFT_FORM_IN_PLACE);
+}
+
+static bool is_own_row(const graft_op *op, const graft_row *row) {
+  return !strcmp(row->schema.full_name, op->schema.full_name);
+}
+
+static graft_status bind_rows(graft_op *op, bool with_forms) {
+  const graft_row *rows = op->backend->rows, *end = rows + op->backend->row_count;
+  size_t most = 0;
+  for (const graft_row *row = rows; row < end; row++)
+    most += graft_schema_is_named_after(&op->schema, &row->schema);
+  op->bindings = GRAFT_ARENA_NEW(&op->arena, graft_binding, most);
+  if (!op->bindings) return graft_status_no_memory();
+
+  for (const graft_row *row = rows; row < end; row++)
+    if (!row->refusal && is_own_row(op, row))
+      GRAFT_TRY(bind(op, row, &op->schema, GRAFT_FORM_SAME));
+  for (const graft_row *row = rows; with_forms && row < end; row++)
+    if (!row->refusal && !is_own_row(op, row) &&
+        graft_schema_is_named_after(&op->schema, &row->schema))
+      GRAFT_TRY(bind_if_form(op, row));
+  return NULL;
+}
+
+static graft_status add_op(graft_backend *backend, const char *schema, uint32_t traits,
+                           bool with_forms, graft_op **out_op) {
+  graft_op *op = graft_heap_zeroed(sizeof *op);
+  if (!op) return graft_status_no_memory();
+  graft_arena_init(&op->arena);
+  op->backend = backend;
+  op->traits = traits;
+  op->schema_text = graft_arena_string(&op->arena, schema, strlen(schema));
+  graft_status status = op->schema_text ? NULL : graft_status_no_memory();
+  if (!status) status = graft_schema_parse(schema, &op->arena, &op->schema);
+  if (!status) status = graft_op_learn_facts(op);
+  if (!status) status = bind_rows(op, with_forms);
+  if (status) {
+    release_op(op);
+    return status;
+  }
+  op->next = backend->ops->newest;
+  while (!atomic_compare_exchange_weak(&backend->ops->newest, &op->next, op)) {
+  }
+  *out_op = op;
+  return NULL;
+}
+
+graft_status graft_op_get(graft_backend *backend, const char *schema, uint32_t traits,
+                          graft_op **out_op) {
+  for (*out_op = backend->ops->newest; *out_op; *out_op = (*out_op)->next)
+    if ((*out_op)->traits == traits && !strcmp((*out_op)->schema_text, schema)) return NULL;
+  return add_op(backend, schema, traits, true, out_op);
+}
+
+graft_op *graft_op_copy(graft_backend *backend) { return backend->ops->copy; }
+
+const char *graft_op_name(const graft_op *op) { return op->schema.full_name; }
+
+bool graft_op_has_kernels(const graft_op *op) { return op->binding_count; }
+
+graft_status graft_op_admit_fallback(graft_op *op) {
+  graft_fallback_policy policy = op->backend->ops->policy;
+  if (policy == GRAFT_FALLBACK_ALLOW) return NULL;
+  if (policy == GRAFT_FALLBACK_WARN && atomic_exchange(&op->has_warned, true)) return NULL;
+  graft_status status = graft_status_make(
+      GRAFT_CODE_FAILED, "%s falls back to the host, as %s has no kernel %s (GRAFT_FALLBACK=%s)",
+      graft_op_name(op), graft_backend_name(op->backend),
+      op->binding_count ? "that takes these arguments" : "for it", policy_names[policy]);
+  if (policy == GRAFT_FALLBACK_ERROR) return status;
+  op->backend->frontend->warn(graft_status_message(status));
+  graft_status_free(status);
+  return NULL;
+}
+
+void graft_op_count(graft_op *op, graft_route route) {
+  atomic_fetch_add_explicit(&op->counts[route], 1, memory_order_relaxed);
+}
+
+const char *graft_route_name(graft_route route) {
+  static const char *const names[GRAFT_ROUTE_COUNT] = {"kernel", "transfer", "fallback"};
+  return names[route];
+}
+
+void graft_routes_visit(graft_backend *backend,
+                        void (*visit)(void *context, const char *op, graft_route route,
+                                      uint64_t count),
+                        void *context) {
+  for (graft_op *op = backend->ops->newest; op; op = op->next)
+    for (graft_route route = 0; route < GRAFT_ROUTE_COUNT; route++) {
+      uint64_t count = op->counts[route];
+      if (count) visit(context, graft_op_name(op), route, count);
+    }
+}
+
+void graft_routes_reset(graft_backend *backend) {
+  for (graft_op *op = backend->ops->newest; op; op = op->next)
+    for (graft_route route = 0; route < GRAFT_ROUTE_COUNT; route++) op->counts[route] = 0;
+}
+
+graft_status graft_routes_set_policy(graft_backend *backend, const char *name,
+                                     const char **out_previous) {
+  for (graft_fallback_policy policy = 0; policy < GRAFT_COUNT_OF(policy_names); policy++) {
+    if (strcmp(name, policy_names[policy]) != 0) continue;
+    *out_previous = policy_names[atomic_exchange(&backend->ops->policy, policy)];
+    for (graft_op *op = backend->ops->newest; op; op = op->next) op->has_warned = false;
+    return NULL;
+  }
+  return graft_status_make(GRAFT_CODE_INVALID,
+                           "'%s' is not a fallback policy; use allow, warn or error", name);
+}
+
+graft_status graft_op_registry_create(graft_backend *backend) {
+  backend->ops = graft_heap_zeroed(sizeof *backend->ops);
+  if (!backend->ops) return graft_status_no_memory();
+  return add_op(backend,
+                "aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
+                GRAFT_OP_ELEMENTWISE, false, &backend->ops->copy);
+}
+
+void graft_op_registry_release(graft_op_registry *registry) {
+  if (!registry) return;
+  for (graft_op *op = registry->newest, *next; op; op = next) {
+    next = op->next;
+    release_op(op);
+  }
+  free(registry);
+}

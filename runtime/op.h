@@ -1,0 +1,69 @@
+/* What the runtime keeps for each op: its kernel rows, what it writes, and the routes it took. */
+#ifndef GRAFT_OP_H
+#define GRAFT_OP_H
+
+#include "types.h"
+
+typedef enum graft_route {
+  GRAFT_ROUTE_KERNEL,   /* Computed by the plugin. */
+  GRAFT_ROUTE_TRANSFER, /* Only moved, by the plugin's copy functions. */
+  GRAFT_ROUTE_FALLBACK, /* Computed on the host. */
+  GRAFT_ROUTE_COUNT,
+} graft_route;
+
+typedef enum graft_fallback_policy {
+  GRAFT_FALLBACK_ALLOW,
+  GRAFT_FALLBACK_WARN, /* Once for each op. */
+  GRAFT_FALLBACK_ERROR,
+} graft_fallback_policy;
+
+typedef struct graft_op_registry graft_op_registry;
+
+/* What PyTorch knows of an op beyond its schema. */
+enum {
+  GRAFT_OP_ELEMENTWISE = 1,
+  GRAFT_OP_DATA_DEPENDENT = 2, /* The sizes of its results may depend on values. */
+};
+
+/* Lends the op with this schema for the backend's life, and makes it at the first call. */
+graft_status graft_op_get(graft_backend *backend, const char *schema, uint32_t traits,
+                          graft_op **out_op);
+
+/* aten::copy_, which the runtime routes itself. */
+graft_op *graft_op_copy(graft_backend *backend);
+
+const char *graft_op_name(const graft_op *op);
+bool graft_op_has_kernels(const graft_op *op);
+
+/* What the op does to the tensors of an argument: READ, WRITE or both. */
+graft_access graft_op_access(const graft_op *op, size_t arg_index);
+
+/* Whether the op may write an argument that it is only said to read. Nobody vouches for the schemas
+ * of other libraries, and a few of PyTorch's own are known to be wrong. */
+bool graft_op_may_write(const graft_op *op, size_t arg_index);
+
+/* Whether CUDA takes this argument from the CPU whatever its size, as it does indices. */
+bool graft_op_takes_from_host(const graft_op *op, size_t arg_index);
+
+/* Applies the policy before a fallback: fails, warns or does nothing. */
+graft_status graft_op_admit_fallback(graft_op *op);
+
+void graft_op_count(graft_op *op, graft_route route);
+
+const char *graft_route_name(graft_route route);
+
+/* Calls `visit` for each op and route with a count. Ops that share a name are visited apart. */
+void graft_routes_visit(graft_backend *backend,
+                        void (*visit)(void *context, const char *op, graft_route route,
+                                      uint64_t count),
+                        void *context);
+void graft_routes_reset(graft_backend *backend);
+
+/* `name` is allow, warn or error. Each op may then warn again. Gives the name of the old policy. */
+graft_status graft_routes_set_policy(graft_backend *backend, const char *name,
+                                     const char **out_previous);
+
+graft_status graft_op_registry_create(graft_backend *backend);
+void graft_op_registry_release(graft_op_registry *registry);
+
+#endif

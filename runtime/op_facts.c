@@ -1,0 +1,89 @@
+/* What PyTorch's schemas leave unsaid about their arguments. */
+#include "heap.h"
+#include "op_record.h"
+
+typedef enum fact { OVERWRITTEN, WRITTEN_UNANNOUNCED, FROM_HOST } fact;
+
+/* Each row holds for all overloads of its op. */
+static const struct {
+  const char *op, *arg;
+  fact fact;
+} known_facts[] = {
+    {"aten::bernoulli_", "self", OVERWRITTEN},
+    {"aten::cauchy_", "self", OVERWRITTEN},
+    {"aten::copy_", "self", OVERWRITTEN},
+    {"aten::exponential_", "self", OVERWRITTEN},
+    {"aten::fill_", "self", OVERWRITTEN},
+    {"aten::geometric_", "self", OVERWRITTEN},
+    {"aten::log_normal_", "self", OVERWRITTEN},
+    {"aten::normal_", "self", OVERWRITTEN},
+    {"aten::random_", "self", OVERWRITTEN},
+    {"aten::uniform_", "self", OVERWRITTEN},
+    {"aten::zero_", "self", OVERWRITTEN},
+
+    {"aten::batch_norm_update_stats", "running_mean", WRITTEN_UNANNOUNCED},
+    {"aten::batch_norm_update_stats", "running_var", WRITTEN_UNANNOUNCED},
+    {"aten::batch_norm_gather_stats", "running_mean", WRITTEN_UNANNOUNCED},
+    {"aten::batch_norm_gather_stats", "running_var", WRITTEN_UNANNOUNCED},
+    {"aten::batch_norm_gather_stats_with_counts", "running_mean", WRITTEN_UNANNOUNCED},
+    {"aten::batch_norm_gather_stats_with_counts", "running_var", WRITTEN_UNANNOUNCED},
+    {"aten::native_batch_norm", "running_mean", WRITTEN_UNANNOUNCED},
+    {"aten::native_batch_norm", "running_var", WRITTEN_UNANNOUNCED},
+
+    {"aten::_ctc_loss", "input_lengths", FROM_HOST},
+    {"aten::_ctc_loss", "target_lengths", FROM_HOST},
+    {"aten::_ctc_loss_backward", "input_lengths", FROM_HOST},
+    {"aten::_ctc_loss_backward", "target_lengths", FROM_HOST},
+    {"aten::_fused_adagrad_", "lr", FROM_HOST},
+    {"aten::_fused_adam_", "lr", FROM_HOST},
+    {"aten::_fused_adamw_", "lr", FROM_HOST},
+    {"aten::_fused_sgd_", "lr", FROM_HOST},
+    {"aten::_index_put_impl_", "indices", FROM_HOST},
+    {"aten::_scaled_dot_product_fused_attention_overrideable_backward", "philox_offset", FROM_HOST},
+    {"aten::_scaled_dot_product_fused_attention_overrideable_backward", "philox_seed", FROM_HOST},
+    {"aten::bernoulli_", "p", FROM_HOST},
+    {"aten::index", "indices", FROM_HOST},
+    {"aten::index_put", "indices", FROM_HOST},
+    {"aten::index_put_", "indices", FROM_HOST},
+};
+
+static bool is_known(const graft_schema *schema, const graft_parameter *arg, fact wanted) {
+  for (size_t i = 0; i < GRAFT_COUNT_OF(known_facts); i++)
+    if (known_facts[i].fact == wanted && !strcmp(known_facts[i].arg, arg->name) &&
+        strlen(known_facts[i].op) == schema->name_length &&
+        !strncmp(known_facts[i].op, schema->full_name, schema->name_length))
+      return true;
+  return false;
+}
+
+graft_status graft_op_learn_facts(graft_op *op) {
+  const graft_schema *schema = &op->schema;
+  op->is_pytorchs_own = !strncmp(schema->full_name, "aten::", strlen("aten::"));
+  op->args = GRAFT_ARENA_NEW(&op->arena, graft_arg_facts, schema->arg_count);
+  if (!op->args) return graft_status_no_memory();
+  for (size_t i = 0; i < schema->arg_count; i++) {
+    const graft_parameter *arg = &schema->args[i];
+    bool is_overwritten =
+        (op->is_pytorchs_own && graft_parameter_is_out(arg)) || is_known(schema, arg, OVERWRITTEN);
+    op->args[i] = (graft_arg_facts){
+        .access =
+            (is_overwritten ? 0U : GRAFT_ACCESS_READ) | (arg->is_mutable ? GRAFT_ACCESS_WRITE : 0U),
+        .writes_unannounced = is_known(schema, arg, WRITTEN_UNANNOUNCED),
+        .takes_from_host = is_known(schema, arg, FROM_HOST),
+    };
+  }
+  return NULL;
+}
+
+graft_access graft_op_access(const graft_op *op, size_t arg_index) {
+  return op->args[arg_index].access;
+}
+
+bool graft_op_may_write(const graft_op *op, size_t arg_index) {
+  const graft_arg_facts *arg = &op->args[arg_index];
+  return !(arg->access & GRAFT_ACCESS_WRITE) && (arg->writes_unannounced || !op->is_pytorchs_own);
+}
+
+bool graft_op_takes_from_host(const graft_op *op, size_t arg_index) {
+  return op->args[arg_index].takes_from_host;
+}

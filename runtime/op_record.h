@@ -1,0 +1,36 @@
+/* The layout of an op. Internal. */
+#ifndef GRAFT_OP_RECORD_H
+#define GRAFT_OP_RECORD_H
+
+#include <stdatomic.h>
+
+#include "binding.h"
+#include "op.h"
+
+typedef struct graft_arg_facts {
+  graft_access access;
+  bool writes_unannounced; /* Known to, unlike the arguments of other libraries' ops. */
+  bool takes_from_host;
+} graft_arg_facts;
+
+struct graft_op {
+  graft_backend *backend;
+  graft_op *next;
+  const char *schema_text;
+  graft_schema schema;
+  uint32_t traits;
+  bool is_pytorchs_own;
+  graft_arg_facts *args;
+
+  graft_binding *bindings; /* In the order in which they are tried. */
+  size_t binding_count;
+
+  atomic_uint_fast64_t counts[GRAFT_ROUTE_COUNT];
+  atomic_bool has_warned;
+  graft_arena arena;
+};
+
+/* Fills in `args`, from the schema and from what is known beyond it. */
+graft_status graft_op_learn_facts(graft_op *op);
+
+#endif

@@ -1,0 +1,195 @@
+#include "pinned.h"
+
+#include <inttypes.h>
+
+#include "deferred.h"
+#include "free_list.h"
+#include "objects.h"
+#include "range_index.h"
+#include "stream.h"
+
+enum { SMALLEST_BLOCK_BYTES = 256 };
+
+struct graft_pinned {
+  graft_free_node node;
+  graft_range range;
+  graft_device *device; /* Which allocated it. */
+  atomic_size_t references;
+};
+
+struct graft_pinned_cache {
+  pthread_mutex_t mutex;
+  graft_free_list idle;
+  graft_range_index addresses;
+  graft_pinned_stats stats;
+};
+
+typedef struct hold {
+  graft_deferred deferred;
+  graft_pinned *block;
+} hold;
+
+/* Blocks are never split. Four sizes to each power of two bound both the waste and the variety. */
+static uint64_t block_size(uint64_t size_bytes) {
+  if (size_bytes <= SMALLEST_BLOCK_BYTES) return SMALLEST_BLOCK_BYTES;
+  return graft_round_up(size_bytes, UINT64_C(1) << (61 - __builtin_clzll(size_bytes)));
+}
+
+static void tally(graft_stat *count, graft_stat *bytes, int sign, const graft_pinned *block) {
+  graft_stat_add(count, sign);
+  graft_stat_add(bytes, sign * (int64_t)block->range.size_bytes);
+}
+
+static graft_pinned *hand_out(graft_pinned_cache *cache, graft_pinned *block) {
+  block->references = 1;
+  tally(&cache->stats.active, &cache->stats.active_bytes, 1, block);
+  return block;
+}
+
+static void destroy(graft_pinned *block) {
+  const graft_stream_ops *ops = &block->device->backend->tables.streams;
+  if (!ops->pinned_free)
+    free(block->range.address);
+  else if (block->range.address)
+    ops->pinned_free(block->device->impl, block->range.address);
+  free(block);
+}
+
+static graft_status create(graft_device *device, uint64_t size_bytes, graft_pinned **out_block) {
+  const graft_stream_ops *ops = &device->backend->tables.streams;
+  graft_pinned_cache *cache = device->backend->pinned;
+  graft_pinned *block = graft_heap_zeroed(sizeof *block);
+  if (!block) return graft_status_no_memory();
+  block->device = device;
+  block->node.size_bytes = block->range.size_bytes = size_bytes;
+
+  void *address = NULL;
+  graft_status status = NULL;
+  if (ops->pinned_allocate)
+    status = GRAFT_PLUGIN_CALL(ops->pinned_allocate(device->impl, size_bytes, &address));
+  else if (!(address = graft_heap_aligned(size_bytes)))
+    status = graft_status_no_memory();
+  if (!status) {
+    block->range.address = address;
+    pthread_mutex_lock(&cache->mutex);
+    status = graft_range_index_add(&cache->addresses, &block->range);
+    if (!status) {
+      tally(&cache->stats.blocks, &cache->stats.reserved_bytes, 1, block);
+      *out_block = hand_out(cache, block);
+    }
+    pthread_mutex_unlock(&cache->mutex);
+  }
+  if (status) destroy(block);
+  return status;
+}
+
+static void poll_all_devices(graft_backend *backend) {
+  for (int32_t i = 0; i < backend->device_count; i++) graft_deferred_poll(&backend->devices[i]);
+}
+
+graft_status graft_pinned_allocate(graft_device *device, uint64_t size_bytes,
+                                   graft_pinned **out_block) {
+  *out_block = NULL;
+  if (size_bytes > INT64_MAX / 2) return graft_status_no_memory();
+  graft_pinned_cache *cache = device->backend->pinned;
+  uint64_t block_bytes = block_size(size_bytes);
+  poll_all_devices(device->backend);
+
+  pthread_mutex_lock(&cache->mutex);
+  graft_free_node *node = graft_free_list_find(&cache->idle, block_bytes);
+  if (node && node->size_bytes < 2 * block_bytes) {
+    graft_free_list_remove(&cache->idle, node);
+    *out_block = hand_out(cache, GRAFT_CONTAINER_OF(node, graft_pinned, node));
+  }
+  pthread_mutex_unlock(&cache->mutex);
+  if (*out_block) return NULL;
+
+  graft_status status = create(device, block_bytes, out_block);
+  if (graft_status_code(status) == GRAFT_CODE_OUT_OF_MEMORY) {
+    graft_status_free(status);
+    status = graft_device_drain(device);
+    graft_pinned_empty_cache(device->backend);
+    if (!status) status = create(device, block_bytes, out_block);
+  }
+  return graft_status_note(status, "allocating %" PRIu64 " bytes of pinned memory", size_bytes);
+}
+
+void graft_pinned_release(graft_pinned *block) {
+  if (!block || graft_backend_is_forked(block->device->backend) || --block->references) return;
+  graft_pinned_cache *cache = block->device->backend->pinned;
+  pthread_mutex_lock(&cache->mutex);
+  tally(&cache->stats.active, &cache->stats.active_bytes, -1, block);
+  graft_free_list_add(&cache->idle, &block->node);
+  pthread_mutex_unlock(&cache->mutex);
+}
+
+void *graft_pinned_address(const graft_pinned *block) { return block->range.address; }
+
+graft_pinned *graft_pinned_find(graft_backend *backend, const void *address) {
+  if (graft_backend_is_forked(backend)) return NULL;
+  pthread_mutex_lock(&backend->pinned->mutex);
+  graft_range *range = graft_range_index_find(&backend->pinned->addresses, address);
+  graft_pinned *block = range ? GRAFT_CONTAINER_OF(range, graft_pinned, range) : NULL;
+  if (block && !block->references) block = NULL;
+  pthread_mutex_unlock(&backend->pinned->mutex);
+  return block;
+}
+
+static void end_hold(graft_deferred *deferred) {
+  hold *held = GRAFT_CONTAINER_OF(deferred, hold, deferred);
+  graft_pinned_release(held->block);
+  free(held);
+}
+
+graft_status graft_pinned_hold(graft_pinned *block, graft_stream *stream) {
+  hold *held = graft_heap_zeroed(sizeof *held);
+  if (!held) return graft_status_first(graft_stream_drain(stream), graft_status_no_memory());
+  held->block = block;
+  block->references++;
+  graft_deferred_add(stream, &held->deferred, end_hold);
+  return NULL;
+}
+
+static void destroy_idle_blocks(graft_pinned_cache *cache) {
+  for (;;) {
+    pthread_mutex_lock(&cache->mutex);
+    graft_free_node *node = graft_free_list_find(&cache->idle, SMALLEST_BLOCK_BYTES);
+    graft_pinned *block = node ? GRAFT_CONTAINER_OF(node, graft_pinned, node) : NULL;
+    if (block) {
+      graft_free_list_remove(&cache->idle, node);
+      graft_range_index_remove(&cache->addresses, &block->range);
+      tally(&cache->stats.blocks, &cache->stats.reserved_bytes, -1, block);
+    }
+    pthread_mutex_unlock(&cache->mutex);
+    if (!block) return;
+    destroy(block);
+  }
+}
+
+void graft_pinned_empty_cache(graft_backend *backend) {
+  if (graft_backend_is_forked(backend)) return;
+  poll_all_devices(backend);
+  destroy_idle_blocks(backend->pinned);
+}
+
+void graft_pinned_get_stats(graft_backend *backend, graft_pinned_stats *out_stats) {
+  *out_stats = (graft_pinned_stats){0};
+  if (graft_backend_is_forked(backend)) return;
+  pthread_mutex_lock(&backend->pinned->mutex);
+  *out_stats = backend->pinned->stats;
+  pthread_mutex_unlock(&backend->pinned->mutex);
+}
+
+graft_status graft_pinned_cache_create(graft_pinned_cache **out_cache) {
+  *out_cache = graft_heap_zeroed(sizeof **out_cache);
+  if (!*out_cache) return graft_status_no_memory();
+  pthread_mutex_init(&(*out_cache)->mutex, NULL);
+  return NULL;
+}
+
+void graft_pinned_cache_release(graft_pinned_cache *cache) {
+  if (!cache) return;
+  destroy_idle_blocks(cache);
+  pthread_mutex_destroy(&cache->mutex);
+  free(cache);
+}

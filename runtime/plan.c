@@ -1,0 +1,198 @@
+#include "plan.h"
+
+#include "objects.h"
+#include "op_record.h"
+
+enum { SLOT_COUNT = 4096, WAYS = 2, LONGEST_ENTRY_WORDS = 1024 };
+
+/* The words of the key, then those of the plan. */
+typedef struct entry {
+  size_t key_length, length;
+  int64_t words[];
+} entry;
+
+struct graft_plan_cache {
+  pthread_mutex_t mutex;
+  entry *slots[SLOT_COUNT][WAYS];
+};
+
+/* `length` goes on counting past the end, which marks an entry as too long to keep. */
+typedef struct writer {
+  size_t length;
+  int64_t words[LONGEST_ENTRY_WORDS];
+} writer;
+
+static void put(writer *out, int64_t word) {
+  if (out->length < LONGEST_ENTRY_WORDS) out->words[out->length] = word;
+  out->length++;
+}
+
+static void put_real(writer *out, double real) {
+  int64_t word;
+  memcpy(&word, &real, sizeof word);
+  put(out, word);
+}
+
+static void put_view(writer *out, const graft_view *view) {
+  const graft_tensor *tensor = &view->tensor;
+  put(out, tensor->dtype);
+  put(out, (int64_t)tensor->rank << 2 | !view->stream << 1 | view->is_weak);
+  for (int32_t d = 0; d < tensor->rank; d++) put(out, tensor->sizes[d]);
+  for (int32_t d = 0; d < tensor->rank; d++) put(out, tensor->strides[d]);
+}
+
+/* A learning rate changes at each step and cannot change the shape of an elementwise op, so it
+ * stays out of the key. For other ops a float may well decide a size. */
+static void put_value(writer *out, const graft_value *value, bool with_reals) {
+  put(out, value->kind);
+  switch (value->kind) {
+    case GRAFT_KIND_NONE:
+    case GRAFT_KIND_OPAQUE: break;
+    case GRAFT_KIND_TENSOR: put_view(out, graft_view_of(value)); break;
+    case GRAFT_KIND_BOOL: put(out, value->boolean); break;
+    case GRAFT_KIND_FLOAT:
+      if (with_reals) put_real(out, value->real);
+      break;
+    case GRAFT_KIND_COMPLEX:
+      for (size_t i = 0; with_reals && i < 2; i++) put_real(out, value->parts[i]);
+      break;
+    case GRAFT_KIND_STRING:
+      put(out, (int64_t)value->count);
+      for (size_t i = 0; i < value->count; i++) put(out, value->string[i]);
+      break;
+    case GRAFT_KIND_LIST:
+      put(out, (int64_t)value->count);
+      for (size_t i = 0; i < value->count; i++) put_value(out, &value->items[i], with_reals);
+      break;
+    default: put(out, value->integer);
+  }
+}
+
+static bool holds_opaque(const graft_value *values, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (values[i].kind == GRAFT_KIND_OPAQUE ||
+        (values[i].kind == GRAFT_KIND_LIST && holds_opaque(values[i].items, values[i].count)))
+      return true;
+  return false;
+}
+
+/* Reads results, which are only tensors, lists of them and NONE. The views point into `*words`. */
+static graft_status read_values(const int64_t **words, graft_arena *arena, graft_value *values,
+                                size_t count) {
+  for (graft_value *value = values; value < values + count; value++) {
+    *value = (graft_value){.kind = (graft_kind) * (*words)++};
+    if (value->kind == GRAFT_KIND_LIST) {
+      value->count = (size_t) * (*words)++;
+      graft_value *items = GRAFT_ARENA_NEW(arena, graft_value, value->count);
+      if (!items) return graft_status_no_memory();
+      value->items = items;
+      GRAFT_TRY(read_values(words, arena, items, value->count));
+    } else if (value->kind == GRAFT_KIND_TENSOR) {
+      graft_view *view = GRAFT_ARENA_NEW(arena, graft_view, 1);
+      if (!view) return graft_status_no_memory();
+      const int64_t *at = *words;
+      graft_dtype dtype = (graft_dtype)at[0];
+      int32_t rank = (int32_t)(at[1] >> 2);
+      uint64_t elements = 1;
+      for (int32_t d = 0; d < rank; d++) elements *= (uint64_t)at[2 + d];
+      *view = (graft_view){.tensor = {.dtype = dtype,
+                                      .element_size_bytes = graft_dtype_size_bytes(dtype),
+                                      .element_count = (int64_t)elements,
+                                      .rank = rank,
+                                      .sizes = at + 2,
+                                      .strides = at + 2 + rank}};
+      value->tensor = &view->tensor;
+      *words = at + 2 + 2 * (size_t)rank;
+    }
+  }
+  return NULL;
+}
+
+static entry **slot_for(graft_plan_cache *cache, const writer *key) {
+  uint64_t hash = 0;
+  for (size_t i = 0; i < key->length; i++)
+    hash = ((hash << 5 | hash >> 59) ^ (uint64_t)key->words[i]) * UINT64_C(0x9E3779B97F4A7C15);
+  return cache->slots[(hash >> 32) % SLOT_COUNT];
+}
+
+/* Copies the plan out, since another thread may evict it. Declines on a miss. */
+static graft_status look_up(graft_plan_cache *cache, entry **slot, const writer *key,
+                            graft_arena *arena, const int64_t **out_plan) {
+  graft_status status = GRAFT_DECLINED;
+  pthread_mutex_lock(&cache->mutex);
+  for (size_t way = 0; way < WAYS; way++) {
+    const entry *found = slot[way];
+    if (!found || found->key_length != key->length ||
+        memcmp(found->words, key->words, key->length * sizeof *key->words) != 0)
+      continue;
+    size_t length = found->length - found->key_length;
+    int64_t *plan = GRAFT_ARENA_NEW(arena, int64_t, length);
+    if (plan) memcpy(plan, found->words + found->key_length, length * sizeof *plan);
+    *out_plan = plan;
+    status = plan ? NULL : graft_status_no_memory();
+    break;
+  }
+  pthread_mutex_unlock(&cache->mutex);
+  return status;
+}
+
+static graft_status store(graft_plan_cache *cache, entry **slot, const writer *words,
+                          size_t key_length) {
+  entry *added = graft_heap_resize(NULL, sizeof *added + words->length * sizeof *words->words);
+  if (!added) return graft_status_no_memory();
+  added->key_length = key_length;
+  added->length = words->length;
+  memcpy(added->words, words->words, words->length * sizeof *words->words);
+  pthread_mutex_lock(&cache->mutex);
+  entry *evicted = slot[WAYS - 1];
+  memmove(slot + 1, slot, (WAYS - 1) * sizeof(entry *));
+  slot[0] = added;
+  pthread_mutex_unlock(&cache->mutex);
+  free(evicted);
+  return NULL;
+}
+
+graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *binding,
+                            graft_value *results) {
+  const graft_op *op = invocation->op;
+  const graft_schema *schema = &binding->row->schema;
+  graft_plan_cache *cache = op->backend->plans;
+  writer words;
+  words.length = 0;
+  put(&words, (int64_t)(uintptr_t)binding);
+  put(&words, invocation->shape_context);
+  for (size_t i = 0; i < binding->input_count; i++)
+    put_value(&words, &invocation->args[i], !(op->traits & GRAFT_OP_ELEMENTWISE));
+
+  size_t key_length = words.length;
+  entry **slot = NULL;
+  if (key_length <= LONGEST_ENTRY_WORDS && !(op->traits & GRAFT_OP_DATA_DEPENDENT)) {
+    slot = slot_for(cache, &words);
+    const int64_t *plan = NULL;
+    graft_status status = look_up(cache, slot, &words, invocation->arena, &plan);
+    if (!status) return read_values(&plan, invocation->arena, results, schema->result_count);
+    if (status != GRAFT_DECLINED) return status;
+  }
+
+  GRAFT_TRY(op->backend->frontend->infer(invocation, schema->full_name, results));
+  for (size_t i = 0; i < schema->result_count; i++) put_value(&words, &results[i], false);
+  if (!slot || words.length > LONGEST_ENTRY_WORDS ||
+      holds_opaque(invocation->args, binding->input_count))
+    return NULL;
+  return store(cache, slot, &words, key_length);
+}
+
+graft_status graft_plan_cache_create(graft_plan_cache **out_cache) {
+  *out_cache = graft_heap_zeroed(sizeof **out_cache);
+  if (!*out_cache) return graft_status_no_memory();
+  pthread_mutex_init(&(*out_cache)->mutex, NULL);
+  return NULL;
+}
+
+void graft_plan_cache_release(graft_plan_cache *cache) {
+  if (!cache) return;
+  for (size_t slot = 0; slot < SLOT_COUNT; slot++)
+    for (size_t way = 0; way < WAYS; way++) free(cache->slots[slot][way]);
+  pthread_mutex_destroy(&cache->mutex);
+  free(cache);
+}

@@ -1,0 +1,30 @@
+/* Errors as values. Whoever receives a status returns it or frees it. */
+#ifndef GRAFT_STATUS_H
+#define GRAFT_STATUS_H
+
+#include <graft/plugin.h>
+
+#define GRAFT_TRY(call)                    \
+  do {                                     \
+    graft_status tried_status = (call);    \
+    if (tried_status) return tried_status; \
+  } while (0)
+
+/* Never returns NULL. */
+graft_status graft_status_make(graft_code code, const char *format, ...) GRAFT_PRINTF(2);
+
+/* The host's own heap is exhausted. Allocates nothing. */
+graft_status graft_status_no_memory(void);
+
+/* Consumes `status`, and puts the context before its text. NULL stays NULL. GRAFT_DECLINED becomes
+ * a failure, so test for it first wherever declining is allowed. */
+graft_status graft_status_note(graft_status status, const char *format, ...) GRAFT_PRINTF(2);
+
+/* Consumes both, and returns the earlier failure. */
+graft_status graft_status_first(graft_status earlier, graft_status later);
+
+graft_code graft_status_code(graft_status status);
+const char *graft_status_message(graft_status status);
+void graft_status_free(graft_status status);
+
+#endif

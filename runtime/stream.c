@@ -1,0 +1,95 @@
+#include "stream.h"
+
+#include <inttypes.h>
+
+#include "deferred.h"
+#include "event.h"
+#include "objects.h"
+
+static graft_status create_stream(graft_stream *stream) {
+  graft_device *device = stream->device;
+  const graft_stream_ops *ops = &device->backend->tables.streams;
+  void *impl = NULL;
+  if (graft_device_is_async(device)) {
+    bool urgent = stream->id > GRAFT_STREAMS_PER_PRIORITY;
+    graft_status status = GRAFT_PLUGIN_CALL(ops->create(device->impl, urgent, &impl));
+    if (status) return graft_status_note(status, "creating a stream on %s", device->name);
+  }
+  pthread_mutex_lock(&stream->mutex);
+  bool is_first = !stream->is_created;
+  if (is_first) stream->impl = impl;
+  stream->is_created = true;
+  pthread_mutex_unlock(&stream->mutex);
+  if (!is_first && graft_device_is_async(device)) ops->release(device->impl, impl);
+  return NULL;
+}
+
+graft_status graft_stream_get(graft_device *device, int64_t id, graft_stream **out_stream) {
+  *out_stream = NULL;
+  if (id < 0 || id >= GRAFT_MAX_STREAMS)
+    return graft_status_make(GRAFT_CODE_INVALID, "%s has no stream %" PRId64, device->name, id);
+  graft_stream *stream = &device->streams[id];
+  if (!stream->is_created) GRAFT_TRY(create_stream(stream));
+  *out_stream = stream;
+  return NULL;
+}
+
+int32_t graft_stream_next_id(graft_device *device, bool urgent) {
+  unsigned turn = device->streams_handed_out[urgent]++ % GRAFT_STREAMS_PER_PRIORITY;
+  return 1 + (int32_t)turn + (urgent ? GRAFT_STREAMS_PER_PRIORITY : 0);
+}
+
+graft_device *graft_stream_device(const graft_stream *stream) { return stream->device; }
+
+int32_t graft_stream_id(const graft_stream *stream) { return stream->id; }
+
+void graft_stream_note_work(graft_stream *stream) {
+  if (graft_device_is_async(stream->device)) stream->submitted++;
+}
+
+void graft_stream_note_finished(graft_stream *stream, uint64_t ticket) {
+  uint_fast64_t finished = stream->finished;
+  while (finished < ticket && !atomic_compare_exchange_weak(&stream->finished, &finished, ticket)) {
+  }
+}
+
+static graft_status wait_for(graft_stream *stream, bool even_if_idle) {
+  graft_device *device = stream->device;
+  if (!graft_device_is_async(device)) return NULL;
+  uint64_t submitted = stream->submitted;
+  graft_status status = NULL;
+  if (even_if_idle || stream->finished < submitted)
+    status =
+        graft_fault_after(device->backend->tables.streams.synchronize(device->impl, stream->impl));
+  if (!status) graft_stream_note_finished(stream, submitted);
+  graft_deferred_poll(device);
+  return graft_deferred_report(device, status);
+}
+
+graft_status graft_stream_synchronize(graft_stream *stream) { return wait_for(stream, true); }
+
+graft_status graft_stream_drain(graft_stream *stream) { return wait_for(stream, false); }
+
+static void clear_marker(graft_deferred *marker) {
+  GRAFT_CONTAINER_OF(marker, graft_stream, marker)->has_marker = false;
+}
+
+/* A marker takes time to pass even an idle stream, so one is kept from query to query. */
+graft_status graft_stream_query(graft_stream *stream, bool *out_idle) {
+  uint64_t submitted = stream->submitted;
+  graft_deferred_poll(stream->device);
+  if (stream->finished < submitted && !atomic_exchange(&stream->has_marker, true)) {
+    graft_deferred_add(stream, &stream->marker, clear_marker);
+    graft_deferred_poll(stream->device);
+  }
+  *out_idle = stream->finished >= submitted;
+  return graft_deferred_report(stream->device, NULL);
+}
+
+graft_status graft_stream_follow(graft_stream *stream, graft_stream *earlier) {
+  graft_event *event;
+  GRAFT_TRY(graft_event_record(earlier, false, &event));
+  graft_status status = graft_event_block(event, stream);
+  graft_event_release(event);
+  return status;
+}

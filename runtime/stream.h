@@ -1,0 +1,34 @@
+/* Streams. Every device has them; without step 2 they are only names, as work is never pending. */
+#ifndef GRAFT_STREAM_H
+#define GRAFT_STREAM_H
+
+#include "types.h"
+
+/* Lends stream `id` for the backend's life. 0 is the default stream. */
+graft_status graft_stream_get(graft_device *device, int64_t id, graft_stream **out_stream);
+
+/* The id of another stream. PyTorch never says when it is done with one, so ids come round again
+ * after GRAFT_STREAMS_PER_PRIORITY calls, as CUDA's do. */
+int32_t graft_stream_next_id(graft_device *device, bool urgent);
+
+graft_device *graft_stream_device(const graft_stream *stream);
+int32_t graft_stream_id(const graft_stream *stream);
+
+/* A wait that the program asked for, and so may rely on. Reports failures of queued work. */
+graft_status graft_stream_synchronize(graft_stream *stream);
+
+/* A wait for the runtime's own ends. Free if nothing was queued since the last one. */
+graft_status graft_stream_drain(graft_stream *stream);
+
+graft_status graft_stream_query(graft_stream *stream, bool *out_idle);
+
+/* Orders later work on `stream` after all that is now queued on `earlier`. */
+graft_status graft_stream_follow(graft_stream *stream, graft_stream *earlier);
+
+/* Follows each plugin call that queued work, or may have. */
+void graft_stream_note_work(graft_stream *stream);
+
+/* The first `ticket` calls that queued work are known to have finished. */
+void graft_stream_note_finished(graft_stream *stream, uint64_t ticket);
+
+#endif

@@ -1,0 +1,88 @@
+#include "transfer.h"
+
+#include "objects.h"
+#include "stream.h"
+
+static int64_t run_length(const graft_view *dst, const graft_view *src) {
+  int32_t last = dst->tensor.rank - 1;
+  if (last < 0 || dst->tensor.strides[last] != 1 || src->tensor.strides[last] != 1) return 1;
+  return dst->tensor.sizes[last];
+}
+
+uint64_t graft_transfer_count(const graft_view *dst, const graft_view *src) {
+  return (uint64_t)(dst->tensor.element_count / run_length(dst, src));
+}
+
+static graft_span span_at(const graft_view *view, uint64_t at_bytes, uint64_t size_bytes,
+                          graft_access access) {
+  const graft_tensor *tensor = &view->tensor;
+  graft_dtype dtype = tensor->dtype == GRAFT_DTYPE_UNKNOWN ? GRAFT_DTYPE_UINT8 : tensor->dtype;
+  return (graft_span){tensor->handle, tensor->offset_bytes + at_bytes, size_bytes, dtype, access};
+}
+
+static graft_status move_run(const graft_view *dst, uint64_t dst_at, const graft_view *src,
+                             uint64_t src_at, uint64_t size_bytes, graft_access access) {
+  graft_stream *stream = dst->stream ? dst->stream : src->stream;
+  void *device = stream->device->impl;
+  const graft_tables *tables = &stream->device->backend->tables;
+  graft_span to = span_at(dst, dst_at, size_bytes, access);
+  graft_span from = span_at(src, src_at, size_bytes, GRAFT_ACCESS_READ);
+  if (!dst->stream)
+    return tables->memory.read(device, stream->impl, (char *)dst->tensor.address + dst_at, &from);
+  if (!src->stream)
+    return tables->memory.write(device, stream->impl, &to, (char *)src->tensor.address + src_at);
+  if (src->stream->device == stream->device)
+    return tables->memory.copy(device, stream->impl, &to, &from);
+  return tables->streams.peer_copy(device, stream->impl, &to, src->stream->device->impl, &from);
+}
+
+static uint64_t offset_of(const graft_tensor *tensor, int64_t element) {
+  int64_t offset = 0;
+  for (int32_t d = tensor->rank - 1; element; d--) {
+    offset += element % tensor->sizes[d] * tensor->strides[d];
+    element /= tensor->sizes[d];
+  }
+  return (uint64_t)offset * tensor->element_size_bytes;
+}
+
+graft_status graft_transfer_gated(const graft_view *dst, const graft_view *src) {
+  graft_stream *stream = dst->stream ? dst->stream : src->stream;
+  const graft_tables *tables = &stream->device->backend->tables;
+  bool is_within = dst->stream && src->stream && src->stream->device == stream->device;
+  bool is_peer = dst->stream && src->stream && !is_within;
+  if ((is_within && !tables->memory.copy) || (is_peer && !tables->streams.peer_copy))
+    return GRAFT_DECLINED;
+
+  int64_t count = dst->tensor.element_count, length = run_length(dst, src);
+  graft_access access = GRAFT_ACCESS_WRITE;
+  if (length == count && graft_view_fills_buffer(dst)) access |= GRAFT_ACCESS_REPLACE;
+  graft_status status = NULL;
+  for (int64_t element = 0; !status && element < count; element += length)
+    status = GRAFT_PLUGIN_CALL(move_run(dst, offset_of(&dst->tensor, element), src,
+                                        offset_of(&src->tensor, element),
+                                        (uint64_t)length * dst->tensor.element_size_bytes, access));
+  graft_stream_note_work(stream);
+  if (is_peer && status == GRAFT_DECLINED) return status;
+  return graft_status_note(status, "copying from %s to %s",
+                           src->stream ? src->stream->device->name : "the host",
+                           dst->stream ? dst->stream->device->name : "the host");
+}
+
+graft_status graft_transfer(const graft_view *dst, const graft_view *src) {
+  if (!dst->stream) return graft_transfer_gated(dst, src);
+  graft_device_begin_writes(dst->stream->device);
+  graft_status status = graft_transfer_gated(dst, src);
+  graft_device_end_writes(dst->stream->device);
+  return status;
+}
+
+graft_view graft_transfer_whole_span(const graft_view *view, int64_t *out_size) {
+  static const int64_t unit_stride = 1;
+  graft_view whole = *view;
+  *out_size = (int64_t)(graft_view_span_bytes(view) / view->tensor.element_size_bytes);
+  whole.tensor.element_count = *out_size;
+  whole.tensor.rank = 1;
+  whole.tensor.sizes = out_size;
+  whole.tensor.strides = &unit_stride;
+  return whole;
+}
