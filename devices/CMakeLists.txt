@@ -1,0 +1,35 @@
+find_package(Threads REQUIRED)
+
+# Builds <name>.so, and its test, from the given files of the folder <name>.
+function(graft_add_device name)
+  list(TRANSFORM ARGN PREPEND ${name}/ OUTPUT_VARIABLE sources)
+  list(APPEND sources common/scalar.c common/walk.c)
+
+  add_library(graft_${name} MODULE ${sources})
+  set_target_properties(graft_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name} SUFFIX .so)
+  install(TARGETS graft_${name} LIBRARY DESTINATION torch_graft/devices)
+  set(targets graft_${name})
+
+  if(GRAFT_BUILD_TESTS)
+    add_executable(${name}_test ${name}/${name}_test.c common/harness.c ${sources})
+    target_link_libraries(${name}_test PRIVATE graft_testing)
+    add_test(NAME ${name}_test COMMAND ${name}_test)
+    list(APPEND targets ${name}_test)
+  endif()
+
+  foreach(target IN LISTS targets)
+    set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden)
+    target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+    target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
+    # A fused multiply-add that the source does not ask for would change results.
+    target_compile_options(${target} PRIVATE -ffp-contract=off $<$<NOT:$<CONFIG:Debug>>:-O3>)
+    target_link_libraries(${target} PRIVATE graft_abi Threads::Threads m)
+  endforeach()
+endfunction()
+
+graft_add_device(host host.c kernels.c loops.c)
+# Unrolled, these loops keep up with the wider vectors that PyTorch picks at run time.
+set_source_files_properties(host/loops.c PROPERTIES COMPILE_OPTIONS -funroll-loops)
+graft_add_device(sim
+  dtype.c elementwise.c indexing.c injection.c kernels.c launch.c matmul.c memory.c options.c
+  sim.c stream.c transfer.c)

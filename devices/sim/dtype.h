@@ -1,0 +1,15 @@
+/* What the simulator knows about each dtype. */
+#ifndef GRAFT_DEVICES_SIM_DTYPE_H
+#define GRAFT_DEVICES_SIM_DTYPE_H
+
+#include <graft/plugin.h>
+
+enum { SIM_DTYPE_COUNT = GRAFT_DTYPE_FLOAT8_E8M0FNU + 1 };
+
+/* PyTorch's names, by graft_dtype. NULL for GRAFT_DTYPE_UNKNOWN. */
+extern const char *const sim_dtype_names[SIM_DTYPE_COUNT];
+
+/* 1 for a dtype that it does not know. */
+uint32_t sim_dtype_size_bytes(graft_dtype dtype);
+
+#endif

@@ -1,0 +1,53 @@
+#include "sim/launch.h"
+
+#include "sim/injection.h"
+
+/* Saturates, so that a negative or enormous stride is out of bounds instead of wrapping around. */
+static uint64_t multiply_add(uint64_t a, uint64_t b, uint64_t addend) {
+  return b != 0 && a > (UINT64_MAX - addend) / b ? UINT64_MAX : a * b + addend;
+}
+
+sim_extent sim_launch_extent(const graft_call *call, const graft_tensor *tensor) {
+  if (!tensor || tensor->element_count == 0) return (sim_extent){0};
+  uint64_t count = 1;
+  for (int32_t dim = 0; dim < tensor->rank; dim++) {
+    count = multiply_add((uint64_t)tensor->sizes[dim] - 1, (uint64_t)tensor->strides[dim], count);
+  }
+  return (sim_extent){call->device, tensor->handle, tensor->offset_bytes,
+                      multiply_add(count, tensor->element_size_bytes, 0),
+                      tensor->element_size_bytes};
+}
+
+typedef struct fault {
+  int32_t device_index;
+  const char *name;
+} fault;
+
+static graft_status run_fault(char *const data[SIM_JOB_EXTENTS], const void *arguments) {
+  const fault *site = arguments;
+  return sim_host->fail(GRAFT_CODE_FAILED, "sim:%d: %s: injected fault", site->device_index,
+                        site->name);
+}
+
+graft_status sim_launch(const graft_call *call, sim_job_function *run,
+                        const graft_tensor *const tensors[SIM_JOB_EXTENTS], const void *arguments,
+                        size_t arguments_size_bytes) {
+  sim_device *device = call->device;
+  graft_status status = sim_inject(SIM_CALL_KERNEL, device->index, call->name);
+  if (status) return status;
+  const fault site = {device->index, call->name};
+  const bool faults = sim_injection_fires(SIM_CALL_FAULT);
+  sim_job job = {
+      .name = call->name,
+      .run = faults ? run_fault : run,
+      .arguments = faults ? &site : arguments,
+      .arguments_size_bytes = faults ? sizeof site : arguments_size_bytes,
+  };
+  for (int i = 0; i < SIM_JOB_EXTENTS; i++) job.extents[i] = sim_launch_extent(call, tensors[i]);
+  return sim_stream_submit(device, call->stream, &job);
+}
+
+graft_status sim_launch_refuse(const graft_call *call, const char *reason) {
+  const sim_device *device = call->device;
+  return sim_host->fail(GRAFT_CODE_INVALID, "sim:%d: %s: %s", device->index, call->name, reason);
+}

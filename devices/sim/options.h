@@ -1,0 +1,25 @@
+/* The simulator's GRAFT_OPTIONS. Each field has the name of its key. */
+#ifndef GRAFT_DEVICES_SIM_OPTIONS_H
+#define GRAFT_DEVICES_SIM_OPTIONS_H
+
+#include "sim/injection.h"
+
+typedef struct sim_options {
+  uint64_t devices;
+  uint64_t memory_mb;
+  graft_dtype_set missing_dtypes;
+  uint64_t delay_us;
+  uint64_t seed;
+  uint64_t poison;
+  uint64_t pooled;
+  sim_injection fail;
+} sim_options;
+
+/* Constant from `probe` on. */
+extern sim_options sim_settings;
+
+/* Sets sim_settings to the defaults, overridden by `options`.
+ * Failure: GRAFT_CODE_INVALID for an unknown key or a bad value, and nothing is set. */
+graft_status sim_options_load(const graft_option *options, size_t option_count);
+
+#endif

@@ -1,0 +1,19 @@
+/* The "sim" device: a discrete accelerator simulated on the host, which checks all it is given. */
+#ifndef GRAFT_DEVICES_SIM_H
+#define GRAFT_DEVICES_SIM_H
+
+#include <graft/plugin.h>
+#include <pthread.h>
+
+typedef struct sim_device {
+  int32_t index;
+  uint64_t total_bytes;
+  pthread_mutex_t lock; /* Guards the fields below. */
+  uint64_t used_bytes;
+  void *allocations; /* A tsearch tree, by handle. */
+} sim_device;
+
+extern const graft_host *sim_host;
+extern const graft_kernel_ops sim_kernels;
+
+#endif

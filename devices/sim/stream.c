@@ -1,0 +1,387 @@
+/* A stream is a queue of tasks, which its worker thread runs a little later. A thread that has to
+ * wait runs them itself, which spares it two context switches.
+ *
+ * Nothing can deadlock: a task depends only on tasks that were queued before it, and whoever waits
+ * for one is able to run them all. */
+#include "sim/stream.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "sim/injection.h"
+#include "sim/options.h"
+
+enum {
+  QUEUE_LIMIT = 1024,
+  /* How long a worker leaves new tasks to a waiter. Meanwhile, queueing more wakes nobody. */
+  WORKER_LAG_US = 200,
+};
+
+typedef struct sim_stream sim_stream;
+
+/* The first `count` tasks of a stream. It has an id because it may outlive the stream. */
+typedef struct stream_point {
+  uint64_t stream_id;
+  uint64_t count;
+} stream_point;
+
+typedef struct sim_event {
+  const sim_device *device;
+  sim_stream *stream; /* NULL once the event has completed. */
+  stream_point point;
+  size_t holders; /* The host, and each queued task that signals or awaits it. */
+  bool timed;
+  int64_t time_ns;
+} sim_event;
+
+/* Runs a job, signals an event, or awaits one. */
+typedef struct sim_task {
+  struct sim_task *next;
+  const sim_device *device;
+  stream_point point; /* Ends with this task. */
+  sim_event *signals, *awaits;
+  graft_status failure;
+  bool failure_spread; /* Another stream has waited for it, so any wait may have to return it. */
+  sim_job_function *run;
+  sim_allocation *allocations[SIM_JOB_EXTENTS];
+  char *data[SIM_JOB_EXTENTS];
+  _Alignas(max_align_t) char arguments[];
+} sim_task;
+
+struct sim_stream {
+  const sim_device *device;
+  uint64_t id;
+  sim_task *head, *tail;
+  uint64_t queued_count, finished_count;
+  bool running; /* Some thread is running `head`. */
+  bool stopping;
+  unsigned random_state;
+  pthread_cond_t has_news;
+  pthread_t worker;
+};
+
+/* One lock guards all streams and events, since waits tie them together. Jobs run outside it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t task_finished = PTHREAD_COND_INITIALIZER;
+static uint64_t last_stream_id;
+static sim_task *failed_tasks; /* Newest first, each until a wait returns its failure. */
+
+static void sleep_us(uint64_t microseconds) {
+  const struct timespec span = {(time_t)(microseconds / 1000000),
+                                (long)(microseconds % 1000000 * 1000)};
+  nanosleep(&span, NULL);
+}
+
+static int64_t now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void drop_allocations(sim_task *task) {
+  for (int i = 0; i < SIM_JOB_EXTENTS; i++) sim_memory_drop(task->allocations[i]);
+}
+
+/* ------------------------------------------------------------------------ With the lock held */
+
+static bool covers(stream_point point, const sim_task *task) {
+  return task->failure_spread ||
+         (task->point.stream_id == point.stream_id && task->point.count <= point.count);
+}
+
+/* Returns the oldest failure that `point` covers. Later ones go with it, as its likely effects. */
+static graft_status take_failure(stream_point point) {
+  graft_status oldest = NULL;
+  for (sim_task **link = &failed_tasks, *task; (task = *link);) {
+    if (covers(point, task)) {
+      sim_host->discard(oldest);
+      oldest = task->failure;
+      *link = task->next;
+      free(task);
+    } else {
+      link = &task->next;
+    }
+  }
+  return oldest;
+}
+
+static void drop_event(sim_event *event) {
+  if (--event->holders == 0) free(event);
+}
+
+static void retire(sim_task *task) {
+  if (task->signals) {
+    task->signals->stream = NULL;
+    if (task->signals->timed) task->signals->time_ns = now_ns();
+    drop_event(task->signals);
+  }
+  if (task->awaits) {
+    for (sim_task *failed = failed_tasks; failed; failed = failed->next) {
+      failed->failure_spread = covers(task->awaits->point, failed);
+    }
+    drop_event(task->awaits);
+  }
+  if (task->failure) {
+    task->next = failed_tasks;
+    failed_tasks = task;
+  } else {
+    free(task);
+  }
+}
+
+/* Runs one task that a stream with work needs, or waits for the thread that is doing so. Lets go of
+ * the lock meanwhile. */
+static void advance(sim_stream *stream) {
+  while (stream->head->awaits && stream->head->awaits->stream) {
+    stream = stream->head->awaits->stream;
+  }
+  if (stream->running) {
+    pthread_cond_wait(&task_finished, &lock);
+    return;
+  }
+  sim_task *task = stream->head;
+  stream->running = true;
+  pthread_mutex_unlock(&lock);
+
+  const uint64_t most_us = sim_settings.delay_us;
+  if (most_us) sleep_us((uint64_t)rand_r(&stream->random_state) % (most_us + 1));
+  if (task->run) task->failure = task->run(task->data, task->arguments);
+  drop_allocations(task);
+
+  pthread_mutex_lock(&lock);
+  stream->running = false;
+  stream->head = task->next;
+  stream->finished_count++;
+  retire(task);
+  pthread_cond_broadcast(&task_finished);
+}
+
+static void advance_to(sim_stream *stream, uint64_t count) {
+  while (stream->finished_count < count) advance(stream);
+}
+
+/* ------------------------------------------------------------------------ Streams */
+
+static void *work(void *argument) {
+  sim_stream *stream = argument;
+  uint64_t seen_count = 0;
+  pthread_mutex_lock(&lock);
+  while (!stream->stopping) {
+    if (seen_count == stream->queued_count) {
+      pthread_cond_wait(&stream->has_news, &lock);
+      continue;
+    }
+    seen_count = stream->queued_count;
+    pthread_mutex_unlock(&lock);
+    sleep_us(WORKER_LAG_US);
+    pthread_mutex_lock(&lock);
+    advance_to(stream, seen_count);
+  }
+  pthread_mutex_unlock(&lock);
+  return NULL;
+}
+
+static graft_status no_host_memory(const sim_device *device) {
+  return sim_host->fail(GRAFT_CODE_FAILED, "sim:%d: out of host memory", device->index);
+}
+
+static graft_status check_stream(const sim_device *device, const sim_stream *stream,
+                                 const char *name) {
+  if (stream && stream->device == device) return NULL;
+  return sim_host->fail(GRAFT_CODE_INVALID, "sim:%d: %s: not a stream of this device",
+                        device->index, name);
+}
+
+/* Takes the task over. */
+static void enqueue(sim_stream *stream, sim_task *task) {
+  pthread_mutex_lock(&lock);
+  while (stream->queued_count - stream->finished_count >= QUEUE_LIMIT) advance(stream);
+  task->device = stream->device;
+  task->point = (stream_point){stream->id, ++stream->queued_count};
+  if (task->signals) task->signals->point = task->point;
+  if (task->awaits) task->awaits->holders++;
+  *(stream->head ? &stream->tail->next : &stream->head) = task;
+  stream->tail = task;
+  pthread_cond_signal(&stream->has_news);
+  pthread_mutex_unlock(&lock);
+}
+
+graft_status sim_stream_create(void *opened, bool urgent, void **out_stream) {
+  const sim_device *device = opened;
+  graft_status status = sim_inject(SIM_CALL_STREAM, device->index, "create a stream");
+  if (status) return status;
+  sim_stream *stream = calloc(1, sizeof *stream);
+  if (!stream) return no_host_memory(device);
+  pthread_mutex_lock(&lock);
+  stream->id = ++last_stream_id;
+  pthread_mutex_unlock(&lock);
+  stream->device = device;
+  stream->random_state = (unsigned)(sim_settings.seed + (stream->id << 16));
+  pthread_cond_init(&stream->has_news, NULL);
+
+  /* The worker inherits this mask, which leaves signals to the program's own threads. */
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const int error = pthread_create(&stream->worker, NULL, work, stream);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (error) {
+    pthread_cond_destroy(&stream->has_news);
+    free(stream);
+    return sim_host->fail(GRAFT_CODE_FAILED, "sim:%d: cannot start a stream's thread: %s",
+                          device->index, strerror(error));
+  }
+  *out_stream = stream;
+  return NULL;
+}
+
+void sim_stream_release(void *device, void *created) {
+  sim_stream *stream = created;
+  pthread_mutex_lock(&lock);
+  advance_to(stream, stream->queued_count);
+  stream->stopping = true;
+  pthread_cond_signal(&stream->has_news);
+  pthread_mutex_unlock(&lock);
+  pthread_join(stream->worker, NULL);
+  pthread_cond_destroy(&stream->has_news);
+  free(stream);
+}
+
+graft_status sim_stream_submit(sim_device *device, void *stream, const sim_job *job) {
+  graft_status status = check_stream(device, stream, job->name);
+  if (status) return status;
+  sim_task *task = malloc(sizeof *task + job->arguments_size_bytes);
+  if (!task) return no_host_memory(device);
+  *task = (sim_task){.run = job->run};
+  memcpy(task->arguments, job->arguments, job->arguments_size_bytes);
+  for (int i = 0; i < SIM_JOB_EXTENTS && !status; i++) {
+    if (!job->extents[i].device) continue;
+    status = sim_memory_hold(&job->extents[i], job->name, &task->allocations[i], &task->data[i]);
+  }
+  if (status) {
+    drop_allocations(task);
+    free(task);
+    return status;
+  }
+  enqueue(stream, task);
+  return NULL;
+}
+
+/* Waits even when it has an `injected` failure to return, because the host then frees what the work
+ * uses. A real failure is kept for the next wait. */
+static graft_status finish(sim_stream *stream, graft_status injected) {
+  pthread_mutex_lock(&lock);
+  const stream_point point = {stream->id, stream->queued_count};
+  advance_to(stream, point.count);
+  graft_status status = injected ? injected : take_failure(point);
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+graft_status sim_stream_finish(sim_device *device, void *stream) {
+  graft_status status = check_stream(device, stream, "synchronize");
+  return status ? status : finish(stream, NULL);
+}
+
+graft_status sim_stream_synchronize(void *opened, void *stream) {
+  const sim_device *device = opened;
+  graft_status status = check_stream(device, stream, "synchronize");
+  if (status) return status;
+  return finish(stream, sim_inject(SIM_CALL_SYNCHRONIZE, device->index, "synchronize"));
+}
+
+void sim_stream_forget_failures(const sim_device *device) {
+  pthread_mutex_lock(&lock);
+  for (sim_task **link = &failed_tasks, *task; (task = *link);) {
+    if (task->device == device) {
+      sim_host->discard(task->failure);
+      *link = task->next;
+      free(task);
+    } else {
+      link = &task->next;
+    }
+  }
+  pthread_mutex_unlock(&lock);
+}
+
+/* ------------------------------------------------------------------------ Events */
+
+graft_status sim_event_record(void *opened, void *stream, bool timed, void **out_event) {
+  const sim_device *device = opened;
+  graft_status status = check_stream(device, stream, "event_record");
+  if (!status) status = sim_inject(SIM_CALL_EVENT, device->index, "event_record");
+  if (status) return status;
+  sim_event *event = malloc(sizeof *event);
+  sim_task *task = malloc(sizeof *task);
+  if (!event || !task) {
+    free(event);
+    free(task);
+    return no_host_memory(device);
+  }
+  *event = (sim_event){.device = device, .stream = stream, .holders = 2, .timed = timed};
+  *task = (sim_task){.signals = event};
+  enqueue(stream, task);
+  *out_event = event;
+  return NULL;
+}
+
+graft_status sim_stream_wait(void *opened, void *stream, void *event_device, void *event) {
+  const sim_device *device = opened;
+  graft_status status = check_stream(device, stream, "wait");
+  if (!status) status = sim_inject(SIM_CALL_EVENT, device->index, "wait");
+  if (status) return status;
+  sim_task *task = malloc(sizeof *task);
+  if (!task) return no_host_memory(device);
+  *task = (sim_task){.awaits = event};
+  enqueue(stream, task);
+  return NULL;
+}
+
+void sim_event_release(void *device, void *event) {
+  pthread_mutex_lock(&lock);
+  drop_event(event);
+  pthread_mutex_unlock(&lock);
+}
+
+graft_status sim_event_query(void *opened, void *recorded, bool *out_complete) {
+  const sim_device *device = opened;
+  const sim_event *event = recorded;
+  *out_complete = false;
+  graft_status status = sim_inject(SIM_CALL_EVENT, device->index, "event_query");
+  if (status) return status;
+  pthread_mutex_lock(&lock);
+  *out_complete = !event->stream;
+  if (*out_complete) status = take_failure(event->point);
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+graft_status sim_event_synchronize(void *opened, void *recorded) {
+  const sim_device *device = opened;
+  const sim_event *event = recorded;
+  graft_status status = sim_inject(SIM_CALL_EVENT, device->index, "event_synchronize");
+  pthread_mutex_lock(&lock);
+  while (event->stream) advance(event->stream); /* Even after an injection, as in `finish`. */
+  if (!status) status = take_failure(event->point);
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+static bool has_time(const sim_device *device, const sim_event *event) {
+  return event->device == device && event->timed && !event->stream;
+}
+
+graft_status sim_event_elapsed(void *opened, void *start, void *end, int64_t *out_nanoseconds) {
+  const sim_device *device = opened;
+  const sim_event *from = start, *to = end;
+  pthread_mutex_lock(&lock);
+  const bool known = has_time(device, from) && has_time(device, to);
+  if (known) *out_nanoseconds = to->time_ns - from->time_ns;
+  pthread_mutex_unlock(&lock);
+  if (known) return NULL;
+  return sim_host->fail(GRAFT_CODE_INVALID,
+                        "sim:%d: event_elapsed needs completed, timed events of this device",
+                        device->index);
+}

@@ -1,0 +1,42 @@
+/* Streams and events: when queued work runs, and who hears that it failed. */
+#ifndef GRAFT_DEVICES_SIM_STREAM_H
+#define GRAFT_DEVICES_SIM_STREAM_H
+
+#include "sim/memory.h"
+
+enum { SIM_JOB_EXTENTS = 3 };
+
+/* Runs later, on any thread. `data` points at the bytes of the job's extents. */
+typedef graft_status sim_job_function(char *const data[SIM_JOB_EXTENTS], const void *arguments);
+
+/* A transfer or a kernel, ready to be queued. */
+typedef struct sim_job {
+  const char *name; /* For messages. */
+  sim_job_function *run;
+  sim_extent extents[SIM_JOB_EXTENTS]; /* One with no device is unused, and its data is NULL. */
+  const void *arguments;
+  size_t arguments_size_bytes;
+} sim_job;
+
+/* Checks the job's extents and queues it. If the stream is far behind, it first lets it catch up.
+ * Ownership: the job and its arguments are copied. */
+graft_status sim_stream_submit(sim_device *device, void *stream, const sim_job *job);
+
+/* `synchronize` for the simulator's own use: it is not counted for injection. */
+graft_status sim_stream_finish(sim_device *device, void *stream);
+
+/* Discards the device's failures that no wait has returned. */
+void sim_stream_forget_failures(const sim_device *device);
+
+/* Slots of graft_stream_ops. */
+graft_status sim_stream_create(void *device, bool urgent, void **out_stream);
+void sim_stream_release(void *device, void *stream);
+graft_status sim_stream_synchronize(void *device, void *stream);
+graft_status sim_stream_wait(void *device, void *stream, void *event_device, void *event);
+graft_status sim_event_record(void *device, void *stream, bool timed, void **out_event);
+void sim_event_release(void *device, void *event);
+graft_status sim_event_query(void *device, void *event, bool *out_complete);
+graft_status sim_event_synchronize(void *device, void *event);
+graft_status sim_event_elapsed(void *device, void *start, void *end, int64_t *out_nanoseconds);
+
+#endif
