@@ -477,9 +477,9 @@ static void reset(graft_allocator *allocator, bool peaks) {
     for (size_t pool = 0; pool < GRAFT_POOL_COUNT; pool++) {
       graft_stat *stat = &stats->gauges[gauge][pool];
       if (peaks)
-        stat->peak = stat->current;
+        graft_stat_reset_peak(stat);
       else
-        stat->allocated = stat->freed = 0;
+        graft_stat_reset_totals(stat);
     }
   if (!peaks) stats->retries = stats->out_of_memory_errors = 0;
   pthread_mutex_unlock(&allocator->mutex);

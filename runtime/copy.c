@@ -28,6 +28,7 @@ typedef struct planner {
 static graft_status pair_up(planner *plan, const graft_view *dst, const graft_view *src,
                             pair *out_pair) {
   *out_pair = (pair){*dst, *src};
+  GRAFT_TRY(graft_view_drop_repeats(&out_pair->dst, &out_pair->src, &plan->arena));
   return graft_view_simplify((graft_view *[]){&out_pair->dst, &out_pair->src}, 2, &plan->arena);
 }
 
@@ -106,11 +107,21 @@ static graft_status unstage(graft_status status, staging *staged) {
   return status;
 }
 
+static graft_view whole_span(const graft_view *view, int64_t *out_size) {
+  graft_view whole = graft_view_flat(graft_view_span_bytes(view), view->tensor.dtype, out_size);
+  whole.stream = view->stream;
+  whole.buffer = view->buffer;
+  whole.tensor.handle = view->tensor.handle;
+  whole.tensor.offset_bytes = view->tensor.offset_bytes;
+  whole.tensor.address = view->tensor.address;
+  return whole;
+}
+
 /* Moves a device view's whole span, gaps included, to or from staging that has its strides. */
 static graft_status move_span(const graft_view *dst, const graft_view *src) {
   int64_t size;
-  graft_view to = graft_transfer_whole_span(dst, &size);
-  graft_view from = graft_transfer_whole_span(src, &size);
+  graft_view to = whole_span(dst, &size);
+  graft_view from = whole_span(src, &size);
   return graft_transfer_gated(&to, &from);
 }
 
@@ -297,4 +308,14 @@ graft_status graft_copy(const graft_view *dst, const graft_view *src, bool non_b
 
 graft_status graft_copy_for_op(const graft_view *dst, const graft_view *src) {
   return plan_and_copy(dst, src, true, true);
+}
+
+graft_status graft_copy_fill_buffer(graft_buffer *buffer, graft_stream *stream, const void *src,
+                                    graft_dtype dtype) {
+  int64_t size;
+  graft_view host = graft_view_flat(graft_buffer_size_bytes(buffer), dtype, &size), device = host;
+  host.tensor.address = (void *)src;
+  device.stream = stream;
+  graft_view_place(&device, buffer, 0);
+  return graft_copy_for_op(&device, &host);
 }

@@ -5,8 +5,9 @@
 #include "op.h"
 #include "view.h"
 
-/* The views have equal sizes, at least one is on a device, and no two elements of `dst` share
- * memory. The copy is ordered with the streams of both, and writes no byte between the elements.
+/* The views have equal sizes, and at least one is on a device. Where `dst` repeats an element,
+ * the first value for it is taken. The copy is ordered with the streams of both, and writes no byte
+ * between the elements.
  *
  * Without `non_blocking`, a copy to or from the host has finished on return. With it, only pinned
  * memory may still be in use then: the source may not be changed, nor the destination read, until
@@ -16,5 +17,9 @@ graft_status graft_copy(const graft_view *dst, const graft_view *src, bool non_b
 /* A copy that serves another op, and so is counted only if it is itself a fallback. It waits as
  * little as it can while being done with the caller's host memory on return. */
 graft_status graft_copy_for_op(const graft_view *dst, const graft_view *src);
+
+/* The same, for filling a whole buffer from host memory that holds elements of `dtype`. */
+graft_status graft_copy_fill_buffer(graft_buffer *buffer, graft_stream *stream, const void *src,
+                                    graft_dtype dtype);
 
 #endif

@@ -34,7 +34,7 @@ static graft_status check_complete(int file) {
                  (long long)facts.st_size);
 }
 
-static graft_status open_library(const char *path, graft_plugin_entry_function *out_entry) {
+static graft_status open_library(const char *path, const char *name, void (**out_function)(void)) {
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return INVALID("%s; check the path", strerror(errno));
   graft_status status = check_complete(file);
@@ -44,16 +44,16 @@ static graft_status open_library(const char *path, graft_plugin_entry_function *
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!library)
     return INVALID("%s; build it for this machine, and install the libraries it needs", dlerror());
-  void *entry = dlsym(library, "graft_plugin_entry");
-  if (!entry) return INVALID("it is not a Graft plugin; a plugin exports graft_plugin_entry");
-  memcpy(out_entry, &entry, sizeof entry);
+  void *function = dlsym(library, name);
+  if (!function) return INVALID("it is not a Graft plugin, which would export %s", name);
+  memcpy(out_function, &function, sizeof function);
   return NULL;
 }
 
-graft_status graft_loader_open(const char *path, graft_plugin_entry_function *out_entry) {
-  *out_entry = NULL;
+graft_status graft_loader_open(const char *path, const char *name, void (**out_function)(void)) {
+  *out_function = NULL;
   if (path[0] != '/') return INVALID("the path %s is not absolute", path);
-  return graft_status_note(open_library(path, out_entry), "cannot load %s", path);
+  return graft_status_note(open_library(path, name, out_function), "cannot load %s", path);
 }
 
 static void copy_table(void *copy, size_t copy_bytes, const void *table, size_t table_bytes) {

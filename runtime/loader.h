@@ -17,8 +17,8 @@ typedef struct graft_tables {
   graft_kernel_ops kernels;
 } graft_tables;
 
-/* Loads the library for good. `path` is a file, and is never searched for. */
-graft_status graft_loader_open(const char *path, graft_plugin_entry_function *out_entry);
+/* Loads a library for good, and finds a function in it. `path` is absolute. */
+graft_status graft_loader_open(const char *path, const char *name, void (**out_function)(void));
 
 graft_status graft_loader_negotiate(graft_plugin_entry_function entry, const graft_host *host,
                                     graft_tables *out_tables);

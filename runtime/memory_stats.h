@@ -45,4 +45,8 @@ static inline void graft_stat_add(graft_stat *stat, int64_t amount) {
   if (stat->current > stat->peak) stat->peak = stat->current;
 }
 
+static inline void graft_stat_reset_peak(graft_stat *stat) { stat->peak = stat->current; }
+
+static inline void graft_stat_reset_totals(graft_stat *stat) { stat->allocated = stat->freed = 0; }
+
 #endif

@@ -4,7 +4,6 @@
 
 #include "copy.h"
 #include "segment.h"
-#include "transfer.h"
 
 static int by_position(const void *left, const void *right) {
   const graft_view *a = *(const graft_view *const *)left, *b = *(const graft_view *const *)right;
@@ -32,19 +31,14 @@ static size_t cover(const graft_view **sorted, size_t count, graft_mirror *out_m
     has_one_dtype = has_one_dtype && view->tensor.dtype == first->tensor.dtype;
   }
 
-  graft_view bytes = {.stream = first->stream};
-  bytes.tensor.dtype =
-      has_one_dtype && first->tensor.dtype ? first->tensor.dtype : GRAFT_DTYPE_UINT8;
-  bytes.tensor.element_size_bytes = graft_dtype_size_bytes(bytes.tensor.dtype);
-  bytes.tensor.element_count = 1;
-  bytes.tensor.access = access;
   start -= start % widest_bytes;
-  graft_view_place(&bytes, first->buffer, start - first->buffer->offset_bytes);
-
   *out_mirror = (graft_mirror){.size_bytes = end - start};
-  out_mirror->source = graft_transfer_whole_span(&bytes, &out_mirror->size);
-  out_mirror->size = (int64_t)(out_mirror->size_bytes / bytes.tensor.element_size_bytes);
-  out_mirror->source.tensor.element_count = out_mirror->size;
+  graft_view *source = &out_mirror->source;
+  *source = graft_view_flat(end - start, has_one_dtype ? first->tensor.dtype : GRAFT_DTYPE_UINT8,
+                            &out_mirror->size);
+  source->stream = first->stream;
+  source->tensor.access = access;
+  graft_view_place(source, first->buffer, start - first->buffer->offset_bytes);
   return covered;
 }
 

@@ -9,7 +9,7 @@ typedef struct graft_mirror {
   graft_view source; /* The bytes that its operands span, as one dimension. */
   int64_t size;
   uint64_t size_bytes;
-  void *owner; /* The caller's. Starts NULL. */
+  size_t number; /* For the caller's use. Starts at 0. */
 } graft_mirror;
 
 typedef struct graft_mirror_place {

@@ -158,19 +158,6 @@ static graft_status separate(const graft_operands *operands, graft_operand *writ
   return NULL;
 }
 
-/* Fills scratch memory. Where it repeats elements, each is copied once. */
-static graft_status fill_scratch(const graft_operand *operand, graft_arena *arena) {
-  graft_view dst = operand->seen, src = operand->home;
-  int64_t *sizes = GRAFT_ARENA_NEW(arena, int64_t, dst.tensor.rank);
-  if (!sizes) return graft_status_no_memory();
-  int64_t count = 1;
-  for (int32_t d = 0; d < dst.tensor.rank; d++)
-    count *= sizes[d] = dst.tensor.strides[d] ? dst.tensor.sizes[d] : 1;
-  dst.tensor.sizes = src.tensor.sizes = sizes;
-  dst.tensor.element_count = src.tensor.element_count = count;
-  return graft_copy_for_op(&dst, &src);
-}
-
 static graft_status lay_out(graft_operands *operands, graft_operand *operand) {
   graft_view *seen = &operand->seen;
   bool takes_strides = operands->row->flags & GRAFT_KERNEL_TAKES_STRIDES;
@@ -183,7 +170,7 @@ static graft_status lay_out(graft_operands *operands, graft_operand *operand) {
     GRAFT_TRY(allocate(seen, operands->stream));
     operand->scratch = seen->buffer;
     if (operand->scratch && (seen->tensor.access & GRAFT_ACCESS_READ))
-      GRAFT_TRY(fill_scratch(operand, operands->arena));
+      GRAFT_TRY(graft_copy_for_op(seen, &operand->home));
   }
   if (seen->tensor.access == GRAFT_ACCESS_WRITE && graft_view_fills_buffer(seen))
     seen->tensor.access |= GRAFT_ACCESS_REPLACE;

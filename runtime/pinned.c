@@ -180,6 +180,17 @@ void graft_pinned_get_stats(graft_backend *backend, graft_pinned_stats *out_stat
   pthread_mutex_unlock(&backend->pinned->mutex);
 }
 
+void graft_pinned_reset_stats(graft_backend *backend, void (*reset)(graft_stat *stat)) {
+  if (graft_backend_is_forked(backend)) return;
+  graft_pinned_stats *stats = &backend->pinned->stats;
+  pthread_mutex_lock(&backend->pinned->mutex);
+  reset(&stats->active);
+  reset(&stats->active_bytes);
+  reset(&stats->blocks);
+  reset(&stats->reserved_bytes);
+  pthread_mutex_unlock(&backend->pinned->mutex);
+}
+
 graft_status graft_pinned_cache_create(graft_pinned_cache **out_cache) {
   *out_cache = graft_heap_zeroed(sizeof **out_cache);
   if (!*out_cache) return graft_status_no_memory();

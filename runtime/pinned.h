@@ -29,6 +29,7 @@ graft_status graft_pinned_hold(graft_pinned *block, graft_stream *stream);
 
 void graft_pinned_empty_cache(graft_backend *backend);
 void graft_pinned_get_stats(graft_backend *backend, graft_pinned_stats *out_stats);
+void graft_pinned_reset_stats(graft_backend *backend, void (*reset)(graft_stat *stat));
 
 graft_status graft_pinned_cache_create(graft_pinned_cache **out_cache);
 void graft_pinned_cache_release(graft_pinned_cache *cache);

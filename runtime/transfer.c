@@ -75,14 +75,3 @@ graft_status graft_transfer(const graft_view *dst, const graft_view *src) {
   graft_device_end_writes(dst->stream->device);
   return status;
 }
-
-graft_view graft_transfer_whole_span(const graft_view *view, int64_t *out_size) {
-  static const int64_t unit_stride = 1;
-  graft_view whole = *view;
-  *out_size = (int64_t)(graft_view_span_bytes(view) / view->tensor.element_size_bytes);
-  whole.tensor.element_count = *out_size;
-  whole.tensor.rank = 1;
-  whole.tensor.sizes = out_size;
-  whole.tensor.strides = &unit_stride;
-  return whole;
-}

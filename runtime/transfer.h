@@ -15,7 +15,4 @@ graft_status graft_transfer(const graft_view *dst, const graft_view *src);
 /* For a caller that already holds the device's write gate. */
 graft_status graft_transfer_gated(const graft_view *dst, const graft_view *src);
 
-/* All of a view's span as one dimension, gaps included. `*out_size` is its storage. */
-graft_view graft_transfer_whole_span(const graft_view *view, int64_t *out_size);
-
 #endif

@@ -21,6 +21,22 @@ uint32_t graft_dtype_size_bytes(graft_dtype dtype) {
   return (uint32_t)dtype < GRAFT_COUNT_OF(sizes) ? sizes[dtype] : 0;
 }
 
+graft_view graft_view_flat(uint64_t size_bytes, graft_dtype dtype, int64_t *out_size) {
+  static const int64_t unit_stride = 1;
+  uint32_t element_bytes = graft_dtype_size_bytes(dtype);
+  if (!element_bytes || size_bytes % element_bytes) {
+    dtype = GRAFT_DTYPE_UINT8;
+    element_bytes = 1;
+  }
+  *out_size = (int64_t)(size_bytes / element_bytes);
+  return (graft_view){.tensor = {.element_count = *out_size,
+                                 .sizes = out_size,
+                                 .strides = &unit_stride,
+                                 .rank = 1,
+                                 .element_size_bytes = element_bytes,
+                                 .dtype = dtype}};
+}
+
 void graft_view_place(graft_view *view, graft_buffer *buffer, uint64_t offset_bytes) {
   const graft_segment *segment = buffer->segment;
   view->buffer = buffer;
@@ -118,6 +134,20 @@ graft_status graft_view_pack(graft_view *view, bool keep_repeats, graft_arena *a
   tensor->offset_bytes = 0;
   view->buffer = NULL;
   view->number = NULL;
+  return NULL;
+}
+
+graft_status graft_view_drop_repeats(graft_view *lead, graft_view *other, graft_arena *arena) {
+  if (!graft_view_repeats(lead)) return NULL;
+  int64_t *sizes = GRAFT_ARENA_NEW(arena, int64_t, lead->tensor.rank);
+  if (!sizes) return graft_status_no_memory();
+  int64_t count = 1;
+  for (int32_t d = 0; d < lead->tensor.rank; d++) {
+    sizes[d] = lead->tensor.strides[d] ? lead->tensor.sizes[d] : 1;
+    count *= sizes[d];
+  }
+  lead->tensor.sizes = other->tensor.sizes = sizes;
+  lead->tensor.element_count = other->tensor.element_count = count;
   return NULL;
 }
 

@@ -28,6 +28,10 @@ static inline const graft_view *graft_view_of(const graft_value *value) {
 /* 0 for GRAFT_DTYPE_UNKNOWN and numbers that name no dtype. */
 uint32_t graft_dtype_size_bytes(graft_dtype dtype);
 
+/* One dimension over `size_bytes`, with no memory yet: of `dtype` if that is known and fits, else
+ * of bytes. The view points at `*out_size`. */
+graft_view graft_view_flat(uint64_t size_bytes, graft_dtype dtype, int64_t *out_size);
+
 /* Puts the first element `offset_bytes` into the buffer. */
 void graft_view_place(graft_view *view, graft_buffer *buffer, uint64_t offset_bytes);
 
@@ -60,6 +64,9 @@ bool graft_view_same_encoding(const graft_view *a, const graft_view *b);
 /* Gives the view row-major strides and takes it off its memory. With `keep_repeats`, a dimension of
  * stride 0 stays so. */
 graft_status graft_view_pack(graft_view *view, bool keep_repeats, graft_arena *arena);
+
+/* Cuts each dimension along which `lead` repeats to one element, in both views. */
+graft_status graft_view_drop_repeats(graft_view *lead, graft_view *other, graft_arena *arena);
 
 /* Gives `view` the sizes of `shape`. Declines if they do not broadcast. */
 graft_status graft_view_broadcast(graft_view *view, const graft_view *shape, graft_arena *arena);

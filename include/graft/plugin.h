@@ -166,14 +166,14 @@ typedef struct graft_memory_ops {
  *
  * When queued work fails, the stream goes on. The failure is returned once, at the latest by the
  * first `synchronize`, `event_synchronize` or `event_query` that finds that work, or work that
- * waited for it, finished. Its text should name the op (graft_call.name). After a `synchronize` or
- * `event_synchronize` that fails for any reason, the work that it covers must have stopped touching
- * host memory. */
+ * waited for it, finished. Of several, the first is enough. Its text should name the op
+ * (graft_call.name). After a `synchronize` or `event_synchronize` that fails for any reason, the
+ * work that it covers must have stopped touching host memory. */
 typedef struct graft_stream_ops {
   size_t struct_size;
 
   /* Required. Makes a stream; `urgent` is a hint that its work should go first. A device is asked
-   * for at most 65. Ownership: the host passes it to `release` once it is idle, or never. */
+   * for at most 65. Ownership: the host passes it to `release`, idle, before `close`. */
   graft_status (*create)(void *device, bool urgent, void **out_stream);
   void (*release)(void *device, void *stream);
 
@@ -193,8 +193,8 @@ typedef struct graft_stream_ops {
   /* Required. Blocks until the event has completed. */
   graft_status (*event_synchronize)(void *device, void *event);
 
-  /* Required. Holds back later work on `stream` until `event` has completed, without blocking the
-   * caller. `event_device` made the event, and may be another device of this plugin.
+  /* Required. Holds back later work on `stream` until `event` has completed, without waiting for
+   * it. `event_device` made the event, and may be another device of this plugin.
    * May decline: the host then waits for the event itself. */
   graft_status (*wait)(void *device, void *stream, void *event_device, void *event);
 
@@ -315,9 +315,9 @@ enum {
  * Checks: PyTorch's shape rule has accepted the arguments, unless the row sizes its own results or
  * the op has no new tensor to size. Values, such as indices, are the kernel's to check.
  * Shapes: the tensors of an elementwise op (PyTorch's `pointwise` tag, and aten::copy_) all have
- * the same sizes. The host broadcasts them, and may merge and reorder their dimensions.
- * Overlap: no operand that is written shares memory with another operand, except that an
- * elementwise op may write exactly over an input. */
+ * the same sizes. The host broadcasts them, and unless the row sizes its own results, may merge and
+ * reorder their dimensions. Overlap: no operand that is written shares memory with another operand,
+ * except that an elementwise op may write exactly over an input. */
 typedef struct graft_kernel {
   /* The schema that `run` was written for, as PyTorch prints it:
    *   "aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"

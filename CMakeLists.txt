@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.26)
+project(graft LANGUAGES C)
+
+option(GRAFT_BUILD_TESTS "Build the C tests" OFF)
+option(GRAFT_WERROR "Treat warnings as errors" OFF)
+set(GRAFT_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+find_package(Threads REQUIRED)
+
+# The plugin header, and the flags for all of the project's C.
+add_library(graft_abi INTERFACE)
+target_include_directories(graft_abi INTERFACE include)
+target_compile_definitions(graft_abi INTERFACE _GNU_SOURCE)
+target_compile_options(graft_abi INTERFACE
+  -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-unused-parameter
+  $<$<BOOL:${GRAFT_WERROR}>:-Werror>)
+
+if(GRAFT_SANITIZE)
+  add_compile_options(-fsanitize=${GRAFT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${GRAFT_SANITIZE})
+endif()
+
+if(GRAFT_BUILD_TESTS)
+  enable_testing()
+  add_library(graft_testing INTERFACE)
+  target_include_directories(graft_testing INTERFACE runtime)
+endif()
+
+add_subdirectory(runtime)
+add_subdirectory(devices)
+
+if(SKBUILD)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+  python_add_library(_runtime MODULE USE_SABI 3.10 WITH_SOABI python/torch_graft/_runtime.c)
+  target_include_directories(_runtime PRIVATE .)
+  target_link_libraries(_runtime PRIVATE graft)
+  # Python's tables hold functions as void pointers.
+  set_source_files_properties(python/torch_graft/_runtime.c PROPERTIES COMPILE_OPTIONS -Wno-pedantic)
+  set_target_properties(_runtime PROPERTIES INSTALL_RPATH "$ORIGIN")
+  install(TARGETS _runtime graft LIBRARY DESTINATION torch_graft)
+
+  # The bridge is compiled on the user's machine, against the PyTorch that is there.
+  install(DIRECTORY include DESTINATION torch_graft)
+  install(DIRECTORY bridge runtime DESTINATION torch_graft/src
+    FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h" PATTERN tests EXCLUDE PATTERN testing.h EXCLUDE)
+endif()

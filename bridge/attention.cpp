@@ -1,0 +1,40 @@
+// Chooses how scaled_dot_product_attention runs. Without this hook it would always be unfused.
+#include <ATen/Context.h>
+#include <ATen/SDPBackend.h>
+#include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_fused_sdp_choice_native.h>
+
+#include <cstring>
+
+#include "bridge.h"
+#include "registration.h"
+
+namespace graft {
+namespace {
+
+bool plugin_has_attention = false;
+
+// Follows the CPU's choice, which reads only metadata, so that a kernel that declines a call leaves
+// one that the CPU's fused op can finish. On any device but CUDA, "flash" means that op.
+int64_t choose_attention(const at::Tensor &query, const at::Tensor &key, const at::Tensor &value,
+                         const std::optional<at::Tensor> &mask, double dropout_p, bool is_causal,
+                         std::optional<double> scale, bool enable_gqa) {
+  const int64_t choice = at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout_p,
+                                                           is_causal, scale, enable_gqa);
+  const bool is_claimed = choice == static_cast<int64_t>(at::SDPBackend::flash_attention) &&
+                          plugin_has_attention && at::globalContext().userEnabledOverrideableSDP();
+  return is_claimed ? static_cast<int64_t>(at::SDPBackend::overrideable) : choice;
+}
+
+}  // namespace
+
+void install_attention() {
+  for (size_t i = 0; i < graft_kernel_table_size(backend); i++)
+    plugin_has_attention |= !std::strcmp(graft_kernel_table_row(backend, i)->schema.full_name,
+                                         "aten::_scaled_dot_product_fused_attention_overrideable");
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
+  permanent_library("aten", c10::DispatchKey::PrivateUse1)
+      .impl("_fused_sdp_choice", TORCH_FN(choose_attention));
+}
+
+}  // namespace graft

@@ -1,0 +1,91 @@
+// What all of the bridge shares: the runtime, its errors, and the calling thread's place in it.
+#pragma once
+
+#include <c10/core/Device.h>
+#include <c10/core/Stream.h>
+
+extern "C" {
+#include "runtime/allocator.h"
+#include "runtime/backend.h"
+#include "runtime/copy.h"
+#include "runtime/device.h"
+#include "runtime/event.h"
+#include "runtime/kernel.h"
+#include "runtime/kernel_table.h"
+#include "runtime/mirror.h"
+#include "runtime/pinned.h"
+#include "runtime/random.h"
+#include "runtime/stream.h"
+}
+
+namespace graft {
+
+constexpr auto kDeviceType = c10::DeviceType::PrivateUse1;
+
+// Set once, before anything is registered with PyTorch.
+extern graft_backend *backend;
+
+// Consumes the status. If it stems from an exception that guarded() caught, throws that one.
+[[noreturn]] void raise(graft_status status);
+
+inline void check(graft_status status) {
+  if (status) raise(status);
+}
+
+graft_status status_of_current_exception() noexcept;
+
+// For functions that the runtime calls: no exception may cross its C frames.
+template <typename Body>
+graft_status guarded(const Body &body) noexcept {
+  try {
+    return body();
+  } catch (...) {
+    return status_of_current_exception();
+  }
+}
+
+class Arena {
+ public:
+  Arena() { graft_arena_init(&arena_); }
+  ~Arena() { graft_arena_release(&arena_); }
+  Arena(const Arena &) = delete;
+  Arena &operator=(const Arena &) = delete;
+
+  graft_arena *get() { return &arena_; }
+
+ private:
+  graft_arena arena_;
+};
+
+// Uninitialised.
+template <typename T>
+T *arena_new(graft_arena *arena, size_t count) {
+  T *items = GRAFT_ARENA_NEW(arena, T, count);
+  if (!items) raise(graft_status_no_memory());
+  return items;
+}
+
+// An index of -1 means the calling thread's current device.
+c10::DeviceIndex resolve_index(c10::DeviceIndex index);
+
+// These three open the device.
+graft_device *device_at(c10::DeviceIndex index);
+graft_stream *current_stream(c10::DeviceIndex index);
+graft_stream *stream_of(c10::Stream stream);
+
+inline c10::Device device_of(const graft_device *device) {
+  return {kDeviceType, static_cast<c10::DeviceIndex>(graft_device_index(device))};
+}
+
+// Each registers one part of the bridge with PyTorch, for good.
+void install_guard();
+void install_allocators();
+void install_generators();
+void install_hooks();
+void install_storage_ops();
+void install_copies();
+void install_attention();
+void install_autocast();
+void install_router();
+
+}  // namespace graft

@@ -1,0 +1,244 @@
+// The host fallback: runs the CPU's kernel on CPU tensors that stand in for the device's.
+#include <c10/core/CPUAllocator.h>
+
+#include <algorithm>
+#include <string>
+
+#include "call.h"
+
+namespace graft {
+namespace {
+
+// A CPU storage that stands in for a window on a device storage.
+struct Window {
+  c10::Storage host;
+  const c10::StorageImpl *device;  // Kept alive by an operand.
+  int64_t start_bytes;             // Where the host storage starts in the device storage.
+  const void *first_address;       // Changes if the kernel resizes it.
+};
+
+struct Operand {
+  at::Tensor device, host;
+  const Operator::Argument *arg;
+  std::string before;  // Its bytes, where a write might come unannounced.
+};
+
+void drop_storage(void *storage) {
+  c10::intrusive_ptr<c10::StorageImpl>::reclaim(static_cast<c10::StorageImpl *>(storage));
+}
+
+c10::Storage host_storage(size_t size_bytes) {
+  return {{}, static_cast<int64_t>(size_bytes), c10::GetCPUAllocator(), true};
+}
+
+at::Tensor tensor_like(const at::Tensor &model, c10::Storage storage, int64_t offset_bytes) {
+  at::Tensor tensor = tensor_on(std::move(storage), model.dtype(), model.sizes(), model.strides(),
+                                offset_bytes / static_cast<int64_t>(model.itemsize()));
+  if (model.is_conj()) tensor._set_conj(true);
+  if (model.is_neg()) tensor._set_neg(true);
+  return tensor;
+}
+
+int64_t offset_bytes_of(const at::Tensor &tensor) {
+  return tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize());
+}
+
+class HostCall {
+ public:
+  explicit HostCall(const Call &call)
+      : call_(call),
+        device_(graft_stream_device(call.stream)),
+        is_visible_(graft_device_get_info(device_)->flags & GRAFT_DEVICE_HOST_VISIBLE) {}
+
+  void run() {
+    if (is_visible_)
+      check(graft_stream_drain(call_.stream));
+    else
+      plan_mirrors();
+    for (size_t i = 0; i < call_.args.size(); i++) move_to_host(i);
+    {
+      // CPU autocast would reach the ops that the kernel calls in turn.
+      const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+      call_.op.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &call_.stack);
+    }
+    for (const Operand &operand : operands_) write_back(operand);
+    for (c10::IValue &result :
+         Values::on_top(call_.stack, call_.op.handle.schema().returns().size()))
+      replace_tensors(result, [&](at::Tensor tensor) { return to_device(std::move(tensor)); });
+  }
+
+ private:
+  // ------------------------------------------------------------------ To the host
+
+  void plan_mirrors() {
+    c10::SmallVector<graft_view, 8> views;
+    for (size_t i = 0; i < call_.args.size(); i++)
+      for_each_tensor(call_.args[i], [&](const at::Tensor &tensor) {
+        if (!is_ours(tensor)) return;
+        views.push_back(view_of(tensor, call_.stream));
+        views.back().tensor.access = call_.op.args[i].access;
+      });
+    places_ = arena_new<graft_mirror_place>(arena_.get(), views.size());
+    check(graft_mirror_plan(views.data(), views.size(), arena_.get(), places_));
+  }
+
+  void move_to_host(size_t index) {
+    c10::IValue &value = call_.args[index];
+    if (value.isDevice() && value.toDevice().type() == kDeviceType) value = c10::Device(at::kCPU);
+    if (index == call_.op.generator_index) value = host_generator(call_.draw);
+    replace_tensors(value, [&](at::Tensor tensor) {
+      if (!is_ours(tensor)) return tensor;
+      Operand operand{std::move(tensor), {}, &call_.op.args[index], {}};
+      operand.host = stand_in(operand.device);
+      if (operand.arg->may_write && !is_visible_) operand.before = bytes_of(operand.host);
+      operands_.push_back(std::move(operand));
+      return operands_.back().host;
+    });
+  }
+
+  at::Tensor stand_in(const at::Tensor &tensor) {
+    // Kernels ask whether two arguments are the same tensor, but not of the items of long lists.
+    constexpr size_t kMostCompared = 16;
+    for (size_t i = 0; i < std::min(operands_.size(), kMostCompared); i++)
+      if (operands_[i].device.is_same(tensor)) return operands_[i].host;
+    if (!tensor.numel()) return tensor_like(tensor, host_storage(0), 0);
+    const Window &window = is_visible_ ? alias(tensor) : mirror(tensor, places_[operands_.size()]);
+    const int64_t offset_bytes = is_visible_
+                                     ? offset_bytes_of(tensor)
+                                     : static_cast<int64_t>(places_[operands_.size()].offset_bytes);
+    return tensor_like(tensor, window.host, offset_bytes);
+  }
+
+  const Window &alias(const at::Tensor &tensor) {
+    view_of(tensor, call_.stream);  // Checks its bounds.
+    const c10::Storage &storage = tensor.storage();
+    for (const Window &window : windows_)
+      if (window.device == storage.unsafeGetStorageImpl()) return window;
+    // The alias keeps the device's storage alive, in case the kernel keeps the alias.
+    c10::DataPtr data(storage.data_ptr().get(), c10::Storage(storage).unsafeReleaseStorageImpl(),
+                      drop_storage, at::kCPU);
+    return add_window({{}, storage.nbytes(), std::move(data), c10::GetCPUAllocator(), true}, tensor,
+                      0);
+  }
+
+  const Window &mirror(const at::Tensor &tensor, const graft_mirror_place &place) {
+    size_t &number = place.mirror->number;
+    if (number) return windows_[number - 1];
+    c10::Storage host = host_storage(place.mirror->size_bytes);
+    check(graft_mirror_fetch(place.mirror, host.mutable_data()));
+    number = windows_.size() + 1;
+    return add_window(std::move(host), tensor,
+                      offset_bytes_of(tensor) - static_cast<int64_t>(place.offset_bytes));
+  }
+
+  const Window &add_window(c10::Storage host, const at::Tensor &tensor, int64_t start_bytes) {
+    const void *address = host.data();
+    windows_.push_back(
+        {std::move(host), tensor.storage().unsafeGetStorageImpl(), start_bytes, address});
+    return windows_.back();
+  }
+
+  // ------------------------------------------------------------------ And back
+
+  static std::string_view bytes_of(const at::Tensor &host) {
+    const graft_view view = view_of(host, nullptr);
+    return {static_cast<const char *>(view.tensor.address), graft_view_span_bytes(&view)};
+  }
+
+  void write_back(const Operand &operand) {
+    const at::Tensor &device = operand.device, &host = operand.host;
+    if (!(operand.arg->access & GRAFT_ACCESS_WRITE) &&
+        (operand.before.empty() || operand.before == bytes_of(host)))
+      return;
+    if (host.sizes() != device.sizes() || host.strides() != device.strides()) {
+      if (!device.storage().nbytes() && host.numel()) return deliver(device, move_to_device(host));
+      restride(device, host.sizes(), host.strides());
+    }
+    const graft_view dst = view_of(device, call_.stream), src = view_of(host, nullptr);
+    if (dst.tensor.address != src.tensor.address) check(graft_copy_for_op(&dst, &src));
+  }
+
+  at::Tensor to_device(at::Tensor result) {
+    for (const Operand &operand : operands_)
+      if (operand.host.is_same(result)) return operand.device;
+    if (!result.is_cpu()) return result;
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
+        call_.op.handle.operator_name(), ": ", graft_backend_name(backend), kOnlyDense);
+    check_dtype(device_, result.scalar_type());
+    for (const Window &window : windows_)
+      if (window.host.is_alias_of(result.storage()) && window.host.data() == window.first_address)
+        return tensor_like(result, owner_of(window), window.start_bytes + offset_bytes_of(result));
+    at::Tensor moved = move_to_device(result);
+    // Other results may be views of the same storage.
+    if (result.storage().use_count() > 1) {
+      add_window(result.storage(), moved, 0);
+      shared_results_.push_back(moved);
+    }
+    return moved;
+  }
+
+  static c10::Storage owner_of(const Window &window) {
+    return c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(
+        const_cast<c10::StorageImpl *>(window.device));
+  }
+
+  at::Tensor move_to_device(const at::Tensor &host) {
+    return tensor_like(host, storage_on_device(host), offset_bytes_of(host));
+  }
+
+  c10::Storage storage_on_device(const at::Tensor &host) {
+    const c10::Storage &source = host.storage();
+    const size_t size_bytes = source.nbytes();
+    if (!size_bytes) return storage_of(nullptr, device_);
+    graft_buffer *buffer = nullptr;
+    // Memory is adopted only if nothing outside this call can still reach it.
+    if (is_visible_ && source.resizable() && is_private(host)) {
+      c10::Storage owner = source;
+      graft_status status = graft_buffer_adopt(call_.stream, source.mutable_data(), size_bytes,
+                                               drop_storage, owner.unsafeGetStorageImpl(), &buffer);
+      if (graft_status_code(status) != GRAFT_CODE_DECLINED) {
+        check(status);
+        owner.unsafeReleaseStorageImpl();
+        return storage_of(buffer, device_);
+      }
+    }
+    check(graft_buffer_allocate(call_.stream, size_bytes, &buffer));
+    c10::Storage storage = storage_of(buffer, device_);
+    check(
+        graft_copy_fill_buffer(buffer, call_.stream, source.data(), dtype_of(host.scalar_type())));
+    return storage;
+  }
+
+  bool is_private(const at::Tensor &host) const {
+    if (host.storage().use_count() != 1) return false;
+    // An out= stand-in is also held by its operand, and a result only by the caller of to_device.
+    return host.use_count() == 1 ||
+           std::any_of(operands_.begin(), operands_.end(),
+                       [&](const Operand &operand) { return &operand.host == &host; });
+  }
+
+  const Call &call_;
+  const graft_device *device_;
+  const bool is_visible_;
+  Arena arena_;
+  graft_mirror_place *places_ = nullptr;  // By operand.
+  c10::SmallVector<Operand, 6> operands_;
+  c10::SmallVector<Window, 6> windows_;
+  std::vector<at::Tensor> shared_results_;
+};
+
+}  // namespace
+
+void run_on_host(const Call &call) {
+  const Operator &op = call.op;
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      op.handle.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU), "Could not run '",
+      op.handle.operator_name(), "' on ", graft_backend_name(backend),
+      ": no kernel of the plugin takes this call, and the op has no CPU kernel to fall back on");
+  check(graft_op_admit_fallback(op.record));
+  HostCall(call).run();
+  graft_op_count(op.record, GRAFT_ROUTE_FALLBACK);
+}
+
+}  // namespace graft

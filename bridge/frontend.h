@@ -1,0 +1,13 @@
+// The functions of graft_frontend, through which the runtime calls PyTorch.
+#pragma once
+
+#include "bridge.h"
+
+namespace graft {
+
+graft_status convert_on_host(const graft_view *dst, const graft_view *src) noexcept;
+graft_status find_schema(const char *name, graft_arena *arena, const char **out_schema) noexcept;
+graft_status infer_results(graft_invocation *invocation, const char *name,
+                           graft_value *results) noexcept;
+
+}  // namespace graft

@@ -1,0 +1,108 @@
+#include "generators.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/EmptyTensor.h>
+#include <torch/library.h>
+
+#include <cstring>
+#include <mutex>
+#include <vector>
+
+namespace graft {
+namespace {
+
+// Callers hold mutex_, as they do for PyTorch's own generators. The state has CUDA's format.
+class Generator final : public c10::GeneratorImpl {
+ public:
+  Generator(c10::DeviceIndex index, Draw next)
+      : GeneratorImpl({kDeviceType, index}, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
+        next_(next) {}
+
+  static c10::DeviceType device_type() { return kDeviceType; }
+
+  Draw take() {
+    const Draw draw = next_;
+    next_.offset += GRAFT_RANDOM_OFFSET_STEP;
+    return draw;
+  }
+
+  void set_current_seed(uint64_t seed) override { next_ = {seed, 0}; }
+  uint64_t current_seed() const override { return next_.seed; }
+  void set_offset(uint64_t offset) override { next_.offset = offset; }
+  uint64_t get_offset() const override { return next_.offset; }
+
+  uint64_t seed() override {
+    set_current_seed(c10::detail::getNonDeterministicRandom(true));
+    return next_.seed;
+  }
+
+  void set_state(const c10::TensorImpl &state) override {
+    at::detail::check_rng_state(state);
+    TORCH_CHECK(state.numel() == sizeof next_, "RNG state is wrong size: a ",
+                graft_backend_name(backend), " generator has ", sizeof next_, " bytes, not ",
+                state.numel());
+    std::memcpy(&next_, state.data(), sizeof next_);
+  }
+
+  c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
+    at::TensorBase state = at::detail::empty_cpu({sizeof next_}, at::kByte);
+    std::memcpy(state.mutable_data_ptr(), &next_, sizeof next_);
+    return state.getIntrusivePtr();
+  }
+
+ private:
+  Generator *clone_impl() const override { return new Generator(device().index(), next_); }
+
+  Draw next_;
+};
+
+std::vector<at::Generator> *const default_generators = new std::vector<at::Generator>;
+
+// Hands Python a generator, which no function of older PyTorch does for this device.
+void box_default_generator(const c10::OperatorHandle &, torch::jit::Stack *stack) {
+  stack->back() = default_generator(static_cast<c10::DeviceIndex>(stack->back().toInt()));
+}
+
+}  // namespace
+
+const at::Generator &default_generator(c10::DeviceIndex index) {
+  index = resolve_index(index);
+  check(graft_device_check_index(backend, index));
+  return (*default_generators)[index];
+}
+
+at::Generator new_generator(c10::DeviceIndex index) {
+  index = resolve_index(index);
+  check(graft_device_check_index(backend, index));
+  return at::make_generator<Generator>(index, Draw{c10::default_rng_seed_val, 0});
+}
+
+Draw take_draw(const at::Generator &generator) {
+  auto *impl = at::check_generator<Generator>(generator);
+  const std::lock_guard lock(impl->mutex_);
+  return impl->take();
+}
+
+// Seeding it in the usual way would keep only 32 bits, and a long run would repeat its masks.
+at::Generator host_generator(Draw draw) {
+  at::Generator generator = at::detail::createCPUGenerator(draw.seed);
+  auto *impl = generator.get<at::CPUGeneratorImpl>();
+  at::mt19937 engine = impl->engine();
+  at::mt19937_data_pod data = engine.data();
+  graft_random_expand(draw.seed, draw.offset, data.state_.data(), data.state_.size());
+  engine.set_data(data);
+  impl->set_engine(engine);
+  return generator;
+}
+
+void install_generators() {
+  for (int32_t i = 0; i < graft_backend_device_count(backend); i++) {
+    default_generators->push_back(new_generator(static_cast<c10::DeviceIndex>(i)));
+    default_generators->back().seed();
+  }
+  auto *library = new torch::Library(torch::Library::FRAGMENT, "graft", {}, __FILE__, __LINE__);
+  library->def("default_generator(int index) -> Generator",
+               torch::CppFunction::makeFromBoxedFunction<box_default_generator>());
+}
+
+}  // namespace graft

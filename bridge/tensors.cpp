@@ -1,0 +1,185 @@
+#include "tensors.h"
+
+#include <ATen/EmptyTensor.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace graft {
+namespace {
+
+constexpr std::pair<c10::ScalarType, graft_dtype> kDtypes[] = {
+    {at::kBool, GRAFT_DTYPE_BOOL},
+    {at::kByte, GRAFT_DTYPE_UINT8},
+    {at::kUInt16, GRAFT_DTYPE_UINT16},
+    {at::kUInt32, GRAFT_DTYPE_UINT32},
+    {at::kUInt64, GRAFT_DTYPE_UINT64},
+    {at::kChar, GRAFT_DTYPE_INT8},
+    {at::kShort, GRAFT_DTYPE_INT16},
+    {at::kInt, GRAFT_DTYPE_INT32},
+    {at::kLong, GRAFT_DTYPE_INT64},
+    {at::kHalf, GRAFT_DTYPE_FLOAT16},
+    {at::kBFloat16, GRAFT_DTYPE_BFLOAT16},
+    {at::kFloat, GRAFT_DTYPE_FLOAT32},
+    {at::kDouble, GRAFT_DTYPE_FLOAT64},
+    {at::kComplexHalf, GRAFT_DTYPE_COMPLEX32},
+    {at::kComplexFloat, GRAFT_DTYPE_COMPLEX64},
+    {at::kComplexDouble, GRAFT_DTYPE_COMPLEX128},
+    {at::kFloat8_e4m3fn, GRAFT_DTYPE_FLOAT8_E4M3FN},
+    {at::kFloat8_e4m3fnuz, GRAFT_DTYPE_FLOAT8_E4M3FNUZ},
+    {at::kFloat8_e5m2, GRAFT_DTYPE_FLOAT8_E5M2},
+    {at::kFloat8_e5m2fnuz, GRAFT_DTYPE_FLOAT8_E5M2FNUZ},
+    {at::kFloat8_e8m0fnu, GRAFT_DTYPE_FLOAT8_E8M0FNU},
+};
+
+constexpr auto kOurDtypes = [] {
+  std::array<graft_dtype, c10::NumScalarTypes> table{};
+  for (const auto &entry : kDtypes) table[static_cast<size_t>(entry.first)] = entry.second;
+  return table;
+}();
+
+constexpr auto kTheirDtypes = [] {
+  std::array<c10::ScalarType, std::size(kDtypes) + 1> table{};
+  for (const auto &entry : kDtypes) table[entry.second] = entry.first;
+  return table;
+}();
+
+graft_view bytes_at(const void *address, size_t size_bytes, int64_t *out_size) {
+  graft_buffer *buffer = graft_buffer_find(backend, address);
+  TORCH_CHECK(buffer, address, " is not memory of a ", graft_backend_name(backend), " device");
+  graft_view view = graft_view_flat(size_bytes, GRAFT_DTYPE_UINT8, out_size);
+  view.stream = current_stream(device_of(graft_buffer_device(buffer)).index());
+  graft_view_place(
+      &view, buffer,
+      static_cast<const char *>(address) - static_cast<const char *>(graft_buffer_address(buffer)));
+  return view;
+}
+
+}  // namespace
+
+graft_dtype dtype_of(c10::ScalarType type) { return kOurDtypes[static_cast<size_t>(type)]; }
+
+c10::ScalarType scalar_type_of(const graft_view &view) {
+  return view.foreign_dtype ? static_cast<c10::ScalarType>(view.foreign_dtype)
+                            : kTheirDtypes[view.tensor.dtype];
+}
+
+void check_dtype(const graft_device *device, c10::ScalarType type) {
+  TORCH_CHECK_TYPE(
+      !(graft_device_get_info(device)->missing_dtypes & GRAFT_DTYPE_BIT(dtype_of(type))),
+      device_of(device), " does not have the dtype ", c10::getDtypeNames(type).first);
+}
+
+graft_view geometry_of(const at::Tensor &tensor) {
+  const c10::TensorImpl *impl = tensor.unsafeGetTensorImpl();
+  const c10::ScalarType type = tensor.scalar_type();
+  const c10::IntArrayRef sizes = impl->sizes();
+  graft_view view{};
+  view.tensor.element_count = impl->numel();
+  view.tensor.sizes = sizes.data();
+  view.tensor.strides = impl->strides().data();
+  view.tensor.rank = static_cast<int32_t>(sizes.size());
+  view.tensor.element_size_bytes = static_cast<uint32_t>(impl->dtype().itemsize());
+  view.tensor.dtype = dtype_of(type);
+  if (view.tensor.dtype == GRAFT_DTYPE_UNKNOWN) view.foreign_dtype = static_cast<int32_t>(type);
+  view.is_conjugated = impl->is_conj();
+  view.is_negated = impl->is_neg();
+  return view;
+}
+
+graft_view view_of(const at::Tensor &tensor, graft_stream *stream) {
+  graft_view view = geometry_of(tensor);
+  const bool is_on_host = tensor.is_cpu();
+  view.stream = is_on_host ? nullptr : stream;
+  if (!view.tensor.element_count) return view;
+
+  // A storage can be shrunk under its tensors, as sharded training does.
+  const c10::Storage &storage = tensor.storage();
+  const uint64_t offset_bytes = tensor.storage_offset() * view.tensor.element_size_bytes;
+  TORCH_CHECK(storage.data() && offset_bytes + graft_view_span_bytes(&view) <= storage.nbytes(),
+              "a tensor of sizes ", tensor.sizes(), " lies outside its storage of ",
+              storage.nbytes(), " bytes");
+  char *first = static_cast<char *>(storage.data_ptr().get()) + offset_bytes;
+  if (is_on_host) {
+    view.tensor.address = first;
+  } else {
+    graft_buffer *buffer = buffer_of(storage.data_ptr());
+    graft_view_place(&view, buffer, first - static_cast<char *>(graft_buffer_address(buffer)));
+  }
+  return view;
+}
+
+at::Tensor tensor_on(c10::Storage storage, caffe2::TypeMeta dtype, c10::IntArrayRef sizes,
+                     c10::IntArrayRef strides, int64_t storage_offset) {
+  const c10::DispatchKeySet keys(storage.device_type() == at::kCPU ? c10::DispatchKey::CPU
+                                                                   : c10::DispatchKey::PrivateUse1);
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, dtype);
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, storage_offset);
+  return tensor;
+}
+
+at::Tensor borrow_on_host(const graft_view &view) {
+  const auto rank = static_cast<size_t>(view.tensor.rank);
+  at::Tensor tensor =
+      tensor_on(c10::Storage({}, graft_view_span_bytes(&view), {view.tensor.address, at::kCPU}),
+                c10::scalarTypeToTypeMeta(scalar_type_of(view)), {view.tensor.sizes, rank},
+                {view.tensor.strides, rank}, 0);
+  tensor._set_conj(view.is_conjugated);
+  tensor._set_neg(view.is_negated);
+  return tensor;
+}
+
+c10::Storage storage_of(graft_buffer *buffer, const graft_device *device) {
+  return {{},
+          buffer ? graft_buffer_size_bytes(buffer) : 0,
+          buffer ? data_of(buffer) : c10::DataPtr(nullptr, device_of(device)),
+          device_allocator(),
+          true};
+}
+
+void copy_bytes(void *dst, const void *src, size_t size_bytes) {
+  if (!size_bytes) return;
+  int64_t size = 0;
+  const graft_view to = bytes_at(dst, size_bytes, &size), from = bytes_at(src, size_bytes, &size);
+  check(graft_copy(&to, &from, false));
+}
+
+void resize_storage(const c10::Storage &storage, size_t size_bytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  const c10::DeviceGuard guard(storage.device());
+  c10::DataPtr data = device_allocator()->allocate(size_bytes);
+  if (size_bytes && storage.data()) {
+    copy_bytes(data.get(), storage.data(), std::min(size_bytes, storage.nbytes()));
+    // The caller cannot know that the old memory is still being read.
+    check(graft_buffer_record_stream(buffer_of(storage.data_ptr()), current_stream(-1)));
+  }
+  storage.set_data_ptr(std::move(data));
+  storage.set_nbytes(size_bytes);
+}
+
+void restride(const at::Tensor &tensor, c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+  const size_t needed_bytes =
+      at::detail::computeStorageNbytes(sizes, strides, tensor.itemsize(), tensor.storage_offset());
+  if (needed_bytes > tensor.storage().nbytes()) resize_storage(tensor.storage(), needed_bytes);
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+}
+
+void deliver(const at::Tensor &out, const at::Tensor &result) {
+  const c10::Storage &storage = out.storage();
+  const bool can_move = !storage.nbytes() && storage.resizable() && !out.storage_offset() &&
+                        !result.storage_offset() && out.is_conj() == result.is_conj() &&
+                        out.is_neg() == result.is_neg();
+  if (can_move) {
+    storage.set_data_ptr(std::move(result.storage().mutable_data_ptr()));
+    storage.set_nbytes(result.storage().nbytes());
+  }
+  restride(out, result.sizes(), result.strides());
+  if (can_move) return;
+  graft_stream *stream = current_stream(out.device().index());
+  const graft_view dst = view_of(out, stream), src = view_of(result, stream);
+  check(graft_copy_for_op(&dst, &src));
+}
+
+}  // namespace graft

@@ -1,0 +1,62 @@
+// Between PyTorch's tensors and storages, and the runtime's views and buffers.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "bridge.h"
+
+namespace graft {
+
+constexpr const char *kOnlyDense =
+    " has only dense tensors; keep sparse, quantized and nested ones on the CPU";
+
+inline bool is_ours(const at::Tensor &tensor) { return tensor.device().type() == kDeviceType; }
+
+graft_dtype dtype_of(c10::ScalarType type);
+c10::ScalarType scalar_type_of(const graft_view &view);
+
+// Raises if the device has declared the dtype missing.
+void check_dtype(const graft_device *device, c10::ScalarType type);
+
+// The geometry of any strided tensor, with no memory. It borrows the tensor's sizes and strides.
+graft_view geometry_of(const at::Tensor &tensor);
+
+// A CPU tensor, or one of the stream's device. Call prepare_to_write first if it will be written.
+graft_view view_of(const at::Tensor &tensor, graft_stream *stream);
+
+// Ends a lazy clone's sharing, which may move the tensor to other memory.
+inline void prepare_to_write(const at::Tensor &tensor) { tensor.storage().mutable_data(); }
+
+// A CPU tensor on the memory of a view that has an address.
+at::Tensor borrow_on_host(const graft_view &view);
+
+// A tensor of the storage's device.
+at::Tensor tensor_on(c10::Storage storage, caffe2::TypeMeta dtype, c10::IntArrayRef sizes,
+                     c10::IntArrayRef strides, int64_t storage_offset);
+
+// Takes the buffer over. With none, the storage is empty.
+c10::Storage storage_of(graft_buffer *buffer, const graft_device *device);
+
+// Gives a device tensor this geometry at its present offset, and grows its storage if need be.
+void restride(const at::Tensor &tensor, c10::IntArrayRef sizes, c10::IntArrayRef strides);
+
+// Keeps the contents that fit.
+void resize_storage(const c10::Storage &storage, size_t size_bytes);
+
+// Makes an out= tensor hold `result`, which nothing else refers to and has the sizes it should
+// have.
+void deliver(const at::Tensor &out, const at::Tensor &result);
+
+void record_stream(const c10::DataPtr &data, c10::Stream stream);
+
+// The live buffer that holds the data, or null if there is no data.
+graft_buffer *buffer_of(const c10::DataPtr &data);
+
+c10::Allocator *device_allocator();
+c10::Allocator *pinned_allocator();
+c10::DataPtr data_of(graft_buffer *buffer);
+
+// Copies bytes between two places in our devices' memory.
+void copy_bytes(void *dst, const void *src, size_t size_bytes);
+
+}  // namespace graft

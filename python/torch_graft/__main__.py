@@ -1,0 +1,3 @@
+from torch_graft._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,58 @@
+"""The torch.backends entry point, which PyTorch calls at the end of `import torch`."""
+
+import os
+from importlib.metadata import EntryPoint, entry_points
+
+from torch_graft import _discovery
+from torch_graft._errors import GraftError, tell
+
+# Cleared by torch_graft.use, whose choice outranks the environment's.
+is_enabled = True
+
+
+def autoload() -> None:
+    """Never raises, as that would break `import torch`, and opens no device."""
+    try:
+        if is_enabled:
+            _select()
+    except GraftError as error:
+        tell(f"no device was loaded: {error}")
+    except Exception as error:
+        tell(f"no device was loaded: {type(error).__name__}: {error}")
+
+
+def _select() -> None:
+    wanted = os.environ.get("GRAFT_DEVICE", "").strip()
+    points = entry_points()
+    vendors = _discovery.installed(points.select(group=_discovery.PLUGIN_GROUP))
+    if not wanted and not vendors:
+        return
+
+    from torch_graft import _activation
+
+    if wanted:
+        plugin = _activation.load(_discovery.find(wanted, vendors))
+        _activation.require_hardware(plugin)
+    elif _activation.is_other_accelerator_present():
+        return
+    elif len(vendors) > 1:
+        _discovery.check_unique(vendors[0], vendors)
+        names = ", ".join(sorted(str(vendor.name) for vendor in vendors))
+        raise GraftError(f"several plugins are installed ({names}); set GRAFT_DEVICE to one")
+    else:
+        plugin = _activation.load(_discovery.find(str(vendors[0].name), vendors))
+        if not plugin.backend.device_count():
+            return
+    _check_no_backend_follows(list(points.select(group="torch.backends")), wanted or plugin.name)
+    _activation.activate(plugin)
+
+
+def _check_no_backend_follows(backends: list[EntryPoint], selection: str) -> None:
+    """One that loads after us, and finds the slot taken, would make `import torch` raise."""
+    modules = [backend.module for backend in backends]
+    later = backends[modules.index(__name__) + 1 :] if __name__ in modules else []
+    if later:
+        raise GraftError(
+            f"the backend '{later[0].name}' loads after Graft, and may need PyTorch's one slot for "
+            f"such a device; uninstall it, or call torch_graft.use({selection!r}) in the program"
+        )

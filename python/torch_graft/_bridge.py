@@ -1,0 +1,148 @@
+"""Builds the C++ bridge, once for each build of PyTorch, into the user's cache."""
+
+import fcntl
+import hashlib
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from torch_graft import _runtime
+from torch_graft._errors import GraftError, tell
+
+PACKAGE = Path(__file__).parent
+SOURCES = PACKAGE / "src"
+OLDEST_TORCH = (2, 10)
+
+# Parsing PyTorch's headers takes most of the time, so each compiler gets many files at once.
+MOST_COMPILERS = 4
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("GRAFT_CACHE_DIR", "").strip():
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "graft"
+
+
+def cached_path() -> Path:
+    """Named by all that the bridge depends on, as one for another PyTorch may crash on loading."""
+    import torch
+
+    libraries = Path(torch.__file__).parent / "lib"
+    build = (torch.__version__, torch.version.git_version, platform.machine(), _torch_flags())
+    sizes = [(libraries / name).stat().st_size for name in ("libc10.so", "libtorch_cpu.so")]
+    digest = hashlib.sha256(repr((build, sizes)).encode())
+    for source in (Path(__file__), *sorted([*SOURCES.glob("*/*"), *PACKAGE.glob("include/*/*")])):
+        digest.update(source.read_bytes())
+    return cache_folder() / f"bridge-torch{torch.__version__}-{digest.hexdigest()[:16]}.so"
+
+
+def ensure() -> Path:
+    """Return the path of a bridge that has loaded into this process, building it if need be."""
+    import torch
+
+    if tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2]) < OLDEST_TORCH:
+        raise GraftError(f"PyTorch {torch.__version__} is too old; upgrade it to 2.10 or later")
+    bridge = cached_path()
+    if _loads(bridge):
+        return bridge
+    compiler = _find_compiler()
+    try:
+        bridge.parent.mkdir(parents=True, exist_ok=True)
+        with bridge.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if _loads(bridge):  # Another process built it while this one waited.
+                return bridge
+            tell(f"building the bridge for PyTorch {torch.__version__} (once, about a minute)")
+            _build(compiler, bridge)
+    except OSError as error:
+        raise GraftError(
+            f"cannot write the bridge to {bridge.parent} ({error.strerror}); "
+            "set GRAFT_CACHE_DIR to a folder that you can write"
+        ) from error
+    try:
+        _runtime.load_bridge(os.fsencode(bridge))
+    except RuntimeError as error:
+        raise GraftError(f"the bridge was built, but {error}") from None
+    return bridge
+
+
+def _loads(bridge: Path) -> bool:
+    try:
+        _runtime.load_bridge(os.fsencode(bridge))
+    except RuntimeError:
+        return False
+    return True
+
+
+def _find_compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if shutil.which(command[0]):
+            return command
+    raise GraftError(
+        f"the bridge to PyTorch has to be built once, and there is no C++ compiler "
+        f"({f'CXX names {chosen[0]!r}' if chosen else 'no c++, g++ or clang++ on PATH'}); "
+        "install g++, or set CXX to a compiler"
+    )
+
+
+def _torch_flags() -> list[str]:
+    """Macros that change the layout of PyTorch's types."""
+    import torch
+
+    flags = [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
+    return flags + ["-DUSE_XPU"] * torch.xpu._is_compiled()
+
+
+def compile_flags() -> list[str]:
+    import torch
+
+    headers = Path(torch.__file__).parent / "include"
+    standard = "c++17" if "C++ Version: 201703" in torch.__config__.show() else "c++20"
+    return [
+        *(f"-std={standard}", "-O2", "-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS", *_torch_flags()),
+        *("-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden"),
+        *("-isystem", str(headers), "-isystem", str(headers / "kineto")),
+    ]
+
+
+def _build(compiler: list[str], bridge: Path) -> None:
+    import torch
+
+    sources = sorted(SOURCES.glob("bridge/*.cpp"))
+    count = min(len(os.sched_getaffinity(0)), MOST_COMPILERS)
+    flags = [*compile_flags(), "-I", str(SOURCES), "-I", str(PACKAGE / "include")]
+    log = bridge.with_suffix(".log")
+    with tempfile.TemporaryDirectory(dir=bridge.parent) as scratch, log.open("wb") as output:
+
+        def run_all(commands: list[list[str]]) -> None:
+            try:
+                jobs = [subprocess.Popen(c, stdout=output, stderr=output) for c in commands]
+            except OSError as error:
+                raise GraftError(f"cannot run {compiler[0]} ({error.strerror}); set CXX") from error
+            if [job for job in jobs if job.wait()]:
+                raise GraftError(
+                    f"{compiler[0]} could not build the bridge for PyTorch {torch.__version__}; "
+                    f"see {log}, and set CXX to a newer compiler or upgrade Graft"
+                )
+
+        objects = [f"{scratch}/{number}.o" for number in range(count)]
+        compiles = []
+        for number, target in enumerate(objects):
+            *included, main = map(str, sources[number::count])
+            includes = [word for source in included for word in ("-include", source)]
+            compiles.append([*compiler, *flags, *includes, "-c", main, "-o", target])
+        run_all(compiles)
+
+        # No run path: the libraries are loaded already, wherever this environment keeps them.
+        linked = Path(scratch, bridge.name)
+        libraries = ["-L", str(Path(torch.__file__).parent / "lib"), "-ltorch_cpu", "-lc10"]
+        libraries += ["-L", str(PACKAGE), "-lgraft"]
+        run_all([[*compiler, "-shared", *objects, *libraries, "-Wl,-z,defs", "-o", str(linked)]])
+        linked.replace(bridge)
+    log.unlink()

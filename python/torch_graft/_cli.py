@@ -1,0 +1,89 @@
+"""The `graft` command."""
+
+import argparse
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from torch_graft import _activation, _bridge, _discovery
+from torch_graft._errors import GraftError, tell
+
+# The plugins to report on. A forked worker reads them here, since entry points do not pickle.
+_candidates: list[_discovery.Candidate] = []
+
+
+def _describe(number: int, options: str) -> tuple[str, str]:
+    candidate = _candidates[number]
+    plugin = _activation.load(candidate, options)
+    _activation.require_hardware(plugin)
+    count, rows = plugin.backend.device_count(), plugin.backend.kernel_rows()
+    parts = [f"{count} device{'s' * (count != 1)}"]
+    parts += ["streams"] * plugin.backend.has_streams()
+    parts += [f"kernels for {len({op for op, _ in rows})} ops"] * bool(rows)
+    return plugin.name, ", ".join(parts)
+
+
+def _report(number: int, options: str) -> bool:
+    """Probe in another process, so that a plugin that crashes does not end the list."""
+    candidate = _candidates[number]
+    name, place, is_usable = candidate.name or "?", candidate.origin, False
+    try:
+        place = f"{candidate.origin}: {candidate.path()}"
+        if candidate.name:
+            _discovery.check_unique(candidate, _candidates)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as worker:
+            name, state = worker.submit(_describe, number, options).result()
+        is_usable = True
+    except GraftError as error:
+        state = f"unusable: {error}"
+    except BrokenProcessPool:
+        state = "unusable: it crashed while loading or probing; report that to its author"
+    print(f"{name:<10} {state}\n{'':<10} {place}")
+    return is_usable
+
+
+def list_devices() -> int:
+    import torch  # noqa: F401  # Once, and not in each worker.
+
+    _candidates[:] = _discovery.bundled() + _discovery.installed()
+    wanted = os.environ.get("GRAFT_DEVICE", "").strip()
+    selected = None
+    if _discovery.is_path(wanted):
+        selected = _discovery.find(wanted)
+        _candidates.append(selected)
+    is_selection_usable = not wanted
+    for number, candidate in enumerate(_candidates):
+        is_selected = candidate is selected or candidate.name == wanted.lower()
+        # Options that are meant for one plugin would be errors for the others.
+        options = os.environ.get("GRAFT_OPTIONS", "") if is_selected else ""
+        is_selection_usable |= _report(number, options) and is_selected
+    if not is_selection_usable:
+        sys.stdout.flush()
+        _discovery.find(wanted)
+        raise GraftError(f"GRAFT_DEVICE selects {wanted!r}, which is unusable")
+    return 0
+
+
+def build() -> int:
+    print(_bridge.ensure())
+    return 0
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="graft", description="Any device, in stock PyTorch.")
+    commands = parser.add_subparsers(required=True, metavar="command")
+    for name, run, purpose in (
+        ("devices", list_devices, "list the plugins that were found, and why any is unusable"),
+        ("build", build, "build the bridge for this PyTorch now, and print its path"),
+    ):
+        commands.add_parser(name, help=purpose, description=purpose).set_defaults(run=run)
+    options = parser.parse_args(arguments)
+
+    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # These commands need no device active.
+    try:
+        return int(options.run())
+    except GraftError as error:
+        tell(str(error))
+        return 1

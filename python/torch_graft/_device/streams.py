@@ -1,0 +1,61 @@
+"""Streams and events."""
+
+import torch
+
+from torch_graft._device._state import NAME, DeviceLike, index_of
+
+Stream = torch.Stream
+
+
+class Event(torch.Event):
+    """torch.Event, with the arguments of torch.cuda.Event."""
+
+    def __new__(
+        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> "Event":
+        if interprocess:
+            raise NotImplementedError(f"{NAME} events cannot be shared between processes")
+        return super().__new__(cls, NAME, enable_timing=enable_timing, blocking=blocking)
+
+
+def current_stream(device: DeviceLike = None) -> torch.Stream:
+    return torch.accelerator.current_stream(index_of(device))
+
+
+def default_stream(device: DeviceLike = None) -> torch.Stream:
+    current = current_stream(device)
+    return torch.Stream(
+        stream_id=0, device_index=current.device_index, device_type=current.device_type
+    )
+
+
+def set_stream(stream: torch.Stream | None) -> None:
+    """Also makes the stream's device current. None does nothing."""
+    if stream is not None:
+        torch.accelerator.set_stream(stream)
+
+
+class StreamContext:
+    """A context in which a stream, and its device, are current. None changes nothing."""
+
+    def __init__(self, stream: torch.Stream | None) -> None:
+        self.stream = stream
+        self._outer: list[tuple[torch.Stream, torch.Stream]] = []
+
+    def __enter__(self) -> None:
+        if self.stream is not None:
+            self._outer.append((current_stream(self.stream.device), current_stream()))
+            set_stream(self.stream)
+
+    def __exit__(self, *exception: object) -> None:
+        if self.stream is not None:
+            for stream in self._outer.pop():
+                set_stream(stream)
+
+
+def stream(stream: torch.Stream | None) -> StreamContext:
+    return StreamContext(stream)
+
+
+def is_current_stream_capturing() -> bool:
+    return False

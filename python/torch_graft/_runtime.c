@@ -1,0 +1,214 @@
+/* The parts of the runtime that Python needs, on the limited API. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "runtime/allocator.h"
+#include "runtime/backend.h"
+#include "runtime/device.h"
+#include "runtime/fault.h"
+#include "runtime/kernel_table.h"
+#include "runtime/op.h"
+
+/* A backend is never released: its plugin stays loaded, and tensors may outlive Python. */
+typedef struct backend_object {
+  PyObject ob_base;
+  graft_backend *backend;
+} backend_object;
+
+static graft_backend *backend_of(PyObject *self) { return ((backend_object *)self)->backend; }
+
+/* A plugin's text may be in any encoding. */
+static PyObject *text(const char *bytes) {
+  return PyUnicode_DecodeUTF8(bytes, (Py_ssize_t)strlen(bytes), "backslashreplace");
+}
+
+static PyObject *raise_status(graft_status status) {
+  PyObject *message = text(graft_status_message(status));
+  graft_status_free(status);
+  if (message) PyErr_SetObject(PyExc_RuntimeError, message);
+  Py_XDECREF(message);
+  return NULL;
+}
+
+static PyObject *none_or_raise(graft_status status) {
+  return status ? raise_status(status) : Py_NewRef(Py_None);
+}
+
+static PyObject *backend_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+  const char *path, *options;
+  if (!PyArg_ParseTuple(args, "yy", &path, &options)) return NULL;
+  void (*entry)(void);
+  graft_backend *backend = NULL;
+  graft_status status = graft_loader_open(path, "graft_plugin_entry", &entry);
+  if (!status)
+    status = graft_status_note(
+        graft_backend_create((graft_plugin_entry_function)entry, options, &backend),
+        "cannot use %s", path);
+  if (status) return raise_status(status);
+  PyObject *self = PyType_GenericAlloc(type, 0);
+  if (self) ((backend_object *)self)->backend = backend;
+  return self;
+}
+
+static PyObject *name(PyObject *self, PyObject *unused) {
+  return text(graft_backend_name(backend_of(self)));
+}
+
+static PyObject *device_count(PyObject *self, PyObject *unused) {
+  return PyLong_FromLong(graft_backend_device_count(backend_of(self)));
+}
+
+static PyObject *has_streams(PyObject *self, PyObject *unused) {
+  return PyBool_FromLong(graft_backend_tables(backend_of(self))->plugin.streams != NULL);
+}
+
+static PyObject *is_forked(PyObject *self, PyObject *unused) {
+  return PyBool_FromLong(graft_backend_is_forked(backend_of(self)));
+}
+
+static PyObject *is_open(PyObject *self, PyObject *args) {
+  long long index;
+  if (!PyArg_ParseTuple(args, "L", &index)) return NULL;
+  return PyBool_FromLong(graft_device_is_open(backend_of(self), index));
+}
+
+static PyObject *kernel_rows(PyObject *self, PyObject *unused) {
+  size_t count = graft_kernel_table_size(backend_of(self));
+  PyObject *rows = PyList_New((Py_ssize_t)count);
+  for (size_t i = 0; rows && i < count; i++) {
+    const graft_row *row = graft_kernel_table_row(backend_of(self), i);
+    PyObject *item = Py_BuildValue("sz", row->schema.full_name, row->refusal);
+    if (!item || PyList_SetItem(rows, (Py_ssize_t)i, item)) Py_CLEAR(rows);
+  }
+  return rows;
+}
+
+static graft_status open_device(PyObject *self, long long index, graft_device **out_device) {
+  PyThreadState *thread = PyEval_SaveThread();
+  graft_status status = graft_device_get(backend_of(self), index, out_device);
+  PyEval_RestoreThread(thread);
+  return status;
+}
+
+static PyObject *describe_device(PyObject *self, PyObject *args) {
+  long long index;
+  if (!PyArg_ParseTuple(args, "L", &index)) return NULL;
+  graft_device *device;
+  graft_status status = open_device(self, index, &device);
+  if (status) return raise_status(status);
+  const graft_device_info *info = graft_device_get_info(device);
+  return Py_BuildValue("NN", text(info->description),
+                       PyBool_FromLong(info->flags & GRAFT_DEVICE_HOST_VISIBLE));
+}
+
+static PyObject *set_memory_limit(PyObject *self, PyObject *args) {
+  long long index;
+  unsigned long long limit_bytes;
+  if (!PyArg_ParseTuple(args, "LK", &index, &limit_bytes)) return NULL;
+  graft_device *device;
+  graft_status status = open_device(self, index, &device);
+  if (!status) graft_allocator_set_limit(device, limit_bytes);
+  return none_or_raise(status);
+}
+
+static void append_route(void *context, const char *op, graft_route route, uint64_t count) {
+  if (PyErr_Occurred()) return;
+  PyObject *item = Py_BuildValue("ssK", op, graft_route_name(route), (unsigned long long)count);
+  if (item) PyList_Append(context, item);
+  Py_XDECREF(item);
+}
+
+static PyObject *routes(PyObject *self, PyObject *unused) {
+  PyObject *list = PyList_New(0);
+  if (list) graft_routes_visit(backend_of(self), append_route, list);
+  if (PyErr_Occurred()) Py_CLEAR(list);
+  return list;
+}
+
+static PyObject *reset_routes(PyObject *self, PyObject *unused) {
+  graft_routes_reset(backend_of(self));
+  Py_RETURN_NONE;
+}
+
+static PyObject *set_fallback_policy(PyObject *self, PyObject *args) {
+  const char *policy, *previous = NULL;
+  if (!PyArg_ParseTuple(args, "s", &policy)) return NULL;
+  graft_status status = graft_routes_set_policy(backend_of(self), policy, &previous);
+  return status ? raise_status(status) : text(previous);
+}
+
+static graft_status find_installer(const char *path, void (**out_install)(void)) {
+  return graft_loader_open(path, "graft_bridge_install", out_install);
+}
+
+static PyObject *install(PyObject *self, PyObject *args) {
+  const char *path;
+  if (!PyArg_ParseTuple(args, "y", &path)) return NULL;
+  void (*installer)(void);
+  graft_status status = find_installer(path, &installer);
+  if (!status) status = ((graft_status(*)(graft_backend *))installer)(backend_of(self));
+  return none_or_raise(status);
+}
+
+static PyObject *load_bridge(PyObject *module, PyObject *args) {
+  const char *path;
+  if (!PyArg_ParseTuple(args, "y", &path)) return NULL;
+  void (*installer)(void);
+  return none_or_raise(find_installer(path, &installer));
+}
+
+static PyObject *arm_fault(PyObject *module, PyObject *args) {
+  unsigned long long nth;
+  int persistent;
+  if (!PyArg_ParseTuple(args, "Kp", &nth, &persistent)) return NULL;
+  graft_fault_arm(nth, persistent);
+  Py_RETURN_NONE;
+}
+
+static PyObject *disarm_fault(PyObject *module, PyObject *unused) {
+  return PyBool_FromLong(graft_fault_disarm());
+}
+
+/* _runtime.pyi documents these. */
+#define METHOD(function, convention) \
+  { #function, function, convention, NULL }
+
+static PyMethodDef backend_methods[] = {
+    METHOD(name, METH_NOARGS),
+    METHOD(device_count, METH_NOARGS),
+    METHOD(has_streams, METH_NOARGS),
+    METHOD(is_forked, METH_NOARGS),
+    METHOD(is_open, METH_VARARGS),
+    METHOD(kernel_rows, METH_NOARGS),
+    METHOD(describe_device, METH_VARARGS),
+    METHOD(set_memory_limit, METH_VARARGS),
+    METHOD(routes, METH_NOARGS),
+    METHOD(reset_routes, METH_NOARGS),
+    METHOD(set_fallback_policy, METH_VARARGS),
+    METHOD(install, METH_VARARGS),
+    {0},
+};
+
+static PyMethodDef functions[] = {
+    METHOD(load_bridge, METH_VARARGS),
+    METHOD(arm_fault, METH_VARARGS),
+    METHOD(disarm_fault, METH_NOARGS),
+    {0},
+};
+
+static int add_backend_type(PyObject *module) {
+  static PyType_Slot slots[] = {{Py_tp_new, backend_new}, {Py_tp_methods, backend_methods}, {0}};
+  static PyType_Spec spec = {"torch_graft._runtime.Backend", sizeof(backend_object), 0,
+                             Py_TPFLAGS_DEFAULT, slots};
+  PyObject *type = PyType_FromSpec(&spec);
+  int result = PyModule_AddObjectRef(module, "Backend", type);
+  Py_XDECREF(type);
+  return result;
+}
+
+PyMODINIT_FUNC PyInit__runtime(void) {
+  static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_backend_type}, {0}};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "torch_graft._runtime",
+                                   .m_methods = functions, .m_slots = slots};
+  return PyModuleDef_Init(&definition);
+}

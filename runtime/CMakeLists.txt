@@ -1,0 +1,14 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(graft SHARED ${sources})
+target_link_libraries(graft PUBLIC graft_abi PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
+
+# An op's path crosses many small files, and has to cost less than PyTorch's own.
+target_compile_options(graft PRIVATE -fno-semantic-interposition)
+target_link_options(graft PRIVATE LINKER:-Bsymbolic-functions)
+include(CheckIPOSupported)
+check_ipo_supported(RESULT can_link_time_optimize)
+set_target_properties(graft PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${can_link_time_optimize})
+
+if(GRAFT_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()
