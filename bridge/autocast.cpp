@@ -11,14 +11,21 @@ using torch::jit::Stack;
 
 constexpr auto kAutocastKey = c10::DispatchKey::AutocastPrivateUse1;
 
-Values args_of(const c10::OperatorHandle &op, Stack &stack) {
-  return Values::on_top(stack, op.schema().arguments().size());
+struct TopOfStack {
+  Stack::iterator first, last;
+
+  Stack::iterator begin() const { return first; }
+  Stack::iterator end() const { return last; }
+};
+
+TopOfStack args_of(const c10::OperatorHandle &op, Stack &stack) {
+  return {stack.end() - static_cast<ptrdiff_t>(op.schema().arguments().size()), stack.end()};
 }
 
 void call_as(at::ScalarType dtype, const c10::OperatorHandle &op, Stack &stack) {
   const c10::impl::ExcludeDispatchKeyGuard once(kAutocastKey);
   for (c10::IValue &arg : args_of(op, stack))
-    replace_tensors(arg, [&](const at::Tensor &tensor) {
+    arg = map_tensors(arg, [&](const at::Tensor &tensor) {
       return at::autocast::cached_cast(dtype, tensor, kDeviceType);
     });
   op.callBoxed(stack);
@@ -42,7 +49,7 @@ void in_widest_dtype(const c10::OperatorHandle &op, Stack *stack) {
 // For ops with a dtype argument, which the caller may have set already.
 void with_float32_result(const c10::OperatorHandle &op, Stack *stack) {
   const c10::impl::ExcludeDispatchKeyGuard once(kAutocastKey);
-  const auto args = args_of(op, *stack);
+  const auto args = args_of(op, *stack).begin();
   c10::IValue &dtype = args[op.schema().argumentIndexWithName("dtype").value()];
   if (dtype.isNone() && at::autocast::is_eligible(args[0].toTensor(), kDeviceType))
     dtype = at::kFloat;

@@ -25,34 +25,29 @@ struct Operator {
   c10::OperatorHandle handle;
   graft_op *record = nullptr;
   int64_t serial;  // Tells an op from an earlier one that had its name.
+  bool has_kernels;
+  bool is_out_form;
   std::vector<Argument> args;
+  std::vector<std::optional<size_t>> returned_args;  // By result: the mutable argument that it is.
   std::optional<size_t> generator_index;
   bool is_random;
 
-  // Where no kernel takes the call: these parts on the device, else the host.
+  // Where no kernel takes the call: one of these on the device, else the host.
   const c10::KernelFunction *parts = nullptr;
   std::optional<c10::DispatchKey> composite_key;
 };
 
-// A run of values on a stack.
-struct Values {
-  c10::IValue *first;
-  size_t count;
+using Arguments = c10::ArrayRef<c10::IValue>;
 
-  static Values on_top(torch::jit::Stack &stack, size_t count) {
-    return {stack.data() + stack.size() - count, count};
-  }
+// A result that is one of the arguments is left None.
+using Results = c10::SmallVector<c10::IValue, 3>;
 
-  c10::IValue *begin() const { return first; }
-  c10::IValue *end() const { return first + count; }
-  size_t size() const { return count; }
-  c10::IValue &operator[](size_t index) const { return first[index]; }
-};
-
+// Since PyTorch 2.10, the second reference to a tensor that Python owns takes the GIL, as does its
+// release. So the arguments are only ever borrowed.
 struct Call {
   const Operator &op;
-  torch::jit::Stack &stack;
-  Values args;  // The top of the stack.
+  Arguments args;
+  Results &results;
   graft_stream *stream;
   Draw draw;
 };
@@ -67,31 +62,34 @@ void for_each_tensor(const c10::IValue &value, const Visit &visit) {
   }
 }
 
-// Replaces those tensors, in the same order. A list may be the caller's own, so it is copied.
+// A copy of the value with those tensors replaced, in the same order.
 template <typename Replace>
-void replace_tensors(c10::IValue &value, const Replace &replace) {
-  if (value.isTensor()) {
-    if (value.toTensor().defined()) value = replace(std::move(value).toTensor());
-  } else if (value.isList() && !value.toListRef().empty() &&
-             !value.toListRef().front().isScalar()) {
-    c10::impl::GenericList list = std::move(value).toList();
-    if (list.use_count() > 1) list = list.copy();
-    for (size_t i = 0; i < list.size(); i++) {
-      c10::IValue item = list.extract(i);
-      replace_tensors(item, replace);
-      list.set(i, std::move(item));
-    }
-    value = std::move(list);
-  }
+c10::IValue map_tensors(const c10::IValue &value, const Replace &replace) {
+  if (value.isTensor() && value.toTensor().defined()) return replace(value.toTensor());
+  if (!value.isList() || value.toListRef().empty() || value.toListRef().front().isScalar())
+    return value;
+  c10::impl::GenericList list(value.toList().elementType());
+  list.reserve(value.toListRef().size());
+  for (const c10::IValue &item : value.toListRef()) list.push_back(map_tensors(item, replace));
+  return list;
 }
 
-// Returns false, with the stack as it was, if no kernel takes the call.
+// Checks the devices, and sends the call to the first route that takes it.
+void route(const Operator &op, Arguments args, Results &results);
+
+// Returns false if no kernel takes the call.
 bool run_on_plugin(const Call &call);
 
 void run_on_host(const Call &call);
 
-// True, with the results in place, if the call is only the tail of a shape rule that is running.
-bool finish_shape_rule(const c10::OperatorHandle &op, torch::jit::Stack &stack);
+// Whether the call is only the tail of a shape rule that is running, and must do nothing.
+bool ends_shape_rule(const Operator &op);
+
+// Whether the op's CPU kernel is the one to fall back on.
+bool computes_on_host(const c10::OperatorHandle &op);
+
+// Why no plugin may have a kernel for the op, or null.
+const char *kernel_refusal(const c10::OperatorHandle &op);
 
 // An op that has no CPU kernel, written in other ops; or null.
 const c10::KernelFunction *find_parts(const c10::OperatorName &name);

@@ -18,7 +18,8 @@ struct Window {
 };
 
 struct Operand {
-  at::Tensor device, host;
+  const at::Tensor *device;  // The caller's.
+  at::Tensor host;
   const Operator::Argument *arg;
   std::string before;  // Its bytes, where a write might come unannounced.
 };
@@ -55,16 +56,19 @@ class HostCall {
       check(graft_stream_drain(call_.stream));
     else
       plan_mirrors();
-    for (size_t i = 0; i < call_.args.size(); i++) move_to_host(i);
+    torch::jit::Stack stack;
+    stack.reserve(call_.args.size());
+    for (size_t i = 0; i < call_.args.size(); i++) stack.push_back(to_host(i));
     {
       // CPU autocast would reach the ops that the kernel calls in turn.
       const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-      call_.op.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &call_.stack);
+      call_.op.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
     }
     for (const Operand &operand : operands_) write_back(operand);
-    for (c10::IValue &result :
-         Values::on_top(call_.stack, call_.op.handle.schema().returns().size()))
-      replace_tensors(result, [&](at::Tensor tensor) { return to_device(std::move(tensor)); });
+    for (size_t i = 0; i < stack.size(); i++)
+      if (!call_.op.returned_args[i])
+        call_.results[i] =
+            map_tensors(stack[i], [&](const at::Tensor &result) { return to_device(result); });
   }
 
  private:
@@ -82,17 +86,16 @@ class HostCall {
     check(graft_mirror_plan(views.data(), views.size(), arena_.get(), places_));
   }
 
-  void move_to_host(size_t index) {
-    c10::IValue &value = call_.args[index];
-    if (value.isDevice() && value.toDevice().type() == kDeviceType) value = c10::Device(at::kCPU);
-    if (index == call_.op.generator_index) value = host_generator(call_.draw);
-    replace_tensors(value, [&](at::Tensor tensor) {
+  c10::IValue to_host(size_t index) {
+    const c10::IValue &value = call_.args[index];
+    if (value.isDevice() && value.toDevice().type() == kDeviceType) return c10::Device(at::kCPU);
+    if (index == call_.op.generator_index) return host_generator(call_.draw);
+    return map_tensors(value, [&](const at::Tensor &tensor) {
       if (!is_ours(tensor)) return tensor;
-      Operand operand{std::move(tensor), {}, &call_.op.args[index], {}};
-      operand.host = stand_in(operand.device);
+      operands_.push_back({&tensor, stand_in(tensor), &call_.op.args[index], {}});
+      Operand &operand = operands_.back();
       if (operand.arg->may_write && !is_visible_) operand.before = bytes_of(operand.host);
-      operands_.push_back(std::move(operand));
-      return operands_.back().host;
+      return operand.host;
     });
   }
 
@@ -100,7 +103,7 @@ class HostCall {
     // Kernels ask whether two arguments are the same tensor, but not of the items of long lists.
     constexpr size_t kMostCompared = 16;
     for (size_t i = 0; i < std::min(operands_.size(), kMostCompared); i++)
-      if (operands_[i].device.is_same(tensor)) return operands_[i].host;
+      if (operands_[i].device->is_same(tensor)) return operands_[i].host;
     if (!tensor.numel()) return tensor_like(tensor, host_storage(0), 0);
     const Window &window = is_visible_ ? alias(tensor) : mirror(tensor, places_[operands_.size()]);
     const int64_t offset_bytes = is_visible_
@@ -146,7 +149,7 @@ class HostCall {
   }
 
   void write_back(const Operand &operand) {
-    const at::Tensor &device = operand.device, &host = operand.host;
+    const at::Tensor &device = *operand.device, &host = operand.host;
     if (!(operand.arg->access & GRAFT_ACCESS_WRITE) &&
         (operand.before.empty() || operand.before == bytes_of(host)))
       return;
@@ -158,9 +161,9 @@ class HostCall {
     if (dst.tensor.address != src.tensor.address) check(graft_copy_for_op(&dst, &src));
   }
 
-  at::Tensor to_device(at::Tensor result) {
+  at::Tensor to_device(const at::Tensor &result) {
     for (const Operand &operand : operands_)
-      if (operand.host.is_same(result)) return operand.device;
+      if (operand.host.is_same(result)) return *operand.device;
     if (!result.is_cpu()) return result;
     TORCH_CHECK_NOT_IMPLEMENTED(
         result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
@@ -212,7 +215,7 @@ class HostCall {
 
   bool is_private(const at::Tensor &host) const {
     if (host.storage().use_count() != 1) return false;
-    // An out= stand-in is also held by its operand, and a result only by the caller of to_device.
+    // An out= stand-in is also held by its operand, and a result only by the stack.
     return host.use_count() == 1 ||
            std::any_of(operands_.begin(), operands_.end(),
                        [&](const Operand &operand) { return &operand.host == &host; });

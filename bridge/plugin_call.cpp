@@ -18,6 +18,7 @@ class Marshal {
   graft_value value(const c10::IValue &given, graft_kind enum_kind) {
     if (given.isTensor()) return tensor(given.toTensor());
     if (given.isInt() && enum_kind) return enumerator(given.toInt(), enum_kind);
+    if (given.isInt()) return integer(GRAFT_KIND_INT, given.toInt());
     if (given.isScalar()) return number(given.toScalar());
     if (given.isNone() || given.isGenerator()) return of_kind(GRAFT_KIND_NONE);
     if (given.isList()) return list(given.toListRef(), enum_kind);
@@ -140,15 +141,6 @@ c10::IValue own_result(const graft_value &value, const c10::Type &type,
   }
 }
 
-const c10::IValue &argument_returned_as(const Call &call, const c10::Argument &result) {
-  const auto &arguments = call.op.handle.schema().arguments();
-  for (size_t i = 0; i < arguments.size(); i++)
-    if (arguments[i].alias_info() &&
-        arguments[i].alias_info()->beforeSets() == result.alias_info()->beforeSets())
-      return call.args[i];
-  TORCH_CHECK(false, call.op.handle.schema(), " returns an alias of none of its arguments");
-}
-
 }  // namespace
 
 bool run_on_plugin(const Call &call) {
@@ -171,20 +163,15 @@ bool run_on_plugin(const Call &call) {
   check(status);
 
   // Every new buffer gets its owner before anything else can throw.
-  c10::SmallVector<c10::IValue, 4> results;
   for (size_t i = 0; i < returns.size(); i++)
-    results.push_back(own_result(made[i], *returns[i].type(), graft_stream_device(call.stream)));
+    if (made[i].kind != GRAFT_KIND_NONE || !call.op.returned_args[i])
+      call.results[i] = own_result(made[i], *returns[i].type(), graft_stream_device(call.stream));
   for (size_t i = 0; i < returns.size(); i++) {
-    if (!returns[i].alias_info()) continue;
-    const c10::IValue &out = argument_returned_as(call, returns[i]);
-    if (made[i].kind == GRAFT_KIND_TENSOR) {
-      at::native::resize_output_check(out.toTensor(), results[i].toTensor().sizes());  // Warns.
-      deliver(out.toTensor(), results[i].toTensor());
-    }
-    results[i] = out;
+    if (!call.op.returned_args[i] || made[i].kind != GRAFT_KIND_TENSOR) continue;
+    const at::Tensor &out = call.args[*call.op.returned_args[i]].toTensor();
+    at::native::resize_output_check(out, call.results[i].toTensor().sizes());  // Warns.
+    deliver(out, call.results[i].toTensor());
   }
-  torch::jit::drop(call.stack, call.args.size());
-  for (c10::IValue &result : results) call.stack.push_back(std::move(result));
   return true;
 }
 

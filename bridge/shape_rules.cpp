@@ -38,7 +38,7 @@ void run_meta_kernel(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
   for (c10::IValue &arg : stack) {
     if (arg.isDevice()) arg = c10::Device(at::kMeta);
     if (arg.isGenerator()) arg = {};
-    replace_tensors(arg, [](const at::Tensor &tensor) -> at::Tensor {
+    arg = map_tensors(arg, [](const at::Tensor &tensor) -> at::Tensor {
       if (tensor.is_cpu() && !tensor.dim()) return tensor;
       return at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type());
     });
@@ -102,13 +102,8 @@ graft_status infer(const Call &call, const c10::OperatorHandle &op, graft_arena 
 
 }  // namespace
 
-bool finish_shape_rule(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
-  if (!running_rule || op.operator_name().name != *running_rule) return false;
-  const c10::FunctionSchema &schema = op.schema();
-  if (!schema.arguments().back().is_out()) return false;
-  const auto args = stack.end() - static_cast<ptrdiff_t>(schema.arguments().size());
-  stack.erase(args, stack.end() - static_cast<ptrdiff_t>(schema.returns().size()));
-  return true;
+bool ends_shape_rule(const Operator &op) {
+  return running_rule && op.handle.operator_name().name == *running_rule;
 }
 
 graft_status find_schema(const char *name, graft_arena *arena, const char **out_schema) noexcept {

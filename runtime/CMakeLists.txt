@@ -3,7 +3,7 @@ add_library(graft SHARED ${sources})
 target_link_libraries(graft PUBLIC graft_abi PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 
 # An op's path crosses many small files, and has to cost less than PyTorch's own.
-target_compile_options(graft PRIVATE -fno-semantic-interposition)
+target_compile_options(graft PRIVATE -fno-plt -fno-semantic-interposition)
 target_link_options(graft PRIVATE LINKER:-Bsymbolic-functions)
 include(CheckIPOSupported)
 check_ipo_supported(RESULT can_link_time_optimize)

@@ -312,8 +312,14 @@ graft_status graft_copy_for_op(const graft_view *dst, const graft_view *src) {
 
 graft_status graft_copy_fill_buffer(graft_buffer *buffer, graft_stream *stream, const void *src,
                                     graft_dtype dtype) {
+  uint64_t whole_bytes = graft_buffer_size_bytes(buffer);
+  if (graft_device_is_visible(stream->device) && !graft_device_is_async(stream->device) &&
+      whole_bytes <= UNTHREADED_BYTES) {
+    memcpy(graft_buffer_address(buffer), src, whole_bytes);
+    return NULL;
+  }
   int64_t size;
-  graft_view host = graft_view_flat(graft_buffer_size_bytes(buffer), dtype, &size), device = host;
+  graft_view host = graft_view_flat(whole_bytes, dtype, &size), device = host;
   host.tensor.address = (void *)src;
   device.stream = stream;
   graft_view_place(&device, buffer, 0);

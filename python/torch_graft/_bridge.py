@@ -106,7 +106,7 @@ def compile_flags() -> list[str]:
     standard = "c++17" if "C++ Version: 201703" in torch.__config__.show() else "c++20"
     return [
         *(f"-std={standard}", "-O2", "-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS", *_torch_flags()),
-        *("-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden"),
+        *("-fPIC", "-fno-plt", "-fvisibility=hidden", "-fvisibility-inlines-hidden"),
         *("-isystem", str(headers), "-isystem", str(headers / "kineto")),
     ]
 
@@ -127,7 +127,7 @@ def _build(compiler: list[str], bridge: Path) -> None:
                 raise GraftError(f"cannot run {compiler[0]} ({error.strerror}); set CXX") from error
             if [job for job in jobs if job.wait()]:
                 raise GraftError(
-                    f"{compiler[0]} could not build the bridge for PyTorch {torch.__version__}; "
+                    f"`{shlex.join(compiler)}` could not build the bridge; "
                     f"see {log}, and set CXX to a newer compiler or upgrade Graft"
                 )
 

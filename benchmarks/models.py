@@ -1,0 +1,61 @@
+"""Whole models."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import transformers
+from timing import Figure, ratio, seconds
+
+NEW_TOKENS = 16
+BATCH = (8, 3, 224, 224)
+
+
+def distilgpt2() -> Any:
+    return transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+
+
+def generation(model: Any, device: str) -> Callable[[], float]:
+    """Each call's sequence lengths are new, so no plan made for an earlier call serves it."""
+    # Loaded weights are mapped from the file. Copying them puts both sides in ordinary memory.
+    model = copy.deepcopy(model).to(device).eval()
+    lengths = iter(range(5, 1000, NEW_TOKENS + 1))
+
+    def generate() -> None:
+        prompt = torch.arange(1000, 1000 + next(lengths))[None].to(device)
+        settings = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS, "do_sample": False}
+        mask = torch.ones_like(prompt)
+        model.generate(prompt, attention_mask=mask, pad_token_id=0, **settings).cpu()
+
+    return lambda: seconds(generate)
+
+
+def resnet18() -> Any:
+    shape: dict[str, Any] = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
+    config = transformers.ResNetConfig(layer_type="basic", num_labels=1000, **shape)
+    return transformers.ResNetForImageClassification(config)
+
+
+def training(model: Any, device: str) -> Callable[[], float]:
+    model = copy.deepcopy(model).to(device).train()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
+    images, labels = torch.randn(BATCH).to(device), torch.arange(BATCH[0]).to(device)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss = model(images, labels=labels).loss
+        loss.backward()
+        optimizer.step()
+        loss.item()
+
+    return lambda: seconds(step)
+
+
+def figures() -> Iterator[Figure]:
+    transformers.logging.disable_progress_bar()
+    for name, model, work in (
+        (f"distilgpt2, generating {NEW_TOKENS} tokens", distilgpt2(), generation),
+        (f"ResNet-18, training step on {BATCH[0]} images", resnet18(), training),
+    ):
+        yield ratio(name, 1.05, work(model, "host"), work(model, "cpu"), rounds=15)

@@ -1,0 +1,47 @@
+"""Timing two things side by side, so that a machine's drift and noise fall on both."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    limit: float
+    detail: str
+
+    def __str__(self) -> str:
+        verdict = "ok" if self.value <= self.limit else "MISSED"
+        return f"{self.name:<46}{self.value:>7.2f}  {verdict:<7}limit {self.limit:<6g}{self.detail}"
+
+
+def seconds(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def describe(duration: float) -> str:
+    return f"{duration * 1e6:.2f} us" if duration < 1e-3 else f"{duration * 1e3:.1f} ms"
+
+
+def ratio(
+    name: str,
+    limit: float,
+    ours: Callable[[], float],
+    theirs: Callable[[], float],
+    rounds: int,
+) -> Figure:
+    """The median ratio over rounds that alternate which side goes first, after one to warm up."""
+    pairs = []
+    for number in range(rounds + 1):
+        if number % 2:
+            pairs.append((ours(), theirs()))
+        else:
+            baseline = theirs()
+            pairs.append((ours(), baseline))
+    medians = [describe(statistics.median(side)) for side in zip(*pairs[1:], strict=True)]
+    value = statistics.median(a / b for a, b in pairs[1:])
+    return Figure(name, value, limit, f"{medians[0]} against {medians[1]}")

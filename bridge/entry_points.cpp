@@ -1,0 +1,208 @@
+// Registers the router with PyTorch's dispatcher, for every op.
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "call.h"
+#include "registration.h"
+
+namespace graft {
+namespace {
+
+using at::Tensor;
+using c10::DispatchKey;
+
+// The ops of other libraries come and go, so they are looked up at each call.
+class Operators final : public c10::OpRegistrationListener {
+ public:
+  std::shared_ptr<const Operator> get(const c10::OperatorHandle &op) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (const auto found = known_.find(op); found != known_.end()) return found->second;
+    }
+    auto made = std::make_shared<const Operator>(op);
+    const std::lock_guard lock(mutex_);
+    return known_.emplace(op, std::move(made)).first->second;
+  }
+
+  void onOperatorRegistered(const c10::OperatorHandle &) override {}
+
+  void onOperatorDeregistered(const c10::OperatorHandle &op) override {
+    const std::lock_guard lock(mutex_);
+    known_.erase(op);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<c10::OperatorHandle, std::shared_ptr<const Operator>> known_;
+};
+
+Operators *operators;
+
+void route_boxed(const Operator &op, torch::jit::Stack &stack) {
+  const Arguments args = torch::jit::last(stack, op.args.size());
+  Results results;
+  route(op, args, results);
+  for (size_t i = 0; i < results.size(); i++)
+    if (op.returned_args[i]) results[i] = args[*op.returned_args[i]];
+  torch::jit::drop(stack, args.size());
+  std::move(results.begin(), results.end(), std::back_inserter(stack));
+}
+
+void route_any(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
+  route_boxed(*operators->get(op), *stack);
+}
+
+// PyTorch's own ops stay, so each keeps its Operator at hand.
+class AtenKernel : public c10::OperatorKernel {
+ public:
+  explicit AtenKernel(c10::OperatorHandle handle) : handle_(std::move(handle)) {}
+
+ protected:
+  const Operator &op() {
+    const Operator *op = op_.load(std::memory_order_acquire);
+    if (!op) op_ = op = operators->get(handle_).get();
+    return *op;
+  }
+
+ private:
+  c10::OperatorHandle handle_;
+  std::atomic<const Operator *> op_{nullptr};
+};
+
+struct BoxedKernel final : AtenKernel {
+  using AtenKernel::AtenKernel;
+
+  void operator()(const c10::OperatorHandle &, c10::DispatchKeySet, torch::jit::Stack *stack) {
+    route_boxed(op(), *stack);
+  }
+};
+
+// Arguments as values that hold no reference to a tensor.
+template <size_t count>
+struct Borrowed {
+  std::array<c10::IValue, count> values;
+
+  ~Borrowed() {
+    for (c10::IValue &value : values)
+      if (value.isTensor()) value.toTensor().unsafeReleaseTensorImpl();
+  }
+};
+
+c10::IValue borrow(const c10::Scalar &scalar) { return scalar; }
+
+c10::IValue borrow(const Tensor &tensor) {
+  using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+  return Tensor(Pointer::reclaim(tensor.unsafeGetTensorImpl()));
+}
+
+// PyTorch's boxing costs more than a small op, so the commonest signatures go around it.
+template <typename Result, typename Self, typename... Rest>
+struct UnboxedKernel final : AtenKernel {
+  using AtenKernel::AtenKernel;
+
+  Result operator()(Self self, const Rest &...rest) {
+    const Borrowed<1 + sizeof...(Rest)> args{{borrow(self), borrow(rest)...}};
+    Results results;
+    route(op(), args.values, results);
+    if constexpr (std::is_reference_v<Result>)
+      return self;
+    else
+      return std::move(results[0]).toTensor();
+  }
+};
+
+template <typename Kernel>
+c10::KernelFunction unboxed(const c10::OperatorHandle &op) {
+  return c10::KernelFunction::makeFromUnboxedFunctor<false, Kernel>(std::make_unique<Kernel>(op));
+}
+
+template <typename... Rest>
+c10::KernelFunction unboxed_kernel(const c10::OperatorHandle &op) {
+  return op.schema().is_mutable() ? unboxed<UnboxedKernel<Tensor &, Tensor &, Rest...>>(op)
+                                  : unboxed<UnboxedKernel<Tensor, const Tensor &, Rest...>>(op);
+}
+
+// A letter for each argument and result: T for a tensor, W for one that is written, S for a Scalar.
+std::string signature_of(const c10::FunctionSchema &schema) {
+  const auto letter = [](const c10::Argument &value) {
+    if (value.type()->kind() == c10::TypeKind::NumberType) return 'S';
+    if (value.type()->kind() != c10::TypeKind::TensorType) return '?';
+    if (!value.alias_info()) return 'T';
+    return value.alias_info()->isWrite() && !value.is_out() ? 'W' : '?';
+  };
+  std::string signature;
+  for (const c10::Argument &value : schema.returns()) signature += letter(value);
+  signature += '=';
+  for (const c10::Argument &value : schema.arguments()) signature += letter(value);
+  return signature;
+}
+
+c10::KernelFunction kernel_for(const c10::OperatorHandle &op) {
+  const std::string signature = signature_of(op.schema());
+  const bool starts_well = !signature.compare(0, 3, "T=T") || !signature.compare(0, 3, "W=W");
+  const std::string rest = starts_well ? signature.substr(3) : "?";
+  if (rest.empty()) return unboxed_kernel<>(op);
+  if (rest == "T") return unboxed_kernel<Tensor>(op);
+  if (rest == "S") return unboxed_kernel<c10::Scalar>(op);
+  if (rest == "TS") return unboxed_kernel<Tensor, c10::Scalar>(op);
+  return c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>(op));
+}
+
+// Returns the names, without overloads, under which the usable rows may be called.
+std::unordered_set<std::string> vet_rows() {
+  std::unordered_set<std::string> names, registered;
+  for (size_t i = 0; i < graft_kernel_table_size(backend); i++) {
+    const graft_row *row = graft_kernel_table_row(backend, i);
+    const c10::OperatorName name = torch::jit::parseName(row->schema.full_name);
+    const auto op = c10::Dispatcher::singleton().findSchema(name);
+    const bool is_aten = name.getNamespace() == "aten";
+    if (op && kernel_refusal(*op))
+      graft_kernel_table_refuse(backend, i, kernel_refusal(*op));
+    else if (op && is_aten && op->hasKernelForDispatchKey(DispatchKey::PrivateUse1))
+      graft_kernel_table_refuse(backend, i, "Graft implements the op itself");
+    if (row->refusal) continue;
+    names.insert({name.name, name.name + "_"});
+    // Its library may not be loaded yet, and may bring a composite kernel that hides a fallback.
+    if (!is_aten && registered.insert(row->schema.full_name).second)
+      permanent_library(std::string(*name.getNamespace()), DispatchKey::PrivateUse1)
+          .impl(row->schema.full_name, torch::CppFunction::makeFromBoxedFunction<route_any>());
+  }
+  names.erase("aten::copy_");  // The copy planner calls these rows.
+  return names;
+}
+
+bool is_view(const c10::FunctionSchema &schema) {
+  return std::any_of(schema.returns().begin(), schema.returns().end(), [](const auto &result) {
+    return result.alias_info() && !result.alias_info()->isWrite();
+  });
+}
+
+}  // namespace
+
+void install_router() {
+  auto listener = std::make_unique<Operators>();
+  operators = listener.get();
+  c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
+  new c10::RegistrationHandleRAII(dispatcher.addRegistrationListener(std::move(listener)));
+  permanent_library("_", DispatchKey::PrivateUse1)
+      .fallback(torch::CppFunction::makeFromBoxedFunction<route_any>());
+
+  // A composite kernel would hide an op from that fallback, so each op is registered by name too.
+  const std::unordered_set<std::string> row_names = vet_rows();
+  for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
+    const auto op = name.getNamespace() == "aten" ? dispatcher.findSchema(name) : std::nullopt;
+    if (!op || op->hasKernelForDispatchKey(DispatchKey::PrivateUse1) || kernel_refusal(*op))
+      continue;
+    if (computes_on_host(*op) || find_parts(name) ||
+        (row_names.count(name.name) && !is_view(op->schema())))
+      new c10::RegistrationHandleRAII(dispatcher.registerImpl(name, DispatchKey::PrivateUse1,
+                                                              kernel_for(*op), std::nullopt,
+                                                              nullptr, "Graft's bridge"));
+  }
+}
+
+}  // namespace graft

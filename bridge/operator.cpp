@@ -1,0 +1,90 @@
+// Works out how each op is to be treated.
+#include <atomic>
+#include <unordered_set>
+
+#include "call.h"
+
+namespace graft {
+namespace {
+
+using c10::DispatchKey;
+
+// PyTorch calls these composite, but on other devices they lead nowhere or read memory directly.
+const std::unordered_set<std::string> kHostOnlyComposites = {
+    "aten::_convolution",
+    "aten::_grid_sampler_2d_cpu_fallback",
+    "aten::_grid_sampler_2d_cpu_fallback_backward",
+    "aten::_nnpack_spatial_convolution",
+    "aten::convolution",
+    "aten::convolution_backward",
+    "aten::mkldnn_convolution",
+    "aten::mode.values",
+};
+
+graft_kind enum_kind_of(const c10::TypePtr &type) {
+  switch (type->kind()) {
+    case c10::TypeKind::ScalarTypeType: return GRAFT_KIND_DTYPE;
+    case c10::TypeKind::LayoutType: return GRAFT_KIND_LAYOUT;
+    case c10::TypeKind::MemoryFormatType: return GRAFT_KIND_MEMORY_FORMAT;
+    case c10::TypeKind::OptionalType:
+    case c10::TypeKind::ListType: return enum_kind_of(type->containedType(0));
+    default: return GRAFT_KIND_NONE;
+  }
+}
+
+std::optional<size_t> argument_returned_as(const c10::FunctionSchema &schema,
+                                           const c10::Argument &result) {
+  for (size_t i = 0;
+       result.alias_info() && result.alias_info()->isWrite() && i < schema.arguments().size();
+       i++) {
+    const c10::AliasInfo *alias = schema.arguments()[i].alias_info();
+    if (alias && *alias == *result.alias_info()) return i;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool computes_on_host(const c10::OperatorHandle &op) {
+  return op.hasKernelForDispatchKey(DispatchKey::CPU) ||
+         kHostOnlyComposites.count(c10::toString(op.operator_name()));
+}
+
+const char *kernel_refusal(const c10::OperatorHandle &op) {
+  if (!op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) ||
+      op.hasKernelForDispatchKey(DispatchKey::CPU))
+    return nullptr;
+  return "PyTorch splits the op above autograd, so a kernel for it would break backward; write "
+         "kernels for its parts";
+}
+
+Operator::Operator(const c10::OperatorHandle &op) : handle(op) {
+  static std::atomic<int64_t> made_count{0};
+  serial = made_count++;
+  const c10::FunctionSchema &schema = op.schema();
+  const uint32_t traits = (op.hasTag(at::Tag::pointwise) ? GRAFT_OP_ELEMENTWISE : 0) |
+                          (op.hasTag(at::Tag::dynamic_output_shape) ? GRAFT_OP_DATA_DEPENDENT : 0);
+  check(graft_op_get(backend, c10::toString(schema).c_str(), traits, &record));
+  is_out_form = !schema.arguments().empty() && schema.arguments().back().is_out();
+  has_kernels = graft_op_has_kernels(record);
+  TORCH_CHECK(!kernel_refusal(op), graft_backend_name(backend), "'s kernel for ",
+              op.operator_name(), " is refused: ", kernel_refusal(op));
+
+  for (const c10::Argument &result : schema.returns())
+    returned_args.push_back(argument_returned_as(schema, result));
+  for (size_t i = 0; i < schema.arguments().size(); i++) {
+    const c10::TypePtr &type = schema.arguments()[i].real_type();
+    args.push_back({enum_kind_of(type), graft_op_access(record, i), graft_op_may_write(record, i),
+                    graft_op_takes_from_host(record, i)});
+    if (type->isSubtypeOf(*c10::OptionalType::create(c10::GeneratorType::get())))
+      generator_index = i;
+  }
+  is_random = generator_index || op.hasTag(at::Tag::nondeterministic_seeded);
+
+  parts = find_parts(op.operator_name());
+  for (const DispatchKey key : {DispatchKey::CompositeExplicitAutograd,
+                                DispatchKey::CompositeExplicitAutogradNonFunctional})
+    if (!parts && !computes_on_host(op) && op.hasKernelForDispatchKey(key)) composite_key = key;
+}
+
+}  // namespace graft

@@ -1,0 +1,58 @@
+"""PyTorch holds one device a process, so `--device` chooses it and `make test` runs each in turn.
+
+tests/device runs on that device. tests/process starts interpreters of its own.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import ROOT, compile_plugin
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="sim", choices=["sim", "host", "minimal"])
+
+
+def pytest_configure(config):
+    """Runs before any test imports torch, which then finds the device by itself."""
+    for variable in ("GRAFT_OPTIONS", "GRAFT_FALLBACK", "TORCH_DEVICE_BACKEND_AUTOLOAD"):
+        os.environ.pop(variable, None)
+    selection = config.getoption("device")
+    if selection == "minimal":
+        folder = Path(tempfile.mkdtemp())
+        config.add_cleanup(lambda: shutil.rmtree(folder))
+        selection = str(compile_plugin(ROOT / "examples/minimal/minimal.c", folder / "minimal.so"))
+    os.environ["GRAFT_DEVICE"] = selection
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test that is about one device is not collected for the others."""
+    name = config.getoption("device")
+    items[:] = [i for i in items if all(name in mark.args for mark in i.iter_markers("on"))]
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("CI installs all that the tests need, so it allows no skip", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def dev(request):
+    import torch
+
+    name = request.config.getoption("device")
+    assert torch.accelerator.current_accelerator().type == name
+    return name
+
+
+@pytest.fixture(scope="session")
+def module(dev):
+    """torch.<name>"""
+    import torch
+
+    return torch.get_device_module(dev)

@@ -1,0 +1,31 @@
+"""Helpers that need no PyTorch."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def compile_plugin(source, library, *flags):
+    """With the plain command that the README gives to vendors."""
+    command = ["cc", "-shared", "-fPIC", "-I", ROOT / "include", *flags, source, "-o", library]
+    subprocess.run(command, check=True)
+    return library
+
+
+def run(*arguments, cwd=None, timeout=600, **variables):
+    """Run this Python. A variable that is None is unset."""
+    merged = {**os.environ, **variables}
+    env = {name: str(value) for name, value in merged.items() if value is not None}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=env, cwd=cwd, timeout=timeout, capture_output=True, text=True)
+
+
+def python(source, **settings):
+    """Run source in a fresh interpreter, which must reach its end and exit with status 0."""
+    done = run("-c", textwrap.dedent(source) + "\nprint('reached the end')", **settings)
+    assert done.returncode == 0 and "reached the end" in done.stdout, done.stdout + done.stderr
+    return done
