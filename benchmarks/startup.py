@@ -36,5 +36,7 @@ def measure(device: str) -> tuple[float, float]:
 
 def figures() -> Iterator[Figure]:
     total, scan = measure("")
-    yield Figure("import, inactive: ms beyond one scan", total - scan, 5, f"the scan: {scan:.1f} ms")
+    yield Figure(
+        "import, inactive: ms beyond one scan", total - scan, 5, f"the scan: {scan:.1f} ms"
+    )
     yield Figure("import, active: ms", measure("host")[0], 100, "with the scan")

@@ -200,7 +200,7 @@ class HostCall {
       c10::Storage owner = source;
       graft_status status = graft_buffer_adopt(call_.stream, source.mutable_data(), size_bytes,
                                                drop_storage, owner.unsafeGetStorageImpl(), &buffer);
-      if (graft_status_code(status) != GRAFT_CODE_DECLINED) {
+      if (status != GRAFT_DECLINED) {
         check(status);
         owner.unsafeReleaseStorageImpl();
         return storage_of(buffer, device_);

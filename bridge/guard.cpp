@@ -10,8 +10,11 @@
 namespace graft {
 namespace {
 
-thread_local c10::DeviceIndex current_index = 0;
-thread_local std::array<int8_t, GRAFT_MAX_DEVICES> current_stream_ids{};
+// One variable, as each costs a call to find.
+thread_local struct {
+  c10::DeviceIndex index;
+  std::array<int8_t, GRAFT_MAX_DEVICES> stream_ids;
+} current{};
 
 c10::DeviceIndex checked_index(c10::Device device) {
   TORCH_CHECK(device.type() == kDeviceType, "expected a ", graft_backend_name(backend),
@@ -40,16 +43,16 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return static_cast<c10::DeviceIndex>(graft_backend_device_count(backend));
   }
 
-  c10::Device getDevice() const override { return {kDeviceType, current_index}; }
+  c10::Device getDevice() const override { return {kDeviceType, current.index}; }
 
-  void setDevice(c10::Device device) const override { current_index = checked_index(device); }
+  void setDevice(c10::Device device) const override { current.index = checked_index(device); }
 
   void uncheckedSetDevice(c10::Device device) const noexcept override {
-    current_index = resolve_index(device.index());
+    current.index = resolve_index(device.index());
   }
 
   c10::Device exchangeDevice(c10::Device device) const override {
-    return {kDeviceType, std::exchange(current_index, checked_index(device))};
+    return {kDeviceType, std::exchange(current.index, checked_index(device))};
   }
 
   c10::DeviceCapability getDeviceCapability(c10::Device device) const override {
@@ -66,7 +69,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 
   c10::Stream getStream(c10::Device device) const override {
     const c10::DeviceIndex index = checked_index(device);
-    return torch_stream(index, current_stream_ids[index]);
+    return torch_stream(index, current.stream_ids[index]);
   }
 
   c10::Stream getDefaultStream(c10::Device device) const override {
@@ -86,7 +89,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     const c10::DeviceIndex index = checked_index(stream.device());
     TORCH_CHECK(stream.id() >= 0 && stream.id() < GRAFT_MAX_STREAMS, stream, " does not exist");
     return torch_stream(index,
-                        std::exchange(current_stream_ids[index], static_cast<int8_t>(stream.id())));
+                        std::exchange(current.stream_ids[index], static_cast<int8_t>(stream.id())));
   }
 
   bool queryStream(const c10::Stream &stream) const override {
@@ -152,7 +155,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 }  // namespace
 
 c10::DeviceIndex resolve_index(c10::DeviceIndex index) {
-  return index == -1 ? current_index : index;
+  return index == -1 ? current.index : index;
 }
 
 graft_device *device_at(c10::DeviceIndex index) {
@@ -162,10 +165,12 @@ graft_device *device_at(c10::DeviceIndex index) {
 }
 
 graft_stream *current_stream(c10::DeviceIndex index) {
-  index = resolve_index(index);
-  graft_device *device = device_at(index);
+  const auto &thread = current;
+  if (index == -1) index = thread.index;
+  graft_device *device = nullptr;
   graft_stream *stream = nullptr;
-  check(graft_stream_get(device, current_stream_ids[index], &stream));
+  check(graft_device_get(backend, index, &device));
+  check(graft_stream_get(device, thread.stream_ids[index], &stream));
   return stream;
 }
 

@@ -8,6 +8,7 @@
 namespace graft {
 namespace {
 
+// Values are written in place: copying one that was just built stalls the processor.
 class Marshal {
  public:
   Marshal(graft_stream *stream, graft_arena *arena) : stream_(stream), arena_(arena) {}
@@ -15,96 +16,85 @@ class Marshal {
   // False if some value has no faithful form in C.
   bool is_faithful() const { return is_faithful_; }
 
-  graft_value value(const c10::IValue &given, graft_kind enum_kind) {
-    if (given.isTensor()) return tensor(given.toTensor());
-    if (given.isInt() && enum_kind) return enumerator(given.toInt(), enum_kind);
-    if (given.isInt()) return integer(GRAFT_KIND_INT, given.toInt());
-    if (given.isScalar()) return number(given.toScalar());
-    if (given.isNone() || given.isGenerator()) return of_kind(GRAFT_KIND_NONE);
-    if (given.isList()) return list(given.toListRef(), enum_kind);
-    if (given.isString()) return string(given.toStringRef());
-    if (!given.isDevice()) return of_kind(GRAFT_KIND_OPAQUE);
-    is_faithful_ &= given.toDevice().type() == kDeviceType;
-    return integer(GRAFT_KIND_DEVICE, graft_device_index(graft_stream_device(stream_)));
+  void write(const c10::IValue &given, graft_kind enum_kind, graft_value &out) {
+    out.kind = GRAFT_KIND_NONE;
+    out.count = 0;
+    if (given.isTensor()) {
+      if (given.toTensor().defined()) write_tensor(given.toTensor(), out);
+    } else if (given.isInt()) {
+      out.kind = enum_kind ? enum_kind : GRAFT_KIND_INT;
+      out.integer = translate(given.toInt(), enum_kind);
+    } else if (given.isScalar()) {
+      write_number(given.toScalar(), out);
+    } else if (given.isList()) {
+      write_list(given.toListRef(), enum_kind, out);
+    } else if (given.isString()) {
+      out.kind = GRAFT_KIND_STRING;
+      out.count = given.toStringRef().size();
+      out.string = given.toStringRef().c_str();
+    } else if (given.isDevice()) {
+      is_faithful_ &= given.toDevice().type() == kDeviceType;
+      out.kind = GRAFT_KIND_DEVICE;
+      out.integer = graft_device_index(graft_stream_device(stream_));
+    } else if (!given.isNone() && !given.isGenerator()) {
+      out.kind = GRAFT_KIND_OPAQUE;
+    }
   }
 
  private:
-  static graft_value of_kind(graft_kind kind) {
-    graft_value value{};
-    value.kind = kind;
-    return value;
-  }
-
-  static graft_value integer(graft_kind kind, int64_t integer) {
-    graft_value value = of_kind(kind);
-    value.integer = integer;
-    return value;
-  }
-
-  graft_value enumerator(int64_t number, graft_kind kind) {
-    if (kind == GRAFT_KIND_DTYPE) {
-      number = dtype_of(static_cast<c10::ScalarType>(number));
-      is_faithful_ &= number != GRAFT_DTYPE_UNKNOWN;
-    } else if (kind == GRAFT_KIND_LAYOUT) {
-      is_faithful_ &= static_cast<c10::Layout>(number) == at::kStrided;
-    }
+  int64_t translate(int64_t number, graft_kind enum_kind) {
     static_assert(static_cast<int>(c10::MemoryFormat::Preserve) == GRAFT_FORMAT_PRESERVE &&
                   static_cast<int>(c10::MemoryFormat::ChannelsLast) == GRAFT_FORMAT_CHANNELS_LAST &&
                   static_cast<int>(c10::MemoryFormat::ChannelsLast3d) ==
                       GRAFT_FORMAT_CHANNELS_LAST_3D);
-    return integer(kind, number);
+    if (enum_kind == GRAFT_KIND_DTYPE) {
+      number = dtype_of(static_cast<c10::ScalarType>(number));
+      is_faithful_ &= number != GRAFT_DTYPE_UNKNOWN;
+    } else if (enum_kind == GRAFT_KIND_LAYOUT) {
+      is_faithful_ &= static_cast<c10::Layout>(number) == at::kStrided;
+    }
+    return number;
   }
 
-  graft_value number(const c10::Scalar &scalar) {
-    graft_value value = of_kind(GRAFT_KIND_NONE);
+  void write_number(const c10::Scalar &scalar, graft_value &out) {
+    out.count = 0;
     if (scalar.isFloatingPoint()) {
-      value.kind = GRAFT_KIND_FLOAT;
-      value.real = scalar.toDouble();
+      out.kind = GRAFT_KIND_FLOAT;
+      out.real = scalar.toDouble();
     } else if (scalar.isBoolean()) {
-      value.kind = GRAFT_KIND_BOOL;
-      value.boolean = scalar.toBool();
+      out.kind = GRAFT_KIND_BOOL;
+      out.boolean = scalar.toBool();
     } else if (scalar.isComplex()) {
-      value.kind = GRAFT_KIND_COMPLEX;
-      value.parts[0] = scalar.toComplexDouble().real();
-      value.parts[1] = scalar.toComplexDouble().imag();
+      out.kind = GRAFT_KIND_COMPLEX;
+      out.parts[0] = scalar.toComplexDouble().real();
+      out.parts[1] = scalar.toComplexDouble().imag();
     } else if (scalar.type() == at::kLong || scalar.toUInt64() <= INT64_MAX) {
-      value = integer(GRAFT_KIND_INT, scalar.toLong());
+      out.kind = GRAFT_KIND_INT;
+      out.integer = scalar.toLong();
     } else {
       is_faithful_ = false;
     }
-    return value;
   }
 
-  graft_value tensor(const at::Tensor &given) {
-    if (!given.defined()) return of_kind(GRAFT_KIND_NONE);
-    auto *view = arena_new<graft_view>(arena_, 1);
-    *view = view_of(given, stream_);
-    if (given.is_cpu() && !given.dim()) {
-      auto *held = arena_new<graft_value>(arena_, 1);
+  void write_tensor(const at::Tensor &given, graft_value &out) {
+    auto *view = new (arena_new<graft_view>(arena_, 1)) graft_view(view_of(given, stream_));
+    if (!view->stream && !view->tensor.rank) {
+      auto *number = arena_new<graft_value>(arena_, 1);
       const bool is_plain = !view->is_conjugated && !view->is_negated;
-      *held = number(is_plain ? at::native::_local_scalar_dense_cpu(given) : given.item());
-      view->number = held;
+      write_number(is_plain ? at::native::_local_scalar_dense_cpu(given) : given.item(), *number);
+      view->number = number;
       view->is_weak = given.unsafeGetTensorImpl()->is_wrapped_number();
     }
-    graft_value value = of_kind(GRAFT_KIND_TENSOR);
-    value.tensor = &view->tensor;
-    return value;
+    out.kind = GRAFT_KIND_TENSOR;
+    out.tensor = &view->tensor;
   }
 
-  graft_value list(c10::ArrayRef<c10::IValue> given, graft_kind enum_kind) {
+  void write_list(c10::ArrayRef<c10::IValue> given, graft_kind enum_kind, graft_value &out) {
     auto *items = arena_new<graft_value>(arena_, given.size());
-    for (size_t i = 0; i < given.size(); i++) items[i] = value(given[i], enum_kind);
-    graft_value result = of_kind(GRAFT_KIND_LIST);
-    result.count = given.size();
-    result.items = items;
-    return result;
-  }
-
-  static graft_value string(const std::string &text) {
-    graft_value value = of_kind(GRAFT_KIND_STRING);
-    value.count = text.size();
-    value.string = text.c_str();
-    return value;
+    for (size_t i = 0; i < given.size(); i++) write(given[i], enum_kind, items[i]);
+    out.kind = GRAFT_KIND_LIST;
+    out.count = given.size();
+    out.items = items;
   }
 
   graft_stream *stream_;
@@ -148,7 +138,7 @@ bool run_on_plugin(const Call &call) {
   Marshal marshal(call.stream, arena.get());
   auto *args = arena_new<graft_value>(arena.get(), call.args.size());
   for (size_t i = 0; i < call.args.size(); i++)
-    args[i] = marshal.value(call.args[i], call.op.args[i].enum_kind);
+    marshal.write(call.args[i], call.op.args[i].enum_kind, args[i]);
   if (!marshal.is_faithful()) return false;
 
   const auto &returns = call.op.handle.schema().returns();
@@ -159,7 +149,7 @@ bool run_on_plugin(const Call &call) {
       call.op.record, call.stream,      arena.get(),   args,
       call.draw.seed, call.draw.offset, shape_context, const_cast<Call *>(&call)};
   graft_status status = graft_kernel_run(&invocation, made);
-  if (graft_status_code(status) == GRAFT_CODE_DECLINED) return false;
+  if (status == GRAFT_DECLINED) return false;
   check(status);
 
   // Every new buffer gets its owner before anything else can throw.

@@ -76,17 +76,17 @@ graft_view geometry_of(const at::Tensor &tensor) {
   const c10::TensorImpl *impl = tensor.unsafeGetTensorImpl();
   const c10::ScalarType type = tensor.scalar_type();
   const c10::IntArrayRef sizes = impl->sizes();
-  graft_view view{};
-  view.tensor.element_count = impl->numel();
-  view.tensor.sizes = sizes.data();
-  view.tensor.strides = impl->strides().data();
-  view.tensor.rank = static_cast<int32_t>(sizes.size());
-  view.tensor.element_size_bytes = static_cast<uint32_t>(impl->dtype().itemsize());
-  view.tensor.dtype = dtype_of(type);
-  if (view.tensor.dtype == GRAFT_DTYPE_UNKNOWN) view.foreign_dtype = static_cast<int32_t>(type);
-  view.is_conjugated = impl->is_conj();
-  view.is_negated = impl->is_neg();
-  return view;
+  const graft_dtype dtype = dtype_of(type);
+  return {{nullptr, 0, nullptr, impl->numel(), sizes.data(), impl->strides().data(),
+           static_cast<int32_t>(sizes.size()), static_cast<uint32_t>(impl->dtype().itemsize()),
+           dtype, 0},
+          nullptr,
+          nullptr,
+          nullptr,
+          dtype == GRAFT_DTYPE_UNKNOWN ? static_cast<int32_t>(type) : 0,
+          impl->is_conj(),
+          impl->is_neg(),
+          false};
 }
 
 graft_view view_of(const at::Tensor &tensor, graft_stream *stream) {

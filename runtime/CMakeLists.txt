@@ -4,6 +4,12 @@ target_link_libraries(graft PUBLIC graft_abi PRIVATE Threads::Threads m ${CMAKE_
 
 # An op's path crosses many small files, and has to cost less than PyTorch's own.
 target_compile_options(graft PRIVATE -fno-plt -fno-semantic-interposition)
+include(CheckCCompilerFlag)
+# GCC otherwise clears each small struct with `rep stos`, which is slow to start.
+check_c_compiler_flag(-mstringop-strategy=vector_loop has_stringop_strategy)
+if(has_stringop_strategy)
+  target_compile_options(graft PRIVATE -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign)
+endif()
 target_link_options(graft PRIVATE LINKER:-Bsymbolic-functions)
 include(CheckIPOSupported)
 check_ipo_supported(RESULT can_link_time_optimize)

@@ -23,6 +23,11 @@ typedef struct graft_allocator {
   graft_segment *segments;
   graft_range_index addresses;
   graft_buffer *spare; /* Saves a malloc and a free when one block is split and merged in turn. */
+
+  /* The last block to be released is merged only when something else is asked for, since a
+   * temporary is often followed by another of its size. */
+  graft_buffer *unmerged;
+
   uint64_t limit_bytes;
   graft_memory_stats stats;
 } graft_allocator;
@@ -43,14 +48,15 @@ static uint64_t reading(const graft_allocator *allocator, graft_gauge gauge) {
   return (uint64_t)allocator->stats.gauges[gauge][GRAFT_POOL_ALL].current;
 }
 
-static void move_gauge(const graft_segment *segment, graft_gauge gauge, int64_t amount) {
+static inline void move_gauge(const graft_segment *segment, graft_gauge gauge, int64_t amount) {
   graft_stat *stats = allocator_of(segment)->stats.gauges[gauge];
   graft_stat_add(&stats[GRAFT_POOL_ALL], amount);
   graft_stat_add(&stats[segment->pool], amount);
 }
 
 /* Moves a count and its bytes. `sign` is 1 or -1. */
-static void tally(const graft_segment *segment, graft_gauge count, int sign, uint64_t size_bytes) {
+static inline void tally(const graft_segment *segment, graft_gauge count, int sign,
+                         uint64_t size_bytes) {
   move_gauge(segment, count, sign);
   move_gauge(segment, count + 1, sign * (int64_t)size_bytes);
 }
@@ -115,6 +121,11 @@ static void merge_and_list(graft_allocator *allocator, graft_buffer *block) {
   list_block(block);
 }
 
+static void finish_merging(graft_allocator *allocator) {
+  if (allocator->unmerged) merge_and_list(allocator, allocator->unmerged);
+  allocator->unmerged = NULL;
+}
+
 static graft_buffer *hand_out(graft_buffer *block, uint64_t requested_bytes) {
   block->state = GRAFT_BUFFER_LIVE;
   block->requested_bytes = requested_bytes;
@@ -151,6 +162,7 @@ static void give_back(graft_deferred *deferred) {
 static void retire_idle_segments(graft_allocator *allocator) {
   graft_segment *idle = NULL;
   pthread_mutex_lock(&allocator->mutex);
+  finish_merging(allocator);
   for (graft_segment *segment = allocator->segments, *next; segment; segment = next) {
     next = segment->next;
     if (segment->first.state != GRAFT_BUFFER_FREE || segment->first.after) continue;
@@ -191,21 +203,33 @@ static graft_status prepare(graft_allocator *allocator, const request *wanted) {
   return *list && allocator->spare ? NULL : graft_status_no_memory();
 }
 
-/* Succeeds with no buffer if nothing fits. */
+/* Succeeds with no block if nothing fits. */
+static graft_status find_block(graft_allocator *allocator, const request *wanted,
+                               graft_buffer **out_block) {
+  graft_buffer *block = allocator->unmerged;
+  if (block && block->node.size_bytes == wanted->block_bytes &&
+      block->segment->stream == wanted->stream) {
+    allocator->unmerged = NULL;
+    *out_block = block;
+    return NULL;
+  }
+  finish_merging(allocator);
+  GRAFT_TRY(prepare(allocator, wanted));
+  graft_free_node *node =
+      graft_free_list_find(*free_list_of(wanted->stream, wanted->pool), wanted->block_bytes);
+  if (!node) return NULL;
+  *out_block = GRAFT_CONTAINER_OF(node, graft_buffer, node);
+  unlist_block(*out_block);
+  split(allocator, *out_block, wanted->block_bytes);
+  return NULL;
+}
+
 static graft_status take_cached(const request *wanted, graft_buffer **out_buffer) {
   if (!wanted->is_pooled) return NULL;
   graft_allocator *allocator = wanted->stream->device->allocator;
   pthread_mutex_lock(&allocator->mutex);
-  graft_status status = prepare(allocator, wanted);
-  graft_free_node *node = status ? NULL
-                                 : graft_free_list_find(*free_list_of(wanted->stream, wanted->pool),
-                                                        wanted->block_bytes);
-  if (node) {
-    graft_buffer *block = GRAFT_CONTAINER_OF(node, graft_buffer, node);
-    unlist_block(block);
-    split(allocator, block, wanted->block_bytes);
-    *out_buffer = hand_out(block, wanted->requested_bytes);
-  }
+  graft_status status = find_block(allocator, wanted, out_buffer);
+  if (*out_buffer) hand_out(*out_buffer, wanted->requested_bytes);
   pthread_mutex_unlock(&allocator->mutex);
   return status;
 }
@@ -372,10 +396,13 @@ static void recycle_and_unlock(graft_allocator *allocator, graft_buffer *buffer)
   bool is_pooled = segment->is_pooled;
   tally(segment, GRAFT_GAUGE_ACTIVE, -1, buffer->node.size_bytes);
   move_gauge(segment, GRAFT_GAUGE_REQUESTED_BYTES, -(int64_t)buffer->requested_bytes);
-  if (is_pooled)
-    merge_and_list(allocator, buffer);
-  else
+  buffer->state = GRAFT_BUFFER_WAITING;
+  if (is_pooled) {
+    finish_merging(allocator);
+    allocator->unmerged = buffer;
+  } else {
     unlink_segment(allocator, segment);
+  }
   pthread_mutex_unlock(&allocator->mutex);
   if (!is_pooled) graft_deferred_add(segment->stream, &segment->deferred, give_back);
 }
@@ -466,12 +493,14 @@ void graft_allocator_set_limit(graft_device *device, uint64_t limit_bytes) {
 
 void graft_allocator_stats(graft_device *device, graft_memory_stats *out_stats) {
   pthread_mutex_lock(&device->allocator->mutex);
+  finish_merging(device->allocator);
   *out_stats = device->allocator->stats;
   pthread_mutex_unlock(&device->allocator->mutex);
 }
 
 static void reset(graft_allocator *allocator, bool peaks) {
   pthread_mutex_lock(&allocator->mutex);
+  finish_merging(allocator);
   graft_memory_stats *stats = &allocator->stats;
   for (size_t gauge = 0; gauge < GRAFT_GAUGE_COUNT; gauge++)
     for (size_t pool = 0; pool < GRAFT_POOL_COUNT; pool++) {

@@ -15,10 +15,6 @@ typedef struct attempt {
   graft_value *handed_back; /* The results as the caller gets them. */
 } attempt;
 
-static bool is_tensor_type(const graft_parameter *parameter) {
-  return !strncmp(parameter->type, "Tensor", strlen("Tensor"));
-}
-
 static bool is_list_type(const graft_parameter *parameter) { return strchr(parameter->type, '['); }
 
 /* ------------------------------------------------------------------------ Arguments */
@@ -119,7 +115,7 @@ static graft_status make_results(attempt *run, graft_invocation *invocation) {
   for (size_t i = 0; i < count; i++) {
     const graft_parameter *result = &row->schema.results[i];
     run->call.results[i] = run->handed_back[i] = (graft_value){.kind = GRAFT_KIND_NONE};
-    makes_tensors = makes_tensors || (is_tensor_type(result) && !result->is_mutable);
+    makes_tensors = makes_tensors || (result->holds_tensors && !result->is_mutable);
   }
   if (!makes_tensors || (row->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS)) return NULL;
   GRAFT_TRY(graft_plan_get(invocation, run->binding, run->handed_back));
@@ -167,7 +163,7 @@ graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_
   attempt *run = (attempt *)call;
   const graft_row *row = run->binding->row;
   const graft_parameter *result = index < call->result_count ? &row->schema.results[index] : NULL;
-  if (!(row->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS) || !result || !is_tensor_type(result) ||
+  if (!(row->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS) || !result || !result->holds_tensors ||
       result->is_mutable || call->results[index].kind == GRAFT_KIND_TENSOR)
     return graft_status_make(GRAFT_CODE_INVALID, "result %zu is not the kernel's to allocate",
                              index);
@@ -199,9 +195,9 @@ static graft_status collect_results(attempt *run) {
   for (size_t i = 0; i < schema->result_count; i++) {
     const graft_value *made = &run->call.results[i];
     bool is_made = destination(run, i) ? made->kind == GRAFT_KIND_TENSOR
-                                       : is_tensor_type(&schema->results[i]) || is_number(made);
+                                       : schema->results[i].holds_tensors || is_number(made);
     if (!is_made) return graft_status_make(GRAFT_CODE_FAILED, "it did not produce result %zu", i);
-    if (!is_tensor_type(&schema->results[i])) run->handed_back[i] = *made;
+    if (!schema->results[i].holds_tensors) run->handed_back[i] = *made;
   }
   return NULL;
 }

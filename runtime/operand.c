@@ -158,6 +158,11 @@ static graft_status separate(const graft_operands *operands, graft_operand *writ
   return NULL;
 }
 
+static void note_replacement(graft_view *seen) {
+  if (seen->tensor.access == GRAFT_ACCESS_WRITE && graft_view_fills_buffer(seen))
+    seen->tensor.access |= GRAFT_ACCESS_REPLACE;
+}
+
 static graft_status lay_out(graft_operands *operands, graft_operand *operand) {
   graft_view *seen = &operand->seen;
   bool takes_strides = operands->row->flags & GRAFT_KERNEL_TAKES_STRIDES;
@@ -172,12 +177,35 @@ static graft_status lay_out(graft_operands *operands, graft_operand *operand) {
     if (operand->scratch && (seen->tensor.access & GRAFT_ACCESS_READ))
       GRAFT_TRY(graft_copy_for_op(seen, &operand->home));
   }
-  if (seen->tensor.access == GRAFT_ACCESS_WRITE && graft_view_fills_buffer(seen))
-    seen->tensor.access |= GRAFT_ACCESS_REPLACE;
+  note_replacement(seen);
   return NULL;
 }
 
+/* The commonest call, which needs none of the steps above. */
+static bool are_plain_and_alike(const graft_operands *operands) {
+  const graft_view *last = &operands->newest->seen;
+  if (!graft_view_is_contiguous(last)) return false;
+  EACH_OPERAND(operand, operands) {
+    const graft_view *seen = &operand->seen;
+    if (operand->needs_scratch || seen->tensor.rank != last->tensor.rank) return false;
+    for (int32_t d = 0; d < seen->tensor.rank; d++)
+      if (seen->tensor.sizes[d] != last->tensor.sizes[d] ||
+          seen->tensor.strides[d] != last->tensor.strides[d])
+        return false;
+    if (seen == last) continue;
+    bool is_in_place = operands->is_elementwise &&
+                       seen->tensor.offset_bytes == last->tensor.offset_bytes &&
+                       seen->tensor.dtype == last->tensor.dtype;
+    if (is_written(operand) || (seen->buffer == last->buffer && !is_in_place)) return false;
+  }
+  return true;
+}
+
 graft_status graft_operands_prepare(graft_operands *operands) {
+  if (operands->newest && are_plain_and_alike(operands)) {
+    note_replacement(&operands->newest->seen);
+    return NULL;
+  }
   EACH_OPERAND(operand, operands) {
     if (operand->seen.number)
       GRAFT_TRY(dtype_for_number(operands, &operand->seen, &operand->dtype));

@@ -35,10 +35,16 @@ static void put_real(writer *out, double real) {
 
 static void put_view(writer *out, const graft_view *view) {
   const graft_tensor *tensor = &view->tensor;
-  put(out, tensor->dtype);
-  put(out, (int64_t)tensor->rank << 2 | !view->stream << 1 | view->is_weak);
-  for (int32_t d = 0; d < tensor->rank; d++) put(out, tensor->sizes[d]);
-  for (int32_t d = 0; d < tensor->rank; d++) put(out, tensor->strides[d]);
+  size_t rank = (size_t)tensor->rank;
+  int64_t *words = out->words + (out->length < LONGEST_ENTRY_WORDS ? out->length : 0);
+  out->length += 2 + 2 * rank;
+  if (out->length > LONGEST_ENTRY_WORDS) return;
+  words[0] = tensor->dtype;
+  words[1] = (int64_t)rank << 2 | !view->stream << 1 | view->is_weak;
+  for (size_t d = 0; d < rank; d++) {
+    words[2 + d] = tensor->sizes[d];
+    words[2 + rank + d] = tensor->strides[d];
+  }
 }
 
 /* A learning rate changes at each step and cannot change the shape of an elementwise op, so it
@@ -108,11 +114,15 @@ static graft_status read_values(const int64_t **words, graft_arena *arena, graft
   return NULL;
 }
 
+/* Each word has a multiplier of its own, so the products need not wait for each other. */
 static entry **slot_for(graft_plan_cache *cache, const writer *key) {
-  uint64_t hash = 0;
-  for (size_t i = 0; i < key->length; i++)
-    hash = ((hash << 5 | hash >> 59) ^ (uint64_t)key->words[i]) * UINT64_C(0x9E3779B97F4A7C15);
-  return cache->slots[(hash >> 32) % SLOT_COUNT];
+  const uint64_t golden_ratio = UINT64_C(0x9E3779B97F4A7C15);
+  uint64_t hash = 0, multiplier = golden_ratio;
+  for (size_t i = 0; i < key->length; i++) {
+    hash += (uint64_t)key->words[i] * multiplier;
+    multiplier = (multiplier << 7 | multiplier >> 57) | 1;
+  }
+  return cache->slots[((hash ^ hash >> 32) * golden_ratio >> 32) % SLOT_COUNT];
 }
 
 /* Copies the plan out, since another thread may evict it. Declines on a miss. */

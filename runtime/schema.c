@@ -166,6 +166,7 @@ static graft_status parse_type(parser *p, graft_parameter *parameter, size_t *ou
   size_t length = word_length(base, "_.");
   if (!length || length > LONGEST_TYPE) return expected(p, "a type");
   p->at += length;
+  parameter->holds_tensors = is_word(base, length, "Tensor");
   bool takes_parameters = is_word(base, length, "Dict") || is_word(base, length, "Future");
   for (size_t i = 0; i < sizeof synonyms / sizeof *synonyms; i++)
     if (is_word(base, length, synonyms[i][0])) {

@@ -12,6 +12,7 @@ typedef struct graft_parameter {
   /* With no aliasing and no list lengths, and with SymInt as int: "Tensor?[]", "int[]". */
   const char *type;
 
+  bool holds_tensors;
   bool is_aliased; /* Tensor(a) */
   bool is_mutable; /* Tensor(a!) */
   bool is_keyword_only;

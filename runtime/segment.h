@@ -10,7 +10,7 @@
 typedef enum graft_buffer_state {
   GRAFT_BUFFER_FREE,
   GRAFT_BUFFER_LIVE,
-  GRAFT_BUFFER_WAITING, /* Released, and waiting for the streams in `users`. */
+  GRAFT_BUFFER_WAITING, /* Released, but not yet in a free list. */
 } graft_buffer_state;
 
 struct graft_buffer {

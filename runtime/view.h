@@ -10,15 +10,14 @@ struct graft_view {
   graft_stream *stream; /* On which to use it. NULL for host memory. */
   graft_buffer *buffer; /* NULL for host memory, and where there are no elements. */
 
+  const graft_value *number; /* For a host tensor of rank 0, its value. */
+
   /* The frontend's number for the dtype, which tells unknown dtypes apart. 0 stands for
    * `tensor.dtype`, and is used whenever that is known. */
   int32_t foreign_dtype;
 
   bool is_conjugated, is_negated; /* Pending: the stored values lack it. */
-
-  /* For a host tensor of rank 0, its value. A weak one does not take part in type promotion. */
-  const graft_value *number;
-  bool is_weak;
+  bool is_weak;                   /* A number that takes no part in type promotion. */
 };
 
 static inline const graft_view *graft_view_of(const graft_value *value) {

@@ -21,7 +21,9 @@ def run(*arguments, cwd=None, timeout=600, **variables):
     merged = {**os.environ, **variables}
     env = {name: str(value) for name, value in merged.items() if value is not None}
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, env=env, cwd=cwd, timeout=timeout, capture_output=True, text=True)
+    return subprocess.run(
+        command, env=env, cwd=cwd, timeout=timeout, capture_output=True, text=True
+    )
 
 
 def python(source, **settings):

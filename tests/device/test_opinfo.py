@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.on("sim"), pytest.mark.filterwarnings("ignore")]
 UNINITIALISED = {
     *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided")
 }
+MATMUL_TOLERANCE = {"rtol": 1e-5, "atol": 1e-5}  # All else has PyTorch's default.
 DRAWS = 100
 RANDOM_SAMPLES_BY_DISTRIBUTION = 8
 
@@ -33,6 +34,8 @@ def entry_name(op):
 
 
 def runs_on_cpu_with_dense_inputs(op):
+    if op.name.startswith("jiterator"):  # Listed for the CPU, but they assert that they have CUDA.
+        return False
     return torch.float32 in op.supported_dtypes("cpu") and next(dense_samples(op), None) is not None
 
 
@@ -44,6 +47,9 @@ def call(op, sample, device):
         ([sample.input, *sample.args], sample.kwargs),
         is_leaf=lambda node: isinstance(node, torch.Size),
     )
+    args = [
+        device if isinstance(arg, str | torch.device) and str(arg) == "cpu" else arg for arg in args
+    ]
     if "device" in kwargs:
         kwargs["device"] = device
     if op.name == "tensor_split":
@@ -58,10 +64,12 @@ def assert_same_metadata(got, want, dev):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
 
 
-def assert_same_values(got, want):
+def assert_same_values(got, want, **tolerance):
     for ours, theirs in zip(tree_leaves(got), tree_leaves(want), strict=True):
         if isinstance(theirs, torch.Tensor | float | complex):
-            torch.testing.assert_close(ours, theirs, equal_nan=True, check_device=False)
+            torch.testing.assert_close(
+                ours, theirs, equal_nan=True, check_device=False, **tolerance
+            )
         else:
             assert ours == theirs
 
@@ -83,8 +91,19 @@ def assert_same_distribution(op, sample, dev):
             assert ((below_in_a - below_in_b) <= bound * len(a)).all()
 
 
-@pytest.mark.parametrize("op", filter(runs_on_cpu_with_dense_inputs, database.op_db), ids=entry_name)
-def test_matches_cpu(op, dev, monkeypatch):
+ENTRIES = [op for op in database.op_db if runs_on_cpu_with_dense_inputs(op)]
+SPARSE_RESULTS = [op for op in ENTRIES if op.name == "to_sparse"]
+
+
+@pytest.mark.parametrize("op", SPARSE_RESULTS, ids=entry_name)
+def test_sparse_result_is_refused(op, dev):
+    for sample in dense_samples(op):
+        with pytest.raises(NotImplementedError, match="sim has only dense tensors"):
+            call(op, sample, dev)
+
+
+@pytest.mark.parametrize("op", [op for op in ENTRIES if op not in SPARSE_RESULTS], ids=entry_name)
+def test_matches_cpu(op, dev, module, monkeypatch):
     # The database pins the seed of random ops, which would hide that they are random.
     monkeypatch.setattr(database, "wrapper_set_seed", lambda f, *args, **kwargs: f(*args, **kwargs))
     random_count = 0
@@ -92,6 +111,7 @@ def test_matches_cpu(op, dev, monkeypatch):
         state = torch.get_rng_state()
         want, want_args = call(op, sample, "cpu")
         is_random = not torch.equal(state, torch.get_rng_state())
+        module.reset_route_counts()
         got, got_args = call(op, sample, dev)
         assert_same_metadata(got, want, dev)
         if is_random:
@@ -102,5 +122,6 @@ def test_matches_cpu(op, dev, monkeypatch):
             kept = min(sample.input.numel(), want.numel())  # The rest is uninitialised.
             assert_same_values(got.flatten()[:kept], want.flatten()[:kept])
         elif op.name not in UNINITIALISED:
-            assert_same_values(got, want)
+            adds_in_own_order = any("mm" in name for name in module.route_counts()["kernel"])
+            assert_same_values(got, want, **(MATMUL_TOLERANCE if adds_in_own_order else {}))
             assert_same_values(tensors_in(got_args), tensors_in(want_args))

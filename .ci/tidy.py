@@ -1,0 +1,35 @@
+"""Runs clang-tidy on the C and C++ files that it is given, each with the flags that it needs."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+
+from torch_graft import _bridge
+
+INCLUDES = ["-I.", "-Iinclude"]
+C_FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-Iruntime", "-Idevices", "-Idevices/common"]
+
+
+def tidy(arguments: list[str]) -> bool:
+    done = subprocess.run(["clang-tidy", "--quiet", *arguments], capture_output=True, text=True)
+    if done.returncode:
+        print(done.stdout, done.stderr, flush=True)
+    return not done.returncode
+
+
+def main() -> int:
+    # The bridge is checked as one unit, since each would spend a minute in PyTorch's headers.
+    first, *rest = (path for path in sys.argv[1:] if path.endswith(".cpp"))
+    included = [word for path in rest for word in ("-include", path)]
+    jobs = [[first, "--", *INCLUDES, *_bridge.compile_flags(), *included]]
+    c_flags = [*INCLUDES, *C_FLAGS, "-isystem", sysconfig.get_path("include")]
+    jobs += [[path, "--", *c_flags] for path in sys.argv[1:] if path.endswith(".c")]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(tidy, jobs)).count(False)
+
+
+if __name__ == "__main__":
+    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+    sys.exit(bool(main()))

@@ -1,0 +1,57 @@
+# `make demo VENV=/path/to/env` uses an environment that exists, and the PyTorch that it has.
+VENV ?= .venv
+PYTHON ?= python3
+
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+SOURCES := $(shell find include runtime bridge devices python -type f -not -path '*/tests/*' \
+                        -not -name '*.pyc') CMakeLists.txt pyproject.toml
+C_FILES := $(shell find include runtime bridge devices python examples tests \
+                        -name '*.[ch]' -o -name '*.cpp')
+
+# Each environment has its own build folder.
+BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
+
+.PHONY: demo test bench setup lint clean
+
+demo: setup build/minimal.so
+	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
+
+# PyTorch holds one device a process, so each has its own run.
+test: setup
+	$(BIN)/python -m pytest tests/process
+	$(BIN)/python -m pytest tests/device --device sim
+	$(BIN)/python -m pytest tests/device --device host
+	$(BIN)/python -m pytest tests/device --device minimal
+
+bench: setup
+	$(BIN)/python benchmarks/run.py
+
+setup: $(BUILD)/installed
+	$(BIN)/graft build
+
+build/minimal.so: examples/minimal/minimal.c include/graft/plugin.h
+	@mkdir -p build
+	cc -shared -fPIC -I include $< -o $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(BUILD)/installed: $(SOURCES) $(wildcard $(BIN)/../pyvenv.cfg) | $(BIN)/python
+	@echo 'Installing Graft in $(VENV). PyTorch, if it is not there yet, is several GB.'
+	$(BIN)/python -m pip install --quiet 'scikit-build-core>=0.11' 'cmake>=3.26' ninja
+	$(BIN)/python -m pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD) \
+	    --config-settings=cmake.define.GRAFT_WERROR=ON '.[test]'
+	touch $@
+
+lint: $(BUILD)/installed
+	$(BIN)/python -m pip install --quiet ruff mypy
+	clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/python .ci/tidy.py $(C_FILES)
+
+clean:
+	rm -rf build
