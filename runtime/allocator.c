@@ -178,8 +178,19 @@ static void retire_idle_segments(graft_allocator *allocator) {
   }
 }
 
+static bool has_waiting_buffers(graft_allocator *allocator) {
+  pthread_mutex_lock(&allocator->mutex);
+  bool has = reading(allocator, GRAFT_GAUGE_ACTIVE) > reading(allocator, GRAFT_GAUGE_ALLOCATIONS);
+  pthread_mutex_unlock(&allocator->mutex);
+  return has;
+}
+
 graft_status graft_allocator_empty_cache(graft_device *device) {
+  graft_backend *backend = device->backend;
   GRAFT_TRY(graft_device_drain(device)); /* Frees the buffers that wait for other streams. */
+  /* Those that are left wait for streams of other devices. */
+  for (int32_t i = 0; i < backend->device_count && has_waiting_buffers(device->allocator); i++)
+    if (graft_device_is_open(backend, i)) GRAFT_TRY(graft_device_drain(&backend->devices[i]));
   retire_idle_segments(device->allocator);
   return graft_device_drain(device);
 }

@@ -178,6 +178,10 @@ static graft_status upload(planner *plan, const pair *views, bool non_blocking) 
                        size_bytes(&views->src) <= STAGED_BYTES;
   if (!must_not_wait && spans_cost_at_most(views, 1, 2 * size_bytes(&views->src)))
     return settle(graft_transfer(&views->dst, &views->src), stream, pinned);
+  /* Packing reads the source now, ahead of a queued download that may have yet to fill it. */
+  if (graft_device_is_async(stream->device) &&
+      graft_pinned_is_held(plan->backend, views->src.tensor.address))
+    GRAFT_TRY(graft_stream_drain(stream));
   graft_status status = upload_packed(plan, views);
   return non_blocking ? status : settle(status, stream, NULL);
 }

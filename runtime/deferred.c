@@ -16,6 +16,14 @@ graft_status graft_deferred_report(graft_device *device, graft_status status) {
   return graft_status_note(status, "work on %s failed", device->name);
 }
 
+static void record_event(graft_stream *stream, graft_deferred *deferred) {
+  graft_device *device = stream->device;
+  graft_status status = GRAFT_PLUGIN_CALL(device->backend->tables.streams.event_record(
+      device->impl, stream->impl, false, &deferred->event));
+  deferred->has_event = !status;
+  keep_failure(device, status);
+}
+
 void graft_deferred_add(graft_stream *stream, graft_deferred *deferred,
                         void (*run)(graft_deferred *deferred)) {
   graft_device *device = stream->device;
@@ -24,10 +32,7 @@ void graft_deferred_add(graft_stream *stream, graft_deferred *deferred,
     run(deferred);
     return;
   }
-  graft_status status = GRAFT_PLUGIN_CALL(device->backend->tables.streams.event_record(
-      device->impl, stream->impl, false, &deferred->event));
-  deferred->has_event = !status;
-  keep_failure(device, status);
+  record_event(stream, deferred);
 
   device->deferred_count++;
   pthread_mutex_lock(&stream->mutex);
@@ -55,8 +60,9 @@ static void put_back(graft_stream *stream, graft_deferred *deferred) {
   pthread_mutex_unlock(&stream->mutex);
 }
 
-static bool is_due(graft_stream *stream, const graft_deferred *deferred) {
+static bool is_due(graft_stream *stream, graft_deferred *deferred) {
   if (deferred->ticket <= stream->finished) return true;
+  if (!deferred->has_event) record_event(stream, deferred);
   if (!deferred->has_event) return false;
   graft_device *device = stream->device;
   bool complete = false;

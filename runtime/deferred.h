@@ -14,7 +14,7 @@ typedef struct graft_deferred {
 } graft_deferred;
 
 /* Calls `run` once, with no lock held: now if the stream is idle, else from a later poll or wait
- * on any thread. Cannot fail: with no event to ask, the action waits for a synchronisation. */
+ * on any thread. Cannot fail: if no event can be recorded now, each poll tries again. */
 void graft_deferred_add(graft_stream *stream, graft_deferred *deferred,
                         void (*run)(graft_deferred *deferred));
 

@@ -32,6 +32,7 @@ void graft_device_destroy(graft_device *device) {
 void graft_device_close(graft_device *device) {
   const graft_tables *tables = &device->backend->tables;
   graft_allocator_release(device);
+  device->is_open = false;
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++)
     if (graft_device_is_async(device) && device->streams[id].is_created)
       tables->streams.release(device->impl, device->streams[id].impl);

@@ -26,10 +26,10 @@ graft_status graft_kernel_table_load(graft_backend *backend) {
   backend->rows = GRAFT_ARENA_NEW(&backend->arena, graft_row, count);
   if (!backend->rows) return graft_status_no_memory();
   for (size_t i = 0; i < count; i++) {
-    graft_row *row = &backend->rows[backend->row_count];
-    graft_status status = load_row(backend, i, row);
+    /* A flag from a newer version may change what the rest of its row means. */
+    if (graft_loader_row(&backend->tables, i).flags & ~(uint32_t)KNOWN_FLAGS) continue;
+    graft_status status = load_row(backend, i, &backend->rows[backend->row_count++]);
     if (status) return graft_status_note(status, "kernel row %zu is malformed", i);
-    if (!(row->kernel.flags & ~(uint32_t)KNOWN_FLAGS)) backend->row_count++;
   }
   return NULL;
 }

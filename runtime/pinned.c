@@ -150,6 +150,13 @@ graft_status graft_pinned_hold(graft_pinned *block, graft_stream *stream) {
   return NULL;
 }
 
+bool graft_pinned_is_held(graft_backend *backend, const void *address) {
+  graft_pinned *block = graft_pinned_find(backend, address);
+  if (!block) return false;
+  poll_all_devices(backend);
+  return block->references > 1;
+}
+
 static void destroy_idle_blocks(graft_pinned_cache *cache) {
   for (;;) {
     pthread_mutex_lock(&cache->mutex);

@@ -27,6 +27,9 @@ graft_pinned *graft_pinned_find(graft_backend *backend, const void *address);
  * after a failure too. */
 graft_status graft_pinned_hold(graft_pinned *block, graft_stream *stream);
 
+/* Whether `address` is in a block that queued work may still use. */
+bool graft_pinned_is_held(graft_backend *backend, const void *address);
+
 void graft_pinned_empty_cache(graft_backend *backend);
 void graft_pinned_get_stats(graft_backend *backend, graft_pinned_stats *out_stats);
 void graft_pinned_reset_stats(graft_backend *backend, void (*reset)(graft_stat *stat));
