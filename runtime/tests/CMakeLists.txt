@@ -1,0 +1,17 @@
+add_library(graft_rig STATIC element.c mock.c mock_kernels.c rig.c)
+target_link_libraries(graft_rig PUBLIC graft graft_testing Threads::Threads)
+
+file(GLOB tests CONFIGURE_DEPENDS *_test.c)
+foreach(source IN LISTS tests)
+  cmake_path(GET source STEM test)
+  add_executable(${test} ${source})
+  target_link_libraries(${test} PRIVATE graft_rig)
+  add_test(NAME ${test} COMMAND ${test})
+endforeach()
+
+add_library(graft_empty_library MODULE empty_library.c)
+target_compile_definitions(loader_test PRIVATE EMPTY_LIBRARY="$<TARGET_FILE:graft_empty_library>")
+add_dependencies(loader_test graft_empty_library)
+
+target_compile_definitions(thread_test PRIVATE SIM_LIBRARY="$<TARGET_FILE:graft_sim>")
+add_dependencies(thread_test graft_sim)
