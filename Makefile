@@ -24,6 +24,7 @@ test: setup
 	$(BIN)/python -m pytest tests/device --device sim
 	$(BIN)/python -m pytest tests/device --device host
 	$(BIN)/python -m pytest tests/device --device minimal
+	$(BIN)/python -m pytest tests/kernels --device lab
 
 bench: setup
 	$(BIN)/python benchmarks/run.py

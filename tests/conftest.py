@@ -1,6 +1,6 @@
 """PyTorch holds one device a process, so `--device` chooses it and `make test` runs each in turn.
 
-tests/device runs on that device. tests/process starts interpreters of its own.
+tests/device runs on that device, and tests/kernels on `lab`. tests/process starts interpreters of its own.
 """
 
 import os
@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 from support import ROOT, compile_plugin
 
+SOURCES = {"minimal": "examples/minimal/minimal.c", "lab": "tests/plugins/lab.c"}
+
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="sim", choices=["sim", "host", "minimal"])
+    parser.addoption("--device", default="sim", choices=["sim", "host", *SOURCES])
 
 
 def pytest_configure(config):
@@ -21,10 +23,10 @@ def pytest_configure(config):
     for variable in ("GRAFT_OPTIONS", "GRAFT_FALLBACK", "TORCH_DEVICE_BACKEND_AUTOLOAD"):
         os.environ.pop(variable, None)
     selection = config.getoption("device")
-    if selection == "minimal":
+    if selection in SOURCES:
         folder = Path(tempfile.mkdtemp())
         config.add_cleanup(lambda: shutil.rmtree(folder))
-        selection = str(compile_plugin(ROOT / "examples/minimal/minimal.c", folder / "minimal.so"))
+        selection = str(compile_plugin(ROOT / SOURCES[selection], folder / "plugin.so"))
     os.environ["GRAFT_DEVICE"] = selection
 
 
