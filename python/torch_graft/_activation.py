@@ -58,9 +58,11 @@ def _is_reserved(name: str) -> bool:
         return False  # The slot's own check explains this better.
     if name.startswith(RESERVED_PREFIXES) or keyword.iskeyword(name):
         return True
+    if name in ("weight", "bias"):  # The method Module.<name> would hide every layer's parameter.
+        return True
     # The name becomes a module of torch, and methods such as Tensor.<name> and Tensor.is_<name>.
-    owners = (torch, torch.Tensor, torch.nn.Module, torch.TypedStorage, torch.UntypedStorage)
-    owners += (torch.nn.utils.rnn.PackedSequence,)
+    owners = [torch, torch.Tensor, torch.nn.Module, torch.TypedStorage, torch.UntypedStorage]
+    owners += [torch.nn.utils.rnn.PackedSequence]
     if any(attribute in dir(owner) for owner in owners for attribute in (name, f"is_{name}")):
         return True
     folder = Path(torch.__file__).parent
@@ -105,7 +107,8 @@ def activate(plugin: Plugin) -> None:
         if _slot_name() != UNNAMED_SLOT:
             raise GraftError(
                 f"PyTorch has one slot for such a device, and '{_slot_name()}' has taken it; "
-                f"to use {plugin.name}, start a process that does not load '{_slot_name()}'"
+                f"to use {plugin.name}, start a process that does not load '{_slot_name()}' "
+                "(TORCH_DEVICE_BACKEND_AUTOLOAD=0 loads none, and torch_graft.use then chooses)"
             )
         policy = os.environ.get("GRAFT_FALLBACK", "").strip().lower() or "allow"
         try:

@@ -1,6 +1,7 @@
 """The torch.backends entry point, which PyTorch calls at the end of `import torch`."""
 
 import os
+from importlib.machinery import ModuleSpec
 from importlib.metadata import EntryPoint, entry_points
 
 from torch_graft import _discovery
@@ -15,10 +16,28 @@ def autoload() -> None:
     try:
         if is_enabled:
             _select()
+    except _discovery.StillImportingError as error:
+        _retry_after(error.spec)
     except GraftError as error:
         tell(f"no device was loaded: {error}")
     except Exception as error:
         tell(f"no device was loaded: {type(error).__name__}: {error}")
+
+
+def _retry_after(spec: ModuleSpec) -> None:
+    """For a vendor's package that imports torch before it has defined its plugin's path.
+
+    Python has no hook for the end of an import, but it marks that moment on the module's spec.
+    """
+
+    class WatchedSpec(ModuleSpec):
+        def __setattr__(self, name: str, value: object) -> None:
+            super().__setattr__(name, value)
+            if name == "_initializing" and not value:
+                object.__setattr__(self, "__class__", original)
+                autoload()
+
+    original, spec.__class__ = type(spec), WatchedSpec
 
 
 def _select() -> None:
@@ -54,5 +73,6 @@ def _check_no_backend_follows(backends: list[EntryPoint], selection: str) -> Non
     if later:
         raise GraftError(
             f"the backend '{later[0].name}' loads after Graft, and may need PyTorch's one slot for "
-            f"such a device; uninstall it, or call torch_graft.use({selection!r}) in the program"
+            f"such a device; uninstall it, or call torch_graft.use({selection!r}) in the program, "
+            "with TORCH_DEVICE_BACKEND_AUTOLOAD=0 if it does take the slot"
         )

@@ -21,11 +21,19 @@ OLDEST_TORCH = (2, 10)
 # Parsing PyTorch's headers takes most of the time, so each compiler gets many files at once.
 MOST_COMPILERS = 4
 
+# A cached bridge ends with the SHA-256 of what precedes it, which the dynamic loader ignores.
+SEAL_BYTES = 32
+
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("GRAFT_CACHE_DIR", "").strip():
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "graft"
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "graft")
+    folder = Path(os.environ.get("GRAFT_CACHE_DIR", "").strip() or default)
+    try:
+        return folder.expanduser().absolute()
+    except (OSError, RuntimeError) as error:  # No current folder, or a user with no home.
+        raise GraftError(
+            f"cannot find the cache {folder} ({error}); set GRAFT_CACHE_DIR to an absolute path"
+        ) from error
 
 
 def cached_path() -> Path:
@@ -54,7 +62,11 @@ def ensure() -> Path:
     try:
         bridge.parent.mkdir(parents=True, exist_ok=True)
         with bridge.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                tell("waiting for another process, which is building the bridge")
+                fcntl.flock(lock, fcntl.LOCK_EX)
             if _loads(bridge):  # Another process built it while this one waited.
                 return bridge
             tell(f"building the bridge for PyTorch {torch.__version__} (once, about a minute)")
@@ -67,20 +79,30 @@ def ensure() -> Path:
     try:
         _runtime.load_bridge(os.fsencode(bridge))
     except RuntimeError as error:
-        raise GraftError(f"the bridge was built, but {error}") from None
+        raise GraftError(
+            f"the bridge was built, but does not load ({error}); set CXX to another compiler, "
+            "or GRAFT_CACHE_DIR to a folder from which code may run"
+        ) from None
     return bridge
 
 
 def _loads(bridge: Path) -> bool:
+    """Loading a damaged library can crash the process, so its seal is checked first."""
     try:
+        contents = bridge.read_bytes()
+        if hashlib.sha256(contents[:-SEAL_BYTES]).digest() != contents[-SEAL_BYTES:]:
+            return False
         _runtime.load_bridge(os.fsencode(bridge))
-    except RuntimeError:
+    except (OSError, RuntimeError):
         return False
     return True
 
 
 def _find_compiler() -> list[str]:
-    chosen = shlex.split(os.environ.get("CXX", ""))
+    try:
+        chosen = shlex.split(os.environ.get("CXX", ""))
+    except ValueError as error:
+        raise GraftError(f"CXX is not a command ({error}); quote it as for a shell") from None
     for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
         if shutil.which(command[0]):
             return command
@@ -121,11 +143,15 @@ def _build(compiler: list[str], bridge: Path) -> None:
     with tempfile.TemporaryDirectory(dir=bridge.parent) as scratch, log.open("wb") as output:
 
         def run_all(commands: list[list[str]]) -> None:
+            """Each command ends with the file that it makes."""
             try:
                 jobs = [subprocess.Popen(c, stdout=output, stderr=output) for c in commands]
             except OSError as error:
-                raise GraftError(f"cannot run {compiler[0]} ({error.strerror}); set CXX") from error
-            if [job for job in jobs if job.wait()]:
+                raise GraftError(
+                    f"cannot run {compiler[0]} ({error.strerror}); set CXX to a compiler"
+                ) from error
+            statuses = [job.wait() for job in jobs]
+            if any(statuses) or not all(Path(command[-1]).exists() for command in commands):
                 raise GraftError(
                     f"`{shlex.join(compiler)}` could not build the bridge; "
                     f"see {log}, and set CXX to a newer compiler or upgrade Graft"
@@ -144,5 +170,7 @@ def _build(compiler: list[str], bridge: Path) -> None:
         libraries = ["-L", str(Path(torch.__file__).parent / "lib"), "-ltorch_cpu", "-lc10"]
         libraries += ["-L", str(PACKAGE), "-lgraft"]
         run_all([[*compiler, "-shared", *objects, *libraries, "-Wl,-z,defs", "-o", str(linked)]])
+        contents = linked.read_bytes()
+        linked.write_bytes(contents + hashlib.sha256(contents).digest())
         linked.replace(bridge)
     log.unlink()

@@ -3,18 +3,22 @@
 import argparse
 import multiprocessing
 import os
+import signal
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from torch_graft import _activation, _bridge, _discovery
-from torch_graft._errors import GraftError, tell
+from torch_graft._errors import GraftError, printable, tell
+
+PROBE_LIMIT_SECONDS = 60
 
 # The plugins to report on. A forked worker reads them here, since entry points do not pickle.
 _candidates: list[_discovery.Candidate] = []
 
 
 def _describe(number: int, options: str) -> tuple[str, str]:
+    signal.alarm(PROBE_LIMIT_SECONDS)  # Ends this worker, even inside the plugin's code.
     candidate = _candidates[number]
     plugin = _activation.load(candidate, options)
     _activation.require_hardware(plugin)
@@ -26,7 +30,7 @@ def _describe(number: int, options: str) -> tuple[str, str]:
 
 
 def _report(number: int, options: str) -> bool:
-    """Probe in another process, so that a plugin that crashes does not end the list."""
+    """Probe in another process, so that a plugin that crashes or hangs does not end the list."""
     candidate = _candidates[number]
     name, place, is_usable = candidate.name or "?", candidate.origin, False
     try:
@@ -39,17 +43,18 @@ def _report(number: int, options: str) -> bool:
     except GraftError as error:
         state = f"unusable: {error}"
     except BrokenProcessPool:
-        state = "unusable: it crashed while loading or probing; report that to its author"
-    print(f"{name:<10} {state}\n{'':<10} {place}")
+        state = "unusable: it crashed or hung while loading or probing; report that to its author"
+    print(f"{printable(name):<10} {printable(state)}\n{'':<10} {printable(place)}")
     return is_usable
 
 
 def list_devices() -> int:
     import torch  # noqa: F401  # Once, and not in each worker.
 
-    _candidates[:] = _discovery.bundled() + _discovery.installed()
+    vendors = _discovery.installed()
+    _candidates[:] = _discovery.bundled() + vendors
     wanted = os.environ.get("GRAFT_DEVICE", "").strip()
-    selected = None
+    selected = vendors[0] if len(vendors) == 1 and not wanted else None
     if _discovery.is_path(wanted):
         selected = _discovery.find(wanted)
         _candidates.append(selected)
@@ -67,7 +72,7 @@ def list_devices() -> int:
 
 
 def build() -> int:
-    print(_bridge.ensure())
+    sys.stdout.buffer.write(os.fsencode(_bridge.ensure()) + b"\n")  # A path need not be text.
     return 0
 
 

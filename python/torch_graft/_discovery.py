@@ -2,7 +2,9 @@
 
 import importlib.util
 import os
+import sys
 from collections.abc import Iterable
+from importlib.machinery import ModuleSpec
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +13,17 @@ from torch_graft._errors import GraftError
 
 PLUGIN_GROUP = "graft.devices"
 BUNDLED = "bundled"
+
+
+class StillImportingError(GraftError):
+    """An entry point names an object that its package, halfway through its import, lacks so far."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        super().__init__(
+            f"'{spec.name}' is still being imported, and cannot tell its plugin's path yet; "
+            "select the device after that import, or by its path"
+        )
+        self.spec = spec
 
 
 class Candidate(NamedTuple):
@@ -22,25 +35,41 @@ class Candidate(NamedTuple):
         if isinstance(self.source, Path):
             return self.source
         try:
-            return _library_of(self.source).absolute()
-        except Exception as error:
+            return _library_of(self.source)
+        except (Exception, SystemExit) as error:
+            if spec := _import_under_way(self.source):
+                raise StillImportingError(spec) from error
             raise GraftError(
                 f"the entry point '{self.name} = {self.source.value}' of {self.origin} is broken "
-                f"({type(error).__name__}: {error}); reinstall that package"
+                f"({type(error).__name__}: {error}); reinstall or uninstall that package"
             ) from error
 
 
+def _import_under_way(point: EntryPoint) -> ModuleSpec | None:
+    """The outermost module of the entry point's package that has not finished importing."""
+    parts = point.value.partition(":")[0].strip().split(".")
+    for depth in range(len(parts)):
+        spec = getattr(sys.modules.get(".".join(parts[: depth + 1])), "__spec__", None)
+        if getattr(spec, "_initializing", False):
+            return spec
+    return None
+
+
 def _library_of(point: EntryPoint) -> Path:
-    if not (point.attr or "").endswith(".so"):
+    package, _, file = (part.strip() for part in point.value.partition(":"))
+    if not file.endswith(".so"):
         target = point.load()
-        return Path(target() if callable(target) else target)
+        path = Path(os.fsdecode(target() if callable(target) else target))
+        if not path.is_absolute():  # It would name a file in the user's current folder.
+            raise ValueError(f"the path {path} is not absolute")
+        return path
     # The package is not imported, so it is free to import torch, which is what called us.
-    top, *inner = point.module.split(".")
+    top, *inner = package.split(".")
     spec = importlib.util.find_spec(top)
     if spec is None or not spec.submodule_search_locations:
         raise ModuleNotFoundError(f"No package named '{top}'")
-    paths = [Path(folder, *inner, point.attr) for folder in spec.submodule_search_locations]
-    return next((path for path in paths if path.exists()), paths[0])
+    paths = [Path(folder, *inner, file) for folder in spec.submodule_search_locations]
+    return next((path for path in paths if path.exists()), paths[0]).absolute()
 
 
 def bundled() -> list[Candidate]:
@@ -50,7 +79,7 @@ def bundled() -> list[Candidate]:
 
 def installed(points: Iterable[EntryPoint] | None = None) -> list[Candidate]:
     return [
-        Candidate(point.name.lower(), point.dist.name if point.dist else point.module, point)
+        Candidate(point.name.lower(), (point.dist and point.dist.name) or point.value, point)
         for point in (entry_points(group=PLUGIN_GROUP) if points is None else points)
     ]
 
@@ -69,9 +98,12 @@ def check_unique(candidate: Candidate, known: list[Candidate]) -> None:
 
 
 def find(name_or_path: str | os.PathLike[str], vendors: list[Candidate] | None = None) -> Candidate:
-    text = os.fspath(name_or_path).strip()
+    text = name_or_path.strip() if isinstance(name_or_path, str) else os.fsdecode(name_or_path)
     if not isinstance(name_or_path, str) or is_path(text):
-        return Candidate(None, "path", Path(text).expanduser().absolute())
+        try:
+            return Candidate(None, "path", Path(text).expanduser().absolute())
+        except (OSError, RuntimeError) as error:  # No current folder, or no such home.
+            raise GraftError(f"cannot find {text} ({error}); give an absolute path") from error
 
     known = bundled() + (installed() if vendors is None else vendors)
     for candidate in known:

@@ -8,8 +8,13 @@ class GraftError(RuntimeError):
     """A plugin cannot be found, loaded or made PyTorch's device. The text names cause and cure."""
 
 
+def printable(text: str) -> str:
+    """Plugins and paths bring any characters, which must not break a line or steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.strip())
+
+
 def tell(message: str) -> None:
     """Write one line to stderr. Not a warning, which a filter could turn into a failed import."""
     with contextlib.suppress(AttributeError, OSError, ValueError):  # stderr may be None or closed.
-        sys.stderr.write(f"graft: {message}\n")
+        sys.stderr.write(f"graft: {printable(message)}\n")
         sys.stderr.flush()
