@@ -7,7 +7,7 @@ import importlib
 import os
 import sys
 
-GROUPS = ("ops", "models", "startup")
+GROUPS = ("ops", "memory", "models", "startup")
 
 
 def main() -> None:

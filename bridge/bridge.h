@@ -14,8 +14,10 @@ extern "C" {
 #include "runtime/kernel_table.h"
 #include "runtime/mirror.h"
 #include "runtime/pinned.h"
+#include "runtime/races.h"
 #include "runtime/random.h"
 #include "runtime/stream.h"
+#include "runtime/timeline.h"
 }
 
 namespace graft {
@@ -86,6 +88,7 @@ void install_storage_ops();
 void install_copies();
 void install_attention();
 void install_autocast();
+void install_profiler();
 void install_router();
 
 }  // namespace graft

@@ -52,13 +52,17 @@ struct Call {
   Draw draw;
 };
 
-// Calls `visit` on each defined tensor in the value, however deep in lists.
+// Calls `visit` on each defined tensor in the value, however deep in containers.
 template <typename Visit>
 void for_each_tensor(const c10::IValue &value, const Visit &visit) {
   if (value.isTensor()) {
     if (value.toTensor().defined()) visit(value.toTensor());
   } else if (value.isList()) {
     for (const c10::IValue &item : value.toListRef()) for_each_tensor(item, visit);
+  } else if (value.isTuple()) {
+    for (const c10::IValue &item : value.toTupleRef().elements()) for_each_tensor(item, visit);
+  } else if (value.isGenericDict()) {
+    for (const auto &entry : value.toGenericDict()) for_each_tensor(entry.value(), visit);
   }
 }
 
@@ -66,6 +70,18 @@ void for_each_tensor(const c10::IValue &value, const Visit &visit) {
 template <typename Replace>
 c10::IValue map_tensors(const c10::IValue &value, const Replace &replace) {
   if (value.isTensor() && value.toTensor().defined()) return replace(value.toTensor());
+  if (value.isTuple()) {
+    std::vector<c10::IValue> items;
+    for (const c10::IValue &item : value.toTupleRef().elements())
+      items.push_back(map_tensors(item, replace));
+    return c10::ivalue::Tuple::create(std::move(items));
+  }
+  if (value.isGenericDict()) {
+    c10::impl::GenericDict dict = value.toGenericDict().copy();
+    for (const auto &entry : value.toGenericDict())
+      dict.insert_or_assign(entry.key(), map_tensors(entry.value(), replace));
+    return dict;
+  }
   if (!value.isList() || value.toListRef().empty() || value.toListRef().front().isScalar())
     return value;
   c10::impl::GenericList list(value.toList().elementType());

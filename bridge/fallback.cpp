@@ -1,5 +1,6 @@
 // The host fallback: runs the CPU's kernel on CPU tensors that stand in for the device's.
 #include <c10/core/CPUAllocator.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <string>
@@ -59,11 +60,7 @@ class HostCall {
     torch::jit::Stack stack;
     stack.reserve(call_.args.size());
     for (size_t i = 0; i < call_.args.size(); i++) stack.push_back(to_host(i));
-    {
-      // CPU autocast would reach the ops that the kernel calls in turn.
-      const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-      call_.op.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
-    }
+    compute(stack);
     for (const Operand &operand : operands_) write_back(operand);
     for (size_t i = 0; i < stack.size(); i++)
       if (!call_.op.returned_args[i])
@@ -72,6 +69,16 @@ class HostCall {
   }
 
  private:
+  void compute(torch::jit::Stack &stack) const {
+    const auto end_activity =
+        c10::make_scope_exit([this, entry = graft_timeline_begin(call_.stream)] {
+          graft_timeline_end(entry, GRAFT_ROUTE_FALLBACK, graft_op_name(call_.op.record));
+        });
+    // CPU autocast would reach the ops that the kernel calls in turn.
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    call_.op.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+  }
+
   // ------------------------------------------------------------------ To the host
 
   void plan_mirrors() {

@@ -33,7 +33,8 @@ graft_status check_slot() {
   if (c10::is_privateuse1_backend_registered() || at::isPrivateUse1HooksRegistered() ||
       c10::impl::hasDeviceGuardImpl(kDeviceType))
     return graft_status_make(GRAFT_CODE_INVALID,
-                             "another backend has taken PyTorch's one slot for such a device");
+                             "another backend has taken PyTorch's one slot for such a device; "
+                             "start a process that does not load it");
   if (EngineProbe::has_started())
     return graft_status_make(GRAFT_CODE_INVALID,
                              "a backward pass has run, and autograd cannot add a device after "
@@ -53,6 +54,7 @@ void install(graft_backend *chosen) {
   install_copies();
   install_attention();
   install_autocast();
+  install_profiler();
   install_router();  // Last: it takes the ops that are left.
 }
 

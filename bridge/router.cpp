@@ -46,6 +46,28 @@ Draw draw_for(const Operator &op, Arguments args, c10::Device device) {
                             : default_generator(device.index()));
 }
 
+void note_uses(const Call &call, const c10::IValue &value, graft_access access) {
+  for_each_tensor(value, [&](const at::Tensor &tensor) {
+    if (!is_ours(tensor)) return;
+    const graft_view view = view_of(tensor, call.stream);
+    check(graft_races_note_use(&view, access, graft_op_name(call.op.record)));
+  });
+}
+
+void note_arguments(const Call &call) {
+  for (size_t i = 0; i < call.args.size(); i++)
+    note_uses(call, call.args[i], call.op.args[i].access);
+}
+
+void note_results(const Call &call) {
+  for (size_t i = 0; i < call.results.size(); i++) {
+    const auto &arg = call.op.returned_args[i];  // It may have been resized.
+    note_uses(call, arg ? call.args[*arg] : call.results[i], GRAFT_ACCESS_WRITE);
+    // No device can give the program a number without waiting for it.
+    if (call.results[i].isScalar()) graft_races_note_host_wait(call.stream);
+  }
+}
+
 void run_in_parts(const Operator &op, Arguments args, Results &results) {
   torch::jit::Stack stack(args.begin(), args.end());
   if (op.parts)
@@ -68,9 +90,13 @@ void route(const Operator &op, Arguments args, Results &results) {
   if (op.is_random && (op.has_kernels || (op.generator_index && !has_parts)))
     call.draw = draw_for(op, args, device);
 
-  if (op.has_kernels && run_on_plugin(call)) return;
-  if (has_parts) return run_in_parts(op, args, results);
-  run_on_host(call);
+  const bool is_checked = graft_races_are_checked(backend);
+  if (is_checked && (op.has_kernels || !has_parts)) note_arguments(call);
+  if (!op.has_kernels || !run_on_plugin(call)) {
+    if (has_parts) return run_in_parts(op, args, results);
+    run_on_host(call);
+  }
+  if (is_checked) note_results(call);
 }
 
 }  // namespace graft

@@ -66,8 +66,9 @@ c10::ScalarType scalar_type_of(const graft_view &view) {
                             : kTheirDtypes[view.tensor.dtype];
 }
 
+// Not a TypeError, which Python's operators would turn into "unsupported operand type".
 void check_dtype(const graft_device *device, c10::ScalarType type) {
-  TORCH_CHECK_TYPE(
+  TORCH_CHECK_NOT_IMPLEMENTED(
       !(graft_device_get_info(device)->missing_dtypes & GRAFT_DTYPE_BIT(dtype_of(type))),
       device_of(device), " does not have the dtype ", c10::getDtypeNames(type).first);
 }

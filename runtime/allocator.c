@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "objects.h"
+#include "races.h"
 #include "segment.h"
 
 #define MIB (UINT64_C(1) << 20)
@@ -369,11 +370,19 @@ static graft_status allocate(graft_stream *stream, uint64_t size_bytes, graft_bu
   return release_and_retry(&wanted, out_buffer);
 }
 
+static graft_status tell_checker(graft_buffer **buffer) {
+  graft_status status = graft_races_note_allocation(*buffer);
+  if (!status) return NULL;
+  graft_buffer_release(*buffer);
+  *buffer = NULL;
+  return status;
+}
+
 graft_status graft_buffer_allocate(graft_stream *stream, uint64_t size_bytes,
                                    graft_buffer **out_buffer) {
   *out_buffer = NULL;
   graft_status status = allocate(stream, size_bytes, out_buffer);
-  return status ? explain(status, stream->device, size_bytes) : NULL;
+  return status ? explain(status, stream->device, size_bytes) : tell_checker(out_buffer);
 }
 
 graft_status graft_buffer_adopt(graft_stream *stream, void *address, uint64_t size_bytes,
@@ -394,6 +403,7 @@ graft_status graft_buffer_adopt(graft_stream *stream, void *address, uint64_t si
     return GRAFT_DECLINED;
   }
   if (status) return explain(status, device, size_bytes);
+  GRAFT_TRY(tell_checker(out_buffer));
   segment->release_host_memory = release;
   segment->owner = owner;
   return NULL;
@@ -433,6 +443,7 @@ static void await_next_user(graft_deferred *deferred) {
 
 void graft_buffer_release(graft_buffer *buffer) {
   if (!buffer || graft_backend_is_forked(buffer->segment->stream->device->backend)) return;
+  if (buffer->uses) graft_races_note_release(buffer);
   graft_allocator *allocator = allocator_of(buffer->segment);
   pthread_mutex_lock(&allocator->mutex);
   tally(buffer->segment, GRAFT_GAUGE_ALLOCATIONS, -1, buffer->node.size_bytes);

@@ -7,6 +7,8 @@
 #include "options.h"
 #include "pinned.h"
 #include "plan.h"
+#include "races.h"
+#include "timeline.h"
 
 static const graft_host host_services = {
     .struct_size = sizeof host_services,
@@ -43,7 +45,15 @@ static graft_status probe(graft_backend *backend, const char *option_text) {
   const graft_plugin *plugin = &backend->tables.plugin;
   int32_t count = 0;
   status = GRAFT_PLUGIN_CALL(plugin->probe(plugin->context, options, option_count, &count));
-  if (status) return graft_status_note(status, "probing for %s devices failed", plugin->name);
+  if (status) {
+    bool blames_options = graft_status_code(status) == GRAFT_CODE_INVALID && option_count;
+    graft_status explained =
+        graft_status_make(GRAFT_CODE_FAILED, "probing for %s devices failed: %s; check %s",
+                          plugin->name, graft_status_message(status),
+                          blames_options ? "GRAFT_OPTIONS" : "the hardware and its driver");
+    graft_status_free(status);
+    return explained;
+  }
   if (count < 0 || count > GRAFT_MAX_DEVICES)
     return graft_status_make(GRAFT_CODE_INVALID, "it reports %d devices; the limit is %d", count,
                              GRAFT_MAX_DEVICES);
@@ -68,6 +78,7 @@ graft_status graft_backend_create(graft_plugin_entry_function entry, const char 
   if (!status) status = graft_kernel_table_load(backend);
   if (!status) status = graft_plan_cache_create(&backend->plans);
   if (!status) status = graft_pinned_cache_create(&backend->pinned);
+  if (!status) status = graft_timeline_create(&backend->timeline);
   if (!status) status = graft_op_registry_create(backend);
   if (!status) status = probe(backend, options);
   if (status) {
@@ -80,15 +91,17 @@ graft_status graft_backend_create(graft_plugin_entry_function entry, const char 
 
 void graft_backend_release(graft_backend *backend) {
   if (!backend || graft_backend_is_forked(backend)) return;
-  /* Queued work may hold pinned memory and other devices' buffers, so all finish before any closes.
-   */
+  /* Queued work may hold other devices' memory, so all finish before any closes. */
   for (int32_t i = 0; i < backend->device_count; i++)
     if (backend->devices[i].is_open) graft_status_free(graft_device_drain(&backend->devices[i]));
+  graft_timeline_release(backend->timeline);
   graft_pinned_cache_release(backend->pinned);
   for (int32_t i = 0; i < backend->device_count; i++) {
     if (backend->devices[i].is_open) graft_device_close(&backend->devices[i]);
     graft_device_destroy(&backend->devices[i]);
   }
+  graft_status_free(backend->unreported_failure);
+  graft_races_release(backend->races);
   graft_op_registry_release(backend->ops);
   graft_plan_cache_release(backend->plans);
   graft_arena_release(&backend->arena);

@@ -4,7 +4,9 @@
 #include "kernel.h"
 #include "objects.h"
 #include "pinned.h"
+#include "races.h"
 #include "stream.h"
+#include "timeline.h"
 #include "transfer.h"
 
 enum {
@@ -66,7 +68,14 @@ static graft_status copy_on_host(planner *plan, const graft_view *dst, const gra
 static graft_status copy_in_place(planner *plan, const pair *views) {
   if (views->dst.stream) GRAFT_TRY(graft_stream_drain(views->dst.stream));
   if (views->src.stream) GRAFT_TRY(graft_stream_drain(views->src.stream));
-  return copy_on_host(plan, &views->dst, &views->src);
+  struct graft_timeline_entry *entry =
+      graft_timeline_begin(views->dst.stream ? views->dst.stream : views->src.stream);
+  graft_status status = copy_on_host(plan, &views->dst, &views->src);
+  if (views->dst.stream && views->src.stream)
+    graft_timeline_end(entry, GRAFT_ROUTE_FALLBACK, graft_op_name(graft_op_copy(plan->backend)));
+  else
+    graft_timeline_end(entry, GRAFT_ROUTE_TRANSFER, graft_transfer_name(&views->dst, &views->src));
+  return status;
 }
 
 /* Host memory for a transfer to pass through. */
@@ -307,6 +316,10 @@ static graft_status plan_and_copy(const graft_view *dst, const graft_view *src, 
 }
 
 graft_status graft_copy(const graft_view *dst, const graft_view *src, bool non_blocking) {
+  GRAFT_TRY(graft_races_note_use(src, GRAFT_ACCESS_READ, "aten::copy_"));
+  GRAFT_TRY(graft_races_note_use(dst, GRAFT_ACCESS_WRITE, "aten::copy_"));
+  if (!non_blocking && dst->tensor.element_count && !(dst->stream && src->stream))
+    graft_races_note_host_wait(dst->stream ? dst->stream : src->stream);
   return plan_and_copy(dst, src, non_blocking, false);
 }
 

@@ -6,8 +6,8 @@
 #include "view.h"
 
 /* The views have equal sizes, and at least one is on a device. Where `dst` repeats an element,
- * the first value for it is taken. The copy is ordered with the streams of both, and writes no byte
- * between the elements.
+ * the first value for it is taken. Views of one device have one stream; between devices the copy is
+ * ordered with the streams of both. No byte between the elements is written.
  *
  * Without `non_blocking`, a copy to or from the host has finished on return. With it, only pinned
  * memory may still be in use then: the source may not be changed, nor the destination read, until

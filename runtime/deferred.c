@@ -3,17 +3,23 @@
 #include "objects.h"
 #include "stream.h"
 
+static graft_status name_device(const graft_device *device, graft_status status) {
+  return status ? graft_status_note(status, "work on %s failed", device->name) : NULL;
+}
+
 /* A query may be the one call that is told of a failed kernel, so its status is never dropped. */
 static void keep_failure(graft_device *device, graft_status status) {
   graft_status none = NULL;
-  if (status && !atomic_compare_exchange_strong(&device->unreported_failure, &none, status))
+  status = name_device(device, status);
+  if (status &&
+      !atomic_compare_exchange_strong(&device->backend->unreported_failure, &none, status))
     graft_status_free(status);
 }
 
 graft_status graft_deferred_report(graft_device *device, graft_status status) {
-  if (device->unreported_failure)
-    status = graft_status_first(atomic_exchange(&device->unreported_failure, NULL), status);
-  return graft_status_note(status, "work on %s failed", device->name);
+  _Atomic(graft_status) *kept = &device->backend->unreported_failure;
+  return graft_status_first(*kept ? atomic_exchange(kept, NULL) : NULL,
+                            name_device(device, status));
 }
 
 static void record_event(graft_stream *stream, graft_deferred *deferred) {

@@ -36,7 +36,6 @@ void graft_device_close(graft_device *device) {
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++)
     if (graft_device_is_async(device) && device->streams[id].is_created)
       tables->streams.release(device->impl, device->streams[id].impl);
-  graft_status_free(atomic_exchange(&device->unreported_failure, NULL));
   if (tables->plugin.close) tables->plugin.close(device->impl);
 }
 

@@ -4,6 +4,7 @@
 
 #include "deferred.h"
 #include "objects.h"
+#include "races.h"
 #include "stream.h"
 
 struct graft_event {
@@ -13,6 +14,7 @@ struct graft_event {
   void *impl;
   bool is_timed;
   int64_t host_nanoseconds;
+  uint64_t *clock; /* The stream checker's. */
 };
 
 static const graft_stream_ops *ops_of(const graft_device *device) {
@@ -28,14 +30,16 @@ graft_status graft_event_record(graft_stream *stream, bool timed, graft_event **
   event->stream = stream;
   event->ticket = stream->submitted;
   event->is_timed = timed;
-  if (graft_device_is_async(device)) {
-    graft_status status = GRAFT_PLUGIN_CALL(
+  graft_status status = graft_races_take_clock(stream, &event->clock);
+  if (!status && graft_device_is_async(device))
+    status = GRAFT_PLUGIN_CALL(
         ops_of(device)->event_record(device->impl, stream->impl, timed, &event->impl));
-    if (status) {
-      free(event);
-      return graft_status_note(status, "recording an event on %s", device->name);
-    }
-  } else if (timed) {
+  if (status) {
+    free(event->clock);
+    free(event);
+    return graft_status_note(status, "recording an event on %s", device->name);
+  }
+  if (timed && !graft_device_is_async(device)) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     event->host_nanoseconds = now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
@@ -49,16 +53,21 @@ void graft_event_release(graft_event *event) {
   graft_device *device = event->device;
   if (graft_device_is_async(device) && !graft_backend_is_forked(device->backend))
     ops_of(device)->event_release(device->impl, event->impl);
+  free(event->clock);
   free(event);
 }
 
 graft_status graft_event_query(graft_event *event, bool *out_complete) {
   graft_device *device = event->device;
   *out_complete = !graft_device_is_async(device);
-  if (*out_complete) return NULL;
   graft_status status =
-      GRAFT_PLUGIN_CALL(ops_of(device)->event_query(device->impl, event->impl, out_complete));
-  if (!status && *out_complete) graft_stream_note_finished(event->stream, event->ticket);
+      *out_complete
+          ? NULL
+          : GRAFT_PLUGIN_CALL(ops_of(device)->event_query(device->impl, event->impl, out_complete));
+  if (!status && *out_complete) {
+    graft_stream_note_finished(event->stream, event->ticket);
+    graft_races_note_event_wait(device->backend, event->clock, NULL);
+  }
   return graft_deferred_report(device, status);
 }
 
@@ -71,10 +80,14 @@ static graft_status wait_on_host(graft_event *event) {
   return graft_deferred_report(device, status);
 }
 
-graft_status graft_event_synchronize(graft_event *event) { return wait_on_host(event); }
+graft_status graft_event_synchronize(graft_event *event) {
+  graft_races_note_event_wait(event->device->backend, event->clock, NULL);
+  return wait_on_host(event);
+}
 
 graft_status graft_event_block(graft_event *event, graft_stream *stream) {
   graft_device *device = stream->device;
+  graft_races_note_event_wait(device->backend, event->clock, stream);
   if (!graft_device_is_async(device)) return NULL;
   graft_status status = GRAFT_PLUGIN_CALL(
       ops_of(device)->wait(device->impl, stream->impl, event->device->impl, event->impl));

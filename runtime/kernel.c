@@ -5,6 +5,7 @@
 #include "operand.h"
 #include "plan.h"
 #include "stream.h"
+#include "timeline.h"
 
 /* One try of one row. */
 typedef struct attempt {
@@ -227,8 +228,10 @@ static void begin(attempt *run, const graft_invocation *invocation, const graft_
 static graft_status launch(attempt *run) {
   graft_stream *stream = run->invocation->stream;
   graft_device_begin_writes(stream->device);
+  struct graft_timeline_entry *entry = graft_timeline_begin(stream);
   graft_status status = GRAFT_PLUGIN_CALL(run->binding->row->kernel.run(&run->call));
   graft_stream_note_work(stream);
+  graft_timeline_end(entry, GRAFT_ROUTE_KERNEL, status ? NULL : run->call.name);
   graft_device_end_writes(stream->device);
   if (!status) status = collect_results(run);
   if (!status || status == GRAFT_DECLINED) return status;

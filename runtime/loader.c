@@ -45,7 +45,9 @@ static graft_status open_library(const char *path, const char *name, void (**out
   if (!library)
     return INVALID("%s; build it for this machine, and install the libraries it needs", dlerror());
   void *function = dlsym(library, name);
-  if (!function) return INVALID("it is not a Graft plugin, which would export %s", name);
+  if (!function)
+    return INVALID("it is not a Graft plugin, which would export %s; name the plugin's library",
+                   name);
   memcpy(out_function, &function, sizeof function);
   return NULL;
 }

@@ -42,9 +42,6 @@ struct graft_device {
   atomic_uint streams_handed_out[2]; /* By urgency. */
   atomic_size_t deferred_count;
 
-  /* A failure that the runtime met while polling. The next wait on the device reports it. */
-  _Atomic(graft_status) unreported_failure;
-
   /* Shared by all who queue writes. A copy that has to read, patch and rewrite the bytes between
    * its elements holds it alone, or it would undo another thread's write to those bytes. */
   pthread_rwlock_t write_gate;
@@ -60,11 +57,19 @@ struct graft_backend {
   pthread_mutex_t open_mutex;
   atomic_uint opened_in_generation; /* See graft_backend_note_open. 0 before the first. */
 
+  /* A failure that the runtime met while polling. The next wait on any device reports it, since a
+   * peer copy may have carried the damage there. */
+  _Atomic(graft_status) unreported_failure;
+
   struct graft_row *rows;
   size_t row_count;
   struct graft_op_registry *ops;
   struct graft_plan_cache *plans;
   struct graft_pinned_cache *pinned;
+  struct graft_timeline *timeline;
+
+  _Atomic(struct graft_races *) races; /* Made when it is first turned on. */
+  atomic_bool checks_races;
 };
 
 /* Makes graft_backend_is_forked true in processes forked from now on. */

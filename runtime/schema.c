@@ -164,10 +164,10 @@ static graft_status parse_type(parser *p, graft_parameter *parameter, size_t *ou
   skip_spaces(p);
   const char *base = p->at;
   size_t length = word_length(base, "_.");
-  if (!length || length > LONGEST_TYPE) return expected(p, "a type");
+  bool is_tuple = *base == '(';
+  if ((!length && !is_tuple) || length > LONGEST_TYPE) return expected(p, "a type");
   p->at += length;
   parameter->holds_tensors = is_word(base, length, "Tensor");
-  bool takes_parameters = is_word(base, length, "Dict") || is_word(base, length, "Future");
   for (size_t i = 0; i < sizeof synonyms / sizeof *synonyms; i++)
     if (is_word(base, length, synonyms[i][0])) {
       base = synonyms[i][1];
@@ -181,7 +181,8 @@ static graft_status parse_type(parser *p, graft_parameter *parameter, size_t *ou
     if (*start == '(') {
       p->at++;
       GRAFT_TRY(skip_group(p));
-      parameter->is_aliased |= !takes_parameters;
+      parameter->is_aliased |=
+          parameter->holds_tensors; /* Else a tuple, or as in Dict(str, int). */
       parameter->is_mutable |= memchr(start, '!', (size_t)(p->at - start)) != NULL;
     } else if (*start == '!') {
       parameter->is_aliased = parameter->is_mutable = true;

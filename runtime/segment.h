@@ -24,6 +24,8 @@ struct graft_buffer {
   graft_stream **users; /* Besides the segment's own stream. */
   size_t user_count;
   graft_deferred deferred;
+
+  struct graft_use_list *uses; /* The stream checker's. */
 };
 
 typedef struct graft_segment {

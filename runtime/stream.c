@@ -5,6 +5,7 @@
 #include "deferred.h"
 #include "event.h"
 #include "objects.h"
+#include "races.h"
 
 static graft_status create_stream(graft_stream *stream) {
   graft_device *device = stream->device;
@@ -66,7 +67,10 @@ static graft_status wait_for(graft_stream *stream, bool even_if_idle) {
   return graft_deferred_report(device, status);
 }
 
-graft_status graft_stream_synchronize(graft_stream *stream) { return wait_for(stream, true); }
+graft_status graft_stream_synchronize(graft_stream *stream) {
+  graft_races_note_host_wait(stream);
+  return wait_for(stream, true);
+}
 
 graft_status graft_stream_drain(graft_stream *stream) { return wait_for(stream, false); }
 
@@ -83,6 +87,7 @@ graft_status graft_stream_query(graft_stream *stream, bool *out_idle) {
     graft_deferred_poll(stream->device);
   }
   *out_idle = stream->finished >= submitted;
+  if (*out_idle) graft_races_note_host_wait(stream);
   return graft_deferred_report(stream->device, NULL);
 }
 

@@ -2,6 +2,7 @@
 
 #include "objects.h"
 #include "stream.h"
+#include "timeline.h"
 
 static int64_t run_length(const graft_view *dst, const graft_view *src) {
   int32_t last = dst->tensor.rank - 1;
@@ -45,6 +46,11 @@ static uint64_t offset_of(const graft_tensor *tensor, int64_t element) {
   return (uint64_t)offset * tensor->element_size_bytes;
 }
 
+const char *graft_transfer_name(const graft_view *dst, const graft_view *src) {
+  if (!dst->stream || !src->stream) return dst->stream ? "Memcpy HtoD" : "Memcpy DtoH";
+  return dst->stream->device == src->stream->device ? "Memcpy DtoD" : "Memcpy PtoP";
+}
+
 graft_status graft_transfer_gated(const graft_view *dst, const graft_view *src) {
   graft_stream *stream = dst->stream ? dst->stream : src->stream;
   const graft_tables *tables = &stream->device->backend->tables;
@@ -57,11 +63,13 @@ graft_status graft_transfer_gated(const graft_view *dst, const graft_view *src) 
   graft_access access = GRAFT_ACCESS_WRITE;
   if (length == count && graft_view_fills_buffer(dst)) access |= GRAFT_ACCESS_REPLACE;
   graft_status status = NULL;
+  struct graft_timeline_entry *entry = graft_timeline_begin(stream);
   for (int64_t element = 0; !status && element < count; element += length)
     status = GRAFT_PLUGIN_CALL(move_run(dst, offset_of(&dst->tensor, element), src,
                                         offset_of(&src->tensor, element),
                                         (uint64_t)length * dst->tensor.element_size_bytes, access));
   graft_stream_note_work(stream);
+  graft_timeline_end(entry, GRAFT_ROUTE_TRANSFER, status ? NULL : graft_transfer_name(dst, src));
   if (is_peer && status == GRAFT_DECLINED) return status;
   return graft_status_note(status, "copying from %s to %s",
                            src->stream ? src->stream->device->name : "the host",

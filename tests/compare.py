@@ -42,3 +42,11 @@ class Mover:
         moved.set_(self.storages[storage], tensor.storage_offset(), tensor.shape, tensor.stride())
         moved = moved.conj() if tensor.is_conj() else moved
         return torch._neg_view(moved) if tensor.is_neg() else moved
+
+
+def backlog(device):
+    """Queues enough work for an asynchronous device to fall behind. Every element ends as 1/256."""
+    product = torch.full((256, 256), 1 / 256, device=device)
+    for _ in range(20):
+        product = product @ product
+    return product

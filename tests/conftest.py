@@ -16,11 +16,17 @@ SOURCES = {"minimal": "examples/minimal/minimal.c", "lab": "tests/plugins/lab.c"
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="sim", choices=["sim", "host", *SOURCES])
+    parser.addoption("--exits", type=int, default=3, help="how many exits in a row to try")
 
 
 def pytest_configure(config):
     """Runs before any test imports torch, which then finds the device by itself."""
-    for variable in ("GRAFT_OPTIONS", "GRAFT_FALLBACK", "TORCH_DEVICE_BACKEND_AUTOLOAD"):
+    for variable in (
+        "GRAFT_OPTIONS",
+        "GRAFT_FALLBACK",
+        "GRAFT_CHECK_STREAMS",
+        "TORCH_DEVICE_BACKEND_AUTOLOAD",
+    ):
         os.environ.pop(variable, None)
     selection = config.getoption("device")
     if selection in SOURCES:

@@ -313,7 +313,7 @@ enum {
  * written for the very form that was called come first. If all decline, the host computes it.
  *
  * Checks: PyTorch's shape rule has accepted the arguments, unless the row sizes its own results or
- * the op has no new tensor to size. Values, such as indices, are the kernel's to check.
+ * the op has no new tensor to size. Values, of indices and of floats, are the kernel's to check.
  * Shapes: the tensors of an elementwise op (PyTorch's `pointwise` tag, and aten::copy_) all have
  * the same sizes. The host broadcasts them, and unless the row sizes its own results, may merge and
  * reorder their dimensions. Overlap: no operand that is written shares memory with another operand,

@@ -115,6 +115,7 @@ def activate(plugin: Plugin) -> None:
             plugin.backend.set_fallback_policy(policy)
         except RuntimeError as error:
             raise GraftError(f"in GRAFT_FALLBACK: {error}") from None
+        plugin.backend.check_streams(_is_switched_on("GRAFT_CHECK_STREAMS"))
         bridge = _bridge.ensure()
         try:
             plugin.backend.install(os.fsencode(bridge))
@@ -124,15 +125,23 @@ def activate(plugin: Plugin) -> None:
         _register_in_python(plugin)
 
 
+def _is_switched_on(variable: str) -> bool:
+    value = os.environ.get(variable, "").strip()
+    if value not in ("", "0", "1"):
+        raise GraftError(f"in {variable}: {value!r} is not a switch; use 1 or 0")
+    return value == "1"
+
+
 def _register_in_python(plugin: Plugin) -> None:
     import torch
 
-    from torch_graft import _device
+    from torch_graft import _device, _patches
 
     torch.utils.rename_privateuse1_backend(plugin.name)
     torch._register_device_module(plugin.name, _device)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     torch.get_device_module.cache_clear()
+    _patches.apply(plugin.name, str(plugin.path))
     for op, refusal in plugin.backend.kernel_rows():
         if refusal:
             tell(f"{plugin.name}'s kernel for {op} is refused: {refusal}")

@@ -118,6 +118,7 @@ def _torch_flags() -> list[str]:
     import torch
 
     flags = [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
+    flags += ["-DUSE_KINETO", "-DFMT_HEADER_ONLY"] * torch.autograd.kineto_available()
     return flags + ["-DUSE_XPU"] * torch.xpu._is_compiled()
 
 

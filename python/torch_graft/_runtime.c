@@ -8,6 +8,8 @@
 #include "runtime/fault.h"
 #include "runtime/kernel_table.h"
 #include "runtime/op.h"
+#include "runtime/pinned.h"
+#include "runtime/races.h"
 
 /* A backend is never released: its plugin stays loaded, and tensors may outlive Python. */
 typedef struct backend_object {
@@ -60,6 +62,10 @@ static PyObject *device_count(PyObject *self, PyObject *unused) {
 
 static PyObject *has_streams(PyObject *self, PyObject *unused) {
   return PyBool_FromLong(graft_backend_tables(backend_of(self))->plugin.streams != NULL);
+}
+
+static PyObject *has_peer_copy(PyObject *self, PyObject *unused) {
+  return PyBool_FromLong(graft_backend_tables(backend_of(self))->streams.peer_copy != NULL);
 }
 
 static PyObject *is_forked(PyObject *self, PyObject *unused) {
@@ -137,6 +143,33 @@ static PyObject *set_fallback_policy(PyObject *self, PyObject *args) {
   return status ? raise_status(status) : text(previous);
 }
 
+static PyObject *check_streams(PyObject *self, PyObject *args) {
+  int enable;
+  if (!PyArg_ParseTuple(args, "p", &enable)) return NULL;
+  bool was_enabled;
+  graft_status status = graft_races_enable(backend_of(self), enable, &was_enabled);
+  return status ? raise_status(status) : PyBool_FromLong(was_enabled);
+}
+
+static PyObject *stat_tuple(graft_stat stat) {
+  return Py_BuildValue("LLLL", (long long)stat.current, (long long)stat.peak,
+                       (long long)stat.allocated, (long long)stat.freed);
+}
+
+static PyObject *pinned_stats(PyObject *self, PyObject *unused) {
+  graft_pinned_stats stats;
+  graft_pinned_get_stats(backend_of(self), &stats);
+  return Py_BuildValue("NNNN", stat_tuple(stats.active), stat_tuple(stats.active_bytes),
+                       stat_tuple(stats.blocks), stat_tuple(stats.reserved_bytes));
+}
+
+static PyObject *empty_pinned_cache(PyObject *self, PyObject *unused) {
+  PyThreadState *thread = PyEval_SaveThread();
+  graft_pinned_empty_cache(backend_of(self));
+  PyEval_RestoreThread(thread);
+  Py_RETURN_NONE;
+}
+
 static graft_status find_installer(const char *path, void (**out_install)(void)) {
   return graft_loader_open(path, "graft_bridge_install", out_install);
 }
@@ -185,6 +218,10 @@ static PyMethodDef backend_methods[] = {
     METHOD(routes, METH_NOARGS),
     METHOD(reset_routes, METH_NOARGS),
     METHOD(set_fallback_policy, METH_VARARGS),
+    METHOD(has_peer_copy, METH_NOARGS),
+    METHOD(check_streams, METH_VARARGS),
+    METHOD(pinned_stats, METH_NOARGS),
+    METHOD(empty_pinned_cache, METH_NOARGS),
     METHOD(install, METH_VARARGS),
     {0},
 };

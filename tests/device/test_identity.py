@@ -28,6 +28,12 @@ def test_moving_a_module_keeps_ties_references_and_gradients(dev):
     assert_same(held, want)
 
 
+def test_layer_may_have_the_devices_name(dev):
+    net, layer = nn.Module(), nn.Linear(1, 1)
+    setattr(net, dev, layer)
+    assert getattr(net, dev) is layer and getattr(layer, dev)().weight.device.type == dev
+
+
 def test_data_can_be_swapped_across_devices(dev):
     parameter = nn.Parameter(ramp(3))
     parameter.data = parameter.data.to(dev)

@@ -66,7 +66,7 @@ def lstm():
     ],
     ids=["SGD", "AdamW"],
 )
-def test_three_steps_match_the_cpu(dev, build, make_optimizer):
+def test_three_steps_match_the_cpu(dev, module, build, make_optimizer):
     torch.manual_seed(0)
     template, batch = build()
 
@@ -81,4 +81,5 @@ def test_three_steps_match_the_cpu(dev, build, make_optimizer):
         assert losses[2] < losses[0]
         return losses, list(model.parameters()), list(model.buffers())
 
-    assert_like_cpu(dev, train, rtol=1e-4, atol=1e-5)
+    with module.check_streams():
+        assert_like_cpu(dev, train, rtol=1e-4, atol=1e-5)

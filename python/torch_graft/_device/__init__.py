@@ -4,6 +4,7 @@ from torch_graft._device import memory, random
 from torch_graft._device._state import backend as _backend
 from torch_graft._device.devices import (
     _exchange_device,
+    can_device_access_peer,
     current_device,
     device,
     device_count,
@@ -21,7 +22,9 @@ from torch_graft._device.devices import (
 )
 from torch_graft._device.memory import (
     empty_cache,
+    empty_host_cache,
     get_per_process_memory_fraction,
+    host_memory_stats,
     max_memory_allocated,
     max_memory_reserved,
     mem_get_info,
@@ -54,6 +57,7 @@ from torch_graft._device.streams import (
     Event,
     Stream,
     StreamContext,
+    check_streams,
     current_stream,
     default_stream,
     is_current_stream_capturing,
@@ -65,6 +69,8 @@ __all__ = [
     "Event",
     "Stream",
     "StreamContext",
+    "can_device_access_peer",
+    "check_streams",
     "current_device",
     "current_stream",
     "default_generators",
@@ -73,6 +79,7 @@ __all__ = [
     "device_count",
     "device_of",
     "empty_cache",
+    "empty_host_cache",
     "fallback_policy",
     "get_amp_supported_dtype",
     "get_device_capability",
@@ -81,6 +88,7 @@ __all__ = [
     "get_per_process_memory_fraction",
     "get_rng_state",
     "get_rng_state_all",
+    "host_memory_stats",
     "init",
     "initial_seed",
     "is_available",

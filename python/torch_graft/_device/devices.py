@@ -90,6 +90,11 @@ def get_device_capability(device: DeviceLike = None) -> dict[str, object]:
     return torch.accelerator.get_device_capability(index_of(device))
 
 
+def can_device_access_peer(device: DeviceLike, peer_device: DeviceLike) -> bool:
+    """Whether the plugin copies between the two itself. Other copies go through the host."""
+    return index_of(device) != index_of(peer_device) and backend.has_peer_copy()
+
+
 def is_bf16_supported(including_emulation: bool = True) -> bool:
     return torch.bfloat16 in torch.accelerator.get_device_capability()["supported_dtypes"]
 

@@ -49,6 +49,20 @@ def reset_accumulated_memory_stats(device: DeviceLike = None) -> None:
     torch.accelerator.reset_accumulated_memory_stats(index_of(device))
 
 
+def host_memory_stats() -> dict[str, int]:
+    """Of the cache of pinned memory, with the keys of torch.cuda.host_memory_stats."""
+    gauges = ("active_requests", "active_bytes", "allocations", "allocated_bytes")
+    return {
+        f"{gauge}.{field}": value
+        for gauge, values in zip(gauges, backend.pinned_stats(), strict=True)
+        for field, value in zip(("current", "peak", "allocated", "freed"), values, strict=True)
+    }
+
+
+def empty_host_cache() -> None:
+    backend.empty_pinned_cache()
+
+
 def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
     """The free and the total bytes of the device, as its driver sees them."""
     return torch.accelerator.get_memory_info(index_of(device))

@@ -1,8 +1,11 @@
 """Streams and events."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 
-from torch_graft._device._state import NAME, DeviceLike, index_of
+from torch_graft._device._state import NAME, DeviceLike, backend, index_of
 
 Stream = torch.Stream
 
@@ -59,3 +62,13 @@ def stream(stream: torch.Stream | None) -> StreamContext:
 
 def is_current_stream_capturing() -> bool:
     return False
+
+
+@contextlib.contextmanager
+def check_streams(enabled: bool = True) -> Iterator[None]:
+    """A context in which a race between streams raises, on any thread, as GRAFT_CHECK_STREAMS=1."""
+    previous = backend.check_streams(enabled)
+    try:
+        yield
+    finally:
+        backend.check_streams(previous)

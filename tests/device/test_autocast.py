@@ -1,0 +1,54 @@
+"""Mixed precision, by CUDA's rules."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from compare import assert_same, noise, ramp
+
+
+@pytest.mark.parametrize("low", [torch.float16, torch.bfloat16])
+def test_each_kind_of_op_gets_its_dtype(dev, low):
+    x, w = ramp(2, 3).to(dev), ramp(4, 3).to(dev).requires_grad_()
+    with torch.autocast(dev, dtype=low):
+        y = F.linear(x, w)
+        lowered = y, x @ x.t(), F.conv1d(x, x[..., None].expand(2, 3, 1)[:, :2]), y + y, y.relu()
+        lowered += torch.linalg.multi_dot([x, x.t(), x]), y.sum(dtype=low), torch.atan2(y, y)
+        raised = y.exp(), y.softmax(1), y.sum(), F.layer_norm(y, [4]), y.norm(), F.mse_loss(y, y)
+        raised += torch.addcmul(y, y, y.float()), x + 1
+        untouched = x.double() @ x.double().t(), x.long().sum(), ramp(2, 2) @ ramp(2, 2)
+        with torch.autocast(dev, enabled=False):
+            assert (x @ x.t()).dtype == torch.float32
+        with pytest.raises(RuntimeError, match="unsafe to autocast"):
+            F.binary_cross_entropy(x / 9, x / 9)
+    assert {t.dtype for t in lowered} == {low} and {t.dtype for t in raised} == {torch.float32}
+    assert [t.dtype for t in untouched] == [torch.double, torch.long, torch.float32]
+    y.sum().backward()
+    assert_same(y, F.linear(ramp(2, 3).to(low), ramp(4, 3).to(low)))
+    assert_same(w.grad, ramp(2, 3).sum(0).expand(4, 3))
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_grad_scaler_steps_and_skips_an_overflow(dev, fused):
+    weight = torch.ones(1, 3, device=dev, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0.5, fused=fused)
+    scaler = torch.amp.GradScaler(dev, init_scale=2.0**15)
+    history = []
+    for _ in range(2):
+        optimizer.zero_grad()
+        with torch.autocast(dev, dtype=torch.float16):
+            loss = F.linear(ramp(1, 3).to(dev), weight).sum()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        history.append((scaler.get_scale(), weight.tolist()))
+    assert history == [(2.0**14, [[1, 1, 1]]), (2.0**14, [[0.5, 0, -0.5]])]
+
+
+@pytest.mark.parametrize("low", [torch.float16, torch.bfloat16])
+def test_causal_attention_in_low_precision_hides_the_future(dev, low):
+    q, k, v = noise(3, 1, 2, 32, 16).to(dev)
+    later = v.clone()
+    later[:, :, 9:] = 100
+    with torch.autocast(dev, dtype=low):
+        a, b = (F.scaled_dot_product_attention(q, k, t, is_causal=True) for t in (v, later))
+    assert a.dtype == low and torch.equal(a[:, :, :9], b[:, :, :9]) and not torch.equal(a, b)
