@@ -13,7 +13,7 @@ C_FILES := $(shell find include runtime bridge devices python examples tests \
 # Each environment has its own build folder.
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
-.PHONY: demo test bench setup lint clean
+.PHONY: demo test stress bench setup lint clean
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -25,6 +25,11 @@ test: setup
 	$(BIN)/python -m pytest tests/device --device host
 	$(BIN)/python -m pytest tests/device --device minimal
 	$(BIN)/python -m pytest tests/kernels --device lab
+
+stress: setup
+	for device in sim host minimal; do \
+	    $(BIN)/python -m pytest tests/device -k test_exit --exits 100 --device $$device || exit; \
+	done
 
 bench: setup
 	$(BIN)/python benchmarks/run.py

@@ -164,9 +164,12 @@ static graft_status parse_type(parser *p, graft_parameter *parameter, size_t *ou
   skip_spaces(p);
   const char *base = p->at;
   size_t length = word_length(base, "_.");
-  bool is_tuple = *base == '(';
-  if ((!length && !is_tuple) || length > LONGEST_TYPE) return expected(p, "a type");
   p->at += length;
+  if (*base == '(') {
+    base = "Tuple";
+    length = strlen(base);
+  }
+  if (!length || length > LONGEST_TYPE) return expected(p, "a type");
   parameter->holds_tensors = is_word(base, length, "Tensor");
   for (size_t i = 0; i < sizeof synonyms / sizeof *synonyms; i++)
     if (is_word(base, length, synonyms[i][0])) {

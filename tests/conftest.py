@@ -1,6 +1,7 @@
 """PyTorch holds one device a process, so `--device` chooses it and `make test` runs each in turn.
 
-tests/device runs on that device, and tests/kernels on `lab`. tests/process starts interpreters of its own.
+tests/device runs on that device, and tests/kernels on `lab`. tests/process starts processes of
+its own.
 """
 
 import os

@@ -142,6 +142,9 @@ def _register_in_python(plugin: Plugin) -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     torch.get_device_module.cache_clear()
     _patches.apply(plugin.name, str(plugin.path))
+    # Hugging Face's downloadable kernels are on by default, and make model.train() raise on any
+    # device that is not on their list.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
     for op, refusal in plugin.backend.kernel_rows():
         if refusal:
             tell(f"{plugin.name}'s kernel for {op} is refused: {refusal}")

@@ -15,8 +15,10 @@
 #include "mock.h"
 #include "mock_kernels.h"
 #include "pinned.h"
+#include "races.h"
 #include "stream.h"
 #include "testing.h"
+#include "timeline.h"
 
 #define KIB UINT64_C(1024)
 #define MIB (KIB * KIB)

@@ -147,6 +147,19 @@ static graft_status wait_by(int way, graft_event *event, const graft_view *x) {
   }
 }
 
+/* A peer copy may have carried the failed work's result to the other device. */
+static void reports_a_failure_met_while_polling_on_any_device(void) {
+  rig_start((mock_config){.features = MOCK_STREAMS | MOCK_UNPOOLED});
+  mock_queue_failure(rig.streams[0]);
+  queue_work(rig.streams[0]);
+  mock_finish();
+  graft_buffer_release(rig_allocate(rig.streams[0], 1));
+  EXPECT_STATUS(graft_device_synchronize(rig.devices[1]), GRAFT_CODE_FAILED,
+                "work on mock:0 failed: mock fault");
+  EXPECT_OK(graft_device_synchronize(rig.devices[0]));
+  rig_stop();
+}
+
 static void reports_a_queued_failure_once(void) {
   for (int i = 0; i < 2 * WAYS_TO_WAIT; i++) {
     bool is_met_while_polling = i >= WAYS_TO_WAIT;
@@ -158,7 +171,7 @@ static void reports_a_queued_failure_once(void) {
     mock_finish();
     if (is_met_while_polling) graft_buffer_release(rig_allocate(rig.streams[0], 1));
 
-    EXPECT_OK(graft_device_synchronize(rig.devices[1]));
+    if (!is_met_while_polling) EXPECT_OK(graft_device_synchronize(rig.devices[1]));
     EXPECT_STATUS(wait_by(i % WAYS_TO_WAIT, event, &x), GRAFT_CODE_FAILED,
                   "work on mock:0 failed: mock fault");
     for (int way = 0; way < WAYS_TO_WAIT; way++) EXPECT_OK(wait_by(way, event, &x));
@@ -187,6 +200,7 @@ int main(void) {
   GRAFT_RUN(times_events);
   GRAFT_RUN(is_always_idle_without_step_2);
   GRAFT_RUN(reports_a_queued_failure_once);
+  GRAFT_RUN(reports_a_failure_met_while_polling_on_any_device);
   GRAFT_RUN(shuts_down_with_work_and_a_failure_still_queued);
   GRAFT_RUN(becomes_idle_after_a_query_that_failed);
 }

@@ -95,10 +95,15 @@ static void *do_everything(void *number) {
   return NULL;
 }
 
+static uint64_t no_tag(void) { return 0; }
+
 static void shares_devices_between_threads(void) {
   const char *const options[] = {"pooled=1", "pooled=0,delay_us=20"};
   for (size_t i = 0; i < GRAFT_COUNT_OF(options); i++) {
     start_sim(options[i]);
+    bool was_checked; /* The second run has the checker and the timeline on too. */
+    EXPECT_OK(graft_races_enable(rig.backend, i, &was_checked));
+    if (i) graft_timeline_start(rig.backend, no_tag);
     run_threads(do_everything);
     GRAFT_EXPECT(rig_route_count("aten::add.Tensor", GRAFT_ROUTE_KERNEL) == THREAD_COUNT * ROUNDS);
     for (int device = 0; device < 2; device++) {

@@ -1,6 +1,7 @@
 """Tensors stay the objects that they were, on the devices where they belong."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -73,7 +74,7 @@ def test_lazy_clone_copies_on_write(dev):
 def test_addresses_are_unique_and_add_up(dev):
     tensors = [torch.empty(size, device=dev) for size in (1, 1, 1000, 1_000_000)]
     ranges = sorted((t.data_ptr(), t.data_ptr() + t.nbytes) for t in tensors)
-    assert all(end <= start for (_, end), (start, _) in zip(ranges, ranges[1:], strict=False))
+    assert all(end <= start for (_, end), (start, _) in itertools.pairwise(ranges))
     assert tensors[2][5:].data_ptr() == tensors[2].data_ptr() + 20
 
 

@@ -26,6 +26,24 @@ def test_pipeline_generates_the_cpus_text(dev):
     assert generate(dev) == generate("cpu")
 
 
+@pytest.mark.on("host")
+@pytest.mark.parametrize("first_import", ["torch", "transformers.modeling_utils"])
+def test_pretrained_model_loads_onto_the_device_and_trains(dev, first_import):
+    python(
+        f"""
+        import {first_import}
+        import torch, transformers
+        load = transformers.AutoModelForCausalLM.from_pretrained
+        model = load("distilbert/distilgpt2", device_map="{dev}").train()
+        tokens = torch.arange(8, device="{dev}")[None]
+        model(tokens, labels=tokens).loss.backward()
+        assert model.lm_head.weight is model.transformer.wte.weight
+        assert model.lm_head.weight.grad.device.type == "{dev}"
+        """,
+        USE_HUB_KERNELS=None,
+    )
+
+
 def test_trainer_trains_and_resumes(dev, tmp_path, monkeypatch):
     from accelerate.state import AcceleratorState
 

@@ -74,7 +74,7 @@ def test_cached_memory_is_reclaimed_before_out_of_memory(dev):
         import pytest, torch
         free, total = torch.accelerator.get_memory_info()
         assert free == total == 200 << 20
-        pieces = [torch.empty(free // 10, dtype=torch.uint8, device="sim").fill_(1) for _ in range(7)]
+        pieces = [torch.ones(free // 10, dtype=torch.uint8, device="sim") for _ in range(7)]
         del pieces
         big = torch.empty(free * 6 // 10, dtype=torch.uint8, device="sim")
         assert big[-4:].fill_(9).tolist() == [9] * 4

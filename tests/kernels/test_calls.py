@@ -31,8 +31,8 @@ def seen(description):
 
 def test_every_schema_type_arrives(library):
     library.define(
-        "describe(Tensor t, Tensor? maybe, Tensor[] many, Tensor?[] gappy, int i, SymInt n, float f,"
-        " bool b, complex c, Scalar s, Scalar[] ss, str text, str[] texts, int[] ints,"
+        "describe(Tensor t, Tensor? maybe, Tensor[] many, Tensor?[] gappy, int i, SymInt n,"
+        " float f, bool b, complex c, Scalar s, Scalar[] ss, str text, str[] texts, int[] ints,"
         " SymInt[]? sizes, float[] reals, bool[] flags, int[][] nested, ScalarType? dtype,"
         " Layout layout, MemoryFormat format, Device device, Generator? generator,"
         " Dict(str, int) table) -> Tensor"
