@@ -8,12 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from torch_graft import _bridge
 
+CLANG_TIDY = os.environ.get("CLANG_TIDY", "clang-tidy")  # PyTorch's headers need 16 or later.
 INCLUDES = ["-I.", "-Iinclude"]
 C_FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-Iruntime", "-Idevices", "-Idevices/common"]
+C_FLAGS += ['-DEMPTY_LIBRARY=""', '-DSIM_LIBRARY=""']  # CMake gives the tests these paths.
 
 
 def tidy(arguments: list[str]) -> bool:
-    done = subprocess.run(["clang-tidy", "--quiet", *arguments], capture_output=True, text=True)
+    done = subprocess.run([CLANG_TIDY, "--quiet", *arguments], capture_output=True, text=True)
     if done.returncode:
         print(done.stdout, done.stderr, flush=True)
     return not done.returncode

@@ -33,7 +33,8 @@ def generation(model: Any, device: str) -> Callable[[], float]:
 
 def resnet18() -> Any:
     shape: dict[str, Any] = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
-    config = transformers.ResNetConfig(layer_type="basic", num_labels=1000, **shape)
+    config = transformers.ResNetConfig(layer_type="basic", **shape)
+    config.num_labels = 1000
     return transformers.ResNetForImageClassification(config)
 
 

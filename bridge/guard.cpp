@@ -106,7 +106,8 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     check(graft_device_synchronize(device_at(index)));
   }
 
-  // NOLINTNEXTLINE(modernize-use-override): older PyTorch does not declare it.
+  // Older PyTorch does not declare it.
+  // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
   virtual void waitStream(const c10::Stream &waiter, const c10::Stream &source) const {
     check(graft_stream_follow(stream_of(waiter), stream_of(source)));
   }

@@ -119,7 +119,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, c10::SymInt, c10::SymInt, Tensor, Ten
 std::tuple<Tensor, Tensor, Tensor, Tensor> attend_backward(
     const Tensor &grad_out, const Tensor &query, const Tensor &key, const Tensor &value,
     const Tensor &bias, std::array<bool, 4> wanted, const Tensor &output, const Tensor &logsumexp,
-    const Tensor &, const Tensor &, c10::SymInt, c10::SymInt, double dropout_p, bool is_causal,
+    const Tensor &, const Tensor &, int64_t, int64_t, double dropout_p, bool is_causal,
     const Tensor &, const Tensor &, std::optional<double> scale) {
   TORCH_CHECK_NOT_IMPLEMENTED(!wanted[3] && dropout_p == 0,
                               "fused attention has no gradient for its bias, or with dropout");

@@ -79,7 +79,9 @@ class Session final : public libkineto::IActivityProfilerSession {
                     int64_t start_time, int64_t) override {
     std::vector<graft_activity> activities;
     graft_status status = graft_timeline_collect(backend, keep, &activities);
-    if (status) TORCH_WARN("the profile lacks device times: ", graft_status_message(status));
+    if (status) {
+      TORCH_WARN("the profile lacks device times: ", graft_status_message(status));
+    }
     graft_status_free(status);
 
     std::set<const graft_stream *> named;

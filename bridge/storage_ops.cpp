@@ -31,7 +31,7 @@ template <typename Make>
 at::Tensor make_tensor(std::optional<at::ScalarType> dtype, std::optional<at::Device> device,
                        std::optional<bool> pin_memory, const Make &make) {
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
-  const c10::DeviceIndex index = device ? device->index() : -1;
+  const c10::DeviceIndex index = device.value_or(kDeviceType).index();
   c10::OptionalDeviceGuard guard;
   if (index != -1 && index != resolve_index(-1)) guard.reset_device(*device);
   check_dtype(device_at(index), c10::dtype_or_default(dtype));

@@ -250,7 +250,7 @@ graft_status graft_races_enable(graft_backend *backend, bool enable, bool *out_w
 
 void graft_races_release(graft_races *races) {
   if (!races) return;
-  for (size_t i = 0; i < 2 * races->slot_count; i++) free(races->released[i]);
+  for (size_t i = 0; races->released && i < 2 * races->slot_count; i++) free(races->released[i]);
   pthread_mutex_destroy(&races->mutex);
   free(races->released);
   free(races->clocks);

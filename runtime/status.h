@@ -14,7 +14,7 @@
 graft_status graft_status_make(graft_code code, const char *format, ...) GRAFT_PRINTF(2);
 
 /* The host's own heap is exhausted. Allocates nothing. */
-graft_status graft_status_no_memory(void);
+graft_status graft_status_no_memory(void) __attribute__((returns_nonnull));
 
 /* Consumes `status`, and puts the context before its text. NULL stays NULL. GRAFT_DECLINED becomes
  * a failure, so test for it first wherever declining is allowed. */

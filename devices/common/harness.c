@@ -91,7 +91,7 @@ static const graft_kernel *find_row(const char *name, graft_dtype dtype) {
   const size_t length = strlen(name);
   for (size_t i = 0; i < plugin->kernels->row_count; i++) {
     const graft_kernel *row = &plugin->kernels->rows[i];
-    if (strncmp(row->schema, name, length) || row->schema[length] != '(') continue;
+    if (strncmp(row->schema, name, length) != 0 || row->schema[length] != '(') continue;
     if (!row->dtypes || row->dtypes & GRAFT_DTYPE_BIT(dtype)) return row;
   }
   return NULL;

@@ -69,7 +69,7 @@ static graft_status parse_injection(const graft_option *option, sim_injection *o
   const int kind = find_name(sim_call_kind_names, SIM_CALL_KIND_COUNT, text, length);
   uint64_t nth = 0;
   const char *rest = text[length] ? read_number(text + length + 1, &nth) : NULL;
-  if (kind < 0 || !rest || nth == 0 || (*rest && strcmp(rest, "+"))) {
+  if (kind < 0 || !rest || nth == 0 || (*rest && strcmp(rest, "+") != 0)) {
     return reject(option, "<kind>:<N> or <kind>:<N>+, with N from 1 and kind one of",
                   sim_call_kind_names, SIM_CALL_KIND_COUNT);
   }

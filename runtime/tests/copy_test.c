@@ -82,6 +82,7 @@ static void materialise(side *end, graft_stream *stream) {
 
 static void check(const side *end) {
   char *bytes = end->buffer ? malloc(end->size_bytes) : end->host;
+  GRAFT_EXPECT(bytes);
   if (end->buffer) rig_download(end->stream, end->buffer, bytes);
   GRAFT_EXPECT(!memcmp(bytes, end->model, end->size_bytes));
   if (end->buffer) free(bytes);

@@ -25,7 +25,7 @@ static graft_call last_call;
 
 /* Notes the row's letter. */
 static graft_status decline(graft_call *call) {
-  strcat(tried, call->user_data);
+  strncat(tried, call->user_data, sizeof tried - strlen(tried) - 1);
   last_call = *call;
   return GRAFT_DECLINED;
 }

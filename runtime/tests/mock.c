@@ -205,6 +205,7 @@ static graft_status move(void *device, void *stream, const graft_span *dst, void
                  dst->offset_bytes >= src->offset_bytes + src->size_bytes ||
                  src->offset_bytes >= dst->offset_bytes + dst->size_bytes);
   }
+  GRAFT_EXPECT(dst || src);
   work *job = new_work();
   job->to = dst ? check_span(device, dst, GRAFT_ACCESS_WRITE) : host_dst;
   job->from = src ? check_span(src_device, src, GRAFT_ACCESS_READ) : host_src;

@@ -92,7 +92,7 @@ static void says_where_text_is_malformed(void) {
                   cases[i][1]);
 
   char text[1024] = "a::b() -> t";
-  for (int i = 0; i < 200; i++) strcat(text, "[]");
+  for (int i = 0; i < 200; i++) strncat(text, "[]", sizeof text - strlen(text) - 1);
   EXPECT_STATUS(graft_schema_parse(text, &rig.arena, &schema), GRAFT_CODE_INVALID, "shorter type");
 }
 
@@ -100,7 +100,7 @@ static void says_where_text_is_malformed(void) {
 static char *mutate(const char *original) {
   static const char letters[] = "()[],*=!?\"'\\ .:->a1\xff";
   char text[sizeof rich + 8];
-  strcpy(text, original);
+  snprintf(text, sizeof text, "%s", original);
   for (uint64_t edits = 1 + rig_below(4); edits && *text; edits--) {
     char *at = text + rig_below(strlen(text));
     uint64_t kind = rig_below(10);
