@@ -37,10 +37,6 @@ class DeviceAllocator final : public c10::DeviceAllocator {
     return data_of(buffer);
   }
 
-  bool is_simple_data_ptr(const c10::DataPtr &data) const override {
-    return !data || data.get_deleter() == release_buffer;
-  }
-
   void copy_data(void *dst, const void *src, size_t size_bytes) const override {
     copy_bytes(dst, src, size_bytes);
   }
@@ -167,7 +163,7 @@ c10::DataPtr data_of(graft_buffer *buffer) {
 graft_buffer *buffer_of(const c10::DataPtr &data) {
   if (auto *buffer = data.cast_context<graft_buffer>(release_buffer)) return buffer;
   if (!data) return nullptr;
-  // Lazy clones, slices of storages and DLPack imports carry only an address.
+  // Slices of storages and DLPack imports carry only an address.
   graft_buffer *buffer = graft_buffer_find(backend, data.get());
   TORCH_CHECK(buffer && device_of(graft_buffer_device(buffer)) == data.device(), data.get(),
               " is not memory that Graft allocated on ", data.device());

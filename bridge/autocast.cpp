@@ -83,6 +83,12 @@ void install_autocast() {
   AT_FORALL_FP32_SET_OPT_DTYPE(GRAFT_RESULT)
   AT_FORALL_PROMOTE(GRAFT_WIDEST)
   AT_FORALL_DIFFERENT_REDISPATCH_SIGNATURE(GRAFT_NORM)
+  // PyTorch lets only CUDA transform 16-bit numbers.
+  for (const char *transform : {"fft", "ifft", "rfft", "irfft", "hfft", "ihfft"})
+    for (const char *dimensions : {"", "2", "n"})
+      add<in_float32>(ops, c10::str("fft_", transform, dimensions), "");
+  add<in_float32>(ops, "stft", "");
+  add<in_float32>(ops, "stft", "center");
   add<refuse_unsafe>(ops, "binary_cross_entropy", "");
 }
 

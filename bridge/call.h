@@ -18,6 +18,7 @@ struct Operator {
     graft_access access;
     bool may_write;
     bool takes_from_host;
+    bool is_read_as_number;
   };
 
   explicit Operator(const c10::OperatorHandle &op);
@@ -25,6 +26,8 @@ struct Operator {
   c10::OperatorHandle handle;
   graft_op *record = nullptr;
   int64_t serial;  // Tells an op from an earlier one that had its name.
+  bool is_pytorchs_own;
+  bool is_data_dependent;
   bool has_kernels;
   bool is_out_form;
   std::vector<Argument> args;
@@ -97,6 +100,9 @@ void route(const Operator &op, Arguments args, Results &results);
 bool run_on_plugin(const Call &call);
 
 void run_on_host(const Call &call);
+
+// For a call whose CPU kernel lacks its dtype. Returns false if no wider dtype would do.
+bool run_in_wider_dtype(const Call &call);
 
 // Whether the call is only the tail of a shape rule that is running, and must do nothing.
 bool ends_shape_rule(const Operator &op);

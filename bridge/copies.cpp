@@ -24,7 +24,6 @@ at::Tensor copy_from(const at::Tensor &src, const at::Tensor &dst, bool non_bloc
     TORCH_CHECK(dst.sizes() == c10::IntArrayRef(sizes), "output with shape ", dst.sizes(),
                 " doesn't match the broadcast shape ", c10::IntArrayRef(sizes));
   }
-  prepare_to_write(dst);
   const graft_view to = view_on_current_stream(dst);
   graft_view from = view_on_current_stream(src);
   if (to.buffer && graft_view_same_elements(&to, &from) && graft_view_same_encoding(&to, &from))

@@ -33,18 +33,6 @@ c10::Storage host_storage(size_t size_bytes) {
   return {{}, static_cast<int64_t>(size_bytes), c10::GetCPUAllocator(), true};
 }
 
-at::Tensor tensor_like(const at::Tensor &model, c10::Storage storage, int64_t offset_bytes) {
-  at::Tensor tensor = tensor_on(std::move(storage), model.dtype(), model.sizes(), model.strides(),
-                                offset_bytes / static_cast<int64_t>(model.itemsize()));
-  if (model.is_conj()) tensor._set_conj(true);
-  if (model.is_neg()) tensor._set_neg(true);
-  return tensor;
-}
-
-int64_t offset_bytes_of(const at::Tensor &tensor) {
-  return tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize());
-}
-
 class HostCall {
  public:
   explicit HostCall(const Call &call)
@@ -82,15 +70,25 @@ class HostCall {
   // ------------------------------------------------------------------ To the host
 
   void plan_mirrors() {
-    c10::SmallVector<graft_view, 8> views;
+    c10::SmallVector<graft_view, 8> views, storages;
     for (size_t i = 0; i < call_.args.size(); i++)
       for_each_tensor(call_.args[i], [&](const at::Tensor &tensor) {
         if (!is_ours(tensor)) return;
         views.push_back(view_of(tensor, call_.stream));
         views.back().tensor.access = call_.op.args[i].access;
+        // Another library's kernel may reach past a tensor, or rely on its offset.
+        if (!call_.op.is_pytorchs_own && tensor.numel()) storages.push_back(whole_storage(tensor));
       });
+    views.append(storages.begin(), storages.end());
     places_ = arena_new<graft_mirror_place>(arena_.get(), views.size());
     check(graft_mirror_plan(views.data(), views.size(), arena_.get(), places_));
+  }
+
+  graft_view whole_storage(const at::Tensor &tensor) {
+    graft_view view = bytes_at(tensor.storage().data(), tensor.storage().nbytes(),
+                               dtype_of(tensor.scalar_type()), arena_new<int64_t>(arena_.get(), 1));
+    view.tensor.access = GRAFT_ACCESS_READ;
+    return view;
   }
 
   c10::IValue to_host(size_t index) {
@@ -160,6 +158,9 @@ class HostCall {
     if (!(operand.arg->access & GRAFT_ACCESS_WRITE) &&
         (operand.before.empty() || operand.before == bytes_of(host)))
       return;
+    // A kernel may leave its result conjugated, and say so only by this bit.
+    if (host.is_conj() != device.is_conj()) device._set_conj(host.is_conj());
+    if (host.is_neg() != device.is_neg()) device._set_neg(host.is_neg());
     if (host.sizes() != device.sizes() || host.strides() != device.strides()) {
       if (!device.storage().nbytes() && host.numel()) return deliver(device, move_to_device(host));
       restride(device, host.sizes(), host.strides());

@@ -35,6 +35,22 @@ std::tuple<Tensor, Tensor> dropout(const Tensor &input, double p, std::optional<
   return {input.mul(mask).mul_(p == 1 ? 0.0 : 1 / (1 - p)), mask};
 }
 
+// ---------------------------------------------------------------------------- Wide products
+
+Tensor product_as(const Tensor &left, const Tensor &right, at::ScalarType dtype) {
+  TORCH_CHECK(left.scalar_type() == right.scalar_type() &&
+                  (dtype == left.scalar_type() ||
+                   (dtype == at::kFloat && c10::isReducedFloatingType(left.scalar_type()))),
+              "out_dtype must be the dtype of both inputs, or float32 for inputs of 16 bits");
+  return left.dim() == 3 ? left.to(dtype).bmm(right.to(dtype)) : left.to(dtype).mm(right.to(dtype));
+}
+
+Tensor add_product_as(const Tensor &self, const Tensor &left, const Tensor &right,
+                      at::ScalarType dtype, const c10::Scalar &beta, const c10::Scalar &alpha) {
+  const Tensor product = product_as(left, right, dtype).mul_(alpha);
+  return beta.equal(0) ? product : product.add_(self, beta);
+}
+
 // ---------------------------------------------------------------------------- Recurrent cells
 
 void check_gates(const Tensor &input_gates, const Tensor &hidden_gates, const Tensor &state,
@@ -137,6 +153,10 @@ const c10::KernelFunction *find_parts(const c10::OperatorName &name) {
   { op, c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(function)) }
   static const auto *const parts = new std::unordered_map<std::string, c10::KernelFunction>{
       GRAFT_PARTS("aten::native_dropout", dropout),
+      GRAFT_PARTS("aten::mm.dtype", product_as),
+      GRAFT_PARTS("aten::bmm.dtype", product_as),
+      GRAFT_PARTS("aten::addmm.dtype", add_product_as),
+      GRAFT_PARTS("aten::baddbmm.dtype", add_product_as),
       GRAFT_PARTS("aten::_thnn_fused_lstm_cell", lstm_cell),
       GRAFT_PARTS("aten::_thnn_fused_lstm_cell_backward_impl", lstm_cell_backward),
       GRAFT_PARTS("aten::_thnn_fused_gru_cell", gru_cell),
@@ -146,8 +166,8 @@ const c10::KernelFunction *find_parts(const c10::OperatorName &name) {
                   attend_backward),
   };
 #undef GRAFT_PARTS
-  const auto found = parts->find(name.name);
-  return found == parts->end() || !name.overload_name.empty() ? nullptr : &found->second;
+  const auto found = parts->find(c10::toString(name));
+  return found == parts->end() ? nullptr : &found->second;
 }
 
 }  // namespace graft

@@ -22,7 +22,6 @@ c10::Device check_devices(const Operator &op, Arguments args) {
       const c10::Device device = tensor.device();
       if (device.type() == kDeviceType && (!ours || device == *ours)) {
         ours = device;
-        if (is_written || arg.may_write) prepare_to_write(tensor);
       } else if (!other &&
                  (!device.is_cpu() || is_written || (tensor.dim() && !arg.takes_from_host))) {
         other = device;
@@ -37,6 +36,18 @@ c10::Device check_devices(const Operator &op, Arguments args) {
               graft_backend_name(backend), "'");
   if (other) refuse_mix(op, other_arg, *ours, *other);
   return *ours;
+}
+
+// Calls the op again if it reads a number from a device other than that of its first argument.
+bool fetch_number(const Operator &op, Arguments args) {
+  if (op.args.empty() || !op.args.back().is_read_as_number || !args.back().isTensor()) return false;
+  const at::Tensor &number = args.back().toTensor();
+  if (!is_ours(number) || number.dim() || number.device() == args[0].toTensor().device())
+    return false;
+  torch::jit::Stack stack(args.begin(), args.end());
+  stack.back() = number.cpu();
+  op.handle.callBoxed(stack);
+  return true;
 }
 
 Draw draw_for(const Operator &op, Arguments args, c10::Device device) {
@@ -59,13 +70,24 @@ void note_arguments(const Call &call) {
     note_uses(call, call.args[i], call.op.args[i].access);
 }
 
+// No device can give the program a number, or a size that depends on data, without waiting.
+bool waits_on_any_device(const Call &call) {
+  if (call.op.handle.operator_name().name == "aten::index") {
+    bool has_mask = false;
+    for_each_tensor(call.args[1], [&](const at::Tensor &index) {
+      has_mask |= is_ours(index) && index.itemsize() == 1;
+    });
+    return has_mask;
+  }
+  return call.op.is_data_dependent || (!call.results.empty() && call.results[0].isScalar());
+}
+
 void note_results(const Call &call) {
   for (size_t i = 0; i < call.results.size(); i++) {
     const auto &arg = call.op.returned_args[i];  // It may have been resized.
     note_uses(call, arg ? call.args[*arg] : call.results[i], GRAFT_ACCESS_WRITE);
-    // No device can give the program a number without waiting for it.
-    if (call.results[i].isScalar()) graft_races_note_host_wait(call.stream);
   }
+  if (waits_on_any_device(call)) graft_races_note_host_wait(call.stream);
 }
 
 void run_in_parts(const Operator &op, Arguments args, Results &results) {
@@ -84,6 +106,7 @@ void route(const Operator &op, Arguments args, Results &results) {
   if (op.is_out_form && ends_shape_rule(op)) return;
   if (op.composite_key && !op.has_kernels) return run_in_parts(op, args, results);
 
+  if (fetch_number(op, args)) return;
   const c10::Device device = check_devices(op, args);
   Call call{op, args, results, current_stream(device.index()), {}};
   const bool has_parts = op.parts || op.composite_key;
@@ -94,7 +117,11 @@ void route(const Operator &op, Arguments args, Results &results) {
   if (is_checked && (op.has_kernels || !has_parts)) note_arguments(call);
   if (!op.has_kernels || !run_on_plugin(call)) {
     if (has_parts) return run_in_parts(op, args, results);
-    run_on_host(call);
+    try {
+      run_on_host(call);
+    } catch (const c10::NotImplementedError &) {
+      if (!run_in_wider_dtype(call)) throw;
+    }
   }
   if (is_checked) note_results(call);
 }

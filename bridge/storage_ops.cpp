@@ -105,6 +105,18 @@ at::Tensor &set_tensor(at::Tensor &self, const at::Tensor &source) {
                      source.strides());
 }
 
+// Not lazy: PyTorch would make the copy later, on whichever device is current then.
+at::Tensor clone_storage(const at::Tensor &self) {
+  const c10::DeviceGuard guard(self.device());
+  const c10::Storage &source = self.storage();
+  c10::Storage copy({}, source.sym_nbytes(), device_allocator(), true);
+  copy_bytes(copy.mutable_data(), source.data(), source.nbytes());
+  return tensor_like(self, std::move(copy), offset_bytes_of(self));
+}
+
+// nn.TransformerEncoder asks this to learn whether it may turn a padded batch into a nested tensor.
+bool can_nest(const at::Tensor &, const at::Tensor &) { return false; }
+
 void record_tensor_stream(at::Tensor &self, c10::Stream stream) {
   record_stream(self.storage().data_ptr(), stream);
 }
@@ -137,6 +149,8 @@ void install_storage_ops() {
   ops.impl("set_.source_Storage", TORCH_FN(at::native::set_));
   ops.impl("set_.source_Storage_storage_offset", TORCH_FN(set_storage));
   ops.impl("set_.source_Tensor", TORCH_FN(set_tensor));
+  ops.impl("_lazy_clone", TORCH_FN(clone_storage));
+  ops.impl("_nested_tensor_from_mask_left_aligned", TORCH_FN(can_nest));
   ops.impl("is_set_to", TORCH_FN(at::native::is_set_to));
   ops.impl("record_stream", TORCH_FN(record_tensor_stream));
   ops.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));

@@ -46,17 +46,6 @@ constexpr auto kTheirDtypes = [] {
   return table;
 }();
 
-graft_view bytes_at(const void *address, size_t size_bytes, int64_t *out_size) {
-  graft_buffer *buffer = graft_buffer_find(backend, address);
-  TORCH_CHECK(buffer, address, " is not memory of a ", graft_backend_name(backend), " device");
-  graft_view view = graft_view_flat(size_bytes, GRAFT_DTYPE_UINT8, out_size);
-  view.stream = current_stream(device_of(graft_buffer_device(buffer)).index());
-  graft_view_place(
-      &view, buffer,
-      static_cast<const char *>(address) - static_cast<const char *>(graft_buffer_address(buffer)));
-  return view;
-}
-
 }  // namespace
 
 graft_dtype dtype_of(c10::ScalarType type) { return kOurDtypes[static_cast<size_t>(type)]; }
@@ -121,6 +110,14 @@ at::Tensor tensor_on(c10::Storage storage, caffe2::TypeMeta dtype, c10::IntArray
   return tensor;
 }
 
+at::Tensor tensor_like(const at::Tensor &model, c10::Storage storage, int64_t offset_bytes) {
+  at::Tensor tensor = tensor_on(std::move(storage), model.dtype(), model.sizes(), model.strides(),
+                                offset_bytes / static_cast<int64_t>(model.itemsize()));
+  if (model.is_conj()) tensor._set_conj(true);
+  if (model.is_neg()) tensor._set_neg(true);
+  return tensor;
+}
+
 at::Tensor borrow_on_host(const graft_view &view) {
   const auto rank = static_cast<size_t>(view.tensor.rank);
   at::Tensor tensor =
@@ -140,10 +137,22 @@ c10::Storage storage_of(graft_buffer *buffer, const graft_device *device) {
           true};
 }
 
+graft_view bytes_at(const void *address, size_t size_bytes, graft_dtype dtype, int64_t *out_size) {
+  graft_buffer *buffer = graft_buffer_find(backend, address);
+  TORCH_CHECK(buffer, address, " is not memory of a ", graft_backend_name(backend), " device");
+  graft_view view = graft_view_flat(size_bytes, dtype, out_size);
+  view.stream = current_stream(device_of(graft_buffer_device(buffer)).index());
+  graft_view_place(
+      &view, buffer,
+      static_cast<const char *>(address) - static_cast<const char *>(graft_buffer_address(buffer)));
+  return view;
+}
+
 void copy_bytes(void *dst, const void *src, size_t size_bytes) {
   if (!size_bytes) return;
   int64_t size = 0;
-  const graft_view to = bytes_at(dst, size_bytes, &size), from = bytes_at(src, size_bytes, &size);
+  const graft_view to = bytes_at(dst, size_bytes, GRAFT_DTYPE_UINT8, &size),
+                   from = bytes_at(src, size_bytes, GRAFT_DTYPE_UINT8, &size);
   check(graft_copy(&to, &from, false));
 }
 

@@ -21,11 +21,8 @@ void check_dtype(const graft_device *device, c10::ScalarType type);
 // The geometry of any strided tensor, with no memory. It borrows the tensor's sizes and strides.
 graft_view geometry_of(const at::Tensor &tensor);
 
-// A CPU tensor, or one of the stream's device. Call prepare_to_write first if it will be written.
+// A CPU tensor, or one of the stream's device.
 graft_view view_of(const at::Tensor &tensor, graft_stream *stream);
-
-// Ends a lazy clone's sharing, which may move the tensor to other memory.
-inline void prepare_to_write(const at::Tensor &tensor) { tensor.storage().mutable_data(); }
 
 // A CPU tensor on the memory of a view that has an address.
 at::Tensor borrow_on_host(const graft_view &view);
@@ -33,6 +30,13 @@ at::Tensor borrow_on_host(const graft_view &view);
 // A tensor of the storage's device.
 at::Tensor tensor_on(c10::Storage storage, caffe2::TypeMeta dtype, c10::IntArrayRef sizes,
                      c10::IntArrayRef strides, int64_t storage_offset);
+
+// With the dtype, sizes, strides and pending signs of `model`.
+at::Tensor tensor_like(const at::Tensor &model, c10::Storage storage, int64_t offset_bytes);
+
+inline int64_t offset_bytes_of(const at::Tensor &tensor) {
+  return tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize());
+}
 
 // Takes the buffer over. With none, the storage is empty.
 c10::Storage storage_of(graft_buffer *buffer, const graft_device *device);
@@ -55,6 +59,9 @@ graft_buffer *buffer_of(const c10::DataPtr &data);
 c10::Allocator *device_allocator();
 c10::Allocator *pinned_allocator();
 c10::DataPtr data_of(graft_buffer *buffer);
+
+// As graft_view_flat, for memory of one of our devices, on its current stream.
+graft_view bytes_at(const void *address, size_t size_bytes, graft_dtype dtype, int64_t *out_size);
 
 // Copies bytes between two places in our devices' memory.
 void copy_bytes(void *dst, const void *src, size_t size_bytes);

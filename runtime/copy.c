@@ -316,10 +316,7 @@ static graft_status plan_and_copy(const graft_view *dst, const graft_view *src, 
 }
 
 graft_status graft_copy(const graft_view *dst, const graft_view *src, bool non_blocking) {
-  GRAFT_TRY(graft_races_note_use(src, GRAFT_ACCESS_READ, "aten::copy_"));
-  GRAFT_TRY(graft_races_note_use(dst, GRAFT_ACCESS_WRITE, "aten::copy_"));
-  if (!non_blocking && dst->tensor.element_count && !(dst->stream && src->stream))
-    graft_races_note_host_wait(dst->stream ? dst->stream : src->stream);
+  GRAFT_TRY(graft_races_note_copy(dst, src, non_blocking));
   return plan_and_copy(dst, src, non_blocking, false);
 }
 

@@ -45,6 +45,9 @@ bool graft_op_may_write(const graft_op *op, size_t arg_index);
 /* Whether CUDA takes this argument from the CPU whatever its size, as it does indices. */
 bool graft_op_takes_from_host(const graft_op *op, size_t arg_index);
 
+/* Whether CUDA takes this argument from any device, since it only reads one number from it. */
+bool graft_op_reads_as_number(const graft_op *op, size_t arg_index);
+
 /* Applies the policy before a fallback: fails, warns or does nothing. */
 graft_status graft_op_admit_fallback(graft_op *op);
 

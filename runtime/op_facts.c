@@ -2,7 +2,7 @@
 #include "heap.h"
 #include "op_record.h"
 
-typedef enum fact { OVERWRITTEN, WRITTEN_UNANNOUNCED, FROM_HOST } fact;
+typedef enum fact { OVERWRITTEN, WRITTEN_UNANNOUNCED, FROM_HOST, NUMBER } fact;
 
 /* Each row holds for all overloads of its op. */
 static const struct {
@@ -21,6 +21,7 @@ static const struct {
     {"aten::uniform_", "self", OVERWRITTEN},
     {"aten::zero_", "self", OVERWRITTEN},
 
+    {"aten::_saturate_weight_to_fp16", "weight", WRITTEN_UNANNOUNCED},
     {"aten::batch_norm_update_stats", "running_mean", WRITTEN_UNANNOUNCED},
     {"aten::batch_norm_update_stats", "running_var", WRITTEN_UNANNOUNCED},
     {"aten::batch_norm_gather_stats", "running_mean", WRITTEN_UNANNOUNCED},
@@ -45,6 +46,10 @@ static const struct {
     {"aten::index", "indices", FROM_HOST},
     {"aten::index_put", "indices", FROM_HOST},
     {"aten::index_put_", "indices", FROM_HOST},
+
+    {"aten::fill_", "value", NUMBER},
+    {"aten::index_fill_", "value", NUMBER},
+    {"aten::masked_fill_", "value", NUMBER},
 };
 
 static bool is_known(const graft_schema *schema, const graft_parameter *arg, fact wanted) {
@@ -70,6 +75,7 @@ graft_status graft_op_learn_facts(graft_op *op) {
             (is_overwritten ? 0U : GRAFT_ACCESS_READ) | (arg->is_mutable ? GRAFT_ACCESS_WRITE : 0U),
         .writes_unannounced = is_known(schema, arg, WRITTEN_UNANNOUNCED),
         .takes_from_host = is_known(schema, arg, FROM_HOST),
+        .is_read_as_number = is_known(schema, arg, NUMBER),
     };
   }
   return NULL;
@@ -86,4 +92,8 @@ bool graft_op_may_write(const graft_op *op, size_t arg_index) {
 
 bool graft_op_takes_from_host(const graft_op *op, size_t arg_index) {
   return op->args[arg_index].takes_from_host;
+}
+
+bool graft_op_reads_as_number(const graft_op *op, size_t arg_index) {
+  return op->args[arg_index].is_read_as_number;
 }

@@ -11,6 +11,7 @@ typedef struct graft_arg_facts {
   graft_access access;
   bool writes_unannounced; /* Known to, unlike the arguments of other libraries' ops. */
   bool takes_from_host;
+  bool is_read_as_number;
 } graft_arg_facts;
 
 struct graft_op {

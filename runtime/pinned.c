@@ -15,6 +15,7 @@ struct graft_pinned {
   graft_range range;
   graft_device *device; /* Which allocated it. */
   atomic_size_t references;
+  struct graft_use_list *uses;
 };
 
 struct graft_pinned_cache {
@@ -116,6 +117,8 @@ graft_status graft_pinned_allocate(graft_device *device, uint64_t size_bytes,
 
 void graft_pinned_release(graft_pinned *block) {
   if (!block || graft_backend_is_forked(block->device->backend) || --block->references) return;
+  free(block->uses);
+  block->uses = NULL;
   graft_pinned_cache *cache = block->device->backend->pinned;
   pthread_mutex_lock(&cache->mutex);
   tally(&cache->stats.active, &cache->stats.active_bytes, -1, block);
@@ -124,6 +127,10 @@ void graft_pinned_release(graft_pinned *block) {
 }
 
 void *graft_pinned_address(const graft_pinned *block) { return block->range.address; }
+
+struct graft_use_list **graft_pinned_uses(graft_pinned *block) {
+  return &block->uses;
+}
 
 graft_pinned *graft_pinned_find(graft_backend *backend, const void *address) {
   if (graft_backend_is_forked(backend)) return NULL;

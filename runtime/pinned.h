@@ -20,6 +20,9 @@ void graft_pinned_release(graft_pinned *block);
 
 void *graft_pinned_address(const graft_pinned *block);
 
+/* The stream checker's. It goes to free() when the block is no longer in use. */
+struct graft_use_list **graft_pinned_uses(graft_pinned *block);
+
 /* Lends the block in use that holds `address`, or returns NULL. */
 graft_pinned *graft_pinned_find(graft_backend *backend, const void *address);
 

@@ -2,6 +2,7 @@
 
 #include "footprint.h"
 #include "objects.h"
+#include "pinned.h"
 #include "segment.h"
 
 /* Past this many uses of one buffer that are neither finished nor superseded, the oldest goes. */
@@ -69,9 +70,8 @@ static graft_races *lock(const graft_backend *backend) {
 
 /* ------------------------------------------------------------------------ Uses */
 
-static graft_status append(graft_buffer *buffer, const use *added,
-                           const graft_footprint *footprint) {
-  use_list *list = buffer->uses;
+static graft_status append(use_list **uses, const use *added, const graft_footprint *footprint) {
+  use_list *list = *uses;
   if (list && list->count == MOST_USES)
     memmove(list->items, list->items + 1, --list->count * sizeof *list->items);
   if (!list || list->count == list->capacity) {
@@ -80,7 +80,7 @@ static graft_status append(graft_buffer *buffer, const use *added,
     if (!list) return graft_status_no_memory();
     list->count = count;
     list->capacity = capacity;
-    buffer->uses = list;
+    *uses = list;
   }
   list->items[list->count++] = (struct located_use){*added, *footprint};
   return NULL;
@@ -131,18 +131,54 @@ static void prune(const graft_races *races, use_list *list, const use *later,
   list->count = kept;
 }
 
-graft_status graft_races_note_use(const graft_view *view, graft_access access, const char *name) {
-  graft_races *races = view->buffer ? lock(view->stream->device->backend) : NULL;
-  if (!races) return NULL;
+static graft_status note(graft_races *races, use_list **uses, const graft_view *view,
+                         graft_access access, const char *name) {
   uint64_t tick = ++clock_of(races, view->stream)[slot_of(view->stream)];
   use later = {view->stream, tick, name, .is_write = access & GRAFT_ACCESS_WRITE};
   graft_footprint footprint;
-  graft_status status = graft_footprint_of(view, &footprint);
-  if (!status) status = check(races, view->buffer->uses, &later, &footprint);
-  if (!status && view->buffer->uses) prune(races, view->buffer->uses, &later, &footprint);
-  if (!status) status = append(view->buffer, &later, &footprint);
+  GRAFT_TRY(graft_footprint_of(view, &footprint));
+  GRAFT_TRY(check(races, *uses, &later, &footprint));
+  if (*uses) prune(races, *uses, &later, &footprint);
+  return append(uses, &later, &footprint);
+}
+
+graft_status graft_races_note_use(const graft_view *view, graft_access access, const char *name) {
+  graft_races *races = view->buffer ? lock(view->stream->device->backend) : NULL;
+  if (!races) return NULL;
+  /* Made now, since the buffer's release cannot fail. */
+  use **released = released_like(races, view->buffer->segment);
+  if (!*released) *released = graft_heap_zeroed(races->slot_count * sizeof **released);
+  graft_status status =
+      *released ? note(races, &view->buffer->uses, view, access, name) : graft_status_no_memory();
   pthread_mutex_unlock(&races->mutex);
   return status;
+}
+
+/* Only pinned memory can outlast the call that queued a copy of it. */
+static graft_status note_host_use(const graft_view *view, graft_stream *stream, graft_access access,
+                                  const char *name) {
+  graft_pinned *block = graft_pinned_find(stream->device->backend, view->tensor.address);
+  graft_races *races = block ? lock(stream->device->backend) : NULL;
+  if (!races) return NULL;
+  graft_view placed = *view;
+  placed.stream = stream;
+  placed.tensor.offset_bytes = (uintptr_t)view->tensor.address;
+  graft_status status = note(races, graft_pinned_uses(block), &placed, access, name);
+  pthread_mutex_unlock(&races->mutex);
+  return status;
+}
+
+graft_status graft_races_note_copy(const graft_view *dst, const graft_view *src,
+                                   bool non_blocking) {
+  static const char name[] = "aten::copy_";
+  graft_stream *stream = dst->stream ? dst->stream : src->stream;
+  if (!stream->device->backend->checks_races || !dst->tensor.element_count) return NULL;
+  GRAFT_TRY(src->stream ? graft_races_note_use(src, GRAFT_ACCESS_READ, name)
+                        : note_host_use(src, stream, GRAFT_ACCESS_READ, name));
+  GRAFT_TRY(dst->stream ? graft_races_note_use(dst, GRAFT_ACCESS_WRITE, name)
+                        : note_host_use(dst, stream, GRAFT_ACCESS_WRITE, name));
+  if (!non_blocking && !(dst->stream && src->stream)) graft_races_note_host_wait(stream);
+  return NULL;
 }
 
 /* ------------------------------------------------------------------------ Reuse of memory */
@@ -153,13 +189,11 @@ graft_status graft_races_note_allocation(graft_buffer *buffer) {
   uint64_t size_bytes = buffer->requested_bytes;
   graft_footprint whole = {buffer->offset_bytes, buffer->offset_bytes + size_bytes, size_bytes,
                            .rank = 0};
-  /* Made here, since a release cannot fail. */
-  use **released = released_like(races, buffer->segment);
-  if (!*released) *released = graft_heap_zeroed(races->slot_count * sizeof **released);
-  graft_status status = *released ? NULL : graft_status_no_memory();
-  for (size_t slot = 0; !status && slot < races->slot_count; slot++)
-    if ((*released)[slot].tick > races->host_clock[slot])
-      status = append(buffer, &(*released)[slot], &whole);
+  const use *released = *released_like(races, buffer->segment);
+  graft_status status = NULL;
+  for (size_t slot = 0; released && !status && slot < races->slot_count; slot++)
+    if (released[slot].tick > races->host_clock[slot])
+      status = append(&buffer->uses, &released[slot], &whole);
   pthread_mutex_unlock(&races->mutex);
   return status;
 }

@@ -18,6 +18,9 @@ bool graft_races_are_checked(const graft_backend *backend);
  * ops and both streams, if it is not ordered after an earlier use that it conflicts with. */
 graft_status graft_races_note_use(const graft_view *view, graft_access access, const char *name);
 
+/* The same for both ends of graft_copy, of which one may be pinned memory. */
+graft_status graft_races_note_copy(const graft_view *dst, const graft_view *src, bool non_blocking);
+
 /* The program has waited for all that is queued on the stream. */
 void graft_races_note_host_wait(graft_stream *stream);
 

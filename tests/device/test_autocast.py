@@ -14,7 +14,7 @@ def test_each_kind_of_op_gets_its_dtype(dev, low):
         lowered = y, x @ x.t(), F.conv1d(x, x[..., None].expand(2, 3, 1)[:, :2]), y + y, y.relu()
         lowered += torch.linalg.multi_dot([x, x.t(), x]), y.sum(dtype=low), torch.atan2(y, y)
         raised = y.exp(), y.softmax(1), y.sum(), F.layer_norm(y, [4]), y.norm(), F.mse_loss(y, y)
-        raised += torch.addcmul(y, y, y.float()), x + 1
+        raised += torch.addcmul(y, y, y.float()), x + 1, torch.fft.rfft(y).real
         untouched = x.double() @ x.double().t(), x.long().sum(), ramp(2, 2) @ ramp(2, 2)
         with torch.autocast(dev, enabled=False):
             assert (x @ x.t()).dtype == torch.float32

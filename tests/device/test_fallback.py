@@ -340,33 +340,86 @@ def test_routes_are_counted_truthfully(dev, module):
 
 
 @pytest.mark.on("host")
-def test_visible_memory_is_not_copied(dev, library):
-    addresses = []
-
-    def double(x):
-        result = x * 2
-        addresses.extend([x.data_ptr(), result.data_ptr()])
-        return result
-
-    library.define("double(Tensor x) -> Tensor")
-    library.impl("double", double, "CPU")
+def test_visible_memory_is_not_copied(dev, module, library):
+    library.define("address(Tensor x) -> int")
+    library.impl("address", torch.Tensor.data_ptr, "CPU")
     x = torch.ones(100_000, device=dev)[5:]
-    result = torch.ops.elsewhere.double(x)
-    assert addresses == [x.data_ptr(), result.data_ptr()]
+    assert torch.ops.elsewhere.address(x) == x.data_ptr()
+    # A copy would go into the cache, whose segments are whole mebibytes.
+    reserved = module.memory_reserved()
+    results = x.sin(), x.abs()
+    assert module.memory_reserved() - reserved == sum(result.nbytes for result in results)
 
 
-@pytest.mark.on("sim", "minimal")
-def test_only_the_spanned_bytes_are_mirrored(dev, library):
-    library.define("sizes(Tensor a, Tensor b) -> int[]")
-    library.impl("sizes", lambda *xs: [x.untyped_storage().nbytes() for x in xs], "CPU")
-    x = torch.ones(1000, 10, device=dev)
-    assert torch.ops.elsewhere.sizes(x[1], x[-3:, 0]) == [40, 84]
+def test_another_librarys_kernel_may_reach_past_its_operand(dev, library):
+    library.define("head(Tensor x) -> Tensor")
+    library.impl("head", lambda x: x.as_strided((2,), (1,), 0).clone(), "CPU")
+    assert torch.ops.elsewhere.head(ramp(6).to(dev)[3:]).tolist() == [1, 2]
 
 
-def test_host_only_composites_do_not_read_device_memory(dev):
+@pytest.mark.parametrize("size", [0, (2, 3)])
+def test_out_that_a_kernel_leaves_conjugated(dev, size):
     def compute(device):
-        x, grid = noise(1, 1, 3, 3).to(device), noise(1, 2, 2, 2).to(device)
-        return torch._grid_sampler_2d_cpu_fallback(x, grid, 0, 0, False), x.mode(-1)
+        a, b = (noise(n, 3, dtype=torch.cfloat, seed=n).to(device) for n in (3, 2))
+        out = torch.empty(size, dtype=torch.cfloat, device=device)
+        return torch.linalg.solve(a, b, left=False, out=out)
 
     assert_like_cpu(dev, compute)
-    assert_same(torch.ones(2, device=dev).repeat_interleave(2), torch.ones(4))
+
+
+@pytest.mark.parametrize("low", [torch.half, torch.bfloat16])
+def test_dtypes_that_only_cudas_kernels_have(dev, low):
+    x, labels = noise(2, 4, 4, 4).to(low), torch.tensor([0, 3])
+
+    def compute(x):
+        x = x.requires_grad_()
+        pooled = F.avg_pool3d(x, 2)
+        pooled.sum().backward()
+        out = torch.ops.aten.avg_pool3d.out(x.detach(), [2], out=x.new_empty(0))
+        return pooled, x.grad, out, F.multi_margin_loss(x[:, 0, 0], labels.to(x.device))
+
+    for got, want in zip(compute(x.to(dev)), compute(x.float()), strict=True):
+        assert_same(got, want.to(low), rtol=0, atol=0)
+    a = x[0, 0].to(dev)
+    assert_same(torch.mm(a, a, out_dtype=torch.float), a.cpu().float() @ a.cpu().float())
+    got = torch.baddbmm(a, a[None], a[None], beta=2, alpha=3, out_dtype=torch.float)
+    assert_same(got[0], torch.addmm(*[a.cpu().float()] * 3, beta=2, alpha=3))
+    assert_same(torch.histc(labels.int().to(dev), 4, 0, 3), torch.tensor([1, 0, 0, 1]).int())
+    with pytest.raises(NotImplementedError, match="Half|BFloat16"):
+        a.bitwise_not()
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_transformer_encoder_infers_with_padding(dev):
+    encoder = nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2
+    ).eval()
+    padding = torch.tensor([[False, False, True], [False] * 3])
+
+    @torch.no_grad()
+    def compute(device):
+        moved = copy.deepcopy(encoder).to(device)
+        return moved(noise(2, 3, 8).to(device), src_key_padding_mask=padding.to(device))[~padding]
+
+    assert_like_cpu(dev, compute)
+
+
+HOST_ONLY = {
+    "grid sampler": lambda x: torch._grid_sampler_2d_cpu_fallback(
+        x[None, None], x.view(1, 2, 4, 2), 0, 0, False
+    ),
+    "mode": lambda x: x.mode(-1),
+    "conj_physical_": lambda x: torch.complex(x, x).conj_physical_(),
+    "range": lambda x: torch.ops.aten.range.out_(0, 3, out=x[0]),
+    "qparams": lambda x: torch.choose_qparams_optimized(x.flatten(), 16, 10, 0.16, 4),
+    "saturate": lambda x: (torch._saturate_weight_to_fp16(x.mul_(1e5)), x),
+    "prune": lambda x: torch._rowwise_prune(x, x[0] > 0, torch.int32),
+    "sobol": lambda x: torch._sobol_engine_initialize_state_(x.new_zeros(2, 30).long(), 2),
+    "reshape": lambda x: torch._reshape_from_tensor(x, x.new_tensor([2, 8]).long()),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize("op", HOST_ONLY.values(), ids=HOST_ONLY)
+def test_host_only_composites_do_not_read_device_memory(dev, op):
+    assert_like_cpu(dev, lambda device: op(noise(4, 4).to(device)))

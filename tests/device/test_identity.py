@@ -60,15 +60,15 @@ def test_deepcopy_keeps_sharing_within_and_none_without(dev):
     assert net[0].weight is net[1].weight
 
 
-def test_lazy_clone_copies_on_write(dev):
+def test_lazy_clone_is_independent(dev, module):
     def compute(device):
         x = ramp(4).to(device)
         clones = [x._lazy_clone() for _ in range(4)]
         before = clones[3] + clones[3].sin()
         clones[0].add_(1), clones[1].sin_(), clones[2].copy_(-ramp(4))
-        return x, clones, before
+        return x, clones, before, torch.complex(x, x).conj()._lazy_clone()
 
-    assert_like_cpu(dev, compute)
+    assert_like_cpu(f"{dev}:{module.device_count() - 1}", compute)
 
 
 def test_addresses_are_unique_and_add_up(dev):
@@ -125,6 +125,13 @@ def test_numbers_and_indices_may_come_from_the_cpu(dev):
         return x * two, two - x, x[torch.tensor([2, 0])], x.masked_fill(x > 5, two)
 
     assert_like_cpu(dev, compute)
+
+
+def test_fill_value_may_come_from_any_device(dev, module):
+    two = torch.tensor(2.0, device=f"{dev}:{module.device_count() - 1}")
+    for device in ("cpu", dev):
+        x = ramp(3).to(device)
+        assert x.masked_fill_(x > 2, two).tolist() == [1, 2, 2] and x.fill_(two).sum() == 6
 
 
 def test_index_out_of_range_raises(dev, module):

@@ -5,6 +5,7 @@ Each program takes `mend`, the call that it lacks: it either makes that call or 
 
 import pytest
 import torch
+from support import python
 
 SMALL, LARGE = 64, 1 << 19
 
@@ -100,6 +101,14 @@ def upload_on_a_copy_stream(s, mend):
     x.sqrt()
 
 
+def offloading_through_pinned_memory(s, mend):
+    x = s.settled()
+    with s.side:
+        host = x.to("cpu", non_blocking=True)
+    mend(s.main.wait_stream, s.side)
+    host.to(s.dev, non_blocking=True)
+
+
 def one_tensor_of_a_list(s, mend):
     x, y = s.settled(), s.settled()
     with s.side:
@@ -138,6 +147,7 @@ RACES = [
     (gap_in_a_chain_of_waits, "max", "third", "tanh_", "main"),
     (overlapping_views, "cos_", "side", "mul_", "main"),
     (upload_on_a_copy_stream, "sqrt", "main", "copy_", "side"),
+    (offloading_through_pinned_memory, "copy_", "main", "copy_", "side"),
     (one_tensor_of_a_list, "cat", "main", "sin", "side"),
     (released_without_record_stream, "fill_", "main", "log", "side"),
     (fresh_tensor_used_on_another_stream, "fill_", "side", "sigmoid", "main"),
@@ -171,6 +181,32 @@ def test_reads_do_not_race(dev, module):
         second = x.sin()
         module.synchronize()
         assert (first - 2).abs().sum() == 0 and second.unique().numel() == 1
+
+
+@pytest.mark.parametrize(
+    "ask", [torch.nonzero, lambda y: y[y > 0], lambda y: y.equal(y), torch.Tensor.tolist]
+)
+def test_answer_that_depends_on_data_is_a_wait(dev, module, ask):
+    stage = Stage(dev, SMALL)
+    with module.check_streams():
+        with stage.side:
+            y = stage.ones()
+            ask(y)
+        assert y.sum().item() == SMALL
+
+
+def test_tensor_from_before_the_checker_is_followed(dev):
+    python(
+        f"""
+        import pytest, torch
+        x = torch.ones(4).to("{dev}")
+        with torch.{dev}.check_streams(), pytest.raises(RuntimeError, match="released tensor"):
+            with torch.Stream():
+                x.sin()
+            del x
+            torch.ones(4, device="{dev}")
+        """
+    )
 
 
 def test_it_is_off_by_default(dev, module):

@@ -62,7 +62,7 @@ def test_current_device_is_per_thread(module):
 
 
 def test_streams_are_distinct_and_current_per_thread(dev, module):
-    default, side, urgent = module.current_stream(), module.Stream(), torch.Stream(dev, priority=-1)
+    default, side, urgent = module.current_stream(), module.Stream(), module.Stream(dev, -1)
     assert len({default, side, urgent, torch.Stream(dev)}) == 4
     elsewhere = []
     with module.stream(side):
@@ -83,13 +83,15 @@ def test_stream_of_another_device_is_undone_whole(module):
 
 
 def test_events_order_and_time(dev, module):
-    start, end = module.Event(enable_timing=True), torch.Event(enable_timing=True)
-    assert start.query()
+    start, end = module.Event(enable_timing=True), module.Event(True)
+    assert (
+        start.query() and isinstance(start, module.Event) and not isinstance(start, module.Stream)
+    )
     side = module.Stream()
     with side:
         start.record()
         product = backlog(dev)
-        end.record()
+        side.record_event(end)
     end.wait()
     assert_same(product * 256, torch.ones(256, 256))
     end.synchronize()

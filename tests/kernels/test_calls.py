@@ -190,6 +190,14 @@ def test_results_of_every_kind(library):
     assert torch.ops.lab.prefixes(x[:0]) == ([], None)
 
 
+def test_fallback_reads_only_what_its_operands_span_and_that_once(library):
+    library.define("take_bytes_read(Tensor x) -> int")
+    x = ramp(1000, 10).to("lab")
+    torch.ops.lab.take_bytes_read(x)
+    torch.addcmul(x[1, :3], x[1, 1:4], x[-3:, 0], out=x[500, :3])
+    assert torch.ops.lab.take_bytes_read(x) == (4 + 21) * 4
+
+
 def test_failure_names_the_op_and_the_device(library):
     library.define("burn(Tensor(a!) x) -> ()")
     with pytest.raises(RuntimeError, match="lab::burn on lab:1: the board is on fire"):

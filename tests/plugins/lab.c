@@ -10,6 +10,7 @@
 #define FLOAT32 GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32)
 
 static const graft_host *host;
+static int64_t bytes_read;
 
 static void *data(const graft_tensor *tensor) {
   return (char *)tensor->handle + tensor->offset_bytes;
@@ -123,6 +124,12 @@ static graft_status draw(graft_call *call) {
   return NULL;
 }
 
+static graft_status take_bytes_read(graft_call *call) {
+  call->results[0] = (graft_value){.kind = GRAFT_KIND_INT, .integer = bytes_read};
+  bytes_read = 0;
+  return NULL;
+}
+
 static graft_status decline(graft_call *call) { return GRAFT_DECLINED; }
 
 static graft_status fail(graft_call *call) {
@@ -225,6 +232,7 @@ static const graft_kernel rows[] = {
     {"lab::measure(Tensor x) -> (int, float, bool, Scalar)", measure, FLOAT32},
     {"lab::prefixes(Tensor x) -> (Tensor[], Tensor?)", prefixes, FLOAT32,
      GRAFT_KERNEL_SIZES_RESULTS},
+    {"lab::take_bytes_read(Tensor x) -> int", take_bytes_read},
     {"lab::burn(Tensor(a!) x) -> ()", fail, .user_data = "board"},
     {"lab::split_above_autograd(Tensor x) -> Tensor", flip, FLOAT32},
 
@@ -283,6 +291,7 @@ static graft_status upload(void *device, void *stream, const graft_span *dst, co
 }
 
 static graft_status download(void *device, void *stream, void *dst, const graft_span *src) {
+  bytes_read += (int64_t)src->size_bytes;
   memcpy(dst, bytes(src), src->size_bytes);
   return NULL;
 }

@@ -2,23 +2,44 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
 from torch_graft._device._state import NAME, DeviceLike, backend, index_of
 
-Stream = torch.Stream
+
+class _StandsFor(type):
+    """PyTorch's methods refuse subclasses, so these classes make, and recognise, its own objects."""
+
+    base: type
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.base) and instance.device.type == NAME  # type: ignore[attr-defined]
 
 
-class Event(torch.Event):
+class Stream(metaclass=_StandsFor):
+    """torch.Stream, with the arguments of torch.cuda.Stream."""
+
+    base = torch.Stream
+
+    def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: int) -> Any:
+        if identity:
+            return torch.Stream(**identity)  # type: ignore[call-overload]
+        return torch.Stream(torch.device(NAME, index_of(device)), priority=priority)
+
+
+class Event(metaclass=_StandsFor):
     """torch.Event, with the arguments of torch.cuda.Event."""
+
+    base = torch.Event
 
     def __new__(
         cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
-    ) -> "Event":
+    ) -> Any:
         if interprocess:
             raise NotImplementedError(f"{NAME} events cannot be shared between processes")
-        return super().__new__(cls, NAME, enable_timing=enable_timing, blocking=blocking)
+        return torch.Event(NAME, enable_timing=enable_timing, blocking=blocking)
 
 
 def current_stream(device: DeviceLike = None) -> torch.Stream:
