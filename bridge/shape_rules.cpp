@@ -43,7 +43,11 @@ void run_meta_kernel(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
       return at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type());
     });
   }
-  op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::Meta), &stack);
+  const c10::KernelFunction *parts = find_parts(op.operator_name());
+  if (parts && !op.hasKernelForDispatchKey(DispatchKey::Meta))
+    parts->callBoxed(op, {}, &stack);
+  else
+    op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::Meta), &stack);
 }
 
 const int64_t *keep(c10::IntArrayRef numbers, graft_arena *arena) {

@@ -66,10 +66,12 @@ static graft_status create(graft_device *device, uint64_t size_bytes, graft_pinn
 
   void *address = NULL;
   graft_status status = NULL;
-  if (ops->pinned_allocate)
+  if (ops->pinned_allocate) {
     status = GRAFT_PLUGIN_CALL(ops->pinned_allocate(device->impl, size_bytes, &address));
-  else if (!(address = graft_heap_aligned(size_bytes)))
-    status = graft_status_no_memory();
+  } else {
+    address = graft_heap_aligned(size_bytes);
+    if (!address) status = graft_status_no_memory();
+  }
   if (!status) {
     block->range.address = address;
     pthread_mutex_lock(&cache->mutex);

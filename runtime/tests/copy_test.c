@@ -101,6 +101,7 @@ static void discard(side *end) {
     memcpy(graft_pinned_address(end->pinned), junk, end->size_bytes);
     graft_pinned_release(end->pinned);
   } else {
+    GRAFT_EXPECT(end->host);
     memcpy(end->host, junk, end->size_bytes);
     free(end->host);
   }

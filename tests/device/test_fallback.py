@@ -385,7 +385,7 @@ def test_dtypes_that_only_cudas_kernels_have(dev, low):
     got = torch.baddbmm(a, a[None], a[None], beta=2, alpha=3, out_dtype=torch.float)
     assert_same(got[0], torch.addmm(*[a.cpu().float()] * 3, beta=2, alpha=3))
     assert_same(torch.histc(labels.int().to(dev), 4, 0, 3), torch.tensor([1, 0, 0, 1]).int())
-    with pytest.raises(NotImplementedError, match="Half|BFloat16"):
+    with pytest.raises(NotImplementedError, match=r"Half|BFloat16"):
         a.bitwise_not()
 
 

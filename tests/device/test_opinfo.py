@@ -50,12 +50,11 @@ def call(op, sample, device):
     args = [
         device if isinstance(arg, str | torch.device) and str(arg) == "cpu" else arg for arg in args
     ]
-    if "device" in kwargs:
+    if "device" in kwargs or not tensors_in((args, kwargs)):
         kwargs["device"] = device
     if op.name == "tensor_split":
         args[1:] = sample.args  # PyTorch wants the indices on the CPU.
-    with torch.device(device):
-        return op(*args, **kwargs), (args, kwargs)
+    return op(*args, **kwargs), (args, kwargs)
 
 
 def assert_same_metadata(got, want, dev):

@@ -10,7 +10,7 @@ from torch_graft._device._state import NAME, DeviceLike, backend, index_of
 
 
 class _StandsFor(type):
-    """PyTorch's methods refuse subclasses, so these classes make, and recognise, its own objects."""
+    """PyTorch's methods refuse subclasses, so these classes make and recognise its own."""
 
     base: type
 
@@ -25,7 +25,7 @@ class Stream(metaclass=_StandsFor):
 
     def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: int) -> Any:
         if identity:
-            return torch.Stream(**identity)  # type: ignore[call-overload]
+            return torch.Stream(**identity)
         return torch.Stream(torch.device(NAME, index_of(device)), priority=priority)
 
 
