@@ -13,7 +13,7 @@ C_FILES := $(shell find include runtime bridge devices python examples tests \
 # Each environment has its own build folder.
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
-.PHONY: demo test stress bench setup lint clean
+.PHONY: demo test stress bench setup lint clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -44,7 +44,7 @@ build/minimal.so: examples/minimal/minimal.c include/graft/plugin.h
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(BUILD)/installed: $(SOURCES) $(wildcard $(BIN)/../pyvenv.cfg) | $(BIN)/python
+$(BUILD)/installed: $(SOURCES) $(if $(wildcard $(BIN)/graft),,not-installed) | $(BIN)/python
 	@echo 'Installing Graft in $(VENV). PyTorch, if it is not there yet, is several GB.'
 	$(BIN)/python -m pip install --quiet 'scikit-build-core>=0.11' 'cmake>=3.26' ninja
 	$(BIN)/python -m pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD) \

@@ -59,4 +59,4 @@ def figures() -> Iterator[Figure]:
         (f"distilgpt2, generating {NEW_TOKENS} tokens", distilgpt2(), generation),
         (f"ResNet-18, training step on {BATCH[0]} images", resnet18(), training),
     ):
-        yield ratio(name, 1.05, work(model, "host"), work(model, "cpu"), rounds=15)
+        yield ratio(name, 1.05, work(model, "host"), work(model, "cpu"), rounds=31)

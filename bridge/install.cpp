@@ -1,5 +1,6 @@
 // The bridge's one export. Loading the library registers nothing; calling this does.
 #include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <c10/core/AutogradState.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/csrc/autograd/engine.h>
 
@@ -42,6 +43,13 @@ graft_status check_slot() {
   return nullptr;
 }
 
+// One synchronous device gains nothing from autograd's device thread, and its fallbacks would start
+// a second team of OpenMP threads there, which slows both teams. The setting is this thread's own.
+void keep_backward_on_this_thread_if_synchronous() {
+  if (!graft_backend_tables(backend)->plugin.streams && graft_backend_device_count(backend) == 1)
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+}
+
 void install(graft_backend *chosen) {
   backend = chosen;
   graft_backend_attach(backend, &kFrontend);
@@ -55,6 +63,7 @@ void install(graft_backend *chosen) {
   install_attention();
   install_autocast();
   install_profiler();
+  keep_backward_on_this_thread_if_synchronous();
   install_router();  // Last: it takes the ops that are left.
 }
 

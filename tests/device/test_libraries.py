@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 from compare import assert_same
-from support import python
+from support import ROOT, python, run
 from test_models import TOKENS, gpt2
 
 
@@ -42,6 +42,14 @@ def test_pretrained_model_loads_onto_the_device_and_trains(dev, first_import):
         """,
         USE_HUB_KERNELS=None,
     )
+
+
+@pytest.mark.on("minimal")
+def test_the_demo(dev):
+    done = run(ROOT / "examples/finetune.py")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "minimal:0: losses" in done.stdout and "aten::addmm" in done.stdout
+    assert done.stdout.endswith("The tokens and the losses on minimal agree with the CPU's.\n")
 
 
 def test_trainer_trains_and_resumes(dev, tmp_path, monkeypatch):

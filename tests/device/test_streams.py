@@ -137,6 +137,13 @@ def test_backward_runs_on_the_streams_of_forward(dev, module):
     assert seen == [side]
 
 
+def test_backward_has_a_thread_of_its_own_only_where_that_can_help(dev):
+    y, threads = torch.ones(2, device=dev, requires_grad=True) * 2, []
+    y.register_hook(lambda _: threads.append(threading.get_ident()))
+    y.sum().backward()
+    assert (threads == [threading.get_ident()]) == (dev != "sim")
+
+
 def test_exception_in_a_backward_hook_reaches_the_caller(dev):
     y = torch.ones(2, device=dev, requires_grad=True) * 2
     y.register_hook(lambda _: 1 / 0)

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from compare import assert_like_cpu, assert_same, noise, ramp
 from support import python
 
+pytestmark = pytest.mark.on("lab")
+
 INT64, FLOAT32, FLOAT64 = 9, 12, 13
 READ, READ_WRITE = 1, 3
 
