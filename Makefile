@@ -53,11 +53,11 @@ $(BUILD)/installed: $(SOURCES) $(if $(wildcard $(BIN)/graft),,not-installed) | $
 
 lint: $(BUILD)/installed
 	$(BIN)/python -m pip install --quiet ruff mypy
-	clang-format --dry-run --Werror $(C_FILES)
+	@clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
-	$(BIN)/python .ci/tidy.py $(C_FILES)
+	@$(BIN)/python .ci/tidy.py $(C_FILES)
 
 clean:
 	rm -rf build

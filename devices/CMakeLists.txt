@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 
-# Builds <name>.so, and its test, from the given files of the folder <name>.
+# Builds <name>.so, and its tests, from the given files of the folder <name>.
 function(graft_add_device name)
   list(TRANSFORM ARGN PREPEND ${name}/ OUTPUT_VARIABLE sources)
   list(APPEND sources common/scalar.c common/walk.c)
@@ -11,10 +11,14 @@ function(graft_add_device name)
   set(targets graft_${name})
 
   if(GRAFT_BUILD_TESTS)
-    add_executable(${name}_test ${name}/${name}_test.c common/harness.c ${sources})
-    target_link_libraries(${name}_test PRIVATE graft_testing)
-    add_test(NAME ${name}_test COMMAND ${name}_test)
-    list(APPEND targets ${name}_test)
+    file(GLOB tests CONFIGURE_DEPENDS ${name}/*_test.c)
+    foreach(test IN LISTS tests)
+      cmake_path(GET test STEM stem)
+      add_executable(${name}_${stem} ${test} common/harness.c ${sources})
+      target_link_libraries(${name}_${stem} PRIVATE graft_testing)
+      add_test(NAME ${name}_${stem} COMMAND ${name}_${stem})
+      list(APPEND targets ${name}_${stem})
+    endforeach()
   endif()
 
   foreach(target IN LISTS targets)

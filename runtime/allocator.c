@@ -238,6 +238,15 @@ graft_status graft_buffer_adopt(graft_stream *stream, void *address, uint64_t si
 
 /* ------------------------------------------------------------------------ Releasing */
 
+static void tell_plugin(const graft_buffer *buffer) {
+  const graft_segment *segment = buffer->segment;
+  graft_device *device = segment->stream->device;
+  if (!device->backend->tables.memory.forget || !segment->is_pooled) return;
+  graft_span span = {segment->handle, buffer->offset_bytes, buffer->requested_bytes,
+                     GRAFT_DTYPE_UINT8, GRAFT_ACCESS_WRITE};
+  device->backend->tables.memory.forget(device->impl, segment->stream->impl, &span);
+}
+
 /* Takes the lock held, and drops it. */
 static void recycle_and_unlock(graft_allocator *allocator, graft_buffer *buffer) {
   graft_segment *segment = buffer->segment;
@@ -255,6 +264,7 @@ static void await_next_user(graft_deferred *deferred) {
   }
   free(buffer->users);
   buffer->users = NULL;
+  tell_plugin(buffer);
   graft_allocator *allocator = allocator_of(buffer->segment);
   pthread_mutex_lock(&allocator->mutex);
   recycle_and_unlock(allocator, buffer);
@@ -263,6 +273,7 @@ static void await_next_user(graft_deferred *deferred) {
 void graft_buffer_release(graft_buffer *buffer) {
   if (!buffer || graft_backend_is_forked(buffer->segment->stream->device->backend)) return;
   if (buffer->uses) graft_races_note_release(buffer);
+  if (!buffer->user_count) tell_plugin(buffer);
   graft_allocator *allocator = allocator_of(buffer->segment);
   pthread_mutex_lock(&allocator->mutex);
   graft_blocks_retire(&allocator->blocks, buffer);

@@ -32,7 +32,7 @@ static sim_allocation *find(sim_device *device, void *handle) {
   return node ? *node : NULL;
 }
 
-static void poison(void *data, uint64_t size_bytes) {
+void sim_memory_poison(void *data, uint64_t size_bytes) {
   if (sim_settings.poison) memset(data, 0xFF, size_bytes);
 }
 
@@ -68,7 +68,7 @@ graft_status sim_memory_allocate(void *opened, uint64_t size_bytes, void **out_h
   status = add_allocation(device, size_bytes, &allocation);
   pthread_mutex_unlock(&device->lock);
   if (!allocation) return status;
-  poison(allocation->data, size_bytes);
+  sim_memory_poison(allocation->data, size_bytes);
   *out_handle = (void *)allocation->handle;
   return NULL;
 }
@@ -85,7 +85,7 @@ void sim_memory_free(void *opened, void *handle) {
   device->used_bytes -= allocation->size_bytes;
   pthread_mutex_unlock(&device->lock);
   /* Only work that is still queued can see these bytes again. */
-  if (allocation->holders > 1) poison(allocation->data, allocation->size_bytes);
+  if (allocation->holders > 1) sim_memory_poison(allocation->data, allocation->size_bytes);
   sim_memory_drop(allocation);
 }
 
@@ -148,7 +148,7 @@ graft_status sim_memory_pinned_allocate(void *opened, uint64_t size_bytes, void 
     return sim_host->fail(GRAFT_CODE_FAILED, "sim:%d: cannot pin %" PRIu64 " bytes", device->index,
                           size_bytes);
   }
-  poison(*out_address, size_bytes);
+  sim_memory_poison(*out_address, size_bytes);
   return NULL;
 }
 

@@ -21,6 +21,9 @@ typedef struct sim_extent {
 graft_status sim_memory_hold(const sim_extent *extent, const char *name,
                              sim_allocation **out_allocation, char **out_data);
 
+/* Unless the option is off. */
+void sim_memory_poison(void *data, uint64_t size_bytes);
+
 /* Accepts NULL. */
 void sim_memory_drop(sim_allocation *allocation);
 

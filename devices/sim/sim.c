@@ -50,6 +50,7 @@ static const graft_memory_ops memory = {
     .read = sim_transfer_read,
     .copy = sim_transfer_copy,
     .query = sim_memory_query,
+    .forget = sim_stream_poison,
 };
 
 static const graft_stream_ops streams = {

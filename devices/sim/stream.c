@@ -36,6 +36,14 @@ typedef struct sim_event {
   int64_t time_ns;
 } sim_event;
 
+/* Released memory, to be poisoned. */
+typedef struct remains {
+  struct remains *next;
+  sim_allocation *allocation;
+  char *data;
+  uint64_t size_bytes;
+} remains;
+
 /* Runs a job, signals an event, or awaits one. */
 typedef struct sim_task {
   struct sim_task *next;
@@ -47,6 +55,8 @@ typedef struct sim_task {
   sim_job_function *run;
   sim_allocation *allocations[SIM_JOB_EXTENTS];
   char *data[SIM_JOB_EXTENTS];
+  uint64_t size_bytes[SIM_JOB_EXTENTS];
+  remains *leaves; /* What this task is the last to use. */
   _Alignas(max_align_t) char arguments[];
 } sim_task;
 
@@ -111,7 +121,28 @@ static void drop_event(sim_event *event) {
   if (--event->holders == 0) free(event);
 }
 
+static void bury(remains *list) {
+  for (remains *next; list; list = next) {
+    next = list->next;
+    sim_memory_poison(list->data, list->size_bytes);
+    sim_memory_drop(list->allocation);
+    free(list);
+  }
+}
+
+/* A wait may stand for another stream's use. */
+static bool may_use(const sim_task *task, const remains *memory) {
+  for (int i = 0; i < SIM_JOB_EXTENTS; i++) {
+    if (task->allocations[i] == memory->allocation &&
+        task->data[i] < memory->data + memory->size_bytes &&
+        memory->data < task->data[i] + task->size_bytes[i])
+      return true;
+  }
+  return task->awaits;
+}
+
 static void retire(sim_task *task) {
+  bury(task->leaves);
   if (task->signals) {
     task->signals->stream = NULL;
     if (task->signals->timed) task->signals->time_ns = now_ns();
@@ -258,6 +289,7 @@ graft_status sim_stream_submit(sim_device *device, void *stream, const sim_job *
   memcpy(task->arguments, job->arguments, job->arguments_size_bytes);
   for (int i = 0; i < SIM_JOB_EXTENTS && !status; i++) {
     if (!job->extents[i].device) continue;
+    task->size_bytes[i] = job->extents[i].size_bytes;
     status = sim_memory_hold(&job->extents[i], job->name, &task->allocations[i], &task->data[i]);
   }
   if (status) {
@@ -267,6 +299,31 @@ graft_status sim_stream_submit(sim_device *device, void *stream, const sim_job *
   }
   enqueue(stream, task);
   return NULL;
+}
+
+/* A task of its own would come after events that a correct program waits for before it reuses the
+ * memory, so the poisoning is part of the last task that uses it. */
+void sim_stream_poison(void *device, void *created, const graft_span *span) {
+  remains *memory = sim_settings.poison ? calloc(1, sizeof *memory) : NULL;
+  if (!memory) return;
+  const sim_extent extent = {device, span->handle, span->offset_bytes, span->size_bytes, 1};
+  sim_host->discard(sim_memory_hold(&extent, "forget", &memory->allocation, &memory->data));
+  if (!memory->allocation) {
+    free(memory);
+    return;
+  }
+  memory->size_bytes = span->size_bytes;
+  sim_task *last_user = NULL;
+  pthread_mutex_lock(&lock);
+  for (sim_task *task = ((sim_stream *)created)->head; task; task = task->next) {
+    if (may_use(task, memory)) last_user = task;
+  }
+  if (last_user) {
+    memory->next = last_user->leaves;
+    last_user->leaves = memory;
+  }
+  pthread_mutex_unlock(&lock);
+  if (!last_user) bury(memory);
 }
 
 /* Waits even when it has an `injected` failure to return, because the host then frees what the work

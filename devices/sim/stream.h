@@ -28,6 +28,9 @@ graft_status sim_stream_finish(sim_device *device, void *stream);
 /* Discards the device's failures that no wait has returned. */
 void sim_stream_forget_failures(const sim_device *device);
 
+/* graft_memory_ops.forget */
+void sim_stream_poison(void *device, void *stream, const graft_span *span);
+
 /* Slots of graft_stream_ops. */
 graft_status sim_stream_create(void *device, bool urgent, void **out_stream);
 void sim_stream_release(void *device, void *stream);

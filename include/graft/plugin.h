@@ -157,6 +157,11 @@ typedef struct graft_memory_ops {
    * Default: such results are copied once. */
   graft_status (*wrap)(void *device, void *address, uint64_t size_bytes, void **out_handle);
   void (*unwrap)(void *device, void *handle);
+
+  /* Tells that a storage has gone back to the host's cache, so that its contents do not matter
+   * once the work queued on `stream` so far is done with them. The bytes may be handed out again
+   * at once, for any stream that has waited for that work. Default: nothing. */
+  void (*forget)(void *device, void *stream, const graft_span *span);
 } graft_memory_ops;
 
 /* ---------------------------------------------------------------------------------- Step 2 */

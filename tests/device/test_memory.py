@@ -86,15 +86,16 @@ def test_cached_memory_is_reclaimed_before_out_of_memory(dev):
 
 
 @pytest.mark.on("sim")
-def test_reused_memory_is_poisoned_when_it_is_not_pooled(dev):
-    python(
-        """
-        import torch
-        torch.zeros(100, device="sim")
-        assert torch.empty(100, device="sim").isnan().all()
-        """,
-        GRAFT_OPTIONS="pooled=0",
-    )
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_released_memory_is_poisoned_after_its_last_use(module, is_queued):
+    x = ramp(100).to("sim")
+    address, doubled = x.data_ptr(), x + x
+    if not is_queued:
+        module.synchronize()
+    del x
+    reused = torch.empty(100, device="sim")
+    assert reused.data_ptr() == address and reused.isnan().all()
+    assert_same(doubled, 2 * ramp(100))
 
 
 def test_deterministic_mode_fills_fresh_memory(dev):
