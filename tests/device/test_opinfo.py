@@ -50,7 +50,7 @@ def call(op, sample, device):
     args = [
         device if isinstance(arg, str | torch.device) and str(arg) == "cpu" else arg for arg in args
     ]
-    if "device" in kwargs or not tensors_in((args, kwargs)):
+    if "device" in kwargs or op.is_factory_function:
         kwargs["device"] = device
     if op.name == "tensor_split":
         args[1:] = sample.args  # PyTorch wants the indices on the CPU.
