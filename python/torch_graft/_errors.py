@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Iterable
 
 
 class GraftError(RuntimeError):
@@ -18,3 +19,11 @@ def tell(message: str) -> None:
     with contextlib.suppress(AttributeError, OSError, ValueError):  # stderr may be None or closed.
         sys.stderr.write(f"graft: {printable(message)}\n")
         sys.stderr.flush()
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """The valid name that a mistyped one most resembles."""
+    import difflib  # Not during `import torch`.
+
+    by_folded = {other.lower(): other for other in valid}
+    return by_folded[difflib.get_close_matches(name.lower(), by_folded, 1, cutoff=0)[0]]
