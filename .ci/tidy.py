@@ -22,10 +22,11 @@ def tidy(arguments: list[str]) -> bool:
 
 
 def main() -> int:
+    jobs = []
     # The bridge is checked as one unit, since each would spend a minute in PyTorch's headers.
-    first, *rest = (path for path in sys.argv[1:] if path.endswith(".cpp"))
-    included = [word for path in rest for word in ("-include", path)]
-    jobs = [[first, "--", *INCLUDES, *_bridge.compile_flags(), *included]]
+    if bridge := [path for path in sys.argv[1:] if path.endswith(".cpp")]:
+        included = [word for path in bridge[1:] for word in ("-include", path)]
+        jobs += [[bridge[0], "--", *INCLUDES, *_bridge.compile_flags(), *included]]
     c_flags = [*INCLUDES, *C_FLAGS, "-isystem", sysconfig.get_path("include")]
     jobs += [[path, "--", *c_flags] for path in sys.argv[1:] if path.endswith(".c")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
