@@ -32,6 +32,7 @@ endif()
 
 add_subdirectory(runtime)
 add_subdirectory(devices)
+add_subdirectory(contract)
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)

@@ -1,0 +1,28 @@
+# This folder is also a project of its own, so that a cross-compiler builds nothing else.
+cmake_minimum_required(VERSION 3.16)
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  project(graft_contract LANGUAGES C)
+  find_package(Threads REQUIRED)
+  add_library(graft_abi INTERFACE)
+  target_include_directories(graft_abi INTERFACE ../include)
+  target_compile_definitions(graft_abi INTERFACE _GNU_SOURCE)
+  set(CMAKE_C_STANDARD 11)
+endif()
+
+set(reused arena.c fault.c loader.c options.c schema.c status.c)
+list(TRANSFORM reused PREPEND ../runtime/)
+add_library(graft_contract_clauses OBJECT ${reused}
+  ballast.c child.c clauses.c device.c dtype.c escape.c events.c kernels.c lag.c memory.c objects.c
+  pattern.c rig.c rows.c services.c startup.c streams.c threads.c trail.c transfers.c)
+target_include_directories(graft_contract_clauses PUBLIC ../runtime)
+target_link_libraries(graft_contract_clauses PUBLIC graft_abi Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(graft_contract SHARED contract.c)
+add_executable(graft-contract main.c)
+target_link_libraries(graft_contract PRIVATE graft_contract_clauses)
+target_link_libraries(graft-contract PRIVATE graft_contract_clauses)
+set_target_properties(graft_contract_clauses graft_contract PROPERTIES
+  C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
+
+install(TARGETS graft_contract graft-contract
+  LIBRARY DESTINATION torch_graft RUNTIME DESTINATION torch_graft)

@@ -1,0 +1,73 @@
+/* The promises of graft/plugin.h, as clauses that can be checked with no PyTorch and no runtime. */
+#ifndef GRAFT_CONTRACT_H
+#define GRAFT_CONTRACT_H
+
+#include <graft/plugin.h>
+
+/* X(group, name, sentence). The clause is called "group/name". */
+#define GRAFT_CONTRACT_CLAUSES(X)                                                                  \
+  X(startup, loads, "The plugin loads, agrees a version, has every required slot and a device.")   \
+  X(startup, entry, "graft_plugin_entry may be called more than once.")                            \
+  X(startup, no_threads, "Neither graft_plugin_entry nor probe starts a thread.")                  \
+  X(startup, probe_again, "A second probe counts the same devices.")                               \
+  X(startup, fork, "A process that is forked after probe can use the device.")                     \
+  X(device, info, "open writes valid info, and nothing past its struct_size.")                     \
+  X(device, reopen, "close undoes open, so that the device can be opened again.")                  \
+  X(device, all, "Every device that probe counted works, with all of them open.")                  \
+  X(memory, sizes, "An allocation of any size holds what is written to it.")                       \
+  X(memory, independent, "Live allocations share no bytes, and outlast the freeing of others.")    \
+  X(memory, exhaustion, "An impossible size gives GRAFT_CODE_OUT_OF_MEMORY, and changes nothing.") \
+  X(memory, write, "write changes exactly its span, at any offset and in any dtype.")              \
+  X(memory, read, "read gives exactly its span, at any offset and in any dtype.")                  \
+  X(memory, copy, "copy moves exactly its spans, between allocations or within one.")              \
+  X(memory, replace, "GRAFT_ACCESS_REPLACE gives up one storage's old contents, and no more.")     \
+  X(memory, query, "query reports a size of memory, and no more than that as free.")               \
+  X(memory, address, "Host-visible memory has one aligned address, coherent with the device.")     \
+  X(memory, wrap, "A wrapped handle names the host's memory itself, which stays the host's.")      \
+  X(memory, forget, "forget harms neither queued work, nor other bytes, nor their next user.")     \
+  X(streams, order, "A stream runs its work in order.")                                            \
+  X(streams, synchronize, "synchronize blocks until all that was queued has finished.")            \
+  X(streams, many, "A device gives 65 streams that work.")                                         \
+  X(streams, pinned, "Pinned memory is aligned to 64 bytes, and serves every device.")             \
+  X(streams, peer_copy, "peer_copy moves exactly its spans from one device to another.")           \
+  X(events, synchronize, "After event_synchronize, the work before the event has had its effect.") \
+  X(events, query, "event_query reports an event complete in the end, and not before its work.")   \
+  X(events, prompt_query, "event_query does not block.")                                           \
+  X(events, wait, "wait holds back a stream's later work until the event has completed.")          \
+  X(events, peer_wait, "wait also takes an event of another device.")                              \
+  X(events, prompt_wait, "wait does not block its caller.")                                        \
+  X(events, release, "An event may be released before it completes, while streams wait for it.")   \
+  X(events, elapsed, "event_elapsed gives nanoseconds, negative if the end came first.")           \
+  X(threads, own_streams, "Threads may call at the same time on one device.")                      \
+  X(threads, shared_stream, "Threads may call at the same time on one stream.")                    \
+  X(kernels, rows, "Each row has a function and a schema that parses.")                            \
+  X(kernels, copy, "Rows of aten::copy_ write their result, in any layout, and nothing else.")     \
+  X(kernels, fill, "Rows of aten::fill_ write their result, in any layout, and nothing else.")     \
+  X(kernels, zero, "Rows of aten::zero_ write their result, in any layout, and nothing else.")     \
+  X(kernels, add, "Rows of aten::add write their result, in any layout, and nothing else.")        \
+  X(kernels, mul, "Rows of aten::mul write their result, in any layout, and nothing else.")
+
+enum {
+  GRAFT_CONTRACT_HOLDS = 0,
+  GRAFT_CONTRACT_BROKEN = 1,
+  GRAFT_CONTRACT_NOT_APPLICABLE = 77,
+};
+
+typedef const graft_plugin *(*graft_plugin_entry_function)(const graft_host *host);
+
+/* Checks one clause in this process, and returns a GRAFT_CONTRACT_* verdict. `options` has the
+ * syntax of GRAFT_OPTIONS, and may be NULL. `message` gets a line of printable ASCII, cut to fit:
+ * what was done and seen, or why the clause does not apply, or nothing if it holds.
+ *
+ * Every clause also demands that statuses come from graft_host.fail, that each is returned or
+ * discarded once, and that only the functions that may decline do so.
+ *
+ * Ownership: the plugin is given the checker's own host table, so it must serve no other host in
+ * this process.
+ * Threads: calls must not overlap.
+ * Failure: an unknown clause is broken. A broken clause gives nothing back to the plugin, whose
+ * work may still be running, so later ones deserve a new process. */
+GRAFT_EXPORT int graft_contract_check(graft_plugin_entry_function entry, const char *options,
+                                      const char *clause, char *message, size_t message_bytes);
+
+#endif

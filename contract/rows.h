@@ -1,0 +1,17 @@
+/* The rows of a kernel table, as the host reads them. */
+#ifndef CONTRACT_ROWS_H
+#define CONTRACT_ROWS_H
+
+#include "rig.h"
+#include "schema.h"
+
+typedef struct row {
+  size_t index;
+  graft_kernel kernel;
+  graft_schema schema;
+} row;
+
+/* The rows whose flags this version knows. The rig holds them. */
+const row *rows_load(rig *r, size_t *out_count);
+
+#endif

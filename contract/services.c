@@ -1,0 +1,106 @@
+#include "services.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct loan {
+  struct loan *next;
+  graft_status status;
+  unsigned account;
+} loan;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static loan *loans;
+static unsigned account;
+static bool discarded_a_stranger;
+
+void services_start(void) {
+  pthread_mutex_lock(&lock);
+  account++;
+  discarded_a_stranger = false;
+  pthread_mutex_unlock(&lock);
+}
+
+static graft_status fail(graft_code code, const char *format, ...) GRAFT_PRINTF(2);
+
+static graft_status fail(graft_code code, const char *format, ...) {
+  if (code == GRAFT_CODE_DECLINED) return GRAFT_DECLINED;
+  char text[512];
+  va_list values;
+  va_start(values, format);
+  vsnprintf(text, sizeof text, format, values);
+  va_end(values);
+  loan *made = malloc(sizeof *made);
+  if (!made) return graft_status_no_memory();
+  graft_status status = graft_status_make(code, "%s", text);
+  pthread_mutex_lock(&lock);
+  *made = (loan){loans, status, account};
+  loans = made;
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+bool services_take_back(graft_status status) {
+  pthread_mutex_lock(&lock);
+  loan **link = &loans;
+  while (*link && (*link)->status != status) link = &(*link)->next;
+  loan *found = *link;
+  if (found) *link = found->next;
+  pthread_mutex_unlock(&lock);
+  const bool was_held = found || status == graft_status_no_memory();
+  free(found);
+  return was_held;
+}
+
+static void discard(graft_status status) {
+  if (!status || status == GRAFT_DECLINED) return;
+  if (services_take_back(status)) {
+    graft_status_free(status);
+    return;
+  }
+  pthread_mutex_lock(&lock);
+  discarded_a_stranger = true;
+  pthread_mutex_unlock(&lock);
+}
+
+const char *services_misuse(void) {
+  static char text[640];
+  const char *misuse = NULL;
+  pthread_mutex_lock(&lock);
+  for (const loan *held = loans; held; held = held->next) {
+    if (held->account != account) continue;
+    snprintf(text, sizeof text, "the status '%s' was neither returned nor discarded",
+             graft_status_message(held->status));
+    misuse = text;
+  }
+  if (discarded_a_stranger)
+    misuse = "host.discard was given a status that host.fail did not make, or one that was spent";
+  pthread_mutex_unlock(&lock);
+  return misuse;
+}
+
+static graft_status allocate_result(graft_call *call, size_t index, graft_dtype dtype, int32_t rank,
+                                    const int64_t *sizes, const graft_tensor **out_tensor) {
+  const graft_tensor *result = ((services_call *)call)->result;
+  *out_tensor = NULL;
+  if (!result || index)
+    return fail(GRAFT_CODE_INVALID, "result %zu is not the kernel's to allocate", index);
+  if (dtype != result->dtype || rank != result->rank ||
+      (rank && memcmp(sizes, result->sizes, (size_t)rank * sizeof *sizes) != 0))
+    return fail(GRAFT_CODE_INVALID, "the kernel asked for a result of the wrong dtype or sizes");
+  call->results[0] = (graft_value){.kind = GRAFT_KIND_TENSOR, .tensor = result};
+  *out_tensor = result;
+  return NULL;
+}
+
+const graft_host services_host = {
+    .struct_size = sizeof services_host,
+    .abi_major = GRAFT_ABI_MAJOR,
+    .abi_minor = GRAFT_ABI_MINOR,
+    .fail = fail,
+    .discard = discard,
+    .allocate_result = allocate_result,
+};
