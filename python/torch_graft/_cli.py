@@ -1,94 +1,95 @@
-"""The `graft` command."""
+"""The `graft` command. Each part imports PyTorch only once its arguments are known to be good."""
 
 import argparse
-import multiprocessing
+import math
 import os
-import signal
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
-from torch_graft import _activation, _bridge, _discovery
-from torch_graft._errors import GraftError, printable, tell
-
-PROBE_LIMIT_SECONDS = 60
-
-# The plugins to report on. A forked worker reads them here, since entry points do not pickle.
-_candidates: list[_discovery.Candidate] = []
+from torch_graft import _bridge, _discovery, _listing
+from torch_graft._errors import GraftError, tell
 
 
-def _describe(number: int, options: str) -> tuple[str, str]:
-    signal.alarm(PROBE_LIMIT_SECONDS)  # Ends this worker, even inside the plugin's code.
-    candidate = _candidates[number]
-    plugin = _activation.load(candidate, options)
-    _activation.require_hardware(plugin)
-    count, rows = plugin.backend.device_count(), plugin.backend.kernel_rows()
-    parts = [f"{count} device{'s' * (count != 1)}"]
-    parts += ["streams"] * plugin.backend.has_streams()
-    parts += [f"kernels for {len({op for op, _ in rows})} ops"] * bool(rows)
-    return plugin.name, ", ".join(parts)
+def _devices(options: argparse.Namespace) -> int:
+    return _listing.list_devices()
 
 
-def _report(number: int, options: str) -> bool:
-    """Probe in another process, so that a plugin that crashes or hangs does not end the list."""
-    candidate = _candidates[number]
-    name, place, is_usable = candidate.name or "?", candidate.origin, False
-    try:
-        place = f"{candidate.origin}: {candidate.path()}"
-        if candidate.name:
-            _discovery.check_unique(candidate, _candidates)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as worker:
-            name, state = worker.submit(_describe, number, options).result()
-        is_usable = True
-    except GraftError as error:
-        state = f"unusable: {error}"
-    except BrokenProcessPool:
-        state = "unusable: it crashed or hung while loading or probing; report that to its author"
-    print(f"{printable(name):<10} {printable(state)}\n{'':<10} {printable(place)}")
-    return is_usable
-
-
-def list_devices() -> int:
-    import torch  # noqa: F401  # Once, and not in each worker.
-
-    vendors = _discovery.installed()
-    _candidates[:] = _discovery.bundled() + vendors
-    wanted = os.environ.get("GRAFT_DEVICE", "").strip()
-    selected = vendors[0] if len(vendors) == 1 and not wanted else None
-    if _discovery.is_path(wanted):
-        selected = _discovery.find(wanted)
-        _candidates.append(selected)
-    is_selection_usable = not wanted
-    for number, candidate in enumerate(_candidates):
-        is_selected = candidate is selected or candidate.name == wanted.lower()
-        # Options that are meant for one plugin would be errors for the others.
-        options = os.environ.get("GRAFT_OPTIONS", "") if is_selected else ""
-        is_selection_usable |= _report(number, options) and is_selected
-    if not is_selection_usable:
-        sys.stdout.flush()
-        _discovery.find(wanted)
-        raise GraftError(f"GRAFT_DEVICE selects {wanted!r}, which is unusable")
-    return 0
-
-
-def build() -> int:
+def _build(options: argparse.Namespace) -> int:
     sys.stdout.buffer.write(os.fsencode(_bridge.ensure()) + b"\n")  # A path need not be text.
     return 0
 
 
-def main(arguments: list[str] | None = None) -> int:
+def _check(options: argparse.Namespace) -> int:
+    options.device = options.device or _default_device()
+    from torch_graft._check.command import check
+
+    return check(options)
+
+
+def _default_device() -> str:
+    if wanted := os.environ.get("GRAFT_DEVICE", "").strip():
+        return wanted
+    vendors = _discovery.installed()
+    if len(vendors) != 1:
+        raise GraftError("name a device, or set GRAFT_DEVICE; `graft devices` lists them")
+    return str(vendors[0].name)
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def positive_number(text: str) -> float:
+        if not 0 < kind(text) < math.inf:
+            raise ValueError
+        return kind(text)
+
+    return positive_number
+
+
+def _add_check_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("device", nargs="?", help="a name or a path (default: GRAFT_DEVICE, or the only plugin)")
+    add("--quick", action="store_true", help="few samples; beyond forward, float32 only")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    add("--only", metavar="TESTS", **repeated, help="such as ops/add, or 'ops/*/backward'")
+    add("--op", **repeated, help="only this op, module or optimizer")
+    add("--dtype", **repeated, help="only this dtype")
+    add("--failed", action="store_true", help="only the tests that failed when they last ran")
+    add("--list", action="store_true", help="print the names of the tests, and run none")
+    jobs = min(len(os.sched_getaffinity(0)), 8)
+    add("-j", "--jobs", type=_positive(int), default=jobs, help="workers (default: %(default)s)")
+    add(
+        "--timeout",
+        type=_positive(float),
+        default=120,
+        metavar="SECONDS",
+        help="after which a test counts as hung (default: %(default)s)",
+    )
+    add("--description", type=Path, metavar="FILE", help="in place of the one beside the plugin")
+    for kind, form in (("json", "JSON"), ("junit", "JUnit XML"), ("html", "one HTML page")):
+        add(f"--{kind}", type=Path, metavar="FILE", help=f"write the results as {form}")
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="graft", description="Any device, in stock PyTorch.")
     commands = parser.add_subparsers(required=True, metavar="command")
-    for name, run, purpose in (
-        ("devices", list_devices, "list the plugins that were found, and why any is unusable"),
-        ("build", build, "build the bridge for this PyTorch now, and print its path"),
-    ):
-        commands.add_parser(name, help=purpose, description=purpose).set_defaults(run=run)
-    options = parser.parse_args(arguments)
 
-    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # These commands need no device active.
+    def command(name: str, run: Callable[..., int], purpose: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=purpose, description=purpose)
+        added.set_defaults(run=run)
+        return added
+
+    command("devices", _devices, "list the plugins that were found, and why any is unusable")
+    command("build", _build, "build the bridge for this PyTorch now, and print its path")
+    _add_check_options(command("check", _check, "test a device against the ABI and the CPU"))
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # Each command chooses a device by itself.
     try:
-        return int(options.run())
+        return int(options.run(options))
     except GraftError as error:
         tell(str(error))
         return 1

@@ -40,13 +40,13 @@ class Scope(NamedTuple):
 
     def covers(self, test: str, op: str | None, dtype: torch.dtype | None) -> bool:
         return (
-            (not self.tests or any(_matches(test, pattern) for pattern in self.tests))
+            (not self.tests or any(matches(test, pattern) for pattern in self.tests))
             and (not self.ops or op in self.ops)
             and (not self.dtypes or dtype in self.dtypes)
         )
 
 
-def _matches(test: str, pattern: str) -> bool:
+def matches(test: str, pattern: str) -> bool:
     # Brackets are part of pytest's names, so only * and ? are wild.
     return fnmatch.fnmatchcase(test, pattern.replace("[", "[[]"))
 

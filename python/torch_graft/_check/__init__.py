@@ -1,0 +1,1 @@
+"""`graft check`: finds what is still wrong with a device."""

@@ -1,0 +1,28 @@
+"""One self-contained page. Its script builds it from JSON, and only ever sets text."""
+
+import json
+from pathlib import Path
+
+from torch_graft._check.reports.run import Run
+from torch_graft._description import DTYPES
+
+TEMPLATE = Path(__file__).with_suffix(".html")
+
+
+def as_html(run: Run) -> str:
+    route_sets: dict[str, int] = {}  # Tests share a few of them, which would fill the page.
+    tests = []
+    for r in run.results:
+        routes = route_sets.setdefault(json.dumps(r.ops_by_route), len(route_sets))
+        tests.append([r.id, r.op, r.dtype, r.status, r.route, routes, r.message, r.command])
+    data = {
+        "device": run.device,
+        "about": f"{run.hardware} · PyTorch {run.torch_version} · {run.seconds:.0f} s",
+        "verdict": run.verdict,
+        "dtypes": list(DTYPES),
+        "routeSets": list(map(json.loads, route_sets)),
+        "tests": tests,
+    }
+    # Without a "<", no text can end the script element or open a comment in it.
+    inert = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return TEMPLATE.read_text(encoding="utf-8").replace("RUN_AS_JSON", inert)

@@ -1,0 +1,199 @@
+"""PyTorch's OpInfo database against the CPU."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from torch_graft import _databases
+from torch_graft._check import layouts
+from torch_graft._check.cases import Case, NotApplicableError
+from torch_graft._check.gradients import gradients
+from torch_graft._check.trial import Trial, seed_everything
+from torch_graft._compare import trees
+from torch_graft._compare.placement import Placement
+from torch_graft._description import DTYPES, Description, dtype_name
+
+UNINITIALISED = {
+    *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided")
+}
+RESIZING = {"resize_", "resize_as_"}
+# PyTorch reads the arguments after the first on the CPU, whatever the device.
+HOST_ARGUMENTS = {"tensor_split"}
+MOVING_OPS = {"aten::copy_", "aten::fill_.Scalar", "aten::zero_"}
+
+
+class Call(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    sample: Any
+
+    def __str__(self) -> str:
+        return trees.call_summary(self.args, self.kwargs)
+
+    def laid_out(self, layout: Callable[[torch.Tensor], torch.Tensor]) -> "Call":
+        args, kwargs = trees.map_tensors(layout, (self.args, self.kwargs))
+        return Call(args, kwargs, self.sample)
+
+
+def cases(description: Description) -> Iterator[Case]:
+    for name, op in _databases.OPS.items():
+        runnable = op.supported_dtypes("cpu") & description.dtypes_for(name)
+        for dtype in (dtype for dtype in DTYPES.values() if dtype in runnable):
+            checks = [forward, strided, offset]
+            checks += [out] * op.supports_out + [inplace] * bool(op.inplace_variant)
+            checks += [backward] * (dtype in op.supported_backward_dtypes("cpu"))
+            checks += [extremes] * bool(op.reference_inputs_func)
+            for check in checks:
+                yield Case(
+                    f"ops/{name}/{dtype_name(dtype)}/{check.__name__}",
+                    functools.partial(check, op=op, dtype=dtype),
+                    name,
+                    dtype,
+                    is_quick=check is not extremes and (dtype == torch.float32 or check is forward),
+                )
+        if op.error_inputs_func:
+            yield Case(f"ops/{name}/errors", functools.partial(errors, op=op), name)
+
+
+def _call_of(op: Any, sample: Any) -> Call:
+    kwargs = {**sample.kwargs, "device": "cpu"} if op.is_factory_function else sample.kwargs
+    return Call((sample.input, *sample.args), kwargs, sample)
+
+
+def _generate(op: Any, source: Any, dtype: torch.dtype, requires_grad: bool) -> list[Call]:
+    seed_everything()
+    return [_call_of(op, sample) for sample in source(op, "cpu", dtype, requires_grad)]
+
+
+@functools.lru_cache(1)
+def _samples(name: str, dtype: torch.dtype, requires_grad: bool) -> list[Call]:
+    op = _databases.OPS[name]
+    return _generate(op, op.sample_inputs_func, dtype, requires_grad)
+
+
+def _calls(trial: Trial, op: Any, dtype: torch.dtype, requires_grad: bool = False) -> list[Call]:
+    calls: list[Call] = trial.on_cpu(_samples, _databases.name_of(op), dtype, requires_grad)
+    seed_everything()
+    return calls
+
+
+def _place(op: Any, call: Call, place: Placement) -> tuple[Any, Any]:
+    if op.name in HOST_ARGUMENTS:
+        return (place(call.args[0]), *call.args[1:]), place(call.kwargs)
+    args, kwargs = place((call.args, call.kwargs))
+    return args, kwargs
+
+
+def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: bool) -> None:
+    def compute(place: Placement) -> dict[str, Any]:
+        args, kwargs = _place(op, call, place)
+        result = (function or op.op)(*args, **kwargs)
+        if op.name in RESIZING:  # The rest is uninitialised.
+            kept = result.cpu().flatten()[: call.args[0].numel()].to(result.device)
+            return {"the shape": result.shape, "the result": kept}
+        outcome = {"the result": result, "out": kwargs.get("out")}
+        if op.name not in HOST_ARGUMENTS:
+            outcome["afterwards, argument"] = trees.tensors((args, kwargs))
+        return outcome
+
+    trial.require_dtypes((call.args, call.kwargs))
+    trial.compare(
+        compute,
+        by_metadata=op.name in UNINITIALISED,
+        is_elementwise=_databases.is_elementwise(op),
+        stays_on_device=op.name not in ("to", "cpu"),
+        **how,
+    )
+
+
+def forward(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+    trial.each(
+        _calls(trial, op, dtype), lambda c: _compare(trial, op, c, by_distribution=True), str
+    )
+
+
+def _relaid(trial: Trial, op: Any, dtype: torch.dtype, layout: Any) -> None:
+    trial.each(
+        [call for call in _calls(trial, op, dtype) if trees.tensors((call.args, call.kwargs))],
+        lambda call: _compare(trial, op, call.laid_out(layout)),
+        lambda call: str(call.laid_out(layout)),
+    )
+
+
+def strided(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+    _relaid(trial, op, dtype, layouts.strided)
+
+
+def offset(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+    _relaid(trial, op, dtype, layouts.offset)
+
+
+def out(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+    """Into a tensor with guards around it, one with gaps, and one that has to be resized."""
+
+    def check(call: Call) -> None:
+        args, kwargs = _place(op, call, Placement("cpu"))
+        result = trial.on_cpu(op.op, *args, **kwargs)
+        is_tensors = all(isinstance(leaf, torch.Tensor) for _, leaf in trees.leaves(result))
+        trial.require(is_tensors and all(map(trees.is_dense, trees.tensors(result))), "tensors")
+        stale = trees.map_tensors(lambda tensor: torch.ones(tensor.shape).to(tensor.dtype), result)
+
+        def into(layout: Callable[[torch.Tensor], torch.Tensor]) -> Call:
+            return call._replace(kwargs={**call.kwargs, "out": trees.map_tensors(layout, stale)})
+
+        _compare(trial, op, into(layouts.offset), writes_inputs=True)
+        for layout in (layouts.strided, lambda tensor: tensor.new_empty(0)):
+            try:
+                _compare(trial, op, into(layout), writes_inputs=True)
+            except NotApplicableError:
+                continue
+
+    trial.each(_calls(trial, op, dtype), check, str)
+
+
+def inplace(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+    def check(call: Call) -> None:
+        first = trees.map_tensors(layouts.offset, call.args[0])
+        guarded = call._replace(args=(first, *call.args[1:]))
+        _compare(trial, op, guarded, op.inplace_variant, writes_inputs=True, by_distribution=True)
+
+    calls = _calls(trial, op, dtype)
+    trial.each([call for call in calls if not call.sample.broadcasts_input], check, str)
+
+
+def backward(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+    def check(call: Call) -> None:
+        def compute(place: Placement) -> dict[str, Any]:
+            args, kwargs = _place(op, call, place)
+            result = call.sample.output_process_fn_grad(op.op(*args, **kwargs))
+            return gradients(result, {"argument": args, **kwargs}, place)
+
+        trial.require_dtypes((call.args, call.kwargs))
+        trial.compare(compute)
+
+    trial.each(_calls(trial, op, dtype, requires_grad=True), check, str)
+
+
+def extremes(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+    """Large tensors, NaN, infinities and the ends of each range. Slow, so not for the fallback."""
+    forward(trial, op, dtype)
+    counts = trial.module.route_counts()
+    on_device = {*counts["kernel"], *counts.get("program", ())} - MOVING_OPS
+    trial.require(bool(on_device), "a kernel of the plugin")
+    calls = trial.on_cpu(_generate, op, op.reference_inputs_func, dtype, False)
+    trial.each(calls, lambda call: _compare(trial, op, call), str)
+
+
+def errors(trial: Trial, op: Any) -> None:
+    def check(call: Call) -> None:
+        def compute(place: Placement) -> None:
+            args, kwargs = _place(op, call, place)
+            op.op(*args, **kwargs)
+
+        trial.require_dtypes((call.args, call.kwargs))
+        trial.compare_errors(compute)
+
+    samples = trial.on_cpu(lambda: list(op.error_inputs_func(op, "cpu")))
+    trial.each([_call_of(op, error.sample_input) for error in samples], check, str)

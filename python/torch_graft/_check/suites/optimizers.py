@@ -1,0 +1,86 @@
+"""PyTorch's database of optimizers against the CPU."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from torch_graft import _databases
+from torch_graft._check.cases import Case
+from torch_graft._check.trial import Trial
+from torch_graft._compare import trees
+from torch_graft._compare.placement import Placement
+from torch_graft._description import DTYPES, Description, dtype_name
+
+STEPS = 3
+SHAPES = [(5, 7), (33, 2)]
+REAL = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
+COMPLEX = {torch.complex64, torch.complex128}
+
+
+def cases(description: Description) -> Iterator[Case]:
+    for name, entry in _databases.OPTIMIZERS.items():
+        runnable = (REAL | COMPLEX if entry.supports_complex else REAL) & description.dtypes_for(
+            name
+        )
+        flags = [flag for flag in ("foreach", "fused") if flag in entry.supported_impls]
+        for dtype in (dtype for dtype in DTYPES.values() if dtype in runnable):
+            for variant in ("loop", *flags):
+                choice = {flag: flag == variant for flag in flags}
+                yield Case(
+                    f"optimizers/{name}/{dtype_name(dtype)}/{variant}",
+                    functools.partial(_check, entry=entry, dtype=dtype, choice=choice),
+                    name,
+                    dtype,
+                    is_quick=dtype == torch.float32,
+                )
+        if entry.optim_error_inputs_func:
+            yield Case(f"optimizers/{name}/errors", functools.partial(_errors, entry=entry), name)
+
+
+def _check(trial: Trial, entry: Any, dtype: torch.dtype, choice: dict[str, bool]) -> None:
+    starts = [torch.randn(shape, dtype=dtype).requires_grad_() for shape in SHAPES]
+    grads = [[torch.randn(shape, dtype=dtype) for shape in SHAPES] for _ in range(STEPS)]
+    if entry.only_supports_sparse_grads:
+        grads = trees.map_tensors(torch.Tensor.to_sparse, grads)
+
+    def check(sample: Any) -> None:
+        def compute(place: Placement) -> dict[str, Any]:
+            parameters = place(starts)
+            # Hyperparameters that are tensors stay on the CPU, as users leave them.
+            optimizer = entry.optim_cls(parameters, **Placement("cpu")(sample.kwargs) | choice)
+
+            def closure() -> torch.Tensor:
+                optimizer.zero_grad()
+                loss = torch.stack([(p.abs() - 1).square().sum() for p in parameters]).sum()
+                loss.backward()
+                return loss
+
+            for step_grads in grads:
+                for parameter, grad in zip(parameters, place(step_grads), strict=True):
+                    parameter.grad = grad
+                optimizer.step(closure if entry.step_requires_closure else None)
+            state = [] if entry.step_requires_closure else list(optimizer.state.values())
+            return {"parameter": parameters, "the state": state}
+
+        trial.compare(compute, writes_inputs=True, stays_on_device=False)
+
+    trial.each(entry.optim_inputs_func("cpu", dtype), check, lambda sample: sample.desc)
+
+
+def _errors(trial: Trial, entry: Any) -> None:
+    def check(sample: Any) -> None:
+        def compute(place: Placement) -> None:
+            parameters = place(sample.params)
+            pairs = zip(trees.tensors(parameters), trees.tensors(sample.params), strict=True)
+            for parameter, original in pairs:
+                parameter.grad = place(original.grad) if original.is_leaf else None
+            entry.optim_cls(parameters, **sample.kwargs).step()
+
+        grads = [parameter.grad for parameter in trees.tensors(sample.params)]
+        trial.require(all(map(trees.is_dense, trees.tensors(grads))), "sparse gradients")
+        trial.compare_errors(compute)
+
+    errors = trial.on_cpu(entry.optim_error_inputs_func, "cpu", torch.float32)
+    trial.each([error.optimizer_error_input for error in errors], check, lambda s: s.desc)

@@ -1,0 +1,60 @@
+"""Runs one test, and judges it by the device's description."""
+
+import time
+import traceback
+
+from torch_graft._check.cases import (
+    ROUTES,
+    Case,
+    MissingLayoutError,
+    NotApplicableError,
+    Result,
+    Status,
+)
+from torch_graft._check.trial import Trial, seed_everything
+from torch_graft._compare.agreement import MismatchError
+from torch_graft._description import Description, dtype_name
+
+
+def result_of(case: Case, status: Status, message: str = "") -> Result:
+    return Result(case.id, case.op, dtype_name(case.dtype) if case.dtype else None, status, message)
+
+
+def run(case: Case, description: Description, is_quick: bool, limit_seconds: float) -> Result:
+    """In a worker."""
+    scope = case.id, case.op, case.dtype
+    # The sample that is known to fail might not be among the quick ones.
+    is_quick = is_quick and not description.expected_failure_reason(*scope)
+    trial = Trial(description, description.tolerance(*scope), is_quick, limit_seconds)
+    seed_everything()
+    trial.module.manual_seed_all(0)
+    trial.module.reset_route_counts()
+    start = time.perf_counter()
+    try:
+        case.run(trial)
+        result = result_of(case, Status.PASSED)
+    except NotApplicableError as error:
+        result = result_of(case, Status.NOT_APPLICABLE, str(error))
+    except MissingLayoutError as error:
+        result = result_of(case, Status.EXPECTED_FAILURE, str(error))
+    except MismatchError as error:
+        result = result_of(case, Status.FAILED, str(error))
+    except Exception:
+        result = result_of(case, Status.FAILED, traceback.format_exc(-3).strip())
+    result.seconds = time.perf_counter() - start
+    counts = trial.module.route_counts()
+    result.ops_by_route = {route: sorted(counts[route]) for route in ROUTES if counts.get(route)}
+    return result
+
+
+def apply_expectation(case: Case, result: Result, description: Description) -> None:
+    """In the parent, since a crash or a hang may be expected too."""
+    reason = description.expected_failure_reason(case.id, case.op, case.dtype)
+    if reason and result.status == Status.FAILED:
+        result.status, result.message = Status.EXPECTED_FAILURE, f"{reason}\n{result.message}"
+    elif reason and result.status == Status.PASSED:
+        result.status = Status.FAILED
+        result.message = (
+            f"it passed, but {description.path} expects it to fail ({reason}); "
+            "remove or narrow that entry"
+        )

@@ -1,0 +1,1 @@
+"""Compares a computation on a device with the same on the CPU."""

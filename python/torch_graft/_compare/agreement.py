@@ -1,0 +1,162 @@
+"""When a device's results count as the CPU's, and what to say when they do not."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_graft._compare import trees
+from torch_graft._compare.placement import WIDEST, Placement
+from torch_graft._description import Tolerance, dtype_name
+
+# Those of torch.testing.assert_close. Other dtypes must be equal.
+DEFAULT_TOLERANCES = {
+    **dict.fromkeys([torch.float16, torch.complex32], Tolerance(1e-3, 1e-5)),
+    torch.bfloat16: Tolerance(1.6e-2, 1e-5),
+    **dict.fromkeys([torch.float32, torch.complex64], Tolerance(1.3e-6, 1e-5)),
+    **dict.fromkeys([torch.float64, torch.complex128], Tolerance(1e-7, 1e-7)),
+}
+
+# How many times the CPU's own rounding error a device may be from the exact result.
+ROUNDING_FACTOR = 3
+
+
+class MismatchError(AssertionError):
+    pass
+
+
+def on_host(tensor: torch.Tensor) -> torch.Tensor:
+    """In a dtype that the CPU can compute with."""
+    tensor = tensor.detach().cpu()
+    if tensor.dtype == torch.complex32:
+        return tensor.to(torch.complex64)
+    if tensor.is_floating_point() and tensor.itemsize == 1:
+        return tensor.float()
+    return tensor
+
+
+def check_metadata(got: Any, want: Any, device: str | None) -> None:
+    """Also that each tensor is on that type of device, if one is given."""
+    ours, theirs = list(trees.leaves(got)), list(trees.leaves(want))
+    if len(ours) != len(theirs):
+        raise MismatchError(f"got {trees.summary(got)}; the CPU gives {trees.summary(want)}")
+    for (name, a), (_, b) in zip(ours, theirs, strict=True):
+        is_tensor = isinstance(b, torch.Tensor)
+        if is_tensor != isinstance(a, torch.Tensor) or (
+            is_tensor and (a.dtype, a.shape, a.layout) != (b.dtype, b.shape, b.layout)
+        ):
+            raise MismatchError(f"{name} is {trees.summary(a)}; on the CPU, {trees.summary(b)}")
+        if is_tensor and device and b.is_cpu and a.device.type != device:
+            raise MismatchError(f"{name} is on {a.device}, not on {device}")
+
+
+def check_values(
+    got: Any,
+    want: Any,
+    compute_exact: Callable[[], Any],
+    tolerance: Tolerance | None = None,
+    is_elementwise: bool = False,
+) -> None:
+    """The metadata must agree already.
+
+    Two correct sums differ by their order, and by more than any fixed tolerance where they cancel.
+    So values that differ from the CPU's are still accepted if they are about as near as the CPU's
+    to the result in double precision.
+    """
+
+    @functools.cache
+    def exact_leaves() -> dict[str, Any]:
+        try:
+            return dict(trees.leaves(compute_exact()))
+        except Exception:  # Then there is no judge, and the difference stands.
+            return {}
+
+    for (name, ours), (_, theirs) in zip(trees.leaves(got), trees.leaves(want), strict=True):
+        if isinstance(theirs, float | complex):
+            dtype = torch.complex128 if isinstance(theirs, complex) else torch.float64
+            ours, theirs = torch.tensor(ours, dtype=dtype), torch.tensor(theirs, dtype=dtype)
+        if not isinstance(theirs, torch.Tensor):
+            if isinstance(theirs, int | None) and ours != theirs:
+                raise MismatchError(f"{name} is {ours!r}; on the CPU, {theirs!r}")
+            continue
+        dtype = theirs.dtype
+        ours, theirs = (on_host(t if trees.is_dense(t) else t.to_dense()) for t in (ours, theirs))
+        if torch.equal(ours, theirs):
+            continue
+        if dtype in DEFAULT_TOLERANCES:
+            allowed = tolerance or DEFAULT_TOLERANCES[dtype]
+            wrong = ~_is_close(ours, theirs, allowed)
+            exact = exact_leaves().get(name) if dtype in WIDEST and wrong.any() else None
+            if isinstance(exact, torch.Tensor) and exact.shape == theirs.shape:
+                wrong &= ~_is_as_exact(ours, theirs, exact.detach(), allowed, is_elementwise)
+        else:
+            wrong = (ours != theirs) & ((ours == ours) | (theirs == theirs))
+        if wrong.any():
+            raise MismatchError(describe_difference(name, ours, theirs, wrong, dtype))
+
+
+def _as_real(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.to(torch.complex128).resolve_conj())
+    return tensor.double().unsqueeze(-1)
+
+
+def _is_close(ours: torch.Tensor, theirs: torch.Tensor, allowed: Tolerance) -> torch.Tensor:
+    wide = WIDEST.get(theirs.dtype, theirs.dtype)
+    return torch.isclose(ours.to(wide), theirs.to(wide), *allowed, equal_nan=True)
+
+
+def _is_as_exact(
+    ours: torch.Tensor,
+    theirs: torch.Tensor,
+    exact: torch.Tensor,
+    allowed: Tolerance,
+    is_elementwise: bool,
+) -> torch.Tensor:
+    cpu_error = (theirs.to(exact.dtype) - exact).abs().nan_to_num(0, 0, 0)
+    slack = ROUNDING_FACTOR * (cpu_error if is_elementwise else cpu_error.max())
+    error = (ours.to(exact.dtype) - exact).abs()
+    return error.isfinite() & (error <= slack + allowed.atol + allowed.rtol * exact.abs())
+
+
+def describe_difference(
+    name: str, ours: torch.Tensor, theirs: torch.Tensor, wrong: torch.Tensor, dtype: torch.dtype
+) -> str:
+    distance = (_as_real(ours) - _as_real(theirs)).abs().amax(-1).nan_to_num(torch.inf)
+    worst = torch.unravel_index(distance.masked_fill(~wrong, -1).argmax(), wrong.shape or (1,))
+    at = tuple(int(index) for index in worst)[: wrong.dim()]
+    return (
+        f"{name} ({dtype_name(dtype)}) differs from the CPU's in {int(wrong.sum())} of "
+        f"{wrong.numel()} elements, most at {list(at)}: {ours[at].item()} for {theirs[at].item()}"
+    )
+
+
+def check_memory(ours: Placement, theirs: Placement, inputs_may_change: bool = False) -> None:
+    """The device must leave alone the arguments' storages wherever the CPU does."""
+    for region, reference in zip(ours.regions.values(), theirs.regions.values(), strict=True):
+        after, expected = region.copy.cpu().view(torch.uint8), reference.copy.view(torch.uint8)
+        if torch.equal(after, expected):
+            continue
+        before = region.original.view(torch.uint8)
+        stray = (after != before) & (expected == before)
+        if not inputs_may_change and torch.equal(expected, before):
+            raise MismatchError(f"it changed its input {trees.summary(region.tenants[0])}")
+        for tenant in reference.tenants:
+            if tenant.untyped_storage().nbytes() != len(stray):
+                return  # It was resized.
+            size, strides = tenant.itemsize, tenant.stride()
+            if tenant.numel():
+                layout = [*tenant.shape, size], [*(stride * size for stride in strides), 1]
+                stray.as_strided(*layout, int(tenant.storage_offset()) * size).fill_(False)
+        if stray.any():
+            raise MismatchError(_describe_stray(stray, reference.tenants[0]))
+
+
+def _describe_stray(stray: torch.Tensor, tenant: torch.Tensor) -> str:
+    first = int(stray.nonzero()[0]) // tenant.itemsize - int(tenant.storage_offset())
+    last_own = sum(
+        (n - 1) * stride for n, stride in zip(tenant.shape, tenant.stride(), strict=True)
+    )
+    where = "before the start" if first < 0 else "past the end" if first > last_own else None
+    return f"it wrote {where or 'between the elements'} of {trees.summary(tenant)}"

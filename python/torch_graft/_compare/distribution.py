@@ -1,0 +1,51 @@
+"""Whether two random computations follow the same distribution."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_graft._compare import trees
+from torch_graft._compare.agreement import DEFAULT_TOLERANCES, MismatchError, on_host
+
+DRAWS = 64
+QUANTILES = torch.tensor([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
+STANDARD_ERRORS = 7
+
+
+def check_distribution(draw_ours: Callable[[], Any], draw_theirs: Callable[[], Any]) -> None:
+    """Compares the share of each draw that lies below some quantiles of the CPU's values.
+
+    Draws are independent but their elements need not be, so the error is estimated across draws.
+    """
+    ours, theirs = _draws(draw_ours), _draws(draw_theirs)
+    for name, (reference, rtol) in theirs.items():
+        ordered = reference.flatten().sort().values
+        marks = ordered[(QUANTILES * len(ordered)).long()]
+        # Values that are equal but for rounding must not fall on different sides.
+        margin = 4 * rtol * (marks.abs() + ordered.abs().median())
+        for a, b in ((ours[name][0], reference), (reference, ours[name][0])):
+            for low, high in ((marks, marks + margin), (marks - margin, marks)):
+                shares = [(v.unsqueeze(-1) <= m).double().mean(1) for v, m in ((a, low), (b, high))]
+                error = ((shares[0].var(0) + shares[1].var(0)) / DRAWS).sqrt()
+                excess = shares[0].mean(0) - shares[1].mean(0) - STANDARD_ERRORS * error
+                if excess.max() > 1e-9:
+                    mark = marks[excess.argmax()]
+                    got, want = ((v <= mark).double().mean() for v in (ours[name][0], reference))
+                    raise MismatchError(
+                        f"{name} has another distribution than on the CPU: {got:.1%} of its "
+                        f"values are at most {mark:.4g}, against {want:.1%}"
+                    )
+
+
+def _draws(draw: Callable[[], Any]) -> dict[str, tuple[torch.Tensor, float]]:
+    """For each result, a row of values for each draw, and the rounding error of its dtype."""
+    results = [dict(trees.leaves(draw())) for _ in range(DRAWS)]
+    stacked = {}
+    for name, first in results[0].items():
+        if isinstance(first, torch.Tensor) and first.numel():
+            values = torch.stack([on_host(result[name]) for result in results]).resolve_conj()
+            values = torch.view_as_real(values) if values.is_complex() else values
+            rows = values.double().reshape(DRAWS, -1).nan_to_num(1e300, 1e300, -1e300)
+            stacked[name] = rows, DEFAULT_TOLERANCES.get(first.dtype, (0.0, 0.0))[0]
+    return stacked

@@ -1,0 +1,89 @@
+"""Gives each side of a comparison its own copy of the arguments."""
+
+import copy
+from typing import Any, NamedTuple
+
+import torch
+
+from torch_graft._compare import trees
+
+WIDEST = {
+    **dict.fromkeys([torch.float16, torch.bfloat16, torch.float32], torch.float64),
+    **dict.fromkeys([torch.complex32, torch.complex64], torch.complex128),
+}
+
+
+class Region(NamedTuple):
+    """A storage and its copy, as flat tensors, and the copies of the tensors that lie in it."""
+
+    original: torch.Tensor
+    copy: torch.Tensor
+    tenants: list[torch.Tensor]
+
+
+class Placement:
+    """Copies what is on `source` to `device`, with strides, offsets, signs and sharing intact.
+
+    It moves only whole storages, so that no kernel of the device prepares its own test.
+    """
+
+    def __init__(self, device: torch.device | str, source: str = "cpu") -> None:
+        self.device = torch.device(device)
+        self.source = source
+        self.regions: dict[torch.UntypedStorage, Region] = {}
+        self.irregular: list[torch.Tensor] = []  # Those that are not dense.
+
+    def __call__(self, tree: Any) -> Any:
+        return trees.map_leaves(self._rename, trees.map_tensors(self._tensor, tree))
+
+    def module(self, module: torch.nn.Module) -> torch.nn.Module:
+        return copy.deepcopy(module).to(self.device)
+
+    def _rename(self, leaf: Any) -> Any:
+        if isinstance(leaf, torch.device):
+            return self.device if leaf.type == self.source else leaf
+        return self.device if isinstance(leaf, str) and leaf == self.source else leaf
+
+    def _tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.device.type != self.source:
+            return tensor
+        return self._copy(tensor).requires_grad_(tensor.requires_grad)
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not trees.is_dense(tensor):
+            self.irregular.append(tensor)
+            return tensor.detach().to(self.device, copy=True)
+        storage = tensor.untyped_storage()
+        if storage not in self.regions:
+            unit = torch.uint8 if storage.nbytes() % tensor.itemsize else tensor.dtype
+            flat = torch.empty(0, dtype=unit, device=tensor.device).set_(storage)
+            self.regions[storage] = Region(flat, flat.to(self.device, copy=True), [])
+        region = self.regions[storage]
+        moved = torch.empty(0, dtype=tensor.dtype, device=self.device)
+        moved.set_(
+            region.copy.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
+        )
+        region.tenants.append(moved)
+        moved = moved.conj() if tensor.is_conj() else moved
+        return torch._neg_view(moved) if tensor.is_neg() else moved
+
+
+class ExactPlacement(Placement):
+    """On the CPU in double precision, to judge between results that differ by rounding."""
+
+    def __init__(self, source: str = "cpu") -> None:
+        super().__init__("cpu", source)
+
+    def module(self, module: torch.nn.Module) -> torch.nn.Module:
+        widened: torch.nn.Module = copy.deepcopy(module)._apply(self._widen)
+        return widened
+
+    def _rename(self, leaf: Any) -> Any:
+        return WIDEST.get(leaf, leaf) if isinstance(leaf, torch.dtype) else super()._rename(leaf)
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._widen(super()._copy(tensor))
+
+    @staticmethod
+    def _widen(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(WIDEST.get(tensor.dtype, tensor.dtype))

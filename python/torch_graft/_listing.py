@@ -1,0 +1,70 @@
+"""`graft devices`: the plugins that were found, and why any is unusable."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from torch_graft import _activation, _discovery
+from torch_graft._errors import GraftError, printable
+
+PROBE_LIMIT_SECONDS = 60
+
+# The plugins to report on. A forked worker reads them here, since entry points do not pickle.
+_candidates: list[_discovery.Candidate] = []
+
+
+def _describe(number: int, options: str) -> tuple[str, str]:
+    signal.alarm(PROBE_LIMIT_SECONDS)  # Ends this worker, even inside the plugin's code.
+    candidate = _candidates[number]
+    plugin = _activation.load(candidate, options)
+    _activation.require_hardware(plugin)
+    count, rows = plugin.backend.device_count(), plugin.backend.kernel_rows()
+    parts = [f"{count} device{'s' * (count != 1)}"]
+    parts += ["streams"] * plugin.backend.has_streams()
+    parts += [f"kernels for {len({op for op, _ in rows})} ops"] * bool(rows)
+    return plugin.name, ", ".join(parts)
+
+
+def _report(number: int, options: str) -> bool:
+    """Probe in another process, so that a plugin that crashes or hangs does not end the list."""
+    candidate = _candidates[number]
+    name, place, is_usable = candidate.name or "?", candidate.origin, False
+    try:
+        place = f"{candidate.origin}: {candidate.path()}"
+        if candidate.name:
+            _discovery.check_unique(candidate, _candidates)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as worker:
+            name, state = worker.submit(_describe, number, options).result()
+        is_usable = True
+    except GraftError as error:
+        state = f"unusable: {error}"
+    except BrokenProcessPool:
+        state = "unusable: it crashed or hung while loading or probing; report that to its author"
+    print(f"{printable(name):<10} {printable(state)}\n{'':<10} {printable(place)}")
+    return is_usable
+
+
+def list_devices() -> int:
+    import torch  # noqa: F401  # Once, and not in each worker.
+
+    vendors = _discovery.installed()
+    _candidates[:] = _discovery.bundled() + vendors
+    wanted = os.environ.get("GRAFT_DEVICE", "").strip()
+    selected = vendors[0] if len(vendors) == 1 and not wanted else None
+    if _discovery.is_path(wanted):
+        selected = _discovery.find(wanted)
+        _candidates.append(selected)
+    is_selection_usable = not wanted
+    for number, candidate in enumerate(_candidates):
+        is_selected = candidate is selected or candidate.name == wanted.lower()
+        # Options that are meant for one plugin would be errors for the others.
+        options = os.environ.get("GRAFT_OPTIONS", "") if is_selected else ""
+        is_selection_usable |= _report(number, options) and is_selected
+    if not is_selection_usable:
+        sys.stdout.flush()
+        _discovery.find(wanted)
+        raise GraftError(f"GRAFT_DEVICE selects {wanted!r}, which is unusable")
+    return 0
