@@ -11,6 +11,8 @@
 
 namespace graft {
 
+inline bool is_aten(const c10::OperatorName &name) { return name.getNamespace() == "aten"; }
+
 // What is worked out once for each op.
 struct Operator {
   struct Argument {
@@ -27,6 +29,7 @@ struct Operator {
   graft_op *record = nullptr;
   int64_t serial;  // Tells an op from an earlier one that had its name.
   bool is_pytorchs_own;
+  bool is_elementwise;
   bool is_data_dependent;
   bool has_kernels;
   bool is_out_form;
@@ -103,6 +106,10 @@ void run_on_host(const Call &call);
 
 // For a call whose CPU kernel lacks its dtype. Returns false if no wider dtype would do.
 bool run_in_wider_dtype(const Call &call);
+
+// For the stream checker, before and after a call.
+void note_arguments(const Call &call);
+void note_results(const Call &call);
 
 // Whether the call is only the tail of a shape rule that is running, and must do nothing.
 bool ends_shape_rule(const Operator &op);

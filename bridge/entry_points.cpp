@@ -159,15 +159,14 @@ std::unordered_set<std::string> vet_rows() {
     const graft_row *row = graft_kernel_table_row(backend, i);
     const c10::OperatorName name = torch::jit::parseName(row->schema.full_name);
     const auto op = c10::Dispatcher::singleton().findSchema(name);
-    const bool is_aten = name.getNamespace() == "aten";
     if (op && kernel_refusal(*op))
       graft_kernel_table_refuse(backend, i, kernel_refusal(*op));
-    else if (op && is_aten && op->hasKernelForDispatchKey(DispatchKey::PrivateUse1))
+    else if (op && is_aten(name) && op->hasKernelForDispatchKey(DispatchKey::PrivateUse1))
       graft_kernel_table_refuse(backend, i, "Graft implements the op itself");
     if (row->refusal) continue;
     names.insert({name.name, name.name + "_"});
     // Its library may not be loaded yet, and may bring a composite kernel that hides a fallback.
-    if (!is_aten && registered.insert(row->schema.full_name).second)
+    if (!is_aten(name) && registered.insert(row->schema.full_name).second)
       permanent_library(std::string(*name.getNamespace()), DispatchKey::PrivateUse1)
           .impl(row->schema.full_name, torch::CppFunction::makeFromBoxedFunction<route_any>());
   }
@@ -194,7 +193,7 @@ void install_router() {
   // A composite kernel would hide an op from that fallback, so each op is registered by name too.
   const std::unordered_set<std::string> row_names = vet_rows();
   for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
-    const auto op = name.getNamespace() == "aten" ? dispatcher.findSchema(name) : std::nullopt;
+    const auto op = is_aten(name) ? dispatcher.findSchema(name) : std::nullopt;
     if (!op || op->hasKernelForDispatchKey(DispatchKey::PrivateUse1) || kernel_refusal(*op))
       continue;
     if (computes_on_host(*op) || find_parts(name) ||

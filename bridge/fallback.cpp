@@ -1,4 +1,5 @@
 // The host fallback: runs the CPU's kernel on CPU tensors that stand in for the device's.
+#include <ATen/MemoryOverlap.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/ScopeExit.h>
 
@@ -48,7 +49,10 @@ class HostCall {
     torch::jit::Stack stack;
     stack.reserve(call_.args.size());
     for (size_t i = 0; i < call_.args.size(); i++) stack.push_back(to_host(i));
-    compute(stack);
+    if (call_.op.is_out_form && call_.op.is_pytorchs_own && !call_.op.is_elementwise)
+      compute_into_contiguous(stack);
+    else
+      compute(stack);
     for (const Operand &operand : operands_) write_back(operand);
     for (size_t i = 0; i < stack.size(); i++)
       if (!call_.op.returned_args[i])
@@ -65,6 +69,22 @@ class HostCall {
     // CPU autocast would reach the ops that the kernel calls in turn.
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     call_.op.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+  }
+
+  // Several of the CPU's kernels take it for granted that `out` is contiguous, and otherwise give
+  // wrong values or write past its end: tril, narrow_copy and avg_pool3d, for instance.
+  void compute_into_contiguous(torch::jit::Stack &stack) const {
+    std::vector<std::pair<at::Tensor, at::Tensor>> detours;
+    for (size_t i = 0; i < stack.size(); i++) {
+      if (call_.op.args[i].access != GRAFT_ACCESS_WRITE) continue;
+      stack[i] = map_tensors(stack[i], [&](const at::Tensor &out) {
+        // The kernel is left to refuse one that repeats.
+        if (out.is_contiguous() || at::has_internal_overlap(out) == at::MemOverlap::Yes) return out;
+        return detours.emplace_back(out, out.contiguous()).second;
+      });
+    }
+    compute(stack);
+    for (const auto &[out, contiguous] : detours) out.resize_as_(contiguous).copy_(contiguous);
   }
 
   // ------------------------------------------------------------------ To the host
@@ -164,6 +184,9 @@ class HostCall {
     if (host.sizes() != device.sizes() || host.strides() != device.strides()) {
       if (!device.storage().nbytes() && host.numel()) return deliver(device, move_to_device(host));
       restride(device, host.sizes(), host.strides());
+      // It may have grown into an input, unseen by a kernel that had them in separate mirrors.
+      for (const Operand &other : operands_)
+        if (!other.host.is_alias_of(host)) at::assert_no_partial_overlap(device, *other.device);
     }
     const graft_view dst = view_of(device, call_.stream), src = view_of(host, nullptr);
     if (dst.tensor.address != src.tensor.address) check(graft_copy_for_op(&dst, &src));
@@ -248,8 +271,10 @@ void run_on_host(const Call &call) {
       op.handle.operator_name(), "' on ", graft_backend_name(backend),
       ": no kernel of the plugin takes this call, and the op has no CPU kernel to fall back on");
   check(graft_op_admit_fallback(op.record));
+  const graft_meter_reading start = graft_meter_start();
   HostCall(call).run();
   graft_op_count(op.record, GRAFT_ROUTE_FALLBACK);
+  if (start.is_taken) check(graft_meter_stop(&start, op.record, GRAFT_ROUTE_FALLBACK, call.stream));
 }
 
 }  // namespace graft

@@ -1,6 +1,5 @@
 // Works out how each op is to be treated.
 #include <atomic>
-#include <unordered_set>
 
 #include "call.h"
 
@@ -8,28 +7,6 @@ namespace graft {
 namespace {
 
 using c10::DispatchKey;
-
-// PyTorch calls these composite, but on other devices they lead nowhere or read memory directly.
-bool is_host_only_composite(const std::string &name) {
-  static const auto *const names = new std::unordered_set<std::string>{
-      "aten::_convolution",
-      "aten::_grid_sampler_2d_cpu_fallback",
-      "aten::_grid_sampler_2d_cpu_fallback_backward",
-      "aten::_nnpack_spatial_convolution",
-      "aten::_reshape_from_tensor",
-      "aten::_rowwise_prune",
-      "aten::_saturate_weight_to_fp16",
-      "aten::choose_qparams_optimized",
-      "aten::conj_physical_",
-      "aten::convolution",
-      "aten::convolution_backward",
-      "aten::mkldnn_convolution",
-      "aten::mode.values",
-      "aten::range.out_",
-  };
-  return names->count(name) || !name.rfind("aten::fbgemm_", 0) ||
-         !name.rfind("aten::_sobol_engine_", 0);
-}
 
 graft_kind enum_kind_of(const c10::TypePtr &type) {
   switch (type->kind()) {
@@ -57,7 +34,7 @@ std::optional<size_t> argument_returned_as(const c10::FunctionSchema &schema,
 
 bool computes_on_host(const c10::OperatorHandle &op) {
   return op.hasKernelForDispatchKey(DispatchKey::CPU) ||
-         is_host_only_composite(c10::toString(op.operator_name()));
+         graft_op_is_host_only(c10::toString(op.operator_name()).c_str());
 }
 
 const char *kernel_refusal(const c10::OperatorHandle &op) {
@@ -75,7 +52,8 @@ Operator::Operator(const c10::OperatorHandle &op) : handle(op) {
                           (op.hasTag(at::Tag::dynamic_output_shape) ? GRAFT_OP_DATA_DEPENDENT : 0);
   check(graft_op_get(backend, c10::toString(schema).c_str(), traits, &record));
   is_out_form = !schema.arguments().empty() && schema.arguments().back().is_out();
-  is_pytorchs_own = op.operator_name().getNamespace() == "aten";
+  is_pytorchs_own = is_aten(op.operator_name());
+  is_elementwise = traits & GRAFT_OP_ELEMENTWISE;
   is_data_dependent = traits & GRAFT_OP_DATA_DEPENDENT;
   has_kernels = graft_op_has_kernels(record);
   TORCH_CHECK(!kernel_refusal(op), graft_backend_name(backend), "'s kernel for ",

@@ -134,6 +134,7 @@ c10::IValue own_result(const graft_value &value, const c10::Type &type,
 }  // namespace
 
 bool run_on_plugin(const Call &call) {
+  const graft_meter_reading start = graft_meter_start();
   Arena arena;
   Marshal marshal(call.stream, arena.get());
   auto *args = arena_new<graft_value>(arena.get(), call.args.size());
@@ -162,6 +163,8 @@ bool run_on_plugin(const Call &call) {
     at::native::resize_output_check(out, call.results[i].toTensor().sizes());  // Warns.
     deliver(out, call.results[i].toTensor());
   }
+  if (start.is_taken)
+    check(graft_meter_stop(&start, call.op.record, GRAFT_ROUTE_KERNEL, call.stream));
   return true;
 }
 

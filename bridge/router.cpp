@@ -57,39 +57,6 @@ Draw draw_for(const Operator &op, Arguments args, c10::Device device) {
                             : default_generator(device.index()));
 }
 
-void note_uses(const Call &call, const c10::IValue &value, graft_access access) {
-  for_each_tensor(value, [&](const at::Tensor &tensor) {
-    if (!is_ours(tensor)) return;
-    const graft_view view = view_of(tensor, call.stream);
-    check(graft_races_note_use(&view, access, graft_op_name(call.op.record)));
-  });
-}
-
-void note_arguments(const Call &call) {
-  for (size_t i = 0; i < call.args.size(); i++)
-    note_uses(call, call.args[i], call.op.args[i].access);
-}
-
-// No device can give the program a number, or a size that depends on data, without waiting.
-bool waits_on_any_device(const Call &call) {
-  if (call.op.handle.operator_name().name == "aten::index") {
-    bool has_mask = false;
-    for_each_tensor(call.args[1], [&](const at::Tensor &index) {
-      has_mask |= is_ours(index) && index.itemsize() == 1;
-    });
-    return has_mask;
-  }
-  return call.op.is_data_dependent || (!call.results.empty() && call.results[0].isScalar());
-}
-
-void note_results(const Call &call) {
-  for (size_t i = 0; i < call.results.size(); i++) {
-    const auto &arg = call.op.returned_args[i];  // It may have been resized.
-    note_uses(call, arg ? call.args[*arg] : call.results[i], GRAFT_ACCESS_WRITE);
-  }
-  if (waits_on_any_device(call)) graft_races_note_host_wait(call.stream);
-}
-
 void run_in_parts(const Operator &op, Arguments args, Results &results) {
   torch::jit::Stack stack(args.begin(), args.end());
   if (op.parts)

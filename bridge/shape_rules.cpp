@@ -22,8 +22,7 @@ std::optional<c10::OperatorHandle> find_op(const char *name) {
 
 // Their composite kernel is the CPU's own C++ shape rule, followed by a call of their out= form.
 bool is_structured(const c10::OperatorHandle &op) {
-  return op.operator_name().getNamespace() == "aten" &&
-         op.hasKernelForDispatchKey(DispatchKey::CPU) &&
+  return is_aten(op.operator_name()) && op.hasKernelForDispatchKey(DispatchKey::CPU) &&
          op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
 }
 

@@ -7,8 +7,9 @@ namespace {
 
 // The one dtype in which the call computes, if it has one.
 std::optional<at::ScalarType> narrow_dtype(const Call &call) {
-  if (call.op.handle.operator_name().name == "aten::histc")
-    return call.args[0].toTensor().scalar_type();
+  const char *name = graft_op_name(call.op.record);
+  if (graft_op_widens_integers(name)) return call.args[0].toTensor().scalar_type();
+  if (!graft_op_widens_floats(name)) return std::nullopt;
   std::optional<at::ScalarType> dtype;
   bool is_mixed = false;
   for (const c10::IValue &arg : call.args)
@@ -41,7 +42,7 @@ c10::IValue cast(const c10::IValue &value, at::ScalarType from, at::ScalarType t
 
 bool run_in_wider_dtype(const Call &call) {
   const Operator &op = call.op;
-  const auto narrow = op.is_pytorchs_own ? narrow_dtype(call) : std::nullopt;
+  const auto narrow = narrow_dtype(call);
   const auto wide = narrow ? wider_than(*narrow) : std::nullopt;
   if (!narrow || !wide) return false;
 

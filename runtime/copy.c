@@ -2,6 +2,7 @@
 
 #include "allocator.h"
 #include "kernel.h"
+#include "meter.h"
 #include "objects.h"
 #include "pinned.h"
 #include "races.h"
@@ -302,17 +303,19 @@ static graft_status plan_and_copy(const graft_view *dst, const graft_view *src, 
                                   bool serves_another_op) {
   if (!dst->tensor.element_count) return NULL;
   planner plan;
-  plan.backend = (dst->stream ? dst->stream : src->stream)->device->backend;
+  graft_stream *stream = dst->stream ? dst->stream : src->stream;
+  plan.backend = stream->device->backend;
   plan.serves_another_op = serves_another_op;
   graft_arena_init(&plan.arena);
   pair views;
   graft_route route = GRAFT_ROUTE_TRANSFER;
+  graft_meter_reading start = graft_meter_start();
   graft_status status = pair_up(&plan, dst, src, &views);
   if (!status) status = copy(&plan, &views, non_blocking, &route);
   graft_arena_release(&plan.arena);
-  if (!status && (!serves_another_op || route == GRAFT_ROUTE_FALLBACK))
-    graft_op_count(graft_op_copy(plan.backend), route);
-  return status;
+  if (status || (serves_another_op && route != GRAFT_ROUTE_FALLBACK)) return status;
+  graft_op_count(graft_op_copy(plan.backend), route);
+  return graft_meter_stop(&start, graft_op_copy(plan.backend), route, stream);
 }
 
 graft_status graft_copy(const graft_view *dst, const graft_view *src, bool non_blocking) {

@@ -80,8 +80,9 @@ static graft_status place_result(attempt *run, size_t index, graft_view *view,
   const graft_view *given = destination(run, index);
   bool fits = given && graft_view_same_sizes(given, view);
   /* Which casts an op allows is for its CPU kernel to say, as is the error for a wrong shape. */
-  if (given && (given->tensor.dtype != view->tensor.dtype ||
-                (!fits && run->binding->form == GRAFT_FORM_IN_PLACE)))
+  if (given &&
+      (given->tensor.dtype != view->tensor.dtype ||
+       (!fits && (run->binding->form == GRAFT_FORM_IN_PLACE || graft_view_repeats(given)))))
     return GRAFT_DECLINED;
   graft_operand *operand;
   GRAFT_TRY(fits ? graft_operands_add(&run->operands, given, GRAFT_ACCESS_WRITE, &operand)
@@ -257,9 +258,9 @@ static graft_status try_rows(graft_invocation *invocation, graft_value *results,
 }
 
 graft_status graft_kernel_run(graft_invocation *invocation, graft_value *results) {
-  graft_status status = try_rows(invocation, results, NULL);
-  if (!status) graft_op_count(invocation->op, GRAFT_ROUTE_KERNEL);
-  return status;
+  GRAFT_TRY(try_rows(invocation, results, NULL));
+  graft_op_count(invocation->op, GRAFT_ROUTE_KERNEL);
+  return NULL;
 }
 
 /* Laying out the operands of a copy would take a copy. */

@@ -90,6 +90,8 @@ graft_status graft_op_get(graft_backend *backend, const char *schema, uint32_t t
   return add_op(backend, schema, traits, true, out_op);
 }
 
+graft_op *graft_op_newest(const graft_backend *backend) { return backend->ops->newest; }
+
 graft_op *graft_op_copy(graft_backend *backend) { return backend->ops->copy; }
 
 const char *graft_op_name(const graft_op *op) { return op->schema.full_name; }

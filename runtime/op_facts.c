@@ -1,4 +1,6 @@
-/* What PyTorch's schemas leave unsaid about their arguments. */
+/* What PyTorch's schemas leave unsaid about ops and their arguments. */
+#include "op_facts.h"
+
 #include "heap.h"
 #include "op_record.h"
 
@@ -52,6 +54,49 @@ static const struct {
     {"aten::masked_fill_", "value", NUMBER},
 };
 
+/* Each is the start of a name. A final dot stands for the name's end, and for no overload. */
+static const char *const host_only_ops[] = {
+    "aten::_convolution.",
+    "aten::_grid_sampler_2d_cpu_fallback.",
+    "aten::_grid_sampler_2d_cpu_fallback_backward.",
+    "aten::_nnpack_spatial_convolution.",
+    "aten::_reshape_from_tensor.",
+    "aten::_rowwise_prune.",
+    "aten::_saturate_weight_to_fp16.",
+    "aten::_sobol_engine_",
+    "aten::choose_qparams_optimized.",
+    "aten::conj_physical_.",
+    "aten::convolution.",
+    "aten::convolution_backward.",
+    "aten::fbgemm_",
+    "aten::mkldnn_convolution.",
+    "aten::mode.values",
+    "aten::range.out_",
+};
+
+static bool starts_with(const char *text, const char *start) {
+  return !strncmp(text, start, strlen(start));
+}
+
+bool graft_op_is_host_only(const char *full_name) {
+  for (size_t i = 0; i < GRAFT_COUNT_OF(host_only_ops); i++) {
+    size_t length = strlen(host_only_ops[i]);
+    bool is_whole = host_only_ops[i][length - 1] == '.';
+    if (!strncmp(full_name, host_only_ops[i], length - is_whole) &&
+        !(is_whole && full_name[length - 1]))
+      return true;
+  }
+  return false;
+}
+
+bool graft_op_widens_floats(const char *full_name) {
+  return starts_with(full_name, "aten::") && !strstr(full_name, "linalg_");
+}
+
+bool graft_op_widens_integers(const char *full_name) {
+  return starts_with(full_name, "aten::histc");
+}
+
 static bool is_known(const graft_schema *schema, const graft_parameter *arg, fact wanted) {
   for (size_t i = 0; i < GRAFT_COUNT_OF(known_facts); i++)
     if (known_facts[i].fact == wanted && !strcmp(known_facts[i].arg, arg->name) &&
@@ -63,7 +108,7 @@ static bool is_known(const graft_schema *schema, const graft_parameter *arg, fac
 
 graft_status graft_op_learn_facts(graft_op *op) {
   const graft_schema *schema = &op->schema;
-  op->is_pytorchs_own = !strncmp(schema->full_name, "aten::", strlen("aten::"));
+  op->is_pytorchs_own = starts_with(schema->full_name, "aten::");
   op->args = GRAFT_ARENA_NEW(&op->arena, graft_arg_facts, schema->arg_count);
   if (!op->args) return graft_status_no_memory();
   for (size_t i = 0; i < schema->arg_count; i++) {

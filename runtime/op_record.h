@@ -27,9 +27,15 @@ struct graft_op {
   size_t binding_count;
 
   atomic_uint_fast64_t counts[GRAFT_ROUTE_COUNT];
+  struct {
+    atomic_uint_fast64_t count, nanoseconds, moved_bytes;
+  } costs[GRAFT_ROUTE_COUNT]; /* See meter.h. */
   atomic_bool has_warned;
   graft_arena arena;
 };
+
+/* The head of the list of all ops. */
+graft_op *graft_op_newest(const graft_backend *backend);
 
 /* Fills in `args`, from the schema and from what is known beyond it. */
 graft_status graft_op_learn_facts(graft_op *op);

@@ -1,5 +1,6 @@
 #include "transfer.h"
 
+#include "meter.h"
 #include "objects.h"
 #include "stream.h"
 #include "timeline.h"
@@ -70,6 +71,7 @@ graft_status graft_transfer_gated(const graft_view *dst, const graft_view *src) 
                                         (uint64_t)length * dst->tensor.element_size_bytes, access));
   graft_stream_note_work(stream);
   graft_timeline_end(entry, GRAFT_ROUTE_TRANSFER, status ? NULL : graft_transfer_name(dst, src));
+  if (!status) graft_meter_note_transfer((uint64_t)count * dst->tensor.element_size_bytes);
   if (is_peer && status == GRAFT_DECLINED) return status;
   return graft_status_note(status, "copying from %s to %s",
                            src->stream ? src->stream->device->name : "the host",

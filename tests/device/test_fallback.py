@@ -423,3 +423,38 @@ HOST_ONLY = {
 @pytest.mark.parametrize("op", HOST_ONLY.values(), ids=HOST_ONLY)
 def test_host_only_composites_do_not_read_device_memory(dev, op):
     assert_like_cpu(dev, lambda device: op(noise(4, 4).to(device)))
+
+
+# The CPU's own kernels give wrong values, or corrupt the heap, if such an `out` reaches them.
+@pytest.mark.parametrize(
+    "compute",
+    [
+        torch.tril,
+        lambda x, **out: torch.narrow_copy(x, 2, 1, 3, **out),
+        lambda x, **out: torch._C._nn.avg_pool3d(x, (1, 2, 2), **out),
+    ],
+    ids=["tril", "narrow_copy", "avg_pool3d"],
+)
+def test_out_may_have_any_strides(dev, compute):
+    x = ramp(2, 3, 4, 6)
+    want = compute(x)
+    whole = torch.zeros(*reversed(want.shape), 2, device=dev)
+    out = whole[..., 0].permute(3, 2, 1, 0)
+    assert compute(x.to(dev), out=out) is out
+    assert_same(out, want)
+    assert not whole[..., 1].any()
+
+
+def test_out_is_refused_if_it_repeats_or_grows_into_an_input(dev):
+    x, index = ramp(3, 6).to(dev), torch.tensor([2, 1, 0], device=dev)
+    with pytest.raises(RuntimeError, match="single memory location"):
+        torch.index_select(x, 1, index[1:], out=torch.zeros(6, device=dev).expand(2, 6))
+    with pytest.raises(RuntimeError, match="single memory location"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.gather(index.clone(), 0, index[1:], out=index[:1])
+    assert index.tolist() == [2, 1, 0]
+
+
+def test_linear_algebra_in_half_precision_is_refused_as_everywhere(dev):
+    with pytest.raises(NotImplementedError, match="Half"):
+        torch.linalg.eig(torch.eye(3, device=dev).half())

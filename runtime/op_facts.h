@@ -1,0 +1,14 @@
+/* What is known of PyTorch's ops by their names alone, such as "aten::add.Tensor". */
+#ifndef GRAFT_OP_FACTS_H
+#define GRAFT_OP_FACTS_H
+
+#include <stdbool.h>
+
+/* PyTorch calls it composite, but on other devices it leads nowhere or reads memory directly. */
+bool graft_op_is_host_only(const char *full_name);
+
+/* Whether CUDA has kernels for it in 16-bit floats, or for integers, where the CPU has none. */
+bool graft_op_widens_floats(const char *full_name);
+bool graft_op_widens_integers(const char *full_name);
+
+#endif
