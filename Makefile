@@ -5,9 +5,9 @@ PYTHON ?= python3
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-SOURCES := $(shell find include runtime bridge devices python -type f -not -path '*/tests/*' \
+SOURCES := $(shell find include runtime contract bridge devices python -type f -not -path '*/tests/*' \
                         -not -name '*.pyc') CMakeLists.txt pyproject.toml
-C_FILES := $(shell find include runtime bridge devices python examples tests \
+C_FILES := $(shell find include runtime contract bridge devices python examples tests \
                         -name '*.[ch]' -o -name '*.cpp')
 
 # Each environment has its own build folder.

@@ -28,6 +28,12 @@ def _check(options: argparse.Namespace) -> int:
     return check(options)
 
 
+def _trace(options: argparse.Namespace) -> int:
+    from torch_graft._trace.command import trace
+
+    return trace(options)
+
+
 def _default_device() -> str:
     if wanted := os.environ.get("GRAFT_DEVICE", "").strip():
         return wanted
@@ -70,6 +76,14 @@ def _add_check_options(parser: argparse.ArgumentParser) -> None:
         add(f"--{kind}", type=Path, metavar="FILE", help=f"write the results as {form}")
 
 
+def _add_trace_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", help="a name or a path (default: as the script would choose)")
+    add("--verify", action="store_true", help="stop at the first op that differs from the CPU")
+    add("script", type=Path)
+    add("arguments", nargs=argparse.REMAINDER, help="for the script")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="graft", description="Any device, in stock PyTorch.")
     commands = parser.add_subparsers(required=True, metavar="command")
@@ -82,12 +96,14 @@ def _parser() -> argparse.ArgumentParser:
     command("devices", _devices, "list the plugins that were found, and why any is unusable")
     command("build", _build, "build the bridge for this PyTorch now, and print its path")
     _add_check_options(command("check", _check, "test a device against the ABI and the CPU"))
+    _add_trace_options(command("trace", _trace, "run a script, and list its ops by route and cost"))
     return parser
 
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # Each command chooses a device by itself.
+    if options.run is not _trace:  # A traced script has to start as it always does.
+        os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     try:
         return int(options.run(options))
     except GraftError as error:

@@ -1,4 +1,4 @@
-"""Imports torch once, with no backend loaded, and runs each request in a forked child."""
+"""Imports its arguments once, with no backend loaded, and runs each request in a forked child."""
 
 import importlib
 import json
@@ -8,7 +8,8 @@ import signal
 import sys
 import warnings
 
-import torch  # noqa: F401
+for module in sys.argv[1:]:
+    importlib.import_module(module)
 
 
 def serve(source, variables, folder, outputs):

@@ -75,11 +75,16 @@ def graft(*arguments, before="", **settings):
     return _fork(source, **settings)
 
 
+def graft_check(*arguments, **settings):
+    """In a copy of a process that has spent the ten seconds of importing PyTorch's databases."""
+    return graft("check", *map(str, arguments), imported="torch_graft._databases", **settings)
+
+
 @functools.cache
-def _server():
+def _server(imported):
     server = subprocess.Popen(
-        [sys.executable, Path(__file__).with_name("fork_server.py")],
-        env=_environment({"TORCH_DEVICE_BACKEND_AUTOLOAD": 0}),
+        [sys.executable, Path(__file__).with_name("fork_server.py"), imported],
+        env=_environment({"TORCH_DEVICE_BACKEND_AUTOLOAD": 0, "PYTHONWARNINGS": None}),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -88,12 +93,12 @@ def _server():
     return server
 
 
-def _fork(source, cwd=ROOT, **variables):
+def _fork(source, cwd=ROOT, imported="torch", **variables):
     with tempfile.NamedTemporaryFile() as out, tempfile.NamedTemporaryFile() as err:
         request = {"source": source, "variables": _environment(variables), "folder": str(cwd)}
         request["outputs"] = [out.name, err.name]
-        print(json.dumps(request), file=_server().stdin, flush=True)
-        status = int(_server().stdout.readline())
+        print(json.dumps(request), file=_server(imported).stdin, flush=True)
+        status = int(_server(imported).stdout.readline())
         texts = [os.fsdecode(file.read()) for file in (out, err)]
     return subprocess.CompletedProcess(source, status, *texts)
 

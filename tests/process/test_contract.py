@@ -118,7 +118,11 @@ FLAWS = [
     ("copy_ignores_offset", "memory/copy", "the data went to offset 0"),
     ("copy_ignores_offset", "streams/peer_copy", "on another device: the data went to offset 0"),
     ("crash_in_copy", "memory/copy", "crashed with SIGSEGV in memory.copy, during a copy of 16"),
-    ("crash_in_copy", "threads/own_streams", "SIGSEGV in .*memory.copy.*, during transfers by one of 4"),
+    (
+        "crash_in_copy",
+        "threads/own_streams",
+        "SIGSEGV in .*memory.copy.*, during transfers by one of 4",
+    ),
     ("replace_clears_allocation", "memory/replace", "GRAFT_ACCESS_REPLACE"),
     ("swapped_query", "memory/query", "reports 4294967296 bytes free of 4294963200"),
     ("eager_forget", "memory/forget", "a read that was queued before it is 0xff"),

@@ -105,11 +105,11 @@ class Trial:
             got = compute(on_device)
         self.module.synchronize()
         agreement.check_metadata(got, want, self.device if stays_on_device else None)
+        agreement.check_memory(on_device, on_cpu, writes_inputs)
         if not (by_metadata or is_random):
             agreement.check_values(
                 got, want, lambda: compute(ExactPlacement()), self.tolerance, is_elementwise
             )
-        agreement.check_memory(on_device, on_cpu, writes_inputs)
         if is_random and by_distribution and self._distributions_left:
             self._distributions_left -= 1
             check_distribution(

@@ -38,7 +38,7 @@ def on_host(tensor: torch.Tensor) -> torch.Tensor:
 
 def check_metadata(got: Any, want: Any, device: str | None) -> None:
     """Also that each tensor is on that type of device, if one is given."""
-    ours, theirs = list(trees.leaves(got)), list(trees.leaves(want))
+    ours, theirs = trees.leaves(got), trees.leaves(want)
     if len(ours) != len(theirs):
         raise MismatchError(f"got {trees.summary(got)}; the CPU gives {trees.summary(want)}")
     for (name, a), (_, b) in zip(ours, theirs, strict=True):

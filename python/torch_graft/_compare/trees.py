@@ -1,24 +1,34 @@
 """Nested arguments and results. PyTorch's pytree costs more than the small ops being checked."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+PLAIN = {torch.Tensor, int, float, bool, str, type(None)}  # Spares most leaves the slower tests.
 
-def leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+
+def leaves(tree: Any, name: str = "") -> list[tuple[str, Any]]:
     """Each leaf, with a name such as "result[1]"."""
-    if isinstance(tree, PackedSequence):
-        yield name, tree.data
-    elif isinstance(tree, list | tuple):
-        for index, item in enumerate(tree):
-            yield from leaves(item, f"{name}[{index}]")
-    elif isinstance(tree, Mapping):
-        for key, item in tree.items():
-            yield from leaves(item, f"{name}[{key!r}]" if name else str(key))
+    found: list[tuple[str, Any]] = []
+    _collect(tree, name, found)
+    return found
+
+
+def _collect(node: Any, name: str, found: list[tuple[str, Any]]) -> None:
+    if type(node) in PLAIN:
+        found.append((name, node))
+    elif isinstance(node, dict):
+        for key, item in node.items():
+            _collect(item, f"{name}[{key!r}]" if name else str(key), found)
+    elif isinstance(node, PackedSequence):
+        found.append((name, node.data))
+    elif isinstance(node, list | tuple):
+        for index, item in enumerate(node):
+            _collect(item, f"{name}[{index}]", found)
     else:
-        yield name, tree
+        found.append((name, node))
 
 
 def tensors(tree: Any) -> list[torch.Tensor]:
@@ -26,6 +36,8 @@ def tensors(tree: Any) -> list[torch.Tensor]:
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    if type(tree) in PLAIN:
+        return change(tree)
     if isinstance(tree, PackedSequence):  # Its batch sizes stay on the CPU.
         data, order, inverse = map_leaves(change, (tree.data, *tree[2:]))
         return PackedSequence(data, tree.batch_sizes, order, inverse)

@@ -1,5 +1,6 @@
 """PyTorch's OpInfo database against the CPU."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from torch_graft._check.cases import Case, NotApplicableError
 from torch_graft._check.gradients import gradients
 from torch_graft._check.trial import Trial, seed_everything
 from torch_graft._compare import trees
+from torch_graft._compare.agreement import MismatchError
 from torch_graft._compare.placement import Placement
 from torch_graft._description import DTYPES, Description, dtype_name
 
@@ -21,6 +23,8 @@ UNINITIALISED = {
 RESIZING = {"resize_", "resize_as_"}
 # PyTorch reads the arguments after the first on the CPU, whatever the device.
 HOST_ARGUMENTS = {"tensor_split"}
+# The CPU's kernel reads the wrong memory unless its last dimension is contiguous.
+NEEDS_CONTIGUOUS = {"torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"}
 MOVING_OPS = {"aten::copy_", "aten::fill_.Scalar", "aten::zero_"}
 
 
@@ -41,7 +45,7 @@ def cases(description: Description) -> Iterator[Case]:
     for name, op in _databases.OPS.items():
         runnable = op.supported_dtypes("cpu") & description.dtypes_for(name)
         for dtype in (dtype for dtype in DTYPES.values() if dtype in runnable):
-            checks = [forward, strided, offset]
+            checks = [forward, offset] + [strided] * (name not in NEEDS_CONTIGUOUS)
             checks += [out] * op.supports_out + [inplace] * bool(op.inplace_variant)
             checks += [backward] * (dtype in op.supported_backward_dtypes("cpu"))
             checks += [extremes] * bool(op.reference_inputs_func)
@@ -59,6 +63,10 @@ def cases(description: Description) -> Iterator[Case]:
 
 def _call_of(op: Any, sample: Any) -> Call:
     kwargs = {**sample.kwargs, "device": "cpu"} if op.is_factory_function else sample.kwargs
+    if getattr(kwargs.get("options"), "acc_policy", None) == "auto" and sample.input.itemsize == 2:
+        # linear_cross_entropy would choose its precision by the device's name. This is the CPU's.
+        precision = {"acc_policy": "accurate", "acc_dtype": torch.float32}
+        kwargs = {**kwargs, "options": dataclasses.replace(kwargs["options"], **precision)}
     return Call((sample.input, *sample.args), kwargs, sample)
 
 
@@ -86,10 +94,21 @@ def _place(op: Any, call: Call, place: Placement) -> tuple[Any, Any]:
     return args, kwargs
 
 
+def _through_contiguous(op: Any, *args: Any, out: Any, **kwargs: Any) -> Any:
+    """Some of the CPU's kernels go wrong, or crash, if `out` is not contiguous."""
+    contiguous = trees.map_tensors(torch.Tensor.contiguous, out)
+    result = op.op(*args, **kwargs, out=contiguous)
+    for target, source in zip(trees.tensors(out), trees.tensors(contiguous), strict=True):
+        target.copy_(source)
+    return result
+
+
 def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: bool) -> None:
     def compute(place: Placement) -> dict[str, Any]:
         args, kwargs = _place(op, call, place)
-        result = (function or op.op)(*args, **kwargs)
+        is_reference_out = "out" in kwargs and place.device.type == "cpu"
+        run = functools.partial(_through_contiguous, op) if is_reference_out else function or op.op
+        result = run(*args, **kwargs)
         if op.name in RESIZING:  # The rest is uninitialised.
             kept = result.cpu().flatten()[: call.args[0].numel()].to(result.device)
             return {"the shape": result.shape, "the result": kept}
@@ -99,11 +118,12 @@ def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: boo
         return outcome
 
     trial.require_dtypes((call.args, call.kwargs))
+    names_device = "device" in call.kwargs or bool(trees.tensors((call.args, call.kwargs)))
     trial.compare(
         compute,
         by_metadata=op.name in UNINITIALISED,
         is_elementwise=_databases.is_elementwise(op),
-        stays_on_device=op.name not in ("to", "cpu"),
+        stays_on_device=names_device and op.name != "to",
         **how,
     )
 
@@ -114,20 +134,30 @@ def forward(trial: Trial, op: Any, dtype: torch.dtype) -> None:
     )
 
 
-def _relaid(trial: Trial, op: Any, dtype: torch.dtype, layout: Any) -> None:
+def _relaid(trial: Trial, op: Any, dtype: torch.dtype, layout: Any, culprit: str) -> None:
+    def check(call: Call) -> None:
+        try:
+            _compare(trial, op, call.laid_out(layout))
+        except MismatchError as error:
+            try:
+                _compare(trial, op, call)
+            except MismatchError:
+                raise error from None
+            raise MismatchError(f"{culprit} mishandled: {error}") from None
+
     trial.each(
         [call for call in _calls(trial, op, dtype) if trees.tensors((call.args, call.kwargs))],
-        lambda call: _compare(trial, op, call.laid_out(layout)),
+        check,
         lambda call: str(call.laid_out(layout)),
     )
 
 
 def strided(trial: Trial, op: Any, dtype: torch.dtype) -> None:
-    _relaid(trial, op, dtype, layouts.strided)
+    _relaid(trial, op, dtype, layouts.strided, "strides are")
 
 
 def offset(trial: Trial, op: Any, dtype: torch.dtype) -> None:
-    _relaid(trial, op, dtype, layouts.offset)
+    _relaid(trial, op, dtype, layouts.offset, "an offset is")
 
 
 def out(trial: Trial, op: Any, dtype: torch.dtype) -> None:
@@ -167,7 +197,9 @@ def backward(trial: Trial, op: Any, dtype: torch.dtype) -> None:
     def check(call: Call) -> None:
         def compute(place: Placement) -> dict[str, Any]:
             args, kwargs = _place(op, call, place)
-            result = call.sample.output_process_fn_grad(op.op(*args, **kwargs))
+            result = op.op(*args, **kwargs)
+            place.irregular += [t for t in trees.tensors(result) if not trees.is_dense(t)]
+            result = call.sample.output_process_fn_grad(result)
             return gradients(result, {"argument": args, **kwargs}, place)
 
         trial.require_dtypes((call.args, call.kwargs))

@@ -79,7 +79,8 @@ def _errors(trial: Trial, entry: Any) -> None:
             entry.optim_cls(parameters, **sample.kwargs).step()
 
         grads = [parameter.grad for parameter in trees.tensors(sample.params)]
-        trial.require(all(map(trees.is_dense, trees.tensors(grads))), "sparse gradients")
+        given = trees.tensors((sample.params, grads))
+        trial.require(all(map(trees.is_dense, given)), "sparse tensors")
         trial.compare_errors(compute)
 
     errors = trial.on_cpu(entry.optim_error_inputs_func, "cpu", torch.float32)

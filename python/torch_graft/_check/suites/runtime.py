@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 import io
 import threading
 from collections.abc import Callable, Iterator
@@ -145,6 +146,7 @@ def live_tensors_do_not_overlap(trial: Trial) -> None:
 
 @_about("memory")
 def is_given_back(trial: Trial) -> None:
+    gc.collect()  # Or what earlier tests left might go in the middle of this one.
     before = trial.module.memory_allocated()
     tensor = torch.empty(LARGE, dtype=torch.uint8, device=trial.device)
     _expect(trial.module.memory_allocated() >= before + LARGE, "a tensor is not counted")
@@ -280,9 +282,10 @@ LAYOUTS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 
 
 def _layout(trial: Trial, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
-    with trial.refusing_layouts(trial.on_cpu(convert, torch.ones(2, 3))):
-        converted = convert(torch.ones(2, 3, device=trial.device))
-    _expect(converted.device.type == trial.device, f"the tensor is on {converted.device}")
+    ones = torch.ones(2, 3)
+    with trial.refusing_layouts(trial.on_cpu(convert, ones)):
+        converted = convert(ones.to(trial.device)).cpu()
+    _expect(repr(converted) == repr(convert(ones)), f"it gave {converted!r}")
 
 
 for _name, _convert in LAYOUTS.items():

@@ -1,0 +1,90 @@
+"""The comparisons of `graft check` accept rounding and chance, and nothing more."""
+
+import pytest
+import torch
+from compare import noise
+from torch_graft._compare.agreement import MismatchError, check_metadata, check_values
+from torch_graft._compare.distribution import check_distribution
+
+pytestmark = pytest.mark.on("sim")
+
+NAN, INF = float("nan"), float("inf")
+
+
+def compare(got, want, exact=None, **how):
+    check_values({"it": got}, {"it": want}, lambda: {"it": exact}, **how)
+
+
+@pytest.mark.parametrize(
+    ("got", "want", "dtype"),
+    [
+        (1.00002, 1, torch.float32),
+        (1.000001, 1, torch.float64),
+        (NAN, 1, torch.float32),
+        (1, NAN, torch.float16),
+        (INF, -INF, torch.bfloat16),
+        (3e38, INF, torch.float32),
+        (1 + 1j, 1 - 1j, torch.complex64),
+        (2**62 + 1, 2**62, torch.int64),
+        (2, 1, torch.uint16),
+        (1.125, 1, torch.float8_e4m3fn),
+        (True, False, torch.bool),
+    ],
+)
+def test_a_difference_is_found(got, want, dtype):
+    got, want = (torch.tensor([0, value], dtype=dtype) for value in (got, want))
+    compare(want.clone(), want)
+    with pytest.raises(MismatchError, match=r"in 1 of 2 elements, most at \[1\]"):
+        compare(got, want, want.to(torch.complex128))
+
+
+def test_another_order_of_summing_is_accepted_but_less_precision_is_not():
+    a, b = noise(64, 4096) * 10, noise(4096, 64, seed=1)
+    exact, want = a.double() @ b.double(), a @ b
+    with pytest.raises(MismatchError):
+        compare(exact.float(), want)
+    compare(exact.float(), want, exact)
+    compare(a.flip(1) @ b.flip(0), want, exact)
+    with pytest.raises(MismatchError):
+        compare(a.half().float() @ b, want, exact)
+
+
+def test_a_large_element_excuses_no_other_in_an_elementwise_op():
+    exact = torch.tensor([80.0, 0.0], dtype=torch.float64).exp()
+    with pytest.raises(MismatchError):
+        compare(exact.float() + 1, exact.float(), exact, is_elementwise=True)
+
+
+@pytest.mark.parametrize("got", [torch.ones(2, 1), torch.ones(2).double(), None, [1.0, 1.0]])
+def test_other_metadata_is_found(got):
+    with pytest.raises(MismatchError):
+        check_metadata(got, torch.ones(2), None)
+
+
+def test_a_result_must_be_on_the_device(dev):
+    with pytest.raises(MismatchError, match="not on sim"):
+        check_metadata(torch.ones(2), torch.ones(2), dev)
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_one_distribution_passes(size):
+    torch.manual_seed(0)
+    for draw in (torch.randn, lambda n: torch.rand(1).expand(n) < 0.3, lambda n: torch.ones(n)):
+        for _ in range(10):
+            check_distribution(lambda draw=draw: draw(size), lambda draw=draw: draw(size))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: torch.randn(1000) * 1.15,
+        lambda: torch.randn(1000) + 0.1,
+        lambda: (torch.rand(1000) - 0.5) * 12**0.5,
+        lambda: torch.zeros(1000),
+        lambda: torch.full((1000,), NAN),
+    ],
+)
+def test_another_distribution_fails(draw):
+    torch.manual_seed(0)
+    with pytest.raises(MismatchError, match="another distribution"):
+        check_distribution(draw, lambda: torch.randn(1000))
