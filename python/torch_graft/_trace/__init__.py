@@ -1,0 +1,1 @@
+"""`graft trace`: runs a script, and tells what its ops cost on the device."""

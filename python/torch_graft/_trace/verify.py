@@ -1,0 +1,184 @@
+"""Repeats each op of the device on the CPU, from the device's own inputs, and compares."""
+
+import contextlib
+import functools
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from torch_graft import _activation, _description, _runtime
+from torch_graft._compare import agreement, trees
+from torch_graft._compare.agreement import MismatchError
+from torch_graft._compare.placement import ExactPlacement, Placement
+from torch_graft._errors import printable
+
+aten = torch.ops.aten
+
+# These compute no values.
+BOOKKEEPING = {
+    *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),
+    *("is_pinned", "_pin_memory", "record_stream", "resize_", "resize_as_", "set_", "is_set_to"),
+    *("_has_compatible_shallow_copy_type", "_fused_sdp_choice", "_unsafe_view"),
+}
+
+
+class WrongResultError(BaseException):
+    """Stops the script, even one that catches Exception."""
+
+
+class Verification:
+    """What the modes of all threads have found."""
+
+    def __init__(self) -> None:
+        self.agreed = 0
+        self.unverified: Counter[str] = Counter()
+        self.first_difference: str | None = None
+
+    @property
+    def has_passed(self) -> bool:
+        return bool(self.agreed) and not self.first_difference
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """A mode holds for one thread, so each thread that starts gets its own."""
+        start = threading.Thread.start
+
+        def start_watched(thread: threading.Thread) -> None:
+            run = thread.run
+
+            def run_watched() -> None:
+                with VerifyMode(self):
+                    run()
+
+            thread.run = run_watched  # type: ignore[method-assign]
+            start(thread)
+
+        threading.Thread.start = start_watched  # type: ignore[method-assign, assignment]
+        try:
+            with VerifyMode(self):
+                yield
+        finally:
+            threading.Thread.start = start  # type: ignore[method-assign]
+
+    def verdict(self) -> str:
+        lines = [f"not verified: {op}, {count} times" for op, count in self.unverified.items()]
+        if self.first_difference:
+            lines.append(f"After {self.agreed} calls that agree, {self.first_difference}")
+        elif self.agreed:
+            lines.append(f"All {self.agreed} verified calls agree with the CPU.")
+        else:
+            lines.append("No call was verified.")
+        return "\n".join(map(printable, "\n".join(lines).splitlines()))
+
+
+class VerifyMode(TorchDispatchMode):
+    def __init__(self, verification: Verification) -> None:
+        super().__init__()
+        self.verification = verification
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if any(kind is not torch.Tensor for kind in types):
+            return NotImplemented  # The subclass goes first, and its plain ops come back here.
+        device = _activation.active.name if _activation.active else ""
+        if not _computes_on(device, func, (args, kwargs)):
+            return func(*args, **kwargs)
+        with _unmetered():
+            inputs = Placement("cpu")(Placement("cpu", source=device)((args, kwargs)))
+        result = func(*args, **kwargs)
+        try:
+            with _unmetered():
+                excuse = _compare(func, inputs, _outcome(result, (args, kwargs)), device)
+        except MismatchError as error:
+            call = f"{func.name()}{trees.call_summary(args, kwargs)}"
+            text = f"the first op that differs from the CPU is\n{call}\n{error}"
+            self.verification.first_difference = self.verification.first_difference or text
+            raise WrongResultError(f"{func.name()} differs from the CPU") from None
+        if excuse:
+            self.verification.unverified[f"{func.name()} ({excuse})"] += 1
+        else:
+            self.verification.agreed += 1
+        return result
+
+
+@contextlib.contextmanager
+def _unmetered() -> Iterator[None]:
+    was_paused = _runtime.pause_meter(True)
+    try:
+        yield
+    finally:
+        _runtime.pause_meter(was_paused)
+
+
+def _computes_on(device: str, func: Any, inputs: Any) -> bool:
+    if func.is_view or (func.namespace == "aten" and func.overloadpacket.__name__ in BOOKKEEPING):
+        return False
+    places = (
+        leaf.device if isinstance(leaf, torch.Tensor) else leaf for _, leaf in trees.leaves(inputs)
+    )
+    return any(isinstance(place, torch.device) and place.type == device for place in places)
+
+
+def _outcome(result: Any, inputs: Any) -> dict[str, Any]:
+    return {"the result": result, "afterwards, argument": trees.tensors(inputs)}
+
+
+def _compare(func: Any, inputs: Any, got: dict[str, Any], device: str) -> str | None:
+    """Returns why it cannot, if it cannot."""
+    reference = REFERENCES.get(func, func)
+
+    def compute(place: Placement) -> dict[str, Any]:
+        args, kwargs = place(inputs)
+        return _outcome(reference(*args, **kwargs), (args, kwargs))
+
+    if any(isinstance(leaf, torch.Generator) for _, leaf in trees.leaves(inputs)):
+        return "random"
+    state = torch.get_rng_state()
+    try:
+        want = compute(Placement("cpu"))
+    except Exception as error:
+        return f"the CPU raises {type(error).__name__}"
+    if torch.Tag.nondeterministic_seeded in func.tags and not torch.get_rng_state().equal(state):
+        torch.set_rng_state(state)  # The script must draw what it would have.
+        return "random"
+    if func in REFERENCES:  # Only its first results mean the same everywhere.
+        pairs = [
+            p for p in zip(got["the result"], want["the result"], strict=False) if p[0] is not None
+        ]
+        got["the result"], want["the result"] = zip(*pairs, strict=True)
+    torch.accelerator.current_stream().synchronize()  # The result may be a copy under way.
+    agreement.check_metadata(got, want, None)
+    dtype = next((tensor.dtype for tensor in trees.tensors(want)), None)
+    tolerance = _describe(device).tolerance("trace", func.overloadpacket.__name__, dtype)
+    is_elementwise = torch.Tag.pointwise in func.tags
+    agreement.check_values(got, want, lambda: compute(ExactPlacement()), tolerance, is_elementwise)
+    return None
+
+
+_describe = functools.cache(_description.describe)
+
+
+def _attention(
+    query: Any, key: Any, value: Any, bias: Any = None, *flags: Any, scale: float | None = None
+) -> Any:
+    return aten._scaled_dot_product_flash_attention_for_cpu(
+        query, key, value, *flags[:2], attn_mask=bias, scale=scale
+    )
+
+
+def _attention_backward(*args: Any, scale: float | None = None) -> Any:
+    inputs, bias, outputs, flags = args[:4], args[4], args[6:8], args[12:14]
+    return aten._scaled_dot_product_flash_attention_for_cpu_backward(
+        *inputs, *outputs, *flags, attn_mask=bias, scale=scale
+    )
+
+
+# For ops that the CPU has under another name.
+REFERENCES: dict[Any, Callable[..., Any]] = {
+    aten._scaled_dot_product_fused_attention_overrideable.default: _attention,
+    aten._scaled_dot_product_fused_attention_overrideable_backward.default: _attention_backward,
+}
