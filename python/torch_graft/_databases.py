@@ -3,10 +3,14 @@
 import sys
 from typing import Any
 
-from torch.testing._internal import common_methods_invocations as _ops
-from torch.testing._internal.common_modules import module_db
-from torch.testing._internal.common_optimizers import optim_db
-from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+import torch
+
+# The import forbids setting flags such as torch.backends.cudnn.benchmark, unless that is undone.
+with getattr(torch.backends, "__allow_nonbracketed_mutation")():
+    from torch.testing._internal import common_methods_invocations as _ops
+    from torch.testing._internal.common_modules import module_db
+    from torch.testing._internal.common_optimizers import optim_db
+    from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 
 
 def name_of(entry: Any) -> str:
