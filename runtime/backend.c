@@ -114,6 +114,12 @@ void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend
   backend->frontend = frontend;
 }
 
+void graft_backend_set_interpreter(graft_backend *backend, const graft_interpreter *interpreter) {
+  backend->interpreter = interpreter;
+  for (int32_t i = 0; i < backend->device_count; i++)
+    graft_device_favour_patches(&backend->devices[i]);
+}
+
 const graft_tables *graft_backend_tables(const graft_backend *backend) { return &backend->tables; }
 
 const char *graft_backend_name(const graft_backend *backend) { return backend->tables.plugin.name; }

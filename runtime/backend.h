@@ -23,6 +23,20 @@ typedef struct graft_frontend {
   void (*warn)(const char *message);
 } graft_frontend;
 
+/* For a plugin whose code runs under a lock that the runtime's callers may hold too, such as an
+ * interpreter's. The runtime calls a plugin under two locks, the backend's open mutex and a
+ * device's write gate. Both come before the interpreter's lock, so nobody may wait for them while
+ * holding it. Releasing a buffer or an event, which a garbage collector does at any moment, then
+ * calls only those functions of the plugin that return nothing. */
+typedef struct graft_interpreter {
+  /* Calls `acquire(lock)` with the interpreter's lock let go. Fails, without calling it, if this
+   * thread might be waiting for itself. */
+  graft_status (*wait)(void (*acquire)(void *lock), void *lock);
+
+  /* Carries out the releases that the plugin has put off. */
+  void (*flush)(void);
+} graft_interpreter;
+
 /* Checks and probes the plugin, and opens no device. `options` is the text of GRAFT_OPTIONS. */
 graft_status graft_backend_create(graft_plugin_entry_function entry, const char *options,
                                   graft_backend **out_backend);
@@ -32,6 +46,9 @@ void graft_backend_release(graft_backend *backend);
 
 /* Needed once, before the first copy or op. The table is borrowed for the backend's life. */
 void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend);
+
+/* Before any device is opened. The table is borrowed for the backend's life. */
+void graft_backend_set_interpreter(graft_backend *backend, const graft_interpreter *interpreter);
 
 const graft_tables *graft_backend_tables(const graft_backend *backend);
 const char *graft_backend_name(const graft_backend *backend);

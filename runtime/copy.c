@@ -142,8 +142,9 @@ static graft_status patch(planner *plan, const pair *views) {
   graft_stream *stream = views->dst.stream;
   staging staged;
   GRAFT_TRY(stage(&views->dst, stream, &staged));
-  pthread_rwlock_wrlock(&stream->device->write_gate);
-  graft_status status = graft_device_drain(stream->device);
+  graft_status status = graft_device_begin_patch(stream->device);
+  if (status) return unstage(status, &staged);
+  status = graft_device_drain(stream->device);
   if (!status) status = settle(move_span(&staged.view, &views->dst), stream, NULL);
   if (!status) status = copy_on_host(plan, &staged.view, &views->src);
   if (!status) status = settle(move_span(&views->dst, &staged.view), stream, NULL);

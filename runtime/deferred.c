@@ -24,9 +24,11 @@ graft_status graft_deferred_report(graft_device *device, graft_status status) {
 
 static void record_event(graft_stream *stream, graft_deferred *deferred) {
   graft_device *device = stream->device;
+  uint64_t submitted = stream->submitted;
   graft_status status = GRAFT_PLUGIN_CALL(device->backend->tables.streams.event_record(
       device->impl, stream->impl, false, &deferred->event));
   deferred->has_event = !status;
+  if (!status) deferred->ticket = submitted; /* A late event serves the actions behind it too. */
   keep_failure(device, status);
 }
 
@@ -38,7 +40,8 @@ void graft_deferred_add(graft_stream *stream, graft_deferred *deferred,
     run(deferred);
     return;
   }
-  record_event(stream, deferred);
+  /* An interpreter may be collecting garbage, anywhere in the plugin's code: leave it to a poll. */
+  if (!device->backend->interpreter) record_event(stream, deferred);
 
   device->deferred_count++;
   pthread_mutex_lock(&stream->mutex);

@@ -39,6 +39,39 @@ void graft_device_close(graft_device *device) {
   if (tables->plugin.close) tables->plugin.close(device->impl);
 }
 
+/* Writers that wait for an interpreter's lock inside the gate would hardly ever all be out of it.
+ */
+void graft_device_favour_patches(graft_device *device) {
+  pthread_rwlockattr_t attributes;
+  pthread_rwlockattr_init(&attributes);
+#ifdef __GLIBC__
+  pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+#endif
+  pthread_rwlock_destroy(&device->write_gate);
+  pthread_rwlock_init(&device->write_gate, &attributes);
+  pthread_rwlockattr_destroy(&attributes);
+}
+
+static void lock_mutex(void *lock) { pthread_mutex_lock(lock); }
+static void lock_shared(void *lock) { pthread_rwlock_rdlock(lock); }
+static void lock_alone(void *lock) { pthread_rwlock_wrlock(lock); }
+
+/* The only way to wait for a lock under which the plugin is called. */
+static graft_status wait_for_lock(graft_backend *backend, void (*acquire)(void *lock), void *lock) {
+  if (backend->interpreter) return backend->interpreter->wait(acquire, lock);
+  acquire(lock);
+  return NULL;
+}
+
+graft_status graft_device_wait_to_write(graft_device *device) {
+  return wait_for_lock(device->backend, lock_shared, &device->write_gate);
+}
+
+graft_status graft_device_begin_patch(graft_device *device) {
+  if (!pthread_rwlock_trywrlock(&device->write_gate)) return NULL;
+  return wait_for_lock(device->backend, lock_alone, &device->write_gate);
+}
+
 static graft_status complete_info(graft_device *device) {
   graft_device_info *info = &device->info;
   if (!info->description) info->description = graft_backend_name(device->backend);
@@ -67,6 +100,14 @@ static graft_status open_device(graft_device *device) {
   return status;
 }
 
+static graft_status open_once(graft_device *device) {
+  graft_backend *backend = device->backend;
+  GRAFT_TRY(wait_for_lock(backend, lock_mutex, &backend->open_mutex));
+  graft_status status = device->is_open ? NULL : open_device(device);
+  pthread_mutex_unlock(&backend->open_mutex);
+  return status;
+}
+
 graft_status graft_device_check_index(const graft_backend *backend, int64_t index) {
   int32_t count = backend->device_count;
   if (index >= 0 && index < count) return NULL;
@@ -85,12 +126,8 @@ graft_status graft_device_get(graft_backend *backend, int64_t index, graft_devic
                              "cannot use %s in a process that was forked after the device had "
                              "started; use the 'spawn' start method, or fork before its first use",
                              device->name);
-  if (!device->is_open) {
-    pthread_mutex_lock(&backend->open_mutex);
-    graft_status status = device->is_open ? NULL : open_device(device);
-    pthread_mutex_unlock(&backend->open_mutex);
-    if (status) return graft_status_note(status, "cannot open %s", device->name);
-  }
+  if (!device->is_open)
+    GRAFT_TRY(graft_status_note(open_once(device), "cannot open %s", device->name));
   *out_device = device;
   return NULL;
 }
@@ -125,13 +162,20 @@ static graft_status for_each_stream(graft_device *device, graft_status (*wait)(g
   return status;
 }
 
+static void flush_releases(const graft_device *device) {
+  if (device->backend->interpreter) device->backend->interpreter->flush();
+}
+
 graft_status graft_device_synchronize(graft_device *device) {
-  return for_each_stream(device, graft_stream_synchronize);
+  graft_status status = for_each_stream(device, graft_stream_synchronize);
+  flush_releases(device);
+  return status;
 }
 
 graft_status graft_device_drain(graft_device *device) {
   graft_status status = for_each_stream(device, graft_stream_drain);
   /* A deferred action may have moved on to a stream that had been visited already. */
   graft_deferred_poll(device);
+  flush_releases(device);
   return status;
 }

@@ -228,7 +228,7 @@ static void begin(attempt *run, const graft_invocation *invocation, const graft_
 
 static graft_status launch(attempt *run) {
   graft_stream *stream = run->invocation->stream;
-  graft_device_begin_writes(stream->device);
+  GRAFT_TRY(graft_device_begin_writes(stream->device));
   struct graft_timeline_entry *entry = graft_timeline_begin(stream);
   graft_status status = GRAFT_PLUGIN_CALL(run->binding->row->kernel.run(&run->call));
   graft_stream_note_work(stream);

@@ -50,7 +50,8 @@ struct graft_device {
 struct graft_backend {
   graft_tables tables;
   const graft_frontend *frontend;
-  graft_arena arena; /* Holds the options and the kernel table. */
+  const graft_interpreter *interpreter; /* NULL for a compiled plugin. */
+  graft_arena arena;                    /* Holds the options and the kernel table. */
 
   int32_t device_count;
   graft_device *devices;
@@ -79,6 +80,13 @@ void graft_device_init(graft_device *device, graft_backend *backend, int32_t ind
 void graft_device_close(graft_device *device);
 void graft_device_destroy(graft_device *device);
 
+/* Makes new writers queue behind a patch that waits for the gate. Nobody holds the gate yet. */
+void graft_device_favour_patches(graft_device *device);
+
+/* Each takes the write gate, unless it fails. */
+graft_status graft_device_wait_to_write(graft_device *device);
+graft_status graft_device_begin_patch(graft_device *device);
+
 static inline bool graft_device_is_async(const graft_device *device) {
   return device->backend->tables.plugin.streams;
 }
@@ -88,8 +96,10 @@ static inline bool graft_device_is_visible(const graft_device *device) {
 }
 
 /* Copies to host-visible memory never patch, so those devices skip the gate. */
-static inline void graft_device_begin_writes(graft_device *device) {
-  if (!graft_device_is_visible(device)) pthread_rwlock_rdlock(&device->write_gate);
+static inline graft_status graft_device_begin_writes(graft_device *device) {
+  if (graft_device_is_visible(device) || !pthread_rwlock_tryrdlock(&device->write_gate))
+    return NULL;
+  return graft_device_wait_to_write(device);
 }
 
 static inline void graft_device_end_writes(graft_device *device) {

@@ -80,7 +80,7 @@ graft_status graft_transfer_gated(const graft_view *dst, const graft_view *src) 
 
 graft_status graft_transfer(const graft_view *dst, const graft_view *src) {
   if (!dst->stream) return graft_transfer_gated(dst, src);
-  graft_device_begin_writes(dst->stream->device);
+  GRAFT_TRY(graft_device_begin_writes(dst->stream->device));
   graft_status status = graft_transfer_gated(dst, src);
   graft_device_end_writes(dst->stream->device);
   return status;
