@@ -36,12 +36,14 @@ add_subdirectory(contract)
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
-  python_add_library(_runtime MODULE USE_SABI 3.10 WITH_SOABI python/torch_graft/_runtime.c)
+  file(GLOB extension_sources CONFIGURE_DEPENDS python/torch_graft/*.c)
+  python_add_library(_runtime MODULE USE_SABI 3.10 WITH_SOABI ${extension_sources})
   target_include_directories(_runtime PRIVATE .)
-  target_link_libraries(_runtime PRIVATE graft)
-  # Python's tables hold functions as void pointers.
-  set_source_files_properties(python/torch_graft/_runtime.c PROPERTIES COMPILE_OPTIONS -Wno-pedantic)
-  set_target_properties(_runtime PROPERTIES INSTALL_RPATH "$ORIGIN")
+  target_link_libraries(_runtime PRIVATE graft Threads::Threads)
+  # Python's tables hold functions as void pointers. -fexceptions makes pthread_cleanup_push free.
+  set_source_files_properties(${extension_sources} PROPERTIES
+    COMPILE_OPTIONS "-Wno-pedantic;-fexceptions;-fno-plt")
+  set_target_properties(_runtime PROPERTIES INSTALL_RPATH "$ORIGIN" C_VISIBILITY_PRESET hidden)
   install(TARGETS _runtime graft LIBRARY DESTINATION torch_graft)
 
   # The bridge is compiled on the user's machine, against the PyTorch that is there.

@@ -1,4 +1,6 @@
 // Turns statuses into exceptions, and back.
+#include <ATen/core/dispatch/Dispatcher.h>
+
 #include <cstring>
 #include <exception>
 #include <string>
@@ -11,6 +13,15 @@ namespace {
 
 constexpr const char *kCaughtText = "PyTorch raised an exception";
 thread_local std::exception_ptr caught;
+
+// A Python device keeps its exception, and names it in the status. An op written in Python raises
+// it again, so PyTorch carries it to the caller, across threads too, and no Python is needed here.
+void rethrow_if_from_python(const std::string &message) {
+  if (message.find("[Python exception ") == std::string::npos) return;
+  const auto op = c10::Dispatcher::singleton().findSchema({"graft::_reraise", ""});
+  torch::jit::Stack stack{message};
+  if (op) op->callBoxedForDispatchKey(c10::DispatchKey::CPU, stack);
+}
 
 }  // namespace
 
@@ -25,6 +36,7 @@ void raise(graft_status status) {
   graft_status_free(status);
   const std::exception_ptr original = std::exchange(caught, nullptr);
   if (original && message.find(kCaughtText) != std::string::npos) std::rethrow_exception(original);
+  rethrow_if_from_python(message);
   TORCH_CHECK_WITH(OutOfMemoryError, code != GRAFT_CODE_OUT_OF_MEMORY, message);
   TORCH_CHECK(false, message);
 }

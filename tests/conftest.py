@@ -13,10 +13,11 @@ import pytest
 from support import ROOT, compile_plugin
 
 SOURCES = {"minimal": "examples/minimal/minimal.c", "lab": "tests/plugins/lab.c"}
+PYTHON_FILES = {"npy": "examples/python/numpy_device.py"}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="sim", choices=["sim", "host", *SOURCES])
+    parser.addoption("--device", default="sim", choices=["sim", "host", *SOURCES, *PYTHON_FILES])
     parser.addoption("--exits", type=int, default=3, help="how many exits in a row to try")
 
 
@@ -34,6 +35,8 @@ def pytest_configure(config):
         folder = Path(tempfile.mkdtemp())
         config.add_cleanup(lambda: shutil.rmtree(folder))
         selection = str(compile_plugin(ROOT / SOURCES[selection], folder / "plugin.so"))
+    elif selection in PYTHON_FILES:
+        selection = str(ROOT / PYTHON_FILES[selection])
     os.environ["GRAFT_DEVICE"] = selection
 
 

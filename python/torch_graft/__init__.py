@@ -1,22 +1,50 @@
-"""Graft turns a small C plugin into a device of stock PyTorch.
+"""Graft turns a small plugin, in C or Python, into a device of stock PyTorch.
 
 PyTorch loads this package by itself, so most programs never import it: they set GRAFT_DEVICE, or
 install a vendor's plugin. Importing it loads neither PyTorch nor any plugin.
 """
 
+import importlib
 import os
+from typing import TYPE_CHECKING
 
 from torch_graft._errors import GraftError
 
-__all__ = ["GraftError", "use"]
+if TYPE_CHECKING:
+    from torch_graft._python.device import AsyncDevice, Device
+    from torch_graft._python.kernel import kernel
+    from torch_graft._runtime import Operand
+
+__all__ = ["AsyncDevice", "Device", "GraftError", "Operand", "kernel", "use"]
+
+# Imported at their first use, since every `import torch` imports this package.
+_HOMES = {
+    "AsyncDevice": "_python.device",
+    "Device": "_python.device",
+    "Operand": "_runtime",
+    "kernel": "_python.kernel",
+}
+
+if not TYPE_CHECKING:  # Or a type checker would accept any name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
-def use(name_or_path: str | os.PathLike[str]) -> str:
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})
+
+
+def use(plugin: "str | os.PathLike[str] | Device | type[Device]") -> str:
     """Make a plugin PyTorch's accelerator, and return its device type.
+
+    `plugin` is a name, the path of a library or a Python file, or a Device or its class.
 
     A process can have one such device. Choose it before the first backward pass; choosing the same
     one again does nothing. Raises GraftError, and leaves PyTorch as it was, if it cannot be used.
     """
     from torch_graft._activation import activate_by_hand
 
-    return activate_by_hand(name_or_path)
+    return activate_by_hand(plugin)

@@ -5,10 +5,14 @@ import os
 import sys
 import threading
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from torch_graft import _autoload, _bridge, _discovery, _runtime
 from torch_graft._errors import GraftError, tell
+
+if TYPE_CHECKING:
+    from torch_graft._python.device import Device
+    from torch_graft._python.files import Source
 
 UNNAMED_SLOT = "privateuseone"
 
@@ -18,8 +22,10 @@ RESERVED_PREFIXES = ("cpu", "cuda", "hpu", "meta", "mps", "mtia", "xpu")
 
 class Plugin(NamedTuple):
     name: str
-    path: Path
+    path: Path  # Its library, or the file that defines a Python device.
     backend: _runtime.Backend
+    entry_address: int | None = None  # Of a Python device's graft_plugin_entry.
+    device: "Device | None" = None
 
 
 active: Plugin | None = None
@@ -28,16 +34,25 @@ _lock = threading.RLock()
 
 def load(candidate: _discovery.Candidate, options: str | None = None) -> Plugin:
     """Load, check and probe a plugin. Changes nothing in PyTorch."""
-    path = candidate.path()
-    if active and active.path.resolve() == path.resolve():
+    target = candidate.target()
+    path = _discovery.path_of(target)
+    if (
+        isinstance(target, Path)
+        and path.suffix == ".py"
+        and not _is_active(path, candidate.attribute)
+    ):
+        from torch_graft._python import files
+
+        target = files.device_in(path, candidate.attribute)
+    if active and _is_active(target, candidate.attribute):
         return active
     if options is None:
         options = os.environ.get("GRAFT_OPTIONS", "")
-    try:
-        backend = _runtime.Backend(os.fsencode(path), os.fsencode(options))
-    except RuntimeError as error:
-        raise GraftError(str(error)) from None
-    name = backend.name()
+    if isinstance(target, Path):
+        plugin = _load_library(path, options)
+    else:
+        plugin = _load_python(target, path, options)
+    name = plugin.name
     if candidate.name not in (None, name):
         raise GraftError(
             f"{candidate.origin} offers {path} as '{candidate.name}', but it calls itself "
@@ -48,7 +63,41 @@ def load(candidate: _discovery.Candidate, options: str | None = None) -> Plugin:
             f"cannot use {path}: the name '{name}' is reserved, as PyTorch or Python already "
             "gives it a meaning; rename the plugin"
         )
-    return Plugin(name, path, backend)
+    return plugin
+
+
+def _is_active(target: "Path | Source", attribute: str | None = None) -> bool:
+    if not active or active.path.resolve() != _discovery.path_of(target).resolve():
+        return False
+    # By name, since a file that is also the program defines its classes twice.
+    kind = type(active.device).__qualname__
+    if isinstance(target, Path):
+        return attribute in (None, kind)
+    return target.__qualname__ == kind if isinstance(target, type) else target is active.device
+
+
+def _load_library(path: Path, options: str) -> Plugin:
+    try:
+        backend = _runtime.Backend(os.fsencode(path), os.fsencode(options))
+    except RuntimeError as error:
+        raise GraftError(str(error)) from None
+    return Plugin(backend.name(), path, backend)
+
+
+def _load_python(source: "Source", path: Path, options: str) -> Plugin:
+    from torch_graft._python import errors, plugin
+
+    device = plugin.instantiate(source)
+    entry = plugin.entry_address(device)
+    title = os.fsencode(path if path.exists() else type(device).__name__)
+    try:
+        backend = _runtime.Backend(title, os.fsencode(options), entry)
+    except RuntimeError as error:
+        text, cause = errors.take(str(error))
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause from None
+        raise GraftError(text) from cause
+    return Plugin(backend.name(), path, backend, entry, device)
 
 
 def _is_reserved(name: str) -> bool:
@@ -102,7 +151,7 @@ def is_other_accelerator_present() -> bool:
 def activate(plugin: Plugin) -> None:
     global active
     with _lock:
-        if active and active.path.resolve() == plugin.path.resolve():
+        if _is_active(plugin.path if plugin.device is None else plugin.device):
             return
         if _slot_name() != UNNAMED_SLOT:
             raise GraftError(
@@ -141,7 +190,13 @@ def _register_in_python(plugin: Plugin) -> None:
     torch._register_device_module(plugin.name, _device)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     torch.get_device_module.cache_clear()
-    _patches.apply(plugin.name, str(plugin.path))
+    selection = str(plugin.path)  # For another process that is sent a tensor.
+    if plugin.device is not None:
+        from torch_graft._python import errors, files
+
+        errors.serve_bridge()
+        selection = files.selection_of(plugin.device, plugin.path)
+    _patches.apply(plugin.name, selection)
     # Hugging Face's downloadable kernels are on by default, and make model.train() raise on any
     # device that is not on their list.
     os.environ.setdefault("USE_HUB_KERNELS", "0")
@@ -150,12 +205,12 @@ def _register_in_python(plugin: Plugin) -> None:
             tell(f"{plugin.name}'s kernel for {op} is refused: {refusal}")
 
 
-def activate_by_hand(name_or_path: str | os.PathLike[str]) -> str:
+def activate_by_hand(choice: "str | os.PathLike[str] | Source") -> str:
     if "torch" not in sys.modules:
         _autoload.is_enabled = False
     import torch  # noqa: F401
 
-    plugin = load(_discovery.find(name_or_path))
+    plugin = load(_discovery.find(choice))
     require_hardware(plugin)
     activate(plugin)
     return plugin.name

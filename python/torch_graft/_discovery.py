@@ -7,9 +7,12 @@ from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from torch_graft._errors import GraftError
+
+if TYPE_CHECKING:
+    from torch_graft._python.files import Source
 
 PLUGIN_GROUP = "graft.devices"
 BUNDLED = "bundled"
@@ -29,13 +32,19 @@ class StillImportingError(GraftError):
 class Candidate(NamedTuple):
     name: str | None  # What the plugin has to call itself; any name, if it came by path.
     origin: str
-    source: Path | EntryPoint
+    source: "Path | EntryPoint | Source"
+    attribute: str | None = None  # Which device of a Python file.
 
     def path(self) -> Path:
-        if isinstance(self.source, Path):
+        """The plugin's library, or the file that defines a Python device."""
+        return path_of(self.target())
+
+    def target(self) -> "Path | Source":
+        """What an entry point leads to. A file is not loaded."""
+        if not isinstance(self.source, EntryPoint):
             return self.source
         try:
-            return _library_of(self.source)
+            return _target_of(self.source)
         except (Exception, SystemExit) as error:
             if spec := _import_under_way(self.source):
                 raise StillImportingError(spec) from error
@@ -43,6 +52,22 @@ class Candidate(NamedTuple):
                 f"the entry point '{self.name} = {self.source.value}' of {self.origin} is broken "
                 f"({type(error).__name__}: {error}); reinstall or uninstall that package"
             ) from error
+
+
+def path_of(target: "Path | Source") -> Path:
+    if isinstance(target, Path):
+        return target
+    from torch_graft._python import files
+
+    return files.path_of(target)
+
+
+def _is_device(value: object) -> bool:
+    if isinstance(value, str | bytes | os.PathLike):
+        return False
+    from torch_graft._python import files
+
+    return files.is_device(value)
 
 
 def _import_under_way(point: EntryPoint) -> ModuleSpec | None:
@@ -55,11 +80,15 @@ def _import_under_way(point: EntryPoint) -> ModuleSpec | None:
     return None
 
 
-def _library_of(point: EntryPoint) -> Path:
+def _target_of(point: EntryPoint) -> "Path | Source":
     package, _, file = (part.strip() for part in point.value.partition(":"))
     if not file.endswith(".so"):
         target = point.load()
-        path = Path(os.fsdecode(target() if callable(target) else target))
+        if callable(target) and not _is_device(target):
+            target = target()
+        if _is_device(target):
+            return cast("Source", target)
+        path = Path(os.fsdecode(target))
         if not path.is_absolute():  # It would name a file in the user's current folder.
             raise ValueError(f"the path {path} is not absolute")
         return path
@@ -84,8 +113,14 @@ def installed(points: Iterable[EntryPoint] | None = None) -> list[Candidate]:
     ]
 
 
+def _split(text: str) -> tuple[str, str | None]:
+    """file.py:Name is one device of a Python file."""
+    file, _, attribute = text.rpartition(":")
+    return (file, attribute) if file.endswith(".py") and attribute.isidentifier() else (text, None)
+
+
 def is_path(text: str) -> bool:
-    return os.sep in text or text.endswith(".so")
+    return os.sep in text or _split(text)[0].endswith((".so", ".py"))
 
 
 def check_unique(candidate: Candidate, known: list[Candidate]) -> None:
@@ -97,11 +132,18 @@ def check_unique(candidate: Candidate, known: list[Candidate]) -> None:
         )
 
 
-def find(name_or_path: str | os.PathLike[str], vendors: list[Candidate] | None = None) -> Candidate:
-    text = name_or_path.strip() if isinstance(name_or_path, str) else os.fsdecode(name_or_path)
-    if not isinstance(name_or_path, str) or is_path(text):
+def find(
+    choice: "str | os.PathLike[str] | Source", vendors: list[Candidate] | None = None
+) -> Candidate:
+    if _is_device(choice):
+        return Candidate(None, "program", cast("Source", choice))
+    if not isinstance(choice, str | bytes | os.PathLike):
+        raise GraftError(f"expected a name, a path or a torch_graft.Device, but got {choice!r}")
+    text = choice.strip() if isinstance(choice, str) else os.fsdecode(choice)
+    if not isinstance(choice, str) or is_path(text):
+        file, attribute = _split(text)
         try:
-            return Candidate(None, "path", Path(text).expanduser().absolute())
+            return Candidate(None, "path", Path(file).expanduser().absolute(), attribute)
         except (OSError, RuntimeError) as error:  # No current folder, or no such home.
             raise GraftError(f"cannot find {text} ({error}); give an absolute path") from error
 

@@ -1,7 +1,5 @@
 /* The parts of the runtime that Python needs, on the limited API. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
+#include "_python.h"
 #include "runtime/allocator.h"
 #include "runtime/backend.h"
 #include "runtime/device.h"
@@ -32,21 +30,32 @@ static PyObject *raise_status(graft_status status) {
   return NULL;
 }
 
+/* For calls that reach the plugin, whose status may stand for a Python device's exception. */
+static PyObject *raise_plugins_status(graft_status status) {
+  if (!strstr(graft_status_message(status), "[Python exception ") ||
+      python_reraise(graft_status_message(status)) == 0)
+    return raise_status(status);
+  graft_status_free(status);
+  return NULL;
+}
+
 static PyObject *none_or_raise(graft_status status) {
-  return status ? raise_status(status) : Py_NewRef(Py_None);
+  return status ? raise_plugins_status(status) : Py_NewRef(Py_None);
 }
 
 static PyObject *backend_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
   const char *path, *options;
-  if (!PyArg_ParseTuple(args, "yy", &path, &options)) return NULL;
-  void (*entry)(void);
+  unsigned long long python_entry = 0;
+  if (!PyArg_ParseTuple(args, "yy|K", &path, &options, &python_entry)) return NULL;
+  void (*entry)(void) = (void (*)(void))(uintptr_t)python_entry;
   graft_backend *backend = NULL;
-  graft_status status = graft_loader_open(path, "graft_plugin_entry", &entry);
+  graft_status status = entry ? NULL : graft_loader_open(path, "graft_plugin_entry", &entry);
   if (!status)
     status = graft_status_note(
         graft_backend_create((graft_plugin_entry_function)entry, options, &backend),
         "cannot use %s", path);
   if (status) return raise_status(status);
+  if (python_entry) graft_backend_set_interpreter(backend, &python_interpreter);
   PyObject *self = PyType_GenericAlloc(type, 0);
   if (self) ((backend_object *)self)->backend = backend;
   return self;
@@ -101,7 +110,7 @@ static PyObject *describe_device(PyObject *self, PyObject *args) {
   if (!PyArg_ParseTuple(args, "L", &index)) return NULL;
   graft_device *device;
   graft_status status = open_device(self, index, &device);
-  if (status) return raise_status(status);
+  if (status) return raise_plugins_status(status);
   const graft_device_info *info = graft_device_get_info(device);
   return Py_BuildValue("NN", text(info->description),
                        PyBool_FromLong(info->flags & GRAFT_DEVICE_HOST_VISIBLE));
@@ -244,7 +253,11 @@ static int add_backend_type(PyObject *module) {
 }
 
 PyMODINIT_FUNC PyInit__runtime(void) {
-  static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_backend_type}, {0}};
+  static PyModuleDef_Slot slots[] = {
+      {Py_mod_exec, add_backend_type},       {Py_mod_exec, python_add_interpreter},
+      {Py_mod_exec, python_add_operand},     {Py_mod_exec, python_add_kernel_calls},
+      {Py_mod_exec, python_add_trampolines}, {0},
+  };
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "torch_graft._runtime",
                                    .m_methods = functions, .m_slots = slots};
   return PyModuleDef_Init(&definition);

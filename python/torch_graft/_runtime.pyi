@@ -1,9 +1,14 @@
 """The C runtime. Its failures are RuntimeError, and paths are absolute."""
 
+from collections.abc import Callable
+from typing import Any, final
+
 class Backend:
     """A plugin that has been loaded, checked and probed."""
 
-    def __init__(self, path: bytes, options: bytes, /) -> None: ...
+    def __init__(self, path: bytes, options: bytes, python_entry: int = 0, /) -> None:
+        """With the entry function of a Python device, `path` only names it in errors."""
+
     def name(self) -> str: ...
     def device_count(self) -> int: ...
     def has_streams(self) -> bool: ...
@@ -42,3 +47,71 @@ def arm_fault(nth: int, persistent: bool, /) -> None:
 
 def disarm_fault() -> bool:
     """Returns whether a fault was injected."""
+
+# For devices written in Python.
+
+DTYPE_NAMES: tuple[str, ...]  # By graft_dtype.
+
+@final
+class Operand:
+    """Where a tensor lies in a storage. The operand of a copy has one dimension, and no gaps.
+
+    It may be kept, and keeps its storage alive; the bytes are the call's only until it has run.
+    """
+
+    @property
+    def storage(self) -> Any:
+        """What `allocate` returned, or None for a tensor with no elements."""
+
+    @property
+    def stream(self) -> Any:
+        """The stream on which the call's work belongs, or None on a device without streams."""
+
+    @property
+    def dtype(self) -> str:
+        """PyTorch's name, such as "float32". The same bytes may have another dtype later."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements, and never negative."""
+
+    @property
+    def strides_bytes(self) -> tuple[int, ...]: ...
+    @property
+    def offset_bytes(self) -> int: ...
+    @property
+    def size_bytes(self) -> int:
+        """From the start of the first element to the end of the last."""
+
+    @property
+    def byte_range(self) -> slice:
+        """Those bytes, as a slice of the storage's."""
+
+    @property
+    def is_read(self) -> bool: ...
+    @property
+    def is_written(self) -> bool: ...
+    @property
+    def replaces_storage(self) -> bool:
+        """Whether it is written over a whole tensor's memory: all of an unpooled storage."""
+
+def make_plugin(
+    name: str,
+    adapter: object,
+    array: Callable[[Operand], Any],
+    methods: dict[str, Any],
+    rows: tuple[tuple[Any, ...], ...],
+    /,
+) -> int:
+    """Builds a plugin's tables, with the optional slots that `methods` has. Keeps all for good."""
+
+def enter_plugin(plugin: int, host: int, /) -> int | None:
+    """The body of its graft_plugin_entry."""
+
+def memory_at(address: int, size_bytes: int, /) -> memoryview: ...
+def current_call() -> tuple[str, int, Any, int, int]: ...
+def allocate_result(position: int, dtype: int, shape: tuple[int, ...], /) -> Any: ...
+def note_exit() -> None:
+    """Tells that this thread is about to end the interpreter."""

@@ -1,0 +1,87 @@
+/* What the files that make a Python device a plugin share. Functions need the GIL unless they say
+ * otherwise, and those that return an object or an int fail as Python's own do. */
+#ifndef GRAFT_PYTHON_H
+#define GRAFT_PYTHON_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <structmember.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "runtime/backend.h"
+
+typedef struct python_plugin python_plugin;
+
+typedef struct python_device {
+  python_plugin *plugin;
+  int32_t index;
+} python_device;
+
+/* Never freed, and neither is anything that it refers to. */
+struct python_plugin {
+  graft_plugin table;
+  graft_memory_ops memory;
+  graft_stream_ops streams;
+  graft_kernel_ops kernels;
+  _Atomic(const graft_host *) host;
+  PyObject *adapter; /* _python/adapter.py */
+  PyObject *array;   /* Device.array */
+  python_device devices[GRAFT_MAX_DEVICES];
+};
+
+/* A storage, stream or event, as the host holds it. */
+typedef struct python_handle {
+  struct python_handle *next; /* Once it is released. */
+  PyObject *object;
+  PyObject *release; /* Called with the object. */
+} python_handle;
+
+/* Lends the object of a handle, or None. */
+static inline PyObject *python_object_of(const void *handle) {
+  return handle ? ((const python_handle *)handle)->object : Py_None;
+}
+
+/* ------------------------------------------------------------------ _python_interpreter.c */
+
+extern const graft_interpreter python_interpreter;
+
+/* Runs `task` with the GIL, from any thread, whether or not it holds the GIL. */
+graft_status python_run(const python_plugin *plugin, graft_status (*task)(void *context),
+                        void *context);
+
+/* Says whether this thread's task has called the host, which may then call the plugin in turn. */
+void python_allow_nesting(bool is_allowed);
+
+/* Consumes the handle. Runs no Python and takes no lock, so it is safe anywhere and at any time. */
+void python_release_later(python_handle *handle);
+
+/* Turns the exception that is set into a status. */
+graft_status python_failure(const python_plugin *plugin);
+
+/* Sets the exception that a status's text stands for, if it is still kept. */
+int python_reraise(const char *message);
+
+int python_add_interpreter(PyObject *module);
+
+/* ------------------------------------------------------------------ _python_operand.c */
+
+PyObject *python_operand_new(const graft_tensor *tensor, const void *stream);
+PyObject *python_operand_of_span(const graft_span *span, const void *stream);
+PyObject *python_dtype_name(int64_t dtype);
+int python_add_operand(PyObject *module);
+
+/* ------------------------------------------------------------------ _python_kernel.c */
+
+/* Fills a row from a `Row` of _python/rows.py, which must live as long as the process. */
+int python_kernel_init(graft_kernel *out_row, PyObject *description);
+int python_add_kernel_calls(PyObject *module);
+
+/* ------------------------------------------------------------------ _python_trampolines.c */
+
+int python_add_trampolines(PyObject *module);
+
+#endif
