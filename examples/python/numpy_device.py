@@ -30,6 +30,8 @@ class NumpyDevice(Device):
 
     # Kernels. They get each tensor through `array`, and fill `out`.
 
+    reuses_arrays = True  # They are views, so one stays right for as long as its storage lasts.
+
     def array(self, x: Operand) -> np.ndarray:
         return np.ndarray(x.shape, FLOATS[x.dtype], x.storage, x.offset_bytes, x.strides_bytes)
 

@@ -30,6 +30,7 @@ struct python_plugin {
   _Atomic(const graft_host *) host;
   PyObject *adapter; /* _python/adapter.py */
   PyObject *array;   /* Device.array */
+  int reuses_arrays;
   python_device devices[GRAFT_MAX_DEVICES];
 };
 
@@ -38,6 +39,7 @@ typedef struct python_handle {
   struct python_handle *next; /* Once it is released. */
   PyObject *object;
   PyObject *release; /* Called with the object. */
+  PyObject *arrays;  /* Those kept for a storage, or NULL. */
 } python_handle;
 
 /* Lends the object of a handle, or None. */
@@ -69,7 +71,10 @@ int python_add_interpreter(PyObject *module);
 
 /* ------------------------------------------------------------------ _python_operand.c */
 
-PyObject *python_operand_new(const graft_tensor *tensor, const void *stream);
+/* What Device.array makes of a kernel's tensor. */
+PyObject *python_array_of(const python_plugin *plugin, const graft_tensor *tensor,
+                          const void *stream);
+
 PyObject *python_operand_of_span(const graft_span *span, const void *stream);
 PyObject *python_dtype_name(int64_t dtype);
 int python_add_operand(PyObject *module);

@@ -74,6 +74,7 @@ static python_handle *take_released(void) {
 static void run_releases(void) {
   bool was_interrupted = false;
   for (python_handle *handle; (handle = take_released());) {
+    Py_XDECREF(handle->arrays);
     PyObject *result = PyObject_CallFunctionObjArgs(handle->release, handle->object, NULL);
     if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
       PyErr_Clear();

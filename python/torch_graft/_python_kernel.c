@@ -22,11 +22,7 @@ static _Thread_local running *current;
 /* ------------------------------------------------------------------------ Arguments */
 
 static PyObject *array_of(const running *run, const graft_tensor *tensor) {
-  PyObject *operand = python_operand_new(tensor, run->call->stream);
-  if (!operand) return NULL;
-  PyObject *array = PyObject_CallFunctionObjArgs(run->device->plugin->array, operand, NULL);
-  Py_DECREF(operand);
-  return array;
+  return python_array_of(run->device->plugin, tensor, run->call->stream);
 }
 
 static PyObject *object_of(running *run, const graft_value *value);

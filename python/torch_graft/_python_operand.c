@@ -1,4 +1,5 @@
-/* torch_graft.Operand. It owns all that it tells of, so it may be kept for any time. */
+/* torch_graft.Operand, and the arrays that a device makes of it. An operand owns all that it tells
+ * of, so it may be kept for any time. */
 #include "_python.h"
 
 typedef struct operand {
@@ -7,6 +8,7 @@ typedef struct operand {
   unsigned long long offset_bytes;
   int64_t element_count;
   uint32_t element_size_bytes;
+  graft_dtype dtype_number;
   graft_access access;
   int64_t dimensions[]; /* The sizes, then the strides. */
 } operand;
@@ -51,7 +53,7 @@ PyObject *python_dtype_name(int64_t dtype) {
   return Py_NewRef(PyTuple_GetItem(dtype_names, is_known(dtype) ? dtype : GRAFT_DTYPE_UNKNOWN));
 }
 
-PyObject *python_operand_new(const graft_tensor *tensor, const void *stream) {
+static PyObject *new_operand(const graft_tensor *tensor, const void *stream) {
   operand *self = (operand *)PyType_GenericAlloc(operand_type, 2 * (Py_ssize_t)tensor->rank);
   if (!self) return NULL;
   self->storage = Py_NewRef(python_object_of(tensor->element_count ? tensor->handle : NULL));
@@ -60,6 +62,7 @@ PyObject *python_operand_new(const graft_tensor *tensor, const void *stream) {
   self->offset_bytes = tensor->element_count ? tensor->offset_bytes : 0;
   self->element_count = tensor->element_count;
   self->element_size_bytes = tensor->element_size_bytes;
+  self->dtype_number = tensor->dtype;
   self->access = tensor->access;
   for (int32_t d = 0; d < tensor->rank; d++) {
     self->dimensions[d] = tensor->sizes[d];
@@ -80,16 +83,68 @@ PyObject *python_operand_of_span(const graft_span *span, const void *stream) {
                          .element_size_bytes = dtypes[dtype].size_bytes,
                          .dtype = dtype,
                          .access = span->access};
-  return python_operand_new(&tensor, stream);
+  return new_operand(&tensor, stream);
 }
 
 static Py_ssize_t rank_of(const operand *self) { return self->ob_base.ob_size / 2; }
+
+static bool describes(const operand *self, const graft_tensor *tensor, const void *stream) {
+  bool is_same = self->offset_bytes == tensor->offset_bytes &&
+                 self->dtype_number == tensor->dtype && self->access == tensor->access &&
+                 self->stream == python_object_of(stream) && rank_of(self) == tensor->rank;
+  for (int32_t d = 0; is_same && d < tensor->rank; d++)
+    is_same = self->dimensions[d] == tensor->sizes[d] &&
+              self->dimensions[tensor->rank + d] == tensor->strides[d];
+  return is_same;
+}
+
+/* A storage's arrays are a list of slots, each empty or an operand with its array. */
+enum { SLOT_BITS = 6 };
+
+static Py_ssize_t slot_for(const graft_tensor *tensor) {
+  const uint64_t golden_ratio = UINT64_C(0x9E3779B97F4A7C15);
+  uint64_t key = tensor->offset_bytes + tensor->access;
+  for (int32_t d = 0; d < tensor->rank; d++)
+    key = key * 31 + (uint64_t)tensor->sizes[d] * 7 + (uint64_t)tensor->strides[d];
+  return (Py_ssize_t)(key * golden_ratio >> (64 - SLOT_BITS));
+}
+
+static int keep_array(python_handle *storage, Py_ssize_t slot, PyObject *made, PyObject *array) {
+  if (!storage->arrays) {
+    PyObject *one = Py_BuildValue("[O]", Py_None);
+    PyObject *slots = one ? PySequence_Repeat(one, 1 << SLOT_BITS) : NULL;
+    Py_XDECREF(one);
+    if (!slots) return -1;
+    PyObject *rival = storage->arrays; /* Allocating may have let another thread in. */
+    storage->arrays = slots;
+    Py_XDECREF(rival);
+  }
+  PyObject *pair = PyTuple_Pack(2, made, array);
+  return pair ? PyList_SetItem(storage->arrays, slot, pair) : -1;
+}
+
+PyObject *python_array_of(const python_plugin *plugin, const graft_tensor *tensor,
+                          const void *stream) {
+  python_handle *storage = plugin->reuses_arrays && tensor->element_count ? tensor->handle : NULL;
+  Py_ssize_t slot = storage ? slot_for(tensor) : 0;
+  PyObject *pair = storage && storage->arrays ? PyList_GetItem(storage->arrays, slot) : Py_None;
+  if (pair != Py_None && describes((operand *)PyTuple_GetItem(pair, 0), tensor, stream))
+    return Py_NewRef(PyTuple_GetItem(pair, 1));
+
+  PyObject *made = new_operand(tensor, stream);
+  PyObject *array = made ? PyObject_CallFunctionObjArgs(plugin->array, made, NULL) : NULL;
+  if (array && storage && keep_array(storage, slot, made, array)) Py_CLEAR(array);
+  Py_XDECREF(made);
+  return array;
+}
 
 static PyObject *tuple_of(const int64_t *numbers, Py_ssize_t count, int64_t factor) {
   PyObject *tuple = PyTuple_New(count);
   for (Py_ssize_t i = 0; tuple && i < count; i++) {
     /* The stride of a dimension of one element may be anything. */
-    PyObject *item = PyLong_FromLongLong((long long)((uint64_t)numbers[i] * (uint64_t)factor));
+    int64_t product;
+    if (__builtin_mul_overflow(numbers[i], factor, &product)) product = 0;
+    PyObject *item = PyLong_FromLongLong(product);
     if (!item || PyTuple_SetItem(tuple, i, item)) Py_CLEAR(tuple);
   }
   return tuple;

@@ -115,7 +115,7 @@ static int take_handle(PyObject *result, void *out) {
   if (!PyArg_ParseTuple(result, "OO", &object, &release)) return 0;
   python_handle *handle = malloc(sizeof *handle);
   if (!handle) return PyErr_NoMemory(), 0;
-  *handle = (python_handle){NULL, Py_NewRef(object), Py_NewRef(release)};
+  *handle = (python_handle){NULL, Py_NewRef(object), Py_NewRef(release), NULL};
   *(void **)out = handle;
   return 1;
 }
@@ -295,8 +295,9 @@ static void fill_slots(python_plugin *plugin, PyObject *methods) {
 static PyObject *make_plugin(PyObject *module, PyObject *args) {
   const char *name;
   PyObject *adapter, *array, *methods, *descriptions;
-  if (!PyArg_ParseTuple(args, "sOOO!O!", &name, &adapter, &array, &PyDict_Type, &methods,
-                        &PyTuple_Type, &descriptions))
+  int reuses_arrays;
+  if (!PyArg_ParseTuple(args, "sOOpO!O!", &name, &adapter, &array, &reuses_arrays, &PyDict_Type,
+                        &methods, &PyTuple_Type, &descriptions))
     return NULL;
   size_t count = (size_t)PyTuple_Size(descriptions);
   python_plugin *plugin = calloc(1, sizeof *plugin + count * sizeof(graft_kernel));
@@ -311,6 +312,7 @@ static PyObject *make_plugin(PyObject *module, PyObject *args) {
   Py_INCREF(args); /* For good: a plugin is never unloaded. */
   plugin->adapter = adapter;
   plugin->array = array;
+  plugin->reuses_arrays = reuses_arrays;
   plugin->kernels = (graft_kernel_ops){sizeof plugin->kernels, rows, count, sizeof *rows};
   plugin->table = (graft_plugin){.struct_size = sizeof plugin->table,
                                  .abi_major = GRAFT_ABI_MAJOR,

@@ -101,6 +101,7 @@ def make_plugin(
     name: str,
     adapter: object,
     array: Callable[[Operand], Any],
+    reuses_arrays: bool,
     methods: dict[str, Any],
     rows: tuple[tuple[Any, ...], ...],
     /,

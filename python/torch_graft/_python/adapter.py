@@ -7,6 +7,7 @@ that a traceback kept for it, would dangle.
 import operator
 import os
 import reprlib
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -33,7 +34,7 @@ class Adapter:
         """`methods` are those that the device overrides."""
         self._device, self._methods = device, methods
         self._pinned = PinnedBuffers()
-        self._descriptions: set[bytes] = set()  # C points into them.
+        self._descriptions: dict[bytes, bytes] = {}  # C points into them.
 
     def report(self, error: BaseException) -> tuple[int, bytes]:
         """The code and the text of the status for an exception."""
@@ -58,10 +59,9 @@ class Adapter:
         self._nothing("open", device.open(index))
         try:
             text = str(device.description or device.name).encode(errors="backslashreplace")
-            self._descriptions.add(text)
             largest = device.max_allocation_bytes
             return (
-                next(kept for kept in tuple(self._descriptions) if kept == text),
+                self._descriptions.setdefault(text, text),
                 dtype_set(device.missing_dtypes),
                 self._size("alignment_bytes", device.alignment_bytes),
                 0 if largest is None else self._size("max_allocation_bytes", largest),
@@ -191,9 +191,11 @@ class Adapter:
             self._refuse(method, result, f"a buffer, such as bytes ({error})")
 
 
-def _allocated(allocate: Callable[..., Any], *arguments: int) -> Any:
+def _allocated(allocate: Callable[..., Any], size_bytes: int, *others: int) -> Any:
+    if size_bytes > sys.maxsize:  # Libraries would raise anything but MemoryError.
+        raise _ExhaustedError(f"no Python object can hold {size_bytes} bytes")
     try:
-        return allocate(*arguments)
+        return allocate(size_bytes, *others)
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise _ExhaustedError(errors.summary(error)) from None
 

@@ -34,6 +34,9 @@ class Device(ABC):
     name: str
     """Required. The device type in PyTorch: at most 31 lower-case letters and underscores."""
 
+    reuses_arrays: bool = False
+    """Whether what `array` returns may serve again for an equal operand, as a view can."""
+
     # These are read after each `open`, which may set them.
     description: str = ""
     missing_dtypes: Collection["str | torch.dtype"] = ()

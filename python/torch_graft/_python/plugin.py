@@ -37,9 +37,17 @@ def entry_address(device: Device) -> int:
         raise GraftError(f'{type(device).__name__} needs a device type, as in `name = "acme"`')
     methods = _overrides(device)
     adapter = Adapter(device, methods)
-    plugin = _runtime.make_plugin(name, adapter, device.array, methods, rows_of(device))
+    reuses_arrays, rows = _reuses_arrays(device), rows_of(device)
+    plugin = _runtime.make_plugin(name, adapter, device.array, reuses_arrays, methods, rows)
     _entries.append(entry := _Entry(lambda host: _runtime.enter_plugin(plugin, host)))
     return ctypes.c_void_p.from_buffer(entry).value or 0
+
+
+def _reuses_arrays(device: Device) -> bool:
+    """A parent's promise does not cover a child's `array`, whose copies would go stale."""
+    layers = (vars(owner) for owner in (device, *type(device).__mro__))
+    nearest = next(layer for layer in layers if "array" in layer or "reuses_arrays" in layer)
+    return bool(nearest.get("reuses_arrays"))
 
 
 def _overrides(device: Device) -> dict[str, Any]:

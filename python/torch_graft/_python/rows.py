@@ -1,7 +1,6 @@
 """Turns a device's kernels into the rows of a kernel table, and refuses those that cannot work."""
 
 import inspect
-import operator
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -181,17 +180,16 @@ def _returning_numbers(function: Callable[..., Any], schema: Schema) -> Callable
     """Gives a plain number for each result that is one, and None for each tensor."""
     kinds = [str(result.type) for result in schema.returns]
     positions = [position for position, kind in enumerate(kinds) if "Tensor" not in kind]
-    accepted: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "float": (int, float)}
+    accepted: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "float": (float, int)}
     accepted["number"] = (int, float, complex)
     if unknown := [kinds[position] for position in positions if kinds[position] not in accepted]:
         raise GraftError(f"a kernel cannot return the {unknown[0]} of {schema}")
 
     def plain(value: Any, kind: str) -> Any:
-        number = value.item() if hasattr(value, "item") else value
+        number: Any = value.item() if hasattr(value, "item") else value
         if not isinstance(number, accepted[kind]):
             raise GraftError(f"the kernel returned {value!r} for the {kind} of {schema}")
-        convert = {"int": operator.index, "float": float}.get(kind)
-        return convert(number) if convert else number  # type: ignore[operator]
+        return number if kind == "number" else accepted[kind][0](number)
 
     def call(*args: Any) -> Any:
         returned = function(*args)
