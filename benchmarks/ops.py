@@ -17,9 +17,9 @@ def timer(statement: str, device: str) -> Callable[[], float]:
     return lambda: loop.timeit(CALLS) / CALLS
 
 
-def against_cpu(statement: str, route: str | None, limit: float) -> Figure:
-    module = torch.get_device_module("host")
-    ours = timer(statement, "host")
+def against_cpu(statement: str, route: str | None, limit: float, device: str = "host") -> Figure:
+    module = torch.get_device_module(device)
+    ours = timer(statement, device)
     module.reset_route_counts()
     ours()
     routes = {name for name, counts in module.route_counts().items() if counts}

@@ -1,4 +1,4 @@
-"""Prints each benchmark beside its limit. Times are ratios of the device `host` to the CPU.
+"""Prints each benchmark beside its limit. Times are ratios of `host`, or `npy`, to the CPU.
 
 Arguments choose groups, as in `python benchmarks/run.py ops models`.
 """
@@ -7,7 +7,7 @@ import importlib
 import os
 import sys
 
-GROUPS = ("ops", "memory", "models", "startup")
+GROUPS = ("ops", "memory", "models", "python_device", "startup")
 
 
 def main() -> None:
