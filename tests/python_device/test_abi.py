@@ -1,0 +1,28 @@
+"""A Python device's entry function serves a host that is not Graft's runtime."""
+
+from scenes import scene
+from support import ROOT, compile_plugin
+
+
+def test_another_host_drives_the_tables_from_its_own_threads(tmp_path):
+    library = compile_plugin(ROOT / "tests/python_device/host.c", tmp_path / "host.so", "-pthread")
+    scene(
+        f"""
+        import ctypes
+        from torch_graft import _activation, _discovery
+        closed = []
+        class Counted(Threaded):
+            def stream_release(self, stream):
+                self.count("stream_release")
+            def close(self, index):
+                closed.append((index, self.calls["free"], self.calls["stream_release"]))
+
+        plugin = _activation.load(_discovery.find(Counted))
+        other = _activation.load(_discovery.find(NumpyDevice))
+        assert other.entry_address != plugin.entry_address
+        assert _activation.load(_discovery.find("host")).entry_address is None
+        drive = ctypes.CDLL("{library}").drive
+        failed_line = drive(ctypes.c_void_p(plugin.entry_address))
+        assert (failed_line, closed) == (0, [(1, 4, 4)]), (failed_line, closed)
+        """
+    )
