@@ -1,5 +1,6 @@
 // Ops that PyTorch sends to an accelerator whole, and that have no CPU kernel fit to fall back on.
 // Where the plugin has no kernel for one, it runs on the device as the simpler ops below.
+#include <ATen/OpMathType.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
@@ -53,6 +54,14 @@ Tensor add_product_as(const Tensor &self, const Tensor &left, const Tensor &righ
 
 // ---------------------------------------------------------------------------- Recurrent cells
 
+// As CUDA's cells do, these compute in float32 and round only their results.
+Tensor wide(const Tensor &tensor) { return tensor.to(at::toOpMathType(tensor.scalar_type())); }
+
+template <typename... Tensors>
+std::tuple<Tensors...> rounded_like(const Tensor &like, const Tensors &...results) {
+  return {(results.defined() ? results.to(like.scalar_type()) : results)...};
+}
+
 void check_gates(const Tensor &input_gates, const Tensor &hidden_gates, const Tensor &state,
                  int64_t gate_count) {
   TORCH_CHECK(
@@ -67,11 +76,13 @@ std::tuple<Tensor, Tensor, Tensor> lstm_cell(const Tensor &input_gates, const Te
                                              const Tensor &cell, const MaybeTensor &input_bias,
                                              const MaybeTensor &hidden_bias) {
   check_gates(input_gates, hidden_gates, cell, 4);
-  const auto sums = (plus(input_gates, input_bias) + plus(hidden_gates, hidden_bias)).chunk(4, 1);
+  const auto sums =
+      (plus(wide(input_gates), input_bias) + plus(wide(hidden_gates), hidden_bias)).chunk(4, 1);
   const Tensor admit = sums[0].sigmoid(), keep = sums[1].sigmoid();
   const Tensor candidate = sums[2].tanh(), emit = sums[3].sigmoid();
   const Tensor next_cell = keep * cell + admit * candidate;
-  return {emit * next_cell.tanh(), next_cell, at::cat({admit, keep, candidate, emit}, 1)};
+  return rounded_like(cell, emit * next_cell.tanh(), next_cell,
+                      at::cat({admit, keep, candidate, emit}, 1));
 }
 
 std::tuple<Tensor, Tensor, Tensor> lstm_cell_backward(const MaybeTensor &grad_hidden,
@@ -79,17 +90,17 @@ std::tuple<Tensor, Tensor, Tensor> lstm_cell_backward(const MaybeTensor &grad_hi
                                                       const Tensor &cell, const Tensor &next_cell,
                                                       const Tensor &workspace, bool has_bias) {
   if (!is_given(grad_hidden) && !is_given(grad_next_cell)) return {};
-  const auto gates = workspace.chunk(4, 1);
+  const auto gates = wide(workspace).chunk(4, 1);
   const Tensor &admit = gates[0], &keep = gates[1], &candidate = gates[2], &emit = gates[3];
   const Tensor grad_out = is_given(grad_hidden) ? *grad_hidden : at::zeros_like(next_cell);
-  const Tensor squashed = next_cell.tanh();
+  const Tensor squashed = wide(next_cell).tanh();
   const Tensor grad_cell = plus(at::tanh_backward(grad_out * emit, squashed), grad_next_cell);
   const Tensor grad_gates = at::cat({at::sigmoid_backward(grad_cell * candidate, admit),
                                      at::sigmoid_backward(grad_cell * cell, keep),
                                      at::tanh_backward(grad_cell * admit, candidate),
                                      at::sigmoid_backward(grad_out * squashed, emit)},
                                     1);
-  return {grad_gates, grad_cell * keep, has_bias ? grad_gates.sum(0) : Tensor()};
+  return rounded_like(cell, grad_gates, grad_cell * keep, has_bias ? grad_gates.sum(0) : Tensor());
 }
 
 // The workspace holds the three activated gates, the old state, and its share of the candidate.
@@ -97,19 +108,19 @@ std::tuple<Tensor, Tensor> gru_cell(const Tensor &input_gates, const Tensor &hid
                                     const Tensor &state, const MaybeTensor &input_bias,
                                     const MaybeTensor &hidden_bias) {
   check_gates(input_gates, hidden_gates, state, 3);
-  const auto from_input = plus(input_gates, input_bias).chunk(3, 1);
-  const auto from_state = plus(hidden_gates, hidden_bias).chunk(3, 1);
+  const auto from_input = plus(wide(input_gates), input_bias).chunk(3, 1);
+  const auto from_state = plus(wide(hidden_gates), hidden_bias).chunk(3, 1);
   const Tensor reset = (from_input[0] + from_state[0]).sigmoid();
   const Tensor keep = (from_input[1] + from_state[1]).sigmoid();
   const Tensor candidate = (from_input[2] + reset * from_state[2]).tanh();
-  return {candidate + keep * (state - candidate),
-          at::cat({reset, keep, candidate, state, from_state[2]}, 1)};
+  return rounded_like(state, candidate + keep * (state - candidate),
+                      at::cat({reset, keep, candidate, state, from_state[2]}, 1));
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tensor &grad_out,
                                                                      const Tensor &workspace,
                                                                      bool has_bias) {
-  const auto saved = workspace.chunk(5, 1);
+  const auto saved = wide(workspace).chunk(5, 1);
   const Tensor &reset = saved[0], &keep = saved[1], &candidate = saved[2], &state = saved[3];
   const Tensor grad_state = grad_out * keep;
   const Tensor grad_candidate = at::tanh_backward(grad_out - grad_state, candidate);
@@ -117,8 +128,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tenso
   const Tensor grad_keep = at::sigmoid_backward(grad_out * (state - candidate), keep);
   const Tensor to_input = at::cat({grad_reset, grad_keep, grad_candidate}, 1);
   const Tensor to_state = at::cat({grad_reset, grad_keep, grad_candidate * reset}, 1);
-  return {to_input, to_state, grad_state, has_bias ? to_input.sum(0) : Tensor(),
-          has_bias ? to_state.sum(0) : Tensor()};
+  return rounded_like(workspace, to_input, to_state, grad_state,
+                      has_bias ? to_input.sum(0) : Tensor(), has_bias ? to_state.sum(0) : Tensor());
 }
 
 // ---------------------------------------------------------------------------- Attention

@@ -5,6 +5,7 @@
 #include "runtime/device.h"
 #include "runtime/fault.h"
 #include "runtime/kernel_table.h"
+#include "runtime/meter.h"
 #include "runtime/op.h"
 #include "runtime/pinned.h"
 #include "runtime/races.h"
@@ -140,6 +141,30 @@ static PyObject *routes(PyObject *self, PyObject *unused) {
   return list;
 }
 
+static void append_cost(void *context, const char *op, graft_route route, const graft_cost *cost) {
+  if (PyErr_Occurred()) return;
+  PyObject *item =
+      Py_BuildValue("ssKKK", op, graft_route_name(route), (unsigned long long)cost->count,
+                    (unsigned long long)cost->nanoseconds, (unsigned long long)cost->moved_bytes);
+  if (item) PyList_Append(context, item);
+  Py_XDECREF(item);
+}
+
+static PyObject *costs(PyObject *self, PyObject *unused) {
+  PyObject *list = PyList_New(0);
+  if (list) graft_meter_visit(backend_of(self), append_cost, list);
+  if (PyErr_Occurred()) Py_CLEAR(list);
+  return list;
+}
+
+static PyObject *enable_meter(PyObject *module, PyObject *enable) {
+  return PyBool_FromLong(graft_meter_enable(enable == Py_True));
+}
+
+static PyObject *pause_meter(PyObject *module, PyObject *pause) {
+  return PyBool_FromLong(graft_meter_pause(pause == Py_True));
+}
+
 static PyObject *reset_routes(PyObject *self, PyObject *unused) {
   graft_routes_reset(backend_of(self));
   Py_RETURN_NONE;
@@ -225,6 +250,7 @@ static PyMethodDef backend_methods[] = {
     METHOD(describe_device, METH_VARARGS),
     METHOD(set_memory_limit, METH_VARARGS),
     METHOD(routes, METH_NOARGS),
+    METHOD(costs, METH_NOARGS),
     METHOD(reset_routes, METH_NOARGS),
     METHOD(set_fallback_policy, METH_VARARGS),
     METHOD(has_peer_copy, METH_NOARGS),
@@ -236,10 +262,9 @@ static PyMethodDef backend_methods[] = {
 };
 
 static PyMethodDef functions[] = {
-    METHOD(load_bridge, METH_VARARGS),
-    METHOD(arm_fault, METH_VARARGS),
-    METHOD(disarm_fault, METH_NOARGS),
-    {0},
+    METHOD(load_bridge, METH_VARARGS), METHOD(enable_meter, METH_O),
+    METHOD(pause_meter, METH_O),       METHOD(arm_fault, METH_VARARGS),
+    METHOD(disarm_fault, METH_NOARGS), {0},
 };
 
 static int add_backend_type(PyObject *module) {

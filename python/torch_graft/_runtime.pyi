@@ -25,6 +25,9 @@ class Backend:
     def routes(self) -> list[tuple[str, str, int]]:
         """Op, route and count."""
 
+    def costs(self) -> list[tuple[str, str, int, int, int]]:
+        """What the meter has measured: op, route, count, nanoseconds and bytes moved."""
+
     def reset_routes(self) -> None: ...
     def set_fallback_policy(self, policy: str, /) -> str:
         """Returns the previous policy."""
@@ -41,6 +44,12 @@ class Backend:
 
 def load_bridge(path: bytes, /) -> None:
     """Checks that the bridge loads into this process. Registers nothing."""
+
+def enable_meter(enable: bool, /) -> bool:
+    """For the process. Returns whether it was on."""
+
+def pause_meter(pause: bool, /) -> bool:
+    """For this thread. Returns whether it was paused."""
 
 def arm_fault(nth: int, persistent: bool, /) -> None:
     """For tests: fails the nth plugin call or heap allocation of the runtime from now."""

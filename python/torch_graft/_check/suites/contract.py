@@ -1,6 +1,8 @@
 """The clauses of the plugin ABI, which the C program graft-contract checks."""
 
+import ctypes
 import functools
+import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,28 +14,56 @@ from torch_graft._check.trial import Trial
 from torch_graft._compare.agreement import MismatchError
 from torch_graft._description import Description
 
-PROGRAM = Path(torch_graft.__file__).parent / "graft-contract"
+PROGRAM = Path(torch_graft.__file__).with_name("graft-contract")
+LIBRARY = PROGRAM.with_name("libgraft_contract.so")
+VERDICTS = {0: "pass", 77: "n/a"}
 
 
 def cases(description: Description) -> Iterator[Case]:
+    assert _activation.active
+    is_python = _activation.active.entry_address is not None
     listing = subprocess.run([PROGRAM, "--list"], check=True, capture_output=True, text=True)
     for line in listing.stdout.splitlines():
         clause, demand = line.split("\t")
-        yield Case(f"contract/{clause}", functools.partial(_check, clause=clause, demand=demand))
+        check = functools.partial(_check, clause=clause, demand=demand)
+        yield Case(f"contract/{clause}", check, needs_new_process=is_python)
 
 
 def _check(trial: Trial, clause: str, demand: str) -> None:
-    assert _activation.active
-    # The program's own limit comes first, as it can tell which function hung.
-    limit = str(max(int(trial.limit_seconds * 0.8), 1))
-    done = subprocess.run(
-        [PROGRAM, "--timeout", limit, _activation.active.path, clause],
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    verdict, _, message = (*done.stdout.strip().split("\t", 2), "", "")[:3]
+    plugin = _activation.active
+    assert plugin
+    if plugin.entry_address is None:
+        verdict, message = _by_program(plugin.path, clause, trial.limit_seconds)
+    else:
+        verdict, message = _in_this_process(plugin.entry_address, clause)
     if verdict == "n/a":
         raise NotApplicableError(message)
     if verdict != "pass":
-        raise MismatchError(f"{message or done.stderr.strip()}\nThe contract: {demand}")
+        raise MismatchError(f"{message}\nThe contract: {demand}")
+
+
+def _by_program(library: Path, clause: str, limit_seconds: float) -> tuple[str, str]:
+    # The program's own limit comes first, as it can tell which function hung.
+    command = [
+        str(PROGRAM),
+        "--timeout",
+        str(max(int(limit_seconds * 0.8), 1)),
+        str(library),
+        clause,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    verdict, _, message = (*done.stdout.strip().split("\t", 2), "", "")[:3]
+    return verdict, message or done.stderr.strip()
+
+
+def _in_this_process(entry_address: int, clause: str) -> tuple[str, str]:
+    """A Python device needs the interpreter. Afterwards it serves the checker, and not PyTorch."""
+    message = ctypes.create_string_buffer(2000)
+    code = ctypes.CDLL(str(LIBRARY)).graft_contract_check(
+        ctypes.c_void_p(entry_address),
+        os.fsencode(os.environ.get("GRAFT_OPTIONS", "")),
+        clause.encode(),
+        message,
+        ctypes.c_size_t(len(message)),
+    )
+    return VERDICTS.get(code, "fail"), message.value.decode()

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torch_graft import _databases
-from torch_graft._check import layouts
+from torch_graft._check import layouts, same_way
 from torch_graft._check.cases import Case
 from torch_graft._check.gradients import gradients
 from torch_graft._check.trial import Trial
@@ -42,7 +42,9 @@ def _show(sample: Any) -> str:
 
 def _build(entry: Any, sample: Any, dtype: torch.dtype) -> torch.nn.Module:
     made = sample.constructor_input
-    module: torch.nn.Module = entry.module_cls(*made.args, **made.kwargs).to(dtype)
+    kwargs = same_way.pin_precision(made.kwargs, dtype)
+    module: torch.nn.Module = entry.module_cls(*made.args, **kwargs).to(dtype)
+    same_way.keep_dense(module)
     if entry.is_lazy:
         module(*sample.forward_input.args, **sample.forward_input.kwargs)
     return module

@@ -1,14 +1,14 @@
 """PyTorch's OpInfo database against the CPU."""
 
-import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
 from torch_graft import _databases
-from torch_graft._check import layouts
+from torch_graft._check import layouts, same_way
 from torch_graft._check.cases import Case, NotApplicableError
 from torch_graft._check.gradients import gradients
 from torch_graft._check.trial import Trial, seed_everything
@@ -63,10 +63,8 @@ def cases(description: Description) -> Iterator[Case]:
 
 def _call_of(op: Any, sample: Any) -> Call:
     kwargs = {**sample.kwargs, "device": "cpu"} if op.is_factory_function else sample.kwargs
-    if getattr(kwargs.get("options"), "acc_policy", None) == "auto" and sample.input.itemsize == 2:
-        # linear_cross_entropy would choose its precision by the device's name. This is the CPU's.
-        precision = {"acc_policy": "accurate", "acc_dtype": torch.float32}
-        kwargs = {**kwargs, "options": dataclasses.replace(kwargs["options"], **precision)}
+    if "options" in kwargs:
+        kwargs = same_way.pin_precision(kwargs, sample.input.dtype)
     return Call((sample.input, *sample.args), kwargs, sample)
 
 
@@ -97,8 +95,13 @@ def _place(op: Any, call: Call, place: Placement) -> tuple[Any, Any]:
 def _through_contiguous(op: Any, *args: Any, out: Any, **kwargs: Any) -> Any:
     """Some of the CPU's kernels go wrong, or crash, if `out` is not contiguous."""
     contiguous = trees.map_tensors(torch.Tensor.contiguous, out)
-    result = op.op(*args, **kwargs, out=contiguous)
-    for target, source in zip(trees.tensors(out), trees.tensors(contiguous), strict=True):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = op.op(*args, **kwargs, out=contiguous)
+    pairs = list(zip(trees.tensors(out), trees.tensors(contiguous), strict=True))
+    if any(a is not b for a, b in pairs) and any("was resized" in str(w.message) for w in caught):
+        raise NotApplicableError("PyTorch resizes `out` on the way, which drops its strides")
+    for target, source in pairs:
         target.copy_(source)
     return result
 
