@@ -13,7 +13,7 @@ C_FILES := $(shell find include runtime contract bridge devices python examples 
 # Each environment has its own build folder.
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
-.PHONY: demo test stress bench setup lint clean not-installed
+.PHONY: demo test conformance stress bench setup lint clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -24,7 +24,19 @@ test: setup
 	$(BIN)/python -m pytest tests/device --device sim
 	$(BIN)/python -m pytest tests/device --device host
 	$(BIN)/python -m pytest tests/device --device minimal
+	$(BIN)/python -m pytest tests/device --device npy
 	$(BIN)/python -m pytest tests/kernels --device lab
+	$(BIN)/python -m pytest tests/python_device
+	$(BIN)/graft check sim --quick
+
+# All of PyTorch's samples in every dtype, with a page for each device in build/conformance.
+CONFORMING ?= sim host build/minimal.so examples/python/numpy_device.py
+conformance: setup build/minimal.so
+	@mkdir -p build/conformance
+	status=0; for device in $(CONFORMING); do \
+	    report=build/conformance/$$(basename $${device%.*}); \
+	    $(BIN)/graft check $$device --html $$report.html --json $$report.json || status=1; \
+	done; exit $$status
 
 stress: setup
 	for device in sim host minimal; do \
@@ -52,7 +64,7 @@ $(BUILD)/installed: $(SOURCES) $(if $(wildcard $(BIN)/graft),,not-installed) | $
 	touch $@
 
 lint: $(BUILD)/installed
-	$(BIN)/python -m pip install --quiet ruff mypy
+	$(BIN)/python -m pip install --quiet ruff mypy types-tqdm
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .

@@ -65,13 +65,7 @@ def check_values(
     to the result in double precision.
     """
 
-    @functools.cache
-    def exact_leaves() -> dict[str, Any]:
-        try:
-            return dict(trees.leaves(compute_exact()))
-        except Exception:  # Then there is no judge, and the difference stands.
-            return {}
-
+    judge = functools.cache(lambda: _Judge(want, compute_exact))
     for (name, ours), (_, theirs) in zip(trees.leaves(got), trees.leaves(want), strict=True):
         if isinstance(theirs, float | complex):
             dtype = torch.complex128 if isinstance(theirs, complex) else torch.float64
@@ -87,9 +81,8 @@ def check_values(
         if dtype in DEFAULT_TOLERANCES:
             allowed = tolerance or DEFAULT_TOLERANCES[dtype]
             wrong = ~_is_close(ours, theirs, allowed)
-            exact = exact_leaves().get(name) if dtype in WIDEST and wrong.any() else None
-            if isinstance(exact, torch.Tensor) and exact.shape == theirs.shape:
-                wrong &= ~_is_as_exact(ours, theirs, exact.detach(), allowed, is_elementwise)
+            if dtype in WIDEST and wrong.any():
+                wrong &= ~judge().accepts(name, ours, allowed, is_elementwise)
         else:
             wrong = (ours != theirs) & ((ours == ours) | (theirs == theirs))
         if wrong.any():
@@ -107,17 +100,41 @@ def _is_close(ours: torch.Tensor, theirs: torch.Tensor, allowed: Tolerance) -> t
     return torch.isclose(ours.to(wide), theirs.to(wide), *allowed, equal_nan=True)
 
 
-def _is_as_exact(
-    ours: torch.Tensor,
-    theirs: torch.Tensor,
-    exact: torch.Tensor,
-    allowed: Tolerance,
-    is_elementwise: bool,
-) -> torch.Tensor:
-    cpu_error = (theirs.to(exact.dtype) - exact).abs().nan_to_num(0, 0, 0)
-    slack = ROUNDING_FACTOR * (cpu_error if is_elementwise else cpu_error.max())
-    error = (ours.to(exact.dtype) - exact).abs()
-    return error.isfinite() & (error <= slack + allowed.atol + allowed.rtol * exact.abs())
+class _Judge:
+    """The results in double precision, and how far the CPU's are from them."""
+
+    def __init__(self, want: Any, compute_exact: Callable[[], Any]) -> None:
+        try:
+            exact = dict(trees.leaves(compute_exact()))
+        except Exception:  # Then there is no judge, and the difference stands.
+            exact = {}
+        self.exact: dict[str, torch.Tensor] = {}
+        self.cpu_errors: dict[str, torch.Tensor] = {}
+        for name, theirs in trees.leaves(want):
+            if not (isinstance(theirs, torch.Tensor) and theirs.dtype in WIDEST and theirs.numel()):
+                continue
+            if trees.is_dense(theirs) and getattr(exact.get(name), "shape", None) == theirs.shape:
+                self.exact[name] = exact[name].detach().to(WIDEST[theirs.dtype])
+                self.cpu_errors[name] = _size(on_host(theirs) - self.exact[name])
+
+    def accepts(
+        self, name: str, ours: torch.Tensor, allowed: Tolerance, is_elementwise: bool
+    ) -> torch.Tensor:
+        if name not in self.exact:
+            return torch.tensor(False)
+        exact, noise = self.exact[name], self.cpu_errors[name]
+        if not is_elementwise:
+            # In a small result the CPU may be lucky, so its error over all results counts too.
+            errors = sum(error.max() for error in self.cpu_errors.values())
+            share = errors / torch.stack([_size(each).max() for each in self.exact.values()]).sum()
+            noise = torch.fmax(noise.max(), share * _size(exact).max())
+        error = (ours - exact).abs()
+        limit = ROUNDING_FACTOR * noise + allowed.atol + allowed.rtol * exact.abs()
+        return error.isfinite() & (error <= limit)
+
+
+def _size(values: torch.Tensor) -> torch.Tensor:
+    return values.abs().nan_to_num(0, 0, 0)
 
 
 def describe_difference(

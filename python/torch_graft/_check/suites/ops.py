@@ -182,6 +182,10 @@ def out(trial: Trial, op: Any, dtype: torch.dtype) -> None:
                 _compare(trial, op, into(layout), writes_inputs=True)
             except NotApplicableError:
                 continue
+            except RuntimeError:
+                args, kwargs = _place(op, into(layout), Placement("cpu"))
+                trial.on_cpu(op.op, *args, **kwargs)  # The fault may be in PyTorch's composite.
+                raise
 
     trial.each(_calls(trial, op, dtype), check, str)
 
