@@ -110,7 +110,7 @@ def test_verifying_changes_no_result_and_owns_up_to_what_it_left_out(trace):
 @pytest.mark.parametrize(
     ("flaw", "line", "op"),
     [
-        ("kernel_ignores_stride", "x.t() + x", "aten::add.Tensor(float32[4, 4] strides (1, 4)"),
+        ("kernel_ignores_stride", "x[:, :2] + x[:, 2:]", "aten::add.Tensor(float32[4, 2] strides"),
         ("kernel_ignores_alpha", "x.add_(x.cos(), alpha=2)", "aten::add_.Tensor("),
         ("kernel_clobbers_input", "x * x.cos()", "aten::mul.Tensor("),
         ("kernel_clobbers_input", "x.requires_grad_().exp().sum().backward()", "aten::mul.Tensor("),
