@@ -1,8 +1,12 @@
 """The only changes that Graft makes to PyTorch's Python code, for what has no hook."""
 
 import functools
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import Any, ClassVar
 
 import torch
 from torch.multiprocessing.reductions import reduce_storage
@@ -10,11 +14,14 @@ from torch.utils.dlpack import DLDeviceType
 
 import torch_graft
 
+TEMPLATES = "torch.testing._internal.common_device_type"
+
 
 def apply(name: str, plugin_path: str) -> None:
     _patch_dlpack_device(name)
     setattr(torch.nn.Module, name, _MethodUnlessChild(name, getattr(torch.nn.Module, name)))
     ForkingPickler.register(torch.UntypedStorage, functools.partial(_reduce, name, plugin_path))
+    mend_template_filter()
 
 
 class _MethodUnlessChild:
@@ -54,3 +61,54 @@ def _rebuild(plugin_path: str, index: int, contents: torch.UntypedStorage) -> to
     storage = torch.UntypedStorage(contents.nbytes(), device=device)
     storage.copy_(contents)
     return storage
+
+
+@functools.cache
+def mend_template_filter() -> None:
+    """Older PyTorch renames the device's test base at its first use, and then cannot find it."""
+    if torch.__version__ < "2.16":
+        when_imported(TEMPLATES, _patch_template_filter)
+
+
+def _patch_template_filter(templates: Any) -> None:
+    original = templates.filter_desired_device_types
+
+    def filter_bases(bases: Sequence[Any], except_for: Any = None, only_for: Any = None) -> Any:
+        def is_wanted(base: Any) -> bool:
+            if base.device_type == torch._C._get_privateuse1_backend_name():
+                base = SimpleNamespace(device_type="privateuse1")
+            return bool(original([base], except_for, only_for))
+
+        return list(filter(is_wanted, bases))
+
+    templates.filter_desired_device_types = filter_bases
+
+
+def when_imported(name: str, patch: Callable[[Any], None]) -> None:
+    """Patch a module now or right after its import, for those too slow or intrusive to import."""
+    if name in sys.modules:
+        patch(sys.modules[name])
+        return
+    if _ImportWatcher not in sys.meta_path:
+        sys.meta_path.insert(0, _ImportWatcher)
+    _ImportWatcher.waiting.setdefault(name, []).append(patch)
+
+
+class _ImportWatcher:
+    waiting: ClassVar[dict[str, list[Callable[[Any], None]]]] = {}
+
+    @classmethod
+    def find_spec(
+        cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in cls.waiting else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: ModuleType) -> None:
+                execute(module)
+                for patch in cls.waiting.pop(name, ()):
+                    patch(module)
+
+            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec

@@ -81,9 +81,8 @@ def test_pytorchs_test_templates_run_on_the_device(dev):
         import torch, unittest
         from torch.testing._internal.common_device_type import instantiate_device_type_tests
         from torch.testing._internal.common_utils import TestCase
-        # Older PyTorch forgets the device after the first template, whichever backend it has.
-        places, rounds = [], 2 if torch.__version__ >= "2.16" else 1
-        for _ in range(rounds):
+        places = []
+        for _ in range(2):
             class TestPlace(TestCase):
                 def test_place(self, device):
                     places.append(torch.ones(1, device=device).device.type)
@@ -91,6 +90,6 @@ def test_pytorchs_test_templates_run_on_the_device(dev):
             instantiate_device_type_tests(TestPlace, scope, only_for=["{dev}"])
             for case in scope.values():
                 unittest.defaultTestLoader.loadTestsFromTestCase(case).debug()
-        assert places == ["{dev}"] * rounds, places
+        assert places == ["{dev}"] * 2, places
         """
     )

@@ -1,0 +1,32 @@
+"""Runs a script that was written for CUDA on another device."""
+
+import argparse
+import runpy
+import sys
+from pathlib import Path
+
+from torch_graft._errors import GraftError
+from torch_graft.testing import _selection
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m torch_graft.testing", description=__doc__)
+    parser.add_argument("--device", help="a device or a plugin's path; by default, the accelerator")
+    parser.add_argument("--description", type=Path, help="the device's description, in TOML")
+    parser.add_argument("script", type=Path)
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+    options = parser.parse_args()
+    if not options.script.is_file():
+        parser.error(f"there is no file {options.script}")
+    try:
+        # The redirect lasts until the process ends, for threads and atexit handlers.
+        _selection.select(options.device, options.description, redirect=True)
+    except GraftError as error:
+        parser.error(str(error))
+    sys.argv[:] = [str(options.script), *options.arguments]
+    sys.path[0] = str(options.script.resolve().parent)
+    runpy.run_path(str(options.script), run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

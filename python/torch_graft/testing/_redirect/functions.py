@@ -1,0 +1,106 @@
+"""What takes a device's or a backend's name, and is out of a TorchFunctionMode's reach."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from torch_graft.testing._redirect.patcher import Patcher
+from torch_graft.testing._redirect.target import Target
+
+
+def install(patcher: Patcher, target: Target) -> None:
+    def translate(owner: Any, name: str, parameter: str, translation: Callable[[Any], Any]) -> None:
+        patcher.replace(owner, name, _translating(getattr(owner, name), parameter, translation))
+
+    translate(torch.autocast, "__init__", "device_type", target.device)
+    translate(torch.amp.GradScaler, "__init__", "device", target.device)
+    translate(torch.amp, "custom_fwd", "device_type", target.device)
+    translate(torch.amp, "custom_bwd", "device_type", target.device)
+    translate(torch.random, "fork_rng", "device_type", target.device)
+    translate(torch.serialization, "default_restore_location", "location", target.device)
+
+    def locations(given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {**{target.device(saved): wanted for saved, wanted in given.items()}, **given}
+
+    translate(torch.serialization, "_get_restore_location", "map_location", locations)
+    patcher.disguise(torch, {**_classes(target), **_autocast_state(target)})
+
+    if dist.is_available():
+        for owner in (dist, dist.distributed_c10d):
+            translate(owner, "init_process_group", "backend", target.backend)
+            translate(owner, "new_group", "backend", target.backend)
+        patcher.disguise(dist, {"is_nccl_available": lambda: bool(target.collective_backend)})
+        translate(dist.device_mesh.DeviceMesh, "__init__", "device_type", target.device)
+
+
+def _translating(function: Any, parameter: str, translation: Callable[[Any], Any]) -> Any:
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        given = bound.arguments.get(parameter, signature.parameters[parameter].default)
+        bound.arguments[parameter] = translation(given)
+        return function(*bound.args, **bound.kwargs)
+
+    return call
+
+
+def _classes(target: Target) -> dict[str, type]:
+    class StandIn(type):
+        real: type
+
+        def __instancecheck__(cls, item: Any) -> bool:
+            return (
+                isinstance(item, cls.real) if _is_stand_in(cls) else super().__instancecheck__(item)
+            )
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            make = cls.real if _is_stand_in(cls) else super().__call__
+            named = {key: target.device(value) for key, value in kwargs.items()}
+            return make(*map(target.device, args), **named)
+
+    def stand_in(real: Any) -> type:
+        # Generator has a metaclass of its own in some versions.
+        meta = StandIn if type(real) is type else type("StandIn", (StandIn, type(real)), {})
+        return meta(real.__name__, (real,), {"real": real, "__module__": real.__module__})
+
+    names = ("Generator", "Stream", "Event", "UntypedStorage")
+    return {name: stand_in(getattr(torch, name)) for name in names}
+
+
+def _is_stand_in(cls: type) -> bool:
+    """Not so a program's own subclass of one."""
+    return "real" in vars(cls)
+
+
+def _autocast_state(target: Target) -> dict[str, Callable[..., Any]]:
+    """Without a device type, these mean CUDA."""
+
+    def set_enabled(*args: Any) -> None:
+        device_type, enabled = args if len(args) == 2 else ("cuda", *args)
+        torch.set_autocast_enabled(target.device(device_type), enabled)
+
+    def get_dtype(device_type: str = "cuda") -> torch.dtype:
+        return torch.get_autocast_dtype(target.device(device_type))
+
+    def set_dtype(device_type: str, dtype: torch.dtype) -> None:
+        torch.set_autocast_dtype(target.device(device_type), dtype)
+
+    def is_enabled(device_type: str = "cuda") -> bool:
+        return torch.is_autocast_enabled(target.device(device_type))
+
+    return {
+        "is_autocast_enabled": is_enabled,
+        "set_autocast_enabled": set_enabled,
+        "get_autocast_dtype": get_dtype,
+        "get_autocast_gpu_dtype": get_dtype,
+        "set_autocast_dtype": set_dtype,
+        "set_autocast_gpu_dtype": functools.partial(set_dtype, "cuda"),
+    }
