@@ -1,14 +1,16 @@
 """What a description says about one test."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 from unittest import mock
 
 import torch
 from torch.testing import _comparison
 
-from torch_graft._description import DTYPES, Description, dtype_name
+from torch_graft._description import DTYPES, Description, Tolerance, dtype_name
+
+_Answer = TypeVar("_Answer")
 
 
 class Case(NamedTuple):
@@ -37,7 +39,7 @@ class Case(NamedTuple):
     def expected_failure_reason(self) -> str | None:
         return self._first(self.description.expected_failure_reason)
 
-    def _first(self, ask: Any) -> Any:
+    def _first(self, ask: Callable[..., _Answer | None]) -> _Answer | None:
         answers = (ask(self.name, self.op, dtype) for dtype in self.dtypes or [None])
         return next(filter(None, answers), None)
 
@@ -59,7 +61,7 @@ class Case(NamedTuple):
         with mock.patch.object(_comparison, "get_tolerances", get_tolerances):
             yield
 
-    def _floor(self, compared: torch.dtype) -> Any:
+    def _floor(self, compared: torch.dtype) -> Tolerance | None:
         # The indices and sizes that a test of floats compares stay exact.
         if not (compared.is_floating_point or compared.is_complex or compared in self.dtypes):
             return None

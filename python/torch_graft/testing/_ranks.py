@@ -9,6 +9,7 @@ import pickle
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 import unittest
@@ -125,6 +126,7 @@ def _stacks(running: dict[int, Any], folder: Path) -> str:
 
 
 def _serve(path: Path) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     job: _Job = pickle.loads(path.read_bytes())
     with path.with_suffix(".stack").open("w") as stack:
         faulthandler.register(signal.SIGUSR1, stack)
@@ -135,6 +137,12 @@ def _serve(path: Path) -> None:
             draft = path.with_suffix(".draft")
             draft.write_bytes(pickle.dumps(_Failure(time.monotonic(), text, _pickled(error))))
             draft.rename(path.with_suffix(".failure"))
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _pickled(error: BaseException) -> bytes | None:
@@ -167,8 +175,8 @@ def _run(job: _Job) -> bytes:
         timeout=datetime.timedelta(seconds=job.timeout + 60),
     )
     result = pickle.dumps(function(device, *args))
+    _leave_together(job)
     if dist.is_initialized():
-        _leave_together(job)
         dist.destroy_process_group()
     return result
 
@@ -176,5 +184,5 @@ def _run(job: _Job) -> bytes:
 def _leave_together(job: _Job) -> None:
     """A rank that left early could cut off a peer that is still connecting or receiving."""
     (job.folder / f"{job.rank}.done").touch()
-    while job.folder.exists() and len(list(job.folder.glob("*.done"))) < job.world_size:
+    while len(list(job.folder.glob("*.done"))) < job.world_size:
         time.sleep(0.01)

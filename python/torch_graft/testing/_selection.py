@@ -100,10 +100,8 @@ def load(device: str | None) -> tuple[torch.device, str]:
 
     from torch_graft import _activation
 
-    if index is None and _is_accelerator(name):
-        index = torch.accelerator.current_device_index()
     try:
-        chosen = torch.empty(0, device=torch.device(name, index)).device
+        chosen = torch.empty(0, device=name if index is None else f"{name}:{index}").device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise GraftError(f"cannot use {device or name}: {str(error).splitlines()[0]}") from None
     plugin = _activation.active
@@ -135,7 +133,7 @@ def _default_type() -> str:
     return str(torch.accelerator.current_accelerator())
 
 
-def _is_accelerator(name: str) -> bool:
+def is_accelerator(name: str) -> bool:
     import torch
 
     return str(torch.accelerator.current_accelerator(check_available=True)) == name
@@ -144,12 +142,12 @@ def _is_accelerator(name: str) -> bool:
 def make_current(device: torch.device) -> None:
     import torch
 
-    if _is_accelerator(str(device).partition(":")[0]):
+    if is_accelerator(device.type):
         torch.accelerator.set_device_index(device.index)
 
 
 def _all_devices(chosen: torch.device) -> tuple[torch.device, ...]:
     import torch
 
-    count = torch.accelerator.device_count() if _is_accelerator(chosen.type) else 0
+    count = torch.accelerator.device_count() if is_accelerator(chosen.type) else 0
     return chosen, *(torch.device(chosen.type, i) for i in range(count) if i != chosen.index)

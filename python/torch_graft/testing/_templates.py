@@ -130,7 +130,7 @@ def _parametrize_ops(original: Any, decorator: Any, *args: Any, **kwargs: Any) -
         supported = op.supported_dtypes(description.device)
         lacking = set(DTYPES.values()) - description.dtypes_for(op.full_name)
         if lacking.intersection(supported):
-            op.dtypesIf[description.device] = set(supported) - lacking
+            op.dtypesIf = {**op.dtypesIf, description.device: set(supported) - lacking}
     return original(decorator, *args, **kwargs)
 
 

@@ -10,6 +10,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from torch_graft._description import describe
 from torch_graft._errors import GraftError
 from torch_graft.testing import _selection
@@ -34,7 +36,11 @@ def redirect_cuda(
     chosen, source = _selection.load(device)
     if device is None:
         _selection.require_accelerator()
-    with redirect_to(chosen.type, source, describe(chosen, description).collective_backend):
+    backend = describe(chosen, description).collective_backend
+    with contextlib.ExitStack() as stack:
+        if _selection.is_accelerator(chosen.type):
+            stack.enter_context(torch.accelerator.device_index(chosen.index))
+        stack.enter_context(redirect_to(chosen.type, source, backend))
         yield
 
 

@@ -10,34 +10,37 @@ import torch
 from torch_graft.testing._redirect.patcher import Patcher
 from torch_graft.testing._redirect.target import Target
 
-# The first is a GPU's generation in torch.cuda, and something else in torch.<name>.
-_FALSE_FRIENDS = ("get_device_capability",)
 _CYCLES_PER_PRODUCT = 1_000_000
 
 
 def install(patcher: Patcher, target: Target) -> None:
-    extras = _extras(target)
-    for module in (torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.streams):
+    offered = {name: getattr(target.module, name) for name in dir(target.module)} | _extras(target)
+    offered.pop("get_device_capability", None)  # In torch.cuda it means a GPU's generation.
+
+    def disguise(module: ModuleType, counterparts: dict[str, Any]) -> None:
         members = {}
         for name, real in vars(module).items():
-            if name.startswith("__") or isinstance(real, ModuleType):
-                continue
-            if name in extras:
-                members[name] = extras[name]
-            elif _is_legacy_type(real):
+            if _is_legacy_type(real):
                 members[name] = _legacy_type(target, name, real.dtype)
-            elif name == "default_generators" or _is_cudas_own(real):
-                counterpart = None if name in _FALSE_FRIENDS else getattr(target.module, name, None)
-                if counterpart is not None or callable(real):
-                    members[name] = counterpart or _refusal(target, name, real)
+            elif name in counterparts and (_is_cudas_own(real) or name == "default_generators"):
+                members[name] = counterparts[name]
+            elif _is_cudas_own(real) and not name.startswith("__"):
+                members[name] = _refusal(target, f"{module.__name__}.{name}", real)
         patcher.disguise(module, members)
+
+    for module in (torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.streams):
+        disguise(module, offered)
+    # amp is redirected where it calls torch.amp, and nvtx needs no GPU.
+    for name in ("comm", "gds", "graphs", "jiterator", "nccl", "profiler", "tunable"):
+        patcher.when_imported(f"torch.cuda.{name}", lambda module: disguise(module, {}))
 
 
 def _is_cudas_own(member: Any) -> bool:
     """Not what torch.cuda only imports, nor its exceptions."""
     if inspect.isclass(member) and issubclass(member, BaseException):
         return False
-    return callable(member) and str(getattr(member, "__module__", "")).startswith("torch.cuda")
+    home = str(getattr(member, "__module__", ""))
+    return callable(member) and home.startswith(("torch.cuda", "torch.nn.parallel.comm"))
 
 
 def _refusal(target: Target, name: str, real: Any) -> Any:
@@ -45,7 +48,7 @@ def _refusal(target: Target, name: str, real: Any) -> Any:
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(
-            f"torch.cuda.{name} has no counterpart on {target.name}, which stands in for CUDA"
+            f"{name} has no counterpart on {target.name}, which stands in for CUDA"
         )
 
     return type(name, (), {"__new__": refuse}) if inspect.isclass(real) else refuse

@@ -66,7 +66,7 @@ def _classes(target: Target) -> dict[str, type]:
             named = {key: target.device(value) for key, value in kwargs.items()}
             return make(*map(target.device, args), **named)
 
-    def stand_in(real: Any) -> type:
+    def stand_in(real: Any) -> Any:
         # Generator has a metaclass of its own in some versions.
         meta = StandIn if type(real) is type else type("StandIn", (StandIn, type(real)), {})
         return meta(real.__name__, (real,), {"real": real, "__module__": real.__module__})
@@ -84,8 +84,8 @@ def _autocast_state(target: Target) -> dict[str, Callable[..., Any]]:
     """Without a device type, these mean CUDA."""
 
     def set_enabled(*args: Any) -> None:
-        device_type, enabled = args if len(args) == 2 else ("cuda", *args)
-        torch.set_autocast_enabled(target.device(device_type), enabled)
+        device_type = args[0] if len(args) == 2 else "cuda"
+        torch.set_autocast_enabled(target.device(device_type), args[-1])
 
     def get_dtype(device_type: str = "cuda") -> torch.dtype:
         return torch.get_autocast_dtype(target.device(device_type))

@@ -15,7 +15,7 @@ class Target:
     def __init__(self, name: str, collective_backend: str | None) -> None:
         self.name = name
         self.collective_backend = collective_backend
-        self.module = getattr(torch, name, None)
+        self.module: Any = getattr(torch, name, None)
         if self.module is None:
             raise GraftError(f"{name} cannot stand in for CUDA, as there is no module torch.{name}")
         home = self.module.__name__.partition(".")[0]
