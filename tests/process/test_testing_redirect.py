@@ -54,6 +54,11 @@ SUITE = """
         assert torch.cuda.FloatTensor(2, 3).shape == (2, 3)
         assert isinstance(x, torch.cuda.LongTensor) and not isinstance(x, torch.cuda.FloatTensor)
         assert isinstance(torch.ones(1).type(torch.cuda.HalfTensor), torch.cuda.HalfTensor)
+        torch.set_default_tensor_type(torch.cuda.DoubleTensor)
+        inside = torch.ones(1)
+        torch.set_default_tensor_type("torch.FloatTensor")
+        assert (place(inside), inside.dtype) == ("sim:0", torch.float64)
+        assert torch.ones(1).type() == "torch.FloatTensor"
 
     def test_asking_where_a_tensor_is():
         x = torch.ones(1).cuda()

@@ -31,6 +31,7 @@ def install(patcher: Patcher, target: Target) -> None:
         return self.to(place, non_blocking=non_blocking, **options)
 
     patcher.replace(torch.Tensor, "cuda", cuda)
+    _translate_default_type(patcher, target)
     if target.name != "cpu":  # Or there would be no tensor left that says it is on the CPU.
         _claim_to_be_cuda(patcher, target)
 
@@ -71,6 +72,20 @@ def _legacy_dtype(kind: Any) -> torch.dtype | None:
     name = f"{kind.__module__}.{kind.__name__}" if isinstance(kind, type) else kind
     match = _LEGACY_NAME.fullmatch(name) if isinstance(name, str) else None
     return getattr(torch, match[1]).dtype if match else None
+
+
+def _translate_default_type(patcher: Patcher, target: Target) -> None:
+    real = torch.set_default_tensor_type
+
+    def set_default_tensor_type(kind: Any, /) -> None:
+        if dtype := _legacy_dtype(kind):
+            torch.set_default_dtype(dtype)
+            torch.set_default_device(target.name)
+        else:
+            real(kind)
+            torch.set_default_device(None)
+
+    patcher.replace(torch, "set_default_tensor_type", set_default_tensor_type)
 
 
 def _follow_into_threads(patcher: Patcher, mode: _Translation) -> None:
