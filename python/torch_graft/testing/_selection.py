@@ -54,14 +54,10 @@ def select(
     if redirect and device is None:
         require_accelerator()
 
-    import torch
-
     from torch_graft._description import describe
     from torch_graft.testing import _redirect, _templates
 
-    # Checking an op's name imports PyTorch's test code, which would freeze torch.backends' flags.
-    with getattr(torch.backends, "__allow_nonbracketed_mutation")():
-        described = describe(chosen, description)
+    described = describe(chosen, description)
     _current = Selection(described, _all_devices(chosen), source, redirect)
     make_current(chosen)
     _templates.install()
