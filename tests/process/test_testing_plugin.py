@@ -3,7 +3,6 @@
 import textwrap
 from xml.etree import ElementTree
 
-import pytest
 from support import python, run
 
 
@@ -251,10 +250,10 @@ def test_pytorchs_templates_follow_the_description(tmp_path):
     )
 
 
-def test_the_redirect_reaches_conftest_and_cudas_decorators(tmp_path):
+def test_the_redirect_reaches_conftest_decorators_and_ranks(tmp_path):
     (tmp_path / "conftest.py").write_text("import torch\nassert torch.cuda.is_available()\n")
     suite = """
-        import unittest, torch
+        import unittest, torch, torch.distributed as dist
         from torch.testing._internal import common_device_type as generic
         from torch.testing._internal.common_cuda import TEST_CUDA, TEST_MULTIGPU
         from torch.testing._internal.common_utils import TestCase
@@ -278,14 +277,30 @@ def test_the_redirect_reaches_conftest_and_cudas_decorators(tmp_path):
         @testing.only_on("cuda")
         @testing.dtypes("int8", cuda=["bool"])
         def test_ours(dtype): pass
+
+        def gather(device, tensor):
+            places = [None, None]
+            group = dist.new_group(backend="nccl")
+            dist.all_gather_object(places, str(torch.ones(1).cuda().device), group)
+            assert dist.init_device_mesh("cuda", (2,)).device_type == "sim"
+            return places, tensor.to(device) + dist.get_rank()
+        def test_devices(device):
+            first, second = testing.run_ranks(gather, torch.ones(1, device=device))
+            assert first[0] == second[0] == ["sim:0", "sim:1"]
+            assert (str(second[1].device), second[1].item()) == ("sim:1", 2)
+        def test_too_many():
+            testing.run_ranks(print, world_size=3)
     """
-    outcomes = run_suite(tmp_path, suite, *PLUGIN, "--graft-device=sim", "--graft-redirect-cuda")
+    options = (*PLUGIN, "--graft-device=sim", "--graft-redirect-cuda")
+    outcomes = run_suite(tmp_path, suite, *options, description='collective_backend = "gloo"')
     assert outcomes == {
         "test_only_sim": "passed",
         "test_cpu_sim": "skipped: Only runs on cpu",
         "test_skip_sim": "skipped: slow",
         "test_dtypes_sim_float16": "passed",
         "test_ours[bool]": "passed",
+        "test_devices": "passed",
+        "test_too_many": "skipped: needs 3 devices, and sim has 2",
     }
 
 
@@ -351,43 +366,20 @@ def test_ranks_and_compile_backends_on_the_cpu(tmp_path):
     assert outcomes == {f"test_{name}": "passed" for name in names.split()}
 
 
-def test_each_rank_has_its_own_device_and_the_redirect(tmp_path):
-    suite = """
-        import pytest, torch, torch.distributed as dist
-        from torch_graft.testing import run_ranks
-
-        def gather(device, tensor):
-            places = [None, None]
-            group = dist.new_group(backend="nccl")
-            dist.all_gather_object(places, str(torch.ones(1).cuda().device), group)
-            assert dist.init_device_mesh("cuda", (2,)).device_type == "sim"
-            return places, tensor.to(device) + dist.get_rank()
-        def test_devices(device):
-            first, second = run_ranks(gather, torch.ones(1, device=device))
-            assert first[0] == second[0] == ["sim:0", "sim:1"]
-            assert (str(second[1].device), second[1].item()) == ("sim:1", 2)
-        def test_too_many():
-            run_ranks(print, world_size=3)
-    """
-    options = (*PLUGIN, "--graft-device=sim", "--graft-redirect-cuda")
-    assert run_suite(tmp_path, suite, *options, description='collective_backend = "gloo"') == {
-        "test_devices": "passed",
-        "test_too_many": "skipped: needs 3 devices, and sim has 2",
-    }
-
-
-@pytest.mark.parametrize(
-    ("options", "device", "message"),
-    [
-        (["--graft-device=smi"], None, "smi"),
-        (["--graft-device=sim:2"], None, "cannot use sim:2"),
-        ([], "smi", "smi"),
-    ],
-)
-def test_a_device_that_is_not_there_stops_the_run(tmp_path, options, device, message):
-    done = run("-m", "pytest", *PLUGIN, *options, cwd=tmp_path, GRAFT_DEVICE=device)
-    assert done.returncode == pytest.ExitCode.USAGE_ERROR, done.stdout + done.stderr
-    assert message in done.stderr.partition("ERROR: graft: ")[2]
+def test_a_device_that_is_not_there_stops_the_run(tmp_path):
+    done = python(
+        """
+        import pytest
+        for options in ([], ["--graft-device=hots"], ["--graft-device=sim:2"]):
+            status = pytest.main(["-p", "torch_graft.testing", *options])
+            assert status == pytest.ExitCode.USAGE_ERROR
+        """,
+        cwd=tmp_path,
+        GRAFT_DEVICE="smi",
+    )
+    errors = done.stderr.split("ERROR: graft: ")[1:]
+    for error, name in zip(errors, ["smi", "hots", "cannot use sim:2"], strict=True):
+        assert name in error
 
 
 def test_nothing_is_loaded_unasked(tmp_path):
