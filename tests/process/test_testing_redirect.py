@@ -208,7 +208,7 @@ def test_a_script_runs_with_its_arguments_and_its_children(tmp_path):
     command = ("-m", "torch_graft.testing", "--device=host", tmp_path / "train.py", "--device", "x")
     done = run(*command, GRAFT_DEVICE=None)
     assert done.stdout == "parent host:0 ['--device', 'x']\nchild host:0 True\n", done.stderr
-    assert done.returncode == 7
+    assert done.returncode == 7 and "Traceback" not in done.stderr, done.stderr
 
 
 def test_the_context_leaves_nothing_behind():

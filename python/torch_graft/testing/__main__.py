@@ -1,6 +1,7 @@
 """Runs a script that was written for CUDA on another device."""
 
 import argparse
+import atexit
 import runpy
 import sys
 from pathlib import Path
@@ -18,8 +19,8 @@ def main() -> None:
     options = parser.parse_args()
     if not options.script.is_file():
         parser.error(f"there is no file {options.script}")
+    atexit.register(_selection.deselect)  # After the script's own threads and handlers.
     try:
-        # The redirect lasts until the process ends, for threads and atexit handlers.
         _selection.select(options.device, options.description, redirect=True)
     except GraftError as error:
         parser.error(str(error))

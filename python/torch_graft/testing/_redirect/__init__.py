@@ -4,6 +4,7 @@ Requests for CUDA are translated whoever makes them. Answers that pretend to be 
 code outside PyTorch, which would otherwise call into a CUDA that is not there.
 """
 
+import atexit
 import contextlib
 import multiprocessing.spawn
 import os
@@ -20,7 +21,6 @@ from torch_graft.testing._redirect.patcher import Patcher
 from torch_graft.testing._redirect.target import Target
 
 _active: Target | None = None
-_for_life = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
@@ -76,7 +76,9 @@ class _Inheritance:
 
 def _inherit(source: str, collective_backend: str | None) -> None:
     name = _selection.load_type(source)
-    _for_life.enter_context(redirect_to(name, source, collective_backend))
+    stack = contextlib.ExitStack()
+    stack.enter_context(redirect_to(name, source, collective_backend))
+    atexit.register(stack.close)
 
 
 def _follow_into_children(patcher: Patcher, inheritance: _Inheritance) -> None:
