@@ -93,7 +93,7 @@ def _place(op: Any, call: Call, place: Placement) -> tuple[Any, Any]:
 
 
 def _through_contiguous(op: Any, *args: Any, out: Any, **kwargs: Any) -> Any:
-    """Some of the CPU's kernels go wrong, or crash, if `out` is not contiguous."""
+    """Unless they are elementwise, the CPU's kernels may go wrong if `out` is not contiguous."""
     contiguous = trees.map_tensors(torch.Tensor.contiguous, out)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -107,9 +107,11 @@ def _through_contiguous(op: Any, *args: Any, out: Any, **kwargs: Any) -> Any:
 
 
 def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: bool) -> None:
+    is_elementwise = _databases.is_elementwise(op)
+
     def compute(place: Placement) -> dict[str, Any]:
         args, kwargs = _place(op, call, place)
-        is_reference_out = "out" in kwargs and place.device.type == "cpu"
+        is_reference_out = "out" in kwargs and place.device.type == "cpu" and not is_elementwise
         run = functools.partial(_through_contiguous, op) if is_reference_out else function or op.op
         result = run(*args, **kwargs)
         if op.name in RESIZING:  # The rest is uninitialised.
@@ -125,7 +127,7 @@ def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: boo
     trial.compare(
         compute,
         by_metadata=op.name in UNINITIALISED,
-        is_elementwise=_databases.is_elementwise(op),
+        is_elementwise=is_elementwise,
         stays_on_device=names_device and op.name != "to",
         **how,
     )
