@@ -51,6 +51,7 @@ def check(options: argparse.Namespace) -> int:
             if result.status == Status.FAILED:
                 result.command = _reproduction(result, options)
                 bar.write(terminal.failure(result))
+                sys.stdout.flush()
             bar.update()
     finished = [results[case.id] for case in cases if case.id in results]
     seconds, not_run = time.monotonic() - start, len(cases) - len(finished)
@@ -102,7 +103,6 @@ def _results(
     run = functools.partial(
         verdict.run, description=description, is_quick=options.quick, limit_seconds=options.timeout
     )
-    sys.stdout.flush()
     for case, result in workers.run_all(runnable, run, options.jobs, options.timeout):
         verdict.apply_expectation(case, result, description)
         yield result
