@@ -11,7 +11,8 @@ typedef struct row {
   graft_schema schema;
 } row;
 
-/* The rows whose flags this version knows. The rig holds them. */
+/* The plugin's own rows and those that its `probe` added, if this version knows their flags. The
+ * rig holds them. */
 const row *rows_load(rig *r, size_t *out_count);
 
 #endif

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "loader.h"
+
 typedef struct loan {
   struct loan *next;
   graft_status status;
@@ -16,11 +18,17 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static loan *loans;
 static unsigned account;
 static bool discarded_a_stranger;
+static services_table *added_tables;
 
 void services_start(void) {
   pthread_mutex_lock(&lock);
   account++;
   discarded_a_stranger = false;
+  while (added_tables) {
+    services_table *table = added_tables;
+    added_tables = table->next;
+    free(table);
+  }
   pthread_mutex_unlock(&lock);
 }
 
@@ -96,6 +104,37 @@ static graft_status allocate_result(graft_call *call, size_t index, graft_dtype 
   return NULL;
 }
 
+static graft_status add_kernels(const char *device, const graft_kernel_ops *kernels) {
+  services_table table = {0};
+  snprintf(table.device, sizeof table.device, "%s", device ? device : "");
+  graft_status status = graft_loader_copy_kernels(kernels, &table.kernels);
+  if (status) {
+    graft_status lent = fail(GRAFT_CODE_INVALID, "%s", graft_status_message(status));
+    graft_status_free(status);
+    return lent;
+  }
+  pthread_mutex_lock(&lock);
+  services_table **link = &added_tables;
+  while (*link && (*link)->kernels.rows != table.kernels.rows) link = &(*link)->next;
+  if (!*link) {
+    *link = malloc(sizeof table);
+    if (*link) **link = table;
+  }
+  const bool is_kept = *link;
+  pthread_mutex_unlock(&lock);
+  return is_kept ? NULL : graft_status_no_memory();
+}
+
+const services_table *services_next_table(const services_table *previous) {
+  pthread_mutex_lock(&lock);
+  const services_table *table = previous ? previous->next : added_tables;
+  pthread_mutex_unlock(&lock);
+  return table;
+}
+
+/* The plugin is alone here, so there is no other device for it to extend. */
+static const void *find_extension(const char *device, const char *name) { return NULL; }
+
 const graft_host services_host = {
     .struct_size = sizeof services_host,
     .abi_major = GRAFT_ABI_MAJOR,
@@ -103,4 +142,6 @@ const graft_host services_host = {
     .fail = fail,
     .discard = discard,
     .allocate_result = allocate_result,
+    .add_kernels = add_kernels,
+    .find_extension = find_extension,
 };

@@ -12,6 +12,16 @@ typedef struct services_call {
   const graft_tensor *result; /* For allocate_result to hand out; NULL if it may not be called. */
 } services_call;
 
+/* What the plugin gave to host.add_kernels. */
+typedef struct services_table {
+  struct services_table *next;
+  char device[64];
+  graft_kernel_ops kernels;
+} services_table;
+
+/* The tables of this account, in order. NULL starts and ends. */
+const services_table *services_next_table(const services_table *previous);
+
 /* Begins a new account. */
 void services_start(void);
 

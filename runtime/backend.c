@@ -1,5 +1,6 @@
 #include "backend.h"
 
+#include "addon.h"
 #include "kernel.h"
 #include "kernel_table.h"
 #include "objects.h"
@@ -17,7 +18,11 @@ static const graft_host host_services = {
     .fail = graft_status_make,
     .discard = graft_status_free,
     .allocate_result = graft_kernel_allocate_result,
+    .add_kernels = graft_addon_add_kernels,
+    .find_extension = graft_addon_find_extension,
 };
+
+const graft_host *graft_backend_host(void) { return &host_services; }
 
 /* One more in a forked child than in its parent. */
 static atomic_uint process_generation = 1;
@@ -44,7 +49,9 @@ static graft_status probe(graft_backend *backend, const char *option_text) {
 
   const graft_plugin *plugin = &backend->tables.plugin;
   int32_t count = 0;
+  graft_backend *outer = graft_addon_set_starting(backend);
   status = GRAFT_PLUGIN_CALL(plugin->probe(plugin->context, options, option_count, &count));
+  graft_addon_set_starting(outer);
   if (status) {
     bool blames_options = graft_status_code(status) == GRAFT_CODE_INVALID && option_count;
     graft_status explained =
@@ -66,6 +73,12 @@ static graft_status probe(graft_backend *backend, const char *option_text) {
   return NULL;
 }
 
+static graft_status add_own_rows(graft_backend *backend) {
+  const graft_row_source own = {.precedence = GRAFT_PRECEDENCE_OWN, .route = GRAFT_ROUTE_KERNEL};
+  const graft_kernel_ops *kernels = backend->tables.plugin.kernels;
+  return kernels ? graft_kernel_table_add(backend, kernels, &own) : NULL;
+}
+
 graft_status graft_backend_create(graft_plugin_entry_function entry, const char *options,
                                   graft_backend **out_backend) {
   *out_backend = NULL;
@@ -75,11 +88,12 @@ graft_status graft_backend_create(graft_plugin_entry_function entry, const char 
   pthread_mutex_init(&backend->open_mutex, NULL);
 
   graft_status status = graft_loader_negotiate(entry, &host_services, &backend->tables);
-  if (!status) status = graft_kernel_table_load(backend);
+  if (!status) status = graft_kernel_table_create(&backend->kernel_table);
   if (!status) status = graft_plan_cache_create(&backend->plans);
   if (!status) status = graft_pinned_cache_create(&backend->pinned);
   if (!status) status = graft_timeline_create(&backend->timeline);
   if (!status) status = graft_op_registry_create(backend);
+  if (!status) status = add_own_rows(backend);
   if (!status) status = probe(backend, options);
   if (status) {
     graft_backend_release(backend);
@@ -91,6 +105,7 @@ graft_status graft_backend_create(graft_plugin_entry_function entry, const char 
 
 void graft_backend_release(graft_backend *backend) {
   if (!backend || graft_backend_is_forked(backend)) return;
+  graft_addon_set_in_use(backend, false);
   /* Queued work may hold other devices' memory, so all finish before any closes. */
   for (int32_t i = 0; i < backend->device_count; i++)
     if (backend->devices[i].is_open) graft_status_free(graft_device_drain(&backend->devices[i]));
@@ -103,6 +118,7 @@ void graft_backend_release(graft_backend *backend) {
   graft_status_free(backend->unreported_failure);
   graft_races_release(backend->races);
   graft_op_registry_release(backend->ops);
+  graft_kernel_table_release(backend->kernel_table);
   graft_plan_cache_release(backend->plans);
   graft_arena_release(&backend->arena);
   pthread_mutex_destroy(&backend->open_mutex);
@@ -112,6 +128,7 @@ void graft_backend_release(graft_backend *backend) {
 
 void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend) {
   backend->frontend = frontend;
+  graft_addon_set_in_use(backend, true);
 }
 
 void graft_backend_set_interpreter(graft_backend *backend, const graft_interpreter *interpreter) {

@@ -50,6 +50,9 @@ void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend
 /* Before any device is opened. The table is borrowed for the backend's life. */
 void graft_backend_set_interpreter(graft_backend *backend, const graft_interpreter *interpreter);
 
+/* The services that every plugin and add-on gets. */
+const graft_host *graft_backend_host(void);
+
 const graft_tables *graft_backend_tables(const graft_backend *backend);
 const char *graft_backend_name(const graft_backend *backend);
 int32_t graft_backend_device_count(const graft_backend *backend);

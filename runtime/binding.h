@@ -24,6 +24,13 @@ typedef struct graft_binding {
   const graft_value **required;
 } graft_binding;
 
+/* In the order in which they are tried. A list and its bindings never change, and outlast their
+ * replacement, so that a call needs no lock. */
+typedef struct graft_binding_list {
+  size_t count;
+  const graft_binding *items[];
+} graft_binding_list;
+
 /* `live` is the running PyTorch's schema of the row's op. Declines if no call could fit the row. */
 graft_status graft_binding_create(const graft_row *row, const graft_schema *live, graft_form form,
                                   graft_arena *arena, graft_binding *out_binding);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "addon.h"
 #include "allocator.h"
 #include "deferred.h"
 #include "objects.h"
@@ -103,7 +104,9 @@ static graft_status open_device(graft_device *device) {
 static graft_status open_once(graft_device *device) {
   graft_backend *backend = device->backend;
   GRAFT_TRY(wait_for_lock(backend, lock_mutex, &backend->open_mutex));
+  graft_backend *outer = graft_addon_set_starting(backend);
   graft_status status = device->is_open ? NULL : open_device(device);
+  graft_addon_set_starting(outer);
   pthread_mutex_unlock(&backend->open_mutex);
   return status;
 }

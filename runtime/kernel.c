@@ -232,21 +232,33 @@ static graft_status launch(attempt *run) {
   struct graft_timeline_entry *entry = graft_timeline_begin(stream);
   graft_status status = GRAFT_PLUGIN_CALL(run->binding->row->kernel.run(&run->call));
   graft_stream_note_work(stream);
-  graft_timeline_end(entry, GRAFT_ROUTE_KERNEL, status ? NULL : run->call.name);
+  graft_timeline_end(entry, run->binding->row->source.route, status ? NULL : run->call.name);
   graft_device_end_writes(stream->device);
   if (!status) status = collect_results(run);
   if (!status || status == GRAFT_DECLINED) return status;
   return graft_status_note(status, "%s on %s", run->call.name, stream->device->name);
 }
 
+static const graft_binding_list *bindings_of(const graft_invocation *invocation) {
+  return atomic_load_explicit(&invocation->op->bindings, memory_order_acquire);
+}
+
+static bool is_candidate(const graft_invocation *invocation, const graft_binding *binding) {
+  if (invocation->is_for_rules_only && binding->row->source.precedence != GRAFT_PRECEDENCE_RULE)
+    return false;
+  return graft_binding_accepts(binding, invocation->args);
+}
+
 static graft_status try_rows(graft_invocation *invocation, graft_value *results,
                              bool (*admits)(const attempt *run)) {
-  const graft_op *op = invocation->op;
+  const graft_binding_list *bindings = bindings_of(invocation);
   graft_status status = GRAFT_DECLINED;
-  for (size_t i = 0; status == GRAFT_DECLINED && i < op->binding_count; i++) {
-    if (!graft_binding_accepts(&op->bindings[i], invocation->args)) continue;
+  for (size_t i = 0; status == GRAFT_DECLINED && i < bindings->count; i++) {
+    const graft_binding *binding = bindings->items[i];
+    if (!is_candidate(invocation, binding)) continue;
     attempt run;
-    begin(&run, invocation, &op->bindings[i], results);
+    begin(&run, invocation, binding, results);
+    invocation->route = binding->row->source.route;
     status = take_args(&run);
     if (!status && admits && !admits(&run)) status = GRAFT_DECLINED;
     if (!status) status = make_results(&run, invocation);
@@ -259,7 +271,36 @@ static graft_status try_rows(graft_invocation *invocation, graft_value *results,
 
 graft_status graft_kernel_run(graft_invocation *invocation, graft_value *results) {
   GRAFT_TRY(try_rows(invocation, results, NULL));
-  graft_op_count(invocation->op, GRAFT_ROUTE_KERNEL);
+  graft_op_count(invocation->op, invocation->route);
+  return NULL;
+}
+
+static graft_status rehearse(graft_invocation *invocation, const graft_binding *binding) {
+  size_t result_count = binding->row->schema.result_count;
+  graft_value *results = GRAFT_ARENA_NEW(invocation->arena, graft_value, result_count);
+  if (!results) return graft_status_no_memory();
+  attempt run;
+  begin(&run, invocation, binding, results);
+  graft_status status = take_args(&run);
+  if (!status) status = make_results(&run, invocation);
+  /* An operand that is not read is laid out without a copy. */
+  for (graft_operand *operand = run.operands.newest; operand; operand = operand->next)
+    operand->seen.tensor.access &= ~(graft_access)GRAFT_ACCESS_READ;
+  if (!status) status = graft_operands_prepare(&run.operands);
+  graft_status_free(graft_operands_end(&run.operands, GRAFT_DECLINED));
+  return status;
+}
+
+graft_status graft_kernel_rehearse(graft_invocation *invocation,
+                                   void (*visit)(void *context, size_t row_index), void *context) {
+  const graft_binding_list *bindings = bindings_of(invocation);
+  for (size_t i = 0; i < bindings->count; i++) {
+    const graft_binding *binding = bindings->items[i];
+    if (!is_candidate(invocation, binding)) continue;
+    graft_status status = rehearse(invocation, binding);
+    if (!status) visit(context, binding->row->index);
+    if (status && status != GRAFT_DECLINED) return status;
+  }
   return NULL;
 }
 

@@ -16,6 +16,9 @@ struct graft_invocation {
   uint64_t seed, offset;
   int64_t shape_context; /* What else the shape rule depends on, such as the default dtype. */
   void *frontend_data;
+
+  bool is_for_rules_only; /* Only rows of GRAFT_PRECEDENCE_RULE are tried. */
+  graft_route route;      /* Set to that of the row that takes the call. */
 };
 
 /* Tries the op's rows in turn, and declines if none takes the call.
@@ -24,6 +27,11 @@ struct graft_invocation {
  * buffer, if it has elements, the caller now owns. A result that went straight into the caller's
  * in-place or out= tensor is NONE; one for an out= tensor of other sizes is returned as new. */
 graft_status graft_kernel_run(graft_invocation *invocation, graft_value *results);
+
+/* Visits, in order, the rows that graft_kernel_run would offer the call to. It applies the shape
+ * rule and borrows memory for the results, but copies nothing and runs no row. */
+graft_status graft_kernel_rehearse(graft_invocation *invocation,
+                                   void (*visit)(void *context, size_t row_index), void *context);
 
 /* Tries the rows of aten::copy_ that take these simplified views as they are. Counts nothing. */
 graft_status graft_kernel_copy(const graft_view *dst, const graft_view *src, graft_arena *arena);

@@ -45,9 +45,10 @@ static graft_status open_library(const char *path, const char *name, void (**out
   if (!library)
     return INVALID("%s; build it for this machine, and install the libraries it needs", dlerror());
   void *function = dlsym(library, name);
+  const char *kind = strcmp(name, "graft_addon_entry") != 0 ? "plugin" : "add-on";
   if (!function)
-    return INVALID("it is not a Graft plugin, which would export %s; name the plugin's library",
-                   name);
+    return INVALID("it is not a Graft %s, which would export %s; name the %s's library", kind, name,
+                   kind);
   memcpy(out_function, &function, sizeof function);
   return NULL;
 }
@@ -135,9 +136,16 @@ graft_status graft_loader_negotiate(graft_plugin_entry_function entry, const gra
   return check_name(out_tables->plugin.name);
 }
 
-graft_kernel graft_loader_row(const graft_tables *tables, size_t index) {
-  size_t size_bytes = tables->kernels.row_size_bytes;
+graft_status graft_loader_copy_kernels(const graft_kernel_ops *kernels,
+                                       graft_kernel_ops *out_copy) {
+  COPY_TABLE(*out_copy, kernels);
+  if (out_copy->row_size_bytes && (out_copy->rows || !out_copy->row_count)) return NULL;
+  return INVALID("its table of kernels is incomplete; initialise it with GRAFT_KERNEL_OPS");
+}
+
+graft_kernel graft_loader_row(const graft_kernel_ops *kernels, size_t index) {
+  size_t size_bytes = kernels->row_size_bytes;
   graft_kernel row;
-  copy_table(&row, sizeof row, (const char *)tables->kernels.rows + index * size_bytes, size_bytes);
+  copy_table(&row, sizeof row, (const char *)kernels->rows + index * size_bytes, size_bytes);
   return row;
 }

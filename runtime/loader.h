@@ -4,7 +4,11 @@
 
 #include "status.h"
 
-enum { GRAFT_MAX_NAME_LENGTH = 31 };
+enum {
+  GRAFT_MAX_NAME_LENGTH = 31,
+  GRAFT_KNOWN_KERNEL_FLAGS = GRAFT_KERNEL_TAKES_STRIDES | GRAFT_KERNEL_TAKES_NUMBERS |
+                             GRAFT_KERNEL_SIZES_RESULTS | GRAFT_KERNEL_RULE,
+};
 
 typedef const graft_plugin *(*graft_plugin_entry_function)(const graft_host *host);
 
@@ -23,6 +27,9 @@ graft_status graft_loader_open(const char *path, const char *name, void (**out_f
 graft_status graft_loader_negotiate(graft_plugin_entry_function entry, const graft_host *host,
                                     graft_tables *out_tables);
 
-graft_kernel graft_loader_row(const graft_tables *tables, size_t index);
+/* Checks a table of kernels that came by itself, and copies it at this runtime's size. */
+graft_status graft_loader_copy_kernels(const graft_kernel_ops *kernels, graft_kernel_ops *out_copy);
+
+graft_kernel graft_loader_row(const graft_kernel_ops *kernels, size_t index);
 
 #endif

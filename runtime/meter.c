@@ -25,6 +25,8 @@ bool graft_meter_pause(bool pause) {
   return was_paused;
 }
 
+bool graft_meter_is_watching(void) { return graft_meter_is_on() && !this_thread.is_paused; }
+
 static uint64_t unclaimed_nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -33,7 +35,7 @@ static uint64_t unclaimed_nanoseconds(void) {
 }
 
 graft_meter_reading graft_meter_start(void) {
-  if (!graft_meter_is_on() || this_thread.is_paused) return (graft_meter_reading){0};
+  if (!graft_meter_is_watching()) return (graft_meter_reading){0};
   return (graft_meter_reading){true, unclaimed_nanoseconds(), this_thread.unclaimed_bytes};
 }
 

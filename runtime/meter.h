@@ -23,6 +23,9 @@ bool graft_meter_is_on(void);
 /* For the calling thread, whose own use of the device is then left out. Returns whether it was. */
 bool graft_meter_pause(bool pause);
 
+/* Whether it is on, and not paused for the calling thread. */
+bool graft_meter_is_watching(void);
+
 /* These two enclose an op that succeeds; one that does not needs no `stop`. What an op inside it
  * costs is that op's alone. `stop` waits for the stream, and returns what the wait does. */
 graft_meter_reading graft_meter_start(void);

@@ -51,7 +51,7 @@ struct graft_backend {
   graft_tables tables;
   const graft_frontend *frontend;
   const graft_interpreter *interpreter; /* NULL for a compiled plugin. */
-  graft_arena arena;                    /* Holds the options and the kernel table. */
+  graft_arena arena;                    /* Holds the options. */
 
   int32_t device_count;
   graft_device *devices;
@@ -62,8 +62,7 @@ struct graft_backend {
    * peer copy may have carried the damage there. */
   _Atomic(graft_status) unreported_failure;
 
-  struct graft_row *rows;
-  size_t row_count;
+  struct graft_kernel_table *kernel_table;
   struct graft_op_registry *ops;
   struct graft_plan_cache *plans;
   struct graft_pinned_cache *pinned;

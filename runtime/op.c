@@ -19,47 +19,7 @@ static void release_op(graft_op *op) {
   free(op);
 }
 
-static graft_status bind(graft_op *op, const graft_row *row, const graft_schema *live,
-                         graft_form form) {
-  graft_status status =
-      graft_binding_create(row, live, form, &op->arena, &op->bindings[op->binding_count]);
-  op->binding_count += !status;
-  return status == GRAFT_DECLINED ? NULL : status;
-}
-
-static graft_status bind_if_form(graft_op *op, const graft_row *row) {
-  const char *text;
-  GRAFT_TRY(op->backend->frontend->find_schema(row->schema.full_name, &op->arena, &text));
-  if (!text) return NULL;
-  graft_schema functional;
-  GRAFT_TRY(graft_schema_parse(text, &op->arena, &functional));
-  if (!graft_schema_is_form_of(&op->schema, &functional)) return NULL;
-  bool is_out = graft_schema_is_out_form(&op->schema);
-  return bind(op, row, &functional, is_out ? GRAFT_FORM_OUT : GRAFT_FORM_IN_PLACE);
-}
-
-static bool is_own_row(const graft_op *op, const graft_row *row) {
-  return !strcmp(row->schema.full_name, op->schema.full_name);
-}
-
-static graft_status bind_rows(graft_op *op, bool with_forms) {
-  const graft_row *rows = op->backend->rows, *end = rows + op->backend->row_count;
-  size_t most = 0;
-  for (const graft_row *row = rows; row < end; row++)
-    most += graft_schema_is_named_after(&op->schema, &row->schema);
-  op->bindings = GRAFT_ARENA_NEW(&op->arena, graft_binding, most);
-  if (!op->bindings) return graft_status_no_memory();
-
-  for (const graft_row *row = rows; row < end; row++)
-    if (!row->refusal && is_own_row(op, row))
-      GRAFT_TRY(bind(op, row, &op->schema, GRAFT_FORM_SAME));
-  for (const graft_row *row = rows; with_forms && row < end; row++)
-    if (!row->refusal && !is_own_row(op, row) &&
-        graft_schema_is_named_after(&op->schema, &row->schema))
-      GRAFT_TRY(bind_if_form(op, row));
-  return NULL;
-}
-
+/* Under the kernel table's lock, so that the op misses no row. */
 static graft_status add_op(graft_backend *backend, const char *schema, uint32_t traits,
                            bool with_forms, graft_op **out_op) {
   graft_op *op = graft_heap_zeroed(sizeof *op);
@@ -67,27 +27,39 @@ static graft_status add_op(graft_backend *backend, const char *schema, uint32_t 
   graft_arena_init(&op->arena);
   op->backend = backend;
   op->traits = traits;
+  op->takes_other_forms = with_forms;
   op->schema_text = graft_arena_string(&op->arena, schema, strlen(schema));
   graft_status status = op->schema_text ? NULL : graft_status_no_memory();
   if (!status) status = graft_schema_parse(schema, &op->arena, &op->schema);
   if (!status) status = graft_op_learn_facts(op);
-  if (!status) status = bind_rows(op, with_forms);
+  if (!status) status = graft_op_bind(op);
   if (status) {
     release_op(op);
     return status;
   }
   op->next = backend->ops->newest;
-  while (!atomic_compare_exchange_weak(&backend->ops->newest, &op->next, op)) {
-  }
+  backend->ops->newest = op;
   *out_op = op;
+  return NULL;
+}
+
+static graft_op *find_op(graft_op *from, const graft_op *until, const char *schema,
+                         uint32_t traits) {
+  for (graft_op *op = from; op != until; op = op->next)
+    if (op->traits == traits && !strcmp(op->schema_text, schema)) return op;
   return NULL;
 }
 
 graft_status graft_op_get(graft_backend *backend, const char *schema, uint32_t traits,
                           graft_op **out_op) {
-  for (*out_op = backend->ops->newest; *out_op; *out_op = (*out_op)->next)
-    if ((*out_op)->traits == traits && !strcmp((*out_op)->schema_text, schema)) return NULL;
-  return add_op(backend, schema, traits, true, out_op);
+  graft_op *searched = backend->ops->newest;
+  *out_op = find_op(searched, NULL, schema, traits);
+  if (*out_op) return NULL;
+  graft_kernel_table_lock(backend);
+  *out_op = find_op(backend->ops->newest, searched, schema, traits);
+  graft_status status = *out_op ? NULL : add_op(backend, schema, traits, true, out_op);
+  graft_kernel_table_unlock(backend);
+  return status;
 }
 
 graft_op *graft_op_newest(const graft_backend *backend) { return backend->ops->newest; }
@@ -96,7 +68,14 @@ graft_op *graft_op_copy(graft_backend *backend) { return backend->ops->copy; }
 
 const char *graft_op_name(const graft_op *op) { return op->schema.full_name; }
 
-bool graft_op_has_kernels(const graft_op *op) { return op->binding_count; }
+_Static_assert(offsetof(graft_op, state) == 0, "graft_op_state reads it there");
+
+void graft_op_set_state(graft_op *op, uint32_t mask, uint32_t bits) {
+  uint32_t old = graft_op_state(op);
+  while (!__atomic_compare_exchange_n(&op->state, &old, (old & ~mask) | bits, true,
+                                      __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {
+  }
+}
 
 graft_status graft_op_admit_fallback(graft_op *op) {
   graft_fallback_policy policy = op->backend->ops->policy;
@@ -105,7 +84,7 @@ graft_status graft_op_admit_fallback(graft_op *op) {
   graft_status status = graft_status_make(
       GRAFT_CODE_FAILED, "%s falls back to the host, as %s has no kernel %s (GRAFT_FALLBACK=%s)",
       graft_op_name(op), graft_backend_name(op->backend),
-      op->binding_count ? "that takes these arguments" : "for it", policy_names[policy]);
+      graft_op_has_kernels(op) ? "that takes these arguments" : "for it", policy_names[policy]);
   if (policy == GRAFT_FALLBACK_ERROR) return status;
   op->backend->frontend->warn(graft_status_message(status));
   graft_status_free(status);
@@ -117,7 +96,7 @@ void graft_op_count(graft_op *op, graft_route route) {
 }
 
 const char *graft_route_name(graft_route route) {
-  static const char *const names[GRAFT_ROUTE_COUNT] = {"kernel", "transfer", "fallback"};
+  static const char *const names[GRAFT_ROUTE_COUNT] = {"kernel", "transfer", "fallback", "rule"};
   return names[route];
 }
 
@@ -135,6 +114,10 @@ void graft_routes_visit(graft_backend *backend,
 void graft_routes_reset(graft_backend *backend) {
   for (graft_op *op = backend->ops->newest; op; op = op->next)
     for (graft_route route = 0; route < GRAFT_ROUTE_COUNT; route++) op->counts[route] = 0;
+}
+
+const char *graft_routes_policy(const graft_backend *backend) {
+  return policy_names[backend->ops->policy];
 }
 
 graft_status graft_routes_set_policy(graft_backend *backend, const char *name,

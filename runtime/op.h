@@ -8,6 +8,7 @@ typedef enum graft_route {
   GRAFT_ROUTE_KERNEL,   /* Computed by the plugin. */
   GRAFT_ROUTE_TRANSFER, /* Only moved, by the plugin's copy functions. */
   GRAFT_ROUTE_FALLBACK, /* Computed on the host. */
+  GRAFT_ROUTE_RULE, /* Taken by a rule in Python. The ops that it calls have their own routes. */
   GRAFT_ROUTE_COUNT,
 } graft_route;
 
@@ -33,7 +34,25 @@ graft_status graft_op_get(graft_backend *backend, const char *schema, uint32_t t
 graft_op *graft_op_copy(graft_backend *backend);
 
 const char *graft_op_name(const graft_op *op);
-bool graft_op_has_kernels(const graft_op *op);
+
+/* What may change about an op while others call it, in one word so that a call pays one load. */
+enum {
+  GRAFT_OP_HAS_KERNELS = 1,
+  GRAFT_OP_HAS_RULE_ROWS = 2,
+  GRAFT_OP_FIRST_FRONTEND_BIT = 4, /* This bit and those above it are the frontend's own. */
+};
+
+/* Built-ins rather than _Atomic, which C++ cannot read. */
+static inline uint32_t graft_op_state(const graft_op *op) {
+  return __atomic_load_n((const uint32_t *)(const void *)op, __ATOMIC_RELAXED);
+}
+
+static inline bool graft_op_has_kernels(const graft_op *op) {
+  return graft_op_state(op) & GRAFT_OP_HAS_KERNELS;
+}
+
+/* Replaces the bits of `mask` with `bits`. */
+void graft_op_set_state(graft_op *op, uint32_t mask, uint32_t bits);
 
 /* What the op does to the tensors of an argument: READ, WRITE or both. */
 graft_access graft_op_access(const graft_op *op, size_t arg_index);
@@ -61,6 +80,8 @@ void graft_routes_visit(graft_backend *backend,
                                       uint64_t count),
                         void *context);
 void graft_routes_reset(graft_backend *backend);
+
+const char *graft_routes_policy(const graft_backend *backend);
 
 /* `name` is allow, warn or error. Each op may then warn again. Gives the name of the old policy. */
 graft_status graft_routes_set_policy(graft_backend *backend, const char *name,

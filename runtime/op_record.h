@@ -15,6 +15,7 @@ typedef struct graft_arg_facts {
 } graft_arg_facts;
 
 struct graft_op {
+  uint32_t state; /* First, for graft_op_state. Only used atomically. */
   graft_backend *backend;
   graft_op *next;
   const char *schema_text;
@@ -23,8 +24,12 @@ struct graft_op {
   bool is_pytorchs_own;
   graft_arg_facts *args;
 
-  graft_binding *bindings; /* In the order in which they are tried. */
-  size_t binding_count;
+  _Atomic(const graft_binding_list *) bindings;
+
+  /* These, and the arena, are used under the kernel table's lock. */
+  bool takes_other_forms;
+  size_t rows_seen; /* Rows with a lower index have had their chance to be bound. */
+  const graft_binding_list *drafted;
 
   atomic_uint_fast64_t counts[GRAFT_ROUTE_COUNT];
   struct {
@@ -36,6 +41,11 @@ struct graft_op {
 
 /* The head of the list of all ops. */
 graft_op *graft_op_newest(const graft_backend *backend);
+
+/* Under the kernel table's lock. The first binds a new op. The second brings up to date all ops
+ * that a change touches, or none. */
+graft_status graft_op_bind(graft_op *op);
+graft_status graft_op_rebind_all(graft_backend *backend);
 
 /* Fills in `args`, from the schema and from what is known beyond it. */
 graft_status graft_op_learn_facts(graft_op *op);

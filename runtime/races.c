@@ -60,6 +60,18 @@ static bool has_passed(const uint64_t *clock, const use *earlier) {
 
 bool graft_races_are_checked(const graft_backend *backend) { return backend->checks_races; }
 
+static _Thread_local bool is_paused;
+
+bool graft_races_pause(bool pause) {
+  bool was_paused = is_paused;
+  is_paused = pause;
+  return was_paused;
+}
+
+bool graft_races_are_watched(const graft_backend *backend) {
+  return backend->checks_races && !is_paused;
+}
+
 /* Returns the checker, locked, or NULL if it is off. */
 static graft_races *lock(const graft_backend *backend) {
   if (!backend->checks_races) return NULL;
@@ -133,6 +145,7 @@ static void prune(const graft_races *races, use_list *list, const use *later,
 
 static graft_status note(graft_races *races, use_list **uses, const graft_view *view,
                          graft_access access, const char *name) {
+  if (is_paused) return NULL;
   uint64_t tick = ++clock_of(races, view->stream)[slot_of(view->stream)];
   use later = {view->stream, tick, name, .is_write = access & GRAFT_ACCESS_WRITE};
   graft_footprint footprint;

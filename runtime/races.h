@@ -12,6 +12,13 @@ typedef struct graft_races graft_races;
 graft_status graft_races_enable(graft_backend *backend, bool enable, bool *out_was_enabled);
 bool graft_races_are_checked(const graft_backend *backend);
 
+/* For the calling thread, whose uses of memory are then neither checked nor noted. Its waits still
+ * give order. Returns whether it was paused. */
+bool graft_races_pause(bool pause);
+
+/* Whether it is on, and not paused for the calling thread. */
+bool graft_races_are_watched(const graft_backend *backend);
+
 /* The rest do nothing while the checker is off. */
 
 /* Notes that op `name`, a string that lasts, uses a device view on its stream. Fails, naming both

@@ -7,6 +7,9 @@
  *   2. graft_stream_ops   work is asynchronous
  *   3. graft_kernel_ops   chosen ops run in the plugin's own code
  *
+ * An add-on exports graft_addon_entry instead. It has no device, only kernels for another's, and
+ * what is said of plugins holds for it too.
+ *
  * These rules hold wherever a declaration does not say otherwise.
  *
  * Growth:    A struct that starts with `struct_size` grows only at its end. Set the field to its
@@ -312,6 +315,9 @@ enum {
   /* Tensor results arrive as NONE, and the kernel calls graft_host.allocate_result. For sizes that
    * depend on data, and for custom ops with no shape rule. */
   GRAFT_KERNEL_SIZES_RESULTS = 4,
+  /* The row is a rule: it is tried ahead of all that are not, and of the rules of earlier tables.
+   */
+  GRAFT_KERNEL_RULE = 8,
 };
 
 /* One row of the kernel table. A call goes to the first row of its op that does not decline; rows
@@ -378,6 +384,16 @@ typedef struct graft_host {
    * out= tensor cannot take this result. */
   graft_status (*allocate_result)(graft_call *call, size_t index, graft_dtype dtype, int32_t rank,
                                   const int64_t *sizes, const graft_tensor **out_tensor);
+
+  /* Gives more rows to the device type named `device`: the one whose `probe` or `open` is calling,
+   * or else the one in use. Unless they are rules, they are tried behind the device's own. They get
+   * that device's `device` and `stream`. Adding the same rows again does nothing.
+   * Threads: any, at any time, even from a kernel. A call that is under way may miss the rows.
+   * Failure: GRAFT_CODE_INVALID for another name, or for a row that is malformed. */
+  graft_status (*add_kernels)(const char *device, const graft_kernel_ops *kernels);
+
+  /* What graft_plugin.extension of that device gives for `name`; NULL for any other device. */
+  const void *(*find_extension)(const char *device, const char *name);
 } graft_host;
 
 /* One `key=value` of GRAFT_OPTIONS, with spaces trimmed. No key comes twice. */
@@ -436,11 +452,22 @@ typedef struct graft_plugin {
   const graft_memory_ops *memory;  /* Required. */
   const graft_stream_ops *streams; /* Default: all work is synchronous. */
   const graft_kernel_ops *kernels; /* Default: no kernels. */
+
+  /* Publishes tables for add-ons, such as the way to launch a kernel. Their names and layouts are
+   * the vendor's to document. Returns NULL for a name that it does not know. It may be called
+   * before `open`. Default: none. */
+  const void *(*extension)(void *context, const char *name);
 } graft_plugin;
 
 /* The one function that a plugin exports. It keeps `host` and returns its table, or NULL if it
  * cannot work with this host's version. It does nothing else, and may be called more than once. */
 GRAFT_EXPORT const graft_plugin *graft_plugin_entry(const graft_host *host);
+
+/* The one function that an add-on exports. It keeps `host`, and calls host->add_kernels. It
+ * declines if it cannot work with this host's version. It runs at each load of the add-on, perhaps
+ * during `import torch` and before `open`, so it must start no thread and leave the process safe to
+ * fork. The user may remove the rows that it adds on this thread, and the host does if it fails. */
+GRAFT_EXPORT graft_status graft_addon_entry(const graft_host *host);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,71 @@
+#include "addon.h"
+
+#include <dlfcn.h>
+
+#include "kernel_table.h"
+#include "objects.h"
+
+static _Atomic(graft_backend *) in_use;
+
+/* Whose code this thread is running: a plugin's, or with an owner, an add-on's. */
+typedef struct caller {
+  graft_backend *backend;
+  const char *origin;
+  uint64_t owner;
+} caller;
+
+static _Thread_local caller this_thread;
+
+graft_backend *graft_addon_set_starting(graft_backend *backend) {
+  graft_backend *previous = this_thread.backend;
+  this_thread.backend = backend;
+  return previous;
+}
+
+void graft_addon_set_in_use(graft_backend *backend, bool is_in_use) {
+  if (is_in_use)
+    in_use = backend;
+  else
+    atomic_compare_exchange_strong(&in_use, &backend, NULL);
+}
+
+static graft_backend *current_backend(void) {
+  return this_thread.backend ? this_thread.backend : in_use;
+}
+
+static bool is_named(const graft_backend *backend, const char *name) {
+  return backend && name && !strcmp(graft_backend_name(backend), name);
+}
+
+graft_status graft_addon_add_kernels(const char *device, const graft_kernel_ops *kernels) {
+  graft_backend *backend = current_backend();
+  if (!is_named(backend, device))
+    return graft_status_make(GRAFT_CODE_INVALID,
+                             "it has kernels for '%.64s', and the device in use is %s",
+                             device ? device : "", backend ? graft_backend_name(backend) : "none");
+  graft_row_source source = {this_thread.origin, GRAFT_PRECEDENCE_ADDED, GRAFT_ROUTE_KERNEL,
+                             this_thread.owner};
+  Dl_info library;
+  if (!this_thread.backend && dladdr(kernels, &library)) source.origin = library.dli_fname;
+  return graft_kernel_table_add(backend, kernels, &source);
+}
+
+const void *graft_addon_find_extension(const char *device, const char *name) {
+  const graft_backend *backend = current_backend();
+  if (!is_named(backend, device) || !name) return NULL;
+  const graft_plugin *plugin = &backend->tables.plugin;
+  return plugin->extension ? plugin->extension(plugin->context, name) : NULL;
+}
+
+graft_status graft_addon_start(graft_backend *backend, graft_addon_entry_function entry,
+                               const char *origin, uint64_t owner) {
+  const caller outer = this_thread;
+  this_thread = (caller){backend, origin, owner};
+  graft_status status = entry(graft_backend_host());
+  this_thread = outer;
+  if (status == GRAFT_DECLINED)
+    status = graft_status_make(GRAFT_CODE_INVALID,
+                               "it does not work with ABI %d.%d; upgrade Graft or the add-on",
+                               GRAFT_ABI_MAJOR, GRAFT_ABI_MINOR);
+  return status ? graft_status_first(status, graft_kernel_table_remove(backend, owner)) : NULL;
+}

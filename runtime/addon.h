@@ -1,0 +1,24 @@
+/* Add-ons, and the host's services that name a device. */
+#ifndef GRAFT_ADDON_H
+#define GRAFT_ADDON_H
+
+#include "status.h"
+#include "types.h"
+
+typedef graft_status (*graft_addon_entry_function)(const graft_host *host);
+
+/* Runs an add-on for this backend. The rows that it adds meanwhile get this origin, and this owner,
+ * which is not 0. If it fails they are removed. */
+graft_status graft_addon_start(graft_backend *backend, graft_addon_entry_function entry,
+                               const char *origin, uint64_t owner);
+
+/* graft_host.add_kernels and graft_host.find_extension */
+graft_status graft_addon_add_kernels(const char *device, const graft_kernel_ops *kernels);
+const void *graft_addon_find_extension(const char *device, const char *name);
+
+/* Several backends may have one name. It means the one whose plugin this thread is probing or
+ * opening, as told here, and else the one that is in use. Returns the previous, to be put back. */
+graft_backend *graft_addon_set_starting(graft_backend *backend);
+void graft_addon_set_in_use(graft_backend *backend, bool is_in_use);
+
+#endif
