@@ -31,7 +31,7 @@ static graft_status run_mul(char *const data[SIM_JOB_EXTENTS], const void *argum
 static graft_status launch_dense(const graft_call *call, sim_job_function *run) {
   const graft_tensor *out = call->results[0].tensor;
   const graft_tensor *tensors[] = {out, call->args[0].tensor, call->args[1].tensor};
-  for (int i = 0; i < SIM_JOB_EXTENTS; i++) {
+  for (int i = 0; i < SIM_LAUNCH_TENSORS; i++) {
     if (!same_sizes(tensors[i], out) || !walk_is_contiguous(tensors[i])) {
       return sim_launch_refuse(call, "operands are not contiguous and of one shape");
     }
@@ -62,7 +62,7 @@ static graft_status run_assignment(char *const data[SIM_JOB_EXTENTS], const void
 
 static graft_status assign(const graft_call *call, const graft_tensor *src,
                            scalar_element element) {
-  const graft_tensor *tensors[SIM_JOB_EXTENTS] = {call->args[0].tensor, src};
+  const graft_tensor *tensors[SIM_LAUNCH_TENSORS] = {call->args[0].tensor, src};
   assignment job = {.element = element};
   if (!walk_prepare(tensors[0], src, NULL, &job.plan)) return GRAFT_DECLINED;
   return sim_launch(call, run_assignment, tensors, &job, sizeof job);

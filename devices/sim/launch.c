@@ -29,9 +29,13 @@ static graft_status run_fault(char *const data[SIM_JOB_EXTENTS], const void *arg
                         site->name);
 }
 
-graft_status sim_launch(const graft_call *call, sim_job_function *run,
-                        const graft_tensor *const tensors[SIM_JOB_EXTENTS], const void *arguments,
-                        size_t arguments_size_bytes) {
+static graft_status launch(const graft_call *call, graft_sim_function *run,
+                           const graft_tensor *const tensors[], size_t tensor_count,
+                           const void *arguments, size_t arguments_size_bytes) {
+  if (!run || !arguments)
+    return sim_launch_refuse(call, "a launch lacks its function or arguments");
+  if (tensor_count > SIM_JOB_EXTENTS)
+    return sim_launch_refuse(call, "a launch has too many tensors");
   sim_device *device = call->device;
   graft_status status = sim_inject(SIM_CALL_KERNEL, device->index, call->name);
   if (status) return status;
@@ -43,8 +47,16 @@ graft_status sim_launch(const graft_call *call, sim_job_function *run,
       .arguments = faults ? &site : arguments,
       .arguments_size_bytes = faults ? sizeof site : arguments_size_bytes,
   };
-  for (int i = 0; i < SIM_JOB_EXTENTS; i++) job.extents[i] = sim_launch_extent(call, tensors[i]);
+  for (size_t i = 0; i < tensor_count; i++) job.extents[i] = sim_launch_extent(call, tensors[i]);
   return sim_stream_submit(device, call->stream, &job);
+}
+
+const graft_sim_launcher sim_launcher = {sizeof sim_launcher, launch};
+
+graft_status sim_launch(const graft_call *call, sim_job_function *run,
+                        const graft_tensor *const tensors[SIM_LAUNCH_TENSORS],
+                        const void *arguments, size_t arguments_size_bytes) {
+  return launch(call, run, tensors, SIM_LAUNCH_TENSORS, arguments, arguments_size_bytes);
 }
 
 graft_status sim_launch_refuse(const graft_call *call, const char *reason) {

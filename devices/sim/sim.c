@@ -1,8 +1,10 @@
 #include "sim/sim.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "sim/injection.h"
+#include "sim/launch.h"
 #include "sim/memory.h"
 #include "sim/options.h"
 #include "sim/stream.h"
@@ -40,6 +42,10 @@ static void close_device(void *opened) {
   sim_stream_forget_failures(device);
   pthread_mutex_destroy(&device->lock);
   free(device);
+}
+
+static const void *extension(void *context, const char *name) {
+  return strcmp(name, GRAFT_SIM_LAUNCHER) == 0 ? &sim_launcher : NULL;
 }
 
 static const graft_memory_ops memory = {
@@ -80,6 +86,7 @@ static const graft_plugin plugin = {
     .memory = &memory,
     .streams = &streams,
     .kernels = &sim_kernels,
+    .extension = extension,
 };
 
 const graft_plugin *graft_plugin_entry(const graft_host *host) {

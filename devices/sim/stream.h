@@ -2,12 +2,14 @@
 #ifndef GRAFT_DEVICES_SIM_STREAM_H
 #define GRAFT_DEVICES_SIM_STREAM_H
 
+#include <graft/sim.h>
+
 #include "sim/memory.h"
 
-enum { SIM_JOB_EXTENTS = 3 };
+enum { SIM_JOB_EXTENTS = GRAFT_SIM_MOST_TENSORS };
 
 /* Runs later, on any thread. `data` points at the bytes of the job's extents. */
-typedef graft_status sim_job_function(char *const data[SIM_JOB_EXTENTS], const void *arguments);
+typedef graft_sim_function sim_job_function;
 
 /* A transfer or a kernel, ready to be queued. */
 typedef struct sim_job {
