@@ -91,6 +91,7 @@ void install_copies();
 void install_attention();
 void install_autocast();
 void install_profiler();
+void install_rules();
 void install_router();
 
 }  // namespace graft

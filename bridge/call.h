@@ -3,7 +3,9 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "generators.h"
@@ -31,7 +33,6 @@ struct Operator {
   bool is_pytorchs_own;
   bool is_elementwise;
   bool is_data_dependent;
-  bool has_kernels;
   bool is_out_form;
   std::vector<Argument> args;
   std::vector<std::optional<size_t>> returned_args;  // By result: the mutable argument that it is.
@@ -42,6 +43,13 @@ struct Operator {
   const c10::KernelFunction *parts = nullptr;
   std::optional<c10::DispatchKey> composite_key;
 };
+
+// The bridge's bits of graft_op_state.
+constexpr uint32_t kCoversForeignKernel = GRAFT_OP_FIRST_FRONTEND_BIT;
+constexpr uint32_t kFirstStageBit = 2 * kCoversForeignKernel;
+constexpr uint32_t kStageBits = 7 * kFirstStageBit;  // At which stages it has rules in Python.
+
+std::shared_ptr<const Operator> operator_of(const c10::OperatorHandle &op);
 
 using Arguments = c10::ArrayRef<c10::IValue>;
 
@@ -99,8 +107,56 @@ c10::IValue map_tensors(const c10::IValue &value, const Replace &replace) {
 // Checks the devices, and sends the call to the first route that takes it.
 void route(const Operator &op, Arguments args, Results &results);
 
-// Returns false if no kernel takes the call.
-bool run_on_plugin(const Call &call);
+// Its two halves. `results` has its size already.
+void route_through_rules(const Operator &op, Arguments args, Results &results);
+void route_past_rules(const Operator &op, Arguments args, Results &results, bool has_kernels);
+
+// Replaces the arguments on the stack with the results of `body(args, results)`.
+template <typename Body>
+void run_boxed(const Operator &op, torch::jit::Stack &stack, const Body &body) {
+  const Arguments args = torch::jit::last(stack, op.args.size());
+  Results results;
+  body(args, results);
+  for (size_t i = 0; i < results.size(); i++)
+    if (op.returned_args[i]) results[i] = args[*op.returned_args[i]];
+  torch::jit::drop(stack, args.size());
+  std::move(results.begin(), results.end(), std::back_inserter(stack));
+}
+
+// `route` as a kernel for any op.
+void route_any(const c10::OperatorHandle &op, torch::jit::Stack *stack);
+
+// By this, in PyTorch's notes on a kernel, the bridge knows its own.
+constexpr const char *kBridgeName = "Graft's bridge";
+
+void register_for_good(const c10::OperatorName &name, c10::KernelFunction kernel);
+
+// While it lives, PyTorch does not warn that a kernel lies over another.
+class QuietOverride final : c10::WarningHandler {
+  void process(const c10::Warning &) override {}
+  c10::WarningUtils::WarningHandlerGuard guard_{this};
+};
+
+// Has the op's calls come to the router. Only a rule gets ahead of another library's kernel.
+void intercept(const c10::OperatorHandle &op, bool is_for_rule);
+
+// Runs the kernel that `intercept` got ahead of. Returns false if there is none.
+bool run_covered_kernel(const Operator &op, Arguments args, Results &results);
+
+// Where another library registered its kernel for the device, if one hides the router or lies
+// beneath it.
+std::optional<std::string> foreign_kernel_on_top(const c10::OperatorHandle &op);
+std::optional<std::string> covered_kernel(const c10::OperatorHandle &op);
+
+// Each returns false if no kernel takes the call.
+bool run_on_plugin(const Call &call, bool is_for_rules_only = false);
+bool run_on_rule_rows(const Operator &op, Arguments args, Results &results);
+
+// The indices of the rows that would be offered the call.
+std::vector<int64_t> rehearse_rows(const Operator &op, Arguments args, bool is_for_rules_only);
+
+// Follows CUDA: all tensors are on one device, but a number or an index may come from the CPU.
+c10::Device check_devices(const Operator &op, Arguments args);
 
 void run_on_host(const Call &call);
 
@@ -116,6 +172,9 @@ bool ends_shape_rule(const Operator &op);
 
 // Whether the op's CPU kernel is the one to fall back on.
 bool computes_on_host(const c10::OperatorHandle &op);
+
+// The key of the kernel that the op has for all devices, below autograd.
+std::optional<c10::DispatchKey> composite_key_of(const c10::OperatorHandle &op);
 
 // Why no plugin may have a kernel for the op, or null.
 const char *kernel_refusal(const c10::OperatorHandle &op);

@@ -63,6 +63,7 @@ void install(graft_backend *chosen) {
   install_attention();
   install_autocast();
   install_profiler();
+  install_rules();
   keep_backward_on_this_thread_if_synchronous();
   install_router();  // Last: it takes the ops that are left.
 }

@@ -37,6 +37,13 @@ bool computes_on_host(const c10::OperatorHandle &op) {
          graft_op_is_host_only(c10::toString(op.operator_name()).c_str());
 }
 
+std::optional<DispatchKey> composite_key_of(const c10::OperatorHandle &op) {
+  for (const DispatchKey key : {DispatchKey::CompositeExplicitAutogradNonFunctional,
+                                DispatchKey::CompositeExplicitAutograd})
+    if (op.hasKernelForDispatchKey(key)) return key;
+  return std::nullopt;
+}
+
 const char *kernel_refusal(const c10::OperatorHandle &op) {
   if (!op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) || computes_on_host(op))
     return nullptr;
@@ -55,7 +62,6 @@ Operator::Operator(const c10::OperatorHandle &op) : handle(op) {
   is_pytorchs_own = is_aten(op.operator_name());
   is_elementwise = traits & GRAFT_OP_ELEMENTWISE;
   is_data_dependent = traits & GRAFT_OP_DATA_DEPENDENT;
-  has_kernels = graft_op_has_kernels(record);
   TORCH_CHECK(!kernel_refusal(op), graft_backend_name(backend), "'s kernel for ",
               op.operator_name(), " is refused: ", kernel_refusal(op));
 
@@ -71,9 +77,8 @@ Operator::Operator(const c10::OperatorHandle &op) : handle(op) {
   is_random = generator_index || op.hasTag(at::Tag::nondeterministic_seeded);
 
   parts = find_parts(op.operator_name());
-  for (const DispatchKey key : {DispatchKey::CompositeExplicitAutograd,
-                                DispatchKey::CompositeExplicitAutogradNonFunctional})
-    if (!parts && !computes_on_host(op) && op.hasKernelForDispatchKey(key)) composite_key = key;
+  // Another library's op runs its composite kernel whether or not it has been intercepted.
+  if (!parts && !(is_pytorchs_own && computes_on_host(op))) composite_key = composite_key_of(op);
 }
 
 }  // namespace graft

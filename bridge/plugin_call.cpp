@@ -131,24 +131,44 @@ c10::IValue own_result(const graft_value &value, const c10::Type &type,
   }
 }
 
-}  // namespace
-
-bool run_on_plugin(const Call &call) {
-  const graft_meter_reading start = graft_meter_start();
-  Arena arena;
-  Marshal marshal(call.stream, arena.get());
-  auto *args = arena_new<graft_value>(arena.get(), call.args.size());
+// Its `args` are null if some argument has no faithful form in C.
+C10_ALWAYS_INLINE graft_invocation invocation_of(const Call &call, bool is_for_rules_only,
+                                                 graft_arena *arena) {
+  Marshal marshal(call.stream, arena);
+  auto *args = arena_new<graft_value>(arena, call.args.size());
   for (size_t i = 0; i < call.args.size(); i++)
     marshal.write(call.args[i], call.op.args[i].enum_kind, args[i]);
-  if (!marshal.is_faithful()) return false;
+  const int64_t shape_context = call.op.serial * c10::NumScalarTypes +
+                                static_cast<int64_t>(c10::get_default_dtype_as_scalartype());
+  return {
+      call.op.record,    call.stream,       arena,         marshal.is_faithful() ? args : nullptr,
+      call.draw.seed,    call.draw.offset,  shape_context, const_cast<Call *>(&call),
+      is_for_rules_only, GRAFT_ROUTE_KERNEL};
+}
+
+}  // namespace
+
+std::vector<int64_t> rehearse_rows(const Operator &op, Arguments args, bool is_for_rules_only) {
+  Results unused;
+  const Call call{op, args, unused, current_stream(check_devices(op, args).index()), {}};
+  Arena arena;
+  graft_invocation invocation = invocation_of(call, is_for_rules_only, arena.get());
+  std::vector<int64_t> indices;
+  const auto note = [](void *found, size_t index) noexcept {
+    static_cast<std::vector<int64_t> *>(found)->push_back(static_cast<int64_t>(index));
+  };
+  if (invocation.args) check(graft_kernel_rehearse(&invocation, note, &indices));
+  return indices;
+}
+
+bool run_on_plugin(const Call &call, bool is_for_rules_only) {
+  const graft_meter_reading start = graft_meter_start();
+  Arena arena;
+  graft_invocation invocation = invocation_of(call, is_for_rules_only, arena.get());
+  if (!invocation.args) return false;
 
   const auto &returns = call.op.handle.schema().returns();
   auto *made = arena_new<graft_value>(arena.get(), returns.size());
-  const int64_t shape_context = call.op.serial * c10::NumScalarTypes +
-                                static_cast<int64_t>(c10::get_default_dtype_as_scalartype());
-  graft_invocation invocation{
-      call.op.record, call.stream,      arena.get(),   args,
-      call.draw.seed, call.draw.offset, shape_context, const_cast<Call *>(&call)};
   graft_status status = graft_kernel_run(&invocation, made);
   if (status == GRAFT_DECLINED) return false;
   check(status);
@@ -164,7 +184,7 @@ bool run_on_plugin(const Call &call) {
     deliver(out, call.results[i].toTensor());
   }
   if (start.is_taken)
-    check(graft_meter_stop(&start, call.op.record, GRAFT_ROUTE_KERNEL, call.stream));
+    check(graft_meter_stop(&start, call.op.record, invocation.route, call.stream));
   return true;
 }
 

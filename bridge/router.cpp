@@ -11,33 +11,6 @@ namespace {
               op.handle.schema().arguments()[arg].name(), " of ", op.handle.operator_name(), ")");
 }
 
-// Follows CUDA: all tensors are on one device, but a number or an index may come from the CPU.
-c10::Device check_devices(const Operator &op, Arguments args) {
-  std::optional<c10::Device> ours, other;
-  size_t other_arg = 0;
-  for (size_t i = 0; i < args.size(); i++) {
-    const Operator::Argument &arg = op.args[i];
-    const bool is_written = arg.access & GRAFT_ACCESS_WRITE;
-    for_each_tensor(args[i], [&](const at::Tensor &tensor) {
-      const c10::Device device = tensor.device();
-      if (device.type() == kDeviceType && (!ours || device == *ours)) {
-        ours = device;
-      } else if (!other &&
-                 (!device.is_cpu() || is_written || (tensor.dim() && !arg.takes_from_host))) {
-        other = device;
-        other_arg = i;
-      }
-    });
-  }
-  for (const c10::IValue &arg : args)
-    if (arg.isDevice() && arg.toDevice().type() == kDeviceType && !ours) ours = arg.toDevice();
-  // Else only a generator can have brought the call here.
-  TORCH_CHECK(ours, "Expected a 'cpu' device type for generator but found '",
-              graft_backend_name(backend), "'");
-  if (other) refuse_mix(op, other_arg, *ours, *other);
-  return *ours;
-}
-
 // Calls the op again if it reads a number from a device other than that of its first argument.
 bool fetch_number(const Operator &op, Arguments args) {
   if (op.args.empty() || !op.args.back().is_read_as_number || !args.back().isTensor()) return false;
@@ -68,21 +41,66 @@ void run_in_parts(const Operator &op, Arguments args, Results &results) {
 
 }  // namespace
 
+c10::Device check_devices(const Operator &op, Arguments args) {
+  std::optional<c10::Device> ours, other;
+  size_t other_arg = 0;
+  for (size_t i = 0; i < args.size(); i++) {
+    const Operator::Argument &arg = op.args[i];
+    const bool is_written = arg.access & GRAFT_ACCESS_WRITE;
+    for_each_tensor(args[i], [&](const at::Tensor &tensor) {
+      const c10::Device device = tensor.device();
+      if (device.type() == kDeviceType && (!ours || device == *ours)) {
+        ours = device;
+      } else if (!other &&
+                 (!device.is_cpu() || is_written || (tensor.dim() && !arg.takes_from_host))) {
+        other = device;
+        other_arg = i;
+      }
+    });
+  }
+  for (const c10::IValue &arg : args)
+    if (arg.isDevice() && arg.toDevice().type() == kDeviceType && !ours) ours = arg.toDevice();
+  // Else only a generator can have brought the call here.
+  TORCH_CHECK(ours, "Expected a 'cpu' device type for generator but found '",
+              graft_backend_name(backend), "'");
+  if (other) refuse_mix(op, other_arg, *ours, *other);
+  return *ours;
+}
+
 void route(const Operator &op, Arguments args, Results &results) {
   results.resize(op.returned_args.size());
   if (op.is_out_form && ends_shape_rule(op)) return;
-  if (op.composite_key && !op.has_kernels) return run_in_parts(op, args, results);
+  const uint32_t state = graft_op_state(op.record);
+  // Under a cover, only the foreign kernel can have called, and the rules have had their turn.
+  if (C10_UNLIKELY(state & kStageBits) && !(state & kCoversForeignKernel))
+    return route_through_rules(op, args, results);
+  route_past_rules(op, args, results, state & GRAFT_OP_HAS_KERNELS);
+}
+
+bool run_on_rule_rows(const Operator &op, Arguments args, Results &results) {
+  const c10::Device device = check_devices(op, args);
+  Call call{op, args, results, current_stream(device.index()), {}};
+  if (op.is_random) call.draw = draw_for(op, args, device);
+  const bool is_checked = graft_races_are_checked(backend);
+  if (is_checked) note_arguments(call);
+  if (!run_on_plugin(call, true)) return false;
+  if (is_checked) note_results(call);
+  return true;
+}
+
+void route_past_rules(const Operator &op, Arguments args, Results &results, bool has_kernels) {
+  if (op.composite_key && !has_kernels) return run_in_parts(op, args, results);
 
   if (fetch_number(op, args)) return;
   const c10::Device device = check_devices(op, args);
   Call call{op, args, results, current_stream(device.index()), {}};
   const bool has_parts = op.parts || op.composite_key;
-  if (op.is_random && (op.has_kernels || (op.generator_index && !has_parts)))
+  if (op.is_random && (has_kernels || (op.generator_index && !has_parts)))
     call.draw = draw_for(op, args, device);
 
   const bool is_checked = graft_races_are_checked(backend);
-  if (is_checked && (op.has_kernels || !has_parts)) note_arguments(call);
-  if (!op.has_kernels || !run_on_plugin(call)) {
+  if (is_checked && (has_kernels || !has_parts)) note_arguments(call);
+  if (!has_kernels || !run_on_plugin(call)) {
     if (has_parts) return run_in_parts(op, args, results);
     try {
       run_on_host(call);
