@@ -2,15 +2,15 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
 from torch_graft._errors import GraftError, nearest, tell
+from torch_graft._ops import Schema, live_schema, mismatch, name_of, no_such_op
 from torch_graft._python.kernel import SIZES_RESULTS, Declaration, kernels_of
 
-Schema = torch.FunctionSchema
 Parameter = inspect.Parameter
 
 # By GRAFT_FORMAT_*.
@@ -45,32 +45,11 @@ def rows_of(device: object) -> tuple[Row, ...]:
         except GraftError as error:
             raise GraftError(f"the kernel {title} is refused: {error}") from None
         # A whole schema lets a device outlast a change in PyTorch, at the price of that one kernel.
-        if "(" in declaration.op and (reason := _mismatch(schema)):
+        if "(" in declaration.op and (reason := mismatch(schema)):
             tell(f"the kernel {title} is unused: {reason}")
         else:
             rows.append(row)
     return tuple(rows)
-
-
-def _name_of(schema: Schema) -> str:
-    return f"{schema.name}.{schema.overload_name}".rstrip(".")
-
-
-def _live_schema(name: str) -> Schema | None:
-    base, _, overload = name.partition(".")
-    try:
-        return torch._C._dispatch_find_schema_or_throw(base, overload).schema()
-    except RuntimeError:
-        return None
-
-
-def _no_such_op(name: str) -> str:
-    names = torch._C._dispatch_get_all_op_names()
-    full = name if "::" in name else f"aten::{name.removeprefix('aten.')}"
-    overloads = [other for other in names if other.partition(".")[0] == full.partition(".")[0]]
-    if f"{full}.Tensor" in overloads and full not in overloads:
-        full += ".Tensor"
-    return f"there is no op '{name}'; did you mean '{nearest(full, overloads or names)}'?"
 
 
 def _schema_of(op: str) -> Schema:
@@ -79,38 +58,16 @@ def _schema_of(op: str) -> Schema:
             return torch._C.parse_schema(op)
         except RuntimeError as error:
             raise GraftError(f"its schema is malformed: {str(error).strip()}") from None
-    if schema := _live_schema(op):
+    if schema := live_schema(op):
         return schema
     is_foreign = "::" in op and not op.startswith("aten::")
     hint = " For a library that loads later, give the whole schema." * is_foreign
-    raise GraftError(_no_such_op(op) + hint)
-
-
-def _mismatch(written: Schema) -> str | None:
-    """Why the runtime would bind no call to a schema, as far as can be told now."""
-    live = _live_schema(_name_of(written))
-    if not live:
-        is_due = written.name.startswith("aten::") or "::" not in written.name
-        return _no_such_op(_name_of(written)) if is_due else None
-
-    def types(values: Sequence[torch.Argument]) -> list[str]:
-        return [re.sub(r"^Optional\[(.*)\]$", r"\1", str(value.type)) for value in values]
-
-    ours, theirs = (
-        dict(zip((arg.name for arg in s.arguments), types(s.arguments), strict=True))
-        for s in (written, live)
-    )
-    required = {a.name for s in (written, live) for a in s.arguments if not a.has_default_value()}
-    shared = ours.keys() & theirs.keys()
-    fits = required <= shared and all(ours[name] == theirs[name] for name in shared)
-    if fits and types(written.returns) == types(live.returns):
-        return None
-    return f"its schema does not fit this PyTorch's, {live}"
+    raise GraftError(no_such_op(op) + hint)
 
 
 def _row(function: Callable[..., Any], declaration: Declaration, schema: Schema) -> Row:
     if any(arg.is_out for arg in schema.arguments):
-        raise GraftError(f"{_name_of(schema)} is an out= form; the functional op serves both")
+        raise GraftError(f"{name_of(schema)} is an out= form; the functional op serves both")
     holds_tensors = ["Tensor" in str(result.type) for result in schema.returns]
     out_results = sum(
         1 << position
@@ -165,7 +122,7 @@ def _with_only(taken: list[int], schema: Schema) -> str:
     # Commas also occur in strings, lists and alias sets.
     texts = re.findall(r"""(?:"(?:\\.|[^"\\])*"|\[[^\]]*\]|\([^)]*\)|[^,])+""", inside)
     arguments = [text.strip() for text in texts if text.strip() != "*"]
-    return f"{_name_of(schema)}({', '.join(arguments[i] for i in taken)}) -> {results}"
+    return f"{name_of(schema)}({', '.join(arguments[i] for i in taken)}) -> {results}"
 
 
 def _passing_keywords(function: Callable[..., Any], keywords: list[str]) -> Callable[..., Any]:

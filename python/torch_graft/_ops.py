@@ -1,0 +1,108 @@
+"""Finds PyTorch's ops by name, and says what was probably meant when there is none."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from torch_graft._errors import GraftError, nearest
+
+Schema = torch.FunctionSchema
+Op = Any  # An OpOverload.
+
+
+def name_of(schema: Schema) -> str:
+    return f"{schema.name}.{schema.overload_name}".rstrip(".")
+
+
+def live_schema(name: str) -> Schema | None:
+    base, _, overload = name.partition(".")
+    try:
+        return torch._C._dispatch_find_schema_or_throw(base, overload).schema()
+    except RuntimeError:
+        return None
+
+
+def qualified(name: str) -> str:
+    """The dispatcher's spelling of "add", "aten.add.Tensor" or "torch.ops.mine.op"."""
+    if "::" in name:
+        return name
+    name = name.removeprefix("torch.ops.")
+    first, _, rest = name.partition(".")
+    has_namespace = rest and not torch._C._jit_get_schemas_for_operator(f"aten::{first}")
+    if has_namespace and any(other.startswith(f"{first}::") for other in _all_names()):
+        return f"{first}::{rest}"
+    return f"aten::{name}"
+
+
+def _all_names() -> list[str]:
+    return torch._C._dispatch_get_all_op_names()
+
+
+def no_such_op(name: str) -> str:
+    names, full = _all_names(), qualified(name)
+    overloads = [other for other in names if other.partition(".")[0] == full.partition(".")[0]]
+    if f"{full}.Tensor" in overloads and full not in overloads:
+        full += ".Tensor"
+    return f"there is no op '{name}'; did you mean '{nearest(full, overloads or names)}'?"
+
+
+def find(name: str) -> Op:
+    """The overload with this exact name, which exists."""
+    namespace, _, rest = name.partition("::")
+    base, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), base), overload or "default")
+
+
+def overloads(op: object) -> list[Op]:
+    """What an overload, a packet, a custom op or a name stands for. With no overload, all do."""
+    if isinstance(op, torch.library.CustomOpDef):
+        op = op._opoverload
+    if isinstance(op, torch._ops.OpOverload):
+        name = f"{op._schema.name}.{op._overloadname}"
+    elif isinstance(op, torch._ops.OpOverloadPacket):
+        name = op._qualified_op_name
+    elif isinstance(op, str):
+        name = op
+    else:
+        guess = getattr(op, "__name__", "add").strip("_")
+        raise GraftError(
+            f"{op!r} is not an op; give one of torch.ops, a custom op, or a name such as "
+            f"'{nearest(f'aten::{guess}', (n.partition('.')[0] for n in _all_names()))}'"
+        )
+    base, dot, overload = qualified(name).partition(".")
+    if dot:
+        names = [base if overload == "default" else f"{base}.{overload}"]
+    else:
+        names = [name_of(schema) for schema in torch._C._jit_get_schemas_for_operator(base)]
+    # TorchScript has overloads of its own, which never reach the dispatcher.
+    if found := [find(each) for each in names if live_schema(each)]:
+        return found
+    raise GraftError(no_such_op(name))
+
+
+def has_kernel(op: Op, *keys: str) -> bool:
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key) for key in keys)
+
+
+def mismatch(written: Schema) -> str | None:
+    """Why the runtime would bind no call to a row's schema, as far as can be told now."""
+    live = live_schema(name_of(written))
+    if not live:
+        is_due = written.name.startswith("aten::") or "::" not in written.name
+        return no_such_op(name_of(written)) if is_due else None
+
+    def types(values: Sequence[torch.Argument]) -> list[str]:
+        return [re.sub(r"^Optional\[(.*)\]$", r"\1", str(value.type)) for value in values]
+
+    ours, theirs = (
+        dict(zip((arg.name for arg in s.arguments), types(s.arguments), strict=True))
+        for s in (written, live)
+    )
+    required = {a.name for s in (written, live) for a in s.arguments if not a.has_default_value()}
+    shared = ours.keys() & theirs.keys()
+    fits = required <= shared and all(ours[name] == theirs[name] for name in shared)
+    if fits and types(written.returns) == types(live.returns):
+        return None
+    return f"its schema does not fit this PyTorch's, {live}"
