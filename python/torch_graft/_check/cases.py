@@ -36,8 +36,9 @@ class Status(str, enum.Enum):
     NOT_APPLICABLE = "not applicable"
 
 
-# The least of the routes that a test's ops took is the test's.
-ROUTES = ("fallback", "program", "kernel")
+# The least of the routes that a test's ops took is the test's. A rule in Python may compute
+# anywhere, so like a fallback it is not support by the device.
+ROUTES = ("fallback", "rule", "program", "kernel")
 NO_ROUTE = "none"
 
 

@@ -1,17 +1,16 @@
 """Which way each op went."""
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from torch_graft._device._state import backend
 
 
 def route_counts() -> dict[str, Counter[str]]:
-    """For each of the routes 'kernel', 'transfer' and 'fallback', how often each op took it."""
-    counts: dict[str, Counter[str]] = {
-        route: Counter() for route in ("kernel", "transfer", "fallback")
-    }
+    """For each of 'kernel', 'transfer', 'fallback' and 'rule', how often each op took the route."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    counts |= {route: Counter() for route in ("kernel", "transfer", "fallback")}
     for op, route, count in backend.routes():
         counts[route][op] += count
     return counts

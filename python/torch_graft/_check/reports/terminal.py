@@ -9,6 +9,7 @@ from torch_graft._table import table
 ROUTE_TITLES = {
     "kernel": "plugin kernel",
     "program": "program",
+    "rule": "Python rule",
     "fallback": "host fallback",
     "none": "only views and copies",
 }
