@@ -11,30 +11,53 @@ from typing import TYPE_CHECKING
 from torch_graft._errors import GraftError
 
 if TYPE_CHECKING:
+    from torch_graft import modes
     from torch_graft._python.device import AsyncDevice, Device
     from torch_graft._python.kernel import kernel
+    from torch_graft._rules.addons import load_addon
+    from torch_graft._rules.chain import call_next
+    from torch_graft._rules.explaining import explain
+    from torch_graft._rules.registering import register_rule
     from torch_graft._runtime import Operand
 
-__all__ = ["AsyncDevice", "Device", "GraftError", "Operand", "kernel", "use"]
+__all__ = [
+    "AsyncDevice",
+    "Device",
+    "GraftError",
+    "Operand",
+    "call_next",
+    "explain",
+    "kernel",
+    "load_addon",
+    "modes",
+    "register_rule",
+    "use",
+]
 
 # Imported at their first use, since every `import torch` imports this package.
 _HOMES = {
     "AsyncDevice": "_python.device",
     "Device": "_python.device",
     "Operand": "_runtime",
+    "call_next": "_rules.chain",
+    "explain": "_rules.explaining",
     "kernel": "_python.kernel",
+    "load_addon": "_rules.addons",
+    "register_rule": "_rules.registering",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
 
     def __getattr__(name: str) -> object:
+        if name == "modes":
+            return importlib.import_module(f"{__name__}.modes")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return sorted({*globals(), *__all__})
 
 
 def use(plugin: "str | os.PathLike[str] | Device | type[Device]") -> str:

@@ -172,6 +172,9 @@ def activate(plugin: Plugin) -> None:
             raise GraftError(f"cannot use {plugin.name}: {error}") from None
         active = plugin
         _register_in_python(plugin)
+        _load_installed_addons(plugin.name)
+        if rules := sys.modules.get("torch_graft._rules.devices"):  # Else none can be waiting.
+            rules.activate(plugin.name)
 
 
 def _is_switched_on(variable: str) -> bool:
@@ -203,6 +206,17 @@ def _register_in_python(plugin: Plugin) -> None:
     for op, refusal in plugin.backend.kernel_rows():
         if refusal:
             tell(f"{plugin.name}'s kernel for {op} is refused: {refusal}")
+
+
+def _load_installed_addons(device: str) -> None:
+    """One that is broken costs only its own kernels."""
+    for candidate in _discovery.addons(device):
+        from torch_graft._rules.addons import load_addon
+
+        try:
+            load_addon(candidate.path())
+        except GraftError as error:
+            tell(f"the add-on '{candidate.name}' of {candidate.origin} was not loaded: {error}")
 
 
 def activate_by_hand(choice: "str | os.PathLike[str] | Source") -> str:

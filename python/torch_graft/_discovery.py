@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from torch_graft._python.files import Source
 
 PLUGIN_GROUP = "graft.devices"
+ADDON_GROUP = "graft.addons"
 BUNDLED = "bundled"
 
 
@@ -111,6 +112,13 @@ def installed(points: Iterable[EntryPoint] | None = None) -> list[Candidate]:
         Candidate(point.name.lower(), (point.dist and point.dist.name) or point.value, point)
         for point in (entry_points(group=PLUGIN_GROUP) if points is None else points)
     ]
+
+
+def addons(device: str) -> list[Candidate]:
+    """Those named "<device>" or "<device>.<anything>", in an order that no file system decides."""
+    found = installed(entry_points(group=ADDON_GROUP))
+    found = [each for each in found if str(each.name).partition(".")[0] == device]
+    return sorted(found, key=lambda each: (each.name, each.origin))
 
 
 def _split(text: str) -> tuple[str, str | None]:

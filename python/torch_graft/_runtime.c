@@ -1,5 +1,6 @@
 /* The parts of the runtime that Python needs, on the limited API. */
 #include "_python.h"
+#include "runtime/addon.h"
 #include "runtime/allocator.h"
 #include "runtime/backend.h"
 #include "runtime/device.h"
@@ -88,15 +89,58 @@ static PyObject *is_open(PyObject *self, PyObject *args) {
   return PyBool_FromLong(graft_device_is_open(backend_of(self), index));
 }
 
-static PyObject *kernel_rows(PyObject *self, PyObject *unused) {
+/* What `describe` gives for each row, but for those that it gives None for. */
+static PyObject *list_rows(PyObject *self, PyObject *(*describe)(const graft_row *row)) {
   size_t count = graft_kernel_table_size(backend_of(self));
-  PyObject *rows = PyList_New((Py_ssize_t)count);
+  PyObject *rows = PyList_New(0);
   for (size_t i = 0; rows && i < count; i++) {
-    const graft_row *row = graft_kernel_table_row(backend_of(self), i);
-    PyObject *item = Py_BuildValue("sz", row->schema.full_name, row->refusal);
-    if (!item || PyList_SetItem(rows, (Py_ssize_t)i, item)) Py_CLEAR(rows);
+    PyObject *item = describe(graft_kernel_table_row(backend_of(self), i));
+    if (!item || (item != Py_None && PyList_Append(rows, item))) Py_CLEAR(rows);
+    Py_XDECREF(item);
   }
   return rows;
+}
+
+static PyObject *name_if_present(const graft_row *row) {
+  if (graft_row_is_removed(row)) Py_RETURN_NONE;
+  return Py_BuildValue("sz", row->schema.full_name, row->refusal);
+}
+
+static PyObject *describe_row(const graft_row *row) {
+  const graft_row_source *source = &row->source;
+  return Py_BuildValue("NNsNKz", text(row->kernel.schema),
+                       text(source->origin ? source->origin : ""), graft_route_name(source->route),
+                       PyBool_FromLong(source->precedence == GRAFT_PRECEDENCE_RULE),
+                       (unsigned long long)source->owner, row->refusal);
+}
+
+static PyObject *kernel_rows(PyObject *self, PyObject *unused) {
+  return list_rows(self, name_if_present);
+}
+
+static PyObject *describe_rows(PyObject *self, PyObject *unused) {
+  return list_rows(self, describe_row);
+}
+
+static PyObject *load_addon(PyObject *self, PyObject *args) {
+  const char *path;
+  unsigned long long owner;
+  if (!PyArg_ParseTuple(args, "yK", &path, &owner)) return NULL;
+  PyThreadState *thread = PyEval_SaveThread(); /* PyTorch's dispatcher may wait for the GIL. */
+  void (*entry)(void);
+  graft_status status = graft_loader_open(path, "graft_addon_entry", &entry);
+  if (!status)
+    status = graft_status_note(
+        graft_addon_start(backend_of(self), (graft_addon_entry_function)entry, path, owner),
+        "cannot use %s", path);
+  PyEval_RestoreThread(thread);
+  return none_or_raise(status);
+}
+
+static PyObject *remove_rows(PyObject *self, PyObject *args) {
+  unsigned long long owner;
+  if (!PyArg_ParseTuple(args, "K", &owner)) return NULL;
+  return none_or_raise(graft_kernel_table_remove(backend_of(self), owner));
 }
 
 static graft_status open_device(PyObject *self, long long index, graft_device **out_device) {
@@ -161,6 +205,10 @@ static PyObject *enable_meter(PyObject *module, PyObject *enable) {
   return PyBool_FromLong(graft_meter_enable(enable == Py_True));
 }
 
+static PyObject *pause_stream_check(PyObject *module, PyObject *pause) {
+  return PyBool_FromLong(graft_races_pause(pause == Py_True));
+}
+
 static PyObject *pause_meter(PyObject *module, PyObject *pause) {
   return PyBool_FromLong(graft_meter_pause(pause == Py_True));
 }
@@ -168,6 +216,10 @@ static PyObject *pause_meter(PyObject *module, PyObject *pause) {
 static PyObject *reset_routes(PyObject *self, PyObject *unused) {
   graft_routes_reset(backend_of(self));
   Py_RETURN_NONE;
+}
+
+static PyObject *fallback_policy(PyObject *self, PyObject *unused) {
+  return text(graft_routes_policy(backend_of(self)));
 }
 
 static PyObject *set_fallback_policy(PyObject *self, PyObject *args) {
@@ -247,6 +299,10 @@ static PyMethodDef backend_methods[] = {
     METHOD(is_forked, METH_NOARGS),
     METHOD(is_open, METH_VARARGS),
     METHOD(kernel_rows, METH_NOARGS),
+    METHOD(describe_rows, METH_NOARGS),
+    METHOD(load_addon, METH_VARARGS),
+    METHOD(remove_rows, METH_VARARGS),
+    METHOD(fallback_policy, METH_NOARGS),
     METHOD(describe_device, METH_VARARGS),
     METHOD(set_memory_limit, METH_VARARGS),
     METHOD(routes, METH_NOARGS),
@@ -262,9 +318,13 @@ static PyMethodDef backend_methods[] = {
 };
 
 static PyMethodDef functions[] = {
-    METHOD(load_bridge, METH_VARARGS), METHOD(enable_meter, METH_O),
-    METHOD(pause_meter, METH_O),       METHOD(arm_fault, METH_VARARGS),
-    METHOD(disarm_fault, METH_NOARGS), {0},
+    METHOD(load_bridge, METH_VARARGS),
+    METHOD(enable_meter, METH_O),
+    METHOD(pause_meter, METH_O),
+    METHOD(pause_stream_check, METH_O),
+    METHOD(arm_fault, METH_VARARGS),
+    METHOD(disarm_fault, METH_NOARGS),
+    {0},
 };
 
 static int add_backend_type(PyObject *module) {

@@ -18,6 +18,13 @@ class Backend:
     def kernel_rows(self) -> list[tuple[str, str | None]]:
         """Each row's op, and why it is refused if it is."""
 
+    def describe_rows(self) -> list[tuple[str, str, str, bool, int, str | None]]:
+        """By index, removed rows too: schema, origin, route, if it is a rule, owner and refusal."""
+
+    def load_addon(self, path: bytes, owner: int, /) -> None:
+        """`owner`, which is not 0, names the add-on's rows."""
+
+    def remove_rows(self, owner: int, /) -> None: ...
     def describe_device(self, index: int, /) -> tuple[str, bool]:
         """Opens the device, and gives its description and whether it is host-visible."""
 
@@ -29,6 +36,7 @@ class Backend:
         """What the meter has measured: op, route, count, nanoseconds and bytes moved."""
 
     def reset_routes(self) -> None: ...
+    def fallback_policy(self) -> str: ...
     def set_fallback_policy(self, policy: str, /) -> str:
         """Returns the previous policy."""
 
@@ -47,6 +55,9 @@ def load_bridge(path: bytes, /) -> None:
 
 def enable_meter(enable: bool, /) -> bool:
     """For the process. Returns whether it was on."""
+
+def pause_stream_check(pause: bool, /) -> bool:
+    """For this thread. Returns whether it was paused."""
 
 def pause_meter(pause: bool, /) -> bool:
     """For this thread. Returns whether it was paused."""

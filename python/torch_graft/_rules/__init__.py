@@ -1,0 +1,1 @@
+"""Rules: what one op does for one device, tensor subclass or dispatch mode."""

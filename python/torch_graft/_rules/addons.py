@@ -1,0 +1,55 @@
+"""Add-ons: libraries that bring no device, only kernels for another's."""
+
+import functools
+import itertools
+import os
+from pathlib import Path
+
+import torch
+
+from torch_graft import _activation, _ops
+from torch_graft._errors import GraftError, tell
+from torch_graft._rules.handle import Handle
+
+_owners = itertools.count(1)
+
+
+def load_addon(path: str | os.PathLike[str]) -> Handle:
+    """Give the active device the kernels of a library that exports `graft_addon_entry`.
+
+    Raises GraftError, and changes nothing, if it cannot be loaded or none of its kernels could run.
+    Removing the handle takes the kernels away; the library stays loaded.
+    """
+    library = Path(path).expanduser().absolute()
+    if not _activation.active:
+        raise GraftError(
+            f"cannot load {library}: no device is active; set GRAFT_DEVICE or call torch_graft.use"
+        )
+    backend, owner = _activation.active.backend, next(_owners)
+    try:
+        backend.load_addon(os.fsencode(library), owner)
+    except RuntimeError as error:
+        raise GraftError(str(error)) from None
+
+    ops, faults = [], []
+    for schema, _, _, _, row_owner, refusal in backend.describe_rows():
+        if row_owner == owner:
+            name = schema.partition("(")[0].strip()
+            if reason := refusal or _mismatch(schema):
+                faults.append(f"its kernel for {name} is refused: {reason}")
+            else:
+                ops.append(name)
+    handle = Handle(dict.fromkeys(ops), functools.partial(backend.remove_rows, owner))
+    if not ops:
+        handle.remove()
+        raise GraftError(f"cannot use {library}: {'; '.join(faults) or 'it adds no kernel'}")
+    for fault in faults:
+        tell(f"{library}: {fault}")
+    return handle
+
+
+def _mismatch(schema: str) -> str | None:
+    try:
+        return _ops.mismatch(torch._C.parse_schema(schema))
+    except RuntimeError as error:
+        return f"PyTorch cannot read its schema: {str(error).strip()}"

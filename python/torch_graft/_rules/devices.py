@@ -1,0 +1,243 @@
+"""Rules for a device, and for the modes inside the runtime. bridge/rules.cpp is the other half."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from torch_graft import _activation, _discovery, _ops
+from torch_graft._errors import GraftError, nearest, tell
+from torch_graft._ops import Op
+from torch_graft._rules import handle, refusals
+from torch_graft._rules.chain import Arguments, Chain, Keywords, Rule
+from torch_graft._rules.stages import RuntimeMode, Stage, StreamCheck, Trace
+
+Key = torch._C.DispatchKey
+
+MODES: dict[int, RuntimeMode] = {mode.stage: mode for mode in (Trace(), StreamCheck())}
+NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.cdouble}
+FUSED_ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
+
+
+def name_of(target: str | torch.device) -> str:
+    """The device's name, if it is the active one or could still become that."""
+    name, _, index = str(target).partition(":")
+    active = _activation.active
+    known = {str(each.name) for each in _discovery.bundled()} | ({active.name} if active else set())
+    if name not in known:
+        known |= {str(each.name) for each in _discovery.installed()}
+    if name not in known:
+        try:
+            torch.device(name)
+        except RuntimeError:
+            raise GraftError(
+                f"there is no device '{name}'; did you mean '{nearest(name, known)}'? One that is "
+                "not installed has to be selected first"
+            ) from None
+        raise GraftError(f"{name} is not a device of Graft's; use torch.library.register_kernel")
+    slot = torch._C._get_privateuse1_backend_name()
+    if slot not in (name, _activation.UNNAMED_SLOT):
+        raise GraftError(f"this process has '{slot}' as its one such device")
+    if index:
+        raise GraftError(f"a rule holds for all of '{name}'; it can decline the other indices")
+    return name
+
+
+def refusal(op: Op) -> str | None:
+    active = _activation.active if op.name().startswith(FUSED_ATTENTION) else None
+    if active and FUSED_ATTENTION not in dict(active.backend.kernel_rows()):
+        return f"PyTorch calls the op only on a device with a kernel for it, unlike {active.name}"
+    return refusals.for_device(op)
+
+
+def _tell_bridge(request: str, *args: Any) -> Any:
+    """By key, so that no mode sees it."""
+    with torch._C.DisableTorchFunction():
+        return getattr(torch.ops.graft_rules, request).default._op_dk(Key.CPU, *args)
+
+
+class _Signature(NamedTuple):
+    """What each call needs of a schema, which is slow to read."""
+
+    tensor_args: tuple[tuple[int, str], ...]
+    result_count: int
+    tensor_results: tuple[tuple[int, bool], ...]  # Position, and whether it is an argument.
+
+
+@functools.cache
+def _signature(op: Op) -> _Signature:
+    args, results = op._schema.arguments, op._schema.returns
+    return _Signature(
+        tuple(
+            (i, a.name) for i, a in enumerate(args) if str(a.type) in ("Tensor", "Optional[Tensor]")
+        ),
+        len(results),
+        tuple((i, bool(r.alias_info)) for i, r in enumerate(results) if str(r.type) == "Tensor"),
+    )
+
+
+def _as_tensor(number: Any) -> torch.Tensor:
+    is_huge = type(number) is int and number >= 2**63
+    return torch.tensor(number, dtype=torch.uint64 if is_huge else NUMBER_DTYPES[type(number)])
+
+
+def resume(op: Op, stage: int, args: Arguments, kwargs: Keywords) -> Any:
+    """Send a call on its way from this stage."""
+    with torch._C.DisableTorchFunction():
+        # PyTorch hands a rule numbers in place of some tensors, and takes them back for few ops.
+        args, kwargs, numbers = list(args), dict(kwargs), 0
+        for position, name in _signature(op).tensor_args:
+            if position < len(args) and type(args[position]) in NUMBER_DTYPES:
+                args[position] = _as_tensor(args[position])
+            elif type(kwargs.get(name)) in NUMBER_DTYPES:
+                kwargs[name] = _as_tensor(kwargs[name])
+            else:
+                continue
+            numbers |= 1 << position
+        torch.ops.graft_rules.resume_at.default._op_dk(Key.CPU, int(stage), numbers)
+        return op._op_dk(Key.PrivateUse3, *args, **kwargs)
+
+
+class _DeviceChain(Chain):
+    def call_rule(self, rule: Rule, args: Arguments, kwargs: Keywords) -> Any:
+        if not rule.takes(args, kwargs):
+            return NotImplemented
+        return _checked(self, rule, args, kwargs, lambda: rule.function(*args, **kwargs))
+
+    def finish(self, args: Arguments, kwargs: Keywords) -> Any:
+        return resume(self.op, Stage.USUAL_ROUTE, args, kwargs)
+
+
+class _ModeChain(Chain):
+    def __init__(self, op: Op, rules: tuple[Rule, ...], mode: RuntimeMode) -> None:
+        super().__init__(op, rules)
+        self.mode = mode
+
+    def call_rule(self, rule: Rule, args: Arguments, kwargs: Keywords) -> Any:
+        call = functools.partial(rule.function, self.mode, self.op, (), args, dict(kwargs))
+        return self._while_paused(True, lambda: _checked(self, rule, args, kwargs, call))
+
+    def finish(self, args: Arguments, kwargs: Keywords) -> Any:
+        return self._while_paused(False, lambda: resume(self.op, self.mode.stage + 1, args, kwargs))
+
+    def _while_paused(self, is_paused: bool, call: Callable[[], Any]) -> Any:
+        was_paused = self.mode.pause(is_paused)
+        try:
+            return call()
+        finally:
+            self.mode.pause(was_paused)
+
+
+def _checked(
+    chain: Chain, rule: Rule, args: Arguments, kwargs: Keywords, call: Callable[[], Any]
+) -> Any:
+    """Refuses what PyTorch would pass over in silence."""
+    try:
+        result = call()
+    except TypeError as error:  # Its operators turn that into NotImplemented: `x == y` is False.
+        raise chain.blame(rule, f"raised TypeError: {error}") from error
+    if result is NotImplemented:
+        return result
+    _, count, tensor_results = _signature(chain.op)
+    values = _as_tuple(result, count)
+    # Among several results, None stands for a tensor that is not produced.
+    if values is None or (result is None and tensor_results):
+        raise chain.blame(
+            rule, f"returned {type(result).__name__}, and the op is {chain.op._schema}"
+        )
+    for position, is_argument in tensor_results:
+        value = values[position]
+        if value is not None and not isinstance(value, torch.Tensor):
+            raise chain.blame(rule, f"returned {type(value).__name__} for a Tensor")
+        if is_argument and not any(value is given for given in (*args, *kwargs.values())):
+            raise chain.blame(rule, "returned a new tensor; it must write and return the given one")
+    return result
+
+
+def _as_tuple(result: Any, count: int) -> tuple[Any, ...] | None:
+    if count == 1:
+        return (result,)
+    if count == 0:
+        return () if result is None else None
+    return tuple(result) if isinstance(result, tuple | list) and len(result) == count else None
+
+
+def _stage_of(rule: Rule) -> Stage:
+    return getattr(rule.target, "stage", Stage.DEVICE)
+
+
+class _Diversion:
+    """The rules of one op. Once made it stays, and the bridge calls it while it has any."""
+
+    def __init__(self, op: Op) -> None:
+        self.name: str = op.name()
+        self.rules: tuple[Rule, ...] = ()  # Newest first.
+        self.library: Any = None
+
+    def rules_at(self, stage: int) -> tuple[Rule, ...]:
+        return tuple(rule for rule in self.rules if _stage_of(rule) == stage)
+
+    def __call__(self, stage: int, /, *args: Any, **kwargs: Any) -> Any:
+        """The twin's kernel. It returns whether a rule took the call, then the op's results."""
+        op, rules = _ops.find(self.name), self.rules_at(stage)
+        chain = _ModeChain(op, rules, MODES[stage]) if stage in MODES else _DeviceChain(op, rules)
+        result, count = chain.run(args, kwargs), _signature(op).result_count
+        if not count:
+            return chain.was_taken
+        return (chain.was_taken, result) if count == 1 else (chain.was_taken, *result)
+
+    def publish(self, has_grown: bool) -> None:
+        if not _is_active or not _is_current(self):
+            return
+        if not self.library:
+            twin = _tell_bridge("make_twin", self.name)
+            # Not a torch.library.Library, which would be gone before the last exit handler ran.
+            self.library = torch._C._dispatch_library("IMPL", "graft_rules", "", __file__, 0)
+            self.library.impl(twin, Key.CPU, self, False)
+        if has_grown:
+            _tell_bridge("intercept", self.name)
+        _tell_bridge("divert", self.name, sum({1 << _stage_of(rule) for rule in self.rules}))
+
+
+# By schema, since another library's op may be defined anew.
+_diversions: dict[str, _Diversion] = {}
+_is_active = _activation.active is not None
+
+
+def _is_current(diversion: _Diversion) -> bool:
+    return _diversions.get(str(_ops.live_schema(diversion.name))) is diversion
+
+
+def rules_at(op: Op, stage: int) -> tuple[Rule, ...]:
+    diversion = _diversions.get(str(op._schema))
+    return diversion.rules_at(stage) if diversion else ()
+
+
+def add(op: Op, rule: Rule) -> Callable[[], None]:
+    """Returns what undoes it. Both need the lock."""
+    diversion = _diversions.setdefault(str(op._schema), _Diversion(op))
+
+    def undo() -> None:
+        diversion.rules = tuple(other for other in diversion.rules if other is not rule)
+        diversion.publish(has_grown=False)
+
+    diversion.rules = (rule, *diversion.rules)
+    diversion.publish(has_grown=True)
+    return undo
+
+
+def activate(device: str) -> None:
+    """Puts into effect the rules that were waiting for a device."""
+    global _is_active
+    with handle.lock:
+        _is_active = True
+        for diversion in filter(_is_current, _diversions.values()):
+            for rule in diversion.rules:
+                is_for_other = isinstance(rule.target, str) and rule.target != device
+                reason = f"it is for {rule.target}, and {device} is active" * is_for_other
+                if reason := reason or refusal(_ops.find(diversion.name)) or "":
+                    tell(f"the rule for {diversion.name} from {rule.place} is unused: {reason}")
+                    diversion.rules = tuple(other for other in diversion.rules if other is not rule)
+            if diversion.rules:
+                diversion.publish(has_grown=True)
