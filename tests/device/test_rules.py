@@ -449,11 +449,8 @@ def test_explain_lists_what_would_be_tried_and_runs_nothing(x, module):
     wide, gapped = x.double(), x.expand(2, 2).t()
     module.reset_route_counts()
     line = sys._getframe().f_lineno + 1
-    with (
-        register_rule("add", "sim", pytest.fail),
-        register_rule("add", Passing, times(1)),
-        Passing(),
-    ):
+    unused = register_rule("add", "sim", pytest.fail)
+    with unused, register_rule("add", Passing, times(1)), Passing():
         explanation = explain("add", gapped, 2)
     assert [s.kind for s in explanation.steps] == [
         "mode rule",

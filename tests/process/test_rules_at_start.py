@@ -1,7 +1,10 @@
 """Rules before and without a device, installed add-ons, and the int8 example."""
 
 import re
+import subprocess
+from pathlib import Path
 
+import torch_graft
 from support import ROOT, compile_plugin, python, run
 
 ADDON = ROOT / "tests/plugins/addon.c"
@@ -77,6 +80,22 @@ def test_installed_addons_load_with_their_device_and_a_broken_one_costs_only_its
         "sim.absent",
         "sim.broken",
     ]
+
+
+def test_rows_that_a_plugin_adds_as_it_starts_run_and_are_checked(tmp_path):
+    plugin = compile_plugin(ROOT / "tests/plugins/growing.c", tmp_path / "growing.so")
+    python(
+        """
+        import torch
+        x = torch.ones(1).to("minimal")
+        assert (x * x).tolist() == [0] and x.repeat(2).tolist() == [0, 0]
+        """,
+        GRAFT_DEVICE=plugin,
+    )
+    checker = Path(torch_graft.__file__).parent / "graft-contract"
+    command = [checker, plugin, "kernels/mul"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 1 and "of the result is 0, not" in done.stdout, done.stdout
 
 
 def test_distilgpt2_runs_in_int8_on_the_addons_kernel(tmp_path):

@@ -29,7 +29,7 @@ class Rule:
     def takes(self, args: Arguments, kwargs: Keywords) -> bool:
         """PyTorch leaves out what is at its default, so any argument that is here matters."""
         return (self.most_positional is None or len(args) <= self.most_positional) and (
-            self.keywords is None or kwargs.keys() <= self.keywords
+            not kwargs or self.keywords is None or kwargs.keys() <= self.keywords
         )
 
 

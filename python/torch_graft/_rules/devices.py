@@ -103,7 +103,7 @@ class _DeviceChain(Chain):
     def call_rule(self, rule: Rule, args: Arguments, kwargs: Keywords) -> Any:
         if not rule.takes(args, kwargs):
             return NotImplemented
-        return _checked(self, rule, args, kwargs, lambda: rule.function(*args, **kwargs))
+        return _call_checked(self, rule, rule.function, args, kwargs)
 
     def finish(self, args: Arguments, kwargs: Keywords) -> Any:
         return resume(self.op, Stage.USUAL_ROUTE, args, kwargs)
@@ -115,8 +115,10 @@ class _ModeChain(Chain):
         self.mode = mode
 
     def call_rule(self, rule: Rule, args: Arguments, kwargs: Keywords) -> Any:
-        call = functools.partial(rule.function, self.mode, self.op, (), args, dict(kwargs))
-        return self._while_paused(True, lambda: _checked(self, rule, args, kwargs, call))
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return rule.function(self.mode, self.op, (), args, kwargs)
+
+        return self._while_paused(True, lambda: _call_checked(self, rule, call, args, kwargs))
 
     def finish(self, args: Arguments, kwargs: Keywords) -> Any:
         return self._while_paused(False, lambda: resume(self.op, self.mode.stage + 1, args, kwargs))
@@ -129,12 +131,12 @@ class _ModeChain(Chain):
             self.mode.pause(was_paused)
 
 
-def _checked(
-    chain: Chain, rule: Rule, args: Arguments, kwargs: Keywords, call: Callable[[], Any]
+def _call_checked(
+    chain: Chain, rule: Rule, function: Callable[..., Any], args: Arguments, kwargs: Keywords
 ) -> Any:
     """Refuses what PyTorch would pass over in silence."""
     try:
-        result = call()
+        result = function(*args, **kwargs)
     except TypeError as error:  # Its operators turn that into NotImplemented: `x == y` is False.
         raise chain.blame(rule, f"raised TypeError: {error}") from error
     if result is NotImplemented:
@@ -173,21 +175,26 @@ class _Diversion:
     def __init__(self, op: Op) -> None:
         self.name: str = op.name()
         self.rules: tuple[Rule, ...] = ()  # Newest first.
+        self.by_stage: dict[int, tuple[Rule, ...]] = {}  # What calls see.
+        self.result_count = len(op._schema.returns)
         self.library: Any = None
-
-    def rules_at(self, stage: int) -> tuple[Rule, ...]:
-        return tuple(rule for rule in self.rules if _stage_of(rule) == stage)
+        # Another library's op may be defined anew, so it is looked up at each call.
+        self.op = op if op.namespace == "aten" else None
 
     def __call__(self, stage: int, /, *args: Any, **kwargs: Any) -> Any:
         """The twin's kernel. It returns whether a rule took the call, then the op's results."""
-        op, rules = _ops.find(self.name), self.rules_at(stage)
+        op, rules = self.op or _ops.find(self.name), self.by_stage.get(stage, ())
         chain = _ModeChain(op, rules, MODES[stage]) if stage in MODES else _DeviceChain(op, rules)
-        result, count = chain.run(args, kwargs), _signature(op).result_count
+        result, count = chain.run(args, kwargs), self.result_count
         if not count:
             return chain.was_taken
         return (chain.was_taken, result) if count == 1 else (chain.was_taken, *result)
 
     def publish(self, has_grown: bool) -> None:
+        self.by_stage = {
+            int(stage): tuple(rule for rule in self.rules if _stage_of(rule) == stage)
+            for stage in map(_stage_of, self.rules)
+        }
         if not _is_active or not _is_current(self):
             return
         if not self.library:
@@ -197,7 +204,7 @@ class _Diversion:
             self.library.impl(twin, Key.CPU, self, False)
         if has_grown:
             _tell_bridge("intercept", self.name)
-        _tell_bridge("divert", self.name, sum({1 << _stage_of(rule) for rule in self.rules}))
+        _tell_bridge("divert", self.name, sum(1 << stage for stage in self.by_stage))
 
 
 # By schema, since another library's op may be defined anew.
@@ -211,7 +218,7 @@ def _is_current(diversion: _Diversion) -> bool:
 
 def rules_at(op: Op, stage: int) -> tuple[Rule, ...]:
     diversion = _diversions.get(str(op._schema))
-    return diversion.rules_at(stage) if diversion else ()
+    return diversion.by_stage.get(stage, ()) if diversion else ()
 
 
 def add(op: Op, rule: Rule) -> Callable[[], None]:
@@ -239,5 +246,4 @@ def activate(device: str) -> None:
                 if reason := reason or refusal(_ops.find(diversion.name)) or "":
                     tell(f"the rule for {diversion.name} from {rule.place} is unused: {reason}")
                     diversion.rules = tuple(other for other in diversion.rules if other is not rule)
-            if diversion.rules:
-                diversion.publish(has_grown=True)
+            diversion.publish(has_grown=bool(diversion.rules))
