@@ -7,7 +7,7 @@ import importlib
 import os
 import sys
 
-GROUPS = ("ops", "memory", "models", "python_device", "startup")
+GROUPS = ("ops", "memory", "models", "python_device", "rules", "startup")
 
 
 def main() -> None:
