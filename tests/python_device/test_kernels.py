@@ -66,7 +66,7 @@ def test_every_schema_of_pytorch_keeps_its_arguments_in_a_row():
     scene(
         """
         from torch_graft._python import rows
-        schemas = list(filter(None, map(rows._live_schema, torch._C._dispatch_get_all_op_names())))
+        schemas = list(filter(None, map(rows.live_schema, torch._C._dispatch_get_all_op_names())))
         assert len(schemas) > 2000
         for schema in schemas:
             if schema.name.startswith("aten::"):
