@@ -117,9 +117,13 @@ def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: boo
         if op.name in RESIZING:  # The rest is uninitialised.
             kept = result.cpu().flatten()[: call.args[0].numel()].to(result.device)
             return {"the shape": result.shape, "the result": kept}
-        outcome = {"the result": result, "out": kwargs.get("out")}
+        settled = same_way.settle(op.name, result, args, kwargs)
+        inputs = {key: item for key, item in kwargs.items() if key != "out"}
+        outcome = {"the result": settled}
+        if "out" in kwargs:
+            outcome["out"] = same_way.settle(op.name, kwargs["out"], args, kwargs)
         if op.name not in HOST_ARGUMENTS:
-            outcome["afterwards, argument"] = trees.tensors((args, kwargs))
+            outcome["afterwards, argument"] = trees.tensors((args, inputs))
         return outcome
 
     trial.require_dtypes((call.args, call.kwargs))
