@@ -27,7 +27,7 @@ def main(addon: str) -> None:
     tokens = transformers.AutoTokenizer.from_pretrained(MODEL)(TEXT, return_tensors="pt").input_ids
     want = model(tokens, labels=tokens)
 
-    layers = [layer for layer in model.to(device).modules() if isinstance(layer, Conv1D)]
+    layers: list[Any] = [each for each in model.to(device).modules() if isinstance(each, Conv1D)]
     for layer in layers:
         int8_weight.quantize(layer)
     got = model(tokens.to(device), labels=tokens.to(device))
