@@ -1,11 +1,12 @@
 /* The Graft plugin ABI: everything a device needs to appear in PyTorch.
  *
  * A plugin is a shared library that exports graft_plugin_entry and imports nothing from Graft,
- * PyTorch or Python. It climbs three steps, and is a correct device after each:
+ * PyTorch or Python. It climbs four steps, and is a correct device after each:
  *
  *   1. graft_memory_ops   every op works, computed on the host
  *   2. graft_stream_ops   work is asynchronous
  *   3. graft_kernel_ops   chosen ops run in the plugin's own code
+ *   4. graft_program_ops  most others run on the device, from source that the host writes
  *
  * An add-on exports graft_addon_entry instead. It has no device, only kernels for another's, and
  * what is said of plugins holds for it too.
@@ -360,6 +361,10 @@ typedef struct graft_kernel_ops {
 #define GRAFT_KERNEL_OPS(rows) \
   { sizeof(graft_kernel_ops), (rows), sizeof(rows) / sizeof *(rows), sizeof *(rows) }
 
+/* ---------------------------------------------------------------------------------- Step 4 */
+
+typedef struct graft_program_ops graft_program_ops; /* See program.h. */
+
 /* ---------------------------------------------------------------------------------- Start-up */
 
 /* The host's services. The table lasts as long as the process. Its first three fields are the same
@@ -449,9 +454,10 @@ typedef struct graft_plugin {
    * PyTorch exits without, perhaps while work is still queued. Default: nothing. */
   void (*close)(void *device);
 
-  const graft_memory_ops *memory;  /* Required. */
-  const graft_stream_ops *streams; /* Default: all work is synchronous. */
-  const graft_kernel_ops *kernels; /* Default: no kernels. */
+  const graft_memory_ops *memory;    /* Required. */
+  const graft_stream_ops *streams;   /* Default: all work is synchronous. */
+  const graft_kernel_ops *kernels;   /* Default: no kernels. */
+  const graft_program_ops *programs; /* Default: no programs. */
 
   /* Publishes tables for add-ons, such as the way to launch a kernel. Their names and layouts are
    * the vendor's to document. Returns NULL for a name that it does not know. It may be called

@@ -1,0 +1,138 @@
+/* Step 4 of the Graft plugin ABI: the plugin compiles and launches C-like source, and the host
+ * writes that source for each op.
+ *
+ * The rules at the top of plugin.h hold here too. This header has a version of its own. A host
+ * ignores a table of another version, and the plugin's ops then take the other routes. */
+#ifndef GRAFT_PROGRAM_H
+#define GRAFT_PROGRAM_H
+
+#include "plugin.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GRAFT_PROGRAM_VERSION 1
+
+/* Each source defines one kernel, under this name. */
+#define GRAFT_PROGRAM_ENTRY "graft_kernel"
+
+/* How the device's language spells what C does not. A NULL text is an empty one, unless it says
+ * otherwise, so a table of zeros describes plain C.
+ *
+ * With `lane_index`, a kernel runs as groups of lanes, and is declared as
+ *
+ *   <kernel> void graft_kernel(<global> T0 *b0, <global> T1 *b1, ..., graft_words words)
+ *
+ * where graft_words is a struct of graft_launch.word_count 64-bit words. Without, it is
+ *
+ *   <kernel> void graft_kernel(void *const *buffers, const void *words, int64 first, int64 end)
+ *
+ * and runs the groups from `first` up to `end`. Threads may run different groups at once.
+ *
+ * The compiler must keep to IEEE 754: no fast maths, no fused multiply-add that the source does not
+ * ask for, and NaN, infinities and signed zeros as they are. */
+typedef struct graft_dialect {
+  size_t struct_size;
+  const char *prelude;      /* Starts each source. It must declare the functions of C's math.h. */
+  const char *kernel;       /* "__kernel" */
+  const char *function;     /* Qualifies a function that kernels call. Default: "static inline". */
+  const char *global;       /* Qualifies a pointer to device memory: "__global". */
+  const char *int64;        /* Default: "long long". `unsigned` may be put before it. */
+  const char *float_suffix; /* Makes `exp` take a float. Default: "f". */
+
+  const char *group_index; /* "get_group_id(0)" */
+  const char *lane_index;  /* "get_local_id(0)" */
+  const char *shared;      /* Qualifies an array that a group shares: "__local". */
+  const char *barrier;     /* "barrier(CLK_LOCAL_MEM_FENCE)" */
+
+  /* Functions of (pointer, expected, desired), on unsigned integers in device memory, that return
+   * what was there. Default: ops that accumulate into scattered elements of that width fall back.
+   */
+  const char *compare_and_swap32;
+  const char *compare_and_swap64;
+} graft_dialect;
+
+/* What a device takes. It arrives zeroed but for `struct_size`. Its texts last until `close`. */
+typedef struct graft_target {
+  size_t struct_size;
+  const graft_dialect *dialect; /* Required. */
+
+  /* Names all besides the source that compiled code depends on, such as the driver's version and
+   * the compiler's flags. Default: compiled code is not kept on disk. */
+  const char *identity;
+
+  /* With `lane_index`: of every group, a power of two with which every kernel can be launched. */
+  uint32_t lanes;
+
+  /* The most lanes that may share one row of a reduction. A device whose lanes are iterations of a
+   * loop on a CPU does best with 1. Default: `lanes`. */
+  uint32_t row_lanes;
+
+  /* The most bytes of a kernel's arguments, with 8 for each buffer. Default: 1024. */
+  uint32_t argument_bytes;
+} graft_target;
+
+/* One run of a kernel. */
+typedef struct graft_launch {
+  size_t struct_size;
+  void *device;
+  void *stream;
+  void *kernel;
+  const char *name; /* The op, for messages. Lasts until `close`. */
+
+  /* Whole allocations, as from graft_memory_ops.allocate or .wrap: offsets are among the words. One
+   * allocation may come several times, to be read and written in different places. */
+  void *const *handles;
+  size_t handle_count;
+
+  const uint64_t *words; /* At least one. */
+  size_t word_count;
+
+  uint64_t group_count; /* Never 0. */
+} graft_launch;
+
+/* out[b, i, j] = the sum over k of left[b, i, k] * right[b, k, j]. All three have rank 3, one
+ * floating dtype and some elements. In each, one of the last two strides is 1, and the other at
+ * least the size of that one's dimension. An input's first stride may be anything, even 0. `out`
+ * is row-major, overlaps neither input, and holds any bytes, NaN among them. */
+typedef struct graft_matmul {
+  size_t struct_size;
+  void *device;
+  void *stream;
+  const graft_tensor *out, *left, *right;
+} graft_matmul;
+
+struct graft_program_ops {
+  size_t struct_size;
+  uint32_t version; /* GRAFT_PROGRAM_VERSION */
+
+  /* Required. Describes an open device. */
+  graft_status (*describe)(void *device, graft_target *target);
+
+  /* Required. Compiles a source. A failure's text should hold the compiler's log.
+   * Ownership: the host passes the kernel to `release` once, when no queued work uses it. */
+  graft_status (*compile)(void *device, const char *source, void **out_kernel);
+  void (*release)(void *device, void *kernel);
+
+  /* Required. Queues a kernel. Several threads may launch one kernel at once. */
+  graft_status (*launch)(const graft_launch *launch);
+
+  /* Both or neither, for the cache on disk. `save` calls `write` once with a kernel's compiled
+   * code, and `load` makes a kernel of what it wrote on a device of the same identity. Either may
+   * decline or fail: the host then does without. */
+  graft_status (*save)(void *device, void *kernel,
+                       void (*write)(void *file, const void *bytes, size_t size_bytes), void *file);
+  graft_status (*load)(void *device, const void *bytes, size_t size_bytes, void **out_kernel);
+
+  /* Queues a product with the device's own library, for the dtypes in `matmul_dtypes`.
+   * Default: the host writes a kernel, which is far slower. */
+  graft_status (*matmul)(const graft_matmul *product);
+  graft_dtype_set matmul_dtypes;
+};
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
