@@ -37,3 +37,26 @@ set_source_files_properties(host/loops.c PROPERTIES COMPILE_OPTIONS -funroll-loo
 graft_add_device(sim
   dtype.c elementwise.c indexing.c injection.c kernels.c launch.c matmul.c memory.c options.c
   sim.c stream.c transfer.c)
+
+find_path(GRAFT_OPENCL_HEADERS CL/cl.h DOC "The folder that holds CL/cl.h, or OFF")
+block()
+  # PoCL and its LLVM are neither clean nor quick under sanitizers.
+  if(GRAFT_SANITIZE OR NOT GRAFT_OPENCL_HEADERS)
+    set(GRAFT_BUILD_TESTS OFF)
+  endif()
+  if(GRAFT_OPENCL_HEADERS)
+    graft_add_device(ocl
+      api.c census.c matmul.c memory.c ocl.c options.c program.c stream.c target.c)
+    target_include_directories(graft_ocl SYSTEM PRIVATE ${GRAFT_OPENCL_HEADERS})
+    target_link_libraries(graft_ocl PRIVATE ${CMAKE_DL_LIBS})
+  else()
+    graft_add_device(ocl unbuilt.c)
+  endif()
+  if(GRAFT_BUILD_TESTS)
+    target_include_directories(ocl_ocl_test SYSTEM PRIVATE ${GRAFT_OPENCL_HEADERS})
+    target_link_libraries(ocl_ocl_test PRIVATE ${CMAKE_DL_LIBS})
+    set_tests_properties(ocl_ocl_test PROPERTIES SKIP_RETURN_CODE 77)
+    add_test(NAME ocl_contract COMMAND graft-contract $<TARGET_FILE:graft_ocl>)
+    set_tests_properties(ocl_contract PROPERTIES SKIP_REGULAR_EXPRESSION "ocl: no OpenCL")
+  endif()
+endblock()

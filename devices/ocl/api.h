@@ -1,0 +1,36 @@
+/* The OpenCL functions, found at run time so that the plugin loads where there are none. */
+#ifndef GRAFT_DEVICES_OCL_API_H
+#define GRAFT_DEVICES_OCL_API_H
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+#include <stdbool.h>
+
+// clang-format off
+#define OCL_FUNCTIONS(X) \
+  X(GetPlatformIDs) X(GetDeviceIDs) X(GetDeviceInfo) X(CreateContext) X(ReleaseContext) \
+  X(CreateBuffer) X(GetMemObjectInfo) X(ReleaseMemObject) \
+  X(EnqueueWriteBuffer) X(EnqueueReadBuffer) X(EnqueueCopyBuffer) \
+  X(CreateCommandQueue) X(ReleaseCommandQueue) X(Flush) X(Finish) \
+  X(EnqueueMarkerWithWaitList) X(EnqueueBarrierWithWaitList) \
+  X(WaitForEvents) X(GetEventInfo) X(GetEventProfilingInfo) X(ReleaseEvent) \
+  X(CreateProgramWithSource) X(CreateProgramWithBinary) X(BuildProgram) \
+  X(GetProgramInfo) X(GetProgramBuildInfo) X(ReleaseProgram) \
+  X(CreateKernel) X(GetKernelInfo) X(GetKernelWorkGroupInfo) X(ReleaseKernel) \
+  X(SetKernelArg) X(EnqueueNDRangeKernel)
+// clang-format on
+
+#define OCL_DECLARE(name) __typeof__(cl##name) *name;
+extern struct ocl_api { OCL_FUNCTIONS(OCL_DECLARE) } cl;
+
+/* Fills `cl`, and loads no driver yet. On failure, dlerror() says why. */
+bool ocl_api_load(void);
+
+/* Stores a library's function in the function pointer at `out_function`, if it has one. */
+bool ocl_api_find(void *library, const char *name, void *out_function);
+
+/* Reads a property of a device into a variable or array, which a failure leaves as it was. */
+#define OCL_INFO(id, property, variable) \
+  cl.GetDeviceInfo(id, CL_DEVICE_##property, sizeof(variable), &(variable), NULL)
+
+#endif

@@ -1,0 +1,160 @@
+#include "ocl/stream.h"
+
+#include <stdlib.h>
+
+/* A driver may hold commands back until a flush, and a program may never wait. */
+enum { COMMANDS_PER_FLUSH = 32 };
+
+/* clFinish need not report a command that failed. Only the command's own event does. */
+typedef struct command {
+  struct command *next;
+  cl_event event;
+  const char *name;
+} command;
+
+struct ocl_stream {
+  ocl_stream *next;
+  ocl_device *device;
+  cl_command_queue queue;
+  command *oldest, *newest; /* Those not yet seen to have finished. */
+  unsigned command_count;
+};
+
+cl_command_queue ocl_stream_queue(const ocl_stream *stream) { return stream->queue; }
+
+/* Positive until the command has finished, then CL_COMPLETE or an error. */
+static cl_int state_of(cl_event event) {
+  cl_int state = CL_COMPLETE;
+  const cl_int error =
+      cl.GetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL);
+  return error ? error : state;
+}
+
+/* Drops the commands that have finished, and keeps the first failure. The lock is held. */
+static void retire(ocl_stream *stream) {
+  ocl_device *device = stream->device;
+  for (command *oldest; (oldest = stream->oldest);) {
+    const cl_int state = state_of(oldest->event);
+    if (state > CL_COMPLETE) return;
+    if (!device->failure) device->failure = ocl_check(device, state, oldest->name);
+    cl.ReleaseEvent(oldest->event);
+    stream->oldest = oldest->next;
+    free(oldest);
+  }
+}
+
+/* Ends a wait that gave `error`. It looks at all streams, since one may have waited for another. */
+static graft_status report(ocl_device *device, cl_int error) {
+  pthread_mutex_lock(&device->lock);
+  for (ocl_stream *stream = device->streams; stream; stream = stream->next) retire(stream);
+  graft_status failure = device->failure;
+  device->failure = NULL;
+  pthread_mutex_unlock(&device->lock);
+  /* That error only repeats a command's own, which is reported once. */
+  if (failure || error == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) return failure;
+  return ocl_check(device, error, "waiting");
+}
+
+graft_status ocl_stream_track(ocl_stream *stream, cl_int error, cl_event event, const char *name) {
+  ocl_device *device = stream->device;
+  if (error) return ocl_check(device, error, name);
+  command *newest = malloc(sizeof *newest);
+  if (!newest) { /* It is too late to take the command back, so see it through. */
+    error = cl.WaitForEvents(1, &event);
+    cl.ReleaseEvent(event);
+    return ocl_check(device, error, name);
+  }
+  *newest = (command){.event = event, .name = name};
+  pthread_mutex_lock(&device->lock);
+  *(stream->oldest ? &stream->newest->next : &stream->oldest) = newest;
+  stream->newest = newest;
+  const bool is_due = ++stream->command_count % COMMANDS_PER_FLUSH == 0;
+  if (is_due) retire(stream);
+  pthread_mutex_unlock(&device->lock);
+  if (is_due) cl.Flush(stream->queue);
+  return NULL;
+}
+
+static graft_status create(void *opened, bool urgent, void **out_stream) {
+  ocl_device *device = opened;
+  ocl_stream *stream = malloc(sizeof *stream);
+  if (!stream) return ocl_check(device, CL_OUT_OF_HOST_MEMORY, "creating a stream");
+  cl_int error;
+  *stream = (ocl_stream){.device = device};
+  stream->queue =
+      cl.CreateCommandQueue(device->context, device->id, CL_QUEUE_PROFILING_ENABLE, &error);
+  if (error) {
+    free(stream);
+    return ocl_check(device, error, "creating a stream");
+  }
+  pthread_mutex_lock(&device->lock);
+  stream->next = device->streams;
+  *out_stream = device->streams = stream;
+  pthread_mutex_unlock(&device->lock);
+  return NULL;
+}
+
+static void release(void *opened, void *created) {
+  ocl_device *device = opened;
+  ocl_stream *stream = created, **link = &device->streams;
+  pthread_mutex_lock(&device->lock);
+  retire(stream);
+  while (*link != stream) link = &(*link)->next;
+  *link = stream->next;
+  pthread_mutex_unlock(&device->lock);
+  cl.ReleaseCommandQueue(stream->queue);
+  free(stream);
+}
+
+static graft_status synchronize(void *device, void *stream) {
+  return report(device, cl.Finish(ocl_stream_queue(stream)));
+}
+
+static graft_status event_record(void *device, void *stream, bool timed, void **out_event) {
+  cl_event event = NULL;
+  cl_int error = cl.EnqueueMarkerWithWaitList(ocl_stream_queue(stream), 0, NULL, &event);
+  /* Neither polling nor another queue's wait makes a driver start the work. */
+  if (!error && (error = cl.Flush(ocl_stream_queue(stream)))) cl.ReleaseEvent(event);
+  *out_event = error ? NULL : event;
+  return ocl_check(device, error, "recording an event");
+}
+
+static void event_release(void *device, void *event) { cl.ReleaseEvent(event); }
+
+static graft_status event_query(void *device, void *event, bool *out_complete) {
+  *out_complete = state_of(event) <= CL_COMPLETE;
+  return *out_complete ? report(device, CL_SUCCESS) : NULL;
+}
+
+static graft_status event_synchronize(void *device, void *event) {
+  return report(device, cl.WaitForEvents(1, &(cl_event){event}));
+}
+
+static graft_status wait_for(void *device, void *stream, void *event_device, void *event) {
+  if (event_device != device) return GRAFT_DECLINED; /* Events do not cross contexts. */
+  const cl_int error =
+      cl.EnqueueBarrierWithWaitList(ocl_stream_queue(stream), 1, &(cl_event){event}, NULL);
+  return ocl_check(device, error, "waiting for an event");
+}
+
+static graft_status event_elapsed(void *device, void *start, void *end, int64_t *out_nanoseconds) {
+  cl_ulong from = 0, to = 0;
+  cl_int error =
+      cl.GetEventProfilingInfo(start, CL_PROFILING_COMMAND_END, sizeof from, &from, NULL);
+  if (!error) error = cl.GetEventProfilingInfo(end, CL_PROFILING_COMMAND_END, sizeof to, &to, NULL);
+  *out_nanoseconds = (int64_t)(to - from);
+  return ocl_check(device, error, "timing events");
+}
+
+const graft_stream_ops ocl_stream_ops = {
+    .struct_size = sizeof ocl_stream_ops,
+    .create = create,
+    .release = release,
+    .synchronize = synchronize,
+    .event_record = event_record,
+    .event_release = event_release,
+    .event_query = event_query,
+    .event_synchronize = event_synchronize,
+    .wait = wait_for,
+    .event_elapsed = event_elapsed,
+};

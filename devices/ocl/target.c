@@ -1,0 +1,84 @@
+#include "ocl/target.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "ocl/options.h"
+
+static graft_status choose_lanes(ocl_device *device) {
+  cl_device_type type = 0;
+  size_t most = 1, most_by_dimension[16] = {1};
+  OCL_INFO(device->id, TYPE, type);
+  OCL_INFO(device->id, MAX_WORK_GROUP_SIZE, most);
+  OCL_INFO(device->id, MAX_WORK_ITEM_SIZES, most_by_dimension);
+  if (most > most_by_dimension[0]) most = most_by_dimension[0];
+
+  const bool is_cpu = type & CL_DEVICE_TYPE_CPU && !(type & CL_DEVICE_TYPE_GPU);
+  uint32_t lanes = is_cpu ? 64 : 256;
+  while (lanes > 1 && lanes > most) lanes /= 2;
+  if (ocl_settings.lanes) lanes = ocl_settings.lanes;
+  if (lanes > most || ocl_settings.row_lanes > lanes) {
+    return ocl_host->fail(GRAFT_CODE_INVALID,
+                          "ocl:%d: bad options: lanes is %u and may be at most %zu on %s, and "
+                          "row_lanes may be at most lanes",
+                          device->index, lanes, most, device->name);
+  }
+  device->target.lanes = lanes;
+  device->target.row_lanes = ocl_settings.row_lanes ? ocl_settings.row_lanes : is_cpu ? 1 : lanes;
+  return NULL;
+}
+
+static void write_dialect(ocl_device *device, bool has_float64, bool has_atomics64) {
+  /* Some compilers would quietly make a float of a double that the device lacks. */
+  snprintf(device->prelude, sizeof device->prelude,
+           "#pragma OPENCL FP_CONTRACT OFF\n%s%s#define nearbyint rint\n#define scalbn ldexp\n",
+           has_float64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"
+                       : "#define double this_device_has_no_float64\n",
+           has_atomics64 ? "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable\n" : "");
+  /* Told the size of a group, a compiler rations registers so that one fits. */
+  snprintf(device->qualifier, sizeof device->qualifier,
+           "__kernel __attribute__((reqd_work_group_size(%u, 1, 1)))", device->target.lanes);
+  device->dialect = (graft_dialect){
+      .struct_size = sizeof device->dialect,
+      .prelude = device->prelude,
+      .kernel = device->qualifier,
+      .global = "__global",
+      .int64 = "long",
+      .float_suffix = "",
+      .group_index = "get_group_id(0)",
+      .lane_index = "get_local_id(0)",
+      .shared = "__local",
+      .barrier = "barrier(CLK_LOCAL_MEM_FENCE)",
+      .compare_and_swap32 = "atomic_cmpxchg",
+      .compare_and_swap64 = has_atomics64 ? "atom_cmpxchg" : NULL,
+  };
+}
+
+graft_status ocl_target_prepare(ocl_device *device, graft_dtype_set *out_missing_dtypes) {
+  graft_status status = choose_lanes(device);
+  if (status) return status;
+  char extensions[16384] = "", version[256] = "", driver[256] = "";
+  cl_device_fp_config float32 = 0;
+  size_t argument_bytes = 0;
+  OCL_INFO(device->id, EXTENSIONS, extensions);
+  OCL_INFO(device->id, VERSION, version);
+  OCL_INFO(device->id, SINGLE_FP_CONFIG, float32);
+  OCL_INFO(device->id, MAX_PARAMETER_SIZE, argument_bytes);
+  cl.GetDeviceInfo(device->id, CL_DRIVER_VERSION, sizeof driver, driver, NULL);
+
+  const bool has_float64 = ocl_settings.float64 && strstr(extensions, "cl_khr_fp64");
+  write_dialect(device, has_float64, strstr(extensions, "cl_khr_int64_base_atomics"));
+  *out_missing_dtypes =
+      has_float64 ? 0
+                  : GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_COMPLEX128);
+  device->build_flags = float32 & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
+                            ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
+                            : "-cl-std=CL1.2 -w";
+  snprintf(device->identity, sizeof device->identity, "%s; %s; %s; %s", device->name, version,
+           driver, device->build_flags);
+  device->target.dialect = &device->dialect;
+  device->target.identity = device->identity;
+  device->target.argument_bytes =
+      argument_bytes < UINT32_MAX ? (uint32_t)argument_bytes : UINT32_MAX;
+  return NULL;
+}
