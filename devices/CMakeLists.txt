@@ -58,5 +58,12 @@ block()
     set_tests_properties(ocl_ocl_test PROPERTIES SKIP_RETURN_CODE 77)
     add_test(NAME ocl_contract COMMAND graft-contract $<TARGET_FILE:graft_ocl>)
     set_tests_properties(ocl_contract PROPERTIES SKIP_REGULAR_EXPRESSION "ocl: no OpenCL")
+    find_program(GRAFT_OCLGRIND oclgrind)
+    if(GRAFT_OCLGRIND)
+      add_test(NAME ocl_oclgrind
+        COMMAND ${GRAFT_OCLGRIND} --data-races $<TARGET_FILE:ocl_ocl_test> --simulated)
+      # It reports a bad access, and goes on.
+      set_tests_properties(ocl_oclgrind PROPERTIES FAIL_REGULAR_EXPRESSION "Kernel: graft_kernel")
+    endif()
   endif()
 endblock()

@@ -21,3 +21,9 @@ bool ocl_api_load(void) {
 #define FIND(name) &&ocl_api_find(library, "cl" #name, &cl.name)
   return true OCL_FUNCTIONS(FIND);
 }
+
+const char *ocl_api_type(cl_device_id id) {
+  cl_device_type type = 0;
+  OCL_INFO(id, TYPE, type);
+  return type & CL_DEVICE_TYPE_GPU ? "gpu" : type & CL_DEVICE_TYPE_CPU ? "cpu" : "other";
+}

@@ -9,14 +9,12 @@
 // clang-format off
 #define OCL_FUNCTIONS(X) \
   X(GetPlatformIDs) X(GetDeviceIDs) X(GetDeviceInfo) X(CreateContext) X(ReleaseContext) \
-  X(CreateBuffer) X(GetMemObjectInfo) X(ReleaseMemObject) \
-  X(EnqueueWriteBuffer) X(EnqueueReadBuffer) X(EnqueueCopyBuffer) \
-  X(CreateCommandQueue) X(ReleaseCommandQueue) X(Flush) X(Finish) \
-  X(EnqueueMarkerWithWaitList) X(EnqueueBarrierWithWaitList) \
-  X(WaitForEvents) X(GetEventInfo) X(GetEventProfilingInfo) X(ReleaseEvent) \
-  X(CreateProgramWithSource) X(CreateProgramWithBinary) X(BuildProgram) \
-  X(GetProgramInfo) X(GetProgramBuildInfo) X(ReleaseProgram) \
-  X(CreateKernel) X(GetKernelInfo) X(GetKernelWorkGroupInfo) X(ReleaseKernel) \
+  X(CreateBuffer) X(GetMemObjectInfo) X(ReleaseMemObject) X(EnqueueWriteBuffer) \
+  X(EnqueueReadBuffer) X(EnqueueCopyBuffer) X(CreateCommandQueue) X(ReleaseCommandQueue) \
+  X(Flush) X(Finish) X(EnqueueMarkerWithWaitList) X(EnqueueBarrierWithWaitList) X(WaitForEvents) \
+  X(GetEventInfo) X(GetEventProfilingInfo) X(ReleaseEvent) X(CreateProgramWithSource) \
+  X(CreateProgramWithBinary) X(BuildProgram) X(GetProgramInfo) X(GetProgramBuildInfo) \
+  X(ReleaseProgram) X(CreateKernel) X(GetKernelInfo) X(GetKernelWorkGroupInfo) X(ReleaseKernel) \
   X(SetKernelArg) X(EnqueueNDRangeKernel)
 // clang-format on
 
@@ -28,6 +26,9 @@ bool ocl_api_load(void);
 
 /* Stores a library's function in the function pointer at `out_function`, if it has one. */
 bool ocl_api_find(void *library, const char *name, void *out_function);
+
+/* "gpu", "cpu" or "other". */
+const char *ocl_api_type(cl_device_id id);
 
 /* Reads a property of a device into a variable or array, which a failure leaves as it was. */
 #define OCL_INFO(id, property, variable) \

@@ -1,61 +1,51 @@
-#include "ocl/census.h"
-
+/* Finds the devices. */
 #include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "ocl/options.h"
+#include "ocl/ocl.h"
 
 enum { MOST = 64, PATIENCE_SECONDS = 30 };
 
-/* Smaller than PIPE_BUF, so that it crosses a pipe in one piece. */
 typedef struct census {
+  bool is_complete;
   int32_t count;
   cl_device_id ids[MOST];
-  char others[1024]; /* The devices that were left out. */
+  char others[1024]; /* The devices that were left out, and why. */
 } census;
 
 static bool has_drivers;
 
-static bool is_usable(cl_device_id id) {
+static void consider(census *found, cl_device_id id, bool wants_gpu) {
   cl_bool is_available = CL_FALSE, has_compiler = CL_FALSE;
-  char version[256] = "";
+  char name[256] = "", version[256] = "";
   OCL_INFO(id, AVAILABLE, is_available);
   OCL_INFO(id, COMPILER_AVAILABLE, has_compiler);
-  OCL_INFO(id, VERSION, version);
-  return is_available && has_compiler && strverscmp(version, "OpenCL 1.2") >= 0;
-}
-
-static void consider(census *found, cl_device_id id, bool wants_gpu) {
-  cl_device_type type = 0;
-  char name[256] = "";
-  OCL_INFO(id, TYPE, type);
   OCL_INFO(id, NAME, name);
-  if (wants_gpu != !!(type & CL_DEVICE_TYPE_GPU) || found->count == MOST) return;
-  if (is_usable(id) && type & ocl_settings.type && strcasestr(name, ocl_settings.name)) {
+  OCL_INFO(id, VERSION, version);
+  const char *type = ocl_api_type(id);
+  if (wants_gpu != !strcmp(type, "gpu") || found->count == MOST) return;
+  const bool is_usable = is_available && has_compiler && strverscmp(version, "OpenCL 1.2") >= 0;
+  if (is_usable && strstr(type, ocl_settings.type) && strcasestr(name, ocl_settings.name)) {
     found->ids[found->count++] = id;
     return;
   }
   const size_t used = strlen(found->others);
-  snprintf(found->others + used, sizeof found->others - used, "%s'%s' %s", used ? "; " : "", name,
-           is_usable(id) ? "does not match the options name and type"
-                         : "is unavailable, has no compiler or is older than OpenCL 1.2");
+  snprintf(found->others + used, sizeof found->others - used, "; the %s '%s' %s", type, name,
+           is_usable ? "does not match the options" : "is offline or cannot compile OpenCL 1.2");
 }
 
 static census take(void) {
-  census found = {0};
+  census found = {.is_complete = true};
   cl_platform_id platforms[MOST];
-  cl_uint platform_count = 0;
+  cl_device_id ids[MOST];
+  cl_uint platform_count = 0, count = 0;
   if (cl.GetPlatformIDs(MOST, platforms, &platform_count)) return found;
   for (int pass = 0; pass < 2; pass++) {
     for (cl_uint p = 0; p < platform_count && p < MOST; p++) {
-      cl_device_id ids[MOST];
-      cl_uint count = 0;
       if (cl.GetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MOST, ids, &count)) continue;
       for (cl_uint i = 0; i < count && i < MOST; i++) consider(&found, ids[i], pass == 0);
     }
@@ -63,51 +53,35 @@ static census take(void) {
   return found;
 }
 
-static graft_status take_in_child(census *out_found) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC)) {
-    return ocl_host->fail(GRAFT_CODE_FAILED, "ocl: cannot make a pipe: %s", strerror(errno));
-  }
+/* Drivers start threads when asked for devices, after which the process is unsafe to fork. */
+static census take_in_child(void) {
+  census *page = mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0);
+  if (page == MAP_FAILED) return (census){0};
   const pid_t child = fork();
   if (child == 0) {
-    const census found = take();
-    _exit(write(ends[1], &found, sizeof found) < 0);
+    signal(SIGALRM, SIG_DFL);
+    alarm(PATIENCE_SECONDS);
+    *page = take();
+    _exit(0);
   }
-  const char *problem = child < 0 ? strerror(errno) : NULL;
-  close(ends[1]);
-  if (child > 0) {
-    struct pollfd answer = {.fd = ends[0], .events = POLLIN};
-    if (TEMP_FAILURE_RETRY(poll(&answer, 1, PATIENCE_SECONDS * 1000)) <= 0) {
-      problem = "a driver hung";
-      kill(child, SIGKILL);
-    } else if (read(ends[0], out_found, sizeof *out_found) != sizeof *out_found) {
-      problem = "a driver crashed";
-    }
-    TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
-  }
-  close(ends[0]);
-  return problem ? ocl_host->fail(GRAFT_CODE_FAILED, "ocl: cannot count devices: %s", problem)
-                 : NULL;
+  if (child > 0) TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+  const census found = *page;
+  munmap(page, sizeof *page);
+  return found;
 }
 
 graft_status ocl_census_count(int32_t *out_count) {
-  /* A driver that is running already might not work in a child. */
-  census found = has_drivers ? take() : (census){0};
-  graft_status status = has_drivers ? NULL : take_in_child(&found);
+  const census found = has_drivers ? take() : take_in_child();
   *out_count = found.count;
-  if (status || found.count) return status;
-  return ocl_host->fail(GRAFT_CODE_FAILED, "ocl: no OpenCL device: %s",
-                        *found.others ? found.others
-                                      : "install the driver of your GPU, or PoCL for the CPU "
-                                        "(on Debian, pocl-opencl-icd)");
+  if (!found.is_complete) return OCL_FAIL(FAILED, "a driver crashed or hung, or fork failed");
+  const char *advice = "; install your GPU's driver, or PoCL (on Debian, pocl-opencl-icd)";
+  if (*found.others) advice = found.others;
+  return found.count ? NULL : OCL_FAIL(FAILED, "no OpenCL device%s", advice);
 }
 
 graft_status ocl_census_find(int32_t index, cl_device_id *out_id) {
   has_drivers = true;
   const census found = take();
-  if (index >= found.count) {
-    return ocl_host->fail(GRAFT_CODE_FAILED, "ocl:%d: the driver no longer lists it", index);
-  }
   *out_id = found.ids[index];
-  return NULL;
+  return index < found.count ? NULL : OCL_FAIL(FAILED, "device %d is no longer listed", index);
 }

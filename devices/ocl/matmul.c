@@ -1,14 +1,12 @@
-#include "ocl/matmul.h"
-
+/* Matrix products through CLBlast, which is found at run time. */
 #include <dlfcn.h>
 
-#include "ocl/options.h"
-#include "ocl/stream.h"
+#include "ocl/ocl.h"
 
 enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 }; /* CLBlast's numbers. */
 
 /* Above a size that depends on the device, CLBlast's strided batches switch to a kernel that can
- * ignore offsets and batch strides. On no device is that below this many multiply-adds. */
+ * ignore offsets and batch strides. Its tables put that at this many multiply-adds or more. */
 #define LEAST_INDIRECT_WORK (128.0 * 128 * 128)
 
 /* A matrix is a buffer, an offset and a leading dimension, and in a batch also a stride. */
@@ -45,13 +43,9 @@ static bool is_in_reach(const graft_tensor *x) {
 }
 
 static graft_status matmul(const graft_matmul *product) {
-  const ocl_device *device = product->device;
   const graft_tensor *out = product->out;
   if (!is_in_reach(out) || !is_in_reach(product->left) || !is_in_reach(product->right)) {
-    return ocl_host->fail(GRAFT_CODE_FAILED,
-                          "ocl:%d: CLBlast cannot reach past 2^31 elements of an allocation: set "
-                          "clblast=0 in GRAFT_OPTIONS",
-                          device->index);
+    return OCL_FAIL(FAILED, "CLBlast cannot reach 2^31 elements: set GRAFT_OPTIONS=clblast=0");
   }
   const size_t count = (size_t)out->sizes[0], m = (size_t)out->sizes[1], n = (size_t)out->sizes[2];
   const size_t k = (size_t)product->left->sizes[2];
@@ -59,7 +53,7 @@ static graft_status matmul(const graft_matmul *product) {
   operand c = operand_of(out);
   if (c.form == TRANSPOSED) c.lead = n; /* One row, whose stride does not matter. */
   const bool is_single = out->dtype == GRAFT_DTYPE_FLOAT32;
-  cl_command_queue queue = ocl_stream_queue(product->stream);
+  cl_command_queue queue = ((ocl_stream *)product->stream)->queue;
   cl_event event = NULL;
 
   /* With a beta of 0, CLBlast does not use what `out` holds. */
@@ -80,13 +74,11 @@ static graft_status matmul(const graft_matmul *product) {
   return status;
 }
 
-void ocl_matmul_offer(graft_program_ops *programs) {
+void ocl_matmul_offer(void) {
   void *library = ocl_settings.clblast ? dlopen("libclblast.so.1", RTLD_LAZY | RTLD_LOCAL) : NULL;
   const bool is_found = library && ocl_api_find(library, "CLBlastSgemm", &sgemm.one) &&
                         ocl_api_find(library, "CLBlastDgemm", &dgemm.one) &&
                         ocl_api_find(library, "CLBlastSgemmStridedBatched", &sgemm.many) &&
                         ocl_api_find(library, "CLBlastDgemmStridedBatched", &dgemm.many);
-  programs->matmul = is_found ? matmul : NULL;
-  programs->matmul_dtypes =
-      is_found ? GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64) : 0;
+  ocl_program_ops.matmul = is_found ? matmul : NULL;
 }

@@ -3,22 +3,13 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#include "ocl/census.h"
-#include "ocl/matmul.h"
-#include "ocl/memory.h"
-#include "ocl/options.h"
-#include "ocl/program.h"
-#include "ocl/stream.h"
-#include "ocl/target.h"
-
 const graft_host *ocl_host;
 
 graft_status ocl_check(const ocl_device *device, cl_int error, const char *action) {
   if (!error) return NULL;
   const bool is_full = error == CL_MEM_OBJECT_ALLOCATION_FAILURE;
   return ocl_host->fail(is_full ? GRAFT_CODE_OUT_OF_MEMORY : GRAFT_CODE_FAILED,
-                        "ocl:%d: %s failed with OpenCL error %d%s", device->index, action, error,
-                        is_full ? " (out of memory)" : "");
+                        "ocl:%d: %s failed with OpenCL error %d", device->index, action, error);
 }
 
 static graft_status probe(void *context, const graft_option *options, size_t option_count,
@@ -26,13 +17,10 @@ static graft_status probe(void *context, const graft_option *options, size_t opt
   graft_status status = ocl_options_load(options, option_count);
   if (status) return status;
   if (!ocl_api_load()) {
-    return ocl_host->fail(
-        GRAFT_CODE_FAILED,
-        "ocl: no OpenCL 1.2 loader (%s): install one (on Debian, ocl-icd-libopencl1)", dlerror());
+    return OCL_FAIL(FAILED, "no OpenCL loader (on Debian, ocl-icd-libopencl1): %s", dlerror());
   }
-  status = ocl_census_count(out_device_count);
-  if (!status) ocl_matmul_offer(&ocl_program_ops);
-  return status;
+  ocl_matmul_offer();
+  return ocl_census_count(out_device_count);
 }
 
 static void close_device(void *opened) {
@@ -40,46 +28,37 @@ static void close_device(void *opened) {
   if (device->allocation_queue) cl.ReleaseCommandQueue(device->allocation_queue);
   if (device->context) cl.ReleaseContext(device->context);
   ocl_host->discard(device->failure);
-  pthread_mutex_destroy(&device->lock);
   free(device);
 }
 
 /* Each device has a context of its own, so that a buffer takes memory on no other. */
 static graft_status connect_device(ocl_device *device, graft_device_info *info) {
-  cl_platform_id platform = NULL;
+  cl_device_id id = device->id;
+  cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, 0, 0};
   cl_uint alignment_bits = 0;
-  cl_int error = OCL_INFO(device->id, PLATFORM, platform);
-  if (!error) error = OCL_INFO(device->id, GLOBAL_MEM_SIZE, device->total_bytes);
-  if (!error) error = OCL_INFO(device->id, MAX_MEM_ALLOC_SIZE, info->max_allocation_bytes);
-  if (!error) error = OCL_INFO(device->id, MEM_BASE_ADDR_ALIGN, alignment_bits);
-  const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform,
-                                              0};
-  if (!error) device->context = cl.CreateContext(properties, 1, &device->id, NULL, NULL, &error);
-  if (!error)
-    device->allocation_queue = cl.CreateCommandQueue(device->context, device->id, 0, &error);
+  cl_int error = OCL_INFO(id, PLATFORM, properties[1]);
+  if (!error) error = OCL_INFO(id, GLOBAL_MEM_SIZE, device->total_bytes);
+  if (!error) error = OCL_INFO(id, MAX_MEM_ALLOC_SIZE, info->max_allocation_bytes);
+  if (!error) error = OCL_INFO(id, MEM_BASE_ADDR_ALIGN, alignment_bits);
+  if (!error) device->context = cl.CreateContext(properties, 1, &id, NULL, NULL, &error);
+  if (!error) device->allocation_queue = cl.CreateCommandQueue(device->context, id, 0, &error);
+  OCL_INFO(id, NAME, device->name);
+  info->description = device->name;
   info->alignment_bytes = 64;
   while (info->alignment_bytes * 8 < alignment_bits) info->alignment_bytes *= 2;
   return ocl_check(device, error, "opening the device");
 }
 
-static graft_status open_device(void *context, int32_t index, graft_device_info *info,
-                                void **out_device) {
-  cl_device_id id = NULL;
-  graft_status status = ocl_census_find(index, &id);
-  if (status) return status;
+static graft_status open_device(void *context, int32_t index, graft_device_info *info, void **out) {
   ocl_device *device = malloc(sizeof *device);
-  if (!device) return ocl_host->fail(GRAFT_CODE_FAILED, "ocl:%d: out of host memory", index);
-  *device = (ocl_device){.index = index, .id = id, .lock = PTHREAD_MUTEX_INITIALIZER};
-  OCL_INFO(id, NAME, device->name);
-  status = ocl_target_prepare(device, &info->missing_dtypes);
+  if (!device) return OCL_FAIL(FAILED, "out of host memory");
+  *device = (ocl_device){.index = index, .lock = PTHREAD_MUTEX_INITIALIZER};
+  graft_status status = ocl_census_find(index, &device->id);
   if (!status) status = connect_device(device, info);
-  if (status) {
-    close_device(device);
-    return status;
-  }
-  info->description = device->name;
-  *out_device = device;
-  return NULL;
+  if (!status) status = ocl_target_prepare(device, info);
+  if (status) close_device(device);
+  *out = status ? NULL : device;
+  return status;
 }
 
 static const graft_plugin plugin = {

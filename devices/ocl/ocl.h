@@ -1,4 +1,5 @@
-/* The "ocl" device: any OpenCL 1.2 device, through the ICD loader. */
+/* The "ocl" device: any OpenCL 1.2 device, through the ICD loader. A handle is a cl_mem, a stream
+ * is an in-order queue, and an event is the cl_event of a marker. */
 #ifndef GRAFT_DEVICES_OCL_H
 #define GRAFT_DEVICES_OCL_H
 
@@ -7,29 +8,61 @@
 
 #include "ocl/api.h"
 
+typedef struct ocl_options {
+  const char *name, *type;   /* Of the devices to use: a part of the name, and "gpu" or the like. */
+  uint32_t lanes, row_lanes; /* 0 leaves the choice to the plugin. */
+  bool float64, clblast;
+} ocl_options;
+
 typedef struct ocl_device {
   int32_t index;
   cl_device_id id;
   cl_context context;
-  char name[256];
-
   cl_command_queue allocation_queue;
   uint64_t total_bytes;
   _Atomic uint64_t used_bytes;
-
   graft_target target;
   graft_dialect dialect;
-  const char *build_flags;
-  char prelude[512], qualifier[80], identity[1024];
+  char name[256], prelude[512], qualifier[80], flags[80], identity[1024];
 
   pthread_mutex_t lock; /* Guards the fields below, and each stream's commands. */
   struct ocl_stream *streams;
   graft_status failure; /* The first of queued work that no wait has returned yet. */
 } ocl_device;
 
+typedef struct ocl_stream {
+  struct ocl_stream *next;
+  ocl_device *device;
+  cl_command_queue queue;
+  struct ocl_command *oldest, *newest; /* Those not yet seen to have finished. */
+  unsigned command_count;
+} ocl_stream;
+
 extern const graft_host *ocl_host;
+extern ocl_options ocl_settings;
+extern const graft_memory_ops ocl_memory_ops;
+extern const graft_stream_ops ocl_stream_ops;
+extern graft_program_ops ocl_program_ops;
+
+#define OCL_FAIL(code, ...) ocl_host->fail(GRAFT_CODE_##code, "ocl: " __VA_ARGS__)
 
 /* NULL for CL_SUCCESS, else a status which says that `action` failed. */
 graft_status ocl_check(const ocl_device *device, cl_int error, const char *action);
+
+graft_status ocl_options_load(const graft_option *options, size_t option_count);
+
+/* Of the devices that the options choose, GPUs first. Only `find` loads drivers in this process. */
+graft_status ocl_census_count(int32_t *out_count);
+graft_status ocl_census_find(int32_t index, cl_device_id *out_id);
+
+/* Fills the device's target and compiler flags, and the dtypes that it lacks. */
+graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info);
+
+/* Takes the result and the event of a call that queued a command. Returns that call's error, or
+ * watches the command so that a wait reports its failure. `name` must last until `close`. */
+graft_status ocl_stream_track(ocl_stream *stream, cl_int error, cl_event event, const char *name);
+
+/* Sets the matmul of ocl_program_ops, or clears it if CLBlast is missing or turned off. */
+void ocl_matmul_offer(void);
 
 #endif

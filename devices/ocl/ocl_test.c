@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/harness.h"
-#include "ocl/stream.h"
+#include "ocl/ocl.h"
 #include "testing.h"
 
 #define OK(call) GRAFT_EXPECT(succeeded(call))
@@ -248,13 +248,12 @@ static void expect_product(int64_t count, int64_t m, int64_t n, int64_t k,
   free(out.values);
 }
 
-/* Each pair of forms is another kernel for the driver to compile, so there are few. */
 static void multiplies_matrices(void) {
   expect_product(1, 3, 5, 7, DIMS(0, 9, 1), DIMS(0, 1, 8));
   expect_product(1, 4, 1, 6, DIMS(0, 6, 1), DIMS(0, 1, 6));
   expect_product(3, 3, 5, 7, DIMS(40, 1, 4), DIMS(0, 5, 1));
   expect_product(2, 1, 5, 7, DIMS(7, 1, 1), DIMS(35, 5, 1));
-  /* Large and in need of no padding, so that the indirect kernel reads the operands in place. */
+  /* For the indirect kernel. With no padding needed, a strided batch would ignore the offsets. */
   expect_product(2, 1024, 1024, 768, DIMS(768 * 1024, 1, 1024), DIMS(0, 1024, 1));
 
   const graft_tensor far =
@@ -272,7 +271,7 @@ static void refuses_bad_options(void) {
   }
   GRAFT_EXPECT(harness_failed(probe("name", "no such"), GRAFT_CODE_FAILED, "does not match"));
   OK(probe("row_lanes", "1024"));
-  GRAFT_EXPECT(harness_failed(open_device(), GRAFT_CODE_INVALID, "at most lanes"));
+  GRAFT_EXPECT(harness_failed(open_device(), GRAFT_CODE_INVALID, "above lanes"));
 }
 
 static void follows_options(void) {
@@ -294,10 +293,10 @@ static void follows_options(void) {
   stop();
 
   OK(probe("clblast", "0"));
-  GRAFT_EXPECT(!programs->matmul && !programs->matmul_dtypes);
+  GRAFT_EXPECT(!programs->matmul);
 }
 
-/* With any argument it leaves out CLBlast, which is slow to compile and slower to simulate. */
+/* An argument leaves out what Oclgrind cannot run: threads, and CLBlast in any useful time. */
 int main(int argc, char **argv) {
   plugin = harness_load();
   programs = plugin->programs;
@@ -308,12 +307,13 @@ int main(int argc, char **argv) {
   start("lanes", "16");
   GRAFT_EXPECT(target.lanes == LANES);
   OK(compile("b[words.w[0] + i] += a[i] * (words.w[1] >> 32);", &adder));
-  GRAFT_RUN(launches_one_kernel_from_several_threads);
+  if (argc == 1) GRAFT_RUN(launches_one_kernel_from_several_threads);
   GRAFT_RUN(speaks_its_dialect);
   GRAFT_RUN(gives_the_log_of_a_compile_error);
   GRAFT_RUN(loads_what_it_saved_and_nothing_else);
   GRAFT_RUN(reports_a_failed_command_once);
   GRAFT_RUN(runs_out_of_memory_when_allocating);
+  GRAFT_EXPECT(programs->matmul || !getenv("CI"));
   if (programs->matmul && argc == 1) GRAFT_RUN(multiplies_matrices);
   programs->release(device, adder);
   stop();

@@ -1,33 +1,20 @@
-#include "ocl/stream.h"
-
+/* Step 2: streams, events, and the failures of queued work. */
 #include <stdlib.h>
 
-/* A driver may hold commands back until a flush, and a program may never wait. */
-enum { COMMANDS_PER_FLUSH = 32 };
+#include "ocl/ocl.h"
 
 /* clFinish need not report a command that failed. Only the command's own event does. */
-typedef struct command {
-  struct command *next;
+typedef struct ocl_command {
+  struct ocl_command *next;
   cl_event event;
   const char *name;
 } command;
 
-struct ocl_stream {
-  ocl_stream *next;
-  ocl_device *device;
-  cl_command_queue queue;
-  command *oldest, *newest; /* Those not yet seen to have finished. */
-  unsigned command_count;
-};
-
-cl_command_queue ocl_stream_queue(const ocl_stream *stream) { return stream->queue; }
-
 /* Positive until the command has finished, then CL_COMPLETE or an error. */
 static cl_int state_of(cl_event event) {
-  cl_int state = CL_COMPLETE;
-  const cl_int error =
-      cl.GetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL);
-  return error ? error : state;
+  cl_int state = CL_INVALID_EVENT;
+  cl.GetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL);
+  return state;
 }
 
 /* Drops the commands that have finished, and keeps the first failure. The lock is held. */
@@ -68,7 +55,8 @@ graft_status ocl_stream_track(ocl_stream *stream, cl_int error, cl_event event, 
   pthread_mutex_lock(&device->lock);
   *(stream->oldest ? &stream->newest->next : &stream->oldest) = newest;
   stream->newest = newest;
-  const bool is_due = ++stream->command_count % COMMANDS_PER_FLUSH == 0;
+  /* A driver may hold commands back until a flush, and a program may never wait. */
+  const bool is_due = ++stream->command_count % 32 == 0;
   if (is_due) retire(stream);
   pthread_mutex_unlock(&device->lock);
   if (is_due) cl.Flush(stream->queue);
@@ -77,16 +65,15 @@ graft_status ocl_stream_track(ocl_stream *stream, cl_int error, cl_event event, 
 
 static graft_status create(void *opened, bool urgent, void **out_stream) {
   ocl_device *device = opened;
-  ocl_stream *stream = malloc(sizeof *stream);
-  if (!stream) return ocl_check(device, CL_OUT_OF_HOST_MEMORY, "creating a stream");
-  cl_int error;
-  *stream = (ocl_stream){.device = device};
-  stream->queue =
-      cl.CreateCommandQueue(device->context, device->id, CL_QUEUE_PROFILING_ENABLE, &error);
+  ocl_stream *stream = calloc(1, sizeof *stream);
+  const cl_command_queue_properties timed = CL_QUEUE_PROFILING_ENABLE;
+  cl_int error = CL_OUT_OF_HOST_MEMORY;
+  if (stream) stream->queue = cl.CreateCommandQueue(device->context, device->id, timed, &error);
   if (error) {
     free(stream);
     return ocl_check(device, error, "creating a stream");
   }
+  stream->device = device;
   pthread_mutex_lock(&device->lock);
   stream->next = device->streams;
   *out_stream = device->streams = stream;
@@ -107,14 +94,15 @@ static void release(void *opened, void *created) {
 }
 
 static graft_status synchronize(void *device, void *stream) {
-  return report(device, cl.Finish(ocl_stream_queue(stream)));
+  return report(device, cl.Finish(((ocl_stream *)stream)->queue));
 }
 
 static graft_status event_record(void *device, void *stream, bool timed, void **out_event) {
   cl_event event = NULL;
-  cl_int error = cl.EnqueueMarkerWithWaitList(ocl_stream_queue(stream), 0, NULL, &event);
+  cl_int error = cl.EnqueueMarkerWithWaitList(((ocl_stream *)stream)->queue, 0, NULL, &event);
   /* Neither polling nor another queue's wait makes a driver start the work. */
-  if (!error && (error = cl.Flush(ocl_stream_queue(stream)))) cl.ReleaseEvent(event);
+  if (!error) error = cl.Flush(((ocl_stream *)stream)->queue);
+  if (error && event) cl.ReleaseEvent(event);
   *out_event = error ? NULL : event;
   return ocl_check(device, error, "recording an event");
 }
@@ -133,15 +121,15 @@ static graft_status event_synchronize(void *device, void *event) {
 static graft_status wait_for(void *device, void *stream, void *event_device, void *event) {
   if (event_device != device) return GRAFT_DECLINED; /* Events do not cross contexts. */
   const cl_int error =
-      cl.EnqueueBarrierWithWaitList(ocl_stream_queue(stream), 1, &(cl_event){event}, NULL);
+      cl.EnqueueBarrierWithWaitList(((ocl_stream *)stream)->queue, 1, &(cl_event){event}, NULL);
   return ocl_check(device, error, "waiting for an event");
 }
 
 static graft_status event_elapsed(void *device, void *start, void *end, int64_t *out_nanoseconds) {
+  const cl_profiling_info moment = CL_PROFILING_COMMAND_END;
   cl_ulong from = 0, to = 0;
-  cl_int error =
-      cl.GetEventProfilingInfo(start, CL_PROFILING_COMMAND_END, sizeof from, &from, NULL);
-  if (!error) error = cl.GetEventProfilingInfo(end, CL_PROFILING_COMMAND_END, sizeof to, &to, NULL);
+  cl_int error = cl.GetEventProfilingInfo(start, moment, sizeof from, &from, NULL);
+  if (!error) error = cl.GetEventProfilingInfo(end, moment, sizeof to, &to, NULL);
   *out_nanoseconds = (int64_t)(to - from);
   return ocl_check(device, error, "timing events");
 }

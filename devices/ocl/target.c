@@ -1,28 +1,21 @@
-#include "ocl/target.h"
-
+/* What source for a device must look like: its limits, and its dialect of OpenCL C. */
 #include <stdio.h>
 #include <string.h>
 
-#include "ocl/options.h"
+#include "ocl/ocl.h"
 
 static graft_status choose_lanes(ocl_device *device) {
-  cl_device_type type = 0;
   size_t most = 1, most_by_dimension[16] = {1};
-  OCL_INFO(device->id, TYPE, type);
   OCL_INFO(device->id, MAX_WORK_GROUP_SIZE, most);
   OCL_INFO(device->id, MAX_WORK_ITEM_SIZES, most_by_dimension);
   if (most > most_by_dimension[0]) most = most_by_dimension[0];
-
-  const bool is_cpu = type & CL_DEVICE_TYPE_CPU && !(type & CL_DEVICE_TYPE_GPU);
+  const bool is_cpu = !strcmp(ocl_api_type(device->id), "cpu");
   uint32_t lanes = is_cpu ? 64 : 256;
   while (lanes > 1 && lanes > most) lanes /= 2;
   if (ocl_settings.lanes) lanes = ocl_settings.lanes;
-  if (lanes > most || ocl_settings.row_lanes > lanes) {
-    return ocl_host->fail(GRAFT_CODE_INVALID,
-                          "ocl:%d: bad options: lanes is %u and may be at most %zu on %s, and "
-                          "row_lanes may be at most lanes",
-                          device->index, lanes, most, device->name);
-  }
+  if (lanes > most) return OCL_FAIL(INVALID, "lanes may be at most %zu on %s", most, device->name);
+  if (ocl_settings.row_lanes > lanes)
+    return OCL_FAIL(INVALID, "row_lanes is above lanes=%u", lanes);
   device->target.lanes = lanes;
   device->target.row_lanes = ocl_settings.row_lanes ? ocl_settings.row_lanes : is_cpu ? 1 : lanes;
   return NULL;
@@ -54,7 +47,7 @@ static void write_dialect(ocl_device *device, bool has_float64, bool has_atomics
   };
 }
 
-graft_status ocl_target_prepare(ocl_device *device, graft_dtype_set *out_missing_dtypes) {
+graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info) {
   graft_status status = choose_lanes(device);
   if (status) return status;
   char extensions[16384] = "", version[256] = "", driver[256] = "";
@@ -68,17 +61,15 @@ graft_status ocl_target_prepare(ocl_device *device, graft_dtype_set *out_missing
 
   const bool has_float64 = ocl_settings.float64 && strstr(extensions, "cl_khr_fp64");
   write_dialect(device, has_float64, strstr(extensions, "cl_khr_int64_base_atomics"));
-  *out_missing_dtypes =
-      has_float64 ? 0
-                  : GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_COMPLEX128);
-  device->build_flags = float32 & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
-                            ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
-                            : "-cl-std=CL1.2 -w";
+  if (!has_float64) info->missing_dtypes |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64);
+  if (!has_float64) info->missing_dtypes |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_COMPLEX128);
+  const bool is_exact = float32 & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+  snprintf(device->flags, sizeof device->flags, "-cl-std=CL1.2 -w%s",
+           is_exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
   snprintf(device->identity, sizeof device->identity, "%s; %s; %s; %s", device->name, version,
-           driver, device->build_flags);
+           driver, device->flags);
   device->target.dialect = &device->dialect;
   device->target.identity = device->identity;
-  device->target.argument_bytes =
-      argument_bytes < UINT32_MAX ? (uint32_t)argument_bytes : UINT32_MAX;
+  device->target.argument_bytes = argument_bytes < 4096 ? (uint32_t)argument_bytes : 4096;
   return NULL;
 }

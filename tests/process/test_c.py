@@ -1,6 +1,7 @@
 """Builds the C tests under each sanitizer, and has CTest run them. They need no PyTorch."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -37,3 +38,7 @@ def test_c(sanitizers, tmp_path):
     ):
         succeeded, output = call(*command)
         assert succeeded, output
+    # These are left out or skipped on a machine without OpenCL, which CI must not be.
+    if os.environ.get("CI") and not sanitizers:
+        for name in ("ocl_ocl_test", "ocl_contract", "ocl_oclgrind"):
+            assert re.search(rf" {name} \.+ +Passed", output), output

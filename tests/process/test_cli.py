@@ -1,5 +1,6 @@
 """`graft devices`, and the command itself. test_bridge_cache.py has `graft build`."""
 
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -31,6 +32,13 @@ def test_the_installed_command_lists_the_bundled_devices():
         assert origin == "bundled" and Path(path).stem == name and Path(path).is_file()
 
 
+def test_ocl_says_what_is_missing(tmp_path):
+    """With no driver listed, that is the driver, unless this machine lacks more."""
+    state = states(graft("devices", OCL_ICD_VENDORS=tmp_path))["ocl"]
+    assert state.startswith("unusable: ")
+    assert re.search(r"on Debian, (pocl-opencl-icd|ocl-icd-libopencl1|ocl-icd-opencl-dev)", state)
+
+
 @pytest.mark.parametrize(("arguments", "status"), [([], 2), (["dance"], 2), (["--help"], 0)])
 def test_usage(arguments, status):
     done = run("-m", "torch_graft", *arguments)
@@ -56,7 +64,7 @@ def test_every_plugin_is_listed_with_why_it_is_unusable(tmp_path):
     # Listing needs neither the bridge nor an open device.
     done = graft("devices", PYTHONPATH=tmp_path, GRAFT_CACHE_DIR=tmp_path / "cache", CXX="false")
     assert (done.returncode, done.stderr) == (0, "")
-    assert set(states(done)) == {*faults, "twin", "acme", "host", "sim"}
+    assert set(states(done)) == {*faults, "twin", "acme", "host", "ocl", "sim"}
     assert ("acme", "3 devices", f"acme_graft: {library}") in listing(done)
     for name, (_, reason) in faults.items():
         assert states(done)[name].startswith("unusable: ") and reason in states(done)[name]
