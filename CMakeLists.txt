@@ -49,5 +49,6 @@ if(SKBUILD)
   # The bridge is compiled on the user's machine, against the PyTorch that is there.
   install(DIRECTORY include DESTINATION torch_graft)
   install(DIRECTORY bridge runtime DESTINATION torch_graft/src
-    FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h" PATTERN tests EXCLUDE PATTERN testing.h EXCLUDE)
+    FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h" PATTERN tests EXCLUDE PATTERN program EXCLUDE
+    PATTERN testing.h EXCLUDE)
 endif()

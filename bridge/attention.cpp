@@ -23,7 +23,12 @@ int64_t choose_attention(const at::Tensor &query, const at::Tensor &key, const a
                                                            is_causal, scale, enable_gqa);
   const bool is_claimed = choice == static_cast<int64_t>(at::SDPBackend::flash_attention) &&
                           plugin_has_attention && at::globalContext().userEnabledOverrideableSDP();
-  return is_claimed ? static_cast<int64_t>(at::SDPBackend::overrideable) : choice;
+  if (is_claimed) return static_cast<int64_t>(at::SDPBackend::overrideable);
+  // Unfused, it runs on a device that has programs.
+  const bool has_programs = graft_backend_tables(backend)->programs.version;
+  return has_programs && at::globalContext().userEnabledMathSDP()
+             ? static_cast<int64_t>(at::SDPBackend::math)
+             : choice;
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ extern "C" {
 #include "runtime/mirror.h"
 #include "runtime/op_facts.h"
 #include "runtime/pinned.h"
+#include "runtime/programs.h"
 #include "runtime/races.h"
 #include "runtime/random.h"
 #include "runtime/stream.h"

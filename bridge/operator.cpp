@@ -55,12 +55,13 @@ Operator::Operator(const c10::OperatorHandle &op) : handle(op) {
   static std::atomic<int64_t> made_count{0};
   serial = made_count++;
   const c10::FunctionSchema &schema = op.schema();
-  const uint32_t traits = (op.hasTag(at::Tag::pointwise) ? GRAFT_OP_ELEMENTWISE : 0) |
+  is_elementwise = op.hasTag(at::Tag::pointwise) ||
+                   graft_op_is_untagged_elementwise(c10::toString(op.operator_name()).c_str());
+  const uint32_t traits = (is_elementwise ? GRAFT_OP_ELEMENTWISE : 0) |
                           (op.hasTag(at::Tag::dynamic_output_shape) ? GRAFT_OP_DATA_DEPENDENT : 0);
   check(graft_op_get(backend, c10::toString(schema).c_str(), traits, &record));
   is_out_form = !schema.arguments().empty() && schema.arguments().back().is_out();
   is_pytorchs_own = is_aten(op.operator_name());
-  is_elementwise = traits & GRAFT_OP_ELEMENTWISE;
   is_data_dependent = traits & GRAFT_OP_DATA_DEPENDENT;
   TORCH_CHECK(!kernel_refusal(op), graft_backend_name(backend), "'s kernel for ",
               op.operator_name(), " is refused: ", kernel_refusal(op));

@@ -138,12 +138,20 @@ C10_ALWAYS_INLINE graft_invocation invocation_of(const Call &call, bool is_for_r
   auto *args = arena_new<graft_value>(arena, call.args.size());
   for (size_t i = 0; i < call.args.size(); i++)
     marshal.write(call.args[i], call.op.args[i].enum_kind, args[i]);
-  const int64_t shape_context = call.op.serial * c10::NumScalarTypes +
-                                static_cast<int64_t>(c10::get_default_dtype_as_scalartype());
-  return {
-      call.op.record,    call.stream,       arena,         marshal.is_faithful() ? args : nullptr,
-      call.draw.seed,    call.draw.offset,  shape_context, const_cast<Call *>(&call),
-      is_for_rules_only, GRAFT_ROUTE_KERNEL};
+  const at::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
+  const int64_t shape_context =
+      call.op.serial * c10::NumScalarTypes + static_cast<int64_t>(default_dtype);
+  return {call.op.record,
+          call.stream,
+          arena,
+          marshal.is_faithful() ? args : nullptr,
+          call.draw.seed,
+          call.draw.offset,
+          shape_context,
+          const_cast<Call *>(&call),
+          dtype_of(default_dtype),
+          is_for_rules_only,
+          GRAFT_ROUTE_KERNEL};
 }
 
 }  // namespace

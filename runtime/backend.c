@@ -8,6 +8,7 @@
 #include "options.h"
 #include "pinned.h"
 #include "plan.h"
+#include "programs.h"
 #include "races.h"
 #include "timeline.h"
 
@@ -92,6 +93,7 @@ graft_status graft_backend_create(graft_plugin_entry_function entry, const char 
   if (!status) status = graft_plan_cache_create(&backend->plans);
   if (!status) status = graft_pinned_cache_create(&backend->pinned);
   if (!status) status = graft_timeline_create(&backend->timeline);
+  if (!status) status = graft_programs_create(&backend->programs);
   if (!status) status = graft_op_registry_create(backend);
   if (!status) status = add_own_rows(backend);
   if (!status) status = probe(backend, options);
@@ -109,6 +111,7 @@ void graft_backend_release(graft_backend *backend) {
   /* Queued work may hold other devices' memory, so all finish before any closes. */
   for (int32_t i = 0; i < backend->device_count; i++)
     if (backend->devices[i].is_open) graft_status_free(graft_device_drain(&backend->devices[i]));
+  graft_programs_release(backend->programs);
   graft_timeline_release(backend->timeline);
   graft_pinned_cache_release(backend->pinned);
   for (int32_t i = 0; i < backend->device_count; i++) {

@@ -55,7 +55,7 @@ graft_status graft_binding_create(const graft_row *row, const graft_schema *live
   return NULL;
 }
 
-static bool equal(const graft_value *a, const graft_value *b) {
+bool graft_value_equal(const graft_value *a, const graft_value *b) {
   if (a->kind != b->kind) return false;
   switch (a->kind) {
     case GRAFT_KIND_NONE: return true;
@@ -66,7 +66,7 @@ static bool equal(const graft_value *a, const graft_value *b) {
     case GRAFT_KIND_LIST:
       if (a->count != b->count) return false;
       for (size_t i = 0; i < a->count; i++)
-        if (!equal(&a->items[i], &b->items[i])) return false;
+        if (!graft_value_equal(&a->items[i], &b->items[i])) return false;
       return true;
     default: return false;
   }
@@ -76,7 +76,7 @@ bool graft_binding_accepts(const graft_binding *binding, const graft_value *args
   for (size_t i = 0; i < binding->input_count; i++) {
     const graft_value *required = binding->required[i];
     if (required == &present ? args[i].kind == GRAFT_KIND_NONE
-                             : required && !equal(&args[i], required))
+                             : required && !graft_value_equal(&args[i], required))
       return false;
   }
   return true;

@@ -35,6 +35,9 @@ typedef struct graft_binding_list {
 graft_status graft_binding_create(const graft_row *row, const graft_schema *live, graft_form form,
                                   graft_arena *arena, graft_binding *out_binding);
 
+/* For the values that a default can have. */
+bool graft_value_equal(const graft_value *a, const graft_value *b);
+
 /* Whether each argument that the row does not know is at its default. */
 bool graft_binding_accepts(const graft_binding *binding, const graft_value *args);
 

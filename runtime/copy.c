@@ -242,8 +242,7 @@ static graft_status copy_within(planner *plan, const pair *views, graft_route *o
   if (is_one_span(views)) status = graft_transfer(&views->dst, &views->src);
   if (status != GRAFT_DECLINED) return status;
 
-  *out_route = GRAFT_ROUTE_KERNEL;
-  status = graft_kernel_copy(&views->dst, &views->src, &plan->arena);
+  status = graft_kernel_copy(&views->dst, &views->src, &plan->arena, out_route);
   if (status != GRAFT_DECLINED) return status;
 
   *out_route = GRAFT_ROUTE_TRANSFER;

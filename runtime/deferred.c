@@ -8,7 +8,7 @@ static graft_status name_device(const graft_device *device, graft_status status)
 }
 
 /* A query may be the one call that is told of a failed kernel, so its status is never dropped. */
-static void keep_failure(graft_device *device, graft_status status) {
+void graft_deferred_keep_failure(graft_device *device, graft_status status) {
   graft_status none = NULL;
   status = name_device(device, status);
   if (status &&
@@ -29,7 +29,7 @@ static void record_event(graft_stream *stream, graft_deferred *deferred) {
       device->impl, stream->impl, false, &deferred->event));
   deferred->has_event = !status;
   if (!status) deferred->ticket = submitted; /* A late event serves the actions behind it too. */
-  keep_failure(device, status);
+  graft_deferred_keep_failure(device, status);
 }
 
 void graft_deferred_add(graft_stream *stream, graft_deferred *deferred,
@@ -78,7 +78,7 @@ static bool is_due(graft_stream *stream, graft_deferred *deferred) {
   graft_status status = GRAFT_PLUGIN_CALL(
       device->backend->tables.streams.event_query(device->impl, deferred->event, &complete));
   complete = complete && !status;
-  keep_failure(device, status);
+  graft_deferred_keep_failure(device, status);
   if (complete) graft_stream_note_finished(stream, deferred->ticket);
   return complete;
 }

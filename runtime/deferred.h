@@ -21,6 +21,9 @@ void graft_deferred_add(graft_stream *stream, graft_deferred *deferred,
 /* Runs the device's actions that are due, without blocking. */
 void graft_deferred_poll(graft_device *device);
 
+/* Consumes a failure of queued work, which the next wait reports. */
+void graft_deferred_keep_failure(graft_device *device, graft_status status);
+
 /* Ends every wait: returns the failure that polling met and could not report, else `status`. */
 graft_status graft_deferred_report(graft_device *device, graft_status status);
 

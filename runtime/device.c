@@ -8,6 +8,7 @@
 #include "allocator.h"
 #include "deferred.h"
 #include "objects.h"
+#include "program/compiler.h"
 #include "stream.h"
 
 enum { DEFAULT_ALIGNMENT_BYTES = 64, WIDEST_ELEMENT_BYTES = 16 };
@@ -32,6 +33,8 @@ void graft_device_destroy(graft_device *device) {
 
 void graft_device_close(graft_device *device) {
   const graft_tables *tables = &device->backend->tables;
+  graft_compiler_release(device->compiler);
+  device->compiler = NULL;
   graft_allocator_release(device);
   device->is_open = false;
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++)
@@ -96,6 +99,8 @@ static graft_status open_device(graft_device *device) {
         plugin->open(plugin->context, device->index, &device->info, &device->impl)));
   graft_status status = complete_info(device);
   if (!status) status = graft_allocator_create(device);
+  if (!status && device->backend->tables.programs.version)
+    status = graft_compiler_create(device, &device->compiler);
   if (status) graft_device_close(device);
   device->is_open = !status;
   return status;

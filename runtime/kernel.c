@@ -84,6 +84,10 @@ static graft_status place_result(attempt *run, size_t index, graft_view *view,
       (given->tensor.dtype != view->tensor.dtype ||
        (!fits && (run->binding->form == GRAFT_FORM_IN_PLACE || graft_view_repeats(given)))))
     return GRAFT_DECLINED;
+  /* Resized, it might reach into an input. */
+  for (const graft_operand *other = run->operands.newest; given && !fits && other;
+       other = other->next)
+    if (given->buffer && other->seen.buffer == given->buffer) return GRAFT_DECLINED;
   graft_operand *operand;
   GRAFT_TRY(fits ? graft_operands_add(&run->operands, given, GRAFT_ACCESS_WRITE, &operand)
                  : graft_operands_add_new(&run->operands, view, &operand));
@@ -313,7 +317,8 @@ static bool needs_no_layout(const attempt *run) {
   return true;
 }
 
-graft_status graft_kernel_copy(const graft_view *dst, const graft_view *src, graft_arena *arena) {
+graft_status graft_kernel_copy(const graft_view *dst, const graft_view *src, graft_arena *arena,
+                               graft_route *out_route) {
   graft_view to = *dst, from = *src;
   if (graft_view_same_encoding(dst, src))
     to.is_conjugated = to.is_negated = from.is_conjugated = from.is_negated = false;
@@ -323,5 +328,15 @@ graft_status graft_kernel_copy(const graft_view *dst, const graft_view *src, gra
   graft_invocation invocation = {graft_op_copy(dst->stream->device->backend), dst->stream, arena,
                                  .args = args};
   graft_value result;
-  return try_rows(&invocation, &result, needs_no_layout);
+  GRAFT_TRY(try_rows(&invocation, &result, needs_no_layout));
+  *out_route = invocation.route;
+  return NULL;
+}
+
+const graft_invocation *graft_kernel_invocation(const graft_call *call) {
+  return ((const attempt *)call)->invocation;
+}
+
+const graft_binding *graft_kernel_binding(const graft_call *call) {
+  return ((const attempt *)call)->binding;
 }

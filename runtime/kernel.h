@@ -16,6 +16,7 @@ struct graft_invocation {
   uint64_t seed, offset;
   int64_t shape_context; /* What else the shape rule depends on, such as the default dtype. */
   void *frontend_data;
+  graft_dtype default_dtype;
 
   bool is_for_rules_only; /* Only rows of GRAFT_PRECEDENCE_RULE are tried. */
   graft_route route;      /* Set to that of the row that takes the call. */
@@ -34,7 +35,12 @@ graft_status graft_kernel_rehearse(graft_invocation *invocation,
                                    void (*visit)(void *context, size_t row_index), void *context);
 
 /* Tries the rows of aten::copy_ that take these simplified views as they are. Counts nothing. */
-graft_status graft_kernel_copy(const graft_view *dst, const graft_view *src, graft_arena *arena);
+graft_status graft_kernel_copy(const graft_view *dst, const graft_view *src, graft_arena *arena,
+                               graft_route *out_route);
+
+/* For the runtime's own rows: where a call came from. */
+const graft_invocation *graft_kernel_invocation(const graft_call *call);
+const struct graft_binding *graft_kernel_binding(const graft_call *call);
 
 /* graft_host.allocate_result */
 graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_dtype dtype,

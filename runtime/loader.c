@@ -79,6 +79,7 @@ static graft_status check_name(const char *name) {
 static graft_status check_slots(const graft_tables *tables) {
   const graft_memory_ops *memory = &tables->memory;
   const graft_stream_ops *streams = &tables->streams;
+  const graft_program_ops *programs = &tables->programs;
   bool has_streams = tables->plugin.streams;
 #define SLOT(table, slot, is_needed) \
   { #table "." #slot, (is_needed) && !tables->table.slot }
@@ -105,6 +106,12 @@ static graft_status check_slots(const graft_tables *tables) {
       SLOT(streams, wait, has_streams),
       SLOT(streams, pinned_allocate, streams->pinned_free),
       SLOT(streams, pinned_free, streams->pinned_allocate),
+      SLOT(programs, describe, programs->version),
+      SLOT(programs, compile, programs->version),
+      SLOT(programs, release, programs->version),
+      SLOT(programs, launch, programs->version),
+      SLOT(programs, save, programs->load),
+      SLOT(programs, load, programs->save),
       SLOT(kernels, rows, tables->kernels.row_count),
       SLOT(kernels, row_size_bytes, tables->plugin.kernels),
   };
@@ -132,6 +139,9 @@ graft_status graft_loader_negotiate(graft_plugin_entry_function entry, const gra
   COPY_TABLE(out_tables->memory, out_tables->plugin.memory);
   COPY_TABLE(out_tables->streams, out_tables->plugin.streams);
   COPY_TABLE(out_tables->kernels, out_tables->plugin.kernels);
+  const graft_program_ops *programs = out_tables->plugin.programs;
+  if (programs && programs->version != GRAFT_PROGRAM_VERSION) programs = NULL;
+  COPY_TABLE(out_tables->programs, programs);
   GRAFT_TRY(check_slots(out_tables));
   return check_name(out_tables->plugin.name);
 }

@@ -2,6 +2,8 @@
 #ifndef GRAFT_LOADER_H
 #define GRAFT_LOADER_H
 
+#include <graft/program.h>
+
 #include "status.h"
 
 enum {
@@ -19,6 +21,7 @@ typedef struct graft_tables {
   graft_memory_ops memory;
   graft_stream_ops streams;
   graft_kernel_ops kernels;
+  graft_program_ops programs; /* All zero if it is of another version. */
 } graft_tables;
 
 /* Loads a library for good, and finds a function in it. `path` is absolute. */

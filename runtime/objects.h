@@ -37,6 +37,7 @@ struct graft_device {
   void *impl;
   graft_device_info info;
   struct graft_allocator *allocator;
+  struct graft_compiler *compiler; /* NULL without step 4. */
 
   graft_stream streams[GRAFT_MAX_STREAMS];
   atomic_uint streams_handed_out[2]; /* By urgency. */
@@ -67,6 +68,7 @@ struct graft_backend {
   struct graft_plan_cache *plans;
   struct graft_pinned_cache *pinned;
   struct graft_timeline *timeline;
+  struct graft_programs *programs;
 
   _Atomic(struct graft_races *) races; /* Made when it is first turned on. */
   atomic_bool checks_races;

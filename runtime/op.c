@@ -96,7 +96,8 @@ void graft_op_count(graft_op *op, graft_route route) {
 }
 
 const char *graft_route_name(graft_route route) {
-  static const char *const names[GRAFT_ROUTE_COUNT] = {"kernel", "transfer", "fallback", "rule"};
+  static const char *const names[GRAFT_ROUTE_COUNT] = {"kernel", "program", "transfer", "fallback",
+                                                       "rule"};
   return names[route];
 }
 

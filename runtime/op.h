@@ -6,6 +6,7 @@
 
 typedef enum graft_route {
   GRAFT_ROUTE_KERNEL,   /* Computed by the plugin. */
+  GRAFT_ROUTE_PROGRAM,  /* Computed by the device, from source that the runtime wrote. */
   GRAFT_ROUTE_TRANSFER, /* Only moved, by the plugin's copy functions. */
   GRAFT_ROUTE_FALLBACK, /* Computed on the host. */
   GRAFT_ROUTE_RULE, /* Taken by a rule in Python. The ops that it calls have their own routes. */

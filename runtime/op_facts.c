@@ -89,6 +89,10 @@ bool graft_op_is_host_only(const char *full_name) {
   return false;
 }
 
+bool graft_op_is_untagged_elementwise(const char *full_name) {
+  return !strcmp(full_name, "aten::where.self_out");
+}
+
 bool graft_op_widens_floats(const char *full_name) {
   return starts_with(full_name, "aten::") && !strstr(full_name, "linalg_");
 }

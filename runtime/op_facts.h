@@ -7,6 +7,9 @@
 /* PyTorch calls it composite, but on other devices it leads nowhere or reads memory directly. */
 bool graft_op_is_host_only(const char *full_name);
 
+/* It lacks the `pointwise` tag that its other forms have. */
+bool graft_op_is_untagged_elementwise(const char *full_name);
+
 /* Whether CUDA has kernels for it in 16-bit floats, or for integers, where the CPU has none. */
 bool graft_op_widens_floats(const char *full_name);
 bool graft_op_widens_integers(const char *full_name);

@@ -2,8 +2,9 @@
 
 #include "objects.h"
 #include "op_record.h"
+#include "signature.h"
 
-enum { SLOT_COUNT = 4096, WAYS = 2, LONGEST_ENTRY_WORDS = 1024 };
+enum { SLOT_COUNT = 4096, WAYS = 2 };
 
 /* The words of the key, then those of the plan. */
 typedef struct entry {
@@ -15,64 +16,6 @@ struct graft_plan_cache {
   pthread_mutex_t mutex;
   entry *slots[SLOT_COUNT][WAYS];
 };
-
-/* `length` goes on counting past the end, which marks an entry as too long to keep. */
-typedef struct writer {
-  size_t length;
-  int64_t words[LONGEST_ENTRY_WORDS];
-} writer;
-
-static void put(writer *out, int64_t word) {
-  if (out->length < LONGEST_ENTRY_WORDS) out->words[out->length] = word;
-  out->length++;
-}
-
-static void put_real(writer *out, double real) {
-  int64_t word;
-  memcpy(&word, &real, sizeof word);
-  put(out, word);
-}
-
-static void put_view(writer *out, const graft_view *view) {
-  const graft_tensor *tensor = &view->tensor;
-  size_t rank = (size_t)tensor->rank;
-  int64_t *words = out->words + (out->length < LONGEST_ENTRY_WORDS ? out->length : 0);
-  out->length += 2 + 2 * rank;
-  if (out->length > LONGEST_ENTRY_WORDS) return;
-  words[0] = tensor->dtype;
-  words[1] = (int64_t)rank << 2 | !view->stream << 1 | view->is_weak;
-  for (size_t d = 0; d < rank; d++) {
-    words[2 + d] = tensor->sizes[d];
-    words[2 + rank + d] = tensor->strides[d];
-  }
-}
-
-/* A learning rate changes at each step and cannot change the shape of an elementwise op, so it
- * stays out of the key. For other ops a float may well decide a size. */
-static void put_value(writer *out, const graft_value *value, bool with_reals) {
-  put(out, value->kind);
-  switch (value->kind) {
-    case GRAFT_KIND_NONE:
-    case GRAFT_KIND_OPAQUE: break;
-    case GRAFT_KIND_TENSOR: put_view(out, graft_view_of(value)); break;
-    case GRAFT_KIND_BOOL: put(out, value->boolean); break;
-    case GRAFT_KIND_FLOAT:
-      if (with_reals) put_real(out, value->real);
-      break;
-    case GRAFT_KIND_COMPLEX:
-      for (size_t i = 0; with_reals && i < 2; i++) put_real(out, value->parts[i]);
-      break;
-    case GRAFT_KIND_STRING:
-      put(out, (int64_t)value->count);
-      for (size_t i = 0; i < value->count; i++) put(out, value->string[i]);
-      break;
-    case GRAFT_KIND_LIST:
-      put(out, (int64_t)value->count);
-      for (size_t i = 0; i < value->count; i++) put_value(out, &value->items[i], with_reals);
-      break;
-    default: put(out, value->integer);
-  }
-}
 
 static bool holds_opaque(const graft_value *values, size_t count) {
   for (size_t i = 0; i < count; i++)
@@ -114,19 +57,8 @@ static graft_status read_values(const int64_t **words, graft_arena *arena, graft
   return NULL;
 }
 
-/* Each word has a multiplier of its own, so the products need not wait for each other. */
-static entry **slot_for(graft_plan_cache *cache, const writer *key) {
-  const uint64_t golden_ratio = UINT64_C(0x9E3779B97F4A7C15);
-  uint64_t hash = 0, multiplier = golden_ratio;
-  for (size_t i = 0; i < key->length; i++) {
-    hash += (uint64_t)key->words[i] * multiplier;
-    multiplier = (multiplier << 7 | multiplier >> 57) | 1;
-  }
-  return cache->slots[((hash ^ hash >> 32) * golden_ratio >> 32) % SLOT_COUNT];
-}
-
 /* Copies the plan out, since another thread may evict it. Declines on a miss. */
-static graft_status look_up(graft_plan_cache *cache, entry **slot, const writer *key,
+static graft_status look_up(graft_plan_cache *cache, entry **slot, const graft_signature *key,
                             graft_arena *arena, const int64_t **out_plan) {
   graft_status status = GRAFT_DECLINED;
   pthread_mutex_lock(&cache->mutex);
@@ -146,7 +78,7 @@ static graft_status look_up(graft_plan_cache *cache, entry **slot, const writer 
   return status;
 }
 
-static graft_status store(graft_plan_cache *cache, entry **slot, const writer *words,
+static graft_status store(graft_plan_cache *cache, entry **slot, const graft_signature *words,
                           size_t key_length) {
   entry *added = graft_heap_resize(NULL, sizeof *added + words->length * sizeof *words->words);
   if (!added) return graft_status_no_memory();
@@ -167,17 +99,19 @@ graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *b
   const graft_op *op = invocation->op;
   const graft_schema *schema = &binding->row->schema;
   graft_plan_cache *cache = op->backend->plans;
-  writer words;
+  graft_signature words;
   words.length = 0;
-  put(&words, (int64_t)(uintptr_t)binding);
-  put(&words, invocation->shape_context);
+  graft_signature_put(&words, (int64_t)(uintptr_t)binding);
+  graft_signature_put(&words, invocation->shape_context);
+  /* A learning rate changes at each step and cannot change the shape of an elementwise op, so it
+   * stays out of the key. For other ops a float may well decide a size. */
   for (size_t i = 0; i < binding->input_count; i++)
-    put_value(&words, &invocation->args[i], !(op->traits & GRAFT_OP_ELEMENTWISE));
+    graft_signature_put_value(&words, &invocation->args[i], !(op->traits & GRAFT_OP_ELEMENTWISE));
 
   size_t key_length = words.length;
   entry **slot = NULL;
-  if (key_length <= LONGEST_ENTRY_WORDS && !(op->traits & GRAFT_OP_DATA_DEPENDENT)) {
-    slot = slot_for(cache, &words);
+  if (key_length <= GRAFT_LONGEST_SIGNATURE_WORDS && !(op->traits & GRAFT_OP_DATA_DEPENDENT)) {
+    slot = cache->slots[graft_signature_hash(&words) % SLOT_COUNT];
     const int64_t *plan = NULL;
     graft_status status = look_up(cache, slot, &words, invocation->arena, &plan);
     if (!status) return read_values(&plan, invocation->arena, results, schema->result_count);
@@ -185,8 +119,9 @@ graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *b
   }
 
   GRAFT_TRY(op->backend->frontend->infer(invocation, schema->full_name, results));
-  for (size_t i = 0; i < schema->result_count; i++) put_value(&words, &results[i], false);
-  if (!slot || words.length > LONGEST_ENTRY_WORDS ||
+  for (size_t i = 0; i < schema->result_count; i++)
+    graft_signature_put_value(&words, &results[i], false);
+  if (!slot || words.length > GRAFT_LONGEST_SIGNATURE_WORDS ||
       holds_opaque(invocation->args, binding->input_count))
     return NULL;
   return store(cache, slot, &words, key_length);

@@ -42,7 +42,7 @@ static bool is_in_reach(const graft_tensor *x) {
   return last < INT32_MAX;
 }
 
-static graft_status matmul(const graft_matmul *product) {
+graft_status ocl_matmul(const graft_matmul *product) {
   const graft_tensor *out = product->out;
   if (!is_in_reach(out) || !is_in_reach(product->left) || !is_in_reach(product->right)) {
     return OCL_FAIL(FAILED, "CLBlast cannot reach 2^31 elements: set GRAFT_OPTIONS=clblast=0");
@@ -74,11 +74,11 @@ static graft_status matmul(const graft_matmul *product) {
   return status;
 }
 
-void ocl_matmul_offer(void) {
+graft_dtype_set ocl_matmul_dtypes(void) {
   void *library = ocl_settings.clblast ? dlopen("libclblast.so.1", RTLD_LAZY | RTLD_LOCAL) : NULL;
   const bool is_found = library && ocl_api_find(library, "CLBlastSgemm", &sgemm.one) &&
                         ocl_api_find(library, "CLBlastDgemm", &dgemm.one) &&
                         ocl_api_find(library, "CLBlastSgemmStridedBatched", &sgemm.many) &&
                         ocl_api_find(library, "CLBlastDgemmStridedBatched", &dgemm.many);
-  ocl_program_ops.matmul = is_found ? matmul : NULL;
+  return is_found ? GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64) : 0;
 }

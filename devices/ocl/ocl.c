@@ -19,7 +19,6 @@ static graft_status probe(void *context, const graft_option *options, size_t opt
   if (!ocl_api_load()) {
     return OCL_FAIL(FAILED, "no OpenCL loader (on Debian, ocl-icd-libopencl1): %s", dlerror());
   }
-  ocl_matmul_offer();
   return ocl_census_count(out_device_count);
 }
 

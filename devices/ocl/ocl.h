@@ -42,7 +42,7 @@ extern const graft_host *ocl_host;
 extern ocl_options ocl_settings;
 extern const graft_memory_ops ocl_memory_ops;
 extern const graft_stream_ops ocl_stream_ops;
-extern graft_program_ops ocl_program_ops;
+extern const graft_program_ops ocl_program_ops;
 
 #define OCL_FAIL(code, ...) ocl_host->fail(GRAFT_CODE_##code, "ocl: " __VA_ARGS__)
 
@@ -62,7 +62,8 @@ graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info);
  * watches the command so that a wait reports its failure. `name` must last until `close`. */
 graft_status ocl_stream_track(ocl_stream *stream, cl_int error, cl_event event, const char *name);
 
-/* Sets the matmul of ocl_program_ops, or clears it if CLBlast is missing or turned off. */
-void ocl_matmul_offer(void);
+/* Loads CLBlast. There are none if it is missing or turned off. */
+graft_dtype_set ocl_matmul_dtypes(void);
+graft_status ocl_matmul(const graft_matmul *product);
 
 #endif

@@ -292,8 +292,9 @@ static void follows_options(void) {
   GRAFT_EXPECT(harness_failed(compile("double x;", &kernel), GRAFT_CODE_FAILED, "no_float64"));
   stop();
 
-  OK(probe("clblast", "0"));
-  GRAFT_EXPECT(!programs->matmul);
+  start("clblast", "0");
+  GRAFT_EXPECT(!target.matmul_dtypes);
+  stop();
 }
 
 /* An argument leaves out what Oclgrind cannot run: threads, and CLBlast in any useful time. */
@@ -313,8 +314,8 @@ int main(int argc, char **argv) {
   GRAFT_RUN(loads_what_it_saved_and_nothing_else);
   GRAFT_RUN(reports_a_failed_command_once);
   GRAFT_RUN(runs_out_of_memory_when_allocating);
-  GRAFT_EXPECT(programs->matmul || !getenv("CI"));
-  if (programs->matmul && argc == 1) GRAFT_RUN(multiplies_matrices);
+  GRAFT_EXPECT(target.matmul_dtypes || !getenv("CI"));
+  if (target.matmul_dtypes && argc == 1) GRAFT_RUN(multiplies_matrices);
   programs->release(device, adder);
   stop();
   GRAFT_EXPECT(harness_live_errors() == 0);

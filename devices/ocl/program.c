@@ -14,6 +14,7 @@ typedef struct ocl_kernel {
 static graft_status describe(void *device, graft_target *target) {
   graft_target known = ((ocl_device *)device)->target;
   known.struct_size = target->struct_size;
+  known.matmul_dtypes = ocl_matmul_dtypes();
   memcpy(target, &known, known.struct_size < sizeof known ? known.struct_size : sizeof known);
   return NULL;
 }
@@ -122,7 +123,7 @@ static graft_status load(void *device, const void *bytes, size_t saved_bytes, vo
   return create(device, bytes, size_bytes, out_kernel);
 }
 
-graft_program_ops ocl_program_ops = {
+const graft_program_ops ocl_program_ops = {
     .struct_size = sizeof ocl_program_ops,
     .version = GRAFT_PROGRAM_VERSION,
     .describe = describe,
@@ -131,5 +132,5 @@ graft_program_ops ocl_program_ops = {
     .launch = launch,
     .save = save,
     .load = load,
-    .matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64),
+    .matmul = ocl_matmul,
 };

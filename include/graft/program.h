@@ -71,6 +71,9 @@ typedef struct graft_target {
 
   /* The most bytes of a kernel's arguments, with 8 for each buffer. Default: 1024. */
   uint32_t argument_bytes;
+
+  /* Products of these go to graft_program_ops.matmul. Default: kernels that are far slower. */
+  graft_dtype_set matmul_dtypes;
 } graft_target;
 
 /* One run of a kernel. */
@@ -125,10 +128,8 @@ struct graft_program_ops {
                        void (*write)(void *file, const void *bytes, size_t size_bytes), void *file);
   graft_status (*load)(void *device, const void *bytes, size_t size_bytes, void **out_kernel);
 
-  /* Queues a product with the device's own library, for the dtypes in `matmul_dtypes`.
-   * Default: the host writes a kernel, which is far slower. */
+  /* Required with graft_target.matmul_dtypes. Queues a product with the device's own library. */
   graft_status (*matmul)(const graft_matmul *product);
-  graft_dtype_set matmul_dtypes;
 };
 
 #ifdef __cplusplus

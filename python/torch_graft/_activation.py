@@ -165,6 +165,8 @@ def activate(plugin: Plugin) -> None:
         except RuntimeError as error:
             raise GraftError(f"in GRAFT_FALLBACK: {error}") from None
         plugin.backend.check_streams(_is_switched_on("GRAFT_CHECK_STREAMS"))
+        kernels = os.fsencode(_bridge.cache_folder() / "kernels")
+        plugin.backend.configure_programs(kernels, _is_switched_on("GRAFT_PRINT_PROGRAMS"))
         bridge = _bridge.ensure()
         try:
             plugin.backend.install(os.fsencode(bridge))

@@ -25,6 +25,7 @@ def _describe(number: int, options: str) -> tuple[str, str]:
     parts = [f"{count} device{'s' * (count != 1)}"]
     parts += ["streams"] * plugin.backend.has_streams()
     parts += [f"kernels for {len({op for op, _ in rows})} ops"] * bool(rows)
+    parts += ["programs"] * plugin.backend.has_programs()
     return plugin.name, ", ".join(parts)
 
 

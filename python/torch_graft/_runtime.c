@@ -9,6 +9,7 @@
 #include "runtime/meter.h"
 #include "runtime/op.h"
 #include "runtime/pinned.h"
+#include "runtime/programs.h"
 #include "runtime/races.h"
 
 /* A backend is never released: its plugin stays loaded, and tensors may outlive Python. */
@@ -237,6 +238,23 @@ static PyObject *check_streams(PyObject *self, PyObject *args) {
   return status ? raise_status(status) : PyBool_FromLong(was_enabled);
 }
 
+static PyObject *has_programs(PyObject *self, PyObject *unused) {
+  return PyBool_FromLong(graft_backend_tables(backend_of(self))->programs.version);
+}
+
+static PyObject *configure_programs(PyObject *self, PyObject *args) {
+  const char *cache_folder;
+  int prints;
+  if (!PyArg_ParseTuple(args, "yp", &cache_folder, &prints)) return NULL;
+  return none_or_raise(graft_programs_configure(backend_of(self), cache_folder, prints));
+}
+
+static PyObject *program_stats(PyObject *self, PyObject *unused) {
+  graft_program_stats stats = graft_programs_get_stats(backend_of(self));
+  return Py_BuildValue("KKK", (unsigned long long)stats.compiled, (unsigned long long)stats.loaded,
+                       (unsigned long long)stats.launched);
+}
+
 static PyObject *stat_tuple(graft_stat stat) {
   return Py_BuildValue("LLLL", (long long)stat.current, (long long)stat.peak,
                        (long long)stat.allocated, (long long)stat.freed);
@@ -311,6 +329,9 @@ static PyMethodDef backend_methods[] = {
     METHOD(set_fallback_policy, METH_VARARGS),
     METHOD(has_peer_copy, METH_NOARGS),
     METHOD(check_streams, METH_VARARGS),
+    METHOD(has_programs, METH_NOARGS),
+    METHOD(configure_programs, METH_VARARGS),
+    METHOD(program_stats, METH_NOARGS),
     METHOD(pinned_stats, METH_NOARGS),
     METHOD(empty_pinned_cache, METH_NOARGS),
     METHOD(install, METH_VARARGS),

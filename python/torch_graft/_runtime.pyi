@@ -43,6 +43,13 @@ class Backend:
     def check_streams(self, enable: bool, /) -> bool:
         """Returns whether the stream checker was on."""
 
+    def has_programs(self) -> bool: ...
+    def configure_programs(self, cache_folder: bytes, prints: bool, /) -> None:
+        """Before any device is opened."""
+
+    def program_stats(self) -> tuple[int, int, int]:
+        """Kernels compiled, loaded from disk and launched."""
+
     def pinned_stats(self) -> tuple[tuple[int, int, int, int], ...]:
         """Blocks in use, their bytes, all blocks, their bytes: current, peak, added and freed."""
 

@@ -50,6 +50,7 @@ from torch_graft._device.random import (
 )
 from torch_graft._device.routes import (
     fallback_policy,
+    program_stats,
     reset_route_counts,
     route_counts,
 )
@@ -105,6 +106,7 @@ __all__ = [
     "memory_reserved",
     "memory_stats",
     "memory_summary",
+    "program_stats",
     "random",
     "reset_accumulated_memory_stats",
     "reset_peak_memory_stats",

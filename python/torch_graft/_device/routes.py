@@ -8,7 +8,7 @@ from torch_graft._device._state import backend
 
 
 def route_counts() -> dict[str, Counter[str]]:
-    """For each of 'kernel', 'transfer', 'fallback' and 'rule', how often each op took the route."""
+    """For 'kernel', 'program', 'transfer', 'fallback' and 'rule', how often each op took it."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     counts |= {route: Counter() for route in ("kernel", "transfer", "fallback")}
     for op, route, count in backend.routes():
@@ -28,3 +28,8 @@ def fallback_policy(policy: str) -> Iterator[None]:
         yield
     finally:
         backend.set_fallback_policy(previous)
+
+
+def program_stats() -> dict[str, int]:
+    """How many kernels this process has 'compiled', 'loaded' from the disk, and 'launched'."""
+    return dict(zip(("compiled", "loaded", "launched"), backend.program_stats(), strict=True))

@@ -1,0 +1,17 @@
+/* How a kernel's failed check reaches the host without a wait.
+ *
+ * The kernel writes a token that no other run has to a word of device memory, which therefore needs
+ * no clearing. A read is queued behind the kernel, and looked at once the stream has passed it. */
+#ifndef GRAFT_PROGRAM_ALARM_H
+#define GRAFT_PROGRAM_ALARM_H
+
+#include "../view.h"
+
+uint64_t graft_alarm_token(void);
+
+/* If the word holds the token, the next wait fails with the complaint, or on a synchronous device,
+ * this call does. `op` is borrowed for good. */
+graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, uint64_t token,
+                               const char *op, const char *complaint);
+
+#endif

@@ -1,0 +1,161 @@
+/* Runs one op as a program, and keeps the executable for the next call of that signature. A call
+ * with other sizes or numbers is lowered again, but finds its kernels compiled. */
+#include "eager.h"
+
+#include "../binding.h"
+#include "../kernel.h"
+#include "../objects.h"
+#include "../signature.h"
+#include "compiler.h"
+#include "executable.h"
+#include "lowering.h"
+
+typedef struct graft_kept_executable {
+  graft_executable *executable; /* NULL if the call is declined. */
+  size_t length;
+  int64_t words[];
+} kept_executable;
+
+static void release_kept(kept_executable *kept) {
+  if (kept) graft_executable_release(kept->executable);
+  free(kept);
+}
+
+void graft_eager_forget(graft_programs *programs) {
+  for (size_t set = 0; set < GRAFT_EXECUTABLE_SETS; set++)
+    for (size_t way = 0; way < GRAFT_EXECUTABLE_WAYS; way++) release_kept(programs->kept[set][way]);
+}
+
+static bool look_up(graft_programs *programs, kept_executable **set, const graft_signature *key,
+                    graft_executable **out_executable) {
+  bool is_found = false;
+  pthread_mutex_lock(&programs->mutex);
+  for (size_t way = 0; !is_found && way < GRAFT_EXECUTABLE_WAYS; way++) {
+    is_found = set[way] && set[way]->length == key->length &&
+               !memcmp(set[way]->words, key->words, key->length * sizeof *key->words);
+    if (is_found && set[way]->executable)
+      *out_executable = graft_executable_retain(set[way]->executable);
+  }
+  pthread_mutex_unlock(&programs->mutex);
+  return is_found;
+}
+
+static void keep(graft_programs *programs, kept_executable **set, const graft_signature *key,
+                 graft_executable *executable) {
+  kept_executable *added =
+      graft_heap_resize(NULL, sizeof *added + key->length * sizeof *key->words);
+  if (!added) return;
+  added->executable = executable ? graft_executable_retain(executable) : NULL;
+  added->length = key->length;
+  memcpy(added->words, key->words, key->length * sizeof *key->words);
+  pthread_mutex_lock(&programs->mutex);
+  kept_executable *evicted = set[GRAFT_EXECUTABLE_WAYS - 1];
+  memmove(set + 1, set, (GRAFT_EXECUTABLE_WAYS - 1) * sizeof(kept_executable *));
+  set[0] = added;
+  pthread_mutex_unlock(&programs->mutex);
+  release_kept(evicted);
+}
+
+/* As torch.result_type. It needs the caller's own tensors, since broadcasting hides their ranks. */
+static graft_dtype common_dtype(const graft_invocation *invocation, const graft_binding *binding) {
+  enum { NUMBER, SCALAR_TENSOR, TENSOR, STANDINGS };
+  graft_dtype by_standing[STANDINGS] = {0}, common = GRAFT_DTYPE_BOOL;
+  for (size_t i = 0; i < binding->input_count; i++) {
+    const graft_value *arg = &invocation->args[i];
+    int standing = NUMBER;
+    if (arg->kind == GRAFT_KIND_TENSOR && graft_view_of(arg)->is_weak)
+      arg = graft_view_of(arg)->number;
+    else if (arg->kind == GRAFT_KIND_TENSOR)
+      standing = arg->tensor->rank ? TENSOR : SCALAR_TENSOR;
+    else if (strcmp(binding->row->schema.args[i].type, "Scalar") != 0)
+      continue;
+    graft_dtype dtype = arg->kind == GRAFT_KIND_TENSOR  ? arg->tensor->dtype
+                        : arg->kind == GRAFT_KIND_FLOAT ? invocation->default_dtype
+                        : arg->kind == GRAFT_KIND_INT   ? GRAFT_DTYPE_INT64
+                                                        : GRAFT_DTYPE_BOOL;
+    by_standing[standing] =
+        graft_dtype_promote(by_standing[standing] ? by_standing[standing] : dtype, dtype);
+    if (!by_standing[standing]) return GRAFT_DTYPE_UNKNOWN;
+  }
+  for (int standing = NUMBER; standing < STANDINGS; standing++)
+    if (by_standing[standing]) common = graft_dtype_promote_weak(by_standing[standing], common);
+  return common;
+}
+
+static graft_status make(graft_device *device, const graft_call *call,
+                         const graft_lowered_call *lowered, graft_executable **out_executable) {
+  const graft_lowering *lowering = call->user_data;
+  FILE *log = device->backend->programs->prints ? stderr : NULL;
+  graft_arena arena;
+  graft_arena_init(&arena);
+  graft_program program = {&arena, graft_compiler_abilities(device->compiler), .failure = NULL};
+  graft_lower(&program, lowering, lowered);
+  if (log) fprintf(log, "/* %s */\n", call->name);
+  if (log && !program.failure) graft_program_print(&program, log);
+  graft_status status = graft_program_status(&program);
+  if (!status)
+    status = graft_executable_create(device, &program, !lowering->is_unfused, log, out_executable);
+  if (log && status == GRAFT_DECLINED)
+    fprintf(log, "declined: %s\n",
+            program.failure ? program.failure : "a kernel has too many arguments");
+  graft_arena_release(&arena);
+  return status;
+}
+
+/* Counts the tensors, and lists them if there is a list. */
+static size_t find_tensors(const graft_value *values, size_t count,
+                           const graft_tensor **out_tensors) {
+  size_t found = 0;
+  for (const graft_value *value = values; value < values + count; value++) {
+    if (value->kind == GRAFT_KIND_TENSOR && out_tensors) out_tensors[found] = value->tensor;
+    found += value->kind == GRAFT_KIND_TENSOR;
+    if (value->kind == GRAFT_KIND_LIST)
+      found += find_tensors(value->items, value->count, out_tensors ? out_tensors + found : NULL);
+  }
+  return found;
+}
+
+static graft_status run(const graft_executable *executable, const graft_call *call,
+                        const graft_invocation *invocation) {
+  size_t arg_count = find_tensors(call->args, call->arg_count, NULL);
+  const graft_tensor **tensors =
+      GRAFT_ARENA_NEW(invocation->arena, const graft_tensor *, arg_count + call->result_count);
+  if (!tensors) return graft_status_no_memory();
+  find_tensors(call->args, call->arg_count, tensors);
+  find_tensors(call->results, call->result_count, tensors + arg_count);
+  return graft_executable_run(
+      executable, &(graft_run){invocation->stream, call->name, tensors, call->seed, call->offset});
+}
+
+graft_status graft_eager_run(graft_call *call) {
+  const graft_invocation *invocation = graft_kernel_invocation(call);
+  const graft_binding *binding = graft_kernel_binding(call);
+  const graft_lowering *lowering = call->user_data;
+  graft_device *device = invocation->stream->device;
+  graft_programs *programs = device->backend->programs;
+  const graft_lowered_call lowered = {&binding->row->schema, call->args, call->results,
+                                      lowering->inputs == GRAFT_IN_COMMON
+                                          ? common_dtype(invocation, binding)
+                                          : GRAFT_DTYPE_UNKNOWN};
+  graft_signature key;
+  key.length = 0;
+  graft_signature_put(
+      &key, (int64_t)binding->row->index << 16 | device->index << 8 | lowered.common_dtype);
+  for (size_t i = 0; i < call->arg_count; i++)
+    graft_signature_put_value(&key, &call->args[i], true);
+  for (size_t i = 0; i < call->result_count; i++)
+    graft_signature_put_value(&key, &call->results[i], true);
+
+  kept_executable **set = key.length > GRAFT_LONGEST_SIGNATURE_WORDS
+                              ? NULL
+                              : programs->kept[graft_signature_hash(&key) % GRAFT_EXECUTABLE_SETS];
+  graft_executable *executable = NULL;
+  if (!set || !look_up(programs, set, &key, &executable)) {
+    graft_status status = make(device, call, &lowered, &executable);
+    if (status && status != GRAFT_DECLINED) return status;
+    if (set) keep(programs, set, &key, executable);
+  }
+  graft_status status = executable ? run(executable, call, invocation) : GRAFT_DECLINED;
+  graft_executable_release(executable);
+  return status;
+}

@@ -1,0 +1,29 @@
+/* What a backend keeps for the programs of its eager ops. */
+#ifndef GRAFT_PROGRAM_EAGER_H
+#define GRAFT_PROGRAM_EAGER_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "../arena.h"
+#include "../programs.h"
+
+enum { GRAFT_EXECUTABLE_SETS = 2048, GRAFT_EXECUTABLE_WAYS = 2 };
+
+struct graft_programs {
+  const char *cache_folder; /* NULL for no cache on disk. */
+  bool prints;
+  atomic_uint_fast64_t compiled_count, loaded_count, launch_count;
+
+  pthread_mutex_t mutex; /* Guards the executables, by signature. */
+  struct graft_kept_executable *kept[GRAFT_EXECUTABLE_SETS][GRAFT_EXECUTABLE_WAYS];
+
+  graft_arena arena; /* Holds the folder's name and the rows. */
+};
+
+/* The function of each row, whose user data is a graft_lowering. */
+graft_status graft_eager_run(graft_call *call);
+
+void graft_eager_forget(graft_programs *programs);
+
+#endif

@@ -1,0 +1,30 @@
+/* A program, compiled for one device and ready to be run on any memory of the same layout. */
+#ifndef GRAFT_PROGRAM_EXECUTABLE_H
+#define GRAFT_PROGRAM_EXECUTABLE_H
+
+#include "program.h"
+
+typedef struct graft_executable graft_executable;
+
+typedef struct graft_run {
+  graft_stream *stream;
+  const char *name; /* For messages. Borrowed for good. */
+
+  /* By slot; only their memory counts. An output may be exactly an input that only its own elements
+   * depend on, and otherwise overlaps nothing. */
+  const graft_tensor *const *tensors;
+  uint64_t seed, offset;
+} graft_run;
+
+/* Keeps nothing of the program. Declines if the device cannot take it. With `log`, prints the
+ * source of each kernel there. */
+graft_status graft_executable_create(graft_device *device, graft_program *program, bool fuses,
+                                     FILE *log, graft_executable **out_executable);
+
+graft_executable *graft_executable_retain(graft_executable *executable);
+void graft_executable_release(graft_executable *executable);
+
+/* Queues it. The caller holds the device's write gate. */
+graft_status graft_executable_run(const graft_executable *executable, const graft_run *run);
+
+#endif

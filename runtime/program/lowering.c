@@ -1,0 +1,164 @@
+#include "lowering.h"
+
+#include "../binding.h"
+#include "../heap.h"
+
+enum { MOST_RESULTS = 3 };
+
+/* These decide only what the shape rule has decided already, or where the draw comes from. */
+static const char *const settled_arguments[] = {
+    "bias_sizes",    "ceil_mode",   "device",         "dtype",      "generator",
+    "half_to_float", "input_dtype", "keepdim",        "layout",     "memory_format",
+    "non_blocking",  "output_mask", "output_padding", "pin_memory",
+};
+
+typedef struct lowerer {
+  graft_formula formula;
+  const graft_lowering *lowering;
+  graft_dtype dtype;    /* Before 16-bit floats are widened. */
+  graft_dtype floating; /* Of the floating tensors so far. */
+  int32_t next_slot;
+} lowerer;
+
+static graft_dtype first_dtype(const graft_value *values, size_t count) {
+  graft_dtype dtype = GRAFT_DTYPE_UNKNOWN;
+  for (size_t i = 0; !dtype && i < count; i++) {
+    if (values[i].kind == GRAFT_KIND_TENSOR) dtype = values[i].tensor->dtype;
+    if (values[i].kind == GRAFT_KIND_LIST) dtype = first_dtype(values[i].items, values[i].count);
+  }
+  return dtype;
+}
+
+static graft_dtype leading_dtype(const graft_lowering *lowering, const graft_lowered_call *call) {
+  if (lowering->inputs == GRAFT_IN_COMMON) return call->common_dtype;
+  graft_dtype given = first_dtype(call->args, call->schema->arg_count);
+  return given && lowering->inputs != GRAFT_IN_RESULT
+             ? given
+             : first_dtype(call->results, call->schema->result_count);
+}
+
+static graft_term take_tensor(lowerer *state, const graft_tensor *tensor) {
+  graft_program *program = state->formula.program;
+  graft_inputs inputs = state->lowering->inputs;
+  graft_expr value = graft_build_input(program, state->next_slot++, tensor);
+  if (inputs == GRAFT_IN_WIDE && graft_dtype_is_floating(tensor->dtype)) {
+    if (state->floating && state->floating != tensor->dtype)
+      graft_program_fail(program, "the dtypes are mixed");
+    state->floating = tensor->dtype;
+  }
+  graft_dtype dtype =
+      inputs == GRAFT_IN_RESULT || inputs == GRAFT_IN_COMMON ? state->dtype : tensor->dtype;
+  value = graft_build_convert(program, value, dtype);
+  return graft_term_of_tensor(inputs == GRAFT_IN_RAW
+                                  ? value
+                                  : graft_build_convert(program, value, graft_dtype_widen(dtype)));
+}
+
+/* Ops differ in whether a number that is out of range raises, wraps or saturates, and the CPU's
+ * kernel knows. But arithmetic in a 16-bit float takes any number that float32 does. */
+static graft_term take_number(lowerer *state, const graft_value *number, const char *type) {
+  graft_formula *formula = &state->formula;
+  graft_inputs inputs = state->lowering->inputs;
+  graft_term term = {GRAFT_TERM_NUMBER, .number = *number};
+  bool is_tensor = !strncmp(type, "Tensor", strlen("Tensor")),
+       is_scalar = !strncmp(type, "Scalar", strlen("Scalar"));
+  if (inputs != GRAFT_IN_RESULT && inputs != GRAFT_IN_COMMON)
+    return is_tensor && inputs != GRAFT_IN_RAW ? graft_term_fail(formula, "a tensor is on the CPU")
+                                               : term;
+  if ((is_tensor || is_scalar) &&
+      !graft_dtype_holds(is_tensor ? formula->dtype : state->dtype, number))
+    return graft_term_fail(formula, "a number does not fit the dtype");
+  if (inputs == GRAFT_IN_COMMON && (is_tensor || is_scalar))
+    term = graft_term_of_tensor(graft_term_as_tensor(formula, term, state->dtype));
+  else if (!is_tensor)
+    return term;
+  return graft_term_of_tensor(graft_term_as_tensor(formula, term, formula->dtype));
+}
+
+static graft_term take(lowerer *state, const graft_value *value, const char *type) {
+  graft_term *items, list;
+  switch (value->kind) {
+    case GRAFT_KIND_TENSOR: return take_tensor(state, value->tensor);
+    case GRAFT_KIND_BOOL:
+    case GRAFT_KIND_INT:
+    case GRAFT_KIND_FLOAT: return take_number(state, value, type);
+    case GRAFT_KIND_STRING: return (graft_term){GRAFT_TERM_TEXT, .text = value->string};
+    case GRAFT_KIND_LIST:
+      list = graft_term_list(&state->formula, (int32_t)value->count, &items);
+      for (size_t i = 0; items && i < value->count; i++)
+        items[i] = take(state, &value->items[i], type);
+      return list;
+    case GRAFT_KIND_COMPLEX:
+    case GRAFT_KIND_OPAQUE: return graft_term_fail(&state->formula, "programs have no such values");
+    default: return (graft_term){0};
+  }
+}
+
+static graft_term with_a_dimension(graft_program *program, graft_term term) {
+  if (term.kind != GRAFT_TERM_TENSOR || term.tensor->shape.rank) return term;
+  term = graft_term_of_tensor(graft_build_raise_rank(program, term.tensor, 1));
+  term.had_no_rank = true;
+  return term;
+}
+
+static graft_term zeros_like(graft_program *program, const graft_value *result) {
+  if (result->kind != GRAFT_KIND_TENSOR) return (graft_term){0};
+  const graft_node *like = graft_build_input(program, 0, result->tensor);
+  graft_expr zero = graft_build_number(program, result->tensor->dtype,
+                                       (graft_value){.kind = GRAFT_KIND_INT}, true);
+  return like ? with_a_dimension(
+                    program, graft_term_of_tensor(graft_build_expand(program, zero, &like->shape)))
+              : (graft_term){0};
+}
+
+static bool may_go_unmentioned(const graft_parameter *arg, const graft_value *value) {
+  for (size_t i = 0; i < GRAFT_COUNT_OF(settled_arguments); i++)
+    if (!strcmp(arg->name, settled_arguments[i])) return true;
+  return arg->default_value && graft_value_equal(arg->default_value, value);
+}
+
+static void write_to(graft_formula *formula, int32_t slot, const graft_value *target,
+                     graft_term value) {
+  if (target->kind != GRAFT_KIND_TENSOR || !target->tensor->element_count) return;
+  graft_expr tensor = value.kind == GRAFT_TERM_TENSOR
+                          ? value.tensor
+                          : graft_term_as_tensor(formula, value, target->tensor->dtype);
+  graft_build_output(formula->program, slot, target->tensor, tensor);
+}
+
+void graft_lower(graft_program *program, const graft_lowering *lowering,
+                 const graft_lowered_call *call) {
+  const graft_schema *schema = call->schema;
+  graft_dtype dtype = leading_dtype(lowering, call);
+  lowerer state = {
+      {program, graft_dtype_widen(dtype), NULL}, lowering, dtype, GRAFT_DTYPE_UNKNOWN, 0};
+  if (!(lowering->families >> graft_dtype_family(dtype) & 1) || schema->result_count > MOST_RESULTS)
+    graft_program_fail(program, "the lowering does not take that dtype");
+  graft_name **names = graft_program_take(program, schema->arg_count, sizeof(graft_name *));
+  int32_t *slots = graft_program_take(program, schema->arg_count, sizeof *slots);
+  if (!names || !slots) return;
+
+  for (size_t i = 0; i < schema->result_count; i++)
+    graft_formula_bind(&state.formula, (const char *[]){"out", "out1", "out2"}[i],
+                       zeros_like(program, &call->results[i]));
+  for (size_t i = 0; i < schema->arg_count; i++) {
+    slots[i] = state.next_slot;
+    graft_term value = take(&state, &call->args[i], schema->args[i].type);
+    names[i] =
+        graft_formula_bind(&state.formula, schema->args[i].name, with_a_dimension(program, value));
+  }
+  graft_term values = graft_formula_evaluate(&state.formula, lowering->formula);
+  if (values.count == 1 && values.items[0].kind == GRAFT_TERM_LIST) values = values.items[0];
+
+  for (size_t i = 0; !program->failure && i < schema->result_count; i++) {
+    if (call->results[i].kind != GRAFT_KIND_TENSOR) continue;
+    write_to(&state.formula, state.next_slot++, &call->results[i],
+             (int32_t)i < values.count ? values.items[i] : (graft_term){0});
+  }
+  for (size_t i = 0; !program->failure && i < schema->arg_count; i++) {
+    if (!names[i]->is_mentioned && !may_go_unmentioned(&schema->args[i], &call->args[i]))
+      graft_program_fail(program, "the lowering does not know an argument");
+    if (names[i]->written.kind)
+      write_to(&state.formula, slots[i], &call->args[i], names[i]->written);
+  }
+}

@@ -1,0 +1,60 @@
+/* How PyTorch's ops become programs: a row for each, with a formula (see formula.h).
+ *
+ * A formula names the op's arguments as the running PyTorch's schema does, and gives a value for
+ * each result. PyTorch's shape rule has already sized those: `out`, `out1` and `out2` are tensors
+ * of zeros like them, and each value is converted, and reshaped or broadcast, to fit. A tensor
+ * argument of rank 0 has rank 1. A call goes to another route if its formula fails, or if it has an
+ * argument that the formula does not mention and that is not at its default. */
+#ifndef GRAFT_PROGRAM_LOWERING_H
+#define GRAFT_PROGRAM_LOWERING_H
+
+#include "../schema.h"
+#include "formula.h"
+
+/* What tensor arguments are converted to. But for the last, 16-bit floats then become float32. */
+typedef enum graft_inputs {
+  GRAFT_IN_RESULT, /* The first result's dtype. */
+  GRAFT_IN_COMMON, /* The dtype that they and the Scalars promote to. Scalars become tensors. */
+  GRAFT_IN_WIDE,   /* Their own. The floating ones must have the same. */
+  GRAFT_IN_MIXED,  /* Their own. */
+  GRAFT_IN_RAW,
+} graft_inputs;
+
+/* Sets of families. For the last three kinds of input, it is the first tensor's that counts. */
+enum {
+  GRAFT_ON_BOOLS = 1 << GRAFT_FAMILY_BOOL,
+  GRAFT_ON_INTEGERS = 1 << GRAFT_FAMILY_UNSIGNED | 1 << GRAFT_FAMILY_SIGNED,
+  GRAFT_ON_REALS = 1 << GRAFT_FAMILY_REAL,
+  GRAFT_ON_FLOATS = GRAFT_ON_REALS | 1 << GRAFT_FAMILY_HALF,
+  GRAFT_ON_NUMBERS = GRAFT_ON_INTEGERS | GRAFT_ON_FLOATS,
+  GRAFT_ON_BITS = GRAFT_ON_INTEGERS | GRAFT_ON_BOOLS,
+  GRAFT_ON_VALUES = GRAFT_ON_NUMBERS | GRAFT_ON_BOOLS,
+  GRAFT_ON_ANYTHING = GRAFT_ON_VALUES | 1 << GRAFT_FAMILY_OPAQUE,
+};
+
+typedef struct graft_lowering {
+  const char *ops; /* Names in the namespace aten, with spaces between. */
+  graft_inputs inputs;
+  uint32_t families;
+  const char *formula;
+  bool is_unfused;
+} graft_lowering;
+
+#define GRAFT_LOWER(ops, inputs, families, formula) \
+  { ops, GRAFT_IN_##inputs, GRAFT_ON_##families, formula, false }
+
+/* Each ends with a row of zeros. */
+extern const graft_lowering graft_elementwise_lowerings[], graft_reducing_lowerings[],
+    graft_moving_lowerings[], graft_layer_lowerings[], graft_random_lowerings[];
+
+typedef struct graft_lowered_call {
+  const graft_schema *schema;
+  const graft_value *args, *results;
+  graft_dtype common_dtype; /* For GRAFT_IN_COMMON. */
+} graft_lowered_call;
+
+/* Gives each tensor of the arguments and then the results a slot, in order. */
+void graft_lower(graft_program *program, const graft_lowering *lowering,
+                 const graft_lowered_call *call);
+
+#endif

@@ -1,0 +1,43 @@
+#include "primitive.h"
+
+#include <string.h>
+
+static const struct {
+  const char *name;
+  int32_t arity;
+  const char *real, *signed_integer, *unsigned_integer, *boolean;
+} table[GRAFT_PRIMITIVE_COUNT] = {
+#define NAMED(word) [GRAFT_PRIMITIVE_##word] = {.name = #word}
+#define ROW(word, ...) [GRAFT_PRIMITIVE_##word] = {#word, __VA_ARGS__},
+#define UNARY(word) ROW(word, 1, #word "$f($0)", NULL, NULL, NULL)
+#define BINARY(word) ROW(word, 2, #word "$f($0, $1)", NULL, NULL, NULL)
+    NAMED(input),       NAMED(iota),
+    NAMED(view),        NAMED(constant),
+    NAMED(parameter),   NAMED(reduce),
+    NAMED(matmul),      NAMED(gather),
+    NAMED(concatenate), NAMED(scatter),
+    NAMED(output),      NAMED(convert),
+    NAMED(select),      NAMED(check),
+    NAMED(random),      GRAFT_ARITHMETIC(ROW) GRAFT_COMPARISONS(ROW) GRAFT_MATHS(UNARY, BINARY)};
+
+const char *graft_primitive_name(graft_primitive primitive) { return table[primitive].name; }
+
+graft_primitive graft_primitive_named(const char *name, size_t length) {
+  graft_primitive found = GRAFT_PRIMITIVE_add;
+  while (found < GRAFT_PRIMITIVE_COUNT &&
+         (strncmp(table[found].name, name, length) != 0 || table[found].name[length]))
+    found++;
+  return found;
+}
+
+int32_t graft_primitive_arity(graft_primitive primitive) { return table[primitive].arity; }
+
+const char *graft_primitive_pattern(graft_primitive primitive, graft_dtype operands) {
+  switch (graft_dtype_family(operands)) {
+    case GRAFT_FAMILY_REAL: return table[primitive].real;
+    case GRAFT_FAMILY_SIGNED: return table[primitive].signed_integer;
+    case GRAFT_FAMILY_UNSIGNED: return table[primitive].unsigned_integer;
+    case GRAFT_FAMILY_BOOL: return table[primitive].boolean;
+    default: return NULL;
+  }
+}

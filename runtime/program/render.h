@@ -1,0 +1,44 @@
+/* Writes a step as source in a device's dialect. Sizes, strides, offsets and parameters stay out of
+ * the source, so that it serves other shapes too. */
+#ifndef GRAFT_PROGRAM_RENDER_H
+#define GRAFT_PROGRAM_RENDER_H
+
+#include <graft/program.h>
+
+#include "space.h"
+
+enum { GRAFT_MAX_WORDS = 512 };
+
+/* A kernel's argument. What is known only at launch is added to `value`. */
+typedef struct graft_word {
+  uint64_t value;
+  enum {
+    GRAFT_WORD_FIXED,
+    GRAFT_WORD_START, /* Where `slot` starts in its allocation, in elements. */
+    GRAFT_WORD_SEED,
+    GRAFT_WORD_OFFSET,
+    GRAFT_WORD_ALARM, /* What a failed check writes to its slot. */
+  } kind;
+  int32_t slot;
+  uint32_t element_bytes;
+} graft_word;
+
+typedef struct graft_rendering {
+  char *source; /* Goes to free(). */
+  const char
+      *complaint; /* Of its first check. Those write to the slot after the schedule's last. */
+  uint64_t group_count;
+  int32_t slot_count, word_count;
+  int32_t slots[GRAFT_MAX_WORDS];
+  graft_word words[GRAFT_MAX_WORDS];
+} graft_rendering;
+
+/* For the steps of one schedule. The target's defaults have been filled in. */
+typedef struct graft_renderer graft_renderer;
+graft_renderer *graft_renderer_create(graft_program *program, const graft_schedule *schedule,
+                                      const graft_target *target);
+
+/* Declines if the kernel's arguments would not fit. */
+graft_status graft_render(graft_renderer *renderer, const graft_step *step, graft_rendering *out);
+
+#endif

@@ -1,0 +1,94 @@
+/* Turns the lowerings into kernel rows, and holds a backend's settings for them. */
+#include "../kernel_table.h"
+#include "../objects.h"
+#include "eager.h"
+#include "lowering.h"
+
+static const graft_lowering *const tables[] = {graft_elementwise_lowerings,
+                                               graft_reducing_lowerings, graft_moving_lowerings,
+                                               graft_layer_lowerings, graft_random_lowerings};
+
+/* The way in for a formula that is no op's, by which fusion is tested. The caller defines the ops.
+ */
+static const graft_lowering evaluations[] = {
+    {"graft::_fused(Tensor(a!) y, Tensor[] x, str formula) -> ()", GRAFT_IN_RAW, GRAFT_ON_VALUES,
+     "_ = x; y := evaluate(formula);", false},
+    {"graft::_unfused(Tensor(a!) y, Tensor[] x, str formula) -> ()", GRAFT_IN_RAW, GRAFT_ON_VALUES,
+     "_ = x; y := evaluate(formula);", true},
+};
+
+static graft_kernel row_for(const graft_lowering *lowering, const char *schema) {
+  graft_dtype_set dtypes = 0;
+  for (graft_dtype dtype = 0; dtype < 64; dtype++)
+    if (graft_dtype_family(dtype)) dtypes |= GRAFT_DTYPE_BIT(dtype);
+  return (graft_kernel){schema, graft_eager_run, dtypes,
+                        GRAFT_KERNEL_TAKES_STRIDES | GRAFT_KERNEL_TAKES_NUMBERS, (void *)lowering};
+}
+
+/* With no `rows`, only counts how many there may be. */
+static graft_status add_lowering(graft_backend *backend, const graft_lowering *lowering,
+                                 graft_kernel *rows, size_t *count) {
+  for (const char *at = lowering->ops; *at;) {
+    char name[96];
+    const char *schema = NULL;
+    int length = (int)strcspn(at, " ");
+    snprintf(name, sizeof name, "aten::%.*s", length, at);
+    at += length + (at[length] == ' ');
+    if (rows) GRAFT_TRY(backend->frontend->find_schema(name, &backend->programs->arena, &schema));
+    if (schema) rows[*count] = row_for(lowering, schema);
+    *count += schema || !rows;
+  }
+  return NULL;
+}
+
+static graft_status add_lowerings(graft_backend *backend, graft_kernel *rows, size_t *out_count) {
+  for (*out_count = 0; *out_count < GRAFT_COUNT_OF(evaluations); ++*out_count)
+    if (rows) rows[*out_count] = row_for(&evaluations[*out_count], evaluations[*out_count].ops);
+  for (size_t i = 0; i < GRAFT_COUNT_OF(tables); i++)
+    for (const graft_lowering *lowering = tables[i]; lowering->ops; lowering++)
+      GRAFT_TRY(add_lowering(backend, lowering, rows, out_count));
+  return NULL;
+}
+
+graft_status graft_programs_add_rows(graft_backend *backend) {
+  if (!backend->tables.programs.version) return NULL;
+  size_t count;
+  GRAFT_TRY(add_lowerings(backend, NULL, &count));
+  graft_kernel *rows = GRAFT_ARENA_NEW(&backend->programs->arena, graft_kernel, count);
+  if (!rows) return graft_status_no_memory();
+  GRAFT_TRY(add_lowerings(backend, rows, &count));
+  const graft_kernel_ops kernels = {sizeof kernels, rows, count, sizeof *rows};
+  return graft_kernel_table_add(
+      backend, &kernels,
+      &(graft_row_source){"Graft's programs", GRAFT_PRECEDENCE_LAST, GRAFT_ROUTE_PROGRAM, 0});
+}
+
+graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
+                                      bool prints) {
+  graft_programs *programs = backend->programs;
+  programs->prints = prints;
+  programs->cache_folder = graft_arena_string(&programs->arena, cache_folder, strlen(cache_folder));
+  return programs->cache_folder ? NULL : graft_status_no_memory();
+}
+
+graft_program_stats graft_programs_get_stats(const graft_backend *backend) {
+  const graft_programs *programs = backend->programs;
+  return (graft_program_stats){programs->compiled_count, programs->loaded_count,
+                               programs->launch_count};
+}
+
+graft_status graft_programs_create(graft_programs **out_programs) {
+  *out_programs = graft_heap_zeroed(sizeof **out_programs);
+  if (!*out_programs) return graft_status_no_memory();
+  pthread_mutex_init(&(*out_programs)->mutex, NULL);
+  graft_arena_init(&(*out_programs)->arena);
+  return NULL;
+}
+
+void graft_programs_release(graft_programs *programs) {
+  if (!programs) return;
+  graft_eager_forget(programs);
+  graft_arena_release(&programs->arena);
+  pthread_mutex_destroy(&programs->mutex);
+  free(programs);
+}

@@ -1,0 +1,22 @@
+/* The types and functions that kernels are written with. */
+#ifndef GRAFT_PROGRAM_SUPPORT_H
+#define GRAFT_PROGRAM_SUPPORT_H
+
+#include <graft/program.h>
+#include <stdio.h>
+
+enum {
+  GRAFT_SUPPORT_BITS32 = 1,   /* graft_float32, graft_bits32 */
+  GRAFT_SUPPORT_BITS64 = 2,   /* graft_float64, graft_bits64 */
+  GRAFT_SUPPORT_FLOAT16 = 4,  /* graft_from_float16, graft_to_float16 */
+  GRAFT_SUPPORT_BFLOAT16 = 8, /* Likewise. */
+  GRAFT_SUPPORT_RANDOM = 16,  /* graft_random */
+};
+
+/* Writes the dialect's prelude, graft_int64 and graft_uint64, and the functions that are wanted. */
+void graft_support_write(const graft_dialect *dialect, uint32_t wanted, FILE *file);
+
+/* The type that holds an element. */
+const char *graft_support_type(graft_dtype dtype);
+
+#endif

@@ -1,0 +1,27 @@
+/* Step 4 for eager ops. All that lies behind it is in the folder `program`. */
+#ifndef GRAFT_PROGRAMS_H
+#define GRAFT_PROGRAMS_H
+
+#include "types.h"
+
+typedef struct graft_programs graft_programs;
+
+/* Counts of kernels. */
+typedef struct graft_program_stats {
+  uint64_t compiled, loaded, launched;
+} graft_program_stats;
+
+/* Before any device is opened. With `prints`, each new program and its source go to stderr. */
+graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
+                                      bool prints);
+
+/* If the plugin has step 4, adds a kernel row of the lowest precedence for each lowered op that the
+ * attached frontend has. */
+graft_status graft_programs_add_rows(graft_backend *backend);
+
+graft_program_stats graft_programs_get_stats(const graft_backend *backend);
+
+graft_status graft_programs_create(graft_programs **out_programs);
+void graft_programs_release(graft_programs *programs);
+
+#endif

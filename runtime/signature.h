@@ -1,0 +1,26 @@
+/* The geometry and the numbers of a call as words, to be the key of a cache. */
+#ifndef GRAFT_SIGNATURE_H
+#define GRAFT_SIGNATURE_H
+
+#include "types.h"
+
+enum { GRAFT_LONGEST_SIGNATURE_WORDS = 1024 };
+
+/* `length` starts at 0, and goes on counting past the end, which marks it as too long to keep. */
+typedef struct graft_signature {
+  size_t length;
+  int64_t words[GRAFT_LONGEST_SIGNATURE_WORDS];
+} graft_signature;
+
+static inline void graft_signature_put(graft_signature *out, int64_t word) {
+  if (out->length < GRAFT_LONGEST_SIGNATURE_WORDS) out->words[out->length] = word;
+  out->length++;
+}
+
+/* Each tensor in it is a graft_view. */
+void graft_signature_put_value(graft_signature *out, const graft_value *value, bool with_reals);
+
+/* Of one that is not too long. */
+uint32_t graft_signature_hash(const graft_signature *signature);
+
+#endif
