@@ -26,6 +26,8 @@ test: setup
 	$(BIN)/python -m pytest tests/device --device minimal
 	$(BIN)/python -m pytest tests/device --device npy
 	$(BIN)/python -m pytest tests/kernels --device lab
+	$(BIN)/python -m pytest tests/programs --device plain
+	$(BIN)/python -m pytest tests/programs --device ocl
 	$(BIN)/python -m pytest tests/python_device
 	$(BIN)/graft check sim --quick
 

@@ -1,7 +1,7 @@
 """PyTorch holds one device a process, so `--device` chooses it and `make test` runs each in turn.
 
-tests/device runs on that device, and tests/kernels on `lab`. tests/process starts processes of
-its own.
+tests/device runs on that device, tests/kernels on `lab`, and tests/programs on `plain` and `ocl`.
+tests/process starts processes of its own.
 """
 
 import os
@@ -12,12 +12,18 @@ from pathlib import Path
 import pytest
 from support import ROOT, compile_plugin
 
-SOURCES = {"minimal": "examples/minimal/minimal.c", "lab": "tests/plugins/lab.c"}
+SOURCES = {
+    "minimal": "examples/minimal/minimal.c",
+    "lab": "tests/plugins/lab.c",
+    "plain": "tests/plugins/plain.c",
+}
 PYTHON_FILES = {"npy": "examples/python/numpy_device.py"}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="sim", choices=["sim", "host", *SOURCES, *PYTHON_FILES])
+    parser.addoption(
+        "--device", default="sim", choices=["sim", "host", "ocl", *SOURCES, *PYTHON_FILES]
+    )
     parser.addoption("--exits", type=int, default=3, help="how many exits in a row to try")
 
 

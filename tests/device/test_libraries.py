@@ -4,8 +4,8 @@ import pytest
 import torch
 import transformers
 from compare import assert_same
+from models import TOKENS, gpt2
 from support import ROOT, python, run
-from test_models import TOKENS, gpt2
 
 
 def watch(model):

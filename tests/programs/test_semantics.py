@@ -1,0 +1,134 @@
+"""Programs mean what PyTorch's ops do, where C would do otherwise."""
+
+import pytest
+import torch
+from compare import assert_like_cpu, assert_same, noise
+
+NAN, INF = float("nan"), float("inf")
+EXACTLY = {"rtol": 0, "atol": 0}
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_every_16_bit_float_converts_both_ways(dev, dtype):
+    every = torch.arange(-(2**15), 2**15).short().view(dtype)
+    assert_like_cpu(dev, lambda device: every.to(device).float(), **EXACTLY)
+    ties = every.float()[:-1] / 2 + every.float()[1:] / 2
+    beside = [ties.nextafter(torch.tensor(end)) for end in (-INF, INF)]
+    values = torch.cat(
+        [every.float(), ties, *beside, torch.tensor([65519.9, 65520, 1e-30, 3.4e38])]
+    )
+    assert_like_cpu(dev, lambda device: values.to(device).to(dtype), **EXACTLY)
+
+
+def test_integers_wrap_and_divide_as_in_python(dev):
+    a = torch.tensor([7, -7, 7, -7, -(2**63), 2**63 - 1, 0])
+    b = torch.tensor([2, 2, -2, -2, 3, 2, -5])
+
+    def compute(device):
+        x, y = a.to(device), b.to(device)
+        return x // y, x % y, x.fmod(y), x.div(y, rounding_mode="trunc"), x * y, x << y * 30, x >> y
+
+    assert_like_cpu(dev, compute)
+
+
+def test_promotion_goes_by_rank_and_kind(dev):
+    def compute(device):
+        single, large = torch.tensor([0.1]).to(device), torch.tensor([2**24 + 1]).to(device)
+        double = torch.tensor(0.1, dtype=torch.float64).to(device)
+        small = torch.tensor([200], dtype=torch.uint8).to(device)
+        compared = single == double, single == double[None], large == 2.0**24, large == 2**24
+        return *compared, small + small.char(), small + 100, large / 2
+
+    assert_like_cpu(dev, compute)
+
+
+def test_nan_and_infinity_propagate(dev):
+    values = torch.tensor(
+        [[1, NAN, 3, NAN], [INF, 1, INF, 0], [-INF, -INF, -INF, -INF], [0, 2, 2, 1]]
+    )
+
+    def compute(device):
+        x = values.to(device)
+        return x.sum(1), *x.max(1), x.relu(), x.softmax(1), *x.sort(stable=True)
+
+    assert_like_cpu(dev, compute)
+
+
+def test_a_long_sum_is_accurate(dev):
+    x = torch.full((2**25 + 3,), 0.1)
+    assert_same(x.to(dev).sum(), x.double().sum().float(), rtol=1e-6, atol=0)
+
+
+def test_empty_tensors_launch_no_harm(dev):
+    def compute(device):
+        x = torch.empty(3, 0, device=device)
+        return x + 1, x.sum(1), x.sum(0), x @ x.t(), torch.cat([x, x]), x.all(1)
+
+    assert_like_cpu(dev, compute)
+
+
+def test_more_elements_than_32_bits_count(dev):
+    ones = torch.ones(1, dtype=torch.bool).to(dev).expand(2**16 + 1, 2**15)
+    assert ones.sum().item() == 2**31 + 2**15
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**40])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, i: x[i],
+        lambda x, i: x.index_select(0, i),
+        lambda x, i: x.index_put_((i,), x[:2] * 0, accumulate=True),
+        lambda x, i: x.scatter_(0, i, 1.0),
+    ],
+    ids=["index", "index_select", "index_put", "scatter"],
+)
+def test_an_index_out_of_range_touches_nothing_and_raises_once(dev, module, use, index):
+    whole = torch.ones(15).to(dev)
+    with pytest.raises(RuntimeError, match=r"aten::.*an index is out of range"):
+        use(whole[5:10], torch.tensor([0, index]).to(dev))
+        module.synchronize()
+    assert whole.tolist() == [1] * 15
+
+
+def test_dividing_integers_by_zero_raises(dev, module):
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        (torch.tensor([7]).to(dev) // torch.tensor([0]).to(dev)).cpu()
+
+
+def test_updates_to_one_element_all_count(dev):
+    index = torch.arange(100_000) % 3
+    for dtype in (torch.float32, torch.int64):
+        assert_like_cpu(
+            dev,
+            lambda device, dtype=dtype: torch.zeros(3, dtype=dtype, device=device).index_add(
+                0, index.to(device), torch.ones(len(index), dtype=dtype, device=device)
+            ),
+        )
+
+
+def test_new_sizes_and_numbers_compile_nothing(dev, module):
+    def work(length):
+        x = noise(3, length).to(dev)
+        return torch.cat([x * (length / 7), x], 1).softmax(1)[:, 1:].sum(1)
+
+    work(5)
+    before = module.program_stats()
+    for length in (6, 64, 1000, 70_000):
+        work(length)
+    after = module.program_stats()
+    assert (after["compiled"], after["loaded"]) == (before["compiled"], before["loaded"])
+
+
+def test_random_bits_are_those_of_philox(dev):
+    """The published answer for a counter and a key of zeros starts 6627e8d5 e169c58d."""
+    generator = torch.Generator(dev).manual_seed(0)
+    first = torch.empty(1, device=dev).uniform_(generator=generator).item()
+    assert first == (0xE169C58D >> 8) / 2**24
+
+
+def test_sampling_follows_the_probabilities(dev):
+    torch.manual_seed(0)
+    chances = torch.tensor([0.5, 0, 0.3, 0.2])
+    draws = torch.multinomial(chances.to(dev).expand(20_000, 4), 1).cpu()
+    assert_same(draws.flatten().bincount() / 20_000, chances, rtol=0.06, atol=0)
