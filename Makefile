@@ -13,23 +13,27 @@ C_FILES := $(shell find include runtime contract bridge devices python examples 
 # Each environment has its own build folder.
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
-.PHONY: demo test conformance stress bench setup lint clean not-installed
+.PHONY: demo test test-check conformance stress bench setup lint clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
 
-# PyTorch holds one device a process, so each has its own run.
+# PyTorch holds one device a process, so each pair of a folder and a device has its own run.
+SUITES := process.sim programs.ocl device.sim python_device.sim device.npy device.host \
+          device.minimal programs.plain kernels.lab
+JOBS ?= 2
+
+# Threads that spin while they wait would take the time of the other run.
+test: export OMP_WAIT_POLICY = PASSIVE
 test: setup
-	$(BIN)/python -m pytest tests/process
-	$(BIN)/python -m pytest tests/device --device sim
-	$(BIN)/python -m pytest tests/device --device host
-	$(BIN)/python -m pytest tests/device --device minimal
-	$(BIN)/python -m pytest tests/device --device npy
-	$(BIN)/python -m pytest tests/kernels --device lab
-	$(BIN)/python -m pytest tests/programs --device plain
-	$(BIN)/python -m pytest tests/programs --device ocl
-	$(BIN)/python -m pytest tests/python_device
+	$(MAKE) --no-print-directory --output-sync --keep-going --jobs $(JOBS) \
+	    $(SUITES:%=test-%) test-check
+
+test-check:
 	$(BIN)/graft check sim --quick
+
+test-%:
+	$(BIN)/python -m pytest tests/$(basename $*) --device $(subst .,,$(suffix $*))
 
 # All of PyTorch's samples in every dtype, with a page for each device in build/conformance.
 CONFORMING ?= sim host build/minimal.so examples/python/numpy_device.py
