@@ -93,8 +93,8 @@ graft_expr graft_build_positions(graft_program *program, const graft_shape *shap
 /* Gives the values one rank, and finds the shape that they broadcast to. */
 static graft_shape align(graft_program *program, graft_expr *values, int32_t count) {
   graft_shape shape = {0};
-  for (int32_t i = 0; !program->failure && i < count; i++)
-    while (shape.rank < values[i]->shape.rank) shape.sizes[shape.rank++] = 1;
+  for (int32_t i = 0; i < count; i++)
+    while (values[i] && shape.rank < values[i]->shape.rank) shape.sizes[shape.rank++] = 1;
   for (int32_t i = 0; i < count; i++) {
     values[i] = graft_build_raise_rank(program, values[i], shape.rank);
     if (values[i] && !graft_shape_join(&shape, &values[i]->shape))
@@ -251,12 +251,12 @@ static void gather_indices(graft_program *program, graft_expr *indexed, const gr
 
 graft_expr graft_build_gather(graft_program *program, graft_expr source,
                               const graft_expr *indices) {
-  if (program->failure) return NULL;
+  if (!source || program->failure) return NULL;
   /* Converting what is read spares a converted copy of all the source. */
   if (source->primitive == GRAFT_PRIMITIVE_convert)
     return graft_build_convert(program, graft_build_gather(program, source->operands[0], indices),
                                source->dtype);
-  graft_expr operands[1 + GRAFT_MAX_RANK];
+  graft_expr operands[1 + GRAFT_MAX_RANK] = {0};
   gather_indices(program, &source, indices, operands + 1);
   operands[0] = graft_build_in_memory(program, source);
   if (program->failure) return NULL;
@@ -296,7 +296,7 @@ graft_expr graft_build_take_along(graft_program *program, graft_expr source, int
   if (program->failure) return NULL;
   if (index->shape.rank != source->shape.rank)
     return graft_program_fail(program, "the index has another rank");
-  graft_expr indices[GRAFT_MAX_RANK];
+  graft_expr indices[GRAFT_MAX_RANK] = {0};
   for (int32_t d = 0; d < source->shape.rank; d++)
     indices[d] = d == dim ? index : graft_build_iota(program, &index->shape, d, 0, 1);
   return graft_build_gather(program, source, indices);

@@ -146,6 +146,7 @@ graft_status graft_compiler_get(graft_compiler *compiler, const char *source, vo
   if (!entry) {
     entry = graft_heap_resize(NULL, sizeof *entry + size_bytes);
     if (!entry) return graft_status_no_memory();
+    entry->kernel = NULL;
     graft_status status = make_kernel(compiler, source, &entry->kernel);
     if (status) {
       free(entry);

@@ -146,14 +146,14 @@ graft_status graft_eager_run(graft_call *call) {
   for (size_t i = 0; i < call->result_count; i++)
     graft_signature_put_value(&key, &call->results[i], true);
 
-  kept_executable **set = key.length > GRAFT_LONGEST_SIGNATURE_WORDS
-                              ? NULL
-                              : programs->kept[graft_signature_hash(&key) % GRAFT_EXECUTABLE_SETS];
+  bool has_key = key.length <= GRAFT_LONGEST_SIGNATURE_WORDS;
+  kept_executable **set =
+      programs->kept[has_key ? graft_signature_hash(&key) % GRAFT_EXECUTABLE_SETS : 0];
   graft_executable *executable = NULL;
-  if (!set || !look_up(programs, set, &key, &executable)) {
+  if (!has_key || !look_up(programs, set, &key, &executable)) {
     graft_status status = make(device, call, &lowered, &executable);
     if (status && status != GRAFT_DECLINED) return status;
-    if (set) keep(programs, set, &key, executable);
+    if (has_key) keep(programs, set, &key, executable);
   }
   graft_status status = executable ? run(executable, call, invocation) : GRAFT_DECLINED;
   graft_executable_release(executable);

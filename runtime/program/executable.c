@@ -279,8 +279,7 @@ graft_status graft_executable_run(const graft_executable *executable, const graf
   if (!state.temporaries) return graft_status_no_memory();
   for (size_t i = 0; i < count; i++) state.temporaries[i] = (graft_view){.stream = run->stream};
   graft_status status = run_launches(&state);
-  for (int32_t slot = executable->bound_count; slot < executable->slot_count; slot++)
-    give_back(&state, slot);
+  for (size_t i = 0; i < count; i++) graft_buffer_release(state.temporaries[i].buffer);
   graft_arena_release(&arena);
   return status;
 }

@@ -47,7 +47,7 @@ static bool is_word(word given, const char *text) {
   return !strncmp(given.text, text, given.length) && !text[given.length];
 }
 
-static graft_name *bind(graft_formula *formula, word name, graft_term value) {
+static graft_name *add_name(graft_formula *formula, word name, graft_term value) {
   graft_name *added = graft_program_take(formula->program, 1, sizeof *added);
   if (!added) return NULL;
   *added = (graft_name){
@@ -56,7 +56,7 @@ static graft_name *bind(graft_formula *formula, word name, graft_term value) {
 }
 
 graft_name *graft_formula_bind(graft_formula *formula, const char *name, graft_term value) {
-  return bind(formula, (word){name, strlen(name)}, value);
+  return add_name(formula, (word){name, strlen(name)}, value);
 }
 
 static graft_name *find(const graft_formula *formula, word wanted) {
@@ -110,7 +110,7 @@ static graft_term call_macro(graft_formula *formula, const char *definition, gra
   reader in = {formula, strchr(definition, '(') + 1, false};
   graft_name *outer = formula->newest;
   for (int32_t i = 0; i < args.count; i++) {
-    bind(formula, read_word(&in), args.items[i]);
+    add_name(formula, read_word(&in), args.items[i]);
     expect(&in, i + 1 < args.count ? "," : "");
   }
   expect(&in, ")");
@@ -246,7 +246,7 @@ static bool read_statement(reader *in) {
   }
   graft_term value = read_expression(in);
   expect(in, ";");
-  graft_name *target = writes ? find(in->formula, name) : bind(in->formula, name, value);
+  graft_name *target = writes ? find(in->formula, name) : add_name(in->formula, name, value);
   if (!target) graft_term_fail(in->formula, "a formula has an unknown name");
   if (target && writes) target->written = value;
   return target;

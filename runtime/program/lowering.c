@@ -3,7 +3,7 @@
 #include "../binding.h"
 #include "../heap.h"
 
-enum { MOST_RESULTS = 3 };
+static const char *const result_names[] = {"out", "out1", "out2"};
 
 /* These decide only what the shape rule has decided already, or where the draw comes from. */
 static const char *const settled_arguments[] = {
@@ -132,15 +132,15 @@ void graft_lower(graft_program *program, const graft_lowering *lowering,
   graft_dtype dtype = leading_dtype(lowering, call);
   lowerer state = {
       {program, graft_dtype_widen(dtype), NULL}, lowering, dtype, GRAFT_DTYPE_UNKNOWN, 0};
-  if (!(lowering->families >> graft_dtype_family(dtype) & 1) || schema->result_count > MOST_RESULTS)
+  if (!(lowering->families >> graft_dtype_family(dtype) & 1) ||
+      schema->result_count > GRAFT_COUNT_OF(result_names))
     graft_program_fail(program, "the lowering does not take that dtype");
   graft_name **names = graft_program_take(program, schema->arg_count, sizeof(graft_name *));
   int32_t *slots = graft_program_take(program, schema->arg_count, sizeof *slots);
   if (!names || !slots) return;
 
-  for (size_t i = 0; i < schema->result_count; i++)
-    graft_formula_bind(&state.formula, (const char *[]){"out", "out1", "out2"}[i],
-                       zeros_like(program, &call->results[i]));
+  for (size_t i = 0; i < schema->result_count && i < GRAFT_COUNT_OF(result_names); i++)
+    graft_formula_bind(&state.formula, result_names[i], zeros_like(program, &call->results[i]));
   for (size_t i = 0; i < schema->arg_count; i++) {
     slots[i] = state.next_slot;
     graft_term value = take(&state, &call->args[i], schema->args[i].type);

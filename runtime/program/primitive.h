@@ -37,15 +37,13 @@
   X(le, 2, "$0 <= $1", "$0 <= $1", "$0 <= $1", "$0 <= $1")
 
 /* Functions of C's math.h, for floats only. */
-#define GRAFT_MATHS(UNARY, BINARY)                                                              \
-  UNARY(sqrt)                                                                                   \
-  UNARY(exp)                                                                                    \
-  UNARY(exp2)                                                                                   \
-  UNARY(expm1)                                                                                  \
-  UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) \
-      UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh)     \
-          UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(lgamma) BINARY(pow) BINARY(atan2)           \
-              BINARY(hypot) BINARY(copysign) BINARY(nextafter)
+/* clang-format off */
+#define GRAFT_MATHS(UNARY, BINARY)                                                                 \
+  UNARY(sqrt) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) \
+  UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh)     \
+  UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(lgamma)          \
+  BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(nextafter)
+/* clang-format on */
 
 typedef enum graft_primitive {
   /* Element (i, j, ...) of these three is at offset + i * strides[0] + j * strides[1] + ... */

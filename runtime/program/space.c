@@ -70,7 +70,8 @@ static bool can_merge(const graft_space *space, int32_t outer, int32_t inner, in
 }
 
 static void make_loops(graft_space *space, const graft_step *step) {
-  int32_t order[GRAFT_MAX_RANK], innermost[GRAFT_MAX_RANK], count = order_dims(space, step, order);
+  int32_t order[GRAFT_MAX_RANK], innermost[GRAFT_MAX_RANK] = {0},
+                                 count = order_dims(space, step, order);
   graft_shape *loops = &space->loops;
   for (int32_t i = 0; i < count; i++) {
     int64_t size = step->shape.sizes[order[i]];

@@ -1,6 +1,5 @@
 /* A device whose programs are plain C, compiled by $PLAIN_CC or cc, and run on the calling thread.
  * With $PLAIN_CUDA set, it asks for CUDA C instead, which it prints and cannot run. */
-#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <graft/program.h>
 #include <stdio.h>
