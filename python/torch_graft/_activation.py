@@ -4,6 +4,7 @@ import keyword
 import os
 import sys
 import threading
+from importlib.metadata import EntryPoints
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -148,7 +149,8 @@ def is_other_accelerator_present() -> bool:
     )
 
 
-def activate(plugin: Plugin) -> None:
+def activate(plugin: Plugin, points: EntryPoints | None = None) -> None:
+    """`points` spares a second scan of the installed packages."""
     global active
     with _lock:
         if _is_active(plugin.path if plugin.device is None else plugin.device):
@@ -174,7 +176,7 @@ def activate(plugin: Plugin) -> None:
             raise GraftError(f"cannot use {plugin.name}: {error}") from None
         active = plugin
         _register_in_python(plugin)
-        _load_installed_addons(plugin.name)
+        _load_installed_addons(plugin.name, points)
         if rules := sys.modules.get("torch_graft._rules.devices"):  # Else none can be waiting.
             rules.activate(plugin.name)
 
@@ -210,9 +212,9 @@ def _register_in_python(plugin: Plugin) -> None:
             tell(f"{plugin.name}'s kernel for {op} is refused: {refusal}")
 
 
-def _load_installed_addons(device: str) -> None:
+def _load_installed_addons(device: str, points: EntryPoints | None) -> None:
     """One that is broken costs only its own kernels."""
-    for candidate in _discovery.addons(device):
+    for candidate in _discovery.addons(device, points):
         from torch_graft._rules.addons import load_addon
 
         try:

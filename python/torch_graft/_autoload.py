@@ -63,7 +63,7 @@ def _select() -> None:
         if not plugin.backend.device_count():
             return
     _check_no_backend_follows(list(points.select(group="torch.backends")), wanted or plugin.name)
-    _activation.activate(plugin)
+    _activation.activate(plugin, points)
 
 
 def _check_no_backend_follows(backends: list[EntryPoint], selection: str) -> None:

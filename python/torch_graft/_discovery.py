@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -114,9 +114,9 @@ def installed(points: Iterable[EntryPoint] | None = None) -> list[Candidate]:
     ]
 
 
-def addons(device: str) -> list[Candidate]:
+def addons(device: str, points: EntryPoints | None) -> list[Candidate]:
     """Those named "<device>" or "<device>.<anything>", in an order that no file system decides."""
-    found = installed(entry_points(group=ADDON_GROUP))
+    found = installed((points or entry_points()).select(group=ADDON_GROUP))
     found = [each for each in found if str(each.name).partition(".")[0] == device]
     return sorted(found, key=lambda each: (each.name, each.origin))
 
