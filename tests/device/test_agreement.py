@@ -5,6 +5,7 @@ import torch
 from compare import noise
 from torch_graft._compare.agreement import MismatchError, check_metadata, check_values
 from torch_graft._compare.distribution import check_distribution
+from torch_graft._compare.same_way import settle
 
 pytestmark = pytest.mark.on("sim")
 
@@ -53,6 +54,16 @@ def test_a_large_element_excuses_no_other_in_an_elementwise_op():
     exact = torch.tensor([80.0, 0.0], dtype=torch.float64).exp()
     with pytest.raises(MismatchError):
         compare(exact.float() + 1, exact.float(), exact, is_elementwise=True)
+
+
+def test_argsort_may_order_ties_in_any_way_unless_it_is_stable():
+    def settled(indices, **how):
+        return settle("argsort", torch.tensor(indices), (torch.tensor([5, 1, 5]),), how)
+
+    compare(settled([1, 2, 0]), settled([1, 0, 2]))
+    for wrong, how in (([1, 2, 0], {"stable": True}), ([1, 0, 0], {}), ([0, 1, 2], {})):
+        with pytest.raises(MismatchError):
+            compare(settled(wrong, **how), settled([1, 0, 2], **how))
 
 
 @pytest.mark.parametrize("got", [torch.ones(2, 1), torch.ones(2).double(), None, [1.0, 1.0]])

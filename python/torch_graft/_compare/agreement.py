@@ -159,15 +159,21 @@ def check_memory(ours: Placement, theirs: Placement, inputs_may_change: bool = F
         stray = (after != before) & (expected == before)
         if not inputs_may_change and torch.equal(expected, before):
             raise MismatchError(f"it changed its input {trees.summary(region.tenants[0])}")
-        for tenant in reference.tenants:
-            if tenant.untyped_storage().nbytes() != len(stray):
-                return  # It was resized.
-            size, strides = tenant.itemsize, tenant.stride()
-            if tenant.numel():
-                layout = [*tenant.shape, size], [*(stride * size for stride in strides), 1]
-                stray.as_strided(*layout, int(tenant.storage_offset()) * size).fill_(False)
-        if stray.any():
-            raise MismatchError(_describe_stray(stray, reference.tenants[0]))
+        check_surroundings(stray, reference.tenants)
+
+
+def check_surroundings(changed: torch.Tensor, tenants: list[torch.Tensor]) -> None:
+    """`changed` has a flag for each byte of a storage. Only the tenants' may be set."""
+    stray = changed.clone()
+    for tenant in tenants:
+        if tenant.untyped_storage().nbytes() != len(stray):
+            return  # It was resized.
+        size, strides = tenant.itemsize, tenant.stride()
+        if tenant.numel():
+            layout = [*tenant.shape, size], [*(stride * size for stride in strides), 1]
+            stray.as_strided(*layout, int(tenant.storage_offset()) * size).fill_(False)
+    if stray.any():
+        raise MismatchError(_describe_stray(stray, tenants[0]))
 
 
 def _describe_stray(stray: torch.Tensor, tenant: torch.Tensor) -> str:

@@ -10,13 +10,16 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torch_graft import _activation, _description, _runtime
-from torch_graft._compare import agreement, trees
+from torch_graft import _activation, _description, _ops, _runtime
+from torch_graft._compare import agreement, same_way, trees
 from torch_graft._compare.agreement import MismatchError
 from torch_graft._compare.placement import ExactPlacement, Placement
+from torch_graft._description import Tolerance
 from torch_graft._errors import printable
 
 aten = torch.ops.aten
+
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 # These compute no values.
 BOOKKEEPING = {
@@ -37,6 +40,7 @@ class Verification:
         self.agreed = 0
         self.unverified: Counter[str] = Counter()
         self.first_difference: str | None = None
+        self._calls: list[threading.Event] = []
 
     @property
     def has_passed(self) -> bool:
@@ -64,6 +68,18 @@ class Verification:
         finally:
             threading.Thread.start = start  # type: ignore[method-assign]
 
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[threading.Event]:
+        """Gives an event that is set once a call of another thread overlaps this one."""
+        self._calls.append(overlap := threading.Event())
+        try:
+            if len(calls := self._calls.copy()) > 1:
+                for each in calls:
+                    each.set()
+            yield overlap
+        finally:
+            self._calls.remove(overlap)
+
     def verdict(self) -> str:
         lines = [f"not verified: {op}, {count} times" for op, count in self.unverified.items()]
         if self.first_difference:
@@ -85,19 +101,34 @@ class VerifyMode(TorchDispatchMode):
         if any(kind is not torch.Tensor for kind in types):
             return NotImplemented  # The subclass goes first, and its plain ops come back here.
         device = _activation.active.name if _activation.active else ""
+        # Under inference_mode, `to` and `reshape` come whole, marked as views though they may copy.
+        if func.is_view and _ops.has_kernel(func, COMPOSITE.name):
+            with self:
+                return func._op_dk(COMPOSITE, *args, **kwargs)
         if not _computes_on(device, func, (args, kwargs)):
             return func(*args, **kwargs)
+        with self.verification.calling() as overlap:
+            return self._run(func, args, kwargs, device, overlap)
+
+    def _run(self, func: Any, args: Any, kwargs: Any, device: str, overlap: threading.Event) -> Any:
+        before = Placement("cpu", source=device)
         with _unmetered():
-            inputs = Placement("cpu")(Placement("cpu", source=device)((args, kwargs)))
+            inputs = Placement("cpu")(before((args, kwargs)))
         result = func(*args, **kwargs)
+        description, scopes = _describe(device), _scopes(func, (result, args))
         try:
             with _unmetered():
-                excuse = _compare(func, inputs, _outcome(result, (args, kwargs)), device)
+                excuse = _first(description.skip_reason, scopes)
+                if not excuse:
+                    _check_surroundings(func, before, (args, kwargs), overlap)
+                    tolerance = _first(description.tolerance, scopes)
+                    excuse = _compare(func, inputs, _outcome(func, result, args, kwargs), tolerance)
         except MismatchError as error:
-            call = f"{func.name()}{trees.call_summary(args, kwargs)}"
-            text = f"the first op that differs from the CPU is\n{call}\n{error}"
-            self.verification.first_difference = self.verification.first_difference or text
-            raise WrongResultError(f"{func.name()} differs from the CPU") from None
+            if not (excuse := _first(description.expected_failure_reason, scopes)):
+                call = f"{func.name()}{trees.call_summary(args, kwargs)}"
+                text = f"the first op that differs from the CPU is\n{call}\n{error}"
+                self.verification.first_difference = self.verification.first_difference or text
+                raise WrongResultError(f"{func.name()} differs from the CPU") from None
         if excuse:
             self.verification.unverified[f"{func.name()} ({excuse})"] += 1
         else:
@@ -123,17 +154,53 @@ def _computes_on(device: str, func: Any, inputs: Any) -> bool:
     return any(isinstance(place, torch.device) and place.type == device for place in places)
 
 
-def _outcome(result: Any, inputs: Any) -> dict[str, Any]:
-    return {"the result": result, "afterwards, argument": trees.tensors(inputs)}
+def _scopes(func: Any, values: Any) -> list[tuple[str, str, torch.dtype | None]]:
+    """The call as a description may name it: `gelu_` is "nn.functional.gelu" there."""
+    name = func.overloadpacket.__name__
+    bare = name.strip("_").removeprefix("native_")
+    dtype = next((tensor.dtype for tensor in trees.tensors(values)), None)
+    spellings = name, name.rstrip("_"), bare, f"nn.functional.{bare}", bare.replace("_", ".", 1)
+    return [("trace", spelling, dtype) for spelling in spellings]
 
 
-def _compare(func: Any, inputs: Any, got: dict[str, Any], device: str) -> str | None:
+def _first(look_up: Callable[..., Any], scopes: list[Any]) -> Any:
+    return next(filter(None, (look_up(*scope) for scope in scopes)), None)
+
+
+def _check_surroundings(
+    func: Any, before: Placement, inputs: Any, overlap: threading.Event
+) -> None:
+    """Later ops would take a stray write for their input, and agree."""
+    if not func._schema.is_mutable:
+        return
+    dense = [tensor for tensor in trees.tensors(inputs) if trees.is_dense(tensor)]
+    for storage, region in before.regions.items():
+        if storage.nbytes() != region.copy.nbytes:
+            continue  # It was resized.
+        changed = region.original.cpu().view(torch.uint8) != region.copy.view(torch.uint8)
+        tenants = [tensor for tensor in dense if tensor.untyped_storage() is storage]
+        if tenants and not overlap.is_set():  # Another thread may own the rest of the storage.
+            agreement.check_surroundings(changed, tenants)
+
+
+def _outcome(func: Any, result: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    name = func.overloadpacket.__name__ if func.namespace == "aten" else None
+    if name in same_way.ORDERINGS:  # Its only tensors by keyword are its results.
+        result, kwargs = same_way.settle(name, result, args, kwargs), {}
+    elif name == "_ctc_loss":  # The second result is in part uninitialised.
+        result, kwargs = result[0], {}
+    return {"the result": result, "afterwards, argument": trees.tensors((args, kwargs))}
+
+
+def _compare(
+    func: Any, inputs: Any, got: dict[str, Any], tolerance: Tolerance | None
+) -> str | None:
     """Returns why it cannot, if it cannot."""
     reference = REFERENCES.get(func, func)
 
     def compute(place: Placement) -> dict[str, Any]:
         args, kwargs = place(inputs)
-        return _outcome(reference(*args, **kwargs), (args, kwargs))
+        return _outcome(func, reference(*args, **kwargs), args, kwargs)
 
     if any(isinstance(leaf, torch.Generator) for _, leaf in trees.leaves(inputs)):
         return "random"
@@ -152,8 +219,6 @@ def _compare(func: Any, inputs: Any, got: dict[str, Any], device: str) -> str | 
         got["the result"], want["the result"] = zip(*pairs, strict=True)
     torch.accelerator.current_stream().synchronize()  # The result may be a copy under way.
     agreement.check_metadata(got, want, None)
-    dtype = next((tensor.dtype for tensor in trees.tensors(want)), None)
-    tolerance = _describe(device).tolerance("trace", func.overloadpacket.__name__, dtype)
     is_elementwise = torch.Tag.pointwise in func.tags
     agreement.check_values(got, want, lambda: compute(ExactPlacement()), tolerance, is_elementwise)
     return None

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from torch_graft import _databases
-from torch_graft._check import layouts, same_way
+from torch_graft._check import layouts
 from torch_graft._check.cases import Case
 from torch_graft._check.gradients import gradients
 from torch_graft._check.trial import Trial
-from torch_graft._compare import trees
+from torch_graft._compare import same_way, trees
 from torch_graft._compare.placement import Placement
 from torch_graft._description import DTYPES, Description, dtype_name
 

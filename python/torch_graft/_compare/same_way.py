@@ -5,11 +5,17 @@ from typing import Any
 
 import torch
 
+from torch_graft._compare import trees
+from torch_graft._compare.agreement import MismatchError
+
 # Beside their result, these give statistics whose dtype and size differ between the CPU and CUDA.
 NORMALISATIONS = {
     *("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"),
     *("native_layer_norm", "native_group_norm"),
 }
+
+# With the names of their arguments after the first.
+ORDERINGS = {"topk": ("k", "dim", "largest", "sorted"), "sort": ("dim",), "argsort": ("dim",)}
 
 
 def pin_precision(kwargs: dict[str, Any], dtype: torch.dtype) -> dict[str, Any]:
@@ -29,14 +35,20 @@ def keep_dense(module: torch.nn.Module) -> None:
 
 def settle(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """What must agree of an op's result. It is worked out on the CPU, and put back."""
-    first = result[0] if name in ("topk", "sort", *NORMALISATIONS) else None
-    if first is None or kwargs.get("stable"):
-        return result
     if name in NORMALISATIONS:  # Backward shows whether the statistics are right.
-        return first
+        return result[0]
+    if name not in ORDERINGS or kwargs.get("stable"):
+        return result
     # Of equal values, any may be taken first, but none twice.
-    dim = kwargs.get("dim", [*args[2 if name == "topk" else 1 :], -1][0])
-    indices = torch.atleast_1d(result[1].cpu())
-    chosen = torch.atleast_1d(args[0].cpu()).gather(dim, indices)
+    given = dict(zip(ORDERINGS[name], args[1:], strict=False)) | kwargs
+    dim, parts = given.get("dim", -1), trees.tensors(result)
+    source, *values, indices = (torch.atleast_1d(each.cpu()) for each in (args[0], *parts))
+    if ((indices < 0) | (indices >= source.size(dim))).any():
+        raise MismatchError("it gave an index that is out of range")
+    values.append(source.gather(dim, indices))
+    if not given.get("sorted", True):
+        order = values[0].argsort(dim=dim)
+        values = [each.gather(dim, order) for each in values]
     repeats = indices.sort(dim).values.diff(dim=dim).eq(0).any()
-    return first, chosen.to(first.device), bool(repeats), result[1].shape
+    forms = [torch.zeros(part.shape, dtype=part.dtype).to(part.device) for part in parts]
+    return [each.to(parts[0].device) for each in values], bool(repeats), forms
