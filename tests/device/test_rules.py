@@ -512,3 +512,27 @@ def test_rules_come_and_go_while_eight_threads_dispatch(x, addon):
         sys.setswitchinterval(interval)
     plain = {("add", 2, 4), ("add", 7, 7), ("neg", -1, -2), ("full", 1, 1)}
     assert not errors and wanted <= set().union(*seen) <= wanted | plain
+
+
+@pytest.mark.parametrize(
+    ("op", "function", "phrase"),
+    [
+        ("topk", lambda x, k, largest=True: x, "`largest` would get the `dim`"),
+        ("sum.dim_IntList", lambda x, dim, dtype=None: x, "`dtype` would get the `keepdim`"),
+        ("convolution_overrideable", lambda *args: None, "did you mean 'aten::convolution'"),
+    ],
+)
+def test_a_rule_that_would_get_other_arguments_or_no_call_is_refused(dev, op, function, phrase):
+    with pytest.raises(GraftError, match=phrase):
+        register_rule(op, torch.device(dev).type, function)
+
+
+def test_an_operator_does_not_swallow_the_type_error_of_a_modes_rule():
+    class Plain(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            return func(*args, **kwargs)
+
+    x, y = torch.ones(2), torch.ones(2)
+    rule = register_rule("eq", Plain, lambda *call: len(1))
+    with rule, Plain(), pytest.raises(GraftError, match="raised TypeError"):
+        x == y  # noqa: B015

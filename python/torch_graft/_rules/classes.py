@@ -38,7 +38,10 @@ class _ClassChain(Chain):
         self.pytorchs, self.owner, self.types = pytorchs, owner, types
 
     def call_rule(self, rule: Rule, args: Arguments, kwargs: Keywords) -> Any:
-        return rule.function(self.owner, self.op, self.types, args, dict(kwargs))
+        try:
+            return rule.function(self.owner, self.op, self.types, args, dict(kwargs))
+        except TypeError as error:  # Operators turn that into NotImplemented: `x == y` is False.
+            raise self.blame(rule, f"raised TypeError: {error}") from error
 
     def finish(self, args: Arguments, kwargs: Keywords) -> Any:
         if self.pytorchs:

@@ -32,6 +32,8 @@ PARTS = {
     "aten::reshape": ("view",),
     "aten::to": ("_to_copy",),
     "aten::contiguous": ("clone",),
+    "aten::convolution_overrideable": ("convolution",),
+    "aten::convolution_backward_overrideable": ("convolution_backward",),
     **{f"aten::conv{rank}d": ("convolution",) for rank in "123"},
 }
 
@@ -59,6 +61,8 @@ def for_subclass(op: Op) -> str | None:
 def for_device(op: Op) -> str | None:
     if op.name() in GRAFTS_OWN:
         return "Graft implements the op itself; a mode does see it"
+    if op.name().startswith("aten::convolution") and "_overrideable" in op.name():
+        return "Graft takes a convolution whole, before PyTorch would call the op"
     if is_split(op, "CPU"):
         return SPLIT
     return "the op makes a view, and views never reach a device" if is_view(op) else None
@@ -107,6 +111,18 @@ def for_kernel(function: Callable[..., Any], op: Op) -> str | None:
             "missing" in str(error) and len(required) < len(op._schema.arguments)
         )
         return f"its function must take the arguments of {op._schema}: {error}{hint}"
+    return _misplaced_option(function, op)
+
+
+def _misplaced_option(function: Callable[..., Any], op: Op) -> str | None:
+    """Arguments come by position, so `largest` right after topk's `k` would get its `dim`."""
+    names = {arg.name for arg in op._schema.arguments}
+    pairs = zip(_signature(function).parameters.values(), op._schema.arguments, strict=False)
+    for parameter, arg in pairs:
+        if arg.kwarg_only or parameter.kind > Parameter.POSITIONAL_OR_KEYWORD:
+            break
+        if arg.has_default_value() and parameter.name in names - {arg.name}:
+            return f"its parameter `{parameter.name}` would get the `{arg.name}` of {op._schema}"
     return None
 
 
