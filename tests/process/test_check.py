@@ -79,6 +79,7 @@ def test_a_flaw_is_named_and_the_run_goes_on(check, flawed, flaw, test, phrase, 
     assert done.returncode == 1 and list(failures(tests)) == [test], done.stdout
     assert phrase in tests[test]["message"] and f"FAILED {test}" in done.stdout
     assert tests[innocent]["status"] == "passed"
+    assert tests[test]["command"].endswith(" --timeout 10") == bool(limit)
 
 
 def test_a_failure_is_reproduced_by_its_command_and_by_failed(check, flawed):
@@ -108,7 +109,7 @@ def test_a_fallback_is_not_support(check):
     assert routes["t/float32/forward"] == "none"
     mixed = tests["ops/nn.functional.linear/float32/forward"]
     assert mixed["route"] == "fallback" and "aten::mm" in mixed["ops_by_route"]["kernel"]
-    assert re.search(r"^float32 +1 +0 +2 +1$", done.stdout, re.MULTILINE)
+    assert re.search(r"^float32 +1 +0 +0 +2 +1$", done.stdout, re.MULTILINE)
 
 
 def test_the_description_is_honoured(check, flawed):
@@ -156,10 +157,13 @@ def test_a_tolerance_applies_only_where_it_is_given(check, flawed):
 
 def test_the_file_beside_the_plugin_is_read_and_a_run_of_skips_fails(flawed, tmp_path):
     (tmp_path / "acme.so").write_bytes(flawed.read_bytes())
-    (tmp_path / "acme.toml").write_text('[[skip]]\ntests = ["ops/*", "opps/add/*"]\nreason = "why"')
+    patterns = ["ops/*", "opps/add/*", "ops/sin", "models"]
+    (tmp_path / "acme.toml").write_text(f"[[skip]]\ntests = {patterns}\nreason = 'why'")
     done = graft_check(tmp_path / "acme.so", "--op", "add", "--junit", tmp_path / "junit.xml")
     assert done.returncode == 1 and "every test was skipped" in done.stdout
     assert "'opps/add/*' names no test; did you mean 'ops/add" in done.stderr
+    for start in ("ops/sin", "models"):
+        assert f"'{start}' names no test; did you mean '{start}/*'?" in done.stderr
     assert ElementTree.parse(tmp_path / "junit.xml").find(".//failure") is not None
 
 

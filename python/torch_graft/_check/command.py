@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import os
+import re
 import shlex
 import signal
 import sys
@@ -111,6 +112,8 @@ def _results(
 def _reproduction(result: Result, options: argparse.Namespace) -> str:
     settings = [f"{v}={shlex.quote(os.environ[v])}" for v in VARIABLES if os.environ.get(v)]
     words = ["graft", "check", options.device, "--only", result.id] + ["--quick"] * options.quick
+    if re.search(r"\bhung\b", result.message):  # It may finish within the default limit.
+        words += ["--timeout", f"{options.timeout:g}"]
     if options.description:
         words += ["--description", str(options.description)]
     return " ".join([*settings, shlex.join(words)])

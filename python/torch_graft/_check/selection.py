@@ -61,8 +61,12 @@ def _warn_of_idle_patterns(description: Description, cases: Sequence[Case]) -> N
     """Not an error: the test may exist with another PyTorch. Those with no slash are pytest's."""
     for scope, _ in (*description.tolerances, *description.skips, *description.expected_failures):
         for pattern in scope.tests:
-            is_ours = "/" in pattern.partition("[")[0]
-            if is_ours and not any(matches(case.id, pattern) for case in cases):
+            if any(matches(case.id, pattern) for case in cases):
+                continue
+            if any(_selects(pattern, case) for case in cases):  # As --only would take it.
+                whole = f"{pattern.rstrip('/')}/*"
+                tell(f"{description.path}: {pattern!r} names no test; did you mean {whole!r}?")
+            elif "/" in pattern.partition("[")[0]:
                 tell(f"{description.path}: {pattern!r} names no test; {_suggest(pattern, cases)}")
 
 
