@@ -5,6 +5,7 @@ import torch
 from compare import noise
 from torch_graft._compare.agreement import MismatchError, check_metadata, check_values
 from torch_graft._compare.distribution import check_distribution
+from torch_graft._compare.placement import ExactPlacement
 from torch_graft._compare.same_way import settle
 
 pytestmark = pytest.mark.on("sim")
@@ -13,7 +14,10 @@ NAN, INF = float("nan"), float("inf")
 
 
 def compare(got, want, exact=None, **how):
-    check_values({"it": got}, {"it": want}, lambda: {"it": exact}, **how)
+    def compute(place):
+        return {"it": exact if isinstance(place, ExactPlacement) else want}
+
+    check_values({"it": got}, {"it": want}, compute, **how)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +52,18 @@ def test_another_order_of_summing_is_accepted_but_less_precision_is_not():
     compare(a.flip(1) @ b.flip(0), want, exact)
     with pytest.raises(MismatchError):
         compare(a.half().float() @ b, want, exact)
+
+
+def test_the_cpus_luck_on_one_input_does_not_count():
+    def compute(place):
+        left, right = place(torch.full((2, 32), 1000.0)) * 3.3
+        return {"it": left.sum() - right.sum()}
+
+    want = compute(lambda x: x)
+    assert want["it"] == 0
+    check_values({"it": want["it"] + 2e-3}, want, compute)
+    with pytest.raises(MismatchError):
+        check_values({"it": want["it"] + 0.1}, want, compute)
 
 
 def test_a_large_element_excuses_no_other_in_an_elementwise_op():

@@ -10,15 +10,12 @@ import torch
 
 from torch_graft._check.cases import MissingLayoutError, NotApplicableError
 from torch_graft._compare import agreement, trees
-from torch_graft._compare.agreement import MismatchError
+from torch_graft._compare.agreement import Computation, MismatchError
 from torch_graft._compare.distribution import check_distribution
-from torch_graft._compare.placement import ExactPlacement, Placement
+from torch_graft._compare.placement import Placement
 from torch_graft._description import DTYPES, Description, Tolerance, dtype_name
 
 Sample = TypeVar("Sample")
-
-# Runs on the copies that the placement makes, and returns named results.
-Computation = Callable[[Placement], dict[str, Any]]
 
 QUICK_SAMPLES = 6
 SAMPLES_BY_DISTRIBUTION = 4
@@ -107,9 +104,7 @@ class Trial:
         agreement.check_metadata(got, want, self.device if stays_on_device else None)
         agreement.check_memory(on_device, on_cpu, writes_inputs)
         if not (by_metadata or is_random):
-            agreement.check_values(
-                got, want, lambda: compute(ExactPlacement()), self.tolerance, is_elementwise
-            )
+            agreement.check_values(got, want, compute, self.tolerance, is_elementwise)
         if is_random and by_distribution and self._distributions_left:
             self._distributions_left -= 1
             check_distribution(
@@ -129,7 +124,9 @@ class Trial:
         try:
             compute(Placement(self.device))
         except Exception as error:
-            if not isinstance(error, type(expected)):
+            # A kernel finds a bad index as it runs, and can then only fail.
+            is_bad_index = isinstance(expected, IndexError) and "index" in str(expected)
+            if not isinstance(error, (type(expected), *[RuntimeError] * is_bad_index)):
                 raise MismatchError(
                     f"it raised {first_line(error)}\nThe CPU raises {first_line(expected)}"
                 ) from error

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torch_graft._compare import trees
-from torch_graft._compare.placement import WIDEST, Placement
+from torch_graft._compare.placement import WIDEST, ExactPlacement, NudgedPlacement, Placement
 from torch_graft._description import Tolerance, dtype_name
 
 # Those of torch.testing.assert_close. Other dtypes must be equal.
@@ -20,6 +20,10 @@ DEFAULT_TOLERANCES = {
 
 # How many times the CPU's own rounding error a device may be from the exact result.
 ROUNDING_FACTOR = 3
+NEARBY_RUNS = 7
+
+# Runs on the copies that the placement makes, and returns named results.
+Computation = Callable[[Placement], dict[str, Any]]
 
 
 class MismatchError(AssertionError):
@@ -54,7 +58,7 @@ def check_metadata(got: Any, want: Any, device: str | None) -> None:
 def check_values(
     got: Any,
     want: Any,
-    compute_exact: Callable[[], Any],
+    compute: Computation,
     tolerance: Tolerance | None = None,
     is_elementwise: bool = False,
 ) -> None:
@@ -65,7 +69,7 @@ def check_values(
     to the result in double precision.
     """
 
-    judge = functools.cache(lambda: _Judge(want, compute_exact))
+    judge = functools.cache(lambda: _Judge(want, compute))
     for (name, ours), (_, theirs) in zip(trees.leaves(got), trees.leaves(want), strict=True):
         if isinstance(theirs, float | complex):
             dtype = torch.complex128 if isinstance(theirs, complex) else torch.float64
@@ -103,38 +107,49 @@ def _is_close(ours: torch.Tensor, theirs: torch.Tensor, allowed: Tolerance) -> t
 class _Judge:
     """The results in double precision, and how far the CPU's are from them."""
 
-    def __init__(self, want: Any, compute_exact: Callable[[], Any]) -> None:
+    def __init__(self, want: Any, compute: Computation) -> None:
+        self.compute = compute
+        self.exact = self._attempt(ExactPlacement())
+        self.cpu_errors = _errors(dict(trees.leaves(want)), self.exact)
+
+    def _attempt(self, place: Placement) -> dict[str, Any]:
         try:
-            exact = dict(trees.leaves(compute_exact()))
+            return dict(trees.leaves(self.compute(place)))
         except Exception:  # Then there is no judge, and the difference stands.
-            exact = {}
-        self.exact: dict[str, torch.Tensor] = {}
-        self.cpu_errors: dict[str, torch.Tensor] = {}
-        for name, theirs in trees.leaves(want):
-            if not (isinstance(theirs, torch.Tensor) and theirs.dtype in WIDEST and theirs.numel()):
-                continue
-            if trees.is_dense(theirs) and getattr(exact.get(name), "shape", None) == theirs.shape:
-                self.exact[name] = exact[name].detach().to(WIDEST[theirs.dtype])
-                self.cpu_errors[name] = _size(on_host(theirs) - self.exact[name])
+            return {}
+
+    @functools.cached_property
+    def nearby_errors(self) -> list[dict[str, torch.Tensor]]:
+        return [
+            _errors(self._attempt(NudgedPlacement(seed)), self._attempt(ExactPlacement(seed)))
+            for seed in range(1, NEARBY_RUNS + 1)
+        ]
 
     def accepts(
         self, name: str, ours: torch.Tensor, allowed: Tolerance, is_elementwise: bool
     ) -> torch.Tensor:
-        if name not in self.exact:
+        if name not in self.cpu_errors:
             return torch.tensor(False)
-        exact, noise = self.exact[name], self.cpu_errors[name]
+        exact, noise = self.exact[name].detach(), self.cpu_errors[name]
         if not is_elementwise:
-            # In a small result the CPU may be lucky, so its error over all results counts too.
-            errors = sum(error.max() for error in self.cpu_errors.values())
-            share = errors / torch.stack([_size(each).max() for each in self.exact.values()]).sum()
-            noise = torch.fmax(noise.max(), share * _size(exact).max())
+            # On one input the CPU may be lucky, so its usual error on nearby ones counts too.
+            usual = [errors.get(name, noise).max() for errors in self.nearby_errors]
+            noise = torch.maximum(noise.max(), torch.stack(usual).median())
         error = (ours - exact).abs()
         limit = ROUNDING_FACTOR * noise + allowed.atol + allowed.rtol * exact.abs()
         return error.isfinite() & (error <= limit)
 
 
-def _size(values: torch.Tensor) -> torch.Tensor:
-    return values.abs().nan_to_num(0, 0, 0)
+def _errors(rounded: dict[str, Any], exact: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return {
+        name: (on_host(result) - exact[name].detach()).abs().nan_to_num(0, 0, 0)
+        for name, result in rounded.items()
+        if isinstance(result, torch.Tensor)
+        and result.dtype in WIDEST
+        and trees.is_dense(result)
+        and result.numel()
+        and getattr(exact.get(name), "shape", None) == result.shape
+    }
 
 
 def describe_difference(

@@ -68,11 +68,23 @@ class Placement:
         return torch._neg_view(moved) if tensor.is_neg() else moved
 
 
-class ExactPlacement(Placement):
-    """On the CPU in double precision, to judge between results that differ by rounding."""
+class NudgedPlacement(Placement):
+    """On the CPU, with floats moved by about one rounding as the seed decides, unless it is 0."""
 
-    def __init__(self, source: str = "cpu") -> None:
-        super().__init__("cpu", source)
+    def __init__(self, seed: int = 0) -> None:
+        super().__init__("cpu")
+        self.chance = torch.Generator().manual_seed(seed) if seed else None
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        copied = super()._copy(tensor)
+        if not (self.chance and tensor.is_floating_point() and tensor.dtype in WIDEST):
+            return copied
+        steps = torch.randint(-1, 2, tensor.shape, generator=self.chance).double()
+        return (copied * (1 + steps * torch.finfo(tensor.dtype).eps)).to(tensor.dtype)
+
+
+class ExactPlacement(NudgedPlacement):
+    """The same in double precision, to judge between results that differ by rounding."""
 
     def module(self, module: torch.nn.Module) -> torch.nn.Module:
         widened: torch.nn.Module = copy.deepcopy(module)._apply(self._widen)

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_graft import _activation, _description, _ops, _runtime
 from torch_graft._compare import agreement, same_way, trees
 from torch_graft._compare.agreement import MismatchError
-from torch_graft._compare.placement import ExactPlacement, Placement
+from torch_graft._compare.placement import Placement
 from torch_graft._description import Tolerance
 from torch_graft._errors import printable
 
@@ -220,7 +220,7 @@ def _compare(
     torch.accelerator.current_stream().synchronize()  # The result may be a copy under way.
     agreement.check_metadata(got, want, None)
     is_elementwise = torch.Tag.pointwise in func.tags
-    agreement.check_values(got, want, lambda: compute(ExactPlacement()), tolerance, is_elementwise)
+    agreement.check_values(got, want, compute, tolerance, is_elementwise)
     return None
 
 

@@ -180,7 +180,10 @@ def out(trial: Trial, op: Any, dtype: torch.dtype) -> None:
         stale = trees.map_tensors(lambda tensor: torch.ones(tensor.shape).to(tensor.dtype), result)
 
         def into(layout: Callable[[torch.Tensor], torch.Tensor]) -> Call:
-            return call._replace(kwargs={**call.kwargs, "out": trees.map_tensors(layout, stale)})
+            outs = trees.map_tensors(layout, stale)
+            if op.name in same_way.NORMALISATIONS:  # The device sizes its own statistics.
+                outs = (outs[0], *(statistic.new_empty(0) for statistic in outs[1:]))
+            return call._replace(kwargs={**call.kwargs, "out": outs})
 
         _compare(trial, op, into(layouts.offset), writes_inputs=True)
         for layout in (layouts.strided, lambda tensor: tensor.new_empty(0)):

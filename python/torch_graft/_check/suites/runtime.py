@@ -254,7 +254,7 @@ def _autocast(trial: Trial, dtype: torch.dtype) -> None:
     got, want = ({"the gradient": next(m.parameters()).grad} for m in (layer, template))
     agreement.check_metadata(got, want, trial.device)
     few_roundings = 2 * torch.finfo(dtype).eps
-    agreement.check_values(got, want, dict, Tolerance(few_roundings, few_roundings))
+    agreement.check_values(got, want, lambda place: {}, Tolerance(few_roundings, few_roundings))
 
 
 for _dtype in (torch.float16, torch.bfloat16):
