@@ -152,6 +152,9 @@ const char *row_refusal(const graft_row *row) noexcept {
     const auto op = c10::Dispatcher::singleton().findSchema(name);
     refusal = op ? kernel_refusal(*op) : nullptr;
     if (!refusal && implemented_ops.count(name)) refusal = "Graft implements the op itself";
+    if (name.name == "aten::convolution_overrideable" ||
+        name.name == "aten::convolution_backward_overrideable")
+      refusal = "it is never called; write aten::convolution and aten::convolution_backward";
     return nullptr;
   }));
   return refusal;

@@ -79,6 +79,7 @@ graft_status graft_device_begin_patch(graft_device *device) {
 static graft_status complete_info(graft_device *device) {
   graft_device_info *info = &device->info;
   if (!info->description) info->description = graft_backend_name(device->backend);
+  info->missing_dtypes &= ~GRAFT_DTYPE_BIT(GRAFT_DTYPE_UINT8); /* Storages are copied as that. */
   if (!info->max_allocation_bytes) info->max_allocation_bytes = UINT64_MAX;
   if (!info->alignment_bytes) info->alignment_bytes = DEFAULT_ALIGNMENT_BYTES;
   if (info->alignment_bytes & (info->alignment_bytes - 1))

@@ -421,7 +421,7 @@ enum {
 typedef struct graft_device_info {
   size_t struct_size;
   const char *description;        /* For people. Lasts until `close`. Default: the plugin's name. */
-  graft_dtype_set missing_dtypes; /* Making a tensor of one of these on the device is an error. */
+  graft_dtype_set missing_dtypes; /* A tensor of one of these, but for UINT8, is an error. */
   uint64_t alignment_bytes;       /* Of storages in an allocation: a power of two. Default: 64. */
   uint64_t max_allocation_bytes;  /* Default: no limit. */
   uint32_t flags;                 /* GRAFT_DEVICE_*. */

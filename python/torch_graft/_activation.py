@@ -4,7 +4,6 @@ import keyword
 import os
 import sys
 import threading
-from importlib.metadata import EntryPoints
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -149,7 +148,7 @@ def is_other_accelerator_present() -> bool:
     )
 
 
-def activate(plugin: Plugin, points: EntryPoints | None = None) -> None:
+def activate(plugin: Plugin, points: _discovery.Scan | None = None) -> None:
     """`points` spares a second scan of the installed packages."""
     global active
     with _lock:
@@ -212,7 +211,7 @@ def _register_in_python(plugin: Plugin) -> None:
             tell(f"{plugin.name}'s kernel for {op} is refused: {refusal}")
 
 
-def _load_installed_addons(device: str, points: EntryPoints | None) -> None:
+def _load_installed_addons(device: str, points: _discovery.Scan | None) -> None:
     """One that is broken costs only its own kernels."""
     for candidate in _discovery.addons(device, points):
         from torch_graft._rules.addons import load_addon

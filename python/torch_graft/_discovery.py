@@ -5,9 +5,9 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
-from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 from torch_graft._errors import GraftError
 
@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 PLUGIN_GROUP = "graft.devices"
 ADDON_GROUP = "graft.addons"
 BUNDLED = "bundled"
+
+
+class Scan(Protocol):
+    """What entry_points() returns, whose type differs between versions of Python."""
+
+    def select(self, *, group: str) -> Iterable[EntryPoint]: ...
 
 
 class StillImportingError(GraftError):
@@ -114,7 +120,7 @@ def installed(points: Iterable[EntryPoint] | None = None) -> list[Candidate]:
     ]
 
 
-def addons(device: str, points: EntryPoints | None) -> list[Candidate]:
+def addons(device: str, points: Scan | None) -> list[Candidate]:
     """Those named "<device>" or "<device>.<anything>", in an order that no file system decides."""
     found = installed((points or entry_points()).select(group=ADDON_GROUP))
     found = [each for each in found if str(each.name).partition(".")[0] == device]

@@ -115,3 +115,11 @@ def test_another_distribution_fails(draw):
     torch.manual_seed(0)
     with pytest.raises(MismatchError, match="another distribution"):
         check_distribution(draw, lambda: torch.randn(1000))
+
+
+def test_the_right_values_in_the_wrong_places_fail():
+    chances = torch.tensor([0.05, 0.95])
+    torch.manual_seed(0)
+    check_distribution(chances.bernoulli, chances.bernoulli)
+    with pytest.raises(MismatchError, match="an element of"):
+        check_distribution(chances.flip(0).bernoulli, chances.bernoulli)

@@ -230,6 +230,7 @@ def test_refused_rows_are_named_and_never_run(dev):
     refusals = python("import torch").stderr.splitlines()
     reasons = {
         "aten::linear": "splits the op above autograd",
+        "aten::convolution_overrideable": "write aten::convolution",
         "aten::t": "makes a view",
         "aten::neg.out": "give it the functional one",
         "aten::_local_scalar_dense": "Graft implements the op itself",

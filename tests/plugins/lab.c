@@ -262,6 +262,7 @@ static const graft_kernel rows[] = {
 
     {"aten::no_such_op(Tensor self) -> Tensor", fail},
     {"aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", fail},
+    {"aten::convolution_overrideable(Tensor input) -> Tensor", fail},
     {"aten::t(Tensor(a) self) -> Tensor(a)", fail},
     {"aten::neg.out(Tensor self, *, Tensor(a!) out) -> Tensor(a!)", fail},
     {"aten::_local_scalar_dense(Tensor self) -> Scalar", fail},

@@ -193,6 +193,11 @@ def test_bad_arguments_are_explained(arguments, phrase):
     assert done.returncode == 1 and phrase in done.stderr and "Traceback" not in done.stderr
 
 
+def test_bytes_are_never_missing(check):
+    done, _ = check("sim", *only("runtime/saving"), GRAFT_OPTIONS="missing_dtypes=uint8")
+    assert done.returncode == 0, done.stdout
+
+
 def test_a_device_that_does_not_open_is_explained():
     done = graft_check("sim", GRAFT_OPTIONS="fail=open:1+")
     assert done.returncode == 1 and "opening sim failed" in done.stderr

@@ -14,7 +14,8 @@ STANDARD_ERRORS = 7
 
 
 def check_distribution(draw_ours: Callable[[], Any], draw_theirs: Callable[[], Any]) -> None:
-    """Compares the share of each draw that lies below some quantiles of the CPU's values.
+    """Compares the share of each draw that lies below some quantiles of the CPU's values,
+    and then how often each element does.
 
     Draws are independent but their elements need not be, so the error is estimated across draws.
     """
@@ -26,16 +27,21 @@ def check_distribution(draw_ours: Callable[[], Any], draw_theirs: Callable[[], A
         margin = 4 * rtol * (marks.abs() + ordered.abs().median())
         for a, b in ((ours[name][0], reference), (reference, ours[name][0])):
             for low, high in ((marks, marks + margin), (marks - margin, marks)):
-                shares = [(v.unsqueeze(-1) <= m).double().mean(1) for v, m in ((a, low), (b, high))]
-                error = ((shares[0].var(0) + shares[1].var(0)) / DRAWS).sqrt()
-                excess = shares[0].mean(0) - shares[1].mean(0) - STANDARD_ERRORS * error
-                if excess.max() > 1e-9:
-                    mark = marks[excess.argmax()]
-                    got, want = ((v <= mark).double().mean() for v in (ours[name][0], reference))
-                    raise MismatchError(
-                        f"{name} has another distribution than on the CPU: {got:.1%} of its "
-                        f"values are at most {mark:.4g}, against {want:.1%}"
-                    )
+                below = [(v.unsqueeze(-1) <= m).double() for v, m in ((a, low), (b, high))]
+                _check_shares(name, *(each.mean(1) for each in below))
+                _check_shares(f"an element of {name}", *below)
+
+
+def _check_shares(name: str, low: torch.Tensor, high: torch.Tensor) -> None:
+    """Each has a row for each draw, and `low` must not be the larger by more than chance."""
+    error = ((low.var(0) + high.var(0)) / DRAWS).sqrt()
+    excess = (low.mean(0) - high.mean(0) - STANDARD_ERRORS * error).flatten()
+    if excess.max() > 1e-9:
+        one, other = (each.mean(0).flatten()[excess.argmax()] for each in (low, high))
+        raise MismatchError(
+            f"{name} has another distribution than on the CPU: {one:.1%} of the values are below "
+            f"some mark on one side, and {other:.1%} on the other"
+        )
 
 
 def _draws(draw: Callable[[], Any]) -> dict[str, tuple[torch.Tensor, float]]:

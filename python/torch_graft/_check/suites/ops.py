@@ -146,7 +146,7 @@ def forward(trial: Trial, op: Any, dtype: torch.dtype) -> None:
 def _relaid(trial: Trial, op: Any, dtype: torch.dtype, layout: Any, culprit: str) -> None:
     def check(call: Call) -> None:
         try:
-            _compare(trial, op, call.laid_out(layout))
+            _compare(trial, op, call.laid_out(layout), by_distribution=layout is layouts.strided)
         except MismatchError as error:
             try:
                 _compare(trial, op, call)
