@@ -137,7 +137,7 @@ class _Judge:
             noise = torch.maximum(noise.max(), torch.stack(usual).median())
         error = (ours - exact).abs()
         limit = ROUNDING_FACTOR * noise + allowed.atol + allowed.rtol * exact.abs()
-        return error.isfinite() & (error <= limit)
+        return torch.isfinite(error) & torch.le(error, limit)
 
 
 def _errors(rounded: dict[str, Any], exact: dict[str, Any]) -> dict[str, torch.Tensor]:
