@@ -12,14 +12,14 @@ TWO = (
 )
 
 
-def test_the_api_imports_no_torch_and_torch_imports_none_of_it():
+def test_the_device_api_imports_no_torch_and_torch_imports_none_of_it():
     python(
         """
         import sys, torch_graft
         assert [name for name in sys.modules if name.startswith("torch_graft.")] == [
             "torch_graft._errors"
         ]
-        from torch_graft import *
+        from torch_graft import AsyncDevice, Device, Operand, kernel, use
         assert issubclass(AsyncDevice, Device) and "torch" not in sys.modules
         assert Device.__abstractmethods__ == {"allocate", "write", "read"}
         """
