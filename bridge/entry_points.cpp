@@ -193,9 +193,10 @@ void intercept_rows(size_t first_index, size_t count) {
   for (size_t i = first_index; i < first_index + count; i++) {
     const graft_row *row = graft_kernel_table_row(backend, i);
     // Whoever loads an add-on is told by the loader.
-    if (row->refusal && !row->source.owner)
+    if (row->refusal && !row->source.owner) {
       TORCH_WARN(graft_backend_name(backend), "'s kernel for ", row->schema.full_name,
                  " is refused: ", row->refusal);
+    }
     if (!row->refusal && !dispatcher.findSchema(torch::jit::parseName(row->schema.full_name)))
       reserve_foreign_op(row);
   }
