@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
+import torch
+
 from torch_graft._check.cases import Case, Result, Status
 from torch_graft._check.verdict import result_of
 from torch_graft._errors import GraftError
@@ -34,7 +36,7 @@ class Worker:
     def __init__(self, answer: Callable[[Any], Any], limit_seconds: float) -> None:
         self.limit_seconds = limit_seconds
         self.deadline = 0.0
-        self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.connection, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
         self._process = context.Process(target=self._serve, args=(theirs, answer))
@@ -47,12 +49,16 @@ class Worker:
         self.connection.close()
         for descriptor in (1, 2):
             os.dup2(self._output.fileno(), descriptor)
+        # PyTorch renews its thread pool at the first use after a fork, and without a lock. Left to
+        # autograd's threads, of which each device has one, that is a race.
+        torch.set_num_threads(torch.get_num_threads())
         with contextlib.suppress(EOFError):
             while True:
                 connection.send(answer(connection.recv()))
 
     def ask(self, request: Any) -> None:
-        self._output.truncate(0)
+        self._output.seek(0)  # The worker shares this position.
+        self._output.truncate()
         self.deadline = time.monotonic() + self.limit_seconds
         with contextlib.suppress(BrokenPipeError):  # `receive` tells why.
             self.connection.send(request)
