@@ -56,52 +56,6 @@ static void keep(graft_programs *programs, kept_executable **set, const graft_si
   release_kept(evicted);
 }
 
-/* As torch.result_type. It needs the caller's own tensors, since broadcasting hides their ranks. */
-static graft_dtype common_dtype(const graft_invocation *invocation, const graft_binding *binding) {
-  enum { NUMBER, SCALAR_TENSOR, TENSOR, STANDINGS };
-  graft_dtype by_standing[STANDINGS] = {0}, common = GRAFT_DTYPE_BOOL;
-  for (size_t i = 0; i < binding->input_count; i++) {
-    const graft_value *arg = &invocation->args[i];
-    int standing = NUMBER;
-    if (arg->kind == GRAFT_KIND_TENSOR && graft_view_of(arg)->is_weak)
-      arg = graft_view_of(arg)->number;
-    else if (arg->kind == GRAFT_KIND_TENSOR)
-      standing = arg->tensor->rank ? TENSOR : SCALAR_TENSOR;
-    else if (strcmp(binding->row->schema.args[i].type, "Scalar") != 0)
-      continue;
-    graft_dtype dtype = arg->kind == GRAFT_KIND_TENSOR  ? arg->tensor->dtype
-                        : arg->kind == GRAFT_KIND_FLOAT ? invocation->default_dtype
-                        : arg->kind == GRAFT_KIND_INT   ? GRAFT_DTYPE_INT64
-                                                        : GRAFT_DTYPE_BOOL;
-    by_standing[standing] =
-        graft_dtype_promote(by_standing[standing] ? by_standing[standing] : dtype, dtype);
-    if (!by_standing[standing]) return GRAFT_DTYPE_UNKNOWN;
-  }
-  for (int standing = NUMBER; standing < STANDINGS; standing++)
-    if (by_standing[standing]) common = graft_dtype_promote_weak(by_standing[standing], common);
-  return common;
-}
-
-static graft_status make(graft_device *device, const graft_call *call,
-                         const graft_lowered_call *lowered, graft_executable **out_executable) {
-  const graft_lowering *lowering = call->user_data;
-  FILE *log = device->backend->programs->prints ? stderr : NULL;
-  graft_arena arena;
-  graft_arena_init(&arena);
-  graft_program program = {&arena, graft_compiler_abilities(device->compiler), .failure = NULL};
-  graft_lower(&program, lowering, lowered);
-  if (log) fprintf(log, "/* %s */\n", call->name);
-  if (log && !program.failure) graft_program_print(&program, log);
-  graft_status status = graft_program_status(&program);
-  if (!status)
-    status = graft_executable_create(device, &program, !lowering->is_unfused, log, out_executable);
-  if (log && status == GRAFT_DECLINED)
-    fprintf(log, "declined: %s\n",
-            program.failure ? program.failure : "a kernel has too many arguments");
-  graft_arena_release(&arena);
-  return status;
-}
-
 /* Counts the tensors, and lists them if there is a list. */
 static size_t find_tensors(const graft_value *values, size_t count,
                            const graft_tensor **out_tensors) {
@@ -115,16 +69,56 @@ static size_t find_tensors(const graft_value *values, size_t count,
   return found;
 }
 
-static graft_status run(const graft_executable *executable, const graft_call *call,
-                        const graft_invocation *invocation) {
+/* Each tensor of the arguments and then the results has a slot, in order. */
+typedef struct slots {
+  graft_program *program;
+  const graft_tensor **tensors;
+  int32_t read_count;
+} slots;
+
+static const graft_tensor **list_tensors(const graft_call *call, graft_arena *arena) {
   size_t arg_count = find_tensors(call->args, call->arg_count, NULL);
   const graft_tensor **tensors =
-      GRAFT_ARENA_NEW(invocation->arena, const graft_tensor *, arg_count + call->result_count);
-  if (!tensors) return graft_status_no_memory();
+      GRAFT_ARENA_NEW(arena, const graft_tensor *, arg_count + call->result_count);
+  if (!tensors) return NULL;
   find_tensors(call->args, call->arg_count, tensors);
   find_tensors(call->results, call->result_count, tensors + arg_count);
-  return graft_executable_run(
-      executable, &(graft_run){invocation->stream, call->name, tensors, call->seed, call->offset});
+  return tensors;
+}
+
+static graft_expr read_slot(void *context, const graft_tensor *tensor) {
+  slots *bound = context;
+  return graft_build_input(bound->program, bound->read_count++, tensor);
+}
+
+static void write_slot(void *context, const graft_tensor *tensor, graft_expr value) {
+  const slots *bound = context;
+  int32_t slot = 0;
+  while (bound->tensors[slot] != tensor) slot++;
+  graft_build_output(bound->program, slot, tensor, value);
+}
+
+static graft_status make(graft_device *device, const graft_call *call, const graft_tensor **tensors,
+                         graft_dtype common_dtype, graft_executable **out_executable) {
+  const graft_lowering *lowering = call->user_data;
+  FILE *log = device->backend->programs->prints ? stderr : NULL;
+  graft_arena arena;
+  graft_arena_init(&arena);
+  graft_program program = {&arena, graft_compiler_abilities(device->compiler), .failure = NULL};
+  graft_lower(
+      &program, lowering,
+      &(graft_lowered_call){&graft_kernel_binding(call)->row->schema, call->args, call->results,
+                            common_dtype, read_slot, write_slot, &(slots){&program, tensors, 0}});
+  if (log) fprintf(log, "/* %s */\n", call->name);
+  if (log && !program.failure) graft_program_print(&program, log);
+  graft_status status = graft_program_status(&program);
+  if (!status)
+    status = graft_executable_create(device, &program, !lowering->is_unfused, log, out_executable);
+  if (log && status == GRAFT_DECLINED)
+    fprintf(log, "declined: %s\n",
+            program.failure ? program.failure : "a kernel has too many arguments");
+  graft_arena_release(&arena);
+  return status;
 }
 
 graft_status graft_eager_run(graft_call *call) {
@@ -133,14 +127,16 @@ graft_status graft_eager_run(graft_call *call) {
   const graft_lowering *lowering = call->user_data;
   graft_device *device = invocation->stream->device;
   graft_programs *programs = device->backend->programs;
-  const graft_lowered_call lowered = {&binding->row->schema, call->args, call->results,
-                                      lowering->inputs == GRAFT_IN_COMMON
-                                          ? common_dtype(invocation, binding)
-                                          : GRAFT_DTYPE_UNKNOWN};
+  const graft_tensor **tensors = list_tensors(call, invocation->arena);
+  if (!tensors) return graft_status_no_memory();
+  graft_dtype common_dtype =
+      lowering->inputs == GRAFT_IN_COMMON
+          ? graft_lowering_common_dtype(&binding->row->schema, invocation->args,
+                                        binding->input_count, invocation->default_dtype)
+          : GRAFT_DTYPE_UNKNOWN;
   graft_signature key;
   key.length = 0;
-  graft_signature_put(
-      &key, (int64_t)binding->row->index << 16 | device->index << 8 | lowered.common_dtype);
+  graft_signature_put(&key, (int64_t)binding->row->index << 16 | device->index << 8 | common_dtype);
   for (size_t i = 0; i < call->arg_count; i++)
     graft_signature_put_value(&key, &call->args[i], true);
   for (size_t i = 0; i < call->result_count; i++)
@@ -151,11 +147,12 @@ graft_status graft_eager_run(graft_call *call) {
       programs->kept[has_key ? graft_signature_hash(&key) % GRAFT_EXECUTABLE_SETS : 0];
   graft_executable *executable = NULL;
   if (!has_key || !look_up(programs, set, &key, &executable)) {
-    graft_status status = make(device, call, &lowered, &executable);
+    graft_status status = make(device, call, tensors, common_dtype, &executable);
     if (status && status != GRAFT_DECLINED) return status;
     if (has_key) keep(programs, set, &key, executable);
   }
-  graft_status status = executable ? run(executable, call, invocation) : GRAFT_DECLINED;
+  const graft_run run = {invocation->stream, call->name, tensors, call->seed, call->offset};
+  graft_status status = executable ? graft_executable_run(executable, &run) : GRAFT_DECLINED;
   graft_executable_release(executable);
   return status;
 }

@@ -10,6 +10,14 @@ const graft_lowering graft_layer_lowerings[] = {
     GRAFT_LOWER("_log_softmax_backward_data", WIDE, FLOATS,
                 "grad_output - exp(output) * sum(grad_output, dim)"),
 
+    GRAFT_MACRO(
+        "affine(x, dims) y = given(weight) ? x * along(x, dims, weight) : x; given(bias) ? y + "
+        "along(x, dims, bias) : y"),
+    GRAFT_MACRO(
+        "normalized_gradient(g, unit, dims) g - mean(g, dims) - unit * mean(g * unit, dims)"),
+    GRAFT_MACRO("blend(running, x) given(running) ? (1 - momentum) * along(input, 1, running) + "
+                "momentum * x : "
+                "none"),
     GRAFT_LOWER("native_layer_norm", WIDE, FLOATS,
                 "_ = require(numel(input) > 0 & len(normalized_shape) > 0); dims = "
                 "range(rank(input) - len(normalized_shape), rank(input));"
@@ -42,29 +50,32 @@ const graft_lowering graft_layer_lowerings[] = {
                 "? r * along(input, 1, weight) : r),"
                 " sum(grad_out * unit, dims), sum(grad_out, dims)"),
 
+    /* Convolutions, as products with the windows of a tensor laid out in columns. */
+    GRAFT_MACRO(
+        "filters(n) w = reshape(weight, [1, groups, size(weight, 0) / groups, -1]);"
+        " reshape(expand(w, [n] + part(shape(w), 1, 4)), [n * groups] + part(shape(w), 2, 4))"),
+    GRAFT_MACRO(
+        "filter_windows(x, places) _ = require(numel(x) > 0 & numel(places) > 0 & rank(x) == "
+        "rank(weight)"
+        " & size(x, 1) == size(weight, 1) * groups & size(places, 1) == size(weight, 0));"
+        " windows(x, places, rank(x) - 2, part(shape(weight), 2, rank(x)), stride, padding, "
+        "dilation)"),
+    GRAFT_MACRO("grouped(x) reshape(x, [size(x, 0) * groups, size(x, 1) / groups, -1])"),
+    GRAFT_MACRO("columns(x, places) reshape(gather(x, filter_windows(x, places)),"
+                " [size(x, 0) * groups, -1, count(places, range(2, rank(x)))])"),
+    GRAFT_MACRO("convolve(x, places) reshape(matmul(filters(size(x, 0)), columns(x, places)), "
+                "shape(places))"),
+    GRAFT_MACRO("spread(places, x) at = filter_windows(x, places);"
+                " terms = matmul(transpose(filters(size(x, 0)), 1, 2), grouped(places));"
+                " scatter(zeros(widen(x)), at, reshape(terms, shape(at[0])), 'add')"),
+    GRAFT_MACRO("correlate(places, x) sum(reshape(matmul(grouped(places), transpose(columns(x, "
+                "places), 1, 2)),"
+                " [size(x, 0), -1]), 0)"),
     GRAFT_LOWER("convolution", WIDE, FLOATS,
                 "y = transposed ? spread(input, out) : convolve(input, out); given(bias) ? y + "
                 "along(y, 1, bias) : y"),
     GRAFT_LOWER("convolution_backward", WIDE, FLOATS,
                 "g = grad_output; transposed ? convolve(g, input) : spread(g, input),"
                 " transposed ? correlate(input, g) : correlate(g, input), sum(g, others(g, 1))"),
-    GRAFT_LOWER("max_pool2d_with_indices", WIDE, FLOATS, "max_pool(2)"),
-    GRAFT_LOWER("max_pool2d_with_indices_backward", WIDE, FLOATS,
-                "_ = [kernel_size, stride, padding, dilation]; max_unpool(2)"),
-
-    GRAFT_LOWER(
-        "nll_loss_forward nll_loss2d_forward", WIDE, FLOATS,
-        "x = by_class(self); t = targets(x); loss = where(t[0], -take_along(x, 1, t[1]) * t[2], "
-        "0); total = sum(t[2], none);"
-        " reduction == 0 ? loss : reduction == 1 ? sum(loss, none) / total : sum(loss, none),"
-        " reduction == 0 & rank(self) > 1 ? 0 : total"),
-    GRAFT_LOWER(
-        "nll_loss_backward nll_loss2d_backward", WIDE, FLOATS,
-        "x = by_class(self); t = targets(x); g = reduction == 0 ? reshape(grad_output, "
-        "shape(t[0])) : grad_output;"
-        " where(t[0] & iota(x, 1) == t[1], -t[2] * (reduction == 1 ? g / total_weight : g), 0)"),
-    GRAFT_LOWER("mse_loss", RESULT, FLOATS, "d = self - target; reduced(d * d, reduction)"),
-    GRAFT_LOWER("mse_loss_backward", RESULT, FLOATS,
-                "2 * share(self, reduction) * (self - target) * grad_output"),
     {0},
 };

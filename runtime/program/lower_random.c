@@ -2,6 +2,18 @@
 #include "lowering.h"
 
 const graft_lowering graft_random_lowerings[] = {
+    /* From 0 up to 1, in all the digits that the dtype has. A draw may use several turns. */
+    GRAFT_MACRO("random_bits(x, turn) random(positions(x, none) * 2 + turn)"),
+    GRAFT_MACRO("uniform(x, turn) dtype_of(x) == float64"
+                " ? cast(shift_right(random_bits(x, turn), 11), float64) / 9007199254740992"
+                " : cast(shift_right(random_bits(x, turn), 40), float32) / 16777216"),
+    GRAFT_MACRO(
+        "normal(x) sqrt(-2 * log(1 - uniform(x, 0))) * cos(6.283185307179586 * uniform(x, 1))"),
+    /* Never 0, as it is divided by. */
+    GRAFT_MACRO("exponential(x) -log1p(-max(uniform(x, 0), 0.00000001))"),
+    GRAFT_MACRO("integers(x, low, span) _ = require(span > 0); cast(random_bits(x, 0) % span, "
+                "int64) + low"),
+
     /* Rounding must not reach the upper end. */
     GRAFT_LOWER("uniform_", RAW, FLOATS,
                 "_ = require(from <= to & to - from < inf & holds(self, from) & holds(self, to) & "

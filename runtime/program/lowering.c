@@ -3,6 +3,20 @@
 #include "../binding.h"
 #include "../heap.h"
 
+const graft_lowering *const graft_lowering_tables[] = {graft_common_macros,
+                                                       graft_elementwise_lowerings,
+                                                       graft_special_lowerings,
+                                                       graft_loss_lowerings,
+                                                       graft_reducing_lowerings,
+                                                       graft_random_lowerings,
+                                                       graft_moving_lowerings,
+                                                       graft_layer_lowerings,
+                                                       graft_pooling_lowerings,
+                                                       graft_resampling_lowerings,
+                                                       graft_searching_lowerings,
+                                                       graft_linear_lowerings,
+                                                       NULL};
+
 static const char *const result_names[] = {"out", "out1", "out2"};
 
 /* These decide only what the shape rule has decided already, or where the draw comes from. */
@@ -17,7 +31,7 @@ typedef struct lowerer {
   const graft_lowering *lowering;
   graft_dtype dtype;    /* Before 16-bit floats are widened. */
   graft_dtype floating; /* Of the floating tensors so far. */
-  int32_t next_slot;
+  const graft_lowered_call *call;
 } lowerer;
 
 static graft_dtype first_dtype(const graft_value *values, size_t count) {
@@ -40,7 +54,7 @@ static graft_dtype leading_dtype(const graft_lowering *lowering, const graft_low
 static graft_term take_tensor(lowerer *state, const graft_tensor *tensor) {
   graft_program *program = state->formula.program;
   graft_inputs inputs = state->lowering->inputs;
-  graft_expr value = graft_build_input(program, state->next_slot++, tensor);
+  graft_expr value = state->call->read(state->call->context, tensor);
   if (inputs == GRAFT_IN_WIDE && graft_dtype_is_floating(tensor->dtype)) {
     if (state->floating && state->floating != tensor->dtype)
       graft_program_fail(program, "the dtypes are mixed");
@@ -117,13 +131,12 @@ static bool may_go_unmentioned(const graft_parameter *arg, const graft_value *va
   return arg->default_value && graft_value_equal(arg->default_value, value);
 }
 
-static void write_to(graft_formula *formula, int32_t slot, const graft_value *target,
-                     graft_term value) {
+static void write_to(lowerer *state, const graft_value *target, graft_term value) {
   if (target->kind != GRAFT_KIND_TENSOR || !target->tensor->element_count) return;
   graft_expr tensor = value.kind == GRAFT_TERM_TENSOR
                           ? value.tensor
-                          : graft_term_as_tensor(formula, value, target->tensor->dtype);
-  graft_build_output(formula->program, slot, target->tensor, tensor);
+                          : graft_term_as_tensor(&state->formula, value, target->tensor->dtype);
+  if (tensor) state->call->write(state->call->context, target->tensor, tensor);
 }
 
 void graft_lower(graft_program *program, const graft_lowering *lowering,
@@ -131,18 +144,16 @@ void graft_lower(graft_program *program, const graft_lowering *lowering,
   const graft_schema *schema = call->schema;
   graft_dtype dtype = leading_dtype(lowering, call);
   lowerer state = {
-      {program, graft_dtype_widen(dtype), NULL}, lowering, dtype, GRAFT_DTYPE_UNKNOWN, 0};
+      {program, graft_dtype_widen(dtype), NULL}, lowering, dtype, GRAFT_DTYPE_UNKNOWN, call};
   if (!(lowering->families >> graft_dtype_family(dtype) & 1) ||
       schema->result_count > GRAFT_COUNT_OF(result_names))
     graft_program_fail(program, "the lowering does not take that dtype");
   graft_name **names = graft_program_take(program, schema->arg_count, sizeof(graft_name *));
-  int32_t *slots = graft_program_take(program, schema->arg_count, sizeof *slots);
-  if (!names || !slots) return;
+  if (!names) return;
 
   for (size_t i = 0; i < schema->result_count && i < GRAFT_COUNT_OF(result_names); i++)
     graft_formula_bind(&state.formula, result_names[i], zeros_like(program, &call->results[i]));
   for (size_t i = 0; i < schema->arg_count; i++) {
-    slots[i] = state.next_slot;
     graft_term value = take(&state, &call->args[i], schema->args[i].type);
     names[i] =
         graft_formula_bind(&state.formula, schema->args[i].name, with_a_dimension(program, value));
@@ -150,15 +161,39 @@ void graft_lower(graft_program *program, const graft_lowering *lowering,
   graft_term values = graft_formula_evaluate(&state.formula, lowering->formula);
   if (values.count == 1 && values.items[0].kind == GRAFT_TERM_LIST) values = values.items[0];
 
-  for (size_t i = 0; !program->failure && i < schema->result_count; i++) {
-    if (call->results[i].kind != GRAFT_KIND_TENSOR) continue;
-    write_to(&state.formula, state.next_slot++, &call->results[i],
+  for (size_t i = 0; !program->failure && i < schema->result_count; i++)
+    write_to(&state, &call->results[i],
              (int32_t)i < values.count ? values.items[i] : (graft_term){0});
-  }
   for (size_t i = 0; !program->failure && i < schema->arg_count; i++) {
     if (!names[i]->is_mentioned && !may_go_unmentioned(&schema->args[i], &call->args[i]))
       graft_program_fail(program, "the lowering does not know an argument");
-    if (names[i]->written.kind)
-      write_to(&state.formula, slots[i], &call->args[i], names[i]->written);
+    if (names[i]->written.kind) write_to(&state, &call->args[i], names[i]->written);
   }
+}
+
+graft_dtype graft_lowering_common_dtype(const graft_schema *schema, const graft_value *args,
+                                        size_t count, graft_dtype default_dtype) {
+  enum { NUMBER, SCALAR_TENSOR, TENSOR, STANDINGS };
+  graft_dtype by_standing[STANDINGS] = {0}, common = GRAFT_DTYPE_BOOL;
+  for (size_t i = 0; i < count; i++) {
+    const graft_value *arg = &args[i];
+    int standing = NUMBER;
+    if (arg->kind == GRAFT_KIND_TENSOR && graft_view_of(arg)->is_weak)
+      arg = graft_view_of(arg)->number;
+    else if (arg->kind == GRAFT_KIND_TENSOR)
+      standing = arg->tensor->rank ? TENSOR : SCALAR_TENSOR;
+    else if (strcmp(schema->args[i].type, "Scalar") != 0 &&
+             strcmp(schema->args[i].type, "Tensor") != 0)
+      continue;
+    graft_dtype dtype = arg->kind == GRAFT_KIND_TENSOR  ? arg->tensor->dtype
+                        : arg->kind == GRAFT_KIND_FLOAT ? default_dtype
+                        : arg->kind == GRAFT_KIND_INT   ? GRAFT_DTYPE_INT64
+                                                        : GRAFT_DTYPE_BOOL;
+    by_standing[standing] =
+        graft_dtype_promote(by_standing[standing] ? by_standing[standing] : dtype, dtype);
+    if (!by_standing[standing]) return GRAFT_DTYPE_UNKNOWN;
+  }
+  for (int standing = NUMBER; standing < STANDINGS; standing++)
+    if (by_standing[standing]) common = graft_dtype_promote_weak(by_standing[standing], common);
+  return common;
 }

@@ -43,18 +43,36 @@ typedef struct graft_lowering {
 #define GRAFT_LOWER(ops, inputs, families, formula) \
   { ops, GRAFT_IN_##inputs, GRAFT_ON_##families, formula, false }
 
-/* Each ends with a row of zeros. */
-extern const graft_lowering graft_elementwise_lowerings[], graft_reducing_lowerings[],
-    graft_moving_lowerings[], graft_layer_lowerings[], graft_random_lowerings[];
+/* A function for formulas, as "name(a, b) a formula". It also sees the names of its caller. */
+#define GRAFT_MACRO(definition) \
+  { "", .formula = (definition) }
+
+/* Each table ends with a row of zeros, and their list with NULL. */
+extern const graft_lowering graft_common_macros[], graft_elementwise_lowerings[],
+    graft_special_lowerings[], graft_loss_lowerings[], graft_reducing_lowerings[],
+    graft_random_lowerings[], graft_moving_lowerings[], graft_layer_lowerings[],
+    graft_pooling_lowerings[], graft_resampling_lowerings[], graft_searching_lowerings[],
+    graft_linear_lowerings[];
+extern const graft_lowering *const graft_lowering_tables[];
 
 typedef struct graft_lowered_call {
   const graft_schema *schema;
   const graft_value *args, *results;
   graft_dtype common_dtype; /* For GRAFT_IN_COMMON. */
+
+  /* Where the values of the arguments' tensors come from, and where those of the results and of
+   * written arguments go. `read` is called once for each, in order. */
+  graft_expr (*read)(void *context, const graft_tensor *tensor);
+  void (*write)(void *context, const graft_tensor *tensor, graft_expr value);
+  void *context;
 } graft_lowered_call;
 
-/* Gives each tensor of the arguments and then the results a slot, in order. */
 void graft_lower(graft_program *program, const graft_lowering *lowering,
                  const graft_lowered_call *call);
+
+/* As torch.result_type, of the first `count` arguments. Their tensors are graft_views, and the
+ * caller's own, since broadcasting hides their ranks. */
+graft_dtype graft_lowering_common_dtype(const graft_schema *schema, const graft_value *args,
+                                        size_t count, graft_dtype default_dtype);
 
 #endif

@@ -4,10 +4,6 @@
 #include "eager.h"
 #include "lowering.h"
 
-static const graft_lowering *const tables[] = {graft_elementwise_lowerings,
-                                               graft_reducing_lowerings, graft_moving_lowerings,
-                                               graft_layer_lowerings, graft_random_lowerings};
-
 /* The way in for a formula that is no op's, by which fusion is tested. The caller defines the ops.
  */
 static const graft_lowering evaluations[] = {
@@ -44,8 +40,8 @@ static graft_status add_lowering(graft_backend *backend, const graft_lowering *l
 static graft_status add_lowerings(graft_backend *backend, graft_kernel *rows, size_t *out_count) {
   for (*out_count = 0; *out_count < GRAFT_COUNT_OF(evaluations); ++*out_count)
     if (rows) rows[*out_count] = row_for(&evaluations[*out_count], evaluations[*out_count].ops);
-  for (size_t i = 0; i < GRAFT_COUNT_OF(tables); i++)
-    for (const graft_lowering *lowering = tables[i]; lowering->ops; lowering++)
+  for (size_t i = 0; graft_lowering_tables[i]; i++)
+    for (const graft_lowering *lowering = graft_lowering_tables[i]; lowering->ops; lowering++)
       GRAFT_TRY(add_lowering(backend, lowering, rows, out_count));
   return NULL;
 }
