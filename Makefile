@@ -7,7 +7,7 @@ export PATH := $(BIN):$(PATH)
 
 SOURCES := $(shell find include runtime contract bridge devices python -type f -not -path '*/tests/*' \
                         -not -name '*.pyc') CMakeLists.txt pyproject.toml
-C_FILES := $(shell find include runtime contract bridge devices python examples tests \
+C_FILES := $(shell find include runtime contract bridge devices python examples tests benchmarks \
                         -name '*.[ch]' -o -name '*.cpp')
 
 # Each environment has its own build folder.

@@ -9,10 +9,12 @@ from typing import NamedTuple
 class Figure(NamedTuple):
     name: str
     value: float
-    limit: float
+    limit: float | None
     detail: str
 
     def __str__(self) -> str:
+        if self.limit is None:
+            return f"{self.name:<46}{self.value:>7.2f}{'':<21}{self.detail}"
         verdict = "ok" if self.value <= self.limit else "MISSED"
         return f"{self.name:<46}{self.value:>7.2f}  {verdict:<7}limit {self.limit:<6g}{self.detail}"
 
@@ -24,12 +26,14 @@ def seconds(run: Callable[[], object]) -> float:
 
 
 def describe(duration: float) -> str:
+    if duration >= 1:
+        return f"{duration:.2f} s"
     return f"{duration * 1e6:.2f} us" if duration < 1e-3 else f"{duration * 1e3:.1f} ms"
 
 
 def ratio(
     name: str,
-    limit: float,
+    limit: float | None,
     ours: Callable[[], float],
     theirs: Callable[[], float],
     rounds: int,

@@ -4,7 +4,7 @@
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
 
-#include <cstring>
+#include <string_view>
 
 #include "bridge.h"
 #include "registration.h"
@@ -12,7 +12,7 @@
 namespace graft {
 namespace {
 
-bool plugin_has_attention = false;
+bool plugin_has_attention = false, plugin_has_cpu_attention = false;
 
 // Follows the CPU's choice, which reads only metadata, so that a kernel that declines a call leaves
 // one that the CPU's fused op can finish. On any device but CUDA, "flash" means that op.
@@ -26,7 +26,7 @@ int64_t choose_attention(const at::Tensor &query, const at::Tensor &key, const a
   if (is_claimed) return static_cast<int64_t>(at::SDPBackend::overrideable);
   // Unfused, it runs on a device that has programs.
   const bool has_programs = graft_backend_tables(backend)->programs.version;
-  return has_programs && at::globalContext().userEnabledMathSDP()
+  return has_programs && !plugin_has_cpu_attention && at::globalContext().userEnabledMathSDP()
              ? static_cast<int64_t>(at::SDPBackend::math)
              : choice;
 }
@@ -34,9 +34,11 @@ int64_t choose_attention(const at::Tensor &query, const at::Tensor &key, const a
 }  // namespace
 
 void install_attention() {
-  for (size_t i = 0; i < graft_kernel_table_size(backend); i++)
-    plugin_has_attention |= !std::strcmp(graft_kernel_table_row(backend, i)->schema.full_name,
-                                         "aten::_scaled_dot_product_fused_attention_overrideable");
+  for (size_t i = 0; i < graft_kernel_table_size(backend); i++) {
+    const std::string_view name = graft_kernel_table_row(backend, i)->schema.full_name;
+    plugin_has_attention |= name == "aten::_scaled_dot_product_fused_attention_overrideable";
+    plugin_has_cpu_attention |= name == "aten::_scaled_dot_product_flash_attention_for_cpu";
+  }
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
   permanent_library("aten", c10::DispatchKey::PrivateUse1)
       .impl("_fused_sdp_choice", TORCH_FN(choose_attention));

@@ -10,6 +10,7 @@ extern "C" {
 #include "runtime/copy.h"
 #include "runtime/device.h"
 #include "runtime/event.h"
+#include "runtime/graph.h"
 #include "runtime/kernel.h"
 #include "runtime/kernel_table.h"
 #include "runtime/meter.h"
@@ -93,6 +94,7 @@ void install_attention();
 void install_autocast();
 void install_profiler();
 void install_rules();
+void install_graphs();
 void install_router();
 
 }  // namespace graft

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/FunctionRef.h>
 
 #include <memory>
 #include <optional>
@@ -50,6 +51,9 @@ constexpr uint32_t kFirstStageBit = 2 * kCoversForeignKernel;
 constexpr uint32_t kStageBits = 7 * kFirstStageBit;  // At which stages it has rules in Python.
 
 std::shared_ptr<const Operator> operator_of(const c10::OperatorHandle &op);
+
+// By a name such as "aten::add.Tensor".
+c10::OperatorHandle op_named(const std::string &name);
 
 using Arguments = c10::ArrayRef<c10::IValue>;
 
@@ -152,13 +156,20 @@ std::optional<std::string> covered_kernel(const c10::OperatorHandle &op);
 bool run_on_plugin(const Call &call, bool is_for_rules_only = false);
 bool run_on_rule_rows(const Operator &op, Arguments args, Results &results);
 
+// Gives a tensor's form in C, or null for a number.
+using TensorFinder = c10::function_ref<const graft_tensor *(const at::Tensor &)>;
+
+// The arguments of `op` in C, or without one, results. Null if some value has no faithful form.
+const graft_value *describe_values(const Operator *op, Arguments values, graft_stream *stream,
+                                   graft_arena *arena, TensorFinder find);
+
 // The indices of the rows that would be offered the call.
 std::vector<int64_t> rehearse_rows(const Operator &op, Arguments args, bool is_for_rules_only);
 
 // Follows CUDA: all tensors are on one device, but a number or an index may come from the CPU.
 c10::Device check_devices(const Operator &op, Arguments args);
 
-void run_on_host(const Call &call);
+void run_on_host(const Call &call, graft_route route = GRAFT_ROUTE_FALLBACK);
 
 // For a call whose CPU kernel lacks its dtype. Returns false if no wider dtype would do.
 bool run_in_wider_dtype(const Call &call);

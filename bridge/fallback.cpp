@@ -12,7 +12,7 @@ namespace graft {
 namespace {
 
 // A CPU storage that stands in for a window on a device storage.
-struct Window {
+struct HostWindow {
   c10::Storage host;
   const c10::StorageImpl *device;  // Kept alive by an operand.
   int64_t start_bytes;             // Where the host storage starts in the device storage.
@@ -36,8 +36,9 @@ c10::Storage host_storage(size_t size_bytes) {
 
 class HostCall {
  public:
-  explicit HostCall(const Call &call)
+  HostCall(const Call &call, graft_route route)
       : call_(call),
+        route_(route),
         device_(graft_stream_device(call.stream)),
         is_visible_(graft_device_get_info(device_)->flags & GRAFT_DEVICE_HOST_VISIBLE) {}
 
@@ -64,7 +65,7 @@ class HostCall {
   void compute(torch::jit::Stack &stack) const {
     const auto end_activity =
         c10::make_scope_exit([this, entry = graft_timeline_begin(call_.stream)] {
-          graft_timeline_end(entry, GRAFT_ROUTE_FALLBACK, graft_op_name(call_.op.record));
+          graft_timeline_end(entry, route_, graft_op_name(call_.op.record));
         });
     // CPU autocast would reach the ops that the kernel calls in turn.
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
@@ -130,17 +131,18 @@ class HostCall {
     for (size_t i = 0; i < std::min(operands_.size(), kMostCompared); i++)
       if (operands_[i].device->is_same(tensor)) return operands_[i].host;
     if (!tensor.numel()) return tensor_like(tensor, host_storage(0), 0);
-    const Window &window = is_visible_ ? alias(tensor) : mirror(tensor, places_[operands_.size()]);
+    const HostWindow &window =
+        is_visible_ ? alias(tensor) : mirror(tensor, places_[operands_.size()]);
     const int64_t offset_bytes = is_visible_
                                      ? offset_bytes_of(tensor)
                                      : static_cast<int64_t>(places_[operands_.size()].offset_bytes);
     return tensor_like(tensor, window.host, offset_bytes);
   }
 
-  const Window &alias(const at::Tensor &tensor) {
+  const HostWindow &alias(const at::Tensor &tensor) {
     view_of(tensor, call_.stream);  // Checks its bounds.
     const c10::Storage &storage = tensor.storage();
-    for (const Window &window : windows_)
+    for (const HostWindow &window : windows_)
       if (window.device == storage.unsafeGetStorageImpl()) return window;
     // The alias keeps the device's storage alive, in case the kernel keeps the alias.
     c10::DataPtr data(storage.data_ptr().get(), c10::Storage(storage).unsafeReleaseStorageImpl(),
@@ -149,7 +151,7 @@ class HostCall {
                       0);
   }
 
-  const Window &mirror(const at::Tensor &tensor, const graft_mirror_place &place) {
+  const HostWindow &mirror(const at::Tensor &tensor, const graft_mirror_place &place) {
     size_t &number = place.mirror->number;
     if (number) return windows_[number - 1];
     c10::Storage host = host_storage(place.mirror->size_bytes);
@@ -159,7 +161,7 @@ class HostCall {
                       offset_bytes_of(tensor) - static_cast<int64_t>(place.offset_bytes));
   }
 
-  const Window &add_window(c10::Storage host, const at::Tensor &tensor, int64_t start_bytes) {
+  const HostWindow &add_window(c10::Storage host, const at::Tensor &tensor, int64_t start_bytes) {
     const void *address = host.data();
     windows_.push_back(
         {std::move(host), tensor.storage().unsafeGetStorageImpl(), start_bytes, address});
@@ -200,7 +202,7 @@ class HostCall {
         result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
         call_.op.handle.operator_name(), ": ", graft_backend_name(backend), kOnlyDense);
     check_dtype(device_, result.scalar_type());
-    for (const Window &window : windows_)
+    for (const HostWindow &window : windows_)
       if (window.host.is_alias_of(result.storage()) && window.host.data() == window.first_address)
         return tensor_like(result, owner_of(window), window.start_bytes + offset_bytes_of(result));
     at::Tensor moved = move_to_device(result);
@@ -212,7 +214,7 @@ class HostCall {
     return moved;
   }
 
-  static c10::Storage owner_of(const Window &window) {
+  static c10::Storage owner_of(const HostWindow &window) {
     return c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(
         const_cast<c10::StorageImpl *>(window.device));
   }
@@ -253,28 +255,29 @@ class HostCall {
   }
 
   const Call &call_;
+  const graft_route route_;
   const graft_device *device_;
   const bool is_visible_;
   Arena arena_;
   graft_mirror_place *places_ = nullptr;  // By operand.
   c10::SmallVector<Operand, 6> operands_;
-  c10::SmallVector<Window, 6> windows_;
+  c10::SmallVector<HostWindow, 6> windows_;
   std::vector<at::Tensor> shared_results_;
 };
 
 }  // namespace
 
-void run_on_host(const Call &call) {
+void run_on_host(const Call &call, graft_route route) {
   const Operator &op = call.op;
   TORCH_CHECK_NOT_IMPLEMENTED(
       op.handle.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU), "Could not run '",
       op.handle.operator_name(), "' on ", graft_backend_name(backend),
       ": no kernel of the plugin takes this call, and the op has no CPU kernel to fall back on");
-  check(graft_op_admit_fallback(op.record));
+  if (route == GRAFT_ROUTE_FALLBACK) check(graft_op_admit_fallback(op.record));
   const graft_meter_reading start = graft_meter_start();
-  HostCall(call).run();
-  graft_op_count(op.record, GRAFT_ROUTE_FALLBACK);
-  if (start.is_taken) check(graft_meter_stop(&start, op.record, GRAFT_ROUTE_FALLBACK, call.stream));
+  HostCall(call, route).run();
+  graft_op_count(op.record, route);
+  if (start.is_taken) check(graft_meter_stop(&start, op.record, route, call.stream));
 }
 
 }  // namespace graft

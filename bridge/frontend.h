@@ -9,5 +9,7 @@ graft_status convert_on_host(const graft_view *dst, const graft_view *src) noexc
 graft_status find_schema(const char *name, graft_arena *arena, const char **out_schema) noexcept;
 graft_status infer_results(graft_invocation *invocation, const char *name,
                            graft_value *results) noexcept;
+void parallel_for(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
+                  void *context) noexcept;
 
 }  // namespace graft

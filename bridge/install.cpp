@@ -28,7 +28,8 @@ void warn(const char *message) noexcept {
   }));
 }
 
-constexpr graft_frontend kFrontend = {convert_on_host, find_schema, infer_results, warn};
+constexpr graft_frontend kFrontend = {convert_on_host, find_schema, infer_results, warn,
+                                      parallel_for};
 
 graft_status check_slot() {
   if (c10::is_privateuse1_backend_registered() || at::isPrivateUse1HooksRegistered() ||
@@ -65,6 +66,7 @@ void install(graft_backend *chosen) {
   install_autocast();
   install_profiler();
   install_rules();
+  install_graphs();
   keep_backward_on_this_thread_if_synchronous();
   install_router();  // Last: it takes the ops that are left.
 }

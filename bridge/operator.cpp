@@ -32,6 +32,12 @@ std::optional<size_t> argument_returned_as(const c10::FunctionSchema &schema,
 
 }  // namespace
 
+c10::OperatorHandle op_named(const std::string &name) {
+  const c10::OperatorName parsed = torch::jit::parseName(name);
+  return c10::Dispatcher::singleton().findSchemaOrThrow(parsed.name.c_str(),
+                                                        parsed.overload_name.c_str());
+}
+
 bool computes_on_host(const c10::OperatorHandle &op) {
   return op.hasKernelForDispatchKey(DispatchKey::CPU) ||
          graft_op_is_host_only(c10::toString(op.operator_name()).c_str());

@@ -11,7 +11,8 @@ namespace {
 // Values are written in place: copying one that was just built stalls the processor.
 class Marshal {
  public:
-  Marshal(graft_stream *stream, graft_arena *arena) : stream_(stream), arena_(arena) {}
+  Marshal(graft_stream *stream, graft_arena *arena, const TensorFinder *find = nullptr)
+      : stream_(stream), arena_(arena), find_(find) {}
 
   // False if some value has no faithful form in C.
   bool is_faithful() const { return is_faithful_; }
@@ -77,6 +78,12 @@ class Marshal {
   }
 
   void write_tensor(const at::Tensor &given, graft_value &out) {
+    if (C10_UNLIKELY(find_)) {
+      out.kind = GRAFT_KIND_TENSOR;
+      out.tensor = (*find_)(given);
+      if (!out.tensor) write_number(at::native::_local_scalar_dense_cpu(given), out);
+      return;
+    }
     auto *view = new (arena_new<graft_view>(arena_, 1)) graft_view(view_of(given, stream_));
     if (!view->stream && !view->tensor.rank) {
       auto *number = arena_new<graft_value>(arena_, 1);
@@ -99,6 +106,7 @@ class Marshal {
 
   graft_stream *stream_;
   graft_arena *arena_;
+  const TensorFinder *find_;
   bool is_faithful_ = true;
 };
 
@@ -156,6 +164,15 @@ C10_ALWAYS_INLINE graft_invocation invocation_of(const Call &call, bool is_for_r
 
 }  // namespace
 
+const graft_value *describe_values(const Operator *op, Arguments values, graft_stream *stream,
+                                   graft_arena *arena, TensorFinder find) {
+  Marshal marshal(stream, arena, &find);
+  auto *described = arena_new<graft_value>(arena, values.size());
+  for (size_t i = 0; i < values.size(); i++)
+    marshal.write(values[i], op ? op->args[i].enum_kind : GRAFT_KIND_NONE, described[i]);
+  return marshal.is_faithful() ? described : nullptr;
+}
+
 std::vector<int64_t> rehearse_rows(const Operator &op, Arguments args, bool is_for_rules_only) {
   Results unused;
   const Call call{op, args, unused, current_stream(check_devices(op, args).index()), {}};
@@ -178,7 +195,10 @@ bool run_on_plugin(const Call &call, bool is_for_rules_only) {
   const auto &returns = call.op.handle.schema().returns();
   auto *made = arena_new<graft_value>(arena.get(), returns.size());
   graft_status status = graft_kernel_run(&invocation, made);
-  if (status == GRAFT_DECLINED) return false;
+  if (status == GRAFT_DECLINED) {
+    if (invocation.route == GRAFT_ROUTE_BORROWED) run_on_host(call, invocation.route);
+    return invocation.route == GRAFT_ROUTE_BORROWED;
+  }
   check(status);
 
   // Every new buffer gets its owner before anything else can throw.

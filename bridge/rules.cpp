@@ -126,12 +126,6 @@ void resume(const c10::OperatorHandle &handle, torch::jit::Stack *stack) {
 
 // ---------------------------------------------------------------------------- Python's requests
 
-c10::OperatorHandle named(const std::string &name) {
-  const c10::OperatorName parsed = torch::jit::parseName(name);
-  return c10::Dispatcher::singleton().findSchemaOrThrow(parsed.name.c_str(),
-                                                        parsed.overload_name.c_str());
-}
-
 // The next call of this thread with the key PrivateUse3 starts at that stage.
 void resume_at(int64_t stage, int64_t numbers) {
   static std::once_flag once;
@@ -146,7 +140,7 @@ void resume_at(int64_t stage, int64_t numbers) {
 // rule took the call. Python's lock keeps these calls apart.
 std::string make_twin(const std::string &name) {
   static size_t count = 0;
-  const auto op = operator_of(named(name));
+  const auto op = operator_of(op_named(name));
   std::vector<c10::Argument> args = op->handle.schema().arguments();
   std::vector<c10::Argument> returns = op->handle.schema().returns();
   args.insert(args.begin(), c10::Argument("graft_stage", c10::IntType::get()));
@@ -156,16 +150,16 @@ std::string make_twin(const std::string &name) {
   c10::FunctionSchema schema(twin, "", std::move(args), std::move(returns));
   schema.setAliasAnalysis(c10::AliasAnalysisKind::FROM_SCHEMA);
   requests().def(std::move(schema));
-  const c10::OperatorHandle made = named(twin);
+  const c10::OperatorHandle made = op_named(twin);
   const std::lock_guard lock(twins_mutex);
   twins.insert_or_assign(op->record, made);
   return twin;
 }
 
-void intercept_named(const std::string &name) { intercept(named(name), true); }
+void intercept_named(const std::string &name) { intercept(op_named(name), true); }
 
 void divert(const std::string &name, int64_t stages) {
-  graft_op_set_state(operator_of(named(name))->record, kStageBits,
+  graft_op_set_state(operator_of(op_named(name))->record, kStageBits,
                      static_cast<uint32_t>(stages) * kFirstStageBit & kStageBits);
 }
 

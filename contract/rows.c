@@ -43,7 +43,10 @@ const row *rows_load(rig *r, size_t *out_count) {
     *loaded = (row){.index = i, .kernel = kernel};
     rig_require_own(r, "its schema is malformed",
                     graft_schema_parse(kernel.schema, arena, &loaded->schema));
-    if (!kernel.run) rig_broken(r, "it has no function to run %s", loaded->schema.full_name);
+    if (kernel.flags & GRAFT_KERNEL_BORROWED)
+      --*out_count; /* It has no code to try. */
+    else if (!kernel.run)
+      rig_broken(r, "it has no function to run %s", loaded->schema.full_name);
   }
   return rows;
 }

@@ -27,16 +27,16 @@ function(graft_add_device name)
     target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
     # A fused multiply-add that the source does not ask for would change results.
     target_compile_options(${target} PRIVATE -ffp-contract=off $<$<NOT:$<CONFIG:Debug>>:-O3>)
-    target_link_libraries(${target} PRIVATE graft_abi Threads::Threads m)
+    target_link_libraries(${target} PRIVATE graft_abi Threads::Threads m ${CMAKE_DL_LIBS})
   endforeach()
 endfunction()
 
-graft_add_device(host host.c kernels.c loops.c)
+graft_add_device(host host.c kernels.c loops.c programs.c ../common/cc.c)
 # Unrolled, these loops keep up with the wider vectors that PyTorch picks at run time.
 set_source_files_properties(host/loops.c PROPERTIES COMPILE_OPTIONS -funroll-loops)
 graft_add_device(sim
   dtype.c elementwise.c indexing.c injection.c kernels.c launch.c matmul.c memory.c options.c
-  sim.c stream.c transfer.c)
+  programs.c sim.c stream.c transfer.c ../common/cc.c)
 
 find_path(GRAFT_OPENCL_HEADERS CL/cl.h DOC "The folder that holds CL/cl.h, or OFF")
 block()
@@ -48,13 +48,11 @@ block()
     graft_add_device(ocl
       api.c census.c matmul.c memory.c ocl.c options.c program.c stream.c target.c)
     target_include_directories(graft_ocl SYSTEM PRIVATE ${GRAFT_OPENCL_HEADERS})
-    target_link_libraries(graft_ocl PRIVATE ${CMAKE_DL_LIBS})
   else()
     graft_add_device(ocl unbuilt.c)
   endif()
   if(GRAFT_BUILD_TESTS)
     target_include_directories(ocl_ocl_test SYSTEM PRIVATE ${GRAFT_OPENCL_HEADERS})
-    target_link_libraries(ocl_ocl_test PRIVATE ${CMAKE_DL_LIBS})
     set_tests_properties(ocl_ocl_test PROPERTIES SKIP_RETURN_CODE 77)
     add_test(NAME ocl_contract COMMAND graft-contract $<TARGET_FILE:graft_ocl>)
     set_tests_properties(ocl_contract PROPERTIES SKIP_REGULAR_EXPRESSION "ocl: no OpenCL")

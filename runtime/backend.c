@@ -12,6 +12,18 @@
 #include "races.h"
 #include "timeline.h"
 
+/* A process has one frontend, and the services are not told whose they are. */
+static _Atomic(const graft_frontend *) threaded_frontend;
+
+static void parallel_for(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
+                         void *context) {
+  const graft_frontend *frontend = threaded_frontend;
+  if (frontend && count > 1)
+    frontend->parallel_for(count, body, context);
+  else if (count)
+    body(context, 0, count);
+}
+
 static const graft_host host_services = {
     .struct_size = sizeof host_services,
     .abi_major = GRAFT_ABI_MAJOR,
@@ -21,6 +33,7 @@ static const graft_host host_services = {
     .allocate_result = graft_kernel_allocate_result,
     .add_kernels = graft_addon_add_kernels,
     .find_extension = graft_addon_find_extension,
+    .parallel_for = parallel_for,
 };
 
 const graft_host *graft_backend_host(void) { return &host_services; }
@@ -97,6 +110,7 @@ graft_status graft_backend_create(graft_plugin_entry_function entry, const char 
   if (!status) status = graft_op_registry_create(backend);
   if (!status) status = add_own_rows(backend);
   if (!status) status = probe(backend, options);
+  if (!status) graft_programs_ask_use(backend);
   if (status) {
     graft_backend_release(backend);
     return status;
@@ -131,6 +145,7 @@ void graft_backend_release(graft_backend *backend) {
 
 void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend) {
   backend->frontend = frontend;
+  if (frontend->parallel_for) threaded_frontend = frontend;
   graft_addon_set_in_use(backend, true);
 }
 

@@ -21,6 +21,10 @@ typedef struct graft_frontend {
   graft_status (*infer)(graft_invocation *invocation, const char *name, graft_value *results);
 
   void (*warn)(const char *message);
+
+  /* graft_host.parallel_for. Optional. */
+  void (*parallel_for)(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
+                       void *context);
 } graft_frontend;
 
 /* For a plugin whose code runs under a lock that the runtime's callers may hold too, such as an

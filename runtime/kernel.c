@@ -4,6 +4,7 @@
 #include "op_record.h"
 #include "operand.h"
 #include "plan.h"
+#include "programs.h"
 #include "stream.h"
 #include "timeline.h"
 
@@ -250,6 +251,13 @@ static const graft_binding_list *bindings_of(const graft_invocation *invocation)
 static bool is_candidate(const graft_invocation *invocation, const graft_binding *binding) {
   if (invocation->is_for_rules_only && binding->row->source.precedence != GRAFT_PRECEDENCE_RULE)
     return false;
+  const graft_device *device = invocation->stream->device;
+  if (binding->row->source.route == GRAFT_ROUTE_PROGRAM &&
+      graft_programs_yield_to_host(device->backend))
+    return false;
+  if (binding->row->kernel.flags & GRAFT_KERNEL_BORROWED &&
+      !(device->info.flags & GRAFT_DEVICE_HOST_VISIBLE))
+    return false;
   return graft_binding_accepts(binding, invocation->args);
 }
 
@@ -265,6 +273,10 @@ static graft_status try_rows(graft_invocation *invocation, graft_value *results,
     invocation->route = binding->row->source.route;
     status = take_args(&run);
     if (!status && admits && !admits(&run)) status = GRAFT_DECLINED;
+    if (!status && binding->row->kernel.flags & GRAFT_KERNEL_BORROWED) {
+      invocation->route = GRAFT_ROUTE_BORROWED;
+      return graft_operands_end(&run.operands, GRAFT_DECLINED);
+    }
     if (!status) status = make_results(&run, invocation);
     if (!status) status = graft_operands_prepare(&run.operands);
     if (!status) status = launch(&run);

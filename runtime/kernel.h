@@ -22,7 +22,8 @@ struct graft_invocation {
   graft_route route;      /* Set to that of the row that takes the call. */
 };
 
-/* Tries the op's rows in turn, and declines if none takes the call.
+/* Tries the op's rows in turn, and declines if none takes the call. It also does, with a route of
+ * GRAFT_ROUTE_BORROWED, if the frontend is to run the CPU's kernel.
  *
  * `results` has room for the schema's results. A tensor among them is a view in the arena whose
  * buffer, if it has elements, the caller now owns. A result that went straight into the caller's

@@ -52,7 +52,7 @@ static bucket *bucket_of(graft_kernel_table *table, const graft_schema *schema) 
 
 static graft_status load_row(graft_row *row, graft_arena *arena) {
   graft_kernel *kernel = &row->kernel;
-  if (!kernel->schema || !kernel->run)
+  if (!kernel->schema || !(kernel->run || kernel->flags & GRAFT_KERNEL_BORROWED))
     return graft_status_make(GRAFT_CODE_INVALID, "it lacks a schema or a function");
   GRAFT_TRY(graft_schema_parse(kernel->schema, arena, &row->schema));
   if (!kernel->dtypes) kernel->dtypes = ~UINT64_C(0);

@@ -4,6 +4,7 @@
 
 #include "objects.h"
 #include "op_record.h"
+#include "programs.h"
 
 static const char *const policy_names[] = {"allow", "warn", "error"};
 
@@ -96,8 +97,8 @@ void graft_op_count(graft_op *op, graft_route route) {
 }
 
 const char *graft_route_name(graft_route route) {
-  static const char *const names[GRAFT_ROUTE_COUNT] = {"kernel", "program", "transfer", "fallback",
-                                                       "rule"};
+  static const char *const names[GRAFT_ROUTE_COUNT] = {"kernel",   "program", "transfer",
+                                                       "fallback", "rule",    "borrowed"};
   return names[route];
 }
 
@@ -117,6 +118,10 @@ void graft_routes_reset(graft_backend *backend) {
     for (graft_route route = 0; route < GRAFT_ROUTE_COUNT; route++) op->counts[route] = 0;
 }
 
+bool graft_routes_allow_fallback(const graft_backend *backend) {
+  return backend->ops->policy == GRAFT_FALLBACK_ALLOW;
+}
+
 const char *graft_routes_policy(const graft_backend *backend) {
   return policy_names[backend->ops->policy];
 }
@@ -127,7 +132,7 @@ graft_status graft_routes_set_policy(graft_backend *backend, const char *name,
     if (strcmp(name, policy_names[policy]) != 0) continue;
     *out_previous = policy_names[atomic_exchange(&backend->ops->policy, policy)];
     for (graft_op *op = backend->ops->newest; op; op = op->next) op->has_warned = false;
-    return NULL;
+    return backend->frontend ? graft_programs_add_rows(backend) : NULL;
   }
   return graft_status_make(GRAFT_CODE_INVALID,
                            "'%s' is not a fallback policy; use allow, warn or error", name);

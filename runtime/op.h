@@ -10,6 +10,7 @@ typedef enum graft_route {
   GRAFT_ROUTE_TRANSFER, /* Only moved, by the plugin's copy functions. */
   GRAFT_ROUTE_FALLBACK, /* Computed on the host. */
   GRAFT_ROUTE_RULE, /* Taken by a rule in Python. The ops that it calls have their own routes. */
+  GRAFT_ROUTE_BORROWED, /* By the CPU's kernel in the device's memory, at the plugin's wish. */
   GRAFT_ROUTE_COUNT,
 } graft_route;
 
@@ -83,6 +84,7 @@ void graft_routes_visit(graft_backend *backend,
 void graft_routes_reset(graft_backend *backend);
 
 const char *graft_routes_policy(const graft_backend *backend);
+bool graft_routes_allow_fallback(const graft_backend *backend); /* And silently. */
 
 /* `name` is allow, warn or error. Each op may then warn again. Gives the name of the old policy. */
 graft_status graft_routes_set_policy(graft_backend *backend, const char *name,

@@ -15,8 +15,14 @@ typedef struct graft_program_stats {
 graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
                                       bool prints);
 
-/* If the plugin has step 4, adds a kernel row of the lowest precedence for each lowered op that the
- * attached frontend has. */
+/* After `probe`. A plugin that wants programs for nothing has no step 4 from then on. */
+void graft_programs_ask_use(graft_backend *backend);
+
+/* Whether the fallback is to take what GRAFT_PROGRAMS_FOR_GRAPHS says. */
+bool graft_programs_yield_to_host(const graft_backend *backend);
+
+/* Once single ops are to be programs, adds a kernel row of the lowest precedence for each lowered
+ * op that the attached frontend has. Later calls do nothing. */
 graft_status graft_programs_add_rows(graft_backend *backend);
 
 graft_program_stats graft_programs_get_stats(const graft_backend *backend);

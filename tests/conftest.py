@@ -24,6 +24,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device", default="sim", choices=["sim", "host", "ocl", *SOURCES, *PYTHON_FILES]
     )
+    parser.addoption("--options", default="", help="for the plugin, as in GRAFT_OPTIONS")
     parser.addoption("--exits", type=int, default=3, help="how many exits in a row to try")
 
 
@@ -44,6 +45,8 @@ def pytest_configure(config):
     elif selection in PYTHON_FILES:
         selection = str(ROOT / PYTHON_FILES[selection])
     os.environ["GRAFT_DEVICE"] = selection
+    if options := config.getoption("options"):
+        os.environ["GRAFT_OPTIONS"] = options
 
 
 def pytest_collection_modifyitems(config, items):

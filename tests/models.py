@@ -63,16 +63,17 @@ OPTIMIZERS = {
 }
 
 
-def assert_trains_like_cpu(dev, build, make_optimizer):
+def assert_trains_like_cpu(dev, build, make_optimizer, compiles=False):
     torch.manual_seed(0)
     template, batch = build()
 
     def train(device):
         model = copy.deepcopy(template).to(device).train()
         optimizer, losses = make_optimizer(model.parameters()), []
+        run = torch.compile(model) if compiles and device != "cpu" else model
         for _ in range(3):
             optimizer.zero_grad()
-            losses.append(model(**{key: value.to(device) for key, value in batch.items()})["loss"])
+            losses.append(run(**{key: value.to(device) for key, value in batch.items()})["loss"])
             losses[-1].backward()
             optimizer.step()
         assert losses[2] < losses[0]

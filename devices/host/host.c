@@ -5,12 +5,21 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/cc.h"
+
 enum { ALIGNMENT_BYTES = 64 };
 
 const graft_host *host_services;
 
 static graft_status probe(void *context, const graft_option *options, size_t option_count,
                           int32_t *out_device_count) {
+  host_program_use = GRAFT_PROGRAMS_FOR_GRAPHS;
+  for (const graft_option *option = options; option < options + option_count; option++) {
+    if (strcmp(option->key, "programs") != 0 || cc_parse_use(option->value, &host_program_use))
+      continue;
+    return host_services->fail(GRAFT_CODE_INVALID,
+                               "host: bad option programs=%s: expected " CC_USES, option->value);
+  }
   *out_device_count = 1;
   return NULL;
 }
@@ -80,10 +89,12 @@ static const graft_plugin plugin = {
     .open = open_device,
     .memory = &memory,
     .kernels = &host_kernels,
+    .programs = &host_programs,
 };
 
 const graft_plugin *graft_plugin_entry(const graft_host *host) {
   if (host->abi_major != GRAFT_ABI_MAJOR) return NULL;
   host_services = host;
+  cc_start(host);
   return &plugin;
 }

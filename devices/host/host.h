@@ -1,10 +1,12 @@
-/* The "host" device: ordinary memory, no streams, and kernels for small, frequent ops. */
+/* The "host" device: ordinary memory, no streams, kernels for small, frequent ops, and programs. */
 #ifndef GRAFT_DEVICES_HOST_H
 #define GRAFT_DEVICES_HOST_H
 
-#include <graft/plugin.h>
+#include <graft/program.h>
 
 extern const graft_host *host_services;
 extern const graft_kernel_ops host_kernels;
+extern const graft_program_ops host_programs;
+extern graft_program_use host_program_use; /* Constant from `probe` on. */
 
 #endif

@@ -120,9 +120,19 @@ static graft_status run_copy(graft_call *call) {
   return NULL;
 }
 
+enum { OWN = GRAFT_KERNEL_TAKES_STRIDES | GRAFT_KERNEL_FUSIBLE };
+
+/* No generated kernel comes near the libraries behind PyTorch's. */
+#define BORROW(name_and_types) \
+  { "aten::" name_and_types, .flags = GRAFT_KERNEL_BORROWED | GRAFT_KERNEL_TAKES_STRIDES }
+#define SCALED ", *, Scalar beta=1, Scalar alpha=1) -> Tensor"
+#define WINDOW \
+  "int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups"
+#define MASKED ", *, Tensor? attn_mask=None, float? scale=None)"
+
 /* One dtype a row, so a kernel never meets operands that need promotion. */
 #define ROW(schema, run, flags, dtype, loops) \
-  { schema, run, GRAFT_DTYPE_BIT(dtype), GRAFT_KERNEL_TAKES_STRIDES | (flags), (void *)&loops }
+  { schema, run, GRAFT_DTYPE_BIT(dtype), OWN | (flags), (void *)&loops }
 #define FLOAT_ROWS(schema, run, flags)                              \
   ROW(schema, run, flags, GRAFT_DTYPE_FLOAT32, host_loops_float32), \
       ROW(schema, run, flags, GRAFT_DTYPE_FLOAT64, host_loops_float64)
@@ -143,18 +153,33 @@ static const graft_kernel rows[] = {
     {
         .schema = "aten::fill_.Scalar(Tensor(a!) self, Scalar value) -> Tensor(a!)",
         .run = run_fill,
-        .flags = GRAFT_KERNEL_TAKES_STRIDES,
+        .flags = OWN,
     },
     {
         .schema = "aten::zero_(Tensor(a!) self) -> Tensor(a!)",
         .run = run_zero,
-        .flags = GRAFT_KERNEL_TAKES_STRIDES,
+        .flags = OWN,
     },
     {
         .schema = "aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
         .run = run_copy,
-        .flags = GRAFT_KERNEL_TAKES_STRIDES,
+        .flags = OWN,
     },
+    BORROW("mm(Tensor self, Tensor mat2) -> Tensor"),
+    BORROW("bmm(Tensor self, Tensor mat2) -> Tensor"),
+    BORROW("mv(Tensor self, Tensor vec) -> Tensor"),
+    BORROW("addmm(Tensor self, Tensor mat1, Tensor mat2" SCALED),
+    BORROW("addmv(Tensor self, Tensor mat, Tensor vec" SCALED),
+    BORROW("addbmm(Tensor self, Tensor batch1, Tensor batch2" SCALED),
+    BORROW("baddbmm(Tensor self, Tensor batch1, Tensor batch2" SCALED),
+    BORROW("convolution(Tensor input, Tensor weight, Tensor? bias, " WINDOW ") -> Tensor"),
+    BORROW("convolution_backward(Tensor grad_output, Tensor input, Tensor weight, "
+           "int[]? bias_sizes, " WINDOW ", bool[3] output_mask) -> (Tensor, Tensor, Tensor)"),
+    BORROW("_scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, Tensor value, "
+           "float dropout_p=0., bool is_causal=False" MASKED " -> (Tensor, Tensor)"),
+    BORROW("_scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, Tensor query, "
+           "Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, "
+           "bool is_causal" MASKED " -> (Tensor, Tensor, Tensor)"),
 };
 
 const graft_kernel_ops host_kernels = GRAFT_KERNEL_OPS(rows);

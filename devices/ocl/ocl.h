@@ -9,8 +9,8 @@
 #include "ocl/api.h"
 
 typedef struct ocl_options {
-  const char *name, *type;   /* Of the devices to use: a part of the name, and "gpu" or the like. */
-  uint32_t lanes, row_lanes; /* 0 leaves the choice to the plugin. */
+  const char *name, *type; /* Of the devices to use: a part of the name, and "gpu" or the like. */
+  uint32_t lanes;          /* 0 leaves the choice to the plugin. */
   bool float64, clblast;
 } ocl_options;
 

@@ -264,19 +264,17 @@ static void multiplies_matrices(void) {
 
 static void refuses_bad_options(void) {
   const graft_option bad[] = {
-      {"lanes", "0"},   {"lanes", "48"}, {"lanes", "2048"}, {"lanes", "+8"},  {"row_lanes", "8x"},
+      {"lanes", "0"},   {"lanes", "48"}, {"lanes", "2048"}, {"lanes", "+8"},  {"lanes", "8x"},
       {"type", "fpga"}, {"name", ""},    {"float64", "no"}, {"clblast", "2"}, {"colour", "red"}};
   for (size_t i = 0; i < COUNT_OF(bad); i++) {
     GRAFT_EXPECT(harness_failed(probe(bad[i].key, bad[i].value), GRAFT_CODE_INVALID, bad[i].key));
   }
   GRAFT_EXPECT(harness_failed(probe("name", "no such"), GRAFT_CODE_FAILED, "does not match"));
-  OK(probe("row_lanes", "1024"));
-  GRAFT_EXPECT(harness_failed(open_device(), GRAFT_CODE_INVALID, "above lanes"));
 }
 
 static void follows_options(void) {
-  start("row_lanes", "8");
-  GRAFT_EXPECT(target.row_lanes == 8);
+  start("lanes", "8");
+  GRAFT_EXPECT(target.lanes == 8);
   char name[256];
   snprintf(name, sizeof name, "%s", info.description);
   stop();

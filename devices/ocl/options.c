@@ -17,16 +17,16 @@ static const char *parse(const char *key, const char *value) {
     const bool is_known = !strcmp(value, "gpu") || !strcmp(value, "cpu") || !strcmp(value, "other");
     return is_known ? NULL : "gpu, cpu or other";
   }
-  if (!strcmp(key, "lanes") || !strcmp(key, "row_lanes")) {
+  if (!strcmp(key, "lanes")) {
     const unsigned long n = value[strspn(value, "0123456789")] ? 0 : strtoul(value, NULL, 10);
-    *(!strcmp(key, "lanes") ? &ocl_settings.lanes : &ocl_settings.row_lanes) = (uint32_t)n;
+    ocl_settings.lanes = (uint32_t)n;
     return n && n <= 1024 && !(n & (n - 1)) ? NULL : "a power of two from 1 to 1024";
   }
   if (!strcmp(key, "float64") || !strcmp(key, "clblast")) {
     *(!strcmp(key, "float64") ? &ocl_settings.float64 : &ocl_settings.clblast) = *value == '1';
     return !strcmp(value, "0") || !strcmp(value, "1") ? NULL : "0 or 1";
   }
-  return "one of the keys name, type, lanes, row_lanes, float64 and clblast";
+  return "one of the keys name, type, lanes, float64 and clblast";
 }
 
 graft_status ocl_options_load(const graft_option *options, size_t option_count) {

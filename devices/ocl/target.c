@@ -10,14 +10,14 @@ static graft_status choose_lanes(ocl_device *device) {
   OCL_INFO(device->id, MAX_WORK_ITEM_SIZES, most_by_dimension);
   if (most > most_by_dimension[0]) most = most_by_dimension[0];
   const bool is_cpu = !strcmp(ocl_api_type(device->id), "cpu");
-  uint32_t lanes = is_cpu ? 64 : 256;
+  uint32_t lanes = is_cpu ? 1 : 256;
   while (lanes > 1 && lanes > most) lanes /= 2;
   if (ocl_settings.lanes) lanes = ocl_settings.lanes;
   if (lanes > most) return OCL_FAIL(INVALID, "lanes may be at most %zu on %s", most, device->name);
-  if (ocl_settings.row_lanes > lanes)
-    return OCL_FAIL(INVALID, "row_lanes is above lanes=%u", lanes);
+  cl_uint units = 1;
+  OCL_INFO(device->id, MAX_COMPUTE_UNITS, units);
   device->target.lanes = lanes;
-  device->target.row_lanes = ocl_settings.row_lanes ? ocl_settings.row_lanes : is_cpu ? 1 : lanes;
+  device->target.busy_groups = is_cpu ? units : 4 * units; /* A GPU hides latency with more. */
   return NULL;
 }
 
@@ -42,6 +42,7 @@ static void write_dialect(ocl_device *device, bool has_float64, bool has_atomics
       .lane_index = "get_local_id(0)",
       .shared = "__local",
       .barrier = "barrier(CLK_LOCAL_MEM_FENCE)",
+      .vector_loop = "#pragma clang loop vectorize(assume_safety)",
       .compare_and_swap32 = "atomic_cmpxchg",
       .compare_and_swap64 = has_atomics64 ? "atom_cmpxchg" : NULL,
   };

@@ -29,26 +29,29 @@ static graft_status run_fault(char *const data[SIM_JOB_EXTENTS], const void *arg
                         site->name);
 }
 
+graft_status sim_launch_job(sim_device *device, void *stream, const sim_job *job) {
+  graft_status status = sim_inject(SIM_CALL_KERNEL, device->index, job->name);
+  if (status) return status;
+  if (!sim_injection_fires(SIM_CALL_FAULT)) return sim_stream_submit(device, stream, job);
+  const fault site = {device->index, job->name};
+  sim_job faulty = *job;
+  faulty.run = run_fault;
+  faulty.arguments = &site;
+  faulty.arguments_size_bytes = sizeof site;
+  return sim_stream_submit(device, stream, &faulty);
+}
+
 static graft_status launch(const graft_call *call, graft_sim_function *run,
                            const graft_tensor *const tensors[], size_t tensor_count,
                            const void *arguments, size_t arguments_size_bytes) {
   if (!run || !arguments)
     return sim_launch_refuse(call, "a launch lacks its function or arguments");
-  if (tensor_count > SIM_JOB_EXTENTS)
+  if (tensor_count > GRAFT_SIM_MOST_TENSORS)
     return sim_launch_refuse(call, "a launch has too many tensors");
-  sim_device *device = call->device;
-  graft_status status = sim_inject(SIM_CALL_KERNEL, device->index, call->name);
-  if (status) return status;
-  const fault site = {device->index, call->name};
-  const bool faults = sim_injection_fires(SIM_CALL_FAULT);
-  sim_job job = {
-      .name = call->name,
-      .run = faults ? run_fault : run,
-      .arguments = faults ? &site : arguments,
-      .arguments_size_bytes = faults ? sizeof site : arguments_size_bytes,
-  };
+  sim_job job = {call->name, run, .arguments = arguments,
+                 .arguments_size_bytes = arguments_size_bytes};
   for (size_t i = 0; i < tensor_count; i++) job.extents[i] = sim_launch_extent(call, tensors[i]);
-  return sim_stream_submit(device, call->stream, &job);
+  return sim_launch_job(call->device, call->stream, &job);
 }
 
 const graft_sim_launcher sim_launcher = {sizeof sim_launcher, launch};

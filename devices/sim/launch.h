@@ -7,6 +7,9 @@
 /* From a tensor's first element to its last, or an unused extent if it has none. */
 sim_extent sim_launch_extent(const graft_call *call, const graft_tensor *tensor);
 
+/* Submits a kernel, unless a failure is to be injected. */
+graft_status sim_launch_job(sim_device *device, void *stream, const sim_job *job);
+
 /* What add-ons get. */
 extern const graft_sim_launcher sim_launcher;
 

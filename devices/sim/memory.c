@@ -122,6 +122,14 @@ static graft_status check_extent(const sim_extent *extent, const char *name,
   return NULL;
 }
 
+sim_extent sim_memory_whole(sim_device *device, void *handle) {
+  pthread_mutex_lock(&device->lock);
+  const sim_allocation *allocation = find(device, handle);
+  const sim_extent whole = {device, handle, 0, allocation ? allocation->size_bytes : 0, 1};
+  pthread_mutex_unlock(&device->lock);
+  return whole;
+}
+
 graft_status sim_memory_hold(const sim_extent *extent, const char *name,
                              sim_allocation **out_allocation, char **out_data) {
   pthread_mutex_lock(&extent->device->lock);

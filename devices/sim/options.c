@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/cc.h"
 #include "sim/dtype.h"
 #include "sim/sim.h"
 
@@ -87,14 +88,20 @@ static graft_status parse(const graft_option *option, sim_options *parsed) {
   if (!strcmp(key, "poison")) return parse_number(option, 0, 1, &parsed->poison);
   if (!strcmp(key, "pooled")) return parse_number(option, 0, 1, &parsed->pooled);
   if (!strcmp(key, "fail")) return parse_injection(option, &parsed->fail);
+  if (!strcmp(key, "programs"))
+    return cc_parse_use(option->value, &parsed->programs) ? NULL : reject(option, CC_USES, NULL, 0);
   return sim_host->fail(GRAFT_CODE_INVALID,
                         "sim: unknown option %s=%s: the keys are devices, memory_mb, "
-                        "missing_dtypes, delay_us, seed, poison, pooled and fail",
+                        "missing_dtypes, delay_us, seed, poison, pooled, programs and fail",
                         key, option->value);
 }
 
 graft_status sim_options_load(const graft_option *options, size_t option_count) {
-  sim_options parsed = {.devices = 2, .memory_mb = 4096, .poison = 1, .pooled = 1};
+  sim_options parsed = {.devices = 2,
+                        .memory_mb = 4096,
+                        .poison = 1,
+                        .pooled = 1,
+                        .programs = GRAFT_PROGRAMS_FOR_NONE};
   for (size_t i = 0; i < option_count; i++) {
     graft_status status = parse(&options[i], &parsed);
     if (status) return status;

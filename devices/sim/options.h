@@ -2,6 +2,8 @@
 #ifndef GRAFT_DEVICES_SIM_OPTIONS_H
 #define GRAFT_DEVICES_SIM_OPTIONS_H
 
+#include <graft/program.h>
+
 #include "sim/injection.h"
 
 typedef struct sim_options {
@@ -13,6 +15,7 @@ typedef struct sim_options {
   uint64_t poison;
   uint64_t pooled;
   sim_injection fail;
+  graft_program_use programs;
 } sim_options;
 
 /* Constant from `probe` on. */

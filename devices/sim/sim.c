@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/cc.h"
 #include "sim/injection.h"
 #include "sim/launch.h"
 #include "sim/memory.h"
@@ -86,11 +87,13 @@ static const graft_plugin plugin = {
     .memory = &memory,
     .streams = &streams,
     .kernels = &sim_kernels,
+    .programs = &sim_programs,
     .extension = extension,
 };
 
 const graft_plugin *graft_plugin_entry(const graft_host *host) {
   if (host->abi_major != GRAFT_ABI_MAJOR) return NULL;
   sim_host = host;
+  cc_start(host);
   return &plugin;
 }

@@ -2,7 +2,7 @@
 #ifndef GRAFT_DEVICES_SIM_H
 #define GRAFT_DEVICES_SIM_H
 
-#include <graft/plugin.h>
+#include <graft/program.h>
 #include <pthread.h>
 
 typedef struct sim_device {
@@ -15,5 +15,6 @@ typedef struct sim_device {
 
 extern const graft_host *sim_host;
 extern const graft_kernel_ops sim_kernels;
+extern const graft_program_ops sim_programs;
 
 #endif

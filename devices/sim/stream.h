@@ -6,7 +6,7 @@
 
 #include "sim/memory.h"
 
-enum { SIM_JOB_EXTENTS = GRAFT_SIM_MOST_TENSORS };
+enum { SIM_JOB_EXTENTS = 48 };
 
 /* Runs later, on any thread. `data` points at the bytes of the job's extents. */
 typedef graft_sim_function sim_job_function;

@@ -319,6 +319,12 @@ enum {
   /* The row is a rule: it is tried ahead of all that are not, and of the rules of earlier tables.
    */
   GRAFT_KERNEL_RULE = 8,
+  /* It computes just what PyTorch's op does, so a compiled graph may fuse the op into a program. */
+  GRAFT_KERNEL_FUSIBLE = 16,
+  /* For GRAFT_DEVICE_HOST_VISIBLE, and else unused. The row needs no `run`: the host lends its own
+   * kernel, with its threads and libraries, and runs it in the device's memory. Such a call is
+   * counted as borrowed, and GRAFT_FALLBACK does not object to it. */
+  GRAFT_KERNEL_BORROWED = 32,
 };
 
 /* One row of the kernel table. A call goes to the first row of its op that does not decline; rows
@@ -399,6 +405,11 @@ typedef struct graft_host {
 
   /* What graft_plugin.extension of that device gives for `name`; NULL for any other device. */
   const void *(*find_extension)(const char *device, const char *name);
+
+  /* Divides the numbers below `count` among the host's threads, calls `body` for each part, and
+   * returns when all have. From within such a call, it uses only the calling thread. */
+  void (*parallel_for)(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
+                       void *context);
 } graft_host;
 
 /* One `key=value` of GRAFT_OPTIONS, with spaces trimmed. No key comes twice. */

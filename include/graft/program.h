@@ -20,7 +20,7 @@ extern "C" {
 /* How the device's language spells what C does not. A NULL text is an empty one, unless it says
  * otherwise, so a table of zeros describes plain C.
  *
- * With `lane_index`, a kernel runs as groups of lanes, and is declared as
+ * With `group_index`, the device runs the groups, and a kernel is declared as
  *
  *   <kernel> void graft_kernel(<global> T0 *b0, <global> T1 *b1, ..., graft_words words)
  *
@@ -42,9 +42,17 @@ typedef struct graft_dialect {
   const char *float_suffix; /* Makes `exp` take a float. Default: "f". */
 
   const char *group_index; /* "get_group_id(0)" */
-  const char *lane_index;  /* "get_local_id(0)" */
-  const char *shared;      /* Qualifies an array that a group shares: "__local". */
-  const char *barrier;     /* "barrier(CLK_LOCAL_MEM_FENCE)" */
+
+  /* Required for groups of several lanes. */
+  const char *lane_index; /* "get_local_id(0)" */
+  const char *shared;     /* Qualifies an array that a group shares: "__local". */
+  const char *barrier;    /* "barrier(CLK_LOCAL_MEM_FENCE)" */
+
+  /* For groups of one lane. A line that has the next loop vectorised, and its sums and products
+   * regrouped: "#pragma omp simd". No iteration reads memory that another writes. */
+  const char *vector_loop;
+  /* Added to that line for each such total, with "(+:name)" or the like after it: " reduction". */
+  const char *vector_total;
 
   /* Functions of (pointer, expected, desired), on unsigned integers in device memory, that return
    * what was there. Default: ops that accumulate into scattered elements of that width fall back.
@@ -62,12 +70,13 @@ typedef struct graft_target {
    * the compiler's flags. Default: compiled code is not kept on disk. */
   const char *identity;
 
-  /* With `lane_index`: of every group, a power of two with which every kernel can be launched. */
+  /* Of every group: a power of two with which every kernel can be launched. Each lane takes an
+   * element, or a share of a row. But a group of one lane, which suits a CPU, goes through a whole
+   * tile in loops that are made to be vectorised. Default: 1. */
   uint32_t lanes;
 
-  /* The most lanes that may share one row of a reduction. A device whose lanes are iterations of a
-   * loop on a CPU does best with 1. Default: `lanes`. */
-  uint32_t row_lanes;
+  /* How many groups it takes to keep the device busy. Default: 1. */
+  uint32_t busy_groups;
 
   /* The most bytes of a kernel's arguments, with 8 for each buffer. Default: 1024. */
   uint32_t argument_bytes;
@@ -106,6 +115,15 @@ typedef struct graft_matmul {
   const graft_tensor *out, *left, *right;
 } graft_matmul;
 
+typedef int32_t graft_program_use;
+enum {
+  GRAFT_PROGRAMS_FOR_ALL = 0,
+  /* For a device on which the fallback is as good as a kernel. While GRAFT_FALLBACK allows it, that
+   * takes single ops, and whatever in a compiled graph gains nothing from fusion. */
+  GRAFT_PROGRAMS_FOR_GRAPHS = 1,
+  GRAFT_PROGRAMS_FOR_NONE = 2,
+};
+
 struct graft_program_ops {
   size_t struct_size;
   uint32_t version; /* GRAFT_PROGRAM_VERSION */
@@ -130,6 +148,9 @@ struct graft_program_ops {
 
   /* Required with graft_target.matmul_dtypes. Queues a product with the device's own library. */
   graft_status (*matmul)(const graft_matmul *product);
+
+  /* Asked once, after `probe`, with graft_plugin.context. Default: GRAFT_PROGRAMS_FOR_ALL. */
+  graft_program_use (*use)(void *context);
 };
 
 #ifdef __cplusplus

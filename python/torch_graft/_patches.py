@@ -15,13 +15,38 @@ from torch.utils.dlpack import DLDeviceType
 import torch_graft
 
 TEMPLATES = "torch.testing._internal.common_device_type"
+INTERFACES = "torch._dynamo.device_interface"
 
 
 def apply(name: str, plugin_path: str) -> None:
     _patch_dlpack_device(name)
     setattr(torch.nn.Module, name, _MethodUnlessChild(name, getattr(torch.nn.Module, name)))
     ForkingPickler.register(torch.UntypedStorage, functools.partial(_reduce, name, plugin_path))
+    _patch_default_compiler(name)
+    when_imported(INTERFACES, functools.partial(_register_with_dynamo, name))
     mend_template_filter()
+
+
+def _patch_default_compiler(name: str) -> None:
+    """`set_default_backend` would import Dynamo now, and take the graphs of all devices."""
+    original = torch._TorchCompileInductorWrapper.__call__
+
+    @functools.wraps(original)
+    def compile_graph(self: Any, module: Any, inputs: Any, **settings: Any) -> Any:
+        from torch_graft._compile import backend
+
+        if self.compiler_name == "inductor" and backend.uses_device(module, name):
+            return backend.compile_graph(module, inputs)
+        return original(self, module, inputs, **settings)
+
+    torch._TorchCompileInductorWrapper.__call__ = compile_graph  # type: ignore[method-assign]
+
+
+def _register_with_dynamo(name: str, interfaces: Any) -> None:
+    from torch_graft._compile.interface import interface_for
+
+    # Its function for this imports much of Dynamo, which is what is being imported.
+    interfaces.device_interfaces[name] = interface_for(interfaces.DeviceInterface)
 
 
 class _MethodUnlessChild:

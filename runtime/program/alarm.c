@@ -8,7 +8,8 @@ typedef struct watch {
   graft_device *device;
   const char *op;
   uint64_t token, found;
-  char complaint[];
+  size_t size_bytes;
+  char complaints[];
 } watch;
 
 /* Stale data is as likely to look like one of these as to be any other 64 bits. */
@@ -17,22 +18,32 @@ uint64_t graft_alarm_token(void) {
   return next += UINT64_C(0x9E3779B97F4A7C15);
 }
 
+static const char *complaint_of(const watch *done) {
+  uint64_t number = done->found - done->token;
+  for (size_t at = 0; number < done->size_bytes && at < done->size_bytes; number--) {
+    if (!number) return done->complaints + at;
+    at += strlen(done->complaints + at) + 1;
+  }
+  return NULL;
+}
+
 static void inspect(graft_deferred *deferred) {
   watch *done = GRAFT_CONTAINER_OF(deferred, watch, deferred);
-  if (done->found == done->token)
+  const char *complaint = complaint_of(done);
+  if (complaint)
     graft_deferred_keep_failure(
-        done->device, graft_status_make(GRAFT_CODE_INVALID, "%s: %s", done->op, done->complaint));
+        done->device, graft_status_make(GRAFT_CODE_INVALID, "%s: %s", done->op, complaint));
   free(done);
 }
 
 graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, uint64_t token,
-                               const char *op, const char *complaint) {
+                               const char *op, const graft_complaints *complaints) {
   graft_device *device = stream->device;
-  size_t complaint_bytes = strlen(complaint) + 1;
-  watch *pending = graft_heap_zeroed(sizeof *pending + complaint_bytes);
+  watch *pending = graft_heap_zeroed(sizeof *pending + complaints->size_bytes);
   if (!pending) return graft_status_no_memory();
-  *pending = (watch){.device = device, .op = op, .token = token};
-  memcpy(pending->complaint, complaint, complaint_bytes);
+  *pending =
+      (watch){.device = device, .op = op, .token = token, .size_bytes = complaints->size_bytes};
+  memcpy(pending->complaints, complaints->texts, complaints->size_bytes);
   const graft_span span = {word->handle, word->offset_bytes, sizeof token, GRAFT_DTYPE_UINT64,
                            GRAFT_ACCESS_READ};
   graft_status status = GRAFT_PLUGIN_CALL(
@@ -42,8 +53,8 @@ graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, u
     graft_deferred_add(stream, &pending->deferred, inspect);
     return NULL;
   }
-  if (!status && pending->found == token)
-    status = graft_status_make(GRAFT_CODE_INVALID, "%s", complaint);
+  const char *complaint = status ? NULL : complaint_of(pending);
+  if (complaint) status = graft_status_make(GRAFT_CODE_INVALID, "%s", complaint);
   free(pending);
   return status;
 }

@@ -9,9 +9,15 @@
 
 uint64_t graft_alarm_token(void);
 
-/* If the word holds the token, the next wait fails with the complaint, or on a synchronous device,
- * this call does. `op` is borrowed for good. */
+/* Texts that each end with a NUL. */
+typedef struct graft_complaints {
+  char *texts;
+  size_t size_bytes;
+} graft_complaints;
+
+/* If the word holds the token plus the number of a complaint, the next wait fails with that, or on
+ * a synchronous device, this call does. `op` is borrowed for good. */
 graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, uint64_t token,
-                               const char *op, const char *complaint);
+                               const char *op, const graft_complaints *complaints);
 
 #endif

@@ -3,25 +3,14 @@
 
 #include <string.h>
 
-static graft_node strided_like(graft_program *program, graft_primitive primitive, int32_t slot,
-                               const graft_tensor *tensor) {
-  graft_node node = {.primitive = primitive, .dtype = tensor->dtype, .slot = slot};
-  if (tensor->rank > GRAFT_MAX_RANK) graft_program_fail(program, "a tensor's rank is too high");
-  for (int32_t d = 0; !program->failure && d < tensor->rank; d++) {
-    node.shape.sizes[node.shape.rank++] = tensor->sizes[d];
-    node.layout.strides[d] = tensor->strides[d];
-  }
-  return node;
-}
-
 graft_expr graft_build_input(graft_program *program, int32_t slot, const graft_tensor *tensor) {
-  graft_node node = strided_like(program, GRAFT_PRIMITIVE_input, slot, tensor);
+  graft_node node = graft_node_like(program, GRAFT_PRIMITIVE_input, slot, tensor);
   return graft_program_add(program, &node);
 }
 
 void graft_build_output(graft_program *program, int32_t slot, const graft_tensor *tensor,
                         graft_expr value) {
-  graft_node node = strided_like(program, GRAFT_PRIMITIVE_output, slot, tensor);
+  graft_node node = graft_node_like(program, GRAFT_PRIMITIVE_output, slot, tensor);
   if (!value || !tensor->element_count) return;
   if (graft_shape_count(&value->shape) != tensor->element_count)
     value = graft_build_expand(program, value, &node.shape);
@@ -151,27 +140,10 @@ graft_expr graft_build_random(graft_program *program, graft_expr counter) {
   return elementwise(program, node, &counter, 1);
 }
 
-graft_expr graft_build_reduce(graft_program *program, graft_primitive combiner, graft_expr value,
-                              graft_dims mask) {
+graft_expr graft_build_keep(graft_program *program, graft_expr value) {
   if (program->failure) return NULL;
-  graft_shape shape = graft_shape_reduced(&value->shape, mask);
-  if (graft_shape_equal(&shape, &value->shape)) return value;
-  if (!graft_shape_count(&value->shape)) {
-    if (combiner != GRAFT_PRIMITIVE_add && combiner != GRAFT_PRIMITIVE_mul &&
-        graft_shape_count(&shape))
-      return graft_program_fail(program, "nothing has an extreme");
-    const graft_value neutral = {.kind = GRAFT_KIND_INT,
-                                 .integer = combiner == GRAFT_PRIMITIVE_mul};
-    return graft_build_expand(program, graft_build_number(program, value->dtype, neutral, true),
-                              &shape);
-  }
-  return graft_program_add(program, &(graft_node){.primitive = GRAFT_PRIMITIVE_reduce,
-                                                  .dtype = value->dtype,
-                                                  .shape = shape,
-                                                  .operand_count = 1,
-                                                  .operands = &value,
-                                                  .mask = mask,
-                                                  .combiner = combiner});
+  return elementwise(
+      program, (graft_node){.primitive = GRAFT_PRIMITIVE_keep, .dtype = value->dtype}, &value, 1);
 }
 
 /* Whether a BLAS could take it, as graft_matmul promises. */
@@ -188,17 +160,10 @@ static bool is_matrix(graft_expr factor) {
 }
 
 static graft_expr as_matrices(graft_program *program, graft_expr factor, int64_t batch) {
-  if (!is_matrix(factor))
-    factor =
-        graft_program_add(program, &(graft_node){.primitive = GRAFT_PRIMITIVE_view,
-                                                 .dtype = factor->dtype,
-                                                 .shape = factor->shape,
-                                                 .operand_count = 1,
-                                                 .operands = &factor,
-                                                 .layout = graft_layout_row_major(&factor->shape)});
+  if (!is_matrix(factor)) factor = graft_build_packed(program, factor);
   if (!factor) return NULL;
   const graft_shape shape = {3, {batch, factor->shape.sizes[1], factor->shape.sizes[2]}};
-  return graft_build_expand(program, factor, &shape);
+  return graft_build_in_memory(program, graft_build_expand(program, factor, &shape));
 }
 
 graft_expr graft_build_matmul(graft_program *program, graft_expr left, graft_expr right) {

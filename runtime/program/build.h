@@ -48,8 +48,16 @@ graft_expr graft_build_permute(graft_program *program, graft_expr value, const i
 graft_expr graft_build_slice(graft_program *program, graft_expr value, int32_t dim, int64_t first,
                              int64_t count, int64_t step);
 
-/* The same values, as an input or a view. */
+/* The elements that `layout` picks from the value in row-major order. Its strides are not negative.
+ */
+graft_expr graft_build_restride(graft_program *program, graft_expr value, const graft_shape *shape,
+                                const graft_layout *layout);
+
+/* The same values: as an input or a view, and as a row-major view. */
 graft_expr graft_build_in_memory(graft_program *program, graft_expr value);
+graft_expr graft_build_packed(graft_program *program, graft_expr value);
+
+graft_expr graft_build_keep(graft_program *program, graft_expr value);
 
 /* With leading sizes of 1, up to that rank. */
 graft_expr graft_build_raise_rank(graft_program *program, graft_expr value, int32_t rank);

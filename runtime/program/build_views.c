@@ -2,15 +2,44 @@
  * value that has none, or is costly to repeat, is put in memory first. */
 #include "build.h"
 
-enum { MOST_NODES_REPEATED = 48 };
+enum { MOST_NODES_REPEATED = 96 };
 
 typedef struct view {
-  enum { RESHAPE, EXPAND, PERMUTE, SLICE } kind;
+  enum { RESHAPE, EXPAND, PERMUTE, SLICE, RESTRIDE } kind;
   graft_shape from, to;
   const int32_t *order;
+  const graft_layout *picked;
   int32_t dim;
   int64_t first, step;
+
+  /* The nodes under the value, each once, and what they become. */
+  int32_t count;
+  graft_expr before[MOST_NODES_REPEATED], after[MOST_NODES_REPEATED];
 } view;
+
+/* Reads each picked position as digits, one for each run of evenly spaced elements in `layout`.
+ * Strides can say where the elements are as long as no digit ever carries. */
+static bool compose(const view *change, graft_layout *layout) {
+  const graft_shape *from = &change->from, *to = &change->to;
+  graft_layout composed = {.offset = layout->offset};
+  int64_t unit = 1;
+  for (int32_t d = from->rank - 1; d >= 0;) {
+    int64_t stride = layout->strides[d], length = 1;
+    for (; d >= 0 && (from->sizes[d] == 1 || layout->strides[d] == stride * length); d--)
+      length *= from->sizes[d];
+    int64_t highest = change->picked->offset / unit % length;
+    composed.offset += highest * stride;
+    for (int32_t i = 0; i < to->rank; i++) {
+      int64_t digit = change->picked->strides[i] / unit % length;
+      composed.strides[i] += digit * stride;
+      highest += digit * (to->sizes[i] - 1);
+    }
+    if (highest >= length) return false;
+    unit *= length;
+  }
+  *layout = composed;
+  return true;
+}
 
 /* `shape` broadcasts to the view's `from`. */
 static bool restride(const view *change, const graft_shape *shape, graft_layout *layout) {
@@ -19,6 +48,7 @@ static bool restride(const view *change, const graft_shape *shape, graft_layout 
   const graft_layout before = *layout;
   switch (change->kind) {
     case RESHAPE: return graft_layout_reshape(layout, &change->from, &change->to);
+    case RESTRIDE: return compose(change, layout);
     case EXPAND: break;
     case PERMUTE:
       for (int32_t d = 0; d < shape->rank; d++)
@@ -32,40 +62,29 @@ static bool restride(const view *change, const graft_shape *shape, graft_layout 
   return true;
 }
 
-static int32_t first_viewed_operand(graft_expr value) {
-  return value->primitive == GRAFT_PRIMITIVE_gather; /* Its source is not laid out like it. */
+static int32_t index_of(const view *change, graft_expr value) {
+  int32_t index = 0;
+  while (index < change->count && change->before[index] != value) index++;
+  return index;
 }
 
-static bool can_sink(const view *change, graft_expr value, int32_t *budget) {
-  if (graft_primitive_is_strided(value->primitive)) {
-    graft_layout layout = value->layout;
+static bool can_sink(view *change, graft_expr value) {
+  if (index_of(change, value) < change->count) return true;
+  if (change->count == MOST_NODES_REPEATED || value->primitive == GRAFT_PRIMITIVE_reduce)
+    return false;
+  change->before[change->count++] = value;
+  if (graft_primitive_is_strided(value->primitive) || graft_node_is_always_stored(value)) {
+    graft_layout layout =
+        graft_node_is_always_stored(value) ? graft_layout_row_major(&value->shape) : value->layout;
     return restride(change, &value->shape, &layout);
   }
-  if (!value->operand_count) return true;
-  if (--*budget < 0 || !(graft_primitive_is_elementwise(value->primitive) ||
-                         value->primitive == GRAFT_PRIMITIVE_gather))
-    return false;
-  for (int32_t i = first_viewed_operand(value); i < value->operand_count; i++)
-    if (!can_sink(change, value->operands[i], budget)) return false;
+  for (int32_t i = graft_node_first_aligned(value); i < value->operand_count; i++)
+    if (!can_sink(change, value->operands[i])) return false;
   return true;
 }
 
-static graft_expr sink(graft_program *program, const view *change, graft_expr value) {
-  graft_node node = *value;
-  graft_expr operands[1 + GRAFT_MAX_RANK];
-  node.shape = change->to;
-  if (graft_primitive_is_strided(value->primitive)) {
-    restride(change, &value->shape, &node.layout);
-  } else {
-    for (int32_t i = 0; i < value->operand_count; i++)
-      operands[i] = i < first_viewed_operand(value) ? value->operands[i]
-                                                    : sink(program, change, value->operands[i]);
-    node.operands = operands;
-  }
-  return graft_program_add(program, &node);
-}
-
-static graft_expr stored(graft_program *program, graft_expr value) {
+graft_expr graft_build_packed(graft_program *program, graft_expr value) {
+  if (program->failure) return NULL;
   return graft_program_add(program, &(graft_node){.primitive = GRAFT_PRIMITIVE_view,
                                                   .dtype = value->dtype,
                                                   .shape = value->shape,
@@ -74,18 +93,61 @@ static graft_expr stored(graft_program *program, graft_expr value) {
                                                   .layout = graft_layout_row_major(&value->shape)});
 }
 
+static graft_expr sink_into_strides(graft_program *program, const view *change, graft_expr value) {
+  if (!value) return NULL;
+  graft_node node = *value;
+  node.shape = change->to;
+  restride(change, &value->shape, &node.layout);
+  /* Views that undo each other leave a value that can share a kernel with its maker. */
+  graft_expr whole = node.primitive == GRAFT_PRIMITIVE_view ? node.operands[0] : NULL;
+  if (whole && whole->primitive == GRAFT_PRIMITIVE_keep &&
+      graft_shape_equal(&whole->shape, &node.shape) &&
+      graft_layout_is_row_major(&node.layout, &node.shape))
+    return whole;
+  return graft_program_add(program, &node);
+}
+
+static graft_expr sink(graft_program *program, view *change, graft_expr value) {
+  graft_expr *made = &change->after[index_of(change, value)];
+  if (*made || program->failure) return *made;
+  if (graft_node_is_always_stored(value)) value = graft_build_packed(program, value);
+  if (!value || graft_primitive_is_strided(value->primitive))
+    return *made = sink_into_strides(program, change, value);
+  graft_node node = *value;
+  graft_expr operands[1 + GRAFT_MAX_RANK];
+  for (int32_t i = 0; i < value->operand_count; i++)
+    operands[i] = i < graft_node_first_aligned(value) ? value->operands[i]
+                                                      : sink(program, change, value->operands[i]);
+  node.shape = change->to;
+  node.operands = operands;
+  return *made = graft_program_add(program, &node);
+}
+
 static graft_expr apply(graft_program *program, view change, graft_expr value) {
-  int32_t budget = MOST_NODES_REPEATED;
   change.from = value->shape;
-  if (!can_sink(&change, value, &budget)) value = stored(program, value);
-  return value ? sink(program, &change, value) : NULL;
+  return can_sink(&change, value)
+             ? sink(program, &change, value)
+             : sink_into_strides(program, &change, graft_build_packed(program, value));
 }
 
 graft_expr graft_build_in_memory(graft_program *program, graft_expr value) {
   if (program->failure) return NULL;
   bool is_there =
       value->primitive == GRAFT_PRIMITIVE_input || value->primitive == GRAFT_PRIMITIVE_view;
-  return is_there ? value : stored(program, value);
+  return is_there ? value : graft_build_packed(program, value);
+}
+
+graft_expr graft_build_restride(graft_program *program, graft_expr value, const graft_shape *shape,
+                                const graft_layout *layout) {
+  if (program->failure) return NULL;
+  if (graft_shape_equal(&value->shape, shape) && graft_layout_is_row_major(layout, shape) &&
+      !layout->offset)
+    return value;
+  int64_t last = layout->offset;
+  for (int32_t d = 0; d < shape->rank; d++) last += (shape->sizes[d] - 1) * layout->strides[d];
+  if (!graft_shape_count(shape) || layout->offset < 0 || last >= graft_shape_count(&value->shape))
+    return graft_program_fail(program, "a view reaches outside its operand");
+  return apply(program, (view){RESTRIDE, .to = *shape, .picked = layout}, value);
 }
 
 graft_expr graft_build_reshape(graft_program *program, graft_expr value, const graft_shape *shape) {

@@ -1,23 +1,29 @@
 #include "compiler.h"
 
+#include <unistd.h>
+
 #include "../objects.h"
 #include "disk_cache.h"
 #include "eager.h"
+#include "render.h"
 
-enum { BUCKET_COUNT = 1024, ROWS_OF_A_PLAIN_GROUP = 256, LEAST_ARGUMENT_BYTES = 1024 };
+enum { BUCKET_COUNT = 1024, LEAST_ARGUMENT_BYTES = 1024, MOST_BUILDERS = 16 };
 
-/* Kernels are only ever added, at the head of a bucket, so finding one takes no lock. */
-typedef struct compiled {
-  struct compiled *next;
+/* Codes are only ever added, at the head of a bucket, so finding one takes no lock. */
+struct graft_source {
+  graft_source *next;
+  atomic_bool is_built;
+  pthread_mutex_t mutex; /* Held while it is being built. */
   void *kernel;
+  const char *origin;
   char source[];
-} compiled;
+};
 
 struct graft_compiler {
   graft_device *device;
   graft_target target;
   graft_dialect dialect;
-  _Atomic(compiled *) buckets[BUCKET_COUNT];
+  _Atomic(graft_source *) buckets[BUCKET_COUNT];
 };
 
 static const graft_program_ops *ops_of(const graft_compiler *compiler) {
@@ -35,6 +41,8 @@ static void fill_in(graft_dialect *dialect) {
                           &dialect->lane_index,
                           &dialect->shared,
                           &dialect->barrier,
+                          &dialect->vector_loop,
+                          &dialect->vector_total,
                           &dialect->compare_and_swap32,
                           &dialect->compare_and_swap64};
   for (size_t i = 0; i < GRAFT_COUNT_OF(texts); i++)
@@ -49,17 +57,20 @@ static graft_status complete_target(graft_compiler *compiler) {
   memcpy(dialect, target->dialect, given_bytes < sizeof *dialect ? given_bytes : sizeof *dialect);
   target->dialect = dialect;
   fill_in(dialect);
-  if (!*dialect->lane_index) target->lanes = ROWS_OF_A_PLAIN_GROUP;
-  if (*dialect->lane_index && !*dialect->group_index)
-    return graft_status_make(GRAFT_CODE_INVALID, "its dialect has lane_index but no group_index");
-  if (!target->lanes || target->lanes & (target->lanes - 1))
+  if (!target->lanes) target->lanes = 1;
+  if (target->lanes & (target->lanes - 1))
     return graft_status_make(GRAFT_CODE_INVALID, "its lanes, %u, are no power of two",
                              target->lanes);
+  if (target->lanes > 1 &&
+      !(*dialect->group_index && *dialect->lane_index && *dialect->shared && *dialect->barrier))
+    return graft_status_make(
+        GRAFT_CODE_INVALID,
+        "it has several lanes, so its dialect needs group_index, lane_index, shared and barrier");
   if (target->matmul_dtypes && !ops_of(compiler)->matmul)
     return graft_status_make(GRAFT_CODE_INVALID, "it has matmul_dtypes but no matmul");
-  if (!target->row_lanes || target->row_lanes > target->lanes) target->row_lanes = target->lanes;
-  if (!*dialect->lane_index || !*dialect->shared || !*dialect->barrier) target->row_lanes = 1;
+  if (!target->busy_groups) target->busy_groups = 1;
   if (!target->argument_bytes) target->argument_bytes = LEAST_ARGUMENT_BYTES;
+  if (target->argument_bytes > 8 * GRAFT_MAX_WORDS) target->argument_bytes = 8 * GRAFT_MAX_WORDS;
   return NULL;
 }
 
@@ -82,9 +93,10 @@ graft_status graft_compiler_create(graft_device *device, graft_compiler **out_co
 
 void graft_compiler_release(graft_compiler *compiler) {
   for (size_t i = 0; compiler && i < BUCKET_COUNT; i++)
-    for (compiled *entry = compiler->buckets[i], *next; entry; entry = next) {
+    for (graft_source *entry = compiler->buckets[i], *next; entry; entry = next) {
       next = entry->next;
-      ops_of(compiler)->release(compiler->device->impl, entry->kernel);
+      if (entry->is_built) ops_of(compiler)->release(compiler->device->impl, entry->kernel);
+      pthread_mutex_destroy(&entry->mutex);
       free(entry);
     }
   free(compiler);
@@ -95,9 +107,10 @@ const graft_target *graft_compiler_target(const graft_compiler *compiler) {
 }
 
 graft_abilities graft_compiler_abilities(const graft_compiler *compiler) {
-  return (graft_abilities){compiler->device->info.missing_dtypes, compiler->target.matmul_dtypes,
-                           *compiler->dialect.compare_and_swap32,
-                           *compiler->dialect.compare_and_swap64};
+  return (graft_abilities){
+      compiler->device->info.missing_dtypes, compiler->target.matmul_dtypes,
+      *compiler->dialect.compare_and_swap32, *compiler->dialect.compare_and_swap64,
+      compiler->target.argument_bytes / 8,   compiler->target.busy_groups};
 }
 
 static bool load(const graft_compiler *compiler, const graft_disk_key *key, void **out_kernel) {
@@ -116,47 +129,85 @@ static void write_code(void *key, const void *code, size_t size_bytes) {
   graft_disk_cache_write(key, code, size_bytes);
 }
 
-static graft_status make_kernel(const graft_compiler *compiler, const char *source,
-                                void **out_kernel) {
+static graft_status make_kernel(const graft_compiler *compiler, graft_source *code) {
   const graft_program_ops *ops = ops_of(compiler);
+  void *device = compiler->device->impl;
   graft_programs *programs = compiler->device->backend->programs;
-  graft_disk_key key = {programs->cache_folder, compiler->target.identity, source};
+  graft_disk_key key = {programs->cache_folder, compiler->target.identity, code->source};
   bool uses_disk = key.folder && key.identity && ops->load;
-  if (uses_disk && load(compiler, &key, out_kernel)) {
+  if (uses_disk && load(compiler, &key, &code->kernel)) {
     programs->loaded_count++;
     return NULL;
   }
-  GRAFT_TRY(
-      graft_status_note(GRAFT_PLUGIN_CALL(ops->compile(compiler->device->impl, source, out_kernel)),
-                        "compiling a kernel, which GRAFT_PRINT_PROGRAMS=1 shows"));
+  graft_status status = GRAFT_PLUGIN_CALL(ops->compile(device, code->source, &code->kernel));
+  if (status == GRAFT_DECLINED) return status;
+  GRAFT_TRY(graft_status_note(
+      status, "compiling a kernel for %s, which GRAFT_PRINT_PROGRAMS=1 shows", code->origin));
   programs->compiled_count++;
   if (uses_disk)
-    graft_status_free(
-        GRAFT_PLUGIN_CALL(ops->save(compiler->device->impl, *out_kernel, write_code, &key)));
+    graft_status_free(GRAFT_PLUGIN_CALL(ops->save(device, code->kernel, write_code, &key)));
   return NULL;
 }
 
-/* Two threads may both compile a source, which costs less than making all others wait. */
-graft_status graft_compiler_get(graft_compiler *compiler, const char *source, void **out_kernel) {
+graft_status graft_compiler_find(graft_compiler *compiler, const char *source, const char *origin,
+                                 graft_source **out_code) {
   size_t size_bytes = strlen(source) + 1;
-  _Atomic(compiled *) *bucket =
+  _Atomic(graft_source *) *bucket =
       &compiler->buckets[graft_hash_bytes(0, source, size_bytes) % BUCKET_COUNT];
-  compiled *entry = *bucket;
-  while (entry && strcmp(entry->source, source) != 0) entry = entry->next;
-  if (!entry) {
-    entry = graft_heap_resize(NULL, sizeof *entry + size_bytes);
-    if (!entry) return graft_status_no_memory();
-    entry->kernel = NULL;
-    graft_status status = make_kernel(compiler, source, &entry->kernel);
-    if (status) {
-      free(entry);
-      return status;
-    }
-    memcpy(entry->source, source, size_bytes);
-    entry->next = *bucket;
-    while (!atomic_compare_exchange_weak(bucket, &entry->next, entry)) {
+  graft_source *code = *bucket;
+  while (code && strcmp(code->source, source) != 0) code = code->next;
+  if (!code) {
+    code = graft_heap_zeroed(sizeof *code + size_bytes);
+    if (!code) return graft_status_no_memory();
+    pthread_mutex_init(&code->mutex, NULL);
+    code->origin = origin;
+    memcpy(code->source, source, size_bytes);
+    code->next = *bucket;
+    while (!atomic_compare_exchange_weak(bucket, &code->next, code)) {
     }
   }
-  *out_kernel = entry->kernel;
+  *out_code = code;
   return NULL;
+}
+
+void *graft_source_kernel(const graft_source *code) { return code->kernel; }
+
+typedef struct batch {
+  const graft_compiler *compiler;
+  graft_source *const *codes;
+  size_t count;
+  atomic_size_t next;
+  _Atomic(graft_status) failure;
+} batch;
+
+static void *build_some(void *given) {
+  batch *work = given;
+  for (size_t i; !work->failure && (i = work->next++) < work->count;) {
+    graft_source *code = work->codes[i];
+    pthread_mutex_lock(&code->mutex);
+    graft_status status = code->is_built ? NULL : make_kernel(work->compiler, code), none = NULL;
+    code->is_built = !status;
+    pthread_mutex_unlock(&code->mutex);
+    if (status && !atomic_compare_exchange_strong(&work->failure, &none, status))
+      graft_status_free(status);
+  }
+  return NULL;
+}
+
+graft_status graft_compiler_build(graft_compiler *compiler, graft_source **codes, size_t count) {
+  batch work = {compiler, codes, .count = 0};
+  for (size_t i = 0; i < count; i++) {
+    size_t seen = 0;
+    while (seen < work.count && codes[seen] != codes[i]) seen++;
+    if (seen == work.count && !codes[i]->is_built) codes[work.count++] = codes[i];
+  }
+  pthread_t helpers[MOST_BUILDERS];
+  size_t helper_count = 0, cores = work.count > 1 ? (size_t)sysconf(_SC_NPROCESSORS_ONLN) : 1;
+  while (helper_count + 1 < work.count && helper_count + 1 < cores &&
+         helper_count < MOST_BUILDERS &&
+         !pthread_create(&helpers[helper_count], NULL, build_some, &work))
+    helper_count++;
+  build_some(&work);
+  while (helper_count) pthread_join(helpers[--helper_count], NULL);
+  return work.failure;
 }

@@ -18,7 +18,16 @@ void graft_compiler_release(graft_compiler *compiler);
 const graft_target *graft_compiler_target(const graft_compiler *compiler);
 graft_abilities graft_compiler_abilities(const graft_compiler *compiler);
 
-/* Lends the plugin's kernel for a source, from memory, from disk or by compiling it. */
-graft_status graft_compiler_get(graft_compiler *compiler, const char *source, void **out_kernel);
+/* A source, and once it is built, the plugin's kernel for it. It lasts as long as the compiler. */
+typedef struct graft_source graft_source;
+
+/* `origin` names what it is for, in messages, and is borrowed for good. */
+graft_status graft_compiler_find(graft_compiler *compiler, const char *source, const char *origin,
+                                 graft_source **out_code);
+
+/* Loads or compiles those that are not built yet, side by side. Reorders the list. */
+graft_status graft_compiler_build(graft_compiler *compiler, graft_source **codes, size_t count);
+
+void *graft_source_kernel(const graft_source *code);
 
 #endif

@@ -12,7 +12,8 @@ enum { GRAFT_EXECUTABLE_SETS = 2048, GRAFT_EXECUTABLE_WAYS = 2 };
 
 struct graft_programs {
   const char *cache_folder; /* NULL for no cache on disk. */
-  bool prints;
+  bool prints, is_for_graphs;
+  atomic_bool has_rows;
   atomic_uint_fast64_t compiled_count, loaded_count, launch_count;
 
   pthread_mutex_t mutex; /* Guards the executables, by signature. */

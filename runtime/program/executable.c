@@ -14,7 +14,7 @@ typedef struct matrices {
 
 /* A kernel, or else a product into the first of three slots. */
 typedef struct launch {
-  void *kernel;
+  graft_source *code;
   uint64_t group_count;
   int32_t slot_count, word_count;
   int32_t *slots;
@@ -33,7 +33,7 @@ struct graft_executable {
   int32_t bound_count, slot_count, launch_count;
   launch *launches;
   temporary *temporaries; /* By slot. The last is the alarm's. */
-  char *complaint;
+  graft_complaints complaints;
   graft_arena arena;
 };
 
@@ -79,7 +79,7 @@ static graft_status add_matmul(graft_executable *executable, const graft_schedul
 }
 
 static graft_status add_kernel(graft_executable *executable, graft_compiler *compiler,
-                               const graft_rendering *rendering, launch *out) {
+                               const graft_rendering *rendering, const char *origin, launch *out) {
   *out = (launch){
       .group_count = rendering->group_count,
       .slot_count = rendering->slot_count,
@@ -87,19 +87,14 @@ static graft_status add_kernel(graft_executable *executable, graft_compiler *com
       .slots = keep(executable, rendering->slots, rendering->slot_count, sizeof(int32_t)),
       .words = keep(executable, rendering->words, rendering->word_count, sizeof(graft_word))};
   if (!out->slots || !out->words) return graft_status_no_memory();
-  if (rendering->complaint && !executable->complaint) {
-    executable->complaint =
-        graft_arena_string(&executable->arena, rendering->complaint, strlen(rendering->complaint));
-    if (!executable->complaint) return graft_status_no_memory();
-  }
-  return graft_compiler_get(compiler, rendering->source, &out->kernel);
+  return graft_compiler_find(compiler, rendering->source, origin, &out->code);
 }
 
 static graft_status add_launches(graft_executable *executable, graft_compiler *compiler,
                                  graft_program *program, const graft_schedule *schedule,
-                                 FILE *log) {
+                                 FILE *complaints, FILE *log) {
   graft_renderer *renderer =
-      graft_renderer_create(program, schedule, graft_compiler_target(compiler));
+      graft_renderer_create(program, schedule, graft_compiler_target(compiler), complaints);
   graft_rendering *rendering = GRAFT_ARENA_NEW(program->arena, graft_rendering, 1);
   if (!renderer || !rendering) return graft_status_no_memory();
   for (const graft_step *step = schedule->first; step; step = step->next) {
@@ -110,7 +105,9 @@ static graft_status add_launches(graft_executable *executable, graft_compiler *c
       GRAFT_TRY(graft_render(renderer, step, rendering));
       if (log)
         fprintf(log, "/* Kernel for %%%d */\n%s\n", step->stores[0].value->id, rendering->source);
-      graft_status status = add_kernel(executable, compiler, rendering, added);
+      const char *origin = step->stores[step->store_count - 1].value->origin;
+      graft_status status =
+          add_kernel(executable, compiler, rendering, origin ? origin : "it", added);
       free(rendering->source);
       GRAFT_TRY(status);
     }
@@ -132,13 +129,17 @@ graft_status graft_executable_create(graft_device *device, graft_program *progra
   executable->bound_count = program->slot_count;
   executable->slot_count = schedule.slot_count + 1;
   executable->launch_count = schedule.step_count;
-  executable->complaint = NULL;
+  executable->complaints = (graft_complaints){0};
+  FILE *complaints =
+      open_memstream(&executable->complaints.texts, &executable->complaints.size_bytes);
   executable->launches = keep(executable, NULL, schedule.step_count, sizeof(launch));
   temporary *temporaries = executable->temporaries =
       keep(executable, NULL, executable->slot_count, sizeof(temporary));
-  graft_status status = executable->launches && temporaries
-                            ? add_launches(executable, device->compiler, program, &schedule, log)
-                            : graft_status_no_memory();
+  graft_status status =
+      executable->launches && temporaries && complaints
+          ? add_launches(executable, device->compiler, program, &schedule, complaints, log)
+          : graft_status_no_memory();
+  if (complaints && fclose(complaints) && !status) status = graft_status_no_memory();
   if (status) {
     graft_executable_release(executable);
     return status;
@@ -150,6 +151,21 @@ graft_status graft_executable_create(graft_device *device, graft_program *progra
   return NULL;
 }
 
+graft_status graft_executables_build(graft_device *device, graft_executable *const *executables,
+                                     size_t count) {
+  size_t most = 1, code_count = 0;
+  for (size_t i = 0; i < count; i++) most += (size_t)executables[i]->launch_count;
+  graft_source **codes = graft_heap_resize(NULL, most * sizeof(graft_source *));
+  if (!codes) return graft_status_no_memory();
+  for (size_t i = 0; i < count; i++)
+    for (int32_t number = 0; number < executables[i]->launch_count; number++)
+      if (executables[i]->launches[number].code)
+        codes[code_count++] = executables[i]->launches[number].code;
+  graft_status status = graft_compiler_build(device->compiler, codes, code_count);
+  free(codes);
+  return status;
+}
+
 graft_executable *graft_executable_retain(graft_executable *executable) {
   executable->references++;
   return executable;
@@ -158,6 +174,7 @@ graft_executable *graft_executable_retain(graft_executable *executable) {
 void graft_executable_release(graft_executable *executable) {
   if (!executable || --executable->references) return;
   graft_arena_release(&executable->arena);
+  free(executable->complaints.texts);
   free(executable);
 }
 
@@ -200,7 +217,7 @@ static uint64_t value_of(const running *state, const graft_word *word) {
       return word->value + memory_of(state, word->slot)->offset_bytes / word->element_bytes;
     case GRAFT_WORD_SEED: return state->run->seed;
     case GRAFT_WORD_OFFSET: return state->run->offset;
-    case GRAFT_WORD_ALARM: return state->token;
+    case GRAFT_WORD_ALARM: return word->value + state->token;
     default: return word->value;
   }
 }
@@ -215,7 +232,7 @@ static graft_status launch_kernel(const running *state, const launch *next) {
   const graft_launch request = {sizeof request,
                                 stream->device->impl,
                                 stream->impl,
-                                next->kernel,
+                                graft_source_kernel(next->code),
                                 state->run->name,
                                 handles,
                                 (size_t)next->slot_count,
@@ -265,9 +282,9 @@ static graft_status run_launches(const running *state) {
       if (executable->temporaries[next->slots[i]].last_launch == number)
         give_back(state, next->slots[i]);
   }
-  if (!executable->complaint) return NULL;
+  if (!executable->complaints.size_bytes) return NULL;
   return graft_alarm_watch(stream, memory_of(state, executable->slot_count - 1), state->token,
-                           state->run->name, executable->complaint);
+                           state->run->name, &executable->complaints);
 }
 
 graft_status graft_executable_run(const graft_executable *executable, const graft_run *run) {
@@ -275,7 +292,7 @@ graft_status graft_executable_run(const graft_executable *executable, const graf
   graft_arena arena;
   graft_arena_init(&arena);
   const running state = {executable, run, GRAFT_ARENA_NEW(&arena, graft_view, count),
-                         executable->complaint ? graft_alarm_token() : 0};
+                         executable->complaints.size_bytes ? graft_alarm_token() : 0};
   if (!state.temporaries) return graft_status_no_memory();
   for (size_t i = 0; i < count; i++) state.temporaries[i] = (graft_view){.stream = run->stream};
   graft_status status = run_launches(&state);

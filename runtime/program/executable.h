@@ -16,10 +16,14 @@ typedef struct graft_run {
   uint64_t seed, offset;
 } graft_run;
 
-/* Keeps nothing of the program. Declines if the device cannot take it. With `log`, prints the
- * source of each kernel there. */
+/* Keeps nothing of the program, but borrows the origins of its nodes for good. Declines if the
+ * device cannot take it. With `log`, prints the source of each kernel there. */
 graft_status graft_executable_create(graft_device *device, graft_program *program, bool fuses,
                                      FILE *log, graft_executable **out_executable);
+
+/* Compiles their kernels, which has to come before a run. Declines if the plugin does. */
+graft_status graft_executables_build(graft_device *device, graft_executable *const *executables,
+                                     size_t count);
 
 graft_executable *graft_executable_retain(graft_executable *executable);
 void graft_executable_release(graft_executable *executable);

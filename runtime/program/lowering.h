@@ -55,6 +55,9 @@ extern const graft_lowering graft_common_macros[], graft_elementwise_lowerings[]
     graft_linear_lowerings[];
 extern const graft_lowering *const graft_lowering_tables[];
 
+/* NULL if there is none. It may be the lowering of the op's in-place form. */
+const graft_lowering *graft_lowering_for_graph(const graft_schema *schema, bool *out_is_in_place);
+
 typedef struct graft_lowered_call {
   const graft_schema *schema;
   const graft_value *args, *results;

@@ -71,6 +71,7 @@ typedef enum graft_primitive {
 
   /* The rest are elementwise. Their operands have one rank, and a size of 1 stands for any. */
   GRAFT_PRIMITIVE_convert,
+  GRAFT_PRIMITIVE_keep, /* The operand. Kernels that need it read it, and do not compute it anew. */
   GRAFT_PRIMITIVE_select, /* (condition, then, otherwise) */
   GRAFT_PRIMITIVE_check,  /* (value, condition). The value; the run fails if the condition does. */
   GRAFT_PRIMITIVE_random, /* A uint64 that depends on the int64 operand and the run's draw alone. */

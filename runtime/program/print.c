@@ -41,27 +41,16 @@ static void print_attributes(const graft_node *node, FILE *file) {
   if (node->complaint) fprintf(file, " or \"%s\"", node->complaint);
 }
 
-void graft_program_print(const graft_program *program, FILE *file) {
-  /* Building leaves nodes behind that no output depends on. */
-  size_t count = (size_t)program->node_count;
-  const graft_node **nodes = GRAFT_ARENA_NEW(program->arena, const graft_node *, count);
-  bool *is_used = GRAFT_ARENA_NEW(program->arena, bool, count);
-  if (!nodes || !is_used) return;
-  for (const graft_node *node = program->first; node; node = node->next) {
-    nodes[node->id] = node;
-    is_used[node->id] = node->primitive == GRAFT_PRIMITIVE_output;
-  }
-  for (size_t id = count; id--;)
-    for (int32_t i = 0; is_used[id] && i < nodes[id]->operand_count; i++)
-      is_used[nodes[id]->operands[i]->id] = true;
-
-  for (const graft_node *node = program->first; node; node = node->next) {
+void graft_program_print(graft_program *program, FILE *file) {
+  const bool *is_used = graft_program_find_used(program);
+  for (const graft_node *node = program->first; is_used && node; node = node->next) {
     if (!is_used[node->id]) continue;
     fprintf(file, "%%%d: %s", node->id, graft_dtype_name(node->dtype));
     print_list(node->shape.sizes, node->shape.rank, file);
     fprintf(file, " = %s", graft_primitive_name(node->primitive));
     for (int32_t i = 0; i < node->operand_count; i++) fprintf(file, " %%%d", node->operands[i]->id);
     print_attributes(node, file);
+    if (node->origin) fprintf(file, " /* %s */", node->origin);
     fputc('\n', file);
   }
 }

@@ -35,6 +35,7 @@ typedef struct graft_node {
   graft_dims mask;
   graft_primitive combiner;
   const char *complaint; /* Of a check. */
+  const char *origin;    /* The op that it stems from, in a program of several. */
 
   int32_t id; /* Its operands' are lower. */
   struct graft_node *next;
@@ -43,7 +44,8 @@ typedef struct graft_node {
 /* What a program may use. */
 typedef struct graft_abilities {
   graft_dtype_set missing_dtypes, matmul_dtypes;
-  bool swaps32, swaps64; /* Whether it can compare and swap that many bits. */
+  bool swaps32, swaps64;                /* Whether it can compare and swap that many bits. */
+  uint32_t argument_words, busy_groups; /* See graft_target. */
 } graft_abilities;
 
 typedef struct graft_program {
@@ -51,12 +53,18 @@ typedef struct graft_program {
   graft_abilities abilities;
   graft_node *first, *last;
   int32_t node_count, slot_count;
+  const char *origin;   /* For the nodes that are added next. */
+  bool has_own_outputs; /* None overlaps an input, so they may be written in any order. */
 
   /* The first thing that went wrong. From then on nothing is added, and builders return NULL, which
    * they also accept. So a long construction needs one check, at its end. */
   const char *failure;
   bool is_out_of_memory;
 } graft_program;
+
+/* An input or an output with the tensor's dtype and geometry, yet to be added. */
+graft_node graft_node_like(graft_program *program, graft_primitive primitive, int32_t slot,
+                           const graft_tensor *tensor);
 
 /* Verifies the node, and adds a copy of it and of its list of operands. */
 const graft_node *graft_program_add(graft_program *program, const graft_node *node);
@@ -73,7 +81,25 @@ void *graft_program_take(graft_program *program, size_t count, size_t size_bytes
 /* GRAFT_DECLINED for a failure other than the heap's. */
 graft_status graft_program_status(const graft_program *program);
 
-void graft_program_print(const graft_program *program, FILE *file);
+/* By node: whether an output depends on it. Building leaves others behind. */
+const bool *graft_program_find_used(graft_program *program);
+
+void graft_program_print(graft_program *program, FILE *file);
+
+/* Whether no kernel can compute it on its way to something else. */
+static inline bool graft_node_is_whole_step(const graft_node *node) {
+  return node->primitive == GRAFT_PRIMITIVE_matmul || node->primitive == GRAFT_PRIMITIVE_scatter ||
+         node->primitive == GRAFT_PRIMITIVE_concatenate;
+}
+
+static inline bool graft_node_is_always_stored(const graft_node *node) {
+  return graft_node_is_whole_step(node) || node->primitive == GRAFT_PRIMITIVE_keep;
+}
+
+/* The first operand that has the node's own coordinates. One before it is indexed. */
+static inline int32_t graft_node_first_aligned(const graft_node *node) {
+  return node->primitive == GRAFT_PRIMITIVE_gather || node->primitive == GRAFT_PRIMITIVE_scatter;
+}
 
 /* -1 if it overflows. */
 int64_t graft_shape_count(const graft_shape *shape);
@@ -86,6 +112,9 @@ graft_shape graft_shape_reduced(const graft_shape *shape, graft_dims mask);
 bool graft_shape_join(graft_shape *shape, const graft_shape *other);
 
 graft_layout graft_layout_row_major(const graft_shape *shape);
+
+/* Whatever its offset. */
+bool graft_layout_is_row_major(const graft_layout *layout, const graft_shape *shape);
 
 /* Rewrites a layout for the same elements in another shape, if strides can say that. */
 bool graft_layout_reshape(graft_layout *layout, const graft_shape *from, const graft_shape *to);

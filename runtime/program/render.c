@@ -1,39 +1,133 @@
-/* Rendering: a kernel's loops. Each lane takes one row, or some lanes share one. A row is gone
- * through once for each reduction, and once more for the stores along it. */
+/* Rendering: a kernel's frame, and what both kinds of loops need. A row is gone through once for
+ * each level of reductions, and perhaps once more for the stores along it. */
 #include <stdlib.h>
 
 #include "renderer.h"
 
-#define LINE(...) graft_renderer_line(renderer, __VA_ARGS__)
+/* ------------------------------------------------------------------------ Passes */
 
-enum {
-  BLOCK_LENGTH = 32,       /* Of the terms that are added plainly, between compensated additions. */
-  TERMS_FOR_EACH_LANE = 4, /* Fewer are not worth sharing a row for. */
-  ROWS_THAT_FILL_A_DEVICE = 4096,
-};
-
-static bool shares_rows(const graft_renderer *renderer) {
-  return renderer->space.row_length > 1 && renderer->target->row_lanes > 1;
+static int32_t walk_of(const graft_space *space, const graft_node *node) {
+  int32_t walk = space->walk_count - 1;
+  while (walk >= 0 && space->walks[walk].node != node) walk--;
+  return walk;
 }
 
-/* Lanes side by side should read memory side by side. */
-static uint32_t choose_row_lanes(const graft_renderer *renderer) {
-  const graft_space *space = &renderer->space;
-  bool rows_are_contiguous = false;
-  for (const graft_walk *walk = space->walks; walk < space->walks + space->walk_count; walk++)
-    rows_are_contiguous |=
-        walk->place.slot >= 0 && walk->place.layout.strides[space->loops.rank - 1] == 1;
-  uint32_t lanes = 1;
-  while (lanes < renderer->target->row_lanes &&
-         (int64_t)lanes * TERMS_FOR_EACH_LANE < space->row_length &&
-         (rows_are_contiguous || space->row_count * lanes < ROWS_THAT_FILL_A_DEVICE))
-    lanes *= 2;
-  return lanes;
+static void add_total(graft_renderer *renderer, const graft_node *total, int32_t number) {
+  renderer->overflows |= number >= GRAFT_MAX_REDUCTIONS ||
+                         renderer->passes[number].total_count == GRAFT_MAX_REDUCTIONS;
+  if (renderer->overflows) return;
+  graft_pass *pass = &renderer->passes[number];
+  pass->totals[pass->total_count++] = total;
+  if (number >= renderer->pass_count) renderer->pass_count = number + 1;
 }
 
-static void write_coordinates(graft_renderer *renderer, const char *position, int32_t first,
-                              int32_t end) {
-  if (first == end) return;
+static const graft_note *study(graft_renderer *renderer, const graft_node *node,
+                               graft_dims inner_loops) {
+  graft_note *note = &renderer->notes[node->id];
+  if (note->kernel == renderer->step->number + 1) return note;
+  *note = (graft_note){renderer->step->number + 1, walk_of(&renderer->space, node),
+                       .first_word = GRAFT_NO_WORD};
+  for (int32_t loop = 0; note->walk >= 0 && loop < renderer->space.loops.rank; loop++)
+    note->varies |=
+        inner_loops >> loop & 1 && renderer->walk_words[note->walk].strides[loop] != GRAFT_NO_WORD;
+  for (int32_t i = graft_node_first_aligned(node); note->walk < 0 && i < node->operand_count; i++) {
+    const graft_note *operand = study(renderer, node->operands[i], inner_loops);
+    note->varies |= operand->varies;
+    if (operand->pass > note->pass) note->pass = operand->pass;
+  }
+  if (note->walk < 0 && node->primitive == GRAFT_PRIMITIVE_reduce) {
+    add_total(renderer, node, note->pass++);
+    note->varies = inner_loops & ((1U << renderer->space.outer_rank) - 1);
+    note->held = renderer->variable_count++;
+  }
+  return note;
+}
+
+void graft_renderer_plan(graft_renderer *renderer, graft_dims exact_loops, graft_dims inner_loops) {
+  const graft_step *step = renderer->step;
+  graft_renderer_declare_walks(renderer, exact_loops);
+  for (size_t i = 0; i <= GRAFT_MAX_REDUCTIONS; i++)
+    renderer->passes[i].stores = 0, renderer->passes[i].total_count = 0;
+  renderer->pass_count = 0;
+  renderer->row_stores = 0;
+  for (int32_t i = 0; i < step->store_count; i++)
+    study(renderer, step->stores[i].value, inner_loops);
+
+  const int32_t level_count = renderer->pass_count;
+  for (int32_t i = 0; i < step->store_count && !renderer->overflows; i++) {
+    const graft_node *value = step->stores[i].value;
+    if (graft_renderer_is_of_row(renderer, step->stores[i].scatters ? value->operands[1] : value)) {
+      renderer->row_stores |= 1U << i;
+      continue;
+    }
+    /* An output that lies on an input has to wait until that has been read for the last time. */
+    int32_t pass =
+        renderer->program->has_own_outputs ? renderer->notes[value->id].pass : level_count;
+    renderer->passes[pass].stores |= 1U << i;
+    if (pass == level_count) renderer->pass_count = level_count + 1;
+  }
+}
+
+static void hoist(graft_renderer *renderer, const graft_node *node, int32_t stamp) {
+  const graft_note *note = &renderer->notes[node->id];
+  if (renderer->seen_in[node->id] == stamp) return;
+  renderer->seen_in[node->id] = stamp;
+  if (!note->varies && (node->primitive != GRAFT_PRIMITIVE_scatter || note->walk >= 0))
+    graft_renderer_value(renderer, node);
+  else if (note->walk < 0 && !note->held_at)
+    for (int32_t i = graft_node_first_aligned(node); i < node->operand_count; i++)
+      hoist(renderer, node->operands[i], stamp);
+}
+
+void graft_renderer_hoist(graft_renderer *renderer, const graft_pass *pass) {
+  int32_t stamp = -++renderer->scope_count;
+  for (int32_t i = 0; i < pass->total_count; i++)
+    hoist(renderer, pass->totals[i]->operands[0], stamp);
+  for (int32_t i = 0; i < renderer->step->store_count; i++)
+    if (pass->stores >> i & 1) hoist(renderer, renderer->step->stores[i].value, stamp);
+}
+
+/* All values first, since a store may replace what a later value reads. */
+void graft_renderer_stores(graft_renderer *renderer, uint32_t stores) {
+  const graft_step *step = renderer->step;
+  for (int32_t i = 0; i < step->store_count; i++)
+    if (stores >> i & 1 && !step->stores[i].scatters)
+      graft_renderer_value(renderer, step->stores[i].value);
+  for (int32_t i = 0; i < step->store_count; i++)
+    if (stores >> i & 1) graft_renderer_store(renderer, i);
+}
+
+bool graft_renderer_is_compensated(const graft_node *total) {
+  return total->combiner == GRAFT_PRIMITIVE_add && graft_dtype_is_floating(total->dtype);
+}
+
+void graft_renderer_compensate(graft_renderer *renderer, const graft_node *total, const char *at) {
+  int32_t n = renderer->notes[total->id].held;
+  LINE("const %s sum%d = h%d%s + part%d%s;", graft_support_type(total->dtype), n, n, at, n, at);
+  LINE("part%d%s = sum%d - sum%d == 0 ? part%d%s - (sum%d - h%d%s) : 0;", n, at, n, n, n, at, n, n,
+       at);
+  LINE("h%d%s = sum%d;", n, at, n);
+}
+
+/* ------------------------------------------------------------------------ Coordinates */
+
+void graft_renderer_declare_size(graft_renderer *renderer, const char *name, int64_t size) {
+  int32_t word =
+      graft_renderer_word(renderer, "graft_index", (graft_word){.value = (uint64_t)size});
+  fprintf(renderer->head, "  const graft_index %s = w%d;\n", name, word);
+}
+
+void graft_renderer_declare_loops(graft_renderer *renderer, int32_t first, int32_t end) {
+  for (int32_t loop = first + 1; loop < end; loop++) {
+    char name[16];
+    snprintf(name, sizeof name, "size%d", loop);
+    graft_renderer_declare_size(renderer, name, renderer->space.loops.sizes[loop]);
+  }
+}
+
+void graft_renderer_coordinates(graft_renderer *renderer, const char *position, int32_t first,
+                                int32_t end) {
+  if (first >= end) return;
   LINE("graft_index c%d = %s;", first, position);
   for (int32_t loop = end - 1; loop > first; loop--) {
     LINE("const graft_index c%d = c%d %% size%d;", loop, first, loop);
@@ -41,173 +135,15 @@ static void write_coordinates(graft_renderer *renderer, const char *position, in
   }
 }
 
-static void enter_element(graft_renderer *renderer) {
-  renderer->scope = ++renderer->scope_count;
-  write_coordinates(renderer, "at", renderer->space.outer_rank, renderer->space.loops.rank);
-}
-
-static void leave_scope(graft_renderer *renderer) {
-  renderer->scope = renderer->row_scope;
-  LINE("}");
-}
-
-static void write_join(graft_renderer *renderer, const graft_node *node, const char *into,
-                       const char *other) {
-  LINE("%s = ", into);
-  fprintf(renderer->body, "(%s)(", graft_support_type(node->dtype));
-  graft_renderer_apply(renderer, node->combiner, node->dtype, into, other);
-  fputs(");\n", renderer->body);
-}
-
-/* Kahan's summation over blocks, whose error does not grow with the length of the row. */
-static void write_accurate_sum(graft_renderer *renderer, const graft_node *node,
-                               const char *total) {
-  const char *type = graft_support_type(node->dtype);
-  LINE("%s lost_%s = 0;", type, total);
-  LINE("for (graft_index at = row_lane; at < row_length;) {");
-  LINE("%s block = lost_%s;", type, total);
-  LINE("for (int left = %d; left && at < row_length; left--, at += row_lanes) {", BLOCK_LENGTH);
-  enter_element(renderer);
-  LINE("block += v%d;", graft_renderer_value(renderer, node->operands[0]));
-  leave_scope(renderer);
-  LINE("const %s sum = %s + block;", type, total);
-  LINE("lost_%s = sum - sum == 0 ? block - (sum - %s) : 0;", total, total);
-  LINE("%s = sum;", total);
-  LINE("}");
-}
-
-static void write_exchange(graft_renderer *renderer, const graft_node *node, const char *total) {
-  const graft_dialect *dialect = renderer->target->dialect;
-  char theirs[64];
-  snprintf(theirs, sizeof theirs, "all_%s[lane + gap]", total);
-  fprintf(renderer->head, "  %s %s all_%s[%u];\n", dialect->shared, graft_support_type(node->dtype),
-          total, renderer->target->lanes);
-  LINE("all_%s[lane] = %s;", total, total);
-  LINE("for (graft_index gap = row_lanes / 2; gap; gap /= 2) {");
-  LINE("%s;", dialect->barrier);
-  LINE("if (row_lane < gap) {");
-  write_join(renderer, node, total, theirs);
-  LINE("all_%s[lane] = %s;", total, total);
-  LINE("}");
-  LINE("}");
-  LINE("%s;", dialect->barrier);
-  LINE("%s = all_%s[lane - row_lane];", total, total);
-}
-
-static void write_reduction(graft_renderer *renderer, const graft_node *node) {
-  char total[16], term[16];
-  graft_variable variable = {renderer->variable_count++, renderer->row_scope};
-  snprintf(total, sizeof total, "v%d", variable.number);
-  LINE("%s %s = ", graft_support_type(node->dtype), total);
-  fprintf(renderer->body, "(%s)", graft_support_type(node->dtype));
-  graft_renderer_neutral(renderer, node->combiner, node->dtype);
-  fputs(";\n", renderer->body);
-  if (node->combiner == GRAFT_PRIMITIVE_add && graft_dtype_is_floating(node->dtype)) {
-    write_accurate_sum(renderer, node, total);
-  } else {
-    LINE("for (graft_index at = row_lane; at < row_length; at += row_lanes) {");
-    enter_element(renderer);
-    snprintf(term, sizeof term, "v%d", graft_renderer_value(renderer, node->operands[0]));
-    write_join(renderer, node, total, term);
-    leave_scope(renderer);
-  }
-  if (shares_rows(renderer)) write_exchange(renderer, node, total);
-  renderer->variables[node->id] = variable;
-}
-
-static bool is_of_row(const graft_renderer *renderer, const graft_node *node) {
-  graft_shape rows = graft_shape_reduced(&node->shape, renderer->step->mask);
-  return graft_shape_equal(&rows, &node->shape);
-}
-
-/* Writes the reductions under a node, and what a loop along the row would only repeat. */
-static void prepare(graft_renderer *renderer, const graft_node *node) {
-  graft_place place;
-  if (renderer->prepared_in[node->id] == renderer->row_scope ||
-      graft_schedule_locate(renderer->schedule, renderer->step, node, &place))
-    return;
-  renderer->prepared_in[node->id] = renderer->row_scope;
-  int32_t first =
-      node->primitive == GRAFT_PRIMITIVE_gather || node->primitive == GRAFT_PRIMITIVE_scatter;
-  for (int32_t i = first; i < node->operand_count; i++) {
-    prepare(renderer, node->operands[i]);
-    if (!is_of_row(renderer, node) && is_of_row(renderer, node->operands[i]))
-      graft_renderer_value(renderer, node->operands[i]);
-  }
-  if (node->primitive == GRAFT_PRIMITIVE_reduce) write_reduction(renderer, node);
-}
-
-static bool stores_along_row(const graft_renderer *renderer, const graft_store *store) {
-  return !is_of_row(renderer, store->scatters ? store->value->operands[1] : store->value);
-}
-
-static void write_stores(graft_renderer *renderer, bool along_row) {
-  const graft_step *step = renderer->step;
-  bool is_open = false;
-  for (int32_t i = 0; i < step->store_count; i++) {
-    if (stores_along_row(renderer, &step->stores[i]) != along_row) continue;
-    if (!is_open && along_row) {
-      LINE("for (graft_index at = row_lane; %sat < row_length; at += row_lanes) {",
-           shares_rows(renderer) ? "is_active && " : "");
-      enter_element(renderer);
-    } else if (!is_open) {
-      LINE("%s{", shares_rows(renderer) ? "if (is_active && !row_lane) " : "");
-      renderer->scope = ++renderer->scope_count;
-    }
-    is_open = true;
-    graft_renderer_store(renderer, i);
-  }
-  if (is_open) leave_scope(renderer);
-}
-
-static void declare_size(graft_renderer *renderer, const char *name, int32_t number, int64_t size) {
-  int32_t word = graft_renderer_index_word(renderer, size);
-  fprintf(renderer->head, "  const graft_index %s%.0d = w%d;\n", name, number, word);
-}
-
-/* Opens the blocks in which `row` is a row, and `row_lane` one of its `row_lanes`. */
-static void enter_row(graft_renderer *renderer) {
-  const graft_target *target = renderer->target;
-  uint32_t row_lanes = shares_rows(renderer) ? choose_row_lanes(renderer) : 1;
-  uint64_t group_rows = target->lanes / row_lanes;
-  renderer->out->group_count = ((uint64_t)renderer->space.row_count + group_rows - 1) / group_rows;
-  if (*target->dialect->lane_index) {
-    LINE("const graft_index group = (graft_index)%s, lane = (graft_index)%s;",
-         target->dialect->group_index, target->dialect->lane_index);
-  } else {
-    LINE("for (graft_index group = (graft_index)first; group < end; group++) {");
-    LINE("for (graft_index lane = 0; lane < %u && group * %u + lane < row_count; lane++) {",
-         target->lanes, target->lanes);
-  }
-  if (shares_rows(renderer)) {
-    declare_size(renderer, "row_lanes", 0, row_lanes);
-    LINE("const graft_index row_lane = lane & (row_lanes - 1);");
-    LINE("const graft_index wanted = group * (%u / row_lanes) + lane / row_lanes;", target->lanes);
-    /* Every lane has to reach each barrier, so those with no row go through the last one. */
-    LINE("const int is_active = wanted < row_count;");
-    LINE("const graft_index row = is_active ? wanted : row_count - 1;");
-    LINE("{");
-  } else {
-    if (renderer->space.row_length > 1) LINE("const graft_index row_lane = 0, row_lanes = 1;");
-    LINE("const graft_index row = group * %u + lane;", target->lanes);
-    LINE("if (row < row_count) {");
-  }
-  renderer->scope = renderer->row_scope = ++renderer->scope_count;
-  write_coordinates(renderer, "row", 0, renderer->space.outer_rank);
-}
+/* ------------------------------------------------------------------------ The frame */
 
 static void write_work(graft_renderer *renderer) {
-  const graft_space *space = &renderer->space;
-  declare_size(renderer, "row_count", 0, space->row_count);
-  if (space->row_length > 1) declare_size(renderer, "row_length", 0, space->row_length);
-  for (int32_t loop = 1; loop < space->loops.rank; loop++)
-    if (loop != space->outer_rank) declare_size(renderer, "size", loop, space->loops.sizes[loop]);
-  graft_renderer_declare_walks(renderer);
-  enter_row(renderer);
-  for (int32_t i = 0; i < renderer->step->store_count; i++)
-    prepare(renderer, renderer->step->stores[i].value);
-  write_stores(renderer, true);
-  write_stores(renderer, false);
+  const char *group_index = renderer->target->dialect->group_index;
+  if (*group_index)
+    LINE("const graft_index group = (graft_index)%s;", group_index);
+  else
+    LINE("for (graft_index group = (graft_index)first; group < end; group++) {");
+  (renderer->target->lanes > 1 ? graft_render_lanes : graft_render_loops)(renderer);
   while (renderer->depth) LINE("}");
 }
 
@@ -218,7 +154,7 @@ static void write_signature(const graft_renderer *renderer, FILE *file) {
   fprintf(file, "typedef %s graft_index;\n", renderer->space.is_wide ? "graft_int64" : "int");
   fprintf(file, "typedef struct { graft_uint64 at[%d]; } graft_words;\n\n", out->word_count);
   fprintf(file, "%s void " GRAFT_PROGRAM_ENTRY "(", dialect->kernel);
-  if (*dialect->lane_index) {
+  if (*dialect->group_index) {
     for (int32_t i = 0; i < out->slot_count; i++)
       fprintf(file, "%s %s *b%d, ", dialect->global, graft_support_type(renderer->slot_dtypes[i]),
               i);
@@ -243,7 +179,6 @@ static bool close_text(FILE *file) {
 
 graft_status graft_render(graft_renderer *renderer, const graft_step *step, graft_rendering *out) {
   out->source = NULL;
-  out->complaint = NULL;
   out->slot_count = out->word_count = 0;
   if (!graft_space_make(renderer->schedule, step, renderer->seen_in, &renderer->space))
     return GRAFT_DECLINED;
@@ -252,6 +187,9 @@ graft_status graft_render(graft_renderer *renderer, const graft_step *step, graf
   renderer->depth = 1;
   renderer->variable_count = 0;
   renderer->support = 0;
+  renderer->spare_row_count = 0;
+  renderer->next_old_word = GRAFT_NO_WORD;
+  renderer->scopes[1] = ++renderer->scope_count;
 
   char *head = NULL, *body = NULL;
   size_t sizes[3];
@@ -277,7 +215,7 @@ graft_status graft_render(graft_renderer *renderer, const graft_step *step, graf
 }
 
 graft_renderer *graft_renderer_create(graft_program *program, const graft_schedule *schedule,
-                                      const graft_target *target) {
+                                      const graft_target *target, FILE *complaints) {
   size_t count = (size_t)program->node_count;
   graft_renderer *renderer = graft_program_take(program, 1, sizeof *renderer);
   if (!renderer) return NULL;
@@ -285,7 +223,7 @@ graft_renderer *graft_renderer_create(graft_program *program, const graft_schedu
   renderer->schedule = schedule;
   renderer->target = target;
   renderer->seen_in = graft_program_take(program, count, sizeof(int32_t));
-  renderer->prepared_in = graft_program_take(program, count, sizeof(int32_t));
-  renderer->variables = graft_program_take(program, count, sizeof(graft_variable));
+  renderer->notes = graft_program_take(program, count, sizeof(graft_note));
+  renderer->complaints = complaints;
   return program->failure ? NULL : renderer;
 }

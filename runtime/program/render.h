@@ -17,7 +17,7 @@ typedef struct graft_word {
     GRAFT_WORD_START, /* Where `slot` starts in its allocation, in elements. */
     GRAFT_WORD_SEED,
     GRAFT_WORD_OFFSET,
-    GRAFT_WORD_ALARM, /* What a failed check writes to its slot. */
+    GRAFT_WORD_ALARM, /* The token, which a failed check writes to the slot after the schedule's. */
   } kind;
   int32_t slot;
   uint32_t element_bytes;
@@ -25,18 +25,17 @@ typedef struct graft_word {
 
 typedef struct graft_rendering {
   char *source; /* Goes to free(). */
-  const char
-      *complaint; /* Of its first check. Those write to the slot after the schedule's last. */
   uint64_t group_count;
   int32_t slot_count, word_count;
   int32_t slots[GRAFT_MAX_WORDS];
   graft_word words[GRAFT_MAX_WORDS];
 } graft_rendering;
 
-/* For the steps of one schedule. The target's defaults have been filled in. */
+/* For the steps of one schedule. The target's defaults have been filled in. The
+ * complaint of each check goes to `complaints` with a NUL, and its number is added to its token. */
 typedef struct graft_renderer graft_renderer;
 graft_renderer *graft_renderer_create(graft_program *program, const graft_schedule *schedule,
-                                      const graft_target *target);
+                                      const graft_target *target, FILE *complaints);
 
 /* Declines if the kernel's arguments would not fit. */
 graft_status graft_render(graft_renderer *renderer, const graft_step *step, graft_rendering *out);

@@ -5,8 +5,6 @@
 
 #include "renderer.h"
 
-enum { NO_WORD = -1, STRIDE_OF_ONE = -2 };
-
 typedef struct name {
   char text[16];
 } name;
@@ -26,7 +24,12 @@ void graft_renderer_line(graft_renderer *renderer, const char *format, ...) {
   vfprintf(renderer->body, format, values);
   va_end(values);
   if (last != ' ') fputc('\n', renderer->body);
-  renderer->depth += last == '{';
+  if (last == '{') renderer->scopes[++renderer->depth] = ++renderer->scope_count;
+}
+
+bool graft_renderer_is_of_row(const graft_renderer *renderer, const graft_node *node) {
+  graft_shape rows = graft_shape_reduced(&node->shape, renderer->step->mask);
+  return graft_shape_equal(&rows, &node->shape);
 }
 
 /* ------------------------------------------------------------------------ Arguments */
@@ -40,13 +43,10 @@ static int32_t add_word(graft_renderer *renderer, graft_word word) {
 }
 
 int32_t graft_renderer_word(graft_renderer *renderer, const char *type, graft_word word) {
+  if (renderer->next_old_word != GRAFT_NO_WORD) return renderer->next_old_word++;
   int32_t number = add_word(renderer, word);
   fprintf(renderer->head, "  const %s w%d = (%s)words.at[%d];\n", type, number, type, number);
   return number;
-}
-
-int32_t graft_renderer_index_word(graft_renderer *renderer, int64_t value) {
-  return graft_renderer_word(renderer, "graft_index", (graft_word){.value = (uint64_t)value});
 }
 
 static int32_t int64_word(graft_renderer *renderer, int64_t value) {
@@ -55,6 +55,7 @@ static int32_t int64_word(graft_renderer *renderer, int64_t value) {
 
 static int32_t declare_pointer(graft_renderer *renderer, const graft_place *place,
                                graft_dtype dtype) {
+  if (renderer->next_old_word != GRAFT_NO_WORD) return renderer->next_old_word++;
   graft_rendering *out = renderer->out;
   int32_t buffer = 0;
   while (buffer < out->slot_count && out->slots[buffer] != place->slot) buffer++;
@@ -69,15 +70,12 @@ static int32_t declare_pointer(graft_renderer *renderer, const graft_place *plac
   return start;
 }
 
-/* Only in an innermost loop is a stride of 0 or 1 worth a kernel of its own. */
-static int32_t declare_stride(graft_renderer *renderer, int32_t loop, int64_t stride) {
-  const graft_space *space = &renderer->space;
-  bool is_innermost = loop == space->outer_rank - 1 || loop == space->loops.rank - 1;
-  if (is_innermost && (stride == 0 || stride == 1)) return stride ? STRIDE_OF_ONE : NO_WORD;
-  return graft_renderer_index_word(renderer, stride);
+static int32_t declare_stride(graft_renderer *renderer, bool is_exact, int64_t stride) {
+  if (is_exact && (stride == 0 || stride == 1)) return stride ? GRAFT_STRIDE_OF_ONE : GRAFT_NO_WORD;
+  return graft_renderer_word(renderer, "graft_index", (graft_word){.value = (uint64_t)stride});
 }
 
-void graft_renderer_declare_walks(graft_renderer *renderer) {
+void graft_renderer_declare_walks(graft_renderer *renderer, graft_dims exact_loops) {
   const graft_space *space = &renderer->space;
   for (int32_t i = 0; i < space->walk_count; i++) {
     const graft_walk *walk = &space->walks[i];
@@ -85,12 +83,12 @@ void graft_renderer_declare_walks(graft_renderer *renderer) {
     graft_walk_words *words = &renderer->walk_words[i];
     words->start = walk->place.slot < 0 ? int64_word(renderer, walk->place.layout.offset)
                                         : declare_pointer(renderer, &walk->place, node->dtype);
-    graft_shape rows = graft_shape_reduced(&node->shape, renderer->step->mask);
-    int32_t rank = graft_shape_equal(&rows, &node->shape) ? space->outer_rank : space->loops.rank;
+    int32_t rank = graft_renderer_is_of_row(renderer, node) ? space->outer_rank : space->loops.rank;
     if (!walk->node && renderer->step->stores[i].scatters) rank = 0;
     for (int32_t loop = 0; loop < space->loops.rank; loop++)
-      words->strides[loop] =
-          loop < rank ? declare_stride(renderer, loop, walk->place.layout.strides[loop]) : NO_WORD;
+      words->strides[loop] = loop < rank ? declare_stride(renderer, exact_loops >> loop & 1,
+                                                          walk->place.layout.strides[loop])
+                                         : GRAFT_NO_WORD;
   }
 }
 
@@ -102,9 +100,9 @@ static void write_walk(graft_renderer *renderer, int32_t walk) {
   fprintf(renderer->body, is_iota ? "w%d + (" : "p%d[", words->start);
   const char *plus = "";
   for (int32_t loop = 0; loop < renderer->space.loops.rank; loop++) {
-    if (words->strides[loop] == NO_WORD) continue;
+    if (words->strides[loop] == GRAFT_NO_WORD) continue;
     fprintf(renderer->body, "%sc%d", plus, loop);
-    if (words->strides[loop] != STRIDE_OF_ONE)
+    if (words->strides[loop] != GRAFT_STRIDE_OF_ONE)
       fprintf(renderer->body, " * w%d", words->strides[loop]);
     plus = " + ";
   }
@@ -134,8 +132,11 @@ static void write_constant(graft_renderer *renderer, graft_dtype dtype, uint64_t
           unsigned_type(dtype), bits);
 }
 
-void graft_renderer_neutral(graft_renderer *renderer, graft_primitive combiner, graft_dtype dtype) {
+void graft_renderer_neutral(graft_renderer *renderer, const graft_node *total) {
+  graft_primitive combiner = total->combiner;
+  graft_dtype dtype = total->dtype;
   bool is_max = combiner == GRAFT_PRIMITIVE_max;
+  fprintf(renderer->body, "(%s)", graft_support_type(dtype));
   if (!is_max && combiner != GRAFT_PRIMITIVE_min)
     fputs(combiner == GRAFT_PRIMITIVE_mul ? "1" : "0", renderer->body);
   else if (dtype == GRAFT_DTYPE_FLOAT32)
@@ -145,10 +146,11 @@ void graft_renderer_neutral(graft_renderer *renderer, graft_primitive combiner, 
   else
     write_constant(renderer, dtype,
                    (uint64_t)(is_max ? graft_dtype_lowest : graft_dtype_highest)(dtype).integer);
+  fputs(";\n", renderer->body);
 }
 
-void graft_renderer_apply(graft_renderer *renderer, graft_primitive primitive, graft_dtype dtype,
-                          const char *left, const char *right) {
+static void write_arithmetic(graft_renderer *renderer, graft_primitive primitive, graft_dtype dtype,
+                             const char *left, const char *right) {
   const char *suffix = dtype == GRAFT_DTYPE_FLOAT32 ? renderer->target->dialect->float_suffix : "";
   for (const char *at = graft_primitive_pattern(primitive, dtype); *at; at++) {
     if (*at != '$')
@@ -162,6 +164,14 @@ void graft_renderer_apply(graft_renderer *renderer, graft_primitive primitive, g
                          : suffix,
             renderer->body);
   }
+}
+
+void graft_renderer_join(graft_renderer *renderer, graft_primitive combiner, graft_dtype dtype,
+                         const char *into, const char *other) {
+  LINE("%s = ", into);
+  fprintf(renderer->body, "(%s)(", graft_support_type(dtype));
+  write_arithmetic(renderer, combiner, dtype, into, other);
+  fputs(");\n", renderer->body);
 }
 
 /* C leaves a float that is out of range undefined. This gives what x86 does. */
@@ -243,55 +253,77 @@ static void write_expression(graft_renderer *renderer, const graft_node *node, c
     case GRAFT_PRIMITIVE_select:
       fprintf(renderer->body, "%s ? %s : %s", in[0].text, in[1].text, in[2].text);
       break;
+    case GRAFT_PRIMITIVE_keep:
     case GRAFT_PRIMITIVE_check: fputs(in[0].text, renderer->body); break;
     case GRAFT_PRIMITIVE_random: write_random(renderer, in[0].text); break;
     case GRAFT_PRIMITIVE_gather: write_gather(renderer, node->operands[0], in + 1); break;
     default:
-      graft_renderer_apply(renderer, node->primitive, node->operands[0]->dtype, in[0].text,
-                           in[1].text);
+      write_arithmetic(renderer, node->primitive, node->operands[0]->dtype, in[0].text, in[1].text);
   }
 }
 
 /* ------------------------------------------------------------------------ Statements */
 
 static void write_check(graft_renderer *renderer, const graft_node *node, const char *condition) {
-  if (!renderer->out->complaint) renderer->out->complaint = node->complaint;
+  const graft_word token = {(uint64_t)renderer->check_count, .kind = GRAFT_WORD_ALARM};
+  if (renderer->next_old_word == GRAFT_NO_WORD) {
+    if (node->origin) fprintf(renderer->complaints, "%s: ", node->origin);
+    fwrite(node->complaint, 1, strlen(node->complaint) + 1, renderer->complaints);
+    renderer->check_count++;
+  }
   const graft_place alarm = {.slot = renderer->schedule->slot_count};
   int32_t pointer = declare_pointer(renderer, &alarm, GRAFT_DTYPE_UINT64);
-  graft_renderer_line(
-      renderer, "if (!%s) *p%d = w%d;", condition, pointer,
-      graft_renderer_word(renderer, "graft_uint64", (graft_word){.kind = GRAFT_WORD_ALARM}));
+  LINE("if (!%s) *p%d = w%d;", condition, pointer,
+       graft_renderer_word(renderer, "graft_uint64", token));
 }
 
-static int32_t walk_of(const graft_space *space, const graft_node *node) {
-  int32_t walk = space->walk_count - 1;
-  while (walk >= 0 && space->walks[walk].node != node) walk--;
-  return walk;
+/* A function of math.h costs more than a store and a load, so later passes get it from an array. */
+static void hold_if_costly(graft_renderer *renderer, const graft_node *node, graft_note *note) {
+  if (!renderer->spare_row_count || !note->varies || note->walk >= 0 || note->held_at ||
+      node->primitive <= GRAFT_PRIMITIVE_sqrt)
+    return;
+  renderer->spare_row_count--;
+  note->held = note->variable;
+  note->held_at = "[at]";
+  fprintf(renderer->head, "  %s h%d[%d];\n", graft_support_type(node->dtype), note->held,
+          GRAFT_LONGEST_HELD_ROW);
+  LINE("h%d[at] = v%d;", note->held, note->variable);
+}
+
+static void write_computed(graft_renderer *renderer, const graft_node *node, graft_note *note) {
+  name in[1 + GRAFT_MAX_RANK] = {0};
+  for (int32_t i = graft_node_first_aligned(node); i < node->operand_count; i++)
+    in[i] = name_of(graft_renderer_value(renderer, node->operands[i]));
+  renderer->next_old_word = note->first_word;
+  if (note->first_word == GRAFT_NO_WORD) note->first_word = renderer->out->word_count;
+  if (node->primitive == GRAFT_PRIMITIVE_check) write_check(renderer, node, in[1].text);
+  const char *type = graft_support_type(node->dtype);
+  LINE("const %s v%d = ", type, renderer->variable_count);
+  fprintf(renderer->body, "(%s)(", type);
+  write_expression(renderer, node, in);
+  fputs(");\n", renderer->body);
+  renderer->next_old_word = GRAFT_NO_WORD;
 }
 
 int32_t graft_renderer_value(graft_renderer *renderer, const graft_node *node) {
-  graft_variable *variable = &renderer->variables[node->id];
-  if (variable->scope == renderer->scope || variable->scope == renderer->row_scope)
-    return variable->number;
-  int32_t walk = walk_of(&renderer->space, node);
-  name in[1 + GRAFT_MAX_RANK] = {0};
-  for (int32_t i = node->primitive == GRAFT_PRIMITIVE_gather; walk < 0 && i < node->operand_count;
-       i++)
-    in[i] = name_of(graft_renderer_value(renderer, node->operands[i]));
-  if (walk < 0 && node->primitive == GRAFT_PRIMITIVE_check) write_check(renderer, node, in[1].text);
-
-  *variable = (graft_variable){renderer->variable_count++, renderer->scope};
+  graft_note *note = &renderer->notes[node->id];
+  if (note->scope && note->depth <= renderer->depth && renderer->scopes[note->depth] == note->scope)
+    return note->variable;
   const char *type = graft_support_type(node->dtype);
-  graft_renderer_line(renderer, "const %s v%d = ", type, variable->number);
-  if (walk < 0) {
-    fprintf(renderer->body, "(%s)(", type);
-    write_expression(renderer, node, in);
-    fputc(')', renderer->body);
+  if (note->held_at) {
+    LINE("const %s v%d = h%d%s;", type, renderer->variable_count, note->held, note->held_at);
+  } else if (note->walk >= 0) {
+    LINE("const %s v%d = ", type, renderer->variable_count);
+    write_walk(renderer, note->walk);
+    fputs(";\n", renderer->body);
   } else {
-    write_walk(renderer, walk);
+    write_computed(renderer, node, note);
   }
-  fputs(";\n", renderer->body);
-  return variable->number;
+  note->variable = renderer->variable_count++;
+  note->depth = renderer->depth;
+  note->scope = renderer->scopes[renderer->depth];
+  hold_if_costly(renderer, node, note);
+  return note->variable;
 }
 
 /* The first round guesses that the element is zero, which spares a read that is not atomic. */
@@ -299,20 +331,19 @@ static void write_accumulation(graft_renderer *renderer, const graft_node *node,
                                const char *update) {
   const graft_dialect *dialect = renderer->target->dialect;
   const char *type = graft_support_type(node->dtype), *bits = unsigned_type(node->dtype);
-  graft_renderer_line(renderer, "for (%s expected = 0;;) {", bits);
-  graft_renderer_line(renderer, "const %s old = (%s)%s(expected);", type, type,
-                      from_bits(renderer, node->dtype));
-  graft_renderer_line(renderer, "const %s joined = ", bits);
+  LINE("for (%s expected = 0;;) {", bits);
+  LINE("const %s old = (%s)%s(expected);", type, type, from_bits(renderer, node->dtype));
+  LINE("const %s joined = ", bits);
   fprintf(renderer->body, "(%s)%s(", bits, to_bits(node->dtype));
-  graft_renderer_apply(renderer, node->combiner, node->dtype, "old", update);
+  write_arithmetic(renderer, node->combiner, node->dtype, "old", update);
   fputs(");\n", renderer->body);
-  graft_renderer_line(renderer, "const %s seen = %s((%s %s *)element, expected, joined);", bits,
-                      graft_dtype_size_bytes(node->dtype) == 8 ? dialect->compare_and_swap64
-                                                               : dialect->compare_and_swap32,
-                      dialect->global, bits);
-  graft_renderer_line(renderer, "if (seen == expected) break;");
-  graft_renderer_line(renderer, "expected = seen;");
-  graft_renderer_line(renderer, "}");
+  LINE("const %s seen = %s((%s %s *)element, expected, joined);", bits,
+       graft_dtype_size_bytes(node->dtype) == 8 ? dialect->compare_and_swap64
+                                                : dialect->compare_and_swap32,
+       dialect->global, bits);
+  LINE("if (seen == expected) break;");
+  LINE("expected = seen;");
+  LINE("}");
 }
 
 static void write_scatter(graft_renderer *renderer, const graft_store *store, int32_t pointer) {
@@ -320,21 +351,21 @@ static void write_scatter(graft_renderer *renderer, const graft_store *store, in
   name in[2 + GRAFT_MAX_RANK] = {0};
   for (int32_t i = 1; i < node->operand_count; i++)
     in[i] = name_of(graft_renderer_value(renderer, node->operands[i]));
-  graft_renderer_line(renderer, "if ");
+  LINE("if ");
   fputc('(', renderer->body);
   write_in_range(renderer, &node->shape, in + 2);
-  fputs(") {\n", renderer->body);
-  renderer->depth++;
-  graft_renderer_line(renderer, "%s %s *const element = ", renderer->target->dialect->global,
-                      graft_support_type(node->dtype));
+  fputs(")\n", renderer->body);
+  LINE("{");
+  LINE("%s %s *const element = ", renderer->target->dialect->global,
+       graft_support_type(node->dtype));
   fputc('&', renderer->body);
   write_indexed(renderer, pointer, &store->place, node->shape.rank, in + 2);
   fputs(";\n", renderer->body);
   if (node->combiner == GRAFT_PRIMITIVE_select)
-    graft_renderer_line(renderer, "*element = %s;", in[1].text);
+    LINE("*element = %s;", in[1].text);
   else
     write_accumulation(renderer, node, in[1].text);
-  graft_renderer_line(renderer, "}");
+  LINE("}");
 }
 
 void graft_renderer_store(graft_renderer *renderer, int32_t store) {

@@ -46,8 +46,22 @@ static graft_status add_lowerings(graft_backend *backend, graft_kernel *rows, si
   return NULL;
 }
 
+void graft_programs_ask_use(graft_backend *backend) {
+  graft_program_ops *ops = &backend->tables.programs;
+  graft_program_use use =
+      ops->use ? ops->use(backend->tables.plugin.context) : GRAFT_PROGRAMS_FOR_ALL;
+  backend->programs->is_for_graphs = use == GRAFT_PROGRAMS_FOR_GRAPHS;
+  if (use == GRAFT_PROGRAMS_FOR_NONE) *ops = (graft_program_ops){0};
+}
+
+bool graft_programs_yield_to_host(const graft_backend *backend) {
+  return backend->programs->is_for_graphs && graft_routes_allow_fallback(backend);
+}
+
 graft_status graft_programs_add_rows(graft_backend *backend) {
-  if (!backend->tables.programs.version) return NULL;
+  if (!backend->tables.programs.version || graft_programs_yield_to_host(backend) ||
+      atomic_exchange(&backend->programs->has_rows, true))
+    return NULL;
   size_t count;
   GRAFT_TRY(add_lowerings(backend, NULL, &count));
   graft_kernel *rows = GRAFT_ARENA_NEW(&backend->programs->arena, graft_kernel, count);

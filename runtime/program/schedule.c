@@ -1,14 +1,18 @@
 #include "schedule.h"
 
-/* Keeps the recursion shallow, and a kernel's arguments within a device's limit. */
-enum { MOST_FUSED_DEPTH = 96 };
+enum {
+  MOST_FUSED_DEPTH = 256, /* Keeps the recursion shallow. */
+  MOST_WALKS = 36,
+};
 
 typedef struct scheduler {
   graft_program *program;
   graft_schedule *schedule;
   bool fuses;
-  graft_step *last;
-  int32_t *visited_by; /* By node: the survey that saw it last. */
+  graft_step **steps;
+  const graft_node **homes; /* By node: the output in which it can be stored. */
+  int32_t *visited_by;      /* By node: the survey that saw it last. */
+  int32_t *readers;         /* By slot: one more than the last step that reads it. */
   int32_t survey_count;
 } scheduler;
 
@@ -18,20 +22,41 @@ typedef struct survey {
   const graft_shape *own_shape;
   graft_shape shape;
   graft_dims mask;
-  int32_t last_step_read; /* Of those whose stores it cannot compute again by itself. */
+  int32_t last_awaited; /* The last step that has to end first. */
+  int32_t last_used;    /* The last step that stores what it needs, and that it may share. */
+  int32_t walk_count, word_count, reduction_count;
+  int32_t slots[MOST_WALKS], slot_count; /* That it reads much of. */
 } survey;
 
-static void store_node(scheduler *state, const graft_node *node, const graft_place *place);
+static void store_node(scheduler *state, const graft_node *node);
 
-static bool is_whole_step(const graft_node *node) {
-  return node->primitive == GRAFT_PRIMITIVE_matmul || node->primitive == GRAFT_PRIMITIVE_scatter ||
-         node->primitive == GRAFT_PRIMITIVE_concatenate;
+static int32_t later(int32_t a, int32_t b) { return a > b ? a : b; }
+
+/* ------------------------------------------------------------------------ Surveying */
+
+/* Each walk takes a buffer, a start and its strides, and the loops take about two walks' worth. */
+static bool has_room(const scheduler *state, const graft_shape *shape, int32_t walk_count,
+                     int32_t word_count) {
+  int32_t rank = 1;
+  for (int32_t d = 0; d < shape->rank; d++) rank += shape->sizes[d] > 1;
+  return walk_count <= MOST_WALKS && (uint32_t)((walk_count + 2) * (rank + 2) + word_count) <=
+                                         state->program->abilities.argument_words;
 }
 
-static void read_from_memory(scheduler *state, survey *found, const graft_node *node) {
+static void note_walk(survey *found, const graft_node *node, int32_t slot) {
+  found->walk_count++;
+  if (found->slot_count < MOST_WALKS &&
+      graft_shape_count(&node->shape) >= graft_shape_count(&found->shape))
+    found->slots[found->slot_count++] = slot;
+}
+
+static void read_from_memory(scheduler *state, survey *found, const graft_node *node,
+                             bool may_share_step) {
   const graft_residence *residence = &state->schedule->residences[node->id];
-  if (!residence->is_stored) store_node(state, node, NULL);
-  if (residence->step > found->last_step_read) found->last_step_read = residence->step;
+  store_node(state, node);
+  int32_t *last = may_share_step ? &found->last_used : &found->last_awaited;
+  *last = later(*last, residence->step);
+  note_walk(found, node, residence->place.slot);
 }
 
 static bool fits(const graft_shape *own_shape, const graft_shape *shape, graft_dims mask) {
@@ -41,73 +66,122 @@ static bool fits(const graft_shape *own_shape, const graft_shape *shape, graft_d
 
 static bool takes_in(survey *found, const graft_node *reduction) {
   const graft_shape *shape = &reduction->operands[0]->shape;
-  if (found->mask) return found->mask == reduction->mask && graft_shape_equal(&found->shape, shape);
-  if (!fits(found->own_shape, shape, reduction->mask)) return false;
+  if (found->reduction_count == GRAFT_MAX_REDUCTIONS ||
+      !(found->mask ? found->mask == reduction->mask && graft_shape_equal(&found->shape, shape)
+                    : fits(found->own_shape, shape, reduction->mask)))
+    return false;
   found->shape = *shape;
   found->mask = reduction->mask;
+  found->reduction_count++;
   return true;
+}
+
+static int32_t words_of(const graft_node *node) {
+  switch (node->primitive) {
+    case GRAFT_PRIMITIVE_parameter: return 1;
+    case GRAFT_PRIMITIVE_random:
+    case GRAFT_PRIMITIVE_check: return 3;
+    case GRAFT_PRIMITIVE_gather: return 2 * node->operand_count;
+    default: return 0;
+  }
 }
 
 static void visit(scheduler *state, survey *found, const graft_node *node, int32_t depth) {
   if (state->visited_by[node->id] == found->number || state->program->failure) return;
-  state->visited_by[node->id] = found->number;
+  /* What is left of the room is for the operands of the nodes above. */
+  bool is_crowded =
+      depth > MOST_FUSED_DEPTH ||
+      !has_room(state, &found->shape, found->walk_count * 5 / 4 + 2, found->word_count);
   if (node->primitive == GRAFT_PRIMITIVE_view) {
-    read_from_memory(state, found, node->operands[0]);
-    return;
+    read_from_memory(state, found, node->operands[0], false);
+  } else if (node->primitive == GRAFT_PRIMITIVE_input) {
+    note_walk(found, node, node->slot);
+  } else if (!node->operand_count) {
+    found->walk_count += node->primitive == GRAFT_PRIMITIVE_iota;
+    found->word_count += words_of(node);
+  } else if (state->schedule->residences[node->id].is_stored || graft_node_is_whole_step(node) ||
+             (depth && graft_node_is_always_stored(node))) {
+    read_from_memory(state, found, node, !graft_node_is_whole_step(node));
+  } else if ((depth && (!state->fuses || is_crowded)) ||
+             (node->primitive == GRAFT_PRIMITIVE_reduce && !takes_in(found, node))) {
+    read_from_memory(state, found, node, false);
+  } else {
+    found->word_count += words_of(node);
+    for (int32_t i = 0; i < node->operand_count; i++)
+      visit(state, found, node->operands[i], depth + 1);
   }
-  if (!node->operand_count) return;
-  if (state->schedule->residences[node->id].is_stored && !is_whole_step(node)) return;
-  if (is_whole_step(node) || (depth && !state->fuses) || depth > MOST_FUSED_DEPTH ||
-      (node->primitive == GRAFT_PRIMITIVE_reduce && !takes_in(found, node))) {
-    read_from_memory(state, found, node);
-    return;
-  }
-  for (int32_t i = 0; i < node->operand_count; i++)
-    visit(state, found, node->operands[i], depth + 1);
+  state->visited_by[node->id] = found->number;
 }
 
-static graft_step *add_step(scheduler *state) {
+static survey begin_survey(scheduler *state, const graft_shape *shape) {
+  return (survey){++state->survey_count, shape, *shape, 0, -1, -1, .walk_count = 1};
+}
+
+/* ------------------------------------------------------------------------ Steps */
+
+static graft_step *add_step(scheduler *state, const graft_shape *shape) {
+  graft_schedule *schedule = state->schedule;
+  if (schedule->step_count == 2 * state->program->node_count)
+    graft_program_fail(state->program, "it has too many steps");
   graft_step *step = graft_program_take(state->program, 1, sizeof *step);
   if (!step) return NULL;
-  step->number = state->schedule->step_count++;
-  *(state->last ? &state->last->next : &state->schedule->first) = step;
-  return state->last = step;
+  *step = (graft_step){.number = schedule->step_count++, .shape = *shape};
+  *(step->number ? &state->steps[step->number - 1]->next : &schedule->first) = step;
+  return state->steps[step->number] = step;
 }
 
-static bool can_join(const graft_step *step, const survey *found) {
-  if (!step || step->is_matmul || step->stores[0].scatters ||
-      step->store_count == GRAFT_MAX_STORES || found->last_step_read == step->number)
+static bool can_join(const scheduler *state, int32_t number, const survey *found) {
+  if (number <= found->last_awaited || number < found->last_used) return false;
+  const graft_step *step = state->steps[number];
+  if (step->is_matmul || step->stores[0].scatters || step->store_count == GRAFT_MAX_STORES ||
+      step->reduction_count + found->reduction_count > GRAFT_MAX_REDUCTIONS ||
+      !has_room(state, &step->shape, step->walk_count + found->walk_count,
+                step->word_count + found->word_count))
     return false;
   if (!found->mask) return fits(found->own_shape, &step->shape, step->mask);
   return (!step->mask || step->mask == found->mask) &&
          graft_shape_equal(&step->shape, &found->shape);
 }
 
-static survey begin_survey(scheduler *state, const graft_shape *shape) {
-  return (survey){++state->survey_count, shape, *shape, 0, -1};
+/* A step that makes or reads what the value needs, so that memory is gone through once. */
+static graft_step *step_to_join(const scheduler *state, const survey *found) {
+  int32_t number = state->schedule->step_count - 1;
+  if (state->program->has_own_outputs) {
+    number = found->last_used;
+    for (int32_t i = 0; i < found->slot_count && !can_join(state, number, found); i++)
+      number = state->readers[found->slots[i]] - 1;
+  }
+  return can_join(state, number, found) ? state->steps[number] : NULL;
 }
 
-static void add_store(scheduler *state, const survey *found, graft_store store, bool may_join) {
-  bool joins = may_join && state->fuses && can_join(state->last, found);
-  graft_step *step = joins ? state->last : add_step(state);
-  if (!step) return;
-  if (!joins) step->shape = found->shape;
+/* Returns the number of its step. */
+static int32_t add_store(scheduler *state, const survey *found, graft_store store, bool may_join) {
+  if (state->program->failure) return 0;
+  graft_step *step = may_join && state->fuses ? step_to_join(state, found) : NULL;
+  if (!step) step = add_step(state, &found->shape);
+  if (!step) return 0;
+  step->is_matmul = store.value->primitive == GRAFT_PRIMITIVE_matmul && !may_join;
   step->mask |= found->mask;
   step->stores[step->store_count++] = store;
+  step->walk_count += found->walk_count;
+  step->word_count += found->word_count;
+  step->reduction_count += found->reduction_count;
+  for (int32_t i = 0; i < found->slot_count && !step->is_matmul; i++)
+    state->readers[found->slots[i]] = later(state->readers[found->slots[i]], step->number + 1);
+  return step->number;
 }
 
-static void compute_into(scheduler *state, const graft_node *value, const graft_place *place) {
-  if (!graft_shape_count(&value->shape)) return;
+static int32_t compute_into(scheduler *state, const graft_node *value, const graft_place *place) {
+  if (!graft_shape_count(&value->shape)) return -1;
   survey found = begin_survey(state, &value->shape);
   visit(state, &found, value, 0);
-  add_store(state, &found, (graft_store){value, *place, false}, true);
+  return add_store(state, &found, (graft_store){value, *place, false}, true);
 }
 
+/* ------------------------------------------------------------------------ Storing */
+
 static bool is_row_major(const graft_node *node) {
-  graft_layout packed = graft_layout_row_major(&node->shape);
-  for (int32_t d = 0; d < node->shape.rank; d++)
-    if (node->shape.sizes[d] > 1 && node->layout.strides[d] != packed.strides[d]) return false;
-  return true;
+  return graft_layout_is_row_major(&node->layout, &node->shape);
 }
 
 static bool is_already_at(const graft_node *node, const graft_place *place) {
@@ -115,76 +189,134 @@ static bool is_already_at(const graft_node *node, const graft_place *place) {
          node->layout.offset == place->layout.offset && is_row_major(node);
 }
 
-static void store_scatter(scheduler *state, const graft_node *node, const graft_place *place) {
-  if (!is_already_at(node->operands[0], place)) compute_into(state, node->operands[0], place);
+/* A matmul, or the updates of a scatter. */
+static int32_t store_alone(scheduler *state, const graft_node *node, const graft_place *place) {
+  bool scatters = node->primitive == GRAFT_PRIMITIVE_scatter;
+  if (scatters && !is_already_at(node->operands[0], place))
+    compute_into(state, node->operands[0], place);
   survey found = begin_survey(state, &node->operands[1]->shape);
-  for (int32_t i = 1; i < node->operand_count; i++) visit(state, &found, node->operands[i], 1);
-  add_store(state, &found, (graft_store){node, *place, true}, false);
+  found.word_count = 2 * node->operand_count;
+  for (int32_t i = scatters; i < node->operand_count; i++)
+    visit(state, &found, node->operands[i], 1);
+  return add_store(state, &found, (graft_store){node, *place, scatters}, false);
 }
 
-static void store_matmul(scheduler *state, const graft_node *node, const graft_place *place) {
-  survey found = begin_survey(state, &node->shape);
-  for (int32_t i = 0; i < node->operand_count; i++) visit(state, &found, node->operands[i], 1);
-  add_store(state, &found, (graft_store){node, *place, false}, false);
-  if (state->last) state->last->is_matmul = true;
-}
-
-static void store_parts(scheduler *state, const graft_node *node, graft_place place) {
-  int32_t dim = __builtin_ctz(node->mask);
+static int32_t store_parts(scheduler *state, const graft_node *node, graft_place place) {
+  int32_t dim = __builtin_ctz(node->mask), last = -1;
   for (int32_t i = 0; i < node->operand_count; i++) {
-    compute_into(state, node->operands[i], &place);
+    last = later(last, compute_into(state, node->operands[i], &place));
     place.layout.offset += node->operands[i]->shape.sizes[dim] * place.layout.strides[dim];
   }
+  return last;
 }
 
-/* In row-major order, which views count on: at `place`, or else in a temporary. */
-static void store_node(scheduler *state, const graft_node *node, const graft_place *place) {
+/* In row-major order, which views count on: in its home, or else in a temporary. */
+static void store_node(scheduler *state, const graft_node *node) {
   graft_schedule *schedule = state->schedule;
-  graft_place temporary = {schedule->slot_count, graft_layout_row_major(&node->shape)};
-  if (!place) {
-    uint64_t count = (uint64_t)graft_shape_count(&node->shape);
-    if (__builtin_mul_overflow(count, graft_dtype_size_bytes(node->dtype),
-                               &schedule->temporary_bytes[schedule->slot_count++]))
-      graft_program_fail(state->program, "a temporary is too large");
-    place = &temporary;
-  }
-  switch (node->primitive) {
-    case GRAFT_PRIMITIVE_matmul: store_matmul(state, node, place); break;
-    case GRAFT_PRIMITIVE_scatter: store_scatter(state, node, place); break;
-    case GRAFT_PRIMITIVE_concatenate: store_parts(state, node, *place); break;
-    default: compute_into(state, node, place);
-  }
-  schedule->residences[node->id] = (graft_residence){true, schedule->step_count - 1, *place};
+  if (schedule->residences[node->id].is_stored) return;
+  const graft_node *home = state->homes[node->id];
+  graft_place place = {home ? home->slot : schedule->slot_count++,
+                       graft_layout_row_major(&node->shape)};
+  if (home)
+    place.layout.offset = home->layout.offset;
+  else if (__builtin_mul_overflow((uint64_t)graft_shape_count(&node->shape),
+                                  graft_dtype_size_bytes(node->dtype),
+                                  &schedule->temporary_bytes[place.slot]))
+    graft_program_fail(state->program, "a temporary is too large");
+  int32_t step = node->primitive == GRAFT_PRIMITIVE_concatenate ? store_parts(state, node, place)
+                 : graft_node_is_whole_step(node)               ? store_alone(state, node, &place)
+                                                                : compute_into(state, node, &place);
+  schedule->residences[node->id] = (graft_residence){true, step, place};
 }
 
-static void store_output(scheduler *state, const graft_node *output) {
+/* The node that can be stored straight into the output, if there is one. */
+static const graft_node *tenant_of(const graft_node *output) {
   const graft_node *value = output->operands[0];
   /* A view that only reshapes need not be a copy. */
   if (value->primitive == GRAFT_PRIMITIVE_view && is_row_major(value) &&
       graft_shape_count(&value->shape) == graft_shape_count(&value->operands[0]->shape))
     value = value->operands[0];
-  if (is_row_major(output) && !state->schedule->residences[value->id].is_stored &&
-      value->operand_count && value->primitive != GRAFT_PRIMITIVE_view) {
-    graft_place place = {output->slot, graft_layout_row_major(&value->shape)};
-    place.layout.offset = output->layout.offset;
-    store_node(state, value, &place);
-  } else {
+  return is_row_major(output) && value->operand_count && value->primitive != GRAFT_PRIMITIVE_view
+             ? value
+             : NULL;
+}
+
+static void store_output(scheduler *state, const graft_node *output) {
+  const graft_node *tenant = tenant_of(output);
+  if (tenant && !state->homes[tenant->id] && !state->schedule->residences[tenant->id].is_stored)
+    state->homes[tenant->id] = output;
+  if (tenant && state->homes[tenant->id] == output)
+    store_node(state, tenant);
+  else
     compute_into(state, output->operands[0], &(graft_place){output->slot, output->layout});
+}
+
+/* ------------------------------------------------------------------------ Pruning */
+
+static void mark_loads(scheduler *state, const graft_step *step, const graft_node *node,
+                       bool *is_loaded) {
+  if (state->visited_by[node->id] == state->survey_count) return;
+  state->visited_by[node->id] = state->survey_count;
+  graft_place place;
+  if (graft_schedule_locate(state->schedule, step, node, &place)) {
+    is_loaded[place.slot] = true;
+    return;
+  }
+  for (int32_t i = node->primitive == GRAFT_PRIMITIVE_scatter; i < node->operand_count; i++)
+    mark_loads(state, step, node->operands[i], is_loaded);
+}
+
+/* A kept value whose users all came into its own kernel needs no memory after all. */
+static void drop_unread_stores(scheduler *state) {
+  bool *is_loaded =
+      graft_program_take(state->program, (size_t)state->schedule->slot_count, sizeof(bool));
+  for (int32_t number = state->schedule->step_count - 1; is_loaded && number >= 0; number--) {
+    graft_step *step = state->steps[number];
+    state->survey_count++;
+    int32_t count = 0;
+    for (int32_t i = 0; i < step->store_count; i++) {
+      const graft_store *store = &step->stores[i];
+      if (store->place.slot >= state->program->slot_count && !is_loaded[store->place.slot] &&
+          (count || i + 1 < step->store_count))
+        continue;
+      mark_loads(state, step, store->value, is_loaded);
+      step->stores[count++] = *store;
+    }
+    step->store_count = count;
   }
 }
 
 graft_status graft_schedule_make(graft_program *program, bool fuses, graft_schedule *out_schedule) {
-  size_t count = (size_t)program->node_count;
+  size_t count = (size_t)program->node_count, most_slots = (size_t)program->slot_count + count;
   *out_schedule = (graft_schedule){
       .slot_count = program->slot_count,
       .residences = graft_program_take(program, count, sizeof(graft_residence)),
-      .temporary_bytes =
-          graft_program_take(program, (size_t)program->slot_count + count, sizeof(uint64_t)),
+      .temporary_bytes = graft_program_take(program, most_slots, sizeof(uint64_t)),
   };
-  scheduler state = {program, out_schedule, fuses,
-                     .visited_by = graft_program_take(program, count, sizeof(int32_t))};
-  for (const graft_node *node = program->first; node && !program->failure; node = node->next)
-    if (node->primitive == GRAFT_PRIMITIVE_output) store_output(&state, node);
+  scheduler state = {program,
+                     out_schedule,
+                     fuses,
+                     graft_program_take(program, 2 * count, sizeof(graft_step *)),
+                     graft_program_take(program, count, sizeof(graft_node *)),
+                     graft_program_take(program, count, sizeof(int32_t)),
+                     graft_program_take(program, most_slots, sizeof(int32_t)),
+                     0};
+  const bool *is_used = graft_program_find_used(program);
+  if (program->failure) return graft_program_status(program);
+  for (const graft_node *node = program->first; node && program->has_own_outputs;
+       node = node->next) {
+    const graft_node *tenant = node->primitive == GRAFT_PRIMITIVE_output ? tenant_of(node) : NULL;
+    if (tenant && !state.homes[tenant->id]) state.homes[tenant->id] = node;
+  }
+  /* In the program's own order, the recursion is shallow and values die as early as its author let
+   * them. */
+  for (const graft_node *node = program->first; node && !program->failure; node = node->next) {
+    if (node->primitive == GRAFT_PRIMITIVE_output)
+      store_output(&state, node);
+    else if (program->has_own_outputs && is_used[node->id] && graft_node_is_always_stored(node))
+      store_node(&state, node);
+  }
+  drop_unread_stores(&state);
   return graft_program_status(program);
 }
 

@@ -4,7 +4,7 @@
 
 #include "program.h"
 
-enum { GRAFT_MAX_STORES = 5 };
+enum { GRAFT_MAX_STORES = 16, GRAFT_MAX_REDUCTIONS = 16 };
 
 /* Slots past the program's own are temporary. */
 typedef struct graft_place {
@@ -29,6 +29,7 @@ typedef struct graft_step {
   graft_dims mask;
   graft_store stores[GRAFT_MAX_STORES];
   int32_t store_count;
+  int32_t walk_count, word_count, reduction_count; /* At most; the words are besides the walks'. */
 } graft_step;
 
 typedef struct graft_residence {

@@ -41,6 +41,13 @@ graft_layout graft_layout_row_major(const graft_shape *shape) {
   return layout;
 }
 
+bool graft_layout_is_row_major(const graft_layout *layout, const graft_shape *shape) {
+  graft_layout packed = graft_layout_row_major(shape);
+  for (int32_t d = 0; d < shape->rank; d++)
+    if (shape->sizes[d] > 1 && layout->strides[d] != packed.strides[d]) return false;
+  return true;
+}
+
 /* Walks both shapes from the inside, and cuts each run of evenly spaced elements anew. */
 bool graft_layout_reshape(graft_layout *layout, const graft_shape *from, const graft_shape *to) {
   graft_layout reshaped = {.offset = layout->offset};

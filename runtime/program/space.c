@@ -21,10 +21,7 @@ static bool add_walk(graft_space *space, const graft_node *node, const graft_sha
 static bool collect(const collector *from, const graft_node *node);
 
 static bool collect_operands(const collector *from, const graft_node *node) {
-  /* What is indexed does not move with the loops. */
-  int32_t first =
-      node->primitive == GRAFT_PRIMITIVE_gather || node->primitive == GRAFT_PRIMITIVE_scatter;
-  for (int32_t i = first; i < node->operand_count; i++)
+  for (int32_t i = graft_node_first_aligned(node); i < node->operand_count; i++)
     if (!collect(from, node->operands[i])) return false;
   return true;
 }
@@ -116,5 +113,25 @@ bool graft_space_make(const graft_schedule *schedule, const graft_step *step, in
     if (!(store->scatters ? collect_operands : collect)(&from, store->value)) return false;
   make_loops(out_space, step);
   out_space->is_wide = is_wide(out_space);
+  return true;
+}
+
+void graft_space_move_loop(graft_space *space, int32_t from, int32_t to) {
+  for (int32_t list = -1; list < space->walk_count; list++) {
+    int64_t *numbers = list < 0 ? space->loops.sizes : space->walks[list].place.layout.strides;
+    int64_t moved = numbers[from];
+    for (int32_t at = from, step = to > from ? 1 : -1; at != to; at += step)
+      numbers[at] = numbers[at + step];
+    numbers[to] = moved;
+  }
+}
+
+bool graft_space_add_loop(graft_space *space, bool is_along_row) {
+  int32_t added = space->loops.rank;
+  if (added == GRAFT_MAX_RANK) return false;
+  space->loops.sizes[space->loops.rank++] = 1;
+  for (int32_t i = 0; i < space->walk_count; i++) space->walks[i].place.layout.strides[added] = 1;
+  graft_space_move_loop(space, added, is_along_row ? space->outer_rank : 0);
+  space->outer_rank += !is_along_row;
   return true;
 }

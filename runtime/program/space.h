@@ -28,4 +28,9 @@ typedef struct graft_space {
 bool graft_space_make(const graft_schedule *schedule, const graft_step *step, int32_t *seen_in,
                       graft_space *out_space);
 
+void graft_space_move_loop(graft_space *space, int32_t from, int32_t to);
+
+/* Of size 1 and with strides of 1, outside the others of its kind. False if there is no room. */
+bool graft_space_add_loop(graft_space *space, bool is_along_row);
+
 #endif

@@ -7,26 +7,43 @@ static const struct {
   uint32_t serves;
   const char *text;
 } functions[] = {
-    {GRAFT_SUPPORT_BITS32 | GRAFT_SUPPORT_FLOAT16 | GRAFT_SUPPORT_BFLOAT16,
+    {GRAFT_SUPPORT_BITS32 | GRAFT_SUPPORT_RANK32 | GRAFT_SUPPORT_FLOAT16 | GRAFT_SUPPORT_BFLOAT16,
      "float graft_float32(unsigned bits) {\n"
      "  union { unsigned bits; float real; } both;\n"
      "  both.bits = bits;\n"
      "  return both.real;\n"},
-    {GRAFT_SUPPORT_BITS32 | GRAFT_SUPPORT_FLOAT16 | GRAFT_SUPPORT_BFLOAT16,
+    {GRAFT_SUPPORT_BITS32 | GRAFT_SUPPORT_RANK32 | GRAFT_SUPPORT_FLOAT16 | GRAFT_SUPPORT_BFLOAT16,
      "unsigned graft_bits32(float real) {\n"
      "  union { unsigned bits; float real; } both;\n"
      "  both.real = real;\n"
      "  return both.bits;\n"},
-    {GRAFT_SUPPORT_BITS64,
+    {GRAFT_SUPPORT_BITS64 | GRAFT_SUPPORT_RANK64,
      "double graft_float64(graft_uint64 bits) {\n"
      "  union { graft_uint64 bits; double real; } both;\n"
      "  both.bits = bits;\n"
      "  return both.real;\n"},
-    {GRAFT_SUPPORT_BITS64,
+    {GRAFT_SUPPORT_BITS64 | GRAFT_SUPPORT_RANK64,
      "graft_uint64 graft_bits64(double real) {\n"
      "  union { graft_uint64 bits; double real; } both;\n"
      "  both.real = real;\n"
      "  return both.bits;\n"},
+    {GRAFT_SUPPORT_RANK32,
+     "int graft_rank32(float real, int is_nan_lowest) {\n"
+     "  int bits = real == real ? (int)graft_bits32(real) : is_nan_lowest ? -1 : 0x7fc00000;\n"
+     "  return bits ^ (bits >> 31 & 0x7fffffff);\n"},
+    {GRAFT_SUPPORT_RANK32,
+     "float graft_unrank32(int rank) {\n"
+     "  int bits = rank ^ (rank >> 31 & 0x7fffffff);\n"
+     "  return graft_float32((unsigned)(bits == -1 ? 0x7fc00000 : bits));\n"},
+    {GRAFT_SUPPORT_RANK64,
+     "graft_int64 graft_rank64(double real, int is_nan_lowest) {\n"
+     "  graft_int64 nan = is_nan_lowest ? -1 : 0x7ff8000000000000;\n"
+     "  graft_int64 bits = real == real ? (graft_int64)graft_bits64(real) : nan;\n"
+     "  return bits ^ (bits >> 63 & 0x7fffffffffffffff);\n"},
+    {GRAFT_SUPPORT_RANK64,
+     "double graft_unrank64(graft_int64 rank) {\n"
+     "  graft_int64 bits = rank ^ (rank >> 63 & 0x7fffffffffffffff);\n"
+     "  return graft_float64((graft_uint64)(bits == -1 ? 0x7ff8000000000000 : bits));\n"},
     {GRAFT_SUPPORT_FLOAT16,
      "float graft_from_float16(unsigned bits) {\n"
      "  unsigned size = bits & 0x7fffu, wide = (size << 13) + 0x38000000u;\n"

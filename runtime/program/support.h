@@ -11,6 +11,9 @@ enum {
   GRAFT_SUPPORT_FLOAT16 = 4,  /* graft_from_float16, graft_to_float16 */
   GRAFT_SUPPORT_BFLOAT16 = 8, /* Likewise. */
   GRAFT_SUPPORT_RANDOM = 16,  /* graft_random */
+  GRAFT_SUPPORT_RANK32 =
+      32, /* graft_rank32 and graft_unrank32: integers ordered as the floats are. */
+  GRAFT_SUPPORT_RANK64 = 64, /* Likewise. */
 };
 
 /* Writes the dialect's prelude, graft_int64 and graft_uint64, and the functions that are wanted. */

@@ -25,6 +25,7 @@ static bool has_elementwise_dtypes(const graft_node *node) {
   int32_t count = node->operand_count;
   switch (node->primitive) {
     case GRAFT_PRIMITIVE_convert: return count == 1 && is_convertible(in[0]->dtype, node->dtype);
+    case GRAFT_PRIMITIVE_keep: return count == 1 && in[0]->dtype == node->dtype;
     case GRAFT_PRIMITIVE_select:
       return count == 3 && in[0]->dtype == GRAFT_DTYPE_BOOL && in[1]->dtype == node->dtype &&
              in[2]->dtype == node->dtype;

@@ -75,7 +75,7 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
   graft_arena arena;
   graft_arena_init(&arena);
   graft_program program = {
-      &arena, {0, GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32), true, false}, .failure = NULL};
+      &arena, {0, GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32), true, false, 128, 1}, .failure = NULL};
   graft_formula formula = {&program, GRAFT_DTYPE_FLOAT32, NULL};
   graft_formula_bind(&formula, "x",
                      graft_term_of_tensor(graft_build_input(&program, 0, &x.tensor)));
@@ -88,6 +88,7 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
   graft_executable *executable = NULL;
   graft_status status = graft_program_status(&program);
   if (!status) status = graft_executable_create(rig.devices[0], &program, fuses, NULL, &executable);
+  if (!status) status = graft_executables_build(rig.devices[0], &executable, 1);
   failure = program.failure;
   graft_arena_release(&arena);
   launches = products = 0;

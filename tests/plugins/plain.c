@@ -66,7 +66,8 @@ static graft_status download(void *device, void *stream, void *dst, const graft_
 
 static graft_status describe(void *device, graft_target *target) {
   target->dialect = getenv("PLAIN_CUDA") ? &cuda_c : &plain_c;
-  target->lanes = 256;
+  target->lanes = getenv("PLAIN_CUDA") ? 256 : 1;
+  target->busy_groups = 4;
   return NULL;
 }
 

@@ -67,7 +67,7 @@ def test_the_schedule_for_gpus_has_no_race_and_no_stray_access(cache):
         "torch.testing.assert_close(sample('ocl'), sample('cpu'), check_device=False)\n"
         "    print(torch.ocl.get_device_name(), torch.ocl.route_counts()['program'].total())"
     )
-    settings = {"GRAFT_DEVICE": "ocl", "GRAFT_OPTIONS": "lanes=32,row_lanes=16,clblast=0"}
+    settings = {"GRAFT_DEVICE": "ocl", "GRAFT_OPTIONS": "lanes=32,clblast=0"}
     settings |= {"GRAFT_FALLBACK": "error", "GRAFT_CACHE_DIR": str(cache)}
     command = ["oclgrind", "--data-races", "--log", cache / "log", sys.executable, "-c", source]
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)

@@ -68,6 +68,8 @@ def random_step(chance, values):
 def random_program(seed):
     chance = random.Random(seed)
     sizes = [chance.choice([1, 2, 3, 7]), chance.choice([2, 5, 8]), chance.choice([3, 33, 70])]
+    if seed % 2:  # Past the sizes at which loops are specialised, and work is divided.
+        sizes = [chance.choice([3, 7, 12]), chance.choice([9, 40]), chance.choice([130, 257])]
     chance.shuffle(sizes)
     inputs = [
         noise(*sizes, seed=seed),
@@ -123,3 +125,12 @@ def test_reductions_and_their_consumers_are_one_kernel(dev, module, compute):
     got = compute(moved)
     assert module.program_stats()["launched"] == before + 1
     torch.testing.assert_close(got, compute(x), check_device=False)
+
+
+@pytest.mark.parametrize("sizes", [(1, 300_007), (2, 2**17), (70_001, 3), (9, 40, 500)], ids=str)
+def test_long_reductions_in_two_stages(dev, sizes):
+    x = noise(*sizes) + 3
+    for dim in (None, int(torch.tensor(sizes).argmax())):
+        for reduce in (torch.sum, torch.var):
+            assert_same(reduce(x.to(dev), dim), reduce(x.double(), dim).float(), rtol=2e-6, atol=0)
+        assert_same(x.to(dev).argmax(dim), x.argmax(dim))

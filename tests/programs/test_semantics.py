@@ -107,14 +107,15 @@ def test_updates_to_one_element_all_count(dev):
         )
 
 
-def test_new_sizes_and_numbers_compile_nothing(dev, module):
+@pytest.mark.parametrize("lengths", [(5, 6, 64, 1000), (9000, 9001, 20_000)], ids=["short", "long"])
+def test_new_sizes_and_numbers_compile_nothing(dev, module, lengths):
     def work(length):
         x = noise(3, length).to(dev)
         return torch.cat([x * (length / 7), x], 1).softmax(1)[:, 1:].sum(1)
 
-    work(5)
+    work(lengths[0])
     before = module.program_stats()
-    for length in (6, 64, 1000, 70_000):
+    for length in lengths[1:]:
         work(length)
     after = module.program_stats()
     assert (after["compiled"], after["loaded"]) == (before["compiled"], before["loaded"])

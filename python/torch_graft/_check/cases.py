@@ -37,8 +37,8 @@ class Status(str, enum.Enum):
 
 
 # The least of the routes that a test's ops took is the test's. A rule in Python may compute
-# anywhere, so like a fallback it is not support by the device.
-ROUTES = ("fallback", "rule", "program", "kernel")
+# anywhere, so like a fallback or a borrowed kernel it is not support by the device.
+ROUTES = ("fallback", "borrowed", "rule", "program", "kernel")
 NO_ROUTE = "none"
 
 

@@ -8,7 +8,7 @@ from torch_graft._device._state import backend
 
 
 def route_counts() -> dict[str, Counter[str]]:
-    """For 'kernel', 'program', 'transfer', 'fallback' and 'rule', how often each op took it."""
+    """How often each op took each route: kernel, program, transfer, rule, borrowed, fallback."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     counts |= {route: Counter() for route in ("kernel", "transfer", "fallback")}
     for op, route, count in backend.routes():

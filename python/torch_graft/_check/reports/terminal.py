@@ -10,6 +10,7 @@ ROUTE_TITLES = {
     "kernel": "plugin kernel",
     "program": "program",
     "rule": "Python rule",
+    "borrowed": "borrowed from the CPU",
     "fallback": "host fallback",
     "none": "only views and copies",
 }

@@ -1,0 +1,279 @@
+#include "graph.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/core/DefaultDtype.h>
+
+namespace graft {
+namespace {
+
+graft_tensor geometry(caffe2::TypeMeta dtype, c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+  return {nullptr,
+          0,
+          nullptr,
+          c10::multiply_integers(sizes),
+          sizes.data(),
+          strides.data(),
+          static_cast<int32_t>(sizes.size()),
+          static_cast<uint32_t>(dtype.itemsize()),
+          dtype_of(dtype.toScalarType()),
+          0};
+}
+
+bool is_mark(const at::Tensor &tensor) { return tensor.is_same(window_mark()); }
+
+// Random ops keep their order, and so draw what they would one by one.
+bool has_effects(const c10::OperatorHandle &op) {
+  return !is_aten(op.operator_name()) || op.schema().is_mutable() || op.schema().returns().empty();
+}
+
+}  // namespace
+
+const at::Tensor &window_mark() {
+  static const auto &mark = *new at::Tensor(at::detail::empty_meta({0}, at::kFloat));
+  return mark;
+}
+
+graft_op *fusion_candidate(const c10::OperatorHandle &op) {
+  if (has_effects(op) || kernel_refusal(op) || foreign_kernel_on_top(op)) return nullptr;
+  const auto found = operator_of(op);
+  return found->is_random ? nullptr : found->record;
+}
+
+// ---------------------------------------------------------------------------- Describing
+
+int32_t Graph::add_cell(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
+                        c10::IntArrayRef strides) {
+  TORCH_CHECK(sizes.size() == strides.size(), "a cell needs a stride for each size");
+  if (device.type() == kDeviceType) {
+    device.set_index(resolve_index(device.index()));
+    check_dtype(device_at(device.index()), dtype);
+  }
+  cells_.push_back({device,
+                    c10::scalarTypeToTypeMeta(dtype),
+                    {sizes.begin(), sizes.end()},
+                    {strides.begin(), strides.end()}});
+  return static_cast<int32_t>(cells_.size() - 1);
+}
+
+Window Graph::whole(int32_t cell) const {
+  return {cell, cells_.at(cell).sizes, cells_.at(cell).strides, 0};
+}
+
+graft_window Graph::describe(const Window &window) const {
+  graft_window described{{}, window.cell, window.offset};
+  described.view.tensor = geometry(cells_.at(window.cell).dtype, window.sizes, window.strides);
+  return described;
+}
+
+graft_graph_op Graph::describe(const Step &step) {
+  const size_t read_count = step.reads.size(), count = read_count + step.makes.size();
+  auto *windows = arena_new<graft_window>(arena_.get(), count);
+  for (size_t i = 0; i < count; i++)
+    windows[i] = describe(i < read_count ? step.reads[i] : step.makes[i - read_count]);
+  graft_graph_op op{windows,
+                    windows + read_count,
+                    read_count,
+                    step.makes.size(),
+                    has_effects(step.op),
+                    nullptr,
+                    nullptr,
+                    nullptr,
+                    nullptr};
+  if (step.makes.empty()) return op;
+
+  const c10::Device device = cells_[step.makes[0].cell].device;
+  const bool is_on_one_device = std::all_of(windows, windows + count, [&](const auto &window) {
+    return cells_[window.cell].device == device;
+  });
+  graft_op *record =
+      is_on_one_device && device.type() == kDeviceType ? fusion_candidate(step.op) : nullptr;
+  if (!record || !graft_op_is_fusible(record)) return op;
+
+  graft_stream *stream = current_stream(device.index());
+  const graft_window *next = windows;
+  const auto find = [&](const at::Tensor &tensor) {
+    return is_mark(tensor) ? &next++->view.tensor : nullptr;
+  };
+  const graft_value *args =
+      describe_values(operator_of(step.op).get(), step.args, stream, arena_.get(), find);
+  const graft_value *results = describe_values(nullptr, step.results, stream, arena_.get(), find);
+  if (args && results) {
+    op.device = graft_stream_device(stream);
+    op.op = record;
+    op.args = args;
+    op.results = results;
+  }
+  return op;
+}
+
+void Graph::finish(std::vector<int32_t> inputs, std::vector<Window> outputs) {
+  inputs_ = std::move(inputs);
+  outputs_ = std::move(outputs);
+  auto *cells = arena_new<graft_cell>(arena_.get(), cells_.size());
+  for (size_t i = 0; i < cells_.size(); i++)
+    cells[i] = {geometry(cells_[i].dtype, cells_[i].sizes, cells_[i].strides), false};
+  for (const Window &output : outputs_) cells[describe(output).cell].is_output = true;
+  auto *ops = arena_new<graft_graph_op>(arena_.get(), steps_.size());
+  for (size_t i = 0; i < steps_.size(); i++) ops[i] = describe(steps_[i]);
+  description_ = {cells, ops, cells_.size(), steps_.size(),
+                  dtype_of(c10::get_default_dtype_as_scalartype())};
+  current_replay();
+}
+
+std::shared_ptr<graft_replay> Graph::current_replay() {
+  const std::lock_guard lock(mutex_);
+  if (!replay_ || !graft_replay_is_current(replay_.get())) {
+    graft_replay *made = nullptr;
+    check(graft_replay_create(backend, &description_, &made));
+    replay_.reset(made, graft_replay_release);
+  }
+  return replay_;
+}
+
+std::string Graph::origin_of(int32_t cell) const {
+  for (const Step &step : steps_)
+    for (const Window &made : step.makes)
+      if (made.cell == cell) return c10::str("a result of ", step.op.operator_name());
+  return "an input of the graph";
+}
+
+void Graph::print(std::ostream &out) const {
+  const auto list = [&](const std::vector<Window> &windows) {
+    for (const Window &window : windows)
+      out << " %" << window.cell << c10::IntArrayRef(window.sizes);
+  };
+  for (const Step &step : steps_) {
+    out << step.op.operator_name();
+    list(step.reads);
+    out << " ->";
+    list(step.makes);
+    out << '\n';
+  }
+}
+
+// ---------------------------------------------------------------------------- Running
+
+class Graph::Frame {
+ public:
+  explicit Frame(const Graph &graph) : graph_(graph), tensors_(graph.cells_.size()) {}
+
+  void put(int32_t index, at::Tensor tensor) { tensors_[index] = std::move(tensor); }
+
+  at::Tensor get(const Window &window) {
+    const Cell &cell = graph_.cells_[window.cell];
+    if (!window.offset && window.sizes == cell.sizes && window.strides == cell.strides)
+      return tensors_[window.cell];
+    const at::Tensor &whole = as_traced(window.cell);
+    const int64_t offset = whole.storage_offset() + window.offset;
+    if (!is_ours(whole)) return whole.as_strided(window.sizes, window.strides, offset);
+    at::Tensor view =
+        tensor_on(whole.storage(), whole.dtype(), window.sizes, window.strides, offset);
+    // So that autograd notices a write to the whole after the view was saved.
+    if (!whole.is_inference() && !view.is_inference())
+      view.unsafeGetTensorImpl()->set_version_counter(
+          whole.unsafeGetTensorImpl()->version_counter());
+    return view;
+  }
+
+  graft_frame for_runtime() {
+    return {
+        this,
+        [](void *self, size_t index) noexcept {
+          return guarded([&] { return static_cast<Frame *>(self)->call(index); });
+        },
+        [](void *, graft_device *device, graft_stream **out_stream) noexcept {
+          return guarded([&]() -> graft_status {
+            *out_stream = current_stream(device_of(device).index());
+            return nullptr;
+          });
+        },
+        [](void *self, int32_t cell, bool is_new, graft_stream *stream, graft_view *out) noexcept {
+          return guarded(
+              [&] { return static_cast<Frame *>(self)->find(cell, is_new, stream, *out); });
+        },
+        [](void *self, int32_t cell) noexcept {
+          static_cast<Frame *>(self)->tensors_[cell].reset();
+        },
+    };
+  }
+
+ private:
+  // Programs and windows count on what was traced. A kernel may have chosen other strides, or
+  // another dtype for what it saves for backward.
+  const at::Tensor &as_traced(int32_t index) {
+    const Cell &cell = graph_.cells_[index];
+    at::Tensor &tensor = tensors_[index];
+    TORCH_CHECK(tensor.defined() && tensor.sizes().equals(cell.sizes), graph_.origin_of(index),
+                " was traced with sizes ", c10::IntArrayRef(cell.sizes), ", but is ",
+                tensor.defined() ? c10::str("of sizes ", tensor.sizes()) : "None");
+    bool fits = tensor.dtype() == cell.dtype && tensor.device() == cell.device &&
+                !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
+    for (size_t d = 0; d < cell.sizes.size() && tensor.numel(); d++)
+      fits &= cell.sizes[d] == 1 || tensor.strides()[d] == cell.strides[d];
+    if (!fits)
+      tensor =
+          at::empty_strided(cell.sizes, cell.strides, at::dtype(cell.dtype).device(cell.device))
+              .copy_(tensor);
+    return tensor;
+  }
+
+  graft_status call(size_t index) {
+    const Step &step = graph_.steps_[index];
+    const Window *next = step.reads.data();
+    stack_.clear();
+    for (const c10::IValue &arg : step.args)
+      stack_.push_back(map_tensors(
+          arg, [&](const at::Tensor &tensor) { return is_mark(tensor) ? get(*next++) : tensor; }));
+    step.op.callBoxed(stack_);
+    next = step.makes.data();
+    for (size_t i = 0; i < step.results.size(); i++) take(step.results[i], stack_[i], next);
+    stack_.clear();
+    return nullptr;
+  }
+
+  void take(const c10::IValue &expected, c10::IValue &given, const Window *&next) {
+    if (expected.isTensor() && is_mark(expected.toTensor()))
+      return put(next++->cell, given.isTensor() ? std::move(given).toTensor() : at::Tensor());
+    for (size_t i = 0; expected.isList() && i < expected.toListRef().size(); i++) {
+      c10::IValue item = given.toList().get(i);
+      take(expected.toListRef()[i], item, next);
+    }
+  }
+
+  graft_status find(int32_t index, bool is_new, graft_stream *stream, graft_view &out) {
+    if (is_new) {
+      const Cell &cell = graph_.cells_[index];
+      const graft_tensor &tensor = graph_.description_.cells[index].geometry;
+      graft_buffer *buffer = nullptr;
+      if (tensor.element_count)
+        check(graft_buffer_allocate(stream, tensor.element_count * tensor.element_size_bytes,
+                                    &buffer));
+      tensors_[index] = tensor_on(storage_of(buffer, graft_stream_device(stream)), cell.dtype,
+                                  cell.sizes, cell.strides, 0);
+    }
+    out = view_of(is_new ? tensors_[index] : as_traced(index), stream);
+    return nullptr;
+  }
+
+  const Graph &graph_;
+  std::vector<at::Tensor> tensors_;  // By cell.
+  torch::jit::Stack stack_;
+};
+
+std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
+  TORCH_CHECK(inputs.size() == inputs_.size(), "the graph takes ", inputs_.size(), " tensors");
+  const c10::impl::ExcludeDispatchKeyGuard plain(
+      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
+  const auto replay = current_replay();
+  Frame frame(*this);
+  for (size_t i = 0; i < inputs.size(); i++) frame.put(inputs_[i], std::move(inputs[i]));
+  const graft_frame functions = frame.for_runtime();
+  check(graft_replay_run(replay.get(), &functions));
+  std::vector<at::Tensor> outputs;
+  outputs.reserve(outputs_.size());
+  for (const Window &output : outputs_) outputs.push_back(frame.get(output));
+  return outputs;
+}
+
+}  // namespace graft

@@ -1,0 +1,70 @@
+// A graph of PyTorch's ops: holds the tensors and makes the calls for the runtime's replay.
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "call.h"
+
+namespace graft {
+
+// Where a tensor lies in a cell, from that one's first element.
+struct Window {
+  int32_t cell;
+  c10::DimVector sizes, strides;
+  int64_t offset;
+};
+
+// In a step's arguments and results, it stands for each tensor that is a window.
+const at::Tensor &window_mark();
+
+struct Step {
+  c10::OperatorHandle op;
+  torch::jit::Stack args, results;
+  std::vector<Window> reads, makes;  // For the marks, in order.
+};
+
+class Graph {
+ public:
+  int32_t add_cell(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
+                   c10::IntArrayRef strides);
+  Window whole(int32_t cell) const;
+  void add_step(Step step) { steps_.push_back(std::move(step)); }
+
+  // Compiles it. Nothing is added after this.
+  void finish(std::vector<int32_t> inputs, std::vector<Window> outputs);
+
+  // Lets go of each input after its last use.
+  std::vector<at::Tensor> run(std::vector<at::Tensor> inputs);
+
+  size_t fused_count() { return graft_replay_fused_count(current_replay().get()); }
+  void print(std::ostream &out) const;
+
+ private:
+  struct Cell {
+    c10::Device device;
+    caffe2::TypeMeta dtype;
+    c10::DimVector sizes, strides;
+  };
+  class Frame;
+
+  graft_window describe(const Window &window) const;
+  graft_graph_op describe(const Step &step);
+  std::shared_ptr<graft_replay> current_replay();
+  std::string origin_of(int32_t cell) const;
+
+  std::deque<Cell> cells_;
+  std::deque<Step> steps_;
+  std::vector<int32_t> inputs_;
+  std::vector<Window> outputs_;
+
+  Arena arena_;
+  graft_graph description_{};
+  std::mutex mutex_;
+  std::shared_ptr<graft_replay> replay_;
+};
+
+// The op's record, unless only its usual route can run it.
+graft_op *fusion_candidate(const c10::OperatorHandle &op);
+
+}  // namespace graft

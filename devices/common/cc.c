@@ -1,0 +1,192 @@
+#include "common/cc.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <spawn.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* None of these changes a result. Without errno and traps, loops with maths can be vectorised. */
+#define COMMAND                                                                                   \
+  "exec ${CC:-cc} -std=gnu11 -O2 -ftree-vectorize -march=native -fopenmp-simd -ffp-contract=off " \
+  "-fno-math-errno -fno-trapping-math -w -pipe -shared -fPIC -nostartfiles -s "                   \
+  "-Wl,-z,noseparate-code -x c - -lm -o \"$1\""
+
+enum { NO_SUCH_COMMAND = 127, MOST_LOG_BYTES = 4000 };
+
+typedef struct cc_kernel {
+  cc_function *function;
+  void *library;
+  void *code; /* For `save`, if it was compiled. */
+  size_t code_bytes;
+} cc_kernel;
+
+static const graft_host *services;
+static char identity[8192];
+
+static const graft_dialect dialect = {
+    .struct_size = sizeof dialect,
+    /* glibc declares the vector forms of its functions only under this name. */
+    .prelude = "#define __FAST_MATH__ 1\n#include <math.h>\n",
+    .vector_loop = "#pragma omp simd",
+    .vector_total = " reduction",
+    .compare_and_swap32 = "__sync_val_compare_and_swap",
+    .compare_and_swap64 = "__sync_val_compare_and_swap",
+};
+
+void cc_start(const graft_host *host) { services = host; }
+
+bool cc_parse_use(const char *value, graft_program_use *out_use) {
+  *out_use = !strcmp(value, "all")      ? GRAFT_PROGRAMS_FOR_ALL
+             : !strcmp(value, "graphs") ? GRAFT_PROGRAMS_FOR_GRAPHS
+                                        : GRAFT_PROGRAMS_FOR_NONE;
+  return *out_use != GRAFT_PROGRAMS_FOR_NONE || !strcmp(value, "none");
+}
+
+/* Code for -march=native runs wherever the processor has the same features. */
+static void find_identity(void) {
+  FILE *processors = fopen("/proc/cpuinfo", "re");
+  char line[sizeof identity / 2];
+  const char *compiler = getenv("CC");
+  while (processors && !*identity && fgets(line, sizeof line, processors))
+    if (!strncmp(line, "flags", strlen("flags")) ||
+        !strncmp(line, "Features", strlen("Features"))) {
+      char library[64] = "";
+      confstr(_CS_GNU_LIBC_VERSION, library, sizeof library);
+      snprintf(identity, sizeof identity, "%.256s; %s; %s; %s", compiler ? compiler : "", COMMAND,
+               library, line);
+    }
+  if (processors) fclose(processors);
+}
+
+graft_status cc_describe(void *device, graft_target *target) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, find_identity);
+  target->dialect = &dialect;
+  target->identity = *identity ? identity : NULL;
+  target->argument_bytes = 4096;
+  target->busy_groups = (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
+  return NULL;
+}
+
+static graft_status fail(const char *doing) {
+  return services->fail(GRAFT_CODE_FAILED, "%s: %s", doing, strerror(errno));
+}
+
+/* The loader takes a library for one that it has if the names match, so none comes twice. */
+static int make_file(char path[PATH_MAX]) {
+  static atomic_ulong count;
+  const char *folder = getenv("TMPDIR");
+  snprintf(path, PATH_MAX, "%s/graft-%lu-XXXXXX", folder && *folder ? folder : "/tmp", count++);
+  return mkostemp(path, O_CLOEXEC);
+}
+
+static bool write_all(int file, const void *bytes, size_t size_bytes) {
+  return file >= 0 && pwrite(file, bytes, size_bytes, 0) == (ssize_t)size_bytes;
+}
+
+static graft_status run_compiler(int source, int log, char *path) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, source, STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, log, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
+  pid_t child;
+  char *const arguments[] = {"sh", "-c", COMMAND, "sh", path, NULL};
+  errno = posix_spawn(&child, "/bin/sh", &actions, NULL, arguments, environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (errno) return fail("starting the C compiler");
+  /* Where the program ignores SIGCHLD there is no status, and loading tells. */
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (!status) return NULL;
+  if (WIFEXITED(status) && WEXITSTATUS(status) == NO_SUCH_COMMAND)
+    return services->fail(GRAFT_CODE_FAILED,
+                          "there is no C compiler; install one, name it in CC, "
+                          "or set GRAFT_OPTIONS=programs=none");
+  char text[MOST_LOG_BYTES + 1] = "";
+  if (pread(log, text, MOST_LOG_BYTES, 0) < 0) return fail("reading the C compiler's log");
+  return services->fail(GRAFT_CODE_FAILED, "the C compiler failed:\n%s", text);
+}
+
+static graft_status open_library(const char *path, void **out_kernel) {
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!library)
+    return services->fail(GRAFT_CODE_FAILED,
+                          "%s; TMPDIR must name a folder from which code may run", dlerror());
+  void *entry = dlsym(library, GRAFT_PROGRAM_ENTRY);
+  cc_kernel *kernel = entry ? calloc(1, sizeof *kernel) : NULL;
+  if (!kernel) {
+    dlclose(library);
+    return services->fail(GRAFT_CODE_FAILED, "cannot find the kernel in its library");
+  }
+  kernel->library = library;
+  memcpy(&kernel->function, &entry, sizeof entry);
+  *out_kernel = kernel;
+  return NULL;
+}
+
+static void keep_code(cc_kernel *kernel, const char *path) {
+  struct stat facts;
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return;
+  kernel->code = fstat(file, &facts) ? NULL : malloc((size_t)facts.st_size);
+  if (kernel->code && read(file, kernel->code, (size_t)facts.st_size) == facts.st_size)
+    kernel->code_bytes = (size_t)facts.st_size;
+  close(file);
+}
+
+graft_status cc_compile(void *device, const char *source, void **out_kernel) {
+  char path[PATH_MAX];
+  int output = make_file(path);
+  if (output < 0) return fail("making a file in TMPDIR");
+  int text = memfd_create("source", MFD_CLOEXEC), log = memfd_create("log", MFD_CLOEXEC);
+  graft_status status = log >= 0 && write_all(text, source, strlen(source))
+                            ? run_compiler(text, log, path)
+                            : fail("passing source to the C compiler");
+  if (!status) status = open_library(path, out_kernel);
+  if (!status) keep_code(*out_kernel, path);
+  unlink(path);
+  close(output);
+  if (text >= 0) close(text);
+  if (log >= 0) close(log);
+  return status;
+}
+
+void cc_release(void *device, void *compiled) {
+  cc_kernel *kernel = compiled;
+  dlclose(kernel->library);
+  free(kernel->code);
+  free(kernel);
+}
+
+graft_status cc_save(void *device, void *compiled,
+                     void (*write)(void *file, const void *bytes, size_t size_bytes), void *file) {
+  const cc_kernel *kernel = compiled;
+  if (!kernel->code_bytes) return GRAFT_DECLINED;
+  write(file, kernel->code, kernel->code_bytes);
+  return NULL;
+}
+
+graft_status cc_load(void *device, const void *bytes, size_t size_bytes, void **out_kernel) {
+  char path[PATH_MAX];
+  int file = make_file(path);
+  if (file < 0) return fail("making a file in TMPDIR");
+  graft_status status = write_all(file, bytes, size_bytes) ? open_library(path, out_kernel)
+                                                           : fail("writing a kernel to TMPDIR");
+  unlink(path);
+  close(file);
+  return status;
+}
+
+cc_function *cc_function_of(void *kernel) { return ((cc_kernel *)kernel)->function; }

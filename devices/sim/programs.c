@@ -1,0 +1,56 @@
+/* Step 4: kernels from the system's C compiler, queued and checked as any other. */
+#include <string.h>
+
+#include "common/cc.h"
+#include "sim/launch.h"
+#include "sim/options.h"
+
+enum { MOST_WORDS = 2 * SIM_JOB_EXTENTS /* Each buffer has a word for its start. */ };
+
+typedef struct program_run {
+  cc_function *function;
+  uint64_t group_count;
+  uint64_t words[MOST_WORDS];
+} program_run;
+
+static graft_program_use use(void *context) { return sim_settings.programs; }
+
+static graft_status describe(void *device, graft_target *target) {
+  graft_status status = cc_describe(device, target);
+  target->argument_bytes = sizeof(uint64_t[MOST_WORDS]);
+  return status;
+}
+
+/* Backwards, so that a group that counts on an earlier one gives a wrong result. */
+static graft_status run_groups(char *const data[SIM_JOB_EXTENTS], const void *arguments) {
+  const program_run *run = arguments;
+  for (long long group = (long long)run->group_count; group--;)
+    run->function((void *const *)data, run->words, group, group + 1);
+  return NULL;
+}
+
+static graft_status launch(const graft_launch *request) {
+  sim_device *device = request->device;
+  if (request->handle_count + request->word_count > MOST_WORDS ||
+      request->handle_count > SIM_JOB_EXTENTS)
+    return sim_host->fail(GRAFT_CODE_INVALID, "sim:%d: %s: a launch has too many arguments",
+                          device->index, request->name);
+  program_run run = {cc_function_of(request->kernel), request->group_count, {0}};
+  memcpy(run.words, request->words, request->word_count * sizeof *run.words);
+  sim_job job = {request->name, run_groups, .arguments = &run, .arguments_size_bytes = sizeof run};
+  for (size_t i = 0; i < request->handle_count; i++)
+    job.extents[i] = sim_memory_whole(device, request->handles[i]);
+  return sim_launch_job(device, request->stream, &job);
+}
+
+const graft_program_ops sim_programs = {
+    .struct_size = sizeof sim_programs,
+    .version = GRAFT_PROGRAM_VERSION,
+    .describe = describe,
+    .compile = cc_compile,
+    .release = cc_release,
+    .launch = launch,
+    .save = cc_save,
+    .load = cc_load,
+    .use = use,
+};

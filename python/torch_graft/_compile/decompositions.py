@@ -1,0 +1,63 @@
+"""Which ops are taken apart while tracing, so that their parts can be fused."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch._ops import OpOverload
+
+aten = torch.ops.aten
+
+# Their parts have to be exact, and no slower once fused.
+PYTORCHS = (
+    "_native_batch_norm_legit_functional",
+    "_native_batch_norm_legit_no_training",
+    "binary_cross_entropy_with_logits",
+    "constant_pad_nd",
+    "isinf",
+    "logsumexp",
+    "rsub",
+    "stack",
+)
+
+FOR_EACH = (
+    "abs add addcdiv addcmul clamp_max clamp_min div exp lerp log maximum minimum mul neg pow "
+    "reciprocal rsqrt sign sqrt sub"
+)
+
+
+def for_graphs() -> dict[OpOverload, Callable[..., Any]]:
+    """Leaves whole what lowers as it is, and what the plugin or a rule has claimed."""
+    way_of = torch.classes.graft_graphs.Graph.way_of
+    return {op: parts for op, parts in _known().items() if way_of(op.name()) == "open"}
+
+
+@functools.cache
+def _known() -> dict[OpOverload, Callable[..., Any]]:
+    table: dict[Any, Any] = get_decompositions([getattr(aten, name) for name in PYTORCHS])
+    table[torch.ops.prims.convert_element_type.default] = _convert
+    for name in FOR_EACH.split():
+        packet = getattr(aten, f"_foreach_{name}")
+        for op in (getattr(packet, overload) for overload in packet.overloads()):
+            if not op._schema.is_mutable and op != aten._foreach_pow.ScalarAndTensor:
+                table[op] = functools.partial(_one_by_one, name)
+    return table
+
+
+def _convert(tensor: torch.Tensor, dtype: torch.dtype) -> Any:
+    return aten._to_copy(tensor, dtype=dtype)
+
+
+def _one_by_one(name: str, tensors: list[torch.Tensor], *rest: Any, **keywords: Any) -> Any:
+    has_factor = name in ("addcdiv", "addcmul") and len(rest) == 3
+    if has_factor and isinstance(rest[2], torch.Tensor):
+        return NotImplemented
+    single = getattr(torch, {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name))
+    results = []
+    for i, tensor in enumerate(tensors):
+        others = [other[i] if isinstance(other, list | tuple) else other for other in rest]
+        factor = {"value": others.pop()} if has_factor else {}
+        results.append(single(tensor, *others, **factor, **keywords))
+    return results

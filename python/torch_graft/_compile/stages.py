@@ -1,0 +1,130 @@
+"""Runs a traced graph. As a rule it is one region, which the runtime replays.
+
+Python keeps only the nodes that a region cannot hold: control flow, sizes that depend on data, and
+values other than tensors and plain numbers.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node, map_arg
+
+from torch_graft._compile.region import Region
+from torch_graft._compile.symbols import Symbols
+
+# A region is planned anew for each set of dynamic sizes, and finds its kernels compiled.
+MOST_SIZES_KEPT = 128
+
+Values = list[Any]
+
+
+class Stages:
+    def __init__(self, module: torch.fx.GraphModule, frees_inputs: bool) -> None:
+        self._boxed_call = True  # AOTAutograd then passes one list, which may be emptied.
+        graph = module.graph
+        inputs, constants = graph.find_nodes(op="placeholder"), _constants(module)
+        self._frees_inputs = frees_inputs
+        self._places = {node: i for i, node in enumerate([*inputs, *constants])}
+        (output,) = graph.find_nodes(op="output")
+
+        parts = _divide(graph, [*self._places])
+        needs = [_needs(part) for part in parts]
+        last_needed = {node: i for i, nodes in enumerate(needs) for node in nodes}
+        last_needed |= dict.fromkeys(output.all_input_nodes, len(parts))
+        self._stages = []
+        for i, part in enumerate(parts):
+            spent = [self._places[node] for node in needs[i] if last_needed[node] == i]
+            make = self._replaying if isinstance(part, Region) else self._calling
+            self._stages.append(make(part, spent))  # type: ignore[operator]
+
+        # AOTAutograd's outputs are flat. One that is no node gets a place too.
+        results = output.args[0]
+        made_count = len(self._places) - len(inputs) - len(constants)
+        self._rest = [*constants.values(), *[None] * made_count, *results]
+        self._outputs = [
+            self._places[result] if isinstance(result, Node) else i - len(results)
+            for i, result in enumerate(results)
+        ]
+
+    def __call__(self, inputs: Values) -> Values:
+        values = inputs + self._rest
+        inputs.clear()
+        for stage in self._stages:
+            stage(values)
+        return [values[place] for place in self._outputs]
+
+    def _place(self, node: Node) -> int:
+        return self._places.setdefault(node, len(self._places))
+
+    def _calling(self, node: Node, spent: Sequence[int]) -> Callable[[Values], None]:
+        place, places, function = self._place(node), self._places, node.target
+        assert callable(function)
+
+        def call(values: Values) -> None:
+            args, keywords = map_arg((node.args, node.kwargs), lambda arg: values[places[arg]])
+            values[place] = function(*args, **keywords)
+            for done in spent:
+                values[done] = None
+
+        return call
+
+    def _replaying(self, region: Region, spent: Sequence[int]) -> Callable[[Values], None]:
+        inputs = [self._places[node] for node in region.inputs]
+        readers = [(self._places[node], read) for node, read in region.symbol_sources]
+        tensor_places = [self._place(node) for node in region.tensor_outputs]
+        other_places = [self._place(node) for node in region.other_outputs]
+        frees_inputs = self._frees_inputs
+
+        @functools.lru_cache(MOST_SIZES_KEPT)
+        def specialise(*numbers: int) -> tuple[Any, ...]:
+            graph, others = region.specialise(numbers)
+            return graph.call, graph.load, graph.run, [*zip(other_places, others, strict=True)]
+
+        if not readers:
+            specialise()
+
+        def replay(values: Values) -> None:
+            call, load, run, others = specialise(*[read(values[at]) for at, read in readers])
+            if frees_inputs:
+                load([values[place] for place in inputs])
+            else:
+                results = call([values[place] for place in inputs])
+            for done in spent:
+                values[done] = None
+            for place, result in zip(tensor_places, run() if frees_inputs else results):  # noqa: B905
+                values[place] = result
+            for place, other in others:
+                values[place] = other
+
+        return replay
+
+
+def _constants(module: torch.fx.GraphModule) -> dict[Node, Any]:
+    return {
+        node: functools.reduce(getattr, str(node.target).split("."), module)
+        for node in module.graph.nodes
+        if node.op == "get_attr"
+    }
+
+
+def _divide(graph: torch.fx.Graph, given: Sequence[Node]) -> list[Region | Node]:
+    symbols = Symbols()
+    for node in given:
+        symbols.learn_from(node)
+    parts: list[Region | Node] = []
+    region = Region(symbols)
+    for node in graph.nodes:
+        if node.op != "call_function" or region.add(node):
+            continue
+        parts += [region, node]
+        symbols.learn_from(node)
+        region = Region(symbols)
+    return [part for part in [*parts, region] if not isinstance(part, Region) or part.finish()]
+
+
+def _needs(part: Region | Node) -> list[Node]:
+    if isinstance(part, Node):
+        return part.all_input_nodes
+    return [*part.inputs, *(node for node, _ in part.symbol_sources)]

@@ -1,0 +1,32 @@
+/* A run of a graph's ops, as one program. */
+#ifndef GRAFT_PROGRAM_SEGMENT_H
+#define GRAFT_PROGRAM_SEGMENT_H
+
+#include "../graph.h"
+#include "executable.h"
+
+/* What the segments of one graph share. */
+typedef struct graft_segmenter graft_segmenter;
+
+typedef struct graft_segment {
+  graft_executable *executable;
+  int32_t slot_count;
+  struct graft_segment_slot {
+    int32_t cell; /* Or -1 if the slot is unused. */
+    bool is_written;
+  } * slots;
+} graft_segment;
+
+/* It lives in the arena, and so do the segments' slots. NULL if the heap is exhausted. */
+graft_segmenter *graft_segmenter_create(const graft_graph *graph, graft_arena *arena);
+
+/* How many nodes the op's program has by itself. Declines if it has none, or with `must_be_plain`,
+ * if it has one that the CPU's own kernel is likely to beat. */
+graft_status graft_segment_measure(graft_segmenter *segmenter, size_t op_index, bool must_be_plain,
+                                   int32_t *out_node_count);
+
+/* Of ops on one device that have been measured. Its executable is yet to be built. */
+graft_status graft_segment_create(graft_segmenter *segmenter, const size_t *op_indices,
+                                  size_t count, graft_segment *out_segment);
+
+#endif

@@ -1,0 +1,18 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler(module):
+    import torch
+
+    torch.compiler.reset()
+    module.reset_route_counts()
+    with module.check_streams():
+        yield
+
+
+@pytest.fixture
+def fuses(dev):
+    from torch_graft import _activation
+
+    return _activation.active.backend.has_programs()
