@@ -174,6 +174,9 @@ void run_on_host(const Call &call, graft_route route = GRAFT_ROUTE_FALLBACK);
 // For a call whose CPU kernel lacks its dtype. Returns false if no wider dtype would do.
 bool run_in_wider_dtype(const Call &call);
 
+// No device can give the program a number, or a size that depends on data, without waiting.
+bool waits_on_any_device(const Operator &op, Arguments args, const Results &results);
+
 // For the stream checker, before and after a call.
 void note_arguments(const Call &call);
 void note_results(const Call &call);

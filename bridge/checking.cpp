@@ -12,19 +12,18 @@ void note_uses(const Call &call, const c10::IValue &value, graft_access access) 
   });
 }
 
-// No device can give the program a number, or a size that depends on data, without waiting.
-bool waits_on_any_device(const Call &call) {
-  if (call.op.handle.operator_name().name == "aten::index") {
+}  // namespace
+
+bool waits_on_any_device(const Operator &op, Arguments args, const Results &results) {
+  if (op.handle.operator_name().name == "aten::index") {
     bool has_mask = false;
-    for_each_tensor(call.args[1], [&](const at::Tensor &index) {
+    for_each_tensor(args[1], [&](const at::Tensor &index) {
       has_mask |= is_ours(index) && index.itemsize() == 1;
     });
     return has_mask;
   }
-  return call.op.is_data_dependent || (!call.results.empty() && call.results[0].isScalar());
+  return op.is_data_dependent || (!results.empty() && results[0].isScalar());
 }
-
-}  // namespace
 
 void note_arguments(const Call &call) {
   for (size_t i = 0; i < call.args.size(); i++)
@@ -36,7 +35,8 @@ void note_results(const Call &call) {
     const auto &arg = call.op.returned_args[i];  // It may have been resized.
     note_uses(call, arg ? call.args[*arg] : call.results[i], GRAFT_ACCESS_WRITE);
   }
-  if (waits_on_any_device(call)) graft_races_note_host_wait(call.stream);
+  if (waits_on_any_device(call.op, call.args, call.results))
+    graft_races_note_host_wait(call.stream);
 }
 
 }  // namespace graft

@@ -5,6 +5,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
 
+#include "capture.h"
 #include "frontend.h"
 #include "registration.h"
 #include "tensors.h"
@@ -19,6 +20,13 @@ graft_view view_on_current_stream(const at::Tensor &tensor) {
 at::Tensor copy_from(const at::Tensor &src, const at::Tensor &dst, bool non_blocking) {
   if (!(src.is_cpu() || is_ours(src)) || !(dst.is_cpu() || is_ours(dst)))
     return dst.copy_(src.cpu());
+  if (C10_UNLIKELY(is_any_stream_capturing) && is_recorded((is_ours(dst) ? dst : src).device())) {
+    if (dst.is_cpu() && !(non_blocking && dst.is_pinned())) refuse_in_capture("a copy to the CPU");
+    Results results(1);
+    record_call(*operator_of(op_named("aten::copy_")), {dst, src, non_blocking}, results,
+                [&] { copy_from(src, dst, non_blocking); });
+    return dst;
+  }
   if (src.sizes() != dst.sizes()) {
     const at::DimVector sizes = at::infer_size_dimvector(dst.sizes(), src.sizes());
     TORCH_CHECK(dst.sizes() == c10::IntArrayRef(sizes), "output with shape ", dst.sizes(),
@@ -43,6 +51,7 @@ at::Tensor copy_from_and_resize(const at::Tensor &src, const at::Tensor &dst) {
 
 c10::Scalar read_scalar(const at::Tensor &self) {
   TORCH_CHECK(self.numel(), "_local_scalar_dense: Empty tensor not supported");
+  if (is_recorded(self.device())) refuse_in_capture("item()");
   const at::Tensor value = at::detail::empty_cpu({}, self.scalar_type());
   const graft_view to = view_of(value, nullptr);
   graft_view first = view_on_current_stream(self);

@@ -4,6 +4,8 @@
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/DefaultDtype.h>
 
+#include "capture.h"
+
 namespace graft {
 namespace {
 
@@ -22,9 +24,14 @@ graft_tensor geometry(caffe2::TypeMeta dtype, c10::IntArrayRef sizes, c10::IntAr
 
 bool is_mark(const at::Tensor &tensor) { return tensor.is_same(window_mark()); }
 
-// Random ops keep their order, and so draw what they would one by one.
 bool has_effects(const c10::OperatorHandle &op) {
-  return !is_aten(op.operator_name()) || op.schema().is_mutable() || op.schema().returns().empty();
+  if (!is_aten(op.operator_name()) || op.schema().is_mutable() || op.schema().returns().empty())
+    return true;
+  if (kernel_refusal(op)) return false;
+  const auto found = operator_of(op);
+  return std::any_of(found->args.begin(), found->args.end(), [](const Operator::Argument &arg) {
+    return arg.may_write || arg.access & GRAFT_ACCESS_WRITE;
+  });
 }
 
 }  // namespace
@@ -37,6 +44,7 @@ const at::Tensor &window_mark() {
 graft_op *fusion_candidate(const c10::OperatorHandle &op) {
   if (has_effects(op) || kernel_refusal(op) || foreign_kernel_on_top(op)) return nullptr;
   const auto found = operator_of(op);
+  // Calls keep their order, so a random op draws what it would without a graph.
   return found->is_random ? nullptr : found->record;
 }
 
@@ -92,13 +100,18 @@ graft_graph_op Graph::describe(const Step &step) {
 
   graft_stream *stream = current_stream(device.index());
   const graft_window *next = windows;
-  const auto find = [&](const at::Tensor &tensor) {
+  bool has_constants = false;
+  const auto find = [&](const at::Tensor &tensor) -> const graft_tensor * {
+    if (!is_mark(tensor) && !tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
+      has_constants = true;
+      return &windows->view.tensor;
+    }
     return is_mark(tensor) ? &next++->view.tensor : nullptr;
   };
   const graft_value *args =
       describe_values(operator_of(step.op).get(), step.args, stream, arena_.get(), find);
   const graft_value *results = describe_values(nullptr, step.results, stream, arena_.get(), find);
-  if (args && results) {
+  if (args && results && !has_constants) {
     op.device = graft_stream_device(stream);
     op.op = record;
     op.args = args;
@@ -269,7 +282,15 @@ std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
   Frame frame(*this);
   for (size_t i = 0; i < inputs.size(); i++) frame.put(inputs_[i], std::move(inputs[i]));
   const graft_frame functions = frame.for_runtime();
-  check(graft_replay_run(replay.get(), &functions));
+  if (std::any_of(cells_.begin(), is_any_stream_capturing ? cells_.end() : cells_.begin(),
+                  [](const Cell &cell) {
+                    return cell.device.type() == kDeviceType && is_recorded(cell.device);
+                  })) {
+    for (size_t i = 0; i < steps_.size(); i++)
+      check(functions.call(&frame, i));  // Each is recorded.
+  } else {
+    check(graft_replay_run(replay.get(), &functions));
+  }
   std::vector<at::Tensor> outputs;
   outputs.reserve(outputs_.size());
   for (const Window &output : outputs_) outputs.push_back(frame.get(output));

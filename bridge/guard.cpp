@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "bridge.h"
+#include "capture.h"
 #include "tensors.h"
 
 namespace graft {
@@ -106,11 +107,16 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     check(graft_device_synchronize(device_at(index)));
   }
 
-  // Older PyTorch does not declare it.
+  // Older PyTorch declares neither this nor the next.
   // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
   virtual void waitStream(const c10::Stream &waiter, const c10::Stream &source) const {
     check(graft_stream_follow(stream_of(waiter), stream_of(source)));
+    capture_note_event(stream_of(source), source);
+    capture_note_wait(waiter, stream_of(source));
   }
+
+  // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
+  virtual bool isStreamCapturing(const c10::Stream &stream) const { return is_capturing(stream); }
 
   void recordDataPtrOnStream(const c10::DataPtr &data, const c10::Stream &stream) const override {
     record_stream(data, stream);
@@ -125,6 +131,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     graft_event *recorded = nullptr;
     check(graft_event_record(stream_of(stream), static_cast<int>(flag) & kTimingBit, &recorded));
     graft_event_release(static_cast<graft_event *>(std::exchange(*event, recorded)));
+    capture_note_event(recorded, stream);
   }
 
   void destroyEvent(void *event, const c10::DeviceIndex) const noexcept override {
@@ -133,6 +140,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 
   void block(void *event, const c10::Stream &stream) const override {
     if (event) check(graft_event_block(usable_event(event), stream_of(stream)));
+    capture_note_wait(stream, event);
   }
 
   bool queryEvent(void *event) const override {

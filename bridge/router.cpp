@@ -1,5 +1,5 @@
 // Checks each call's devices, and sends it to the first route that takes it.
-#include "call.h"
+#include "capture.h"
 
 namespace graft {
 namespace {
@@ -39,6 +39,11 @@ void run_in_parts(const Operator &op, Arguments args, Results &results) {
   std::move(stack.begin(), stack.end(), results.begin());
 }
 
+// An op that is only its parts may move between devices, and those are recorded.
+bool is_recorded_call(const Operator &op, Arguments args) {
+  return !(op.composite_key && !graft_op_state(op.record)) && is_recorded(check_devices(op, args));
+}
+
 }  // namespace
 
 c10::Device check_devices(const Operator &op, Arguments args) {
@@ -70,6 +75,9 @@ c10::Device check_devices(const Operator &op, Arguments args) {
 void route(const Operator &op, Arguments args, Results &results) {
   results.resize(op.returned_args.size());
   if (op.is_out_form && ends_shape_rule(op)) return;
+  if (C10_UNLIKELY(is_any_stream_capturing.load(std::memory_order_relaxed)) &&
+      is_recorded_call(op, args))
+    return record_call(op, args, results, [&] { route(op, args, results); });
   const uint32_t state = graft_op_state(op.record);
   // Under a cover, only the foreign kernel can have called, and the rules have had their turn.
   if (C10_UNLIKELY(state & kStageBits) && !(state & kCoversForeignKernel))

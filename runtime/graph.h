@@ -20,7 +20,7 @@ typedef struct graft_window {
 } graft_window;
 
 typedef struct graft_graph_op {
-  const graft_window *reads, *makes; /* Each that it makes is all of a new cell. */
+  const graft_window *reads, *makes; /* One array. Each that it makes is all of a new cell. */
   size_t read_count, make_count;
   bool has_effects; /* Besides its results. No op is moved past it. */
 

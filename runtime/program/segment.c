@@ -32,6 +32,7 @@ typedef struct builder {
   const graft_graph_op *op;
   struct graft_segment_slot *slots;
   int32_t slot_count;
+  bool is_in_place; /* The op's lowering. */
   bool writes_all; /* Even what nothing reads. */
 } builder;
 
@@ -172,8 +173,8 @@ static void write_window(void *context, const graft_tensor *tensor, graft_expr v
   graft_program *program = &state->program;
   /* What an in-place lowering writes to its argument is the result of the functional op. */
   const graft_window *window = (const graft_window *)tensor;
-  for (size_t i = 0; i < state->op->read_count; i++)
-    if (state->op->reads[i].cell == window->cell) window = state->op->makes;
+  if (state->is_in_place) window = state->op->makes;
+  if (window < state->op->makes) graft_program_fail(program, "it writes to an argument");
   tensor = &window->view.tensor;
 
   cell_state *cell = state_of(state, window->cell);
@@ -194,10 +195,9 @@ static void write_window(void *context, const graft_tensor *tensor, graft_expr v
 /* ------------------------------------------------------------------------ Building */
 
 static void lower_op(builder *state, const graft_graph_op *op) {
-  bool is_in_place;
   graft_schema schema = op->op->schema;
-  const graft_lowering *lowering = graft_lowering_for_graph(&schema, &is_in_place);
-  if (is_in_place) schema.result_count = 0;
+  const graft_lowering *lowering = graft_lowering_for_graph(&schema, &state->is_in_place);
+  if (state->is_in_place) schema.result_count = 0;
   state->op = op;
   state->program.origin = schema.full_name;
   graft_dtype common_dtype =

@@ -74,7 +74,9 @@ VIEWS = {
     "bits": lambda x: x.abs().view(torch.int32) >> 23,
     "complex": lambda x: torch.view_as_complex(x[..., :2].contiguous()).conj().imag.sin(),
     "empty": lambda x: (x[:0].sin().sum(0), x.cos()[:, :0], torch.cat([x[:0], x]).sin()),
-    "assignment": lambda x: x.sin().index_fill(1, x.new_ones(1).long(), 2).select_scatter(x[0], 0, -1),
+    "assignment": lambda x: (
+        x.sin().index_fill(1, x.new_ones(1).long(), 2).select_scatter(x[0], 0, -1)
+    ),
     "slice assignment": lambda x: x.sin().slice_scatter(x[:, :2].cos(), 1, -5, None, 3),
 }
 
@@ -153,7 +155,9 @@ def test_sizes_that_depend_on_data(dev):
         chosen = x.sin()[x > 0]
         return chosen.exp().sum(), chosen * (x > 1).sum().item()
 
-    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+    with torch._dynamo.config.patch(
+        capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True
+    ):
         compiled = torch.compile(function, fullgraph=True)
         for x in (noise(20), noise(20, seed=1), -ramp(20)):
             assert_all_same(compiled(x.to(dev)), function(x))
@@ -172,7 +176,9 @@ def test_graph_breaks_and_control_flow(dev):
 
 def test_tensors_of_the_cpu_in_the_graph(dev):
     def function(x, scale, table):
-        return (x * scale).sin() + table.exp().to(x.device) + torch.tensor([1.0, 2, 3], device=x.device), x.cpu()
+        return (x * scale).sin() + table.exp().to(x.device) + torch.tensor(
+            [1.0, 2, 3], device=x.device
+        ), x.cpu()
 
     args = torch.tensor(3.0), noise(3)
     got = torch.compile(function, fullgraph=True)(noise(3).to(dev), *args)
@@ -183,7 +189,12 @@ def test_tensors_of_the_cpu_in_the_graph(dev):
 def test_random_ops_draw_what_they_do_eagerly(dev):
     def function(x):
         y = F.dropout(x.sin(), 0.5) + torch.rand_like(x)
-        return y, torch.randn(4, device=x.device), torch.randint(9, (5,), device=x.device), x.new_empty(6).exponential_()
+        return (
+            y,
+            torch.randn(4, device=x.device),
+            torch.randint(9, (5,), device=x.device),
+            x.new_empty(6).exponential_(),
+        )
 
     compiled, x = torch.compile(function, fullgraph=True), noise(40).to(dev).requires_grad_()
     runs = []

@@ -82,7 +82,8 @@ def stream(stream: torch.Stream | None) -> StreamContext:
 
 
 def is_current_stream_capturing() -> bool:
-    return False
+    stream: Any = current_stream()
+    return hasattr(stream, "is_capturing") and bool(stream.is_capturing())
 
 
 @contextlib.contextmanager

@@ -1,0 +1,169 @@
+"""torch.compile on `host` against Inductor on the CPU.
+
+Each cold compile has a process and caches of its own. Run times are then taken in this process.
+"""
+
+import copy
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from timing import Figure, describe, ratio, seconds
+from torch import Tensor, nn
+
+Work = Callable[[], object]
+
+
+def distilgpt2_forward(device: str) -> Work:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    loaded = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    model = torch.compile(copy.deepcopy(loaded).to(device).eval())
+    tokens = torch.arange(1000, 1128)[None].to(device)
+    return torch.no_grad()(lambda: model(tokens, use_cache=False).logits)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.mix, self.merge = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.feed = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: Tensor) -> Any:
+        query, key, value = self.mix(self.norm(x)).unflatten(2, (3, 4, -1)).permute(2, 0, 3, 1, 4)
+        heard = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        x = x + self.merge(heard.transpose(1, 2).flatten(2))
+        return x + self.feed(x)
+
+
+def training(model: nn.Module, inputs: Tensor, labels: Tensor, prepare: Any) -> Work:
+    """The loss and its backward are compiled, and the optimizer is not."""
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+    loss_of = prepare(
+        lambda x, y: nn.functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
+    )
+
+    def step() -> Any:
+        optimizer.zero_grad()
+        loss = loss_of(inputs, labels)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def transformer_step(device: str, layers: int = 4, prepare: Any = torch.compile) -> Work:
+    blocks = [Block(128) for _ in range(layers)]
+    model = nn.Sequential(nn.Embedding(1000, 128), *blocks, nn.LayerNorm(128), nn.Linear(128, 1000))
+    tokens = torch.randint(1000, (8, 64)).to(device)
+    return training(model.to(device), tokens, tokens, prepare)
+
+
+def mlp_step(device: str) -> Work:
+    layers = nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10)
+    inputs, labels = torch.randn(64, 256).to(device), torch.randint(10, (64,)).to(device)
+    return training(nn.Sequential(*layers).to(device), inputs, labels, torch.compile)
+
+
+def chain(device: str) -> Work:
+    @torch.compile
+    def compute(x: Tensor, y: Tensor) -> Tensor:
+        return ((x * y + 1).sigmoid() * (x - y).tanh() + x.abs().sqrt()).sum(1)
+
+    x, y = torch.randn(2048, 1024).to(device), torch.randn(2048, 1024).to(device)
+    return lambda: compute(x, y)
+
+
+def shallow(device: str) -> Work:
+    return transformer_step(device, layers=3)
+
+
+def deep(device: str) -> Work:
+    return transformer_step(device, layers=30)
+
+
+WORKS = {distilgpt2_forward: 1, transformer_step: 3, mlp_step: 100, chain: 10}  # And repeats.
+
+
+def first_call(name: str, device: str) -> None:
+    """Prints its seconds, and how many bytes it added to the process's peak."""
+    work = globals()[name](device)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    duration = seconds(work)
+    print(duration, 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before))
+
+
+def cold(make: Callable[..., Work], device: str, folder: str) -> tuple[float, float]:
+    from torch_graft import _bridge
+
+    os.makedirs(folder)
+    os.symlink(_bridge.cached_path(), f"{folder}/{_bridge.cached_path().name}")
+    settings = {"GRAFT_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
+    settings |= {"GRAFT_DEVICE": device if device != "cpu" else "", "CXX": "g++", "CC": "gcc"}
+    command = [sys.executable, __file__, make.__name__, device]
+    done = subprocess.run(command, env=os.environ | settings, stdout=subprocess.PIPE, check=True)
+    duration, size_bytes = map(float, done.stdout.split())
+    return duration, size_bytes
+
+
+def timed(work: Work, repeats: int) -> Callable[[], float]:
+    def run() -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            work()
+        return (time.perf_counter() - start) / repeats
+
+    return run
+
+
+def run_time(make: Callable[[str], Work]) -> Figure:
+    works = []
+    for device in ("host", "cpu"):
+        torch.manual_seed(0)
+        works.append(make(device))
+    torch.testing.assert_close(
+        *(work() for work in works), check_device=False, rtol=1e-4, atol=1e-3
+    )
+    ours, theirs = (timed(work, WORKS[make]) for work in works)
+    return ratio(f"{make.__name__}, run time", 1.15, ours, theirs, rounds=41)
+
+
+def figures() -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as root:
+        run_times = []
+        for make in WORKS:
+            name = make.__name__
+            ours, theirs = (cold(make, on, f"{root}/{name}-{on}")[0] for on in ("host", "cpu"))
+            yield Figure(
+                f"{name}, cold compile",
+                ours / theirs,
+                0.5,
+                f"{describe(ours)} against {describe(theirs)}",
+            )
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{root}/{name}-cpu"
+            run_times.append(run_time(make))
+            yield run_times[-1]
+        mean = statistics.geometric_mean(figure.value for figure in run_times)
+        yield Figure("run time, geometric mean", mean, 1.0, "")
+
+        few, many = (cold(make, "host", f"{root}/{make.__name__}") for make in (shallow, deep))
+        detail = f"{describe(many[0])} against {describe(few[0])}"
+        yield Figure("ten times the layers, cold compile", many[0] / few[0], 10, detail)
+        detail = f"{many[1] / 2**20:.0f} MiB against {few[1] / 2**20:.0f} MiB"
+        yield Figure("ten times the layers, memory", many[1] / few[1], 10, detail)
+
+
+if __name__ == "__main__":
+    first_call(*sys.argv[1:])

@@ -1,0 +1,123 @@
+"""torch.accelerator.Graph."""
+
+import copy
+
+import pytest
+import torch
+from compare import assert_same, noise
+from torch import nn
+
+if not hasattr(torch.accelerator, "Graph"):
+    pytest.skip("this PyTorch has no torch.accelerator.Graph", allow_module_level=True)
+
+
+def capture(work):
+    graph = torch.accelerator.Graph()
+    with graph:
+        result = work()
+    return graph, result
+
+
+@pytest.mark.parametrize(
+    "prepare", [lambda function: function, torch.compile], ids=["eager", "compiled"]
+)
+def test_a_replay_reads_and_writes_the_same_tensors(dev, module, fuses, prepare):
+    def function(x):
+        y = x.sin().t().exp()
+        return y[1:], (y.view(torch.int32) >> 23).abs(), y.clone().mul_(2).softmax(0)
+
+    x, run = noise(3, 4).to(dev), prepare(function)
+    run(x)
+    graph, results = capture(lambda: run(x))
+    for seed in (1, 2):
+        x.copy_(noise(3, 4, seed=seed))
+        graph.replay()
+        for got, want in zip(results, function(noise(3, 4, seed=seed)), strict=True):
+            assert_same(got, want)
+
+
+def test_a_replay_is_fused(dev, module, fuses):
+    x = noise(8).to(dev)
+    graph, _ = capture(lambda: x.sin().cos().exp().tanh())
+    module.reset_route_counts()
+    before = module.program_stats()["launched"]
+    graph.replay()
+    assert module.program_stats()["launched"] - before <= 2  # One may copy the result out.
+    assert module.route_counts()["program"].total() == 4 * fuses
+
+
+def test_capturing_leaves_no_trace_and_replaying_trains(dev):
+    def trainer(model, x):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+        def step():
+            optimizer.zero_grad()
+            loss = (model(x) - 1).square().mean()
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        return step
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Linear(6, 2))
+    moved, x = copy.deepcopy(model).to(dev), noise(5, 4)
+    graph, loss = capture(trainer(moved, x.to(dev)))
+    step = trainer(model, x)
+    for _ in range(3):
+        for got, want in zip(moved.state_dict().values(), model.state_dict().values(), strict=True):
+            assert_same(got, want)
+        graph.replay()
+        assert_same(loss, step())
+
+
+def test_each_replay_draws_anew(dev):
+    torch.manual_seed(3)
+    wanted = [torch.rand(9, device=dev) * 2 for _ in range(2)]
+    torch.manual_seed(3)
+    graph, drawn = capture(lambda: torch.rand(9, device=dev) * 2)
+    for want in wanted:
+        graph.replay()
+        assert torch.equal(drawn, want)
+
+
+def test_a_stream_that_waits_joins_and_another_does_not(dev, module):
+    x, apart, joined, other = (
+        torch.zeros(2).to(dev),
+        torch.zeros(2).to(dev),
+        module.Stream(),
+        module.Stream(),
+    )
+    main = module.current_stream()
+
+    def work():
+        joined.wait_stream(main)
+        with module.stream(joined):
+            assert module.is_current_stream_capturing()
+            x.add_(1)
+        with module.stream(other):
+            assert not module.is_current_stream_capturing()
+            apart.add_(1)
+        main.wait_stream(joined)
+
+    graph, _ = capture(work)
+    graph.replay(), graph.replay()
+    module.synchronize()
+    assert (x.tolist(), apart.tolist()) == ([2, 2], [1, 1])
+
+
+@pytest.mark.parametrize(
+    "read", [torch.Tensor.item, torch.Tensor.cpu, torch.nonzero, lambda x: x.equal(x)]
+)
+def test_what_the_program_would_read_is_refused(dev, module, read):
+    x = torch.ones(1).to(dev)
+    with pytest.raises(RuntimeError, match="cannot be captured"):
+        capture(lambda: read(x.add_(1)))
+    assert not module.is_current_stream_capturing() and x.item() == 1
+
+
+def test_misuse_is_refused(dev):
+    with pytest.raises(RuntimeError, match="nothing has been captured"):
+        torch.accelerator.Graph().replay()
+    with pytest.raises(RuntimeError, match="there can be only one"):
+        capture(lambda: capture(list))
