@@ -73,7 +73,7 @@ static void convert(graft_formula *formula, char letter, graft_term term, int32_
 
 static const graft_builtin *find(const char *name, size_t length) {
   static const graft_builtin *const tables[] = {graft_shape_builtins, graft_tensor_builtins,
-                                                graft_index_builtins};
+                                                graft_index_builtins, graft_number_builtins};
   for (size_t i = 0; i < GRAFT_COUNT_OF(tables); i++)
     for (const graft_builtin *row = tables[i]; row->name; row++)
       if (!strncmp(row->name, name, length) && !row->name[length]) return row;

@@ -32,7 +32,8 @@ typedef struct graft_builtin {
 } graft_builtin;
 
 /* Each ends with a row that has no name. */
-extern const graft_builtin graft_shape_builtins[], graft_tensor_builtins[], graft_index_builtins[];
+extern const graft_builtin graft_shape_builtins[], graft_tensor_builtins[], graft_index_builtins[],
+    graft_number_builtins[];
 
 #define GRAFT_BUILTIN(name) \
   static graft_term name##_builtin(graft_formula *formula, const graft_argument *in)

@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "../heap.h"
 
@@ -20,6 +21,7 @@ typedef struct word {
 static const graft_term none;
 
 static graft_term read_expression(reader *in);
+static bool read_statement(reader *in);
 
 static bool is_live(const reader *in) { return !in->is_skipping && !in->formula->program->failure; }
 
@@ -68,17 +70,34 @@ static graft_name *find(const graft_formula *formula, word wanted) {
   return name;
 }
 
-/* Not by strtod, which obeys the locale. Exact digits and one division round correctly. */
+static graft_term literal_real(double real) {
+  return (graft_term){GRAFT_TERM_NUMBER, true, .number = {.kind = GRAFT_KIND_FLOAT, .real = real}};
+}
+
+/* Not by strtod, which obeys the locale. Exact digits and one exact power round correctly. */
 static graft_term read_number(reader *in) {
   int64_t digits = 0;
-  double scale = 0;
+  long exponent = 0;
+  bool is_real = false;
   for (; isdigit((unsigned char)*in->at) || *in->at == '.'; in->at++) {
-    scale = *in->at == '.' ? 1 : scale * 10;
-    if (*in->at != '.') digits = digits * 10 + (*in->at - '0');
+    if (*in->at == '.') {
+      is_real = true;
+    } else if (digits > (INT64_MAX - 9) / 10) {
+      return graft_term_fail(in->formula, "a number has too many digits");
+    } else {
+      digits = digits * 10 + (*in->at - '0');
+      exponent -= is_real;
+    }
   }
+  if (*in->at == 'e') {
+    char *end;
+    exponent += (int16_t)strtol(in->at + 1, &end, 10);
+    in->at = end;
+    is_real = true;
+  }
+  double power = pow(10, (double)labs(exponent));
+  if (is_real) return literal_real(exponent < 0 ? (double)digits / power : (double)digits * power);
   graft_term number = graft_term_of_integer(digits);
-  if (scale)
-    number.number = (graft_value){.kind = GRAFT_KIND_FLOAT, .real = (double)digits / scale};
   number.is_literal = true;
   return number;
 }
@@ -142,9 +161,9 @@ static graft_term read_named(reader *in) {
   if (bound) return bound->value;
   graft_dtype dtype = graft_dtype_named(name.text, name.length);
   if (dtype) return (graft_term){GRAFT_TERM_DTYPE, .dtype = dtype};
-  if (is_word(name, "inf"))
-    return (graft_term){GRAFT_TERM_NUMBER, true,
-                        .number = {.kind = GRAFT_KIND_FLOAT, .real = INFINITY}};
+  if (is_word(name, "inf")) return literal_real(INFINITY);
+  if (is_word(name, "nan")) return literal_real(NAN);
+  if (is_word(name, "pi")) return literal_real(3.141592653589793);
   return is_word(name, "none") || in->is_skipping
              ? none
              : graft_term_fail(in->formula, "a formula has an unknown name");
@@ -235,8 +254,33 @@ static graft_term read_expression(reader *in) {
   return holds ? then : otherwise;
 }
 
-/* Returns false, having read nothing, unless a statement comes next. */
+/* What follows `for`. The body is read once for each item, and skipped if there is none. */
+static void read_loop(reader *in) {
+  word name = read_word(in);
+  expect(in, "in ");
+  graft_term list = read_expression(in);
+  expect(in, "{");
+  if (is_live(in) && list.kind != GRAFT_TERM_LIST)
+    graft_term_fail(in->formula, "a list was expected");
+  const reader body = *in;
+  int32_t count = is_live(in) ? list.count : 0, turn = 0;
+  do {
+    *in = body;
+    in->is_skipping = !count;
+    if (count) add_name(in->formula, name, list.items[turn]);
+    while (read_statement(in)) {
+    }
+  } while (++turn < count);
+  in->is_skipping = body.is_skipping;
+  expect(in, "}");
+}
+
+/* Returns false unless a statement comes next, and has then read nothing. */
 static bool read_statement(reader *in) {
+  if (accept(in, "for ")) {
+    read_loop(in);
+    return true;
+  }
   const char *start = in->at;
   word name = read_word(in);
   bool writes = accept(in, ":=");
@@ -246,6 +290,7 @@ static bool read_statement(reader *in) {
   }
   graft_term value = read_expression(in);
   expect(in, ";");
+  if (in->is_skipping) return true;
   graft_name *target = writes ? find(in->formula, name) : add_name(in->formula, name, value);
   if (!target) graft_term_fail(in->formula, "a formula has an unknown name");
   if (target && writes) target->written = value;

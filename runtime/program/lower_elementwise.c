@@ -7,6 +7,12 @@
 const graft_lowering graft_elementwise_lowerings[] = {
     GRAFT_LOWER(BOTH(add), RESULT, VALUES, "self + scaled(cast(other, self), alpha)"),
     GRAFT_LOWER(BOTH(sub), RESULT, NUMBERS, "self - scaled(cast(other, self), alpha)"),
+    /* The shape rule lets through the bools and the factors that subtraction refuses. */
+    GRAFT_LOWER("rsub.Tensor", RAW, NUMBERS,
+                "like = widen(out);"
+                " _ = require(dtype_of(self) != bool & dtype_of(other) != bool);"
+                " _ = require(takes_factor(out, alpha));"
+                " fitting(like, other) - scaled(fitting(like, self), alpha)"),
     GRAFT_LOWER(BOTH(mul), RESULT, VALUES, "self * other"),
     GRAFT_LOWER(BOTH(div), RESULT, FLOATS, "self / other"),
     /* These jump, so in 16 bits they depend on how each step is rounded. */
@@ -15,11 +21,28 @@ const graft_lowering graft_elementwise_lowerings[] = {
                 " : rounding_mode == 'trunc' ? trunc(self / divisor(other)) : self / other"),
     GRAFT_LOWER("floor_divide", RESULT, INTEGERS | GRAFT_ON_REALS,
                 "floor_of_quotient(self, other)"),
-    GRAFT_LOWER("remainder.Tensor", COMMON, NUMBERS, "modulo(self, other)"),
+    GRAFT_LOWER("remainder.Tensor remainder.Scalar_Tensor", COMMON, NUMBERS, "modulo(self, other)"),
     GRAFT_LOWER("fmod.Tensor", COMMON, NUMBERS, "self % divisor(other)"),
+    /* Euclid's algorithm takes fewer than 1.5 steps for each bit. */
+    GRAFT_MACRO("gcd(x, y)"
+                " a = abs(x);"
+                " b = abs(y);"
+                " for step in from_to(1, digits(x) * 3 / 2 + 1) {"
+                "   rest = b % a;"
+                "   b = where(a == 0, b, a);"
+                "   a = rest;"
+                " }"
+                " b"),
+    GRAFT_LOWER("gcd", RESULT, INTEGERS, "gcd(self, other)"),
+    /* As in C, a narrow product wraps only after its sign is dropped. */
+    GRAFT_LOWER("lcm", RESULT, INTEGERS,
+                "wide = digits(self) < 31 ? int32 : dtype_of(self);"
+                " abs(cast(self, wide) / cast(gcd(self, other), wide) * cast(other, wide))"),
     GRAFT_LOWER("neg", RESULT, NUMBERS, "-self"),
     GRAFT_LOWER("abs", COMMON, NUMBERS, "abs(self)"),
-    GRAFT_LOWER("sign sgn", RESULT, NUMBERS, "sign(self)"),
+    GRAFT_LOWER("sign sgn", RESULT, VALUES, "dtype_of(self) == bool ? self : sign(self)"),
+    GRAFT_LOWER("angle", RESULT, FLOATS, "where(is_nan(self), self, where(self < 0, pi, 0.0))"),
+    GRAFT_LOWER("heaviside", RESULT, VALUES, "where(self == 0, values, cast(self > 0, self))"),
     GRAFT_LOWER("signbit", COMMON, NUMBERS,
                 "is_floating(self) ? copysign(cast(1, self), self) < 0 : self < 0"),
     GRAFT_LOWER("reciprocal", RESULT, FLOATS, "1 / self"),
@@ -28,7 +51,27 @@ const graft_lowering graft_elementwise_lowerings[] = {
     GRAFT_LOWER("ceil", RESULT, NUMBERS, "ceil(self)"),
     GRAFT_LOWER("trunc", RESULT, NUMBERS, "trunc(self)"),
     GRAFT_LOWER("round", RESULT, NUMBERS, "rint(self)"),
+    GRAFT_LOWER("round.decimals", RESULT, FLOATS,
+                "unit = pow(10.0, abs(decimals));"
+                " decimals < 0 ? rint(self / unit) * unit : rint(self * unit) / unit"),
     GRAFT_LOWER("frac", RESULT, FLOATS, "self - trunc(self)"),
+    /* A search by exact scalings. The largest comes twice, for the subnormal numbers. */
+    GRAFT_LOWER("frexp.Tensor", WIDE, FLOATS,
+                "m = self;"
+                " e = cast(0, int32);"
+                " longest = by_precision(self, [64], [512, 512, 256, 128]);"
+                " for k in longest + [64, 32, 16, 8, 4, 2, 1] {"
+                "   unit = pow(2.0, k);"
+                "   e = where(abs(m) >= unit, e + k, where(abs(m) < 1 / unit, e - k, e));"
+                "   m = where(abs(m) >= unit, m / unit, where(abs(m) < 1 / unit, m * unit, m));"
+                " }"
+                " e = where(self != 0 & abs(self) < inf, e + cast(abs(m) >= 1, e), 0);"
+                " where(abs(m) >= 1, m / 2, m), e"),
+    GRAFT_LOWER("nan_to_num", RESULT, VALUES,
+                "high = given(posinf) ? posinf : largest(out);"
+                " low = given(neginf) ? neginf : -largest(out);"
+                " bounded = where(self == inf, high, where(self == -inf, low, self));"
+                " is_floating(self) ? where(is_nan(self), given(nan) ? nan : 0, bounded) : self"),
     MATHS(sqrt),
     MATHS(exp),
     MATHS(exp2),
@@ -58,14 +101,30 @@ const graft_lowering graft_elementwise_lowerings[] = {
     GRAFT_LOWER("nextafter", RESULT, REALS, "nextafter(self, other)"),
     GRAFT_LOWER("xlogy.Tensor", RESULT, FLOATS,
                 "where(self == 0 & !is_nan(other), 0, self * log(other))"),
-    GRAFT_LOWER("logaddexp", RESULT, FLOATS,
-                "where(self == other & abs(self) == inf, self, max(self, other) + "
-                "log1p(exp(-abs(self - other))))"),
+    GRAFT_LOWER("logaddexp", RESULT, FLOATS, "logaddexp(self, other)"),
+    GRAFT_LOWER("logaddexp2", RESULT, FLOATS,
+                "excess = log1p(exp2(-abs(self - other))) / log(2.0);"
+                " where(self == other & abs(self) == inf, self, max(self, other) + excess)"),
+    /* By squaring, over that many bits of the exponent. Of the negative powers, only those of 1 and
+     * -1 are not 0. */
+    GRAFT_MACRO("integer_power(base, exponent, bits)"
+                " power = cast(1, base);"
+                " square = base;"
+                " for bit in from_to(0, bits - 1) {"
+                "   power = where(shift_right(exponent, bit) & 1, power * square, power);"
+                "   square = square * square;"
+                " }"
+                " where(exponent < 0 & abs(base) != 1, 0, power)"),
     GRAFT_LOWER("pow.Tensor_Scalar", RESULT, NUMBERS,
-                "exponent == 2 ? self * self : exponent == 3 ? self * self * self : exponent == "
-                "0.5 ? sqrt(self)"
-                " : exponent == -0.5 ? 1 / sqrt(self) : pow(self, exponent)"),
-    GRAFT_LOWER("pow.Tensor_Tensor pow.Scalar", COMMON, FLOATS, "pow(self, exponent)"),
+                "exponent == 2 ? self * self"
+                " : exponent == 3 ? self * self * self"
+                " : exponent == 0.5 ? sqrt(self)"
+                " : exponent == -0.5 ? 1 / sqrt(self)"
+                " : is_floating(self) ? pow(self, exponent)"
+                " : integer_power(self, cast(exponent, self), exponent < 64 ? 6 : digits(self))"),
+    GRAFT_LOWER("pow.Tensor_Tensor pow.Scalar", COMMON, NUMBERS,
+                "is_floating(self) ? pow(self, exponent)"
+                " : integer_power(self, exponent, digits(self))"),
     GRAFT_LOWER("maximum", RESULT, VALUES, "max(self, other)"),
     GRAFT_LOWER("minimum", RESULT, VALUES, "min(self, other)"),
     GRAFT_LOWER("fmax", RESULT, VALUES, "where(self > other | is_nan(other), self, other)"),
@@ -84,8 +143,8 @@ const graft_lowering graft_elementwise_lowerings[] = {
     GRAFT_LOWER(BOTH(gt), COMMON, VALUES, "self > other"),
     GRAFT_LOWER(BOTH(ge), COMMON, VALUES, "self >= other"),
     GRAFT_LOWER("isnan", COMMON, VALUES, "is_nan(self)"),
-    GRAFT_LOWER("isposinf", COMMON, FLOATS, "self == inf"),
-    GRAFT_LOWER("isneginf", COMMON, FLOATS, "self == -inf"),
+    GRAFT_LOWER("isposinf", COMMON, VALUES, "self == inf"),
+    GRAFT_LOWER("isneginf", COMMON, VALUES, "self == -inf"),
     GRAFT_LOWER("logical_not", COMMON, VALUES, "!self"),
     GRAFT_LOWER("logical_and", COMMON, VALUES, "truth(self) & truth(other)"),
     GRAFT_LOWER("logical_or", COMMON, VALUES, "truth(self) | truth(other)"),
@@ -98,55 +157,31 @@ const graft_lowering graft_elementwise_lowerings[] = {
                 "shift_left(self, other)"),
     GRAFT_LOWER("bitwise_right_shift.Tensor " BOTH(__rshift__), RESULT, INTEGERS,
                 "shift_right(self, other)"),
+    GRAFT_MACRO("shift_count(x, n)"
+                " _ = require(is_scalar(n) ? !is_floating(n) : same_dtype(x, n) & !is_scalar(x));"
+                " expand(fitting(x, n), shape(x))"),
+    GRAFT_LOWER(BOTH(__ilshift__), RAW, INTEGERS,
+                "self := shift_left(self, shift_count(self, other));"),
+    GRAFT_LOWER(BOTH(__irshift__), RAW, INTEGERS,
+                "self := shift_right(self, shift_count(self, other));"),
 
     GRAFT_LOWER("where.self", RAW, ANYTHING,
-                "_ = require(dtype_of(condition) == bool); where(condition, cast(self, out), "
-                "cast(other, out))"),
+                "_ = require(dtype_of(condition) == bool);"
+                " where(condition, cast(self, out), cast(other, out))"),
     GRAFT_LOWER("masked_fill_.Scalar masked_fill_.Tensor", RAW, ANYTHING,
                 "_ = require(dtype_of(mask) == bool & is_scalar(value));"
                 " self := where(expand(mask, shape(self)), fitting(self, value), self);"),
 
-    GRAFT_LOWER("relu", RESULT, NUMBERS, "max(self, 0)"),
-    GRAFT_LOWER("threshold", RESULT, NUMBERS,
-                "where(self <= cast(threshold, self), cast(value, self), self)"),
-    GRAFT_LOWER("threshold_backward", RESULT, NUMBERS,
-                "where(self <= cast(threshold, self), 0, grad_output)"),
-    GRAFT_LOWER("hardtanh_backward", RESULT, FLOATS,
-                "where(self <= min_val | self >= max_val, 0, grad_output)"),
-    GRAFT_LOWER("leaky_relu", RESULT, FLOATS, "where(self > 0, self, self * negative_slope)"),
-    GRAFT_LOWER("leaky_relu_backward", RESULT, FLOATS,
-                "_ = self_is_result; where(self > 0, grad_output, grad_output * negative_slope)"),
-    GRAFT_LOWER("elu", RESULT, FLOATS,
-                "where(self > 0, self * scale, expm1(self * input_scale) * (alpha * scale))"),
-    GRAFT_LOWER(
-        "elu_backward", RESULT, FLOATS,
-        "x = self_or_result; grad_output * where(x > 0, scale,"
-        " input_scale * (is_result ? x + alpha * scale : alpha * scale * exp(x * input_scale)))"),
-    GRAFT_LOWER("sigmoid", RESULT, FLOATS, "sigmoid(self)"),
-    GRAFT_LOWER("sigmoid_backward", RESULT, FLOATS, "grad_output * (1 - output) * output"),
-    GRAFT_LOWER("tanh_backward", RESULT, FLOATS, "grad_output * (1 - output * output)"),
-    GRAFT_LOWER("silu", RESULT, FLOATS, "self / (1 + exp(-self))"),
-    GRAFT_LOWER("silu_backward", RESULT, FLOATS,
-                "s = sigmoid(self); grad_output * s * (1 + self * (1 - s))"),
-    GRAFT_LOWER("gelu", RESULT, FLOATS,
-                "_ = require(approximate == 'tanh' | approximate == 'none'); 0.5 * self * (1 + "
-                "(approximate == 'tanh'"
-                " ? tanh(0.7978845608028654 * (self + 0.044715 * self * self * self)) : erf(self * "
-                "0.7071067811865476)))"),
-    GRAFT_LOWER(
-        "gelu_backward", RESULT, FLOATS,
-        "x = self; t = tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)); grad_output * "
-        "(approximate == 'tanh'"
-        " ? 0.5 * (1 + t) + 0.5 * x * (1 - t * t) * 0.7978845608028654 * (1 + 0.134145 * x * x)"
-        " : 0.5 * (1 + erf(x * 0.7071067811865476)) + x * exp(-0.5 * x * x) * 0.3989422804014327)"),
-    GRAFT_LOWER("softplus", RESULT, FLOATS,
-                "where(self * beta > threshold, self, log1p(exp(self * beta)) / beta)"),
-    GRAFT_LOWER("softplus_backward", RESULT, FLOATS,
-                "where(self * beta > threshold, grad_output, grad_output * sigmoid(self * beta))"),
-    GRAFT_LOWER("mish", RESULT, FLOATS, "self * tanh(log1p(exp(self)))"),
-    GRAFT_LOWER("hardsigmoid", RESULT, FLOATS, "clamp(self + 3, 0, 6) / 6"),
-    GRAFT_LOWER("hardswish", RESULT, FLOATS, "self * clamp(self + 3, 0, 6) / 6"),
-    GRAFT_LOWER("native_dropout_backward", WIDE, FLOATS,
-                "grad_output * cast(mask, grad_output) * scale"),
+    /* GradScaler's scale shrinks after an overflow, and grows after enough steps without one. */
+    GRAFT_LOWER("_amp_update_scale_", RAW, REALS,
+                "_ = require(numel(self) * numel(growth_tracker) * numel(found_inf) == 1);"
+                " _ = require(dtype_of(self) == float32 & dtype_of(found_inf) == float32);"
+                " _ = require(dtype_of(growth_tracker) == int32 & holds(int32, growth_interval));"
+                " streak = growth_tracker + 1;"
+                " is_due = streak == growth_interval;"
+                " grown = self * scale_growth_factor;"
+                " kept = where(is_due & abs(grown) < inf, grown, self);"
+                " self := where(found_inf, self * scale_backoff_factor, kept);"
+                " growth_tracker := where(truth(found_inf) | is_due, 0, streak);"),
     {0},
 };

@@ -3,6 +3,10 @@
 
 const graft_lowering graft_reducing_lowerings[] = {
     GRAFT_LOWER("sum.dim_IntList", RESULT, VALUES, "sum(self, dim)"),
+    GRAFT_LOWER("nansum", MIXED, VALUES,
+                "_ = require(is_floating(out) | !is_floating(self));"
+                " sum(widen(cast(where(is_nan(self), 0, self), out)), dim)"),
+    GRAFT_LOWER("count_nonzero.dim_IntList", WIDE, VALUES, "sum(cast(truth(self), int64), dim)"),
     GRAFT_LOWER("mean.dim", RESULT, FLOATS, "mean(self, dim)"),
     GRAFT_LOWER("prod", RESULT, VALUES, "reduce(self, none, 'mul')"),
     GRAFT_LOWER("prod.dim_int", RESULT, VALUES, "reduce(self, dim, 'mul')"),
@@ -26,24 +30,74 @@ const graft_lowering graft_reducing_lowerings[] = {
                 "m = mean(self, dim); variance(self, dim, m, correction), m"),
     GRAFT_LOWER("std_mean.correction", WIDE, FLOATS,
                 "m = mean(self, dim); sqrt(variance(self, dim, m, correction)), m"),
-    GRAFT_LOWER("linalg_vector_norm", RESULT, FLOATS,
-                "x = abs(self); ord == 2 ? sqrt(sum(x * x, dim)) : ord == 1 ? sum(x, dim) : ord == "
-                "0 ? sum(cast(x != 0, x), dim)"
-                " : ord == inf ? amax(x, dim) : ord == -inf ? amin(x, dim) : pow(sum(pow(x, ord), "
-                "dim), 1.0 / ord)"),
-    GRAFT_LOWER("isin.Tensor_Tensor", COMMON, NUMBERS,
-                "_ = assume_unique; found = any(reshape(elements, [-1, 1]) == "
-                "reshape(test_elements, [1, -1]), 1);"
+
+    GRAFT_LOWER("linalg_vector_norm", RESULT, FLOATS, "vector_norm(self, ord, dim)"),
+    GRAFT_LOWER("norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype", RAW, FLOATS,
+                "order = given(p) ? p : 2;"
+                " _ = require(same_dtype(self, out) | digits(out) >= max(digits(self), 24));"
+                " _ = require(is_floating(out) & (numel(self) > 0 | order >= 0 & order < inf));"
+                " vector_norm(cast(self, widen(out)), order, dim)"),
+    GRAFT_LOWER("renorm", WIDE, FLOATS,
+                "norm = vector_norm(self, p, others(self, dim));"
+                " self * where(norm > maxnorm, maxnorm / (norm + 1e-7), 1)"),
+
+    GRAFT_MACRO("is_among(x, candidates)"
+                " _ = assume_unique;"
+                " found = any(reshape(x, [-1, 1]) == reshape(candidates, [1, -1]), 1);"
                 " invert ? !found : found"),
+    GRAFT_LOWER("isin.Tensor_Tensor", COMMON, NUMBERS, "is_among(elements, test_elements)"),
+    GRAFT_LOWER("isin.Tensor_Scalar", COMMON, NUMBERS, "is_among(elements, test_element)"),
+    GRAFT_LOWER("isin.Scalar_Tensor", COMMON, NUMBERS, "is_among(element, test_elements)"),
 
     GRAFT_LOWER("cumsum", RESULT, NUMBERS, "scan(self, dim, 'add')"),
     GRAFT_LOWER("cumprod", RESULT, NUMBERS, "scan(self, dim, 'mul')"),
-    GRAFT_LOWER(
-        "sort.stable", WIDE, VALUES,
-        "_ = stable; order = argsort(self, dim, descending); take_along(self, dim, order), order"),
-    GRAFT_LOWER("topk", WIDE, NUMBERS,
-                "_ = sorted; order = narrow(argsort(self, dim, largest), dim, 0, k); "
-                "take_along(self, dim, order), order"),
+    /* Of equal extremes, and of NaNs, the latest counts. */
+    GRAFT_MACRO("running_extreme(x, d, combiner)"
+                " best = scan(x, d, combiner);"
+                " best, scan(where(x == best | is_nan(x), iota(x, d), 0), d, 'max')"),
+    GRAFT_LOWER("cummax", WIDE, VALUES, "running_extreme(self, dim, 'max')"),
+    GRAFT_LOWER("cummin", WIDE, VALUES, "running_extreme(self, dim, 'min')"),
+    GRAFT_LOWER("logcumsumexp", WIDE, FLOATS,
+                "total = self;"
+                " for reach in halvings(size(self, dim)) {"
+                "   back = expand(iota(self, dim), shape(self)) - reach;"
+                "   total = where(back < 0, total, logaddexp(take_along(total, dim, back), total));"
+                " }"
+                " total"),
 
+    GRAFT_MACRO("with_indices(x, d, indices) take_along(x, d, indices), indices"),
+    GRAFT_LOWER("sort.stable", WIDE, VALUES,
+                "_ = stable; with_indices(self, dim, argsort(self, dim, descending))"),
+    GRAFT_LOWER("topk", WIDE, NUMBERS,
+                "_ = sorted;"
+                " with_indices(self, dim, narrow(argsort(self, dim, largest), dim, 0, k))"),
+    /* The index that kthvalue and mode give for a tie is open, and the CPU's depends on how it
+     * sorts. Where ties are common, the choice is left to it. */
+    GRAFT_LOWER("kthvalue", WIDE, REALS,
+                "with_indices(self, dim, narrow(argsort(self, dim, 0), dim, k - 1, 1))"),
+    /* The lower of the middle two. NaNs sort last, and the first of them wins unless skipped. */
+    GRAFT_MACRO("median_along(x, d, skips_nan)"
+                " n = require(size(x, d));"
+                " numbers = sum(cast(!is_nan(x), int64), d);"
+                " place = skips_nan ? (where(numbers == 0, n, numbers) - 1) / 2"
+                " : where(numbers < n, numbers, (n - 1) / 2);"
+                " with_indices(x, d, take_along(argsort(x, d, 0), d, place))"),
+    GRAFT_MACRO("median_of_all(x, skips_nan)"
+                " is_floating(x) & !numel(x) ? nan"
+                " : median_along(reshape(x, [-1]), 0, skips_nan)[0]"),
+    GRAFT_LOWER("median", WIDE, NUMBERS, "median_of_all(self, 0)"),
+    GRAFT_LOWER("nanmedian", WIDE, NUMBERS, "median_of_all(self, 1)"),
+    GRAFT_LOWER("median.dim", WIDE, NUMBERS, "median_along(self, dim, 0)"),
+    GRAFT_LOWER("nanmedian.dim", WIDE, NUMBERS, "median_along(self, dim, 1)"),
+    /* The end of the first of the longest runs of equal values, once they are sorted. */
+    GRAFT_LOWER("mode", WIDE, REALS,
+                "_ = require(size(self, dim));"
+                " order = argsort(self, dim, 0);"
+                " ordered = take_along(self, dim, order);"
+                " place = expand(iota(self, dim), shape(self));"
+                " starts = where(ordered != take_along(ordered, dim, place - 1), place, 0);"
+                " run = place - scan(starts, dim, 'max');"
+                " end = first_of(run, dim, amax(run, dim));"
+                " with_indices(self, dim, take_along(order, dim, end))"),
     {0},
 };

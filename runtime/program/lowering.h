@@ -49,10 +49,10 @@ typedef struct graft_lowering {
 
 /* Each table ends with a row of zeros, and their list with NULL. */
 extern const graft_lowering graft_common_macros[], graft_elementwise_lowerings[],
-    graft_special_lowerings[], graft_loss_lowerings[], graft_reducing_lowerings[],
-    graft_random_lowerings[], graft_moving_lowerings[], graft_layer_lowerings[],
-    graft_pooling_lowerings[], graft_resampling_lowerings[], graft_searching_lowerings[],
-    graft_linear_lowerings[];
+    graft_activation_lowerings[], graft_special_lowerings[], graft_bessel_lowerings[],
+    graft_loss_lowerings[], graft_reducing_lowerings[], graft_random_lowerings[],
+    graft_moving_lowerings[], graft_layer_lowerings[], graft_pooling_lowerings[],
+    graft_resampling_lowerings[], graft_searching_lowerings[], graft_linear_lowerings[];
 extern const graft_lowering *const graft_lowering_tables[];
 
 /* NULL if there is none. It may be the lowering of the op's in-place form. */

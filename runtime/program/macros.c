@@ -12,24 +12,32 @@ const graft_lowering graft_common_macros[] = {
     GRAFT_MACRO("is_nan(x) x != x"),
     GRAFT_MACRO("sign(x) cast(x > 0, x) - cast(x < 0, x)"),
     GRAFT_MACRO("sigmoid(x) 1 / (1 + exp(-x))"),
-    GRAFT_MACRO("clamp(x, low, high) raised = given(low) ? max(x, low) : x; given(high) ? "
-                "min(raised, high) : "
-                "raised"),
+    GRAFT_MACRO("clamp(x, low, high)"
+                " raised = given(low) ? max(x, low) : x;"
+                " given(high) ? min(raised, high) : raised"),
     GRAFT_MACRO("scaled(x, factor) factor == 1 ? x : factor * x"),
     /* As in a BLAS, a factor of 0 hides even a NaN. */
-    GRAFT_MACRO("added_to(x, product, beta, alpha) y = alpha == 0 ? zeros(product) : "
-                "scaled(product, alpha);"
+    GRAFT_MACRO("added_to(x, product, beta, alpha)"
+                " y = alpha == 0 ? zeros(product) : scaled(product, alpha);"
                 " beta == 0 ? y : y + scaled(x, beta)"),
+    GRAFT_MACRO("same_dtype(a, b) dtype_of(a) == dtype_of(b)"),
+    /* Whether arithmetic in the dtype of x takes that Scalar as it is. */
+    GRAFT_MACRO("takes_factor(x, factor)"
+                " holds(x, factor) & dtype_of(factor) != bool"
+                " & (is_floating(x) | !is_floating(factor))"),
+    GRAFT_MACRO("by_precision(x, single, double) dtype_of(x) == float64 ? double : single"),
     GRAFT_MACRO("divisor(x) is_floating(x) ? x : check(x, x != 0, 'ZeroDivisionError')"),
     GRAFT_MACRO("modulo(a, b) r = a % divisor(b); where(r != 0 & (r < 0) != (b < 0), r + b, r)"),
-    GRAFT_MACRO("floor_of_real_quotient(a, b) r = a % b; q = (a - r) / b - cast(r != 0 & (r < 0) "
-                "!= (b < 0), "
-                "a);"
-                " f = floor(q); where(b == 0, a / b, where(q == 0, copysign(q, a / b), where(q - f "
-                "> 0.5, f + "
-                "1, f)))"),
+    GRAFT_MACRO("floor_of_real_quotient(a, b)"
+                " r = a % b;"
+                " q = (a - r) / b - cast(r != 0 & (r < 0) != (b < 0), a);"
+                " f = floor(q);"
+                " nearest = where(q - f > 0.5, f + 1, f);"
+                " where(b == 0, a / b, where(q == 0, copysign(q, a / b), nearest))"),
     GRAFT_MACRO("floor_of_quotient(a, b) is_floating(a) ? floor_of_real_quotient(a, b)"
                 " : a / divisor(b) - cast(a % b != 0 & (a < 0) != (b < 0), a)"),
+    GRAFT_MACRO("logaddexp(a, b)"
+                " where(a == b & abs(a) == inf, a, max(a, b) + log1p(exp(-abs(a - b))))"),
     GRAFT_MACRO("lerp(a, b, w) where(abs(w) < 0.5, a + w * (b - a), b - (b - a) * (1 - w))"),
 
     GRAFT_MACRO("sum(x, dims) reduce(x, dims, 'add')"),
@@ -40,34 +48,46 @@ const graft_lowering graft_common_macros[] = {
     GRAFT_MACRO("all(x, dims) reduce(truth(x), dims, 'mul')"),
     GRAFT_MACRO("others(x, d) range(0, axis(x, d)) + range(axis(x, d) + 1, rank(x))"),
     GRAFT_MACRO("sum_if_any(x, dims) dims ? sum(x, dims) : x"),
-    GRAFT_MACRO(
-        "first_of(x, dims, best) amin(where(x == best | is_nan(x), positions(x, dims), count(x, "
-        "dims)), dims)"),
+    GRAFT_MACRO("first_of(x, dims, best)"
+                " amin(where(x == best | is_nan(x), positions(x, dims), count(x, dims)), dims)"),
     GRAFT_MACRO("with_first(x, dims, best) best, first_of(x, dims, best)"),
-    GRAFT_MACRO(
-        "variance(x, dims, centre, correction) d = x - centre;"
-        " sum(d * d, dims) / max(count(x, dims) - (given(correction) ? correction : 1), 0.0)"),
+    GRAFT_MACRO("variance(x, dims, centre, correction)"
+                " d = x - centre;"
+                " freedom = count(x, dims) - (given(correction) ? correction : 1);"
+                " sum(d * d, dims) / max(freedom, 0.0)"),
+    GRAFT_MACRO("vector_norm(x, p, dims)"
+                " p == 2 ? sqrt(sum(x * x, dims))"
+                " : p == 1 ? sum(abs(x), dims)"
+                " : p == 0 ? sum(cast(x != 0, x), dims)"
+                " : p == inf ? amax(abs(x), dims)"
+                " : p == -inf ? amin(abs(x), dims)"
+                " : pow(sum(pow(abs(x), p), dims), 1.0 / p)"),
     /* PyTorch's numbers for a loss's reduction: none, mean and sum. */
-    GRAFT_MACRO(
-        "reduced(x, reduction) reduction == 0 ? x : reduction == 1 ? mean(x, none) : sum(x, none)"),
+    GRAFT_MACRO("reduced(x, reduction)"
+                " reduction == 0 ? x : reduction == 1 ? mean(x, none) : sum(x, none)"),
     GRAFT_MACRO("share(x, reduction) reduction == 1 ? 1.0 / numel(x) : 1.0"),
 
     GRAFT_MACRO("is_index(x) dtype_of(x) == int64 | dtype_of(x) == int32"),
-    GRAFT_MACRO("below(index, n) _ = require(is_index(index)); i = cast(index, int64);"
+    GRAFT_MACRO("below(index, n)"
+                " _ = require(is_index(index));"
+                " i = cast(index, int64);"
                 " check(i, i >= 0 & i < n, 'an index is out of range')"),
     GRAFT_MACRO("wrapped(index, n) below(where(index < 0, cast(index, int64) + n, index), n)"),
     GRAFT_MACRO("take_along(x, d, index) gather(x, replacing(index, d, index))"),
-    GRAFT_MACRO(
-        "on_axis(x, d, vector) along(expand(0, part(shape(x), 0, axis(x, d)) + [numel(vector)]"
-        " + part(shape(x), axis(x, d) + 1, rank(x))), d, vector)"),
+    GRAFT_MACRO("on_axis(x, d, vector)"
+                " before = part(shape(x), 0, axis(x, d));"
+                " after = part(shape(x), axis(x, d) + 1, rank(x));"
+                " along(expand(0, before + [numel(vector)] + after), d, vector)"),
     GRAFT_MACRO("selecting(x, d, vector) replacing(x, d, on_axis(x, d, vector))"),
-    GRAFT_MACRO("counting(start, step) i = iota(out, 0); is_floating(out) ? cast(i, widen(out)) * "
-                "step + start"
+    GRAFT_MACRO("counting(start, step)"
+                " i = iota(out, 0);"
+                " is_floating(out) ? cast(i, widen(out)) * step + start"
                 " : i * cast(step, int64) + cast(start, int64)"),
     GRAFT_MACRO("fitting(x, value) _ = require(holds(x, value)); cast(value, x)"),
-    GRAFT_MACRO("scatter_along(x, d, index, src, combiner) _ = require(fits_within(index, d, x));"
-                " numel(index) ? scatter(x, replacing(index, d, below(index, size(x, d))), src, "
-                "combiner) : x"),
+    GRAFT_MACRO("scatter_along(x, d, index, src, combiner)"
+                " _ = require(fits_within(index, d, x));"
+                " !numel(index) ? x"
+                " : scatter(x, replacing(index, d, below(index, size(x, d))), src, combiner)"),
     {0},
 };
 

@@ -79,6 +79,10 @@ static graft_term fold_reals(graft_primitive primitive, double a, double b) {
     case GRAFT_PRIMITIVE_neg: return of_real(-a);
     case GRAFT_PRIMITIVE_abs: return of_real(fabs(a));
     case GRAFT_PRIMITIVE_pow: return of_real(pow(a, b));
+    case GRAFT_PRIMITIVE_sqrt: return of_real(sqrt(a));
+    case GRAFT_PRIMITIVE_exp: return of_real(exp(a));
+    case GRAFT_PRIMITIVE_log: return of_real(log(a));
+    case GRAFT_PRIMITIVE_log1p: return of_real(log1p(a));
     case GRAFT_PRIMITIVE_max: return of_real(a > b || isnan(a) ? a : b);
     case GRAFT_PRIMITIVE_min: return of_real(a < b || isnan(a) ? a : b);
     case GRAFT_PRIMITIVE_eq: return graft_term_of_bool(a == b);

@@ -1,0 +1,116 @@
+"""Random ops draw from their distributions. The seed is fixed, and the bounds hold for any seed
+but about one in a million."""
+
+import math
+
+import pytest
+import torch
+from compare import assert_same
+from torch import distributions as dist
+
+COUNT = 40_000
+BOUND = 2.7 / math.sqrt(COUNT)  # Of Kolmogorov and Smirnov's statistic.
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def blank(device, dtype=torch.float32):
+    return torch.empty(COUNT, device=device, dtype=dtype)
+
+
+def filled(device, value):
+    return torch.full((COUNT,), value).to(device)
+
+
+def gamma(shape):
+    return lambda d: torch._standard_gamma(filled(d, shape)), dist.Gamma(shape, 1.0)
+
+
+CONTINUOUS = {
+    "uniform": (lambda d: blank(d).uniform_(-1, 3), dist.Uniform(-1.0, 3.0)),
+    "normal": (lambda d: blank(d).normal_(1, 2), dist.Normal(1.0, 2.0)),
+    "normal of tensors": (
+        lambda d: torch.normal(filled(d, 1.0), filled(d, 2.0)),
+        dist.Normal(1.0, 2.0),
+    ),
+    "log-normal": (lambda d: blank(d).log_normal_(1, 0.5), dist.LogNormal(1.0, 0.5)),
+    "exponential": (lambda d: blank(d).exponential_(3), dist.Exponential(3.0)),
+    "cauchy": (lambda d: blank(d).cauchy_(1, 2), dist.Cauchy(1.0, 2.0)),
+    "gamma below 1": gamma(0.3),
+    "gamma of 1": gamma(1.0),
+    "gamma above 1": gamma(50.0),
+    "rrelu": (
+        lambda d: torch.rrelu(filled(d, -1.0), 0.25, 0.5, training=True),
+        dist.Uniform(-0.5, -0.25),
+    ),
+}
+CHANCES = [0, 0.5, 0, 0.3, 0.2, 0]
+DISCRETE = {
+    "bernoulli": (lambda d: torch.bernoulli(filled(d, 0.3)), [0.7, 0.3]),
+    "geometric": (lambda d: blank(d).geometric_(0.5), [0] + [0.5**k for k in range(1, 40)]),
+    "bools": (lambda d: blank(d, torch.bool).random_(), [0.5, 0.5]),
+    "all of int8": (lambda d: blank(d, torch.int8).random_(), [1 / 128] * 128),
+    "whole floats": (lambda d: blank(d).random_(2, 5), [0, 0, 1 / 3, 1 / 3, 1 / 3]),
+    "multinomial": (
+        lambda d: torch.multinomial((7 * torch.tensor(CHANCES)).to(d), COUNT, replacement=True),
+        CHANCES,
+    ),
+}
+
+
+def correlation(a, b):
+    return torch.corrcoef(torch.stack([a, b]))[0, 1].abs()
+
+
+@pytest.mark.parametrize("name", CONTINUOUS)
+def test_continuous_draws(dev, name):
+    draw, distribution = CONTINUOUS[name]
+    first, second = (distribution.cdf(draw(dev).cpu().double()) for _ in range(2))
+    assert (first.sort().values - torch.linspace(0, 1, COUNT)).abs().max() < BOUND
+    assert correlation(first, second) < 2 * BOUND
+    assert correlation(first[1:], first[:-1]) < 2 * BOUND
+
+
+@pytest.mark.parametrize("name", DISCRETE)
+def test_discrete_draws(dev, name):
+    draw, chances = DISCRETE[name]
+    chances = torch.tensor(chances)
+    first, second = draw(dev).cpu().long(), draw(dev).cpu().long()
+    shares = first.bincount(minlength=len(chances)) / COUNT
+    assert not shares[chances == 0].any()
+    assert (shares - chances).cumsum(0).abs().max() < BOUND
+    assert correlation(first, second) < 2 * BOUND
+
+
+@pytest.mark.parametrize("name", [*CONTINUOUS, *DISCRETE])
+def test_a_seed_repeats_the_draw(dev, name):
+    draw = (CONTINUOUS | DISCRETE)[name][0]
+    first = draw(dev).cpu()
+    torch.manual_seed(0)
+    assert torch.equal(draw(dev).cpu(), first)
+
+
+@pytest.mark.parametrize("low", [0, -(2**63)])
+def test_the_widest_ranges_of_integers_are_filled(dev, low):
+    drawn = blank(dev, torch.int64).random_(low, None).cpu().double()
+    shares = ((drawn - low) / float(2**63 - low)).sort().values
+    assert (shares - torch.linspace(0, 1, COUNT)).abs().max() < BOUND
+
+
+def test_a_permutation_has_each_number_once_and_no_order(dev):
+    first, second = (torch.randperm(COUNT, device=dev).cpu() for _ in range(2))
+    assert torch.equal(first.sort().values, torch.arange(COUNT))
+    assert correlation(first, torch.arange(COUNT)) < 2 * BOUND
+    assert correlation(first, second) < 2 * BOUND
+
+
+def test_dropout_is_one_kernel(dev, module):
+    x = filled(dev, 3.0)
+    before = module.program_stats()["launched"]
+    y, kept = torch.native_dropout(x, 0.25, True)
+    assert module.program_stats()["launched"] == before + 1
+    assert_same(y, kept.cpu() * 4.0)
+    assert abs(kept.cpu().float().mean() - 0.75) < BOUND
