@@ -70,7 +70,7 @@ const graft_lowering graft_loss_lowerings[] = {
                 " reduced(mean(where(z > 0 & iota(x, 1) != class, cost, 0), 1), reduction)"),
     /* A row's targets end at its first -1. They lie along dimension 1, and the classes along 2. */
     GRAFT_LOWER("multilabel_margin_loss_forward", WIDE, FLOATS,
-                "_ = require(shape(self) == shape(target));"
+                "_ = require(shape(self) == shape(target) & !is_scalar(self));"
                 " n = size(margin_rows(self), 1);"
                 " x = reshape(self, [-1, n, 1]);"
                 " t = below(reshape(target, shape(x)) + 1, n + 1) - 1;"

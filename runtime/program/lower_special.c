@@ -108,14 +108,17 @@ const graft_lowering graft_special_lowerings[] = {
                 " for k in from_to(8, 0) { total = total + pow(q + k, -s); }"
                 " total"),
     /* A negative q needs a whole s. Its negative terms are then the difference of two more sums.
-     * Like the CPU, it has no value where an infinite argument makes every term 0. */
-    GRAFT_MACRO("zeta(s, q)"
+     * Those cancel, so this takes float64, as the CPU does. The CPU has NaN for 0 where its own
+     * tail, which has 23 factors of s, overflows. */
+    GRAFT_MACRO("zeta(exponent, start)"
+                " s = cast(exponent, float64);"
+                " q = cast(start, float64);"
                 " ahead = hurwitz_sum(s, where(q < 0, q - floor(q), q));"
                 " parity = 1 - 2 * (s % 2);"
                 " mirrored = ahead + parity * hurwitz_sum(s, ceil(q) - q);"
                 " reflected = where(s == floor(s), mirrored - parity * hurwitz_sum(s, 1 - q), nan);"
                 " value = where(q <= 0, where(q == floor(q), inf, reflected), ahead);"
-                " is_undefined = s < 1 | q == inf | s == inf & q > 1;"
+                " is_undefined = s < 1 | q == inf | pow(s, 23) == inf & q > 1;"
                 " where(s == 1 | s == inf & q < 1, inf, where(is_undefined, nan, value))"),
     GRAFT_LOWER("special_zeta", RESULT, FLOATS, "zeta(self, other)"),
     GRAFT_MACRO("trigamma(x)"
@@ -128,7 +131,7 @@ const graft_lowering graft_special_lowerings[] = {
                 " for k in from_to(0, n - 1) { factor = factor * (k - n); }"
                 " n == 0 ? digamma(self)"
                 " : n == 1 ? trigamma(self)"
-                " : factor * zeta(cast(n + 1, self), self)"),
+                " : factor * zeta(n + 1, self)"),
 
     /* -------------------------------------------------------------------- Polynomials */
 
