@@ -2,16 +2,16 @@
  * on numbers happens then, and arithmetic on tensors builds a program.
  *
  *   formula     { statement } [ expression { , expression } ]
- *   statement   name = expression ;  or  name := expression ;  or  for name in a_list { statements
- * } expression  as in C, with ?: | ^ & == != < <= > >= + - * / % and the prefixes - ! ~, but | ^ &
- * bind less tightly than comparisons, and more tightly than ?: operands    1, 0.5, 1e-7, inf, nan,
- * pi, 'text', [a, list], a_list[0], a name, a dtype, a call
+ *   statement   name = expression ;   name := expression ;   for name in a_list { statements }
+ *   expression  as in C, with ?: | ^ & == != < <= > >= + - * / % and the prefixes - ! ~,
+ *               but | ^ & bind less tightly than comparisons, and more tightly than ?:
+ *   operands    1, 0.5, 1e-7, inf, nan, pi, 'text', [a, list], a_list[0], a name, a dtype, a call
  *
  * `:=` writes to an argument of the op. `for` is unrolled, and the names that it sets outlast it.
- * `?:` chooses while lowering, and evaluates only its choice;
- * none and an empty list are false. `+` joins lists. Integers divide as in C. Tensors broadcast and
- * promote as in PyTorch, and a number takes the dtype of the tensor that it meets. A function is an
- * arithmetic primitive, a builtin or a macro. Whatever goes wrong fails the program. */
+ * `?:` chooses while lowering, and evaluates only its choice; none and an empty list are false.
+ * `+` joins lists. Integers divide as in C. Tensors broadcast and promote as in PyTorch, and a
+ * number takes the dtype of the tensor that it meets. A function is an arithmetic primitive, a
+ * builtin or a macro. Whatever goes wrong fails the program. */
 #ifndef GRAFT_PROGRAM_FORMULA_H
 #define GRAFT_PROGRAM_FORMULA_H
 

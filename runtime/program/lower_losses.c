@@ -68,9 +68,10 @@ const graft_lowering graft_loss_lowerings[] = {
                 " z = margin - take_along(x, 1, class) + x;"
                 " cost = (p == 1 ? z : z * z) * class_weight(x, class);"
                 " reduced(mean(where(z > 0 & iota(x, 1) != class, cost, 0), 1), reduction)"),
-    /* A row's targets end at its first -1. They lie along dimension 1, and the classes along 2. */
+    /* A row's targets end at its first -1. They lie along dimension 1, and the classes along 2.
+     * For a single row that is not reduced, the shape rule disagrees with the CPU. */
     GRAFT_LOWER("multilabel_margin_loss_forward", WIDE, FLOATS,
-                "_ = require(shape(self) == shape(target) & !is_scalar(self));"
+                "_ = require(shape(self) == shape(target) & (rank(self) == 2 | reduction != 0));"
                 " n = size(margin_rows(self), 1);"
                 " x = reshape(self, [-1, n, 1]);"
                 " t = below(reshape(target, shape(x)) + 1, n + 1) - 1;"
@@ -107,7 +108,8 @@ const graft_lowering graft_loss_lowerings[] = {
     GRAFT_LOWER("_cdist_backward", WIDE, REALS,
                 "d = row_differences(x1, x2);"
                 " pairs = part(shape(d), 0, rank(d) - 1) + [1];"
-                " distance_gradient(d, p, reshape(cdist, pairs), reshape(grad_output, pairs))"),
+                " !numel(d) ? out"
+                " : distance_gradient(d, p, reshape(cdist, pairs), reshape(grad_output, pairs))"),
     /* Where pdist keeps the pair of rows i and j. It is out of range unless i < j. */
     GRAFT_MACRO("pair_place(i, j, n) where(i < j, i * n - i * (i + 3) / 2 + j - 1, -1)"),
     GRAFT_LOWER("_pdist_forward", WIDE, REALS,

@@ -82,3 +82,22 @@ def test_a_probability_out_of_range_raises(dev, module):
     with pytest.raises(RuntimeError, match="between 0 and 1"):
         torch.nn.functional.binary_cross_entropy(x, x)
         module.synchronize()
+
+
+def test_overloads_that_have_no_samples(dev):
+    def compute(device):
+        i = torch.arange(-6, 6).reshape(3, 4).to(device)
+        x = noise(4, 4).to(device)
+        shifted = i.clone()
+        shifted <<= 3
+        shifted >>= i.abs()
+        return (
+            shifted,
+            torch.isin(i, 2, invert=True),
+            torch.remainder(2.5, x),
+            torch.normal(2.0, x * 0),
+            torch._int_mm((i * 20).char(), (i * 20).char().t()),
+            torch._addmm_activation(x[0], x, x, use_gelu=True),
+        )
+
+    assert_like_cpu(dev, compute)
