@@ -87,12 +87,14 @@ GRAFT_BUILTIN(corner) {
   return graft_term_of_tensor(value);
 }
 
-static graft_expr checked_index(graft_formula *formula, graft_term given, int64_t size) {
-  graft_program *program = formula->program;
+static graft_expr integer_index(graft_formula *formula, graft_term given) {
   graft_dtype dtype = graft_term_common_dtype(formula, given, given);
   if (dtype != GRAFT_DTYPE_INT64 && dtype != GRAFT_DTYPE_INT32)
-    return graft_program_fail(program, "an index is a mask");
-  graft_expr index = graft_term_as_tensor(formula, given, GRAFT_DTYPE_INT64);
+    return graft_program_fail(formula->program, "an index is a mask");
+  return graft_term_as_tensor(formula, given, GRAFT_DTYPE_INT64);
+}
+
+static graft_expr checked_index(graft_program *program, graft_expr index, int64_t size) {
   graft_expr limit = graft_build_size(program, size), zero = graft_build_size(program, 0);
   index = graft_build_select(program, APPLY(lt, index, zero), APPLY(add, index, limit), index);
   return graft_build_check(program, index,
@@ -129,7 +131,7 @@ GRAFT_BUILTIN(indexing) {
   if (list.count > indexed->rank) return graft_term_fail(formula, "there are too many indices");
   for (int32_t d = 0; d < list.count; d++) {
     if (list.items[d].kind == GRAFT_TERM_NONE) continue;
-    indices[d] = checked_index(formula, list.items[d], indexed->sizes[d]);
+    indices[d] = integer_index(formula, list.items[d]);
     plain_count--;
   }
   const graft_shape middle = index_shape(program, indices, indexed->rank, &lead);
@@ -138,17 +140,24 @@ GRAFT_BUILTIN(indexing) {
     return graft_term_fail(formula, "the indices do not fit");
 
   for (int32_t d = 0; d < middle.rank; d++) shape.sizes[lead + d] = middle.sizes[d];
+  int32_t places[GRAFT_MAX_RANK] = {0};
   for (int32_t d = 0, plain = 0; d < indexed->rank; d++) {
+    if (indices[d]) continue;
+    places[d] = plain + (plain < lead ? 0 : middle.rank);
+    shape.sizes[places[d]] = indexed->sizes[d];
+    plain++;
+  }
+  for (int32_t d = 0; d < indexed->rank; d++) {
     if (indices[d]) {
       graft_shape placed = indices[d]->shape;
       for (int32_t after = lead; after < plain_count; after++) placed.sizes[placed.rank++] = 1;
-      indices[d] = graft_build_reshape(program, indices[d], &placed);
-      continue;
+      /* Views come before the check, since a view of it would read the index several times. */
+      graft_expr index = graft_build_reshape(program, indices[d], &placed);
+      index = graft_build_expand(program, index, &shape);
+      indices[d] = checked_index(program, index, indexed->sizes[d]);
+    } else {
+      indices[d] = graft_build_iota(program, &shape, places[d], 0, 1);
     }
-    int32_t at = plain + (plain < lead ? 0 : middle.rank);
-    shape.sizes[at] = indexed->sizes[d];
-    indices[d] = graft_build_iota(program, &shape, at, 0, 1);
-    plain++;
   }
   return as_coordinates(formula, indices, indexed->rank, &shape);
 }

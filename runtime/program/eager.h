@@ -7,6 +7,7 @@
 
 #include "../arena.h"
 #include "../programs.h"
+#include "lowering.h"
 
 enum { GRAFT_EXECUTABLE_SETS = 2048, GRAFT_EXECUTABLE_WAYS = 2 };
 
@@ -22,7 +23,23 @@ struct graft_programs {
   graft_arena arena; /* Holds the folder's name and the rows. */
 };
 
-/* The function of each row, whose user data is a graft_lowering. */
+/* One of a row's formulas, as it is run for a call. */
+typedef struct graft_stage {
+  enum { GRAFT_STAGE_FORMULA, GRAFT_STAGE_COUNTS, GRAFT_STAGE_SHAPES } kind;
+  const graft_value *results; /* What it writes. Each tensor is a graft_view. */
+  size_t result_count;
+  const graft_counts *counts;
+
+  /* Receives what lowering tells besides the program, which is kept with the executable: the number
+   * of counts as an int32_t, or a graft_result_shape for each result. */
+  void *findings;
+  size_t findings_bytes;
+} graft_stage;
+
+/* The call's user data is a graft_lowering. */
+graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *stage);
+
+/* The function of each row that has only a formula. */
 graft_status graft_eager_run(graft_call *call);
 
 void graft_eager_forget(graft_programs *programs);

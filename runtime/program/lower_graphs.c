@@ -50,6 +50,10 @@ static const graft_lowering graph_lowerings[] = {
 static const char *const in_place_forms[][2] = {
     {"copy", "copy_"},
     {"zero", "zero_"},
+    {"index_put", "_index_put_impl_"},
+    {"_unsafe_index_put", "_index_put_impl_"},
+    {"masked_scatter", "masked_scatter_"},
+    {"index_fill.int_Tensor", "index_fill_.int_Tensor"},
     {"fill.Scalar", "fill_.Scalar"},
     {"fill.Tensor", "fill_.Tensor"},
     {"masked_fill.Scalar", "masked_fill_.Scalar"},
@@ -61,7 +65,9 @@ static const graft_lowering *find_in(const graft_lowering *table, const char *na
   size_t length = strlen(name);
   for (const graft_lowering *row = table; row->ops; row++)
     for (const char *at = row->ops; (at = strstr(at, name)); at += length)
-      if ((at == row->ops || at[-1] == ' ') && (!at[length] || at[length] == ' ')) return row;
+      if (!row->counts && row->formula && (at == row->ops || at[-1] == ' ') &&
+          (!at[length] || at[length] == ' '))
+        return row;
   return NULL;
 }
 

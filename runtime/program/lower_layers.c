@@ -1,8 +1,9 @@
-/* Lowerings of the layers of neural networks, and of their gradients. */
+/* Lowerings of softmax with its gradients, and of the layers that are built on it. */
 #include "lowering.h"
 
 const graft_lowering graft_layer_lowerings[] = {
-    GRAFT_LOWER("_softmax", WIDE, FLOATS, "e = exp(self - amax(self, dim)); e / sum(e, dim)"),
+    GRAFT_MACRO("softmax(x, d) e = exp(x - amax(x, d)); e / sum(e, d)"),
+    GRAFT_LOWER("_softmax", WIDE, FLOATS, "softmax(self, dim)"),
     GRAFT_LOWER("_log_softmax", WIDE, FLOATS,
                 "x = self - amax(self, dim); x - log(sum(exp(x), dim))"),
     GRAFT_LOWER("_softmax_backward_data", WIDE, FLOATS,
@@ -10,72 +11,77 @@ const graft_lowering graft_layer_lowerings[] = {
     GRAFT_LOWER("_log_softmax_backward_data", WIDE, FLOATS,
                 "grad_output - exp(output) * sum(grad_output, dim)"),
 
-    GRAFT_MACRO(
-        "affine(x, dims) y = given(weight) ? x * along(x, dims, weight) : x; given(bias) ? y + "
-        "along(x, dims, bias) : y"),
-    GRAFT_MACRO(
-        "normalized_gradient(g, unit, dims) g - mean(g, dims) - unit * mean(g * unit, dims)"),
-    GRAFT_MACRO("blend(running, x) given(running) ? (1 - momentum) * along(input, 1, running) + "
-                "momentum * x : "
-                "none"),
-    GRAFT_LOWER("native_layer_norm", WIDE, FLOATS,
-                "_ = require(numel(input) > 0 & len(normalized_shape) > 0); dims = "
-                "range(rank(input) - len(normalized_shape), rank(input));"
-                " m = mean(input, dims); r = 1 / sqrt(variance(input, dims, m, 0) + eps); "
-                "affine((input - m) * r, dims), m, r"),
-    GRAFT_LOWER("native_layer_norm_backward", MIXED, FLOATS,
-                "_ = [require(numel(input)), bias]; k = rank(input) - len(normalized_shape); dims "
-                "= range(k, rank(input));"
-                " lead = range(0, k); r = k ? along(input, lead, rstd) : rstd; unit = (input - (k "
-                "? along(input, lead, mean) : mean)) * r;"
-                " g = given(weight) ? grad_out * along(input, dims, weight) : grad_out;"
-                " r * normalized_gradient(g, unit, dims), sum_if_any(grad_out * unit, lead), "
-                "sum_if_any(grad_out, lead)"),
-    GRAFT_LOWER("native_batch_norm", WIDE, FLOATS,
-                "_ = [require(numel(input) > 0 & rank(input) > 1 & given(running_mean) == "
-                "given(running_var)), momentum];"
-                " dims = others(input, 1); n = count(input, dims); m = training ? mean(input, "
-                "dims) : along(input, 1, running_mean);"
-                " v = training ? variance(input, dims, m, 0) : along(input, 1, running_var); r = 1 "
-                "/ sqrt(v + eps);"
-                " running_mean := training ? blend(running_mean, m) : none;"
-                " running_var := training ? blend(running_var, v * (n / (n - 1.0))) : none; "
-                "affine((input - m) * r, 1), m, r"),
-    GRAFT_LOWER("native_batch_norm_backward", MIXED, FLOATS,
-                "_ = require(numel(input)); dims = others(input, 1); m = along(input, 1, train ? "
-                "save_mean : running_mean);"
-                " r = train ? along(input, 1, save_invstd) : 1 / sqrt(along(input, 1, running_var) "
-                "+ eps); unit = (input - m) * r;"
-                " (train ? normalized_gradient(grad_out, unit, dims) : grad_out) * (given(weight) "
-                "? r * along(input, 1, weight) : r),"
-                " sum(grad_out * unit, dims), sum(grad_out, dims)"),
+    GRAFT_LOWER_SHAPED("_masked_softmax", RAW, FLOATS,
+                       "_ = require(dtype_of(mask) == bool & given(mask_type)); self",
+                       "x = widen(self);"
+                       " is_whole = shape(mask) == shape(x) & mask_type >= 0 & mask_type <= 2;"
+                       " scores = is_whole ? where(mask, -inf, x) : hidden_scores(x);"
+                       " softmax(scores, given(dim) ? dim : -1)"),
+    GRAFT_LOWER_SHAPED("_masked_softmax_backward", RAW, FLOATS,
+                       "_ = require(dtype_of(mask) == bool & shape(mask) == shape(output));"
+                       " _ = require(shape(grad_output) == shape(output));"
+                       " _ = require(dtype_of(grad_output) == dtype_of(output));"
+                       " grad_output",
+                       "g = where(mask, 0, widen(grad_output) * output);"
+                       " where(mask, 0, g - output * sum(g, given(dim) ? dim : -1))"),
 
-    /* Convolutions, as products with the windows of a tensor laid out in columns. */
-    GRAFT_MACRO(
-        "filters(n) w = reshape(weight, [1, groups, size(weight, 0) / groups, -1]);"
-        " reshape(expand(w, [n] + part(shape(w), 1, 4)), [n * groups] + part(shape(w), 2, 4))"),
-    GRAFT_MACRO(
-        "filter_windows(x, places) _ = require(numel(x) > 0 & numel(places) > 0 & rank(x) == "
-        "rank(weight)"
-        " & size(x, 1) == size(weight, 1) * groups & size(places, 1) == size(weight, 0));"
-        " windows(x, places, rank(x) - 2, part(shape(weight), 2, rank(x)), stride, padding, "
-        "dilation)"),
-    GRAFT_MACRO("grouped(x) reshape(x, [size(x, 0) * groups, size(x, 1) / groups, -1])"),
-    GRAFT_MACRO("columns(x, places) reshape(gather(x, filter_windows(x, places)),"
-                " [size(x, 0) * groups, -1, count(places, range(2, rank(x)))])"),
-    GRAFT_MACRO("convolve(x, places) reshape(matmul(filters(size(x, 0)), columns(x, places)), "
-                "shape(places))"),
-    GRAFT_MACRO("spread(places, x) at = filter_windows(x, places);"
-                " terms = matmul(transpose(filters(size(x, 0)), 1, 2), grouped(places));"
-                " scatter(zeros(widen(x)), at, reshape(terms, shape(at[0])), 'add')"),
-    GRAFT_MACRO("correlate(places, x) sum(reshape(matmul(grouped(places), transpose(columns(x, "
-                "places), 1, 2)),"
-                " [size(x, 0), -1]), 0)"),
-    GRAFT_LOWER("convolution", WIDE, FLOATS,
-                "y = transposed ? spread(input, out) : convolve(input, out); given(bias) ? y + "
-                "along(y, 1, bias) : y"),
-    GRAFT_LOWER("convolution_backward", WIDE, FLOATS,
-                "g = grad_output; transposed ? convolve(g, input) : spread(g, input),"
-                " transposed ? correlate(input, g) : correlate(g, input), sum(g, others(g, 1))"),
+    /* What torch.nn's attention and encoder layers call when they need no gradient. */
+    GRAFT_MACRO("projected(x, w, b)"
+                " _ = require(rank(w) == 2 & shape(b) == [size(w, 0)]);"
+                " rows = reshape(widen(x), [count(x, [0, 1]), size(x, 2)]);"
+                " y = matmul(rows, transpose(widen(w), 0, 1));"
+                " reshape(y, but_last(shape(x), 1) + shape(b)) + b"),
+    /* `third` is 0, 1 and 2 for queries, keys and values. */
+    GRAFT_MACRO("in_heads(x, third)"
+                " w = narrow(qkv_weight, 0, third * embed_dim, embed_dim);"
+                " y = projected(x, w, narrow(qkv_bias, 0, third * embed_dim, embed_dim));"
+                " split = reshape(y, but_last(shape(x), 1) + [heads, embed_dim / heads]);"
+                " reshape(transpose(split, 1, 2), [size(x, 0) * heads, size(x, 1), -1])"),
+    /* By PyTorch's number for its type, a mask hides pairs of places, a batch's keys, or scores. */
+    GRAFT_MACRO("hidden_scores(scores)"
+                " _ = require(rank(scores) == 4);"
+                " dims = rank(mask) == 4 ? [0, 1, 2, 3] : mask_type == 0 ? [2, 3] : [0, 3];"
+                " _ = require(mask_type == 0 | mask_type == 1 | mask_type == 2 & rank(mask) == 4);"
+                " _ = require(shape(mask) == each(dims, 'size(scores, it)'));"
+                " where(along(scores, dims, truth(mask)), -inf, scores)"),
+    GRAFT_MACRO("attended(query, key, value, heads)"
+                " _ = [mask_type, require(rank(query) == 3 & numel(query) > 0)];"
+                " _ = require(shape(key) == shape(query) & shape(value) == shape(query));"
+                " _ = require(size(query, 2) == embed_dim & heads > 0 & embed_dim % heads == 0);"
+                " _ = require(size(qkv_weight, 0) == 3 * embed_dim);"
+                " _ = require(numel(qkv_bias) == 3 * embed_dim);"
+                " n = size(query, 1);"
+                " q = in_heads(query, 0) * pow(embed_dim / heads, -0.5);"
+                " products = matmul(q, transpose(in_heads(key, 1), 1, 2));"
+                " scores = reshape(products, [size(query, 0), heads, n, n]);"
+                " weights = softmax(given(mask) ? hidden_scores(scores) : scores, 3);"
+                " mixed = matmul(reshape(weights, shape(products)), in_heads(value, 2));"
+                " joined = transpose(reshape(mixed, [size(query, 0), heads, n, -1]), 1, 2);"
+                " projected(reshape(joined, shape(query)), proj_weight, proj_bias), weights"),
+    GRAFT_LOWER_SHAPED(
+        "_native_multi_head_attention", RAW, FLOATS,
+        "others = [key, value, qkv_weight, qkv_bias, proj_weight, proj_bias];"
+        " _ = require(are_all(others, query));"
+        " _ = require(shape(proj_weight) == [embed_dim, embed_dim]);"
+        " n = size(query, 1);"
+        " sizes = [size(query, 0)] + (average_attn_weights ? [] : [num_head]) + [n, n];"
+        " query, need_weights ? blank(query, sizes) : none",
+        "_ = need_weights;"
+        " values = attended(query, key, value, num_head);"
+        " values[0], average_attn_weights ? mean(values[1], 1) : values[1]"),
+    GRAFT_MACRO("layer_normalized(x, weight, bias)"
+                " m = mean(x, 2);"
+                " affine((x - m) / sqrt(variance(x, 2, m, 0) + eps), 2)"),
+    GRAFT_MACRO("fed_forward(x)"
+                " h = projected(x, ffn_weight_1, ffn_bias_1);"
+                " active = use_gelu ? 0.5 * h * (1 + erf(h * pow(2, -0.5))) : max(h, 0);"
+                " projected(active, ffn_weight_2, ffn_bias_2)"),
+    GRAFT_LOWER("_transformer_encoder_layer_fwd", WIDE, FLOATS,
+                "a = norm_first ? layer_normalized(src, norm_weight_1, norm_bias_1) : src;"
+                " b = src + attended(a, a, a, num_heads)[0];"
+                " c = norm_first ? b : layer_normalized(b, norm_weight_1, norm_bias_1);"
+                " d = norm_first ? layer_normalized(c, norm_weight_2, norm_bias_2) : c;"
+                " e = c + fed_forward(d);"
+                " norm_first ? e : layer_normalized(e, norm_weight_2, norm_bias_2)"),
     {0},
 };

@@ -4,19 +4,24 @@
 #include "../heap.h"
 
 const graft_lowering *const graft_lowering_tables[] = {
-    graft_common_macros,       graft_elementwise_lowerings, graft_activation_lowerings,
-    graft_special_lowerings,   graft_bessel_lowerings,      graft_loss_lowerings,
-    graft_reducing_lowerings,  graft_random_lowerings,      graft_moving_lowerings,
-    graft_layer_lowerings,     graft_pooling_lowerings,     graft_resampling_lowerings,
-    graft_searching_lowerings, graft_linear_lowerings,      NULL};
+    graft_common_macros,         graft_elementwise_lowerings,
+    graft_activation_lowerings,  graft_special_lowerings,
+    graft_bessel_lowerings,      graft_loss_lowerings,
+    graft_reducing_lowerings,    graft_random_lowerings,
+    graft_moving_lowerings,      graft_indexing_lowerings,
+    graft_embedding_lowerings,   graft_normalizing_lowerings,
+    graft_convolution_lowerings, graft_layer_lowerings,
+    graft_pooling_lowerings,     graft_resampling_lowerings,
+    graft_grid_lowerings,        graft_searching_lowerings,
+    graft_linear_lowerings,      NULL};
 
-static const char *const result_names[] = {"out", "out1", "out2"};
+static const char *const result_names[GRAFT_MAX_LOWERED_RESULTS] = {"out", "out1", "out2", "out3"};
 
 /* These decide only what the shape rule has decided already, or where the draw comes from. */
 static const char *const settled_arguments[] = {
     "bias_sizes",    "ceil_mode",   "device",         "dtype",      "generator",
     "half_to_float", "input_dtype", "keepdim",        "layout",     "memory_format",
-    "non_blocking",  "output_mask", "output_padding", "pin_memory",
+    "non_blocking",  "output_mask", "output_padding", "pin_memory", "unsafe",
 };
 
 typedef struct lowerer {
@@ -25,6 +30,7 @@ typedef struct lowerer {
   graft_dtype dtype;    /* Before 16-bit floats are widened. */
   graft_dtype floating; /* Of the floating tensors so far. */
   const graft_lowered_call *call;
+  graft_name **args;
 } lowerer;
 
 static graft_dtype first_dtype(const graft_value *values, size_t count) {
@@ -39,7 +45,7 @@ static graft_dtype first_dtype(const graft_value *values, size_t count) {
 static graft_dtype leading_dtype(const graft_lowering *lowering, const graft_lowered_call *call) {
   if (lowering->inputs == GRAFT_IN_COMMON) return call->common_dtype;
   graft_dtype given = first_dtype(call->args, call->schema->arg_count);
-  return given && lowering->inputs != GRAFT_IN_RESULT
+  return !call->results || (given && lowering->inputs != GRAFT_IN_RESULT)
              ? given
              : first_dtype(call->results, call->schema->result_count);
 }
@@ -132,35 +138,83 @@ static void write_to(lowerer *state, const graft_value *target, graft_term value
   if (tensor) state->call->write(state->call->context, target->tensor, tensor);
 }
 
-void graft_lower(graft_program *program, const graft_lowering *lowering,
-                 const graft_lowered_call *call) {
+static void bind_counts(graft_formula *formula, const graft_counts *counts) {
+  graft_term *items, list = graft_term_list(formula, counts->length, &items);
+  for (int32_t i = 0; items && i < counts->length; i++)
+    items[i] = graft_term_of_integer(counts->values[i]);
+  graft_formula_bind(formula, "counts", list);
+}
+
+/* Binds the arguments. */
+static lowerer begin(graft_program *program, const graft_lowering *lowering,
+                     const graft_lowered_call *call) {
   const graft_schema *schema = call->schema;
   graft_dtype dtype = leading_dtype(lowering, call);
   lowerer state = {
-      {program, graft_dtype_widen(dtype), NULL}, lowering, dtype, GRAFT_DTYPE_UNKNOWN, call};
+      {program, graft_dtype_widen(dtype), NULL}, lowering, dtype, GRAFT_DTYPE_UNKNOWN, call, NULL};
   if (!(lowering->families >> graft_dtype_family(dtype) & 1) ||
-      schema->result_count > GRAFT_COUNT_OF(result_names))
+      schema->result_count > GRAFT_MAX_LOWERED_RESULTS)
     graft_program_fail(program, "the lowering does not take that dtype");
-  graft_name **names = graft_program_take(program, schema->arg_count, sizeof(graft_name *));
-  if (!names) return;
-
-  for (size_t i = 0; i < schema->result_count && i < GRAFT_COUNT_OF(result_names); i++)
-    graft_formula_bind(&state.formula, result_names[i], zeros_like(program, &call->results[i]));
-  for (size_t i = 0; i < schema->arg_count; i++) {
+  state.args = graft_program_take(program, schema->arg_count, sizeof(graft_name *));
+  if (call->counts) bind_counts(&state.formula, call->counts);
+  for (size_t i = 0; state.args && i < schema->arg_count; i++) {
     graft_term value = take(&state, &call->args[i], schema->args[i].type);
-    names[i] =
+    state.args[i] =
         graft_formula_bind(&state.formula, schema->args[i].name, with_a_dimension(program, value));
   }
-  graft_term values = graft_formula_evaluate(&state.formula, lowering->formula);
-  if (values.count == 1 && values.items[0].kind == GRAFT_TERM_LIST) values = values.items[0];
+  return state;
+}
+
+/* A formula's values may also come as one list, as a macro's do. */
+static graft_term evaluate(lowerer *state, const char *text) {
+  graft_term values = graft_formula_evaluate(&state->formula, text);
+  return values.count == 1 && values.items[0].kind == GRAFT_TERM_LIST ? values.items[0] : values;
+}
+
+static graft_term value_at(graft_term values, size_t index) {
+  return (int32_t)index < values.count ? values.items[index] : (graft_term){0};
+}
+
+void graft_lower(graft_program *program, const graft_lowering *lowering,
+                 const graft_lowered_call *call) {
+  const graft_schema *schema = call->schema;
+  lowerer state = begin(program, lowering, call);
+  if (!lowering->formula) graft_program_fail(program, "the lowering has no formula");
+  if (program->failure) return;
+  for (size_t i = 0; i < schema->result_count; i++)
+    graft_formula_bind(&state.formula, result_names[i], zeros_like(program, &call->results[i]));
+  graft_term values = evaluate(&state, lowering->formula);
 
   for (size_t i = 0; !program->failure && i < schema->result_count; i++)
-    write_to(&state, &call->results[i],
-             (int32_t)i < values.count ? values.items[i] : (graft_term){0});
+    write_to(&state, &call->results[i], value_at(values, i));
   for (size_t i = 0; !program->failure && i < schema->arg_count; i++) {
-    if (!names[i]->is_mentioned && !may_go_unmentioned(&schema->args[i], &call->args[i]))
+    if (!state.args[i]->is_mentioned && !may_go_unmentioned(&schema->args[i], &call->args[i]))
       graft_program_fail(program, "the lowering does not know an argument");
-    if (names[i]->written.kind) write_to(&state, &call->args[i], names[i]->written);
+    if (state.args[i]->written.kind) write_to(&state, &call->args[i], state.args[i]->written);
+  }
+}
+
+int32_t graft_lower_counts(graft_program *program, const graft_lowering *lowering,
+                           const graft_lowered_call *call) {
+  lowerer state = begin(program, lowering, call);
+  graft_term values = evaluate(&state, lowering->counts);
+  if (values.count > GRAFT_MAX_COUNTS) graft_program_fail(program, "there are too many counts");
+  for (int32_t i = 0; !program->failure && i < values.count; i++)
+    write_to(&state, &call->results[i], values.items[i]);
+  return values.count;
+}
+
+void graft_lower_shapes(graft_program *program, const graft_lowering *lowering,
+                        const graft_lowered_call *call, graft_result_shape *out_shapes) {
+  lowerer state = begin(program, lowering, call);
+  graft_term values = evaluate(&state, lowering->shapes);
+  for (size_t i = 0; !program->failure && i < call->schema->result_count; i++) {
+    graft_term like = value_at(values, i);
+    out_shapes[i] = (graft_result_shape){.number.kind = GRAFT_KIND_NONE};
+    if (like.kind == GRAFT_TERM_NUMBER) out_shapes[i].number = like.number;
+    if (like.kind != GRAFT_TERM_TENSOR) continue;
+    out_shapes[i].dtype = like.tensor->dtype;
+    if (!like.had_no_rank) out_shapes[i].shape = like.tensor->shape;
   }
 }
 

@@ -38,7 +38,7 @@ static graft_status launch(const graft_executable *executable, const graft_run *
   return graft_status_note(status, "%s on %s", name, device->name);
 }
 
-static graft_status run_segment(const graft_graph *graph, const graft_stage *stage,
+static graft_status run_segment(const graft_graph *graph, const graft_replay_stage *stage,
                                 const graft_frame *frame) {
   const graft_graph_op *last = &graph->ops[stage->op_indices[stage->op_count - 1]];
   const graft_meter_reading start = graft_meter_start();
@@ -60,7 +60,7 @@ static graft_status run_segment(const graft_graph *graph, const graft_stage *sta
 
 graft_status graft_replay_run(const graft_replay *replay, const graft_frame *frame) {
   for (size_t number = 0; number < replay->stage_count; number++) {
-    const graft_stage *stage = &replay->stages[number];
+    const graft_replay_stage *stage = &replay->stages[number];
     GRAFT_TRY(stage->segment.executable ? run_segment(replay->graph, stage, frame)
                                         : frame->call(frame->context, stage->op_indices[0]));
     for (size_t i = 0; i < stage->dropped_count; i++)

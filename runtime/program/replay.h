@@ -5,18 +5,18 @@
 #include "segment.h"
 
 /* A segment, or else a call of its one op. */
-typedef struct graft_stage {
+typedef struct graft_replay_stage {
   const size_t *op_indices;
   size_t op_count;
   graft_segment segment;
   const int32_t *dropped; /* The cells that nothing later needs. */
   size_t dropped_count;
-} graft_stage;
+} graft_replay_stage;
 
 struct graft_replay {
   graft_backend *backend;
   const graft_graph *graph;
-  graft_stage *stages;
+  graft_replay_stage *stages;
   size_t stage_count;
 
   /* What the plan rests on. */

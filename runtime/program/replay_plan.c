@@ -40,7 +40,7 @@ static void add_stage(planner *state, const size_t *op_indices, size_t count,
   size_t *placed = memcpy(state->order + state->placed_count, op_indices, count * sizeof *placed);
   state->placed_count += count;
   state->replay->stages[state->replay->stage_count++] =
-      (graft_stage){placed, count, segment, NULL, 0};
+      (graft_replay_stage){placed, count, segment, NULL, 0};
 }
 
 static void note_fused(graft_replay *replay, const graft_op *op) {
@@ -111,7 +111,7 @@ static graft_status plan_drops(graft_replay *replay) {
   for (size_t cell = 0; cell < graph->cell_count; cell++)
     is_needed[cell] = graph->cells[cell].is_output;
   for (size_t number = replay->stage_count; number--;) {
-    graft_stage *stage = &replay->stages[number];
+    graft_replay_stage *stage = &replay->stages[number];
     stage->dropped = next;
     for (size_t i = 0; i < stage->op_count; i++) {
       const graft_graph_op *op = &graph->ops[stage->op_indices[i]];
@@ -133,8 +133,8 @@ static graft_status compile(graft_replay *replay) {
   for (int32_t index = 0; index < replay->backend->device_count; index++) {
     graft_device *device = &replay->backend->devices[index];
     size_t count = 0;
-    for (const graft_stage *stage = replay->stages; stage < replay->stages + replay->stage_count;
-         stage++)
+    for (const graft_replay_stage *stage = replay->stages;
+         stage < replay->stages + replay->stage_count; stage++)
       if (stage->segment.executable && replay->graph->ops[stage->op_indices[0]].device == device)
         made[count++] = stage->segment.executable;
     if (count)
@@ -153,7 +153,7 @@ static graft_status plan(graft_replay *replay) {
                    .open = GRAFT_ARENA_NEW(arena, size_t, graph->op_count),
                    .segment_number = 1,
                    .made_in = GRAFT_ARENA_NEW(arena, size_t, graph->cell_count)};
-  replay->stages = GRAFT_ARENA_NEW(arena, graft_stage, graph->op_count);
+  replay->stages = GRAFT_ARENA_NEW(arena, graft_replay_stage, graph->op_count);
   replay->fused_ops = GRAFT_ARENA_NEW(arena, const graft_op *, graph->op_count);
   if (!state.segmenter || !state.order || !state.open || !state.made_in || !replay->stages ||
       !replay->fused_ops)

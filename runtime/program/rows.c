@@ -3,22 +3,26 @@
 #include "../objects.h"
 #include "eager.h"
 #include "lowering.h"
+#include "sizing.h"
 
 /* The way in for a formula that is no op's, by which fusion is tested. The caller defines the ops.
  */
 static const graft_lowering evaluations[] = {
     {"graft::_fused(Tensor(a!) y, Tensor[] x, str formula) -> ()", GRAFT_IN_RAW, GRAFT_ON_VALUES,
-     "_ = x; y := evaluate(formula);", false},
+     "_ = x; y := evaluate(formula);", .is_unfused = false},
     {"graft::_unfused(Tensor(a!) y, Tensor[] x, str formula) -> ()", GRAFT_IN_RAW, GRAFT_ON_VALUES,
-     "_ = x; y := evaluate(formula);", true},
+     "_ = x; y := evaluate(formula);", .is_unfused = true},
 };
 
 static graft_kernel row_for(const graft_lowering *lowering, const char *schema) {
   graft_dtype_set dtypes = 0;
   for (graft_dtype dtype = 0; dtype < 64; dtype++)
     if (graft_dtype_family(dtype)) dtypes |= GRAFT_DTYPE_BIT(dtype);
-  return (graft_kernel){schema, graft_eager_run, dtypes,
-                        GRAFT_KERNEL_TAKES_STRIDES | GRAFT_KERNEL_TAKES_NUMBERS, (void *)lowering};
+  uint32_t flags = GRAFT_KERNEL_TAKES_STRIDES | GRAFT_KERNEL_TAKES_NUMBERS;
+  if (lowering->shapes) flags |= GRAFT_KERNEL_SIZES_RESULTS;
+  bool has_stages = lowering->shapes || lowering->counts;
+  return (graft_kernel){schema, has_stages ? graft_sizing_run : graft_eager_run, dtypes, flags,
+                        (void *)lowering};
 }
 
 /* With no `rows`, only counts how many there may be. */

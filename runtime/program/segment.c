@@ -33,7 +33,7 @@ typedef struct builder {
   struct graft_segment_slot *slots;
   int32_t slot_count;
   bool is_in_place; /* The op's lowering. */
-  bool writes_all; /* Even what nothing reads. */
+  bool writes_all;  /* Even what nothing reads. */
 } builder;
 
 graft_segmenter *graft_segmenter_create(const graft_graph *graph, graft_arena *arena) {
@@ -207,7 +207,7 @@ static void lower_op(builder *state, const graft_graph_op *op) {
           : GRAFT_DTYPE_UNKNOWN;
   graft_lower(&state->program, lowering,
               &(graft_lowered_call){&schema, op->args, op->results, common_dtype, read_window,
-                                    write_window, state});
+                                    write_window, state, NULL});
   for (const graft_window *made = op->makes; made < op->makes + op->make_count; made++) {
     if (!graft_view_is_dense(&made->view) ||
         (made->view.tensor.element_count && !state_of(state, made->cell)->value))

@@ -1,0 +1,130 @@
+"""Lowerings that index, count, pool and resample, where PyTorch's samples do not reach."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from compare import assert_like_cpu, noise
+from torch import nn
+
+NAN, INF = float("nan"), float("inf")
+CLOSELY = {"rtol": 1e-4, "atol": 1e-4}
+
+
+def with_gradients(function, *inputs):
+    def compute(device):
+        leaves = [x.detach().to(device).requires_grad_() for x in inputs]
+        y = function(*leaves)
+        return y, torch.autograd.grad(y, leaves, noise(*y.shape, seed=9).to(device, y.dtype))
+
+    return compute
+
+
+def test_sizes_follow_the_data_and_not_an_earlier_call(dev):
+    def compute(device):
+        x = noise(30, 40).to(device)
+        return [(x[x > limit], (x > limit).nonzero()) for limit in (0, 1, 9, 0)]
+
+    assert_like_cpu(dev, compute)
+
+
+def test_masks_mix_with_other_indices(dev):
+    rows, columns = torch.tensor([True, False, True]), torch.tensor([False, True, False, True])
+
+    def compute(device):
+        x, a, b = noise(3, 2, 4).to(device), rows.to(device), columns.to(device)
+        picked = x[a, :, b]
+        x[:, :, b] = 7
+        x[a] = noise(2, 2, 4, seed=1).to(device)
+        return picked, x
+
+    assert_like_cpu(dev, compute)
+
+
+def test_each_nan_is_unique(dev):
+    x = torch.tensor([3, NAN, -INF, 3, NAN, 0, 3])
+    assert_like_cpu(dev, lambda d: x.to(d).unique(return_inverse=True, return_counts=True))
+
+
+@pytest.mark.parametrize("right", [False, True])
+def test_a_long_search_agrees_about_ties_and_nans(dev, right):
+    sequence = torch.cat([(noise(70_000) * 99).round().sort().values, torch.full([900], NAN)])
+    values = torch.cat([(noise(50, seed=1) * 150).round(), torch.tensor([NAN, INF, -INF])])
+    assert_like_cpu(dev, lambda d: torch.searchsorted(sequence.to(d), values.to(d), right=right))
+
+
+def test_a_failed_assertion_raises_by_the_next_wait(dev, module):
+    torch._assert_async(torch.ones(1, device=dev), "it holds")
+    module.synchronize()
+    with pytest.raises(RuntimeError, match="it fails"):
+        torch._assert_async(torch.zeros(1, device=dev), "it fails")
+        module.synchronize()
+
+
+def test_repeats_must_add_up_to_a_stated_size(dev, module):
+    repeats = torch.tensor([2, 0, 3])
+    assert_like_cpu(dev, lambda d: torch.repeat_interleave(repeats.to(d), output_size=5))
+    with pytest.raises(RuntimeError, match="output_size"):
+        torch.repeat_interleave(repeats.to(dev), output_size=4)
+        module.synchronize()
+
+
+def test_renorm_shrinks_a_repeated_row_once(dev):
+    index = torch.tensor([1, 1, 3, 1])
+    assert_like_cpu(dev, lambda d: torch.embedding_renorm_(noise(5, 9).to(d), index.to(d), 1, 2))
+
+
+@pytest.mark.parametrize("mode", ["mean", "max"])
+def test_bags_may_be_empty_or_all_padding(dev, mode):
+    index, offsets = torch.tensor([4, 1, 2, 2, 0, 4, 4]), torch.tensor([0, 2, 2, 4, 7])
+
+    def bags(w):
+        return F.embedding_bag(
+            index.to(w.device), w, offsets.to(w.device), mode=mode, padding_idx=2
+        )
+
+    assert_like_cpu(dev, with_gradients(bags, noise(5, 3)))
+
+
+@pytest.mark.parametrize(
+    ("weight", "settings"),
+    [
+        ((4, 1, 3, 2), {"groups": 4, "stride": 2, "padding": (2, 1), "dilation": (2, 1)}),
+        ((6, 4, 1, 1), {}),
+        ((6, 4, 1, 1), {"padding": 1}),
+    ],
+)
+def test_depthwise_and_pointwise_convolutions(dev, weight, settings):
+    compute = with_gradients(
+        lambda x, w: F.conv2d(x, w, **settings), noise(2, 4, 9, 8), noise(*weight, seed=1)
+    )
+    assert_like_cpu(dev, compute, **CLOSELY)
+
+
+def test_batch_norm_takes_float32_parameters_beside_16_bits(dev):
+    def compute(device):
+        layer = nn.BatchNorm1d(3).to(device)
+        return layer(noise(8, 3).bfloat16().to(device)), layer.running_mean, layer.running_var
+
+    assert_like_cpu(dev, compute)
+
+
+def test_weight_norm(dev):
+    assert_like_cpu(dev, with_gradients(torch._weight_norm, noise(4, 5), noise(4, 1, seed=1)))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear"])
+def test_a_wide_image_is_resized_from_the_same_pixels(dev, mode):
+    compute = with_gradients(lambda x: F.interpolate(x, (5, 738), mode=mode), noise(1, 2, 7, 246))
+    assert_like_cpu(dev, compute, **CLOSELY)
+
+
+def test_an_encoder_layer_infers_in_one_op(dev):
+    hidden = torch.tensor([[False] * 5, [False] * 3 + [True] * 2])
+
+    def compute(device):
+        torch.manual_seed(0)
+        layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval().to(device)
+        with torch.no_grad():
+            return layer(noise(2, 5, 8).to(device), src_key_padding_mask=hidden.to(device))
+
+    assert_like_cpu(dev, compute, **CLOSELY)
