@@ -54,12 +54,12 @@ void run_kernel(const char *name, int rows, int columns, size_t groups, int repe
   clReleaseKernel(kernel);
 }
 
-/* Sums are products with the ones in b. `add` accumulates, as a BLAS has no other. */
+/* Sums are products with the ones in b. */
 static int call_routine(const char *name, size_t m, size_t n) {
   const CLBlastLayout layout = CLBlastLayoutRowMajor;
   const CLBlastTranspose no = CLBlastTransposeNo, yes = CLBlastTransposeYes;
   cl_mem a = buffers[0], b = buffers[1], out = buffers[2];
-  if (!strcmp(name, "add")) return CLBlastSaxpy(m * n, 1, a, 0, 1, out, 0, 1, &queue, NULL);
+  if (!strcmp(name, "accumulate")) return CLBlastSaxpy(m * n, 1, a, 0, 1, out, 0, 1, &queue, NULL);
   if (!strcmp(name, "transpose"))
     return CLBlastSomatcopy(layout, yes, m, n, 1, a, 0, n, out, 0, m, &queue, NULL);
   if (!strcmp(name, "matmul"))

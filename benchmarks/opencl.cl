@@ -21,6 +21,8 @@ static float total_of(__global const float8 *row, int width) {
 
 KERNEL(add) { EACH_OF_MINE(i, rows * columns / 8) out[i] = a[i] + b[i]; }
 
+KERNEL(accumulate) { EACH_OF_MINE(i, rows * columns / 8) out[i] += a[i]; }
+
 static void transpose_block(__global const float8 *in, int in_step, __global float8 *out,
                             int out_step) {
   float8 v[8], t[8];

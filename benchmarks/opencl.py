@@ -29,7 +29,8 @@ class Case(NamedTuple):
 
 CASES = (
     Case("add", (1, 16), torch.add, has_routine=False, limit=1.5, repeats=2000),
-    Case("add", (4096, 4096), torch.add),
+    Case("add", (4096, 4096), torch.add, has_routine=False),
+    Case("accumulate", (4096, 4096), lambda a, b: b.add_(a)),
     Case("transpose", (4096, 4096), lambda a, _: a.t().contiguous()),
     Case("transpose", (2560, 3584), lambda a, _: a.t().contiguous()),
     Case("row_sum", (4096, 4096), lambda a, _: a.sum(1)),
@@ -59,7 +60,7 @@ def fastest_baseline(
     library: ctypes.CDLL, case: Case, a: Tensor, b: Tensor
 ) -> tuple[str, Callable[[], None]]:
     """Of those that give the right result."""
-    name, want = case.name.encode(), case.op(a, b)
+    name, want = case.name.encode(), case.op(a, b.clone())
     ways = {
         f"by hand, {groups} groups": functools.partial(
             library.run_kernel, name, *case.sizes, ctypes.c_size_t(groups)

@@ -33,7 +33,7 @@ typedef struct cc_kernel {
 static const graft_host *services;
 static char identity[8192];
 
-static const graft_dialect dialect = {
+static graft_dialect dialect = {
     .struct_size = sizeof dialect,
     /* glibc declares the vector forms of its functions only under this name. */
     .prelude = "#define __FAST_MATH__ 1\n#include <math.h>\n",
@@ -53,13 +53,15 @@ bool cc_parse_use(const char *value, graft_program_use *out_use) {
 }
 
 /* Code for -march=native runs wherever the processor has the same features. */
-static void find_identity(void) {
+static void study_processor(void) {
   FILE *processors = fopen("/proc/cpuinfo", "re");
   char line[sizeof identity / 2];
   const char *compiler = getenv("CC");
   while (processors && !*identity && fgets(line, sizeof line, processors))
     if (!strncmp(line, "flags", strlen("flags")) ||
         !strncmp(line, "Features", strlen("Features"))) {
+      if (strstr(line, " fma") || strstr(line, " asimd"))
+        dialect.multiply_add = "fmaf";
       char library[64] = "";
       confstr(_CS_GNU_LIBC_VERSION, library, sizeof library);
       snprintf(identity, sizeof identity, "%.256s; %s; %s; %s", compiler ? compiler : "", COMMAND,
@@ -70,7 +72,7 @@ static void find_identity(void) {
 
 graft_status cc_describe(void *device, graft_target *target) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, find_identity);
+  pthread_once(&once, study_processor);
   target->dialect = &dialect;
   target->identity = *identity ? identity : NULL;
   target->argument_bytes = 4096;

@@ -64,6 +64,7 @@ graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info) {
   write_dialect(device, has_float64, strstr(extensions, "cl_khr_int64_base_atomics"));
   if (!has_float64) info->missing_dtypes |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64);
   if (!has_float64) info->missing_dtypes |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_COMPLEX128);
+  if (device->target.lanes == 1 && float32 & CL_FP_FMA) device->dialect.multiply_add = "fma";
   const bool is_exact = float32 & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
   snprintf(device->flags, sizeof device->flags, "-cl-std=CL1.2 -w%s",
            is_exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");

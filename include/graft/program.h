@@ -53,6 +53,9 @@ typedef struct graft_dialect {
   const char *vector_loop;
   /* Added to that line for each such total, with "(+:name)" or the like after it: " reduction". */
   const char *vector_total;
+  /* A fused multiply-add of floats, if that is one instruction: "fmaf". With it, the host writes
+   * the commonest functions of math.h itself, in a form that can be vectorised. */
+  const char *multiply_add;
 
   /* Functions of (pointer, expected, desired), on unsigned integers in device memory, that return
    * what was there. Default: ops that accumulate into scattered elements of that width fall back.

@@ -43,6 +43,7 @@ static void fill_in(graft_dialect *dialect) {
                           &dialect->barrier,
                           &dialect->vector_loop,
                           &dialect->vector_total,
+                          &dialect->multiply_add,
                           &dialect->compare_and_swap32,
                           &dialect->compare_and_swap64};
   for (size_t i = 0; i < GRAFT_COUNT_OF(texts); i++)

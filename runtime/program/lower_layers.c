@@ -2,7 +2,7 @@
 #include "lowering.h"
 
 const graft_lowering graft_layer_lowerings[] = {
-    GRAFT_MACRO("softmax(x, d) e = exp(x - amax(x, d)); e / sum(e, d)"),
+    GRAFT_MACRO("softmax(x, d) e = exp(x - amax(x, d)); e * (1 / sum(e, d))"),
     GRAFT_LOWER("_softmax", WIDE, FLOATS, "softmax(self, dim)"),
     GRAFT_LOWER("_log_softmax", WIDE, FLOATS,
                 "x = self - amax(self, dim); x - log(sum(exp(x), dim))"),

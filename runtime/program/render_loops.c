@@ -3,8 +3,6 @@
  * The innermost of the loops over rows counts columns, and the others together count lines. A group
  * takes a tile of those. Its vector loop runs along each row in turn, or else across the columns,
  * with an array for each total. */
-#include <stdlib.h>
-
 #include "renderer.h"
 
 enum {
@@ -16,9 +14,13 @@ enum {
 
   LEAST_GROUP_ELEMENTS = 8192,
   GROUPS_FOR_EACH_THREAD = 8,
-  MOST_TOTALS_ACROSS = 1024,
+  MOST_TOTALS_ACROSS = 2048,
   TRANSPOSED_LINES = 128,
-  TRANSPOSED_COLUMNS = 32,
+  TRANSPOSED_COLUMNS = 8, /* So many leaps fit in a cache even if they all fall in one set. */
+
+  /* Going across, it reads from so many steps along the rows by turns, for the prefetcher. */
+  BUNDLED_STEPS = 4,
+  BUNDLED_COLUMNS = 128,
 
   /* Of the terms that one number takes plainly, between compensated additions. */
   BLOCK_LENGTH = 32,
@@ -27,7 +29,7 @@ enum {
   MOST_HELD_ROWS = 4,
 };
 
-#define EACH_COLUMN "for (graft_index at = 0; at < right - left; at++) {"
+#define EACH_COLUMN "for (graft_index at = 0; at < to - from; at++) {"
 
 typedef struct nest {
   int32_t column, last; /* Loops. */
@@ -85,20 +87,28 @@ static bool has_only_unit_strides(const graft_renderer *renderer, const nest *lo
 
 static nest choose_nest(graft_renderer *renderer) {
   graft_space *space = &renderer->space;
+  bool transposes = space->row_length == 1 && !is_tiny(space) &&
+                    arrange_transposition(space, space->outer_rank - 1);
   /* Loops that go round once cost little, and let one kernel serve several ranks. */
-  bool pads = space->walk_count <= MOST_WALKS_PADDED;
+  bool pads = space->walk_count <= MOST_WALKS_PADDED && !transposes;
   while (space->outer_rank < (pads ? USUAL_OUTER_RANK : 1) && graft_space_add_loop(space, false)) {
   }
   if (pads && space->row_length > 1 && space->loops.rank - space->outer_rank < USUAL_ROW_RANK)
     graft_space_add_loop(space, true);
   renderer->overflows |= !space->outer_rank;
 
-  nest made = {space->outer_rank - 1, space->loops.rank - 1, .is_across = true};
+  nest made = {space->outer_rank - 1, space->loops.rank - 1, .is_across = true,
+               .transposes = transposes};
   if (renderer->overflows) return made;
   made.is_across = should_go_across(space, made.column, made.last);
-  made.transposes = made.last == made.column && arrange_transposition(space, made.column);
   made.is_vectorised = !is_tiny(space) || has_only_unit_strides(renderer, &made);
   return made;
+}
+
+/* Opens a loop over strips of the tile's columns. */
+static void enter_strip(graft_renderer *renderer, int width) {
+  LINE("for (graft_index left = from; left < to; left += %d) {", width);
+  LINE("const graft_index right = to - left < %d ? to : left + %d;", width, width);
 }
 
 /* Opens the loop over a tile's lines. */
@@ -114,10 +124,7 @@ static void enter_tile(graft_renderer *renderer, const nest *loops) {
   int64_t tile_columns = divided_up(columns, divided_up(wanted, lines));
   if (loops->is_across) tile_columns = divided_up(tile_columns, 16) * 16;
   if (has_arrays) tile_columns = least(tile_columns, MOST_TOTALS_ACROSS);
-  if (loops->transposes && wanted > 1) {
-    tile_lines = least(tile_lines, TRANSPOSED_LINES);
-    tile_columns = TRANSPOSED_COLUMNS;
-  }
+  if (loops->transposes) tile_lines = least(tile_lines, TRANSPOSED_LINES);
   renderer->out->group_count =
       (uint64_t)(divided_up(lines, tile_lines) * divided_up(columns, tile_columns));
 
@@ -127,8 +134,12 @@ static void enter_tile(graft_renderer *renderer, const nest *loops) {
   graft_renderer_declare_size(renderer, "tile_columns", tile_columns);
   graft_renderer_declare_loops(renderer, 0, loops->column);
   LINE("const graft_index tiles = (columns + tile_columns - 1) / tile_columns;");
-  LINE("const graft_index left = group %% tiles * tile_columns, top = group / tiles * tile_lines;");
-  LINE("const graft_index right = columns - left < tile_columns ? columns : left + tile_columns;");
+  LINE("const graft_index top = group / tiles * tile_lines, from = group %% tiles * tile_columns;");
+  LINE("const graft_index to = columns - from < tile_columns ? columns : from + tile_columns;");
+  if (loops->transposes)
+    enter_strip(renderer, TRANSPOSED_COLUMNS);
+  else
+    LINE("const graft_index left = from, right = to;");
   LINE("for (graft_index line = top; line < lines && line < top + tile_lines; line++) {");
   graft_renderer_coordinates(renderer, "line", 0, loops->column);
 }
@@ -260,11 +271,16 @@ static void write_pass_across(graft_renderer *renderer, const nest *loops, const
     graft_renderer_neutral(renderer, total);
     LINE("}");
   }
-  LINE("for (graft_index step = 0; step < length;) {");
-  LINE("for (int rest = %d; rest && step < length; rest--, step++) {", BLOCK_LENGTH);
+  LINE("for (graft_index block = 0; block < length; block += %d) {", BLOCK_LENGTH);
+  LINE("const graft_index stop = length - block < %d ? length : block + %d;", BLOCK_LENGTH,
+       BLOCK_LENGTH);
+  LINE("for (graft_index bundle = block; bundle < stop; bundle += %d) {", BUNDLED_STEPS);
+  enter_strip(renderer, BUNDLED_COLUMNS);
+  LINE("for (graft_index step = bundle; step < stop && step < bundle + %d; step++) {",
+       BUNDLED_STEPS);
   graft_renderer_coordinates(renderer, "step", loops->column + 1, loops->last + 1);
   open_vector_loop(renderer, loops, pass);
-  LINE("const graft_index at = c%d - left;", loops->column);
+  LINE("const graft_index at = c%d - from;", loops->column);
   for (int32_t i = 0; i < pass->total_count; i++) {
     const graft_node *total = pass->totals[i];
     char into[32], term[16];
@@ -274,8 +290,7 @@ static void write_pass_across(graft_renderer *renderer, const nest *loops, const
     graft_renderer_join(renderer, total->combiner, total->dtype, into, term);
   }
   graft_renderer_stores(renderer, pass->stores);
-  LINE("}");
-  LINE("}");
+  for (int level = 0; level < 4; level++) LINE("}");
   for (int32_t i = 0; i < pass->total_count; i++) {
     renderer->notes[pass->totals[i]->id].held_at = "[at]";
     if (!graft_renderer_is_compensated(pass->totals[i])) continue;
@@ -295,7 +310,7 @@ static void write_rows_across(graft_renderer *renderer, const nest *loops) {
     write_pass_across(renderer, loops, &renderer->passes[i]);
   if (!renderer->row_stores) return;
   open_vector_loop(renderer, loops, &(graft_pass){.stores = renderer->row_stores});
-  if (renderer->pass_count) LINE("const graft_index at = c%d - left;", loops->column);
+  if (renderer->pass_count) LINE("const graft_index at = c%d - from;", loops->column);
   graft_renderer_stores(renderer, renderer->row_stores);
 }
 

@@ -151,6 +151,12 @@ void graft_renderer_neutral(graft_renderer *renderer, const graft_node *total) {
 
 static void write_arithmetic(graft_renderer *renderer, graft_primitive primitive, graft_dtype dtype,
                              const char *left, const char *right) {
+  uint32_t own = graft_support_maths_for(primitive);
+  if (own && dtype == GRAFT_DTYPE_FLOAT32 && *renderer->target->dialect->multiply_add) {
+    renderer->support |= own | GRAFT_SUPPORT_BITS32;
+    fprintf(renderer->body, "graft_%s(%s)", graft_primitive_name(primitive), left);
+    return;
+  }
   const char *suffix = dtype == GRAFT_DTYPE_FLOAT32 ? renderer->target->dialect->float_suffix : "";
   for (const char *at = graft_primitive_pattern(primitive, dtype); *at; at++) {
     if (*at != '$')

@@ -1,12 +1,6 @@
 #include "support.h"
 
-#include "../heap.h"
-#include "dtype.h"
-
-static const struct {
-  uint32_t serves;
-  const char *text;
-} functions[] = {
+static const graft_support_function functions[] = {
     {GRAFT_SUPPORT_BITS32 | GRAFT_SUPPORT_RANK32 | GRAFT_SUPPORT_FLOAT16 | GRAFT_SUPPORT_BFLOAT16,
      "float graft_float32(unsigned bits) {\n"
      "  union { unsigned bits; float real; } both;\n"
@@ -79,14 +73,21 @@ static const struct {
      "    d = (unsigned)left;\n"
      "  }\n"
      "  return (graft_uint64)b << 32 | a;\n"},
+    {0},
 };
+
+static void write_wanted(const graft_dialect *dialect, const graft_support_function *table,
+                         uint32_t wanted, FILE *file) {
+  for (const graft_support_function *row = table; row->text; row++)
+    if (row->serves & wanted) fprintf(file, "%s %s}\n", dialect->function, row->text);
+}
 
 void graft_support_write(const graft_dialect *dialect, uint32_t wanted, FILE *file) {
   fprintf(file, "%s\ntypedef %s graft_int64;\ntypedef unsigned %s graft_uint64;\n",
           dialect->prelude, dialect->int64, dialect->int64);
-  for (size_t i = 0; i < GRAFT_COUNT_OF(functions); i++)
-    if (functions[i].serves & wanted)
-      fprintf(file, "%s %s}\n", dialect->function, functions[i].text);
+  write_wanted(dialect, functions, wanted, file);
+  if (wanted >= GRAFT_SUPPORT_EXP) fprintf(file, "#define FMA %s\n", dialect->multiply_add);
+  write_wanted(dialect, graft_support_maths, wanted, file);
 }
 
 const char *graft_support_type(graft_dtype dtype) {

@@ -5,6 +5,8 @@
 #include <graft/program.h>
 #include <stdio.h>
 
+#include "primitive.h"
+
 enum {
   GRAFT_SUPPORT_BITS32 = 1,   /* graft_float32, graft_bits32 */
   GRAFT_SUPPORT_BITS64 = 2,   /* graft_float64, graft_bits64 */
@@ -14,7 +16,22 @@ enum {
   GRAFT_SUPPORT_RANK32 =
       32, /* graft_rank32 and graft_unrank32: integers ordered as the floats are. */
   GRAFT_SUPPORT_RANK64 = 64, /* Likewise. */
+  GRAFT_SUPPORT_EXP = 128,   /* graft_exp, and so on. They need graft_dialect.multiply_add. */
+  GRAFT_SUPPORT_TANH = 256,
+  GRAFT_SUPPORT_ERF = 512,
+  GRAFT_SUPPORT_LOG = 1024,
 };
+
+/* All but the qualifier and the closing brace. Tables end with a row of zeros. */
+typedef struct graft_support_function {
+  uint32_t serves;
+  const char *text;
+} graft_support_function;
+
+extern const graft_support_function graft_support_maths[];
+
+/* What stands in for that primitive of float32, or 0. */
+uint32_t graft_support_maths_for(graft_primitive primitive);
 
 /* Writes the dialect's prelude, graft_int64 and graft_uint64, and the functions that are wanted. */
 void graft_support_write(const graft_dialect *dialect, uint32_t wanted, FILE *file);

@@ -133,3 +133,16 @@ def test_sampling_follows_the_probabilities(dev):
     chances = torch.tensor([0.5, 0, 0.3, 0.2])
     draws = torch.multinomial(chances.to(dev).expand(20_000, 4), 1).cpu()
     assert_same(draws.flatten().bincount() / 20_000, chances, rtol=0.06, atol=0)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf"])
+def test_common_functions_are_within_two_units_in_the_last_place(dev, name):
+    spread = torch.arange(-(2**31), 2**31, 8191).int().view(torch.float32)
+    x = torch.cat([spread, torch.linspace(-110, 90, 99_999), noise(99_999), torch.tensor([0.0, -0.0, INF, -INF])])
+    got, exact = getattr(x.to(dev), name)().cpu(), getattr(x.double(), name)()
+    want = exact.float()
+    unit = (want.abs().nextafter(torch.tensor(INF)) - want.abs()).double()
+    finite, known = want.isfinite(), ~want.isnan()
+    assert ((got - exact).abs() / unit)[finite].max() <= 2
+    assert_same(got[~finite], want[~finite])
+    assert torch.equal(got.signbit()[known], want.signbit()[known])
