@@ -19,8 +19,8 @@ enum {
   TRANSPOSED_COLUMNS = 8, /* So many leaps fit in a cache even if they all fall in one set. */
 
   /* Going across, it reads from so many steps along the rows by turns, for the prefetcher. */
-  BUNDLED_STEPS = 4,
-  BUNDLED_COLUMNS = 128,
+  BUNDLED_STEPS = 8,
+  BUNDLED_COLUMNS = 64,
 
   /* Of the terms that one number takes plainly, between compensated additions. */
   BLOCK_LENGTH = 32,
