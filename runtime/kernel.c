@@ -252,10 +252,11 @@ static bool is_candidate(const graft_invocation *invocation, const graft_binding
   if (invocation->is_for_rules_only && binding->row->source.precedence != GRAFT_PRECEDENCE_RULE)
     return false;
   const graft_device *device = invocation->stream->device;
-  if (binding->row->source.route == GRAFT_ROUTE_PROGRAM &&
+  graft_route route = binding->row->source.route;
+  if (route == GRAFT_ROUTE_PROGRAM &&
       graft_programs_yield_to_host(device->backend))
     return false;
-  if (binding->row->kernel.flags & GRAFT_KERNEL_BORROWED &&
+  if (route == GRAFT_ROUTE_BORROWED &&
       !(device->info.flags & GRAFT_DEVICE_HOST_VISIBLE))
     return false;
   return graft_binding_accepts(binding, invocation->args);
@@ -270,13 +271,10 @@ static graft_status try_rows(graft_invocation *invocation, graft_value *results,
     if (!is_candidate(invocation, binding)) continue;
     attempt run;
     begin(&run, invocation, binding, results);
-    invocation->route = binding->row->source.route;
     status = take_args(&run);
     if (!status && admits && !admits(&run)) status = GRAFT_DECLINED;
-    if (!status && binding->row->kernel.flags & GRAFT_KERNEL_BORROWED) {
-      invocation->route = GRAFT_ROUTE_BORROWED;
-      return graft_operands_end(&run.operands, GRAFT_DECLINED);
-    }
+    if (!status) invocation->route = binding->row->source.route;
+    if (invocation->route == GRAFT_ROUTE_BORROWED) return graft_operands_end(&run.operands, GRAFT_DECLINED);
     if (!status) status = make_results(&run, invocation);
     if (!status) status = graft_operands_prepare(&run.operands);
     if (!status) status = launch(&run);
@@ -298,6 +296,10 @@ static graft_status rehearse(graft_invocation *invocation, const graft_binding *
   attempt run;
   begin(&run, invocation, binding, results);
   graft_status status = take_args(&run);
+  if (binding->row->source.route == GRAFT_ROUTE_BORROWED) {
+    graft_status_free(graft_operands_end(&run.operands, GRAFT_DECLINED));
+    return status;
+  }
   if (!status) status = make_results(&run, invocation);
   /* An operand that is not read is laid out without a copy. */
   for (graft_operand *operand = run.operands.newest; operand; operand = operand->next)

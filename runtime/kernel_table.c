@@ -57,6 +57,7 @@ static graft_status load_row(graft_row *row, graft_arena *arena) {
   GRAFT_TRY(graft_schema_parse(kernel->schema, arena, &row->schema));
   if (!kernel->dtypes) kernel->dtypes = ~UINT64_C(0);
   kernel->dtypes &= ~GRAFT_DTYPE_BIT(GRAFT_DTYPE_UNKNOWN);
+  if (kernel->flags & GRAFT_KERNEL_BORROWED) row->source.route = GRAFT_ROUTE_BORROWED;
   if (kernel->flags & GRAFT_KERNEL_RULE) row->source.precedence = GRAFT_PRECEDENCE_RULE;
   if (graft_schema_is_view(&row->schema))
     row->refusal = "the op makes a view, and Graft keeps views to itself";

@@ -1,0 +1,44 @@
+"""Whole models on `ocl`: against PyTorch's CPU, and compiled against eager."""
+
+import copy
+from collections.abc import Callable, Iterator
+
+import torch
+import transformers
+from compiling import transformer_step
+from models import distilgpt2, generation, resnet18
+from timing import Figure, ratio, seconds
+
+
+def finished(work: Callable[[], object]) -> Callable[[], float]:
+    return lambda: seconds(lambda: (work(), torch.accelerator.synchronize()))
+
+
+def inference(model: torch.nn.Module, device: str) -> Callable[[], float]:
+    model, image = copy.deepcopy(model).to(device).eval(), torch.randn(1, 3, 224, 224).to(device)
+    return finished(torch.no_grad()(lambda: model(image)))
+
+
+def launches(work: Callable[[], object]) -> int:
+    stats = torch.get_device_module().program_stats
+    work()
+    before = stats()["launched"]
+    work()
+    return int(stats()["launched"] - before)
+
+
+def figures() -> Iterator[Figure]:
+    transformers.logging.disable_progress_bar()
+    with torch.get_device_module().fallback_policy("error"):
+        for name, model, work in (
+            ("distilgpt2, generating, to the CPU", distilgpt2(), generation),
+            ("ResNet-18, one image, to the CPU", resnet18(), inference),
+        ):
+            yield ratio(name, None, work(model, "ocl"), work(model, "cpu"), rounds=3)
+
+        eager, on_cpu = (transformer_step(on, prepare=lambda work: work) for on in ("ocl", "cpu"))
+        yield ratio("transformer step, to the CPU", None, finished(eager), finished(on_cpu), 5)
+        compiled = transformer_step("ocl")
+        few, many = launches(compiled), launches(eager)
+        yield Figure("transformer step, compiled: launches", few / many, 0.5, f"{few} against {many}")
+        yield ratio("transformer step, compiled: time", 1.0, finished(compiled), finished(eager), 15)
