@@ -13,30 +13,37 @@ C_FILES := $(shell find include runtime contract bridge devices python examples 
 # Each environment has its own build folder.
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
-.PHONY: demo test test-check conformance stress bench setup lint clean not-installed
+.PHONY: demo test test-check test-check-ocl conformance stress bench setup lint clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
 
 # PyTorch holds one device a process, so each pair of a folder and a device has its own run.
-SUITES := process.sim programs.ocl device.sim python_device.sim device.npy device.host \
-          device.minimal programs.plain kernels.lab
+SUITES := process.sim programs.ocl compiled.ocl compiled.host compiled.sim device.sim \
+          python_device.sim device.npy device.host device.minimal programs.plain kernels.lab
 JOBS ?= 2
 
 # Threads that spin while they wait would take the time of the other run.
 test: export OMP_WAIT_POLICY = PASSIVE
 test: setup
 	$(MAKE) --no-print-directory --output-sync --keep-going --jobs $(JOBS) \
-	    $(SUITES:%=test-%) test-check
+	    $(SUITES:%=test-%) test-check test-check-ocl
 
 test-check:
 	$(BIN)/graft check sim --quick
 
+OCL_SAMPLE := add cumsum index_add max.reduction_with_dim nn.functional.avg_pool2d nonzero var
+test-check-ocl:
+	$(BIN)/graft check ocl --quick --jobs 1 --dtype float32 \
+	    $(OCL_SAMPLE:%=--only ops/%)
+
+test-compiled.sim: OPTIONS = programs=graphs
 test-%:
-	$(BIN)/python -m pytest tests/$(basename $*) --device $(subst .,,$(suffix $*))
+	$(BIN)/python -m pytest tests/$(basename $*) --device $(subst .,,$(suffix $*)) \
+	    --options '$(OPTIONS)'
 
 # All of PyTorch's samples in every dtype, with a page for each device in build/conformance.
-CONFORMING ?= sim host build/minimal.so examples/python/numpy_device.py
+CONFORMING ?= sim host ocl build/minimal.so examples/python/numpy_device.py
 conformance: setup build/minimal.so
 	@mkdir -p build/conformance
 	status=0; for device in $(CONFORMING); do \

@@ -47,9 +47,12 @@ class Block(nn.Module):
         return x + self.feed(x)
 
 
-def training(model: nn.Module, inputs: Tensor, labels: Tensor, prepare: Any) -> Work:
-    """The loss and its backward are compiled, and the optimizer is not."""
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+def training(
+    model: nn.Module, inputs: Tensor, labels: Tensor, prepare: Any, is_whole: bool = False
+) -> Work:
+    """`prepare` gets the loss, and with `is_whole` the step of AdamW. Otherwise that is plain SGD."""
+    optimizer = (torch.optim.AdamW if is_whole else torch.optim.SGD)(model.parameters(), lr=0.001)
+    update = prepare(optimizer.step) if is_whole else optimizer.step
     loss_of = prepare(
         lambda x, y: nn.functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
     )
@@ -58,17 +61,19 @@ def training(model: nn.Module, inputs: Tensor, labels: Tensor, prepare: Any) -> 
         optimizer.zero_grad()
         loss = loss_of(inputs, labels)
         loss.backward()
-        optimizer.step()
+        update()
         return loss
 
     return step
 
 
-def transformer_step(device: str, layers: int = 4, prepare: Any = torch.compile) -> Work:
+def transformer_step(
+    device: str, layers: int = 4, prepare: Any = torch.compile, is_whole: bool = False
+) -> Work:
     blocks = [Block(128) for _ in range(layers)]
     model = nn.Sequential(nn.Embedding(1000, 128), *blocks, nn.LayerNorm(128), nn.Linear(128, 1000))
     tokens = torch.randint(1000, (8, 64)).to(device)
-    return training(model.to(device), tokens, tokens, prepare)
+    return training(model.to(device), tokens, tokens, prepare, is_whole)
 
 
 def mlp_step(device: str) -> Work:

@@ -19,6 +19,10 @@ def inference(model: torch.nn.Module, device: str) -> Callable[[], float]:
     return finished(torch.no_grad()(lambda: model(image)))
 
 
+def as_it_is(work: Callable[..., object]) -> Callable[..., object]:
+    return work
+
+
 def launches(work: Callable[[], object]) -> int:
     stats = torch.get_device_module().program_stats
     work()
@@ -36,9 +40,12 @@ def figures() -> Iterator[Figure]:
         ):
             yield ratio(name, None, work(model, "ocl"), work(model, "cpu"), rounds=3)
 
-        eager, on_cpu = (transformer_step(on, prepare=lambda work: work) for on in ("ocl", "cpu"))
+        eager, on_cpu = (transformer_step(on, prepare=as_it_is) for on in ("ocl", "cpu"))
         yield ratio("transformer step, to the CPU", None, finished(eager), finished(on_cpu), 5)
-        compiled = transformer_step("ocl")
-        few, many = launches(compiled), launches(eager)
-        yield Figure("transformer step, compiled: launches", few / many, 0.5, f"{few} against {many}")
-        yield ratio("transformer step, compiled: time", 1.0, finished(compiled), finished(eager), 15)
+        for is_whole, name in ((True, "compiled with AdamW"), (False, "compiled but for SGD")):
+            compiled = transformer_step("ocl", is_whole=is_whole)
+            eager = transformer_step("ocl", prepare=as_it_is, is_whole=is_whole)
+            few, many = launches(compiled), launches(eager)
+            limit = 0.5 if is_whole else None
+            yield Figure(f"{name}: launches", few / many, limit, f"{few} against {many}")
+            yield ratio(f"{name}: time", 1.0, finished(compiled), finished(eager), 9)

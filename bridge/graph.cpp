@@ -74,7 +74,7 @@ graft_window Graph::describe(const Window &window) const {
   return described;
 }
 
-graft_graph_op Graph::describe(const Step &step) {
+graft_graph_op Graph::describe(const Step &step, const std::vector<bool> &is_apart) {
   const size_t read_count = step.reads.size(), count = read_count + step.makes.size();
   auto *windows = arena_new<graft_window>(arena_.get(), count);
   for (size_t i = 0; i < count; i++)
@@ -88,14 +88,16 @@ graft_graph_op Graph::describe(const Step &step) {
                     nullptr,
                     nullptr,
                     nullptr};
-  if (step.makes.empty()) return op;
+  const bool overwrites = step.op.operator_name() == c10::OperatorName("aten::copy_", "") &&
+                          read_count == 2 && is_apart[step.reads[0].cell];
+  if (step.makes.empty() && !overwrites) return op;
 
-  const c10::Device device = cells_[step.makes[0].cell].device;
+  const c10::Device device = cells_[windows->cell].device;
   const bool is_on_one_device = std::all_of(windows, windows + count, [&](const auto &window) {
     return cells_[window.cell].device == device;
   });
-  graft_op *record =
-      is_on_one_device && device.type() == kDeviceType ? fusion_candidate(step.op) : nullptr;
+  if (!is_on_one_device || device.type() != kDeviceType) return op;
+  graft_op *record = overwrites ? graft_op_copy(backend) : fusion_candidate(step.op);
   if (!record || !graft_op_is_fusible(record)) return op;
 
   graft_stream *stream = current_stream(device.index());
@@ -116,8 +118,50 @@ graft_graph_op Graph::describe(const Step &step) {
     op.op = record;
     op.args = args;
     op.results = results;
+    if (overwrites) overwritten_.insert(windows->cell);
   }
   return op;
+}
+
+// By cell. Whether the inputs share memory with each other is seen only in a run.
+std::vector<bool> Graph::inputs_with_no_alias() const {
+  std::vector<bool> found(cells_.size());
+  for (const int32_t cell : inputs_) found[cell] = true;
+  for (const Step &step : steps_) {
+    const auto &returns = step.op.schema().returns();
+    const bool may_alias = !is_aten(step.op.operator_name()) ||
+                           std::any_of(returns.begin(), returns.end(),
+                                       [](const auto &result) { return result.alias_info(); });
+    for (size_t i = 0; may_alias && !step.makes.empty() && i < step.reads.size(); i++)
+      found[step.reads[i].cell] = false;
+  }
+  return found;
+}
+
+bool Graph::overwrites_shared_memory(const std::vector<at::Tensor> &inputs) const {
+  if (overwritten_.empty()) return false;
+  std::vector<std::tuple<uintptr_t, uintptr_t, bool>> spans;
+  for (size_t i = 0; i < inputs.size(); i++) {
+    if (!inputs[i].defined() || !is_ours(inputs[i]) || !inputs[i].numel()) continue;
+    const graft_view view = geometry_of(inputs[i]);
+    const auto first = reinterpret_cast<uintptr_t>(inputs[i].const_data_ptr());
+    spans.emplace_back(first, first + graft_view_span_bytes(&view), overwritten_.count(inputs_[i]));
+  }
+  std::sort(spans.begin(), spans.end());
+  uintptr_t any_end = 0, written_end = 0;
+  for (const auto &[first, end, is_written] : spans) {
+    if (first < (is_written ? any_end : written_end)) return true;
+    any_end = std::max(any_end, end);
+    if (is_written) written_end = std::max(written_end, end);
+  }
+  return false;
+}
+
+// A capture has to see each call.
+bool Graph::is_being_recorded() const {
+  return is_any_stream_capturing && std::any_of(cells_.begin(), cells_.end(), [](const Cell &cell) {
+           return cell.device.type() == kDeviceType && is_recorded(cell.device);
+         });
 }
 
 void Graph::finish(std::vector<int32_t> inputs, std::vector<Window> outputs) {
@@ -128,7 +172,8 @@ void Graph::finish(std::vector<int32_t> inputs, std::vector<Window> outputs) {
     cells[i] = {geometry(cells_[i].dtype, cells_[i].sizes, cells_[i].strides), false};
   for (const Window &output : outputs_) cells[describe(output).cell].is_output = true;
   auto *ops = arena_new<graft_graph_op>(arena_.get(), steps_.size());
-  for (size_t i = 0; i < steps_.size(); i++) ops[i] = describe(steps_[i]);
+  const std::vector<bool> is_apart = inputs_with_no_alias();
+  for (size_t i = 0; i < steps_.size(); i++) ops[i] = describe(steps_[i], is_apart);
   description_ = {cells, ops, cells_.size(), steps_.size(),
                   dtype_of(c10::get_default_dtype_as_scalartype())};
   current_replay();
@@ -279,15 +324,12 @@ std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
   const c10::impl::ExcludeDispatchKeyGuard plain(
       c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
   const auto replay = current_replay();
+  const bool goes_op_by_op = is_being_recorded() || overwrites_shared_memory(inputs);
   Frame frame(*this);
   for (size_t i = 0; i < inputs.size(); i++) frame.put(inputs_[i], std::move(inputs[i]));
   const graft_frame functions = frame.for_runtime();
-  if (std::any_of(cells_.begin(), is_any_stream_capturing ? cells_.end() : cells_.begin(),
-                  [](const Cell &cell) {
-                    return cell.device.type() == kDeviceType && is_recorded(cell.device);
-                  })) {
-    for (size_t i = 0; i < steps_.size(); i++)
-      check(functions.call(&frame, i));  // Each is recorded.
+  if (goes_op_by_op) {
+    for (size_t i = 0; i < steps_.size(); i++) check(functions.call(&frame, i));
   } else {
     check(graft_replay_run(replay.get(), &functions));
   }

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <mutex>
+#include <unordered_set>
 
 #include "call.h"
 
@@ -49,7 +50,10 @@ class Graph {
   class Frame;
 
   graft_window describe(const Window &window) const;
-  graft_graph_op describe(const Step &step);
+  graft_graph_op describe(const Step &step, const std::vector<bool> &is_apart);
+  std::vector<bool> inputs_with_no_alias() const;
+  bool overwrites_shared_memory(const std::vector<at::Tensor> &inputs) const;
+  bool is_being_recorded() const;
   std::shared_ptr<graft_replay> current_replay();
   std::string origin_of(int32_t cell) const;
 
@@ -57,6 +61,7 @@ class Graph {
   std::deque<Step> steps_;
   std::vector<int32_t> inputs_;
   std::vector<Window> outputs_;
+  std::unordered_set<int32_t> overwritten_;  // The inputs that a program may write.
 
   Arena arena_;
   graft_graph description_{};

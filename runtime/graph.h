@@ -24,7 +24,8 @@ typedef struct graft_graph_op {
   size_t read_count, make_count;
   bool has_effects; /* Besides its results. No op is moved past it. */
 
-  /* The rest is NULL unless a program may stand in for it, with all its tensors on `device`. */
+  /* The rest is NULL unless a program may stand in for it, with all its tensors on `device`.
+   * Among ops with effects, that is only an aten::copy_ to a cell whose memory no other has. */
   graft_device *device;
   graft_op *op;
   const graft_value *args, *results;

@@ -253,11 +253,8 @@ static bool is_candidate(const graft_invocation *invocation, const graft_binding
     return false;
   const graft_device *device = invocation->stream->device;
   graft_route route = binding->row->source.route;
-  if (route == GRAFT_ROUTE_PROGRAM &&
-      graft_programs_yield_to_host(device->backend))
-    return false;
-  if (route == GRAFT_ROUTE_BORROWED &&
-      !(device->info.flags & GRAFT_DEVICE_HOST_VISIBLE))
+  if (route == GRAFT_ROUTE_PROGRAM && graft_programs_yield_to_host(device->backend)) return false;
+  if (route == GRAFT_ROUTE_BORROWED && !(device->info.flags & GRAFT_DEVICE_HOST_VISIBLE))
     return false;
   return graft_binding_accepts(binding, invocation->args);
 }
@@ -274,7 +271,8 @@ static graft_status try_rows(graft_invocation *invocation, graft_value *results,
     status = take_args(&run);
     if (!status && admits && !admits(&run)) status = GRAFT_DECLINED;
     if (!status) invocation->route = binding->row->source.route;
-    if (invocation->route == GRAFT_ROUTE_BORROWED) return graft_operands_end(&run.operands, GRAFT_DECLINED);
+    if (invocation->route == GRAFT_ROUTE_BORROWED)
+      return graft_operands_end(&run.operands, GRAFT_DECLINED);
     if (!status) status = make_results(&run, invocation);
     if (!status) status = graft_operands_prepare(&run.operands);
     if (!status) status = launch(&run);

@@ -34,7 +34,7 @@ static void test_options(void) {
 
 static void test_bad_options(void) {
   static const char *const cases[][3] = {
-      {"colour", "red", "poison, pooled and fail"},
+      {"colour", "red", "poison, pooled, programs and fail"},
       {"devices", "65", "0 to 64"},
       {"devices", "-1", "0 to 64"},
       {"devices", "", "0 to 64"},

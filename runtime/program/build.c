@@ -8,20 +8,18 @@ graft_expr graft_build_input(graft_program *program, int32_t slot, const graft_t
   return graft_program_add(program, &node);
 }
 
-void graft_build_output(graft_program *program, int32_t slot, const graft_tensor *tensor,
-                        graft_expr value) {
-  graft_node node = graft_node_like(program, GRAFT_PRIMITIVE_output, slot, tensor);
-  if (!value || !tensor->element_count) return;
-  if (graft_shape_count(&value->shape) != tensor->element_count)
-    value = graft_build_expand(program, value, &node.shape);
-  else if (graft_layout_reshape(&node.layout, &node.shape, &value->shape))
-    node.shape = value->shape; /* Reshaping the destination never costs a kernel. */
+void graft_build_output(graft_program *program, graft_node output, graft_expr value) {
+  if (program->failure || !graft_shape_count(&output.shape)) return;
+  if (graft_shape_count(&value->shape) != graft_shape_count(&output.shape))
+    value = graft_build_expand(program, value, &output.shape);
+  else if (graft_layout_reshape(&output.layout, &output.shape, &value->shape))
+    output.shape = value->shape; /* Reshaping the destination never costs a kernel. */
   else
-    value = graft_build_reshape(program, value, &node.shape);
-  value = graft_build_convert(program, value, tensor->dtype);
-  node.operand_count = 1;
-  node.operands = &value;
-  graft_program_add(program, &node);
+    value = graft_build_reshape(program, value, &output.shape);
+  value = graft_build_convert(program, value, output.dtype);
+  output.operand_count = 1;
+  output.operands = &value;
+  graft_program_add(program, &output);
 }
 
 static uint64_t bits_of(graft_dtype dtype, const graft_value *number) {

@@ -11,9 +11,9 @@ typedef const graft_node *graft_expr;
 /* Only the geometry and dtype of `tensor` count. */
 graft_expr graft_build_input(graft_program *program, int32_t slot, const graft_tensor *tensor);
 
-/* Converts the value, and reshapes it or else broadcasts it, to fit. */
-void graft_build_output(graft_program *program, int32_t slot, const graft_tensor *tensor,
-                        graft_expr value);
+/* `output` is from graft_node_like. Converts the value, and reshapes it or else broadcasts it, to
+ * fit. */
+void graft_build_output(graft_program *program, graft_node output, graft_expr value);
 
 /* Of rank 0. Unless it is a literal, it is given at launch, so that it may change for free. */
 graft_expr graft_build_number(graft_program *program, graft_dtype dtype, graft_value number,

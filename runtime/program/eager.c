@@ -99,7 +99,8 @@ static void write_slot(void *context, const graft_tensor *tensor, graft_expr val
   const slots *bound = context;
   int32_t slot = 0;
   while (bound->tensors[slot] != tensor) slot++;
-  graft_build_output(bound->program, slot, tensor, value);
+  graft_build_output(bound->program,
+                     graft_node_like(bound->program, GRAFT_PRIMITIVE_output, slot, tensor), value);
 }
 
 static void lower(graft_program *program, const graft_lowering *lowering,

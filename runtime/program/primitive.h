@@ -67,7 +67,9 @@ typedef enum graft_primitive {
    * whose index is out of range. */
   GRAFT_PRIMITIVE_scatter,
 
-  GRAFT_PRIMITIVE_output, /* Writes the operand where an input would read. */
+  /* Writes the operand where an input would read. One that `overwrites` the slot of an input comes
+   * after all others, and whatever it takes from that slot, it takes through `keep`. */
+  GRAFT_PRIMITIVE_output,
 
   /* The rest are elementwise. Their operands have one rank, and a size of 1 stands for any. */
   GRAFT_PRIMITIVE_convert,

@@ -30,6 +30,7 @@ typedef struct graft_node {
   const struct graft_node *const *operands;
 
   int32_t slot;
+  bool overwrites;
   graft_layout layout;
   uint64_t bits; /* Of the value as it is stored, or for a signed integer, as an int64. */
   graft_dims mask;
@@ -54,7 +55,7 @@ typedef struct graft_program {
   graft_node *first, *last;
   int32_t node_count, slot_count;
   const char *origin;   /* For the nodes that are added next. */
-  bool has_own_outputs; /* None overlaps an input, so they may be written in any order. */
+  bool has_own_outputs; /* None overlaps an input unless it says so. */
 
   /* The first thing that went wrong. From then on nothing is added, and builders return NULL, which
    * they also accept. So a long construction needs one check, at its end. */
@@ -100,6 +101,9 @@ static inline bool graft_node_is_always_stored(const graft_node *node) {
 static inline int32_t graft_node_first_aligned(const graft_node *node) {
   return node->primitive == GRAFT_PRIMITIVE_gather || node->primitive == GRAFT_PRIMITIVE_scatter;
 }
+
+/* Of two strided nodes, or outputs. */
+bool graft_node_same_geometry(const graft_node *a, const graft_node *b);
 
 /* -1 if it overflows. */
 int64_t graft_shape_count(const graft_shape *shape);

@@ -18,8 +18,8 @@ static graft_status find_tensors(const graft_segment *segment, const graft_frame
   for (int32_t i = 0; i < segment->slot_count; i++) {
     if (segment->slots[i].cell < 0) continue;
     bool is_written = segment->slots[i].is_written;
-    GRAFT_TRY(
-        frame->find_cell(frame->context, segment->slots[i].cell, is_written, stream, &views[i]));
+    GRAFT_TRY(frame->find_cell(frame->context, segment->slots[i].cell, segment->slots[i].is_new,
+                               stream, &views[i]));
     (*out_tensors)[i] = &views[i].tensor;
     if (is_checked)
       GRAFT_TRY(graft_races_note_use(&views[i], is_written ? GRAFT_ACCESS_WRITE : GRAFT_ACCESS_READ,

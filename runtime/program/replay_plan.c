@@ -16,7 +16,8 @@ typedef struct planner {
   size_t *open, open_count; /* The ops of the segment that is still growing. */
   int32_t open_nodes;
   size_t segment_number;
-  size_t *made_in; /* By cell: the number of its segment. */
+  size_t *made_in, *overwritten_in; /* By cell: the number of a segment. */
+  bool overwrites;
 } planner;
 
 bool graft_op_is_claimed(const graft_op *op) {
@@ -69,6 +70,7 @@ static graft_status close_segment(planner *state) {
   size_t count = state->open_count;
   state->open_count = 0;
   state->open_nodes = 0;
+  state->overwrites = false;
   state->segment_number++;
   return count ? add_segment(state, state->open, count) : NULL;
 }
@@ -76,16 +78,25 @@ static graft_status close_segment(planner *state) {
 static bool needs_open_segment(const planner *state, const graft_graph_op *op) {
   for (size_t i = 0; i < op->read_count; i++)
     if (state->made_in[op->reads[i].cell] == state->segment_number) return true;
-  return op->has_effects;
+  return op->has_effects || state->overwrites;
+}
+
+/* A copy of what the segment makes, over a cell that was there before, can be part of it. */
+static bool can_overwrite(const planner *state, const graft_graph_op *copy) {
+  const graft_window *to = &copy->reads[0], *from = &copy->reads[1];
+  return state->made_in[from->cell] == state->segment_number &&
+         state->made_in[to->cell] != state->segment_number &&
+         state->overwritten_in[to->cell] != state->segment_number && graft_view_is_dense(&to->view);
 }
 
 static graft_status place(planner *state, size_t index) {
   const graft_graph_op *ops = state->replay->graph->ops, *op = &ops[index];
   int32_t node_count = 0;
-  graft_status status = op->op && graft_op_is_fusible(op->op)
-                            ? graft_segment_measure(state->segmenter, index,
-                                                    state->replay->leaves_to_host, &node_count)
-                            : GRAFT_DECLINED;
+  graft_status status =
+      op->op && graft_op_is_fusible(op->op) && (!op->has_effects || can_overwrite(state, op))
+          ? graft_segment_measure(state->segmenter, index, state->replay->leaves_to_host,
+                                  &node_count)
+          : GRAFT_DECLINED;
   if (status == GRAFT_DECLINED) {
     /* A call that needs nothing of the segment goes ahead of it, and lets it grow. */
     if (needs_open_segment(state, op)) GRAFT_TRY(close_segment(state));
@@ -93,9 +104,13 @@ static graft_status place(planner *state, size_t index) {
     return NULL;
   }
   GRAFT_TRY(status);
-  if (state->open_count && (ops[state->open[0]].device != op->device ||
-                            state->open_nodes + node_count > MOST_SEGMENT_NODES))
+  if (op->has_effects) {
+    state->overwrites = true;
+    state->overwritten_in[op->reads[0].cell] = state->segment_number;
+  } else if (state->open_count && (state->overwrites || ops[state->open[0]].device != op->device ||
+                                   state->open_nodes + node_count > MOST_SEGMENT_NODES)) {
     GRAFT_TRY(close_segment(state));
+  }
   state->open[state->open_count++] = index;
   state->open_nodes += node_count;
   for (size_t i = 0; i < op->make_count; i++)
@@ -152,13 +167,14 @@ static graft_status plan(graft_replay *replay) {
                    .order = GRAFT_ARENA_NEW(arena, size_t, graph->op_count),
                    .open = GRAFT_ARENA_NEW(arena, size_t, graph->op_count),
                    .segment_number = 1,
-                   .made_in = GRAFT_ARENA_NEW(arena, size_t, graph->cell_count)};
+                   .made_in = GRAFT_ARENA_NEW(arena, size_t, 2 * graph->cell_count)};
   replay->stages = GRAFT_ARENA_NEW(arena, graft_replay_stage, graph->op_count);
   replay->fused_ops = GRAFT_ARENA_NEW(arena, const graft_op *, graph->op_count);
   if (!state.segmenter || !state.order || !state.open || !state.made_in || !replay->stages ||
       !replay->fused_ops)
     return graft_status_no_memory();
-  memset(state.made_in, 0, graph->cell_count * sizeof *state.made_in);
+  memset(state.made_in, 0, 2 * graph->cell_count * sizeof *state.made_in);
+  state.overwritten_in = state.made_in + graph->cell_count;
   for (size_t index = 0; index < graph->op_count; index++) GRAFT_TRY(place(&state, index));
   GRAFT_TRY(close_segment(&state));
   GRAFT_TRY(plan_drops(replay));

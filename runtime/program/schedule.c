@@ -14,6 +14,7 @@ typedef struct scheduler {
   int32_t *visited_by;      /* By node: the survey that saw it last. */
   int32_t *readers;         /* By slot: one more than the last step that reads it. */
   int32_t survey_count;
+  struct slot_use *uses; /* By slot, from the first output that overwrites. */
 } scheduler;
 
 /* What a value needs of the kernel that computes it. */
@@ -236,7 +237,8 @@ static const graft_node *tenant_of(const graft_node *output) {
   if (value->primitive == GRAFT_PRIMITIVE_view && is_row_major(value) &&
       graft_shape_count(&value->shape) == graft_shape_count(&value->operands[0]->shape))
     value = value->operands[0];
-  return is_row_major(output) && value->operand_count && value->primitive != GRAFT_PRIMITIVE_view
+  return is_row_major(output) && !output->overwrites && value->operand_count &&
+                 value->primitive != GRAFT_PRIMITIVE_view
              ? value
              : NULL;
 }
@@ -251,35 +253,76 @@ static void store_output(scheduler *state, const graft_node *output) {
     compute_into(state, output->operands[0], &(graft_place){output->slot, output->layout});
 }
 
-/* ------------------------------------------------------------------------ Pruning */
+/* ------------------------------------------------------------------------ Loads */
 
-static void mark_loads(scheduler *state, const graft_step *step, const graft_node *node,
-                       bool *is_loaded) {
+typedef struct slot_use {
+  int32_t last_load;     /* One more than the last step that loads from it. */
+  const graft_node *way; /* How that step does, or NULL if in several ways, or by indices. */
+} slot_use;
+
+static void note_load(slot_use *use, const graft_step *step, const graft_node *way) {
+  if (use->last_load > step->number + 1) return;
+  bool differs = use->last_load == step->number + 1 &&
+                 !(use->way && way && graft_node_same_geometry(use->way, way));
+  *use = (slot_use){step->number + 1, differs ? NULL : way};
+}
+
+static void note_loads(scheduler *state, const graft_step *step, const graft_node *node,
+                       slot_use *uses) {
   if (state->visited_by[node->id] == state->survey_count) return;
   state->visited_by[node->id] = state->survey_count;
   graft_place place;
   if (graft_schedule_locate(state->schedule, step, node, &place)) {
-    is_loaded[place.slot] = true;
+    note_load(&uses[place.slot], step, node);
     return;
   }
-  for (int32_t i = node->primitive == GRAFT_PRIMITIVE_scatter; i < node->operand_count; i++)
-    mark_loads(state, step, node->operands[i], is_loaded);
+  if (node->primitive == GRAFT_PRIMITIVE_gather &&
+      graft_schedule_locate(state->schedule, step, node->operands[0], &place))
+    note_load(&uses[place.slot], step, NULL);
+  for (int32_t i = graft_node_first_aligned(node); i < node->operand_count; i++)
+    note_loads(state, step, node->operands[i], uses);
+}
+
+static slot_use *no_uses(const scheduler *state) {
+  return graft_program_take(state->program,
+                            (size_t)state->program->slot_count + (size_t)state->program->node_count,
+                            sizeof(slot_use));
+}
+
+/* It may share the last kernel that loads from its slot, if each element is loaded where it is
+ * stored. */
+static void store_over_input(scheduler *state, const graft_node *output) {
+  if (!state->uses && (state->uses = no_uses(state)))
+    for (const graft_step *step = state->schedule->first; step; step = step->next) {
+      state->survey_count++;
+      for (int32_t i = 0; i < step->store_count; i++)
+        note_loads(state, step, step->stores[i].value, state->uses);
+    }
+  if (!state->uses) return;
+  const slot_use *use = &state->uses[output->slot];
+  survey found = begin_survey(state, &output->shape);
+  visit(state, &found, output->operands[0], 1);
+  const graft_step *last = use->last_load ? state->steps[use->last_load - 1] : NULL;
+  bool may_share = last && !last->mask && use->way && graft_node_same_geometry(use->way, output);
+  int32_t *bound = may_share ? &found.last_used : &found.last_awaited;
+  *bound = later(*bound, use->last_load - 1);
+  add_store(state, &found,
+            (graft_store){output->operands[0], {output->slot, output->layout}, false}, true);
 }
 
 /* A kept value whose users all came into its own kernel needs no memory after all. */
 static void drop_unread_stores(scheduler *state) {
-  bool *is_loaded =
-      graft_program_take(state->program, (size_t)state->schedule->slot_count, sizeof(bool));
-  for (int32_t number = state->schedule->step_count - 1; is_loaded && number >= 0; number--) {
+  slot_use *uses = no_uses(state);
+  for (int32_t number = state->schedule->step_count - 1; uses && number >= 0; number--) {
     graft_step *step = state->steps[number];
     state->survey_count++;
     int32_t count = 0;
     for (int32_t i = 0; i < step->store_count; i++) {
       const graft_store *store = &step->stores[i];
-      if (store->place.slot >= state->program->slot_count && !is_loaded[store->place.slot] &&
+      if (store->place.slot >= state->program->slot_count && !uses[store->place.slot].last_load &&
           (count || i + 1 < step->store_count))
         continue;
-      mark_loads(state, step, store->value, is_loaded);
+      note_loads(state, step, store->value, uses);
       step->stores[count++] = *store;
     }
     step->store_count = count;
@@ -300,7 +343,7 @@ graft_status graft_schedule_make(graft_program *program, bool fuses, graft_sched
                      graft_program_take(program, count, sizeof(graft_node *)),
                      graft_program_take(program, count, sizeof(int32_t)),
                      graft_program_take(program, most_slots, sizeof(int32_t)),
-                     0};
+                     .uses = NULL};
   const bool *is_used = graft_program_find_used(program);
   if (program->failure) return graft_program_status(program);
   for (const graft_node *node = program->first; node && program->has_own_outputs;
@@ -311,7 +354,9 @@ graft_status graft_schedule_make(graft_program *program, bool fuses, graft_sched
   /* In the program's own order, the recursion is shallow and values die as early as its author let
    * them. */
   for (const graft_node *node = program->first; node && !program->failure; node = node->next) {
-    if (node->primitive == GRAFT_PRIMITIVE_output)
+    if (node->overwrites)
+      store_over_input(&state, node);
+    else if (node->primitive == GRAFT_PRIMITIVE_output)
       store_output(&state, node);
     else if (program->has_own_outputs && is_used[node->id] && graft_node_is_always_stored(node))
       store_node(&state, node);

@@ -14,6 +14,7 @@ typedef struct cell_state {
   int32_t build; /* If it is another, the rest is stale. */
   int32_t reads_here, slot;
   bool is_spread;   /* Some reader here needs each element more than once. */
+  bool is_copied;   /* Over another cell, which its value may still have to read. */
   graft_expr value; /* In row-major order of its sizes, but in any shape. */
   graft_expr last_input;
 } cell_state;
@@ -54,21 +55,16 @@ static cell_state *state_of(const builder *state, int32_t cell) {
   return found;
 }
 
-static int32_t slot_of(builder *state, int32_t cell, bool is_written) {
+static int32_t slot_of(builder *state, int32_t cell, bool is_new) {
   cell_state *found = state_of(state, cell);
   if (found->slot < 0) {
-    state->slots[state->slot_count] = (struct graft_segment_slot){cell, is_written};
+    state->slots[state->slot_count] = (struct graft_segment_slot){cell, is_new, is_new};
     found->slot = state->slot_count++;
   }
   return found->slot;
 }
 
 /* ------------------------------------------------------------------------ Reading */
-
-static bool has_geometry_of(const graft_node *a, const graft_node *b) {
-  return graft_shape_equal(&a->shape, &b->shape) &&
-         !memcmp(&a->layout, &b->layout, sizeof a->layout);
-}
 
 /* Its dimensions in the order of their strides, largest first. */
 static graft_expr in_memory_order(graft_program *program, graft_expr value,
@@ -93,7 +89,7 @@ static graft_expr read_window(void *context, const graft_tensor *tensor) {
   if (!tensor->element_count) return graft_program_add(program, &seen);
   if (!cell->value) {
     seen.slot = slot_of(state, window->cell, false);
-    if (!cell->last_input || !has_geometry_of(cell->last_input, &seen))
+    if (!cell->last_input || !graft_node_same_geometry(cell->last_input, &seen))
       cell->last_input = graft_program_add(program, &seen);
     return cell->last_input;
   }
@@ -102,7 +98,7 @@ static graft_expr read_window(void *context, const graft_tensor *tensor) {
   graft_expr value = cell->value;
   if (!graft_layout_is_row_major(&whole.layout, &whole.shape)) {
     value = graft_build_reshape(program, value, &whole.shape);
-    if (has_geometry_of(&whole, &seen)) return value;
+    if (graft_node_same_geometry(&whole, &seen)) return value;
     value = in_memory_order(program, value, &whole.layout);
   }
   return graft_build_restride(program, value, &seen.shape, &seen.layout);
@@ -128,6 +124,7 @@ static void add_cost(graft_expr node, cost *total) {
 }
 
 static bool is_worth_keeping(graft_expr value, const cell_state *cell, bool leaves) {
+  if (cell->is_copied) return !graft_node_is_always_stored(value);
   if (!cell->reads_here || !(leaves || cell->reads_here > 1 || cell->is_spread) ||
       graft_node_is_always_stored(value))
     return false;
@@ -168,17 +165,30 @@ static graft_expr in_shape_of_source(graft_program *program, graft_expr value) {
   return reshaped && reshaped->primitive == GRAFT_PRIMITIVE_view ? value : reshaped;
 }
 
+static void overwrite(builder *state, const graft_window *window, graft_expr value) {
+  int32_t slot = slot_of(state, window->cell, false);
+  graft_node output =
+      graft_node_like(&state->program, GRAFT_PRIMITIVE_output, slot, &window->view.tensor);
+  output.layout.offset = window->offset;
+  output.overwrites = state->slots[slot].is_written = true;
+  graft_build_output(&state->program, output, value);
+}
+
 static void write_window(void *context, const graft_tensor *tensor, graft_expr value) {
   builder *state = context;
   graft_program *program = &state->program;
   /* What an in-place lowering writes to its argument is the result of the functional op. */
   const graft_window *window = (const graft_window *)tensor;
+  if (state->op->has_effects) {
+    overwrite(state, window, value);
+    return;
+  }
   if (state->is_in_place) window = state->op->makes;
   if (window < state->op->makes) graft_program_fail(program, "it writes to an argument");
   tensor = &window->view.tensor;
 
   cell_state *cell = state_of(state, window->cell);
-  const graft_node whole = graft_node_like(program, GRAFT_PRIMITIVE_output, 0, tensor);
+  graft_node whole = graft_node_like(program, GRAFT_PRIMITIVE_output, 0, tensor);
   if (graft_shape_count(&value->shape) != tensor->element_count)
     value = graft_build_expand(program, value, &whole.shape);
   value = graft_build_convert(program, value, tensor->dtype);
@@ -189,7 +199,9 @@ static void write_window(void *context, const graft_tensor *tensor, graft_expr v
   if ((is_kept || leaves) && graft_layout_is_row_major(&whole.layout, &whole.shape))
     value = in_shape_of_source(program, value);
   cell->value = is_kept ? graft_build_keep(program, value) : value;
-  if (leaves) graft_build_output(program, slot_of(state, window->cell, true), tensor, cell->value);
+  if (!leaves) return;
+  whole.slot = slot_of(state, window->cell, true);
+  graft_build_output(program, whole, cell->value);
 }
 
 /* ------------------------------------------------------------------------ Building */
@@ -221,6 +233,7 @@ static void note_reads(const builder *state, const graft_graph_op *op) {
     cell_state *cell = state_of(state, read->cell);
     int64_t count = state->segmenter->graph->cells[read->cell].geometry.element_count;
     cell->reads_here++;
+    cell->is_copied |= op->has_effects;
     cell->is_spread |= op->make_count != 1 || op->makes->view.tensor.element_count > count ||
                        read->view.tensor.element_count > count;
   }

@@ -13,7 +13,7 @@ typedef struct graft_segment {
   int32_t slot_count;
   struct graft_segment_slot {
     int32_t cell; /* Or -1 if the slot is unused. */
-    bool is_written;
+    bool is_new, is_written;
   } * slots;
 } graft_segment;
 
@@ -25,7 +25,8 @@ graft_segmenter *graft_segmenter_create(const graft_graph *graph, graft_arena *a
 graft_status graft_segment_measure(graft_segmenter *segmenter, size_t op_index, bool must_be_plain,
                                    int32_t *out_node_count);
 
-/* Of ops on one device that have been measured. Its executable is yet to be built. */
+/* Of ops on one device that have been measured. Copies with effects come last, and each is to a
+ * cell of its own, from one that no copy is to. Its executable is yet to be built. */
 graft_status graft_segment_create(graft_segmenter *segmenter, const size_t *op_indices,
                                   size_t count, graft_segment *out_segment);
 

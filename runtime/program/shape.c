@@ -67,3 +67,11 @@ bool graft_layout_reshape(graft_layout *layout, const graft_shape *from, const g
   *layout = reshaped;
   return true;
 }
+
+bool graft_node_same_geometry(const graft_node *a, const graft_node *b) {
+  if (!graft_shape_equal(&a->shape, &b->shape) || a->layout.offset != b->layout.offset)
+    return false;
+  for (int32_t d = 0; d < a->shape.rank; d++)
+    if (a->shape.sizes[d] > 1 && a->layout.strides[d] != b->layout.strides[d]) return false;
+  return true;
+}

@@ -1,10 +1,14 @@
 /* Programs up to the source of their kernels. What the source computes is tested through PyTorch.
  */
+#include <stdatomic.h>
+
+#include "graph.h"
 #include "program/executable.h"
 #include "program/formula.h"
 #include "rig.h"
 
-static int live_kernels, launches, products;
+static atomic_int live_kernels;
+static int launches, products;
 
 static graft_status describe(void *device, graft_target *target) {
   static const graft_dialect dialect = {.struct_size = sizeof dialect,
@@ -81,7 +85,7 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
                      graft_term_of_tensor(graft_build_input(&program, 0, &x.tensor)));
   graft_term results = graft_formula_evaluate(&formula, text);
   if (results.count)
-    graft_build_output(&program, 1, &y.tensor,
+    graft_build_output(&program, graft_node_like(&program, GRAFT_PRIMITIVE_output, 1, &y.tensor),
                        graft_term_as_tensor(&formula, results.items[0], GRAFT_DTYPE_FLOAT32));
   if (log) graft_program_print(&program, log);
 
@@ -213,10 +217,125 @@ static void reshapes_by_strides_only_where_that_is_right(void) {
   GRAFT_EXPECT(folded > 1000);
 }
 
+/* A view of a sum is the sum of views, or else a view of what is stored. */
+static void composes_views_only_where_that_is_right(void) {
+  int sunk = 0;
+  for (int round = 0; round < 20000; round++) {
+    graft_arena arena;
+    graft_arena_init(&arena);
+    graft_program program = {.arena = &arena};
+    graft_node input = {GRAFT_PRIMITIVE_input, GRAFT_DTYPE_FLOAT32, .shape.rank = 3};
+    for (int32_t d = 0; d < 3; d++) input.shape.sizes[d] = 1 + (int64_t)rig_below(6);
+    rig_random_strides(3, input.shape.sizes, true, input.layout.strides);
+    const graft_shape shape = {2, {1 + (int64_t)rig_below(4), 1 + (int64_t)rig_below(4)}};
+    const graft_layout picked = {(int64_t)rig_below(9),
+                                 {(int64_t)rig_below(13), (int64_t)rig_below(4)}};
+    graft_expr view =
+        graft_build_restride(&program, graft_program_add(&program, &input), &shape, &picked);
+    const int64_t count = graft_shape_count(&shape);
+    GRAFT_EXPECT(!view ==
+                 (offset_at(&shape, &picked, count - 1) >= graft_shape_count(&input.shape)));
+    bool is_sunk = view && view->primitive == GRAFT_PRIMITIVE_input;
+    sunk += is_sunk;
+    for (int64_t at = 0; view && at < count; at++) {
+      int64_t position = offset_at(&shape, &picked, at);
+      GRAFT_EXPECT(offset_at(&shape, &view->layout, at) ==
+                   (is_sunk ? offset_at(&input.shape, &input.layout, position) : position));
+    }
+    graft_arena_release(&arena);
+  }
+  GRAFT_EXPECT(sunk > 1000);
+}
+
+/* ------------------------------------------------------------------------ Graphs */
+
+enum { CELLS = 5 };
+static graft_buffer *cell_buffers[CELLS];
+static const int64_t cell_size = 8, cell_stride = 1;
+static int calls;
+
+static graft_status find_cell(void *context, int32_t cell, bool is_new, graft_stream *stream,
+                              graft_view *out_view) {
+  GRAFT_EXPECT(is_new == !cell_buffers[cell]);
+  if (is_new) GRAFT_TRY(graft_buffer_allocate(stream, sizeof(float[8]), &cell_buffers[cell]));
+  *out_view = view_on_device(view_make(GRAFT_DTYPE_FLOAT32, 1, &cell_size, &cell_stride), stream,
+                             cell_buffers[cell], 0);
+  return NULL;
+}
+
+static graft_status call(void *context, size_t op_index) {
+  graft_view made;
+  GRAFT_EXPECT(cell_buffers[op_index] && launches == 1);
+  calls++;
+  return find_cell(NULL, (int32_t)op_index + 1, true, rig.streams[0], &made);
+}
+
+static graft_status find_stream(void *context, graft_device *device, graft_stream **out_stream) {
+  *out_stream = rig.streams[0];
+  return NULL;
+}
+
+static void drop(void *context, int32_t cell) {
+  graft_buffer_release(cell_buffers[cell]);
+  cell_buffers[cell] = NULL;
+}
+
+/* A chain in which each op makes the next cell, and the third has no lowering. */
+static graft_status replay_chain(void) {
+  static const char *const schemas[] = {
+      "aten::exp(Tensor self) -> Tensor", "aten::sin(Tensor self) -> Tensor",
+      "aten::odd(Tensor self) -> Tensor", "aten::cos(Tensor self) -> Tensor"};
+  graft_cell cells[CELLS];
+  graft_window windows[CELLS];
+  graft_value values[CELLS];
+  graft_graph_op ops[CELLS - 1];
+  for (int32_t i = 0; i < CELLS; i++) {
+    windows[i] = (graft_window){view_make(GRAFT_DTYPE_FLOAT32, 1, &cell_size, &cell_stride), i, 0};
+    cells[i] = (graft_cell){windows[i].view.tensor, i == CELLS - 1};
+    values[i] = (graft_value){.kind = GRAFT_KIND_TENSOR, .tensor = &windows[i].view.tensor};
+  }
+  for (int32_t i = 0; i < CELLS - 1; i++) {
+    ops[i] = (graft_graph_op){&windows[i], &windows[i + 1], 1, 1, false, rig.devices[0], NULL,
+                              &values[i],  &values[i + 1]};
+    GRAFT_TRY(graft_op_get(rig.backend, schemas[i], 0, &ops[i].op));
+  }
+  const graft_graph graph = {cells, ops, CELLS, CELLS - 1, GRAFT_DTYPE_FLOAT32};
+  graft_replay *replay = NULL;
+  graft_view input;
+  launches = calls = 0;
+  graft_status status = graft_replay_create(rig.backend, &graph, &replay);
+  if (!status) status = find_cell(NULL, 0, true, rig.streams[0], &input);
+  if (!status)
+    status = graft_replay_run(replay, &(graft_frame){NULL, call, find_stream, find_cell, drop});
+  for (int32_t cell = 0; cell < CELLS; cell++) {
+    GRAFT_EXPECT(status || !cell_buffers[cell] == !cells[cell].is_output);
+    drop(NULL, cell);
+  }
+  GRAFT_EXPECT(status || (launches == 2 && calls == 1 && graft_replay_fused_count(replay) == 3));
+  graft_replay_release(replay);
+  return status;
+}
+
+static void replays_a_graph_and_survives_each_fault(void) {
+  for (uint64_t nth = 1, fired = 1; fired; nth++) {
+    start();
+    graft_fault_arm(nth, false);
+    graft_status status = replay_chain();
+    fired = graft_fault_disarm();
+    GRAFT_EXPECT(status != GRAFT_DECLINED && (fired || !status));
+    graft_status_free(status);
+    GRAFT_EXPECT(!rig_gauge(0, GRAFT_GAUGE_ALLOCATED_BYTES));
+    EXPECT_OK(replay_chain());
+    stop();
+  }
+}
+
 int main(void) {
   GRAFT_RUN(fuses_what_shares_its_rows);
   GRAFT_RUN(declines_what_is_illegal_and_says_why);
   GRAFT_RUN(prints_only_what_is_used);
   GRAFT_RUN(survives_each_fault);
   GRAFT_RUN(reshapes_by_strides_only_where_that_is_right);
+  GRAFT_RUN(composes_views_only_where_that_is_right);
+  GRAFT_RUN(replays_a_graph_and_survives_each_fault);
 }

@@ -119,6 +119,42 @@ def test_mutated_and_aliased_inputs(dev):
     assert_all_same((got, ours), (function(theirs[:3], theirs[2:]), theirs))
 
 
+def swap(a, b):
+    old = a.sin()
+    a.copy_(b.cos()), b.copy_(old)
+
+
+OVERWRITES = {
+    "own elements": lambda a, b: a.mul_(b.sub_(a)).sum(),
+    "swap": swap,
+    "transposed": lambda a, b: a.add_(a.t().sin()),
+    "shifted": lambda a, b: a[1:].copy_(a[:-1].cos()),
+    "gathered": lambda a, b: a.copy_(a.flip(0).gather(1, b.argsort(1)) * a),
+    "reduced": lambda a, b: a.sub_(a.mean(0)).div_(a.abs().sum(1, keepdim=True)),
+    "read later": lambda a, b: (a.sin() @ b, a.tanh_()),
+    "broadcast": lambda a, b: (b * a[0], a.cos_()),
+}
+
+
+@pytest.mark.parametrize("name", OVERWRITES)
+def test_writes_to_inputs(dev, name):
+    ours, theirs = (
+        on(device, [noise(130, 130), noise(130, 130, seed=1)]) for device in (dev, "cpu")
+    )
+    got = torch.compile(OVERWRITES[name], fullgraph=True)(*ours)
+    assert_all_same((got, ours), (OVERWRITES[name](*theirs), theirs), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.on("host", "ocl", "plain")
+def test_an_update_in_place_is_one_kernel(dev, module):
+    def update(weight, mean, grad):
+        weight.sub_(mean.lerp_(grad, 0.1).tanh())
+
+    before = module.program_stats()["launched"]
+    assert_compiles(dev, update, *(noise(3, 5, seed=i) for i in range(3)))
+    assert module.program_stats()["launched"] - before == 1
+
+
 def test_new_sizes_neither_trace_nor_compile(dev, module):
     def function(x, scale):
         n = x.shape[0]

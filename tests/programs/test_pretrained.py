@@ -56,8 +56,13 @@ def test_distilgpt2_fine_tunes(dev, gpt2):
 
 @torch.no_grad()
 def test_bert_fills_a_gap(dev):
-    tokenizer, model = hf.AutoTokenizer.from_pretrained(BERT), hf.BertForMaskedLM.from_pretrained(BERT)
-    batch = tokenizer(["Paris is the [MASK] of France.", "Hello."], padding=True, return_tensors="pt")
+    tokenizer, model = (
+        hf.AutoTokenizer.from_pretrained(BERT),
+        hf.BertForMaskedLM.from_pretrained(BERT),
+    )
+    batch = tokenizer(
+        ["Paris is the [MASK] of France.", "Hello."], padding=True, return_tensors="pt"
+    )
     want = model(**batch).logits
     got = model.to(dev)(**batch.to(dev)).logits
     assert tokenizer.decode(got[0, 4].argmax()) == "capital"
@@ -68,7 +73,10 @@ class Residual(nn.Module):
     def __init__(self, given, width):
         super().__init__()
         step = width // given
-        self.conv1, self.bn1 = nn.Conv2d(given, width, 3, step, 1, bias=False), nn.BatchNorm2d(width)
+        self.conv1, self.bn1 = (
+            nn.Conv2d(given, width, 3, step, 1, bias=False),
+            nn.BatchNorm2d(width),
+        )
         self.conv2, self.bn2 = nn.Conv2d(width, width, 3, 1, 1, bias=False), nn.BatchNorm2d(width)
         shortcut = nn.Conv2d(given, width, 1, step, bias=False), nn.BatchNorm2d(width)
         self.downsample = nn.Sequential(*shortcut * (step > 1))
@@ -82,8 +90,13 @@ def resnet18():
     model.conv1, model.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
     model.shrink = nn.Sequential(nn.ReLU(), nn.MaxPool2d(3, 2, 1))
     for number, (given, width) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
-        model.add_module(f"layer{number}", nn.Sequential(Residual(given, width), Residual(width, width)))
-    model.pool, model.fc = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()), nn.Linear(512, 1000)
+        model.add_module(
+            f"layer{number}", nn.Sequential(Residual(given, width), Residual(width, width))
+        )
+    model.pool, model.fc = (
+        nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        nn.Linear(512, 1000),
+    )
     model.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
     return model.eval()
 

@@ -138,7 +138,14 @@ def test_sampling_follows_the_probabilities(dev):
 @pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf"])
 def test_common_functions_are_within_two_units_in_the_last_place(dev, name):
     spread = torch.arange(-(2**31), 2**31, 8191).int().view(torch.float32)
-    x = torch.cat([spread, torch.linspace(-110, 90, 99_999), noise(99_999), torch.tensor([0.0, -0.0, INF, -INF])])
+    x = torch.cat(
+        [
+            spread,
+            torch.linspace(-110, 90, 99_999),
+            noise(99_999),
+            torch.tensor([0.0, -0.0, INF, -INF]),
+        ]
+    )
     got, exact = getattr(x.to(dev), name)().cpu(), getattr(x.double(), name)()
     want = exact.float()
     unit = (want.abs().nextafter(torch.tensor(INF)) - want.abs()).double()
