@@ -1,6 +1,9 @@
 #include "builtin.h"
 
+#include <pthread.h>
+
 #include "../heap.h"
+#include "name_index.h"
 
 static int64_t integer_of(graft_formula *formula, graft_term term) {
   if (term.kind == GRAFT_TERM_NUMBER && term.number.kind != GRAFT_KIND_FLOAT)
@@ -71,13 +74,20 @@ static void convert(graft_formula *formula, char letter, graft_term term, int32_
   }
 }
 
-static const graft_builtin *find(const char *name, size_t length) {
+static graft_name_index builtins;
+
+static void index_builtins(void) {
   static const graft_builtin *const tables[] = {graft_shape_builtins, graft_tensor_builtins,
                                                 graft_index_builtins, graft_number_builtins};
   for (size_t i = 0; i < GRAFT_COUNT_OF(tables); i++)
     for (const graft_builtin *row = tables[i]; row->name; row++)
-      if (!strncmp(row->name, name, length) && !row->name[length]) return row;
-  return NULL;
+      graft_name_index_add(&builtins, row->name, strlen(row->name), row);
+}
+
+static const graft_builtin *find(const char *name, size_t length) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, index_builtins);
+  return graft_name_index_find(&builtins, name, length);
 }
 
 bool graft_builtin_call(graft_formula *formula, const char *name, size_t length,

@@ -1,7 +1,9 @@
 /* Lowerings that only graphs use. Called alone, these ops run as their parts. */
+#include <pthread.h>
 #include <string.h>
 
 #include "lowering.h"
+#include "name_index.h"
 
 /* `base`, with `part` in place of a slice, or of one index. */
 #define WITH_SLICE                                                              \
@@ -61,14 +63,20 @@ static const char *const in_place_forms[][2] = {
     {"index_fill.int_Scalar", "index_fill_.int_Scalar"},
 };
 
-static const graft_lowering *find_in(const graft_lowering *table, const char *name) {
-  size_t length = strlen(name);
+static graft_name_index lowerings;
+
+static void index_table(const graft_lowering *table) {
   for (const graft_lowering *row = table; row->ops; row++)
-    for (const char *at = row->ops; (at = strstr(at, name)); at += length)
-      if (!row->counts && row->formula && (at == row->ops || at[-1] == ' ') &&
-          (!at[length] || at[length] == ' '))
-        return row;
-  return NULL;
+    for (const char *at = row->ops; *at && !row->counts && row->formula; at += strspn(at, " ")) {
+      size_t length = strcspn(at, " ");
+      graft_name_index_add(&lowerings, at, length, row);
+      at += length;
+    }
+}
+
+static void index_lowerings(void) {
+  index_table(graph_lowerings);
+  for (size_t i = 0; graft_lowering_tables[i]; i++) index_table(graft_lowering_tables[i]);
 }
 
 const graft_lowering *graft_lowering_for_graph(const graft_schema *schema, bool *out_is_in_place) {
@@ -80,8 +88,7 @@ const graft_lowering *graft_lowering_for_graph(const graft_schema *schema, bool 
       name = in_place_forms[i][1];
       *out_is_in_place = true;
     }
-  const graft_lowering *found = find_in(graph_lowerings, name);
-  for (size_t i = 0; !found && graft_lowering_tables[i]; i++)
-    found = find_in(graft_lowering_tables[i], name);
-  return found;
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, index_lowerings);
+  return graft_name_index_find(&lowerings, name, strlen(name));
 }

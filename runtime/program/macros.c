@@ -1,7 +1,9 @@
 /* The functions of formulas that are formulas themselves, and that several tables use. */
+#include <pthread.h>
 #include <string.h>
 
 #include "lowering.h"
+#include "name_index.h"
 
 const graft_lowering graft_common_macros[] = {
     GRAFT_MACRO("rank(x) len(shape(x))"),
@@ -91,10 +93,17 @@ const graft_lowering graft_common_macros[] = {
     {0},
 };
 
-const char *graft_macro_find(const char *name, size_t length) {
+static graft_name_index macros;
+
+static void index_macros(void) {
   for (size_t i = 0; graft_lowering_tables[i]; i++)
     for (const graft_lowering *row = graft_lowering_tables[i]; row->ops; row++)
-      if (!*row->ops && !strncmp(row->formula, name, length) && row->formula[length] == '(')
-        return row->formula;
-  return NULL;
+      if (!*row->ops)
+        graft_name_index_add(&macros, row->formula, strcspn(row->formula, "("), row->formula);
+}
+
+const char *graft_macro_find(const char *name, size_t length) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, index_macros);
+  return graft_name_index_find(&macros, name, length);
 }
