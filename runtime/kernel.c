@@ -211,6 +211,13 @@ static graft_status collect_results(attempt *run) {
 
 /* ------------------------------------------------------------------------ Running */
 
+/* aten::equal is tagged so, and its lowering takes tensors of any sizes. */
+static bool is_elementwise(const graft_op *op, const graft_row *row) {
+  return (op->traits & GRAFT_OP_ELEMENTWISE) &&
+         (row->source.route != GRAFT_ROUTE_PROGRAM || !row->schema.result_count ||
+          row->schema.results[0].holds_tensors);
+}
+
 static void begin(attempt *run, const graft_invocation *invocation, const graft_binding *binding,
                   graft_value *results) {
   const graft_row *row = binding->row;
@@ -227,7 +234,7 @@ static void begin(attempt *run, const graft_invocation *invocation, const graft_
   run->invocation = invocation;
   run->binding = binding;
   run->operands = (graft_operands){stream, invocation->arena, &row->kernel,
-                                   .is_elementwise = invocation->op->traits & GRAFT_OP_ELEMENTWISE};
+                                   .is_elementwise = is_elementwise(invocation->op, row)};
   run->handed_back = results;
 }
 

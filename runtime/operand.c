@@ -20,7 +20,8 @@ graft_status graft_operands_add(graft_operands *operands, const graft_view *view
                                 graft_access access, graft_operand **out_operand) {
   if (!view->number && !takes(operands, view->tensor.dtype)) return GRAFT_DECLINED;
   /* Whether a repeating tensor may be written differs by op, and the CPU's kernel knows. */
-  if ((access & GRAFT_ACCESS_WRITE) && graft_view_repeats(view)) return GRAFT_DECLINED;
+  if ((access & GRAFT_ACCESS_WRITE) && view->tensor.element_count && graft_view_repeats(view))
+    return GRAFT_DECLINED;
   graft_operand *operand = GRAFT_ARENA_NEW(operands->arena, graft_operand, 1);
   if (!operand) return graft_status_no_memory();
   operand->seen = *view;

@@ -3,9 +3,11 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "../heap.h"
+#include "name_index.h"
 
 typedef struct reader {
   graft_formula *formula;
@@ -25,11 +27,16 @@ static bool read_statement(reader *in);
 
 static bool is_live(const reader *in) { return !in->is_skipping && !in->formula->program->failure; }
 
+static void skip_spaces(reader *in) {
+  while (*in->at == ' ') in->at++;
+}
+
 static bool accept(reader *in, const char *token) {
-  in->at += strspn(in->at, " ");
-  size_t length = strlen(token);
-  if (in->formula->program->failure || strncmp(in->at, token, length) != 0) return false;
-  in->at += length;
+  skip_spaces(in);
+  const char *at = in->at;
+  while (*token && *at == *token) at++, token++;
+  if (*token || in->formula->program->failure) return false;
+  in->at = at;
   return true;
 }
 
@@ -37,12 +44,16 @@ static void expect(reader *in, const char *token) {
   if (!accept(in, token)) graft_term_fail(in->formula, "a formula is malformed");
 }
 
+/* Not by isalnum, which obeys the locale. */
+static bool is_in_word(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
+}
+
 static word read_word(reader *in) {
-  in->at += strspn(in->at, " ");
-  word found = {in->at,
-                strspn(in->at, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789")};
-  in->at += found.length;
-  return found;
+  skip_spaces(in);
+  const char *start = in->at;
+  while (is_in_word(*in->at)) in->at++;
+  return (word){start, (size_t)(in->at - start)};
 }
 
 static bool is_word(word given, const char *text) {
@@ -115,7 +126,7 @@ static graft_term read_text(reader *in) {
 static graft_term read_list(reader *in, const char *closer) {
   graft_term read[GRAFT_MAX_FORMULA_ARGS], *items;
   int32_t count = 0;
-  in->at += strspn(in->at, " ");
+  skip_spaces(in);
   if (*in->at != *closer) do
       read[count++] = read_expression(in);
     while (count < GRAFT_MAX_FORMULA_ARGS && accept(in, ","));
@@ -138,10 +149,23 @@ static graft_term call_macro(graft_formula *formula, const char *definition, gra
   return results.count == 1 ? results.items[0] : results;
 }
 
+static graft_name_index primitives;
+
+static void index_primitives(void) {
+  static graft_primitive rows[GRAFT_PRIMITIVE_COUNT];
+  for (graft_primitive each = GRAFT_PRIMITIVE_add; each < GRAFT_PRIMITIVE_COUNT; each++) {
+    const char *name = graft_primitive_name(each);
+    rows[each] = each;
+    graft_name_index_add(&primitives, name, strlen(name), &rows[each]);
+  }
+}
+
 static graft_term call(graft_formula *formula, word name, graft_term args) {
-  graft_primitive primitive = graft_primitive_named(name.text, name.length);
-  if (primitive != GRAFT_PRIMITIVE_COUNT && args.count == graft_primitive_arity(primitive))
-    return graft_term_apply(formula, primitive, args.items[0], args.items[args.count - 1]);
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, index_primitives);
+  const graft_primitive *primitive = graft_name_index_find(&primitives, name.text, name.length);
+  if (primitive && args.count == graft_primitive_arity(*primitive))
+    return graft_term_apply(formula, *primitive, args.items[0], args.items[args.count - 1]);
   graft_term result;
   if (graft_builtin_call(formula, name.text, name.length, args.items, args.count, &result))
     return result;
@@ -293,7 +317,10 @@ static bool read_statement(reader *in) {
   if (in->is_skipping) return true;
   graft_name *target = writes ? find(in->formula, name) : add_name(in->formula, name, value);
   if (!target) graft_term_fail(in->formula, "a formula has an unknown name");
-  if (target && writes) target->written = value;
+  if (target && writes) {
+    target->written = value;
+    target->write_turn = ++in->formula->write_count;
+  }
   return target;
 }
 

@@ -7,7 +7,9 @@
  *               but | ^ & bind less tightly than comparisons, and more tightly than ?:
  *   operands    1, 0.5, 1e-7, inf, nan, pi, 'text', [a, list], a_list[0], a name, a dtype, a call
  *
- * `:=` writes to an argument of the op. `for` is unrolled, and the names that it sets outlast it.
+ * `:=` writes to an argument of the op, after the results. Writes keep their order and may be
+ * kernels apart, so none may depend on an argument that an earlier one wrote, but through `stored`.
+ * `for` is unrolled, and the names that it sets outlast it.
  * `?:` chooses while lowering, and evaluates only its choice; none and an empty list are false.
  * `+` joins lists. Integers divide as in C. Tensors broadcast and promote as in PyTorch, and a
  * number takes the dtype of the tensor that it meets. A function is an arithmetic primitive, a
@@ -45,12 +47,14 @@ typedef struct graft_name {
   graft_term value;
   bool is_mentioned;
   graft_term written; /* By `:=`. */
+  int32_t write_turn; /* Counts from 1. */
 } graft_name;
 
 typedef struct graft_formula {
   graft_program *program;
   graft_dtype dtype; /* Of a number that has to become a tensor by itself. */
   graft_name *newest;
+  int32_t write_count;
 } graft_formula;
 
 /* `name` is borrowed as long as the program. */

@@ -172,17 +172,5 @@ const graft_lowering graft_elementwise_lowerings[] = {
     GRAFT_LOWER("masked_fill_.Scalar masked_fill_.Tensor", RAW, ANYTHING,
                 "_ = require(dtype_of(mask) == bool & is_scalar(value));"
                 " self := where(expand(mask, shape(self)), fitting(self, value), self);"),
-
-    /* GradScaler's scale shrinks after an overflow, and grows after enough steps without one. */
-    GRAFT_LOWER("_amp_update_scale_", RAW, REALS,
-                "_ = require(numel(self) * numel(growth_tracker) * numel(found_inf) == 1);"
-                " _ = require(dtype_of(self) == float32 & dtype_of(found_inf) == float32);"
-                " _ = require(dtype_of(growth_tracker) == int32 & holds(int32, growth_interval));"
-                " streak = growth_tracker + 1;"
-                " is_due = streak == growth_interval;"
-                " grown = self * scale_growth_factor;"
-                " kept = where(is_due & abs(grown) < inf, grown, self);"
-                " self := where(found_inf, self * scale_backoff_factor, kept);"
-                " growth_tracker := where(truth(found_inf) | is_due, 0, streak);"),
     {0},
 };

@@ -68,19 +68,46 @@ const graft_lowering graft_loss_lowerings[] = {
                 " z = margin - take_along(x, 1, class) + x;"
                 " cost = (p == 1 ? z : z * z) * class_weight(x, class);"
                 " reduced(mean(where(z > 0 & iota(x, 1) != class, cost, 0), 1), reduction)"),
+    GRAFT_MACRO("margin_gradient(x, slopes)"
+                " _ = require(same_dtype(self, grad_output) & reduction >= 0 & reduction <= 2);"
+                " g = reshape(grad_output, [reduction == 0 ? size(x, 0) : 1, 1]);"
+                " slopes * (1.0 / (reduction == 1 ? numel(x) : size(x, 1))) * g"),
+    GRAFT_LOWER_SHAPED(
+        "multi_margin_loss_backward", RAW, REALS,
+        "_ = require((p == 1 | p == 2) & are_all([weight], self) & rank(target) == 1);"
+        " _ = require(given(weight) ? shape(weight) == [size(self, -1)] : 1);"
+        " self",
+        "x = margin_rows(self);"
+        " class = below(reshape(target, [size(x, 0), 1]), size(x, 1));"
+        " z = margin - take_along(x, 1, class) + x;"
+        " is_rival = iota(x, 1) != class;"
+        " slope = where(z > 0 & is_rival, (p == 1 ? 1 : 2 * z) * class_weight(x, class), 0);"
+        " margin_gradient(x, where(is_rival, slope, -sum(slope, 1)))"),
     /* A row's targets end at its first -1. They lie along dimension 1, and the classes along 2.
      * For a single row that is not reduced, the shape rule disagrees with the CPU. */
-    GRAFT_LOWER("multilabel_margin_loss_forward", WIDE, FLOATS,
-                "_ = require(shape(self) == shape(target) & (rank(self) == 2 | reduction != 0));"
+    GRAFT_MACRO("label_margins()"
+                " _ = require(shape(self) == shape(target));"
                 " n = size(margin_rows(self), 1);"
                 " x = reshape(self, [-1, n, 1]);"
                 " t = below(reshape(target, shape(x)) + 1, n + 1) - 1;"
                 " counts = iota(t, 1) < amin(where(t < 0, iota(t, 1), n), 1);"
-                " rivals = transpose(x, 1, 2);"
-                " is_target = any(counts & t == iota(rivals, 2), 1);"
-                " z = 1 - take_along(x, 1, t) + rivals;"
-                " loss = sum(where(counts & !is_target & z > 0, z, 0), [1, 2]) / n;"
-                " reduced(loss, reduction), is_target"),
+                " z = 1 - take_along(x, 1, t) + transpose(x, 1, 2);"
+                " z, counts & z > 0, counts & t == iota(z, 2)"),
+    GRAFT_LOWER("multilabel_margin_loss_forward", WIDE, FLOATS,
+                "_ = require(rank(self) == 2 | reduction != 0);"
+                " margins = label_margins();"
+                " is_target = any(margins[2], 1);"
+                " loss = sum(where(margins[1] & !is_target, margins[0], 0), [1, 2]);"
+                " reduced(loss / size(self, -1), reduction), is_target"),
+    GRAFT_LOWER_SHAPED("multilabel_margin_loss_backward", RAW, REALS,
+                       "_ = require(shape(is_target) == shape(self) & same_dtype(is_target, self));"
+                       " self",
+                       "x = margin_rows(self);"
+                       " margins = label_margins();"
+                       " is_rival = reshape(is_target, [size(x, 0), 1, -1]) == 0;"
+                       " hits = cast(margins[1] & is_rival, x);"
+                       " slopes = sum(hits - where(margins[2], stored(sum(hits, 2)), 0), 1);"
+                       " margin_gradient(x, reshape(slopes, shape(x)))"),
 
     /* The differences of all pairs of rows, as [..., a's rows, b's rows, columns]. */
     GRAFT_MACRO("row_differences(a, b)"

@@ -80,6 +80,19 @@ const graft_lowering graft_normalizing_lowerings[] = {
     GRAFT_LOWER("_batch_norm_with_update", RAW, FLOATS, "batch_normalized_with_update(1)"),
     GRAFT_LOWER("_native_batch_norm_legit.no_stats", RAW, FLOATS,
                 "batch_normalized(none, none, training)"),
+    GRAFT_LOWER_SHAPED("batch_norm_update_stats", RAW, REALS,
+                       "_ = require(numel(input) > 0 & rank(input) > 1);"
+                       " statistic = blank(input, [size(input, 1)]);"
+                       " statistic, statistic",
+                       "x = input_for([running_mean, running_var], [size(input, 1)]);"
+                       " dims = others(x, 1);"
+                       " n = count(x, dims);"
+                       " m = mean(x, dims);"
+                       " v = variance(x, dims, m, 0);"
+                       " _ = momentum;"
+                       " running_mean := blend(running_mean, m);"
+                       " running_var := blend(running_var, v * (n / (n - 1.0)));"
+                       " m, v"),
     GRAFT_MACRO("batch_norm_gradients(train, save_invstd)"
                 " _ = [require(numel(input)), running_mean, running_var, save_mean, eps];"
                 " dims = others(input, 1);"

@@ -41,13 +41,18 @@ const graft_lowering graft_reducing_lowerings[] = {
                 "norm = vector_norm(self, p, others(self, dim));"
                 " self * where(norm > maxnorm, maxnorm / (norm + 1e-7), 1)"),
 
-    /* isin.Scalar_Tensor has no row, since its shape rule gives an empty placeholder. */
     GRAFT_MACRO("is_among(x, candidates)"
                 " _ = assume_unique;"
                 " found = any(reshape(x, [-1, 1]) == reshape(candidates, [1, -1]), 1);"
                 " invert ? !found : found"),
     GRAFT_LOWER("isin.Tensor_Tensor", COMMON, NUMBERS, "is_among(elements, test_elements)"),
     GRAFT_LOWER("isin.Tensor_Scalar", COMMON, NUMBERS, "is_among(elements, test_element)"),
+    /* From ten candidates on the CPU sorts, and a real number then keeps all its digits. */
+    GRAFT_LOWER_SHAPED("isin.Scalar_Tensor", RAW, NUMBERS,
+                       "_ = require(takes_factor(test_elements, element)); blank(bool, [])",
+                       "is_exact = numel(test_elements) >= 10 & is_floating(element);"
+                       " like = is_exact ? float64 : test_elements;"
+                       " is_among(widen(cast(element, like)), widen(cast(test_elements, like)))"),
 
     GRAFT_LOWER("cumsum", RESULT, NUMBERS, "scan(self, dim, 'add')"),
     GRAFT_LOWER("cumprod", RESULT, NUMBERS, "scan(self, dim, 'mul')"),

@@ -111,6 +111,15 @@ const graft_lowering graft_searching_lowerings[] = {
                         " : dtype_of(weights) == float32 ? float32 : float64;"
                         " blank(like, [max(counts[1] + 1, minlength)])",
                         "_ = minlength; scatter(out, [self], given(weights) ? weights : 1, 'add')"),
+    /* As on CUDA. Mixtures of experts count their tokens so. */
+    GRAFT_LOWER_SHAPED("histc", RAW, INTEGERS,
+                       "_ = require(!is_floating(min) & !is_floating(max) & min < max);"
+                       " _ = require(bins > 0 & holds(int32, (max - min) * bins));"
+                       " _ = require(holds(int32, min) & dtype_of(self) != uint64);"
+                       " blank(self, [bins])",
+                       "x = cast(flattened(self), int64);"
+                       " bin = min((x - min) * bins / (max - min), bins - 1);"
+                       " scatter(out, [where(x >= min & x <= max, bin, -1)], 1, 'add')"),
     GRAFT_LOWER_SHAPED("histc", RAW, REALS,
                        "_ = require(bins > 0 & min <= max & min > -inf & max < inf);"
                        " blank(self, [bins])",

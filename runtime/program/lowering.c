@@ -13,7 +13,8 @@ const graft_lowering *const graft_lowering_tables[] = {
     graft_convolution_lowerings, graft_layer_lowerings,
     graft_pooling_lowerings,     graft_resampling_lowerings,
     graft_grid_lowerings,        graft_searching_lowerings,
-    graft_linear_lowerings,      NULL};
+    graft_linear_lowerings,      graft_optimizer_lowerings,
+    graft_ctc_lowerings,         NULL};
 
 static const char *const result_names[GRAFT_MAX_LOWERED_RESULTS] = {"out", "out1", "out2", "out3"};
 
@@ -131,6 +132,9 @@ static bool may_go_unmentioned(const graft_parameter *arg, const graft_value *va
 }
 
 static void write_to(lowerer *state, const graft_value *target, graft_term value) {
+  if (target->kind == GRAFT_KIND_LIST && value.kind == GRAFT_TERM_LIST)
+    for (size_t i = 0; i < target->count && i < (size_t)value.count; i++)
+      write_to(state, &target->items[i], value.items[i]);
   if (target->kind != GRAFT_KIND_TENSOR || !target->tensor->element_count) return;
   graft_expr tensor = value.kind == GRAFT_TERM_TENSOR
                           ? value.tensor
@@ -150,8 +154,12 @@ static lowerer begin(graft_program *program, const graft_lowering *lowering,
                      const graft_lowered_call *call) {
   const graft_schema *schema = call->schema;
   graft_dtype dtype = leading_dtype(lowering, call);
-  lowerer state = {
-      {program, graft_dtype_widen(dtype), NULL}, lowering, dtype, GRAFT_DTYPE_UNKNOWN, call, NULL};
+  lowerer state = {{program, graft_dtype_widen(dtype), NULL, 0},
+                   lowering,
+                   dtype,
+                   GRAFT_DTYPE_UNKNOWN,
+                   call,
+                   NULL};
   if (!(lowering->families >> graft_dtype_family(dtype) & 1) ||
       schema->result_count > GRAFT_MAX_LOWERED_RESULTS)
     graft_program_fail(program, "the lowering does not take that dtype");
@@ -187,11 +195,13 @@ void graft_lower(graft_program *program, const graft_lowering *lowering,
 
   for (size_t i = 0; !program->failure && i < schema->result_count; i++)
     write_to(&state, &call->results[i], value_at(values, i));
-  for (size_t i = 0; !program->failure && i < schema->arg_count; i++) {
+  for (size_t i = 0; !program->failure && i < schema->arg_count; i++)
     if (!state.args[i]->is_mentioned && !may_go_unmentioned(&schema->args[i], &call->args[i]))
       graft_program_fail(program, "the lowering does not know an argument");
-    if (state.args[i]->written.kind) write_to(&state, &call->args[i], state.args[i]->written);
-  }
+  for (int32_t turn = 1; turn <= state.formula.write_count; turn++)
+    for (size_t i = 0; !program->failure && i < schema->arg_count; i++)
+      if (state.args[i]->write_turn == turn && state.args[i]->written.kind)
+        write_to(&state, &call->args[i], state.args[i]->written);
 }
 
 int32_t graft_lower_counts(graft_program *program, const graft_lowering *lowering,

@@ -69,7 +69,8 @@ extern const graft_lowering graft_common_macros[], graft_elementwise_lowerings[]
     graft_pooling_lowerings[], graft_resampling_lowerings[], graft_searching_lowerings[],
     graft_linear_lowerings[], graft_activation_lowerings[], graft_bessel_lowerings[],
     graft_indexing_lowerings[], graft_embedding_lowerings[], graft_normalizing_lowerings[],
-    graft_convolution_lowerings[], graft_grid_lowerings[];
+    graft_convolution_lowerings[], graft_grid_lowerings[], graft_optimizer_lowerings[],
+    graft_ctc_lowerings[];
 extern const graft_lowering *const graft_lowering_tables[];
 
 /* NULL if there is none. It may be the lowering of the op's in-place form. */
