@@ -95,6 +95,7 @@ void install_autocast();
 void install_profiler();
 void install_rules();
 void install_graphs();
+void install_decompositions();
 void install_capture();
 void install_router();
 

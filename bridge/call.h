@@ -16,6 +16,11 @@ namespace graft {
 
 inline bool is_aten(const c10::OperatorName &name) { return name.getNamespace() == "aten"; }
 
+struct Call;
+
+// Serves a call by programs for other calls. Returns false if it has done nothing.
+using Detour = bool (*)(const Call &call);
+
 // What is worked out once for each op.
 struct Operator {
   struct Argument {
@@ -39,6 +44,10 @@ struct Operator {
   std::vector<std::optional<size_t>> returned_args;  // By result: the mutable argument that it is.
   std::optional<size_t> generator_index;
   bool is_random;
+
+  // Only where single ops are programs. It comes after the kernels, unless it splits lists.
+  Detour detour;
+  bool splits_lists;
 
   // Where no kernel takes the call: one of these on the device, else the host.
   const c10::KernelFunction *parts = nullptr;
@@ -192,6 +201,14 @@ std::optional<c10::DispatchKey> composite_key_of(const c10::OperatorHandle &op);
 
 // Why no plugin may have a kernel for the op, or null.
 const char *kernel_refusal(const c10::OperatorHandle &op);
+
+// Null for most ops.
+Detour find_detour(const c10::OperatorName &name);
+bool has_lists_to_split(const c10::OperatorName &name);
+
+// Whether Python has listed the op for decomposition, and the detour of those that it has.
+bool is_decomposed(const c10::OperatorName &name);
+bool run_decomposed(const Call &call);
 
 // An op that has no CPU kernel, written in other ops; or null.
 const c10::KernelFunction *find_parts(const c10::OperatorName &name);

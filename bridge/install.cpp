@@ -67,6 +67,7 @@ void install(graft_backend *chosen) {
   install_profiler();
   install_rules();
   install_graphs();
+  install_decompositions();
   install_capture();
   keep_backward_on_this_thread_if_synchronous();
   install_router();  // Last: it takes the ops that are left.

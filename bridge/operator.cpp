@@ -83,6 +83,8 @@ Operator::Operator(const c10::OperatorHandle &op) : handle(op) {
   }
   is_random = generator_index || op.hasTag(at::Tag::nondeterministic_seeded);
 
+  detour = find_detour(op.operator_name());
+  splits_lists = has_lists_to_split(op.operator_name());
   parts = find_parts(op.operator_name());
   // Another library's op runs its composite kernel whether or not it has been intercepted.
   if (!parts && !(is_pytorchs_own && computes_on_host(op))) composite_key = composite_key_of(op);

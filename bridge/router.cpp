@@ -39,6 +39,11 @@ void run_in_parts(const Operator &op, Arguments args, Results &results) {
   std::move(stack.begin(), stack.end(), results.begin());
 }
 
+bool takes_detour(const Call &call) {
+  return call.op.detour && graft_backend_tables(backend)->programs.version &&
+         !graft_programs_yield_to_host(backend) && call.op.detour(call);
+}
+
 // An op that is only its parts may move between devices, and those are recorded.
 bool is_recorded_call(const Operator &op, Arguments args) {
   return !(op.composite_key && !graft_op_state(op.record)) && is_recorded(check_devices(op, args));
@@ -102,6 +107,8 @@ void route_past_rules(const Operator &op, Arguments args, Results &results, bool
   if (fetch_number(op, args)) return;
   const c10::Device device = check_devices(op, args);
   Call call{op, args, results, current_stream(device.index()), {}};
+  // No lowering takes whole lists, and offering it long ones would be slow.
+  if (op.splits_lists && !graft_op_is_claimed(op.record) && takes_detour(call)) return;
   const bool has_parts = op.parts || op.composite_key;
   if (op.is_random && (has_kernels || (op.generator_index && !has_parts)))
     call.draw = draw_for(op, args, device);
@@ -111,7 +118,7 @@ void route_past_rules(const Operator &op, Arguments args, Results &results, bool
   if (!has_kernels || !run_on_plugin(call)) {
     if (has_parts) return run_in_parts(op, args, results);
     try {
-      run_on_host(call);
+      if (!takes_detour(call)) run_on_host(call);
     } catch (const c10::NotImplementedError &) {
       if (!run_in_wider_dtype(call)) throw;
     }

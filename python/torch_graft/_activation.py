@@ -192,6 +192,10 @@ def _register_in_python(plugin: Plugin) -> None:
 
     from torch_graft import _device, _patches
 
+    if plugin.backend.has_programs():
+        from torch_graft import _long_tail
+
+        _long_tail.serve_bridge()
     torch.utils.rename_privateuse1_backend(plugin.name)
     torch._register_device_module(plugin.name, _device)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)

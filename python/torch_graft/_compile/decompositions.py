@@ -1,4 +1,4 @@
-"""Which ops are taken apart while tracing, so that their parts can be fused."""
+"""Which ops are taken apart while tracing, so that their parts can be programs."""
 
 import functools
 from collections.abc import Callable
@@ -8,19 +8,10 @@ import torch
 from torch._decomp import get_decompositions
 from torch._ops import OpOverload
 
-aten = torch.ops.aten
+from torch_graft import _long_tail
+from torch_graft._compile import attention
 
-# Their parts have to be exact, and no slower once fused.
-PYTORCHS = (
-    "_native_batch_norm_legit_functional",
-    "_native_batch_norm_legit_no_training",
-    "binary_cross_entropy_with_logits",
-    "constant_pad_nd",
-    "isinf",
-    "logsumexp",
-    "rsub",
-    "stack",
-)
+aten = torch.ops.aten
 
 FOR_EACH = (
     "abs add addcdiv addcmul clamp_max clamp_min div exp lerp log maximum minimum mul neg pow "
@@ -29,14 +20,19 @@ FOR_EACH = (
 
 
 def for_graphs() -> dict[OpOverload, Callable[..., Any]]:
+    return {op: parts for op, parts in known().items() if is_open(op)}
+
+
+def is_open(op: OpOverload) -> bool:
     """Leaves whole what lowers as it is, and what the plugin or a rule has claimed."""
-    way_of = torch.classes.graft_graphs.Graph.way_of
-    return {op: parts for op, parts in _known().items() if way_of(op.name()) == "open"}
+    return bool(torch.classes.graft_graphs.Graph.way_of(op.name()) == "open")
 
 
 @functools.cache
-def _known() -> dict[OpOverload, Callable[..., Any]]:
-    table: dict[Any, Any] = get_decompositions([getattr(aten, name) for name in PYTORCHS])
+def known() -> dict[OpOverload, Callable[..., Any]]:
+    table: dict[Any, Any] = get_decompositions([getattr(aten, name) for name in _long_tail.OPS])
+    table[aten._scaled_dot_product_flash_attention_for_cpu.default] = attention.forward
+    table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention.backward
     table[torch.ops.prims.convert_element_type.default] = _convert
     for name in FOR_EACH.split():
         packet = getattr(aten, f"_foreach_{name}")

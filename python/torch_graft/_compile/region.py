@@ -56,6 +56,10 @@ class Region:
         self.other_outputs: list[Node] = []
         self.symbol_sources: list[Source] = []
 
+    @property
+    def step_count(self) -> int:
+        return len(self._steps)
+
     def add(self, node: Node) -> bool:
         cell_count, input_count = len(self._cells), len(self.inputs)
         try:
