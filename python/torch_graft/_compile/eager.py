@@ -97,7 +97,7 @@ class _Recorder(TorchDispatchMode):
     """Unlike make_fx, it patches nothing that other threads use."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.graph = torch.fx.Graph()
         self._table = decompositions.known()
         self._nodes: dict[int, Node] = {}  # By the identity of a tensor, which its node holds.
