@@ -59,7 +59,7 @@ def backward(
     grad_scores = weights * centred * _factor(query, scale)
 
     def for_shared_heads(each: Tensor) -> Tensor:
-        return each.unflatten(1, (key.size(1), -1)).sum(2).to(key.dtype)
+        return torch.unflatten(each, 1, (key.size(1), -1)).sum(2).to(key.dtype)
 
     return (
         (grad_scores @ _for_each_head(key, query)).to(query.dtype),
