@@ -116,6 +116,7 @@ def _report(device: str) -> Description:
         beside if beside.exists() else None,
         frozenset(DTYPES.values()) & supported,
         frozenset(name for name, is_there in capabilities.items() if is_there),
+        compile_backends=("graft",),
     )
 
 

@@ -44,6 +44,8 @@ def check(options: argparse.Namespace) -> int:
         print("\n".join(case.id for case in cases))
         return 0
 
+    if any(case.id.startswith("compile/") for case in cases):
+        torch.compiler.list_backends()  # It imports the tracers, which takes each worker seconds.
     results = {}
     tqdm.monitor_interval = 0  # Its thread would make forking unsafe.
     with contextlib.suppress(KeyboardInterrupt), tqdm(total=len(cases), disable=None) as bar:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from torch_graft import _bridge, _databases
 from torch_graft._check.cases import Case, Result, Status
-from torch_graft._check.suites import contract, dtypes, models, modules, ops, optimizers, runtime
+from torch_graft._check.suites import compiled, contract, dtypes, models, modules, ops, optimizers, runtime
 from torch_graft._description import DTYPES, Description, matches
 from torch_graft._errors import GraftError, nearest, tell
 
 # The simplest first, so that the first failure is the most telling one.
-SUITES = (contract, dtypes, runtime, ops, modules, optimizers, models)
+SUITES = (contract, dtypes, runtime, ops, modules, optimizers, models, compiled)
 
 
 def select(description: Description, options: argparse.Namespace) -> list[Case]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -46,8 +47,13 @@ class Trial:
         self.module = torch.get_device_module(self.device)
         self.tolerance = tolerance
         self.is_quick = is_quick
+        self.most_samples = QUICK_SAMPLES if is_quick else sys.maxsize
         self._lacking = frozenset(DTYPES.values()) - description.dtypes
         self._distributions_left = 1 if is_quick else SAMPLES_BY_DISTRIBUTION
+
+    def placement(self) -> Placement:
+        """For the side under test."""
+        return Placement(self.device)
 
     def require(self, is_met: bool, what: str) -> None:
         if not is_met:
@@ -66,7 +72,7 @@ class Trial:
         show: Callable[[Sample], str],
     ) -> None:
         """Checks each sample. The test applies if any of them does."""
-        stride = -(-len(samples) // QUICK_SAMPLES) if self.is_quick else 1
+        stride = -(-len(samples) // self.most_samples)
         excuse: Exception | None = NotApplicableError("there is no such sample")
         for number in reversed(range(len(samples) - 1, -1, -stride or -1)):
             try:
@@ -93,7 +99,7 @@ class Trial:
         stays_on_device: bool = True,
     ) -> None:
         """Random results are compared by metadata, and `by_distribution` on the first samples."""
-        on_cpu, on_device = Placement("cpu"), Placement(self.device)
+        on_cpu, on_device = Placement("cpu"), self.placement()
         state = torch.get_rng_state()
         want = self.on_cpu(compute, on_cpu)
         is_random = not torch.equal(state, torch.get_rng_state())
@@ -108,7 +114,7 @@ class Trial:
         if is_random and by_distribution and self._distributions_left:
             self._distributions_left -= 1
             check_distribution(
-                lambda: compute(Placement(self.device)), lambda: compute(Placement("cpu"))
+                lambda: compute(self.placement()), lambda: compute(Placement("cpu"))
             )
 
     def compare_errors(self, compute: Callable[[Placement], object]) -> None:
@@ -122,7 +128,7 @@ class Trial:
             raise NotApplicableError("the CPU accepts it")
         self.require_dtypes([region.tenants for region in on_cpu.regions.values()])
         try:
-            compute(Placement(self.device))
+            compute(self.placement())
         except Exception as error:
             # A kernel finds a bad index as it runs, and can then only fail.
             is_bad_index = isinstance(expected, IndexError) and "index" in str(expected)

@@ -1,6 +1,7 @@
 """Gives each side of a comparison its own copy of the arguments."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -38,6 +39,10 @@ class Placement:
 
     def module(self, module: torch.nn.Module) -> torch.nn.Module:
         return copy.deepcopy(module).to(self.device)
+
+    def function(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The code under test, as this side runs it."""
+        return function
 
     def _rename(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.device):

@@ -23,8 +23,9 @@ COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 # These compute no values.
 BOOKKEEPING = {
-    *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),
-    *("is_pinned", "_pin_memory", "record_stream", "resize_", "resize_as_", "set_", "is_set_to"),
+    *same_way.UNINITIALISED,
+    *same_way.RESIZING,
+    *("is_pinned", "_pin_memory", "record_stream", "set_", "is_set_to"),
     *("_has_compatible_shallow_copy_type", "_fused_sdp_choice", "_unsafe_view"),
 }
 

@@ -65,6 +65,7 @@ def convnet() -> Task:
     return model, torch.randn(4, 3, 16, 16), torch.randint(CLASSES, (4,))
 
 
+TASKS = (mlp, convnet, transformer, lstm, gru)
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": functools.partial(torch.optim.SGD, lr=0.05, momentum=0.9),
     # With the usual epsilon, Adam turns the rounding noise of a zero gradient into whole steps.
@@ -73,13 +74,13 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 
 
 def cases(description: Description) -> Iterator[Case]:
-    for task in (mlp, convnet, transformer, lstm, gru):
+    for task in TASKS:
         for name, optimizer in OPTIMIZERS.items():
-            run = functools.partial(_train, task=task, make_optimizer=optimizer)
+            run = functools.partial(train, task=task, make_optimizer=optimizer)
             yield Case(f"models/{task.__name__}/{name}", run, dtype=torch.float32)
 
 
-def _train(
+def train(
     trial: Trial, task: Callable[[], Task], make_optimizer: Callable[..., torch.optim.Optimizer]
 ) -> None:
     template, *batch = task()
@@ -87,9 +88,10 @@ def _train(
     def compute(place: Placement) -> dict[str, Any]:
         model, (inputs, labels) = place.module(template), place(batch)
         optimizer, losses = make_optimizer(model.parameters()), []
+        predict = place.function(model)
         for _ in range(STEPS):
             optimizer.zero_grad()
-            losses.append(nn.functional.cross_entropy(model(inputs), labels))
+            losses.append(nn.functional.cross_entropy(predict(inputs), labels))
             losses[-1].backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1)
             optimizer.step()

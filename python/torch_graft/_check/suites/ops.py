@@ -17,14 +17,6 @@ from torch_graft._compare.agreement import MismatchError
 from torch_graft._compare.placement import Placement
 from torch_graft._description import DTYPES, Description, dtype_name
 
-UNINITIALISED = {
-    *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided")
-}
-RESIZING = {"resize_", "resize_as_"}
-# PyTorch reads the arguments after the first on the CPU, whatever the device.
-HOST_ARGUMENTS = {"tensor_split"}
-# The CPU's kernel reads the wrong memory unless its last dimension is contiguous.
-NEEDS_CONTIGUOUS = {"torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"}
 MOVING_OPS = {"aten::copy_", "aten::fill_.Scalar", "aten::zero_"}
 
 
@@ -45,7 +37,7 @@ def cases(description: Description) -> Iterator[Case]:
     for name, op in _databases.OPS.items():
         runnable = op.supported_dtypes("cpu") & description.dtypes_for(name)
         for dtype in (dtype for dtype in DTYPES.values() if dtype in runnable):
-            checks = [forward, offset] + [strided] * (name not in NEEDS_CONTIGUOUS)
+            checks = [forward, offset] + [strided] * (name not in same_way.NEEDS_CONTIGUOUS)
             checks += [out] * op.supports_out + [inplace] * bool(op.inplace_variant)
             checks += [backward] * (dtype in op.supported_backward_dtypes("cpu"))
             checks += [extremes] * bool(op.reference_inputs_func)
@@ -86,7 +78,7 @@ def _calls(trial: Trial, op: Any, dtype: torch.dtype, requires_grad: bool = Fals
 
 
 def _place(op: Any, call: Call, place: Placement) -> tuple[Any, Any]:
-    if op.name in HOST_ARGUMENTS:
+    if op.name in same_way.HOST_ARGUMENTS:
         return (place(call.args[0]), *call.args[1:]), place(call.kwargs)
     args, kwargs = place((call.args, call.kwargs))
     return args, kwargs
@@ -113,8 +105,8 @@ def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: boo
         args, kwargs = _place(op, call, place)
         is_reference_out = "out" in kwargs and place.device.type == "cpu" and not is_elementwise
         run = functools.partial(_through_contiguous, op) if is_reference_out else function or op.op
-        result = run(*args, **kwargs)
-        if op.name in RESIZING:  # The rest is uninitialised.
+        result = place.function(run)(*args, **kwargs)
+        if op.name in same_way.RESIZING:  # The rest is uninitialised.
             kept = result.cpu().flatten()[: call.args[0].numel()].to(result.device)
             return {"the shape": result.shape, "the result": kept}
         settled = same_way.settle(op.name, result, args, kwargs)
@@ -122,7 +114,7 @@ def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: boo
         outcome = {"the result": settled}
         if "out" in kwargs:
             outcome["out"] = same_way.settle(op.name, kwargs["out"], args, kwargs)
-        if op.name not in HOST_ARGUMENTS:
+        if op.name not in same_way.HOST_ARGUMENTS:
             outcome["afterwards, argument"] = trees.tensors((args, inputs))
         return outcome
 
@@ -130,7 +122,7 @@ def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: boo
     names_device = "device" in call.kwargs or bool(trees.tensors((call.args, call.kwargs)))
     trial.compare(
         compute,
-        by_metadata=op.name in UNINITIALISED,
+        by_metadata=op.name in same_way.UNINITIALISED,
         is_elementwise=is_elementwise,
         stays_on_device=names_device and op.name != "to",
         **how,
@@ -213,10 +205,11 @@ def backward(trial: Trial, op: Any, dtype: torch.dtype) -> None:
     def check(call: Call) -> None:
         def compute(place: Placement) -> dict[str, Any]:
             args, kwargs = _place(op, call, place)
-            result = op.op(*args, **kwargs)
+            result = place.function(op.op)(*args, **kwargs)
             place.irregular += [t for t in trees.tensors(result) if not trees.is_dense(t)]
             result = call.sample.output_process_fn_grad(result)
-            return gradients(result, {"argument": args, **kwargs}, place)
+            found = gradients(result, {"argument": args, **kwargs}, place)
+            return same_way.settle_gradients(op.name, found, args, kwargs)
 
         trial.require_dtypes((call.args, call.kwargs))
         trial.compare(compute)

@@ -1,0 +1,71 @@
+"""Trials in which the device runs the code under test through a backend of torch.compile."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dynamo.utils import counters
+
+from torch_graft._check.cases import MissingLayoutError, NotApplicableError
+from torch_graft._check.trial import Trial, first_line
+from torch_graft._compare.agreement import Computation, MismatchError
+from torch_graft._compare.placement import Placement
+
+OP_SAMPLES = 3  # Each costs a trace.
+NO_GRAPH = "Dynamo gave the backend no graph"
+
+
+class CompilingPlacement(Placement):
+    def __init__(self, device: str, settings: dict[str, Any]) -> None:
+        super().__init__(device)
+        self.settings = settings
+
+    def function(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:  # Dynamo starts in none of PyTorch's frames.
+            return function(*args, **kwargs)
+
+        compiled: Callable[..., Any] = torch.compile(call, **self.settings)
+        return compiled
+
+
+class CompilingTrial(Trial):
+    def __init__(self, trial: Trial, **settings: Any) -> None:
+        """`settings` are those of torch.compile."""
+        super().__init__(trial.description, trial.tolerance, trial.is_quick, trial.limit_seconds)
+        self.settings = settings
+
+    def placement(self) -> Placement:
+        return CompilingPlacement(self.device, self.settings)
+
+    def compare(self, compute: Computation, **how: bool) -> None:
+        torch.compiler.reset()
+        graph_count = counters["stats"]["unique_graphs"]
+        with torch._dynamo.config.patch(suppress_errors=False):
+            super().compare(compute, **how)
+        if counters["stats"]["unique_graphs"] == graph_count:
+            raise MismatchError(NO_GRAPH)
+
+
+class OpTrial(CompilingTrial):
+    """A sample does not apply if it also fails with PyTorch's tracing alone, on the CPU."""
+
+    def __init__(self, trial: Trial, **settings: Any) -> None:
+        super().__init__(trial, fullgraph=True, **settings)
+        self.most_samples = 1 if trial.is_quick else OP_SAMPLES
+
+    def compare(self, compute: Computation, **how: bool) -> None:
+        control = copy.copy(self)
+        control.device, control.settings = "cpu", self.settings | {"backend": "aot_eager"}
+        try:
+            super().compare(compute, **how)
+        except (NotApplicableError, MissingLayoutError):
+            raise
+        except Exception:
+            try:
+                CompilingTrial.compare(control, compute, **how)
+            except Exception as error:
+                raise NotApplicableError(
+                    f"with aot_eager on the CPU, it fails too: {first_line(error)}"
+                ) from None
+            raise
