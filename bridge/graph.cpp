@@ -68,6 +68,14 @@ Window Graph::whole(int32_t cell) const {
   return {cell, cells_.at(cell).sizes, cells_.at(cell).strides, 0};
 }
 
+void Graph::add_step(Step step) {
+  const auto &results = step.op.schema().returns();
+  const bool is_view =
+      !results.empty() && results[0].alias_info() && !results[0].alias_info()->isWrite();
+  step.minds_strides = is_view || step.op.operator_name().name.rfind("aten::as_strided", 0) == 0;
+  steps_.push_back(std::move(step));
+}
+
 graft_window Graph::describe(const Window &window) const {
   graft_window described{{}, window.cell, window.offset};
   described.view.tensor = geometry(cells_.at(window.cell).dtype, window.sizes, window.strides);
@@ -218,10 +226,16 @@ class Graph::Frame {
 
   void put(int32_t index, at::Tensor tensor) { tensors_[index] = std::move(tensor); }
 
-  at::Tensor get(const Window &window) {
+  at::Tensor get(const Window &window, bool minds_strides) {
     const Cell &cell = graph_.cells_[window.cell];
-    if (!window.offset && window.sizes == cell.sizes && window.strides == cell.strides)
-      return tensors_[window.cell];
+    if (!window.offset && window.sizes == cell.sizes && window.strides == cell.strides) {
+      // What a kernel saves for backward in a form of its own is passed on as it is.
+      const at::Tensor &tensor = tensors_[window.cell];
+      return minds_strides && tensor.defined() && tensor.sizes().equals(cell.sizes) &&
+                     tensor.dtype() == cell.dtype && tensor.device() == cell.device
+                 ? as_traced(window.cell)
+                 : tensor;
+    }
     const at::Tensor &whole = as_traced(window.cell);
     const int64_t offset = whole.storage_offset() + window.offset;
     if (!is_ours(whole)) return whole.as_strided(window.sizes, window.strides, offset);
@@ -281,8 +295,9 @@ class Graph::Frame {
     const Window *next = step.reads.data();
     stack_.clear();
     for (const c10::IValue &arg : step.args)
-      stack_.push_back(map_tensors(
-          arg, [&](const at::Tensor &tensor) { return is_mark(tensor) ? get(*next++) : tensor; }));
+      stack_.push_back(map_tensors(arg, [&](const at::Tensor &tensor) {
+        return is_mark(tensor) ? get(*next++, step.minds_strides) : tensor;
+      }));
     step.op.callBoxed(stack_);
     next = step.makes.data();
     for (size_t i = 0; i < step.results.size(); i++) take(step.results[i], stack_[i], next);
@@ -335,7 +350,14 @@ std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
   }
   std::vector<at::Tensor> outputs;
   outputs.reserve(outputs_.size());
-  for (const Window &output : outputs_) outputs.push_back(frame.get(output));
+  std::vector<bool> is_given(cells_.size());
+  for (const Window &output : outputs_) {
+    at::Tensor &tensor = outputs.emplace_back(frame.get(output, true));
+    // A view of all of a cell, as `detach` gives, is still another tensor.
+    if (is_given[output.cell] && tensor.defined() && tensor.use_count() > 1)
+      tensor = tensor.tensor_data();
+    is_given[output.cell] = true;
+  }
   return outputs;
 }
 

@@ -23,6 +23,7 @@ struct Step {
   c10::OperatorHandle op;
   torch::jit::Stack args, results;
   std::vector<Window> reads, makes;  // For the marks, in order.
+  bool minds_strides = false;        // What it gives depends on those of its arguments.
 };
 
 class Graph {
@@ -30,7 +31,7 @@ class Graph {
   int32_t add_cell(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
                    c10::IntArrayRef strides);
   Window whole(int32_t cell) const;
-  void add_step(Step step) { steps_.push_back(std::move(step)); }
+  void add_step(Step step);
 
   // Compiles it. Nothing is added after this.
   void finish(std::vector<int32_t> inputs, std::vector<Window> outputs);

@@ -43,10 +43,11 @@ def _patch_default_compiler(name: str) -> None:
 
 
 def _register_with_dynamo(name: str, interfaces: Any) -> None:
-    from torch_graft._compile.interface import interface_for
+    from torch_graft._compile.interface import extend_rng_ops, interface_for
 
     # Its function for this imports much of Dynamo, which is what is being imported.
     interfaces.device_interfaces[name] = interface_for(interfaces.DeviceInterface)
+    extend_rng_ops(name)
 
 
 class _MethodUnlessChild:

@@ -6,7 +6,7 @@ from compare import noise
 from torch_graft._compare.agreement import MismatchError, check_metadata, check_values
 from torch_graft._compare.distribution import check_distribution
 from torch_graft._compare.placement import ExactPlacement
-from torch_graft._compare.same_way import settle
+from torch_graft._compare.same_way import settle, settle_gradients
 
 pytestmark = pytest.mark.on("sim")
 
@@ -80,6 +80,30 @@ def test_argsort_may_order_ties_in_any_way_unless_it_is_stable():
     for wrong, how in (([1, 2, 0], {"stable": True}), ([1, 0, 0], {}), ([0, 1, 2], {})):
         with pytest.raises(MismatchError):
             compare(settled(wrong, **how), settled([1, 0, 2], **how))
+
+
+@pytest.mark.parametrize("keepdim", [False, True])
+@pytest.mark.parametrize(("name", "args"), [("kthvalue", (2, 0)), ("mode", (0,)), ("median", (0,))])
+def test_any_of_equal_values_may_be_chosen(name, args, keepdim):
+    def settled(index):
+        shape = [1] * (1 + keepdim)
+        result = torch.full(shape, 5), torch.full(shape, index)
+        return settle(name, result, (torch.tensor([[5], [1], [5]]), *args, keepdim), {})
+
+    compare(settled(0), settled(2))
+    with pytest.raises(MismatchError):
+        compare(settled(1), settled(2))
+
+
+def test_equal_values_may_swap_gradients_unless_the_sort_is_stable():
+    def settled(gradient, **how):
+        source = torch.tensor([5.0, 1, 5])
+        return settle_gradients("sort", {"x": torch.tensor(gradient)}, (source,), how)["x"]
+
+    compare(settled([3.0, 1, 2]), settled([2.0, 1, 3]))
+    for wrong, how in (([3.0, 1, 2], {"stable": True}), ([1.0, 2, 3], {})):
+        with pytest.raises(MismatchError):
+            compare(settled(wrong, **how), settled([2.0, 1, 3], **how))
 
 
 @pytest.mark.parametrize("got", [torch.ones(2, 1), torch.ones(2).double(), None, [1.0, 1.0]])

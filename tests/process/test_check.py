@@ -3,10 +3,11 @@
 import json
 import re
 import shlex
+import textwrap
 from xml.etree import ElementTree
 
 import pytest
-from starting import graft_check
+from starting import distribution, graft_check
 from support import ROOT, compile_plugin
 
 HOSTILE = '</script><img src=x onerror="alert(1)"><!-- ]]> & \x1b[2J'
@@ -102,7 +103,7 @@ def test_a_failure_is_reproduced_by_its_command_and_by_failed(check, flawed):
 
 def test_a_fallback_is_not_support(check):
     ops = ["--op", "mm", "--op", "sin", "--op", "t", "--op", "nn.functional.linear"]
-    done, tests = check("sim", *ops, "--only", "*/forward", "--dtype", "float32", "--dtype", "int8")
+    done, tests = check("sim", *ops, "--only", "ops/*/forward", "--dtype", "float32", "--dtype", "int8")
     routes = {name.removeprefix("ops/"): test["route"] for name, test in tests.items()}
     assert routes["mm/float32/forward"] == "kernel"
     assert routes["mm/int8/forward"] == routes["sin/float32/forward"] == "fallback"
@@ -110,6 +111,54 @@ def test_a_fallback_is_not_support(check):
     mixed = tests["ops/nn.functional.linear/float32/forward"]
     assert mixed["route"] == "fallback" and "aten::mm" in mixed["ops_by_route"]["kernel"]
     assert re.search(r"^float32 +1 +0 +0 +2 +1$", done.stdout, re.MULTILINE)
+
+
+BACKENDS = """
+    import torch
+
+    def sound(module, inputs):
+        return torch._dynamo.lookup_backend("graft")(module, inputs)
+
+    def wrong(module, inputs):
+        for node in module.graph.find_nodes(op="call_function", target=torch.sin):
+            node.target = torch.tanh
+        module.recompile()
+        return sound(module, inputs)
+
+    def broken(module, inputs):
+        raise ValueError("no licence")
+"""
+
+
+def test_a_package_adds_compile_backends(check, tmp_path):
+    names = ["sound", "wrong", "broken"]
+    entries = "\n".join(f"{name} = acme_compiler:{name}" for name in names)
+    distribution(tmp_path, "acme_compiler", "torch_dynamo_backends", entries, BACKENDS)
+    done, tests = check(
+        *("sim", "-j1", "--op", "sin", "--op", "cos", "--only", "compile/*/forward"),
+        description=f"compile_backends = {names}",
+        PYTHONPATH=tmp_path,
+    )
+    failed = {name.removeprefix("compile/"): message for name, message in failures(tests).items()}
+    assert done.returncode == 1 and len(tests) == 6 and len(failed) == 3, done.stdout
+    assert "differs from the CPU's" in failed["wrong/ops/sin/forward"]
+    assert "ValueError: no licence" in failed["broken/ops/cos/forward"]
+    assert {test["status"] for test in tests.values()} == {"passed", "failed"}
+
+
+def test_a_python_device_adds_a_compile_backend(check, tmp_path):
+    device = (ROOT / "examples/python/numpy_device.py").read_text() + textwrap.dedent(BACKENDS)
+    (tmp_path / "npy.py").write_text(device + "torch._dynamo.register_backend(sound)")
+    (tmp_path / "npy.toml").write_text("compile_backends = ['sound']")
+    done, tests = check(tmp_path / "npy.py", "-j1", "--only", "compile/sound/functions")
+    assert {test["status"] for test in tests.values()} == {"passed"}, done.stdout
+
+
+def test_what_was_not_compiled_does_not_pass(check):
+    tested = only("compile/graft/functions/offsets", "compile/graft/ops/sin/forward")
+    _, tests = check("sim", "-j1", *tested, TORCHDYNAMO_DISABLE=1)
+    assert [test["status"] for test in tests.values()] == ["failed", "not applicable"]
+    assert all("no graph" in test["message"] for test in tests.values())
 
 
 def test_the_description_is_honoured(check, flawed):
@@ -126,7 +175,7 @@ def test_the_description_is_honoured(check, flawed):
         dtypes = ["float32"]
         reason = "it crashes"
     """
-    arguments = [flawed, "--op", "sin", "--op", "cos", "--op", "mm", "--only", "*/forward"]
+    arguments = [flawed, "--op", "sin", "--op", "cos", "--op", "mm", "--only", "ops/*/forward"]
     done, tests = check(*arguments, description=description, GRAFT_OPTIONS="flaw=kernel_crashes")
     assert done.returncode == 0, done.stdout
     assert {test["dtype"] for test in tests.values()} == {"float32", "int64", "bool", "bfloat16"}
@@ -159,7 +208,7 @@ def test_the_file_beside_the_plugin_is_read_and_a_run_of_skips_fails(flawed, tmp
     (tmp_path / "acme.so").write_bytes(flawed.read_bytes())
     patterns = ["ops/*", "opps/add/*", "ops/sin", "models"]
     (tmp_path / "acme.toml").write_text(f"[[skip]]\ntests = {patterns}\nreason = 'why'")
-    done = graft_check(tmp_path / "acme.so", "--op", "add", "--junit", tmp_path / "junit.xml")
+    done = graft_check(tmp_path / "acme.so", "--only", "ops/add", "--junit", tmp_path / "junit.xml")
     assert done.returncode == 1 and "every test was skipped" in done.stdout
     assert "'opps/add/*' names no test; did you mean 'ops/add" in done.stderr
     for start in ("ops/sin", "models"):

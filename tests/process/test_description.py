@@ -28,7 +28,7 @@ reason = "fast maths"
 def describe(tmp_path, contents, **variables):
     path = tmp_path / "device.toml"
     path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
-    return graft_check("sim", "--list", "--op", "sin", "--description", path, **variables)
+    return graft_check("sim", "--list", "--only", "ops/sin", "--description", path, **variables)
 
 
 @pytest.mark.parametrize("contents", [SOUND, "\ufeff" + SOUND.replace("\n", "\r\n")])
@@ -68,6 +68,16 @@ def test_a_mistake_is_placed(tmp_path, right, wrong, line, phrase):
 def test_a_dtype_that_the_plugin_lacks_cannot_be_declared(tmp_path):
     done = describe(tmp_path, SOUND, GRAFT_OPTIONS="missing_dtypes=int64")
     assert "device.toml:3: " in done.stderr and "int64 is not among" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("contents", "backends"),
+    [("", {"graft"}), ("compile_backends = ['eager', 'inductor']", {"eager", "inductor"})],
+)
+def test_the_listed_compile_backends_are_tested(tmp_path, contents, backends):
+    (path := tmp_path / "device.toml").write_text(contents)
+    done = graft_check("sim", "--list", "--only", "compile", "--description", path)
+    assert {name.split("/")[1] for name in done.stdout.split()} == backends
 
 
 def test_another_encoding_is_named(tmp_path):

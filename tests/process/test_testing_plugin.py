@@ -141,7 +141,7 @@ def test_plain_tests_follow_the_decorators_and_the_description(tmp_path):
             "test_only_elsewhere": "skipped: only on cuda",
             "test_lacks": "skipped: sim lacks sparse, float64",
             "test_three": "skipped: needs 3 devices, and sim has 2",
-            "test_compile[none]": "skipped: the description of sim names no compile backend",
+            "test_compile[graft]": "passed",
             "test_ranks": "skipped: the description of sim names no collective backend",
             "test_listed[float64]": "skipped: sim has no float64",
             "test_own_parameters[double-sim]": "skipped: sim has no float64",

@@ -7,7 +7,16 @@ from pathlib import Path
 
 from torch_graft import _bridge, _databases
 from torch_graft._check.cases import Case, Result, Status
-from torch_graft._check.suites import compiled, contract, dtypes, models, modules, ops, optimizers, runtime
+from torch_graft._check.suites import (
+    compiled,
+    contract,
+    dtypes,
+    models,
+    modules,
+    ops,
+    optimizers,
+    runtime,
+)
 from torch_graft._description import DTYPES, Description, matches
 from torch_graft._errors import GraftError, nearest, tell
 

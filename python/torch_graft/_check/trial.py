@@ -30,6 +30,7 @@ def seed_everything() -> None:
 
 
 def first_line(error: BaseException) -> str:
+    error = getattr(error, "inner_exception", error)  # Dynamo wraps what a backend raises.
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
@@ -113,9 +114,7 @@ class Trial:
             agreement.check_values(got, want, compute, self.tolerance, is_elementwise)
         if is_random and by_distribution and self._distributions_left:
             self._distributions_left -= 1
-            check_distribution(
-                lambda: compute(self.placement()), lambda: compute(Placement("cpu"))
-            )
+            check_distribution(lambda: compute(self.placement()), lambda: compute(Placement("cpu")))
 
     def compare_errors(self, compute: Callable[[Placement], object]) -> None:
         """The device must raise what the CPU does, or fail at the next wait."""

@@ -49,9 +49,9 @@ def compile_graph(
 
 
 def _minding_aliases(
-    compiled: Callable[..., Any], module: torch.fx.GraphModule, traced: list[int]
+    compiled: Callable[..., Any], module: torch.fx.GraphModule, traced: list[list[Any]]
 ) -> Callable[..., Any]:
-    """Dynamo does not notice inputs that come to share memory, and a write would then be missed."""
+    """Dynamo does not notice inputs that share memory in a new way, and a write would go astray."""
     eager = torch._dynamo.disable(module.forward)
 
     def run(*inputs: Any) -> Any:
@@ -60,11 +60,14 @@ def _minding_aliases(
     return torch._dynamo.disable(run)  # type: ignore[no-any-return]
 
 
-def _sharing(inputs: Sequence[Any]) -> list[int]:
-    """For each dense tensor, the number of its storage."""
-    numbers: dict[int, int] = {}
+def _sharing(inputs: Sequence[Any]) -> list[list[Any]]:
+    """For each storage that has several of the inputs, which they are and where they lie."""
+    tenants: dict[int, list[int]] = {}
+    for i, value in enumerate(inputs):
+        if isinstance(value, torch.Tensor) and torch._C._has_storage(value):
+            tenants.setdefault(torch._C._storage_id(value), []).append(i)
     return [
-        numbers.setdefault(torch._C._storage_id(value), len(numbers))
-        for value in inputs
-        if isinstance(value, torch.Tensor) and torch._C._has_storage(value)
+        [(i, inputs[i].storage_offset(), inputs[i].shape, inputs[i].stride()) for i in places]
+        for places in tenants.values()
+        if len(places) > 1
     ]

@@ -1,6 +1,11 @@
-"""What Dynamo asks of a device, so that it can trace the use of streams and device contexts."""
+"""What PyTorch's tracers ask of a device: streams, device contexts and the generator's state."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
 
 from torch_graft import _device
 
@@ -33,3 +38,40 @@ def interface_for(base: Any) -> type:
     }
     worker = {name: members[name] for name in vars(base.Worker) if name in members}
     return type("GraftInterface", (base,), members | {"Worker": type("Worker", (), worker)})
+
+
+def extend_rng_ops(name: str) -> None:
+    """With these two, checkpointing draws the same again. They know only PyTorch's own devices."""
+    from torch._prims import rng_prims
+
+    key = torch._C.DispatchKey.BackendSelect
+    for op, ours in (
+        (rng_prims.run_and_save_rng_state, _run_and_save_state),
+        (rng_prims.run_with_rng_state, _run_with_state),
+    ):
+        op.py_kernels[key] = functools.partial(_by_device, name, ours, op.py_kernels[key])
+
+
+def _by_device(
+    name: str, ours: Callable[..., Any], theirs: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    for leaf in tree_leaves(kwargs.get("device") or args):
+        device = leaf.device if isinstance(leaf, torch.Tensor) else leaf
+        if isinstance(device, torch.device) and device.type == name:
+            return ours(device, *args, **kwargs)
+    return theirs(*args, **kwargs)
+
+
+def _run_and_save_state(device: torch.device, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _device.get_rng_state(device), op(*args, **kwargs)
+
+
+def _run_with_state(
+    device: torch.device, state: torch.Tensor, op: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    current = _device.get_rng_state(device)
+    _device.set_rng_state(state, device)
+    try:
+        return op(*args, **kwargs)
+    finally:
+        _device.set_rng_state(current, device)

@@ -5,13 +5,14 @@ values other than tensors and plain numbers.
 """
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node, map_arg
 
-from torch_graft._compile.region import Region
+from torch_graft._compile.region import NUMBERS, Region
 from torch_graft._compile.symbols import Symbols
 
 # A region is planned anew for each set of dynamic sizes, and finds its kernels compiled.
@@ -109,17 +110,47 @@ def _constants(module: torch.fx.GraphModule) -> dict[Node, Any]:
     }
 
 
+def _checks(graph: torch.fx.Graph) -> set[Node]:
+    """Assertions and the numbers behind them. Their traced values take them to be true."""
+    found: set[Node] = set()
+    waiting = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
+    while waiting:
+        found.add(node := waiting.pop())
+        waiting += [
+            source
+            for source in node.all_input_nodes
+            if source not in found and isinstance(source.meta.get("val"), NUMBERS)
+        ]
+    return found
+
+
+def _in_running_order(graph: torch.fx.Graph) -> list[Node]:
+    """An op's results are picked out right after it, so that they are in its region."""
+    order: dict[Node, None] = {}
+
+    def place(node: Node) -> None:
+        order[node] = None
+        for user in node.users:
+            if user.target is operator.getitem and isinstance(user.args[1], int):
+                place(user)
+
+    for node in graph.nodes:
+        if node.op == "call_function" and node not in order:
+            place(node)
+    return [*order]
+
+
 def _divide(graph: torch.fx.Graph, given: Sequence[Node]) -> list[Region | Node]:
     symbols = Symbols()
-    for node in given:
-        symbols.learn_from(node)
+    symbols.learn_from(given)
+    checks = _checks(graph)
     parts: list[Region | Node] = []
     region = Region(symbols)
-    for node in graph.nodes:
-        if node.op != "call_function" or region.add(node):
+    for node in _in_running_order(graph):
+        if node not in checks and region.add(node):
             continue
         parts += [region, node]
-        symbols.learn_from(node)
+        symbols.learn_from([node])
         region = Region(symbols)
     return [part for part in [*parts, region] if not isinstance(part, Region) or part.finish()]
 

@@ -1,6 +1,6 @@
 """Dynamic sizes: where each symbol's value can be read at run time, and what depends on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -55,13 +55,19 @@ class Symbols:
     def __init__(self) -> None:
         self.sources: dict[sympy.Symbol, Source] = {}
 
-    def learn_from(self, node: Node) -> None:
-        value = node.meta.get("val")
-        if isinstance(value, torch.SymInt):
-            self._learn(value, node, int)
-        elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
+    def learn_from(self, nodes: Sequence[Node]) -> None:
+        """Sizes come first, since a kernel may give other strides than were traced."""
+        tensors = {}
+        for node in nodes:
+            value = node.meta.get("val")
+            if isinstance(value, torch.SymInt):
+                self._learn(value, node, int)
+            elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
+                tensors[node] = value
+                for dim in range(value.dim()):
+                    self._learn(value.shape[dim], node, lambda real, dim=dim: real.shape[dim])
+        for node, value in tensors.items():
             for dim in range(value.dim()):
-                self._learn(value.shape[dim], node, lambda real, dim=dim: real.shape[dim])
                 self._learn(value.stride(dim), node, lambda real, dim=dim: real.stride(dim))
             self._learn(value.storage_offset(), node, torch.Tensor.storage_offset)
 
