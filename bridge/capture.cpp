@@ -34,6 +34,10 @@ at::Tensor all_of(const c10::Storage &storage, caffe2::TypeMeta dtype) {
                    0);
 }
 
+c10::Stream stream_on(c10::Device device) {
+  return c10::impl::VirtualGuardImpl(kDeviceType).getStream(device);
+}
+
 class Recording {
  public:
   explicit Recording(const c10::Stream &stream)
@@ -77,6 +81,9 @@ class Recording {
 
   void undo() {
     for (const auto &[key, original] : originals_) original.first.copy_(original.second);
+    // The copies may be in another stream's memory, which is free for reuse once they are dropped.
+    for (const auto &[key, original] : originals_)
+      if (is_ours(original.first)) stream_on(original.first.device()).synchronize();
     generator_.set_state(generator_state_);
   }
 
@@ -172,10 +179,6 @@ std::shared_ptr<Recording> &recording = *new std::shared_ptr<Recording>;
 std::shared_ptr<Recording> recording_of(const c10::Stream &stream) {
   const std::lock_guard lock(capture_mutex);
   return recording && recording->streams.count(stream) ? recording : nullptr;
-}
-
-c10::Stream stream_on(c10::Device device) {
-  return c10::impl::VirtualGuardImpl(kDeviceType).getStream(device);
 }
 
 #ifdef GRAFT_HAS_CAPTURE

@@ -5,12 +5,11 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+import torch_graft
 from compare import assert_same, noise, ramp
 from torch import nn
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_leaves, tree_map_only
-
-import torch_graft
 
 
 def on(device, values):

@@ -38,6 +38,23 @@ def test_a_write_outside_the_destination_is_found(dev):
 
 
 @pytest.mark.parametrize(
+    ("op", "write"),
+    [
+        ("scatter.src", lambda x, index, values: x.scatter(0, index, values)),
+        ("index_copy.default", lambda x, index, values: x.index_copy(0, index, values)),
+        ("index_put.default", lambda x, index, values: x.index_put((index,), values)),
+        ("put.default", lambda x, index, values: x.put(index, values)),
+    ],
+)
+def test_any_of_the_values_for_one_element_may_win(dev, op, write):
+    x, values, answer = (torch.tensor(each, device=dev) for each in ([0, 0], [1, 2], [1, 0]))
+    twice, once = (torch.tensor(each, device=dev) for each in ([0, 0], [0, 1]))
+    with register_rule(op, "sim", lambda *args, **kwargs: answer.clone()):
+        assert "(duplicate indices), 1 times" in verdict(lambda: write(x, twice, values))
+        assert "differs from the CPU" in verdict(lambda: write(x, once, values))
+
+
+@pytest.mark.parametrize(
     ("values", "indices", "is_sorted", "agrees"),
     [
         ([7, 5], [1, 0], True, True),

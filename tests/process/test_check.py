@@ -103,7 +103,9 @@ def test_a_failure_is_reproduced_by_its_command_and_by_failed(check, flawed):
 
 def test_a_fallback_is_not_support(check):
     ops = ["--op", "mm", "--op", "sin", "--op", "t", "--op", "nn.functional.linear"]
-    done, tests = check("sim", *ops, "--only", "ops/*/forward", "--dtype", "float32", "--dtype", "int8")
+    done, tests = check(
+        "sim", *ops, "--only", "ops/*/forward", "--dtype", "float32", "--dtype", "int8"
+    )
     routes = {name.removeprefix("ops/"): test["route"] for name, test in tests.items()}
     assert routes["mm/float32/forward"] == "kernel"
     assert routes["mm/int8/forward"] == routes["sin/float32/forward"] == "fallback"
@@ -159,6 +161,11 @@ def test_what_was_not_compiled_does_not_pass(check):
     _, tests = check("sim", "-j1", *tested, TORCHDYNAMO_DISABLE=1)
     assert [test["status"] for test in tests.values()] == ["failed", "not applicable"]
     assert all("no graph" in test["message"] for test in tests.values())
+
+
+def test_what_pytorch_cannot_trace_is_no_failure(check):
+    done, _ = check("sim", "-j1", *only("compile/graft/ops/narrow", "compile/graft/ops/equal"))
+    assert done.returncode == 0, done.stdout
 
 
 def test_the_description_is_honoured(check, flawed):

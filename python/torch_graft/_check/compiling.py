@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._dynamo.exc import InternalTorchDynamoError, TorchRuntimeError
 from torch._dynamo.utils import counters
 
 from torch_graft._check.cases import MissingLayoutError, NotApplicableError
@@ -13,7 +14,7 @@ from torch_graft._compare.agreement import Computation, MismatchError
 from torch_graft._compare.placement import Placement
 
 OP_SAMPLES = 3  # Each costs a trace.
-NO_GRAPH = "Dynamo gave the backend no graph"
+TRACING_ERRORS = (InternalTorchDynamoError, TorchRuntimeError)  # The backend has no part in them.
 
 
 class CompilingPlacement(Placement):
@@ -44,28 +45,44 @@ class CompilingTrial(Trial):
         with torch._dynamo.config.patch(suppress_errors=False):
             super().compare(compute, **how)
         if counters["stats"]["unique_graphs"] == graph_count:
-            raise MismatchError(NO_GRAPH)
+            raise MismatchError("Dynamo gave the backend no graph")
 
 
 class OpTrial(CompilingTrial):
-    """A sample does not apply if it also fails with PyTorch's tracing alone, on the CPU."""
+    """A sample does not apply if PyTorch's tracing fails on it whatever the device does."""
 
     def __init__(self, trial: Trial, **settings: Any) -> None:
         super().__init__(trial, fullgraph=True, **settings)
         self.most_samples = 1 if trial.is_quick else OP_SAMPLES
 
     def compare(self, compute: Computation, **how: bool) -> None:
-        control = copy.copy(self)
-        control.device, control.settings = "cpu", self.settings | {"backend": "aot_eager"}
         try:
             super().compare(compute, **how)
         except (NotApplicableError, MissingLayoutError):
             raise
-        except Exception:
-            try:
-                CompilingTrial.compare(control, compute, **how)
-            except Exception as error:
-                raise NotApplicableError(
-                    f"with aot_eager on the CPU, it fails too: {first_line(error)}"
-                ) from None
+        except Exception as error:
+            self._require_cpu_to_pass(compute, how)
+            if isinstance(error, TRACING_ERRORS):
+                self._require_meta_to_differ(compute, error)
             raise
+
+    def _require_cpu_to_pass(self, compute: Computation, how: dict[str, bool]) -> None:
+        control = copy.copy(self)
+        control.device, control.settings = "cpu", self.settings | {"backend": "aot_eager"}
+        try:
+            CompilingTrial.compare(control, compute, **how)
+        except Exception as error:
+            raise NotApplicableError(
+                f"with aot_eager on the CPU, it fails too: {first_line(error)}"
+            ) from None
+
+    def _require_meta_to_differ(self, compute: Computation, error: Exception) -> None:
+        """Dynamo traces some calls only on the devices that it knows by name."""
+        torch.compiler.reset()
+        try:
+            compute(CompilingPlacement("meta", self.settings | {"backend": "eager"}))
+        except Exception as other:
+            if type(other) is type(error):
+                raise NotApplicableError(
+                    f"on the meta device, tracing fails too: {first_line(other)}"
+                ) from None

@@ -84,5 +84,22 @@ def settle_gradients(
     return {label: sums[groups].view(gradient.shape).to(gradient.dtype).to(gradient.device)}
 
 
+def writes_an_element_twice(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Then any of the values may win. The arguments are on the CPU, as the dispatcher has them."""
+    name = name.strip("_").removeprefix("unsafe_").removesuffix("_impl")
+    if name not in ("index_put", "put", "index_copy", "scatter") or "reduce" in kwargs:
+        return False
+    places = torch.arange(args[0].numel()).view(args[0].shape)
+    if name == "index_copy":
+        written = places.index_select(args[1], args[2])
+    elif name == "scatter" and isinstance(args[3], torch.Tensor):
+        written = places.gather(args[1], args[2].long())
+    elif name == "scatter" or any(args[3:4]):  # It writes one number, or accumulates.
+        return False
+    else:
+        written = places.take(args[1]) if name == "put" else torch.ops.aten.index(places, args[1])
+    return bool(written.unique().numel() < written.numel())
+
+
 def _may_reorder(name: str, kwargs: dict[str, Any]) -> bool:
     return name in ORDERINGS and not kwargs.get("stable")

@@ -221,7 +221,13 @@ def _compare(
     torch.accelerator.current_stream().synchronize()  # The result may be a copy under way.
     agreement.check_metadata(got, want, None)
     is_elementwise = torch.Tag.pointwise in func.tags
-    agreement.check_values(got, want, compute, tolerance, is_elementwise)
+    try:
+        agreement.check_values(got, want, compute, tolerance, is_elementwise)
+    except MismatchError:
+        name = func.overloadpacket.__name__
+        if func.namespace == "aten" and same_way.writes_an_element_twice(name, *inputs):
+            return "duplicate indices"
+        raise
     return None
 
 
