@@ -39,7 +39,7 @@ def _patch_default_compiler(name: str) -> None:
             return backend.compile_graph(module, inputs)
         return original(self, module, inputs, **settings)
 
-    torch._TorchCompileInductorWrapper.__call__ = compile_graph  # type: ignore[method-assign]
+    torch._TorchCompileInductorWrapper.__call__ = compile_graph  # type: ignore[method-assign, assignment]
 
 
 def _register_with_dynamo(name: str, interfaces: Any) -> None:

@@ -112,7 +112,7 @@ def test_a_fallback_is_not_support(check):
     assert routes["t/float32/forward"] == "none"
     mixed = tests["ops/nn.functional.linear/float32/forward"]
     assert mixed["route"] == "fallback" and "aten::mm" in mixed["ops_by_route"]["kernel"]
-    assert re.search(r"^float32 +1 +0 +0 +2 +1$", done.stdout, re.MULTILINE)
+    assert re.search(r"^float32 +1 +0 +0 +0 +2 +1$", done.stdout, re.MULTILINE)
 
 
 BACKENDS = """
@@ -164,8 +164,9 @@ def test_what_was_not_compiled_does_not_pass(check):
 
 
 def test_what_pytorch_cannot_trace_is_no_failure(check):
-    done, _ = check("sim", "-j1", *only("compile/graft/ops/narrow", "compile/graft/ops/equal"))
-    assert done.returncode == 0, done.stdout
+    ops = ["--op", "narrow", "--op", "equal", "--op", "nn.functional.grid_sample"]
+    done, tests = check("sim", "-j1", *ops, "--only", "compile/*/forward")
+    assert len(tests) == 3 and not failures(tests), done.stdout
 
 
 def test_the_description_is_honoured(check, flawed):

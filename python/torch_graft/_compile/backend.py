@@ -65,7 +65,7 @@ def _sharing(inputs: Sequence[Any]) -> list[list[Any]]:
     tenants: dict[int, list[int]] = {}
     for i, value in enumerate(inputs):
         if isinstance(value, torch.Tensor) and torch._C._has_storage(value):
-            tenants.setdefault(torch._C._storage_id(value), []).append(i)
+            tenants.setdefault(torch._C._storage_id(value), []).append(i)  # type: ignore[attr-defined]
     return [
         [(i, inputs[i].storage_offset(), inputs[i].shape, inputs[i].stride()) for i in places]
         for places in tenants.values()

@@ -96,9 +96,14 @@ class Region:
         return torch.classes.graft_graphs.Graph(*description), others
 
     def _describe(self, node: Node) -> Any:
-        op, value = node.target, node.meta.get("val")
-        if op is operator.getitem and node.args[0] in self._made:
-            return self._made[node.args[0]][node.args[1]]
+        op: Any = node.target
+        value = node.meta.get("val")
+        if (
+            op is operator.getitem
+            and isinstance(whole := node.args[0], Node)
+            and whole in self._made
+        ):
+            return self._made[whole][node.args[1]]
         is_call = isinstance(op, OpOverload) and op.namespace not in ("aten", "prims")
         if isinstance(value, NUMBERS) and not is_call:
             return self._number(value)
@@ -116,7 +121,7 @@ class Region:
             self._argument(given.get(arg.name, arg.default_value)) for arg in schema.arguments
         )
         if _is_only_geometry(op, node):
-            return self._view(value, node.args[0].meta["val"], args[0])
+            return self._view(value, node.all_input_nodes[0].meta["val"], args[0])
 
         values = (value,) if len(schema.returns) == 1 else value or ()
         wanted = {user.args[1] for user in node.users} if len(values) > 1 else {0}
@@ -204,7 +209,7 @@ def _is_only_geometry(op: OpOverload, node: Node) -> bool:
         return False
     value = node.meta["val"]
     return op not in VIEWS_THAT_ARE_CALLED and all(
-        view.dtype == node.args[0].meta["val"].dtype
+        view.dtype == node.all_input_nodes[0].meta["val"].dtype
         for view in (value if isinstance(value, list | tuple) else [value])
     )
 

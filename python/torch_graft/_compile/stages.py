@@ -37,8 +37,10 @@ class Stages:
         self._stages = []
         for i, part in enumerate(parts):
             spent = [self._places[node] for node in needs[i] if last_needed[node] == i]
-            make = self._replaying if isinstance(part, Region) else self._calling
-            self._stages.append(make(part, spent))  # type: ignore[operator]
+            if isinstance(part, Region):
+                self._stages.append(self._replaying(part, spent))
+            else:
+                self._stages.append(self._calling(part, spent))
 
         # AOTAutograd's outputs are flat. One that is no node gets a place too.
         results = output.args[0]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 from torch.fx import Node
 
@@ -71,7 +71,7 @@ class Symbols:
                 self._learn(value.stride(dim), node, lambda real, dim=dim: real.stride(dim))
             self._learn(value.storage_offset(), node, torch.Tensor.storage_offset)
 
-    def _learn(self, number: Any, node: Node, read: Callable[..., int]) -> None:
+    def _learn(self, number: Any, node: Node, read: Callable[..., Any]) -> None:
         if isinstance(symbol := plain(number), sympy.Symbol):
             self.sources.setdefault(symbol, (node, read))
 
