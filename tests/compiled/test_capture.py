@@ -42,8 +42,9 @@ def test_a_replay_is_fused(dev, module, fuses):
     module.reset_route_counts()
     before = module.program_stats()["launched"]
     graph.replay()
-    assert module.program_stats()["launched"] - before == fuses
-    assert module.route_counts()["program"]["aten::tanh"] == fuses
+    assert module.program_stats()["launched"] - before <= 2  # One may copy the result out.
+    counts = module.route_counts()["program"]
+    assert counts.total() - counts["aten::copy_"] == 4 * fuses
 
 
 def test_capturing_leaves_no_trace_and_replaying_trains(dev):
