@@ -9,7 +9,6 @@ import torch
 # that the CPU's kernel refuses and the op's shape rule does not.
 OPS = (
     "_native_batch_norm_legit_functional",
-    "_native_batch_norm_legit_no_training",
     "_scaled_dot_product_flash_attention_for_cpu",
     "_scaled_dot_product_flash_attention_for_cpu_backward",
     "binary_cross_entropy_with_logits",

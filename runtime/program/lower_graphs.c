@@ -37,6 +37,8 @@ static const graft_lowering graph_lowerings[] = {
     GRAFT_LOWER("_safe_softmax", RESULT, FLOATS,
                 "top = amax(self, dim); e = exp(self - top);"
                 " where(top == -inf, 0, e / sum(e, dim))"),
+    GRAFT_LOWER("_native_batch_norm_legit_no_training", RAW, FLOATS,
+                "part(batch_normalized(running_mean, running_var, 0), 0, 3)"),
 
     GRAFT_LOWER("slice_scatter", RAW, VALUES, "part = cast(src, self); base = self;" WITH_SLICE),
     GRAFT_LOWER("slice_backward", RAW, VALUES,

@@ -13,7 +13,7 @@ typedef struct scheduler {
   const graft_node **homes; /* By node: the output in which it can be stored. */
   int32_t *visited_by;      /* By node: the survey that saw it last. */
   int32_t *readers;         /* By slot: one more than the last step that reads it. */
-  int32_t survey_count;
+  int32_t survey_count, first_joinable;
   struct slot_use *uses; /* By slot, from the first output that overwrites. */
 } scheduler;
 
@@ -132,7 +132,8 @@ static graft_step *add_step(scheduler *state, const graft_shape *shape) {
 }
 
 static bool can_join(const scheduler *state, int32_t number, const survey *found) {
-  if (number <= found->last_awaited || number < found->last_used) return false;
+  if (number <= found->last_awaited || number < later(found->last_used, state->first_joinable))
+    return false;
   const graft_step *step = state->steps[number];
   if (step->is_matmul || step->stores[0].scatters || step->store_count == GRAFT_MAX_STORES ||
       step->reduction_count + found->reduction_count > GRAFT_MAX_REDUCTIONS ||
@@ -258,13 +259,18 @@ static void store_output(scheduler *state, const graft_node *output) {
 typedef struct slot_use {
   int32_t last_load;     /* One more than the last step that loads from it. */
   const graft_node *way; /* How that step does, or NULL if in several ways, or by indices. */
+  int32_t last_input_load; /* As `last_load`, for what the slot held at the start. */
 } slot_use;
 
-static void note_load(slot_use *use, const graft_step *step, const graft_node *way) {
+static void note_load(slot_use *use, const graft_step *step, const graft_node *node,
+                      const graft_node *way) {
+  if (node->primitive == GRAFT_PRIMITIVE_input)
+    use->last_input_load = later(use->last_input_load, step->number + 1);
   if (use->last_load > step->number + 1) return;
   bool differs = use->last_load == step->number + 1 &&
                  !(use->way && way && graft_node_same_geometry(use->way, way));
-  *use = (slot_use){step->number + 1, differs ? NULL : way};
+  use->last_load = step->number + 1;
+  use->way = differs ? NULL : way;
 }
 
 static void note_loads(scheduler *state, const graft_step *step, const graft_node *node,
@@ -273,12 +279,12 @@ static void note_loads(scheduler *state, const graft_step *step, const graft_nod
   state->visited_by[node->id] = state->survey_count;
   graft_place place;
   if (graft_schedule_locate(state->schedule, step, node, &place)) {
-    note_load(&uses[place.slot], step, node);
+    note_load(&uses[place.slot], step, node, node);
     return;
   }
   if (node->primitive == GRAFT_PRIMITIVE_gather &&
       graft_schedule_locate(state->schedule, step, node->operands[0], &place))
-    note_load(&uses[place.slot], step, NULL);
+    note_load(&uses[place.slot], step, node->operands[0], NULL);
   for (int32_t i = graft_node_first_aligned(node); i < node->operand_count; i++)
     note_loads(state, step, node->operands[i], uses);
 }
@@ -289,15 +295,29 @@ static slot_use *no_uses(const scheduler *state) {
                             sizeof(slot_use));
 }
 
+static slot_use *uses_so_far(scheduler *state) {
+  slot_use *uses = no_uses(state);
+  for (const graft_step *step = state->schedule->first; uses && step; step = step->next) {
+    state->survey_count++;
+    for (int32_t i = 0; i < step->store_count; i++)
+      note_loads(state, step, step->stores[i].value, uses);
+  }
+  return uses;
+}
+
+/* Whether a kernel would load an input after an earlier one has written over it. */
+static bool loads_too_late(scheduler *state) {
+  const slot_use *uses = uses_so_far(state);
+  for (const graft_step *step = state->schedule->first; uses && step; step = step->next)
+    for (int32_t i = 0; i < step->store_count; i++)
+      if (uses[step->stores[i].place.slot].last_input_load > step->number + 1) return true;
+  return false;
+}
+
 /* It may share the last kernel that loads from its slot, if each element is loaded where it is
  * stored. */
 static void store_over_input(scheduler *state, const graft_node *output) {
-  if (!state->uses && (state->uses = no_uses(state)))
-    for (const graft_step *step = state->schedule->first; step; step = step->next) {
-      state->survey_count++;
-      for (int32_t i = 0; i < step->store_count; i++)
-        note_loads(state, step, step->stores[i].value, state->uses);
-    }
+  if (!state->uses) state->uses = uses_so_far(state);
   if (!state->uses) return;
   const slot_use *use = &state->uses[output->slot];
   survey found = begin_survey(state, &output->shape);
@@ -329,7 +349,10 @@ static void drop_unread_stores(scheduler *state) {
   }
 }
 
-graft_status graft_schedule_make(graft_program *program, bool fuses, graft_schedule *out_schedule) {
+/* With `is_wary`, no output is written until the values of all are in temporaries. False if an input
+ * would be loaded too late. */
+static bool attempt(graft_program *program, bool fuses, bool is_wary,
+                    graft_schedule *out_schedule) {
   size_t count = (size_t)program->node_count, most_slots = (size_t)program->slot_count + count;
   *out_schedule = (graft_schedule){
       .slot_count = program->slot_count,
@@ -345,7 +368,12 @@ graft_status graft_schedule_make(graft_program *program, bool fuses, graft_sched
                      graft_program_take(program, most_slots, sizeof(int32_t)),
                      .uses = NULL};
   const bool *is_used = graft_program_find_used(program);
-  if (program->failure) return graft_program_status(program);
+  if (program->failure) return true;
+  for (const graft_node *node = program->first; node && is_wary; node = node->next)
+    if (node->primitive == GRAFT_PRIMITIVE_output && node->operands[0]->operand_count &&
+        node->operands[0]->primitive != GRAFT_PRIMITIVE_view)
+      store_node(&state, node->operands[0]);
+  state.first_joinable = out_schedule->step_count;
   for (const graft_node *node = program->first; node && program->has_own_outputs;
        node = node->next) {
     const graft_node *tenant = node->primitive == GRAFT_PRIMITIVE_output ? tenant_of(node) : NULL;
@@ -362,6 +390,12 @@ graft_status graft_schedule_make(graft_program *program, bool fuses, graft_sched
       store_node(&state, node);
   }
   drop_unread_stores(&state);
+  return program->failure || !loads_too_late(&state);
+}
+
+graft_status graft_schedule_make(graft_program *program, bool fuses, graft_schedule *out_schedule) {
+  if (!attempt(program, fuses, false, out_schedule) && !attempt(program, fuses, true, out_schedule))
+    graft_program_fail(program, "an input is needed after it is overwritten");
   return graft_program_status(program);
 }
 
