@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -50,7 +51,7 @@ class Block(nn.Module):
 def training(
     model: nn.Module, inputs: Tensor, labels: Tensor, prepare: Any, is_whole: bool = False
 ) -> Work:
-    """`prepare` gets the loss, and with `is_whole` the step of AdamW. Otherwise that is plain SGD."""
+    """`prepare` gets the loss, and with `is_whole` the step of AdamW. Otherwise SGD steps."""
     optimizer = (torch.optim.AdamW if is_whole else torch.optim.SGD)(model.parameters(), lr=0.001)
     update = prepare(optimizer.step) if is_whole else optimizer.step
     loss_of = prepare(
@@ -113,8 +114,8 @@ def first_call(name: str, device: str) -> None:
 def cold(make: Callable[..., Work], device: str, folder: str) -> tuple[float, float]:
     from torch_graft import _bridge
 
-    os.makedirs(folder)
-    os.symlink(_bridge.cached_path(), f"{folder}/{_bridge.cached_path().name}")
+    Path(folder).mkdir()
+    Path(folder, _bridge.cached_path().name).symlink_to(_bridge.cached_path())
     settings = {"GRAFT_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
     settings |= {"GRAFT_DEVICE": device if device != "cpu" else "", "CXX": "g++", "CC": "gcc"}
     command = [sys.executable, __file__, make.__name__, device]
@@ -138,9 +139,8 @@ def run_time(make: Callable[[str], Work]) -> Figure:
     for device in ("host", "cpu"):
         torch.manual_seed(0)
         works.append(make(device))
-    torch.testing.assert_close(
-        *(work() for work in works), check_device=False, rtol=1e-4, atol=1e-3
-    )
+    got, want = (work() for work in works)
+    torch.testing.assert_close(got, want, check_device=False, rtol=1e-4, atol=1e-3)
     ours, theirs = (timed(work, WORKS[make]) for work in works)
     return ratio(f"{make.__name__}, run time", 1.15, ours, theirs, rounds=41)
 

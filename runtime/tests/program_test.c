@@ -68,7 +68,8 @@ static void stop(void) {
 
 static const char *failure;
 
-/* Runs a formula of `x`, which is 4 by 4, into another such tensor. */
+/* Runs a formula of `x`, which is 4 by 4, into another such tensor. A second result is written over
+ * `x` before that. */
 static graft_status run(const char *text, bool fuses, FILE *log) {
   static const int64_t sizes[] = {4, 4}, strides[] = {4, 1};
   graft_buffer *buffer;
@@ -84,9 +85,10 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
   graft_formula_bind(&formula, "x",
                      graft_term_of_tensor(graft_build_input(&program, 0, &x.tensor)));
   graft_term results = graft_formula_evaluate(&formula, text);
-  if (results.count)
-    graft_build_output(&program, graft_node_like(&program, GRAFT_PRIMITIVE_output, 1, &y.tensor),
-                       graft_term_as_tensor(&formula, results.items[0], GRAFT_DTYPE_FLOAT32));
+  for (int32_t i = results.count - 1; i >= 0; i--)
+    graft_build_output(&program,
+                       graft_node_like(&program, GRAFT_PRIMITIVE_output, 1 - i, &y.tensor),
+                       graft_term_as_tensor(&formula, results.items[i], GRAFT_DTYPE_FLOAT32));
   if (log) graft_program_print(&program, log);
 
   graft_executable *executable = NULL;
@@ -124,6 +126,17 @@ static void fuses_what_shares_its_rows(void) {
       GRAFT_EXPECT(launches == (fuses ? cases[i].fused : cases[i].unfused));
       GRAFT_EXPECT(products == cases[i].products);
     }
+  stop();
+}
+
+static void loads_no_input_after_overwriting_it(void) {
+  start();
+  EXPECT_OK(run("sin(x), exp(x)", true, NULL));
+  GRAFT_EXPECT(launches == 1);
+  EXPECT_OK(run("sin(x), exp(x)", false, NULL));
+  GRAFT_EXPECT(launches == 4); /* Both go through temporaries. */
+  EXPECT_DECLINED(run("flip(x, 0), exp(x)", false, NULL));
+  GRAFT_EXPECT(failure && strstr(failure, "overwritten"));
   stop();
 }
 
@@ -332,6 +345,7 @@ static void replays_a_graph_and_survives_each_fault(void) {
 
 int main(void) {
   GRAFT_RUN(fuses_what_shares_its_rows);
+  GRAFT_RUN(loads_no_input_after_overwriting_it);
   GRAFT_RUN(declines_what_is_illegal_and_says_why);
   GRAFT_RUN(prints_only_what_is_used);
   GRAFT_RUN(survives_each_fault);

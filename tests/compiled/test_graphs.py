@@ -185,6 +185,15 @@ def test_dynamic_sizes_in_backward(dev):
     assert_all_same(*([p.grad for p in each.parameters()] for each in (moved, model)))
 
 
+def test_batch_norm_for_inference_is_fused(dev, module, fuses):
+    def function(x, mean, variance):
+        return F.batch_norm(x, mean, variance, variance, mean).relu()
+
+    before = module.program_stats()["launched"]
+    assert_compiles(dev, function, noise(2, 3, 5), noise(3), noise(3).exp())
+    assert module.program_stats()["launched"] - before == fuses
+
+
 def test_sizes_that_depend_on_data(dev):
     def function(x):
         chosen = x.sin()[x > 0]

@@ -17,6 +17,7 @@ static const graft_dialect plain_c = {
     .prelude =
         "#include <math.h>\n#define SWAP(at, old, new) (*(at) == (old) ? (*(at) = (new), (old)) : "
         "*(at))",
+    .multiply_add = "fmaf",
     .compare_and_swap32 = "SWAP",
     .compare_and_swap64 = "SWAP",
 };
