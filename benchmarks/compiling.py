@@ -5,7 +5,7 @@ Each cold compile has a process and caches of its own. Run times are then taken 
 
 import copy
 import os
-import resource
+import re
 import statistics
 import subprocess
 import sys
@@ -103,12 +103,16 @@ def deep(device: str) -> Work:
 WORKS = {distilgpt2_forward: 1, transformer_step: 3, mlp_step: 100, chain: 10}  # And repeats.
 
 
+def peak_bytes() -> int:
+    """Not getrusage's, which starts at the parent's."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
 def first_call(name: str, device: str) -> None:
     """Prints its seconds, and how many bytes it added to the process's peak."""
     work = globals()[name](device)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    duration = seconds(work)
-    print(duration, 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before))
+    before = peak_bytes()
+    print(seconds(work), peak_bytes() - before)
 
 
 def cold(make: Callable[..., Work], device: str, folder: str) -> tuple[float, float]:

@@ -69,6 +69,7 @@ static int call_routine(const char *name, size_t m, size_t n) {
 }
 
 void run_routine(const char *name, int rows, int columns, int repeats) {
-  for (int turn = 0; turn < repeats; turn++) require(call_routine(name, (size_t)rows, (size_t)columns));
+  for (int turn = 0; turn < repeats; turn++)
+    require(call_routine(name, (size_t)rows, (size_t)columns));
   require(clFinish(queue));
 }

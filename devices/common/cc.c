@@ -60,8 +60,7 @@ static void study_processor(void) {
   while (processors && !*identity && fgets(line, sizeof line, processors))
     if (!strncmp(line, "flags", strlen("flags")) ||
         !strncmp(line, "Features", strlen("Features"))) {
-      if (strstr(line, " fma") || strstr(line, " asimd"))
-        dialect.multiply_add = "fmaf";
+      if (strstr(line, " fma") || strstr(line, " asimd")) dialect.multiply_add = "fmaf";
       char library[64] = "";
       confstr(_CS_GNU_LIBC_VERSION, library, sizeof library);
       snprintf(identity, sizeof identity, "%.256s; %s; %s; %s", compiler ? compiler : "", COMMAND,

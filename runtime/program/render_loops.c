@@ -12,7 +12,7 @@ enum {
   USUAL_ROW_RANK = 2,
   MOST_WALKS_PADDED = 8,
 
-  LEAST_GROUP_ELEMENTS = 8192,
+  LEAST_GROUP_ELEMENTS = 16384, /* Fewer take less time than waking a thread. */
   GROUPS_FOR_EACH_THREAD = 8,
   MOST_TOTALS_ACROSS = 2048,
   TRANSPOSED_LINES = 128,

@@ -14,7 +14,8 @@ typedef struct scheduler {
   int32_t *visited_by;      /* By node: the survey that saw it last. */
   int32_t *readers;         /* By slot: one more than the last step that reads it. */
   int32_t survey_count, first_joinable;
-  struct slot_use *uses; /* By slot, from the first output that overwrites. */
+  int32_t scalar_steps[GRAFT_MAX_RANK + 1]; /* By rank: one more than the last of one element. */
+  struct slot_use *uses;                    /* By slot, from the first output that overwrites. */
 } scheduler;
 
 /* What a value needs of the kernel that computes it. */
@@ -128,6 +129,7 @@ static graft_step *add_step(scheduler *state, const graft_shape *shape) {
   if (!step) return NULL;
   *step = (graft_step){.number = schedule->step_count++, .shape = *shape};
   *(step->number ? &state->steps[step->number - 1]->next : &schedule->first) = step;
+  if (graft_shape_count(shape) == 1) state->scalar_steps[shape->rank] = step->number + 1;
   return state->steps[step->number] = step;
 }
 
@@ -145,13 +147,16 @@ static bool can_join(const scheduler *state, int32_t number, const survey *found
          graft_shape_equal(&step->shape, &found->shape);
 }
 
-/* A step that makes or reads what the value needs, so that memory is gone through once. */
+/* A step that makes or reads what the value needs, so that memory is gone through once. A single
+ * number, of which an optimizer has several for each parameter, goes with any others. */
 static graft_step *step_to_join(const scheduler *state, const survey *found) {
   int32_t number = state->schedule->step_count - 1;
   if (state->program->has_own_outputs) {
     number = found->last_used;
     for (int32_t i = 0; i < found->slot_count && !can_join(state, number, found); i++)
       number = state->readers[found->slots[i]] - 1;
+    if (graft_shape_count(&found->shape) == 1 && !can_join(state, number, found))
+      number = state->scalar_steps[found->shape.rank] - 1;
   }
   return can_join(state, number, found) ? state->steps[number] : NULL;
 }
@@ -257,8 +262,8 @@ static void store_output(scheduler *state, const graft_node *output) {
 /* ------------------------------------------------------------------------ Loads */
 
 typedef struct slot_use {
-  int32_t last_load;     /* One more than the last step that loads from it. */
-  const graft_node *way; /* How that step does, or NULL if in several ways, or by indices. */
+  int32_t last_load;       /* One more than the last step that loads from it. */
+  const graft_node *way;   /* How that step does, or NULL if in several ways, or by indices. */
   int32_t last_input_load; /* As `last_load`, for what the slot held at the start. */
 } slot_use;
 
@@ -349,8 +354,8 @@ static void drop_unread_stores(scheduler *state) {
   }
 }
 
-/* With `is_wary`, no output is written until the values of all are in temporaries. False if an input
- * would be loaded too late. */
+/* With `is_wary`, no output is written until the values of all are in temporaries. False if an
+ * input would be loaded too late. */
 static bool attempt(graft_program *program, bool fuses, bool is_wary,
                     graft_schedule *out_schedule) {
   size_t count = (size_t)program->node_count, most_slots = (size_t)program->slot_count + count;

@@ -118,6 +118,7 @@ static void fuses_what_shares_its_rows(void) {
       {"transpose(exp(x), 0, 1) + flip(x, 0)", 1, 2, 0},
       {"matmul(x, transpose(x, 0, 1))", 0, 0, 1},
       {"matmul(flip(x, 0), x) + 1", 2, 2, 1},
+      {"matmul(x, narrow(x, 1, 0, 1)) + x", 2, 3, 0},
   };
   start();
   for (size_t i = 0; i < GRAFT_COUNT_OF(cases); i++)

@@ -37,13 +37,18 @@ def known() -> dict[OpOverload, Callable[..., Any]]:
     for name in FOR_EACH.split():
         packet = getattr(aten, f"_foreach_{name}")
         for op in (getattr(packet, overload) for overload in packet.overloads()):
-            if not op._schema.is_mutable and op != aten._foreach_pow.ScalarAndTensor:
+            if not op._schema.is_mutable:
                 table[op] = functools.partial(_one_by_one, name)
+    table[aten._foreach_pow.ScalarAndTensor] = _powers_of
     return table
 
 
 def _convert(tensor: torch.Tensor, dtype: torch.dtype) -> Any:
     return aten._to_copy(tensor, dtype=dtype)
+
+
+def _powers_of(base: Any, exponents: list[torch.Tensor]) -> Any:
+    return [torch.pow(base, exponent) for exponent in exponents]
 
 
 def _one_by_one(name: str, tensors: list[torch.Tensor], *rest: Any, **keywords: Any) -> Any:
