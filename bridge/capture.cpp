@@ -40,12 +40,14 @@ c10::Stream stream_on(c10::Device device) {
 
 class Recording {
  public:
-  explicit Recording(const c10::Stream &stream)
-      : streams{stream},
-        generator_(default_generator(stream.device_index())),
-        generator_state_(generator_.get_state()) {}
+  explicit Recording(const c10::Stream &stream) : streams{stream} {
+    for (int32_t i = 0; i < graft_backend_device_count(backend); i++)
+      keep_state(default_generator(static_cast<c10::DeviceIndex>(i)));
+  }
 
   void before(const Operator &op, Arguments args) {
+    if (op.generator_index && args[*op.generator_index].isGenerator())
+      keep_state(args[*op.generator_index].toGenerator());
     for (size_t i = 0; i < args.size(); i++)
       for_each_tensor(args[i], [&](const at::Tensor &tensor) {
         const c10::Storage &storage = tensor.storage();
@@ -84,7 +86,7 @@ class Recording {
     // The copies may be in another stream's memory, which is free for reuse once they are dropped.
     for (const auto &[key, original] : originals_)
       if (is_ours(original.first)) stream_on(original.first.device()).synchronize();
-    generator_.set_state(generator_state_);
+    for (auto &[generator, state] : generators_) generator.set_state(state);
   }
 
   std::unordered_set<c10::Stream> streams;
@@ -108,6 +110,12 @@ class Recording {
   static Window window_on(int32_t cell, const at::Tensor &tensor) {
     return {cell, c10::DimVector(tensor.sizes()), c10::DimVector(tensor.strides()),
             tensor.storage_offset()};
+  }
+
+  void keep_state(const at::Generator &generator) {
+    const auto is_it = [&](const auto &kept) { return kept.first == generator; };
+    if (generator.defined() && std::none_of(generators_.begin(), generators_.end(), is_it))
+      generators_.emplace_back(generator, generator.get_state());
   }
 
   at::Tensor read(const at::Tensor &tensor, Step &step) {
@@ -165,8 +173,7 @@ class Recording {
     graph->add_step(std::move(step));
   }
 
-  at::Generator generator_;
-  at::Tensor generator_state_;
+  std::vector<std::pair<at::Generator, at::Tensor>> generators_;  // And their first states.
   std::map<Key, Result> results_;
   std::map<std::tuple<Key, c10::ScalarType, size_t>, int32_t> inputs_;
   std::vector<int32_t> input_cells_;

@@ -8,6 +8,8 @@
 #include <mutex>
 #include <vector>
 
+#include "capture.h"
+
 namespace graft {
 namespace {
 
@@ -26,9 +28,9 @@ class Generator final : public c10::GeneratorImpl {
     return draw;
   }
 
-  void set_current_seed(uint64_t seed) override { next_ = {seed, 0}; }
+  void set_current_seed(uint64_t seed) override { move_to({seed, 0}); }
   uint64_t current_seed() const override { return next_.seed; }
-  void set_offset(uint64_t offset) override { next_.offset = offset; }
+  void set_offset(uint64_t offset) override { move_to({next_.seed, offset}); }
   uint64_t get_offset() const override { return next_.offset; }
 
   uint64_t seed() override {
@@ -41,7 +43,9 @@ class Generator final : public c10::GeneratorImpl {
     TORCH_CHECK(state.numel() == sizeof next_, "RNG state is wrong size: a ",
                 graft_backend_name(backend), " generator has ", sizeof next_, " bytes, not ",
                 state.numel());
-    std::memcpy(&next_, state.data(), sizeof next_);
+    Draw next;
+    std::memcpy(&next, state.data(), sizeof next);
+    move_to(next);
   }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
@@ -51,6 +55,14 @@ class Generator final : public c10::GeneratorImpl {
   }
 
  private:
+  // A replay would not repeat it, and would draw other numbers than the program counts on.
+  void move_to(Draw next) {
+    TORCH_CHECK(!is_recorded(device()),
+                "setting a generator's state cannot be captured; checkpointing does that, unless "
+                "it is given preserve_rng_state=False");
+    next_ = next;
+  }
+
   Generator *clone_impl() const override { return new Generator(device().index(), next_); }
 
   Draw next_;

@@ -34,6 +34,9 @@ static const graft_lowering graph_lowerings[] = {
                 "_ = [require(numel(weight)), padding_idx, scale_grad_by_freq, sparse];"
                 " rows = below(reshape(indices, shape(indices) + [1]), size(weight, 0));"
                 " gather(weight, [rows, iota(weight, 1)])"),
+    /* How often a mask holds is only assumed by the trace, so a call has to count. */
+    GRAFT_LOWER("index.Tensor", RAW, ANYTHING,
+                "_ = require(!masks_in(indices)); numel(out) ? indexed([]) : out"),
     GRAFT_LOWER("_safe_softmax", RESULT, FLOATS,
                 "top = amax(self, dim); e = exp(self - top);"
                 " where(top == -inf, 0, e / sum(e, dim))"),

@@ -6,6 +6,7 @@ import pytest
 import torch
 from compare import assert_same, noise
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 if not hasattr(torch.accelerator, "Graph"):
     pytest.skip("this PyTorch has no torch.accelerator.Graph", allow_module_level=True)
@@ -122,3 +123,20 @@ def test_misuse_is_refused(dev):
         torch.accelerator.Graph().replay()
     with pytest.raises(RuntimeError, match="there can be only one"):
         capture(lambda: capture(list))
+
+
+def test_capturing_leaves_a_generator_of_ones_own_as_it_was(dev):
+    generator = torch.Generator(dev).manual_seed(3)
+    want = torch.rand(9, device=dev, generator=generator)
+    generator.manual_seed(3)
+    graph, drawn = capture(lambda: torch.rand(9, device=dev, generator=generator))
+    graph.replay()
+    assert torch.equal(drawn, want)
+
+
+def test_setting_a_generator_is_refused(dev, module):
+    x = noise(9).to(dev).requires_grad_()
+    with pytest.raises(RuntimeError, match="generator's state cannot be captured"):
+        capture(lambda: checkpoint(nn.Dropout(), x, use_reentrant=False).sum().backward())
+    with pytest.raises(RuntimeError, match="generator's state cannot be captured"):
+        capture(lambda: module.manual_seed(1))

@@ -132,6 +132,13 @@ OVERWRITES = {
     "reduced": lambda a, b: a.sub_(a.mean(0)).div_(a.abs().sum(1, keepdim=True)),
     "read later": lambda a, b: (a.sin() @ b, a.tanh_()),
     "broadcast": lambda a, b: (b * a[0], a.cos_()),
+    "a row from another": lambda a, b: (a[3].copy_(a[4]), a.sin(), b[1:3].copy_(b[:2].cos())),
+    "old and new": lambda a, b: (old := a.clone(), a[3].copy_(b[0]), old + a, old, a.clone()),
+    "old view": lambda a, b: (
+        row := a.t()[3] + 0,
+        a.index_copy_(0, b[0, :1].long() * 0, b[:1]),
+        row,
+    ),
 }
 
 
@@ -363,3 +370,26 @@ def test_streams_in_a_compiled_function(dev, module):
 
     x = noise(5)
     assert_same(torch.compile(function)(x.to(dev)), x.sin().cos())
+
+
+CACHE_UPDATES = {
+    "index_copy_": lambda cache, at, new: cache.index_copy_(1, at, new),
+    "indexed": lambda cache, at, new: cache.__setitem__((slice(None), at), new),
+    "slice": lambda cache, at, new: cache[:, 5:6].copy_(new),
+    "row": lambda cache, at, new: cache[:, 5].copy_(new[:, 0]),
+}
+
+
+@pytest.mark.parametrize("name", CACHE_UPDATES)
+def test_a_write_to_part_of_an_input_does_not_copy_it(dev, module, name):
+    def function(cache, at, new):
+        CACHE_UPDATES[name](cache, at, new.sin())
+        return cache[:, :8].sum(1)
+
+    args = noise(2, 4096, 8), torch.tensor([5]), noise(2, 1, 8)
+    assert_compiles(dev, function, *args)
+    moved = on(dev, args)
+    module.reset_peak_memory_stats()
+    before = module.memory_allocated()
+    torch.compile(function, fullgraph=True)(*moved)
+    assert module.max_memory_allocated() - before < args[0].nbytes

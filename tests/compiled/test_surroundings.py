@@ -48,6 +48,7 @@ def test_a_size_is_not_read_from_a_stride(dev):
     assert_compiles(dev, function, noise(3, 6), ramp(6) > 2)
 
 
+@pytest.mark.filterwarnings("ignore:graft.*share memory in a new way")
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_inputs_that_share_memory_in_another_way(dev, dynamic):
     def function(a, b):
@@ -60,6 +61,64 @@ def test_inputs_that_share_memory_in_another_way(dev, dynamic):
         for run, whole in ((compiled, ramp(9).to(dev)), (function, ramp(9))):
             runs.append((run(whole[first : first + 3], whole[second : second + 3]), whole))
         assert_all_same(*runs)
+
+
+@pytest.mark.filterwarnings("error:graft")
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_inputs_that_lie_apart_in_one_storage_stay_compiled(dev, dynamic):
+    def function(keys, values):
+        return keys.mul_(2) + values.add_(1)
+
+    runs = []
+    for run, cache in (
+        (torch.compile(function, fullgraph=True, dynamic=dynamic), ramp(3, 2, 4).to(dev)),
+        (function, ramp(3, 2, 4)),
+    ):
+        runs.append(([run(*layer) for layer in cache], cache))
+    assert_all_same(*runs)
+
+
+def test_offsets_in_the_storage_of_an_input_that_was_written(dev):
+    def function(x):
+        x[0].add_(1)
+        return x.as_strided((3,), (1,), 3).sin()
+
+    ours, theirs = ramp(4, 4).to(dev), ramp(4, 4)
+    with pytest.warns(UserWarning, match="op by op, because it restrides"):
+        got = torch.compile(function, fullgraph=True)(ours[1:])
+    assert_all_same((got, ours), (function(theirs[1:]), theirs))
+
+
+def test_a_mask_that_holds_more_often_than_the_trace_assumed(dev):
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = torch.compile(lambda x, w: x[x > 0] + w, fullgraph=True)
+        assert_same(compiled((ramp(5) - 2).to(dev), ramp(3).to(dev)), 2 * ramp(3))
+        with pytest.raises(RuntimeError):
+            compiled(ramp(5).to(dev), ramp(3).to(dev))
+
+
+@pytest.mark.on("sim")
+def test_a_device_with_no_index_is_the_current_one(dev, module):
+    compiled = torch.compile(lambda x: x.to(dev) + torch.ones(3, device=dev), fullgraph=True)
+    assert compiled(ramp(3)).device.index == 0
+    with module.device(1), pytest.warns(UserWarning, match="current device has changed"):
+        assert compiled(ramp(3)).device.index == 1
+
+
+@pytest.mark.on("sim")
+def test_work_goes_to_the_stream_that_it_enters(dev, module):
+    def function(x):
+        with side:
+            y = x.sin()
+        return y, torch.ones(3, device=x.device)
+
+    with (side := torch.Stream(dev)):
+        x = noise(5).to(dev) * 2
+    with pytest.warns(UserWarning, match="op by op, because it enters a stream"):
+        y, ones = torch.compile(function, fullgraph=True)(x)
+    assert_same(ones, torch.ones(3))
+    with side:  # The stream checker objects if either ran on the other stream.
+        assert_same(y, (noise(5) * 2).sin())
 
 
 def test_a_check_of_data_is_kept(dev):
@@ -120,6 +179,42 @@ def assert_same_gradients(dev, function, *args, then=lambda y: y.sum(), **settin
         y = run(*inputs)
         runs.append((y, torch.autograd.grad(then(y), inputs)))
     assert_all_same(*runs)
+
+
+def test_backward_needs_the_old_value_of_an_input(dev):
+    def function(weight, state):
+        y = weight * state.clone() * state.exp()
+        state.add_(1)
+        return y
+
+    weight = noise(4).to(dev).requires_grad_()
+    torch.compile(function, fullgraph=True)(weight, ramp(4).to(dev)).sum().backward()
+    assert_same(weight.grad, ramp(4) * ramp(4).exp())
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda wrap, a, b: wrap(lambda: (a + b.view(3, 4)).sin())(),
+        lambda wrap, a, b: (a + wrap(lambda: b.view(3, 4) + 1)()).sin(),
+    ],
+    ids=["both inside", "one outside"],
+)
+def test_gradients_do_not_share_memory(dev, loss):
+    runs = []
+    for device, wrap in ((dev, torch.compile), ("cpu", lambda function: function)):
+        a, b = (x.requires_grad_() for x in on(device, [noise(3, 4), noise(12, seed=1)]))
+        for _ in range(2):
+            loss(wrap, a, b).sum().backward()
+        runs.append((a.grad, b.grad))
+    assert_all_same(*runs)
+
+
+def test_backward_runs_twice(dev):
+    x = noise(3, 3).to(dev).requires_grad_()
+    y = torch.compile(lambda x: ((x @ x).tanh() @ x).sin().sum(), fullgraph=True)(x)
+    (first,), (second,) = (torch.autograd.grad(y, x, retain_graph=True) for _ in range(2))
+    assert torch.equal(first, second)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0), (1, 1)])

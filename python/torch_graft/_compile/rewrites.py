@@ -1,0 +1,135 @@
+"""Changes to a traced graph where its values' memory matters."""
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from torch_graft._compile.symbols import plain
+
+aten = torch.ops.aten
+
+# Ops that copy a tensor with a few elements changed.
+IN_PLACE_FORMS = {
+    aten.index_put.default: aten.index_put_.default,
+    aten.index_copy.default: aten.index_copy_.default,
+    aten.index_add.default: aten.index_add_.default,
+    aten.scatter.src: aten.scatter_.src,
+}
+CHANGED_PARTS = {
+    aten.slice_scatter.default: aten.slice.Tensor,
+    aten.select_scatter.default: aten.select.int,
+}
+
+
+def update_inputs_in_place(graph: Graph) -> None:
+    """The trace turns a write to part of an input, such as a cache, into two copies of it all."""
+    places = {node: i for i, node in enumerate(graph.nodes)}
+    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        target, updated = write.args[:2]
+        if not _is_update_of(updated, target) or not _may_be_in_place(updated, write, places):
+            continue
+        graph.erase_node(write)
+        if updated.target in IN_PLACE_FORMS:
+            updated.target = IN_PLACE_FORMS[updated.target]
+        else:
+            places[_copy_to_part(graph, updated)] = places[updated]
+
+
+def separate_gradients(graph: Graph) -> None:
+    """Autograd keeps a gradient as `.grad` unless it knows it for a view, as ours it does not."""
+    (output,) = graph.find_nodes(op="output")
+    taken = {_storage_of(node) for node in graph.find_nodes(op="placeholder")}
+    for node in output.all_input_nodes:
+        storage = _storage_of(node)
+        if storage is None or node.op == "placeholder":
+            continue
+        if storage in taken and 0 not in map(plain, node.meta["val"].stride()):
+            with graph.inserting_before(output):
+                output.replace_input_with(node, _add(graph, aten.clone.default, node))
+        taken.add(storage)
+
+
+def _is_update_of(updated: Any, target: Any) -> bool:
+    def placing(tensor: torch.Tensor) -> list[Any]:
+        return [*map(plain, [*tensor.stride(), tensor.storage_offset()])]
+
+    return (
+        (updated.target in IN_PLACE_FORMS or updated.target in CHANGED_PARTS)
+        and updated.args[0] is target
+        and target.op == "placeholder"
+        and placing(updated.meta["val"]) == placing(target.meta["val"])
+    )
+
+
+def _may_be_in_place(updated: Node, write: Node, places: dict[Node, int]) -> bool:
+    """Nothing needs the old value from here on, and the new one does not leave the graph."""
+    aliases = _with_views(write.all_input_nodes[0])
+    readers = {user for alias in aliases for user in alias.users} - {write}
+    others: list[Node] = []
+    torch.fx.map_arg((updated.args[1:], updated.kwargs), others.append)
+    return (
+        all(places[reader] <= places[updated] for reader in readers)
+        and aliases.isdisjoint(others)
+        and not write.users
+        and all(user.op != "output" for view in _with_views(updated) for user in view.users)
+    )
+
+
+def _copy_to_part(graph: Graph, updated: Any) -> Node:
+    """Makes the update a copy to a view, which is returned."""
+    target, values, *where = updated.args
+    with graph.inserting_before(updated):
+        part = _add(graph, CHANGED_PARTS[updated.target], target, *where, **updated.kwargs)
+    updated.replace_all_uses_with(target)
+    updated.target, updated.args, updated.kwargs = aten.copy_.default, (part, values), {}
+    updated.meta["val"] = part.meta["val"]
+    # That only broadcasts and converts, but takes memory for all of the view's storage.
+    if (
+        values.target is aten.copy.default
+        and len(values.users) == 1
+        and values.meta["val"].dtype == part.meta["val"].dtype
+        and values.next is part
+        and _storage_of(values.args[1]) != _storage_of(target)
+    ):
+        updated.args = (part, values.args[1])
+        graph.erase_node(values)
+    return part
+
+
+def _with_views(node: Node) -> set[Node]:
+    found, waiting, storage = set(), [node], _storage_of(node)
+    while waiting:
+        found.add(alias := waiting.pop())
+        waiting += [
+            user
+            for user in alias.users
+            if user not in found and user.target is not aten.copy_.default and _is_on(user, storage)
+        ]
+    return found
+
+
+def _is_on(node: Node, storage: StorageWeakRef | None) -> bool:
+    value = node.meta.get("val")
+    return any(
+        _storage(item) == storage
+        for item in (value if isinstance(value, list | tuple) else [value])
+        if isinstance(item, torch.Tensor)
+    )
+
+
+def _storage_of(node: Node) -> StorageWeakRef | None:
+    return _storage(node.meta.get("val"))
+
+
+def _storage(value: Any) -> StorageWeakRef | None:
+    has_one = isinstance(value, torch.Tensor) and torch._C._has_storage(value)
+    return StorageWeakRef(value.untyped_storage()) if has_one else None
+
+
+def _add(graph: Graph, op: Any, *args: Any, **keywords: Any) -> Node:
+    node = graph.call_function(op, args, keywords)
+    values, named = torch.fx.map_arg((args, keywords), lambda arg: arg.meta["val"])
+    node.meta["val"] = op(*values, **named)
+    return node

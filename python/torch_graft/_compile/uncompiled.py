@@ -1,0 +1,126 @@
+"""What AOTAutograd's trace would get wrong runs op by op, as Dynamo saw it."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from torch_graft import _device
+
+
+def all_nodes(module: GraphModule) -> Iterator[Node]:
+    for part in _parts(module):
+        yield from part.graph.nodes
+
+
+def enters_streams(module: GraphModule) -> bool:
+    return any(_stream_of(node) is not None for node in all_nodes(module))
+
+
+def on_its_streams(module: GraphModule) -> Callable[..., Any]:
+    """Dynamo only notes beside a node which stream it is for."""
+    _warn("it enters a stream")
+    for part in _parts(module):
+        for node in [*part.graph.nodes]:
+            if node.op.startswith("call_") and (index := _stream_of(node)) is not None:
+                with part.graph.inserting_before(node):
+                    stream = part.graph.call_function(_enter_stream, (index,))
+                with part.graph.inserting_after(node):
+                    part.graph.call_method("__exit__", (stream, None, None, None))
+        part.recompile()
+
+    def run(*inputs: Any) -> Any:
+        with torch.accelerator.current_stream():  # Restores it if an op raises.
+            return module.forward(*inputs)
+
+    return torch._dynamo.disable(run)  # type: ignore[no-any-return]
+
+
+def where_the_trace_fails(
+    compiled: Callable[..., Any], module: GraphModule, inputs: Sequence[Any], writes_inputs: bool
+) -> Callable[..., Any]:
+    """Checks in each call what the trace took for granted and Dynamo does not guard."""
+    readers: dict[str, Callable[[Sequence[Any]], Any]] = {}
+    if any(map(_names_no_index, all_nodes(module))):
+        readers["the current device has changed"] = lambda _: _device.current_device()
+    if writes_inputs:
+        readers["its inputs share memory in a new way"] = _sharing
+    assumed = [(reason, read, read(inputs)) for reason, read in readers.items()]
+    if writes_inputs and any("as_strided" in str(node.target) for node in all_nodes(module)):
+        # The trace moves what is written to a storage of its own, where offsets mean another thing.
+        assumed.append(("it restrides what it wrote to a part of a storage", _has_parts, False))
+    if not assumed:
+        return compiled
+
+    def run(*given: Any) -> Any:
+        for reason, read, value in assumed:
+            if read(given) != value:
+                _warn(reason)
+                return module.forward(*given)
+        return compiled(*given)
+
+    return torch._dynamo.disable(run)  # type: ignore[no-any-return]
+
+
+def _warn(reason: str) -> None:
+    warnings.warn(f"graft: a compiled graph runs op by op, because {reason}", stacklevel=2)
+
+
+def _parts(module: GraphModule) -> list[GraphModule]:
+    return [part for part in module.modules() if isinstance(part, GraphModule)]
+
+
+def _stream_of(node: Node) -> Any:
+    return node.meta.get("custom", {}).get("stream")
+
+
+def _enter_stream(index: int) -> Any:
+    from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
+
+    stream: Any = get_external_object_by_index(index)
+    return stream.__enter__()
+
+
+def _names_no_index(node: Node) -> bool:
+    name = torch._C._get_privateuse1_backend_name()
+    return node.target == name or any(
+        isinstance(leaf, str | torch.device) and str(leaf) == name
+        for leaf in tree_leaves((node.args, node.kwargs))
+    )
+
+
+def _has_memory(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and torch._C._has_storage(value)
+
+
+def _has_parts(inputs: Sequence[Any]) -> bool:
+    return any(
+        _has_memory(value) and value.nbytes != value.untyped_storage().nbytes() for value in inputs
+    )
+
+
+def _sharing(inputs: Sequence[Any]) -> list[list[Any]]:
+    """For each storage in which inputs may overlap, which they are and where they lie."""
+    tenants: dict[int, list[int]] = {}
+    for i, value in enumerate(inputs):
+        if _has_memory(value):
+            tenants.setdefault(torch._C._storage_id(value), []).append(i)  # type: ignore[attr-defined]
+    return [
+        [(i, inputs[i].storage_offset(), inputs[i].shape, inputs[i].stride()) for i in places]
+        for places in tenants.values()
+        if len(places) > 1 and not _lie_apart([inputs[i] for i in places])
+    ]
+
+
+def _lie_apart(tensors: list[torch.Tensor]) -> bool:
+    """So plainly that AOTAutograd has seen it too, and treats them as unrelated."""
+    end = 0
+    for tensor in sorted(tensors, key=torch.Tensor.storage_offset):
+        start = int(tensor.storage_offset())
+        if start < end or not tensor.is_contiguous() or tensor.dtype != tensors[0].dtype:
+            return False
+        end = start + tensor.numel()
+    return True
