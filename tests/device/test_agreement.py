@@ -147,3 +147,13 @@ def test_the_right_values_in_the_wrong_places_fail():
     check_distribution(chances.bernoulli, chances.bernoulli)
     with pytest.raises(MismatchError, match="an element of"):
         check_distribution(chances.flip(0).bernoulli, chances.bernoulli)
+
+
+def test_rounding_among_mostly_zeros_is_no_other_distribution():
+    def dropped(tiny):
+        return lambda: torch.tensor([0, 0, 0, 1, 1, tiny]) * (torch.rand(6) < 0.5)
+
+    torch.manual_seed(0)
+    check_distribution(dropped(1.0001e-11), dropped(1e-11))
+    with pytest.raises(MismatchError, match="another distribution"):
+        check_distribution(lambda: dropped(0)() + 1e-3, dropped(1e-11))

@@ -11,6 +11,7 @@ from torch_graft._compare.agreement import DEFAULT_TOLERANCES, MismatchError, on
 DRAWS = 64
 QUANTILES = torch.tensor([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
 STANDARD_ERRORS = 7
+NOT_FINITE = 1e300
 
 
 def check_distribution(draw_ours: Callable[[], Any], draw_theirs: Callable[[], Any]) -> None:
@@ -25,6 +26,9 @@ def check_distribution(draw_ours: Callable[[], Any], draw_theirs: Callable[[], A
         marks = ordered[(QUANTILES * len(ordered)).long()]
         # Values that are equal but for rounding must not fall on different sides.
         margin = 4 * rtol * (marks.abs() + ordered.abs().median())
+        # Where most are zero, the tiny ones still carry the rounding of the large ones.
+        largest = marks.abs().where(marks.abs() < NOT_FINITE, 0).max()
+        margin += min(rtol, torch.finfo(torch.float32).eps) * largest
         for a, b in ((ours[name][0], reference), (reference, ours[name][0])):
             for low, high in ((marks, marks + margin), (marks - margin, marks)):
                 below = [(v.unsqueeze(-1) <= m).double() for v, m in ((a, low), (b, high))]
@@ -52,6 +56,6 @@ def _draws(draw: Callable[[], Any]) -> dict[str, tuple[torch.Tensor, float]]:
         if isinstance(first, torch.Tensor) and first.numel():
             values = torch.stack([on_host(result[name]) for result in results]).resolve_conj()
             values = torch.view_as_real(values) if values.is_complex() else values
-            rows = values.double().reshape(DRAWS, -1).nan_to_num(1e300, 1e300, -1e300)
+            rows = values.double().reshape(DRAWS, -1).nan_to_num(*[NOT_FINITE] * 2, -NOT_FINITE)
             stacked[name] = rows, DEFAULT_TOLERANCES.get(first.dtype, (0.0, 0.0))[0]
     return stacked
