@@ -162,6 +162,15 @@ C10_ALWAYS_INLINE graft_invocation invocation_of(const Call &call, bool is_for_r
           GRAFT_ROUTE_KERNEL};
 }
 
+// PyTorch rejects that for some ops. The CPU's kernel knows which.
+bool resizes_an_input(const Call &call, const at::Tensor &out, const at::Tensor &result) {
+  if (out.sizes() == result.sizes()) return false;
+  int uses = 0;
+  for (const c10::IValue &arg : call.args)
+    for_each_tensor(arg, [&](const at::Tensor &tensor) { uses += tensor.is_same(out); });
+  return uses > 1;
+}
+
 }  // namespace
 
 const graft_value *describe_values(const Operator *op, Arguments values, graft_stream *stream,
@@ -208,6 +217,7 @@ bool run_on_plugin(const Call &call, bool is_for_rules_only) {
   for (size_t i = 0; i < returns.size(); i++) {
     if (!call.op.returned_args[i] || made[i].kind != GRAFT_KIND_TENSOR) continue;
     const at::Tensor &out = call.args[*call.op.returned_args[i]].toTensor();
+    if (!i && resizes_an_input(call, out, call.results[i].toTensor())) return false;
     at::native::resize_output_check(out, call.results[i].toTensor().sizes());  // Warns.
     deliver(out, call.results[i].toTensor());
   }

@@ -178,6 +178,10 @@ static void open_vector_loop(graft_renderer *renderer, const nest *loops, const 
     }
     fputc('\n', renderer->body);
   }
+  /* LLVM 15 ends a loop of 16 or more elements a step with a narrower one, in which it may count
+   * from the start again (llvm-project issue 59459). */
+  fprintf(renderer->body, "#if __clang_major__ == 15\n#pragma clang loop %s\n#endif\n",
+          asks_for_vectors(renderer, loops) ? "vectorize_width(8)" : "vectorize(disable)");
   int32_t n = loops->is_across ? loops->column : loops->last;
   LINE("for (graft_index c%d = %s; c%d < %s; c%d++) {", n, loops->is_across ? "left" : "start", n,
        loops->is_across ? "right" : "stop", n);

@@ -20,6 +20,31 @@ def test_every_16_bit_float_converts_both_ways(dev, dtype):
     assert_like_cpu(dev, lambda device: values.to(device).to(dtype), **EXACTLY)
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.bfloat16])
+def test_positions_hold_to_the_end_of_a_row_of_narrow_elements(dev, dtype):
+    """LLVM 15 miscompiles such loops, unless it is told how to vectorise them."""
+    for columns in (27, 59, 187):
+        ones = torch.ones(200, columns, dtype=dtype)
+        assert_like_cpu(dev, lambda device, ones=ones: ones.to(device).tril(-3), **EXACTLY)
+
+
+def test_ctc_starts_only_in_its_first_states(dev):
+    log_probs = noise(50, 16, 20).log_softmax(2)
+    targets = torch.arange(16 * 29).view(16, 29) % 19 + 1
+
+    def compute(device):
+        alpha = torch._ctc_loss(log_probs.to(device), targets.to(device), [50] * 16, [29] * 16)[1]
+        return alpha[:, 0]
+
+    assert_like_cpu(dev, compute)
+
+
+def test_growing_an_input_as_the_result_raises(dev, module):
+    empty = torch.empty(0, device=dev)
+    with module.fallback_policy("allow"), pytest.raises(RuntimeError, match="single memory location"):
+        torch.cat([empty, noise(2, 3).to(dev)], out=empty)
+
+
 def test_integers_wrap_and_divide_as_in_python(dev):
     a = torch.tensor([7, -7, 7, -7, -(2**63), 2**63 - 1, 0])
     b = torch.tensor([2, 2, -2, -2, 3, 2, -5])

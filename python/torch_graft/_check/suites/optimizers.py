@@ -14,6 +14,7 @@ from torch_graft._compare.placement import Placement
 from torch_graft._description import DTYPES, Description, dtype_name
 
 STEPS = 3
+SEARCH_STEPS = 2  # Within each step of L-BFGS.
 SHAPES = [(5, 7), (33, 2)]
 REAL = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 COMPLEX = {torch.complex64, torch.complex128}
@@ -49,11 +50,16 @@ def _check(trial: Trial, entry: Any, dtype: torch.dtype, choice: dict[str, bool]
         def compute(place: Placement) -> dict[str, Any]:
             parameters = place(starts)
             # Hyperparameters that are tensors stay on the CPU, as users leave them.
-            optimizer = entry.optim_cls(parameters, **Placement("cpu")(sample.kwargs) | choice)
+            settings = Placement("cpu")(sample.kwargs) | choice
+            if entry.step_requires_closure:
+                settings.setdefault("max_iter", SEARCH_STEPS)
+            optimizer = entry.optim_cls(parameters, **settings)
 
             def closure() -> torch.Tensor:
                 optimizer.zero_grad()
-                loss = torch.stack([(p.abs() - 1).square().sum() for p in parameters]).sum()
+                # One optimum, and a smooth way to it, or rounding would decide where it ends.
+                bowls = [(p.abs().square() + 1).pow(1.5).sum() for p in parameters]
+                loss = torch.stack(bowls).sum() * (-1 if settings.get("maximize") else 1)
                 loss.backward()
                 return loss
 
