@@ -235,9 +235,8 @@ def test_attention_is_fused_on_permuted_views(dev, module):
 
     module.reset_route_counts()
     assert_like_cpu(dev, compute)
-    assert (
-        module.route_counts()["fallback"]["aten::_scaled_dot_product_flash_attention_for_cpu"] == 1
-    )
+    counts = module.route_counts()["borrowed" if dev == "host" else "fallback"]
+    assert counts["aten::_scaled_dot_product_flash_attention_for_cpu"] == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
@@ -312,13 +311,13 @@ def test_other_layouts_are_refused(dev, make):
 def test_policy(dev, module):
     x = ramp(4).to(dev)
     with module.fallback_policy("error"):
-        with pytest.raises(RuntimeError, match=r"aten::sinh_ falls back.*GRAFT_FALLBACK=error"):
-            x.sinh_()
+        with pytest.raises(RuntimeError, match=r"aten::igamma_ falls back.*GRAFT_FALLBACK=error"):
+            x.igamma_(x)
         assert x[1:].cpu().to(dev, torch.int32)[0].item() == 2
     with module.fallback_policy("warn"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        x.sinh(), x.sinh(), x.cosh()
-    assert [str(w.message).split()[0] for w in caught] == ["aten::sinh", "aten::cosh"]
+        x.igamma(x), x.igamma(x), x.igammac(x)
+    assert [str(w.message).split()[0] for w in caught] == ["aten::igamma", "aten::igammac"]
     with (
         pytest.raises(RuntimeError, match="use allow, warn or error"),
         module.fallback_policy("no"),

@@ -56,7 +56,7 @@ def test_compiled_code_is_kept_shared_and_rebuilt_if_damaged(cache):
 
 def test_a_program_and_its_source_can_be_printed():
     done = forked(ONE_KERNEL, GRAFT_DEVICE="ocl", GRAFT_PRINT_PROGRAMS=1)
-    for phrase in ("/* aten::mul.Tensor */", "float32[2] = mul %", "__kernel", "get_local_id"):
+    for phrase in ("/* aten::mul.Tensor */", "float32[2] = mul %", "__kernel", "get_group_id"):
         assert phrase in done.stderr
 
 

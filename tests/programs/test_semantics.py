@@ -41,7 +41,10 @@ def test_ctc_starts_only_in_its_first_states(dev):
 
 def test_growing_an_input_as_the_result_raises(dev, module):
     empty = torch.empty(0, device=dev)
-    with module.fallback_policy("allow"), pytest.raises(RuntimeError, match="single memory location"):
+    with (
+        module.fallback_policy("allow"),
+        pytest.raises(RuntimeError, match="single memory location"),
+    ):
         torch.cat([empty, noise(2, 3).to(dev)], out=empty)
 
 

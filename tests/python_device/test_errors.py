@@ -88,6 +88,7 @@ def test_exceptions_that_pytorch_or_python_would_swallow():
             assert "TypeError: object of type 'int'" in str(error) and "[" not in str(error)
             assert functions_in(error.__cause__)[-1] == "<lambda>"
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         def interrupt(*args):
             signal.raise_signal(signal.SIGINT)
         for name in ("mul", "allocate"):
