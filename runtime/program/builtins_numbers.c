@@ -41,6 +41,15 @@ GRAFT_BUILTIN(largest) {
   }
 }
 
+/* For floats, the most precise dtype that the device has. Any other stays. */
+GRAFT_BUILTIN(widest) {
+  const graft_dtype_set missing = formula->program->abilities.missing_dtypes;
+  const graft_dtype real =
+      missing & GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64) ? GRAFT_DTYPE_FLOAT32 : GRAFT_DTYPE_FLOAT64;
+  return (graft_term){GRAFT_TERM_DTYPE,
+                      .dtype = graft_dtype_is_floating(in[0].dtype) ? real : in[0].dtype};
+}
+
 /* The integers from the first to the second, upwards or downwards, and with both. They are
  * literals, so a kernel that computes with them is compiled for each list. */
 GRAFT_BUILTIN(from_to) {
@@ -64,9 +73,7 @@ GRAFT_BUILTIN(halvings) {
 }
 
 const graft_builtin graft_number_builtins[] = {
-    GRAFT_BUILTIN_ROW(digits, "y"),
-    GRAFT_BUILTIN_ROW(largest, "y"),
-    GRAFT_BUILTIN_ROW(from_to, "ii"),
-    GRAFT_BUILTIN_ROW(halvings, "i"),
-    {0},
+    GRAFT_BUILTIN_ROW(digits, "y"),   GRAFT_BUILTIN_ROW(largest, "y"),
+    GRAFT_BUILTIN_ROW(widest, "y"),   GRAFT_BUILTIN_ROW(from_to, "ii"),
+    GRAFT_BUILTIN_ROW(halvings, "i"), {0},
 };

@@ -23,8 +23,9 @@ const graft_lowering graft_normalizing_lowerings[] = {
                        " input, statistic, statistic",
                        "x = input_for([weight, bias], normalized_shape);"
                        " dims = layer_dims();"
-                       " m = count(x, dims) ? mean(x, dims) : out1;"
-                       " r = 1 / sqrt(variance(x, dims, m, 0) + eps);"
+                       " both = moments(x, dims, 0);"
+                       " m = count(x, dims) ? both[1] : out1;"
+                       " r = 1 / sqrt(both[0] + eps);"
                        " affine((x - m) * r, dims), m, r"),
     GRAFT_MACRO("of_each_row(statistic) lead ? along(input, lead, statistic) : statistic"),
     GRAFT_LOWER("native_layer_norm_backward", MIXED, FLOATS,
@@ -43,9 +44,9 @@ const graft_lowering graft_normalizing_lowerings[] = {
                 " reshape(x, [N, group, C / group, HxW])"),
     GRAFT_LOWER("native_group_norm", RAW, FLOATS,
                 "x = in_groups(input_for([weight, bias], [C]));"
-                " m = mean(x, [2, 3]);"
-                " r = 1 / sqrt(variance(x, [2, 3], m, 0) + eps);"
-                " affine((x - m) * r, [1, 2]), m, r"),
+                " both = moments(x, [2, 3], 0);"
+                " r = 1 / sqrt(both[0] + eps);"
+                " affine((x - both[1]) * r, [1, 2]), both[1], r"),
     GRAFT_LOWER(
         "native_group_norm_backward", MIXED, FLOATS,
         "x = in_groups(input);"
@@ -64,8 +65,9 @@ const graft_lowering graft_normalizing_lowerings[] = {
                 " x = input_for([weight, bias, running_mean, running_var], [size(input, 1)]);"
                 " dims = others(x, 1);"
                 " n = count(x, dims);"
-                " m = training ? mean(x, dims) : widen(along(x, 1, running_mean));"
-                " v = training ? variance(x, dims, m, 0) : widen(along(x, 1, running_var));"
+                " both = training ? moments(x, dims, 0) : none;"
+                " m = training ? both[1] : widen(along(x, 1, running_mean));"
+                " v = training ? both[0] : widen(along(x, 1, running_var));"
                 " r = training & eps == 0 ? where(v == 0, 0, 1 / sqrt(v)) : 1 / sqrt(v + eps);"
                 " affine((x - m) * r, 1), m, r,"
                 " training ? blend(running_mean, m) : none,"
@@ -87,8 +89,9 @@ const graft_lowering graft_normalizing_lowerings[] = {
                        "x = input_for([running_mean, running_var], [size(input, 1)]);"
                        " dims = others(x, 1);"
                        " n = count(x, dims);"
-                       " m = mean(x, dims);"
-                       " v = variance(x, dims, m, 0);"
+                       " both = moments(x, dims, 0);"
+                       " v = both[0];"
+                       " m = both[1];"
                        " _ = momentum;"
                        " running_mean := blend(running_mean, m);"
                        " running_var := blend(running_var, v * (n / (n - 1.0)));"

@@ -13,8 +13,12 @@ const graft_lowering graft_random_lowerings[] = {
     /* By Box and Muller's method, from this turn and the next. */
     GRAFT_MACRO("normal(x, turn)"
                 " sqrt(-2 * log(1 - uniform(x, turn))) * cos(2 * pi * uniform(x, turn + 1))"),
-    /* Never 0, as it is divided by. */
-    GRAFT_MACRO("exponential(x) -log1p(-max(uniform(x, 0), by_precision(x, 1e-8, 1e-17)))"),
+    /* Never 0, as it is divided by. Its small values decide rare events, so they take all bits. */
+    GRAFT_MACRO(
+        "exponential(x)"
+        " real = by_precision(x, float32, float64);"
+        " u = (cast(cast(shift_right(random_bits(x, 0), 1), int64), real) + 0.5) / pow(2.0, 63);"
+        " -log1p(-min(u, 1 - pow(0.5, digits(real))))"),
 
     /* Rounding must not reach the upper end. */
     GRAFT_LOWER("uniform_", RAW, FLOATS,

@@ -23,13 +23,12 @@ const graft_lowering graft_reducing_lowerings[] = {
     GRAFT_LOWER("all", WIDE, VALUES, "all(self, none)"),
     GRAFT_LOWER("any.dim any.dims", WIDE, VALUES, "dim == [] ? truth(self) : any(self, dim)"),
     GRAFT_LOWER("all.dim all.dims", WIDE, VALUES, "dim == [] ? truth(self) : all(self, dim)"),
-    GRAFT_LOWER("var.correction", WIDE, FLOATS, "variance(self, dim, mean(self, dim), correction)"),
-    GRAFT_LOWER("std.correction", WIDE, FLOATS,
-                "sqrt(variance(self, dim, mean(self, dim), correction))"),
+    GRAFT_LOWER("var.correction", WIDE, FLOATS, "moments(self, dim, correction)[0]"),
+    GRAFT_LOWER("std.correction", WIDE, FLOATS, "sqrt(moments(self, dim, correction)[0])"),
     GRAFT_LOWER("var_mean.correction", WIDE, FLOATS,
-                "m = mean(self, dim); variance(self, dim, m, correction), m"),
+                "both = moments(self, dim, correction); both[0], both[1]"),
     GRAFT_LOWER("std_mean.correction", WIDE, FLOATS,
-                "m = mean(self, dim); sqrt(variance(self, dim, m, correction)), m"),
+                "both = moments(self, dim, correction); sqrt(both[0]), both[1]"),
 
     GRAFT_LOWER("linalg_vector_norm", RESULT, FLOATS, "vector_norm(self, ord, dim)"),
     GRAFT_LOWER("norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype", RAW, FLOATS,
@@ -54,8 +53,16 @@ const graft_lowering graft_reducing_lowerings[] = {
                        " like = is_exact ? float64 : test_elements;"
                        " is_among(widen(cast(element, like)), widen(cast(test_elements, like)))"),
 
-    GRAFT_LOWER("cumsum", RESULT, NUMBERS, "scan(self, dim, 'add')"),
-    GRAFT_LOWER("cumprod", RESULT, NUMBERS, "scan(self, dim, 'mul')"),
+    /* Each element of a scan joins its terms in an order of its own. Only spare digits keep such
+     * totals from falling, and products of stretches from overflowing. Past a zero, signs count. */
+    GRAFT_LOWER("cumsum", RESULT, NUMBERS, "scan(cast(self, widest(self)), dim, 'add')"),
+    GRAFT_MACRO("tamed_past_zero(x, d)"
+                " i = iota(x, d);"
+                " is_past = i > amin(where(x == 0, i, size(x, d)), d);"
+                " where(is_past & abs(x) < inf, copysign(cast(x != 0, x), x), x)"),
+    GRAFT_LOWER("cumprod", RESULT, NUMBERS,
+                "x = is_floating(self) & numel(self) > 0 ? tamed_past_zero(self, dim) : self;"
+                " scan(cast(x, widest(x)), dim, 'mul')"),
     /* Of equal extremes, and of NaNs, the latest counts. */
     GRAFT_MACRO("running_extreme(x, d, combiner)"
                 " best = scan(x, d, combiner);"

@@ -53,10 +53,16 @@ const graft_lowering graft_common_macros[] = {
     GRAFT_MACRO("first_of(x, dims, best)"
                 " amin(where(x == best | is_nan(x), positions(x, dims), count(x, dims)), dims)"),
     GRAFT_MACRO("with_first(x, dims, best) best, first_of(x, dims, best)"),
-    GRAFT_MACRO("variance(x, dims, centre, correction)"
-                " d = x - centre;"
+    /* The variance and the mean. The second pass also finds how far the first one's mean is off,
+     * or a row of equal values would have a spread, which a normalisation magnifies. */
+    GRAFT_MACRO("moments(x, dims, correction)"
+                " rough = mean(x, dims);"
+                " d = x - rough;"
+                " excess = sum(d, dims);"
+                " error = excess / count(x, dims);"
                 " freedom = count(x, dims) - (given(correction) ? correction : 1);"
-                " sum(d * d, dims) / max(freedom, 0.0)"),
+                " max(sum(d * d, dims) - excess * error, 0) / max(freedom, 0.0),"
+                " where(is_nan(error), rough, rough + error)"),
     GRAFT_MACRO("vector_norm(x, p, dims)"
                 " p == 2 ? sqrt(sum(x * x, dims))"
                 " : p == 1 ? sum(abs(x), dims)"
@@ -83,7 +89,7 @@ const graft_lowering graft_common_macros[] = {
     GRAFT_MACRO("selecting(x, d, vector) replacing(x, d, on_axis(x, d, vector))"),
     GRAFT_MACRO("counting(start, step)"
                 " i = iota(out, 0);"
-                " is_floating(out) ? cast(i, widen(out)) * step + start"
+                " is_floating(out) ? cast(i, widest(out)) * step + start"
                 " : i * cast(step, int64) + cast(start, int64)"),
     GRAFT_MACRO("fitting(x, value) _ = require(holds(x, value)); cast(value, x)"),
     GRAFT_MACRO("scatter_along(x, d, index, src, combiner)"

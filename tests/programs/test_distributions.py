@@ -100,6 +100,14 @@ def test_the_widest_ranges_of_integers_are_filled(dev, low):
     assert (shares - torch.linspace(0, 1, COUNT)).abs().max() < BOUND
 
 
+def test_small_exponential_draws_have_all_their_digits(dev):
+    """Sampling with multinomial depends on them for how often it picks unlikely categories."""
+    torch.manual_seed(0)
+    draws = torch.empty(10**6, device=dev).exponential_().cpu()
+    steps = draws[draws < 1e-4].double() * 2**24
+    assert len(steps) > 50 and ((steps - steps.round()).abs() > 0.25).double().mean() > 0.25
+
+
 def test_a_permutation_has_each_number_once_and_no_order(dev):
     first, second = (torch.randperm(COUNT, device=dev).cpu() for _ in range(2))
     assert torch.equal(first.sort().values, torch.arange(COUNT))

@@ -48,6 +48,28 @@ def test_growing_an_input_as_the_result_raises(dev, module):
         torch.cat([empty, noise(2, 3).to(dev)], out=empty)
 
 
+@pytest.mark.parametrize("length", [27, 768, 70_001])
+def test_equal_values_have_no_spread(dev, length):
+    rows = (noise(8, 1) * 300).expand(8, length).contiguous()
+    x = rows.to(dev)
+    spread, mean = torch.std_mean(x, 1)
+    assert not spread.any() and torch.equal(mean.cpu(), rows[:, 0])
+    assert not torch.layer_norm(x, [length], eps=1e-12).any()
+
+
+def test_running_totals_do_not_fall_and_running_products_do_not_overflow(dev):
+    chances = noise(5000).mul(5).softmax(0)
+    assert chances.to(dev).cumsum(0).diff().min() >= 0
+    down_and_up = torch.tensor([0.1] * 30 + [10.0] * 60)
+    through_zero = torch.tensor([3, 0, *[-1e30] * 87, INF])
+    for x in (down_and_up, through_zero):
+        assert_same(x.to(dev).cumprod(0), x.cumprod(0), rtol=1e-6, atol=0)
+
+
+def test_a_long_range_is_exact_near_zero(dev):
+    assert torch.arange(-1000, 1000, 0.001, device=dev)[10**6].abs() < 1e-9
+
+
 def test_integers_wrap_and_divide_as_in_python(dev):
     a = torch.tensor([7, -7, 7, -7, -(2**63), 2**63 - 1, 0])
     b = torch.tensor([2, 2, -2, -2, 3, 2, -5])
