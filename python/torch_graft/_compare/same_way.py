@@ -39,6 +39,13 @@ def pin_precision(kwargs: dict[str, Any], dtype: torch.dtype) -> dict[str, Any]:
     return {**kwargs, "options": dataclasses.replace(kwargs["options"], **precision)}
 
 
+def smooth(module: torch.nn.Module) -> None:
+    """In 16 bits, rounding decides on which side of a ReLU's kink a hidden value lies."""
+    for layer in module.modules():
+        if getattr(layer, "activation", None) is torch.nn.functional.relu:
+            vars(layer)["activation"] = torch.nn.functional.gelu
+
+
 def keep_dense(module: torch.nn.Module) -> None:
     """On the CPU an encoder may go through nested tensors, which gives zeros for padding."""
     for part in module.modules():

@@ -50,14 +50,22 @@ def _build(entry: Any, sample: Any, dtype: torch.dtype) -> torch.nn.Module:
     return module
 
 
+def _strided(module: torch.nn.Module, tensor: torch.Tensor) -> torch.Tensor:
+    """The CPU finds the start of each of CTC's concatenated targets as if they had no gaps."""
+    is_misread = isinstance(module, torch.nn.CTCLoss) and tensor.dim() == 1
+    return tensor if is_misread else layouts.strided(tensor)
+
+
 def _check(trial: Trial, entry: Any, dtype: torch.dtype, variant: str) -> None:
     is_training, is_backward = variant != "eval", variant == "backward"
 
     def check(sample: Any) -> None:
         template = trial.on_cpu(_build, entry, sample, dtype).train(is_training)
         inputs = (sample.forward_input.args, sample.forward_input.kwargs)
+        if is_backward and dtype.itemsize == 2:
+            same_way.smooth(template)
         if variant == "strided":
-            inputs = trees.map_tensors(layouts.strided, inputs)
+            inputs = trees.map_tensors(functools.partial(_strided, template), inputs)
 
         def compute(place: Placement) -> dict[str, Any]:
             module, (args, kwargs) = place.module(template), place(inputs)
