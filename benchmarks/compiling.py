@@ -100,7 +100,12 @@ def deep(device: str) -> Work:
     return transformer_step(device, layers=30)
 
 
-WORKS = {distilgpt2_forward: 1, transformer_step: 3, mlp_step: 100, chain: 10}  # And repeats.
+WORKS: dict[Callable[[str], Work], int] = {  # And how often each is repeated.
+    distilgpt2_forward: 1,
+    transformer_step: 3,
+    mlp_step: 100,
+    chain: 10,
+}
 
 
 def peak_bytes() -> int:

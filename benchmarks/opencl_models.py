@@ -11,7 +11,11 @@ from timing import Figure, ratio, seconds
 
 
 def finished(work: Callable[[], object]) -> Callable[[], float]:
-    return lambda: seconds(lambda: (work(), torch.accelerator.synchronize()))
+    def run() -> None:
+        work()
+        torch.accelerator.synchronize()
+
+    return lambda: seconds(run)
 
 
 def inference(model: torch.nn.Module, device: str) -> Callable[[], float]:

@@ -56,6 +56,8 @@ def _draws(draw: Callable[[], Any]) -> dict[str, tuple[torch.Tensor, float]]:
         if isinstance(first, torch.Tensor) and first.numel():
             values = torch.stack([on_host(result[name]) for result in results]).resolve_conj()
             values = torch.view_as_real(values) if values.is_complex() else values
-            rows = values.double().reshape(DRAWS, -1).nan_to_num(*[NOT_FINITE] * 2, -NOT_FINITE)
+            rows = (
+                values.double().reshape(DRAWS, -1).nan_to_num(NOT_FINITE, NOT_FINITE, -NOT_FINITE)
+            )
             stacked[name] = rows, DEFAULT_TOLERANCES.get(first.dtype, (0.0, 0.0))[0]
     return stacked
