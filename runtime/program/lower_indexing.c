@@ -85,6 +85,13 @@ const graft_lowering graft_indexing_lowerings[] = {
     GRAFT_LOWER("index_add", WIDE, NUMBERS,
                 "scatter(self, slices_at(index), source * fitting(self, alpha), 'add')"),
     GRAFT_LOWER("index_copy", RAW, ANYTHING, "scatter(self, slices_at(index), source, 'set')"),
+    /* By way of the row above, updating a cache would copy all of it twice. */
+    GRAFT_LOWER(
+        "index_copy_", RAW, ANYTHING,
+        "_ = require(!is_scalar(self) & !is_scalar(source) & same_dtype(self, source));"
+        " _ = require(rank(index) == 1 & dtype_of(index) == int64);"
+        " _ = require(shape(source) == with_item(shape(self), axis(self, dim), numel(index)));"
+        " self := scatter(self, slices_at(index), source, 'set');"),
     GRAFT_MACRO("slices_filled()"
                 " _ = require(rank(index) == 1 & dtype_of(index) == int64);"
                 " at = with_index(self, dim, wrapped(on_axis(self, dim, index), size(self, dim)));"
