@@ -1,7 +1,6 @@
 #include "segment.h"
 
-#include <sys/mman.h>
-
+#include "addresses.h"
 #include "objects.h"
 
 static graft_segment *new_segment(graft_stream *stream, uint64_t size_bytes) {
@@ -23,12 +22,9 @@ static graft_status give_address(graft_segment *segment) {
     return graft_status_make(GRAFT_CODE_FAILED, "the plugin's address %p is null or misaligned",
                              (void *)segment->range.address);
   }
-  void *pages = graft_fault_fires() ? MAP_FAILED
-                                    : mmap(NULL, segment->range.size_bytes, PROT_NONE,
-                                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (pages == MAP_FAILED) return graft_status_no_memory();
-  segment->range.address = pages;
-  return NULL;
+  segment->range.address =
+      graft_fault_fires() ? NULL : graft_addresses_reserve(segment->range.size_bytes);
+  return segment->range.address ? NULL : graft_status_no_memory();
 }
 
 graft_status graft_segment_allocate(graft_stream *stream, uint64_t size_bytes,
@@ -81,7 +77,7 @@ void graft_segment_release(graft_segment *segment) {
   } else {
     memory->free(device->impl, segment->handle);
     if (!graft_device_is_visible(device) && segment->range.address)
-      munmap(segment->range.address, segment->range.size_bytes);
+      graft_addresses_release(segment->range.address, segment->range.size_bytes);
   }
   free(segment);
 }

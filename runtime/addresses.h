@@ -1,0 +1,11 @@
+/* Ranges of addresses with no memory behind them, for devices whose memory has none. Internal. */
+#ifndef GRAFT_ADDRESSES_H
+#define GRAFT_ADDRESSES_H
+
+#include <stdint.h>
+
+/* NULL if there is no room. */
+void *graft_addresses_reserve(uint64_t size_bytes);
+void graft_addresses_release(void *first, uint64_t size_bytes);
+
+#endif
