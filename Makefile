@@ -19,8 +19,9 @@ demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
 
 # PyTorch holds one device a process, so each pair of a folder and a device has its own run.
-SUITES := process.sim programs.ocl compiled.ocl compiled.host compiled.sim device.sim \
-          python_device.sim device.npy device.host device.minimal programs.plain kernels.lab
+SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
+          compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
+          programs.plain kernels.lab
 JOBS ?= 2
 
 # Threads that spin while they wait would take the time of the other run.
@@ -43,7 +44,7 @@ test-%:
 	    --options '$(OPTIONS)'
 
 # All of PyTorch's samples in every dtype, with a page for each device in build/conformance.
-CONFORMING ?= sim host ocl build/minimal.so examples/python/numpy_device.py
+CONFORMING ?= sim host ocl pjrt build/minimal.so examples/python/numpy_device.py
 conformance: setup build/minimal.so
 	@mkdir -p build/conformance
 	status=0; for device in $(CONFORMING); do \
@@ -71,7 +72,8 @@ $(BIN)/python:
 
 $(BUILD)/installed: $(SOURCES) $(if $(wildcard $(BIN)/graft),,not-installed) | $(BIN)/python
 	@echo 'Installing Graft in $(VENV). PyTorch, if it is not there yet, is several GB.'
-	$(BIN)/python -m pip install --quiet 'scikit-build-core>=0.11' 'cmake>=3.26' ninja
+	$(BIN)/python -m pip install --quiet 'scikit-build-core>=0.11' 'cmake>=3.26' ninja \
+	    "xla-cpu-pjrt; platform_machine == 'x86_64'"
 	$(BIN)/python -m pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD) \
 	    --config-settings=cmake.define.GRAFT_WERROR=ON '.[test]'
 	touch $@

@@ -11,7 +11,12 @@ from torch_graft import _bridge
 CLANG_TIDY = os.environ.get("CLANG_TIDY", "clang-tidy")  # PyTorch's headers need 16 or later.
 INCLUDES = ["-I.", "-Iinclude"]
 C_FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-Iruntime", "-Idevices", "-Idevices/common"]
-C_FLAGS += ['-DEMPTY_LIBRARY=""', '-DSIM_LIBRARY=""']  # CMake gives the tests these paths.
+C_FLAGS += [
+    '-DEMPTY_LIBRARY=""',
+    '-DSIM_LIBRARY=""',
+    '-DUNBUILT_NAME=""',
+    '-DUNBUILT_NEED=""',
+]  # From CMake.
 
 
 def tidy(arguments: list[str]) -> bool:
@@ -28,6 +33,7 @@ def main() -> int:
         included = [word for path in bridge[1:] for word in ("-include", path)]
         jobs += [[bridge[0], "--", *INCLUDES, *_bridge.compile_flags(), *included]]
     c_flags = [*INCLUDES, *C_FLAGS, "-isystem", sysconfig.get_path("include")]
+    c_flags += ["-isystem", f"{sysconfig.get_path('platlib')}/xla_plugins/xla_cpu_pjrt/include"]
     jobs += [[path, "--", *c_flags] for path in sys.argv[1:] if path.endswith(".c")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(pool.map(tidy, jobs)).count(False)

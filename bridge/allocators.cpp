@@ -42,13 +42,13 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   }
 
   bool initialized() override {
-    for (int32_t i = 0; i < graft_backend_device_count(backend); i++)
+    for (int32_t i = 0; i < GRAFT_MAX_DEVICES; i++)
       if (graft_device_is_open(backend, i)) return true;
     return false;
   }
 
   void emptyCache(c10::MempoolId_t) override {
-    for (int32_t i = 0; i < graft_backend_device_count(backend); i++)
+    for (int32_t i = 0; i < GRAFT_MAX_DEVICES; i++)
       if (graft_device_is_open(backend, i))
         check(graft_allocator_empty_cache(device_at(static_cast<c10::DeviceIndex>(i))));
   }

@@ -97,6 +97,7 @@ void install_rules();
 void install_graphs();
 void install_decompositions();
 void install_capture();
+void install_exit();
 void install_router();
 
 }  // namespace graft

@@ -70,9 +70,11 @@ class Generator final : public c10::GeneratorImpl {
 
 std::vector<at::Generator> *const default_generators = new std::vector<at::Generator>;
 
-// Hands Python a generator, which no function of older PyTorch does for this device.
-void box_default_generator(const c10::OperatorHandle &, torch::jit::Stack *stack) {
-  stack->back() = default_generator(static_cast<c10::DeviceIndex>(stack->back().toInt()));
+// Hands Python the generators, which no function of older PyTorch does for this device.
+void box_default_generators(const c10::OperatorHandle &, torch::jit::Stack *stack) {
+  c10::impl::GenericList list(c10::GeneratorType::get());
+  for (const at::Generator &generator : *default_generators) list.push_back(generator);
+  stack->emplace_back(std::move(list));
 }
 
 }  // namespace
@@ -108,13 +110,17 @@ at::Generator host_generator(Draw draw) {
 }
 
 void install_generators() {
-  for (int32_t i = 0; i < graft_backend_device_count(backend); i++) {
-    default_generators->push_back(new_generator(static_cast<c10::DeviceIndex>(i)));
+  // Seeding must not start a plugin that probes late, so each device that it might have gets one.
+  const int32_t count =
+      graft_backend_is_probed(backend) ? graft_backend_device_count(backend) : GRAFT_MAX_DEVICES;
+  for (int32_t i = 0; i < count; i++) {
+    default_generators->push_back(
+        at::make_generator<Generator>(static_cast<c10::DeviceIndex>(i), Draw{}));
     default_generators->back().seed();
   }
   auto *library = new torch::Library(torch::Library::FRAGMENT, "graft", {}, __FILE__, __LINE__);
-  library->def("default_generator(int index) -> Generator",
-               torch::CppFunction::makeFromBoxedFunction<box_default_generator>());
+  library->def("default_generators() -> Generator[]",
+               torch::CppFunction::makeFromBoxedFunction<box_default_generators>());
 }
 
 }  // namespace graft

@@ -47,7 +47,8 @@ graft_status check_slot() {
 // One synchronous device gains nothing from autograd's device thread, and its fallbacks would start
 // a second team of OpenMP threads there, which slows both teams. The setting is this thread's own.
 void keep_backward_on_this_thread_if_synchronous() {
-  if (!graft_backend_tables(backend)->plugin.streams && graft_backend_device_count(backend) == 1)
+  if (!graft_backend_tables(backend)->plugin.streams && graft_backend_is_probed(backend) &&
+      graft_backend_device_count(backend) == 1)
     c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
 }
 
@@ -69,6 +70,7 @@ void install(graft_backend *chosen) {
   install_graphs();
   install_decompositions();
   install_capture();
+  install_exit();
   keep_backward_on_this_thread_if_synchronous();
   install_router();  // Last: it takes the ops that are left.
 }

@@ -135,6 +135,21 @@ const services_table *services_next_table(const services_table *previous) {
 /* The plugin is alone here, so there is no other device for it to extend. */
 static const void *find_extension(const char *device, const char *name) { return NULL; }
 
+static void parallel_for(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
+                         void *context) {
+  if (count) body(context, 0, count);
+}
+
+static graft_status store_put(const char *key, const void *bytes, size_t size_bytes) {
+  return fail(GRAFT_CODE_FAILED, "the checker is not part of a job, and has no key-value store");
+}
+
+static graft_status store_get(const char *key, int64_t timeout_ms,
+                              void (*take)(void *context, const void *bytes, size_t size_bytes),
+                              void *context) {
+  return store_put(key, NULL, 0);
+}
+
 const graft_host services_host = {
     .struct_size = sizeof services_host,
     .abi_major = GRAFT_ABI_MAJOR,
@@ -144,4 +159,7 @@ const graft_host services_host = {
     .allocate_result = allocate_result,
     .add_kernels = add_kernels,
     .find_extension = find_extension,
+    .parallel_for = parallel_for,
+    .store_put = store_put,
+    .store_get = store_get,
 };

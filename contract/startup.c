@@ -51,9 +51,11 @@ static void expect_no_new_thread(rig *r, rig_body *step) {
   }
 }
 
+static bool probes_late(const rig *r) { return r->tables.plugin.flags & GRAFT_PLUGIN_PROBES_LATE; }
+
 void clause_startup_no_threads(rig *r) {
   expect_no_new_thread(r, rig_enter);
-  expect_no_new_thread(r, rig_probe);
+  if (!probes_late(r)) expect_no_new_thread(r, rig_probe);
 }
 
 void clause_startup_probe_again(rig *r) {
@@ -74,6 +76,7 @@ static int use_device_after_fork(void *parent, char *message, size_t message_byt
 }
 
 void clause_startup_fork(rig *r) {
+  if (probes_late(r)) rig_not_applicable(r, "the plugin probes late");
   if (has_opened) rig_not_applicable(r, "this process has opened a device already");
   rig_doing(r, "use of the device in a process forked after probe");
   char message[sizeof r->message];

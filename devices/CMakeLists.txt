@@ -31,12 +31,19 @@ function(graft_add_device name)
   endforeach()
 endfunction()
 
-graft_add_device(host host.c kernels.c loops.c programs.c ../common/cc.c)
+# A device that only says what it lacks.
+function(graft_add_unbuilt_device name need)
+  set(GRAFT_BUILD_TESTS OFF)
+  graft_add_device(${name} ../common/unbuilt.c)
+  target_compile_definitions(graft_${name} PRIVATE UNBUILT_NAME="${name}" "UNBUILT_NEED=\"${need}\"")
+endfunction()
+
+graft_add_device(host host.c kernels.c loops.c programs.c ../common/cc.c ../common/processor.c)
 # Unrolled, these loops keep up with the wider vectors that PyTorch picks at run time.
 set_source_files_properties(host/loops.c PROPERTIES COMPILE_OPTIONS -funroll-loops)
 graft_add_device(sim
   dtype.c elementwise.c indexing.c injection.c kernels.c launch.c matmul.c memory.c options.c
-  programs.c sim.c stream.c transfer.c ../common/cc.c)
+  programs.c sim.c stream.c transfer.c ../common/cc.c ../common/processor.c)
 
 find_path(GRAFT_OPENCL_HEADERS CL/cl.h DOC "The folder that holds CL/cl.h, or OFF")
 block()
@@ -49,7 +56,7 @@ block()
       api.c census.c matmul.c memory.c ocl.c options.c program.c stream.c target.c)
     target_include_directories(graft_ocl SYSTEM PRIVATE ${GRAFT_OPENCL_HEADERS})
   else()
-    graft_add_device(ocl unbuilt.c)
+    graft_add_unbuilt_device(ocl "OpenCL's headers (on Debian, ocl-icd-opencl-dev)")
   endif()
   if(GRAFT_BUILD_TESTS)
     target_include_directories(ocl_ocl_test SYSTEM PRIVATE ${GRAFT_OPENCL_HEADERS})
@@ -65,3 +72,22 @@ block()
     endif()
   endif()
 endblock()
+
+# PJRT's header comes with OpenXLA's CPU plugin, which the package needs for its build.
+find_package(Python QUIET COMPONENTS Interpreter)
+if(Python_FOUND)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "import xla_plugins.xla_cpu_pjrt as it; print(*it.__path__)"
+    OUTPUT_VARIABLE xla_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+find_path(GRAFT_PJRT_HEADERS pjrt_c_api.h HINTS ${xla_folder}/include
+  DOC "The folder that holds pjrt_c_api.h, or OFF")
+if(GRAFT_PJRT_HEADERS)
+  graft_add_device(pjrt
+    api.c arithmetic.c client.c executable.c hlo.c memory.c options.c pjrt.c program.c storage.c
+    stream.c strided.c translate.c types.c ../common/processor.c)
+  target_include_directories(graft_pjrt SYSTEM PRIVATE ${GRAFT_PJRT_HEADERS})
+else()
+  graft_add_unbuilt_device(pjrt "PJRT's header (in the Python package xla-cpu-pjrt)")
+endif()
+install(FILES pjrt/pjrt.toml DESTINATION torch_graft/devices)

@@ -1,5 +1,9 @@
 #include "backend.h"
 
+#include <errno.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "addon.h"
 #include "kernel.h"
 #include "kernel_table.h"
@@ -24,6 +28,26 @@ static void parallel_for(uint64_t count, void (*body)(void *context, uint64_t fi
     body(context, 0, count);
 }
 
+static _Atomic(const graft_job_store *) job_store;
+
+void graft_backend_set_store(const graft_job_store *store) { job_store = store; }
+
+static graft_status no_store(void) {
+  return graft_status_make(GRAFT_CODE_FAILED, "this process has no key-value store");
+}
+
+static graft_status store_put(const char *key, const void *bytes, size_t size_bytes) {
+  const graft_job_store *store = job_store;
+  return store ? store->put(key, bytes, size_bytes) : no_store();
+}
+
+static graft_status store_get(const char *key, int64_t timeout_ms,
+                              void (*take)(void *context, const void *bytes, size_t size_bytes),
+                              void *context) {
+  const graft_job_store *store = job_store;
+  return store ? store->get(key, timeout_ms, take, context) : no_store();
+}
+
 static const graft_host host_services = {
     .struct_size = sizeof host_services,
     .abi_major = GRAFT_ABI_MAJOR,
@@ -34,6 +58,8 @@ static const graft_host host_services = {
     .add_kernels = graft_addon_add_kernels,
     .find_extension = graft_addon_find_extension,
     .parallel_for = parallel_for,
+    .store_put = store_put,
+    .store_get = store_get,
 };
 
 const graft_host *graft_backend_host(void) { return &host_services; }
@@ -55,7 +81,11 @@ bool graft_backend_is_forked(const graft_backend *backend) {
   return opened && opened != process_generation;
 }
 
-static graft_status probe(graft_backend *backend, const char *option_text) {
+static bool probes_late(const graft_backend *backend) {
+  return backend->tables.plugin.flags & GRAFT_PLUGIN_PROBES_LATE;
+}
+
+graft_status graft_backend_probe(graft_backend *backend, const char *option_text) {
   graft_option *options;
   size_t option_count;
   graft_status status = graft_options_parse(option_text, &backend->arena, &options, &option_count);
@@ -63,6 +93,7 @@ static graft_status probe(graft_backend *backend, const char *option_text) {
 
   const graft_plugin *plugin = &backend->tables.plugin;
   int32_t count = 0;
+  if (probes_late(backend)) graft_backend_note_open(backend);
   graft_backend *outer = graft_addon_set_starting(backend);
   status = GRAFT_PLUGIN_CALL(plugin->probe(plugin->context, options, option_count, &count));
   graft_addon_set_starting(outer);
@@ -78,13 +109,41 @@ static graft_status probe(graft_backend *backend, const char *option_text) {
   if (count < 0 || count > GRAFT_MAX_DEVICES)
     return graft_status_make(GRAFT_CODE_INVALID, "it reports %d devices; the limit is %d", count,
                              GRAFT_MAX_DEVICES);
-  if (!count) return NULL;
-
-  backend->devices = graft_heap_zeroed((size_t)count * sizeof *backend->devices);
-  if (!backend->devices) return graft_status_no_memory();
-  backend->device_count = count;
+  if (count && !(backend->devices = graft_heap_zeroed((size_t)count * sizeof *backend->devices)))
+    return graft_status_no_memory();
   for (int32_t i = 0; i < count; i++) graft_device_init(&backend->devices[i], backend, i);
+  backend->device_count = count;
+  backend->is_probed = true;
   return NULL;
+}
+
+graft_status graft_backend_defer(graft_backend *backend, const char *name,
+                                 graft_status (*start)(void *context), void *context) {
+  GRAFT_TRY(graft_loader_check_name(name));
+  const char *kept = graft_arena_string(&backend->arena, name, strlen(name));
+  if (!kept) return graft_status_no_memory();
+  backend->tables.plugin.name = kept;
+  backend->start = start;
+  backend->start_context = context;
+  return NULL;
+}
+
+int32_t graft_backend_count_apart(graft_backend *backend, const char *options) {
+  enum { FAILED = GRAFT_MAX_DEVICES + 1, MOST_SECONDS = 300 };
+  const pid_t child = fork();
+  if (!child) {
+    alarm(MOST_SECONDS);
+    _exit(graft_backend_probe(backend, options) ? FAILED : backend->device_count);
+  }
+  int fate = 0;
+  const bool has_ended = child > 0 && TEMP_FAILURE_RETRY(waitpid(child, &fate, 0)) == child;
+  return has_ended && WIFEXITED(fate) && WEXITSTATUS(fate) < FAILED ? WEXITSTATUS(fate) : -1;
+}
+
+bool graft_backend_is_probed(const graft_backend *backend) { return backend->is_probed; }
+
+graft_status graft_backend_start(const graft_backend *backend) {
+  return backend->is_probed || !backend->start ? NULL : backend->start(backend->start_context);
 }
 
 static graft_status add_own_rows(graft_backend *backend) {
@@ -109,7 +168,7 @@ graft_status graft_backend_create(graft_plugin_entry_function entry, const char 
   if (!status) status = graft_programs_create(&backend->programs);
   if (!status) status = graft_op_registry_create(backend);
   if (!status) status = add_own_rows(backend);
-  if (!status) status = probe(backend, options);
+  if (!status && !probes_late(backend)) status = graft_backend_probe(backend, options);
   if (!status) graft_programs_ask_use(backend);
   if (status) {
     graft_backend_release(backend);
@@ -159,4 +218,7 @@ const graft_tables *graft_backend_tables(const graft_backend *backend) { return 
 
 const char *graft_backend_name(const graft_backend *backend) { return backend->tables.plugin.name; }
 
-int32_t graft_backend_device_count(const graft_backend *backend) { return backend->device_count; }
+int32_t graft_backend_device_count(const graft_backend *backend) {
+  graft_status_free(graft_backend_start(backend));
+  return backend->device_count;
+}

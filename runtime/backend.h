@@ -41,9 +41,36 @@ typedef struct graft_interpreter {
   void (*flush)(void);
 } graft_interpreter;
 
-/* Checks and probes the plugin, and opens no device. `options` is the text of GRAFT_OPTIONS. */
+/* Checks and probes the plugin, and opens no device. `options` is the text of GRAFT_OPTIONS. A
+ * plugin that probes late is only checked. */
 graft_status graft_backend_create(graft_plugin_entry_function entry, const char *options,
                                   graft_backend **out_backend);
+
+/* For a plugin that probes late, before any other use. Whenever its devices are needed and not yet
+ * counted, `start` is called with no lock held, and has to call graft_backend_probe or fail. The
+ * device type becomes `name`. */
+graft_status graft_backend_defer(graft_backend *backend, const char *name,
+                                 graft_status (*start)(void *context), void *context);
+
+/* Calls must not overlap, and none may follow one that succeeded. */
+graft_status graft_backend_probe(graft_backend *backend, const char *options);
+
+/* Probes in a child process, so that this one can still fork. -1 if that fails in any way. */
+int32_t graft_backend_count_apart(graft_backend *backend, const char *options);
+
+bool graft_backend_is_probed(const graft_backend *backend);
+
+/* Has the devices counted, if they are not yet. */
+graft_status graft_backend_start(const graft_backend *backend);
+
+/* What graft_host.store_put and store_get call. It is borrowed for good. */
+typedef struct graft_job_store {
+  graft_status (*put)(const char *key, const void *bytes, size_t size_bytes);
+  graft_status (*get)(const char *key, int64_t timeout_ms,
+                      void (*take)(void *context, const void *bytes, size_t size_bytes),
+                      void *context);
+} graft_job_store;
+void graft_backend_set_store(const graft_job_store *store);
 
 /* No other thread uses the backend, and all its buffers and events have been released. */
 void graft_backend_release(graft_backend *backend);
@@ -59,6 +86,8 @@ const graft_host *graft_backend_host(void);
 
 const graft_tables *graft_backend_tables(const graft_backend *backend);
 const char *graft_backend_name(const graft_backend *backend);
+
+/* Starts the backend, and gives 0 if that fails. */
 int32_t graft_backend_device_count(const graft_backend *backend);
 
 /* True in a process that was forked after a device had been opened. There, releasing anything does

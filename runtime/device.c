@@ -118,6 +118,8 @@ static graft_status open_once(graft_device *device) {
 }
 
 graft_status graft_device_check_index(const graft_backend *backend, int64_t index) {
+  if (index >= 0 && index < backend->device_count) return NULL;
+  GRAFT_TRY(graft_backend_start(backend));
   int32_t count = backend->device_count;
   if (index >= 0 && index < count) return NULL;
   return graft_status_make(GRAFT_CODE_INVALID,

@@ -67,7 +67,7 @@ static void copy_table(void *copy, size_t copy_bytes, const void *table, size_t 
 #define COPY_TABLE(copy, table) \
   copy_table(&(copy), sizeof(copy), table, (table) ? (table)->struct_size : 0)
 
-static graft_status check_name(const char *name) {
+graft_status graft_loader_check_name(const char *name) {
   size_t length = strlen(name);
   if (length && length <= GRAFT_MAX_NAME_LENGTH &&
       strspn(name, "abcdefghijklmnopqrstuvwxyz_") == length)
@@ -143,7 +143,7 @@ graft_status graft_loader_negotiate(graft_plugin_entry_function entry, const gra
   if (programs && programs->version != GRAFT_PROGRAM_VERSION) programs = NULL;
   COPY_TABLE(out_tables->programs, programs);
   GRAFT_TRY(check_slots(out_tables));
-  return check_name(out_tables->plugin.name);
+  return graft_loader_check_name(out_tables->plugin.name);
 }
 
 graft_status graft_loader_copy_kernels(const graft_kernel_ops *kernels,

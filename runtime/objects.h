@@ -54,7 +54,11 @@ struct graft_backend {
   const graft_interpreter *interpreter; /* NULL for a compiled plugin. */
   graft_arena arena;                    /* Holds the options. */
 
-  int32_t device_count;
+  atomic_bool is_probed;
+  graft_status (*start)(void *context); /* See graft_backend_defer. */
+  void *start_context;
+
+  _Atomic int32_t device_count;
   graft_device *devices;
   pthread_mutex_t open_mutex;
   atomic_uint opened_in_generation; /* See graft_backend_note_open. 0 before the first. */

@@ -285,6 +285,7 @@ static graft_status create(graft_backend *backend) {
 graft_status graft_races_enable(graft_backend *backend, bool enable, bool *out_was_enabled) {
   *out_was_enabled = backend->checks_races;
   if (enable == *out_was_enabled || graft_backend_is_forked(backend)) return NULL;
+  GRAFT_TRY(graft_backend_start(backend));
   if (!backend->races) GRAFT_TRY(create(backend));
   graft_races *races = backend->races;
   pthread_mutex_lock(&races->mutex);

@@ -15,6 +15,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/processor.h"
+
 /* None of these changes a result. Without errno and traps, loops with maths can be vectorised. */
 #define COMMAND                                                                                   \
   "exec ${CC:-cc} -std=gnu11 -O2 -ftree-vectorize -march=native -fopenmp-simd -ffp-contract=off " \
@@ -54,19 +56,14 @@ bool cc_parse_use(const char *value, graft_program_use *out_use) {
 
 /* Code for -march=native runs wherever the processor has the same features. */
 static void study_processor(void) {
-  FILE *processors = fopen("/proc/cpuinfo", "re");
-  char line[sizeof identity / 2];
+  char *features = processor_features(), library[64] = "";
+  if (!features) return;
+  if (strstr(features, " fma") || strstr(features, " asimd")) dialect.multiply_add = "fmaf";
   const char *compiler = getenv("CC");
-  while (processors && !*identity && fgets(line, sizeof line, processors))
-    if (!strncmp(line, "flags", strlen("flags")) ||
-        !strncmp(line, "Features", strlen("Features"))) {
-      if (strstr(line, " fma") || strstr(line, " asimd")) dialect.multiply_add = "fmaf";
-      char library[64] = "";
-      confstr(_CS_GNU_LIBC_VERSION, library, sizeof library);
-      snprintf(identity, sizeof identity, "%.256s; %s; %s; %s", compiler ? compiler : "", COMMAND,
-               library, line);
-    }
-  if (processors) fclose(processors);
+  confstr(_CS_GNU_LIBC_VERSION, library, sizeof library);
+  snprintf(identity, sizeof identity, "%.256s; %s; %s; %s", compiler ? compiler : "", COMMAND,
+           library, features);
+  free(features);
 }
 
 graft_status cc_describe(void *device, graft_target *target) {

@@ -75,9 +75,9 @@ static graft_status compile(const char *body, void **out_kernel) {
 
 static graft_status launch(void *kernel, void *on, void *handle, size_t handle_count,
                            uint64_t first_word, uint64_t second_word) {
-  return programs->launch(&(graft_launch){sizeof(graft_launch), device, on, kernel, "aten::test",
-                                          (void *[]){handle, handle}, handle_count,
-                                          (uint64_t[]){first_word, second_word}, 2, GROUPS});
+  return programs->launch(&(graft_launch){
+      sizeof(graft_launch), device, on, kernel, "aten::test", (void *[]){handle, handle},
+      handle_count, (uint64_t[]){first_word, second_word}, 2, GROUPS, .storages = NULL});
 }
 
 /* Adds the first third of a buffer, times `factor`, to the second. The last is a guard. */

@@ -410,6 +410,14 @@ typedef struct graft_host {
    * returns when all have. From within such a call, it uses only the calling thread. */
   void (*parallel_for)(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
                        void *context);
+
+  /* A key-value store that the processes of a job share. `store_get` waits up to `timeout_ms` for
+   * the key, and passes its value to `take`, or else declines.
+   * Failure: also if the process is not part of a job. */
+  graft_status (*store_put)(const char *key, const void *bytes, size_t size_bytes);
+  graft_status (*store_get)(const char *key, int64_t timeout_ms,
+                            void (*take)(void *context, const void *bytes, size_t size_bytes),
+                            void *context);
 } graft_host;
 
 /* One `key=value` of GRAFT_OPTIONS, with spaces trimmed. No key comes twice. */
@@ -437,6 +445,12 @@ typedef struct graft_device_info {
   uint64_t max_allocation_bytes;  /* Default: no limit. */
   uint32_t flags;                 /* GRAFT_DEVICE_*. */
 } graft_device_info;
+
+enum {
+  /* Only a running driver can count the devices. So the host puts `probe` off until it needs their
+   * number. It may then take time and start threads, and the process may not be forked after it. */
+  GRAFT_PLUGIN_PROBES_LATE = 1,
+};
 
 /* Its first three fields are the same in every major version. */
 typedef struct graft_plugin {
@@ -474,6 +488,8 @@ typedef struct graft_plugin {
    * the vendor's to document. Returns NULL for a name that it does not know. It may be called
    * before `open`. Default: none. */
   const void *(*extension)(void *context, const char *name);
+
+  uint32_t flags; /* GRAFT_PLUGIN_*. */
 } graft_plugin;
 
 /* The one function that a plugin exports. It keeps `host` and returns its table, or NULL if it

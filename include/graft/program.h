@@ -1,5 +1,5 @@
-/* Step 4 of the Graft plugin ABI: the plugin compiles and launches C-like source, and the host
- * writes that source for each op.
+/* Step 4 of the Graft plugin ABI: the plugin compiles and launches source. The host writes that
+ * source in a dialect of C, or else the plugin translates whole programs to a language of its own.
  *
  * The rules at the top of plugin.h hold here too. This header has a version of its own. A host
  * ignores a table of another version, and the plugin's ops then take the other routes. */
@@ -67,7 +67,7 @@ typedef struct graft_dialect {
 /* What a device takes. It arrives zeroed but for `struct_size`. Its texts last until `close`. */
 typedef struct graft_target {
   size_t struct_size;
-  const graft_dialect *dialect; /* Required. */
+  const graft_dialect *dialect; /* Required, unless the plugin translates. */
 
   /* Names all besides the source that compiled code depends on, such as the driver's version and
    * the compiler's flags. Default: compiled code is not kept on disk. */
@@ -84,9 +84,77 @@ typedef struct graft_target {
   /* The most bytes of a kernel's arguments, with 8 for each buffer. Default: 1024. */
   uint32_t argument_bytes;
 
-  /* Products of these go to graft_program_ops.matmul. Default: kernels that are far slower. */
+  /* Products of these go to graft_program_ops.matmul, or are instructions to translate.
+   * Default: sums of products, which are far slower. */
   graft_dtype_set matmul_dtypes;
 } graft_target;
+
+/* One value of a whole program. Its primitive says which of the fields after `operands` it uses.
+ *
+ * Element (i, j, ...) of these four lies at offset + i * strides[0] + j * strides[1] + ..., plus
+ * the word numbered `word`, unless that is -1. A stride may be 0 or negative.
+ *   input      That element of `storage`, as it was before the run.
+ *   output     Writes the operand there. Outputs take effect in order, and are nobody's operand.
+ *   view       That element of the operand, in row-major order.
+ *   iota       That number itself, as an int64.
+ *
+ *   constant   `bits` everywhere. Only this primitive may have no elements.
+ *   parameter  The low bits of the word numbered `word`, everywhere.
+ *   reduce     By `combiner`, which is add, mul, max or min, over `dims`, which keep a size of 1.
+ *   matmul     As graft_matmul, of any strides.
+ *   concatenate  Along the dimension in `dims`.
+ *   gather     (source, an int64 index for each of its dimensions). 0 if one is out of range.
+ *   scatter    (base, updates, an index for each dimension of base). Joins each update with its
+ *              element by `combiner`, in any order, or replaces it if that is select. Leaves out an
+ *              update whose index is out of range.
+ *
+ * The rest are elementwise. Their operands have one rank, in which a size of 1 stands for any, and
+ * so do those of an output, and indices and updates.
+ *   convert    A float that is out of range becomes the lowest int32, or for int64 and unsigned
+ *              integers the lowest int64, and then wraps. 16-bit floats come from and go to float32
+ *              only, and are otherwise only moved, as complex and 8-bit floats are.
+ *   select     (condition, then, otherwise)
+ *   eq ne lt le  add sub mul div rem max min neg abs  floor ceil trunc rint
+ *   bit_not bit_and bit_or bit_xor shift_left shift_right
+ *              As in C, but integers wrap, give 0 when divided by 0, and may be shifted by any
+ *              count, which is taken as unsigned; max and min keep NaN; and bools add as `or`.
+ *   sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh
+ *   atanh erf erfc lgamma pow atan2 hypot copysign nextafter
+ *              As in math.h. */
+typedef struct graft_instruction {
+  const char *primitive;
+  graft_dtype dtype;
+  int32_t rank; /* At most GRAFT_PROGRAM_MAX_RANK. */
+  const int64_t *sizes;
+  int32_t operand_count;
+  const int32_t *operands; /* The numbers of earlier instructions. */
+
+  int64_t offset; /* In elements, as the strides are. */
+  const int64_t *strides;
+  int32_t storage, word;
+  uint64_t bits;
+  uint32_t dims; /* A bit for each dimension. */
+  const char *combiner;
+} graft_instruction;
+
+#define GRAFT_PROGRAM_MAX_RANK 12
+
+/* A program, for one arrangement of its tensors in storages. */
+typedef struct graft_translation {
+  size_t struct_size;
+  void *device;
+  const graft_instruction *instructions;
+  size_t instruction_count;
+
+  /* Whole allocations, each once, and here with no handle. One that has the dtype UINT8 may be read
+   * and written as any other. One that is REPLACEd has an output that covers it. */
+  const graft_span *storages;
+  size_t storage_count;
+  size_t word_count;
+
+  void (*write)(void *file, const void *bytes, size_t size_bytes); /* Appends to the source. */
+  void *file;
+} graft_translation;
 
 /* One run of a kernel. */
 typedef struct graft_launch {
@@ -101,10 +169,14 @@ typedef struct graft_launch {
   void *const *handles;
   size_t handle_count;
 
-  const uint64_t *words; /* At least one. */
+  const uint64_t *words; /* At least one, unless the source was translated. */
   size_t word_count;
 
   uint64_t group_count; /* Never 0. */
+
+  /* In place of the handles, if the source was translated: those of its graft_translation. */
+  const graft_span *storages;
+  size_t storage_count;
 } graft_launch;
 
 /* out[b, i, j] = the sum over k of left[b, i, k] * right[b, k, j]. All three have rank 3, one
@@ -149,11 +221,17 @@ struct graft_program_ops {
                        void (*write)(void *file, const void *bytes, size_t size_bytes), void *file);
   graft_status (*load)(void *device, const void *bytes, size_t size_bytes, void **out_kernel);
 
-  /* Required with graft_target.matmul_dtypes. Queues a product with the device's own library. */
+  /* Required with a dialect and matmul_dtypes. Queues a product with the device's own library. */
   graft_status (*matmul)(const graft_matmul *product);
 
-  /* Asked once, after `probe`, with graft_plugin.context. Default: GRAFT_PROGRAMS_FOR_ALL. */
+  /* Asked once with graft_plugin.context, after `probe` unless that comes late.
+   * Default: GRAFT_PROGRAMS_FOR_ALL. */
   graft_program_use (*use)(void *context);
+
+  /* For a GRAFT_DEVICE_UNPOOLED device whose compiler takes whole graphs. Writes the source of one
+   * kernel that runs all of the program, as text. Equal sources share their compiled code.
+   * Default: the host fuses the program and writes each kernel in the target's dialect. */
+  graft_status (*translate)(const graft_translation *program);
 };
 
 #ifdef __cplusplus

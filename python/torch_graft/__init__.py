@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from torch_graft._errors import GraftError
 
 if TYPE_CHECKING:
-    from torch_graft import modes
+    from torch_graft import modes, plugins
     from torch_graft._python.device import AsyncDevice, Device
     from torch_graft._python.kernel import kernel
     from torch_graft._rules.addons import load_addon
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch_graft._rules.explaining import explain
     from torch_graft._rules.registering import register_rule
     from torch_graft._runtime import Operand
+    from torch_graft._spawn import spawn
 
 __all__ = [
     "AsyncDevice",
@@ -30,7 +31,9 @@ __all__ = [
     "kernel",
     "load_addon",
     "modes",
+    "plugins",
     "register_rule",
+    "spawn",
     "use",
 ]
 
@@ -44,13 +47,14 @@ _HOMES = {
     "kernel": "_python.kernel",
     "load_addon": "_rules.addons",
     "register_rule": "_rules.registering",
+    "spawn": "_spawn",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
 
     def __getattr__(name: str) -> object:
-        if name == "modes":
-            return importlib.import_module(f"{__name__}.modes")
+        if name in ("modes", "plugins"):
+            return importlib.import_module(f"{__name__}.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

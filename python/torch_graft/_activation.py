@@ -1,11 +1,13 @@
 """Makes a plugin PyTorch's device. The slot is filled for good, so all checks come first."""
 
+import atexit
 import keyword
 import os
+import re
 import sys
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from torch_graft import _autoload, _bridge, _discovery, _runtime
 from torch_graft._errors import GraftError, tell
@@ -13,6 +15,8 @@ from torch_graft._errors import GraftError, tell
 if TYPE_CHECKING:
     from torch_graft._python.device import Device
     from torch_graft._python.files import Source
+    from torch_graft._starting import Starter
+    from torch_graft.plugins import DevicePlugin
 
 UNNAMED_SLOT = "privateuseone"
 
@@ -26,6 +30,15 @@ class Plugin(NamedTuple):
     backend: _runtime.Backend
     entry_address: int | None = None  # Of a Python device's graft_plugin_entry.
     device: "Device | None" = None
+    settings: "DevicePlugin | None" = None  # With a starter, ask that.
+    options: str = ""
+    starter: "Starter | None" = None  # Of a plugin that probes late.
+
+    def device_count(self) -> int:
+        return (self.starter or self.backend).device_count()
+
+    def all_options(self) -> str:
+        return self.starter.options() if self.starter else self.options
 
 
 active: Plugin | None = None
@@ -33,25 +46,33 @@ _lock = threading.RLock()
 
 
 def load(candidate: _discovery.Candidate, options: str | None = None) -> Plugin:
-    """Load, check and probe a plugin. Changes nothing in PyTorch."""
+    """Load, check and, unless it probes late, probe a plugin. Changes nothing in PyTorch."""
+    if options is None:
+        options = os.environ.get("GRAFT_OPTIONS", "")
     target = candidate.target()
-    path = _discovery.path_of(target)
+    path, settings = _discovery.path_of(target), _discovery.as_settings(target)
+    if settings:
+        from torch_graft import _starting
+
+        if _starting.is_pjrt(settings):
+            return _load_pjrt(str(candidate.name), settings, options)
+        if not _is_active(path):
+            options = _starting.configure(settings, options)
+    source = path if settings else cast("Path | Source", target)
     if (
-        isinstance(target, Path)
+        isinstance(source, Path)
         and path.suffix == ".py"
         and not _is_active(path, candidate.attribute)
     ):
         from torch_graft._python import files
 
-        target = files.device_in(path, candidate.attribute)
-    if active and _is_active(target, candidate.attribute):
+        source = files.device_in(path, candidate.attribute)
+    if active and _is_active(source, candidate.attribute):
         return active
-    if options is None:
-        options = os.environ.get("GRAFT_OPTIONS", "")
-    if isinstance(target, Path):
-        plugin = _load_library(path, options)
+    if isinstance(source, Path):
+        plugin = _load_library(path, options, settings)
     else:
-        plugin = _load_python(target, path, options)
+        plugin = _load_python(source, path, options)._replace(settings=settings)
     name = plugin.name
     if candidate.name not in (None, name):
         raise GraftError(
@@ -76,12 +97,32 @@ def _is_active(target: "Path | Source", attribute: str | None = None) -> bool:
     return target.__qualname__ == kind if isinstance(target, type) else target is active.device
 
 
-def _load_library(path: Path, options: str) -> Plugin:
+def _load_library(
+    path: Path, options: str, settings: "DevicePlugin | None", name: str | None = None
+) -> Plugin:
+    starter = None
     try:
         backend = _runtime.Backend(os.fsencode(path), os.fsencode(options))
+        if not backend.is_probed():
+            from torch_graft._starting import Starter
+
+            starter = Starter(backend, name or backend.name(), settings, options)
+            backend.defer(starter.name, starter)
     except RuntimeError as error:
         raise GraftError(str(error)) from None
-    return Plugin(backend.name(), path, backend)
+    return Plugin(backend.name(), path, backend, None, None, settings, options, starter)
+
+
+def _load_pjrt(name: str, settings: "DevicePlugin", options: str) -> Plugin:
+    from torch_graft._pjrt import Library
+
+    path = next(each.path() for each in _discovery.bundled() if each.name == _discovery.PJRT)
+    if active and active.starter and _is_active(path):
+        active.starter.replace_settings(settings)
+        return active
+    can_name = re.fullmatch("[a-z_]{1,31}", name) and not _is_reserved(name)
+    has_own_name = can_name and not isinstance(settings, Library)
+    return _load_library(path, options, settings, name if has_own_name else _discovery.PJRT)
 
 
 def _load_python(source: "Source", path: Path, options: str) -> Plugin:
@@ -97,7 +138,7 @@ def _load_python(source: "Source", path: Path, options: str) -> Plugin:
         if isinstance(cause, KeyboardInterrupt):
             raise cause from None
         raise GraftError(text) from cause
-    return Plugin(backend.name(), path, backend, entry, device)
+    return Plugin(backend.name(), path, backend, entry, device, options=options)
 
 
 def _is_reserved(name: str) -> bool:
@@ -130,8 +171,15 @@ def _slot_name() -> str:
     return torch._C._get_privateuse1_backend_name()
 
 
-def require_hardware(plugin: Plugin) -> None:
-    if not plugin.backend.device_count():
+def lacks_hardware(plugin: Plugin) -> bool:
+    """A plugin that probes late has the benefit of the doubt."""
+    return plugin.backend.is_probed() and not plugin.backend.device_count()
+
+
+def require_hardware(plugin: Plugin, starts: bool = False) -> None:
+    if starts and plugin.starter:
+        plugin.starter(is_quiet=True)
+    if lacks_hardware(plugin):
         raise GraftError(f"{plugin.name} found no device; check the hardware and its driver")
 
 
@@ -200,19 +248,27 @@ def _register_in_python(plugin: Plugin) -> None:
     torch._register_device_module(plugin.name, _device)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     torch.get_device_module.cache_clear()
-    selection = str(plugin.path)  # For another process that is sent a tensor.
+    atexit.register(lambda: torch.ops.graft._await_autograd_threads())
     if plugin.device is not None:
-        from torch_graft._python import errors, files
+        from torch_graft._python import errors
 
         errors.serve_bridge()
-        selection = files.selection_of(plugin.device, plugin.path)
-    _patches.apply(plugin.name, selection)
+    _patches.apply(plugin.name, selection_of(plugin))
     # Hugging Face's downloadable kernels are on by default, and make model.train() raise on any
     # device that is not on their list.
     os.environ.setdefault("USE_HUB_KERNELS", "0")
     for op, refusal in plugin.backend.kernel_rows():
         if refusal:
             tell(f"{plugin.name}'s kernel for {op} is refused: {refusal}")
+
+
+def selection_of(plugin: Plugin) -> str:
+    """What makes another process choose it."""
+    if plugin.device is None:
+        return str(plugin.path)
+    from torch_graft._python import files
+
+    return files.selection_of(plugin.device, plugin.path)
 
 
 def _load_installed_addons(device: str, points: _discovery.Scan | None) -> None:

@@ -60,7 +60,7 @@ def _select() -> None:
         raise GraftError(f"several plugins are installed ({names}); set GRAFT_DEVICE to one")
     else:
         plugin = _activation.load(_discovery.find(str(vendors[0].name), vendors))
-        if not plugin.backend.device_count():
+        if _activation.lacks_hardware(plugin):
             return
     _check_no_backend_follows(list(points.select(group="torch.backends")), wanted or plugin.name)
     _activation.activate(plugin, points)

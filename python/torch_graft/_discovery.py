@@ -1,4 +1,4 @@
-"""Finds plugins without loading them: bundled ones, installed ones, and those named by a path."""
+"""Finds plugins without loading them: registered, bundled and installed ones, and by a path."""
 
 import importlib.util
 import os
@@ -13,10 +13,14 @@ from torch_graft._errors import GraftError
 
 if TYPE_CHECKING:
     from torch_graft._python.files import Source
+    from torch_graft.plugins import DevicePlugin
 
 PLUGIN_GROUP = "graft.devices"
 ADDON_GROUP = "graft.addons"
 BUNDLED = "bundled"
+PJRT = "pjrt"  # The bundled plugin that runs PJRT libraries.
+
+registered: dict[str, "DevicePlugin"] = {}
 
 
 class Scan(Protocol):
@@ -39,14 +43,14 @@ class StillImportingError(GraftError):
 class Candidate(NamedTuple):
     name: str | None  # What the plugin has to call itself; any name, if it came by path.
     origin: str
-    source: "Path | EntryPoint | Source"
+    source: "Path | EntryPoint | Source | DevicePlugin"
     attribute: str | None = None  # Which device of a Python file.
 
     def path(self) -> Path:
         """The plugin's library, or the file that defines a Python device."""
         return path_of(self.target())
 
-    def target(self) -> "Path | Source":
+    def target(self) -> "Path | Source | DevicePlugin":
         """What an entry point leads to. A file is not loaded."""
         if not isinstance(self.source, EntryPoint):
             return self.source
@@ -61,12 +65,21 @@ class Candidate(NamedTuple):
             ) from error
 
 
-def path_of(target: "Path | Source") -> Path:
+def path_of(target: "Path | Source | DevicePlugin") -> Path:
     if isinstance(target, Path):
         return target
+    if settings := as_settings(target):
+        return Path(settings.library_path()).expanduser().absolute()
     from torch_graft._python import files
 
-    return files.path_of(target)
+    return files.path_of(cast("Source", target))
+
+
+def as_settings(value: object) -> "DevicePlugin | None":
+    plugins = sys.modules.get("torch_graft.plugins")  # Else nothing can be one.
+    return (
+        cast("DevicePlugin", value) if plugins and isinstance(value, plugins.DevicePlugin) else None
+    )
 
 
 def _is_device(value: object) -> bool:
@@ -87,12 +100,14 @@ def _import_under_way(point: EntryPoint) -> ModuleSpec | None:
     return None
 
 
-def _target_of(point: EntryPoint) -> "Path | Source":
+def _target_of(point: EntryPoint) -> "Path | Source | DevicePlugin":
     package, _, file = (part.strip() for part in point.value.partition(":"))
     if not file.endswith(".so"):
         target = point.load()
         if callable(target) and not _is_device(target):
             target = target()
+        if settings := as_settings(target):
+            return settings
         if _is_device(target):
             return cast("Source", target)
         path = Path(os.fsdecode(target))
@@ -118,6 +133,12 @@ def installed(points: Iterable[EntryPoint] | None = None) -> list[Candidate]:
         Candidate(point.name.lower(), (point.dist and point.dist.name) or point.value, point)
         for point in (entry_points(group=PLUGIN_GROUP) if points is None else points)
     ]
+
+
+def pjrt_libraries() -> list[Candidate]:
+    from torch_graft import _pjrt
+
+    return [Candidate(each.name, each.origin, each) for each in _pjrt.installed()]
 
 
 def addons(device: str, points: Scan | None) -> list[Candidate]:
@@ -162,13 +183,29 @@ def find(
             raise GraftError(f"cannot find {text} ({error}); give an absolute path") from error
 
     known = bundled() + (installed() if vendors is None else vendors)
-    for candidate in known:
-        if candidate.name == text.lower():
-            check_unique(candidate, known)
-            return candidate
-    names = ", ".join(sorted({str(candidate.name) for candidate in known}))
+    if candidate := _named(text.lower(), known):
+        return candidate
+    known += pjrt_libraries()
+    names = ", ".join(sorted({*registered, *(str(candidate.name) for candidate in known)}))
     hint = "; an index belongs in the program, not here" if ":" in text else ""
     raise GraftError(
         f"there is no device named {text!r}{hint}; choose one of {names}, "
         "or give the path of a plugin, such as ./plugin.so"
     )
+
+
+def is_known(text: str) -> bool:
+    return is_path(text) or _named(text.lower(), bundled() + installed()) is not None
+
+
+def _named(name: str, known: list[Candidate]) -> Candidate | None:
+    if name in registered:
+        return Candidate(name, "register_plugin", registered[name])
+    for candidate in known:
+        if candidate.name == name:
+            check_unique(candidate, known)
+            return candidate
+    from torch_graft import _pjrt
+
+    library = _pjrt.named(name)
+    return Candidate(library.name, library.origin, library) if library else None

@@ -20,13 +20,15 @@ def _describe(number: int, options: str) -> tuple[str, str]:
     signal.alarm(PROBE_LIMIT_SECONDS)  # Ends this worker, even inside the plugin's code.
     candidate = _candidates[number]
     plugin = _activation.load(candidate, options)
-    _activation.require_hardware(plugin)
+    _activation.require_hardware(plugin, starts=True)
     count, rows = plugin.backend.device_count(), plugin.backend.kernel_rows()
     parts = [f"{count} device{'s' * (count != 1)}"]
     parts += ["streams"] * plugin.backend.has_streams()
     parts += [f"kernels for {len({op for op, _ in rows})} ops"] * bool(rows)
     parts += ["programs"] * plugin.backend.has_programs()
-    return plugin.name, ", ".join(parts)
+    if candidate.name not in (None, plugin.name):
+        parts += [f"runs as {plugin.name}"]
+    return candidate.name or plugin.name, ", ".join(parts)
 
 
 def _report(number: int, options: str) -> bool:
@@ -52,12 +54,18 @@ def list_devices() -> int:
     import torch  # noqa: F401  # Once, and not in each worker.
 
     vendors = _discovery.installed()
-    _candidates[:] = _discovery.bundled() + vendors
+    _candidates[:] = _discovery.bundled() + vendors + _discovery.pjrt_libraries()
     wanted = os.environ.get("GRAFT_DEVICE", "").strip()
     selected = vendors[0] if len(vendors) == 1 and not wanted else None
     if _discovery.is_path(wanted):
         selected = _discovery.find(wanted)
         _candidates.append(selected)
+    elif (
+        wanted
+        and all(each.name != wanted.lower() for each in _candidates)
+        and _discovery.is_known(wanted)
+    ):
+        wanted = str(_discovery.find(wanted).name)
     is_selection_usable = not wanted
     for number, candidate in enumerate(_candidates):
         is_selected = candidate is selected or candidate.name == wanted.lower()

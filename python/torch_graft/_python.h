@@ -85,6 +85,13 @@ int python_add_operand(PyObject *module);
 int python_kernel_init(graft_kernel *out_row, PyObject *description);
 int python_add_kernel_calls(PyObject *module);
 
+/* ------------------------------------------------------------------ _python_start.c */
+
+/* Calls a function of no arguments, from any thread, whether or not it holds the GIL. */
+graft_status python_start(void *function);
+
+PyObject *python_lend_store(PyObject *module, PyObject *store);
+
 /* ------------------------------------------------------------------ _python_trampolines.c */
 
 int python_add_trampolines(PyObject *module);

@@ -68,6 +68,37 @@ static PyObject *name(PyObject *self, PyObject *unused) {
   return text(graft_backend_name(backend_of(self)));
 }
 
+static PyObject *defer(PyObject *self, PyObject *args) {
+  const char *given;
+  PyObject *starter;
+  if (!PyArg_ParseTuple(args, "sO", &given, &starter)) return NULL;
+  return none_or_raise(
+      graft_backend_defer(backend_of(self), given, python_start, Py_NewRef(starter)));
+}
+
+static PyObject *probe(PyObject *self, PyObject *args) {
+  const char *options;
+  if (!PyArg_ParseTuple(args, "y", &options)) return NULL;
+  PyThreadState *thread = PyEval_SaveThread(); /* The plugin's threads may use the store. */
+  graft_status status = graft_backend_probe(backend_of(self), options);
+  PyEval_RestoreThread(thread);
+  return none_or_raise(status);
+}
+
+static PyObject *count_apart(PyObject *self, PyObject *args) {
+  const char *options;
+  if (!PyArg_ParseTuple(args, "y", &options)) return NULL;
+  return PyLong_FromLong(graft_backend_count_apart(backend_of(self), options));
+}
+
+static PyObject *is_probed(PyObject *self, PyObject *unused) {
+  return PyBool_FromLong(graft_backend_is_probed(backend_of(self)));
+}
+
+static PyObject *start(PyObject *self, PyObject *unused) {
+  return none_or_raise(graft_backend_start(backend_of(self)));
+}
+
 static PyObject *device_count(PyObject *self, PyObject *unused) {
   return PyLong_FromLong(graft_backend_device_count(backend_of(self)));
 }
@@ -312,6 +343,11 @@ static PyObject *disarm_fault(PyObject *module, PyObject *unused) {
 
 static PyMethodDef backend_methods[] = {
     METHOD(name, METH_NOARGS),
+    METHOD(defer, METH_VARARGS),
+    METHOD(probe, METH_VARARGS),
+    METHOD(count_apart, METH_VARARGS),
+    METHOD(is_probed, METH_NOARGS),
+    METHOD(start, METH_NOARGS),
     METHOD(device_count, METH_NOARGS),
     METHOD(has_streams, METH_NOARGS),
     METHOD(is_forked, METH_NOARGS),
@@ -339,13 +375,10 @@ static PyMethodDef backend_methods[] = {
 };
 
 static PyMethodDef functions[] = {
-    METHOD(load_bridge, METH_VARARGS),
-    METHOD(enable_meter, METH_O),
-    METHOD(pause_meter, METH_O),
-    METHOD(pause_stream_check, METH_O),
-    METHOD(arm_fault, METH_VARARGS),
-    METHOD(disarm_fault, METH_NOARGS),
-    {0},
+    METHOD(load_bridge, METH_VARARGS),  {"lend_store", python_lend_store, METH_O, NULL},
+    METHOD(enable_meter, METH_O),       METHOD(pause_meter, METH_O),
+    METHOD(pause_stream_check, METH_O), METHOD(arm_fault, METH_VARARGS),
+    METHOD(disarm_fault, METH_NOARGS),  {0},
 };
 
 static int add_backend_type(PyObject *module) {

@@ -4,13 +4,26 @@ from collections.abc import Callable
 from typing import Any, final
 
 class Backend:
-    """A plugin that has been loaded, checked and probed."""
+    """A plugin that has been loaded, checked and, unless it probes late, probed."""
 
     def __init__(self, path: bytes, options: bytes, python_entry: int = 0, /) -> None:
         """With the entry function of a Python device, `path` only names it in errors."""
 
     def name(self) -> str: ...
-    def device_count(self) -> int: ...
+    def defer(self, name: str, starter: Callable[[], None], /) -> None:
+        """Names a plugin that probes late. `starter` has to call `probe`, or raise."""
+
+    def probe(self, options: bytes, /) -> None: ...
+    def count_apart(self, options: bytes, /) -> int:
+        """Probes in a child process, which may call no Python. -1 if that fails."""
+
+    def is_probed(self) -> bool: ...
+    def start(self) -> None:
+        """Calls the starter, unless the plugin has been probed."""
+
+    def device_count(self) -> int:
+        """Starts the plugin, and gives 0 if that fails."""
+
     def has_streams(self) -> bool: ...
     def has_peer_copy(self) -> bool: ...
     def is_forked(self) -> bool: ...
@@ -59,6 +72,9 @@ class Backend:
 
 def load_bridge(path: bytes, /) -> None:
     """Checks that the bridge loads into this process. Registers nothing."""
+
+def lend_store(store: object, /) -> None:
+    """Gives plugins a _starting.Store, for good."""
 
 def enable_meter(enable: bool, /) -> bool:
     """For the process. Returns whether it was on."""

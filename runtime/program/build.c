@@ -173,7 +173,7 @@ graft_expr graft_build_matmul(graft_program *program, graft_expr left, graft_exp
   const graft_shape shape = {3, {a[0] == 1 ? b[0] : a[0], a[1], b[2]}};
   /* A product with a vector is bound by memory, and a library's GEMM would pad it to its tiles. */
   if ((program->abilities.matmul_dtypes & GRAFT_DTYPE_BIT(left->dtype)) && a[2] &&
-      graft_shape_count(&shape) && a[1] > 1 && b[2] > 1) {
+      graft_shape_count(&shape) && (program->abilities.translates || (a[1] > 1 && b[2] > 1))) {
     graft_expr factors[] = {as_matrices(program, left, shape.sizes[0]),
                             as_matrices(program, right, shape.sizes[0])};
     return graft_program_add(program, &(graft_node){.primitive = GRAFT_PRIMITIVE_matmul,

@@ -53,6 +53,10 @@ static void fill_in(graft_dialect *dialect) {
 static graft_status complete_target(graft_compiler *compiler) {
   graft_target *target = &compiler->target;
   graft_dialect *dialect = &compiler->dialect;
+  if (ops_of(compiler)->translate)
+    return compiler->device->info.flags & GRAFT_DEVICE_UNPOOLED
+               ? NULL
+               : graft_status_make(GRAFT_CODE_INVALID, "it translates, but is not unpooled");
   if (!target->dialect) return graft_status_make(GRAFT_CODE_INVALID, "it gives no dialect");
   size_t given_bytes = target->dialect->struct_size;
   memcpy(dialect, target->dialect, given_bytes < sizeof *dialect ? given_bytes : sizeof *dialect);
@@ -108,10 +112,20 @@ const graft_target *graft_compiler_target(const graft_compiler *compiler) {
 }
 
 graft_abilities graft_compiler_abilities(const graft_compiler *compiler) {
-  return (graft_abilities){
-      compiler->device->info.missing_dtypes, compiler->target.matmul_dtypes,
-      *compiler->dialect.compare_and_swap32, *compiler->dialect.compare_and_swap64,
-      compiler->target.argument_bytes / 8,   compiler->target.busy_groups};
+  if (ops_of(compiler)->translate)
+    return (graft_abilities){compiler->device->info.missing_dtypes,
+                             compiler->target.matmul_dtypes,
+                             .swaps32 = true,
+                             .swaps64 = true,
+                             .busy_groups = 1,
+                             .translates = true};
+  return (graft_abilities){compiler->device->info.missing_dtypes,
+                           compiler->target.matmul_dtypes,
+                           *compiler->dialect.compare_and_swap32,
+                           *compiler->dialect.compare_and_swap64,
+                           compiler->target.argument_bytes / 8,
+                           compiler->target.busy_groups,
+                           false};
 }
 
 static bool load(const graft_compiler *compiler, const graft_disk_key *key, void **out_kernel) {

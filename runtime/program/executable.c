@@ -7,6 +7,7 @@
 #include "compiler.h"
 #include "eager.h"
 #include "render.h"
+#include "whole.h"
 
 typedef struct matrices {
   int64_t offset, sizes[3], strides[3];
@@ -30,6 +31,7 @@ typedef struct temporary {
 
 struct graft_executable {
   atomic_size_t references;
+  graft_whole *whole; /* For a device that translates. There are no launches then. */
   int32_t bound_count, slot_count, launch_count;
   launch *launches;
   temporary *temporaries; /* By slot. The last is the alarm's. */
@@ -117,19 +119,13 @@ static graft_status add_launches(graft_executable *executable, graft_compiler *c
   return NULL;
 }
 
-graft_status graft_executable_create(graft_device *device, graft_program *program, bool fuses,
-                                     FILE *log, graft_executable **out_executable) {
-  *out_executable = NULL;
+static graft_status add_steps(graft_executable *executable, graft_device *device,
+                              graft_program *program, bool fuses, FILE *log) {
   graft_schedule schedule;
   GRAFT_TRY(graft_schedule_make(program, fuses, &schedule));
-  graft_executable *executable = graft_heap_resize(NULL, sizeof *executable);
-  if (!executable) return graft_status_no_memory();
-  atomic_init(&executable->references, 1);
-  graft_arena_init(&executable->arena);
   executable->bound_count = program->slot_count;
   executable->slot_count = schedule.slot_count + 1;
   executable->launch_count = schedule.step_count;
-  executable->complaints = (graft_complaints){0};
   FILE *complaints =
       open_memstream(&executable->complaints.texts, &executable->complaints.size_bytes);
   executable->launches = keep(executable, NULL, schedule.step_count, sizeof(launch));
@@ -140,15 +136,28 @@ graft_status graft_executable_create(graft_device *device, graft_program *progra
           ? add_launches(executable, device->compiler, program, &schedule, complaints, log)
           : graft_status_no_memory();
   if (complaints && fclose(complaints) && !status) status = graft_status_no_memory();
-  if (status) {
-    graft_executable_release(executable);
-    return status;
-  }
+  GRAFT_TRY(status);
   for (int32_t slot = 0; slot < schedule.slot_count; slot++)
     temporaries[slot].size_bytes = schedule.temporary_bytes[slot];
   temporaries[schedule.slot_count] = (temporary){sizeof(uint64_t), schedule.step_count};
-  *out_executable = executable;
   return NULL;
+}
+
+graft_status graft_executable_create(graft_device *device, graft_program *program, bool fuses,
+                                     FILE *log, graft_executable **out_executable) {
+  *out_executable = NULL;
+  graft_executable *executable = graft_heap_zeroed(sizeof *executable);
+  if (!executable) return graft_status_no_memory();
+  atomic_init(&executable->references, 1);
+  graft_arena_init(&executable->arena);
+  graft_status status = program->abilities.translates
+                            ? graft_whole_create(program, &executable->arena, &executable->whole)
+                            : add_steps(executable, device, program, fuses, log);
+  if (status)
+    graft_executable_release(executable);
+  else
+    *out_executable = executable;
+  return status;
 }
 
 graft_status graft_executables_build(graft_device *device, graft_executable *const *executables,
@@ -173,6 +182,7 @@ graft_executable *graft_executable_retain(graft_executable *executable) {
 
 void graft_executable_release(graft_executable *executable) {
   if (!executable || --executable->references) return;
+  graft_whole_release(executable->whole);
   graft_arena_release(&executable->arena);
   free(executable->complaints.texts);
   free(executable);
@@ -211,23 +221,17 @@ static void give_back(const running *state, int32_t slot) {
   view->buffer = NULL;
 }
 
-static uint64_t value_of(const running *state, const graft_word *word) {
-  switch (word->kind) {
-    case GRAFT_WORD_START:
-      return word->value + memory_of(state, word->slot)->offset_bytes / word->element_bytes;
-    case GRAFT_WORD_SEED: return state->run->seed;
-    case GRAFT_WORD_OFFSET: return state->run->offset;
-    case GRAFT_WORD_ALARM: return word->value + state->token;
-    default: return word->value;
-  }
-}
-
 static graft_status launch_kernel(const running *state, const launch *next) {
   void *handles[GRAFT_MAX_WORDS];
   uint64_t words[GRAFT_MAX_WORDS];
   for (int32_t i = 0; i < next->slot_count; i++)
     handles[i] = memory_of(state, next->slots[i])->handle;
-  for (int32_t i = 0; i < next->word_count; i++) words[i] = value_of(state, &next->words[i]);
+  for (int32_t i = 0; i < next->word_count; i++) {
+    const graft_word *word = &next->words[i];
+    const graft_tensor *memory =
+        word->kind == GRAFT_WORD_START ? memory_of(state, word->slot) : NULL;
+    words[i] = graft_word_value(word, state->run, memory, state->token);
+  }
   const graft_stream *stream = state->run->stream;
   const graft_launch request = {sizeof request,
                                 stream->device->impl,
@@ -238,7 +242,8 @@ static graft_status launch_kernel(const running *state, const launch *next) {
                                 (size_t)next->slot_count,
                                 words,
                                 (size_t)next->word_count,
-                                next->group_count};
+                                next->group_count,
+                                .storages = NULL};
   return stream->device->backend->tables.programs.launch(&request);
 }
 
@@ -288,6 +293,7 @@ static graft_status run_launches(const running *state) {
 }
 
 graft_status graft_executable_run(const graft_executable *executable, const graft_run *run) {
+  if (executable->whole) return graft_whole_run(executable->whole, run);
   size_t count = (size_t)(executable->slot_count - executable->bound_count);
   graft_arena arena;
   graft_arena_init(&arena);

@@ -3,18 +3,9 @@
 #define GRAFT_PROGRAM_EXECUTABLE_H
 
 #include "program.h"
+#include "run.h"
 
 typedef struct graft_executable graft_executable;
-
-typedef struct graft_run {
-  graft_stream *stream;
-  const char *name; /* For messages. Borrowed for good. */
-
-  /* By slot; only their memory counts. An output may be exactly an input that only its own elements
-   * depend on, and otherwise overlaps nothing. */
-  const graft_tensor *const *tensors;
-  uint64_t seed, offset;
-} graft_run;
 
 /* Keeps nothing of the program, but borrows the origins of its nodes for good. Declines if the
  * device cannot take it. With `log`, prints the source of each kernel there. */

@@ -2,11 +2,12 @@
 #ifndef GRAFT_PROGRAM_PROGRAM_H
 #define GRAFT_PROGRAM_PROGRAM_H
 
+#include <graft/program.h>
 #include <stdio.h>
 
 #include "primitive.h"
 
-enum { GRAFT_MAX_RANK = 12, GRAFT_MAX_NODES = 1 << 16 };
+enum { GRAFT_MAX_RANK = GRAFT_PROGRAM_MAX_RANK, GRAFT_MAX_NODES = 1 << 16 };
 
 typedef struct graft_shape {
   int32_t rank;
@@ -47,6 +48,7 @@ typedef struct graft_abilities {
   graft_dtype_set missing_dtypes, matmul_dtypes;
   bool swaps32, swaps64;                /* Whether it can compare and swap that many bits. */
   uint32_t argument_words, busy_groups; /* See graft_target. */
+  bool translates;                      /* Whether it takes programs whole. */
 } graft_abilities;
 
 typedef struct graft_program {

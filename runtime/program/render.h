@@ -5,23 +5,10 @@
 
 #include <graft/program.h>
 
+#include "run.h"
 #include "space.h"
 
 enum { GRAFT_MAX_WORDS = 512 };
-
-/* A kernel's argument. What is known only at launch is added to `value`. */
-typedef struct graft_word {
-  uint64_t value;
-  enum {
-    GRAFT_WORD_FIXED,
-    GRAFT_WORD_START, /* Where `slot` starts in its allocation, in elements. */
-    GRAFT_WORD_SEED,
-    GRAFT_WORD_OFFSET,
-    GRAFT_WORD_ALARM, /* The token, which a failed check writes to the slot after the schedule's. */
-  } kind;
-  int32_t slot;
-  uint32_t element_bytes;
-} graft_word;
 
 typedef struct graft_rendering {
   char *source; /* Goes to free(). */

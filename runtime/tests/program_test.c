@@ -79,8 +79,9 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
   graft_view y = view_on_device(x, rig.streams[0], buffer, 16 * sizeof(float));
   graft_arena arena;
   graft_arena_init(&arena);
-  graft_program program = {
-      &arena, {0, GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32), true, false, 128, 1}, .failure = NULL};
+  graft_program program = {&arena,
+                           {0, GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32), true, false, 128, 1, false},
+                           .failure = NULL};
   graft_formula formula = {&program, GRAFT_DTYPE_FLOAT32, .write_count = 0};
   graft_formula_bind(&formula, "x",
                      graft_term_of_tensor(graft_build_input(&program, 0, &x.tensor)));

@@ -12,6 +12,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from unittest import mock
 
 import torch
 from tqdm import tqdm
@@ -77,10 +78,12 @@ def _prepare(options: argparse.Namespace) -> tuple[Description, str]:
     warnings.simplefilter("ignore")  # The samples provoke hundreds.
     candidate = _discovery.find(options.device)
 
-    def probe() -> None:
-        _activation.require_hardware(_activation.load(candidate))
+    def probe() -> int:
+        plugin = _activation.load(candidate)
+        _activation.require_hardware(plugin, starts=True)
+        return plugin.backend.device_count()
 
-    workers.apart(probe, f"loading {options.device}", options.timeout)
+    device_count = workers.apart(probe, f"loading {options.device}", options.timeout)
     plugin = _activation.load(candidate)
     _activation.activate(plugin)
 
@@ -88,7 +91,9 @@ def _prepare(options: argparse.Namespace) -> tuple[Description, str]:
         description = _description.describe(plugin.name, options.description)
         return description, plugin.backend.describe_device(0)[0]
 
-    from torch_graft import _databases
+    # They count the devices, which may start a plugin that probes late.
+    with mock.patch.object(torch.get_device_module(), "device_count", lambda: device_count):
+        from torch_graft import _databases
 
     _databases.unpin_seeds()
     return workers.apart(describe, f"opening {plugin.name}", options.timeout)

@@ -5,8 +5,9 @@ import torch
 from torch_graft import _activation
 
 assert _activation.active, "the device module is imported only when a plugin has been activated"
-NAME = _activation.active.name
-backend = _activation.active.backend
+plugin = _activation.active
+NAME = plugin.name
+backend = plugin.backend
 
 DeviceLike = torch.device | str | int | None
 
@@ -21,6 +22,7 @@ def index_of(device: DeviceLike) -> int:
         device = device.index
     if device is None:
         return torch.accelerator.current_device_index()
+    backend.start()
     if not 0 <= device < backend.device_count():
         raise RuntimeError(
             f"invalid device ordinal: there is no {NAME}:{device}, "

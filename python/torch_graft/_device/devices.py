@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from torch_graft._device._state import NAME, DeviceLike, backend, index_of
+from torch_graft._device._state import NAME, DeviceLike, backend, index_of, plugin
 
 
 class DeviceProperties(NamedTuple):
@@ -14,15 +14,16 @@ class DeviceProperties(NamedTuple):
 
 
 def device_count() -> int:
-    return backend.device_count()
+    return plugin.device_count()
 
 
 def is_available() -> bool:
-    return device_count() > 0
+    """It does not start a plugin that probes late, whose first use raises if there is no device."""
+    return not backend.is_probed() or device_count() > 0
 
 
 def is_initialized() -> bool:
-    return any(backend.is_open(index) for index in range(device_count()))
+    return backend.is_probed() and any(backend.is_open(index) for index in range(device_count()))
 
 
 def init() -> None:

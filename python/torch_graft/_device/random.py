@@ -1,14 +1,25 @@
 """The devices' generators. None of this opens a device."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 
-from torch_graft._device._state import DeviceLike, backend, index_of
+from torch_graft._device._state import DeviceLike, backend, index_of, plugin
 
-default_generators: tuple[torch.Generator, ...] = tuple(
-    torch.ops.graft.default_generator(index) for index in range(backend.device_count())
-)
+# Until a plugin that probes late has counted its devices, there may be more than those.
+_generators: tuple[torch.Generator, ...] = tuple(torch.ops.graft.default_generators())
+
+
+class _OfEachDevice(Sequence[torch.Generator]):
+    def __len__(self) -> int:
+        return plugin.device_count()
+
+    def __getitem__(self, index: Any) -> Any:
+        return _generators[: len(self)][index]
+
+
+default_generators = _generators if backend.is_probed() else _OfEachDevice()
 
 
 def get_rng_state(device: DeviceLike = None) -> torch.Tensor:
@@ -33,7 +44,7 @@ def manual_seed(seed: int) -> None:
 
 
 def manual_seed_all(seed: int) -> None:
-    for generator in default_generators:
+    for generator in _generators:
         generator.manual_seed(int(seed))
 
 
@@ -42,7 +53,7 @@ def seed() -> None:
 
 
 def seed_all() -> None:
-    manual_seed_all(default_generators[0].seed())
+    manual_seed_all(_generators[0].seed())
 
 
 def initial_seed() -> int:

@@ -33,22 +33,24 @@ def _check(trial: Trial, clause: str, demand: str) -> None:
     plugin = _activation.active
     assert plugin
     if plugin.entry_address is None:
-        verdict, message = _by_program(plugin.path, clause, trial.limit_seconds)
+        verdict, message = _by_program(plugin, clause, trial.limit_seconds)
     else:
-        verdict, message = _in_this_process(plugin.entry_address, clause)
+        verdict, message = _in_this_process(plugin.entry_address, plugin.options, clause)
     if verdict == "n/a":
         raise NotApplicableError(message)
     if verdict != "pass":
         raise MismatchError(f"{message}\nThe contract: {demand}")
 
 
-def _by_program(library: Path, clause: str, limit_seconds: float) -> tuple[str, str]:
+def _by_program(plugin: _activation.Plugin, clause: str, limit_seconds: float) -> tuple[str, str]:
     # The program's own limit comes first, as it can tell which function hung.
     command = [
         str(PROGRAM),
         "--timeout",
         str(max(int(limit_seconds * 0.8), 1)),
-        str(library),
+        "--options",
+        plugin.all_options(),
+        str(plugin.path),
         clause,
     ]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -56,12 +58,12 @@ def _by_program(library: Path, clause: str, limit_seconds: float) -> tuple[str, 
     return verdict, message or done.stderr.strip()
 
 
-def _in_this_process(entry_address: int, clause: str) -> tuple[str, str]:
+def _in_this_process(entry_address: int, options: str, clause: str) -> tuple[str, str]:
     """A Python device needs the interpreter. Afterwards it serves the checker, and not PyTorch."""
     message = ctypes.create_string_buffer(2000)
     code = ctypes.CDLL(str(LIBRARY)).graft_contract_check(
         ctypes.c_void_p(entry_address),
-        os.fsencode(os.environ.get("GRAFT_OPTIONS", "")),
+        os.fsencode(options),
         clause.encode(),
         message,
         ctypes.c_size_t(len(message)),

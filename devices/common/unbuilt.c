@@ -1,12 +1,12 @@
-/* The whole plugin where there are no OpenCL headers to build it with. It says so. */
+/* The whole plugin where the headers that it needs are missing. The build gives its name and why.
+ */
 #include <graft/plugin.h>
-
-#define REASON "ocl: built without OpenCL's headers (on Debian, ocl-icd-opencl-dev): build it again"
 
 static const graft_host *host;
 
 static graft_status probe(void *context, const graft_option *options, size_t count, int32_t *out) {
-  return host->fail(GRAFT_CODE_FAILED, REASON);
+  return host->fail(GRAFT_CODE_FAILED, "%s: built without %s: build it again", UNBUILT_NAME,
+                    UNBUILT_NEED);
 }
 
 /* A host demands these before it probes, and calls none without a device. */
@@ -15,8 +15,8 @@ static void drop(void *device, void *handle) { __builtin_trap(); }
 static graft_status put(void *d, void *s, const graft_span *to, const void *x) { __builtin_trap(); }
 static graft_status get(void *d, void *s, void *to, const graft_span *x) { __builtin_trap(); }
 static const graft_memory_ops memory = {sizeof memory, allocate, drop, put, .read = get};
-static const graft_plugin plugin = {sizeof plugin, GRAFT_ABI_MAJOR, .name = "ocl", .probe = probe,
-                                    .memory = &memory};
+static const graft_plugin plugin = {sizeof plugin, GRAFT_ABI_MAJOR, .name = UNBUILT_NAME,
+                                    .probe = probe, .memory = &memory};
 
 const graft_plugin *graft_plugin_entry(const graft_host *given) {
   host = given;

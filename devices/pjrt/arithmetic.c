@@ -1,0 +1,239 @@
+#include "pjrt/arithmetic.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct direct {
+  const char *primitive;
+  int32_t arity;
+  const char *op, *for_bools;
+} direct;
+
+static const direct directs[] = {
+    {"add", 2, "add", "or"},
+    {"mul", 2, "multiply", "and"},
+    {"max", 2, "maximum", "or"},
+    {"min", 2, "minimum", "and"},
+    {"sub", 2, "subtract", NULL},
+    {"neg", 1, "negate", NULL},
+    {"bit_not", 1, "not", "not"},
+    {"bit_and", 2, "and", "and"},
+    {"bit_or", 2, "or", "or"},
+    {"bit_xor", 2, "xor", "xor"},
+    {"shift_left", 2, "shift_left", NULL},
+    {"sqrt", 1, "sqrt", NULL},
+    {"exp", 1, "exponential", NULL},
+    {"expm1", 1, "exponential_minus_one", NULL},
+    {"log", 1, "log", NULL},
+    {"log1p", 1, "log_plus_one", NULL},
+    {"sin", 1, "sine", NULL},
+    {"cos", 1, "cosine", NULL},
+    {"tanh", 1, "tanh", NULL},
+    {"pow", 2, "power", NULL},
+    {"atan2", 2, "atan2", NULL},
+    {"tan", 1, "chlo.tan", NULL},
+    {"asin", 1, "chlo.asin", NULL},
+    {"acos", 1, "chlo.acos", NULL},
+    {"atan", 1, "chlo.atan", NULL},
+    {"sinh", 1, "chlo.sinh", NULL},
+    {"cosh", 1, "chlo.cosh", NULL},
+    {"asinh", 1, "chlo.asinh", NULL},
+    {"acosh", 1, "chlo.acosh", NULL},
+    {"atanh", 1, "chlo.atanh", NULL},
+    {"erf", 1, "chlo.erf", NULL},
+    {"erfc", 1, "chlo.erfc", NULL},
+    {"lgamma", 1, "chlo.lgamma", NULL},
+    {"nextafter", 2, "chlo.next_after", NULL},
+    {0},
+};
+
+static const direct *direct_named(const char *primitive) {
+  const direct *row = directs;
+  while (row->primitive && strcmp(row->primitive, primitive) != 0) row++;
+  return row;
+}
+
+const char *hlo_joiner(const char *combiner, const pjrt_type *type) {
+  const direct *row = direct_named(combiner);
+  return type == &pjrt_i1 ? row->for_bools : row->op;
+}
+
+hlo_value hlo_neutral(hlo *code, const char *combiner, const pjrt_type *type) {
+  const hlo_value like = {.type = type};
+  const bool is_max = !strcmp(combiner, "max");
+  if (!is_max && strcmp(combiner, "min") != 0)
+    return hlo_number_like(code, like, !strcmp(combiner, "mul"));
+  if (type->family == PJRT_FLOAT) return hlo_number_like(code, like, is_max ? -INFINITY : INFINITY);
+  const uint64_t lowest = (uint64_t)(type->family == PJRT_SIGNED) << (8 * type->size_bytes - 1);
+  return hlo_constant(code, type, HLO_SCALAR, is_max ? lowest : ~lowest);
+}
+
+/* ------------------------------------------------------------------ Those with no one op */
+
+static bool is_float(const hlo_value *value) { return value->type->family == PJRT_FLOAT; }
+
+static hlo_value compare_with(hlo *code, const char *direction, hlo_value value, double number) {
+  return hlo_compare(code, direction, value, hlo_number_like(code, value, number));
+}
+
+static hlo_value comparison(hlo *code, const char *direction, const hlo_value *in) {
+  return hlo_compare(code, direction, in[0], in[1]);
+}
+
+static hlo_value division(hlo *code, const char *op, const hlo_value *in) {
+  const hlo_value result = hlo_binary(code, op, in[0], in[1]);
+  if (is_float(in)) return result;
+  return hlo_select(code, compare_with(code, "EQ", in[1], 0), in[1], result);
+}
+
+static hlo_value magnitude(hlo *code, const char *op, const hlo_value *in) {
+  return in->type->family == PJRT_UNSIGNED ? *in : hlo_unary(code, op, *in);
+}
+
+static hlo_value rounding(hlo *code, const char *op, const hlo_value *in) {
+  if (!is_float(in)) return *in;
+  if (op) return hlo_unary(code, op, *in);
+  const hlo_value up = hlo_unary(code, "ceil", *in), down = hlo_unary(code, "floor", *in);
+  return hlo_select(code, compare_with(code, "LT", *in, 0), up, down);
+}
+
+static hlo_value shift_right(hlo *code, const char *unused, const hlo_value *in) {
+  const bool is_signed = in->type->family == PJRT_SIGNED;
+  return hlo_binary(code, is_signed ? "shift_right_arithmetic" : "shift_right_logical", in[0],
+                    in[1]);
+}
+
+static hlo_value power_of(hlo *code, double base, hlo_value exponent) {
+  return hlo_binary(code, "power", hlo_number_like(code, exponent, base), exponent);
+}
+
+static hlo_value power_of_two(hlo *code, const char *unused, const hlo_value *in) {
+  return power_of(code, 2, *in);
+}
+
+/* Programs take the floor of these, so whole powers have to come out whole. */
+static hlo_value logarithm(hlo *code, double base, hlo_value value) {
+  const hlo_value natural = hlo_unary(code, "log", value);
+  const hlo_value near =
+      hlo_binary(code, "multiply", natural, hlo_number_like(code, value, 1 / log(base)));
+  const hlo_value whole = hlo_unary(code, "round_nearest_even", near);
+  return hlo_select(code, hlo_compare(code, "EQ", power_of(code, base, whole), value), whole, near);
+}
+
+static hlo_value logarithm_two(hlo *code, const char *unused, const hlo_value *in) {
+  return logarithm(code, 2, *in);
+}
+
+static hlo_value logarithm_ten(hlo *code, const char *unused, const hlo_value *in) {
+  return logarithm(code, 10, *in);
+}
+
+static hlo_value hypotenuse(hlo *code, const char *unused, const hlo_value *in) {
+  const hlo_value a = hlo_unary(code, "abs", in[0]), b = hlo_unary(code, "abs", in[1]);
+  const hlo_value longer = hlo_binary(code, "maximum", a, b);
+  const hlo_value ratio = hlo_binary(code, "divide", hlo_binary(code, "minimum", a, b), longer);
+  const hlo_value square = hlo_binary(code, "multiply", ratio, ratio);
+  const hlo_value sum = hlo_binary(code, "add", square, hlo_number_like(code, a, 1));
+  hlo_value result = hlo_binary(code, "multiply", longer, hlo_unary(code, "sqrt", sum));
+  result = hlo_select(code, compare_with(code, "EQ", longer, 0), longer, result);
+  result = hlo_select(code, compare_with(code, "EQ", a, INFINITY), a, result);
+  return hlo_select(code, compare_with(code, "EQ", b, INFINITY), b, result);
+}
+
+static hlo_value copy_sign(hlo *code, const char *unused, const hlo_value *in) {
+  const pjrt_type *bits = pjrt_type_unsigned(in->type->size_bytes);
+  const uint64_t sign = UINT64_C(1) << (8 * bits->size_bytes - 1);
+  hlo_value parts[2];
+  for (int i = 0; i < 2; i++) {
+    const hlo_value mask = hlo_constant(code, bits, in->shape, i ? sign : ~sign);
+    parts[i] = hlo_binary(code, "and", hlo_bitcast(code, in[i], bits), mask);
+  }
+  return hlo_bitcast(code, hlo_binary(code, "or", parts[0], parts[1]), in->type);
+}
+
+static hlo_value choice(hlo *code, const char *unused, const hlo_value *in) {
+  return hlo_select(code, in[0], in[1], in[2]);
+}
+
+static const struct composed {
+  const char *primitive;
+  hlo_value (*write)(hlo *code, const char *detail, const hlo_value *in);
+  const char *detail;
+} composites[] = {
+    {"select", choice, NULL},
+    {"eq", comparison, "EQ"},
+    {"ne", comparison, "NE"},
+    {"lt", comparison, "LT"},
+    {"le", comparison, "LE"},
+    {"div", division, "divide"},
+    {"rem", division, "remainder"},
+    {"abs", magnitude, "abs"},
+    {"floor", rounding, "floor"},
+    {"ceil", rounding, "ceil"},
+    {"trunc", rounding, NULL},
+    {"rint", rounding, "round_nearest_even"},
+    {"exp2", power_of_two, NULL},
+    {"shift_right", shift_right, NULL},
+    {"log2", logarithm_two, NULL},
+    {"log10", logarithm_ten, NULL},
+    {"hypot", hypotenuse, NULL},
+    {"copysign", copy_sign, NULL},
+    {0},
+};
+
+/* XLA's simplifier drops a NaN that meets an infinite constant. */
+static hlo_value keeping_nan(hlo *code, hlo_value extreme, const hlo_value *in) {
+  for (int i = 0; i < 2; i++)
+    extreme = hlo_select(code, hlo_compare(code, "NE", in[i], in[i]), in[i], extreme);
+  return extreme;
+}
+
+bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands, hlo_value *out) {
+  const char *op = hlo_joiner(primitive, operands->type);
+  if (op) {
+    *out = direct_named(primitive)->arity == 1 ? hlo_unary(code, op, *operands)
+                                               : hlo_binary(code, op, operands[0], operands[1]);
+    if (is_float(operands) && (!strcmp(primitive, "max") || !strcmp(primitive, "min")))
+      *out = keeping_nan(code, *out, operands);
+    return true;
+  }
+  const struct composed *row = composites;
+  while (row->primitive && strcmp(row->primitive, primitive) != 0) row++;
+  if (row->write) *out = row->write(code, row->detail, operands);
+  return row->write;
+}
+
+/* ------------------------------------------------------------------ Conversions */
+
+static hlo_value is_between(hlo *code, hlo_value value, double low, double high) {
+  const hlo_value is_above = compare_with(code, "GT", value, low);
+  return hlo_binary(code, "and", is_above, compare_with(code, "LT", value, high));
+}
+
+/* XLA would saturate. */
+static hlo_value truncation(hlo *code, hlo_value value, const pjrt_type *to) {
+  const pjrt_type *wide = to->family == PJRT_SIGNED && to != &pjrt_i64 ? &pjrt_i32 : &pjrt_i64;
+  const uint64_t lowest = UINT64_C(1) << (8 * wide->size_bytes - 1);
+  const hlo_value fits = is_between(code, value, -(double)lowest, (double)lowest);
+  const hlo_value whole = hlo_convert(code, value, wide);
+  const hlo_value result = hlo_convert(
+      code, hlo_select(code, fits, whole, hlo_constant(code, wide, value.shape, lowest)), to);
+  if (to != &pjrt_ui64) return result;
+  const hlo_value is_positive = is_between(code, value, 0, 2 * (double)lowest);
+  return hlo_select(code, is_positive, hlo_convert(code, value, to), result);
+}
+
+static const pjrt_type *half_type(graft_dtype dtype) {
+  return dtype == GRAFT_DTYPE_FLOAT16    ? &pjrt_f16
+         : dtype == GRAFT_DTYPE_BFLOAT16 ? &pjrt_bf16
+                                         : NULL;
+}
+
+hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dtype to) {
+  const pjrt_type *type = pjrt_type_computed(to);
+  if (half_type(from)) return hlo_convert(code, hlo_bitcast(code, value, half_type(from)), type);
+  if (half_type(to)) return hlo_bitcast(code, hlo_convert(code, value, half_type(to)), type);
+  if (is_float(&value) && (type->family == PJRT_SIGNED || type->family == PJRT_UNSIGNED))
+    return truncation(code, value, type);
+  return hlo_convert(code, value, type);
+}

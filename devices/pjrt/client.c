@@ -1,0 +1,115 @@
+/* Makes the client, and lends it the host's key-value store. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "pjrt/options.h"
+#include "pjrt/pjrt.h"
+
+pjrt_client pjrt;
+
+typedef struct value {
+  char *bytes;
+  size_t size_bytes;
+} value;
+
+static void take_value(void *context, const void *bytes, size_t size_bytes) {
+  value *taken = context;
+  *taken = (value){malloc(size_bytes + 1), size_bytes};
+  if (taken->bytes) memcpy(taken->bytes, bytes, size_bytes);
+}
+
+static void free_value(char *bytes) { free(bytes); }
+
+/* The library frees the errors that it gets, so it has to make them too. */
+static PJRT_Error *store_error(PJRT_CallbackError *make, graft_status status, const char *key,
+                               PJRT_Error_Code absent) {
+  if (!status) return NULL;
+  char text[512];
+  const bool is_absent = status == GRAFT_DECLINED;
+  snprintf(text, sizeof text, is_absent ? "no process has set '%s'" : "the store failed at '%s'",
+           key);
+  pjrt_host->discard(status);
+  return (*make)(is_absent ? absent : PJRT_Error_Code_UNAVAILABLE, text, strlen(text));
+}
+
+static PJRT_Error *get_within(int timeout_ms, const char *given, size_t key_size,
+                              PJRT_CallbackError *make, char **out_bytes, size_t *out_size_bytes) {
+  char *key = strndup(given, key_size);
+  value taken = {0};
+  graft_status status = key ? pjrt_host->store_get(key, timeout_ms, take_value, &taken) : NULL;
+  if (!status && !taken.bytes) status = PJRT_NO_MEMORY;
+  PJRT_Error *error =
+      store_error(make, status, key ? key : "",
+                  timeout_ms ? PJRT_Error_Code_DEADLINE_EXCEEDED : PJRT_Error_Code_NOT_FOUND);
+  free(key);
+  *out_bytes = taken.bytes;
+  *out_size_bytes = taken.size_bytes;
+  return error;
+}
+
+static PJRT_Error *get(PJRT_KeyValueGetCallback_Args *args) {
+  args->value_deleter_callback = free_value;
+  return get_within(args->timeout_in_ms, args->key, args->key_size, args->callback_error,
+                    &args->value, &args->value_size);
+}
+
+static PJRT_Error *try_get(PJRT_KeyValueTryGetCallback_Args *args) {
+  args->value_deleter_callback = free_value;
+  return get_within(0, args->key, args->key_size, args->callback_error, &args->value,
+                    &args->value_size);
+}
+
+static PJRT_Error *put(PJRT_KeyValuePutCallback_Args *args) {
+  char *key = strndup(args->key, args->key_size);
+  graft_status status =
+      key ? pjrt_host->store_put(key, args->value, args->value_size) : PJRT_NO_MEMORY;
+  PJRT_Error *error =
+      store_error(args->callback_error, status, key ? key : "", PJRT_Error_Code_INTERNAL);
+  free(key);
+  return error;
+}
+
+/* A platform's version need not change with its compiler, so the library's file counts too. */
+static graft_status identify(PJRT_Client *client, const char *path, char **out_identity) {
+  PJRT_ARGS(Client_PlatformName, name, .client = client);
+  PJRT_TRY(PJRT_CALL(Client_PlatformName, name));
+  PJRT_ARGS(Client_PlatformVersion, version, .client = client);
+  PJRT_TRY(PJRT_CALL(Client_PlatformVersion, version));
+  struct stat file = {0};
+  stat(path, &file);
+  const char *flags = getenv("XLA_FLAGS");
+  const int length =
+      asprintf(out_identity, "%.*s; %.*s; %s; %lld; %lld; %s", (int)name->platform_name_size,
+               name->platform_name, (int)version->platform_version_size, version->platform_version,
+               path, (long long)file.st_size, (long long)file.st_mtime, flags ? flags : "");
+  return length < 0 ? PJRT_NO_MEMORY : NULL;
+}
+
+static graft_status create(const pjrt_options *options) {
+  PJRT_TRY(pjrt_api_load(options->library));
+  PJRT_ARGS(Client_Create, made, .create_options = options->values, .num_options = options->count);
+  if (options->has_coordinator) {
+    made->kv_get_callback = get;
+    made->kv_put_callback = put;
+    made->kv_try_get_callback = try_get;
+  }
+  PJRT_FIT(made, kv_try_get_callback, 61);
+  PJRT_TRY(PJRT_CALL(Client_Create, made));
+  PJRT_ARGS(Client_AddressableDevices, list, .client = made->client);
+  PJRT_TRY(PJRT_CALL(Client_AddressableDevices, list));
+  char *identity = NULL;
+  PJRT_TRY(identify(made->client, options->library, &identity));
+  pjrt = (pjrt_client){made->client, list->addressable_devices, list->num_addressable_devices,
+                       identity};
+  return NULL;
+}
+
+graft_status pjrt_client_start(const graft_option *given, size_t option_count) {
+  pjrt_options options;
+  graft_status status = pjrt_options_parse(given, option_count, &options);
+  if (!status && !pjrt.impl) status = create(&options);
+  pjrt_options_release(&options);
+  return status;
+}

@@ -1,0 +1,274 @@
+#include "pjrt/hlo.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+int64_t hlo_count(const hlo_shape *shape) {
+  int64_t count = 1;
+  for (int32_t d = 0; d < shape->rank; d++) count *= shape->sizes[d];
+  return count;
+}
+
+static bool is_same_shape(const hlo_shape *a, const hlo_shape *b) {
+  return a->rank == b->rank && !memcmp(a->sizes, b->sizes, (size_t)a->rank * sizeof *a->sizes);
+}
+
+hlo_text hlo_array(const int64_t *items, int32_t count) {
+  hlo_text made = {"array<i64"};
+  size_t length = strlen(made.text);
+  for (int32_t i = 0; i < count; i++)
+    length += (size_t)snprintf(made.text + length, sizeof made.text - length, "%c %" PRId64,
+                               i ? ',' : ':', items[i]);
+  made.text[length] = '>';
+  return made;
+}
+
+static void write_type(hlo *code, const hlo_value *value) {
+  fputs("tensor<", code->file);
+  for (int32_t d = 0; d < value->shape.rank; d++)
+    fprintf(code->file, "%" PRId64 "x", value->shape.sizes[d]);
+  fprintf(code->file, "%s>", value->type->name);
+}
+
+static void write_types(hlo *code, const hlo_value *values, int32_t count) {
+  fputc('(', code->file);
+  for (int32_t i = 0; i < count; i++) {
+    if (i) fputs(", ", code->file);
+    write_type(code, &values[i]);
+  }
+  fputc(')', code->file);
+}
+
+static void write_call(hlo *code, const char *op, const hlo_value *operands, int32_t count) {
+  fprintf(code->file, "\"%s%s\"(", strchr(op, '.') ? "" : "stablehlo.", op);
+  for (int32_t i = 0; i < count; i++) fprintf(code->file, "%s%%%d", i ? ", " : "", operands[i].id);
+  fputc(')', code->file);
+}
+
+static void write_return(hlo *code, const char *op, const hlo_value *values, int32_t count) {
+  fputs("  ", code->file);
+  write_call(code, op, values, count);
+  fputs(" : ", code->file);
+  write_types(code, values, count);
+  fputs(" -> ()\n", code->file);
+}
+
+static hlo_value declare(hlo *code, const pjrt_type *type, hlo_shape shape) {
+  const hlo_value value = {type, shape, code->value_count++};
+  fprintf(code->file, "%%%d: ", value.id);
+  write_type(code, &value);
+  return value;
+}
+
+/* ------------------------------------------------------------------ The function */
+
+graft_status hlo_open(hlo *code) {
+  *code = (hlo){0};
+  code->file = open_memstream(&code->text, &code->length);
+  if (!code->file) return PJRT_NO_MEMORY;
+  fputs("func.func @main(", code->file);
+  return NULL;
+}
+
+hlo_value hlo_argument(hlo *code, const pjrt_type *type, int64_t length, int32_t donated_to) {
+  if (code->value_count) fputs(", ", code->file);
+  const hlo_value value = declare(code, type, HLO_VECTOR(length));
+  if (donated_to >= 0) fprintf(code->file, " {tf.aliasing_output = %d : i32}", donated_to);
+  return value;
+}
+
+void hlo_start_body(hlo *code, const hlo_value *like_results, int32_t count) {
+  fputs(") -> ", code->file);
+  write_types(code, like_results, count);
+  fputs(" {\n", code->file);
+}
+
+char *hlo_close(hlo *code, const hlo_value *results, int32_t count) {
+  write_return(code, "func.return", results, count);
+  fputs("}\n", code->file);
+  if (!(ferror(code->file) | fclose(code->file))) return code->text;
+  free(code->text);
+  return NULL;
+}
+
+/* ------------------------------------------------------------------ Any op */
+
+static void start_op(hlo *code, const char *op, hlo_value *result, const hlo_value *operands,
+                     int32_t count) {
+  result->id = code->value_count++;
+  fprintf(code->file, "  %%%d = ", result->id);
+  write_call(code, op, operands, count);
+}
+
+static void end_op(hlo *code, const hlo_value *result, const hlo_value *operands, int32_t count) {
+  fputs(" : ", code->file);
+  write_types(code, operands, count);
+  fputs(" -> ", code->file);
+  write_type(code, result);
+  fputc('\n', code->file);
+}
+
+static hlo_value plain_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
+                          int32_t count) {
+  start_op(code, op, &like, operands, count);
+  end_op(code, &like, operands, count);
+  return like;
+}
+
+hlo_value hlo_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
+                 int32_t count, const char *attributes, ...) {
+  start_op(code, op, &like, operands, count);
+  fputs(" {", code->file);
+  va_list values;
+  va_start(values, attributes);
+  vfprintf(code->file, attributes, values);
+  va_end(values);
+  fputc('}', code->file);
+  end_op(code, &like, operands, count);
+  return like;
+}
+
+hlo_value hlo_joining_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
+                         int32_t count, const char *joiner, const char *attributes) {
+  start_op(code, op, &like, operands, count);
+  fputs(" ({ ^bb0(", code->file);
+  const hlo_value first = declare(code, like.type, HLO_SCALAR);
+  fputs(", ", code->file);
+  const hlo_value second = declare(code, like.type, HLO_SCALAR);
+  fputs("):\n", code->file);
+  const hlo_value joined = joiner ? hlo_binary(code, joiner, first, second) : second;
+  write_return(code, "return", &joined, 1);
+  fprintf(code->file, "  }) {%s}", attributes);
+  end_op(code, &like, operands, count);
+  return like;
+}
+
+/* ------------------------------------------------------------------ Elements */
+
+hlo_value hlo_constant(hlo *code, const pjrt_type *type, hlo_shape shape, uint64_t bits) {
+  const uint32_t spare_bits = 64 - 8 * type->size_bytes;
+  bits <<= spare_bits;
+  char number[24];
+  if (type->family == PJRT_BOOL)
+    snprintf(number, sizeof number, "%s", bits ? "true" : "false");
+  else if (type->family == PJRT_SIGNED)
+    snprintf(number, sizeof number, "%" PRId64, (int64_t)bits >> spare_bits);
+  else
+    snprintf(number, sizeof number, "0x%" PRIX64, bits >> spare_bits);
+  const hlo_value scalar = hlo_op(code, "constant", (hlo_value){.type = type}, NULL, 0,
+                                  "value = dense<%s> : tensor<%s>", number, type->name);
+  return hlo_broadcast(code, scalar, shape);
+}
+
+hlo_value hlo_number_like(hlo *code, hlo_value like, double number) {
+  uint64_t bits = 0;
+  if (like.type == &pjrt_f32) {
+    uint32_t narrow;
+    memcpy(&narrow, &(float){(float)number}, sizeof narrow);
+    bits = narrow;
+  } else if (like.type->family == PJRT_FLOAT) {
+    memcpy(&bits, &number, sizeof bits);
+  } else {
+    bits = (uint64_t)(int64_t)number;
+  }
+  return hlo_constant(code, like.type, like.shape, bits);
+}
+
+hlo_value hlo_unary(hlo *code, const char *op, hlo_value operand) {
+  return plain_op(code, op, operand, &operand, 1);
+}
+
+hlo_value hlo_binary(hlo *code, const char *op, hlo_value left, hlo_value right) {
+  return plain_op(code, op, left, HLO_OPERANDS(left, right));
+}
+
+/* The type is optional, but without it constants are folded as if they were unsigned. */
+hlo_value hlo_compare(hlo *code, const char *direction, hlo_value left, hlo_value right) {
+  const pjrt_family family = left.type->family;
+  return hlo_op(code, "compare", (hlo_value){&pjrt_i1, left.shape, 0}, HLO_OPERANDS(left, right),
+                "comparison_direction = #stablehlo<comparison_direction %s>, "
+                "compare_type = #stablehlo<comparison_type %s>",
+                direction,
+                family == PJRT_FLOAT    ? "FLOAT"
+                : family == PJRT_SIGNED ? "SIGNED"
+                                        : "UNSIGNED");
+}
+
+hlo_value hlo_select(hlo *code, hlo_value condition, hlo_value then, hlo_value otherwise) {
+  return plain_op(code, "select", then, HLO_OPERANDS(condition, then, otherwise));
+}
+
+hlo_value hlo_convert(hlo *code, hlo_value value, const pjrt_type *type) {
+  if (value.type == type) return value;
+  if (type == &pjrt_i1) return hlo_compare(code, "NE", value, hlo_number_like(code, value, 0));
+  return plain_op(code, "convert", (hlo_value){type, value.shape, 0}, &value, 1);
+}
+
+hlo_value hlo_bitcast(hlo *code, hlo_value value, const pjrt_type *type) {
+  if (value.type == type) return value;
+  const int64_t from = value.type->size_bytes, to = type->size_bytes;
+  const int64_t count = hlo_count(&value.shape);
+  hlo_value like = {type, value.shape, 0};
+  if (from < to) {
+    like.shape = HLO_VECTOR(count * from / to);
+    value = hlo_reshape(code, value, (hlo_shape){2, {count * from / to, to / from}});
+  } else if (from > to) {
+    like.shape = (hlo_shape){2, {count, from / to}};
+  }
+  value = plain_op(code, "bitcast_convert", like, &value, 1);
+  return from > to ? hlo_flatten(code, value) : value;
+}
+
+/* ------------------------------------------------------------------ Shapes */
+
+hlo_value hlo_reshape(hlo *code, hlo_value value, hlo_shape shape) {
+  if (is_same_shape(&value.shape, &shape)) return value;
+  return plain_op(code, "reshape", (hlo_value){value.type, shape, 0}, &value, 1);
+}
+
+hlo_value hlo_flatten(hlo *code, hlo_value value) {
+  return hlo_reshape(code, value, HLO_VECTOR(hlo_count(&value.shape)));
+}
+
+hlo_value hlo_broadcast(hlo *code, hlo_value value, hlo_shape shape) {
+  if (is_same_shape(&value.shape, &shape)) return value;
+  int64_t dims[HLO_MAX_RANK];
+  for (int32_t d = 0; d < HLO_MAX_RANK; d++) dims[d] = d;
+  return hlo_op(code, "broadcast_in_dim", (hlo_value){value.type, shape, 0}, &value, 1,
+                "broadcast_dimensions = %s", hlo_array(dims, value.shape.rank).text);
+}
+
+hlo_value hlo_window(hlo *code, hlo_value value, int64_t first, int64_t length) {
+  const int32_t rank = value.shape.rank, last = rank - 1;
+  const int64_t available = value.shape.sizes[last] - first;
+  const int64_t zeros[HLO_MAX_RANK] = {0};
+  if (first || length < available) {
+    int64_t starts[HLO_MAX_RANK] = {0}, steps[HLO_MAX_RANK];
+    for (int32_t d = 0; d < HLO_MAX_RANK; d++) steps[d] = 1;
+    hlo_value like = value;
+    hlo_shape ends = value.shape;
+    like.shape.sizes[last] = length < available ? length : available;
+    starts[last] = first;
+    ends.sizes[last] = first + like.shape.sizes[last];
+    value =
+        hlo_op(code, "slice", like, &value, 1,
+               "start_indices = %s, limit_indices = %s, strides = %s", hlo_array(starts, rank).text,
+               hlo_array(ends.sizes, rank).text, hlo_array(steps, rank).text);
+  }
+  if (length <= available) return value;
+  int64_t added[HLO_MAX_RANK] = {0};
+  added[last] = length - available;
+  hlo_value like = value;
+  like.shape.sizes[last] = length;
+  const hlo_value zero = hlo_constant(code, value.type, HLO_SCALAR, 0);
+  return hlo_op(code, "pad", like, HLO_OPERANDS(value, zero),
+                "edge_padding_low = %s, edge_padding_high = %s, interior_padding = %s",
+                hlo_array(zeros, rank).text, hlo_array(added, rank).text,
+                hlo_array(zeros, rank).text);
+}
+
+hlo_value hlo_update(hlo *code, hlo_value vector, hlo_value part, hlo_value start) {
+  return plain_op(code, "dynamic_update_slice", vector, HLO_OPERANDS(vector, part, start));
+}

@@ -1,0 +1,133 @@
+/* The "pjrt" device: any PJRT library. A handle is a storage whose buffer is replaced at each
+ * write. The library orders work by the buffers that it uses, so all streams of a device are one.
+ */
+#ifndef GRAFT_DEVICES_PJRT_H
+#define GRAFT_DEVICES_PJRT_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "pjrt/api.h"
+#include "pjrt/types.h"
+
+enum { PJRT_MOST_LOADED = 1024, PJRT_MOST_HELPERS = 64 };
+
+/* The process has one, which lasts as long as it does. */
+typedef struct pjrt_client {
+  PJRT_Client *impl;
+  PJRT_Device *const *devices;
+  size_t device_count;
+  char *identity;
+} pjrt_client;
+
+/* The work that is under way, in the order in which it was queued. */
+typedef struct pjrt_queue {
+  pthread_mutex_t lock;
+  pthread_cond_t has_moved;
+  struct pjrt_mark *oldest, *newest;
+  graft_status failure; /* The first that no wait has returned yet. */
+} pjrt_queue;
+
+typedef struct pjrt_device {
+  PJRT_Device *impl;
+  char *description, *identity;
+  uint64_t total_bytes;
+  _Atomic uint64_t used_bytes;
+  pjrt_queue queue;
+
+  pthread_mutex_t lock; /* Guards the fields below, its storages and its kernels. */
+  struct pjrt_kernel *loaded[PJRT_MOST_LOADED];
+  struct pjrt_helper {
+    char *source;
+    PJRT_LoadedExecutable *executable;
+  } helpers[PJRT_MOST_HELPERS];
+  size_t loaded_count, helper_count; /* Ever. Both lists are rings. */
+} pjrt_device;
+
+typedef struct pjrt_storage {
+  uint64_t size_bytes;
+  PJRT_Buffer *buffer; /* Of one dimension. NULL until something is written. */
+  const pjrt_type *type;
+} pjrt_storage;
+
+extern pjrt_client pjrt;
+extern const graft_memory_ops pjrt_memory_ops;
+extern const graft_stream_ops pjrt_stream_ops;
+extern const graft_program_ops pjrt_program_ops;
+
+/* Fills `pjrt`, unless that was done before. */
+graft_status pjrt_client_start(const graft_option *options, size_t option_count);
+
+/* ------------------------------------------------------------------ stream.c */
+
+/* Consumes the event, so that waits cover it and report its failure. `name` must last until
+ * `close`. The work fills `filled_bytes` of host memory. */
+void pjrt_queue_watch(pjrt_queue *queue, PJRT_Event *event, const char *name, const void *filled,
+                      uint64_t filled_bytes);
+
+/* Waits until no queued work is filling any of that host memory. */
+void pjrt_queue_await_filling(pjrt_queue *queue, const void *address, uint64_t size_bytes);
+
+/* Consumes the event. */
+graft_status pjrt_event_await(PJRT_Event *event);
+
+/* ------------------------------------------------------------------ memory.c */
+
+graft_status pjrt_memory_copy_from_peer(void *device, void *stream, const graft_span *dst,
+                                        void *src_device, const graft_span *src);
+
+/* ------------------------------------------------------------------ executable.c */
+
+/* An executable as bytes, which go to free(). */
+typedef struct pjrt_code {
+  char *bytes;
+  size_t size_bytes;
+} pjrt_code;
+
+graft_status pjrt_executable_compile(const char *source, PJRT_LoadedExecutable **out);
+void pjrt_executable_release(PJRT_LoadedExecutable *executable);
+
+/* These two decline if the library cannot do that. */
+graft_status pjrt_executable_save(PJRT_LoadedExecutable *executable, pjrt_code *out_code);
+graft_status pjrt_executable_load(pjrt_code code, PJRT_LoadedExecutable **out);
+
+/* Those of `inputs` that the source marks as donated are of no use afterwards. */
+graft_status pjrt_executable_run(pjrt_device *device, PJRT_LoadedExecutable *executable,
+                                 PJRT_Buffer *const *inputs, size_t input_count,
+                                 PJRT_Buffer **outputs, const char *name);
+
+/* Runs a source of one result, which it consumes. The device's lock is held. */
+graft_status pjrt_executable_run_helper(pjrt_device *device, char *source,
+                                        PJRT_Buffer *const *inputs, size_t input_count,
+                                        PJRT_Buffer **out_buffer);
+void pjrt_executable_release_helpers(pjrt_device *device);
+
+/* ------------------------------------------------------------------ storage.c */
+
+/* The host's memory is not used after the call. */
+graft_status pjrt_buffer_upload(pjrt_device *device, const void *bytes, uint64_t size_bytes,
+                                const pjrt_type *type, PJRT_Buffer **out_buffer);
+void pjrt_buffer_release(PJRT_Buffer *buffer);
+
+/* For the rest, the device's lock is held. */
+
+/* Consumes the buffer. */
+void pjrt_storage_replace(pjrt_storage *storage, PJRT_Buffer *buffer, const pjrt_type *type);
+
+/* Gives it a buffer of that type, with the same bytes. */
+graft_status pjrt_storage_retype(pjrt_device *device, pjrt_storage *storage, const pjrt_type *type);
+
+graft_status pjrt_storage_read(pjrt_device *device, void *dst, const graft_span *src);
+graft_status pjrt_storage_write(pjrt_device *device, const graft_span *dst, const void *src);
+
+/* ------------------------------------------------------------------ translate.c */
+
+/* Its arguments are the storages that it needs, and then the words if there are any. Its results
+ * are the storages that it writes. */
+graft_status pjrt_translate(const graft_translation *program);
+
+static inline bool pjrt_is_argument(const graft_span *storage) {
+  return storage->access & GRAFT_ACCESS_READ || !(storage->access & GRAFT_ACCESS_REPLACE);
+}
+
+#endif

@@ -1,0 +1,167 @@
+/* Step 4. A loaded executable takes mappings of memory, of which a process has few. So only the
+ * newest stay loaded, and the others are kept as bytes. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "pjrt/pjrt.h"
+
+enum { FEW_BUFFERS = 32 };
+
+typedef struct pjrt_kernel {
+  PJRT_LoadedExecutable *executable; /* NULL while it is only `code`. */
+  pjrt_code code;
+
+  /* Those of the last launch, which the next is likely to have too. */
+  PJRT_Buffer *word_buffer;
+  uint64_t *words;
+} pjrt_kernel;
+
+static graft_status describe(void *device, graft_target *target) {
+  target->identity = ((pjrt_device *)device)->identity;
+  target->matmul_dtypes =
+      GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64);
+  return NULL;
+}
+
+/* ------------------------------------------------------------------ Keeping kernels */
+
+static void unload(pjrt_kernel *kernel) {
+  pjrt_executable_release(kernel->executable);
+  pjrt_buffer_release(kernel->word_buffer);
+  kernel->executable = NULL;
+  kernel->word_buffer = NULL;
+}
+
+/* The device's lock is held. */
+static void note_loaded(pjrt_device *device, pjrt_kernel *kernel) {
+  pjrt_kernel **place = &device->loaded[device->loaded_count++ % PJRT_MOST_LOADED],
+              *oldest = *place;
+  *place = kernel;
+  if (oldest && !oldest->code.bytes)
+    pjrt_host->discard(pjrt_executable_save(oldest->executable, &oldest->code));
+  if (oldest && oldest->code.bytes) unload(oldest);
+}
+
+/* Consumes what `made` holds. */
+static graft_status adopt(pjrt_device *device, pjrt_kernel made, void **out_kernel) {
+  pjrt_kernel *kernel = *out_kernel = malloc(sizeof *kernel);
+  if (!kernel) {
+    unload(&made);
+    free(made.code.bytes);
+    return PJRT_NO_MEMORY;
+  }
+  *kernel = made;
+  pthread_mutex_lock(&device->lock);
+  note_loaded(device, kernel);
+  pthread_mutex_unlock(&device->lock);
+  return NULL;
+}
+
+static graft_status compile(void *device, const char *source, void **out_kernel) {
+  pjrt_kernel made = {0};
+  PJRT_TRY(pjrt_executable_compile(source, &made.executable));
+  return adopt(device, made, out_kernel);
+}
+
+/* The bytes are kept, since XLA saves an executable that it loaded without its machine code. */
+static graft_status load(void *device, const void *bytes, size_t size_bytes, void **out_kernel) {
+  pjrt_kernel made = {.code = {malloc(size_bytes), size_bytes}};
+  if (!made.code.bytes) return PJRT_NO_MEMORY;
+  memcpy(made.code.bytes, bytes, size_bytes);
+  graft_status status = pjrt_executable_load(made.code, &made.executable);
+  if (!status) return adopt(device, made, out_kernel);
+  free(made.code.bytes);
+  return status;
+}
+
+static graft_status save(void *opened, void *compiled,
+                         void (*write)(void *file, const void *bytes, size_t size_bytes),
+                         void *file) {
+  pjrt_device *device = opened;
+  pjrt_kernel *kernel = compiled;
+  pthread_mutex_lock(&device->lock);
+  graft_status status =
+      kernel->code.bytes ? NULL : pjrt_executable_save(kernel->executable, &kernel->code);
+  pthread_mutex_unlock(&device->lock);
+  if (!status) write(file, kernel->code.bytes, kernel->code.size_bytes);
+  return status;
+}
+
+static void release(void *opened, void *compiled) {
+  pjrt_device *device = opened;
+  pjrt_kernel *kernel = compiled;
+  pthread_mutex_lock(&device->lock);
+  for (size_t i = 0; i < PJRT_MOST_LOADED; i++)
+    if (device->loaded[i] == kernel) device->loaded[i] = NULL;
+  pthread_mutex_unlock(&device->lock);
+  unload(kernel);
+  free(kernel->code.bytes);
+  free(kernel->words);
+  free(kernel);
+}
+
+/* ------------------------------------------------------------------ Launching */
+
+static graft_status upload_words(pjrt_device *device, pjrt_kernel *kernel,
+                                 const graft_launch *run) {
+  const size_t size_bytes = run->word_count * sizeof *run->words;
+  if (kernel->word_buffer && !memcmp(kernel->words, run->words, size_bytes)) return NULL;
+  if (!kernel->words && !(kernel->words = malloc(size_bytes))) return PJRT_NO_MEMORY;
+  PJRT_Buffer *buffer;
+  PJRT_TRY(pjrt_buffer_upload(device, run->words, size_bytes, &pjrt_ui64, &buffer));
+  pjrt_buffer_release(kernel->word_buffer);
+  kernel->word_buffer = buffer;
+  memcpy(kernel->words, run->words, size_bytes);
+  return NULL;
+}
+
+/* The device's lock is held. `inputs` has room for the arguments, and then for the results. */
+static graft_status execute(pjrt_device *device, const graft_launch *run, PJRT_Buffer **inputs) {
+  pjrt_kernel *kernel = run->kernel;
+  if (!kernel->executable) {
+    PJRT_TRY(pjrt_executable_load(kernel->code, &kernel->executable));
+    note_loaded(device, kernel);
+  }
+  const graft_span *end = run->storages + run->storage_count;
+  size_t count = 0;
+  for (const graft_span *span = run->storages; span < end; span++) {
+    if (!pjrt_is_argument(span)) continue;
+    PJRT_TRY(pjrt_storage_retype(device, span->handle, pjrt_type_stored(span->dtype)));
+    inputs[count++] = ((pjrt_storage *)span->handle)->buffer;
+  }
+  if (run->word_count) {
+    PJRT_TRY(upload_words(device, kernel, run));
+    inputs[count++] = kernel->word_buffer;
+  }
+  PJRT_Buffer **output = inputs + count;
+  PJRT_TRY(pjrt_executable_run(device, kernel->executable, inputs, count, output, run->name));
+  for (const graft_span *span = run->storages; span < end; span++)
+    if (span->access & GRAFT_ACCESS_WRITE)
+      pjrt_storage_replace(span->handle, *output++, pjrt_type_stored(span->dtype));
+  return NULL;
+}
+
+static graft_status launch(const graft_launch *run) {
+  pjrt_device *device = run->device;
+  const size_t most = 2 * run->storage_count + 1;
+  PJRT_Buffer *few[FEW_BUFFERS] = {0};
+  PJRT_Buffer **buffers = most <= FEW_BUFFERS ? few : calloc(most, sizeof(PJRT_Buffer *));
+  if (!buffers) return PJRT_NO_MEMORY;
+  pthread_mutex_lock(&device->lock);
+  graft_status status = execute(device, run, buffers);
+  pthread_mutex_unlock(&device->lock);
+  if (buffers != few) free(buffers);
+  return status;
+}
+
+const graft_program_ops pjrt_program_ops = {
+    .struct_size = sizeof pjrt_program_ops,
+    .version = GRAFT_PROGRAM_VERSION,
+    .describe = describe,
+    .compile = compile,
+    .release = release,
+    .launch = launch,
+    .save = save,
+    .load = load,
+    .translate = pjrt_translate,
+};

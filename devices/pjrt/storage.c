@@ -1,0 +1,163 @@
+/* Mutable bytes on top of typed buffers that never change. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "pjrt/hlo.h"
+#include "pjrt/pjrt.h"
+
+/* Up to this, a trip through the host is far cheaper than compiling a program for each size. */
+enum { MOST_BYTES_BY_HOST = 1 << 16 };
+
+graft_status pjrt_buffer_upload(pjrt_device *device, const void *bytes, uint64_t size_bytes,
+                                const pjrt_type *type, PJRT_Buffer **out_buffer) {
+  const int64_t length = (int64_t)(size_bytes / type->size_bytes);
+  PJRT_ARGS(Client_BufferFromHostBuffer, made, .client = pjrt.impl, .data = bytes,
+            .type = type->code, .dims = &length, .num_dims = 1, .device = device->impl,
+            .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall);
+  PJRT_TRY(PJRT_CALL(Client_BufferFromHostBuffer, made));
+  if (made->done_with_host_buffer) PJRT_DESTROY(Event, .event = made->done_with_host_buffer);
+  *out_buffer = made->buffer;
+  return NULL;
+}
+
+void pjrt_buffer_release(PJRT_Buffer *buffer) {
+  if (buffer) PJRT_DESTROY(Buffer, .buffer = buffer);
+}
+
+void pjrt_storage_replace(pjrt_storage *storage, PJRT_Buffer *buffer, const pjrt_type *type) {
+  pjrt_buffer_release(storage->buffer);
+  storage->buffer = buffer;
+  storage->type = type;
+}
+
+static int64_t length_as(const pjrt_storage *storage, const pjrt_type *type) {
+  return (int64_t)(storage->size_bytes / type->size_bytes);
+}
+
+static graft_status upload_all(pjrt_device *device, pjrt_storage *storage, const void *bytes,
+                               const pjrt_type *type) {
+  PJRT_Buffer *buffer;
+  PJRT_TRY(pjrt_buffer_upload(device, bytes, storage->size_bytes, type, &buffer));
+  pjrt_storage_replace(storage, buffer, type);
+  return NULL;
+}
+
+static graft_status start_download(const pjrt_storage *storage, void *dst, PJRT_Event **out_end) {
+  PJRT_ARGS(Buffer_ToHostBuffer, copy, .src = storage->buffer, .dst = dst,
+            .dst_size = storage->size_bytes);
+  PJRT_TRY(PJRT_CALL(Buffer_ToHostBuffer, copy));
+  *out_end = copy->event;
+  return NULL;
+}
+
+/* Waits for all of its bytes, which go to free(). One that was never written has zeros. */
+static graft_status fetch(const pjrt_storage *storage, char **out_bytes) {
+  char *bytes = calloc(storage->size_bytes, 1);
+  if (!bytes) return PJRT_NO_MEMORY;
+  PJRT_Event *end = NULL;
+  graft_status status = storage->buffer ? start_download(storage, bytes, &end) : NULL;
+  if (end) status = pjrt_event_await(end);
+  if (status) free(bytes);
+  *out_bytes = status ? NULL : bytes;
+  return status;
+}
+
+/* Changes the type, and the bytes of `part` if there is one. */
+static graft_status rewrite_by_host(pjrt_device *device, pjrt_storage *storage,
+                                    const pjrt_type *type, const graft_span *part,
+                                    const void *src) {
+  char *bytes = NULL;
+  PJRT_TRY(fetch(storage, &bytes));
+  if (part && bytes) memcpy(bytes + part->offset_bytes, src, part->size_bytes);
+  graft_status status = upload_all(device, storage, bytes, type);
+  free(bytes);
+  return status;
+}
+
+static bool goes_by_host(const pjrt_storage *storage) {
+  return !storage->buffer || storage->size_bytes <= MOST_BYTES_BY_HOST;
+}
+
+graft_status pjrt_storage_retype(pjrt_device *device, pjrt_storage *storage,
+                                 const pjrt_type *type) {
+  if (storage->buffer && storage->type == type) return NULL;
+  if (goes_by_host(storage)) return rewrite_by_host(device, storage, type, NULL, NULL);
+  hlo code;
+  PJRT_TRY(hlo_open(&code));
+  const hlo_value old = hlo_argument(&code, storage->type, length_as(storage, storage->type), -1);
+  hlo_start_body(&code, &(hlo_value){type, HLO_VECTOR(length_as(storage, type)), 0}, 1);
+  const hlo_value result = hlo_bitcast(&code, old, type);
+  PJRT_Buffer *buffer = NULL;
+  PJRT_TRY(pjrt_executable_run_helper(device, hlo_close(&code, &result, 1), &storage->buffer, 1,
+                                      &buffer));
+  pjrt_storage_replace(storage, buffer, type);
+  return NULL;
+}
+
+/* Not every library copies part of a buffer. */
+static bool read_part(const pjrt_storage *storage, void *dst, const graft_span *src) {
+  if (!pjrt_api.PJRT_Buffer_CopyRawToHost || !storage->buffer) return false;
+  PJRT_ARGS(Buffer_CopyRawToHost, copy, .buffer = storage->buffer, .dst = dst,
+            .offset = (int64_t)src->offset_bytes, .transfer_size = (int64_t)src->size_bytes);
+  graft_status status = PJRT_CALL(Buffer_CopyRawToHost, copy);
+  if (!status) status = pjrt_event_await(copy->event);
+  pjrt_host->discard(status);
+  return !status;
+}
+
+graft_status pjrt_storage_read(pjrt_device *device, void *dst, const graft_span *src) {
+  const pjrt_storage *storage = src->handle;
+  if (storage->buffer && src->size_bytes == storage->size_bytes) {
+    PJRT_Event *end = NULL;
+    PJRT_TRY(start_download(storage, dst, &end));
+    pjrt_queue_watch(&device->queue, end, "a copy to the host", dst, src->size_bytes);
+    return NULL;
+  }
+  if (read_part(storage, dst, src)) return NULL;
+  char *bytes = NULL;
+  PJRT_TRY(fetch(storage, &bytes));
+  if (bytes) memcpy(dst, bytes + src->offset_bytes, src->size_bytes);
+  free(bytes);
+  return NULL;
+}
+
+static char *patching_source(const pjrt_storage *storage, int64_t part_length) {
+  hlo code;
+  graft_status status = hlo_open(&code);
+  pjrt_host->discard(status);
+  if (status) return NULL;
+  const hlo_value old = hlo_argument(&code, storage->type, length_as(storage, storage->type), 0);
+  const hlo_value part = hlo_argument(&code, storage->type, part_length, -1);
+  const hlo_value start = hlo_argument(&code, &pjrt_i64, 1, -1);
+  hlo_start_body(&code, &old, 1);
+  const hlo_value result = hlo_update(&code, old, part, hlo_reshape(&code, start, HLO_SCALAR));
+  return hlo_close(&code, &result, 1);
+}
+
+static graft_status patch_on_device(pjrt_device *device, const graft_span *dst, const void *src) {
+  pjrt_storage *storage = dst->handle;
+  if ((dst->offset_bytes | dst->size_bytes) % storage->type->size_bytes)
+    PJRT_TRY(pjrt_storage_retype(device, storage, &pjrt_ui8));
+  const pjrt_type *type = storage->type;
+  const uint64_t start = dst->offset_bytes / type->size_bytes;
+  PJRT_Buffer *inputs[3] = {storage->buffer}, *patched = NULL;
+  graft_status status = pjrt_buffer_upload(device, src, dst->size_bytes, type, &inputs[1]);
+  if (!status) status = pjrt_buffer_upload(device, &start, sizeof start, &pjrt_i64, &inputs[2]);
+  if (!status)
+    status = pjrt_executable_run_helper(
+        device, patching_source(storage, (int64_t)(dst->size_bytes / type->size_bytes)), inputs, 3,
+        &patched);
+  if (!status) pjrt_storage_replace(storage, patched, type);
+  pjrt_buffer_release(inputs[1]);
+  pjrt_buffer_release(inputs[2]);
+  return status;
+}
+
+graft_status pjrt_storage_write(pjrt_device *device, const graft_span *dst, const void *src) {
+  pjrt_storage *storage = dst->handle;
+  const pjrt_type *type = pjrt_type_stored(dst->dtype);
+  if (dst->size_bytes == storage->size_bytes) return upload_all(device, storage, src, type);
+  if (!goes_by_host(storage)) return patch_on_device(device, dst, src);
+  return rewrite_by_host(device, storage, storage->size_bytes % type->size_bytes ? &pjrt_ui8 : type,
+                         dst, src);
+}

@@ -1,0 +1,167 @@
+/* Step 2. Work ends in any order, so each piece has a mark in the device's queue, which passes a
+ * mark once all up to it have ended. An event is a mark with no work. */
+#include <stdlib.h>
+#include <time.h>
+
+#include "pjrt/pjrt.h"
+
+typedef struct pjrt_mark {
+  struct pjrt_mark *next;
+  pjrt_queue *queue;
+  const char *name;
+  uintptr_t filled, filled_end; /* Host memory. */
+  bool has_ended, is_passed, is_held;
+  struct timespec passed_at; /* Of an event. */
+} mark;
+
+/* The lock is held. */
+static void advance(pjrt_queue *queue) {
+  for (mark *oldest; (oldest = queue->oldest) && oldest->has_ended;) {
+    queue->oldest = oldest->next;
+    oldest->is_passed = true;
+    if (oldest->is_held)
+      clock_gettime(CLOCK_MONOTONIC, &oldest->passed_at);
+    else
+      free(oldest);
+  }
+  pthread_cond_broadcast(&queue->has_moved);
+}
+
+static void append(pjrt_queue *queue, mark *newest) {
+  pthread_mutex_lock(&queue->lock);
+  *(queue->oldest ? &queue->newest->next : &queue->oldest) = newest;
+  queue->newest = newest;
+  advance(queue);
+  pthread_mutex_unlock(&queue->lock);
+}
+
+static void end(mark *work, graft_status status) {
+  pjrt_queue *queue = work->queue;
+  pthread_mutex_lock(&queue->lock);
+  if (queue->failure)
+    pjrt_host->discard(status);
+  else
+    queue->failure = status;
+  work->has_ended = true;
+  advance(queue);
+  pthread_mutex_unlock(&queue->lock);
+}
+
+static void on_ready(PJRT_Error *error, void *work) {
+  end(work, pjrt_api_status(error, ((mark *)work)->name));
+}
+
+graft_status pjrt_event_await(PJRT_Event *event) {
+  graft_status status = PJRT_DO(Event_Await, .event = event);
+  PJRT_DESTROY(Event, .event = event);
+  return status;
+}
+
+/* It is too late to take the work back, so if it cannot be watched, it is seen through. */
+void pjrt_queue_watch(pjrt_queue *queue, PJRT_Event *event, const char *name, const void *filled,
+                      uint64_t filled_bytes) {
+  mark *work = malloc(sizeof *work);
+  if (!work) {
+    end(&(mark){.queue = queue}, pjrt_event_await(event));
+    return;
+  }
+  *work = (mark){.queue = queue,
+                 .name = name,
+                 .filled = (uintptr_t)filled,
+                 .filled_end = (uintptr_t)filled + filled_bytes};
+  append(queue, work);
+  graft_status status =
+      PJRT_DO(Event_OnReady, .event = event, .callback = on_ready, .user_arg = work);
+  pjrt_host->discard(status);
+  if (status)
+    end(work, pjrt_event_await(event));
+  else
+    PJRT_DESTROY(Event, .event = event);
+}
+
+static bool is_filling(const pjrt_queue *queue, uintptr_t first, uintptr_t after) {
+  for (const mark *work = queue->oldest; work; work = work->next)
+    if (!work->has_ended && work->filled < after && first < work->filled_end) return true;
+  return false;
+}
+
+void pjrt_queue_await_filling(pjrt_queue *queue, const void *address, uint64_t size_bytes) {
+  pthread_mutex_lock(&queue->lock);
+  while (is_filling(queue, (uintptr_t)address, (uintptr_t)address + size_bytes))
+    pthread_cond_wait(&queue->has_moved, &queue->lock);
+  pthread_mutex_unlock(&queue->lock);
+}
+
+static graft_status look_at(const mark *event, bool waits, bool *out_complete) {
+  pjrt_queue *queue = event->queue;
+  pthread_mutex_lock(&queue->lock);
+  while (waits && !event->is_passed) pthread_cond_wait(&queue->has_moved, &queue->lock);
+  *out_complete = event->is_passed;
+  graft_status failure = event->is_passed ? queue->failure : NULL;
+  if (failure) queue->failure = NULL;
+  pthread_mutex_unlock(&queue->lock);
+  return failure;
+}
+
+static graft_status create(void *device, bool urgent, void **out_stream) {
+  *out_stream = device;
+  return NULL;
+}
+
+static void release(void *device, void *stream) {}
+
+static graft_status synchronize(void *device, void *stream) {
+  mark now = {.queue = &((pjrt_device *)device)->queue, .has_ended = true, .is_held = true};
+  append(now.queue, &now);
+  return look_at(&now, true, &(bool){false});
+}
+
+static graft_status event_record(void *device, void *stream, bool timed, void **out_event) {
+  mark *event = *out_event = malloc(sizeof *event);
+  if (!event) return PJRT_NO_MEMORY;
+  *event = (mark){.queue = &((pjrt_device *)device)->queue, .has_ended = true, .is_held = true};
+  append(event->queue, event);
+  return NULL;
+}
+
+static void event_release(void *device, void *recorded) {
+  mark *event = recorded;
+  pjrt_queue *queue = event->queue;
+  pthread_mutex_lock(&queue->lock);
+  event->is_held = false;
+  if (event->is_passed) free(event);
+  pthread_mutex_unlock(&queue->lock);
+}
+
+static graft_status event_query(void *device, void *event, bool *out_complete) {
+  return look_at(event, false, out_complete);
+}
+
+static graft_status event_synchronize(void *device, void *event) {
+  return look_at(event, true, &(bool){false});
+}
+
+/* A read of another device may still be filling host memory that later work takes. */
+static graft_status wait_for(void *device, void *stream, void *event_device, void *event) {
+  return event_device == device ? NULL : GRAFT_DECLINED;
+}
+
+static graft_status event_elapsed(void *device, void *start, void *end, int64_t *out_nanoseconds) {
+  const struct timespec *from = &((mark *)start)->passed_at, *to = &((mark *)end)->passed_at;
+  *out_nanoseconds = (to->tv_sec - from->tv_sec) * 1000000000 + (to->tv_nsec - from->tv_nsec);
+  return NULL;
+}
+
+const graft_stream_ops pjrt_stream_ops = {
+    .struct_size = sizeof pjrt_stream_ops,
+    .create = create,
+    .release = release,
+    .synchronize = synchronize,
+    .event_record = event_record,
+    .event_release = event_release,
+    .event_query = event_query,
+    .event_synchronize = event_synchronize,
+    .wait = wait_for,
+    .event_elapsed = event_elapsed,
+    .peer_copy = pjrt_memory_copy_from_peer,
+};

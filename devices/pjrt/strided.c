@@ -1,0 +1,203 @@
+/* Where it can, it spells strides as slices, reshapes and transpositions, which a compiler sees
+ * through. Only elements that interleave or are far apart go by their positions. */
+#include "pjrt/strided.h"
+
+#include <inttypes.h>
+
+/* Writing between more gaps than this for each element is cheaper by positions. */
+enum { MOST_GAPS_REWRITTEN = 16 };
+
+/* A layout's dimensions that move, by falling strides, all of which are positive. */
+typedef struct walk {
+  hlo_layout layout;
+  int32_t dims[HLO_MAX_RANK];        /* Where each came from. */
+  int64_t extents[HLO_MAX_RANK + 1]; /* How many elements it spans with those after it. */
+  int64_t reversed[HLO_MAX_RANK];    /* The dimensions, as given, whose strides were negative. */
+  int32_t reversed_count;
+  bool is_nested; /* Each stride passes all that the later dimensions span. */
+} walk;
+
+static walk walk_of(const hlo_layout *given) {
+  walk made = {.layout = {.offset = given->offset, .start = given->start}, .is_nested = true};
+  hlo_layout *layout = &made.layout;
+  for (int32_t d = 0; d < given->shape.rank; d++) {
+    int64_t size = given->shape.sizes[d], stride = size > 1 ? given->strides[d] : 0;
+    if (!stride) continue;
+    if (stride < 0) {
+      layout->offset += (size - 1) * stride;
+      stride = -stride;
+      made.reversed[made.reversed_count++] = d;
+    }
+    int32_t at = layout->shape.rank++;
+    for (; at && layout->strides[at - 1] < stride; at--) {
+      layout->strides[at] = layout->strides[at - 1];
+      layout->shape.sizes[at] = layout->shape.sizes[at - 1];
+      made.dims[at] = made.dims[at - 1];
+    }
+    layout->strides[at] = stride;
+    layout->shape.sizes[at] = size;
+    made.dims[at] = d;
+  }
+  made.extents[layout->shape.rank] = 1;
+  for (int32_t d = layout->shape.rank - 1; d >= 0; d--) {
+    made.is_nested &= layout->strides[d] >= made.extents[d + 1];
+    made.extents[d] = made.extents[d + 1] + (layout->shape.sizes[d] - 1) * layout->strides[d];
+  }
+  return made;
+}
+
+static hlo_value index_constant(hlo *code, hlo_shape shape, int64_t number) {
+  return hlo_constant(code, &pjrt_i64, shape, (uint64_t)number);
+}
+
+static hlo_value first_position(hlo *code, const hlo_layout *layout) {
+  const hlo_value offset = index_constant(code, HLO_SCALAR, layout->offset);
+  return layout->start.type ? hlo_binary(code, "add", layout->start, offset) : offset;
+}
+
+hlo_value hlo_positions(hlo *code, const hlo_layout *layout) {
+  hlo_value positions = hlo_broadcast(code, first_position(code, layout), layout->shape);
+  for (int32_t d = 0; d < layout->shape.rank; d++) {
+    if (layout->shape.sizes[d] == 1 || !layout->strides[d]) continue;
+    const hlo_value steps =
+        hlo_op(code, "iota", positions, NULL, 0, "iota_dimension = %d : i64", d);
+    const hlo_value stride = index_constant(code, layout->shape, layout->strides[d]);
+    positions = hlo_binary(code, "add", positions, hlo_binary(code, "multiply", steps, stride));
+  }
+  return positions;
+}
+
+hlo_value hlo_gather(hlo *code, hlo_value vector, hlo_value positions) {
+  return hlo_op(code, "gather", (hlo_value){vector.type, positions.shape, 0},
+                HLO_OPERANDS(vector, positions),
+                "dimension_numbers = #stablehlo.gather<collapsed_slice_dims = [0], "
+                "start_index_map = [0], index_vector_dim = %d>, slice_sizes = array<i64: 1>",
+                positions.shape.rank);
+}
+
+hlo_value hlo_scatter(hlo *code, hlo_value vector, hlo_value positions, hlo_value updates,
+                      const char *joiner) {
+  const int64_t count = hlo_count(&positions.shape);
+  positions = hlo_reshape(code, positions, (hlo_shape){2, {count, 1}});
+  updates = hlo_reshape(code, updates, (hlo_shape){2, {count, hlo_count(&updates.shape) / count}});
+  return hlo_joining_op(code, "scatter", vector, HLO_OPERANDS(vector, positions, updates), joiner,
+                        "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1], "
+                        "scatter_dims_to_operand_dims = [0], index_vector_dim = 1>");
+}
+
+static hlo_value transpose(hlo *code, hlo_value value, const int64_t *order) {
+  hlo_value like = value;
+  bool moves = false;
+  for (int32_t d = 0; d < value.shape.rank; d++) {
+    like.shape.sizes[d] = value.shape.sizes[order[d]];
+    moves |= order[d] != d;
+  }
+  if (!moves) return value;
+  return hlo_op(code, "transpose", like, &value, 1, "permutation = %s",
+                hlo_array(order, value.shape.rank).text);
+}
+
+static hlo_value reverse(hlo *code, hlo_value value, const walk *way) {
+  if (!way->reversed_count) return value;
+  return hlo_op(code, "reverse", value, &value, 1, "dimensions = %s",
+                hlo_array(way->reversed, way->reversed_count).text);
+}
+
+/* The place of a walk's dimension among all of them, in the order in which they were given. */
+static int32_t given_place(const walk *way, int32_t d) {
+  int32_t place = 0;
+  for (int32_t other = 0; other < way->layout.shape.rank; other++)
+    place += way->dims[other] < way->dims[d];
+  return place;
+}
+
+/* All from the walk's first element to its last. */
+static hlo_value span_of(hlo *code, hlo_value vector, const walk *way) {
+  const int64_t length = way->extents[0];
+  if (!way->layout.start.type) return hlo_window(code, vector, way->layout.offset, length);
+  const hlo_value start = first_position(code, &way->layout);
+  return hlo_op(code, "dynamic_slice", (hlo_value){vector.type, HLO_VECTOR(length), 0},
+                HLO_OPERANDS(vector, start), "slice_sizes = array<i64: %" PRId64 ">", length);
+}
+
+/* Cuts the last dimension into rows again and again, and keeps the part of each that is wanted. */
+static hlo_value read_nested(hlo *code, hlo_value value, const walk *way) {
+  const hlo_layout *layout = &way->layout;
+  int64_t offset = layout->offset;
+  if (layout->start.type) {
+    value = span_of(code, value, way);
+    offset = 0;
+  }
+  for (int32_t d = 0; d < layout->shape.rank; d++) {
+    const int64_t size = layout->shape.sizes[d], stride = layout->strides[d];
+    if (stride == 1) return hlo_window(code, value, offset, size);
+    const int64_t within = offset % stride + way->extents[d + 1] <= stride ? offset % stride : 0;
+    value = hlo_window(code, value, offset - within, size * stride);
+    hlo_shape rows = value.shape;
+    rows.sizes[d] = size;
+    rows.sizes[rows.rank++] = stride;
+    value = hlo_reshape(code, value, rows);
+    offset = within;
+  }
+  return hlo_reshape(code, hlo_window(code, value, offset, 1), layout->shape);
+}
+
+hlo_value hlo_read(hlo *code, hlo_value vector, const hlo_layout *layout) {
+  const walk way = walk_of(layout);
+  if (!way.is_nested) return hlo_gather(code, vector, hlo_positions(code, layout));
+  int64_t order[HLO_MAX_RANK] = {0};
+  hlo_shape moving = layout->shape;
+  for (int32_t d = 0; d < moving.rank; d++) moving.sizes[d] = 1;
+  for (int32_t d = 0; d < way.layout.shape.rank; d++) {
+    order[given_place(&way, d)] = d;
+    moving.sizes[way.dims[d]] = way.layout.shape.sizes[d];
+  }
+  hlo_value value = transpose(code, read_nested(code, vector, &way), order);
+  value = reverse(code, hlo_reshape(code, value, moving), &way);
+  return hlo_broadcast(code, value, layout->shape);
+}
+
+/* The opposite of read_nested, with zeros in the gaps. */
+static hlo_value spread(hlo *code, hlo_value value, const walk *way) {
+  hlo_shape rows = way->layout.shape;
+  rows.sizes[rows.rank++] = 1;
+  value = hlo_reshape(code, value, rows);
+  for (int32_t d = way->layout.shape.rank - 1; d >= 0; d--) {
+    value = hlo_window(code, value, 0, way->layout.strides[d]);
+    rows.rank--;
+    rows.sizes[d] *= way->layout.strides[d];
+    value = hlo_window(code, hlo_reshape(code, value, rows), 0, way->extents[d]);
+  }
+  return value;
+}
+
+static hlo_value write_runs(hlo *code, hlo_value vector, const walk *way, hlo_value values) {
+  hlo_layout starts = way->layout;
+  for (int64_t run = 1; starts.shape.rank && starts.strides[starts.shape.rank - 1] == run;)
+    run *= starts.shape.sizes[--starts.shape.rank];
+  return hlo_scatter(code, vector, hlo_positions(code, &starts), values, NULL);
+}
+
+hlo_value hlo_write(hlo *code, hlo_value vector, const hlo_layout *layout, hlo_value values) {
+  const walk way = walk_of(layout);
+  const int64_t count = hlo_count(&way.layout.shape), extent = way.extents[0];
+  int64_t order[HLO_MAX_RANK] = {0};
+  hlo_shape moving = way.layout.shape;
+  for (int32_t d = 0; d < moving.rank; d++) {
+    order[d] = given_place(&way, d);
+    moving.sizes[order[d]] = way.layout.shape.sizes[d];
+  }
+  values = transpose(code, hlo_reshape(code, reverse(code, values, &way), moving), order);
+  if (!way.is_nested || extent / MOST_GAPS_REWRITTEN > count)
+    return write_runs(code, vector, &way, values);
+
+  if (extent == count) {
+    values = hlo_flatten(code, values);
+  } else {
+    const hlo_value is_new = spread(code, hlo_constant(code, &pjrt_i1, values.shape, 1), &way);
+    const hlo_value old = span_of(code, vector, &way);
+    values = hlo_select(code, is_new, spread(code, values, &way), old);
+  }
+  if (extent == vector.shape.sizes[0]) return values;
+  return hlo_update(code, vector, values, first_position(code, &way.layout));
+}

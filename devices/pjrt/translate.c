@@ -1,0 +1,247 @@
+/* Turns a program into one StableHLO function from storages, as vectors, to their next contents. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "pjrt/arithmetic.h"
+#include "pjrt/pjrt.h"
+#include "pjrt/strided.h"
+
+typedef struct translator {
+  hlo code;
+  const graft_translation *program;
+  hlo_value *values;         /* By instruction. */
+  hlo_value *before, *after; /* By storage. One that is no argument has no type in either. */
+  hlo_value *scratch;        /* For the operands of one instruction, or for the results. */
+  hlo_value words;
+  bool *is_update; /* By instruction: whether it is written to a storage that is an argument. */
+} translator;
+
+static hlo_shape shape_of(const graft_instruction *step) {
+  hlo_shape shape = {step->rank, {0}};
+  for (int32_t d = 0; d < step->rank; d++) shape.sizes[d] = step->sizes[d];
+  return shape;
+}
+
+static hlo_value like_storage(const graft_span *storage) {
+  const pjrt_type *type = pjrt_type_stored(storage->dtype);
+  return (hlo_value){type, HLO_VECTOR((int64_t)(storage->size_bytes / type->size_bytes)), 0};
+}
+
+static hlo_value word(translator *state, int32_t number, const pjrt_type *type) {
+  hlo *code = &state->code;
+  const hlo_value all = hlo_reshape(code, hlo_window(code, state->words, number, 1), HLO_SCALAR);
+  if (type->family != PJRT_FLOAT) return hlo_convert(code, all, type);
+  return hlo_bitcast(code, hlo_convert(code, all, pjrt_type_unsigned(type->size_bytes)), type);
+}
+
+static hlo_layout layout_of(translator *state, const graft_instruction *step) {
+  hlo_layout layout = {.shape = shape_of(step), .offset = step->offset};
+  for (int32_t d = 0; d < step->rank; d++) layout.strides[d] = step->strides[d];
+  if (step->word >= 0) layout.start = word(state, step->word, &pjrt_i64);
+  return layout;
+}
+
+/* ------------------------------------------------------------------ Storages */
+
+/* Its bytes as elements of that type, as far as they make whole ones. */
+static hlo_value as_elements(hlo *code, hlo_value storage, const pjrt_type *type) {
+  if (storage.type == type) return storage;
+  const int64_t length = storage.shape.sizes[0];
+  return hlo_bitcast(code, hlo_window(code, storage, 0, length - length % type->size_bytes), type);
+}
+
+static hlo_value input(translator *state, const graft_instruction *step) {
+  hlo *code = &state->code;
+  const hlo_layout layout = layout_of(state, step);
+  const hlo_value all =
+      as_elements(code, state->before[step->storage], pjrt_type_stored(step->dtype));
+  return hlo_convert(code, hlo_read(code, all, &layout), pjrt_type_computed(step->dtype));
+}
+
+static void output(translator *state, const graft_instruction *step, hlo_value values) {
+  hlo *code = &state->code;
+  hlo_value *storage = &state->after[step->storage];
+  if (!storage->type) /* All of it is written, but perhaps not at once. */
+    *storage = hlo_number_like(code, like_storage(&state->program->storages[step->storage]), 0);
+  const pjrt_type *type = pjrt_type_stored(step->dtype);
+  const hlo_layout layout = layout_of(state, step);
+  values = hlo_broadcast(code, hlo_convert(code, values, type), layout.shape);
+  hlo_value written = hlo_write(code, as_elements(code, *storage, type), &layout, values);
+  written = hlo_bitcast(code, written, storage->type);
+  if (written.shape.sizes[0] < storage->shape.sizes[0])
+    written = hlo_update(code, *storage, written, hlo_constant(code, &pjrt_i64, HLO_SCALAR, 0));
+  *storage = written;
+}
+
+/* ------------------------------------------------------------------ Whole tensors */
+
+static hlo_value reduction(hlo *code, const graft_instruction *step, hlo_value terms) {
+  hlo_value like = {.type = terms.type};
+  int64_t dims[HLO_MAX_RANK];
+  int32_t count = 0;
+  for (int32_t d = 0; d < terms.shape.rank; d++)
+    if (step->dims >> d & 1)
+      dims[count++] = d;
+    else
+      like.shape.sizes[like.shape.rank++] = terms.shape.sizes[d];
+  char attributes[sizeof(hlo_text) + sizeof "dimensions = "];
+  snprintf(attributes, sizeof attributes, "dimensions = %s", hlo_array(dims, count).text);
+  const hlo_value start = hlo_neutral(code, step->combiner, terms.type);
+  const hlo_value total = hlo_joining_op(code, "reduce", like, HLO_OPERANDS(terms, start),
+                                         hlo_joiner(step->combiner, terms.type), attributes);
+  return hlo_reshape(code, total, shape_of(step));
+}
+
+/* Accelerators would otherwise round the factors to fewer bits. */
+static hlo_value product(hlo *code, hlo_value like, const hlo_value *factors) {
+  return hlo_op(code, "dot_general", like, factors, 2,
+                "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [0], "
+                "rhs_batching_dimensions = [0], lhs_contracting_dimensions = [2], "
+                "rhs_contracting_dimensions = [1]>, precision_config = "
+                "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]");
+}
+
+/* Row-major positions in `indexed`, or -1 where an index is out of range. */
+static hlo_value positions_in(hlo *code, const hlo_shape *indexed, const hlo_value *indices,
+                              hlo_shape shape) {
+  hlo_value positions = hlo_constant(code, &pjrt_i64, shape, 0);
+  hlo_value are_inside = hlo_constant(code, &pjrt_i1, shape, 1);
+  for (int32_t d = 0; d < indexed->rank; d++) {
+    const hlo_value index = hlo_broadcast(code, indices[d], shape);
+    const hlo_value size = hlo_constant(code, &pjrt_i64, shape, (uint64_t)indexed->sizes[d]);
+    positions = hlo_binary(code, "add", hlo_binary(code, "multiply", positions, size), index);
+    const hlo_value is_low = hlo_compare(code, "LT", index, size);
+    const hlo_value is_high = hlo_compare(code, "GE", index, hlo_number_like(code, index, 0));
+    are_inside = hlo_binary(code, "and", are_inside, hlo_binary(code, "and", is_low, is_high));
+  }
+  return hlo_select(code, are_inside, positions, hlo_number_like(code, positions, -1));
+}
+
+static hlo_value gathering(hlo *code, hlo_value like, const hlo_value *in) {
+  const hlo_value positions = positions_in(code, &in->shape, in + 1, like.shape);
+  const hlo_value found = hlo_gather(code, hlo_flatten(code, *in), positions);
+  const hlo_value are_inside =
+      hlo_compare(code, "GE", positions, hlo_number_like(code, positions, 0));
+  return hlo_select(code, are_inside, found, hlo_constant(code, like.type, like.shape, 0));
+}
+
+static hlo_value scattering(hlo *code, const char *combiner, const hlo_value *in) {
+  const hlo_value positions = positions_in(code, &in->shape, in + 2, in[1].shape);
+  const hlo_value scattered =
+      hlo_scatter(code, hlo_flatten(code, *in), positions, in[1], hlo_joiner(combiner, in->type));
+  return hlo_reshape(code, scattered, in->shape);
+}
+
+/* ------------------------------------------------------------------ The program */
+
+#define IS(name) (!strcmp(step->primitive, name))
+
+/* XLA updates a donated vector in place only if the last op gives a vector too. */
+static bool elementwise(translator *state, const graft_instruction *step, hlo_value *in,
+                        hlo_value *out) {
+  hlo *code = &state->code;
+  const graft_instruction *all = state->program->instructions;
+  for (int32_t i = 0; i < step->operand_count; i++) {
+    in[i] = hlo_broadcast(code, in[i], shape_of(step));
+    if (state->is_update[step - all]) in[i] = hlo_flatten(code, in[i]);
+  }
+  if (IS("convert"))
+    *out = hlo_conversion(code, *in, all[*step->operands].dtype, step->dtype);
+  else if (!step->operand_count || !hlo_arithmetic(code, step->primitive, in, out))
+    return false;
+  *out = hlo_reshape(code, *out, shape_of(step));
+  return true;
+}
+
+static bool add_instruction(translator *state, const graft_instruction *step, hlo_value *out) {
+  hlo *code = &state->code;
+  hlo_value *in = state->scratch;
+  for (int32_t i = 0; i < step->operand_count; i++) in[i] = state->values[step->operands[i]];
+  const hlo_value like = {pjrt_type_computed(step->dtype), shape_of(step), 0};
+  if (IS("input")) {
+    *out = input(state, step);
+  } else if (IS("output")) {
+    output(state, step, *in);
+  } else if (IS("view") || IS("iota")) {
+    const hlo_layout layout = layout_of(state, step);
+    *out =
+        IS("iota") ? hlo_positions(code, &layout) : hlo_read(code, hlo_flatten(code, *in), &layout);
+  } else if (IS("constant")) {
+    *out = hlo_constant(code, like.type, like.shape, step->bits);
+  } else if (IS("parameter")) {
+    *out = hlo_broadcast(code, word(state, step->word, like.type), like.shape);
+  } else if (IS("reduce")) {
+    *out = reduction(code, step, *in);
+  } else if (IS("matmul")) {
+    *out = product(code, like, in);
+  } else if (IS("concatenate")) {
+    *out = hlo_op(code, "concatenate", like, in, step->operand_count, "dimension = %d : i64",
+                  __builtin_ctz(step->dims));
+  } else if (IS("gather")) {
+    *out = gathering(code, like, in);
+  } else if (IS("scatter")) {
+    *out = scattering(code, step->combiner, in);
+  } else {
+    return elementwise(state, step, in, out);
+  }
+  return true;
+}
+
+static void declare_function(translator *state) {
+  const graft_translation *program = state->program;
+  int32_t result_count = 0;
+  for (size_t i = 0; i < program->storage_count; i++) {
+    const graft_span *storage = &program->storages[i];
+    const hlo_value like = like_storage(storage);
+    const bool is_written = storage->access & GRAFT_ACCESS_WRITE;
+    if (pjrt_is_argument(storage))
+      state->before[i] = state->after[i] = hlo_argument(
+          &state->code, like.type, like.shape.sizes[0], is_written ? result_count : -1);
+    if (is_written) state->scratch[result_count++] = like;
+  }
+  if (program->word_count)
+    state->words = hlo_argument(&state->code, &pjrt_ui64, (int64_t)program->word_count, -1);
+  hlo_start_body(&state->code, state->scratch, result_count);
+}
+
+static graft_status write_function(translator *state) {
+  const graft_translation *program = state->program;
+  PJRT_TRY(hlo_open(&state->code));
+  declare_function(state);
+  const graft_instruction *end = program->instructions + program->instruction_count;
+  for (const graft_instruction *step = program->instructions; step < end; step++)
+    if (IS("output") && pjrt_is_argument(&program->storages[step->storage]))
+      state->is_update[*step->operands] = true;
+  const char *unknown = NULL;
+  for (size_t i = 0; !unknown && i < program->instruction_count; i++)
+    if (!add_instruction(state, &program->instructions[i], &state->values[i]))
+      unknown = program->instructions[i].primitive;
+  int32_t result_count = 0;
+  for (size_t i = 0; !unknown && i < program->storage_count; i++)
+    if (program->storages[i].access & GRAFT_ACCESS_WRITE)
+      state->scratch[result_count++] = state->after[i];
+  char *text = hlo_close(&state->code, state->scratch, result_count);
+  if (!text) return PJRT_NO_MEMORY;
+  if (!unknown) program->write(program->file, text, state->code.length);
+  free(text);
+  return unknown ? PJRT_FAIL(FAILED, "the primitive '%s' is unknown", unknown) : NULL;
+}
+
+graft_status pjrt_translate(const graft_translation *program) {
+  size_t most = program->storage_count;
+  for (size_t i = 0; i < program->instruction_count; i++)
+    if ((size_t)program->instructions[i].operand_count > most)
+      most = (size_t)program->instructions[i].operand_count;
+  hlo_value *all =
+      calloc(program->instruction_count + 2 * program->storage_count + most, sizeof *all);
+  if (!all) return PJRT_NO_MEMORY;
+  translator state = {
+      .program = program, .values = all, .before = all + program->instruction_count};
+  state.after = state.before + program->storage_count;
+  state.scratch = state.after + program->storage_count;
+  state.is_update = calloc(program->instruction_count, sizeof(bool));
+  graft_status status = state.is_update ? write_function(&state) : PJRT_NO_MEMORY;
+  free(state.is_update);
+  free(all);
+  return status;
+}

@@ -1,0 +1,27 @@
+/* The element types of buffers and values. What is only moved is held as unsigned integers, which
+ * XLA has no reason to widen or canonicalise. */
+#ifndef GRAFT_DEVICES_PJRT_TYPES_H
+#define GRAFT_DEVICES_PJRT_TYPES_H
+
+#include "pjrt/api.h"
+
+typedef enum pjrt_family { PJRT_FLOAT, PJRT_SIGNED, PJRT_UNSIGNED, PJRT_BOOL } pjrt_family;
+
+typedef struct pjrt_type {
+  const char *name; /* In MLIR. */
+  PJRT_Buffer_Type code;
+  uint32_t size_bytes;
+  pjrt_family family;
+} pjrt_type;
+
+extern const pjrt_type pjrt_i1, pjrt_i32, pjrt_i64, pjrt_ui8, pjrt_ui64, pjrt_f16, pjrt_bf16,
+    pjrt_f32;
+
+const pjrt_type *pjrt_type_stored(graft_dtype dtype);
+const pjrt_type *pjrt_type_unsigned(uint32_t size_bytes); /* Of 4 or 8. */
+
+static inline const pjrt_type *pjrt_type_computed(graft_dtype dtype) {
+  return dtype == GRAFT_DTYPE_BOOL ? &pjrt_i1 : pjrt_type_stored(dtype);
+}
+
+#endif
