@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 DEVICES = dict.fromkeys(("ops", "memory", "models", "python_device", "rules", "startup"), "host")
-DEVICES |= {"opencl": "ocl", "opencl_models": "ocl", "compiling": "host"}
+DEVICES |= {"opencl": "ocl", "opencl_models": "ocl", "compiling": "host", "against_jax": "pjrt"}
 
 
 def main() -> None:

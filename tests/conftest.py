@@ -1,7 +1,7 @@
 """PyTorch holds one device a process, so `--device` chooses it and `make test` runs each in turn.
 
-tests/device runs on that device, tests/kernels on `lab`, and tests/programs on `plain` and `ocl`.
-tests/process starts processes of its own.
+tests/device runs on that device, tests/kernels on `lab`, and tests/programs on `plain`, `ocl` and
+`pjrt`. tests/process starts processes of its own.
 """
 
 import os
@@ -22,7 +22,7 @@ PYTHON_FILES = {"npy": "examples/python/numpy_device.py"}
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--device", default="sim", choices=["sim", "host", "ocl", *SOURCES, *PYTHON_FILES]
+        "--device", default="sim", choices=["sim", "host", "ocl", "pjrt", *SOURCES, *PYTHON_FILES]
     )
     parser.addoption("--options", default="", help="for the plugin, as in GRAFT_OPTIONS")
     parser.addoption("--exits", type=int, default=3, help="how many exits in a row to try")

@@ -151,7 +151,7 @@ def test_writes_to_inputs(dev, name):
     assert_all_same((got, ours), (OVERWRITES[name](*theirs), theirs), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.on("host", "ocl", "plain")
+@pytest.mark.on("host", "ocl", "pjrt", "plain")
 def test_an_update_in_place_is_one_kernel(dev, module):
     def update(weight, mean, grad):
         weight.sub_(mean.lerp_(grad, 0.1).tanh())
@@ -172,7 +172,8 @@ def test_new_sizes_neither_trace_nor_compile(dev, module):
         if n == 9:
             before = module.program_stats()["compiled"], counters["stats"]["unique_graphs"]
         assert_all_same(compiled(noise(n, 8).to(dev), n + 1), function(noise(n, 8), n + 1))
-    assert (module.program_stats()["compiled"], counters["stats"]["unique_graphs"]) == before
+    assert counters["stats"]["unique_graphs"] == before[1]
+    assert module.program_stats()["compiled"] == before[0] or dev == "pjrt"  # That fixes all sizes.
 
 
 def test_a_float_that_changes(dev):

@@ -1,5 +1,7 @@
 """What PyTorch's samples leave out: whole ranges of arguments, long rows and extreme values."""
 
+import math
+
 import pytest
 import torch
 from compare import assert_like_cpu, assert_same, noise
@@ -30,7 +32,9 @@ def test_chebyshev_polynomials_of_high_degree(dev):
 
 @pytest.mark.parametrize(("dtype", "bits"), [(torch.float32, 149), (torch.float64, 1074)])
 def test_frexp_is_exact_beside_every_power_of_two(dev, dtype, bits):
-    powers = (2.0 ** torch.arange(-bits, bits, dtype=torch.float64)).to(dtype)
+    # XLA takes subnormal numbers for zero.
+    lowest = round(math.log2(torch.finfo(dtype).smallest_normal)) + 1 if dev == "pjrt" else -bits
+    powers = (2.0 ** torch.arange(lowest, bits, dtype=torch.float64)).to(dtype)
     x = torch.cat([powers, -powers.nextafter(torch.zeros_like(powers))])
     assert_like_cpu(dev, lambda device: x.to(device).frexp(), **EXACTLY)
 

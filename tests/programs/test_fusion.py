@@ -94,9 +94,9 @@ def evaluate(op, module, dev, inputs, formula, like):
 
 
 def pytest_generate_tests(metafunc):
-    if "seed" in metafunc.fixturenames:  # OpenCL takes ten times as long to compile.
+    if "seed" in metafunc.fixturenames:  # The others take ten times as long to compile.
         metafunc.parametrize(
-            "seed", range(3 if metafunc.config.getoption("device") == "ocl" else 40)
+            "seed", range(40 if metafunc.config.getoption("device") == "plain" else 3)
         )
 
 
@@ -104,7 +104,7 @@ def test_a_random_program(dev, module, seed):
     inputs, formula, want = random_program(seed)
     fused, few = evaluate(torch.ops.graft._fused, module, dev, inputs, formula, want)
     unfused, many = evaluate(torch.ops.graft._unfused, module, dev, inputs, formula, want)
-    assert few < many, formula
+    assert few < many or dev == "pjrt", formula  # That takes each program whole.
     for got in (fused, unfused):
         assert_same(got, want, rtol=1e-5, atol=1e-5, msg=lambda text: f"{formula}\n{text}")
 

@@ -158,6 +158,7 @@ def test_updates_to_one_element_all_count(dev):
 
 
 @pytest.mark.parametrize("lengths", [(5, 6, 64, 1000), (9000, 9001, 20_000)], ids=["short", "long"])
+@pytest.mark.on("ocl", "plain")  # It is about the kernels that Graft writes.
 def test_new_sizes_and_numbers_compile_nothing(dev, module, lengths):
     def work(length):
         x = noise(3, length).to(dev)
@@ -186,6 +187,7 @@ def test_sampling_follows_the_probabilities(dev):
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf"])
+@pytest.mark.on("ocl", "plain")  # It is about the kernels that Graft writes.
 def test_common_functions_are_within_two_units_in_the_last_place(dev, name):
     spread = torch.arange(-(2**31), 2**31, 8191).int().view(torch.float32)
     x = torch.cat(

@@ -1,0 +1,50 @@
+"""What XLA would make of a program's meaning, if it were let."""
+
+import itertools
+
+import pytest
+import torch
+from compare import assert_like_cpu, assert_same, noise
+
+INF, NAN = float("inf"), float("nan")
+VALUES = {
+    torch.int64: [-7, 2, 0],
+    torch.int8: [-128, -1, 3],
+    torch.uint8: [200, 3, 0],
+    torch.float32: [-2.5, 0.0, NAN, INF],
+    torch.bool: [True, False],
+}
+
+
+def arithmetic(a, b):
+    results = [a < b, a == b, a >= b, a.maximum(b), a.minimum(b), a + b, a * b, a.sum(), a.amax()]
+    results += [a.double(), a.bool(), a.bfloat16().float(), torch.where(a > b, a, b)]
+    if a.dtype == torch.bool:
+        return [*results, a ^ b, ~a, a.int()]
+    results += [a - b, -a, a.abs(), a.sign(), a / b]
+    if a.is_floating_point():
+        return [*results, a.round(), a.trunc(), a % b, a.pow(b), a.sqrt(), a.copysign(b), a.int()]
+    return [*results, a // (b | 1), a % (b | 1), a >> b, a << b, ~a, a.long(), a.to(torch.int16)]
+
+
+@pytest.mark.parametrize("dtype", VALUES, ids=str)
+def test_constants_are_folded_as_they_would_be_computed(dev, dtype):
+    def function(device):
+        numbers = [torch.full((2,), each, dtype=dtype, device=device) for each in VALUES[dtype]]
+        return [arithmetic(a, b) for a, b in itertools.permutations(numbers, 2)]
+
+    torch.compiler.reset()
+    compiled = torch.compile(function, fullgraph=True)
+    assert_like_cpu(dev, lambda device: (function if device == "cpu" else compiled)(device))
+
+
+def test_whole_powers_have_whole_logarithms(dev):
+    for log, base, count in ((torch.log2, 2, 100), (torch.log10, 10, 10)):
+        exponents = torch.arange(float(count))
+        assert torch.equal(log((base**exponents).to(dev)).cpu(), exponents)
+
+
+def test_16_bit_floats_are_rounded_within_a_graph(dev):
+    x = noise(64).bfloat16()
+    compiled = torch.compile(lambda x: (x * x + x) * x - x, fullgraph=True)
+    assert_same(compiled(x.to(dev)), (x * x + x) * x - x, rtol=0, atol=0)
