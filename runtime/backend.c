@@ -109,8 +109,8 @@ graft_status graft_backend_probe(graft_backend *backend, const char *option_text
   if (count < 0 || count > GRAFT_MAX_DEVICES)
     return graft_status_make(GRAFT_CODE_INVALID, "it reports %d devices; the limit is %d", count,
                              GRAFT_MAX_DEVICES);
-  if (count && !(backend->devices = graft_heap_zeroed((size_t)count * sizeof *backend->devices)))
-    return graft_status_no_memory();
+  backend->devices = count ? graft_heap_zeroed((size_t)count * sizeof *backend->devices) : NULL;
+  if (count && !backend->devices) return graft_status_no_memory();
   for (int32_t i = 0; i < count; i++) graft_device_init(&backend->devices[i], backend, i);
   backend->device_count = count;
   backend->is_probed = true;

@@ -99,7 +99,7 @@ static graft_status run_compiler(int source, int log, char *path) {
   posix_spawn_file_actions_adddup2(&actions, log, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
   pid_t child;
-  char *const arguments[] = {"sh", "-c", COMMAND, "sh", path, NULL};
+  char *const arguments[] = {"sh", "-c", (COMMAND), "sh", path, NULL};
   errno = posix_spawn(&child, "/bin/sh", &actions, NULL, arguments, environ);
   posix_spawn_file_actions_destroy(&actions);
   if (errno) return fail("starting the C compiler");

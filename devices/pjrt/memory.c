@@ -67,7 +67,8 @@ graft_status pjrt_memory_copy_from_peer(void *opened, void *stream, const graft_
   pthread_mutex_unlock(&peer->lock);
   PJRT_TRY(status);
   PJRT_ARGS(Buffer_ReadyEvent, ready, .buffer = copy->dst_buffer);
-  if ((status = PJRT_CALL(Buffer_ReadyEvent, ready))) {
+  status = PJRT_CALL(Buffer_ReadyEvent, ready);
+  if (status) {
     pjrt_buffer_release(copy->dst_buffer);
     return status;
   }

@@ -84,7 +84,8 @@ graft_status pjrt_options_parse(const graft_option *options, size_t count, pjrt_
   if (!out->values) return PJRT_NO_MEMORY;
   for (const graft_option *option = options; option < options + count; option++) {
     if (!strcmp(option->key, "library")) {
-      if (!(out->library = decode(option->value, &(size_t){0}))) return PJRT_NO_MEMORY;
+      out->library = decode(option->value, &(size_t){0});
+      if (!out->library) return PJRT_NO_MEMORY;
     } else if (!strcmp(option->key, "coordinator")) {
       out->has_coordinator = !strcasecmp(option->value, "true");
       if (!out->has_coordinator && strcasecmp(option->value, "false") != 0)

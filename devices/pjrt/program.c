@@ -106,7 +106,8 @@ static graft_status upload_words(pjrt_device *device, pjrt_kernel *kernel,
                                  const graft_launch *run) {
   const size_t size_bytes = run->word_count * sizeof *run->words;
   if (kernel->word_buffer && !memcmp(kernel->words, run->words, size_bytes)) return NULL;
-  if (!kernel->words && !(kernel->words = malloc(size_bytes))) return PJRT_NO_MEMORY;
+  if (!kernel->words) kernel->words = malloc(size_bytes);
+  if (!kernel->words) return PJRT_NO_MEMORY;
   PJRT_Buffer *buffer;
   PJRT_TRY(pjrt_buffer_upload(device, run->words, size_bytes, &pjrt_ui64, &buffer));
   pjrt_buffer_release(kernel->word_buffer);

@@ -239,7 +239,7 @@ graft_status pjrt_translate(const graft_translation *program) {
       .program = program, .values = all, .before = all + program->instruction_count};
   state.after = state.before + program->storage_count;
   state.scratch = state.after + program->storage_count;
-  state.is_update = calloc(program->instruction_count, sizeof(bool));
+  state.is_update = calloc(program->instruction_count + 1, sizeof(bool));
   graft_status status = state.is_update ? write_function(&state) : PJRT_NO_MEMORY;
   free(state.is_update);
   free(all);

@@ -27,7 +27,7 @@ static graft_expr reduce_pieces(graft_program *program, graft_primitive combiner
   cut.sizes[dim + 1] /= piece_count;
   cut.sizes[dim] = pieces.sizes[dim] = piece_count;
   value = graft_build_slice(program, value, dim, 0, piece_count * cut.sizes[dim + 1], 1);
-  graft_dims before = (1U << dim) - 1;
+  graft_dims before = (1U << (uint32_t)dim) - 1;
   value = reduce_at_once(program, combiner, graft_build_reshape(program, value, &cut),
                          (mask & before) | (mask & ~before) << 1);
   return graft_build_reshape(program, value, &pieces);

@@ -137,7 +137,9 @@ static graft_status make(graft_device *device, const graft_call *call, const gra
     fprintf(log, "declined: %s\n",
             program.failure ? program.failure : "a kernel has too many arguments");
   graft_arena_release(&arena);
-  if (!status && (status = graft_executables_build(device, out_executable, 1))) {
+  GRAFT_TRY(status);
+  status = graft_executables_build(device, out_executable, 1);
+  if (status) {
     graft_executable_release(*out_executable);
     *out_executable = NULL;
   }

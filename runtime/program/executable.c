@@ -41,8 +41,9 @@ struct graft_executable {
 
 /* ------------------------------------------------------------------------ Making */
 
-static void *keep(graft_executable *executable, const void *items, int32_t count,
-                  size_t size_bytes) {
+/* Inlined, it has GCC 12 warn of an overflow that cannot happen. */
+__attribute__((noinline)) static void *keep(graft_executable *executable, const void *items,
+                                            int32_t count, size_t size_bytes) {
   void *kept = graft_arena_take(&executable->arena, (size_t)count * size_bytes);
   if (!kept) return NULL;
   return items ? memcpy(kept, items, (size_t)count * size_bytes)

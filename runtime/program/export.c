@@ -229,9 +229,9 @@ graft_status graft_export_make(graft_program *program, graft_arena *arena, graft
   out->instructions = GRAFT_ARENA_NEW(arena, graft_instruction, most);
   out->words = GRAFT_ARENA_NEW(arena, graft_word, most_words);
   out->slots = graft_arena_take(arena, slot_bytes);
-  if (!out->instructions || !out->words || !out->slots ||
-      !(state.complaints = open_memstream(&out->complaints.texts, &out->complaints.size_bytes)))
-    return graft_status_no_memory();
+  if (!out->instructions || !out->words || !out->slots) return graft_status_no_memory();
+  state.complaints = open_memstream(&out->complaints.texts, &out->complaints.size_bytes);
+  if (!state.complaints) return graft_status_no_memory();
   memset(out->slots, 0, slot_bytes);
   add_nodes(&state, is_used);
   return fclose(state.complaints) ? graft_status_no_memory() : graft_program_status(program);

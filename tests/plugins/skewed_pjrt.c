@@ -61,7 +61,8 @@ static PJRT_Error *swap_greetings(const PJRT_Client_Create_Args *args, const cha
                                        .timeout_in_ms = 120000,
                                        .callback_error = &make_error};
   PJRT_Error *error = args->kv_put_callback(&put);
-  if (error || (error = args->kv_get_callback(&get))) return error;
+  if (!error) error = args->kv_get_callback(&get);
+  if (error) return error;
   printf("rank %s heard %s in %zu bytes\n", rank, get.value, get.value_size);
   get.value_deleter_callback(get.value);
   return NULL;
