@@ -21,13 +21,13 @@ static graft_expr reduce_at_once(graft_program *program, graft_primitive combine
 /* Cuts `dim` into that many pieces, and reduces each, with the other dimensions in `mask`. */
 static graft_expr reduce_pieces(graft_program *program, graft_primitive combiner, graft_expr value,
                                 graft_dims mask, int32_t dim, int64_t piece_count) {
+  const graft_dims before = (1U << dim) - 1;
   graft_shape cut = {.rank = value->shape.rank + 1},
               pieces = graft_shape_reduced(&value->shape, mask);
   for (int32_t d = 0; d < cut.rank; d++) cut.sizes[d] = value->shape.sizes[d - (d > dim)];
   cut.sizes[dim + 1] /= piece_count;
   cut.sizes[dim] = pieces.sizes[dim] = piece_count;
   value = graft_build_slice(program, value, dim, 0, piece_count * cut.sizes[dim + 1], 1);
-  graft_dims before = (1U << (uint32_t)dim) - 1;
   value = reduce_at_once(program, combiner, graft_build_reshape(program, value, &cut),
                          (mask & before) | (mask & ~before) << 1);
   return graft_build_reshape(program, value, &pieces);
