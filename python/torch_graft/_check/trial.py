@@ -1,6 +1,7 @@
 """What a running test compares with: its device, its tolerance and its share of the samples."""
 
 import contextlib
+import functools
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from torch_graft._check.cases import MissingLayoutError, NotApplicableError
 from torch_graft._compare import agreement, trees
 from torch_graft._compare.agreement import Computation, MismatchError
 from torch_graft._compare.distribution import check_distribution
-from torch_graft._compare.placement import Placement
+from torch_graft._compare.placement import ExactPlacement, Placement
 from torch_graft._description import DTYPES, Description, Tolerance, dtype_name
 
 Sample = TypeVar("Sample")
@@ -111,7 +112,8 @@ class Trial:
         agreement.check_metadata(got, want, self.device if stays_on_device else None)
         agreement.check_memory(on_device, on_cpu, writes_inputs)
         if not (by_metadata or is_random):
-            agreement.check_values(got, want, compute, self.tolerance, is_elementwise)
+            judged = functools.partial(_promoting_to_double, compute)
+            agreement.check_values(got, want, judged, self.tolerance, is_elementwise)
         if is_random and by_distribution and self._distributions_left:
             self._distributions_left -= 1
             check_distribution(lambda: compute(self.placement()), lambda: compute(Placement("cpu")))
@@ -159,6 +161,16 @@ class Trial:
             if missing and "has only dense tensors" in str(error):
                 raise MissingLayoutError(f"Graft has no {missing.pop()} tensors") from None
             raise
+
+
+def _promoting_to_double(compute: Computation, place: Placement) -> dict[str, Any]:
+    """So that an op on integers with a floating result has an exact one too."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64 if isinstance(place, ExactPlacement) else before)
+    try:
+        return compute(place)
+    finally:
+        torch.set_default_dtype(before)
 
 
 def _layout_of(tensor: torch.Tensor) -> str:
