@@ -1,6 +1,7 @@
 #include "backend.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -132,6 +133,8 @@ int32_t graft_backend_count_apart(graft_backend *backend, const char *options) {
   enum { FAILED = GRAFT_MAX_DEVICES + 1, MOST_SECONDS = 300 };
   const pid_t child = fork();
   if (!child) {
+    signal(SIGALRM, SIG_DFL);
+    signal(SIGINT, SIG_DFL);
     alarm(MOST_SECONDS);
     _exit(graft_backend_probe(backend, options) ? FAILED : backend->device_count);
   }

@@ -188,6 +188,19 @@ static hlo_value keeping_nan(hlo *code, hlo_value extreme, const hlo_value *in) 
   return extreme;
 }
 
+/* Rounding to the precision that it has hides where a value came from. XLA would otherwise treat
+ * floats as real numbers, and rewrite a / b / c, a / exp(b), log(exp(a)) or log(pow(a, b)). */
+static hlo_value sealed(hlo *code, const char *primitive, hlo_value value) {
+  static const char *const rewritten[] = {"div", "exp", "exp2", "pow", "sqrt", NULL};
+  const char *const *name = rewritten;
+  while (*name && strcmp(*name, primitive) != 0) name++;
+  if (!*name || !is_float(&value)) return value;
+  const bool is_single = value.type == &pjrt_f32;
+  return hlo_op(code, "reduce_precision", value, &value, 1,
+                "exponent_bits = %d : i32, mantissa_bits = %d : i32", is_single ? 8 : 11,
+                is_single ? 23 : 52);
+}
+
 bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands, hlo_value *out) {
   const char *op = hlo_joiner(primitive, operands->type);
   if (op) {
@@ -195,11 +208,12 @@ bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands,
                                                : hlo_binary(code, op, operands[0], operands[1]);
     if (is_float(operands) && (!strcmp(primitive, "max") || !strcmp(primitive, "min")))
       *out = keeping_nan(code, *out, operands);
+    *out = sealed(code, primitive, *out);
     return true;
   }
   const struct composed *row = composites;
   while (row->primitive && strcmp(row->primitive, primitive) != 0) row++;
-  if (row->write) *out = row->write(code, row->detail, operands);
+  if (row->write) *out = sealed(code, primitive, row->write(code, row->detail, operands));
   return row->write;
 }
 

@@ -1,6 +1,7 @@
 /* Step 2. Work ends in any order, so each piece has a mark in the device's queue, which passes a
  * mark once all up to it have ended. An event is a mark with no work. */
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "pjrt/pjrt.h"
@@ -37,6 +38,8 @@ static void append(pjrt_queue *queue, mark *newest) {
 
 static void end(mark *work, graft_status status) {
   pjrt_queue *queue = work->queue;
+  /* Another thread's wait may get the failure. These bytes read as NaN, and not as a result. */
+  if (status && work->filled) memset((void *)work->filled, 0xFF, work->filled_end - work->filled);
   pthread_mutex_lock(&queue->lock);
   if (queue->failure)
     pjrt_host->discard(status);

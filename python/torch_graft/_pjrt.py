@@ -44,7 +44,7 @@ class Library(DevicePlugin):
         return _activation.active.device_count() if _activation.active else 1
 
     def _facts(self) -> dict[str, Any]:
-        if self.path.suffix != ".json":
+        if self.path.suffix.lower() != ".json":
             return {"library_path": self.path}
         try:
             facts: dict[str, Any] = json.loads(self.path.read_bytes())
@@ -88,8 +88,10 @@ def chosen() -> DevicePlugin:
     if path := os.environ.get("PJRT_LIBRARY_PATH", "").strip():
         return Library("library", "PJRT_LIBRARY_PATH", Path(path).expanduser())
     name = os.environ.get("PJRT_DEVICE", "").strip()
-    if plugin := name and (_discovery.registered.get(name.lower()) or named(name)):
-        return plugin
+    if name and _discovery.is_known(name):
+        if plugin := _discovery.as_settings(_discovery.find(name).target()):
+            return plugin
+        raise GraftError(f"PJRT_DEVICE is {name!r}, which is no PJRT library; use GRAFT_DEVICE")
     libraries = installed()
     if not name and len(libraries) == 1:
         return libraries[0]

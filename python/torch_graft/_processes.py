@@ -120,12 +120,21 @@ def _serve(path: Path) -> None:
     with path.with_suffix(".stack").open("w") as stack:
         faulthandler.register(signal.SIGUSR1, stack)
         try:
-            path.with_suffix(".result").write_bytes(pickle.loads(path.read_bytes())(path.parent))
+            path.with_suffix(".result").write_bytes(_result_of(path))
         except BaseException as error:
             text = f"in rank {path.stem}:\n{traceback.format_exc()}"
             draft = path.with_suffix(".draft")
             draft.write_bytes(pickle.dumps(_Failure(time.monotonic(), text, _pickled(error))))
             draft.rename(path.with_suffix(".failure"))
+
+
+def _result_of(path: Path) -> bytes:
+    try:
+        return bytes(pickle.loads(path.read_bytes())(path.parent))
+    except SystemExit as leaving:  # Raised in the parent, it would end the job without a word.
+        if leaving.code:
+            raise RankError(f"rank {path.stem} exited with {leaving.code!r}") from leaving
+        return pickle.dumps(None)
 
 
 def _end_with_parent() -> None:

@@ -88,7 +88,10 @@ static PyObject *probe(PyObject *self, PyObject *args) {
 static PyObject *count_apart(PyObject *self, PyObject *args) {
   const char *options;
   if (!PyArg_ParseTuple(args, "y", &options)) return NULL;
-  return PyLong_FromLong(graft_backend_count_apart(backend_of(self), options));
+  PyThreadState *thread = PyEval_SaveThread();
+  const int32_t count = graft_backend_count_apart(backend_of(self), options);
+  PyEval_RestoreThread(thread);
+  return PyLong_FromLong(count);
 }
 
 static PyObject *is_probed(PyObject *self, PyObject *unused) {

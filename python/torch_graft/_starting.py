@@ -52,16 +52,19 @@ def configure(settings: DevicePlugin, overrides: str, for_pjrt: bool = False) ->
     else:
         settings.configure_single_process()
     options: dict[str, Any] = dict(settings.client_create_options() or {})
-    if has_store := bool(settings.requires_xla_coordinator()):
-        _runtime.lend_store(Store())
+    has_store = bool(settings.requires_xla_coordinator())
     if for_pjrt:
         options |= {"library": os.fspath(_discovery.path_of(settings)), "coordinator": has_store}
-    items = [_spell(key, options[key], for_pjrt) for key in options if key not in _keys(overrides)]
+    elif has_store:
+        _runtime.lend_store(Store())
+    given = _parse(overrides)
+    items = [_spell(key, options[key], for_pjrt) for key in options if key not in given]
     return ",".join(filter(str.strip, [*items, overrides]))
 
 
-def _keys(options: str) -> set[str]:
-    return {item.partition("=")[0].strip() for item in options.split(",")}
+def _parse(options: str) -> dict[str, str]:
+    pairs = (item.partition("=") for item in options.split(","))
+    return {key.strip(): value.strip() for key, _, value in pairs}
 
 
 def _spell(key: str, value: Any, for_pjrt: bool) -> str:
@@ -113,7 +116,7 @@ class Starter:
     ) -> None:
         self.name = name
         self._backend, self._settings, self._overrides = backend, settings, options
-        self._is_pjrt = backend.name() == _discovery.PJRT and "library" not in _keys(options)
+        self._is_pjrt = backend.name() == _discovery.PJRT
         self._lock = threading.RLock()
         self._options: str | None = None
         self._count = -1
@@ -122,7 +125,8 @@ class Starter:
         self._last_told = ""
 
     def settings(self) -> DevicePlugin | None:
-        return self._settings or (_pjrt.chosen() if self._is_pjrt else None)
+        has_to_choose = self._is_pjrt and "library" not in _parse(self._overrides)
+        return self._settings or (_pjrt.chosen() if has_to_choose else None)
 
     def check_replaceable(self, name: str, settings: DevicePlugin) -> None:
         known = _discovery.registered.get(name)
@@ -132,13 +136,11 @@ class Starter:
         if self._options is not None and self._settings and is_selected and settings is not known:
             raise GraftError(f"{name} is in use already; register a plugin before its first use")
 
-    def replace_settings(self, settings: DevicePlugin | None) -> None:
+    def replace_settings(self, settings: DevicePlugin) -> None:
         with self._lock:
             if self._options is None:
-                self._settings = settings or self._settings
-            elif settings and _discovery.path_of(settings) != _discovery.path_of(
-                self._settings or settings
-            ):
+                self._settings = settings
+            elif _discovery.path_of(settings) != _discovery.path_of(self._settings or settings):
                 raise GraftError(f"{self.name} has started with another library, for good")
 
     def options(self) -> str:
@@ -158,7 +160,7 @@ class Starter:
                 try:
                     with self._attempt(is_quiet=False):
                         options = os.fsencode(self.options())
-                        if not (self._settings and self._settings.requires_xla_coordinator()):
+                        if not self._meets_others():
                             self._count = self._backend.count_apart(options)
                 except GraftError:
                     return 0
@@ -166,8 +168,23 @@ class Starter:
             return self._count if is_known else self._backend.device_count()
 
     def __call__(self, is_quiet: bool = False) -> None:
-        with self._lock, self._attempt(is_quiet):
-            self._start()
+        """A failure is final. The library may not survive a second try, and autograd's engine may
+        have been told that there is no device."""
+        with self._lock:
+            if self._failure:
+                raise GraftError(self._failure)
+            was_starting = self._is_starting
+            try:
+                with self._attempt(is_quiet):
+                    self._start()
+            except GraftError as error:
+                self._failure = None if was_starting else str(error)
+                raise
+
+    def _meets_others(self) -> bool:
+        if self._is_pjrt:
+            return _parse(self.options()).get("coordinator", "").lower() == "true"
+        return bool(self._settings and self._settings.requires_xla_coordinator())
 
     @contextlib.contextmanager
     def _attempt(self, is_quiet: bool) -> Iterator[None]:
@@ -188,11 +205,12 @@ class Starter:
             self._is_starting = False
 
     def _start(self) -> None:
-        if not self._failure and not self._backend.is_probed():
-            options = os.fsencode(self.options())
-            try:
-                self._backend.probe(options)
-            except RuntimeError as error:  # A library that failed may not survive a second try.
-                self._failure = str(error)
-        if self._failure:
-            raise GraftError(self._failure)
+        if self._backend.is_probed():
+            return
+        options = os.fsencode(self.options())
+        if self._is_pjrt and self._meets_others():
+            _runtime.lend_store(Store())
+        try:
+            self._backend.probe(options)
+        except RuntimeError as error:
+            raise GraftError(str(error)) from None

@@ -188,8 +188,9 @@ static int32_t add_node(exporter *state, const graft_node *node) {
     case GRAFT_PRIMITIVE_random:
       return add_random(state, &node->shape, state->numbers[node->operands[0]->id]);
     case GRAFT_PRIMITIVE_parameter:
-      /* A graph is planned for its numbers, so its compiler may as well know them. */
-      if (!state->program->has_own_outputs)
+      /* A graph is planned for its numbers, so its compiler may know them. Floats it would merge,
+       * and lose the epsilon of 1 - p + 1e-8, or divide by them inexactly. */
+      if (!state->program->has_own_outputs || graft_dtype_is_floating(node->dtype))
         return add_parameter(state, node->dtype, &node->shape, (graft_word){.value = node->bits});
       /* Falls through. */
     case GRAFT_PRIMITIVE_constant:

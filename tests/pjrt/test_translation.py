@@ -48,3 +48,25 @@ def test_16_bit_floats_are_rounded_within_a_graph(dev):
     x = noise(64).bfloat16()
     compiled = torch.compile(lambda x: (x * x + x) * x - x, fullgraph=True)
     assert_same(compiled(x.to(dev)), (x * x + x) * x - x, rtol=0, atol=0)
+
+
+REWRITTEN = {
+    "an epsilon": (lambda p: torch.log(1 - p + 1e-8), [1.0]),
+    "a rounding": (lambda x: x + 12582912.0 - 12582912.0, [1.3]),
+    "a quotient": (lambda x: (x * torch.arange(200.0, device=x.device) / 41).trunc(), [41.0]),
+    "a large divisor": (lambda x: x / 2e38, [1e38]),
+    "small factors": (lambda x: x * 1e-20 * 1e-20, [1e30]),
+    "two quotients": (lambda a, b, c: a / b / c, [1e30, 1e20, 1e20]),
+    "a quotient by exp": (lambda a, b: a / b.exp(), [1e30, 88.0]),
+    "log of exp": (lambda a: a.exp().log(), [200.0]),
+    "log of a power": (lambda a, b: (a**b).log(), [-2.0, 3.0]),
+    "a product of exps": (lambda a, b: a.exp() * b.exp(), [200.0, -200.0]),
+}
+
+
+@pytest.mark.parametrize("name", REWRITTEN)
+def test_floats_are_not_taken_for_real_numbers(dev, name):
+    function, numbers = REWRITTEN[name]
+    given = [torch.full((200,), number) for number in numbers]
+    got = torch.compile(function, fullgraph=True)(*(each.to(dev) for each in given))
+    assert_same(got, function(*given), rtol=1e-6, atol=0)

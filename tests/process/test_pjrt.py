@@ -122,6 +122,17 @@ def test_what_is_no_pjrt_library(tmp_path):
     assert_first_use_raises(words, "xla_cpu_pjrt", GRAFT_DEVICE="pjrt", PJRT_DEVICE="TPU")
 
 
+def test_a_failed_start_is_final():
+    source = """
+        import os, pytest
+        assert_cpu_trains()
+        os.environ["PJRT_DEVICE"] = "cpu"
+        with pytest.raises(RuntimeError, match="no plugin has that name"):
+            torch.ones(1, device="pjrt")
+        """
+    forked(source, GRAFT_DEVICE="pjrt", PJRT_DEVICE="tpu")
+
+
 @pytest.mark.parametrize("flaw", ["older", "newer"])
 def test_another_version_works(skewed, flaw):
     source = """

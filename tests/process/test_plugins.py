@@ -78,12 +78,26 @@ def test_one_of_grafts_own_plugins_is_configured_before_it_loads():
     assert not fresh(source, before=before, GRAFT_DEVICE="sim").stderr
 
 
-def test_a_package_ships_a_class(real_pjrt, tmp_path):
+@pytest.mark.parametrize("name", ["acme", "pjrt"])
+def test_a_package_ships_a_class(real_pjrt, tmp_path, name):
     distribution(tmp_path, "acme_graft", "graft.devices", "acme = acme_graft:Acme", ACME)
-    source = (
-        "from acme_graft import events; assert not events; assert_device('acme'); assert events"
-    )
-    assert not forked(source, PYTHONPATH=tmp_path, LIBRARY=real_pjrt).stderr
+    source = f"""
+        assert "acme_graft" not in sys.modules or not sys.modules["acme_graft"].events
+        assert_device("{name}")
+        assert sys.modules["acme_graft"].events == [("single",)]
+        """
+    chosen = {"GRAFT_DEVICE": "pjrt", "PJRT_DEVICE": "acme"} if name == "pjrt" else {}
+    assert not forked(source, PYTHONPATH=tmp_path, LIBRARY=real_pjrt, **chosen).stderr
+
+
+def test_another_library_in_the_options_leaves_the_hooks(real_pjrt):
+    source = """
+        plugins.register_plugin("acme", Acme())
+        assert_device("acme")
+        assert events == [("single",)]
+        """
+    settings = {"GRAFT_OPTIONS": f"library={real_pjrt}", "LIBRARY": "/no/such/file.so"}
+    forked(source, before=ACME, GRAFT_DEVICE="acme", **settings)
 
 
 @pytest.mark.parametrize(
@@ -155,8 +169,9 @@ def test_spawn_configures_a_process_for_each_chip(tmp_path, two_ranks):
     assert_ranks_met(run(script(tmp_path, ACME, source), GLOO_SOCKET_IFNAME="lo", **two_ranks))
 
 
-def test_torchrun_runs_the_same_hooks(tmp_path, two_ranks):
+def test_torchrun_runs_the_same_hooks_and_an_option_asks_for_the_store(tmp_path, two_ranks):
     source = """
+        del Acme.requires_xla_coordinator
         plugins.register_plugin("acme", Acme())
         plugins.use_dynamic_plugins()
         import torch
@@ -165,7 +180,7 @@ def test_torchrun_runs_the_same_hooks(tmp_path, two_ranks):
         """
     launch = "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"
     launch += "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
-    settings = two_ranks | {"PYTHONWARNINGS": None}
+    settings = two_ranks | {"PYTHONWARNINGS": None, "GRAFT_OPTIONS": "coordinator=true"}
     assert_ranks_met(run(*launch, script(tmp_path, ACME, source), **settings))
 
 
@@ -179,11 +194,19 @@ def test_spawn_raises_a_childs_exception_and_ends_the_others(tmp_path):
                 raise KeyError("in the second")
             time.sleep(3600)
 
+        def leave(index, status):
+            if index == 1:
+                raise SystemExit(status)
+            return "done"
+
         if __name__ == "__main__":
             torch_graft.use("sim")
             with pytest.raises(KeyError, match="in the second") as caught:
                 torch_graft.spawn(work)
             assert "in rank 1" in str(caught.value.__cause__)
+            assert torch_graft.spawn(leave, (0,)) == ["done", None]
+            with pytest.raises(RuntimeError, match="rank 1 exited with 3"):
+                torch_graft.spawn(leave, (3,))
             with pytest.raises(ValueError, match="at least 1"):
                 torch_graft.spawn(work, nprocs=0)
         """
