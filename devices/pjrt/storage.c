@@ -94,12 +94,16 @@ graft_status pjrt_storage_retype(pjrt_device *device, pjrt_storage *storage,
   return NULL;
 }
 
-/* Not every library copies part of a buffer. */
+/* Not every library copies part of a buffer. XLA's does not wait for one to have memory. */
 static bool read_part(const pjrt_storage *storage, void *dst, const graft_span *src) {
-  if (!pjrt_api.PJRT_Buffer_CopyRawToHost || !storage->buffer) return false;
+  if (!pjrt_api.PJRT_Buffer_CopyRawToHost || !pjrt_api.PJRT_Buffer_ReadyEvent || !storage->buffer)
+    return false;
+  PJRT_ARGS(Buffer_ReadyEvent, ready, .buffer = storage->buffer);
   PJRT_ARGS(Buffer_CopyRawToHost, copy, .buffer = storage->buffer, .dst = dst,
             .offset = (int64_t)src->offset_bytes, .transfer_size = (int64_t)src->size_bytes);
-  graft_status status = PJRT_CALL(Buffer_CopyRawToHost, copy);
+  graft_status status = PJRT_CALL(Buffer_ReadyEvent, ready);
+  if (!status) status = pjrt_event_await(ready->event);
+  if (!status) status = PJRT_CALL(Buffer_CopyRawToHost, copy);
   if (!status) status = pjrt_event_await(copy->event);
   pjrt_host->discard(status);
   return !status;

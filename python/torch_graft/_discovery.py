@@ -205,7 +205,4 @@ def _named(name: str, known: list[Candidate]) -> Candidate | None:
         if candidate.name == name:
             check_unique(candidate, known)
             return candidate
-    from torch_graft import _pjrt
-
-    library = _pjrt.named(name)
-    return Candidate(library.name, library.origin, library) if library else None
+    return next((each for each in pjrt_libraries() if each.name == name), None)

@@ -74,20 +74,22 @@ def installed() -> list[Library]:
     return [*found.values()]
 
 
-def named(name: str) -> Library | None:
-    matches = [library for library in installed() if library.is_called(name)]
-    matches = [library for library in matches if library.name == name.lower()][:1] or matches
-    if len(matches) > 1:
-        names = " and ".join(library.name for library in matches)
-        raise GraftError(f"{name!r} could mean the PJRT libraries {names}; name one in full")
-    return matches[0] if matches else None
+def selection() -> str:
+    """PJRT_DEVICE, as GRAFT_DEVICE would have it: there, `cpu` and `cuda` mean no library."""
+    name = os.environ.get("PJRT_DEVICE", "").strip()
+    if not name or _discovery.is_known(name):
+        return name
+    names = [library.name for library in installed() if library.is_called(name)]
+    if len(names) > 1:
+        raise GraftError(f"PJRT_DEVICE could mean {' or '.join(names)}; name one in full")
+    return names[0] if names else name
 
 
 def chosen() -> DevicePlugin:
     """What the device `pjrt` runs on, unless it was selected by a library's name."""
     if path := os.environ.get("PJRT_LIBRARY_PATH", "").strip():
         return Library("library", "PJRT_LIBRARY_PATH", Path(path).expanduser())
-    name = os.environ.get("PJRT_DEVICE", "").strip()
+    name = selection()
     if name and _discovery.is_known(name):
         if plugin := _discovery.as_settings(_discovery.find(name).target()):
             return plugin

@@ -84,8 +84,9 @@ def default() -> DevicePlugin:
 
 
 def _wanted() -> str:
-    wanted = os.environ.get("GRAFT_DEVICE", "").strip()
-    return wanted or (os.environ.get("PJRT_DEVICE", "").strip() if _is_dynamic else "")
+    from torch_graft import _pjrt
+
+    return os.environ.get("GRAFT_DEVICE", "").strip() or (_pjrt.selection() if _is_dynamic else "")
 
 
 def _activate(wanted: str) -> None:

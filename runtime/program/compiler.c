@@ -1,6 +1,6 @@
 #include "compiler.h"
 
-#include <unistd.h>
+#include <sched.h>
 
 #include "../objects.h"
 #include "disk_cache.h"
@@ -209,6 +209,11 @@ static void *build_some(void *given) {
   return NULL;
 }
 
+static size_t count_cores(void) {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : (size_t)CPU_COUNT(&allowed);
+}
+
 graft_status graft_compiler_build(graft_compiler *compiler, graft_source **codes, size_t count) {
   batch work = {compiler, codes, .count = 0};
   for (size_t i = 0; i < count; i++) {
@@ -217,7 +222,7 @@ graft_status graft_compiler_build(graft_compiler *compiler, graft_source **codes
     if (seen == work.count && !codes[i]->is_built) codes[work.count++] = codes[i];
   }
   pthread_t helpers[MOST_BUILDERS];
-  size_t helper_count = 0, cores = work.count > 1 ? (size_t)sysconf(_SC_NPROCESSORS_ONLN) : 1;
+  size_t helper_count = 0, cores = work.count > 1 ? count_cores() : 1;
   while (helper_count + 1 < work.count && helper_count + 1 < cores &&
          helper_count < MOST_BUILDERS &&
          !pthread_create(&helpers[helper_count], NULL, build_some, &work))

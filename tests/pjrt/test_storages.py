@@ -116,6 +116,24 @@ def test_a_write_leaves_earlier_results_alone(dev):
         assert_same(kept, ramp(LARGE))
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x[-1],
+        lambda x: x.cpu()[-1],
+        lambda x: x.to("pjrt:1")[-1],
+        lambda x: x.to("pjrt:1").to("pjrt:2").add_(0)[-1],
+        lambda x: (x.to("pjrt:1"), x.zero_())[0][-1],
+        lambda x: (x.to("cpu", non_blocking=True), x.zero_(), torch.pjrt.synchronize())[0][-1],
+    ],
+    ids=["part", "whole", "peer", "peers", "peer, then written", "whole, then written"],
+)
+def test_a_result_is_read_while_it_is_being_made(dev, read):
+    start = torch.zeros(LARGE).to(dev)
+    for number in range(1000):
+        assert read(start + number).item() == number
+
+
 def test_copies_between_devices(dev, module):
     x = ramp(6, 5).to("pjrt:3")
     y = torch.zeros(7, 5, device="pjrt:2")

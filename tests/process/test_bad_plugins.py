@@ -97,10 +97,15 @@ def test_a_process_with_no_stderr_still_imports_torch(stderr):
 
 
 def test_an_unknown_name():
-    phrases = ("no device named 'smi'", "choose one of host, ocl, sim", "the path of a plugin")
+    phrases = (
+        "no device named 'smi'",
+        "choose one of host, ocl, pjrt, sim",
+        "the path of a plugin",
+    )
     assert_refused(*phrases, start=fresh, GRAFT_DEVICE="smi")
     assert_refused("no device named 'sim:1'", "an index belongs in the", GRAFT_DEVICE="sim:1")
     assert_refused("no device named 'cuda'", GRAFT_DEVICE="cuda")
+    assert_refused("no device named 'cpu'", GRAFT_DEVICE="cpu")  # Though xla_cpu_pjrt is there.
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,11 @@ def test_the_installed_command_lists_the_bundled_devices():
     assert states(done)["sim"].startswith("2 devices, streams, kernels for ")
     for name, _, place in listing(done):
         origin, path = place.split(": ")
-        assert origin == "bundled" and Path(path).stem == name and Path(path).is_file()
+        assert (
+            origin in ("bundled", "xla_cpu_pjrt")
+            and Path(path).stem == name
+            and Path(path).is_file()
+        )
 
 
 def test_ocl_says_what_is_missing(tmp_path):
@@ -64,7 +68,16 @@ def test_every_plugin_is_listed_with_why_it_is_unusable(tmp_path):
     # Listing needs neither the bridge nor an open device.
     done = graft("devices", PYTHONPATH=tmp_path, GRAFT_CACHE_DIR=tmp_path / "cache", CXX="false")
     assert (done.returncode, done.stderr) == (0, "")
-    assert set(states(done)) == {*faults, "twin", "acme", "host", "ocl", "sim"}
+    assert set(states(done)) == {
+        *faults,
+        "twin",
+        "acme",
+        "host",
+        "ocl",
+        "pjrt",
+        "sim",
+        "xla_cpu_pjrt",
+    }
     assert ("acme", "3 devices", f"acme_graft: {library}") in listing(done)
     for name, (_, reason) in faults.items():
         assert states(done)[name].startswith("unusable: ") and reason in states(done)[name]

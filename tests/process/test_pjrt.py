@@ -85,7 +85,7 @@ def assert_first_use_raises(*phrases, **settings):
     source = f"""
         for _ in range(2):
             try:
-                torch.ones(2, device="pjrt").sin().cpu()
+                torch.ones(77, device="pjrt").cpu()
             except RuntimeError as error:
                 assert all(phrase in str(error) for phrase in {phrases}), error
             else:

@@ -69,7 +69,9 @@ def test_the_schedule_for_gpus_has_no_race_and_no_stray_access(cache):
     )
     settings = {"GRAFT_DEVICE": "ocl", "GRAFT_OPTIONS": "lanes=32,clblast=0"}
     settings |= {"GRAFT_FALLBACK": "error", "GRAFT_CACHE_DIR": str(cache)}
-    command = ["oclgrind", "--data-races", "--log", cache / "log", sys.executable, "-c", source]
+    # On several cores kernels are compiled side by side, which Oclgrind does not survive.
+    command = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    command += ["oclgrind", "--data-races", "--log", cache / "log", sys.executable, "-c", source]
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert done.returncode == 0 and "Oclgrind" in done.stdout, done.stderr
     assert (cache / "log").read_text() == ""
