@@ -69,7 +69,7 @@ def _add_check_options(parser: argparse.ArgumentParser) -> None:
         type=_positive(float),
         default=120,
         metavar="SECONDS",
-        help="after which a test counts as hung (default: %(default)s)",
+        help="on one sample, after which a test has hung (default: %(default)s)",
     )
     add("--description", type=Path, metavar="FILE", help="in place of the one beside the plugin")
     for kind, form in (("json", "JSON"), ("junit", "JUnit XML"), ("html", "one HTML page")):

@@ -83,6 +83,14 @@ def test_a_flaw_is_named_and_the_run_goes_on(check, flawed, flaw, test, phrase, 
     assert tests[test]["command"].endswith(" --timeout 10") == bool(limit)
 
 
+def test_a_slow_test_has_not_hung(check, tmp_path):
+    slow = (ROOT / "examples/python/numpy_device.py").read_text()
+    slow = "import time\n" + slow.replace("np.multiply(", "time.sleep(1.2); np.multiply(")
+    (tmp_path / "slow.py").write_text(slow)
+    done, tests = check(tmp_path / "slow.py", "--timeout", 10, *only("ops/mul/float32/forward"))
+    assert done.returncode == 0 and tests["ops/mul/float32/forward"]["seconds"] > 10, done.stdout
+
+
 def test_a_failure_is_reproduced_by_its_command_and_by_failed(check, flawed):
     options = {"GRAFT_OPTIONS": "flaw=kernel_ignores_stride"}
     check(flawed, *PROBES)  # Clears the record of other tests.

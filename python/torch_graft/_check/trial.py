@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy
 import torch
 
-from torch_graft._check.cases import MissingLayoutError, NotApplicableError
+from torch_graft._check.cases import MissingLayoutError, NotApplicableError, Renewal
 from torch_graft._compare import agreement, trees
 from torch_graft._compare.agreement import Computation, MismatchError
 from torch_graft._compare.distribution import check_distribution
@@ -42,8 +42,10 @@ class Trial:
         tolerance: Tolerance | None,
         is_quick: bool,
         limit_seconds: float,
+        renew_limit: Renewal,
     ) -> None:
         self.limit_seconds = limit_seconds
+        self.renew_limit = renew_limit
         self.description = description
         self.device = description.device
         self.module = torch.get_device_module(self.device)
@@ -77,6 +79,7 @@ class Trial:
         stride = -(-len(samples) // self.most_samples)
         excuse: Exception | None = NotApplicableError("there is no such sample")
         for number in reversed(range(len(samples) - 1, -1, -stride or -1)):
+            self.renew_limit()
             try:
                 check(samples[number])
                 excuse = None
