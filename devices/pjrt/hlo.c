@@ -145,6 +145,31 @@ hlo_value hlo_joining_op(hlo *code, const char *op, hlo_value like, const hlo_va
   return like;
 }
 
+hlo_value hlo_argsort(hlo *code, hlo_value keys, int32_t dim,
+                      hlo_value (*is_before)(hlo *code, hlo_value a, hlo_value b)) {
+  const hlo_value places = hlo_op(code, "iota", (hlo_value){&pjrt_i64, keys.shape, 0}, NULL, 0,
+                                  "iota_dimension = %d : i64", dim);
+  const hlo_value operands[] = {keys, places},
+                  order = {&pjrt_i64, keys.shape, code->value_count + 1};
+  fprintf(code->file, "  %%%d, %%%d = ", code->value_count, order.id);
+  code->value_count += 2;
+  write_call(code, "sort", operands, 2);
+  hlo_value pairs[4];
+  for (int i = 0; i < 4; i++) {
+    fputs(i ? ", " : " ({ ^bb0(", code->file);
+    pairs[i] = declare(code, operands[i / 2].type, HLO_SCALAR);
+  }
+  fputs("):\n", code->file);
+  const hlo_value verdict = is_before(code, pairs[0], pairs[1]);
+  write_return(code, "return", &verdict, 1);
+  fprintf(code->file, "  }) {dimension = %d : i64, is_stable = true} : ", dim);
+  write_types(code, operands, 2);
+  fputs(" -> ", code->file);
+  write_types(code, operands, 2);
+  fputc('\n', code->file);
+  return order;
+}
+
 /* ------------------------------------------------------------------ Elements */
 
 hlo_value hlo_constant(hlo *code, const pjrt_type *type, hlo_shape shape, uint64_t bits) {

@@ -60,6 +60,10 @@ hlo_value hlo_op(hlo *code, const char *op, hlo_value like, const hlo_value *ope
 hlo_value hlo_joining_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
                          int32_t count, const char *joiner, const char *attributes);
 
+/* The indices that sort it stably, by a comparison of two scalars. */
+hlo_value hlo_argsort(hlo *code, hlo_value keys, int32_t dim,
+                      hlo_value (*is_before)(hlo *code, hlo_value a, hlo_value b));
+
 /* The low bits of `bits` are the element, as it is stored. */
 hlo_value hlo_constant(hlo *code, const pjrt_type *type, hlo_shape shape, uint64_t bits);
 hlo_value hlo_number_like(hlo *code, hlo_value like, double number);

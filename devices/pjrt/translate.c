@@ -101,6 +101,16 @@ static hlo_value product(hlo *code, hlo_value like, const hlo_value *factors) {
                 "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]");
 }
 
+/* XLA's total order would part -0 from 0, and NaNs by their signs. */
+static hlo_value is_less(hlo *code, hlo_value a, hlo_value b) {
+  const hlo_value is_below = hlo_compare(code, "LT", a, b);
+  if (a.type->family != PJRT_FLOAT) return is_below;
+  const hlo_value is_number = hlo_compare(code, "EQ", a, a), is_nan = hlo_compare(code, "NE", b, b);
+  return hlo_binary(code, "or", is_below, hlo_binary(code, "and", is_number, is_nan));
+}
+
+static hlo_value is_greater(hlo *code, hlo_value a, hlo_value b) { return is_less(code, b, a); }
+
 /* Row-major positions in `indexed`, or -1 where an index is out of range. */
 static hlo_value positions_in(hlo *code, const hlo_shape *indexed, const hlo_value *indices,
                               hlo_shape shape) {
@@ -177,6 +187,9 @@ static bool add_instruction(translator *state, const graft_instruction *step, hl
   } else if (IS("concatenate")) {
     *out = hlo_op(code, "concatenate", like, in, step->operand_count, "dimension = %d : i64",
                   __builtin_ctz(step->dims));
+  } else if (IS("argsort")) {
+    *out = hlo_argsort(code, *in, __builtin_ctz(step->dims),
+                       strcmp(step->combiner, "max") != 0 ? is_less : is_greater);
   } else if (IS("gather")) {
     *out = gathering(code, like, in);
   } else if (IS("scatter")) {

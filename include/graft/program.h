@@ -103,6 +103,8 @@ typedef struct graft_target {
  *   reduce     By `combiner`, which is add, mul, max or min, over `dims`, which keep a size of 1.
  *   matmul     As graft_matmul, of any strides.
  *   concatenate  Along the dimension in `dims`.
+ *   argsort    The int64 indices that sort it stably along the dimension in `dims`, with the min or
+ *              the max first as `combiner` says. NaN is the largest, and -0 equals 0.
  *   gather     (source, an int64 index for each of its dimensions). 0 if one is out of range.
  *   scatter    (base, updates, an index for each dimension of base). Joins each update with its
  *              element by `combiner`, in any order, or replaces it if that is select. Leaves out an

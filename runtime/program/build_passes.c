@@ -44,8 +44,8 @@ static graft_expr exchange(graft_program *program, graft_expr keys, graft_expr o
 }
 
 /* A bitonic network in which every comparison points the same way, so any length will do. */
-graft_expr graft_build_argsort(graft_program *program, graft_expr value, int32_t dim,
-                               bool descending) {
+static graft_expr sorting_network(graft_program *program, graft_expr value, int32_t dim,
+                                  bool descending) {
   graft_expr keys = graft_build_in_memory(program, value);
   if (!keys) return NULL;
   const graft_shape *shape = &keys->shape;
@@ -57,4 +57,21 @@ graft_expr graft_build_argsort(graft_program *program, graft_expr value, int32_t
       order = exchange(program, keys, order, dim, gap, descending);
   }
   return order;
+}
+
+graft_expr graft_build_argsort(graft_program *program, graft_expr value, int32_t dim,
+                               bool descending) {
+  if (program->failure) return NULL;
+  if (!program->abilities.translates || !graft_shape_count(&value->shape) ||
+      value->shape.sizes[dim] < 2)
+    return sorting_network(program, value, dim, descending);
+  /* A graph compiler would take seconds over the network's passes, and has a sort of its own. */
+  return graft_program_add(
+      program, &(graft_node){.primitive = GRAFT_PRIMITIVE_argsort,
+                             .dtype = GRAFT_DTYPE_INT64,
+                             .shape = value->shape,
+                             .operand_count = 1,
+                             .operands = &value,
+                             .mask = 1U << dim,
+                             .combiner = descending ? GRAFT_PRIMITIVE_max : GRAFT_PRIMITIVE_min});
 }

@@ -167,8 +167,7 @@ static int32_t add_as_it_is(exporter *state, const graft_node *node) {
     note_use(state, node);
   }
   made->dims = node->mask;
-  if (node->primitive == GRAFT_PRIMITIVE_reduce || node->primitive == GRAFT_PRIMITIVE_scatter)
-    made->combiner = graft_primitive_name(node->combiner);
+  if (graft_node_has_combiner(node)) made->combiner = graft_primitive_name(node->combiner);
   return number;
 }
 

@@ -11,23 +11,15 @@ static const struct {
 #define ROW(word, ...) [GRAFT_PRIMITIVE_##word] = {#word, __VA_ARGS__},
 #define UNARY(word) ROW(word, 1, #word "$f($0)", NULL, NULL, NULL)
 #define BINARY(word) ROW(word, 2, #word "$f($0, $1)", NULL, NULL, NULL)
-    NAMED(input),
-    NAMED(iota),
-    NAMED(view),
-    NAMED(constant),
-    NAMED(parameter),
-    NAMED(reduce),
-    NAMED(matmul),
-    NAMED(gather),
-    NAMED(concatenate),
-    NAMED(scatter),
-    NAMED(output),
-    NAMED(convert),
-    NAMED(select),
-    NAMED(check),
-    NAMED(keep),
-    NAMED(random),
-    GRAFT_ARITHMETIC(ROW) GRAFT_COMPARISONS(ROW) GRAFT_MATHS(UNARY, BINARY)};
+    NAMED(input),       NAMED(iota),
+    NAMED(view),        NAMED(constant),
+    NAMED(parameter),   NAMED(reduce),
+    NAMED(matmul),      NAMED(gather),
+    NAMED(concatenate), NAMED(argsort),
+    NAMED(scatter),     NAMED(output),
+    NAMED(convert),     NAMED(select),
+    NAMED(check),       NAMED(keep),
+    NAMED(random),      GRAFT_ARITHMETIC(ROW) GRAFT_COMPARISONS(ROW) GRAFT_MATHS(UNARY, BINARY)};
 
 const char *graft_primitive_name(graft_primitive primitive) { return table[primitive].name; }
 

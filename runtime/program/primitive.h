@@ -59,6 +59,10 @@ typedef enum graft_primitive {
   GRAFT_PRIMITIVE_matmul, /* Of rank 3. */
   GRAFT_PRIMITIVE_concatenate, /* Along the dimension in `mask`. */
 
+  /* The int64 indices that sort the operand stably along the dimension in `mask`, with the `min`
+   * or the `max` first as `combiner` says, and NaN as the largest. Only for translating. */
+  GRAFT_PRIMITIVE_argsort,
+
   /* (source, an int64 index for each of its dimensions). Zero where an index is out of range. */
   GRAFT_PRIMITIVE_gather,
 

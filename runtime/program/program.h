@@ -92,7 +92,13 @@ void graft_program_print(graft_program *program, FILE *file);
 /* Whether no kernel can compute it on its way to something else. */
 static inline bool graft_node_is_whole_step(const graft_node *node) {
   return node->primitive == GRAFT_PRIMITIVE_matmul || node->primitive == GRAFT_PRIMITIVE_scatter ||
-         node->primitive == GRAFT_PRIMITIVE_concatenate;
+         node->primitive == GRAFT_PRIMITIVE_concatenate ||
+         node->primitive == GRAFT_PRIMITIVE_argsort;
+}
+
+static inline bool graft_node_has_combiner(const graft_node *node) {
+  return node->primitive == GRAFT_PRIMITIVE_reduce || node->primitive == GRAFT_PRIMITIVE_scatter ||
+         node->primitive == GRAFT_PRIMITIVE_argsort;
 }
 
 static inline bool graft_node_is_always_stored(const graft_node *node) {

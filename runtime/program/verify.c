@@ -81,9 +81,24 @@ static const char *verify_matmul(const graft_node *node, const graft_abilities *
   return NULL;
 }
 
+static bool is_along_one_dimension(const graft_node *node) {
+  return __builtin_popcount(node->mask) == 1 && !(node->mask >> node->shape.rank);
+}
+
+static const char *verify_argsort(const graft_node *node, const graft_abilities *abilities) {
+  const graft_node *keys = node->operands[0];
+  REQUIRE(abilities->translates, "the device has no sort");
+  REQUIRE(is_along_one_dimension(node), "it must be along one dimension");
+  REQUIRE(node->dtype == GRAFT_DTYPE_INT64 && graft_shape_equal(&keys->shape, &node->shape),
+          "it gives an int64 for each key");
+  REQUIRE((node->combiner == GRAFT_PRIMITIVE_min || node->combiner == GRAFT_PRIMITIVE_max) &&
+              graft_primitive_pattern(GRAFT_PRIMITIVE_lt, keys->dtype),
+          "it cannot sort that way");
+  return NULL;
+}
+
 static const char *verify_concatenate(const graft_node *node) {
-  REQUIRE(__builtin_popcount(node->mask) == 1 && !(node->mask >> node->shape.rank),
-          "it must be along one dimension");
+  REQUIRE(is_along_one_dimension(node), "it must be along one dimension");
   graft_shape across = graft_shape_reduced(&node->shape, node->mask);
   int64_t length = node->shape.sizes[__builtin_ctz(node->mask)];
   for (int32_t i = 0; i < node->operand_count; i++) {
@@ -147,6 +162,8 @@ const char *graft_node_verify(const graft_node *node, const graft_abilities *abi
     return verify_covers(&node->shape, node->operands, count);
   }
   const char *const wrong_count = "it has the wrong number of operands";
+  if (node->primitive == GRAFT_PRIMITIVE_argsort)
+    return count == 1 ? verify_argsort(node, abilities) : wrong_count;
   REQUIRE(!count || node->operands[0]->dtype == node->dtype, "its dtype is not its operand's");
   switch (node->primitive) {
     case GRAFT_PRIMITIVE_view: return count == 1 ? verify_view(node) : wrong_count;

@@ -205,3 +205,11 @@ def test_common_functions_are_within_two_units_in_the_last_place(dev, name):
     assert ((got - exact).abs() / unit)[finite].max() <= 2
     assert_same(got[~finite], want[~finite])
     assert torch.equal(got.signbit()[known], want.signbit()[known])
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.bool])
+def test_a_stable_sort_keeps_ties_in_order(dev, dtype, descending):
+    values = torch.tensor([0.0, -0.0, 2, -3, 1] + [NAN, -NAN, INF, -INF] * dtype.is_floating_point)
+    x = values[(noise(3, 70, 2) * 999).long() % len(values)].to(dtype)
+    assert_like_cpu(dev, lambda d: x.to(d).argsort(dim=1, descending=descending, stable=True))
