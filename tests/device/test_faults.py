@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import time
 
 import pytest
 import torch
@@ -39,6 +40,14 @@ def held_bytes(module):
     return module.memory_reserved(), module.host_memory_stats()["allocated_bytes.current"]
 
 
+def settled_bytes(module, want):
+    """A failed `backward()` raises before autograd's thread has let go of the graph's tensors."""
+    deadline = time.monotonic() + 10
+    while (held := held_bytes(module)) != want and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return held
+
+
 @pytest.mark.parametrize("persistent", [False, True])
 def test_each_fault_raises_and_leaves_nothing_behind(dev, module, persistent):
     want = train(dev)
@@ -61,7 +70,7 @@ def test_each_fault_raises_and_leaves_nothing_behind(dev, module, persistent):
             assert "injected fault" in str(error)
         else:
             unnoticed += [nth] * (has_fired and got is not None)
-        assert held_bytes(module) == before, f"fault {nth} leaked"
+        assert settled_bytes(module, before) == before, f"fault {nth} leaked"
         if not has_fired:
             break
     assert got == want and nth > 5 and not unnoticed
