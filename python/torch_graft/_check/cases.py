@@ -19,9 +19,6 @@ class MissingLayoutError(Exception):
     """The device clearly refused a layout that it does not claim to have."""
 
 
-Renewal = Callable[[], None]  # Starts the time limit again, since the test has made progress.
-
-
 class Case(NamedTuple):
     id: str  # "ops/add/float32/forward". Cases that differ only in the last part share samples.
     run: "Callable[[Trial], None]"

@@ -108,9 +108,7 @@ def _results(
             yield verdict.result_of(case, Status.SKIPPED, reason)
         else:
             runnable.append(case)
-    run = functools.partial(
-        verdict.run, description=description, is_quick=options.quick, limit_seconds=options.timeout
-    )
+    run = functools.partial(verdict.run, description=description, is_quick=options.quick)
     for case, result in workers.run_all(runnable, run, options.jobs, options.timeout):
         verdict.apply_expectation(case, result, description)
         yield result

@@ -33,13 +33,7 @@ class CompilingPlacement(Placement):
 class CompilingTrial(Trial):
     def __init__(self, trial: Trial, **settings: Any) -> None:
         """`settings` are those of torch.compile."""
-        super().__init__(
-            trial.description,
-            trial.tolerance,
-            trial.is_quick,
-            trial.limit_seconds,
-            trial.renew_limit,
-        )
+        super().__init__(trial.description, trial.tolerance, trial.is_quick, trial.limit)
         self.settings = settings
 
     def placement(self) -> Placement:

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import numpy
 import torch
 
-from torch_graft._check.cases import MissingLayoutError, NotApplicableError, Renewal
+from torch_graft._check.cases import MissingLayoutError, NotApplicableError
+from torch_graft._check.time_limit import TimeLimit
 from torch_graft._compare import agreement, trees
 from torch_graft._compare.agreement import Computation, MismatchError
 from torch_graft._compare.distribution import check_distribution
@@ -41,11 +42,9 @@ class Trial:
         description: Description,
         tolerance: Tolerance | None,
         is_quick: bool,
-        limit_seconds: float,
-        renew_limit: Renewal,
+        limit: TimeLimit,
     ) -> None:
-        self.limit_seconds = limit_seconds
-        self.renew_limit = renew_limit
+        self.limit = limit
         self.description = description
         self.device = description.device
         self.module = torch.get_device_module(self.device)
@@ -79,7 +78,7 @@ class Trial:
         stride = -(-len(samples) // self.most_samples)
         excuse: Exception | None = NotApplicableError("there is no such sample")
         for number in reversed(range(len(samples) - 1, -1, -stride or -1)):
-            self.renew_limit()
+            self.limit.renew()
             try:
                 check(samples[number])
                 excuse = None

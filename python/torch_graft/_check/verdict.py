@@ -8,10 +8,10 @@ from torch_graft._check.cases import (
     Case,
     MissingLayoutError,
     NotApplicableError,
-    Renewal,
     Result,
     Status,
 )
+from torch_graft._check.time_limit import TimeLimit
 from torch_graft._check.trial import Trial, seed_everything
 from torch_graft._compare.agreement import MismatchError
 from torch_graft._description import Description, dtype_name
@@ -21,14 +21,12 @@ def result_of(case: Case, status: Status, message: str = "") -> Result:
     return Result(case.id, case.op, dtype_name(case.dtype) if case.dtype else None, status, message)
 
 
-def run(
-    case: Case, renew: Renewal, description: Description, is_quick: bool, limit_seconds: float
-) -> Result:
+def run(case: Case, limit: TimeLimit, description: Description, is_quick: bool) -> Result:
     """In a worker."""
     scope = case.id, case.op, case.dtype
     # The sample that is known to fail might not be among the quick ones.
     is_quick = is_quick and not description.expected_failure_reason(*scope)
-    trial = Trial(description, description.tolerance(*scope), is_quick, limit_seconds, renew)
+    trial = Trial(description, description.tolerance(*scope), is_quick, limit)
     seed_everything()
     trial.module.manual_seed_all(0)
     trial.module.reset_route_counts()

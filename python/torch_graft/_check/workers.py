@@ -5,20 +5,19 @@ The parent has imported everything and opened no device, so a new worker is read
 
 import collections
 import contextlib
-import ctypes
 import itertools
 import multiprocessing
 import os
 import signal
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
 import torch
 
-from torch_graft._check.cases import Case, Renewal, Result, Status
+from torch_graft._check.cases import Case, Result, Status
+from torch_graft._check.time_limit import TimeLimit
 from torch_graft._check.verdict import result_of
 from torch_graft._errors import GraftError
 
@@ -34,9 +33,8 @@ class WorkerLostError(Exception):
 class Worker:
     """A process that answers requests, one at a time."""
 
-    def __init__(self, answer: Callable[[Any, Renewal], Any], limit_seconds: float) -> None:
-        self.limit_seconds = limit_seconds
-        self._deadline = multiprocessing.RawValue(ctypes.c_double)
+    def __init__(self, answer: Callable[[Any, TimeLimit], Any], limit_seconds: float) -> None:
+        self.limit = TimeLimit(limit_seconds)
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.connection, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
@@ -44,14 +42,7 @@ class Worker:
         self._process.start()
         theirs.close()
 
-    @property
-    def seconds_left(self) -> float:
-        return float(self._deadline.value - time.monotonic())
-
-    def _renew(self) -> None:
-        self._deadline.value = time.monotonic() + self.limit_seconds
-
-    def _serve(self, connection: Connection, answer: Callable[[Any, Renewal], Any]) -> None:
+    def _serve(self, connection: Connection, answer: Callable[[Any, TimeLimit], Any]) -> None:
         os.setpgid(0, 0)  # So that what it starts can be ended with it.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self.connection.close()
@@ -62,22 +53,22 @@ class Worker:
         torch.set_num_threads(torch.get_num_threads())
         with contextlib.suppress(EOFError):
             while True:
-                connection.send(answer(connection.recv(), self._renew))
+                connection.send(answer(connection.recv(), self.limit))
 
     def ask(self, request: Any) -> None:
         self._output.seek(0)  # The worker shares this position.
         self._output.truncate()
-        self._renew()
+        self.limit.renew()
         with contextlib.suppress(BrokenPipeError):  # `receive` tells why.
             self.connection.send(request)
 
     def receive(self) -> Any:
         try:
-            while self.seconds_left > 0 and not self.connection.poll(self.seconds_left):
-                pass
+            while (left := self.limit.seconds_left) > 0 and not self.connection.poll(left):
+                pass  # The worker may have renewed its limit meanwhile.
             if self.connection.poll():
                 return self.connection.recv()
-            fate = f"it hung: no answer in {self.limit_seconds:g} s (see --timeout)"
+            fate = f"it hung: no answer in {self.limit.seconds:g} s (see --timeout)"
         except (EOFError, ConnectionError):
             self._process.join(5)
             code = self._process.exitcode or 0
@@ -99,7 +90,7 @@ class Worker:
 def apart(task: Callable[[], Answer], what: str, limit_seconds: float) -> Answer:
     """For a task that opens the device, or that a plugin might not survive."""
 
-    def answer(_request: None, _renew: Renewal) -> tuple[Any, str | None]:
+    def answer(_request: None, _limit: TimeLimit) -> tuple[Any, str | None]:
         try:
             return task(), None
         except GraftError as error:
@@ -121,7 +112,7 @@ def apart(task: Callable[[], Answer], what: str, limit_seconds: float) -> Answer
 
 
 def run_all(
-    cases: Sequence[Case], run: Callable[[Case, Renewal], Result], jobs: int, limit_seconds: float
+    cases: Sequence[Case], run: Callable[[Case, TimeLimit], Result], jobs: int, limit_seconds: float
 ) -> Iterator[tuple[Case, Result]]:
     """In the order in which they finish."""
     groups = itertools.groupby(range(len(cases)), lambda n: cases[n].id.rpartition("/")[0])
@@ -134,7 +125,7 @@ def run_all(
             worker.end()
             worker = None
         if group:
-            worker = worker or Worker(lambda n, renew: run(cases[n], renew), limit_seconds)
+            worker = worker or Worker(lambda n, limit: run(cases[n], limit), limit_seconds)
             busy[worker] = group
             worker.ask(group[0])
 
@@ -142,8 +133,8 @@ def run_all(
         for _ in range(jobs):
             assign(None, collections.deque())
         while busy:
-            ready = wait([w.connection for w in busy], min(w.seconds_left for w in busy))
-            for worker in [w for w in busy if w.connection in ready or w.seconds_left <= 0]:
+            ready = wait([w.connection for w in busy], min(w.limit.seconds_left for w in busy))
+            for worker in [w for w in busy if w.connection in ready or w.limit.seconds_left <= 0]:
                 case = cases[busy[worker].popleft()]
                 try:
                     result = worker.receive()

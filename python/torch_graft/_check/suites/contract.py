@@ -33,7 +33,7 @@ def _check(trial: Trial, clause: str, demand: str) -> None:
     plugin = _activation.active
     assert plugin
     if plugin.entry_address is None:
-        verdict, message = _by_program(plugin, clause, trial.limit_seconds)
+        verdict, message = _by_program(plugin, clause, trial.limit.seconds)
     else:
         verdict, message = _in_this_process(plugin.entry_address, plugin.options, clause)
     if verdict == "n/a":
