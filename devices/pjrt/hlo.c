@@ -130,36 +130,43 @@ hlo_value hlo_op(hlo *code, const char *op, hlo_value like, const hlo_value *ope
   return like;
 }
 
+/* Replaces each value with a scalar of its type, which the region takes as an argument. */
+static void start_region(hlo *code, hlo_value *scalars, int32_t count) {
+  fputs(" ({ ^bb0(", code->file);
+  for (int32_t i = 0; i < count; i++) {
+    if (i) fputs(", ", code->file);
+    scalars[i] = declare(code, scalars[i].type, HLO_SCALAR);
+  }
+  fputs("):\n", code->file);
+}
+
 hlo_value hlo_joining_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
                          int32_t count, const char *joiner, const char *attributes) {
   start_op(code, op, &like, operands, count);
-  fputs(" ({ ^bb0(", code->file);
-  const hlo_value first = declare(code, like.type, HLO_SCALAR);
-  fputs(", ", code->file);
-  const hlo_value second = declare(code, like.type, HLO_SCALAR);
-  fputs("):\n", code->file);
-  const hlo_value joined = joiner ? hlo_binary(code, joiner, first, second) : second;
+  hlo_value pair[] = {like, like};
+  start_region(code, pair, 2);
+  const hlo_value joined = joiner ? hlo_binary(code, joiner, pair[0], pair[1]) : pair[1];
   write_return(code, "return", &joined, 1);
   fprintf(code->file, "  }) {%s}", attributes);
   end_op(code, &like, operands, count);
   return like;
 }
 
+hlo_value hlo_iota(hlo *code, hlo_shape shape, int32_t dim) {
+  return hlo_op(code, "iota", (hlo_value){&pjrt_i64, shape, 0}, NULL, 0,
+                "iota_dimension = %d : i64", dim);
+}
+
 hlo_value hlo_argsort(hlo *code, hlo_value keys, int32_t dim,
                       hlo_value (*is_before)(hlo *code, hlo_value a, hlo_value b)) {
-  const hlo_value places = hlo_op(code, "iota", (hlo_value){&pjrt_i64, keys.shape, 0}, NULL, 0,
-                                  "iota_dimension = %d : i64", dim);
+  const hlo_value places = hlo_iota(code, keys.shape, dim);
   const hlo_value operands[] = {keys, places},
                   order = {&pjrt_i64, keys.shape, code->value_count + 1};
   fprintf(code->file, "  %%%d, %%%d = ", code->value_count, order.id);
   code->value_count += 2;
   write_call(code, "sort", operands, 2);
-  hlo_value pairs[4];
-  for (int i = 0; i < 4; i++) {
-    fputs(i ? ", " : " ({ ^bb0(", code->file);
-    pairs[i] = declare(code, operands[i / 2].type, HLO_SCALAR);
-  }
-  fputs("):\n", code->file);
+  hlo_value pairs[] = {keys, keys, places, places};
+  start_region(code, pairs, 4);
   const hlo_value verdict = is_before(code, pairs[0], pairs[1]);
   write_return(code, "return", &verdict, 1);
   fprintf(code->file, "  }) {dimension = %d : i64, is_stable = true} : ", dim);

@@ -60,6 +60,9 @@ hlo_value hlo_op(hlo *code, const char *op, hlo_value like, const hlo_value *ope
 hlo_value hlo_joining_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
                          int32_t count, const char *joiner, const char *attributes);
 
+/* Each element's own index along `dim`, as an int64. */
+hlo_value hlo_iota(hlo *code, hlo_shape shape, int32_t dim);
+
 /* The indices that sort it stably, by a comparison of two scalars. */
 hlo_value hlo_argsort(hlo *code, hlo_value keys, int32_t dim,
                       hlo_value (*is_before)(hlo *code, hlo_value a, hlo_value b));

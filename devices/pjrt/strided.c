@@ -59,8 +59,7 @@ hlo_value hlo_positions(hlo *code, const hlo_layout *layout) {
   hlo_value positions = hlo_broadcast(code, first_position(code, layout), layout->shape);
   for (int32_t d = 0; d < layout->shape.rank; d++) {
     if (layout->shape.sizes[d] == 1 || !layout->strides[d]) continue;
-    const hlo_value steps =
-        hlo_op(code, "iota", positions, NULL, 0, "iota_dimension = %d : i64", d);
+    const hlo_value steps = hlo_iota(code, layout->shape, d);
     const hlo_value stride = index_constant(code, layout->shape, layout->strides[d]);
     positions = hlo_binary(code, "add", positions, hlo_binary(code, "multiply", steps, stride));
   }
