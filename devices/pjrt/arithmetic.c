@@ -35,8 +35,6 @@ static const direct directs[] = {
     {"asin", 1, "chlo.asin", NULL},
     {"acos", 1, "chlo.acos", NULL},
     {"atan", 1, "chlo.atan", NULL},
-    {"sinh", 1, "chlo.sinh", NULL},
-    {"cosh", 1, "chlo.cosh", NULL},
     {"asinh", 1, "chlo.asinh", NULL},
     {"acosh", 1, "chlo.acosh", NULL},
     {"atanh", 1, "chlo.atanh", NULL},
@@ -74,6 +72,19 @@ static bool is_float(const hlo_value *value) { return value->type->family == PJR
 
 static hlo_value compare_with(hlo *code, const char *direction, hlo_value value, double number) {
   return hlo_compare(code, direction, value, hlo_number_like(code, value, number));
+}
+
+/* Rounding to the precision that it has hides where a value came from. XLA would otherwise treat
+ * floats as real numbers, and rewrite a / b / c, a / exp(b), log(exp(a)) or log(pow(a, b)). */
+static hlo_value sealed(hlo *code, const char *primitive, hlo_value value) {
+  static const char *const rewritten[] = {"div", "exp", "exp2", "pow", "sqrt", NULL};
+  const char *const *name = rewritten;
+  while (*name && strcmp(*name, primitive) != 0) name++;
+  if (!*name || !is_float(&value)) return value;
+  const bool is_single = value.type == &pjrt_f32;
+  return hlo_op(code, "reduce_precision", value, &value, 1,
+                "exponent_bits = %d : i32, mantissa_bits = %d : i32", is_single ? 8 : 11,
+                is_single ? 23 : 52);
 }
 
 static hlo_value comparison(hlo *code, const char *direction, const hlo_value *in) {
@@ -151,6 +162,24 @@ static hlo_value copy_sign(hlo *code, const char *unused, const hlo_value *in) {
   return hlo_bitcast(code, hlo_binary(code, "or", parts[0], parts[1]), in->type);
 }
 
+/* exp(|x|) / 2 joined with exp(-|x|) / 2. CHLO halves by adding log(1/2) to x, and the rounding of
+ * that sum costs up to 32 units in the last place. Squaring keeps the largest results finite. */
+static hlo_value hyperbolic(hlo *code, const char *op, const hlo_value *in) {
+  const hlo_value half = hlo_number_like(code, *in, 0.5);
+  const hlo_value exponent = hlo_binary(code, "multiply", hlo_unary(code, "abs", *in), half);
+  const hlo_value root = sealed(code, "exp", hlo_unary(code, "exponential", exponent));
+  const hlo_value rising =
+      hlo_binary(code, "multiply", hlo_binary(code, "multiply", half, root), root);
+  const hlo_value falling = hlo_binary(code, "divide", hlo_number_like(code, *in, 0.25), rising);
+  return hlo_binary(code, op, rising, falling);
+}
+
+static hlo_value hyperbolic_sine(hlo *code, const char *op, const hlo_value *in) {
+  const hlo_value parts[] = {hyperbolic(code, op, in), *in};
+  const hlo_value cancels = compare_with(code, "LT", hlo_unary(code, "abs", *in), 1);
+  return hlo_select(code, cancels, hlo_unary(code, "chlo.sinh", *in), copy_sign(code, NULL, parts));
+}
+
 static hlo_value choice(hlo *code, const char *unused, const hlo_value *in) {
   return hlo_select(code, in[0], in[1], in[2]);
 }
@@ -178,6 +207,8 @@ static const struct composed {
     {"log10", logarithm_ten, NULL},
     {"hypot", hypotenuse, NULL},
     {"copysign", copy_sign, NULL},
+    {"cosh", hyperbolic, "add"},
+    {"sinh", hyperbolic_sine, "subtract"},
     {0},
 };
 
@@ -186,19 +217,6 @@ static hlo_value keeping_nan(hlo *code, hlo_value extreme, const hlo_value *in) 
   for (int i = 0; i < 2; i++)
     extreme = hlo_select(code, hlo_compare(code, "NE", in[i], in[i]), in[i], extreme);
   return extreme;
-}
-
-/* Rounding to the precision that it has hides where a value came from. XLA would otherwise treat
- * floats as real numbers, and rewrite a / b / c, a / exp(b), log(exp(a)) or log(pow(a, b)). */
-static hlo_value sealed(hlo *code, const char *primitive, hlo_value value) {
-  static const char *const rewritten[] = {"div", "exp", "exp2", "pow", "sqrt", NULL};
-  const char *const *name = rewritten;
-  while (*name && strcmp(*name, primitive) != 0) name++;
-  if (!*name || !is_float(&value)) return value;
-  const bool is_single = value.type == &pjrt_f32;
-  return hlo_op(code, "reduce_precision", value, &value, 1,
-                "exponent_bits = %d : i32, mantissa_bits = %d : i32", is_single ? 8 : 11,
-                is_single ? 23 : 52);
 }
 
 bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands, hlo_value *out) {

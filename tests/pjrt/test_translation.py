@@ -44,6 +44,12 @@ def test_whole_powers_have_whole_logarithms(dev):
         assert torch.equal(log((base**exponents).to(dev)).cpu(), exponents)
 
 
+@pytest.mark.parametrize("function", [torch.sinh, torch.cosh])
+def test_hyperbolic_functions_are_exact_up_to_overflow(dev, function):
+    x = torch.cat([torch.linspace(-90, 90, 1801), torch.tensor([1e-20, 0.0, INF, -INF, NAN])])
+    assert_same(function(x.to(dev)), function(x.double()).float(), rtol=5e-7, atol=0)
+
+
 def test_16_bit_floats_are_rounded_within_a_graph(dev):
     x = noise(64).bfloat16()
     compiled = torch.compile(lambda x: (x * x + x) * x - x, fullgraph=True)
