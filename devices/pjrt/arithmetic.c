@@ -74,13 +74,9 @@ static hlo_value compare_with(hlo *code, const char *direction, hlo_value value,
   return hlo_compare(code, direction, value, hlo_number_like(code, value, number));
 }
 
-/* Rounding to the precision that it has hides where a value came from. XLA would otherwise treat
- * floats as real numbers, and rewrite a / b / c, a / exp(b), log(exp(a)) or log(pow(a, b)). */
-static hlo_value sealed(hlo *code, const char *primitive, hlo_value value) {
-  static const char *const rewritten[] = {"div", "exp", "exp2", "pow", "sqrt", NULL};
-  const char *const *name = rewritten;
-  while (*name && strcmp(*name, primitive) != 0) name++;
-  if (!*name || !is_float(&value)) return value;
+/* Rounding a float to the precision that it has hides from XLA where it came from. */
+static hlo_value sealed(hlo *code, hlo_value value) {
+  if (!is_float(&value)) return value;
   const bool is_single = value.type == &pjrt_f32;
   return hlo_op(code, "reduce_precision", value, &value, 1,
                 "exponent_bits = %d : i32, mantissa_bits = %d : i32", is_single ? 8 : 11,
@@ -167,7 +163,7 @@ static hlo_value copy_sign(hlo *code, const char *unused, const hlo_value *in) {
 static hlo_value hyperbolic(hlo *code, const char *op, const hlo_value *in) {
   const hlo_value half = hlo_number_like(code, *in, 0.5);
   const hlo_value exponent = hlo_binary(code, "multiply", hlo_unary(code, "abs", *in), half);
-  const hlo_value root = sealed(code, "exp", hlo_unary(code, "exponential", exponent));
+  const hlo_value root = sealed(code, hlo_unary(code, "exponential", exponent));
   const hlo_value rising =
       hlo_binary(code, "multiply", hlo_binary(code, "multiply", half, root), root);
   const hlo_value falling = hlo_binary(code, "divide", hlo_number_like(code, *in, 0.25), rising);
@@ -219,6 +215,15 @@ static hlo_value keeping_nan(hlo *code, hlo_value extreme, const hlo_value *in) 
   return extreme;
 }
 
+/* XLA would treat floats as real numbers, and rewrite a / b / c, a / exp(b), log(exp(a)) or
+ * log(pow(a, b)). */
+static hlo_value guarded(hlo *code, const char *primitive, hlo_value value) {
+  static const char *const rewritten[] = {"div", "exp", "exp2", "pow", "sqrt", NULL};
+  const char *const *name = rewritten;
+  while (*name && strcmp(*name, primitive) != 0) name++;
+  return *name ? sealed(code, value) : value;
+}
+
 bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands, hlo_value *out) {
   const char *op = hlo_joiner(primitive, operands->type);
   if (op) {
@@ -226,12 +231,12 @@ bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands,
                                                : hlo_binary(code, op, operands[0], operands[1]);
     if (is_float(operands) && (!strcmp(primitive, "max") || !strcmp(primitive, "min")))
       *out = keeping_nan(code, *out, operands);
-    *out = sealed(code, primitive, *out);
+    *out = guarded(code, primitive, *out);
     return true;
   }
   const struct composed *row = composites;
   while (row->primitive && strcmp(row->primitive, primitive) != 0) row++;
-  if (row->write) *out = sealed(code, primitive, row->write(code, row->detail, operands));
+  if (row->write) *out = guarded(code, primitive, row->write(code, row->detail, operands));
   return row->write;
 }
 
@@ -267,5 +272,7 @@ hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dty
   if (half_type(to)) return hlo_bitcast(code, hlo_convert(code, value, half_type(to)), type);
   if (is_float(&value) && (type->family == PJRT_SIGNED || type->family == PJRT_UNSIGNED))
     return truncation(code, value, type);
-  return hlo_convert(code, value, type);
+  const hlo_value converted = hlo_convert(code, value, type);
+  /* XLA would make a choice of a product with a mask, and so turn NaN * false into zero. */
+  return value.type == &pjrt_i1 ? sealed(code, converted) : converted;
 }

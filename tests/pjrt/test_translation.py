@@ -76,3 +76,13 @@ def test_floats_are_not_taken_for_real_numbers(dev, name):
     given = [torch.full((200,), number) for number in numbers]
     got = torch.compile(function, fullgraph=True)(*(each.to(dev) for each in given))
     assert_same(got, function(*given), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_a_mask_does_not_hide_what_is_not_finite(dev, dtype):
+    def masked(x, mask):
+        return torch.cat([x * mask, mask.to(dtype) * x, x * (x > 5), *x[:, None] * mask])
+
+    given = torch.tensor([INF, NAN, -INF, 3.0], dtype=dtype), torch.zeros(4, dtype=torch.bool)
+    for function in (masked, torch.compile(masked, fullgraph=True)):
+        assert_same(function(*(each.to(dev) for each in given)), masked(*given), rtol=0, atol=0)
