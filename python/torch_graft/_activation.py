@@ -107,7 +107,7 @@ def _load_library(
             from torch_graft._starting import Starter
 
             starter = Starter(backend, name or backend.name(), settings, options)
-            backend.defer(starter.name, starter)
+            backend.defer(starter.name, _runtime.untraced(starter))
     except RuntimeError as error:
         raise GraftError(str(error)) from None
     return Plugin(backend.name(), path, backend, None, None, settings, options, starter)

@@ -69,6 +69,13 @@ int python_reraise(const char *message);
 
 int python_add_interpreter(PyObject *module);
 
+/* ------------------------------------------------------------------ _python_dynamo.c */
+
+/* Dynamo traces nothing on this thread until the result, which may be NULL, is given back. */
+PyObject *python_pause_dynamo(void);
+void python_resume_dynamo(PyObject *hook);
+int python_add_untraced(PyObject *module);
+
 /* ------------------------------------------------------------------ _python_operand.c */
 
 /* What Device.array makes of a kernel's tensor. */

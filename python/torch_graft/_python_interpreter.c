@@ -128,8 +128,10 @@ typedef struct job {
 
 static void do_job(void *context) {
   job *work = context;
+  PyObject *hook = python_pause_dynamo();
   if (released_count) run_releases();
   if (work) work->status = work->task(work->context);
+  python_resume_dynamo(hook);
 }
 
 graft_status python_run(const python_plugin *plugin, graft_status (*task)(void *context),

@@ -1,7 +1,9 @@
 """The C runtime. Its failures are RuntimeError, and paths are absolute."""
 
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, TypeVar, final
+
+_Result = TypeVar("_Result")
 
 class Backend:
     """A plugin that has been loaded, checked and, unless it probes late, probed."""
@@ -159,3 +161,6 @@ def current_call() -> tuple[str, int, Any, int, int]: ...
 def allocate_result(position: int, dtype: int, shape: tuple[int, ...], /) -> Any: ...
 def note_exit() -> None:
     """Tells that this thread is about to end the interpreter."""
+
+def untraced(function: Callable[..., _Result], /) -> Callable[..., _Result]:
+    """Dynamo traces neither it nor what it calls."""

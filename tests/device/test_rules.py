@@ -266,6 +266,19 @@ def test_a_subclass_that_declines_leaves_the_call_to_the_next(x):
         assert (Shy(x) + Box(x)).tolist() == [2, 4]
 
 
+def test_dynamo_traces_no_rule_of_an_op_that_it_left_eager(x):
+    def on_device(x):
+        return x * torch.compiler.is_compiling()
+
+    def on_subclass(cls, func, types, args, kwargs):
+        return on_device(args[0].inner)
+
+    eager = torch.compiler.disable(lambda x, box: (x.neg(), box.sin()), recursive=False)
+    with register_rule("neg", "sim", on_device), register_rule("sin", Box, on_subclass):
+        results = torch.compile(lambda *given: eager(*given), backend="eager")(x, Box(x))
+    assert [result.tolist() for result in results] == [[0, 0], [0, 0]]
+
+
 def test_a_mode_rule_gets_the_mode(x):
     seen = []
 

@@ -245,3 +245,29 @@ def test_an_array_is_reused_only_for_an_equal_operand_and_goes_with_its_storage(
         assert not any(array() is not None for array in made)
         """
     )
+
+
+def test_dynamo_traces_nothing_of_a_device_whose_op_it_left_eager():
+    scene(
+        """
+        seen = []
+        class Watched(NumpyDevice):
+            def write(self, *args):
+                seen.append(torch.compiler.is_compiling())
+                super().write(*args)
+            @kernel("aten::neg")
+            def neg(self, out, x):
+                seen.append(torch.compiler.is_compiling())
+                raise KeyError("mine")
+        use(Watched)
+        eager = torch.compiler.disable(lambda x: x.to("npy").neg(), recursive=False)
+        compiled = torch.compile(lambda x: eager(x), backend="eager")
+        assert raised(KeyError, compiled, torch.ones(2)).args == ("mine",)
+        assert seen == [False, False], seen
+
+        # What follows the op is still compiled.
+        after = lambda x: (x + 1, torch.compiler.is_compiling())
+        eager = torch.compiler.disable(lambda x: after(x.to("npy")), recursive=False)
+        assert compiled(torch.ones(2))[1]
+        """
+    )

@@ -11,6 +11,7 @@ import sys
 
 import torch
 
+from torch_graft import _runtime
 from torch_graft._errors import GraftError
 
 # The runtime may drop a status, and the exception would then hold on to its frames for good.
@@ -63,5 +64,5 @@ def serve_bridge() -> torch.library.Library:
     """Define the op that bridge/errors.cpp calls. The cache keeps it defined."""
     library = torch.library.Library("graft", "FRAGMENT")
     library.define("_reraise(str message) -> ()")
-    library.impl("_reraise", reraise, "CPU")
+    library.impl("_reraise", _runtime.untraced(reraise), "CPU")
     return library

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch._library import simple_registry
 
+from torch_graft import _runtime
 from torch_graft._ops import Op
 from torch_graft._rules.chain import Arguments, Chain, Keywords, Rule
 
@@ -27,7 +28,9 @@ class Holder:
 
     def find(self, kind: type) -> Any:
         rules, pytorchs = self.rules_for(kind), self.original.find(kind)
-        return functools.partial(_dispatch, rules, pytorchs) if rules else pytorchs
+        if not rules:
+            return pytorchs
+        return _runtime.untraced(functools.partial(_dispatch, rules, pytorchs))
 
 
 class _ClassChain(Chain):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torch_graft import _activation, _discovery, _ops
+from torch_graft import _activation, _discovery, _ops, _runtime
 from torch_graft._errors import GraftError, nearest, tell
 from torch_graft._ops import Op
 from torch_graft._rules import handle, refusals
@@ -201,7 +201,7 @@ class _Diversion:
             twin = _tell_bridge("make_twin", self.name)
             # Not a torch.library.Library, which would be gone before the last exit handler ran.
             self.library = torch._C._dispatch_library("IMPL", "graft_rules", "", __file__, 0)
-            self.library.impl(twin, Key.CPU, self, False)
+            self.library.impl(twin, Key.CPU, _runtime.untraced(self), False)
         if has_grown:
             _tell_bridge("intercept", self.name)
         _tell_bridge("divert", self.name, sum(1 << stage for stage in self.by_stage))
