@@ -50,5 +50,6 @@ if(SKBUILD)
   install(DIRECTORY include DESTINATION torch_graft)
   install(DIRECTORY bridge runtime DESTINATION torch_graft/src
     FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h" PATTERN tests EXCLUDE PATTERN program EXCLUDE
+    PATTERN group EXCLUDE
     PATTERN testing.h EXCLUDE)
 endif()

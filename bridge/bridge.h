@@ -11,6 +11,7 @@ extern "C" {
 #include "runtime/device.h"
 #include "runtime/event.h"
 #include "runtime/graph.h"
+#include "runtime/group.h"
 #include "runtime/kernel.h"
 #include "runtime/kernel_table.h"
 #include "runtime/meter.h"
@@ -83,6 +84,11 @@ inline c10::Device device_of(const graft_device *device) {
   return {kDeviceType, static_cast<c10::DeviceIndex>(graft_device_index(device))};
 }
 
+inline c10::Stream torch_stream(const graft_stream *stream) {
+  return c10::Stream(c10::Stream::UNSAFE, device_of(graft_stream_device(stream)),
+                     graft_stream_id(stream));
+}
+
 // Each registers one part of the bridge with PyTorch, for good.
 void install_guard();
 void install_allocators();
@@ -97,6 +103,7 @@ void install_rules();
 void install_graphs();
 void install_decompositions();
 void install_capture();
+void install_groups();
 void install_exit();
 void install_router();
 

@@ -27,7 +27,14 @@ void rethrow_if_from_python(const std::string &message) {
 
 graft_status status_of_current_exception() noexcept {
   caught = std::current_exception();
-  return graft_status_make(GRAFT_CODE_FAILED, "%s", kCaughtText);
+  try {
+    throw;
+  } catch (const c10::Error &error) {  // The text serves if the status moves to another thread.
+    return graft_status_make(GRAFT_CODE_FAILED, "%s: %s", kCaughtText,
+                             error.what_without_backtrace());
+  } catch (...) {
+    return graft_status_make(GRAFT_CODE_FAILED, "%s", kCaughtText);
+  }
 }
 
 void raise(graft_status status) {

@@ -70,6 +70,9 @@ void install(graft_backend *chosen) {
   install_graphs();
   install_decompositions();
   install_capture();
+#ifdef USE_DISTRIBUTED
+  install_groups();
+#endif
   install_exit();
   keep_backward_on_this_thread_if_synchronous();
   install_router();  // Last: it takes the ops that are left.

@@ -129,6 +129,18 @@ at::Tensor borrow_on_host(const graft_view &view) {
   return tensor;
 }
 
+at::Tensor borrow_on_device(const graft_view &view) {
+  graft_view whole = view;
+  graft_view_place(&whole, view.buffer, 0);
+  const auto rank = static_cast<size_t>(view.tensor.rank);
+  const uint64_t offset_bytes = view.tensor.offset_bytes - whole.tensor.offset_bytes;
+  c10::DataPtr data(graft_buffer_address(view.buffer), device_of(graft_buffer_device(view.buffer)));
+  return tensor_on(c10::Storage({}, graft_buffer_size_bytes(view.buffer), std::move(data)),
+                   c10::scalarTypeToTypeMeta(scalar_type_of(view)), {view.tensor.sizes, rank},
+                   {view.tensor.strides, rank},
+                   static_cast<int64_t>(offset_bytes / view.tensor.element_size_bytes));
+}
+
 c10::Storage storage_of(graft_buffer *buffer, const graft_device *device) {
   return {{},
           buffer ? graft_buffer_size_bytes(buffer) : 0,

@@ -27,6 +27,9 @@ graft_view view_of(const at::Tensor &tensor, graft_stream *stream);
 // A CPU tensor on the memory of a view that has an address.
 at::Tensor borrow_on_host(const graft_view &view);
 
+// The same for a view of device memory.
+at::Tensor borrow_on_device(const graft_view &view);
+
 // A tensor of the storage's device.
 at::Tensor tensor_on(c10::Storage storage, caffe2::TypeMeta dtype, c10::IntArrayRef sizes,
                      c10::IntArrayRef strides, int64_t storage_offset);

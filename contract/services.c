@@ -140,15 +140,23 @@ static void parallel_for(uint64_t count, void (*body)(void *context, uint64_t fi
   if (count) body(context, 0, count);
 }
 
-static graft_status store_put(const char *key, const void *bytes, size_t size_bytes) {
+/* Collectives need several processes, so `graft check` tests them. */
+static graft_status add_collectives(const char *device, const graft_collective_ops *collectives) {
+  return NULL;
+}
+
+static graft_status store_put(const graft_store *store, const char *key, const void *bytes,
+                              size_t size_bytes) {
   return fail(GRAFT_CODE_FAILED, "the checker is not part of a job, and has no key-value store");
 }
 
-static graft_status store_get(const char *key, int64_t timeout_ms,
+static graft_status store_get(const graft_store *store, const char *key, int64_t timeout_ms,
                               void (*take)(void *context, const void *bytes, size_t size_bytes),
                               void *context) {
-  return store_put(key, NULL, 0);
+  return store_put(store, key, NULL, 0);
 }
+
+static const graft_store job_store = {sizeof job_store, store_put, store_get};
 
 const graft_host services_host = {
     .struct_size = sizeof services_host,
@@ -160,6 +168,6 @@ const graft_host services_host = {
     .add_kernels = add_kernels,
     .find_extension = find_extension,
     .parallel_for = parallel_for,
-    .store_put = store_put,
-    .store_get = store_get,
+    .add_collectives = add_collectives,
+    .job_store = &job_store,
 };

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c program/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c group/*.c program/*.c)
 add_library(graft SHARED ${sources})
 target_link_libraries(graft PUBLIC graft_abi PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 

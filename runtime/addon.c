@@ -37,17 +37,73 @@ static bool is_named(const graft_backend *backend, const char *name) {
   return backend && name && !strcmp(graft_backend_name(backend), name);
 }
 
+static graft_status check_named(const graft_backend *backend, const char *name, const char *what) {
+  if (is_named(backend, name)) return NULL;
+  return graft_status_make(GRAFT_CODE_INVALID, "it has %s for '%.64s', and the device in use is %s",
+                           what, name ? name : "", backend ? graft_backend_name(backend) : "none");
+}
+
 graft_status graft_addon_add_kernels(const char *device, const graft_kernel_ops *kernels) {
   graft_backend *backend = current_backend();
-  if (!is_named(backend, device))
-    return graft_status_make(GRAFT_CODE_INVALID,
-                             "it has kernels for '%.64s', and the device in use is %s",
-                             device ? device : "", backend ? graft_backend_name(backend) : "none");
+  GRAFT_TRY(check_named(backend, device, "kernels"));
   graft_row_source source = {this_thread.origin, GRAFT_PRECEDENCE_ADDED, GRAFT_ROUTE_KERNEL,
                              this_thread.owner};
   Dl_info library;
   if (!this_thread.backend && dladdr(kernels, &library)) source.origin = library.dli_fname;
   return graft_kernel_table_add(backend, kernels, &source);
+}
+
+/* The list is under the kernel table's lock. */
+typedef struct graft_added_collectives {
+  struct graft_added_collectives *next;
+  uint64_t owner;
+  graft_collective_ops table;
+} added_collectives;
+
+graft_status graft_addon_add_collectives(const char *device,
+                                         const graft_collective_ops *collectives) {
+  graft_backend *backend = current_backend();
+  GRAFT_TRY(check_named(backend, device, "collectives"));
+  graft_collective_ops table;
+  GRAFT_TRY(graft_loader_copy_collectives(collectives, &table));
+  added_collectives *added = graft_heap_zeroed(sizeof *added);
+  if (!added) return graft_status_no_memory();
+  graft_kernel_table_lock(backend);
+  *added = (added_collectives){backend->added_collectives, this_thread.owner, table};
+  backend->added_collectives = added;
+  graft_kernel_table_unlock(backend);
+  return NULL;
+}
+
+uint64_t graft_addon_collectives(graft_backend *backend, graft_collective_ops *out_collectives) {
+  graft_kernel_table_lock(backend);
+  const added_collectives *newest = backend->added_collectives;
+  *out_collectives = newest ? newest->table : backend->tables.collectives;
+  const uint64_t owner = newest ? newest->owner : 0;
+  graft_kernel_table_unlock(backend);
+  return owner;
+}
+
+static void unlink_collectives(added_collectives **link) {
+  added_collectives *removed = *link;
+  *link = removed->next;
+  free(removed);
+}
+
+graft_status graft_addon_remove(graft_backend *backend, uint64_t owner) {
+  graft_kernel_table_lock(backend);
+  for (added_collectives **link = &backend->added_collectives; *link;) {
+    if ((*link)->owner == owner)
+      unlink_collectives(link);
+    else
+      link = &(*link)->next;
+  }
+  graft_kernel_table_unlock(backend);
+  return graft_kernel_table_remove(backend, owner);
+}
+
+void graft_addon_release_all(graft_backend *backend) {
+  while (backend->added_collectives) unlink_collectives(&backend->added_collectives);
 }
 
 const void *graft_addon_find_extension(const char *device, const char *name) {
@@ -67,5 +123,5 @@ graft_status graft_addon_start(graft_backend *backend, graft_addon_entry_functio
     status = graft_status_make(GRAFT_CODE_INVALID,
                                "it does not work with ABI %d.%d; upgrade Graft or the add-on",
                                GRAFT_ABI_MAJOR, GRAFT_ABI_MINOR);
-  return status ? graft_status_first(status, graft_kernel_table_remove(backend, owner)) : NULL;
+  return status ? graft_status_first(status, graft_addon_remove(backend, owner)) : NULL;
 }

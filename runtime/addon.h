@@ -12,7 +12,18 @@ typedef graft_status (*graft_addon_entry_function)(const graft_host *host);
 graft_status graft_addon_start(graft_backend *backend, graft_addon_entry_function entry,
                                const char *origin, uint64_t owner);
 
-/* graft_host.add_kernels and graft_host.find_extension */
+/* Takes away what an add-on has added. */
+graft_status graft_addon_remove(graft_backend *backend, uint64_t owner);
+
+/* The collectives in force, all zero if there are none. Returns their owner, or 0. */
+uint64_t graft_addon_collectives(graft_backend *backend, graft_collective_ops *out_collectives);
+
+/* With the backend. */
+void graft_addon_release_all(graft_backend *backend);
+
+/* The functions of graft_host with these names. */
+graft_status graft_addon_add_collectives(const char *device,
+                                         const graft_collective_ops *collectives);
 graft_status graft_addon_add_kernels(const char *device, const graft_kernel_ops *kernels);
 const void *graft_addon_find_extension(const char *device, const char *name);
 

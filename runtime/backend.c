@@ -29,25 +29,28 @@ static void parallel_for(uint64_t count, void (*body)(void *context, uint64_t fi
     body(context, 0, count);
 }
 
-static _Atomic(const graft_job_store *) job_store;
+static _Atomic(const graft_store *) lent_store;
 
-void graft_backend_set_store(const graft_job_store *store) { job_store = store; }
+void graft_backend_set_store(const graft_store *store) { lent_store = store; }
 
 static graft_status no_store(void) {
   return graft_status_make(GRAFT_CODE_FAILED, "this process has no key-value store");
 }
 
-static graft_status store_put(const char *key, const void *bytes, size_t size_bytes) {
-  const graft_job_store *store = job_store;
-  return store ? store->put(key, bytes, size_bytes) : no_store();
+static graft_status store_put(const graft_store *self, const char *key, const void *bytes,
+                              size_t size_bytes) {
+  const graft_store *store = lent_store;
+  return store ? store->put(store, key, bytes, size_bytes) : no_store();
 }
 
-static graft_status store_get(const char *key, int64_t timeout_ms,
+static graft_status store_get(const graft_store *self, const char *key, int64_t timeout_ms,
                               void (*take)(void *context, const void *bytes, size_t size_bytes),
                               void *context) {
-  const graft_job_store *store = job_store;
-  return store ? store->get(key, timeout_ms, take, context) : no_store();
+  const graft_store *store = lent_store;
+  return store ? store->get(store, key, timeout_ms, take, context) : no_store();
 }
+
+static const graft_store job_store = {sizeof job_store, store_put, store_get};
 
 static const graft_host host_services = {
     .struct_size = sizeof host_services,
@@ -59,8 +62,8 @@ static const graft_host host_services = {
     .add_kernels = graft_addon_add_kernels,
     .find_extension = graft_addon_find_extension,
     .parallel_for = parallel_for,
-    .store_put = store_put,
-    .store_get = store_get,
+    .add_collectives = graft_addon_add_collectives,
+    .job_store = &job_store,
 };
 
 const graft_host *graft_backend_host(void) { return &host_services; }
@@ -196,6 +199,7 @@ void graft_backend_release(graft_backend *backend) {
   }
   graft_status_free(backend->unreported_failure);
   graft_races_release(backend->races);
+  graft_addon_release_all(backend);
   graft_op_registry_release(backend->ops);
   graft_kernel_table_release(backend->kernel_table);
   graft_plan_cache_release(backend->plans);

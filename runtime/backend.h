@@ -63,14 +63,8 @@ bool graft_backend_is_probed(const graft_backend *backend);
 /* Has the devices counted, if they are not yet. */
 graft_status graft_backend_start(const graft_backend *backend);
 
-/* What graft_host.store_put and store_get call. It is borrowed for good. */
-typedef struct graft_job_store {
-  graft_status (*put)(const char *key, const void *bytes, size_t size_bytes);
-  graft_status (*get)(const char *key, int64_t timeout_ms,
-                      void (*take)(void *context, const void *bytes, size_t size_bytes),
-                      void *context);
-} graft_job_store;
-void graft_backend_set_store(const graft_job_store *store);
+/* What stands behind graft_host.job_store. It is borrowed for good. */
+void graft_backend_set_store(const graft_store *store);
 
 /* No other thread uses the backend, and all its buffers and events have been released. */
 void graft_backend_release(graft_backend *backend);

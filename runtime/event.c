@@ -48,6 +48,11 @@ graft_status graft_event_record(graft_stream *stream, bool timed, graft_event **
   return NULL;
 }
 
+void graft_event_adopt_clock(graft_event *event, uint64_t *clock) {
+  free(event->clock);
+  event->clock = clock;
+}
+
 void graft_event_release(graft_event *event) {
   if (!event) return;
   graft_device *device = event->device;

@@ -16,6 +16,10 @@ graft_status graft_event_synchronize(graft_event *event);
 /* Holds back later work on `stream`, of any device, until the event completes. */
 graft_status graft_event_block(graft_event *event, graft_stream *stream);
 
+/* For the stream checker, the event then stands for the point of this clock, which it takes over.
+ */
+void graft_event_adopt_clock(graft_event *event, uint64_t *clock);
+
 /* Fails unless both are timed, complete and of one device. */
 graft_status graft_event_elapsed(graft_event *start, graft_event *end, int64_t *out_nanoseconds);
 

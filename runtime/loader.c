@@ -143,6 +143,10 @@ graft_status graft_loader_negotiate(graft_plugin_entry_function entry, const gra
   if (programs && programs->version != GRAFT_PROGRAM_VERSION) programs = NULL;
   COPY_TABLE(out_tables->programs, programs);
   GRAFT_TRY(check_slots(out_tables));
+  out_tables->collectives = (graft_collective_ops){0};
+  if (out_tables->plugin.collectives)
+    GRAFT_TRY(
+        graft_loader_copy_collectives(out_tables->plugin.collectives, &out_tables->collectives));
   return graft_loader_check_name(out_tables->plugin.name);
 }
 
@@ -151,6 +155,14 @@ graft_status graft_loader_copy_kernels(const graft_kernel_ops *kernels,
   COPY_TABLE(*out_copy, kernels);
   if (out_copy->row_size_bytes && (out_copy->rows || !out_copy->row_count)) return NULL;
   return INVALID("its table of kernels is incomplete; initialise it with GRAFT_KERNEL_OPS");
+}
+
+graft_status graft_loader_copy_collectives(const graft_collective_ops *collectives,
+                                           graft_collective_ops *out_copy) {
+  COPY_TABLE(*out_copy, collectives);
+  if (out_copy->connect && out_copy->disconnect && out_copy->abort) return NULL;
+  return INVALID(
+      "its collectives lack connect, disconnect or abort; set those, and the table's struct_size");
 }
 
 graft_kernel graft_loader_row(const graft_kernel_ops *kernels, size_t index) {

@@ -23,6 +23,7 @@ typedef struct graft_tables {
   graft_stream_ops streams;
   graft_kernel_ops kernels;
   graft_program_ops programs; /* All zero if it is of another version. */
+  graft_collective_ops collectives;
 } graft_tables;
 
 /* Loads a library for good, and finds a function in it. `path` is absolute. */
@@ -33,6 +34,10 @@ graft_status graft_loader_negotiate(graft_plugin_entry_function entry, const gra
 
 /* Checks a table of kernels that came by itself, and copies it at this runtime's size. */
 graft_status graft_loader_copy_kernels(const graft_kernel_ops *kernels, graft_kernel_ops *out_copy);
+
+/* The same for a table of collectives. */
+graft_status graft_loader_copy_collectives(const graft_collective_ops *collectives,
+                                           graft_collective_ops *out_copy);
 
 graft_kernel graft_loader_row(const graft_kernel_ops *kernels, size_t index);
 

@@ -67,6 +67,7 @@ struct graft_backend {
    * peer copy may have carried the damage there. */
   _Atomic(graft_status) unreported_failure;
 
+  struct graft_added_collectives *added_collectives; /* The newest first. See addon.c. */
   struct graft_kernel_table *kernel_table;
   struct graft_op_registry *ops;
   struct graft_plan_cache *plans;

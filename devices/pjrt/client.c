@@ -38,7 +38,8 @@ static PJRT_Error *get_within(int timeout_ms, const char *given, size_t key_size
                               PJRT_CallbackError *make, char **out_bytes, size_t *out_size_bytes) {
   char *key = strndup(given, key_size);
   value taken = {0};
-  graft_status status = key ? pjrt_host->store_get(key, timeout_ms, take_value, &taken) : NULL;
+  const graft_store *store = pjrt_host->job_store;
+  graft_status status = key ? store->get(store, key, timeout_ms, take_value, &taken) : NULL;
   if (!status && !taken.bytes) status = PJRT_NO_MEMORY;
   PJRT_Error *error =
       store_error(make, status, key ? key : "",
@@ -63,8 +64,9 @@ static PJRT_Error *try_get(PJRT_KeyValueTryGetCallback_Args *args) {
 
 static PJRT_Error *put(PJRT_KeyValuePutCallback_Args *args) {
   char *key = strndup(args->key, args->key_size);
+  const graft_store *store = pjrt_host->job_store;
   graft_status status =
-      key ? pjrt_host->store_put(key, args->value, args->value_size) : PJRT_NO_MEMORY;
+      key ? store->put(store, key, args->value, args->value_size) : PJRT_NO_MEMORY;
   PJRT_Error *error =
       store_error(args->callback_error, status, key ? key : "", PJRT_Error_Code_INTERNAL);
   free(key);

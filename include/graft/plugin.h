@@ -1,15 +1,16 @@
 /* The Graft plugin ABI: everything a device needs to appear in PyTorch.
  *
  * A plugin is a shared library that exports graft_plugin_entry and imports nothing from Graft,
- * PyTorch or Python. It climbs four steps, and is a correct device after each:
+ * PyTorch or Python. It climbs five steps, and is a correct device after each:
  *
- *   1. graft_memory_ops   every op works, computed on the host
- *   2. graft_stream_ops   work is asynchronous
- *   3. graft_kernel_ops   chosen ops run in the plugin's own code
- *   4. graft_program_ops  most others run on the device, from source that the host writes
+ *   1. graft_memory_ops       every op works, computed on the host
+ *   2. graft_stream_ops       work is asynchronous
+ *   3. graft_kernel_ops       chosen ops run in the plugin's own code
+ *   4. graft_program_ops      most others run on the device, from source that the host writes
+ *   5. graft_collective_ops   torch.distributed uses the device's own interconnect
  *
- * An add-on exports graft_addon_entry instead. It has no device, only kernels for another's, and
- * what is said of plugins holds for it too.
+ * An add-on exports graft_addon_entry instead. It has no device, only kernels or collectives for
+ * another's, and what is said of plugins holds for it too.
  *
  * These rules hold wherever a declaration does not say otherwise.
  *
@@ -371,6 +372,99 @@ typedef struct graft_kernel_ops {
 
 typedef struct graft_program_ops graft_program_ops; /* See program.h. */
 
+/* ---------------------------------------------------------------------------------- Step 5 */
+
+/* A key-value store that several processes share. Pass the store itself to its functions. */
+typedef struct graft_store graft_store;
+struct graft_store {
+  size_t struct_size;
+  graft_status (*put)(const graft_store *store, const char *key, const void *bytes,
+                      size_t size_bytes);
+
+  /* Waits up to `timeout_ms` for the key, and passes its value to `take`, or else declines. */
+  graft_status (*get)(const graft_store *store, const char *key, int64_t timeout_ms,
+                      void (*take)(void *context, const void *bytes, size_t size_bytes),
+                      void *context);
+};
+
+/* Processes that have come together. Each makes the same call, with its own rank. */
+typedef struct graft_meeting {
+  size_t struct_size;
+  int32_t rank;
+  int32_t size;
+  const graft_store *store; /* Empty at first, and theirs alone. */
+  int64_t timeout_ms;       /* The call must fail rather than wait longer for the others. */
+} graft_meeting;
+
+typedef int32_t graft_reduction;
+enum {
+  GRAFT_REDUCTION_SUM = 0,
+  GRAFT_REDUCTION_PRODUCT = 1,
+  GRAFT_REDUCTION_MIN = 2,
+  GRAFT_REDUCTION_MAX = 3,
+  GRAFT_REDUCTION_AND = 4, /* These three are bitwise, and only for integers. */
+  GRAFT_REDUCTION_OR = 5,
+  GRAFT_REDUCTION_XOR = 6,
+};
+
+/* One rank's part in a collective. Like a graft_call, it is gone when the function returns, and the
+ * tensors' memory lasts until the stream has passed the work. The tensors are contiguous, of rank 1
+ * and of one dtype, which for a reduction is neither BOOL nor complex. */
+typedef struct graft_collective_call {
+  size_t struct_size;
+  void *device;
+  void *stream; /* The same in all calls on one communicator. */
+  void *communicator;
+  const graft_tensor *dst;
+  const graft_tensor *src; /* Shares no memory with `dst`. NULL where the work is in place. */
+  graft_reduction reduction;
+  int32_t root;
+  const int64_t *dst_counts; /* For all_to_all: elements from, and for, each rank. Any may be 0. */
+  const int64_t *src_counts;
+} graft_collective_call;
+
+/* The host builds all of torch.distributed from these. A message from one rank to another is a
+ * broadcast on a communicator of those two.
+ *
+ * Each of the five primitives queues its work on the call's stream, or without step 2, finishes it.
+ * Each may be absent or decline, and the host then uses its own transport. All ranks must decline
+ * alike: decide by the dtype, the reduction and, except in all_to_all, the number of elements.
+ * Threads: the ranks call the primitives of a communicator in one order, and one at a time. Calls
+ * for different communicators, `connect` among them, do overlap, and must not wait for each other.
+ * Failure: `dst` holds anything, and the host calls no more primitives on the communicator. */
+typedef struct graft_collective_ops {
+  size_t struct_size;
+
+  /* For a library that has to start in all processes at once. They meet here in each
+   * init_process_group, before any `connect`, and perhaps before `open`. Default: nothing. */
+  graft_status (*join)(const graft_meeting *job);
+
+  /* Required. Makes a communicator, at its first use. May decline, if all ranks do.
+   * Ownership: the host passes it to `disconnect`, once no work of it is queued. That must not wait
+   * for other ranks, which may be gone. */
+  graft_status (*connect)(void *device, const graft_meeting *ranks, void **out_communicator);
+  void (*disconnect)(void *communicator);
+
+  /* Required. Makes all work of the communicator fail soon, whether it is under way, queued or
+   * called later, and does not wait for that. It is how the host ends a call that has timed out. */
+  void (*abort)(void *communicator);
+
+  /* Every rank's `dst` becomes the reduction of them all. */
+  graft_status (*all_reduce)(const graft_collective_call *call);
+
+  /* Rank r's `dst` becomes the r-th part of the reduction of all `src`. Default: all_reduce. */
+  graft_status (*reduce_scatter)(const graft_collective_call *call);
+
+  /* `dst` becomes the `src` of all ranks, in their order. */
+  graft_status (*all_gather)(const graft_collective_call *call);
+
+  /* Every rank's `dst` becomes that of `root`, which is only read. */
+  graft_status (*broadcast)(const graft_collective_call *call);
+
+  /* The r-th part of `src` goes to rank r, and the r-th part of `dst` comes from it. */
+  graft_status (*all_to_all)(const graft_collective_call *call);
+} graft_collective_ops;
+
 /* ---------------------------------------------------------------------------------- Start-up */
 
 /* The host's services. The table lasts as long as the process. Its first three fields are the same
@@ -411,13 +505,14 @@ typedef struct graft_host {
   void (*parallel_for)(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
                        void *context);
 
-  /* A key-value store that the processes of a job share. `store_get` waits up to `timeout_ms` for
-   * the key, and passes its value to `take`, or else declines.
-   * Failure: also if the process is not part of a job. */
-  graft_status (*store_put)(const char *key, const void *bytes, size_t size_bytes);
-  graft_status (*store_get)(const char *key, int64_t timeout_ms,
-                            void (*take)(void *context, const void *bytes, size_t size_bytes),
-                            void *context);
+  /* Gives step 5 to the device type named `device`, as for add_kernels. Process groups that are
+   * made from now on use the table that was added last, in place of the device's own.
+   * Failure: GRAFT_CODE_INVALID for another name, or if a required function is missing. */
+  graft_status (*add_collectives)(const char *device, const graft_collective_ops *collectives);
+
+  /* For a driver that has to meet the job's other processes in order to start. Its functions fail
+   * unless the plugin was registered with `requires_xla_coordinator`. */
+  const graft_store *job_store;
 } graft_host;
 
 /* One `key=value` of GRAFT_OPTIONS, with spaces trimmed. No key comes twice. */
@@ -479,10 +574,11 @@ typedef struct graft_plugin {
    * PyTorch exits without, perhaps while work is still queued. Default: nothing. */
   void (*close)(void *device);
 
-  const graft_memory_ops *memory;    /* Required. */
-  const graft_stream_ops *streams;   /* Default: all work is synchronous. */
-  const graft_kernel_ops *kernels;   /* Default: no kernels. */
-  const graft_program_ops *programs; /* Default: no programs. */
+  const graft_memory_ops *memory;          /* Required. */
+  const graft_stream_ops *streams;         /* Default: all work is synchronous. */
+  const graft_kernel_ops *kernels;         /* Default: no kernels. */
+  const graft_program_ops *programs;       /* Default: no programs. */
+  const graft_collective_ops *collectives; /* Default: the host's transport. */
 
   /* Publishes tables for add-ons, such as the way to launch a kernel. Their names and layouts are
    * the vendor's to document. Returns NULL for a name that it does not know. It may be called
@@ -496,10 +592,11 @@ typedef struct graft_plugin {
  * cannot work with this host's version. It does nothing else, and may be called more than once. */
 GRAFT_EXPORT const graft_plugin *graft_plugin_entry(const graft_host *host);
 
-/* The one function that an add-on exports. It keeps `host`, and calls host->add_kernels. It
- * declines if it cannot work with this host's version. It runs at each load of the add-on, perhaps
- * during `import torch` and before `open`, so it must start no thread and leave the process safe to
- * fork. The user may remove the rows that it adds on this thread, and the host does if it fails. */
+/* The one function that an add-on exports. It keeps `host`, and calls host->add_kernels or
+ * host->add_collectives. It declines if it cannot work with this host's version. It runs at each
+ * load of the add-on, perhaps during `import torch` and before `open`, so it must start no thread
+ * and leave the process safe to fork. The user may remove what it adds on this thread, and the host
+ * does if it fails. */
 GRAFT_EXPORT graft_status graft_addon_entry(const graft_host *host);
 
 #ifdef __cplusplus

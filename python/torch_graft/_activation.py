@@ -238,7 +238,7 @@ def _is_switched_on(variable: str) -> bool:
 def _register_in_python(plugin: Plugin) -> None:
     import torch
 
-    from torch_graft import _device, _patches
+    from torch_graft import _device, _distributed, _patches
 
     if plugin.backend.has_programs():
         from torch_graft import _long_tail
@@ -249,6 +249,8 @@ def _register_in_python(plugin: Plugin) -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     torch.get_device_module.cache_clear()
     atexit.register(lambda: torch.ops.graft._await_autograd_threads())
+    if torch.distributed.is_available():
+        _distributed.register(plugin.name)
     if plugin.device is not None:
         from torch_graft._python import errors
 

@@ -119,6 +119,7 @@ def _torch_flags() -> list[str]:
 
     flags = [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
     flags += ["-DUSE_KINETO", "-DFMT_HEADER_ONLY"] * torch.autograd.kineto_available()
+    flags += ["-DUSE_DISTRIBUTED"] * torch.distributed.is_available()
     return flags + ["-DUSE_XPU"] * torch.xpu._is_compiled()
 
 
@@ -138,6 +139,8 @@ def _build(compiler: list[str], bridge: Path) -> None:
     import torch
 
     sources = sorted(SOURCES.glob("bridge/*.cpp"))
+    if not torch.distributed.is_available():
+        sources = [source for source in sources if not source.name.startswith("group")]
     count = min(len(os.sched_getaffinity(0)), MOST_COMPILERS)
     flags = [*compile_flags(), "-I", str(SOURCES), "-I", str(PACKAGE / "include")]
     log = bridge.with_suffix(".log")

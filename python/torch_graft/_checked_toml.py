@@ -81,6 +81,11 @@ class Node:
             self.refuse(f"expected a finite number of at least 0, not {self.value!r}")
         return float(self.value)
 
+    def count(self, least: int, most: int) -> int:
+        if type(self.value) is not int or not least <= self.value <= most:
+            self.refuse(f"expected a whole number from {least} to {most}, not {self.value!r}")
+        return self.value
+
     def _expect(self, kind: type, wanted: str) -> None:
         if not isinstance(self.value, kind):
             self.refuse(f"expected {wanted}, not {self.value!r}")

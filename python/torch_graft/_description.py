@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torch_graft import _activation
+from torch_graft import _activation, _distributed
 from torch_graft._checked_toml import Node
 
 CAPABILITIES = ("host_visible", "nested", "peer_copy", "quantized", "sparse", "streams")
@@ -22,6 +22,8 @@ DTYPES: dict[str, torch.dtype] = {
         *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
     )
 }
+
+FEWEST_RANKS, MOST_RANKS_BY_DEFAULT, MOST_RANKS = 2, 4, 8
 
 _SCOPE_KEYS = ("tests", "ops", "dtypes")
 
@@ -61,6 +63,7 @@ class Description:
     capabilities: frozenset[str]
     collective_backend: str | None = None
     compile_backends: tuple[str, ...] = ()
+    collective_ranks: int = FEWEST_RANKS
     op_dtypes: Mapping[str, frozenset[torch.dtype]] = dataclasses.field(default_factory=dict)
     tolerances: tuple[tuple[Scope, Tolerance], ...] = ()
     skips: tuple[tuple[Scope, str], ...] = ()
@@ -116,7 +119,9 @@ def _report(device: str) -> Description:
         beside if beside.exists() else None,
         frozenset(DTYPES.values()) & supported,
         frozenset(name for name, is_there in capabilities.items() if is_there),
+        _distributed.BACKEND if torch.distributed.is_available() else None,
         compile_backends=("graft",),
+        collective_ranks=min(max(plugin.device_count(), FEWEST_RANKS), MOST_RANKS_BY_DEFAULT),
     )
 
 
@@ -134,6 +139,7 @@ def _amend(reported: Description, path: Path) -> Description:
         "dtypes",
         "capabilities",
         "collective_backend",
+        "collective_ranks",
         "compile_backends",
         "op_dtypes",
         "tolerance",
@@ -149,6 +155,8 @@ def _amend(reported: Description, path: Path) -> Description:
         changes["capabilities"] = reported.capabilities | named
     if "collective_backend" in file:
         changes["collective_backend"] = file["collective_backend"].text()
+    if "collective_ranks" in file:
+        changes["collective_ranks"] = file["collective_ranks"].count(FEWEST_RANKS, MOST_RANKS)
     if "compile_backends" in file:
         backends = torch.compiler.list_backends(exclude_tags=())
         changes["compile_backends"] = tuple(

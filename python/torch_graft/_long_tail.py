@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from torch_graft import _runtime
+
 # Their parts have to be exact, and no slower once fused. torch.compile takes them all apart. A
 # single call is decomposed only if it would fall back, and its decomposition has to refuse all
 # that the CPU's kernel refuses and the op's shape rule does not.
@@ -27,12 +29,11 @@ def serve_bridge() -> None:
     key = torch._C.DispatchKey.CPU
     # Not a torch.library.Library, which would be gone before the last exit handler ran.
     _library = torch._C._dispatch_library("IMPL", "graft_decompositions", "", __file__, 0)
-    _library.impl("find_graph", key, _find_graph, False)
+    _library.impl("find_graph", key, _runtime.untraced(_find_graph), False)
     with torch._C.DisableTorchFunction():
         torch.ops.graft_decompositions.list_ops.default._op_dk(key, [f"aten::{op}" for op in OPS])
 
 
-@torch._disable_dynamo
 def _find_graph(name: str, args: tuple[Any, ...]) -> Any:
     from torch_graft._compile import eager
 

@@ -39,9 +39,9 @@ def rank_variables(rank: int, count: int) -> dict[str, str]:
     return ranks | dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
 
 
-def run_all(tasks: Sequence[Task], timeout: float) -> list[Any]:
+def run_all(tasks: Sequence[Task], timeout: float, start_method: str = "spawn") -> list[Any]:
     """Whatever happens, no process is left running."""
-    context = multiprocessing.get_context("spawn")
+    context: Any = multiprocessing.get_context(start_method)
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         ranks = []

@@ -33,21 +33,26 @@ graft_status python_start(void *function) {
   return status;
 }
 
-static graft_status put(const char *key, const void *bytes, size_t size_bytes) {
+static graft_status put(const graft_store *self, const char *key, const void *bytes,
+                        size_t size_bytes) {
   if (!Py_IsInitialized()) return no_interpreter();
   const PyGILState_STATE state = PyGILState_Ensure();
+  PyObject *hook = python_pause_dynamo();
   graft_status status = status_of(
       PyObject_CallMethod(store, "put", "sy#", key, bytes ? bytes : "", (Py_ssize_t)size_bytes));
+  python_resume_dynamo(hook);
   PyGILState_Release(state);
   return status;
 }
 
-static graft_status get(const char *key, int64_t timeout_ms,
+static graft_status get(const graft_store *self, const char *key, int64_t timeout_ms,
                         void (*take)(void *context, const void *bytes, size_t size_bytes),
                         void *context) {
   if (!Py_IsInitialized()) return no_interpreter();
   const PyGILState_STATE state = PyGILState_Ensure();
+  PyObject *hook = python_pause_dynamo();
   PyObject *value = PyObject_CallMethod(store, "get", "sL", key, (long long)timeout_ms);
+  python_resume_dynamo(hook);
   const bool is_absent = value && !PyBytes_Check(value);
   if (value && !is_absent) take(context, PyBytes_AsString(value), (size_t)PyBytes_Size(value));
   graft_status status = status_of(value);
@@ -56,7 +61,7 @@ static graft_status get(const char *key, int64_t timeout_ms,
 }
 
 PyObject *python_lend_store(PyObject *module, PyObject *given) {
-  static const graft_job_store functions = {put, get};
+  static const graft_store functions = {sizeof functions, put, get};
   store = Py_NewRef(given);
   graft_backend_set_store(&functions);
   Py_RETURN_NONE;

@@ -168,14 +168,16 @@ static PyObject *load_addon(PyObject *self, PyObject *args) {
     status = graft_status_note(
         graft_addon_start(backend_of(self), (graft_addon_entry_function)entry, path, owner),
         "cannot use %s", path);
+  graft_collective_ops collectives;
+  const bool has_collectives = graft_addon_collectives(backend_of(self), &collectives) == owner;
   PyEval_RestoreThread(thread);
-  return none_or_raise(status);
+  return status ? none_or_raise(status) : PyBool_FromLong(has_collectives);
 }
 
-static PyObject *remove_rows(PyObject *self, PyObject *args) {
+static PyObject *remove_addon(PyObject *self, PyObject *args) {
   unsigned long long owner;
   if (!PyArg_ParseTuple(args, "K", &owner)) return NULL;
-  return none_or_raise(graft_kernel_table_remove(backend_of(self), owner));
+  return none_or_raise(graft_addon_remove(backend_of(self), owner));
 }
 
 static graft_status open_device(PyObject *self, long long index, graft_device **out_device) {
@@ -358,7 +360,7 @@ static PyMethodDef backend_methods[] = {
     METHOD(kernel_rows, METH_NOARGS),
     METHOD(describe_rows, METH_NOARGS),
     METHOD(load_addon, METH_VARARGS),
-    METHOD(remove_rows, METH_VARARGS),
+    METHOD(remove_addon, METH_VARARGS),
     METHOD(fallback_policy, METH_NOARGS),
     METHOD(describe_device, METH_VARARGS),
     METHOD(set_memory_limit, METH_VARARGS),

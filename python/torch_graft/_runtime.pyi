@@ -36,10 +36,10 @@ class Backend:
     def describe_rows(self) -> list[tuple[str, str, str, bool, int, str | None]]:
         """By index, removed rows too: schema, origin, route, if it is a rule, owner and refusal."""
 
-    def load_addon(self, path: bytes, owner: int, /) -> None:
-        """`owner`, which is not 0, names the add-on's rows."""
+    def load_addon(self, path: bytes, owner: int, /) -> bool:
+        """`owner`, which is not 0, names what it adds. Tells whether that includes collectives."""
 
-    def remove_rows(self, owner: int, /) -> None: ...
+    def remove_addon(self, owner: int, /) -> None: ...
     def describe_device(self, index: int, /) -> tuple[str, bool]:
         """Opens the device, and gives its description and whether it is host-visible."""
 

@@ -86,7 +86,7 @@ def _spell(key: str, value: Any, for_pjrt: bool) -> str:
 
 
 class Store:
-    """torch.distributed's, as graft_host's store_put and store_get need it."""
+    """torch.distributed's, as graft_host.job_store needs it."""
 
     def __init__(self) -> None:
         import torch.distributed as dist

@@ -352,7 +352,8 @@ static void write_accumulation(graft_renderer *renderer, const graft_node *node,
   LINE("}");
 }
 
-static void write_scatter(graft_renderer *renderer, const graft_store *store, int32_t pointer) {
+static void write_scatter(graft_renderer *renderer, const graft_kernel_store *store,
+                          int32_t pointer) {
   const graft_node *node = store->value;
   name in[2 + GRAFT_MAX_RANK] = {0};
   for (int32_t i = 1; i < node->operand_count; i++)

@@ -162,7 +162,8 @@ static graft_step *step_to_join(const scheduler *state, const survey *found) {
 }
 
 /* Returns the number of its step. */
-static int32_t add_store(scheduler *state, const survey *found, graft_store store, bool may_join) {
+static int32_t add_store(scheduler *state, const survey *found, graft_kernel_store store,
+                         bool may_join) {
   if (state->program->failure) return 0;
   graft_step *step = may_join && state->fuses ? step_to_join(state, found) : NULL;
   if (!step) step = add_step(state, &found->shape);
@@ -182,7 +183,7 @@ static int32_t compute_into(scheduler *state, const graft_node *value, const gra
   if (!graft_shape_count(&value->shape)) return -1;
   survey found = begin_survey(state, &value->shape);
   visit(state, &found, value, 0);
-  return add_store(state, &found, (graft_store){value, *place, false}, true);
+  return add_store(state, &found, (graft_kernel_store){value, *place, false}, true);
 }
 
 /* ------------------------------------------------------------------------ Storing */
@@ -205,7 +206,7 @@ static int32_t store_alone(scheduler *state, const graft_node *node, const graft
   found.word_count = 2 * node->operand_count;
   for (int32_t i = scatters; i < node->operand_count; i++)
     visit(state, &found, node->operands[i], 1);
-  return add_store(state, &found, (graft_store){node, *place, scatters}, false);
+  return add_store(state, &found, (graft_kernel_store){node, *place, scatters}, false);
 }
 
 static int32_t store_parts(scheduler *state, const graft_node *node, graft_place place) {
@@ -332,7 +333,7 @@ static void store_over_input(scheduler *state, const graft_node *output) {
   int32_t *bound = may_share ? &found.last_used : &found.last_awaited;
   *bound = later(*bound, use->last_load - 1);
   add_store(state, &found,
-            (graft_store){output->operands[0], {output->slot, output->layout}, false}, true);
+            (graft_kernel_store){output->operands[0], {output->slot, output->layout}, false}, true);
 }
 
 /* A kept value whose users all came into its own kernel needs no memory after all. */
@@ -343,7 +344,7 @@ static void drop_unread_stores(scheduler *state) {
     state->survey_count++;
     int32_t count = 0;
     for (int32_t i = 0; i < step->store_count; i++) {
-      const graft_store *store = &step->stores[i];
+      const graft_kernel_store *store = &step->stores[i];
       if (store->place.slot >= state->program->slot_count && !uses[store->place.slot].last_load &&
           (count || i + 1 < step->store_count))
         continue;

@@ -12,11 +12,11 @@ typedef struct graft_place {
   graft_layout layout;
 } graft_place;
 
-typedef struct graft_store {
+typedef struct graft_kernel_store {
   const graft_node *value;
   graft_place place;
   bool scatters; /* The value is a scatter, and the place holds its base. */
-} graft_store;
+} graft_kernel_store;
 
 /* A matmul, or one kernel. A kernel covers `shape`, row by row, where a row is all that lies along
  * the dimensions in `mask`. Its reductions are all of rows, and each of its stores has that shape
@@ -27,7 +27,7 @@ typedef struct graft_step {
   bool is_matmul;
   graft_shape shape;
   graft_dims mask;
-  graft_store stores[GRAFT_MAX_STORES];
+  graft_kernel_store stores[GRAFT_MAX_STORES];
   int32_t store_count;
   int32_t walk_count, word_count, reduction_count; /* At most; the words are besides the walks'. */
 } graft_step;

@@ -104,12 +104,12 @@ bool graft_space_make(const graft_schedule *schedule, const graft_step *step, in
                       graft_space *out_space) {
   out_space->loops.rank = out_space->outer_rank = out_space->walk_count = 0;
   out_space->row_count = out_space->row_length = 1;
-  const graft_store *end = step->stores + step->store_count;
-  for (const graft_store *store = step->stores; store < end; store++)
+  const graft_kernel_store *end = step->stores + step->store_count;
+  for (const graft_kernel_store *store = step->stores; store < end; store++)
     add_walk(out_space, NULL, store->scatters ? &(graft_shape){0} : &store->value->shape,
              store->place);
   const collector from = {schedule, step, seen_in, out_space};
-  for (const graft_store *store = step->stores; store < end; store++)
+  for (const graft_kernel_store *store = step->stores; store < end; store++)
     if (!(store->scatters ? collect_operands : collect)(&from, store->value)) return false;
   make_loops(out_space, step);
   out_space->is_wide = is_wide(out_space);

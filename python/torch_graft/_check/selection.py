@@ -8,6 +8,7 @@ from pathlib import Path
 from torch_graft import _bridge, _databases
 from torch_graft._check.cases import Case, Result, Status
 from torch_graft._check.suites import (
+    collectives,
     compiled,
     contract,
     dtypes,
@@ -21,7 +22,7 @@ from torch_graft._description import DTYPES, Description, matches
 from torch_graft._errors import GraftError, nearest, tell
 
 # The simplest first, so that the first failure is the most telling one.
-SUITES = (contract, dtypes, runtime, ops, modules, optimizers, models, compiled)
+SUITES = (contract, dtypes, runtime, ops, modules, optimizers, models, compiled, collectives)
 
 
 def select(description: Description, options: argparse.Namespace) -> list[Case]:

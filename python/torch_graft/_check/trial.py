@@ -50,6 +50,7 @@ class Trial:
         self.module = torch.get_device_module(self.device)
         self.tolerance = tolerance
         self.is_quick = is_quick
+        self.routes_elsewhere: dict[str, set[str]] = {}  # The ops of other processes.
         self.most_samples = QUICK_SAMPLES if is_quick else sys.maxsize
         self._lacking = frozenset(DTYPES.values()) - description.dtypes
         self._distributions_left = 1 if is_quick else SAMPLES_BY_DISTRIBUTION

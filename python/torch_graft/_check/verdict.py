@@ -44,7 +44,8 @@ def run(case: Case, limit: TimeLimit, description: Description, is_quick: bool) 
         result = result_of(case, Status.FAILED, traceback.format_exc(-3).strip())
     result.seconds = time.perf_counter() - start
     counts = trial.module.route_counts()
-    result.ops_by_route = {route: sorted(counts[route]) for route in ROUTES if counts.get(route)}
+    ops = {r: {*counts.get(r, ()), *trial.routes_elsewhere.get(r, ())} for r in ROUTES}
+    result.ops_by_route = {route: sorted(names) for route, names in ops.items() if names}
     return result
 
 

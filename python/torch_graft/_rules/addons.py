@@ -1,4 +1,4 @@
-"""Add-ons: libraries that bring no device, only kernels for another's."""
+"""Add-ons: libraries that bring no device, only kernels or collectives for another's."""
 
 import functools
 import itertools
@@ -15,10 +15,10 @@ _owners = itertools.count(1)
 
 
 def load_addon(path: str | os.PathLike[str]) -> Handle:
-    """Give the active device the kernels of a library that exports `graft_addon_entry`.
+    """Give the active device what a library that exports `graft_addon_entry` has for it.
 
-    Raises GraftError, and changes nothing, if it cannot be loaded or none of its kernels could run.
-    Removing the handle takes the kernels away; the library stays loaded.
+    Raises GraftError, and changes nothing, if it cannot be loaded or nothing of it could run.
+    Removing the handle takes that away; the library stays loaded.
     """
     library = Path(path).expanduser().absolute()
     if not _activation.active:
@@ -27,7 +27,7 @@ def load_addon(path: str | os.PathLike[str]) -> Handle:
         )
     backend, owner = _activation.active.backend, next(_owners)
     try:
-        backend.load_addon(os.fsencode(library), owner)
+        has_collectives = backend.load_addon(os.fsencode(library), owner)
     except RuntimeError as error:
         raise GraftError(str(error)) from None
 
@@ -39,8 +39,8 @@ def load_addon(path: str | os.PathLike[str]) -> Handle:
                 faults.append(f"its kernel for {name} is refused: {reason}")
             else:
                 ops.append(name)
-    handle = Handle(dict.fromkeys(ops), functools.partial(backend.remove_rows, owner))
-    if not ops:
+    handle = Handle(dict.fromkeys(ops), functools.partial(backend.remove_addon, owner))
+    if not ops and not has_collectives:
         handle.remove()
         raise GraftError(f"cannot use {library}: {'; '.join(faults) or 'it adds no kernel'}")
     for fault in faults:

@@ -1,0 +1,99 @@
+/* A process group: collectives and messages, ordered with streams, over the plugin's step 5 or else
+ * the frontend's transport. Requests run on the group's threads, and on streams of their own. */
+#ifndef GRAFT_GROUP_H
+#define GRAFT_GROUP_H
+
+#include "view.h"
+
+typedef struct graft_group graft_group;
+typedef struct graft_request graft_request;
+
+/* The inputs of a request count as one row of elements, each view in row-major order, and so do its
+ * outputs. "By rank" is one view for each rank, or a single one that is divided evenly. */
+typedef enum graft_pattern {
+  GRAFT_ALL_REDUCE,     /* The outputs are the inputs, or none on a rank that wants no result. */
+  GRAFT_REDUCE_SCATTER, /* Inputs by rank. */
+  GRAFT_ALL_GATHER,     /* Outputs by rank, all of one size. */
+  GRAFT_BROADCAST,      /* `peer` has inputs, and the others have outputs. */
+  GRAFT_ALL_TO_ALL,     /* Both by rank. */
+  GRAFT_SEND,
+  GRAFT_RECEIVE,
+  GRAFT_BARRIER,
+} graft_pattern;
+
+enum { GRAFT_ANY_PEER = -1 };
+
+typedef struct graft_collective {
+  graft_pattern pattern;
+  graft_op *op; /* Names it, and counts its route. */
+  const graft_view *inputs, *outputs;
+  size_t input_count, output_count;
+  graft_stream
+      *stream; /* The caller's, whose work comes first. NULL if the views are the host's. */
+
+  graft_reduction reduction;
+  double factor;   /* By which a reduction's inputs count as multiplied. */
+  bool is_average; /* The sum is divided by the number of ranks. */
+
+  int32_t peer, tag;
+  int64_t timeout_ms;
+  bool is_awaited; /* The caller is about to wait, so its thread may as well do the work. */
+
+  /* Called once, with no lock held, when graft_request_await no longer blocks. Until it returns,
+   * the requests that it submits go ahead of those that wait: so all ranks give them the same
+   * place, whether the callback of a future runs from here or from the program. */
+  void (*on_issued)(void *context);
+  void *context;
+} graft_collective;
+
+/* The frontend's part. */
+typedef struct graft_transport {
+  /* Finishes one primitive on host memory. It is given ALL_REDUCE, ALL_GATHER, BROADCAST,
+   * ALL_TO_ALL, SEND and RECEIVE, with the peer as `root`. Reductions are on UINT8, INT8, INT32,
+   * INT64, FLOAT16, BFLOAT16, FLOAT32 or FLOAT64. A RECEIVE tells who sent. */
+  graft_status (*run)(void *context, graft_pattern pattern, const graft_collective_call *call,
+                      int32_t tag, int64_t timeout_ms, int32_t *out_peer);
+
+  /* Makes the messages that are under way fail. */
+  void (*interrupt)(void *context);
+
+  /* Multiplies, then divides, a view of one dimension on the host or on its stream. */
+  graft_status (*scale)(const graft_view *view, double factor, int64_t divisor);
+} graft_transport;
+
+/* All ranks call it. `is_job` is for the group of all processes. The transport, its context and the
+ * meeting's store are borrowed until graft_group_close has succeeded. */
+graft_status graft_group_create(graft_backend *backend, const graft_meeting *ranks, bool is_job,
+                                const graft_transport *transport, void *context,
+                                graft_group **out_group);
+
+/* Ownership: the views are copied, and their memory is borrowed until `on_issued`. `*out_request`
+ * is set before that, and goes to graft_request_release after it. Failure: nothing has changed, and
+ * `on_issued` is not called. A request that fails later breaks the group, whose ranks are then out
+ * of step: all that follow fail at once. */
+graft_status graft_group_submit(graft_group *group, const graft_collective *collective,
+                                graft_request **out_request);
+
+/* Breaks the group, and consumes the reason. Does not wait. */
+void graft_group_abort(graft_group *group, graft_status reason);
+
+/* Lets collectives and sends finish for up to `patience_ms`, aborts what is left, and ends the
+ * threads. False if one is stuck in the transport: the group may then be closed again, but not
+ * released. */
+bool graft_group_close(graft_group *group, int64_t patience_ms);
+void graft_group_release(graft_group *group);
+
+/* Blocks until the request's last work is on its stream, or it has failed. With a timeout other
+ * than 0, declines after that time. A request may outlive its group. */
+graft_status graft_request_await(graft_request *request, int64_t timeout_ms);
+
+/* Once that has succeeded: its own stream and the event that ends it there, both NULL if the caller
+ * gave no stream, and who sent a message. */
+graft_stream *graft_request_stream(const graft_request *request);
+graft_event *graft_request_event(const graft_request *request);
+int32_t graft_request_peer(const graft_request *request);
+
+bool graft_request_is_issued(graft_request *request);
+void graft_request_release(graft_request *request);
+
+#endif

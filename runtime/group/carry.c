@@ -1,0 +1,252 @@
+#include "carry.h"
+
+#include "../event.h"
+#include "../op.h"
+#include "../races.h"
+#include "../stream.h"
+#include "communicator.h"
+#include "row.h"
+#include "rules.h"
+
+/* One try at a request, by one carrier. Declining leaves the request's tensors as they were. */
+typedef struct attempt {
+  graft_group *group;
+  graft_request *request;
+  graft_row_place place;
+  graft_element_row dst, src;
+} attempt;
+
+/* ------------------------------------------------------------------------ Dtypes */
+
+/* The dtype in which a reduction is done. The transport has few, and the sum behind an average must
+ * not overflow. Wrapping comes out the same in a wider integer. */
+static graft_dtype working_dtype(const graft_collective *c, graft_dtype dtype, bool is_on_host) {
+  if (c->is_average && dtype <= GRAFT_DTYPE_INT64) return GRAFT_DTYPE_INT64;
+  if (!is_on_host) return dtype;
+  if (dtype == GRAFT_DTYPE_INT16 || dtype == GRAFT_DTYPE_UINT16) return GRAFT_DTYPE_INT32;
+  if (dtype == GRAFT_DTYPE_UINT32) return GRAFT_DTYPE_INT64;
+  return dtype >= GRAFT_DTYPE_FLOAT8_E4M3FN ? GRAFT_DTYPE_FLOAT32 : dtype;
+}
+
+static graft_dtype plain_dtype(graft_dtype dtype, bool is_on_host) {
+  switch (dtype) {
+    case GRAFT_DTYPE_BOOL: return GRAFT_DTYPE_UINT8;
+    case GRAFT_DTYPE_UINT64: return is_on_host ? GRAFT_DTYPE_INT64 : dtype;
+    case GRAFT_DTYPE_COMPLEX32: return GRAFT_DTYPE_FLOAT16;
+    case GRAFT_DTYPE_COMPLEX64: return GRAFT_DTYPE_FLOAT32;
+    case GRAFT_DTYPE_COMPLEX128: return GRAFT_DTYPE_FLOAT64;
+    default: return dtype;
+  }
+}
+
+/* The same bytes as numbers that can be reduced. The view points at `*out_count`. */
+static graft_view as_numbers(const graft_element_row *row, int64_t *out_count) {
+  graft_view view = row->view;
+  graft_tensor *tensor = &view.tensor;
+  const uint32_t old_size_bytes = tensor->element_size_bytes;
+  tensor->dtype = plain_dtype(tensor->dtype, row->place.is_on_host);
+  tensor->element_size_bytes = graft_dtype_size_bytes(tensor->dtype);
+  tensor->element_count *= old_size_bytes / tensor->element_size_bytes;
+  *out_count = tensor->element_count;
+  tensor->sizes = out_count;
+  return view;
+}
+
+/* Bools have to stay 0 or 1. */
+static graft_reduction reduction_for(const attempt *a) {
+  const graft_reduction reduction = a->request->collective.reduction;
+  const bool is_bool = a->place.element.tensor.dtype == GRAFT_DTYPE_BOOL;
+  return is_bool && reduction == GRAFT_REDUCTION_SUM ? GRAFT_REDUCTION_MAX : reduction;
+}
+
+/* A sum of float16 overflows early, so there an average divides first. */
+static bool divides_first(const attempt *a) {
+  return a->request->collective.is_average &&
+         plain_dtype(a->place.element.tensor.dtype, false) == GRAFT_DTYPE_FLOAT16;
+}
+
+static bool changes_inputs(const attempt *a) {
+  return a->request->collective.factor != 1 || divides_first(a);
+}
+
+static graft_status scale(const attempt *a, const graft_element_row *row, double factor,
+                          bool divides) {
+  if (!row->count || (factor == 1 && !divides)) return NULL;
+  int64_t count;
+  const graft_view view = as_numbers(row, &count);
+  return a->group->transport->scale(&view, factor, divides ? a->group->ranks.size : 1);
+}
+
+/* ------------------------------------------------------------------------ Primitives */
+
+static graft_status load(attempt *a, graft_element_row *row, bool may_alias) {
+  const graft_collective *c = &a->request->collective;
+  GRAFT_TRY(graft_row_reserve(&a->place, c->inputs, c->input_count, may_alias, row));
+  return graft_row_fill(row, c->inputs, c->input_count);
+}
+
+/* Before the host touches what the stream has written, or will read. */
+static graft_status settle(const attempt *a) {
+  return a->place.is_on_host && a->place.stream ? graft_stream_drain(a->place.stream) : NULL;
+}
+
+static graft_status load_apart(attempt *a, bool may_alias) {
+  const graft_collective *c = &a->request->collective;
+  GRAFT_TRY(graft_row_reserve(&a->place, c->outputs, c->output_count, true, &a->dst));
+  GRAFT_TRY(load(a, &a->src, may_alias));
+  if (graft_rows_overlap(&a->dst, &a->src)) GRAFT_TRY(load(a, &a->src, false));
+  return settle(a);
+}
+
+static graft_status store(attempt *a, int64_t first_element) {
+  const graft_collective *c = &a->request->collective;
+  return graft_row_spill(&a->dst, first_element, c->outputs, c->output_count);
+}
+
+static graft_status run(attempt *a, graft_pattern pattern, graft_collective_call call) {
+  const graft_collective *c = &a->request->collective;
+  const bool reduces = graft_pattern_reduces(pattern);
+  const bool has_src =
+      pattern == GRAFT_REDUCE_SCATTER || pattern == GRAFT_ALL_GATHER || pattern == GRAFT_ALL_TO_ALL;
+  int64_t counts[2];
+  graft_view dst = reduces ? as_numbers(&a->dst, &counts[0]) : a->dst.view;
+  graft_view src = reduces && has_src ? as_numbers(&a->src, &counts[1]) : a->src.view;
+  dst.tensor.access = GRAFT_ACCESS_WRITE;
+  if (pattern == GRAFT_ALL_REDUCE) dst.tensor.access |= GRAFT_ACCESS_READ;
+  if (!has_src && !reduces && c->input_count) dst.tensor.access = GRAFT_ACCESS_READ;
+  src.tensor.access = GRAFT_ACCESS_READ;
+  call.struct_size = sizeof call;
+  call.dst = &dst.tensor;
+  call.src = has_src ? &src.tensor : NULL;
+  call.reduction = reduction_for(a);
+  if (!a->place.is_on_host) return graft_communicator_run(a->group, a->request, pattern, &call);
+  return a->group->transport->run(a->group->context, pattern, &call, c->tag, c->timeout_ms,
+                                  &a->request->sender);
+}
+
+/* ------------------------------------------------------------------------ Patterns */
+
+static graft_status reduce_all(attempt *a, int64_t first_element) {
+  const graft_collective *c = &a->request->collective;
+  const bool is_in_place = c->pattern == GRAFT_ALL_REDUCE && c->output_count;
+  GRAFT_TRY(load(a, &a->dst, is_in_place && (a->place.is_on_host || !changes_inputs(a))));
+  GRAFT_TRY(settle(a));
+  GRAFT_TRY(scale(a, &a->dst, c->factor, divides_first(a)));
+  GRAFT_TRY(run(a, GRAFT_ALL_REDUCE, (graft_collective_call){0}));
+  GRAFT_TRY(scale(a, &a->dst, 1, c->is_average && !divides_first(a)));
+  return store(a, first_element);
+}
+
+static graft_status reduce_then_take_part(attempt *a) {
+  const graft_collective *c = &a->request->collective;
+  int64_t first_element = 0;
+  for (int32_t rank = 0; rank < a->group->ranks.rank; rank++)
+    first_element += graft_views_share(c->inputs, c->input_count, rank, a->group->ranks.size);
+  return reduce_all(a, first_element);
+}
+
+static graft_status reduce_scatter(attempt *a) {
+  const graft_collective *c = &a->request->collective;
+  GRAFT_TRY(load_apart(a, !changes_inputs(a)));
+  GRAFT_TRY(scale(a, &a->src, c->factor, divides_first(a)));
+  GRAFT_TRY(run(a, GRAFT_REDUCE_SCATTER, (graft_collective_call){0}));
+  GRAFT_TRY(scale(a, &a->dst, 1, c->is_average && !divides_first(a)));
+  return store(a, 0);
+}
+
+static graft_status exchange(attempt *a) {
+  const graft_collective *c = &a->request->collective;
+  const int32_t size = a->group->ranks.size;
+  graft_collective_call call = {0};
+  if (c->pattern == GRAFT_ALL_TO_ALL) {
+    int64_t *counts = GRAFT_ARENA_NEW(&a->request->arena, int64_t, 2 * (size_t)size);
+    if (!counts) return graft_status_no_memory();
+    for (int32_t rank = 0; rank < size; rank++) {
+      counts[rank] = graft_views_share(c->outputs, c->output_count, rank, size);
+      counts[size + rank] = graft_views_share(c->inputs, c->input_count, rank, size);
+    }
+    call.dst_counts = counts;
+    call.src_counts = counts + size;
+  }
+  GRAFT_TRY(load_apart(a, true));
+  GRAFT_TRY(run(a, c->pattern, call));
+  return store(a, 0);
+}
+
+/* A broadcast, or either end of a message. */
+static graft_status pass_on(attempt *a) {
+  const graft_collective *c = &a->request->collective;
+  GRAFT_TRY(c->input_count
+                ? load(a, &a->dst, true)
+                : graft_row_reserve(&a->place, c->outputs, c->output_count, true, &a->dst));
+  GRAFT_TRY(settle(a));
+  GRAFT_TRY(run(a, c->pattern, (graft_collective_call){.root = c->peer}));
+  return store(a, 0);
+}
+
+/* `pattern` is the primitive to use. */
+static graft_status try_with(graft_group *group, graft_request *request, graft_pattern pattern,
+                             bool is_on_host) {
+  const graft_collective *c = &request->collective;
+  const graft_view *model = c->input_count ? c->inputs : c->outputs;
+  attempt a = {group, request, .place = {group->backend, request->stream, is_on_host}};
+  graft_tensor *element = &a.place.element.tensor;
+  element->dtype = model->tensor.dtype;
+  element->element_size_bytes = model->tensor.element_size_bytes;
+  a.place.element.foreign_dtype = model->foreign_dtype;
+  if (graft_pattern_reduces(pattern)) {
+    element->dtype = working_dtype(c, element->dtype, is_on_host);
+    element->element_size_bytes = graft_dtype_size_bytes(element->dtype);
+  }
+  if (!is_on_host) GRAFT_TRY(graft_communicator_prepare(group, request, pattern, element->dtype));
+
+  graft_status status;
+  if (pattern == GRAFT_ALL_REDUCE)
+    status = c->pattern == pattern ? reduce_all(&a, 0) : reduce_then_take_part(&a);
+  else if (pattern == GRAFT_REDUCE_SCATTER)
+    status = reduce_scatter(&a);
+  else if (pattern == GRAFT_ALL_GATHER || pattern == GRAFT_ALL_TO_ALL)
+    status = exchange(&a);
+  else
+    status = pass_on(&a);
+  graft_row_release(&a.dst);
+  graft_row_release(&a.src);
+  if (!status && request->stream)
+    graft_op_count(c->op, is_on_host ? GRAFT_ROUTE_BORROWED : GRAFT_ROUTE_KERNEL);
+  return status;
+}
+
+static graft_status meet(graft_group *group, graft_request *request) {
+  if (request->stream) GRAFT_TRY(graft_stream_drain(request->stream));
+  int32_t word = 0;
+  int64_t count;
+  graft_view view = graft_view_flat(sizeof word, GRAFT_DTYPE_INT32, &count);
+  view.tensor.address = &word;
+  const graft_collective_call call = {sizeof call, .dst = &view.tensor};
+  return group->transport->run(group->context, GRAFT_ALL_REDUCE, &call, 0,
+                               request->collective.timeout_ms, &request->sender);
+}
+
+static graft_status carry(graft_group *group, graft_request *request) {
+  const graft_collective *c = &request->collective;
+  if (c->pattern == GRAFT_BARRIER) return meet(group, request);
+  graft_pattern pattern = c->pattern;
+  graft_status status = GRAFT_DECLINED;
+  if (pattern == GRAFT_REDUCE_SCATTER) {
+    if (graft_views_are_even(c->inputs, c->input_count))
+      status = try_with(group, request, pattern, false);
+    pattern = GRAFT_ALL_REDUCE;
+  }
+  if (status == GRAFT_DECLINED) status = try_with(group, request, pattern, false);
+  return status == GRAFT_DECLINED ? try_with(group, request, pattern, true) : status;
+}
+
+graft_status graft_request_carry(graft_group *group, graft_request *request) {
+  const bool was_paused = graft_races_pause(true); /* It was told at submission. */
+  graft_stream *stream = request->stream;
+  graft_status status = stream ? graft_event_block(request->start, stream) : NULL;
+  if (!status) status = carry(group, request);
+  if (!status && stream) status = graft_event_record(stream, false, &request->end);
+  graft_races_pause(was_paused);
+  return status;
+}

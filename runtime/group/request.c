@@ -1,0 +1,124 @@
+#include "request.h"
+
+#include "../allocator.h"
+#include "../event.h"
+#include "../op.h"
+#include "../races.h"
+#include "clock.h"
+
+static graft_status copy_views(const graft_view **views, size_t count, graft_arena *arena) {
+  graft_view *copies = GRAFT_ARENA_NEW(arena, graft_view, count);
+  if (!copies) return graft_status_no_memory();
+  for (size_t i = 0; i < count; i++) {
+    copies[i] = (*views)[i];
+    graft_tensor *tensor = &copies[i].tensor;
+    int64_t *numbers = GRAFT_ARENA_NEW(arena, int64_t, 2 * tensor->rank);
+    if (!numbers) return graft_status_no_memory();
+    for (int32_t d = 0; d < tensor->rank; d++) {
+      numbers[d] = tensor->sizes[d];
+      numbers[tensor->rank + d] = tensor->strides[d];
+    }
+    tensor->sizes = numbers;
+    tensor->strides = numbers + tensor->rank;
+  }
+  *views = copies;
+  return NULL;
+}
+
+graft_status graft_request_create(const graft_collective *collective, graft_request **out_request) {
+  *out_request = NULL;
+  graft_request *request = graft_heap_zeroed(sizeof *request);
+  if (!request) return graft_status_no_memory();
+  graft_arena_init(&request->arena);
+  pthread_mutex_init(&request->mutex, NULL);
+  graft_clock_init_condition(&request->issued);
+  request->collective = *collective;
+  request->sender = collective->peer;
+  graft_collective *own = &request->collective;
+  graft_status status = copy_views(&own->inputs, own->input_count, &request->arena);
+  if (!status) status = copy_views(&own->outputs, own->output_count, &request->arena);
+  if (status)
+    graft_request_release(request);
+  else
+    *out_request = request;
+  return status;
+}
+
+static graft_status claim(const graft_request *request, const graft_view *views, size_t count,
+                          graft_access access) {
+  for (size_t i = 0; i < count; i++) {
+    graft_view *view = (graft_view *)&views[i]; /* The request's own copy. */
+    view->stream = request->stream;
+    if (!view->buffer) continue;
+    GRAFT_TRY(graft_races_note_use(view, access, graft_op_name(request->collective.op)));
+    GRAFT_TRY(graft_buffer_record_stream(view->buffer, request->stream));
+  }
+  return NULL;
+}
+
+/* The stream waits for the event only when the request's turn comes, or it would hold back the rest
+ * of those before it. The checker is told now, so that its reports do not depend on timing. */
+graft_status graft_request_order(graft_request *request, graft_stream *stream) {
+  const graft_collective *collective = &request->collective;
+  request->stream = stream;
+  GRAFT_TRY(graft_event_record(collective->stream, false, &request->start));
+  uint64_t *clock;
+  GRAFT_TRY(graft_races_take_clock(collective->stream, &clock));
+  graft_races_note_event_wait(stream->device->backend, clock, stream);
+  free(clock);
+  GRAFT_TRY(claim(request, collective->inputs, collective->input_count, GRAFT_ACCESS_READ));
+  GRAFT_TRY(claim(request, collective->outputs, collective->output_count, GRAFT_ACCESS_WRITE));
+  return graft_races_take_clock(stream, &request->clock);
+}
+
+void graft_request_finish(graft_request *request, graft_status status) {
+  const graft_collective collective = request->collective;
+  if (request->end) {
+    graft_event_adopt_clock(request->end, request->clock);
+    request->clock = NULL;
+  }
+  pthread_mutex_lock(&request->mutex);
+  request->failure = status;
+  request->is_issued = true;
+  pthread_mutex_unlock(&request->mutex);
+  pthread_cond_broadcast(&request->issued);
+  collective.on_issued(collective.context);
+}
+
+graft_status graft_request_await(graft_request *request, int64_t timeout_ms) {
+  const int64_t deadline_ms = graft_clock_after(timeout_ms ? timeout_ms : INT64_MAX);
+  pthread_mutex_lock(&request->mutex);
+  while (!request->is_issued && graft_clock_wait(&request->issued, &request->mutex, deadline_ms)) {
+  }
+  const bool is_issued = request->is_issued;
+  pthread_mutex_unlock(&request->mutex);
+  if (!is_issued) return GRAFT_DECLINED;
+  if (!request->failure) return NULL;
+  return graft_status_make(graft_status_code(request->failure), "%s",
+                           graft_status_message(request->failure));
+}
+
+bool graft_request_is_issued(graft_request *request) {
+  pthread_mutex_lock(&request->mutex);
+  const bool is_issued = request->is_issued;
+  pthread_mutex_unlock(&request->mutex);
+  return is_issued;
+}
+
+graft_stream *graft_request_stream(const graft_request *request) { return request->stream; }
+
+graft_event *graft_request_event(const graft_request *request) { return request->end; }
+
+int32_t graft_request_peer(const graft_request *request) { return request->sender; }
+
+void graft_request_release(graft_request *request) {
+  if (!request) return;
+  graft_event_release(request->start);
+  graft_event_release(request->end);
+  free(request->clock);
+  graft_status_free(request->failure);
+  graft_arena_release(&request->arena);
+  pthread_cond_destroy(&request->issued);
+  pthread_mutex_destroy(&request->mutex);
+  free(request);
+}

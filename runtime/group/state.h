@@ -1,0 +1,90 @@
+/* The layout of a group, for the files of this folder. */
+#ifndef GRAFT_GROUP_STATE_H
+#define GRAFT_GROUP_STATE_H
+
+#include <sys/types.h>
+
+#include "../group.h"
+#include "../objects.h"
+
+/* A route to other ranks that has a stream, and perhaps a communicator of the plugin. There is one
+ * for collectives, one for each peer and direction, and one for the messages that only the
+ * transport can match: those with a tag, or from any peer. */
+typedef struct graft_channel {
+  int32_t stream_id;    /* On whichever device. 0 before the first use. */
+  graft_device *device; /* Of the communicator. */
+  bool has_connected;   /* Or has been declined. */
+  bool has_communicator;
+  void *communicator;
+} graft_channel;
+
+enum { GRAFT_COLLECTIVE_CHANNEL, GRAFT_TAGGED_CHANNEL, GRAFT_FIRST_PEER_CHANNEL };
+
+/* Requests that run one at a time and in order: the collectives, or the messages that could match
+ * each other's partners. A lane exists only while it has work. */
+typedef struct graft_lane {
+  struct graft_lane *next;
+  graft_pattern pattern; /* SEND, RECEIVE, or BARRIER for the collectives. */
+  int32_t peer, tag;
+  graft_request *first, *last;
+  bool is_held;
+  pthread_t holder;
+} graft_lane;
+
+struct graft_request {
+  graft_collective collective;
+  graft_request *next;
+  graft_channel *channel;
+  graft_stream *stream; /* The channel's, on the device of the views. */
+  graft_event *start, *end;
+  uint64_t *clock; /* The stream checker's, from when it was submitted. */
+  int32_t sender;
+
+  pthread_mutex_t mutex;
+  pthread_cond_t issued;
+  bool is_issued;
+  graft_status failure;
+  graft_arena arena;
+};
+
+struct graft_group {
+  graft_backend *backend;
+  graft_meeting ranks;
+  const graft_transport *transport;
+  void *context;
+  graft_collective_ops ops; /* All zero without step 5. */
+  pid_t process;
+  graft_channel *channels;
+
+  pthread_mutex_t mutex; /* Guards the rest, and the channels. */
+  pthread_cond_t has_work, has_changed;
+  graft_status failure;
+  graft_lane *lanes;
+  size_t unheld_lanes, idle_threads, thread_count;
+  pthread_t *threads;
+  bool is_closing, threads_must_end;
+
+  /* See watchdog.h. */
+  struct graft_watch *watches;
+  pthread_cond_t has_watch;
+  int64_t next_look_ms;
+  bool has_watchdog;
+  pthread_t watchdog;
+};
+
+static inline size_t graft_group_channel_count(const graft_group *group) {
+  return GRAFT_FIRST_PEER_CHANNEL + 2 * (size_t)group->ranks.size;
+}
+
+static inline bool graft_pattern_is_message(graft_pattern pattern) {
+  return pattern == GRAFT_SEND || pattern == GRAFT_RECEIVE;
+}
+
+static inline bool graft_pattern_reduces(graft_pattern pattern) {
+  return pattern == GRAFT_ALL_REDUCE || pattern == GRAFT_REDUCE_SCATTER;
+}
+
+/* A copy of the reason why the group is broken, or NULL. */
+graft_status graft_group_failure(graft_group *group);
+
+#endif
