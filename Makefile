@@ -20,7 +20,7 @@ demo: setup build/minimal.so
 
 # PyTorch holds one device a process, so each pair of a folder and a device has its own run.
 SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
-          compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
+          distributed.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
           programs.plain kernels.lab
 JOBS ?= 2
 

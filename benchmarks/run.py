@@ -10,6 +10,7 @@ import sys
 
 DEVICES = dict.fromkeys(("ops", "memory", "models", "python_device", "rules", "startup"), "host")
 DEVICES |= {"opencl": "ocl", "opencl_models": "ocl", "compiling": "host", "against_jax": "pjrt"}
+DEVICES |= {"collectives": "host", "collectives_on_sim": "sim"}
 
 
 def main() -> None:

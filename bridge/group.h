@@ -70,6 +70,7 @@ class GroupWork final : public c10d::Work {
   std::mutex future_mutex_;
   int unfinished_ = 1;  // Requests, and the seal.
   c10::intrusive_ptr<c10::ivalue::Future> future_;
+  bool is_future_pending_ = false;  // It is left to whoever ends the count.
 };
 
 }  // namespace graft

@@ -102,7 +102,7 @@ void GroupWork::on_issued(void *work) noexcept {
 void GroupWork::count_down() {
   std::unique_lock lock(future_mutex_);
   if (--unfinished_) return;
-  const auto future = future_;
+  const auto future = is_future_pending_ ? future_ : decltype(future_)();
   lock.unlock();
   finish();
   if (future) complete(*future);
@@ -133,7 +133,10 @@ c10::intrusive_ptr<c10::ivalue::Future> GroupWork::getFuture() {
   std::vector<c10::Device> devices;
   if (device_) devices.push_back(*device_);
   future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
-  const bool is_finished = !unfinished_;
+  // Not by the count, which a wait may overtake.
+  const bool is_finished =
+      is_sealed_ && std::all_of(requests_.begin(), requests_.end(), graft_request_is_issued);
+  is_future_pending_ = !is_finished;
   lock.unlock();
   if (is_finished) complete(*future_);
   return future_;

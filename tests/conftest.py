@@ -1,7 +1,7 @@
 """PyTorch holds one device a process, so `--device` chooses it and `make test` runs each in turn.
 
 tests/device runs on that device, tests/kernels on `lab`, and tests/programs on `plain`, `ocl` and
-`pjrt`. tests/process starts processes of its own.
+`pjrt`. tests/process and tests/distributed start processes of their own.
 """
 
 import os

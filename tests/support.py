@@ -1,10 +1,13 @@
 """Helpers that need no PyTorch."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parent.parent
 
@@ -13,6 +16,15 @@ def compile_plugin(source, library, *flags):
     """With the plain command that the README gives to vendors."""
     command = ["cc", "-shared", "-fPIC", "-I", ROOT / "include", *flags, source, "-o", library]
     subprocess.run(command, check=True)
+    return library
+
+
+def compile_mpi_addon(library, source=ROOT / "examples/mpi/collectives.c", *flags):
+    if not shutil.which("mpicc.mpich"):
+        pytest.skip("MPICH is not installed")
+    sources = [source, ROOT / "examples/mpi/start.c"]
+    command = ["mpicc.mpich", "-shared", "-fPIC", "-I", ROOT / "include", *flags, *sources]
+    subprocess.run([*command, "-o", library], check=True)
     return library
 
 

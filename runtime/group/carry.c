@@ -59,22 +59,29 @@ static graft_reduction reduction_for(const attempt *a) {
   return is_bool && reduction == GRAFT_REDUCTION_SUM ? GRAFT_REDUCTION_MAX : reduction;
 }
 
-/* A sum of float16 overflows early, so there an average divides first. */
-static bool divides_first(const attempt *a) {
-  return a->request->collective.is_average &&
-         plain_dtype(a->place.element.tensor.dtype, false) == GRAFT_DTYPE_FLOAT16;
+/* A sum of float16 overflows early, so its average first shrinks it, exactly, by a power of two. */
+static double headroom(const attempt *a) {
+  const bool is_tight = a->request->collective.is_average &&
+                        plain_dtype(a->place.element.tensor.dtype, false) == GRAFT_DTYPE_FLOAT16;
+  double power = 1;
+  while (is_tight && power < a->group->ranks.size) power *= 2;
+  return power;
 }
 
-static bool changes_inputs(const attempt *a) {
-  return a->request->collective.factor != 1 || divides_first(a);
-}
+static double input_factor(const attempt *a) { return a->request->collective.factor / headroom(a); }
 
 static graft_status scale(const attempt *a, const graft_element_row *row, double factor,
-                          bool divides) {
-  if (!row->count || (factor == 1 && !divides)) return NULL;
+                          int64_t divisor) {
+  if (!row->count || (factor == 1 && divisor == 1)) return NULL;
   int64_t count;
   const graft_view view = as_numbers(row, &count);
-  return a->group->transport->scale(&view, factor, divides ? a->group->ranks.size : 1);
+  return a->group->transport->scale(&view, factor, divisor);
+}
+
+static graft_status finish_average(const attempt *a) {
+  const int32_t size = a->group->ranks.size;
+  if (!a->request->collective.is_average) return NULL;
+  return headroom(a) == 1 ? scale(a, &a->dst, 1, size) : scale(a, &a->dst, headroom(a) / size, 1);
 }
 
 /* ------------------------------------------------------------------------ Primitives */
@@ -129,11 +136,11 @@ static graft_status run(attempt *a, graft_pattern pattern, graft_collective_call
 static graft_status reduce_all(attempt *a, int64_t first_element) {
   const graft_collective *c = &a->request->collective;
   const bool is_in_place = c->pattern == GRAFT_ALL_REDUCE && c->output_count;
-  GRAFT_TRY(load(a, &a->dst, is_in_place && (a->place.is_on_host || !changes_inputs(a))));
+  GRAFT_TRY(load(a, &a->dst, is_in_place && (a->place.is_on_host || input_factor(a) == 1)));
   GRAFT_TRY(settle(a));
-  GRAFT_TRY(scale(a, &a->dst, c->factor, divides_first(a)));
+  GRAFT_TRY(scale(a, &a->dst, input_factor(a), 1));
   GRAFT_TRY(run(a, GRAFT_ALL_REDUCE, (graft_collective_call){0}));
-  GRAFT_TRY(scale(a, &a->dst, 1, c->is_average && !divides_first(a)));
+  GRAFT_TRY(finish_average(a));
   return store(a, first_element);
 }
 
@@ -146,11 +153,10 @@ static graft_status reduce_then_take_part(attempt *a) {
 }
 
 static graft_status reduce_scatter(attempt *a) {
-  const graft_collective *c = &a->request->collective;
-  GRAFT_TRY(load_apart(a, !changes_inputs(a)));
-  GRAFT_TRY(scale(a, &a->src, c->factor, divides_first(a)));
+  GRAFT_TRY(load_apart(a, input_factor(a) == 1));
+  GRAFT_TRY(scale(a, &a->src, input_factor(a), 1));
   GRAFT_TRY(run(a, GRAFT_REDUCE_SCATTER, (graft_collective_call){0}));
-  GRAFT_TRY(scale(a, &a->dst, 1, c->is_average && !divides_first(a)));
+  GRAFT_TRY(finish_average(a));
   return store(a, 0);
 }
 

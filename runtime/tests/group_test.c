@@ -1,0 +1,213 @@
+/* One rank of a group on `sim`, whose peers are played by the transport and the plugin: to each,
+ * they all hold the same values. */
+#include "group.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "addon.h"
+#include "fault.h"
+#include "loader.h"
+#include "rig.h"
+
+enum { RANKS = 2, THREADS = 4, ROUNDS = 50 };
+
+static struct {
+  graft_group *group;
+  graft_op *op;
+  atomic_int interruptions, aborts, issued, communicators, transported;
+  graft_status (*all_reduce)(const graft_collective_call *call);
+} test;
+
+static graft_status block_until(const atomic_int *flag) {
+  while (!*flag) usleep(200);
+  return graft_status_make(GRAFT_CODE_FAILED, "given up");
+}
+
+static graft_status transport_run(void *context, graft_pattern pattern,
+                                  const graft_collective_call *call, int32_t tag,
+                                  int64_t timeout_ms, int32_t *out_peer) {
+  float *dst = call->dst->address;
+  if (pattern == GRAFT_RECEIVE) return block_until(&test.interruptions);
+  test.transported++;
+  for (int64_t i = 0; pattern == GRAFT_ALL_REDUCE && i < call->dst->element_count; i++)
+    dst[i] *= RANKS;
+  return NULL;
+}
+
+static void interrupt(void *context) { test.interruptions++; }
+
+static graft_status scale(const graft_view *view, double factor, int64_t divisor) {
+  float values[8];
+  GRAFT_EXPECT(view->tensor.element_count <= (int64_t)GRAFT_COUNT_OF(values));
+  const graft_view host = view->stream ? view_on_host(*view, values) : *view;
+  if (view->stream) GRAFT_TRY(graft_copy_for_op(&host, view));
+  float *numbers = host.tensor.address;
+  for (int64_t i = 0; i < view->tensor.element_count; i++)
+    numbers[i] *= (float)(factor / (double)divisor);
+  return view->stream ? graft_copy_for_op(view, &host) : NULL;
+}
+
+static const graft_transport transport = {transport_run, interrupt, scale};
+
+static graft_status connect_ranks(void *device, const graft_meeting *ranks, void **out) {
+  test.communicators++;
+  return NULL;
+}
+
+static void disconnect(void *communicator) { test.communicators--; }
+static void abort_work(void *communicator) { test.aborts++; }
+static graft_status all_reduce(const graft_collective_call *call) { return test.all_reduce(call); }
+static graft_status decline(const graft_collective_call *call) { return GRAFT_DECLINED; }
+static graft_status hang(const graft_collective_call *call) { return block_until(&test.aborts); }
+
+static graft_status add_collectives(const graft_host *host) {
+  static const graft_collective_ops ops = {sizeof ops, NULL,       connect_ranks,
+                                           disconnect, abort_work, .all_reduce = all_reduce};
+  return host->add_collectives("sim", &ops);
+}
+
+static graft_status create(void) {
+  const graft_meeting ranks = {sizeof ranks, 0, RANKS, NULL, 60000};
+  return graft_group_create(rig.backend, &ranks, true, &transport, NULL, &test.group);
+}
+
+static void start(graft_status (*plugins_all_reduce)(const graft_collective_call *call)) {
+  void (*entry)(void);
+  EXPECT_OK(graft_loader_open(SIM_LIBRARY, "graft_plugin_entry", &entry));
+  rig_start_plugin((graft_plugin_entry_function)entry, "");
+  memset(&test, 0, sizeof test);
+  test.all_reduce = plugins_all_reduce;
+  EXPECT_OK(graft_op_get(rig.backend, "c10d::test() -> ()", 0, &test.op));
+  if (plugins_all_reduce) EXPECT_OK(graft_addon_start(rig.backend, add_collectives, "test", 1));
+  EXPECT_OK(create());
+}
+
+static void close_group(void) {
+  GRAFT_EXPECT(graft_group_close(test.group, 60000) && !test.communicators);
+  graft_group_release(test.group);
+}
+
+static void count_issue(void *count) { ++*(atomic_int *)count; }
+
+static graft_collective summing(const graft_view *view) {
+  return (graft_collective){
+      GRAFT_ALL_REDUCE, test.op, view, view, 1, 1, view->stream, .factor = 1, .timeout_ms = 60000};
+}
+
+static graft_status run(graft_collective collective) {
+  atomic_int is_issued = 0;
+  collective.on_issued = count_issue;
+  collective.context = &is_issued;
+  graft_request *request;
+  GRAFT_TRY(graft_group_submit(test.group, &collective, &request));
+  graft_status status = graft_request_await(request, 0);
+  if (!status) status = graft_event_block(graft_request_event(request), collective.stream);
+  while (!is_issued) sched_yield();
+  graft_request_release(request);
+  return status;
+}
+
+static void test_a_declined_call_is_scaled_only_once(void) {
+  start(decline);
+  const graft_view data = RIG_FLOATS(1, 2, 3);
+  graft_collective collective = summing(&data);
+  collective.factor = 10;
+  EXPECT_OK(run(collective));
+  GRAFT_EXPECT(RIG_HOLDS(&data, 20, 40, 60) && test.communicators == 1);
+  GRAFT_EXPECT(rig_route_count("c10d::test", GRAFT_ROUTE_BORROWED) == 1);
+  graft_buffer_release(data.buffer);
+  close_group();
+  rig_stop();
+}
+
+static void test_a_call_that_hangs_is_aborted(void) {
+  start(hang);
+  const graft_view data = RIG_FLOATS(1);
+  graft_collective collective = summing(&data);
+  collective.timeout_ms = 20;
+  EXPECT_STATUS(run(collective), GRAFT_CODE_FAILED, "c10d::test timed out after 20 ms");
+  EXPECT_STATUS(run(summing(&data)), GRAFT_CODE_FAILED, "out of use");
+  GRAFT_EXPECT(test.aborts == 1 && !test.transported);
+  graft_buffer_release(data.buffer);
+  close_group();
+  rig_stop();
+}
+
+static void test_a_receive_holds_up_neither_collectives_nor_closing(void) {
+  start(NULL);
+  const graft_view data = RIG_FLOATS(1), inbox = RIG_FLOATS(0);
+  graft_collective receive = summing(&inbox);
+  receive.pattern = GRAFT_RECEIVE;
+  receive.input_count = 0;
+  receive.peer = 1;
+  receive.on_issued = count_issue;
+  receive.context = &test.issued;
+  graft_request *request;
+  EXPECT_OK(graft_group_submit(test.group, &receive, &request));
+  EXPECT_OK(run(summing(&data)));
+  EXPECT_DECLINED(graft_request_await(request, 1));
+  close_group();
+  EXPECT_STATUS(graft_request_await(request, 0), GRAFT_CODE_FAILED, "destroyed");
+  GRAFT_EXPECT(test.issued == 1 && RIG_HOLDS(&data, 2));
+  graft_request_release(request);
+  graft_buffer_release(data.buffer);
+  graft_buffer_release(inbox.buffer);
+  rig_stop();
+}
+
+static void *double_often(void *data) {
+  for (int round = 0; round < ROUNDS; round++) {
+    graft_collective collective = summing(data);
+    collective.is_awaited = round % 2;
+    collective.is_average = round > 2;
+    EXPECT_OK(run(collective));
+  }
+  return NULL;
+}
+
+static void test_threads_share_a_group(void) {
+  start(decline);
+  graft_view data[THREADS];
+  pthread_t threads[THREADS];
+  for (int i = 0; i < THREADS; i++) data[i] = RIG_FLOATS((float)i);
+  for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, double_often, &data[i]);
+  for (int i = 0; i < THREADS; i++) {
+    pthread_join(threads[i], NULL);
+    GRAFT_EXPECT(RIG_HOLDS(&data[i], 8 * i));
+    graft_buffer_release(data[i].buffer);
+  }
+  close_group();
+  rig_stop();
+}
+
+static void test_each_fault_is_an_error_and_never_a_wrong_sum(void) {
+  bool has_fired = true;
+  for (uint64_t nth = 1; has_fired; nth++) {
+    start(decline);
+    close_group();
+    const graft_view data = RIG_FLOATS(1, 2);
+    graft_collective collective = summing(&data);
+    collective.factor = 3;
+    collective.is_awaited = nth % 2;
+    graft_fault_arm(nth, false);
+    graft_status status = create();
+    if (!status) status = run(collective);
+    has_fired = graft_fault_disarm();
+    status = graft_status_first(status, graft_device_synchronize(rig.devices[0]));
+    GRAFT_EXPECT(status ? has_fired : RIG_HOLDS(&data, 6, 12));
+    graft_status_free(status);
+    graft_buffer_release(data.buffer);
+    if (test.group) close_group();
+    rig_stop();
+  }
+}
+
+int main(void) {
+  GRAFT_RUN(test_a_declined_call_is_scaled_only_once);
+  GRAFT_RUN(test_a_call_that_hangs_is_aborted);
+  GRAFT_RUN(test_a_receive_holds_up_neither_collectives_nor_closing);
+  GRAFT_RUN(test_threads_share_a_group);
+  GRAFT_RUN(test_each_fault_is_an_error_and_never_a_wrong_sum);
+  return 0;
+}

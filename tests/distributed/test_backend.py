@@ -1,0 +1,292 @@
+"""What `graft check` leaves out of the backend, as being Graft's own behaviour and no plugin's."""
+
+import datetime
+import functools
+import os
+import signal
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+from ranks import in_ranks, run_ranks
+
+Op = dist.ReduceOp
+
+
+def sim(values, dtype=None):
+    return torch.tensor(values, dtype=dtype).to("sim")
+
+
+@in_ranks()
+def test_is_the_default_and_serves_the_cpu_too(rank):
+    assert dist.get_default_backend_for_device("sim") == "graft"
+    assert dist.get_default_backend_for_device("cpu") == "gloo"
+    columns = torch.arange(6.0).view(2, 3).t()
+    dist.all_reduce(columns, Op.AVG, dist.new_group(backend="graft"))
+    assert columns.tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+@in_ranks(3)
+def test_averages_do_not_overflow(rank):
+    for dtype, value in [(torch.float16, 49152), (torch.uint8, 250), (torch.int32, 2**31 - 1)]:
+        large = sim([value], dtype)
+        dist.all_reduce(large, Op.AVG)
+        assert large.item() == value
+
+
+@in_ranks()
+def test_rare_operands(rank):
+    tiny = sim([1.5, 96], torch.float8_e4m3fn)
+    dist.group.WORLD.allreduce([tiny]).wait()
+    assert tiny.cpu().float().tolist() == [3, 192]
+
+    scaled = sim([1.0 + rank])
+    dist.all_reduce(scaled, torch._C._distributed_c10d._make_nccl_premul_sum(sim([10.0 + rank])))
+    assert scaled.item() == 10 + 2 * 11
+
+    number = sim([1 + 2j])
+    dist.group.WORLD.allreduce([number]).wait()
+    assert number.item() == 2 + 4j
+
+
+@in_ranks(1)
+def test_one_rank(rank):
+    mine, gathered = sim([2.0, 3.0]), sim([0.0, 0.0])
+    dist.all_reduce(mine, Op.AVG)
+    dist.all_to_all_single(gathered, mine)
+    assert gathered.tolist() == [2, 3]
+
+
+@in_ranks()
+def test_coalesced_and_functional_forms(rank):
+    world = dist.group.WORLD
+    parts = [sim([rank + 1.0]), sim([[rank + 2.0, 0]])]
+    assert [t.tolist() for t in functional.all_reduce_coalesced(parts, "sum", world)] == [
+        [3],
+        [[5, 0]],
+    ]
+    gathered = functional.all_gather_into_tensor_coalesced(parts, world)
+    assert [t.tolist() for t in gathered] == [[1, 2], [[2, 0], [3, 0]]]
+    shares = functional.reduce_scatter_tensor_coalesced(gathered, "sum", [0, 0], world)
+    assert [t.tolist() for t in shares] == [[2 + 2 * rank], [[4 + 2 * rank, 0]]]
+
+    with dist._coalescing_manager(device=torch.device("sim"), async_ops=True) as batch:
+        dist.broadcast(parts[0], 0, async_op=True)
+        dist.broadcast(parts[1], 1, async_op=True)
+    batch.wait()
+    assert [t.tolist() for t in parts] == [[1], [[3, 0]]]
+
+    lists = [[sim([0.0]), sim([[0.0, 0]])] for _ in range(2)]
+    world.allgather_coalesced(lists, [parts[0] + rank, parts[1] * rank]).wait()
+    assert [[t.tolist() for t in each] for each in lists] == [[[1], [[0, 0]]], [[2], [[3, 0]]]]
+
+
+@in_ranks(3)
+def test_tags_and_any_source(rank):
+    if rank:
+        for work in [dist.isend(sim([10 * rank + tag]), 0, tag=tag) for tag in (0, 1)]:
+            work.wait()
+        return
+    senders, got = set(), sim([0])
+    for tag in (1, 1, 0, 0):
+        sender = dist.recv(got, tag=tag)
+        assert got.item() == 10 * sender + tag
+        senders.add((sender, tag))
+    assert len(senders) == 4
+
+
+@in_ranks()
+def test_a_callback_may_wait_for_the_next_message(rank):
+    def receive_another(future):
+        dist.recv(second := sim([0]).to("sim:1"), 0)
+        return future.value()[0].item(), second.item()
+
+    both = rank and dist.irecv(sim([0]), 0).get_future().then(receive_another)
+    dist.barrier()
+    if rank:
+        assert both.wait() == (7, 8)
+    else:
+        dist.send(sim([7]), 1)
+        dist.send(sim([8]), 1)
+
+
+@in_ranks()
+def test_objects(rank):
+    got = [None, None]
+    dist.gather_object(f"from {rank}", got if rank else None, 1)
+    assert got == (["from 0", "from 1"] if rank else [None, None])
+    dist.scatter_object_list(got, [["a"], {"b"}] if rank else None, 1)
+    assert got[0] == ({"b"} if rank else ["a"])
+    (dist.recv_object_list if rank else dist.send_object_list)(got, 1 - rank)
+    assert got[0] == ["a"]
+
+
+@in_ranks()
+def test_computing_goes_on_while_a_collective_waits(rank):
+    side = dist.new_group(backend="gloo")
+    total = sim([1.0])
+    if rank:
+        dist.all_reduce(torch.ones(1), group=side)
+    work = dist.all_reduce(total, async_op=True)
+    if not rank:
+        assert (sim([2.0]) * 3).item() == 6
+        torch.accelerator.synchronize()
+        assert not work.is_completed() and not work.get_future().done()
+        with pytest.raises(dist.DistBackendError, match="after a wait of 5 ms"):
+            work.wait(datetime.timedelta(milliseconds=5))
+        dist.all_reduce(torch.ones(1), group=side)
+    work.wait()
+    assert work.get_future().value()[0].item() == total.item() == 2 and work.is_completed()
+
+
+@in_ranks()
+def test_the_future_has_its_value_once_the_wait_is_over(rank):
+    total = sim([0])
+    for turn in range(500):
+        work = dist.all_reduce(total, async_op=True)
+        early = work.get_future() if turn % 2 else None
+        work.wait()
+        assert (early or work.get_future()).done()
+
+
+@in_ranks()
+def test_the_checker_names_a_missing_wait(rank):
+    total = sim([1.0])
+    work = dist.all_reduce(total, async_op=True)
+    with pytest.raises(RuntimeError, match=r"race: aten::mul.* c10d::all_reduce .* writing"):
+        total * 2
+    work.wait()
+    assert (total * 2).item() == 4
+
+
+@in_ranks()
+def test_an_input_may_be_dropped_at_once(rank):
+    output = torch.empty(2 << 18, device="sim")
+    mine = torch.full((1 << 18,), rank + 1.0, device="sim")
+    work = dist.all_gather_into_tensor(output, mine, async_op=True)
+    del mine
+    junk = [torch.zeros(1 << 18, device="sim") for _ in range(4)]
+    work.wait()
+    assert output.cpu().unique_consecutive().tolist() == [1, 2] and not junk[0].any()
+
+
+@in_ranks()
+def test_gloo_is_not_reported_as_the_device(rank):
+    mine = sim([1.0, 2.0])
+    torch.sim.reset_route_counts()
+    with torch.profiler.profile() as profile, torch.sim.fallback_policy("error"):
+        dist.all_reduce(mine, Op.AVG)
+    counts = torch.sim.route_counts()
+    assert counts["borrowed"] == {"c10d::all_reduce": 1} and not counts["kernel"]
+    assert "graft:all_reduce" in {event.name for event in profile.events()}
+
+
+@in_ranks()
+def test_bad_calls_are_refused_and_the_group_goes_on(rank):
+    one, two, world = sim([1.0]), sim([1.0, 2.0]), dist.group.WORLD
+    elsewhere = two.to(f"sim:{1 - rank}")
+    for call, words in [
+        (lambda: dist.all_gather_into_tensor(two, two), "2 elements in the input, and 1 in the"),
+        (lambda: dist.reduce_scatter_tensor(one, one), "2 ranks cannot share evenly"),
+        (lambda: dist.all_gather([one], one), "a list of 2, one for each rank, but got 1"),
+        (lambda: dist.all_gather_into_tensor(two.int(), one), "one dtype"),
+        (lambda: dist.all_gather_into_tensor(elsewhere, one), "on one device"),
+        (lambda: dist.all_to_all_single(one, one), "cannot be divided"),
+        (lambda: dist.all_to_all_single(two, two, [1, 1], [3, 1]), "sum exactly to 2"),
+        (lambda: dist.all_reduce(one, Op.BAND), "needs integers"),
+        (lambda: dist.all_reduce(one.bool(), Op.AVG), "cannot be averaged"),
+        (lambda: dist.all_reduce(sim([1], torch.uint64), Op.MAX), "uint64 has no"),
+        (lambda: dist.all_reduce(one.expand(3)), "expanded tensor"),
+        (lambda: world.broadcast(one, 5), "no rank 5 in a group of 2"),
+        (lambda: world.send([one], rank, 0), "with itself"),
+        (lambda: world.send([one], 1 - rank, -3), "tag -3 is negative"),
+    ]:
+        with pytest.raises(RuntimeError, match=words):
+            call()
+    dist.all_reduce(two)
+    assert two.tolist() == [2, 4]
+
+
+def wait_for_rank_0(rank):
+    short = dist.new_group(timeout=datetime.timedelta(seconds=2))
+    silent = dist.new_group(timeout=datetime.timedelta(seconds=2))
+    if rank:
+        message = dist.irecv(sim([0]), 0, silent)
+        first, second = (dist.all_reduce(sim([1]), group=short, async_op=True) for _ in range(2))
+        with pytest.raises(dist.DistBackendError, match=r"all_reduce on rank 1 of 2.* 2000ms"):
+            first.wait()
+        with pytest.raises(RuntimeError, match=r"out of use.*Timed out"):
+            second.get_future().wait()
+        with pytest.raises(dist.DistBackendError, match=r"c10d::recv.*Timed out"):
+            message.wait()
+        dist.destroy_process_group(short)
+
+
+def test_a_rank_that_never_joins_is_an_error_for_all_that_follows():
+    run_ranks(wait_for_rank_0)
+
+
+def lose_a_child(path, rank):
+    """Its peer is its own child, since the death of a rank would end the test."""
+    dist.destroy_process_group()
+
+    def join(index):
+        store = dist.FileStore(str(path), 2)
+        dist.init_process_group(store=store, rank=index, world_size=2)
+        dist.all_reduce(sim([1]))
+
+    if not (child := os.fork()):
+        join(1)
+        os.kill(os.getpid(), signal.SIGKILL)
+    join(0)
+    os.waitpid(child, 0)
+    with pytest.raises(dist.DistBackendError, match="all_reduce on rank 0 of 2"):
+        dist.all_reduce(sim([1]))
+    return True
+
+
+def test_a_killed_rank_is_an_error_long_before_the_timeout(tmp_path):
+    assert run_ranks(functools.partial(lose_a_child, tmp_path / "store"), 1) == [True]
+
+
+def start_alone(rank):
+    dist.destroy_process_group()
+    for index, missing in [(0, r"\[1, 2\]"), (2, r"\[0\]")]:
+        with pytest.raises(dist.DistStoreError, match=f"for ranks {missing} to join a group of 3"):
+            timeout = datetime.timedelta(seconds=0.1)
+            dist.init_process_group(
+                store=dist.HashStore(), rank=index, world_size=3, timeout=timeout
+            )
+    return True
+
+
+def test_starting_names_the_ranks_that_never_came():
+    assert run_ranks(start_alone, 1) == [True]
+
+
+@in_ranks()
+def test_a_store_can_serve_one_group_after_another(rank):
+    store = dist.distributed_c10d._get_default_store()
+    for turn in range(3):
+        dist.destroy_process_group()
+        time.sleep(0.05 * ((turn + rank) % 2))
+        dist.init_process_group(store=store, rank=rank, world_size=2)
+        dist.all_reduce(total := sim([turn]))
+        assert total.item() == 2 * turn
+
+
+@in_ranks()
+def test_destroying_finishes_collectives_and_gives_up_receives(rank):
+    group = dist.new_group()
+    total = sim([1])
+    unmatched = dist.irecv(sim([0]), 1 - rank, group)
+    work = dist.all_reduce(total, group=group, async_op=True)
+    dist.destroy_process_group(group)
+    work.wait()
+    assert total.item() == 2
+    with pytest.raises(dist.DistBackendError, match="c10d::recv"):
+        unmatched.wait()
+    with pytest.raises(RuntimeError, match="has been destroyed"):
+        group.allreduce([total])

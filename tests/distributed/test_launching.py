@@ -1,0 +1,118 @@
+"""The example, started in the ways that users start it."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ranks import run_ranks
+from support import ROOT, compile_mpi_addon, run
+from test_parallel import losses_of, make_model
+
+EXAMPLES = ROOT / "examples/distributed"
+DEVICES = {name: name for name in ("sim", "host", "ocl", "pjrt")}
+DEVICES["npy"] = ROOT / "examples/python/numpy_device.py"
+SETTINGS = {"GRAFT_CHECK_STREAMS": 1, "PYTHONPATH": EXAMPLES, "GLOO_SOCKET_IFNAME": "lo"}
+
+
+def on_the_cpu(rank):
+    return losses_of(make_model(), range(4), "cpu").tolist()
+
+
+@pytest.fixture(scope="module")
+def alone():
+    """The losses of one process on the whole batch."""
+    return pytest.approx(run_ranks(on_the_cpu, 1)[0], rel=1e-5)
+
+
+def printed_losses(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    return [float(loss) for loss in re.findall(r"loss (\S+)", done.stdout)]
+
+
+def torchrun(*arguments, **variables):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    return run(*launcher, "--nproc-per-node=2", *arguments, **SETTINGS, **variables)
+
+
+def script(folder, source):
+    (folder / "script.py").write_text(source)
+    return folder / "script.py"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_torchrun(device, alone):
+    assert printed_losses(torchrun(EXAMPLES / "train.py", GRAFT_DEVICE=DEVICES[device])) == alone
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_spawn(device, alone, tmp_path):
+    source = """
+import torch_graft
+def losses(index):
+    from train import train
+    return [loss for _, loss in train()]
+if __name__ == "__main__":
+    first, second = torch_graft.spawn(losses, nprocs=2)
+    assert first == second
+    print(*(f"loss {loss}" for loss in first))
+"""
+    done = run(script(tmp_path, source), GRAFT_DEVICE=DEVICES[device], **SETTINGS)
+    assert printed_losses(done) == alone
+
+
+def test_a_restart_resumes_to_the_same_loss(alone, tmp_path):
+    source = """
+import os, pathlib, signal, sys
+from train import train
+for step, loss in train(pathlib.Path(sys.argv[1])):
+    if os.environ["RANK"] == "0":
+        print(f"loss {loss} in attempt {os.environ['TORCHELASTIC_RESTART_COUNT']}", flush=True)
+        if step == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+"""
+    done = torchrun("--max-restarts=1", script(tmp_path, source), tmp_path / "checkpoint.pt")
+    assert printed_losses(done) == alone
+    assert re.findall(r"attempt (\d)", done.stdout) == ["0", "0", "1", "1"]
+
+
+def test_an_exception_does_not_wait_for_the_peers(tmp_path):
+    source = """
+import time, torch, torch.distributed as dist
+dist.init_process_group()
+if dist.get_rank():
+    time.sleep(3600)
+dist.irecv(torch.ones(1, device="sim"), 1)
+dist.all_reduce(torch.ones(1, device="sim"), async_op=True).get_future().then(print)
+raise SystemExit(7)
+"""
+    assert re.search(r"exitcode *: 7\b", torchrun(script(tmp_path, source)).stderr)
+
+
+def test_over_mpi(alone, tmp_path):
+    source = """
+import os, sys, torch, torch_graft
+from train import train
+torch_graft.load_addon(sys.argv[1])
+for _, loss in train():
+    if os.environ["RANK"] == "0":
+        print(f"loss {loss}")
+routes = torch.host.route_counts()
+assert routes["kernel"]["c10d::all_reduce"] and not any("c10d" in op for op in routes["borrowed"])
+"""
+    addon = compile_mpi_addon(tmp_path / "mpi.so")
+    assert printed_losses(torchrun(script(tmp_path, source), addon, GRAFT_DEVICE="host")) == alone
+
+
+def test_two_hosts(alone):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
+    env = {**os.environ, "PATH": path, "GRAFT_CHECK_STREAMS": "1"}
+    trial = "unshare --map-root-user --net --mount ip link add type veth"
+    if subprocess.run(trial, shell=True, env=env).returncode:
+        pytest.skip("network namespaces cannot be made here")
+    done = subprocess.run(
+        [EXAMPLES / "two_hosts.sh"], env=env, capture_output=True, text=True, timeout=600
+    )
+    assert printed_losses(done) == alone

@@ -1,0 +1,54 @@
+"""The check's collectives, with three ranks, over Gloo and over add-ons that bring MPI."""
+
+import json
+
+import pytest
+from starting import distribution, graft_check
+from support import ROOT, compile_mpi_addon
+
+QUEUED = ROOT / "tests/plugins/queued_mpi.c"
+
+
+def check(folder, device, *arguments):
+    (folder / "three.toml").write_text("collective_ranks = 3")
+    files = ["--description", folder / "three.toml", "--json", folder / "report.json"]
+    done = graft_check(device, *arguments, *files, PYTHONPATH=folder)
+    assert (folder / "report.json").exists(), done.stdout + done.stderr
+    tests = json.loads((folder / "report.json").read_text())["tests"]
+    return done, {test["id"].removeprefix("collectives/"): test for test in tests}
+
+
+def install(folder, device, *arguments):
+    package = distribution(folder, "over_mpi", "graft.addons", f"{device} = over_mpi:mpi.so")
+    compile_mpi_addon(package / "mpi.so", *arguments)
+
+
+def test_dtypes_that_gloo_lacks(tmp_path):
+    dtypes = ["bool", "int16", "uint32", "uint64", "float16", "complex32"]
+    chosen = [f"--only=collectives/all_reduce/{dtype}" for dtype in dtypes]
+    done, tests = check(tmp_path, "sim", *chosen, "--only=collectives/all_to_all/float8_e5m2")
+    assert done.returncode == 0 and len(tests) == 7, done.stdout
+    assert {test["route"] for test in tests.values()} == {"borrowed"}
+
+
+@pytest.mark.parametrize(("device", "sources"), [("host", ()), ("sim", (QUEUED,))])
+def test_mpi(device, sources, tmp_path):
+    install(tmp_path, device, *sources)
+    chosen = ["*/float32", "all_reduce/bfloat16", "groups"]
+    done, tests = check(tmp_path, device, *(f"--only=collectives/{name}" for name in chosen))
+    assert done.returncode == 0, done.stdout
+
+    def collectives(name, route):
+        return [op for op in tests[name]["ops_by_route"].get(route, ()) if op.startswith("c10d")]
+
+    for name in tests.keys() - {"groups/objects"}:  # Which travel as CPU tensors.
+        is_declined = name == "all_reduce/bfloat16"
+        assert bool(collectives(name, "borrowed")) == is_declined, name
+        assert bool(collectives(name, "kernel")) != is_declined, name
+
+
+def test_a_wrong_collective_is_found(tmp_path):
+    install(tmp_path, "sim", QUEUED, "-DFLAWED")
+    done, tests = check(tmp_path, "sim", "--only=collectives/all_reduce/int64")
+    assert done.returncode == 1
+    assert "of 3, sizes [], MIN" in tests["all_reduce/int64"]["message"]
