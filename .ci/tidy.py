@@ -34,6 +34,7 @@ def main() -> int:
         jobs += [[bridge[0], "--", *INCLUDES, *_bridge.compile_flags(), *included]]
     c_flags = [*INCLUDES, *C_FLAGS, "-isystem", sysconfig.get_path("include")]
     c_flags += ["-isystem", f"{sysconfig.get_path('platlib')}/xla_plugins/xla_cpu_pjrt/include"]
+    c_flags += ["-isystem", f"/usr/include/{sysconfig.get_config_var('MULTIARCH')}/mpich"]
     jobs += [[path, "--", *c_flags] for path in sys.argv[1:] if path.endswith(".c")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(pool.map(tidy, jobs)).count(False)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #define graft_addon_entry entry_for_host
-#include "../../examples/mpi/collectives.c" /* NOLINT(bugprone-suspicious-include) */
+#include "../../examples/mpi/collectives.c"
 #undef graft_addon_entry
 
 enum { MOST_RANKS = 8 };

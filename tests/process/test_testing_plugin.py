@@ -73,9 +73,6 @@ def test_plain_tests_follow_the_decorators_and_the_description(tmp_path):
         @testing.requires_devices(3)
         def test_three(): pass
         def test_compile(compile_backend): pass
-        def test_ranks():
-            testing.run_ranks(print)
-
         @testing.dtypes()
         def test_declared(dtype): pass
         @testing.dtypes("int64", cuda=["bool"], sim=[torch.float32, "float64"])
@@ -142,7 +139,6 @@ def test_plain_tests_follow_the_decorators_and_the_description(tmp_path):
             "test_lacks": "skipped: sim lacks sparse, float64",
             "test_three": "skipped: needs 3 devices, and sim has 2",
             "test_compile[graft]": "passed",
-            "test_ranks": "skipped: the description of sim names no collective backend",
             "test_listed[float64]": "skipped: sim has no float64",
             "test_own_parameters[double-sim]": "skipped: sim has no float64",
             "test_excused[2]": "skipped: hangs",
@@ -283,7 +279,8 @@ def test_the_redirect_reaches_conftest_decorators_and_ranks(tmp_path):
             group = dist.new_group(backend="nccl")
             dist.all_gather_object(places, str(torch.ones(1).cuda().device), group)
             assert dist.init_device_mesh("cuda", (2,)).device_type == "sim"
-            return places, tensor.to(device) + dist.get_rank()
+            dist.all_reduce(total := tensor.to(device), group=group)
+            return places, total
         def test_devices(device):
             first, second = testing.run_ranks(gather, torch.ones(1, device=device))
             assert first[0] == second[0] == ["sim:0", "sim:1"]
@@ -292,7 +289,7 @@ def test_the_redirect_reaches_conftest_decorators_and_ranks(tmp_path):
             testing.run_ranks(print, world_size=3)
     """
     options = (*PLUGIN, "--graft-device=sim", "--graft-redirect-cuda")
-    outcomes = run_suite(tmp_path, suite, *options, description='collective_backend = "gloo"')
+    outcomes = run_suite(tmp_path, suite, *options)
     assert outcomes == {
         "test_only_sim": "passed",
         "test_cpu_sim": "skipped: Only runs on cpu",

@@ -93,9 +93,6 @@ SUITE = """
         for name in ("CUDAGraph", "get_device_capability", "comm.gather", "profiler.start"):
             with pytest.raises(NotImplementedError, match=f"torch.cuda.{name} has no counterpart"):
                 operator.attrgetter(name)(torch.cuda)()
-        with pytest.raises(RuntimeError, match="names no collective backend"):
-            torch.distributed.init_process_group("nccl")
-        assert not torch.distributed.is_nccl_available()
         with pytest.raises(torch.cuda.OutOfMemoryError):
             torch.empty(1 << 40, device="cuda")
 
