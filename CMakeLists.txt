@@ -3,6 +3,7 @@ project(graft LANGUAGES C)
 
 option(GRAFT_BUILD_TESTS "Build the C tests" OFF)
 option(GRAFT_WERROR "Treat warnings as errors" OFF)
+set(GRAFT_BRIDGES "" CACHE PATH "A folder that `graft build --into` has filled, to put in the wheel")
 set(GRAFT_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 
 set(CMAKE_C_STANDARD 11)
@@ -46,8 +47,19 @@ if(SKBUILD)
   set_target_properties(_runtime PROPERTIES INSTALL_RPATH "$ORIGIN" C_VISIBILITY_PRESET hidden)
   install(TARGETS _runtime graft LIBRARY DESTINATION torch_graft)
 
-  # The bridge is compiled on the user's machine, against the PyTorch that is there.
   install(DIRECTORY include DESTINATION torch_graft)
+  include(CMakePackageConfigHelpers)
+  write_basic_package_version_file(GraftConfigVersion.cmake
+    VERSION ${SKBUILD_PROJECT_VERSION} COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
+  install(FILES cmake/GraftConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/GraftConfigVersion.cmake
+    DESTINATION torch_graft/share/cmake/Graft)
+  configure_file(cmake/graft.pc.in graft.pc @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/graft.pc DESTINATION torch_graft/share/pkgconfig)
+
+  if(GRAFT_BRIDGES)
+    install(DIRECTORY ${GRAFT_BRIDGES}/ DESTINATION torch_graft/bridges)
+  endif()
+  # Any other bridge is compiled on the user's machine, against the PyTorch that is there.
   install(DIRECTORY bridge runtime DESTINATION torch_graft/src
     FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h" PATTERN tests EXCLUDE PATTERN program EXCLUDE
     PATTERN group EXCLUDE

@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-SOURCES := $(shell find include runtime contract bridge devices python -type f -not -path '*/tests/*' \
+SOURCES := $(shell find cmake include runtime contract bridge devices python -type f -not -path 'runtime/tests/*' \
                         -not -name '*.pyc') CMakeLists.txt pyproject.toml
 C_FILES := $(shell find include runtime contract bridge devices python examples tests benchmarks \
                         -name '*.[ch]' -o -name '*.cpp')
@@ -13,14 +13,15 @@ C_FILES := $(shell find include runtime contract bridge devices python examples 
 # Each environment has its own build folder.
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
-.PHONY: demo test test-check test-check-ocl conformance stress bench setup lint clean not-installed
+.PHONY: demo test test-check test-check-ocl conformance versions packaging fuzz stress bench \
+        setup lint clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
 
 # PyTorch holds one device a process, so each pair of a folder and a device has its own run.
 SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
-          distributed.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
+          distributed.sim release.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
           programs.plain kernels.lab
 JOBS ?= 2
 
@@ -51,6 +52,29 @@ conformance: setup build/minimal.so
 	    report=build/conformance/$$(basename $${device%.*}); \
 	    $(BIN)/graft check $$device --html $$report.html --json $$report.json || status=1; \
 	done; exit $$status
+
+# One wheel and one plugin on each of these builds of PyTorch, which .ci/versions.py explains.
+TORCHES ?= 2.10 2.13 here conda:2.10 conda:2.12 conda:2.14
+versions: setup
+	$(BIN)/python .ci/versions.py $(TORCHES)
+
+# Installs from a wheel, an sdist and git, and works outside the checkout.
+packaging: setup
+	$(BIN)/python -m pip install --quiet build
+	$(BIN)/python -m pytest tests/packaging
+
+FUZZ_CC ?= clang
+FUZZ_SECONDS ?= 60
+FUZZED := $(addprefix runtime/,arena.c fault.c options.c schema.c status.c) \
+          $(addprefix devices/,common/cc.c common/processor.c pjrt/options.c sim/dtype.c \
+                               sim/injection.c sim/options.c)
+fuzz: setup
+	@mkdir -p build/fuzz/corpus
+	$(FUZZ_CC) -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GNU_SOURCE \
+	    -Iinclude -Iruntime -Idevices -isystem $(firstword $(wildcard $(VENV)/lib/*/site-packages/xla_plugins/*/include)) \
+	    tests/fuzz/parsers.c $(FUZZED) -o build/fuzz/parsers
+	build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=1 -artifact_prefix=build/fuzz/ \
+	    build/fuzz/corpus tests/fuzz/seeds
 
 stress: setup
 	for device in sim host minimal; do \

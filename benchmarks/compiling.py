@@ -124,7 +124,7 @@ def cold(make: Callable[..., Work], device: str, folder: str) -> tuple[float, fl
     from torch_graft import _bridge
 
     Path(folder).mkdir()
-    Path(folder, _bridge.cached_path().name).symlink_to(_bridge.cached_path())
+    Path(folder, _bridge.ensure().name).symlink_to(_bridge.ensure())
     settings = {"GRAFT_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
     settings |= {"GRAFT_DEVICE": device if device != "cpu" else "", "CXX": "g++", "CC": "gcc"}
     command = [sys.executable, __file__, make.__name__, device]

@@ -213,6 +213,11 @@ void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend
   backend->frontend = frontend;
   if (frontend->parallel_for) threaded_frontend = frontend;
   graft_addon_set_in_use(backend, true);
+  if (backend->tables.plugin.programs && !backend->tables.programs.version)
+    frontend->warn(
+        "the plugin was built against another version of graft/program.h, so the ops that it has "
+        "no "
+        "kernel for fall back to the host; rebuild it against this Graft");
 }
 
 void graft_backend_set_interpreter(graft_backend *backend, const graft_interpreter *interpreter) {

@@ -14,7 +14,7 @@ typedef struct graft_view graft_view;
 typedef struct graft_invocation graft_invocation;
 
 enum {
-  GRAFT_MAX_DEVICES = 64,
+  GRAFT_MAX_DEVICES = 127, /* As many as PyTorch can count. */
   GRAFT_STREAMS_PER_PRIORITY = 32,
   GRAFT_MAX_STREAMS = 1 + 2 * GRAFT_STREAMS_PER_PRIORITY,
 };

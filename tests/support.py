@@ -12,9 +12,9 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-def compile_plugin(source, library, *flags):
+def compile_plugin(source, library, *flags, include=ROOT / "include"):
     """With the plain command that the README gives to vendors."""
-    command = ["cc", "-shared", "-fPIC", "-I", ROOT / "include", *flags, source, "-o", library]
+    command = ["cc", "-shared", "-fPIC", "-I", include, *flags, source, "-o", library]
     subprocess.run(command, check=True)
     return library
 

@@ -8,7 +8,7 @@
 
 #include "ocl/ocl.h"
 
-enum { MOST = 64, PATIENCE_SECONDS = 30 };
+enum { MOST = 127, PATIENCE_SECONDS = 30 };
 
 typedef struct census {
   bool is_complete;

@@ -80,7 +80,7 @@ static graft_status parse_injection(const graft_option *option, sim_injection *o
 
 static graft_status parse(const graft_option *option, sim_options *parsed) {
   const char *key = option->key;
-  if (!strcmp(key, "devices")) return parse_number(option, 0, 64, &parsed->devices);
+  if (!strcmp(key, "devices")) return parse_number(option, 0, 127, &parsed->devices);
   if (!strcmp(key, "memory_mb")) return parse_number(option, 1, 1 << 24, &parsed->memory_mb);
   if (!strcmp(key, "missing_dtypes")) return parse_dtypes(option, &parsed->missing_dtypes);
   if (!strcmp(key, "delay_us")) return parse_number(option, 0, 10000000, &parsed->delay_us);

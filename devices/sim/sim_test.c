@@ -9,7 +9,7 @@ static void test_options(void) {
   int32_t count;
   GRAFT_EXPECT(!probe(NULL, NULL, &count) && count == 2);
   GRAFT_EXPECT(!probe("devices", "0", &count) && count == 0);
-  GRAFT_EXPECT(!probe("devices", "64", &count) && count == 64);
+  GRAFT_EXPECT(!probe("devices", "127", &count) && count == 127);
   GRAFT_EXPECT(!probe("seed", "4294967295", &count));
 
   start(NULL, NULL);
@@ -35,7 +35,7 @@ static void test_options(void) {
 static void test_bad_options(void) {
   static const char *const cases[][3] = {
       {"colour", "red", "poison, pooled, programs and fail"},
-      {"devices", "65", "0 to 64"},
+      {"devices", "128", "0 to 127"},
       {"devices", "-1", "0 to 64"},
       {"devices", "", "0 to 64"},
       {"memory_mb", "0", "from 1"},

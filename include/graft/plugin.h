@@ -15,8 +15,9 @@
  * These rules hold wherever a declaration does not say otherwise.
  *
  * Growth:    A struct that starts with `struct_size` grows only at its end. Set the field to its
- *            sizeof, and leave what you do not provide zero. Structs that the host fills and passes
- *            by pointer may grow too; graft_value and graft_option, which come in arrays, never do.
+ *            sizeof, and leave what you do not provide zero. graft_kernel and graft_tensor may grow
+ *            too. graft_span, graft_value and graft_option come in arrays, and never do. A plugin
+ *            is never given a dtype, kind or other constant that is newer than its header.
  * Ownership: The plugin's tables and their strings live as long as the process, and a plugin is
  *            never unloaded. Every other pointer is lent for the length of the call.
  * Threads:   Any function may be called from any thread, also while another call is under way on
@@ -350,7 +351,7 @@ typedef struct graft_kernel {
   graft_status (*run)(graft_call *call);
 
   /* The row is passed over unless the dtype of each tensor, argument or result, is in this set.
-   * They need not be the same one. Default: every dtype that has a number above. */
+   * They need not be the same one. Default: every dtype of version 1.0. */
   graft_dtype_set dtypes;
 
   uint32_t flags; /* GRAFT_KERNEL_*. A row with a flag that the host does not know is unused. */
@@ -392,8 +393,9 @@ typedef struct graft_meeting {
   size_t struct_size;
   int32_t rank;
   int32_t size;
-  const graft_store *store; /* Empty at first, and theirs alone. */
-  int64_t timeout_ms;       /* The call must fail rather than wait longer for the others. */
+  /* Empty at first, and theirs alone. That of a `connect` lasts until `disconnect`. */
+  const graft_store *store;
+  int64_t timeout_ms; /* The call must fail rather than wait longer for the others. */
 } graft_meeting;
 
 typedef int32_t graft_reduction;
@@ -534,11 +536,11 @@ enum {
  * write no field that lies past it. Zero is each field's default. */
 typedef struct graft_device_info {
   size_t struct_size;
+  uint32_t flags;                 /* GRAFT_DEVICE_*. */
   const char *description;        /* For people. Lasts until `close`. Default: the plugin's name. */
   graft_dtype_set missing_dtypes; /* A tensor of one of these, but for UINT8, is an error. */
   uint64_t alignment_bytes;       /* Of storages in an allocation: a power of two. Default: 64. */
   uint64_t max_allocation_bytes;  /* Default: no limit. */
-  uint32_t flags;                 /* GRAFT_DEVICE_*. */
 } graft_device_info;
 
 enum {
@@ -556,9 +558,10 @@ typedef struct graft_plugin {
   /* Required. The device type in PyTorch: at most 31 lower-case letters and underscores. */
   const char *name;
 
-  void *context; /* Passed to `probe` and `open`. */
+  uint32_t flags; /* GRAFT_PLUGIN_*. */
+  void *context;  /* Passed to `probe` and `open`. */
 
-  /* Required. Counts the devices: at most 64, and 0 if the hardware is absent. It runs during
+  /* Required. Counts the devices: at most 127, and 0 if the hardware is absent. It runs during
    * `import torch`, before any other function, so it must be quick, start no thread and leave the
    * process safe to fork. The options last until the last `close`. */
   graft_status (*probe)(void *context, const graft_option *options, size_t option_count,
@@ -584,8 +587,6 @@ typedef struct graft_plugin {
    * the vendor's to document. Returns NULL for a name that it does not know. It may be called
    * before `open`. Default: none. */
   const void *(*extension)(void *context, const char *name);
-
-  uint32_t flags; /* GRAFT_PLUGIN_*. */
 } graft_plugin;
 
 /* The one function that a plugin exports. It keeps `host` and returns its table, or NULL if it

@@ -2,7 +2,8 @@
  * source in a dialect of C, or else the plugin translates whole programs to a language of its own.
  *
  * The rules at the top of plugin.h hold here too. This header has a version of its own. A host
- * ignores a table of another version, and the plugin's ops then take the other routes. */
+ * ignores a table of another version, with a warning, and the plugin's ops then take the other
+ * routes. The first two fields of graft_program_ops are the same in every version. */
 #ifndef GRAFT_PROGRAM_H
 #define GRAFT_PROGRAM_H
 

@@ -79,7 +79,7 @@ def load(candidate: _discovery.Candidate, options: str | None = None) -> Plugin:
             f"{candidate.origin} offers {path} as '{candidate.name}', but it calls itself "
             f"'{name}'; give the entry point and the plugin the same name"
         )
-    if not (active and active.name == name) and _is_reserved(name):
+    if not (active and active.name == name) and is_reserved(name):
         raise GraftError(
             f"cannot use {path}: the name '{name}' is reserved, as PyTorch or Python already "
             "gives it a meaning; rename the plugin"
@@ -120,7 +120,7 @@ def _load_pjrt(name: str, settings: "DevicePlugin", options: str) -> Plugin:
     if active and active.starter and _is_active(path):
         active.starter.replace_settings(settings)
         return active
-    can_name = re.fullmatch("[a-z_]{1,31}", name) and not _is_reserved(name)
+    can_name = re.fullmatch("[a-z_]{1,31}", name) and not is_reserved(name)
     has_own_name = can_name and not isinstance(settings, Library)
     return _load_library(path, options, settings, name if has_own_name else _discovery.PJRT)
 
@@ -141,7 +141,7 @@ def _load_python(source: "Source", path: Path, options: str) -> Plugin:
     return Plugin(backend.name(), path, backend, entry, device, options=options)
 
 
-def _is_reserved(name: str) -> bool:
+def is_reserved(name: str) -> bool:
     import torch
 
     if name == _slot_name() != UNNAMED_SLOT:
@@ -216,7 +216,7 @@ def activate(plugin: Plugin, points: _discovery.Scan | None = None) -> None:
         plugin.backend.check_streams(_is_switched_on("GRAFT_CHECK_STREAMS"))
         kernels = os.fsencode(_bridge.cache_folder() / "kernels")
         plugin.backend.configure_programs(kernels, _is_switched_on("GRAFT_PRINT_PROGRAMS"))
-        bridge = _bridge.ensure()
+        bridge = _bridge.ensure(plugin.path)
         try:
             plugin.backend.install(os.fsencode(bridge))
         except RuntimeError as error:

@@ -16,6 +16,7 @@ from torch_graft._errors import GraftError, tell
 
 PACKAGE = Path(__file__).parent
 SOURCES = PACKAGE / "src"
+READY = "bridges"  # A folder of them, in this package or beside a plugin.
 OLDEST_TORCH = (2, 10)
 
 # Parsing PyTorch's headers takes most of the time, so each compiler gets many files at once.
@@ -36,8 +37,8 @@ def cache_folder() -> Path:
         ) from error
 
 
-def cached_path() -> Path:
-    """Named by all that the bridge depends on, as one for another PyTorch may crash on loading."""
+def _file_name() -> str:
+    """Of all that the bridge depends on, as one for another PyTorch may crash on loading."""
     import torch
 
     libraries = Path(torch.__file__).parent / "lib"
@@ -46,16 +47,20 @@ def cached_path() -> Path:
     digest = hashlib.sha256(repr((build, sizes)).encode())
     for source in (Path(__file__), *sorted([*SOURCES.glob("*/*"), *PACKAGE.glob("include/*/*")])):
         digest.update(source.read_bytes())
-    return cache_folder() / f"bridge-torch{torch.__version__}-{digest.hexdigest()[:16]}.so"
+    return f"bridge-torch{torch.__version__}-{digest.hexdigest()[:16]}.so"
 
 
-def ensure() -> Path:
+def ensure(plugin: Path | None = None) -> Path:
     """Return the path of a bridge that has loaded into this process, building it if need be."""
     import torch
 
     if tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2]) < OLDEST_TORCH:
         raise GraftError(f"PyTorch {torch.__version__} is too old; upgrade it to 2.10 or later")
-    bridge = cached_path()
+    name = _file_name()
+    for folder in [PACKAGE, *([plugin.parent] if plugin else [])]:
+        if _loads(folder / READY / name):
+            return folder / READY / name
+    bridge = cache_folder() / name
     if _loads(bridge):
         return bridge
     compiler = _find_compiler()
@@ -84,6 +89,17 @@ def ensure() -> Path:
             "or GRAFT_CACHE_DIR to a folder from which code may run"
         ) from None
     return bridge
+
+
+def copy_into(folder: Path) -> Path:
+    bridge = ensure()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / bridge.name).exists() or not bridge.samefile(folder / bridge.name):
+            shutil.copyfile(bridge, folder / bridge.name)
+    except OSError as error:
+        raise GraftError(f"cannot write the bridge to {folder} ({error.strerror})") from error
+    return folder / bridge.name
 
 
 def _loads(bridge: Path) -> bool:
@@ -127,11 +143,14 @@ def compile_flags() -> list[str]:
     import torch
 
     headers = Path(torch.__file__).parent / "include"
+    # conda keeps most of them with the library, which is outside the package.
+    shared_headers = (headers.parent / "lib/libc10.so").resolve().parents[1] / "include"
     standard = "c++17" if "C++ Version: 201703" in torch.__config__.show() else "c++20"
     return [
         *(f"-std={standard}", "-O2", "-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS", *_torch_flags()),
         *("-fPIC", "-fno-plt", "-fvisibility=hidden", "-fvisibility-inlines-hidden"),
         *("-isystem", str(headers), "-isystem", str(headers / "kineto")),
+        *("-isystem", str(shared_headers)) * (not (headers / "ATen").exists()),
     ]
 
 

@@ -3,8 +3,10 @@
 import argparse
 import math
 import os
+import shlex
 import sys
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,27 @@ def _devices(options: argparse.Namespace) -> int:
     return _listing.list_devices()
 
 
-def _build(options: argparse.Namespace) -> int:
-    sys.stdout.buffer.write(os.fsencode(_bridge.ensure()) + b"\n")  # A path need not be text.
+def _print_path(path: Path) -> int:
+    sys.stdout.buffer.write(os.fsencode(path) + b"\n")  # A path need not be text.
     return 0
+
+
+def _build(options: argparse.Namespace) -> int:
+    return _print_path(_bridge.copy_into(options.into) if options.into else _bridge.ensure())
+
+
+def _new(options: argparse.Namespace) -> int:
+    from torch_graft._new import write_project
+
+    write_project(options.name, "python" if options.python else "c")
+    place = shlex.quote(str(options.name) if options.name.is_absolute() else f"./{options.name}")
+    tell(f"wrote the project; next: pip install {place} && graft check {options.name.name} --quick")
+    return 0
+
+
+class _PrintFolder(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+        parser.exit(_print_path(_bridge.PACKAGE / self.const))
 
 
 def _check(options: argparse.Namespace) -> int:
@@ -86,6 +106,15 @@ def _add_trace_options(parser: argparse.ArgumentParser) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="graft", description="Any device, in stock PyTorch.")
+    parser.add_argument("--version", action="version", version=metadata.version("torch-graft"))
+    for flag, folder, purpose in (
+        ("--include-dir", "include", "the folder that holds graft/plugin.h"),
+        ("--cmake-dir", "share/cmake/Graft", "Graft_DIR, for find_package(Graft)"),
+        ("--pkgconfig-dir", "share/pkgconfig", "a PKG_CONFIG_PATH that has graft.pc"),
+    ):
+        parser.add_argument(
+            flag, action=_PrintFolder, nargs=0, const=folder, help=f"print {purpose}"
+        )
     commands = parser.add_subparsers(required=True, metavar="command")
 
     def command(name: str, run: Callable[..., int], purpose: str) -> argparse.ArgumentParser:
@@ -94,7 +123,11 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     command("devices", _devices, "list the plugins that were found, and why any is unusable")
-    command("build", _build, "build the bridge for this PyTorch now, and print its path")
+    new = command("new", _new, "write the project of a new device")
+    new.add_argument("name", type=Path, help="of the device, and of the folder to make")
+    new.add_argument("--python", action="store_true", help="a Python class, in place of C")
+    build = command("build", _build, "build the bridge for this PyTorch now, and print its path")
+    build.add_argument("--into", type=Path, metavar="FOLDER", help="copy it there, for a wheel")
     _add_check_options(command("check", _check, "test a device against the ABI and the CPU"))
     _add_trace_options(command("trace", _trace, "run a script, and list its ops by route and cost"))
     return parser

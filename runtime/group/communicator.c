@@ -8,21 +8,14 @@
 
 enum { LONGEST_PAUSE_MS = 50 };
 
-/* A corner of the group's store. */
-typedef struct corner {
-  graft_store store;
-  graft_group *group;
-  char prefix[48];
-} corner;
-
-static char *key_in(const corner *place, const char *key) {
+static char *key_in(const graft_corner *place, const char *key) {
   char *full;
   return asprintf(&full, "%s/%s", place->prefix, key) < 0 ? NULL : full;
 }
 
 static graft_status corner_put(const graft_store *store, const char *key, const void *bytes,
                                size_t size_bytes) {
-  const corner *place = (const corner *)store;
+  const graft_corner *place = (const graft_corner *)store;
   const graft_store *whole = place->group->ranks.store;
   char *full = key_in(place, key);
   graft_status status =
@@ -35,7 +28,7 @@ static graft_status corner_put(const graft_store *store, const char *key, const 
 static graft_status corner_get(const graft_store *store, const char *key, int64_t timeout_ms,
                                void (*take)(void *context, const void *bytes, size_t size_bytes),
                                void *context) {
-  const corner *place = (const corner *)store;
+  const graft_corner *place = (const graft_corner *)store;
   const graft_store *whole = place->group->ranks.store;
   char *full = key_in(place, key);
   if (!full) return graft_status_no_memory();
@@ -51,13 +44,13 @@ static graft_status corner_get(const graft_store *store, const char *key, int64_
   return status;
 }
 
-static corner corner_of(graft_group *group) {
-  return (corner){{sizeof(graft_store), corner_put, corner_get}, group, ""};
+static graft_corner corner_of(graft_group *group) {
+  return (graft_corner){{sizeof(graft_store), corner_put, corner_get}, group, ""};
 }
 
 graft_status graft_communicator_join(graft_group *group) {
   if (!group->ops.join) return NULL;
-  corner place = corner_of(group);
+  graft_corner place = corner_of(group);
   strcpy(place.prefix, "job");
   graft_meeting job = group->ranks;
   job.store = &place.store;
@@ -67,14 +60,15 @@ graft_status graft_communicator_join(graft_group *group) {
 
 static graft_status connect_channel(graft_group *group, graft_request *request) {
   const graft_collective *c = &request->collective;
-  corner place = corner_of(group);
+  graft_corner *place = &request->channel->corner;
+  *place = corner_of(group);
   graft_meeting ranks = group->ranks;
-  ranks.store = &place.store;
+  ranks.store = &place->store;
   ranks.timeout_ms = c->timeout_ms;
-  strcpy(place.prefix, "all");
+  strcpy(place->prefix, "all");
   if (graft_pattern_is_message(c->pattern)) {
     const bool sends = c->pattern == GRAFT_SEND;
-    snprintf(place.prefix, sizeof place.prefix, "from %d to %d", sends ? ranks.rank : c->peer,
+    snprintf(place->prefix, sizeof place->prefix, "from %d to %d", sends ? ranks.rank : c->peer,
              sends ? c->peer : ranks.rank);
     ranks.rank = sends ? 0 : 1;
     ranks.size = 2;

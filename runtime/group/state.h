@@ -7,6 +7,13 @@
 #include "../group.h"
 #include "../objects.h"
 
+/* The keys of the group's store that start with a prefix. */
+typedef struct graft_corner {
+  graft_store store;
+  graft_group *group;
+  char prefix[48];
+} graft_corner;
+
 /* A route to other ranks that has a stream, and perhaps a communicator of the plugin. There is one
  * for collectives, one for each peer and direction, and one for the messages that only the
  * transport can match: those with a tag, or from any peer. */
@@ -16,6 +23,7 @@ typedef struct graft_channel {
   bool has_connected;   /* Or has been declined. */
   bool has_communicator;
   void *communicator;
+  graft_corner corner;
 } graft_channel;
 
 enum { GRAFT_COLLECTIVE_CHANNEL, GRAFT_TAGGED_CHANNEL, GRAFT_FIRST_PEER_CHANNEL };

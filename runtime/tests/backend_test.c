@@ -27,7 +27,7 @@ static void bounds_the_device_count(void) {
     mock_configure((mock_config){0});
     mock.device_count = counts[i];
     if (counts[i] < 0 || counts[i] > GRAFT_MAX_DEVICES) {
-      EXPECT_STATUS(create(""), GRAFT_CODE_INVALID, "the limit is 64");
+      EXPECT_STATUS(create(""), GRAFT_CODE_INVALID, "the limit is 127");
       continue;
     }
     EXPECT_OK(create(""));

@@ -25,8 +25,8 @@ FAULTS = {
         "probing for acme devices failed: load the kernel module",
     ),
     "probe declines": ({"IN_PROBE": "return GRAFT_DECLINED"}, "probing for acme", "declined"),
-    "negative count": ({"DEVICES": -1}, "reports -1 devices", "the limit is 64"),
-    "huge count": ({"DEVICES": 65}, "reports 65 devices", "the limit is 64"),
+    "negative count": ({"DEVICES": -1}, "reports -1 devices", "the limit is 127"),
+    "huge count": ({"DEVICES": 128}, "reports 128 devices", "the limit is 127"),
 }
 
 INVALID_NAMES = ["", "npu2", "my-npu", "Acme", "a b", "acme:0", "größe", "a" * 32]
@@ -207,7 +207,7 @@ def test_a_backend_that_took_the_slot_without_naming_it():
         ("GRAFT_OPTIONS", "=1", ["GRAFT_OPTIONS", "key=value"]),
         ("GRAFT_OPTIONS", "devices=1, devices=2", ["GRAFT_OPTIONS", "'devices' is given twice"]),
         ("GRAFT_OPTIONS", "colour=red", ["colour", "memory_mb"]),
-        ("GRAFT_OPTIONS", "devices=many", ["devices", "many", "64"]),
+        ("GRAFT_OPTIONS", "devices=many", ["devices", "many", "127"]),
         ("GRAFT_OPTIONS", "devices=0", ["sim found no device"]),
         ("GRAFT_OPTIONS", "\udcff", [r"'\xff' is not of the form"]),
         ("GRAFT_FALLBACK", "never", ["GRAFT_FALLBACK", "never", "allow", "warn", "error"]),

@@ -30,7 +30,7 @@ SAMPLE = """
 @pytest.fixture
 def cache(tmp_path):
     """Empty but for the bridge."""
-    (tmp_path / _bridge.cached_path().name).symlink_to(_bridge.ensure())
+    (tmp_path / _bridge.ensure().name).symlink_to(_bridge.ensure())
     return tmp_path
 
 

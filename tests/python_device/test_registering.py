@@ -110,7 +110,7 @@ def test_a_bad_device_is_refused_and_another_can_follow():
         assert "subclass torch_graft.AsyncDevice" in refused(synchronize=lambda self, stream: 0)
         assert "without pinned_allocate" in refused(Threaded, pinned_allocate=None)
         assert "Bad.probe gave None" in refused(probe=lambda self, options: None)
-        assert "the limit is 64" in refused(probe=lambda self, options: 65)
+        assert "the limit is 127" in refused(probe=lambda self, options: 128)
         assert "expected a name, a path or a torch_graft.Device" in refusal(use, dict)
 
         class Failing(NumpyDevice):

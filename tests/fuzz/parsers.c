@@ -1,0 +1,48 @@
+/* libFuzzer's target for the parsers of text that comes from outside. The first byte chooses one.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "options.h"
+#include "pjrt/options.h"
+#include "schema.h"
+#include "sim/options.h"
+#include "testing.h"
+
+static const graft_host host = {.fail = graft_status_make, .discard = graft_status_free};
+const graft_host *pjrt_host = &host, *sim_host = &host;
+
+static graft_status parse_schema(const char *text, graft_arena *arena) {
+  graft_schema schema;
+  GRAFT_TRY(graft_schema_parse(text, arena, &schema));
+  GRAFT_EXPECT(strstr(text, schema.full_name) && graft_schema_is_named_after(&schema, &schema));
+  for (size_t i = 0; i < schema.arg_count; i++)
+    GRAFT_EXPECT(*schema.args[i].type && strstr(text, schema.args[i].name));
+  GRAFT_EXPECT(!graft_schema_is_form_of(&schema, &schema));
+  return NULL;
+}
+
+static graft_status parse_options(char device, const char *text, graft_arena *arena) {
+  graft_option *options;
+  size_t count;
+  GRAFT_TRY(graft_options_parse(text, arena, &options, &count));
+  for (size_t i = 0; i < count; i++)
+    GRAFT_EXPECT(*options[i].key && strstr(text, options[i].value));
+  if (device == 's') return sim_options_load(options, count);
+  pjrt_options parsed;
+  graft_status status = pjrt_options_parse(options, count, &parsed);
+  pjrt_options_release(&parsed);
+  return status;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  char *text = strndup((const char *)data, size);
+  graft_arena arena;
+  graft_arena_init(&arena);
+  if (text && *text)
+    graft_status_free(*text == 's' || *text == 'p' ? parse_options(*text, text + 1, &arena)
+                                                   : parse_schema(text + 1, &arena));
+  graft_arena_release(&arena);
+  free(text);
+  return 0;
+}

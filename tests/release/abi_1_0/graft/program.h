@@ -1,0 +1,244 @@
+/* Step 4 of the Graft plugin ABI: the plugin compiles and launches source. The host writes that
+ * source in a dialect of C, or else the plugin translates whole programs to a language of its own.
+ *
+ * The rules at the top of plugin.h hold here too. This header has a version of its own. A host
+ * ignores a table of another version, with a warning, and the plugin's ops then take the other
+ * routes. The first two fields of graft_program_ops are the same in every version. */
+#ifndef GRAFT_PROGRAM_H
+#define GRAFT_PROGRAM_H
+
+#include "plugin.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GRAFT_PROGRAM_VERSION 1
+
+/* Each source defines one kernel, under this name. */
+#define GRAFT_PROGRAM_ENTRY "graft_kernel"
+
+/* How the device's language spells what C does not. A NULL text is an empty one, unless it says
+ * otherwise, so a table of zeros describes plain C.
+ *
+ * With `group_index`, the device runs the groups, and a kernel is declared as
+ *
+ *   <kernel> void graft_kernel(<global> T0 *b0, <global> T1 *b1, ..., graft_words words)
+ *
+ * where graft_words is a struct of graft_launch.word_count 64-bit words. Without, it is
+ *
+ *   <kernel> void graft_kernel(void *const *buffers, const void *words, int64 first, int64 end)
+ *
+ * and runs the groups from `first` up to `end`. Threads may run different groups at once.
+ *
+ * The compiler must keep to IEEE 754: no fast maths, no fused multiply-add that the source does not
+ * ask for, and NaN, infinities and signed zeros as they are. */
+typedef struct graft_dialect {
+  size_t struct_size;
+  const char *prelude;      /* Starts each source. It must declare the functions of C's math.h. */
+  const char *kernel;       /* "__kernel" */
+  const char *function;     /* Qualifies a function that kernels call. Default: "static inline". */
+  const char *global;       /* Qualifies a pointer to device memory: "__global". */
+  const char *int64;        /* Default: "long long". `unsigned` may be put before it. */
+  const char *float_suffix; /* Makes `exp` take a float. Default: "f". */
+
+  const char *group_index; /* "get_group_id(0)" */
+
+  /* Required for groups of several lanes. */
+  const char *lane_index; /* "get_local_id(0)" */
+  const char *shared;     /* Qualifies an array that a group shares: "__local". */
+  const char *barrier;    /* "barrier(CLK_LOCAL_MEM_FENCE)" */
+
+  /* For groups of one lane. A line that has the next loop vectorised, and its sums and products
+   * regrouped: "#pragma omp simd". No iteration reads memory that another writes. */
+  const char *vector_loop;
+  /* Added to that line for each such total, with "(+:name)" or the like after it: " reduction". */
+  const char *vector_total;
+  /* A fused multiply-add of floats, if that is one instruction: "fmaf". With it, the host writes
+   * the commonest functions of math.h itself, in a form that can be vectorised. */
+  const char *multiply_add;
+
+  /* Functions of (pointer, expected, desired), on unsigned integers in device memory, that return
+   * what was there. Default: ops that accumulate into scattered elements of that width fall back.
+   */
+  const char *compare_and_swap32;
+  const char *compare_and_swap64;
+} graft_dialect;
+
+/* What a device takes. It arrives zeroed but for `struct_size`. Its texts last until `close`. */
+typedef struct graft_target {
+  size_t struct_size;
+  const graft_dialect *dialect; /* Required, unless the plugin translates. */
+
+  /* Names all besides the source that compiled code depends on, such as the driver's version and
+   * the compiler's flags. Default: compiled code is not kept on disk. */
+  const char *identity;
+
+  /* Of every group: a power of two with which every kernel can be launched. Each lane takes an
+   * element, or a share of a row. But a group of one lane, which suits a CPU, goes through a whole
+   * tile in loops that are made to be vectorised. Default: 1. */
+  uint32_t lanes;
+
+  /* How many groups it takes to keep the device busy. Default: 1. */
+  uint32_t busy_groups;
+
+  /* The most bytes of a kernel's arguments, with 8 for each buffer. Default: 1024. */
+  uint32_t argument_bytes;
+
+  /* Products of these go to graft_program_ops.matmul, or are instructions to translate.
+   * Default: sums of products, which are far slower. */
+  graft_dtype_set matmul_dtypes;
+} graft_target;
+
+/* One value of a whole program. Its primitive says which of the fields after `operands` it uses.
+ *
+ * Element (i, j, ...) of these four lies at offset + i * strides[0] + j * strides[1] + ..., plus
+ * the word numbered `word`, unless that is -1. A stride may be 0 or negative.
+ *   input      That element of `storage`, as it was before the run.
+ *   output     Writes the operand there. Outputs take effect in order, and are nobody's operand.
+ *   view       That element of the operand, in row-major order.
+ *   iota       That number itself, as an int64.
+ *
+ *   constant   `bits` everywhere. Only this primitive may have no elements.
+ *   parameter  The low bits of the word numbered `word`, everywhere.
+ *   reduce     By `combiner`, which is add, mul, max or min, over `dims`, which keep a size of 1.
+ *   matmul     As graft_matmul, of any strides.
+ *   concatenate  Along the dimension in `dims`.
+ *   argsort    The int64 indices that sort it stably along the dimension in `dims`, with the min or
+ *              the max first as `combiner` says. NaN is the largest, and -0 equals 0.
+ *   gather     (source, an int64 index for each of its dimensions). 0 if one is out of range.
+ *   scatter    (base, updates, an index for each dimension of base). Joins each update with its
+ *              element by `combiner`, in any order, or replaces it if that is select. Leaves out an
+ *              update whose index is out of range.
+ *
+ * The rest are elementwise. Their operands have one rank, in which a size of 1 stands for any, and
+ * so do those of an output, and indices and updates.
+ *   convert    A float that is out of range becomes the lowest int32, or for int64 and unsigned
+ *              integers the lowest int64, and then wraps. 16-bit floats come from and go to float32
+ *              only, and are otherwise only moved, as complex and 8-bit floats are.
+ *   select     (condition, then, otherwise)
+ *   eq ne lt le  add sub mul div rem max min neg abs  floor ceil trunc rint
+ *   bit_not bit_and bit_or bit_xor shift_left shift_right
+ *              As in C, but integers wrap, give 0 when divided by 0, and may be shifted by any
+ *              count, which is taken as unsigned; max and min keep NaN; and bools add as `or`.
+ *   sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh
+ *   atanh erf erfc lgamma pow atan2 hypot copysign nextafter
+ *              As in math.h. */
+typedef struct graft_instruction {
+  const char *primitive;
+  graft_dtype dtype;
+  int32_t rank; /* At most GRAFT_PROGRAM_MAX_RANK. */
+  const int64_t *sizes;
+  int32_t operand_count;
+  const int32_t *operands; /* The numbers of earlier instructions. */
+
+  int64_t offset; /* In elements, as the strides are. */
+  const int64_t *strides;
+  int32_t storage, word;
+  uint64_t bits;
+  uint32_t dims; /* A bit for each dimension. */
+  const char *combiner;
+} graft_instruction;
+
+#define GRAFT_PROGRAM_MAX_RANK 12
+
+/* A program, for one arrangement of its tensors in storages. */
+typedef struct graft_translation {
+  size_t struct_size;
+  void *device;
+  const graft_instruction *instructions;
+  size_t instruction_count;
+
+  /* Whole allocations, each once, and here with no handle. One that has the dtype UINT8 may be read
+   * and written as any other. One that is REPLACEd has an output that covers it. */
+  const graft_span *storages;
+  size_t storage_count;
+  size_t word_count;
+
+  void (*write)(void *file, const void *bytes, size_t size_bytes); /* Appends to the source. */
+  void *file;
+} graft_translation;
+
+/* One run of a kernel. */
+typedef struct graft_launch {
+  size_t struct_size;
+  void *device;
+  void *stream;
+  void *kernel;
+  const char *name; /* The op, for messages. Lasts until `close`. */
+
+  /* Whole allocations, as from graft_memory_ops.allocate or .wrap: offsets are among the words. One
+   * allocation may come several times, to be read and written in different places. */
+  void *const *handles;
+  size_t handle_count;
+
+  const uint64_t *words; /* At least one, unless the source was translated. */
+  size_t word_count;
+
+  uint64_t group_count; /* Never 0. */
+
+  /* In place of the handles, if the source was translated: those of its graft_translation. */
+  const graft_span *storages;
+  size_t storage_count;
+} graft_launch;
+
+/* out[b, i, j] = the sum over k of left[b, i, k] * right[b, k, j]. All three have rank 3, one
+ * floating dtype and some elements. In each, one of the last two strides is 1, and the other at
+ * least the size of that one's dimension. An input's first stride may be anything, even 0. `out`
+ * is row-major, overlaps neither input, and holds any bytes, NaN among them. */
+typedef struct graft_matmul {
+  size_t struct_size;
+  void *device;
+  void *stream;
+  const graft_tensor *out, *left, *right;
+} graft_matmul;
+
+typedef int32_t graft_program_use;
+enum {
+  GRAFT_PROGRAMS_FOR_ALL = 0,
+  /* For a device on which the fallback is as good as a kernel. While GRAFT_FALLBACK allows it, that
+   * takes single ops, and whatever in a compiled graph gains nothing from fusion. */
+  GRAFT_PROGRAMS_FOR_GRAPHS = 1,
+  GRAFT_PROGRAMS_FOR_NONE = 2,
+};
+
+struct graft_program_ops {
+  size_t struct_size;
+  uint32_t version; /* GRAFT_PROGRAM_VERSION */
+
+  /* Required. Describes an open device. */
+  graft_status (*describe)(void *device, graft_target *target);
+
+  /* Required. Compiles a source. A failure's text should hold the compiler's log.
+   * Ownership: the host passes the kernel to `release` once, when no queued work uses it. */
+  graft_status (*compile)(void *device, const char *source, void **out_kernel);
+  void (*release)(void *device, void *kernel);
+
+  /* Required. Queues a kernel. Several threads may launch one kernel at once. */
+  graft_status (*launch)(const graft_launch *launch);
+
+  /* Both or neither, for the cache on disk. `save` calls `write` once with a kernel's compiled
+   * code, and `load` makes a kernel of what it wrote on a device of the same identity. Either may
+   * decline or fail: the host then does without. */
+  graft_status (*save)(void *device, void *kernel,
+                       void (*write)(void *file, const void *bytes, size_t size_bytes), void *file);
+  graft_status (*load)(void *device, const void *bytes, size_t size_bytes, void **out_kernel);
+
+  /* Required with a dialect and matmul_dtypes. Queues a product with the device's own library. */
+  graft_status (*matmul)(const graft_matmul *product);
+
+  /* Asked once with graft_plugin.context, after `probe` unless that comes late.
+   * Default: GRAFT_PROGRAMS_FOR_ALL. */
+  graft_program_use (*use)(void *context);
+
+  /* For a GRAFT_DEVICE_UNPOOLED device whose compiler takes whole graphs. Writes the source of one
+   * kernel that runs all of the program, as text. Equal sources share their compiled code.
+   * Default: the host fuses the program and writes each kernel in the target's dialect. */
+  graft_status (*translate)(const graft_translation *program);
+};
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
