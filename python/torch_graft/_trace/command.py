@@ -1,16 +1,15 @@
-"""Runs the script in this process, as `python` would."""
+"""`graft trace`: runs a script, and reports on its ops however it ends."""
 
 import argparse
 import contextlib
 import os
-import runpy
 import sys
 import threading
 import traceback
 from pathlib import Path
 
 import torch_graft
-from torch_graft import _activation, _runtime
+from torch_graft import _activation, _runtime, _script
 from torch_graft._errors import GraftError
 from torch_graft._trace import report
 
@@ -29,7 +28,7 @@ def trace(options: argparse.Namespace) -> int:
 
     _runtime.enable_meter(True)
     with verification.watching() if verification else contextlib.nullcontext():
-        status = _run(options.script, options.arguments)
+        status = _exit_status_of(options.script, options.arguments)
     _runtime.enable_meter(False)
 
     # The script's own output stays as it is.
@@ -46,11 +45,9 @@ def trace(options: argparse.Namespace) -> int:
     return status or int(not verification.has_passed)
 
 
-def _run(script: Path, arguments: list[str]) -> int:
-    sys.argv = [str(script), *arguments]
-    sys.path[0] = str(script.resolve().parent)
+def _exit_status_of(script: Path, arguments: list[str]) -> int:
     try:
-        runpy.run_path(str(script), run_name="__main__")
+        _script.run(script, arguments)
         status = 0
     except SystemExit as leaving:
         status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)

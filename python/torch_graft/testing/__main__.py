@@ -2,10 +2,9 @@
 
 import argparse
 import atexit
-import runpy
-import sys
 from pathlib import Path
 
+from torch_graft import _script
 from torch_graft._errors import GraftError
 from torch_graft.testing import _selection
 
@@ -24,9 +23,7 @@ def main() -> None:
         _selection.select(options.device, options.description, redirect=True)
     except GraftError as error:
         parser.error(str(error))
-    sys.argv[:] = [str(options.script), *options.arguments]
-    sys.path[0] = str(options.script.resolve().parent)
-    runpy.run_path(str(options.script), run_name="__main__")
+    _script.run(options.script, options.arguments)
 
 
 if __name__ == "__main__":
