@@ -1,24 +1,16 @@
 """`graft devices`: the plugins that were found, and why any is unusable."""
 
-import multiprocessing
+import functools
 import os
-import signal
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 
-from torch_graft import _activation, _discovery
+from torch_graft import _activation, _discovery, _worker
 from torch_graft._errors import GraftError, printable
 
 PROBE_LIMIT_SECONDS = 60
 
-# The plugins to report on. A forked worker reads them here, since entry points do not pickle.
-_candidates: list[_discovery.Candidate] = []
 
-
-def _describe(number: int, options: str) -> tuple[str, str]:
-    signal.alarm(PROBE_LIMIT_SECONDS)  # Ends this worker, even inside the plugin's code.
-    candidate = _candidates[number]
+def _describe(candidate: _discovery.Candidate, options: str) -> tuple[str, str]:
     plugin = _activation.load(candidate, options)
     _activation.require_hardware(plugin, starts=True)
     count, rows = plugin.backend.device_count(), plugin.backend.kernel_rows()
@@ -31,21 +23,22 @@ def _describe(number: int, options: str) -> tuple[str, str]:
     return candidate.name or plugin.name, ", ".join(parts)
 
 
-def _report(number: int, options: str) -> bool:
+def _report(
+    candidate: _discovery.Candidate, candidates: list[_discovery.Candidate], options: str
+) -> bool:
     """Probe in another process, so that a plugin that crashes or hangs does not end the list."""
-    candidate = _candidates[number]
     name, place, is_usable = candidate.name or "?", candidate.origin, False
     try:
         place = f"{candidate.origin}: {candidate.path()}"
         if candidate.name:
-            _discovery.check_unique(candidate, _candidates)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as worker:
-            name, state = worker.submit(_describe, number, options).result()
+            _discovery.check_unique(candidate, candidates)
+        probe = functools.partial(_describe, candidate, options)
+        name, state = _worker.apart(probe, "probing", PROBE_LIMIT_SECONDS, is_quiet=False)
         is_usable = True
+    except _worker.WorkerLostError:
+        state = "unusable: it crashed or hung while loading or probing; report that to its author"
     except GraftError as error:
         state = f"unusable: {error}"
-    except BrokenProcessPool:
-        state = "unusable: it crashed or hung while loading or probing; report that to its author"
     print(f"{printable(name):<10} {printable(state)}\n{'':<10} {printable(place)}")
     return is_usable
 
@@ -54,24 +47,24 @@ def list_devices() -> int:
     import torch  # noqa: F401  # Once, and not in each worker.
 
     vendors = _discovery.installed()
-    _candidates[:] = _discovery.bundled() + vendors + _discovery.pjrt_libraries()
+    candidates = _discovery.bundled() + vendors + _discovery.pjrt_libraries()
     wanted = os.environ.get("GRAFT_DEVICE", "").strip()
     selected = vendors[0] if len(vendors) == 1 and not wanted else None
     if _discovery.is_path(wanted):
         selected = _discovery.find(wanted)
-        _candidates.append(selected)
+        candidates.append(selected)
     elif (
         wanted
-        and all(each.name != wanted.lower() for each in _candidates)
+        and all(each.name != wanted.lower() for each in candidates)
         and _discovery.is_known(wanted)
     ):
         wanted = str(_discovery.find(wanted).name)
     is_selection_usable = not wanted
-    for number, candidate in enumerate(_candidates):
+    for candidate in candidates:
         is_selected = candidate is selected or candidate.name == wanted.lower()
         # Options that are meant for one plugin would be errors for the others.
         options = os.environ.get("GRAFT_OPTIONS", "") if is_selected else ""
-        is_selection_usable |= _report(number, options) and is_selected
+        is_selection_usable |= _report(candidate, candidates, options) and is_selected
     if not is_selection_usable:
         sys.stdout.flush()
         _discovery.find(wanted)

@@ -17,7 +17,7 @@ from unittest import mock
 import torch
 from tqdm import tqdm
 
-from torch_graft import _activation, _description, _discovery
+from torch_graft import _activation, _description, _discovery, _worker
 from torch_graft._check import verdict, workers
 from torch_graft._check.cases import Case, Result, Status
 from torch_graft._check.reports import files, page, terminal
@@ -83,7 +83,7 @@ def _prepare(options: argparse.Namespace) -> tuple[Description, str]:
         _activation.require_hardware(plugin, starts=True)
         return plugin.backend.device_count()
 
-    device_count = workers.apart(probe, f"loading {options.device}", options.timeout)
+    device_count = _worker.apart(probe, f"loading {options.device}", options.timeout)
     plugin = _activation.load(candidate)
     _activation.activate(plugin)
 
@@ -96,7 +96,7 @@ def _prepare(options: argparse.Namespace) -> tuple[Description, str]:
         from torch_graft import _databases
 
     _databases.unpin_seeds()
-    return workers.apart(describe, f"opening {plugin.name}", options.timeout)
+    return _worker.apart(describe, f"opening {plugin.name}", options.timeout)
 
 
 def _results(

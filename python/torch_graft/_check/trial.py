@@ -11,12 +11,12 @@ import numpy
 import torch
 
 from torch_graft._check.cases import MissingLayoutError, NotApplicableError
-from torch_graft._check.time_limit import TimeLimit
 from torch_graft._compare import agreement, trees
 from torch_graft._compare.agreement import Computation, MismatchError
 from torch_graft._compare.distribution import check_distribution
 from torch_graft._compare.placement import ExactPlacement, Placement
 from torch_graft._description import DTYPES, Description, Tolerance, dtype_name
+from torch_graft._worker import TimeLimit
 
 Sample = TypeVar("Sample")
 

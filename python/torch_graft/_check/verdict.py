@@ -11,10 +11,10 @@ from torch_graft._check.cases import (
     Result,
     Status,
 )
-from torch_graft._check.time_limit import TimeLimit
 from torch_graft._check.trial import Trial, seed_everything
 from torch_graft._compare.agreement import MismatchError
 from torch_graft._description import Description, dtype_name
+from torch_graft._worker import TimeLimit
 
 
 def result_of(case: Case, status: Status, message: str = "") -> Result:
