@@ -268,6 +268,15 @@ def test_a_device_that_does_not_open_is_explained():
     assert done.returncode == 1 and "opening sim failed" in done.stderr
 
 
+def test_the_page_lists_ops_by_name(tmp_path):
+    page = tmp_path / "page.html"
+    tested = only(*(f"ops/{op}/float32/forward" for op in ("sub", "mul", "cos", "T", "ceil")))
+    done = graft_check("host", "--quick", *tested, "--html", page, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    (data,) = re.findall(r'<script type="application/json">([^<]*)</script>', page.read_text())
+    assert [test[1] for test in json.loads(data)["tests"]] == ["ceil", "cos", "mul", "sub", "T"]
+
+
 def test_foreign_text_stays_text_in_every_report(check, flawed, tmp_path):
     description = f"[[expected_failure]]\nops = ['add']\nreason = {json.dumps(HOSTILE)}"
     page, junit = tmp_path / "page.html", tmp_path / "junit.xml"

@@ -12,7 +12,9 @@ TEMPLATE = Path(__file__).with_suffix(".html")
 def as_html(run: Run) -> str:
     route_sets: dict[str, int] = {}  # Tests share a few of them, which would fill the page.
     tests = []
-    for r in run.results:
+    # Rows appear in this order: suites as they ran, and their ops by name.
+    suites = list(dict.fromkeys(r.suite for r in run.results))
+    for r in sorted(run.results, key=lambda r: (suites.index(r.suite), (r.op or "").lower())):
         routes = route_sets.setdefault(json.dumps(r.ops_by_route), len(route_sets))
         tests.append([r.id, r.op, r.dtype, r.status, r.route, routes, r.message, r.command])
     data = {
