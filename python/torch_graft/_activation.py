@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from torch_graft import _autoload, _bridge, _discovery, _runtime
+from torch_graft import _autoload, _bridge, _discovery, _runtime, _torch
 from torch_graft._errors import GraftError, tell
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ def _load_python(source: "Source", path: Path, options: str) -> Plugin:
 def _is_reserved(name: str) -> bool:
     import torch
 
-    if name == _slot_name() != UNNAMED_SLOT:
+    if name == _torch.slot_name() != UNNAMED_SLOT:
         return False  # The slot's own check explains this better.
     if name.startswith(RESERVED_PREFIXES) or keyword.iskeyword(name):
         return True
@@ -165,12 +165,6 @@ def _is_reserved(name: str) -> bool:
     return True
 
 
-def _slot_name() -> str:
-    import torch
-
-    return torch._C._get_privateuse1_backend_name()
-
-
 def lacks_hardware(plugin: Plugin) -> bool:
     """A plugin that probes late has the benefit of the doubt."""
     return plugin.backend.is_probed() and not plugin.backend.device_count()
@@ -188,9 +182,9 @@ def is_other_accelerator_present() -> bool:
 
     # Unlike is_available, counting CUDA's devices leaves the process safe to fork.
     return (
-        _slot_name() != UNNAMED_SLOT
+        _torch.slot_name() != UNNAMED_SLOT
         or torch.cuda.device_count() > 0
-        or (torch.xpu._is_compiled() and torch.xpu.device_count() > 0)
+        or (_torch.is_xpu_compiled() and torch.xpu.device_count() > 0)
         or torch.backends.mps.is_available()
         or torch.mtia.is_available()
     )
@@ -202,10 +196,10 @@ def activate(plugin: Plugin, points: _discovery.Scan | None = None) -> None:
     with _lock:
         if _is_active(plugin.path if plugin.device is None else plugin.device):
             return
-        if _slot_name() != UNNAMED_SLOT:
+        if _torch.slot_name() != UNNAMED_SLOT:
             raise GraftError(
-                f"PyTorch has one slot for such a device, and '{_slot_name()}' has taken it; "
-                f"to use {plugin.name}, start a process that does not load '{_slot_name()}' "
+                f"PyTorch has one slot for such a device, and '{_torch.slot_name()}' has taken it; "
+                f"to use {plugin.name}, start a process that does not load '{_torch.slot_name()}' "
                 "(TORCH_DEVICE_BACKEND_AUTOLOAD=0 loads none, and torch_graft.use then chooses)"
             )
         policy = os.environ.get("GRAFT_FALLBACK", "").strip().lower() or "allow"
@@ -245,7 +239,7 @@ def _register_in_python(plugin: Plugin) -> None:
 
         _long_tail.serve_bridge()
     torch.utils.rename_privateuse1_backend(plugin.name)
-    torch._register_device_module(plugin.name, _device)
+    _torch.register_device_module(plugin.name, _device)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     torch.get_device_module.cache_clear()
     atexit.register(lambda: torch.ops.graft._await_autograd_threads())

@@ -3,14 +3,7 @@
 import sys
 from typing import Any
 
-import torch
-
-# The import forbids setting flags such as torch.backends.cudnn.benchmark, unless that is undone.
-with getattr(torch.backends, "__allow_nonbracketed_mutation")():
-    from torch.testing._internal import common_methods_invocations as _ops
-    from torch.testing._internal.common_modules import module_db
-    from torch.testing._internal.common_optimizers import optim_db
-    from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+from torch_graft import _torch
 
 
 def name_of(entry: Any) -> str:
@@ -20,9 +13,11 @@ def name_of(entry: Any) -> str:
     return f"{entry.name}.{getattr(entry, 'variant_test_name', '')}".rstrip(".")
 
 
-OPS: dict[str, Any] = {name_of(entry): entry for entry in _ops.op_db}
-MODULES: dict[str, Any] = {name_of(entry): entry for entry in module_db}
-OPTIMIZERS: dict[str, Any] = {name_of(entry): entry for entry in optim_db}
+# The import forbids setting flags such as torch.backends.cudnn.benchmark, unless that is undone.
+with _torch.allow_setting_flags():
+    OPS: dict[str, Any] = {name_of(entry): entry for entry in _torch.op_db}
+    MODULES: dict[str, Any] = {name_of(entry): entry for entry in _torch.module_db}
+    OPTIMIZERS: dict[str, Any] = {name_of(entry): entry for entry in _torch.optim_db}
 
 
 def names() -> set[str]:
@@ -30,12 +25,12 @@ def names() -> set[str]:
 
 
 def is_elementwise(op: Any) -> bool:
-    return isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo)
+    return isinstance(op, _torch.UnaryUfuncInfo | _torch.BinaryUfuncInfo)
 
 
 def unpin_seeds() -> None:
     """The database reseeds around each random op, which would hide that it is random."""
     for module in list(sys.modules.values()):
-        is_database = getattr(module, "__name__", "").startswith("torch.testing._internal.")
-        if is_database and "wrapper_set_seed" in vars(module):
-            vars(module)["wrapper_set_seed"] = lambda op, *args, **kwargs: op(*args, **kwargs)
+        is_database = getattr(module, "__name__", "").startswith(f"{_torch.TEST_PACKAGE}.")
+        if is_database and _torch.SEED_WRAPPER in vars(module):
+            vars(module)[_torch.SEED_WRAPPER] = lambda op, *args, **kwargs: op(*args, **kwargs)

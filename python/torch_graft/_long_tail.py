@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_graft import _runtime
+from torch_graft import _runtime, _torch
 
 # Their parts have to be exact, and no slower once fused. torch.compile takes them all apart. A
 # single call is decomposed only if it would fall back, and its decomposition has to refuse all
@@ -26,12 +26,13 @@ _library: Any = None
 
 def serve_bridge() -> None:
     global _library
-    key = torch._C.DispatchKey.CPU
+    key = _torch.DispatchKey.CPU
     # Not a torch.library.Library, which would be gone before the last exit handler ran.
-    _library = torch._C._dispatch_library("IMPL", "graft_decompositions", "", __file__, 0)
+    _library = _torch.dispatch_library("IMPL", "graft_decompositions", "", __file__, 0)
     _library.impl("find_graph", key, _runtime.untraced(_find_graph), False)
-    with torch._C.DisableTorchFunction():
-        torch.ops.graft_decompositions.list_ops.default._op_dk(key, [f"aten::{op}" for op in OPS])
+    with _torch.DisableTorchFunction():
+        list_ops = _torch.caller_by_key(torch.ops.graft_decompositions.list_ops.default)
+        list_ops(key, [f"aten::{op}" for op in OPS])
 
 
 def _find_graph(name: str, args: tuple[Any, ...]) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from torch_graft import _torch
 from torch_graft._errors import GraftError, nearest
 
 Schema = torch.FunctionSchema
@@ -19,9 +20,10 @@ def name_of(schema: Schema) -> str:
 def live_schema(name: str) -> Schema | None:
     base, _, overload = name.partition(".")
     try:
-        return torch._C._dispatch_find_schema_or_throw(base, overload).schema()
+        schema: Schema = _torch.find_op_or_throw(base, overload).schema()
     except RuntimeError:
         return None
+    return schema
 
 
 def qualified(name: str) -> str:
@@ -30,18 +32,14 @@ def qualified(name: str) -> str:
         return name
     name = name.removeprefix("torch.ops.")
     first, _, rest = name.partition(".")
-    has_namespace = rest and not torch._C._jit_get_schemas_for_operator(f"aten::{first}")
-    if has_namespace and any(other.startswith(f"{first}::") for other in _all_names()):
+    has_namespace = rest and not _torch.schemas_for(f"aten::{first}")
+    if has_namespace and any(other.startswith(f"{first}::") for other in _torch.all_op_names()):
         return f"{first}::{rest}"
     return f"aten::{name}"
 
 
-def _all_names() -> list[str]:
-    return torch._C._dispatch_get_all_op_names()
-
-
 def no_such_op(name: str) -> str:
-    names, full = _all_names(), qualified(name)
+    names, full = _torch.all_op_names(), qualified(name)
     overloads = [other for other in names if other.partition(".")[0] == full.partition(".")[0]]
     if f"{full}.Tensor" in overloads and full not in overloads:
         full += ".Tensor"
@@ -58,24 +56,24 @@ def find(name: str) -> Op:
 def overloads(op: object) -> list[Op]:
     """What an overload, a packet, a custom op or a name stands for. With no overload, all do."""
     if isinstance(op, torch.library.CustomOpDef):
-        op = op._opoverload
-    if isinstance(op, torch._ops.OpOverload):
-        name = f"{op._schema.name}.{op._overloadname}"
-    elif isinstance(op, torch._ops.OpOverloadPacket):
-        name = op._qualified_op_name
+        op = _torch.overload_of_custom_op(op)
+    if isinstance(op, _torch.OpOverload):
+        name = f"{_torch.schema_of(op).name}.{_torch.overload_name(op)}"
+    elif isinstance(op, _torch.OpOverloadPacket):
+        name = _torch.packet_name(op)
     elif isinstance(op, str):
         name = op
     else:
         guess = getattr(op, "__name__", "add").strip("_")
         raise GraftError(
             f"{op!r} is not an op; give one of torch.ops, a custom op, or a name such as "
-            f"'{nearest(f'aten::{guess}', (n.partition('.')[0] for n in _all_names()))}'"
+            f"'{nearest(f'aten::{guess}', (n.partition('.')[0] for n in _torch.all_op_names()))}'"
         )
     base, dot, overload = qualified(name).partition(".")
     if dot:
         names = [base if overload == "default" else f"{base}.{overload}"]
     else:
-        names = [name_of(schema) for schema in torch._C._jit_get_schemas_for_operator(base)]
+        names = [name_of(schema) for schema in _torch.schemas_for(base)]
     # TorchScript has overloads of its own, which never reach the dispatcher.
     if found := [find(each) for each in names if live_schema(each)]:
         return found
@@ -83,7 +81,7 @@ def overloads(op: object) -> list[Op]:
 
 
 def has_kernel(op: Op, *keys: str) -> bool:
-    return any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key) for key in keys)
+    return any(_torch.has_kernel_for_key(op.name(), key) for key in keys)
 
 
 def mismatch(written: Schema) -> str | None:

@@ -13,9 +13,7 @@ from torch.multiprocessing.reductions import reduce_storage
 from torch.utils.dlpack import DLDeviceType
 
 import torch_graft
-
-TEMPLATES = "torch.testing._internal.common_device_type"
-INTERFACES = "torch._dynamo.device_interface"
+from torch_graft import _torch
 
 
 def apply(name: str, plugin_path: str) -> None:
@@ -23,13 +21,13 @@ def apply(name: str, plugin_path: str) -> None:
     setattr(torch.nn.Module, name, _MethodUnlessChild(name, getattr(torch.nn.Module, name)))
     ForkingPickler.register(torch.UntypedStorage, functools.partial(_reduce, name, plugin_path))
     _patch_default_compiler(name)
-    when_imported(INTERFACES, functools.partial(_register_with_dynamo, name))
+    when_imported(_torch.INTERFACES, functools.partial(_register_with_dynamo, name))
     mend_template_filter()
 
 
 def _patch_default_compiler(name: str) -> None:
     """`set_default_backend` would import Dynamo now, and take the graphs of all devices."""
-    original = torch._TorchCompileInductorWrapper.__call__
+    original = _torch.InductorWrapper.__call__
 
     @functools.wraps(original)
     def compile_graph(self: Any, module: Any, inputs: Any, **settings: Any) -> Any:
@@ -39,7 +37,7 @@ def _patch_default_compiler(name: str) -> None:
             return backend.compile_graph(module, inputs)
         return original(self, module, inputs, **settings)
 
-    torch._TorchCompileInductorWrapper.__call__ = compile_graph  # type: ignore[method-assign, assignment]
+    _torch.InductorWrapper.__call__ = compile_graph
 
 
 def _register_with_dynamo(name: str, interfaces: Any) -> None:
@@ -57,8 +55,8 @@ class _MethodUnlessChild:
         self.name, self.method = name, method
 
     def __get__(self, module: torch.nn.Module | None, owner: type | None = None) -> Any:
-        if module is not None and self.name in vars(module).get("_modules", ()):
-            return vars(module)["_modules"][self.name]
+        if module is not None and self.name in vars(module).get(_torch.CHILDREN, ()):
+            return vars(module)[_torch.CHILDREN][self.name]
         return self.method.__get__(module, owner)
 
 
@@ -93,7 +91,7 @@ def _rebuild(plugin_path: str, index: int, contents: torch.UntypedStorage) -> to
 def mend_template_filter() -> None:
     """Older PyTorch renames the device's test base at its first use, and then cannot find it."""
     if torch.__version__ < "2.16":
-        when_imported(TEMPLATES, _patch_template_filter)
+        when_imported(_torch.TEMPLATES, _patch_template_filter)
 
 
 def _patch_template_filter(templates: Any) -> None:
@@ -101,7 +99,7 @@ def _patch_template_filter(templates: Any) -> None:
 
     def filter_bases(bases: Sequence[Any], except_for: Any = None, only_for: Any = None) -> Any:
         def is_wanted(base: Any) -> bool:
-            if base.device_type == torch._C._get_privateuse1_backend_name():
+            if base.device_type == _torch.slot_name():
                 base = SimpleNamespace(device_type="privateuse1")
             return bool(original([base], except_for, only_for))
 

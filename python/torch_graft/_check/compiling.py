@@ -5,16 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._dynamo.exc import InternalTorchDynamoError, TorchRuntimeError
-from torch._dynamo.utils import counters
 
+from torch_graft import _torch
 from torch_graft._check.cases import MissingLayoutError, NotApplicableError
 from torch_graft._check.trial import Trial, first_line
 from torch_graft._compare.agreement import Computation, MismatchError
 from torch_graft._compare.placement import Placement
 
 OP_SAMPLES = 3  # Each costs a trace.
-TRACING_ERRORS = (InternalTorchDynamoError, TorchRuntimeError)  # The backend has no part in them.
+# The backend has no part in them.
+TRACING_ERRORS = (_torch.InternalDynamoError, _torch.TorchRuntimeError)
 
 
 class CompilingPlacement(Placement):
@@ -41,10 +41,10 @@ class CompilingTrial(Trial):
 
     def compare(self, compute: Computation, **how: bool) -> None:
         torch.compiler.reset()
-        graph_count = counters["stats"]["unique_graphs"]
-        with torch._dynamo.config.patch(suppress_errors=False):
+        graph_count = _torch.dynamo_counters["stats"]["unique_graphs"]
+        with _torch.patch_dynamo_config(suppress_errors=False):
             super().compare(compute, **how)
-        if counters["stats"]["unique_graphs"] == graph_count:
+        if _torch.dynamo_counters["stats"]["unique_graphs"] == graph_count:
             raise MismatchError("Dynamo gave the backend no graph")
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from torch_graft import _torch
 from torch_graft._compare import trees
 
 WIDEST = {
@@ -70,7 +71,7 @@ class Placement:
         )
         region.tenants.append(moved)
         moved = moved.conj() if tensor.is_conj() else moved
-        return torch._neg_view(moved) if tensor.is_neg() else moved
+        return _torch.neg_view(moved) if tensor.is_neg() else moved
 
 
 class NudgedPlacement(Placement):
@@ -92,7 +93,7 @@ class ExactPlacement(NudgedPlacement):
     """The same in double precision, to judge between results that differ by rounding."""
 
     def module(self, module: torch.nn.Module) -> torch.nn.Module:
-        widened: torch.nn.Module = copy.deepcopy(module)._apply(self._widen)
+        widened: torch.nn.Module = _torch.tensor_mapper(copy.deepcopy(module))(self._widen)
         return widened
 
     def _rename(self, leaf: Any) -> Any:

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_leaves
 
-from torch_graft import _activation
+from torch_graft import _activation, _torch
 from torch_graft._compile import uncompiled
 from torch_graft._errors import GraftError
+from torch_graft._torch import tree_leaves
 
 
 def uses_device(module: GraphModule, name: str) -> bool:
@@ -27,22 +27,19 @@ def compile_graph(
         raise GraftError("the backend 'graft' needs a device; select one with GRAFT_DEVICE")
     if uncompiled.enters_streams(module):
         return uncompiled.on_its_streams(module)
-    from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch.partitioners import default_partition
-
     from torch_graft._compile import decompositions
 
     # Computing again in backward, and taking ops apart, pay only where the pieces are fused.
     fuses = _activation.active.backend.has_programs()
-    compiler = aot_autograd(
+    compiler = _torch.aot_autograd(
         fw_compiler=_compile_forward,
         bw_compiler=_compile_backward,
-        partition_fn=_partition_to_recompute if fuses else default_partition,
+        partition_fn=_partition_to_recompute if fuses else _torch.default_partition,
         decompositions=decompositions.for_graphs() if fuses else {},
         keep_inference_input_mutations=True,
     )
     compiled = compiler(module, inputs)
-    context = torch._guards.TracingContext.try_get()
+    context = _torch.tracing_context()
     facts = context and context.fw_metadata
     if facts:
         facts.bw_donated_idxs = []  # Backward reuses no saved tensor, so it may run twice.
@@ -52,10 +49,8 @@ def compile_graph(
 
 def _partition_to_recompute(joint: GraphModule, *args: Any, **keywords: Any) -> Any:
     """Nothing can be computed again from an input that forward has written to."""
-    from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
-
     writes = joint.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
-    partition = default_partition if writes else min_cut_rematerialization_partition
+    partition = _torch.default_partition if writes else _torch.min_cut_partition
     return partition(joint, *args, **keywords)
 
 

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
-from torch._ops import OpOverload
 
-from torch_graft import _long_tail
+from torch_graft import _long_tail, _torch
 from torch_graft._compile import attention
+from torch_graft._torch import OpOverload, get_decompositions
 
 aten = torch.ops.aten
 
@@ -37,7 +36,7 @@ def known() -> dict[OpOverload, Callable[..., Any]]:
     for name in FOR_EACH.split():
         packet = getattr(aten, f"_foreach_{name}")
         for op in (getattr(packet, overload) for overload in packet.overloads()):
-            if not op._schema.is_mutable:
+            if not _torch.schema_of(op).is_mutable:
                 table[op] = functools.partial(_one_by_one, name)
     table[aten._foreach_pow.ScalarAndTensor] = _powers_of
     return table

@@ -7,16 +7,19 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._ops import OpOverload
-from torch._subclasses import FakeTensorMode
 from torch.fx import Node
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torch_graft import _ops
+from torch_graft import _ops, _torch
 from torch_graft._compile import decompositions
 from torch_graft._compile.region import Region, UnfitError
 from torch_graft._compile.symbols import Symbols
+from torch_graft._torch import (
+    FakeTensorMode,
+    OpOverload,
+    TorchDispatchMode,
+    tree_leaves,
+    tree_map_only,
+)
 
 MOST_SIGNATURES_KEPT = 256
 
@@ -78,14 +81,15 @@ def _trace_or_decline(name: str, signature: Any, _default_dtype: torch.dtype) ->
 def _record(op: OpOverload, signature: Any) -> torch.fx.Graph:
     recorder = _Recorder()
     args, keywords = [], {}
-    for parameter, value in zip(op._schema.arguments, recorder.stand_in(signature), strict=True):
+    schema = _torch.schema_of(op)
+    for parameter, value in zip(schema.arguments, recorder.stand_in(signature), strict=True):
         if parameter.kwarg_only:
             keywords[parameter.name] = value
         else:
             args.append(value)
     expected = tree_leaves(op(*args, **keywords))
     made = tree_leaves(recorder.take_apart(op, args, keywords))
-    if len(made) != len(op._schema.returns):
+    if len(made) != len(schema.returns):
         raise UnfitError
     results = map(recorder.copy_like, made, expected)
     recorder.graph.output([*results])

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
-from torch_graft import _device
+from torch_graft import _device, _torch
+from torch_graft._torch import tree_leaves
 
 SHARED = (
     "Event",
@@ -42,12 +42,10 @@ def interface_for(base: Any) -> type:
 
 def extend_rng_ops(name: str) -> None:
     """With these two, checkpointing draws the same again. They know only PyTorch's own devices."""
-    from torch._prims import rng_prims
-
-    key = torch._C.DispatchKey.BackendSelect
+    key = _torch.DispatchKey.BackendSelect
     for op, ours in (
-        (rng_prims.run_and_save_rng_state, _run_and_save_state),
-        (rng_prims.run_with_rng_state, _run_with_state),
+        (_torch.run_and_save_rng_state, _run_and_save_state),
+        (_torch.run_with_rng_state, _run_with_state),
     ):
         op.py_kernels[key] = functools.partial(_by_device, name, ours, op.py_kernels[key])
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import Node
 
+from torch_graft import _torch
 from torch_graft._compile.symbols import (
     SYMBOLIC,
     Source,
@@ -17,6 +17,7 @@ from torch_graft._compile.symbols import (
     substitute,
     symbols_in,
 )
+from torch_graft._torch import OpOverload
 
 aten = torch.ops.aten
 
@@ -107,14 +108,14 @@ class Region:
         is_call = isinstance(op, OpOverload) and op.namespace not in ("aten", "prims")
         if isinstance(value, NUMBERS) and not is_call:
             return self._number(value)
-        if not _is_dispatched(op) or ("val" not in node.meta and op._schema.returns):
+        if not _is_dispatched(op) or ("val" not in node.meta and _torch.schema_of(op).returns):
             raise UnfitError
         if isinstance(value, list | tuple) and any(
             u.target is not operator.getitem for u in node.users
         ):
             raise UnfitError
 
-        schema = op._schema
+        schema = _torch.schema_of(op)
         given = dict(zip((arg.name for arg in schema.arguments), node.args, strict=False))
         given |= node.kwargs
         args = tuple(
@@ -198,9 +199,9 @@ def _is_dispatched(op: Any) -> bool:
     """Whether the dispatcher has it, and it leaves the geometry of its arguments alone."""
     return (
         isinstance(op, OpOverload)
-        and torch._C._dispatch_has_kernel(op.name())
+        and _torch.has_kernel(op.name())
         and torch.Tag.inplace_view not in op.tags
-        and not any(arg.is_out for arg in op._schema.arguments)
+        and not any(arg.is_out for arg in _torch.schema_of(op).arguments)
     )
 
 

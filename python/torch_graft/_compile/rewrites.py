@@ -6,6 +6,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from torch_graft import _torch
 from torch_graft._compile.symbols import plain
 
 aten = torch.ops.aten
@@ -124,7 +125,7 @@ def _storage_of(node: Node) -> StorageWeakRef | None:
 
 
 def _storage(value: Any) -> StorageWeakRef | None:
-    has_one = isinstance(value, torch.Tensor) and torch._C._has_storage(value)
+    has_one = isinstance(value, torch.Tensor) and _torch.has_storage(value)
     return StorageWeakRef(value.untyped_storage()) if has_one else None
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.utils._pytree import tree_leaves
 
-from torch_graft import _device
+from torch_graft import _device, _torch
+from torch_graft._torch import tree_leaves
 
 
 def all_nodes(module: GraphModule) -> Iterator[Node]:
@@ -36,7 +36,7 @@ def on_its_streams(module: GraphModule) -> Callable[..., Any]:
         with torch.accelerator.current_stream():  # Restores it if an op raises.
             return module.forward(*inputs)
 
-    return torch._dynamo.disable(run)  # type: ignore[no-any-return]
+    return torch.compiler.disable(run)  # type: ignore[no-any-return]
 
 
 def where_the_trace_fails(
@@ -62,7 +62,7 @@ def where_the_trace_fails(
                 return module.forward(*given)
         return compiled(*given)
 
-    return torch._dynamo.disable(run)  # type: ignore[no-any-return]
+    return torch.compiler.disable(run)  # type: ignore[no-any-return]
 
 
 def _warn(reason: str) -> None:
@@ -78,14 +78,11 @@ def _stream_of(node: Node) -> Any:
 
 
 def _enter_stream(index: int) -> Any:
-    from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
-
-    stream: Any = get_external_object_by_index(index)
-    return stream.__enter__()
+    return _torch.external_object(index).__enter__()
 
 
 def _names_no_index(node: Node) -> bool:
-    name = torch._C._get_privateuse1_backend_name()
+    name = _torch.slot_name()
     return node.target == name or any(
         isinstance(leaf, str | torch.device) and str(leaf) == name
         for leaf in tree_leaves((node.args, node.kwargs))
@@ -93,7 +90,7 @@ def _names_no_index(node: Node) -> bool:
 
 
 def _has_memory(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and torch._C._has_storage(value)
+    return isinstance(value, torch.Tensor) and _torch.has_storage(value)
 
 
 def _has_parts(inputs: Sequence[Any]) -> bool:
@@ -107,7 +104,7 @@ def _sharing(inputs: Sequence[Any]) -> list[list[Any]]:
     tenants: dict[int, list[int]] = {}
     for i, value in enumerate(inputs):
         if _has_memory(value):
-            tenants.setdefault(torch._C._storage_id(value), []).append(i)  # type: ignore[attr-defined]
+            tenants.setdefault(_torch.storage_id(value), []).append(i)
     return [
         [(i, inputs[i].storage_offset(), inputs[i].shape, inputs[i].stride()) for i in places]
         for places in tenants.values()

@@ -4,11 +4,14 @@ import inspect
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from torch_graft import _torch
 from torch_graft._errors import GraftError
 from torch_graft._python.dtypes import dtype_set
 
 if TYPE_CHECKING:
     import torch
+
+    from torch_graft._torch import OpOverload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,7 +26,7 @@ class Declaration(NamedTuple):
 
 
 def kernel(
-    op: "str | torch._ops.OpOverload[..., Any]",
+    op: "str | OpOverload[..., Any]",
     *,
     dtypes: Collection["str | torch.dtype"] | None = None,
     takes_strides: bool = False,
@@ -40,7 +43,7 @@ def kernel(
     `takes_strides`, and a Python number is made a tensor unless it `takes_numbers`. One that
     `sizes_results` has no `out`, and calls `self.allocate_result`.
     """
-    name = op.name() if hasattr(op, "_schema") else getattr(op, "_qualified_op_name", op)  # type: ignore[union-attr]
+    name = op.name() if hasattr(op, _torch.SCHEMA) else getattr(op, _torch.PACKET_NAME, op)  # type: ignore[union-attr]
     if not isinstance(name, str):
         raise GraftError(f'a kernel names its op, as in @kernel("aten::add.Tensor"); got {op!r}')
     dtype_bits = 0 if dtypes is None else dtype_set(dtypes)

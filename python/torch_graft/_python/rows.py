@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from torch_graft import _torch
 from torch_graft._errors import GraftError, nearest, tell
 from torch_graft._ops import Schema, live_schema, mismatch, name_of, no_such_op
 from torch_graft._python.kernel import SIZES_RESULTS, Declaration, kernels_of
@@ -55,7 +56,7 @@ def rows_of(device: object) -> tuple[Row, ...]:
 def _schema_of(op: str) -> Schema:
     if "(" in op:
         try:
-            return torch._C.parse_schema(op)
+            return _torch.parse_schema(op)
         except RuntimeError as error:
             raise GraftError(f"its schema is malformed: {str(error).strip()}") from None
     if schema := live_schema(op):

@@ -5,9 +5,7 @@ import itertools
 import os
 from pathlib import Path
 
-import torch
-
-from torch_graft import _activation, _ops
+from torch_graft import _activation, _ops, _torch
 from torch_graft._errors import GraftError, tell
 from torch_graft._rules.handle import Handle
 
@@ -50,6 +48,6 @@ def load_addon(path: str | os.PathLike[str]) -> Handle:
 
 def _mismatch(schema: str) -> str | None:
     try:
-        return _ops.mismatch(torch._C.parse_schema(schema))
+        return _ops.mismatch(_torch.parse_schema(schema))
     except RuntimeError as error:
         return f"PyTorch cannot read its schema: {str(error).strip()}"

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from torch_graft import _torch
 from torch_graft._errors import GraftError
 from torch_graft._ops import Op
 
@@ -57,7 +58,7 @@ class Chain:
                 if result is not NotImplemented:
                     self.was_taken = True
                     return result
-                if step.has_run_rest and self.op._schema.is_mutable:
+                if step.has_run_rest and _torch.schema_of(self.op).is_mutable:
                     raise self.blame(rule, "declined after call_next, so the op would write twice")
             _running.step = None
             return self.finish(args, kwargs)

@@ -4,9 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch._library import simple_registry
-
-from torch_graft import _runtime
+from torch_graft import _runtime, _torch
 from torch_graft._ops import Op
 from torch_graft._rules.chain import Arguments, Chain, Keywords, Rule
 
@@ -73,7 +71,7 @@ def _dispatch(rules: tuple[Rule, ...], pytorchs: Any, *call: Any) -> Any:
 
 
 def _entry(op: Op) -> Any:
-    return simple_registry.singleton.find(op.__qualname__)
+    return _torch.registry_entry(op.__qualname__)
 
 
 def holder_of(op: Op) -> Holder:

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torch_graft import _activation, _discovery, _ops, _runtime
+from torch_graft import _activation, _discovery, _ops, _runtime, _torch
 from torch_graft._errors import GraftError, nearest, tell
 from torch_graft._ops import Op
 from torch_graft._rules import handle, refusals
 from torch_graft._rules.chain import Arguments, Chain, Keywords, Rule
 from torch_graft._rules.stages import RuntimeMode, Stage, StreamCheck, Trace
 
-Key = torch._C.DispatchKey
+Key = _torch.DispatchKey
 
 MODES: dict[int, RuntimeMode] = {mode.stage: mode for mode in (Trace(), StreamCheck())}
 NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.cdouble}
@@ -36,7 +36,7 @@ def name_of(target: str | torch.device) -> str:
                 "not installed has to be selected first"
             ) from None
         raise GraftError(f"{name} is not a device of Graft's; use torch.library.register_kernel")
-    slot = torch._C._get_privateuse1_backend_name()
+    slot = _torch.slot_name()
     if slot not in (name, _activation.UNNAMED_SLOT):
         raise GraftError(f"this process has '{slot}' as its one such device")
     if index:
@@ -51,10 +51,16 @@ def refusal(op: Op) -> str | None:
     return refusals.for_device(op)
 
 
-def _tell_bridge(request: str, *args: Any) -> Any:
+@functools.cache
+def _bridge_call(request: str) -> Callable[..., Any]:
     """By key, so that no mode sees it."""
-    with torch._C.DisableTorchFunction():
-        return getattr(torch.ops.graft_rules, request).default._op_dk(Key.CPU, *args)
+    op = getattr(torch.ops.graft_rules, request).default
+    return functools.partial(_torch.caller_by_key(op), Key.CPU)
+
+
+def _tell_bridge(request: str, *args: Any) -> Any:
+    with _torch.DisableTorchFunction():
+        return _bridge_call(request)(*args)
 
 
 class _Signature(NamedTuple):
@@ -67,7 +73,7 @@ class _Signature(NamedTuple):
 
 @functools.cache
 def _signature(op: Op) -> _Signature:
-    args, results = op._schema.arguments, op._schema.returns
+    args, results = _torch.schema_of(op).arguments, _torch.schema_of(op).returns
     return _Signature(
         tuple(
             (i, a.name) for i, a in enumerate(args) if str(a.type) in ("Tensor", "Optional[Tensor]")
@@ -84,7 +90,7 @@ def _as_tensor(number: Any) -> torch.Tensor:
 
 def resume(op: Op, stage: int, args: Arguments, kwargs: Keywords) -> Any:
     """Send a call on its way from this stage."""
-    with torch._C.DisableTorchFunction():
+    with _torch.DisableTorchFunction():
         # PyTorch hands a rule numbers in place of some tensors, and takes them back for few ops.
         args, kwargs, numbers = list(args), dict(kwargs), 0
         for position, name in _signature(op).tensor_args:
@@ -95,8 +101,8 @@ def resume(op: Op, stage: int, args: Arguments, kwargs: Keywords) -> Any:
             else:
                 continue
             numbers |= 1 << position
-        torch.ops.graft_rules.resume_at.default._op_dk(Key.CPU, int(stage), numbers)
-        return op._op_dk(Key.PrivateUse3, *args, **kwargs)
+        _bridge_call("resume_at")(int(stage), numbers)
+        return _torch.caller_by_key(op)(Key.PrivateUse3, *args, **kwargs)
 
 
 class _DeviceChain(Chain):
@@ -146,7 +152,7 @@ def _call_checked(
     # Among several results, None stands for a tensor that is not produced.
     if values is None or (result is None and tensor_results):
         raise chain.blame(
-            rule, f"returned {type(result).__name__}, and the op is {chain.op._schema}"
+            rule, f"returned {type(result).__name__}, and the op is {_torch.schema_of(chain.op)}"
         )
     for position, is_argument in tensor_results:
         value = values[position]
@@ -176,7 +182,7 @@ class _Diversion:
         self.name: str = op.name()
         self.rules: tuple[Rule, ...] = ()  # Newest first.
         self.by_stage: dict[int, tuple[Rule, ...]] = {}  # What calls see.
-        self.result_count = len(op._schema.returns)
+        self.result_count = len(_torch.schema_of(op).returns)
         self.library: Any = None
         # Another library's op may be defined anew, so it is looked up at each call.
         self.op = op if op.namespace == "aten" else None
@@ -200,7 +206,7 @@ class _Diversion:
         if not self.library:
             twin = _tell_bridge("make_twin", self.name)
             # Not a torch.library.Library, which would be gone before the last exit handler ran.
-            self.library = torch._C._dispatch_library("IMPL", "graft_rules", "", __file__, 0)
+            self.library = _torch.dispatch_library("IMPL", "graft_rules", "", __file__, 0)
             self.library.impl(twin, Key.CPU, _runtime.untraced(self), False)
         if has_grown:
             _tell_bridge("intercept", self.name)
@@ -217,13 +223,13 @@ def _is_current(diversion: _Diversion) -> bool:
 
 
 def rules_at(op: Op, stage: int) -> tuple[Rule, ...]:
-    diversion = _diversions.get(str(op._schema))
+    diversion = _diversions.get(str(_torch.schema_of(op)))
     return diversion.by_stage.get(stage, ()) if diversion else ()
 
 
 def add(op: Op, rule: Rule) -> Callable[[], None]:
     """Returns what undoes it. Both need the lock."""
-    diversion = _diversions.setdefault(str(op._schema), _Diversion(op))
+    diversion = _diversions.setdefault(str(_torch.schema_of(op)), _Diversion(op))
 
     def undo() -> None:
         diversion.rules = tuple(other for other in diversion.rules if other is not rule)

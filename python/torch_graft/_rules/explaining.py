@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from torch_graft import _activation, _ops
+from torch_graft import _activation, _ops, _torch
 from torch_graft._errors import GraftError, printable
 from torch_graft._ops import Op
 from torch_graft._rules import classes, devices, refusals
@@ -36,10 +35,10 @@ class Explanation:
 
 def explain(op: object, /, *args: Any, **kwargs: Any) -> Explanation:
     """List what would be tried for this call, on this thread and now. Runs none of it."""
-    modes = _get_current_dispatch_mode_stack()[::-1]
-    with torch._C.DisableTorchFunction():
+    modes = _torch.dispatch_modes()[::-1]
+    with _torch.DisableTorchFunction():
         chosen = _choose(_ops.overloads(op), args, kwargs)
-        with torch._C._DisableTorchDispatch():
+        with _torch.DisableTorchDispatch():
             steps = tuple(_steps(chosen, modes, *_as_dispatched(chosen, args, kwargs)))
     return Explanation(chosen.name(), steps)
 
@@ -47,9 +46,9 @@ def explain(op: object, /, *args: Any, **kwargs: Any) -> Explanation:
 def _choose(ops: list[Op], args: Arguments, kwargs: Keywords) -> Op:
     if len(ops) == 1:
         return ops[0]
-    base = ops[0]._schema.name
+    base = _torch.schema_of(ops[0]).name
     try:
-        overload = torch._C._jit_resolve_packet(base, *args, **kwargs)
+        overload = _torch.resolve_packet(base, *args, **kwargs)
     except RuntimeError as error:
         raise GraftError(f"no overload of {base} takes these arguments: {error}") from None
     return _ops.overloads(f"{base}.{overload}")[0]
@@ -57,14 +56,14 @@ def _choose(ops: list[Op], args: Arguments, kwargs: Keywords) -> Op:
 
 def _as_dispatched(op: Op, args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords]:
     """As a rule gets them: by position where they can be, and with no trailing defaults."""
-    declared = op._schema.arguments
+    declared = _torch.schema_of(op).arguments
     positional = [arg for arg in declared if not arg.kwarg_only]
     given = {**dict(zip((arg.name for arg in positional), args, strict=False)), **kwargs}
     required = {arg.name for arg in declared if not arg.has_default_value()}
     if len(given) != len(args) + len(kwargs) or not (
         required <= given.keys() <= {arg.name for arg in declared}
     ):
-        raise GraftError(f"these are not the arguments of {op._schema}")
+        raise GraftError(f"these are not the arguments of {_torch.schema_of(op)}")
 
     def is_default(arg: torch.Argument) -> bool:
         value = given.get(arg.name, arg.default_value)

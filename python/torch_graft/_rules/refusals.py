@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_graft import _ops
+from torch_graft import _ops, _torch
 from torch_graft._errors import nearest
 from torch_graft._ops import Op
 
@@ -53,7 +53,7 @@ def for_mode(op: Op) -> str | None:
 
 
 def for_subclass(op: Op) -> str | None:
-    if not any("Tensor" in str(arg.type) for arg in op._schema.arguments):
+    if not any("Tensor" in str(arg.type) for arg in _torch.schema_of(op).arguments):
         return "the op takes no tensor, so it never meets a subclass; a mode does see it"
     return for_mode(op)
 
@@ -70,10 +70,10 @@ def for_device(op: Op) -> str | None:
 
 def alternative(op: Op, refusal: Callable[[Op], str | None]) -> str:
     """The nearest op that `refusal` lets through."""
-    base = op._schema.name
+    base = _torch.schema_of(op).name
     names = [f"aten::{part}" for part in PARTS.get(base, ())]
     names = [name for name in names if not refusal(_ops.find(name))]
-    others = {name for name in torch._C._dispatch_get_all_op_names() if _ops.live_schema(name)}
+    others = {name for name in _torch.all_op_names() if _ops.live_schema(name)}
     while not names:
         name = nearest(base, others)
         other = _ops.find(name)
@@ -83,7 +83,7 @@ def alternative(op: Op, refusal: Callable[[Op], str | None]) -> str:
 
 
 def is_out_form(op: Op) -> bool:
-    return any(arg.is_out for arg in op._schema.arguments)
+    return any(arg.is_out for arg in _torch.schema_of(op).arguments)
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -102,27 +102,28 @@ def for_handler(function: Callable[..., Any], first: str) -> str | None:
 
 
 def for_kernel(function: Callable[..., Any], op: Op) -> str | None:
-    required = [arg for arg in op._schema.arguments if not arg.has_default_value()]
+    required = [arg for arg in _torch.schema_of(op).arguments if not arg.has_default_value()]
     positional = [arg for arg in required if not arg.kwarg_only]
     try:
         _signature(function).bind(*positional, **{a.name: a for a in required if a.kwarg_only})
     except TypeError as error:
         hint = "; PyTorch leaves out an argument that is at its default" * (
-            "missing" in str(error) and len(required) < len(op._schema.arguments)
+            "missing" in str(error) and len(required) < len(_torch.schema_of(op).arguments)
         )
-        return f"its function must take the arguments of {op._schema}: {error}{hint}"
+        return f"its function must take the arguments of {_torch.schema_of(op)}: {error}{hint}"
     return _misplaced_option(function, op)
 
 
 def _misplaced_option(function: Callable[..., Any], op: Op) -> str | None:
     """Arguments come by position, so `largest` right after topk's `k` would get its `dim`."""
-    names = {arg.name for arg in op._schema.arguments}
-    pairs = zip(_signature(function).parameters.values(), op._schema.arguments, strict=False)
+    schema = _torch.schema_of(op)
+    names = {arg.name for arg in schema.arguments}
+    pairs = zip(_signature(function).parameters.values(), schema.arguments, strict=False)
     for parameter, arg in pairs:
         if arg.kwarg_only or parameter.kind > Parameter.POSITIONAL_OR_KEYWORD:
             break
         if arg.has_default_value() and parameter.name in names - {arg.name}:
-            return f"its parameter `{parameter.name}` would get the `{arg.name}` of {op._schema}"
+            return f"its parameter `{parameter.name}` would get the `{arg.name}` of {schema}"
     return None
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, overload
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_graft import _ops
 from torch_graft._errors import GraftError
@@ -16,6 +15,7 @@ from torch_graft._rules import classes, devices, handle, refusals
 from torch_graft._rules.chain import Rule
 from torch_graft._rules.handle import RuleHandle
 from torch_graft._rules.stages import RuntimeMode
+from torch_graft._torch import TorchDispatchMode
 
 Function = Callable[..., Any]
 Target = str | torch.device | type

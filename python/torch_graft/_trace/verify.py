@@ -8,18 +8,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from torch_graft import _activation, _description, _ops, _runtime
+from torch_graft import _activation, _description, _ops, _runtime, _torch
 from torch_graft._compare import agreement, same_way, trees
 from torch_graft._compare.agreement import MismatchError
 from torch_graft._compare.placement import Placement
 from torch_graft._description import Tolerance
 from torch_graft._errors import printable
+from torch_graft._torch import TorchDispatchMode
 
 aten = torch.ops.aten
 
-COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+COMPOSITE = _torch.DispatchKey.CompositeImplicitAutograd
 
 # These compute no values.
 BOOKKEEPING = {
@@ -105,7 +105,7 @@ class VerifyMode(TorchDispatchMode):
         # Under inference_mode, `to` and `reshape` come whole, marked as views though they may copy.
         if func.is_view and _ops.has_kernel(func, COMPOSITE.name):
             with self:
-                return func._op_dk(COMPOSITE, *args, **kwargs)
+                return _torch.caller_by_key(func)(COMPOSITE, *args, **kwargs)
         if not _computes_on(device, func, (args, kwargs)):
             return func(*args, **kwargs)
         with self.verification.calling() as overlap:
@@ -172,7 +172,7 @@ def _check_surroundings(
     func: Any, before: Placement, inputs: Any, overlap: threading.Event
 ) -> None:
     """Later ops would take a stray write for their input, and agree."""
-    if not func._schema.is_mutable:
+    if not _torch.schema_of(func).is_mutable:
         return
     dense = [tensor for tensor in trees.tensors(inputs) if trees.is_dense(tensor)]
     for storage, region in before.regions.items():

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 from unittest import mock
 
 import torch
-from torch.testing import _comparison
 
+from torch_graft import _torch
 from torch_graft._description import DTYPES, Description, Tolerance, dtype_name
 
 _Answer = TypeVar("_Answer")
@@ -49,7 +49,7 @@ class Case(NamedTuple):
         if not self.description.tolerances:
             yield
             return
-        original = _comparison.get_tolerances
+        original = _torch.comparison.get_tolerances
 
         def get_tolerances(*compared: Any, **given: Any) -> tuple[float, float]:
             rtol, atol = original(*compared, **given)
@@ -58,7 +58,7 @@ class Case(NamedTuple):
                     rtol, atol = max(rtol, floor.rtol), max(atol, floor.atol)
             return rtol, atol
 
-        with mock.patch.object(_comparison, "get_tolerances", get_tolerances):
+        with mock.patch.object(_torch.comparison, "get_tolerances", get_tolerances):
             yield
 
     def _floor(self, compared: torch.dtype) -> Tolerance | None:

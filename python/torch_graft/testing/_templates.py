@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from torch_graft import _patches
+from torch_graft import _patches, _torch
 from torch_graft._description import DTYPES
 from torch_graft.testing import _selection
 from torch_graft.testing._cases import Case
@@ -19,7 +19,7 @@ from torch_graft.testing._cases import Case
 def install() -> None:
     """Each patch calls the original while no device is selected."""
     _patches.mend_template_filter()
-    _patches.when_imported(_patches.TEMPLATES, _patch)
+    _patches.when_imported(_torch.TEMPLATES, _patch)
 
 
 def _patch(templates: Any) -> None:
@@ -36,8 +36,8 @@ def _patch(templates: Any) -> None:
 
     replace(templates, "get_desired_device_type_test_bases", functools.partial(_bases, templates))
     replace(templates, "get_all_device_types", _all_device_types)
-    replace(templates, "_has_sufficient_memory", _has_sufficient_memory)
-    replace(templates.ops, "_parametrize_test", _parametrize_ops)
+    replace(templates, _torch.HAS_MEMORY, _has_sufficient_memory)
+    replace(templates.ops, _torch.PARAMETRIZE, _parametrize_ops)
 
 
 def _bases(templates: Any, original: Any, *args: Any, **kwargs: Any) -> list[type]:
@@ -74,15 +74,6 @@ def _make_base(templates: Any) -> type:
             return description.collective_backend
 
         @classmethod
-        def _capabilities(cls) -> dict[str, Callable[[], bool]]:
-            groups = (templates.Capability.dtype, templates.Capability.attention)
-            names = [v for group in groups for k, v in vars(group).items() if k[0] != "_"]
-            answers = dict.fromkeys(names, lambda: False) | super()._capabilities()
-            answers["dtype.bf16"] = lambda: torch.bfloat16 in description.dtypes
-            answers["dtype.fp8"] = lambda: torch.float8_e4m3fn in description.dtypes
-            return dict(answers)
-
-        @classmethod
         def instantiate_test(cls, name: str, test: Any, *, generic_cls: Any = None) -> None:
             earlier = len(vars(cls))
             super().instantiate_test(name, test, generic_cls=generic_cls)
@@ -93,11 +84,21 @@ def _make_base(templates: Any) -> type:
                     case = Case.of(description, f"{cls.__name__}.{variant}", parameters)
                     setattr(cls, variant, _apply(case, method))
 
+    def capabilities(cls: Any) -> dict[str, Callable[[], bool]]:
+        groups = (templates.Capability.dtype, templates.Capability.attention)
+        names = [v for group in groups for k, v in vars(group).items() if k[0] != "_"]
+        inherited = getattr(super(DescribedTestBase, cls), _torch.CAPABILITIES)()
+        answers = dict.fromkeys(names, lambda: False) | inherited
+        answers["dtype.bf16"] = lambda: torch.bfloat16 in description.dtypes
+        answers["dtype.fp8"] = lambda: torch.float8_e4m3fn in description.dtypes
+        return dict(answers)
+
+    setattr(DescribedTestBase, _torch.CAPABILITIES, classmethod(capabilities))
     return DescribedTestBase
 
 
 def _upstream_base(templates: Any, name: str) -> Any:
-    if name == torch._C._get_privateuse1_backend_name():
+    if name == _torch.slot_name():
         return templates.PrivateUse1TestBase
     known = [*templates.device_type_test_bases, templates.MPSTestBase, templates.XPUTestBase]
     return next((base for base in known if base.device_type == name), templates.DeviceTypeTestBase)
@@ -140,7 +141,7 @@ def _all_device_types(original: Any) -> list[str]:
 
 def _has_sufficient_memory(original: Any, device: Any, size_bytes: int) -> bool:
     device = torch.device(device)
-    if device.type != torch._C._get_privateuse1_backend_name():
+    if device.type != _torch.slot_name():
         return bool(original(device, size_bytes))
     gc.collect()
     torch.accelerator.empty_cache()

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from torch_graft import _torch
 from torch_graft.testing._redirect.patcher import Patcher
 from torch_graft.testing._redirect.target import Target
 
@@ -61,7 +62,7 @@ def _extras(target: Target) -> dict[str, Any]:
         for _ in range(math.ceil(cycles / _CYCLES_PER_PRODUCT)):
             square = square @ square
 
-    extras: dict[str, Any] = {"_sleep": sleep}
+    extras: dict[str, Any] = {_torch.CUDA_SLEEP: sleep}
     if target.name == "cpu":
         extras |= {"manual_seed": torch.manual_seed, "manual_seed_all": torch.manual_seed}
         extras |= {"current_device": lambda: 0, "empty_cache": lambda: None}

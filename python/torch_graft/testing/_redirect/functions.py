@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from torch_graft import _torch
 from torch_graft.testing._redirect.patcher import Patcher
 from torch_graft.testing._redirect.target import Target
 
@@ -28,7 +29,7 @@ def install(patcher: Patcher, target: Target) -> None:
             return given
         return {**{target.device(saved): wanted for saved, wanted in given.items()}, **given}
 
-    translate(torch.serialization, "_get_restore_location", "map_location", locations)
+    translate(torch.serialization, _torch.RESTORE_LOCATION, "map_location", locations)
     patcher.disguise(torch, {**_classes(target), **_autocast_state(target)})
 
     if dist.is_available():

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.overrides import TorchFunctionMode
 
+from torch_graft import _torch
 from torch_graft.testing._redirect.patcher import Patcher
 from torch_graft.testing._redirect.target import Target
 
-_TO = torch._C.TensorBase.to
-_PARSE_TO = torch._C._nn._parse_to
-_TYPE = torch._C.TensorBase.type
+_TO = _torch.TensorBase.to
+_PARSE_TO = _torch.parse_to
+_TYPE = _torch.TensorBase.type
 _LEGACY_NAME = re.compile(r"torch\.cuda\.(\w+Tensor)")
 
 
@@ -93,7 +94,7 @@ def _follow_into_threads(patcher: Patcher, mode: _Translation) -> None:
 
     def within_mode(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            if mode in _get_current_function_mode_stack():
+            if mode in _torch.function_modes():
                 return function(*args, **kwargs)
             with mode:
                 return function(*args, **kwargs)
@@ -102,7 +103,7 @@ def _follow_into_threads(patcher: Patcher, mode: _Translation) -> None:
 
     for owner, name in (
         (threading.Thread, "_bootstrap_inner"),
-        (torch.autograd, "_engine_run_backward"),
+        (torch.autograd, _torch.RUN_BACKWARD),
     ):
         patcher.replace(owner, name, within_mode(getattr(owner, name)))
 

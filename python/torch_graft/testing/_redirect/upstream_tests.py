@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_graft import _patches
+from torch_graft import _patches, _torch
 from torch_graft.testing._redirect.patcher import Patcher
 from torch_graft.testing._redirect.target import Target
 
@@ -18,12 +18,10 @@ def install(patcher: Patcher, target: Target) -> None:
         "CUDA_DEVICE": torch.device(target.device("cuda:0")),
         "requires_cuda": unittest.skipIf(False, ""),
     }
-    for name in ("common_utils", "common_cuda", "common_nn"):
-        patcher.when_imported(
-            f"torch.testing._internal.{name}", lambda module: patcher.disguise(module, flags)
-        )
+    for name in _torch.TEST_FLAG_MODULES:
+        patcher.when_imported(name, lambda module: patcher.disguise(module, flags))
     _patches.mend_template_filter()
-    patcher.when_imported(_patches.TEMPLATES, functools.partial(_patch_templates, patcher, target))
+    patcher.when_imported(_torch.TEMPLATES, functools.partial(_patch_templates, patcher, target))
 
 
 def _patch_templates(patcher: Patcher, target: Target, templates: Any) -> None:
@@ -48,7 +46,7 @@ def _patch_templates(patcher: Patcher, target: Target, templates: Any) -> None:
     patcher.replace(templates, "filter_desired_device_types", filter_bases)
 
     base = templates.DeviceTypeTestBase
-    real_dtypes = base._get_dtypes.__func__
+    real_dtypes = getattr(base, _torch.GET_DTYPES).__func__
 
     def get_dtypes(cls: Any, test: Any) -> Any:
         lists = getattr(test, "dtypes", {})
@@ -56,7 +54,7 @@ def _patch_templates(patcher: Patcher, target: Target, templates: Any) -> None:
             return lists["cuda"]
         return real_dtypes(cls, test)
 
-    patcher.replace(base, "_get_dtypes", classmethod(get_dtypes))
+    patcher.replace(base, _torch.GET_DTYPES, classmethod(get_dtypes))
     # skipCUDAIfNoMagma guards linear algebra, which needs no MAGMA here.
     base.no_magma = False
     patcher.callback(delattr, base, "no_magma")
