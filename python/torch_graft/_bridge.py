@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from torch_graft import _runtime
+from torch_graft import _runtime, _torch
 from torch_graft._errors import GraftError, tell
 
 PACKAGE = Path(__file__).parent
@@ -120,7 +120,7 @@ def _torch_flags() -> list[str]:
     flags = [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
     flags += ["-DUSE_KINETO", "-DFMT_HEADER_ONLY"] * torch.autograd.kineto_available()
     flags += ["-DUSE_DISTRIBUTED"] * torch.distributed.is_available()
-    return flags + ["-DUSE_XPU"] * torch.xpu._is_compiled()
+    return flags + ["-DUSE_XPU"] * _torch.is_xpu_compiled()
 
 
 def compile_flags() -> list[str]:

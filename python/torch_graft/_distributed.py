@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from torch_graft import _torch
+
 BACKEND = "graft"
 LONGEST_PAUSE_SECONDS = 0.05
 
@@ -19,11 +21,13 @@ def register(device: str) -> None:
         # A process group is the only way for a backend to pass between Python and the bridge.
         carrier: Any = dist.ProcessGroup(dist.PrefixStore("plugin", store), rank, size)
         gloo = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, timeout)
-        carrier._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo)
+        _torch.backend_setter(carrier)(
+            torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo
+        )
         is_job = not options.global_ranks_in_group
         milliseconds = timeout // timedelta(milliseconds=1)
         torch.ops.graft_groups.add_backend(carrier.boxed(), milliseconds, is_job)
-        return carrier._get_backend(torch.device(device))
+        return _torch.backend_getter(carrier)(torch.device(device))
 
     dist.Backend.register_backend(BACKEND, create, extended_api=True, devices=[device, "cpu"])
     atexit.register(lambda: torch.ops.graft_groups.close_all())

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from torch_graft import _processes
+from torch_graft import _processes, _torch
 from torch_graft._check.cases import ROUTES
 from torch_graft._check.trial import Trial
 from torch_graft._compare.agreement import MismatchError
@@ -48,8 +48,8 @@ class Rank:
         return self.place(torch.ones(like.shape).to(like.dtype))
 
     def expect(self, got: torch.Tensor, want: torch.Tensor, is_exact: bool = True) -> None:
-        if got._base is not None:
-            got, want = got._base, self._surrounded(want)
+        if (base := _torch.base_of(got)) is not None:
+            got, want = base, self._surrounded(want)
         got = got.cpu()
         if is_exact:
             got, want = (t.reshape(-1).view(torch.uint8) for t in (got, want.contiguous()))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from torch_graft import _torch
 from torch_graft._check import ranks
 from torch_graft._check.cases import Case
 from torch_graft._check.ranks import Rank
@@ -75,7 +76,7 @@ def _reductions(dtype: torch.dtype) -> list[str]:
 
 def _op(name: str) -> Any:
     if name == "PREMUL_SUM":
-        return torch._C._distributed_c10d._make_nccl_premul_sum(FACTOR)
+        return _torch.premul_sum(FACTOR)
     return getattr(dist.ReduceOp, name)
 
 
