@@ -17,7 +17,9 @@ struct Transport {
   Transport(c10::intrusive_ptr<c10d::Backend> gloo, c10::intrusive_ptr<c10d::Store> keys);
 
   struct Store : graft_store {
-    c10::intrusive_ptr<c10d::Store> keys;
+    c10::intrusive_ptr<c10d::Store> shared;
+    mutable c10::intrusive_ptr<c10d::Store> keys;
+    mutable std::once_flag has_keys;
   } store;
   c10::intrusive_ptr<c10d::Backend> gloo;
   std::mutex mutex;
@@ -30,7 +32,10 @@ class GroupWork final : public c10d::Work {
   // Once set, no thread of a group touches a future or a tensor, and so Python, again.
   static std::atomic<bool> is_exiting;
 
-  GroupWork(int rank, c10d::OpType type, const char *title, uint64_t number);
+  // `turns` counts the collectives that the program has started on the group.
+  using Turns = std::shared_ptr<std::atomic<uint64_t>>;
+
+  GroupWork(int rank, c10d::OpType type, const char *title, uint64_t number, Turns turns);
   ~GroupWork() override;
 
   // An undefined tensor stands for an empty one.
@@ -60,6 +65,9 @@ class GroupWork final : public c10d::Work {
   void complete(c10::ivalue::Future &future) const;
 
   const uint64_t number_;
+  const Turns turns_;
+  uint64_t turn_ = 0;     // Of its last collective.
+  bool is_late_ = false;  // Its future was asked for after another had started.
   std::deque<graft_request *> requests_;
   std::vector<c10::Storage> storages_;
   std::vector<at::Tensor> results_;

@@ -314,7 +314,7 @@ class GroupBackend final : public c10d::Backend {
 
   c10::intrusive_ptr<GroupWork> begin(const Verb &verb) {
     if (batch_) return batch_;
-    return c10::make_intrusive<GroupWork>(rank_, verb.type, verb.title.c_str(), ++calls_);
+    return c10::make_intrusive<GroupWork>(rank_, verb.type, verb.title.c_str(), ++calls_, turns_);
   }
 
   WorkPtr one(const Verb &verb, graft_collective collective, at::TensorList inputs,
@@ -343,6 +343,7 @@ class GroupBackend final : public c10d::Backend {
   c10::intrusive_ptr<Options> options_;
   graft_group *group_ = nullptr;
   std::atomic<uint64_t> calls_ = 0;
+  GroupWork::Turns turns_ = std::make_shared<std::atomic<uint64_t>>(0);
   c10::intrusive_ptr<GroupWork> batch_;
 };
 

@@ -129,8 +129,11 @@ graft_status scale_row(const graft_view *view, double factor, int64_t divisor) n
   });
 }
 
+// A connection of its own, since the program's may be held by a wait.
 c10d::Store &keys_of(const graft_store *store) {
-  return *static_cast<const Transport::Store *>(store)->keys;
+  const auto &own = *static_cast<const Transport::Store *>(store);
+  std::call_once(own.has_keys, [&] { own.keys = own.shared->clone(); });
+  return *own.keys;
 }
 
 graft_status put_key(const graft_store *store, const char *key, const void *bytes,

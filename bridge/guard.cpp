@@ -104,7 +104,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
 
   void synchronizeDevice(const c10::DeviceIndex index) const override {
-    check(graft_device_synchronize(device_at(index)));
+    graft_device *device = device_at(index);
+    graft_status failure = graft_requests_await_all(device);
+    check(graft_status_first(failure, graft_device_synchronize(device)));
   }
 
   // Older PyTorch declares neither this nor the next.

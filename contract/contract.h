@@ -27,7 +27,7 @@
   X(memory, forget, "forget harms neither queued work, nor other bytes, nor their next user.")     \
   X(streams, order, "A stream runs its work in order.")                                            \
   X(streams, synchronize, "synchronize blocks until all that was queued has finished.")            \
-  X(streams, many, "A device gives 65 streams that work.")                                         \
+  X(streams, many, "A device gives 127 streams that work.")                                        \
   X(streams, pinned, "Pinned memory is aligned to 64 bytes, and serves every device.")             \
   X(streams, peer_copy, "peer_copy moves exactly its spans from one device to another.")           \
   X(events, synchronize, "After event_synchronize, the work before the event has had its effect.") \

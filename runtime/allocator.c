@@ -272,6 +272,10 @@ static void await_next_user(graft_deferred *deferred) {
 
 void graft_buffer_release(graft_buffer *buffer) {
   if (!buffer || graft_backend_is_forked(buffer->segment->stream->device->backend)) return;
+  if (atomic_load_explicit(&buffer->holds, memory_order_acquire)) {
+    if (buffer->holds-- > 0) return;
+    buffer->holds = 0;
+  }
   if (buffer->uses) graft_races_note_release(buffer);
   if (!buffer->user_count) tell_plugin(buffer);
   graft_allocator *allocator = allocator_of(buffer->segment);
@@ -284,6 +288,8 @@ void graft_buffer_release(graft_buffer *buffer) {
   pthread_mutex_unlock(&allocator->mutex);
   await_next_user(&buffer->deferred);
 }
+
+void graft_buffer_hold(graft_buffer *buffer) { buffer->holds++; }
 
 static graft_status add_user(graft_buffer *buffer, graft_stream *stream) {
   for (size_t i = 0; i < buffer->user_count; i++)

@@ -22,6 +22,9 @@ graft_status graft_buffer_adopt(graft_stream *stream, void *address, uint64_t si
  */
 void graft_buffer_release(graft_buffer *buffer);
 
+/* It then takes one more graft_buffer_release. */
+void graft_buffer_hold(graft_buffer *buffer);
+
 /* Delays reuse, after the buffer's release, until `stream` has passed the work queued by then. */
 graft_status graft_buffer_record_stream(graft_buffer *buffer, graft_stream *stream);
 

@@ -213,7 +213,8 @@ void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend
   backend->frontend = frontend;
   if (frontend->parallel_for) threaded_frontend = frontend;
   graft_addon_set_in_use(backend, true);
-  if (backend->tables.plugin.programs && !backend->tables.programs.version)
+  const graft_program_ops *programs = backend->tables.plugin.programs;
+  if (programs && programs->version != GRAFT_PROGRAM_VERSION)
     frontend->warn(
         "the plugin was built against another version of graft/program.h, so the ops that it has "
         "no "

@@ -26,6 +26,7 @@ void graft_device_init(graft_device *device, graft_backend *backend, int32_t ind
 }
 
 void graft_device_destroy(graft_device *device) {
+  graft_status_free(device->unseen_failure);
   pthread_rwlock_destroy(&device->write_gate);
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++)
     pthread_mutex_destroy(&device->streams[id].mutex);

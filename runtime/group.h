@@ -40,7 +40,7 @@ typedef struct graft_collective {
   bool is_awaited; /* The caller is about to wait, so its thread may as well do the work. */
 
   /* Called once, with no lock held, when graft_request_await no longer blocks. Until it returns,
-   * the requests that it submits go ahead of those that wait: so all ranks give them the same
+   * the collectives that it submits go ahead of those that wait: so all ranks give them the same
    * place, whether the callback of a future runs from here or from the program. */
   void (*on_issued)(void *context);
   void *context;
@@ -92,6 +92,10 @@ graft_status graft_request_await(graft_request *request, int64_t timeout_ms);
 graft_stream *graft_request_stream(const graft_request *request);
 graft_event *graft_request_event(const graft_request *request);
 int32_t graft_request_peer(const graft_request *request);
+
+/* The same for all requests on a device, except from a callback. Returns a failure of theirs that
+ * no wait has told of. */
+graft_status graft_requests_await_all(graft_device *device);
 
 bool graft_request_is_issued(graft_request *request);
 void graft_request_release(graft_request *request);

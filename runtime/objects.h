@@ -41,7 +41,11 @@ struct graft_device {
 
   graft_stream streams[GRAFT_MAX_STREAMS];
   atomic_uint streams_handed_out[2]; /* By urgency. */
+  atomic_bool is_reserved[GRAFT_RESERVABLE_STREAMS];
   atomic_size_t deferred_count;
+
+  size_t unissued_requests; /* These two are group/request.c's. */
+  graft_status unseen_failure;
 
   /* Shared by all who queue writes. A copy that has to read, patch and rewrite the bytes between
    * its elements holds it alone, or it would undo another thread's write to those bytes. */
@@ -67,7 +71,8 @@ struct graft_backend {
    * peer copy may have carried the damage there. */
   _Atomic(graft_status) unreported_failure;
 
-  struct graft_added_collectives *added_collectives; /* The newest first. See addon.c. */
+  struct graft_added_collectives *added_collectives;        /* The newest first. See addon.c. */
+  graft_status (*_Atomic joined)(const graft_meeting *job); /* The last to succeed. */
   struct graft_kernel_table *kernel_table;
   struct graft_op_registry *ops;
   struct graft_plan_cache *plans;

@@ -2,6 +2,8 @@
 #ifndef GRAFT_SEGMENT_H
 #define GRAFT_SEGMENT_H
 
+#include <stdatomic.h>
+
 #include "deferred.h"
 #include "free_list.h"
 #include "memory_stats.h"
@@ -20,6 +22,7 @@ struct graft_buffer {
   uint64_t offset_bytes;
   uint64_t requested_bytes;
   graft_buffer_state state;
+  atomic_int holds; /* Releases to come before the last. */
 
   graft_stream **users; /* Besides the segment's own stream. */
   size_t user_count;

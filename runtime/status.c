@@ -53,6 +53,10 @@ graft_status graft_status_first(graft_status earlier, graft_status later) {
   return earlier;
 }
 
+graft_status graft_status_copy(graft_status status) {
+  return is_allocated(status) ? graft_status_make(status->code, "%s", status->message) : status;
+}
+
 graft_code graft_status_code(graft_status status) {
   if (!status) return GRAFT_CODE_OK;
   return status == GRAFT_DECLINED ? GRAFT_CODE_DECLINED : status->code;

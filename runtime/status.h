@@ -23,6 +23,8 @@ graft_status graft_status_note(graft_status status, const char *format, ...) GRA
 /* Consumes both, and returns the earlier failure. */
 graft_status graft_status_first(graft_status earlier, graft_status later);
 
+graft_status graft_status_copy(graft_status status);
+
 graft_code graft_status_code(graft_status status);
 const char *graft_status_message(graft_status status);
 void graft_status_free(graft_status status);

@@ -40,6 +40,24 @@ int32_t graft_stream_next_id(graft_device *device, bool urgent) {
   return 1 + (int32_t)turn + (urgent ? GRAFT_STREAMS_PER_PRIORITY : 0);
 }
 
+graft_status graft_stream_reserve(graft_device *device, int32_t *out_id) {
+  *out_id = 0;
+  if (!graft_device_is_async(device)) return NULL;
+  for (int32_t i = 0; i < GRAFT_RESERVABLE_STREAMS; i++) {
+    if (atomic_exchange(&device->is_reserved[i], true)) continue;
+    *out_id = GRAFT_POOLED_STREAMS + i;
+    return NULL;
+  }
+  return graft_status_make(GRAFT_CODE_INVALID,
+                           "%s has its limit of %d communicators; destroy a process group, or "
+                           "give messages a tag other than 0",
+                           device->name, GRAFT_RESERVABLE_STREAMS);
+}
+
+void graft_stream_unreserve(graft_device *device, int32_t id) {
+  device->is_reserved[id - GRAFT_POOLED_STREAMS] = false;
+}
+
 graft_device *graft_stream_device(const graft_stream *stream) { return stream->device; }
 
 int32_t graft_stream_id(const graft_stream *stream) { return stream->id; }

@@ -11,6 +11,11 @@ graft_status graft_stream_get(graft_device *device, int64_t id, graft_stream **o
  * after GRAFT_STREAMS_PER_PRIORITY calls, as CUDA's do. */
 int32_t graft_stream_next_id(graft_device *device, bool urgent);
 
+/* The id of a stream that is handed to nobody else until it is given back. 0 on a device with no
+ * step 2, whose streams hold no work. */
+graft_status graft_stream_reserve(graft_device *device, int32_t *out_id);
+void graft_stream_unreserve(graft_device *device, int32_t id);
+
 graft_device *graft_stream_device(const graft_stream *stream);
 int32_t graft_stream_id(const graft_stream *stream);
 

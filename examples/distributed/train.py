@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -17,7 +18,7 @@ STEPS, BATCH, LENGTH, WORDS = 4, 4, 12, 50
 
 def make_model() -> torch.nn.Module:
     torch.manual_seed(0)
-    sizes = {"vocab_size": WORDS, "n_embd": 32, "n_layer": 2, "n_head": 4}
+    sizes: dict[str, Any] = {"vocab_size": WORDS, "n_embd": 32, "n_layer": 2, "n_head": 4}
     config = GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
     config.resid_pdrop = config.embd_pdrop = config.attn_pdrop = 0.0
     return GPT2LMHeadModel(config)

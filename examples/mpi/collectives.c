@@ -2,10 +2,10 @@
  *
  *   mpicc -shared -fPIC -I "$(graft --include-dir)" collectives.c start.c -o mpi.so
  */
-#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "start.h"
 
@@ -29,49 +29,63 @@ static graft_status connect_ranks(void *device, const graft_meeting *ranks, void
 
 static void abort_work(void *each) { ((communicator *)each)->is_aborted = true; }
 
-/* MPI cannot cancel a collective, and would go on with it, in memory that has since been reused,
- * during any later call. So once one is abandoned, MPI is never called again. The lock makes sure
- * that no other thread is still in a call then. */
-static pthread_mutex_t mpi_lock = PTHREAD_MUTEX_INITIALIZER;
-static bool is_abandoned;
-
-static graft_status enter(const communicator *on) {
-  pthread_mutex_lock(&mpi_lock);
-  if (!is_abandoned && !on->is_aborted) return NULL;
-  pthread_mutex_unlock(&mpi_lock);
-  return mpi_host->fail(GRAFT_CODE_FAILED, "a collective of MPI has been aborted");
-}
-
-/* Takes over the lock, and waits for the request that a call has just started with this code. */
-static graft_status finish(const communicator *on, int code, MPI_Request *request) {
-  int is_done = 0;
-  while (code == MPI_SUCCESS && !is_abandoned && !on->is_aborted) {
-    code = MPI_Test(request, &is_done, MPI_STATUS_IGNORE);
-    if (is_done) break;
-    pthread_mutex_unlock(&mpi_lock);
-    sched_yield();
-    pthread_mutex_lock(&mpi_lock);
-  }
-  is_abandoned |= !is_done;
-  pthread_mutex_unlock(&mpi_lock);
-  if (code != MPI_SUCCESS || is_done) return mpi_check(code);
-  return mpi_host->fail(GRAFT_CODE_FAILED, "a collective of MPI has been aborted");
-}
-
 static void disconnect(void *each) {
-  communicator *ended = each;
-  pthread_mutex_lock(&mpi_lock);
-  if (!is_abandoned) MPI_Comm_free(&ended->comm);
-  pthread_mutex_unlock(&mpi_lock);
-  free(ended);
+  MPI_Comm_free(&((communicator *)each)->comm);
+  free(each);
+}
+
+/* MPI cannot cancel a collective, and may go on with an aborted one during any later call. So it
+ * works on copies, which an abort leaves to it for good. */
+typedef struct task {
+  const graft_collective_call *call;
+  MPI_Comm comm;
+  size_t size;
+  char *dst, *src;
+  MPI_Count dst_bytes, src_bytes;
+  MPI_Count *counts; /* For each rank to send, and then for each to receive. */
+  MPI_Aint *offsets;
+  MPI_Request request;
+} task;
+
+static MPI_Count bytes_of(const graft_tensor *tensor) {
+  return tensor ? tensor->element_count * tensor->element_size_bytes : 0;
+}
+
+static void copy(void *dst, const void *src, MPI_Count size_bytes) {
+  if (size_bytes) memcpy(dst, src, (size_t)size_bytes);
+}
+
+static graft_status run(const graft_collective_call *call, int (*start)(task *work)) {
+  const communicator *on = call->communicator;
+  task work = {call, on->comm, (size_t)on->size, .dst_bytes = bytes_of(call->dst),
+               .src_bytes = bytes_of(call->src)};
+  const size_t table_bytes = 2 * work.size * (sizeof *work.counts + sizeof *work.offsets);
+  char *block = malloc(table_bytes + (size_t)(work.dst_bytes + work.src_bytes) + 16);
+  if (!block) return mpi_host->fail(GRAFT_CODE_FAILED, "the host is out of memory");
+  work.counts = (MPI_Count *)block;
+  work.offsets = (MPI_Aint *)(work.counts + 2 * work.size);
+  work.dst = block + table_bytes;
+  work.src = work.dst + work.dst_bytes + 16; /* MPI refuses one address for two empty buffers. */
+  if (call->dst->access & GRAFT_ACCESS_READ) copy(work.dst, call->dst->address, work.dst_bytes);
+  if (call->src) copy(work.src, call->src->address, work.src_bytes);
+
+  int code = on->is_aborted ? MPI_SUCCESS : start(&work), is_done = 0;
+  while (code == MPI_SUCCESS && !is_done && !on->is_aborted) {
+    code = MPI_Test(&work.request, &is_done, MPI_STATUS_IGNORE);
+    if (!is_done) sched_yield();
+  }
+  /* NOLINTBEGIN(clang-analyzer-unix.Malloc) */
+  if (code != MPI_SUCCESS) return mpi_check(code);
+  if (!is_done) return mpi_host->fail(GRAFT_CODE_FAILED, "a collective of MPI has been aborted");
+  /* NOLINTEND(clang-analyzer-unix.Malloc) */
+  if (call->dst->access & GRAFT_ACCESS_WRITE) copy(call->dst->address, work.dst, work.dst_bytes);
+  free(block);
+  return NULL;
 }
 
 /* MPI has no 16-bit floats, and MPICH 4.0 compares unsigned integers as if they had a sign. */
 static MPI_Datatype type_to_reduce(const graft_collective_call *call) {
-  const bool compares =
-      call->reduction == GRAFT_REDUCTION_MIN || call->reduction == GRAFT_REDUCTION_MAX;
   switch (call->dst->dtype) {
-    case GRAFT_DTYPE_UINT8: return compares ? MPI_DATATYPE_NULL : MPI_UINT8_T;
     case GRAFT_DTYPE_INT8: return MPI_INT8_T;
     case GRAFT_DTYPE_INT16: return MPI_INT16_T;
     case GRAFT_DTYPE_INT32: return MPI_INT32_T;
@@ -87,80 +101,55 @@ static MPI_Op op_of(const graft_collective_call *call) {
   return ops[call->reduction];
 }
 
-static MPI_Count bytes_of(const graft_tensor *tensor) {
-  return tensor->element_count * tensor->element_size_bytes;
+static int start_all_reduce(task *t) {
+  return MPI_Iallreduce_c(MPI_IN_PLACE, t->dst, t->call->dst->element_count,
+                          type_to_reduce(t->call), op_of(t->call), t->comm, &t->request);
+}
+
+static int start_reduce_scatter(task *t) {
+  return MPI_Ireduce_scatter_block_c(t->src, t->dst, t->call->dst->element_count,
+                                     type_to_reduce(t->call), op_of(t->call), t->comm, &t->request);
+}
+
+static int start_all_gather(task *t) {
+  return MPI_Iallgather_c(t->src, t->src_bytes, MPI_BYTE, t->dst, t->src_bytes, MPI_BYTE, t->comm,
+                          &t->request);
+}
+
+static int start_broadcast(task *t) {
+  return MPI_Ibcast_c(t->dst, t->dst_bytes, MPI_BYTE, t->call->root, t->comm, &t->request);
+}
+
+static int start_all_to_all(task *t) {
+  const graft_collective_call *call = t->call;
+  for (size_t i = 0; i < 2 * t->size; i++) {
+    const int64_t elements = i < t->size ? call->src_counts[i] : call->dst_counts[i - t->size];
+    t->counts[i] = elements * call->dst->element_size_bytes;
+    t->offsets[i] = i % t->size ? t->offsets[i - 1] + t->counts[i - 1] : 0;
+  }
+  return MPI_Ialltoallv_c(t->src, t->counts, t->offsets, MPI_BYTE, t->dst, t->counts + t->size,
+                          t->offsets + t->size, MPI_BYTE, t->comm, &t->request);
 }
 
 static graft_status all_reduce(const graft_collective_call *call) {
-  const communicator *on = call->communicator;
-  const MPI_Datatype type = type_to_reduce(call);
-  graft_status status = type == MPI_DATATYPE_NULL ? GRAFT_DECLINED : enter(on);
-  if (status) return status;
-  MPI_Request request;
-  const int code = MPI_Iallreduce_c(MPI_IN_PLACE, call->dst->address, call->dst->element_count,
-                                    type, op_of(call), on->comm, &request);
-  return finish(on, code, &request);
+  return type_to_reduce(call) == MPI_DATATYPE_NULL ? GRAFT_DECLINED : run(call, start_all_reduce);
 }
 
 static graft_status reduce_scatter(const graft_collective_call *call) {
-  const communicator *on = call->communicator;
-  const MPI_Datatype type = type_to_reduce(call);
-  if (type != MPI_DATATYPE_NULL && !call->dst->element_count) return NULL;
-  graft_status status = type == MPI_DATATYPE_NULL ? GRAFT_DECLINED : enter(on);
-  if (status) return status;
-  MPI_Request request;
-  const int code =
-      MPI_Ireduce_scatter_block_c(call->src->address, call->dst->address, call->dst->element_count,
-                                  type, op_of(call), on->comm, &request);
-  return finish(on, code, &request);
+  if (type_to_reduce(call) == MPI_DATATYPE_NULL) return GRAFT_DECLINED;
+  return call->dst->element_count ? run(call, start_reduce_scatter) : NULL;
 }
 
 static graft_status all_gather(const graft_collective_call *call) {
-  const communicator *on = call->communicator;
-  const MPI_Count count = bytes_of(call->src);
-  graft_status status = enter(on);
-  if (status) return status;
-  MPI_Request request;
-  const int code = MPI_Iallgather_c(call->src->address, count, MPI_BYTE, call->dst->address, count,
-                                    MPI_BYTE, on->comm, &request);
-  return finish(on, code, &request);
+  return run(call, start_all_gather);
 }
 
 static graft_status broadcast(const graft_collective_call *call) {
-  const communicator *on = call->communicator;
-  graft_status status = enter(on);
-  if (status) return status;
-  MPI_Request request;
-  const int code = MPI_Ibcast_c(call->dst->address, bytes_of(call->dst), MPI_BYTE, call->root,
-                                on->comm, &request);
-  return finish(on, code, &request);
+  return run(call, start_broadcast);
 }
 
 static graft_status all_to_all(const graft_collective_call *call) {
-  const communicator *on = call->communicator;
-  static char nowhere[2]; /* MPI refuses two null pointers, as being the same buffer. */
-  const size_t size = (size_t)on->size;
-  MPI_Count *counts = calloc(2 * size, sizeof *counts); /* To send, and then to receive. */
-  MPI_Aint *offsets = calloc(2 * size, sizeof *offsets);
-  graft_status status = counts && offsets
-                            ? enter(on)
-                            : mpi_host->fail(GRAFT_CODE_FAILED, "the host is out of memory");
-  if (!status) {
-    for (size_t i = 0; i < 2 * size; i++) {
-      const int64_t elements = i < size ? call->src_counts[i] : call->dst_counts[i - size];
-      counts[i] = elements * call->dst->element_size_bytes;
-      offsets[i] = i % size ? offsets[i - 1] + counts[i - 1] : 0;
-    }
-    MPI_Request request;
-    const int code = MPI_Ialltoallv_c(call->src->element_count ? call->src->address : &nowhere[0],
-                                      counts, offsets, MPI_BYTE,
-                                      call->dst->element_count ? call->dst->address : &nowhere[1],
-                                      counts + size, offsets + size, MPI_BYTE, on->comm, &request);
-    status = finish(on, code, &request);
-  }
-  free(counts);
-  free(offsets);
-  return status;
+  return run(call, start_all_to_all);
 }
 
 const graft_collective_ops mpi_collectives = {

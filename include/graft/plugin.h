@@ -184,7 +184,7 @@ typedef struct graft_stream_ops {
   size_t struct_size;
 
   /* Required. Makes a stream; `urgent` is a hint that its work should go first. A device is asked
-   * for at most 65. Ownership: the host passes it to `release`, idle, before `close`. */
+   * for at most 127. Ownership: the host passes it to `release`, idle, before `close`. */
   graft_status (*create)(void *device, bool urgent, void **out_stream);
   void (*release)(void *device, void *stream);
 
@@ -411,11 +411,11 @@ enum {
 
 /* One rank's part in a collective. Like a graft_call, it is gone when the function returns, and the
  * tensors' memory lasts until the stream has passed the work. The tensors are contiguous, of rank 1
- * and of one dtype, which for a reduction is neither BOOL nor complex. */
+ * and of one dtype, which for a reduction is neither BOOL nor complex. They may be empty. */
 typedef struct graft_collective_call {
   size_t struct_size;
   void *device;
-  void *stream; /* The same in all calls on one communicator. */
+  void *stream; /* The communicator's own, and the same in all of its calls. */
   void *communicator;
   const graft_tensor *dst;
   const graft_tensor *src; /* Shares no memory with `dst`. NULL where the work is in place. */
@@ -426,19 +426,21 @@ typedef struct graft_collective_call {
 } graft_collective_call;
 
 /* The host builds all of torch.distributed from these. A message from one rank to another is a
- * broadcast on a communicator of those two.
+ * broadcast on a communicator of those two, in which the sender is rank 0.
  *
  * Each of the five primitives queues its work on the call's stream, or without step 2, finishes it.
  * Each may be absent or decline, and the host then uses its own transport. All ranks must decline
  * alike: decide by the dtype, the reduction and, except in all_to_all, the number of elements.
  * Threads: the ranks call the primitives of a communicator in one order, and one at a time. Calls
- * for different communicators, `connect` among them, do overlap, and must not wait for each other.
- * Failure: `dst` holds anything, and the host calls no more primitives on the communicator. */
+ * for different communicators may overlap, and those of `connect` must not wait for each other.
+ * With step 2, a primitive is called as the program asks for it, on its thread, unless it has to
+ * wait its turn behind a `connect` or a call that was declined. Failure: `dst` holds anything, and
+ * the host calls no more primitives on the communicator. */
 typedef struct graft_collective_ops {
   size_t struct_size;
 
-  /* For a library that has to start in all processes at once. They meet here in each
-   * init_process_group, before any `connect`, and perhaps before `open`. Default: nothing. */
+  /* For a library that has to start in all processes at once. They meet here whenever they make a
+   * group of them all, perhaps before `open`. No `connect` comes before that. Default: nothing. */
   graft_status (*join)(const graft_meeting *job);
 
   /* Required. Makes a communicator, at its first use. May decline, if all ranks do.
@@ -447,8 +449,9 @@ typedef struct graft_collective_ops {
   graft_status (*connect)(void *device, const graft_meeting *ranks, void **out_communicator);
   void (*disconnect)(void *communicator);
 
-  /* Required. Makes all work of the communicator fail soon, whether it is under way, queued or
-   * called later, and does not wait for that. It is how the host ends a call that has timed out. */
+  /* Required. Makes all work of the communicator end soon, with any results, whether it is under
+   * way, queued or called later. The host reports that work as failed. It is how a timeout ends.
+   * Threads: any, at most once, and also during a primitive. */
   void (*abort)(void *communicator);
 
   /* Every rank's `dst` becomes the reduction of them all. */

@@ -24,7 +24,8 @@ def register(device: str) -> None:
         _torch.backend_setter(carrier)(
             torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo
         )
-        is_job = not options.global_ranks_in_group
+        ranks = options.global_ranks_in_group
+        is_job = not ranks or ranks == list(range(dist.get_world_size()))
         milliseconds = timeout // timedelta(milliseconds=1)
         torch.ops.graft_groups.add_backend(carrier.boxed(), milliseconds, is_job)
         return _torch.backend_getter(carrier)(torch.device(device))

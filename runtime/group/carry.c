@@ -233,25 +233,30 @@ static graft_status meet(graft_group *group, graft_request *request) {
                                request->collective.timeout_ms, &request->sender);
 }
 
-static graft_status carry(graft_group *group, graft_request *request) {
+static graft_status offer_to_plugin(graft_group *group, graft_request *request) {
   const graft_collective *c = &request->collective;
-  if (c->pattern == GRAFT_BARRIER) return meet(group, request);
-  graft_pattern pattern = c->pattern;
-  graft_status status = GRAFT_DECLINED;
-  if (pattern == GRAFT_REDUCE_SCATTER) {
-    if (graft_views_are_even(c->inputs, c->input_count))
-      status = try_with(group, request, pattern, false);
-    pattern = GRAFT_ALL_REDUCE;
-  }
-  if (status == GRAFT_DECLINED) status = try_with(group, request, pattern, false);
-  return status == GRAFT_DECLINED ? try_with(group, request, pattern, true) : status;
+  if (c->pattern != GRAFT_REDUCE_SCATTER) return try_with(group, request, c->pattern, false);
+  graft_status status = graft_views_are_even(c->inputs, c->input_count)
+                            ? try_with(group, request, c->pattern, false)
+                            : GRAFT_DECLINED;
+  return status == GRAFT_DECLINED ? try_with(group, request, GRAFT_ALL_REDUCE, false) : status;
 }
 
-graft_status graft_request_carry(graft_group *group, graft_request *request) {
+static graft_status carry(graft_group *group, graft_request *request, bool must_not_block) {
+  const graft_pattern pattern = request->collective.pattern;
+  if (pattern == GRAFT_BARRIER) return meet(group, request);
+  graft_status status = request->was_declined ? GRAFT_DECLINED : offer_to_plugin(group, request);
+  request->was_declined = status == GRAFT_DECLINED;
+  if (!request->was_declined || must_not_block) return status;
+  return try_with(group, request, pattern == GRAFT_REDUCE_SCATTER ? GRAFT_ALL_REDUCE : pattern,
+                  true);
+}
+
+graft_status graft_request_carry(graft_group *group, graft_request *request, bool must_not_block) {
   const bool was_paused = graft_races_pause(true); /* It was told at submission. */
   graft_stream *stream = request->stream;
   graft_status status = stream ? graft_event_block(request->start, stream) : NULL;
-  if (!status) status = carry(group, request);
+  if (!status) status = carry(group, request, must_not_block);
   if (!status && stream) status = graft_event_record(stream, false, &request->end);
   graft_races_pause(was_paused);
   return status;

@@ -4,7 +4,8 @@
 
 #include "state.h"
 
-/* Blocks for the other ranks, unless the plugin queues the work. Sets the request's `end`. */
-graft_status graft_request_carry(graft_group *group, graft_request *request);
+/* Blocks for the other ranks, unless the plugin queues the work. Sets the request's `end`. With
+ * `must_not_block`, declines where the plugin does, and may be called again. */
+graft_status graft_request_carry(graft_group *group, graft_request *request, bool must_not_block);
 
 #endif

@@ -48,14 +48,20 @@ static graft_corner corner_of(graft_group *group) {
   return (graft_corner){{sizeof(graft_store), corner_put, corner_get}, group, ""};
 }
 
-graft_status graft_communicator_join(graft_group *group) {
+graft_status graft_communicator_join(graft_group *group, bool is_job) {
   if (!group->ops.join) return NULL;
+  if (!is_job) {
+    if (group->backend->joined != group->ops.join) group->ops = (graft_collective_ops){0};
+    return NULL;
+  }
   graft_corner place = corner_of(group);
   strcpy(place.prefix, "job");
   graft_meeting job = group->ranks;
   job.store = &place.store;
-  return graft_status_note(GRAFT_PLUGIN_CALL(group->ops.join(&job)),
-                           "starting the collectives of %s", graft_backend_name(group->backend));
+  graft_status status = GRAFT_PLUGIN_CALL(group->ops.join(&job));
+  if (!status) group->backend->joined = group->ops.join;
+  return graft_status_note(status, "starting the collectives of %s",
+                           graft_backend_name(group->backend));
 }
 
 static graft_status connect_channel(graft_group *group, graft_request *request) {
@@ -79,12 +85,12 @@ static graft_status connect_channel(graft_group *group, graft_request *request) 
       GRAFT_PLUGIN_CALL(group->ops.connect(channel->device->impl, &ranks, &communicator));
   if (status && status != GRAFT_DECLINED) return graft_status_note(status, "connecting");
 
-  pthread_mutex_lock(&group->mutex);
+  pthread_mutex_lock(&group->communicators_mutex);
   channel->has_connected = true;
-  channel->has_communicator = !status;
   channel->communicator = communicator;
-  if (!status && group->failure) group->ops.abort(communicator);
-  pthread_mutex_unlock(&group->mutex);
+  channel->has_communicator = !status;
+  if (!status && group->has_aborted_communicators) group->ops.abort(communicator);
+  pthread_mutex_unlock(&group->communicators_mutex);
   return status;
 }
 
@@ -122,24 +128,28 @@ graft_status graft_communicator_run(graft_group *group, graft_request *request,
   GRAFT_TRY(graft_watch_begin(group, request, &watch));
   graft_status status = GRAFT_PLUGIN_CALL(primitive_for(&group->ops, pattern)(call));
   graft_stream_note_work(stream);
-  graft_watch_end_with_stream(watch);
-  return status;
+  return graft_status_first(graft_watch_end_with_stream(watch), status);
 }
 
 void graft_communicator_abort_all(graft_group *group) {
+  pthread_mutex_lock(&group->communicators_mutex);
+  group->has_aborted_communicators = true;
   for (size_t i = 0; i < graft_group_channel_count(group); i++)
     if (group->channels[i].has_communicator) group->ops.abort(group->channels[i].communicator);
+  pthread_mutex_unlock(&group->communicators_mutex);
 }
 
 void graft_communicator_disconnect_all(graft_group *group) {
   for (size_t i = 0; i < graft_group_channel_count(group); i++) {
     graft_channel *channel = &group->channels[i];
-    if (!channel->has_communicator) continue;
     graft_device *device = channel->device;
-    graft_deferred_keep_failure(device, graft_stream_drain(&device->streams[channel->stream_id]));
-    pthread_mutex_lock(&group->mutex);
-    channel->has_communicator = false;
-    pthread_mutex_unlock(&group->mutex);
-    group->ops.disconnect(channel->communicator);
+    if (channel->reserved) {
+      graft_deferred_keep_failure(device, graft_stream_drain(&device->streams[channel->reserved]));
+      graft_stream_unreserve(device, channel->reserved);
+    }
+    pthread_mutex_lock(&group->communicators_mutex);
+    if (atomic_exchange(&channel->has_communicator, false))
+      group->ops.disconnect(channel->communicator);
+    pthread_mutex_unlock(&group->communicators_mutex);
   }
 }

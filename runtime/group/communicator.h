@@ -4,7 +4,8 @@
 
 #include "state.h"
 
-graft_status graft_communicator_join(graft_group *group);
+/* A group that cannot start a library that has to be started does without it. */
+graft_status graft_communicator_join(graft_group *group, bool is_job);
 
 /* Connects the request's channel if need be. Declines if the plugin cannot be offered this. */
 graft_status graft_communicator_prepare(graft_group *group, graft_request *request,
@@ -14,7 +15,7 @@ graft_status graft_communicator_prepare(graft_group *group, graft_request *reque
 graft_status graft_communicator_run(graft_group *group, graft_request *request,
                                     graft_pattern pattern, graft_collective_call *call);
 
-/* Under the group's mutex, once. */
+/* Once. */
 void graft_communicator_abort_all(graft_group *group);
 
 /* Once no request runs. Waits for queued work. */

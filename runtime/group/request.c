@@ -5,6 +5,11 @@
 #include "../op.h"
 #include "../races.h"
 #include "clock.h"
+#include "lane.h"
+
+/* For each device's `unissued_requests` and `unseen_failure`. */
+static pthread_mutex_t tally_mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t tally_is_clear = PTHREAD_COND_INITIALIZER;
 
 static graft_status copy_views(const graft_view **views, size_t count, graft_arena *arena) {
   graft_view *copies = GRAFT_ARENA_NEW(arena, graft_view, count);
@@ -45,11 +50,13 @@ graft_status graft_request_create(const graft_collective *collective, graft_requ
 }
 
 static graft_status claim(const graft_request *request, const graft_view *views, size_t count,
-                          graft_access access) {
+                          graft_access access, size_t *out_held) {
   for (size_t i = 0; i < count; i++) {
     graft_view *view = (graft_view *)&views[i]; /* The request's own copy. */
     view->stream = request->stream;
+    *out_held = i + 1;
     if (!view->buffer) continue;
+    graft_buffer_hold(view->buffer); /* Its storage may be resized meanwhile. */
     GRAFT_TRY(graft_races_note_use(view, access, graft_op_name(request->collective.op)));
     GRAFT_TRY(graft_buffer_record_stream(view->buffer, request->stream));
   }
@@ -66,12 +73,50 @@ graft_status graft_request_order(graft_request *request, graft_stream *stream) {
   GRAFT_TRY(graft_races_take_clock(collective->stream, &clock));
   graft_races_note_event_wait(stream->device->backend, clock, stream);
   free(clock);
-  GRAFT_TRY(claim(request, collective->inputs, collective->input_count, GRAFT_ACCESS_READ));
-  GRAFT_TRY(claim(request, collective->outputs, collective->output_count, GRAFT_ACCESS_WRITE));
-  return graft_races_take_clock(stream, &request->clock);
+  GRAFT_TRY(claim(request, collective->inputs, collective->input_count, GRAFT_ACCESS_READ,
+                  &request->held_inputs));
+  GRAFT_TRY(claim(request, collective->outputs, collective->output_count, GRAFT_ACCESS_WRITE,
+                  &request->held_outputs));
+  GRAFT_TRY(graft_races_take_clock(stream, &request->clock));
+  pthread_mutex_lock(&tally_mutex);
+  stream->device->unissued_requests++;
+  pthread_mutex_unlock(&tally_mutex);
+  request->is_counted = true;
+  return NULL;
 }
 
-void graft_request_finish(graft_request *request, graft_status status) {
+/* Undoes graft_request_order, and consumes the failure. */
+static void leave_device(graft_request *request, graft_status failure) {
+  const graft_collective *c = &request->collective;
+  while (request->held_inputs) graft_buffer_release(c->inputs[--request->held_inputs].buffer);
+  while (request->held_outputs) graft_buffer_release(c->outputs[--request->held_outputs].buffer);
+  if (!request->is_counted) {
+    graft_status_free(failure);
+    return;
+  }
+  request->is_counted = false;
+  graft_device *device = request->stream->device;
+  pthread_mutex_lock(&tally_mutex);
+  device->unseen_failure = graft_status_first(device->unseen_failure, failure);
+  if (!--device->unissued_requests) pthread_cond_broadcast(&tally_is_clear);
+  pthread_mutex_unlock(&tally_mutex);
+}
+
+static graft_status take_unseen_failure(graft_device *device, bool waits) {
+  pthread_mutex_lock(&tally_mutex);
+  while (waits && device->unissued_requests) pthread_cond_wait(&tally_is_clear, &tally_mutex);
+  graft_status failure = device->unseen_failure;
+  device->unseen_failure = NULL;
+  pthread_mutex_unlock(&tally_mutex);
+  return failure;
+}
+
+graft_status graft_requests_await_all(graft_device *device) {
+  return take_unseen_failure(device, !graft_lanes_are_served_here(NULL));
+}
+
+void graft_request_finish(graft_request *request, graft_status status, bool is_expected) {
+  leave_device(request, status && !is_expected ? graft_status_copy(status) : NULL);
   const graft_collective collective = request->collective;
   if (request->end) {
     graft_event_adopt_clock(request->end, request->clock);
@@ -88,14 +133,20 @@ void graft_request_finish(graft_request *request, graft_status status) {
 graft_status graft_request_await(graft_request *request, int64_t timeout_ms) {
   const int64_t deadline_ms = graft_clock_after(timeout_ms ? timeout_ms : INT64_MAX);
   pthread_mutex_lock(&request->mutex);
-  while (!request->is_issued && graft_clock_wait(&request->issued, &request->mutex, deadline_ms)) {
+  const bool is_stuck = !request->is_issued && graft_lanes_hold_up(request);
+  while (!is_stuck && !request->is_issued &&
+         graft_clock_wait(&request->issued, &request->mutex, deadline_ms)) {
   }
   const bool is_issued = request->is_issued;
   pthread_mutex_unlock(&request->mutex);
+  if (is_stuck)
+    return graft_status_make(GRAFT_CODE_INVALID,
+                             "a future's callback waits for %s, which is queued behind it",
+                             graft_op_name(request->collective.op));
   if (!is_issued) return GRAFT_DECLINED;
-  if (!request->failure) return NULL;
-  return graft_status_make(graft_status_code(request->failure), "%s",
-                           graft_status_message(request->failure));
+  if (request->failure && request->stream)
+    graft_status_free(take_unseen_failure(request->stream->device, false));
+  return graft_status_copy(request->failure);
 }
 
 bool graft_request_is_issued(graft_request *request) {
@@ -113,6 +164,7 @@ int32_t graft_request_peer(const graft_request *request) { return request->sende
 
 void graft_request_release(graft_request *request) {
   if (!request) return;
+  leave_device(request, NULL);
   graft_event_release(request->start);
   graft_event_release(request->end);
   free(request->clock);

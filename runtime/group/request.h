@@ -10,7 +10,9 @@ graft_status graft_request_create(const graft_collective *collective, graft_requ
  * the memory. */
 graft_status graft_request_order(graft_request *request, graft_stream *stream);
 
-/* Consumes the status, wakes those who wait, and calls `on_issued`, after which it may be gone. */
-void graft_request_finish(graft_request *request, graft_status status);
+/* Consumes the status, wakes those who wait, and calls `on_issued`, after which it may be gone. A
+ * failure that is not expected goes to graft_requests_await_all too, until some wait has told of
+ * one. */
+void graft_request_finish(graft_request *request, graft_status status, bool is_expected);
 
 #endif

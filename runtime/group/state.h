@@ -18,10 +18,11 @@ typedef struct graft_corner {
  * for collectives, one for each peer and direction, and one for the messages that only the
  * transport can match: those with a tag, or from any peer. */
 typedef struct graft_channel {
-  int32_t stream_id;    /* On whichever device. 0 before the first use. */
+  int32_t shared;       /* The id of its stream on any device. 0 before the first use. */
   graft_device *device; /* Of the communicator. */
+  int32_t reserved;     /* The id of its stream there, or 0 if that can be shared. */
   bool has_connected;   /* Or has been declined. */
-  bool has_communicator;
+  atomic_bool has_communicator;
   void *communicator;
   graft_corner corner;
 } graft_channel;
@@ -36,17 +37,19 @@ typedef struct graft_lane {
   int32_t peer, tag;
   graft_request *first, *last;
   bool is_held;
-  pthread_t holder;
 } graft_lane;
 
 struct graft_request {
   graft_collective collective;
   graft_request *next;
+  graft_lane *lane; /* Only to compare, as it may be gone. */
   graft_channel *channel;
   graft_stream *stream; /* The channel's, on the device of the views. */
   graft_event *start, *end;
   uint64_t *clock; /* The stream checker's, from when it was submitted. */
   int32_t sender;
+  size_t held_inputs, held_outputs; /* The views whose buffers it holds. */
+  bool is_counted, was_declined;    /* Among its device's unissued ones; by the plugin. */
 
   pthread_mutex_t mutex;
   pthread_cond_t issued;
@@ -63,6 +66,9 @@ struct graft_group {
   graft_collective_ops ops; /* All zero without step 5. */
   pid_t process;
   graft_channel *channels;
+
+  pthread_mutex_t communicators_mutex; /* Keeps aborting apart from connecting and disconnecting. */
+  bool has_aborted_communicators;
 
   pthread_mutex_t mutex; /* Guards the rest, and the channels. */
   pthread_cond_t has_work, has_changed;

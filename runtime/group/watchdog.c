@@ -10,7 +10,7 @@ struct graft_watch {
   graft_group *group; /* NULL once the group no longer cares. Under `orphan_mutex`. */
   graft_stream *stream;
   const char *name;
-  bool is_receive, is_queued, has_expired;
+  bool is_queued, has_expired;
   int64_t timeout_ms, deadline_ms;
   graft_deferred deferred;
 };
@@ -48,18 +48,11 @@ static graft_watch *earliest(const graft_group *group) {
   return found;
 }
 
-static graft_status timed_out(const graft_watch *watch) {
-  return graft_status_make(
-      GRAFT_CODE_FAILED, "%s timed out after %" PRId64 " ms; a rank has died, or has not joined it",
-      watch->name, watch->timeout_ms);
-}
-
 static void expire(graft_group *group, graft_watch *watch) {
   watch->has_expired = true;
-  /* The program was told long ago that the work is queued, so its next wait has to fail. */
-  if (watch->is_queued && !group->failure)
-    graft_deferred_keep_failure(watch->stream->device, timed_out(watch));
-  graft_status reason = timed_out(watch);
+  graft_status reason = graft_status_make(
+      GRAFT_CODE_FAILED, "%s timed out after %" PRId64 " ms; a rank has died, or has not joined it",
+      watch->name, watch->timeout_ms);
   pthread_mutex_unlock(&group->mutex);
   graft_group_abort(group, reason);
   pthread_mutex_lock(&group->mutex);
@@ -93,7 +86,6 @@ graft_status graft_watch_begin(graft_group *group, const graft_request *request,
   *watch = (graft_watch){.group = group,
                          .stream = request->stream,
                          .name = graft_op_name(c->op),
-                         .is_receive = c->pattern == GRAFT_RECEIVE,
                          .timeout_ms = c->timeout_ms,
                          .deadline_ms = graft_clock_after(c->timeout_ms)};
   pthread_mutex_lock(&group->mutex);
@@ -111,17 +103,30 @@ graft_status graft_watch_begin(graft_group *group, const graft_request *request,
   return is_watched ? NULL : graft_status_make(GRAFT_CODE_FAILED, "cannot start a thread");
 }
 
-void graft_watch_end_with_stream(graft_watch *watch) {
-  pthread_mutex_lock(&watch->group->mutex);
+static void void_work(const graft_watch *watch, graft_status reason) {
+  graft_deferred_keep_failure(
+      watch->stream->device,
+      graft_status_note(graft_status_copy(reason), "%s has been aborted", watch->name));
+}
+
+void graft_watchdog_void_queued_work(const graft_group *group, graft_status reason) {
+  for (const graft_watch *watch = group->watches; watch; watch = watch->next)
+    if (watch->is_queued) void_work(watch, reason);
+}
+
+graft_status graft_watch_end_with_stream(graft_watch *watch) {
+  graft_group *group = watch->group;
+  pthread_mutex_lock(&group->mutex);
   watch->is_queued = graft_device_is_async(watch->stream->device);
-  pthread_mutex_unlock(&watch->group->mutex);
+  pthread_mutex_unlock(&group->mutex);
   graft_deferred_add(watch->stream, &watch->deferred, end_watch);
+  return graft_group_failure(group);
 }
 
 bool graft_watchdog_sees_work(graft_group *group) {
   if (group->watches) poll_unlocked(group);
   for (const graft_watch *watch = group->watches; watch; watch = watch->next)
-    if (!watch->is_receive) return true;
+    if (watch->is_queued) return true;
   return false;
 }
 

@@ -9,11 +9,15 @@ typedef struct graft_watch graft_watch;
 graft_status graft_watch_begin(graft_group *group, const graft_request *request,
                                graft_watch **out_watch);
 
-/* The watch goes on until the request's stream has passed its present work. */
-void graft_watch_end_with_stream(graft_watch *watch);
+/* The watch goes on until the request's stream has passed its present work. Fails if the group has
+ * been aborted, since a call that was cut short may not say so. */
+graft_status graft_watch_end_with_stream(graft_watch *watch);
 
-/* Under the group's mutex, which it may let go for a while: whether the work of a collective or a
- * send is still queued. */
+/* Under the group's mutex. The program has been told that work is queued which an abort will end,
+ * so its next wait for the device has to fail. */
+void graft_watchdog_void_queued_work(const graft_group *group, graft_status reason);
+
+/* Under the group's mutex, which it may let go for a while: whether any work is still queued. */
 bool graft_watchdog_sees_work(graft_group *group);
 
 /* Once the streams have been drained. */

@@ -194,11 +194,11 @@ static void test_each_fault_is_an_error_and_never_a_wrong_sum(void) {
     graft_status status = create();
     if (!status) status = run(collective);
     has_fired = graft_fault_disarm();
+    if (test.group) close_group();
     status = graft_status_first(status, graft_device_synchronize(rig.devices[0]));
     GRAFT_EXPECT(status ? has_fired : RIG_HOLDS(&data, 6, 12));
     graft_status_free(status);
     graft_buffer_release(data.buffer);
-    if (test.group) close_group();
     rig_stop();
   }
 }

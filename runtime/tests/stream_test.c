@@ -29,7 +29,7 @@ static void hands_out_ids_in_turn(void) {
       if (i >= GRAFT_STREAMS_PER_PRIORITY) continue;
       GRAFT_EXPECT(mock.live_streams == 3 + 2 * i + urgent && mock.last_stream_is_urgent == urgent);
     }
-  GRAFT_EXPECT(mock.live_streams == GRAFT_MAX_STREAMS + 1);
+  GRAFT_EXPECT(mock.live_streams == GRAFT_POOLED_STREAMS + 1);
   graft_stream *stream;
   EXPECT_STATUS(graft_stream_get(rig.devices[0], -1, &stream), GRAFT_CODE_INVALID, "no stream -1");
   EXPECT_STATUS(graft_stream_get(rig.devices[0], 65, &stream), GRAFT_CODE_INVALID, "no stream 65");

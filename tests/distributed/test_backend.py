@@ -19,6 +19,19 @@ def sim(values, dtype=None):
     return torch.tensor(values, dtype=dtype).to("sim")
 
 
+def hold_up_rank_0(rank):
+    """Its next collectives stay queued until it calls the function that this returns."""
+    side = dist.new_group(backend="gloo")
+
+    def meet():
+        dist.all_reduce(torch.ones(1), group=side)
+
+    if rank:
+        meet()
+    dist.all_reduce(sim([0]), async_op=True)
+    return (lambda: None) if rank else meet
+
+
 @in_ranks()
 def test_is_the_default_and_serves_the_cpu_too(rank):
     assert dist.get_default_backend_for_device("sim") == "graft"
@@ -104,12 +117,13 @@ def test_a_callback_may_wait_for_the_next_message(rank):
         return future.value()[0].item(), second.item()
 
     both = rank and dist.irecv(sim([0]), 0).get_future().then(receive_another)
+    between = rank and dist.irecv(sim([0]), 0)
     dist.barrier()
     if rank:
-        assert both.wait() == (7, 8)
+        assert both.wait() == (7, 9) and between.get_future().wait()[0].item() == 8
     else:
-        dist.send(sim([7]), 1)
-        dist.send(sim([8]), 1)
+        for number in (7, 8, 9):
+            dist.send(sim([number]), 1)
 
 
 @in_ranks()
@@ -132,7 +146,7 @@ def test_computing_goes_on_while_a_collective_waits(rank):
     work = dist.all_reduce(total, async_op=True)
     if not rank:
         assert (sim([2.0]) * 3).item() == 6
-        torch.accelerator.synchronize()
+        torch.accelerator.current_stream().synchronize()
         assert not work.is_completed() and not work.get_future().done()
         with pytest.raises(dist.DistBackendError, match="after a wait of 5 ms"):
             work.wait(datetime.timedelta(milliseconds=5))
@@ -152,6 +166,30 @@ def test_the_future_has_its_value_once_the_wait_is_over(rank):
 
 
 @in_ranks()
+def test_synchronizing_the_device_covers_collectives(rank):
+    time.sleep(0.2 * rank)
+    dist.all_reduce(total := sim([1.0]), async_op=True)
+    torch.accelerator.synchronize()
+    assert total.item() == 2
+
+
+@in_ranks()
+def test_a_callback_cannot_put_the_ranks_out_of_step(rank):
+    go_on = hold_up_rank_0(rank)
+    first = dist.all_reduce(sim([1]), async_op=True)
+    second = dist.all_reduce(sim([2]), async_op=True)
+    if not rank:
+        starts = first.get_future().then(lambda _: dist.all_reduce(sim([3])))
+        waits = first.get_future().then(lambda _: second.wait())
+        go_on()
+        with pytest.raises(RuntimeError, match="attached before the group's next one"):
+            starts.wait()
+        with pytest.raises(RuntimeError, match="which is queued behind it"):
+            waits.wait()
+    second.wait()
+
+
+@in_ranks()
 def test_the_checker_names_a_missing_wait(rank):
     total = sim([1.0])
     work = dist.all_reduce(total, async_op=True)
@@ -162,12 +200,15 @@ def test_the_checker_names_a_missing_wait(rank):
 
 
 @in_ranks()
-def test_an_input_may_be_dropped_at_once(rank):
+def test_an_input_may_be_freed_at_once(rank):
+    behind = hold_up_rank_0(rank)
     output = torch.empty(2 << 18, device="sim")
     mine = torch.full((1 << 18,), rank + 1.0, device="sim")
     work = dist.all_gather_into_tensor(output, mine, async_op=True)
-    del mine
+    mine.untyped_storage().resize_(0)
+    torch.accelerator.empty_cache()
     junk = [torch.zeros(1 << 18, device="sim") for _ in range(4)]
+    behind()
     work.wait()
     assert output.cpu().unique_consecutive().tolist() == [1, 2] and not junk[0].any()
 
@@ -244,6 +285,10 @@ def lose_a_child(path, rank):
     os.waitpid(child, 0)
     with pytest.raises(dist.DistBackendError, match="all_reduce on rank 0 of 2"):
         dist.all_reduce(sim([1]))
+    torch.accelerator.synchronize()
+    dist.all_reduce(sim([1]), async_op=True)
+    with pytest.raises(RuntimeError, match="out of use"):
+        torch.accelerator.synchronize()
     return True
 
 

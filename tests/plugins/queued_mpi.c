@@ -23,7 +23,7 @@ static graft_status run_queued(char *const data[], const void *arguments) {
   work.dst.address = data[0];
   work.src.address = data[1];
   work.call.dst = &work.dst;
-  work.call.src = &work.src;
+  if (work.call.src) work.call.src = &work.src;
   work.call.dst_counts = work.dst_counts;
   work.call.src_counts = work.src_counts;
   return work.primitive(&work.call);

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from starting import distribution, graft_check
-from support import ROOT, compile_mpi_addon
+from support import ROOT, compile_mpi_addon, run
 
 QUEUED = ROOT / "tests/plugins/queued_mpi.c"
 
@@ -45,6 +45,30 @@ def test_mpi(device, sources, tmp_path):
         is_declined = name == "all_reduce/bfloat16"
         assert bool(collectives(name, "borrowed")) == is_declined, name
         assert bool(collectives(name, "kernel")) != is_declined, name
+
+
+def test_queued_messages_never_share_a_stream(tmp_path):
+    """A receive would wait on its stream for the send that is queued behind it."""
+    source = """
+import sys, datetime, torch, torch_graft, torch.distributed as dist
+def swap(rank, addon):
+    torch_graft.load_addon(addon)
+    dist.init_process_group(timeout=datetime.timedelta(seconds=60))
+    mine, theirs = torch.tensor([rank]).to("sim"), torch.tensor([-1]).to("sim")
+    for _ in range(2):
+        receive = dist.irecv(theirs, 1 - rank)
+        for _ in range(31):
+            torch.Stream("sim", priority=-1)
+        dist.send(mine, 1 - rank)
+        receive.wait()
+    dist.destroy_process_group()
+    return theirs.item()
+if __name__ == "__main__":
+    print(torch_graft.spawn(swap, (sys.argv[1],)))
+"""
+    (tmp_path / "swap.py").write_text(source)
+    done = run(tmp_path / "swap.py", compile_mpi_addon(tmp_path / "mpi.so", QUEUED))
+    assert done.stdout == "[1, 0]\n", done.stderr
 
 
 def test_a_wrong_collective_is_found(tmp_path):

@@ -128,7 +128,7 @@ FLAWS = [
     ("eager_forget", "memory/forget", "a read that was queued before it is 0xff"),
     ("read_jumps_queue", "streams/order", "a read that was queued after its write"),
     ("early_synchronize", "streams/synchronize", "after streams.synchronize returned: byte"),
-    ("few_streams", "streams/many", "stream 33 of 65: streams.create failed .* no more queues"),
+    ("few_streams", "streams/many", "stream 33 of 127: streams.create failed .* no more queues"),
     ("misaligned_pinned", "streams/pinned", "not an address aligned to 64 bytes"),
     ("early_event", "events/synchronize", "event_synchronize returned: .* should have finished"),
     ("early_event", "events/query", "said it was complete: .* should have finished"),
@@ -221,7 +221,7 @@ def with_row(schema, function="idle"):
 
 FAULTS = [
     ("startup/loads", "counted 0 devices", {"DEVICES": 0}),
-    ("startup/loads", "counted 65 devices", {"DEVICES": 65}),
+    ("startup/loads", "counted 128 devices", {"DEVICES": 128}),
     ("startup/loads", "built for ABI 2.0", {"MAJOR": 2}),
     ("startup/loads", "lacks the required memory.read", {"IN_ENTRY": "memory.read = NULL"}),
     ("startup/loads", "SIGABRT in plugin.probe", {"IN_PROBE": "abort()"}),

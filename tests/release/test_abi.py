@@ -16,7 +16,7 @@ NEVER_GROW = ("graft_span", "graft_value", "graft_option", "graft_instruction")
 
 
 def facts_of(include, folder):
-    """The size of each struct, the place of each field, and each constant, as a compiler has them."""
+    """The size of each struct, the place of each field, and each constant."""
     headers = "".join(f"#include <graft/{path.name}>\n" for path in sorted(include.glob("*/*.h")))
     text = "".join(path.read_text() for path in sorted(include.glob("*/*.h")))
     text = re.sub(r"/\*.*?\*/", "", text, flags=re.S)
@@ -93,7 +93,7 @@ def test_each_header_stands_alone(header, language, compiler):
         graft_kernel_ops kernels = GRAFT_KERNEL_OPS(rows);
         graft_status graft_addon_entry(const graft_host *host) {{
           return host ? GRAFT_DECLINED : NULL;
-        }}"""
+        }}\n"""
     choice = ["-x", language.rstrip("0123456789"), f"-std={language}"]
     subprocess.run(
         [program, *flags, *choice, "-I", CURRENT, "-"], input=source.encode(), check=True

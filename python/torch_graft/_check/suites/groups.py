@@ -130,9 +130,9 @@ def data_parallel(rank: Rank) -> None:
 def _expect_error(rank: Rank, otherwise: str) -> None:
     options = dist.AllreduceOptions()
     options.timeout = datetime.timedelta(seconds=1)
-    assert dist.group.WORLD
+    world: Any = dist.group.WORLD
     try:
-        dist.group.WORLD.allreduce([rank.place(_full(1))], options).wait()
+        world.allreduce([rank.place(_full(1))], options).wait()
         rank.module.synchronize()
     except RuntimeError:
         return
