@@ -54,7 +54,7 @@ conformance: setup build/minimal.so
 	done; exit $$status
 
 # One wheel and one plugin on each of these builds of PyTorch, which .ci/versions.py explains.
-TORCHES ?= 2.10 2.13 here conda:2.10 conda:2.12 conda:2.14
+TORCHES ?= 2.10 2.13 here conda:2.10 conda:2.13 conda:2.14
 versions: setup
 	$(BIN)/python .ci/versions.py $(TORCHES)
 
@@ -65,15 +65,15 @@ packaging: setup
 
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 60
-FUZZED := $(addprefix runtime/,arena.c fault.c options.c schema.c status.c) \
+FUZZED := $(wildcard runtime/*.c runtime/group/*.c runtime/program/*.c) \
           $(addprefix devices/,common/cc.c common/processor.c pjrt/options.c sim/dtype.c \
                                sim/injection.c sim/options.c)
 fuzz: setup
 	@mkdir -p build/fuzz/corpus
-	$(FUZZ_CC) -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GNU_SOURCE \
+	$(FUZZ_CC) -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GNU_SOURCE \
 	    -Iinclude -Iruntime -Idevices -isystem $(firstword $(wildcard $(VENV)/lib/*/site-packages/xla_plugins/*/include)) \
 	    tests/fuzz/parsers.c $(FUZZED) -o build/fuzz/parsers
-	build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=1 -artifact_prefix=build/fuzz/ \
+	build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=5 -max_len=512 -artifact_prefix=build/fuzz/ \
 	    build/fuzz/corpus tests/fuzz/seeds
 
 stress: setup

@@ -1,10 +1,11 @@
-/* libFuzzer's target for the parsers of text that comes from outside. The first byte chooses one.
+/* libFuzzer's target for the parsers of schemas, options and formulas. The first byte chooses one.
  */
 #include <stdlib.h>
 #include <string.h>
 
 #include "options.h"
 #include "pjrt/options.h"
+#include "program/formula.h"
 #include "schema.h"
 #include "sim/options.h"
 #include "testing.h"
@@ -35,13 +36,25 @@ static graft_status parse_options(char device, const char *text, graft_arena *ar
   return status;
 }
 
+static graft_status parse_formula(const char *text, graft_arena *arena) {
+  graft_program program = {.arena = arena};
+  graft_formula formula = {.program = &program};
+  graft_formula_bind(&formula, "n", graft_term_of_integer(3));
+  const graft_term results = graft_formula_evaluate(&formula, text);
+  GRAFT_EXPECT(program.failure || results.kind == GRAFT_TERM_LIST);
+  return graft_program_status(&program);
+}
+
+static graft_status parse(const char *text, graft_arena *arena) {
+  if (*text == 's' || *text == 'p') return parse_options(*text, text + 1, arena);
+  return *text == 'f' ? parse_formula(text + 1, arena) : parse_schema(text + 1, arena);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   char *text = strndup((const char *)data, size);
   graft_arena arena;
   graft_arena_init(&arena);
-  if (text && *text)
-    graft_status_free(*text == 's' || *text == 'p' ? parse_options(*text, text + 1, &arena)
-                                                   : parse_schema(text + 1, &arena));
+  if (text && *text) graft_status_free(parse(text, &arena));
   graft_arena_release(&arena);
   free(text);
   return 0;
