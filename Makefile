@@ -82,7 +82,9 @@ stress: setup
 	done
 
 bench: setup
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python -m pip install --quiet matplotlib
+	bash -o pipefail -c '$(BIN)/python benchmarks/run.py | tee build/bench.txt'
+	$(BIN)/python benchmarks/plot.py build/bench.txt build/figures.svg
 
 setup: $(BUILD)/installed
 	$(BIN)/graft build
@@ -103,7 +105,7 @@ $(BUILD)/installed: $(SOURCES) $(if $(wildcard $(BIN)/graft),,not-installed) | $
 	touch $@
 
 lint: $(BUILD)/installed
-	$(BIN)/python -m pip install --quiet ruff mypy types-tqdm
+	$(BIN)/python -m pip install --quiet matplotlib mypy ruff types-tqdm
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .

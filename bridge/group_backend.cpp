@@ -1,6 +1,7 @@
 // The c10d backend: says what each call of torch.distributed is in the runtime's patterns.
 #include <torch/library.h>
 
+#include <thread>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "group.h"
@@ -97,10 +98,14 @@ class GroupBackend final : public c10d::Backend {
   void setSequenceNumberForGroup() override {}
   uint64_t getSequenceNumberForGroup() override { return calls_; }
 
-  void startCoalescing() override { batch_ = begin(VERB("coalesced", COALESCED)); }
+  void startCoalescing() override {
+    batch_ = begin(VERB("coalesced", COALESCED));
+    batching_thread_ = std::this_thread::get_id();
+  }
 
   WorkPtr endCoalescing() override {
-    TORCH_CHECK(batch_, "coalescing has not been started");
+    TORCH_CHECK(is_batching(), "coalescing has not been started");
+    batching_thread_ = std::thread::id();
     batch_->seal();
     return std::move(batch_);
   }
@@ -312,8 +317,10 @@ class GroupBackend final : public c10d::Backend {
                outputs);
   }
 
+  bool is_batching() const { return batching_thread_.load() == std::this_thread::get_id(); }
+
   c10::intrusive_ptr<GroupWork> begin(const Verb &verb) {
-    if (batch_) return batch_;
+    if (is_batching()) return batch_;
     return c10::make_intrusive<GroupWork>(rank_, verb.type, verb.title.c_str(), ++calls_, turns_);
   }
 
@@ -322,7 +329,7 @@ class GroupBackend final : public c10d::Backend {
     auto work = begin(verb);
     collective.op = verb.op;
     work->submit(group_, collective, inputs, outputs, results.value_or(outputs));
-    if (!batch_) work->seal();
+    if (!is_batching()) work->seal();
     return work;
   }
 
@@ -335,7 +342,7 @@ class GroupBackend final : public c10d::Backend {
     collective.op = verb.op;
     for (size_t i = 0; i < inputs.size(); i++)
       work->submit(group_, collective, inputs[i], outputs[i], outputs[i]);
-    if (!batch_) work->seal();
+    if (!is_batching()) work->seal();
     return work;
   }
 
@@ -345,6 +352,7 @@ class GroupBackend final : public c10d::Backend {
   std::atomic<uint64_t> calls_ = 0;
   GroupWork::Turns turns_ = std::make_shared<std::atomic<uint64_t>>(0);
   c10::intrusive_ptr<GroupWork> batch_;
+  std::atomic<std::thread::id> batching_thread_{std::thread::id()};
 };
 
 // `carrier` comes with a store, and with Gloo for the CPU.

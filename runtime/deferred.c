@@ -16,9 +16,17 @@ void graft_deferred_keep_failure(graft_device *device, graft_status status) {
     graft_status_free(status);
 }
 
+static _Thread_local bool leaves_failures;
+
+bool graft_deferred_leave_failures(bool leave) {
+  const bool was_leaving = leaves_failures;
+  leaves_failures = leave;
+  return was_leaving;
+}
+
 graft_status graft_deferred_report(graft_device *device, graft_status status) {
   _Atomic(graft_status) *kept = &device->backend->unreported_failure;
-  return graft_status_first(*kept ? atomic_exchange(kept, NULL) : NULL,
+  return graft_status_first(*kept && !leaves_failures ? atomic_exchange(kept, NULL) : NULL,
                             name_device(device, status));
 }
 

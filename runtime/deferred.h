@@ -27,4 +27,8 @@ void graft_deferred_keep_failure(graft_device *device, graft_status status);
 /* Ends every wait: returns the failure that polling met and could not report, else `status`. */
 graft_status graft_deferred_report(graft_device *device, graft_status status);
 
+/* For the calling thread, whose waits then leave such a failure to the program's. Returns the old
+ * setting. */
+bool graft_deferred_leave_failures(bool leave);
+
 #endif

@@ -65,7 +65,8 @@ typedef struct graft_dialect {
   const char *compare_and_swap64;
 } graft_dialect;
 
-/* What a device takes. It arrives zeroed but for `struct_size`. Its texts last until `close`. */
+/* What a device takes. It arrives zeroed but for `struct_size`: write no field that lies past
+ * that. Its texts last until `close`. */
 typedef struct graft_target {
   size_t struct_size;
   const graft_dialect *dialect; /* Required, unless the plugin translates. */

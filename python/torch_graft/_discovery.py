@@ -120,6 +120,8 @@ def _target_of(point: EntryPoint) -> "Path | Source | DevicePlugin":
     if spec is None or not spec.submodule_search_locations:
         raise ModuleNotFoundError(f"No package named '{top}'")
     paths = [Path(folder, *inner, file) for folder in spec.submodule_search_locations]
+    if point.dist:  # Its sources, in the current folder, may hide the installed package.
+        paths.append(Path(str(point.dist.locate_file(Path(top, *inner, file)))))
     return next((path for path in paths if path.exists()), paths[0]).absolute()
 
 

@@ -253,11 +253,13 @@ static graft_status carry(graft_group *group, graft_request *request, bool must_
 }
 
 graft_status graft_request_carry(graft_group *group, graft_request *request, bool must_not_block) {
-  const bool was_paused = graft_races_pause(true); /* It was told at submission. */
+  const bool was_paused = graft_races_pause(true);              /* It was told at submission. */
+  const bool was_leaving = graft_deferred_leave_failures(true); /* They are not this group's. */
   graft_stream *stream = request->stream;
   graft_status status = stream ? graft_event_block(request->start, stream) : NULL;
   if (!status) status = carry(group, request, must_not_block);
   if (!status && stream) status = graft_event_record(stream, false, &request->end);
+  graft_deferred_leave_failures(was_leaving);
   graft_races_pause(was_paused);
   return status;
 }

@@ -36,8 +36,9 @@ void graft_group_abort(graft_group *group, graft_status reason) {
     return;
   }
   pthread_mutex_lock(&group->mutex);
+  const bool has_queued_work = !group->failure && graft_watchdog_sees_work(group);
   const bool is_first = !group->failure;
-  if (is_first) graft_watchdog_void_queued_work(group, reason);
+  if (is_first && has_queued_work) graft_watchdog_void_queued_work(group, reason);
   group->failure = graft_status_first(group->failure, reason);
   pthread_mutex_unlock(&group->mutex);
   if (is_first) graft_communicator_abort_all(group);
@@ -71,8 +72,9 @@ static graft_status place_on_channel(graft_group *group, graft_request *request)
   graft_channel *channel = request->channel = &group->channels[index];
   if (!c->stream) return NULL;
   graft_device *device = c->stream->device;
-  const bool may_connect =
-      group->ops.connect && index != GRAFT_TAGGED_CHANNEL && c->pattern != GRAFT_BARRIER;
+  const bool may_connect = index == GRAFT_COLLECTIVE_CHANNEL
+                               ? group->ops.connect && c->pattern != GRAFT_BARRIER
+                               : group->ops.broadcast && index != GRAFT_TAGGED_CHANNEL;
   pthread_mutex_lock(&group->mutex);
   graft_status status = may_connect ? bind_to_device(channel, device) : NULL;
   const bool is_reserved = channel->device == device && channel->reserved;
@@ -125,7 +127,8 @@ graft_status graft_group_create(graft_backend *backend, const graft_meeting *ran
   return status;
 }
 
-/* A receive that nobody has waited for may never be matched. */
+/* A receive that nobody has waited for may never be matched. But one that the plugin has queued may
+ * have been waited for, by a stream. */
 static bool has_duties(graft_group *group) {
   for (const graft_lane *lane = group->lanes; lane; lane = lane->next)
     if (lane->pattern != GRAFT_RECEIVE) return true;
@@ -150,7 +153,9 @@ static bool end_lanes(graft_group *group, int64_t patience_ms) {
     pthread_mutex_lock(&group->mutex);
     pause_closing(group);
   }
-  return !group->lanes;
+  while (group->idle_threads < group->thread_count && graft_clock_ms() < deadline_ms)
+    pause_closing(group); /* For the callbacks of messages. */
+  return !group->lanes && group->idle_threads == group->thread_count;
 }
 
 bool graft_group_close(graft_group *group, int64_t patience_ms) {
@@ -159,7 +164,7 @@ bool graft_group_close(graft_group *group, int64_t patience_ms) {
   group->is_closing = true;
   const bool is_idle = !graft_lanes_are_served_here(group) && end_lanes(group, patience_ms);
   const bool is_mine_to_end = is_idle && !group->threads_must_end;
-  group->threads_must_end = is_idle;
+  group->threads_must_end |= is_idle;
   pthread_cond_broadcast(&group->has_work);
   pthread_mutex_unlock(&group->mutex);
   if (!is_mine_to_end) return is_idle;

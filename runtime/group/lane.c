@@ -89,10 +89,12 @@ static bool let_go(graft_group *group, graft_lane *lane) {
   return is_gone;
 }
 
-/* Runs the lane's requests. The lane of the collectives is held through their callbacks, whose own
- * collectives go first. One of messages is not, so that a callback can wait for the next message.
+/* Runs the lane's requests, or on a thread that is borrowed from the caller, its own. The lane of
+ * the collectives is held through their callbacks, whose own collectives go first. One of messages
+ * is not, so that a callback can wait for the next message.
  */
-static void hold(graft_group *group, graft_lane *lane, bool must_not_block) {
+static void hold(graft_group *group, graft_lane *lane, bool is_borrowed) {
+  bool must_not_block = is_borrowed && !lane->first->collective.is_awaited;
   duty own = {duties, group, lane};
   duties = &own;
   lane->is_held = true;
@@ -112,7 +114,6 @@ static void hold(graft_group *group, graft_lane *lane, bool must_not_block) {
     pthread_mutex_unlock(&group->mutex);
     graft_request_finish(request, status, is_expected);
     pthread_mutex_lock(&group->mutex);
-    const bool is_borrowed = !own.outer || own.outer->group != group;
     if (own.lane && (!lane->first || is_borrowed) && let_go(group, lane)) own.lane = NULL;
   }
   duties = own.outer;
@@ -167,9 +168,8 @@ static graft_status open_lane(graft_group *group, graft_request *request) {
   lane->first = lane->last = request;
   lane->next = group->lanes;
   group->lanes = request->lane = lane;
-  const bool is_awaited = request->collective.is_awaited;
-  if (is_awaited || is_queued_by_plugin(request)) {
-    hold(group, lane, !is_awaited);
+  if (request->collective.is_awaited || is_queued_by_plugin(request)) {
+    hold(group, lane, true);
     return NULL;
   }
   graft_status status = hand_over(group, lane);

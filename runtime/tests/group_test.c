@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "addon.h"
+#include "deferred.h"
 #include "fault.h"
 #include "loader.h"
 #include "rig.h"
@@ -156,6 +157,18 @@ static void test_a_receive_holds_up_neither_collectives_nor_closing(void) {
   rig_stop();
 }
 
+static void test_a_failure_elsewhere_is_left_to_the_program(void) {
+  start(NULL);
+  const graft_view data = RIG_FLOATS(1);
+  graft_deferred_keep_failure(rig.devices[1], graft_status_make(GRAFT_CODE_FAILED, "not ours"));
+  EXPECT_OK(run(summing(&data)));
+  EXPECT_STATUS(graft_device_synchronize(rig.devices[0]), GRAFT_CODE_FAILED, "not ours");
+  GRAFT_EXPECT(RIG_HOLDS(&data, 2));
+  graft_buffer_release(data.buffer);
+  close_group();
+  rig_stop();
+}
+
 static void *double_often(void *data) {
   for (int round = 0; round < ROUNDS; round++) {
     graft_collective collective = summing(data);
@@ -207,6 +220,7 @@ int main(void) {
   GRAFT_RUN(test_a_declined_call_is_scaled_only_once);
   GRAFT_RUN(test_a_call_that_hangs_is_aborted);
   GRAFT_RUN(test_a_receive_holds_up_neither_collectives_nor_closing);
+  GRAFT_RUN(test_a_failure_elsewhere_is_left_to_the_program);
   GRAFT_RUN(test_threads_share_a_group);
   GRAFT_RUN(test_each_fault_is_an_error_and_never_a_wrong_sum);
   return 0;

@@ -34,13 +34,17 @@ def assert_checks(site, device, *tests):
 @pytest.mark.parametrize("language", [[], ["--python"]])
 def test_a_new_project_installs_and_is_the_device(tmp_path, language):
     project, site = new(tmp_path, *language, "my_npu"), tmp_path / "site"
+    (project / ".gitignore").write_text("*.so")
+    (project / "src/my_npu_graft/bridges").mkdir()
+    (project / "src/my_npu_graft/bridges/ready.so").touch()
     pip("wheel", project, "--wheel-dir", tmp_path)
     (wheel,) = tmp_path.glob("*-py3-none-*.whl")
-    metadata = zipfile.Path(wheel, "graft_my_npu_device-0.1.0.dist-info/METADATA").read_text()
+    metadata = zipfile.Path(wheel, "my_npu_graft-0.1.0.dist-info/METADATA").read_text()
     assert re.findall(r"Requires-Dist: ([\w-]+)", metadata) == ["torch-graft"]
     pip("install", wheel, "--target", site)
+    assert (site / "my_npu_graft/bridges/ready.so").exists()
 
-    assert fresh("assert_device('my_npu')", PYTHONPATH=site, cwd=project).stderr == ""
+    assert fresh("assert_device('my_npu')", PYTHONPATH=site, cwd=project / "src").stderr == ""
     settings = {"GRAFT_DEVICE": None, "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": site}
     assert "2 passed" in run("-m", "pytest", cwd=project, **settings).stdout
     assert_checks(site, "my_npu", "contract", "runtime", "ops/add", "collectives/send/float32")

@@ -9,3 +9,4 @@ target_compile_options(device PRIVATE -Wall)
 target_include_directories(device PRIVATE include)
 target_link_libraries(device PRIVATE ${CMAKE_DL_LIBS})
 install(TARGETS device LIBRARY DESTINATION acme_graft)
+install(FILES src/acme_graft/device.toml DESTINATION acme_graft) # Also when editable.

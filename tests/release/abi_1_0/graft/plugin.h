@@ -183,8 +183,8 @@ typedef struct graft_memory_ops {
 typedef struct graft_stream_ops {
   size_t struct_size;
 
-  /* Required. Makes a stream; `urgent` is a hint that its work should go first. A device is asked
-   * for at most 127. Ownership: the host passes it to `release`, idle, before `close`. */
+  /* Required. Makes a stream; `urgent` is a hint that its work should go first. A device may be
+   * asked for over a hundred. Ownership: the host passes it to `release`, idle, before `close`. */
   graft_status (*create)(void *device, bool urgent, void **out_stream);
   void (*release)(void *device, void *stream);
 
@@ -516,7 +516,7 @@ typedef struct graft_host {
   graft_status (*add_collectives)(const char *device, const graft_collective_ops *collectives);
 
   /* For a driver that has to meet the job's other processes in order to start. Its functions fail
-   * unless the plugin was registered with `requires_xla_coordinator`. */
+   * unless the plugin's package has asked for it. */
   const graft_store *job_store;
 } graft_host;
 
