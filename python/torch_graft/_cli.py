@@ -37,7 +37,7 @@ def _new(options: argparse.Namespace) -> int:
 
 
 class _PrintFolder(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
         parser.exit(_print_path(_bridge.PACKAGE / self.const))
 
 

@@ -141,7 +141,7 @@ def _expect_error(rank: Rank, otherwise: str) -> None:
 
 @_check
 def absent_rank(rank: Rank) -> None:
-    witness = dist.new_group(backend="gloo")
+    witness: Any = dist.new_group(backend="gloo")
     dist.all_reduce(rank.place(_full(1)))
     rank.stays_in_step = False
     if rank.index:
