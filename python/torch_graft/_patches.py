@@ -23,6 +23,24 @@ def apply(name: str, plugin_path: str) -> None:
     _patch_default_compiler(name)
     when_imported(_torch.INTERFACES, functools.partial(_register_with_dynamo, name))
     mend_template_filter()
+    if torch.distributed.is_available() and torch.__version__ < "2.14":
+        _patch_group_maker(name)
+
+
+def _patch_group_maker(name: str) -> None:
+    """Older PyTorch takes a backend that it chose itself for Gloo, and DDP then cannot find it."""
+    c10d = torch.distributed.distributed_c10d
+    original = getattr(c10d, _torch.MAKE_GROUP)
+
+    @functools.wraps(original)
+    def make_group(*args: Any, **keywords: Any) -> Any:
+        group, store = original(*args, **keywords)
+        is_member = isinstance(group, c10d.ProcessGroup)
+        if is_member and torch.device(name) in _torch.devices_of_group(group):
+            _torch.default_backend_setter(group)(c10d.ProcessGroup.BackendType.CUSTOM)
+        return group, store
+
+    setattr(c10d, _torch.MAKE_GROUP, make_group)
 
 
 def _patch_default_compiler(name: str) -> None:

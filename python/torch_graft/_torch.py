@@ -101,6 +101,7 @@ CHILDREN = _member("torch.nn:Module._modules")
 CUDA_SLEEP = _member("torch.cuda:_sleep")
 RESTORE_LOCATION = _member("torch.serialization:_get_restore_location")
 RUN_BACKWARD = _member("torch.autograd:_engine_run_backward")
+MAKE_GROUP = _member("torch.distributed.distributed_c10d:_new_process_group_helper")
 CAPABILITIES = _member(f"{TEMPLATES}:DeviceTypeTestBase._capabilities", since="2.16")
 GET_DTYPES = _member(f"{TEMPLATES}:DeviceTypeTestBase._get_dtypes")
 HAS_MEMORY = _member(f"{TEMPLATES}:_has_sufficient_memory")
@@ -117,6 +118,8 @@ base_of: "Callable[[Tensor], Tensor | None]" = attrgetter(_member("torch:Tensor.
 tensor_mapper = attrgetter(_member("torch.nn:Module._apply"))
 backend_getter = attrgetter(_member("torch.distributed:ProcessGroup._get_backend"))
 backend_setter = attrgetter(_member("torch.distributed:ProcessGroup._register_backend"))
+default_backend_setter = attrgetter(_member("torch.distributed:ProcessGroup._set_default_backend"))
+devices_of_group = attrgetter(_member("torch.distributed:ProcessGroup._device_types"))
 
 # _python_dynamo.c looks this up by itself, since it may not import PyTorch.
 _member("torch._C._dynamo.eval_frame:set_eval_frame")

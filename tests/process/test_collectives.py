@@ -41,7 +41,7 @@ def test_mpi(device, sources, tmp_path):
     def collectives(name, route):
         return [op for op in tests[name]["ops_by_route"].get(route, ()) if op.startswith("c10d")]
 
-    for name in tests.keys() - {"groups/objects"}:  # Which travel as CPU tensors.
+    for name in tests:
         is_declined = name == "all_reduce/bfloat16"
         assert bool(collectives(name, "borrowed")) == is_declined, name
         assert bool(collectives(name, "kernel")) != is_declined, name

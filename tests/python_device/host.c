@@ -49,9 +49,9 @@ int drive(const graft_plugin *(*entry)(const graft_host *)) {
   int32_t count = 0;
   CHECK(!plugin->probe(plugin->context, NULL, 0, &count) && count == 2);
 
-  graft_device_info info = {offsetof(graft_device_info, flags), .flags = 99};
+  graft_device_info info = {offsetof(graft_device_info, alignment_bytes), .alignment_bytes = 99};
   CHECK(!plugin->open(plugin->context, 1, &info, &device));
-  CHECK(strcmp(info.description, "Threads 1") == 0 && info.flags == 99);
+  CHECK(strcmp(info.description, "Threads 1") == 0 && info.alignment_bytes == 99);
 
   pthread_t threads[THREAD_COUNT];
   int lines[THREAD_COUNT];

@@ -101,7 +101,8 @@ def _serve(
     module.set_device(index % module.device_count())
     store = dist.FileStore(str(folder / "store"), size)
     timeout = datetime.timedelta(seconds=seconds)
-    dist.init_process_group(backend, store=store, rank=index, world_size=size, timeout=timeout)
+    named = None if backend == dist.Backend.default_device_backend_map.get(device) else backend
+    dist.init_process_group(named, store=store, rank=index, world_size=size, timeout=timeout)
     rank = Rank(index, size, torch.device(device, module.current_device()), tolerance)
     with module.check_streams():
         test(rank)

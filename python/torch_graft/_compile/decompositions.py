@@ -33,6 +33,8 @@ def known() -> dict[OpOverload, Callable[..., Any]]:
     table[aten._scaled_dot_product_flash_attention_for_cpu.default] = attention.forward
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention.backward
     table[torch.ops.prims.convert_element_type.default] = _convert
+    if torch.__version__ < "2.14":  # Its decomposition writes to a tensor, which no graph may do.
+        table[aten.constant_pad_nd.default] = _pad
     for name in FOR_EACH.split():
         packet = getattr(aten, f"_foreach_{name}")
         for op in (getattr(packet, overload) for overload in packet.overloads()):
@@ -44,6 +46,20 @@ def known() -> dict[OpOverload, Callable[..., Any]]:
 
 def _convert(tensor: torch.Tensor, dtype: torch.dtype) -> Any:
     return aten._to_copy(tensor, dtype=dtype)
+
+
+def _pad(tensor: torch.Tensor, widths: list[Any], value: Any = 0) -> Any:
+    is_plain = tensor.is_contiguous() and all(width >= 0 for width in widths)
+    if not is_plain or not widths or len(widths) % 2 or len(widths) > 2 * tensor.dim():
+        return NotImplemented
+    for i in range(0, len(widths), 2):
+        dim, sizes = tensor.dim() - 1 - i // 2, [*tensor.shape]
+        before, after = (
+            tensor.new_full([*sizes[:dim], width, *sizes[dim + 1 :]], value)
+            for width in widths[i : i + 2]
+        )
+        tensor = torch.cat([before, tensor, after], dim)
+    return tensor
 
 
 def _powers_of(base: Any, exponents: list[torch.Tensor]) -> Any:
