@@ -84,7 +84,7 @@ inline c10::Device device_of(const graft_device *device) {
   return {kDeviceType, static_cast<c10::DeviceIndex>(graft_device_index(device))};
 }
 
-inline c10::Stream torch_stream(const graft_stream *stream) {
+inline c10::Stream as_torch_stream(const graft_stream *stream) {
   return c10::Stream(c10::Stream::UNSAFE, device_of(graft_stream_device(stream)),
                      graft_stream_id(stream));
 }

@@ -117,7 +117,7 @@ graft_status scale_row(const graft_view *view, double factor, int64_t divisor) n
     c10::OptionalStreamGuard guard;
     at::Tensor row;
     if (view->stream) {
-      guard.reset_stream(torch_stream(view->stream));
+      guard.reset_stream(as_torch_stream(view->stream));
       row = borrow_on_device(*view);
     } else {
       row = borrow_on_host(*view);

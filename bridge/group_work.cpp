@@ -136,7 +136,7 @@ void GroupWork::complete(c10::ivalue::Future &future) const {
     for (graft_request *request : requests_)
       if (graft_request_stream(request) && graft_request_stream(request) != last)
         check(graft_event_block(graft_request_event(request), last));
-    if (last) guard.reset_stream(torch_stream(last));
+    if (last) guard.reset_stream(as_torch_stream(last));
   } catch (...) {
     return future.setError(std::current_exception());
   }
@@ -167,7 +167,7 @@ bool GroupWork::wait(std::chrono::milliseconds timeout) {
     check_request(status);
     graft_event *end = graft_request_event(request);
     if (!end) continue;
-    const c10::Device device = torch_stream(graft_request_stream(request)).device();
+    const c10::Device device = as_torch_stream(graft_request_stream(request)).device();
     check(holds_host_ ? graft_event_synchronize(end)
                       : graft_event_block(end, current_stream(device.index())));
   }
