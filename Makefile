@@ -13,7 +13,7 @@ C_FILES := $(shell find include runtime contract bridge devices python examples 
 # Each environment has its own build folder.
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
-.PHONY: demo test test-check test-check-ocl conformance versions packaging fuzz stress bench \
+.PHONY: demo test test-check test-check-ocl launches conformance versions packaging fuzz stress bench \
         setup lint clean not-installed
 
 demo: setup build/minimal.so
@@ -42,7 +42,11 @@ test-check-ocl:
 test-compiled.sim: OPTIONS = programs=graphs
 test-%:
 	$(BIN)/python -m pytest tests/$(basename $*) --device $(subst .,,$(suffix $*)) \
-	    --options '$(OPTIONS)'
+	    --options '$(OPTIONS)' -m 'not sweep'
+
+# Data-parallel training under torchrun and under spawn, on each device.
+launches: setup
+	$(BIN)/python -m pytest tests/distributed -m sweep
 
 # All of PyTorch's samples in every dtype, with a page for each device in build/conformance.
 CONFORMING ?= sim host ocl pjrt build/minimal.so examples/python/numpy_device.py

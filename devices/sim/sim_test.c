@@ -36,8 +36,8 @@ static void test_bad_options(void) {
   static const char *const cases[][3] = {
       {"colour", "red", "poison, pooled, programs and fail"},
       {"devices", "128", "0 to 127"},
-      {"devices", "-1", "0 to 64"},
-      {"devices", "", "0 to 64"},
+      {"devices", "-1", "0 to 127"},
+      {"devices", "", "0 to 127"},
       {"memory_mb", "0", "from 1"},
       {"memory_mb", "1GB", "from 1"},
       {"delay_us", "0.5", "whole number"},

@@ -134,7 +134,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    options = _parser().parse_args((sys.argv[1:] if arguments is None else arguments) or ["--help"])
+    if not (sys.argv[1:] if arguments is None else arguments):
+        _parser().print_help(sys.stderr)
+        return 2
+    options = _parser().parse_args(arguments)
     if options.run is not _trace:  # A traced script has to start as it always does.
         os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     try:

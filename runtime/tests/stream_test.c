@@ -32,7 +32,8 @@ static void hands_out_ids_in_turn(void) {
   GRAFT_EXPECT(mock.live_streams == GRAFT_POOLED_STREAMS + 1);
   graft_stream *stream;
   EXPECT_STATUS(graft_stream_get(rig.devices[0], -1, &stream), GRAFT_CODE_INVALID, "no stream -1");
-  EXPECT_STATUS(graft_stream_get(rig.devices[0], 65, &stream), GRAFT_CODE_INVALID, "no stream 65");
+  EXPECT_STATUS(graft_stream_get(rig.devices[0], 127, &stream), GRAFT_CODE_INVALID,
+                "no stream 127");
   rig_stop();
 }
 

@@ -42,11 +42,13 @@ def script(folder, source):
     return folder / "script.py"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("device", DEVICES)
 def test_torchrun(device, alone):
     assert printed_losses(torchrun(EXAMPLES / "train.py", GRAFT_DEVICE=DEVICES[device])) == alone
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("device", DEVICES)
 def test_spawn(device, alone, tmp_path):
     source = """
