@@ -6,8 +6,8 @@ from pathlib import Path
 
 from matplotlib import pyplot
 
-# Times and counts have limits too, but no baseline.
-LEFT_OUT = ("startup", "memory", "rules")
+# These have limits too, but compare Graft with itself or with nothing.
+LEFT_OUT = ("startup", "memory", "rules", "ten times")
 
 
 def ratios(printed: str) -> list[tuple[str, float, float]]:
@@ -16,7 +16,7 @@ def ratios(printed: str) -> list[tuple[str, float, float]]:
         if heading := re.match(r"(\w+): PyTorch", line):
             group = heading[1]
         figure = re.match(r"(.+?) +(\d+\.\d\d)  (?:ok|MISSED) +limit ([\d.]+)", line)
-        if figure and group not in LEFT_OUT:
+        if figure and group not in LEFT_OUT and not line.startswith(LEFT_OUT):
             found.append((f"{group}: {figure[1]}", float(figure[2]), float(figure[3])))
     return found
 
