@@ -4,8 +4,9 @@ import os
 from importlib.machinery import ModuleSpec
 from importlib.metadata import EntryPoint, entry_points
 
-from torch_graft import _discovery
-from torch_graft._errors import GraftError, tell
+from torch_graft._errors import GraftError, StillImportingError, tell
+
+PLUGIN_GROUP = "graft.devices"
 
 # Cleared by torch_graft.use, whose choice outranks the environment's.
 is_enabled = True
@@ -16,7 +17,7 @@ def autoload() -> None:
     try:
         if is_enabled:
             _select()
-    except _discovery.StillImportingError as error:
+    except StillImportingError as error:
         _retry_after(error.spec)
     except GraftError as error:
         tell(f"no device was loaded: {error}")
@@ -43,12 +44,13 @@ def _retry_after(spec: ModuleSpec) -> None:
 def _select() -> None:
     wanted = os.environ.get("GRAFT_DEVICE", "").strip()
     points = entry_points()
-    vendors = _discovery.installed(points.select(group=_discovery.PLUGIN_GROUP))
-    if not wanted and not vendors:
-        return
+    installed = list(points.select(group=PLUGIN_GROUP))
+    if not wanted and not installed:
+        return  # Every `import torch` pays for what comes before this.
 
-    from torch_graft import _activation
+    from torch_graft import _activation, _discovery
 
+    vendors = _discovery.installed(installed)
     if wanted:
         plugin = _activation.load(_discovery.find(wanted, vendors))
         _activation.require_hardware(plugin)

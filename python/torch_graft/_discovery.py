@@ -9,13 +9,13 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
-from torch_graft._errors import GraftError
+from torch_graft._autoload import PLUGIN_GROUP
+from torch_graft._errors import GraftError, StillImportingError
 
 if TYPE_CHECKING:
     from torch_graft._python.files import Source
     from torch_graft.plugins import DevicePlugin
 
-PLUGIN_GROUP = "graft.devices"
 ADDON_GROUP = "graft.addons"
 BUNDLED = "bundled"
 PJRT = "pjrt"  # The bundled plugin that runs PJRT libraries.
@@ -27,17 +27,6 @@ class Scan(Protocol):
     """What entry_points() returns, whose type differs between versions of Python."""
 
     def select(self, *, group: str) -> Iterable[EntryPoint]: ...
-
-
-class StillImportingError(GraftError):
-    """An entry point names an object that its package, halfway through its import, lacks so far."""
-
-    def __init__(self, spec: ModuleSpec) -> None:
-        super().__init__(
-            f"'{spec.name}' is still being imported, and cannot tell its plugin's path yet; "
-            "select the device after that import, or by its path"
-        )
-        self.spec = spec
 
 
 class Candidate(NamedTuple):

@@ -3,10 +3,22 @@
 import contextlib
 import sys
 from collections.abc import Iterable
+from importlib.machinery import ModuleSpec
 
 
 class GraftError(RuntimeError):
     """A plugin cannot be found, loaded or made PyTorch's device. The text names cause and cure."""
+
+
+class StillImportingError(GraftError):
+    """An entry point names an object that its package, halfway through its import, lacks so far."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        super().__init__(
+            f"'{spec.name}' is still being imported, and cannot tell its plugin's path yet; "
+            "select the device after that import, or by its path"
+        )
+        self.spec = spec
 
 
 def printable(text: str) -> str:

@@ -15,12 +15,14 @@ enum {
   LEAST_GROUP_ELEMENTS = 16384, /* Fewer take less time than waking a thread. */
   GROUPS_FOR_EACH_THREAD = 8,
   MOST_TOTALS_ACROSS = 2048,
-  TRANSPOSED_LINES = 128,
-  TRANSPOSED_COLUMNS = 8, /* So many leaps fit in a cache even if they all fall in one set. */
+  TRANSPOSED_LINES = 256,
+  TRANSPOSED_COLUMNS = 16,
+  SAME_SET_LEAP = 1024, /* Such leaps fall in one set of a cache, which holds half as many. */
 
   /* Going across, it reads from so many steps along the rows by turns, for the prefetcher. */
   BUNDLED_STEPS = 8,
   BUNDLED_COLUMNS = 64,
+  UNROLLED_STEPS = 4, /* Or from so many at once, if it has nothing else to do. */
 
   /* Of the terms that one number takes plainly, between compensated additions. */
   BLOCK_LENGTH = 32,
@@ -33,7 +35,8 @@ enum {
 
 typedef struct nest {
   int32_t column, last; /* Loops. */
-  bool is_across, is_vectorised, transposes;
+  bool is_across, is_vectorised;
+  int64_t leap; /* From column to column, if it transposes. Else 0. */
 } nest;
 
 static int64_t divided_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -61,16 +64,17 @@ static bool should_go_across(const graft_space *space, int32_t column, int32_t l
          count_contiguous(space, last, column) > count_contiguous(space, last, last);
 }
 
-/* If some walk leaps from column to column, the loop in which it is contiguous comes next. */
-static bool arrange_transposition(graft_space *space, int32_t column) {
+/* If some walk leaps from column to column, the loop in which it is contiguous comes next.
+ * Returns that leap, or 0. */
+static int64_t arrange_transposition(graft_space *space, int32_t column) {
   for (const graft_walk *walk = space->walks; walk < space->walks + space->walk_count; walk++)
     for (int32_t loop = 0; loop < column; loop++)
       if (walk->place.slot >= 0 && walk->place.layout.strides[column] > SHORTEST_VECTOR &&
           walk->place.layout.strides[loop] == 1 && space->loops.sizes[loop] > 1) {
         graft_space_move_loop(space, loop, column - 1);
-        return true;
+        return walk->place.layout.strides[column];
       }
-  return false;
+  return 0;
 }
 
 static bool has_only_unit_strides(const graft_renderer *renderer, const nest *loops) {
@@ -87,18 +91,18 @@ static bool has_only_unit_strides(const graft_renderer *renderer, const nest *lo
 
 static nest choose_nest(graft_renderer *renderer) {
   graft_space *space = &renderer->space;
-  bool transposes = space->row_length == 1 && !is_tiny(space) &&
-                    arrange_transposition(space, space->outer_rank - 1);
+  const int64_t leap = space->row_length == 1 && !is_tiny(space)
+                           ? arrange_transposition(space, space->outer_rank - 1)
+                           : 0;
   /* Loops that go round once cost little, and let one kernel serve several ranks. */
-  bool pads = space->walk_count <= MOST_WALKS_PADDED && !transposes;
+  bool pads = space->walk_count <= MOST_WALKS_PADDED && !leap;
   while (space->outer_rank < (pads ? USUAL_OUTER_RANK : 1) && graft_space_add_loop(space, false)) {
   }
   if (pads && space->row_length > 1 && space->loops.rank - space->outer_rank < USUAL_ROW_RANK)
     graft_space_add_loop(space, true);
   renderer->overflows |= !space->outer_rank;
 
-  nest made = {space->outer_rank - 1, space->loops.rank - 1, .is_across = true,
-               .transposes = transposes};
+  nest made = {space->outer_rank - 1, space->loops.rank - 1, .is_across = true, .leap = leap};
   if (renderer->overflows) return made;
   made.is_across = should_go_across(space, made.column, made.last);
   made.is_vectorised = !is_tiny(space) || has_only_unit_strides(renderer, &made);
@@ -124,7 +128,7 @@ static void enter_tile(graft_renderer *renderer, const nest *loops) {
   int64_t tile_columns = divided_up(columns, divided_up(wanted, lines));
   if (loops->is_across) tile_columns = divided_up(tile_columns, 16) * 16;
   if (has_arrays) tile_columns = least(tile_columns, MOST_TOTALS_ACROSS);
-  if (loops->transposes) tile_lines = least(tile_lines, TRANSPOSED_LINES);
+  if (loops->leap) tile_lines = least(tile_lines, TRANSPOSED_LINES);
   renderer->out->group_count =
       (uint64_t)(divided_up(lines, tile_lines) * divided_up(columns, tile_columns));
 
@@ -136,8 +140,8 @@ static void enter_tile(graft_renderer *renderer, const nest *loops) {
   LINE("const graft_index tiles = (columns + tile_columns - 1) / tile_columns;");
   LINE("const graft_index top = group / tiles * tile_lines, from = group %% tiles * tile_columns;");
   LINE("const graft_index to = columns - from < tile_columns ? columns : from + tile_columns;");
-  if (loops->transposes)
-    enter_strip(renderer, TRANSPOSED_COLUMNS);
+  if (loops->leap)
+    enter_strip(renderer, TRANSPOSED_COLUMNS / (loops->leap % SAME_SET_LEAP ? 1 : 2));
   else
     LINE("const graft_index left = from, right = to;");
   LINE("for (graft_index line = top; line < lines && line < top + tile_lines; line++) {");
@@ -146,9 +150,19 @@ static void enter_tile(graft_renderer *renderer, const nest *loops) {
 
 /* ------------------------------------------------------------------------ Writing */
 
+static bool is_only_read(const graft_renderer *renderer, const graft_node *node) {
+  return renderer->notes[node->id].walk >= 0;
+}
+
+/* Gathering a vector from leaps costs more than moving the elements one by one. */
+static bool only_transposes(const graft_renderer *renderer, const nest *loops) {
+  return loops->leap && renderer->step->store_count == 1 &&
+         is_only_read(renderer, renderer->step->stores[0].value);
+}
+
 static bool asks_for_vectors(const graft_renderer *renderer, const nest *loops) {
-  return loops->is_vectorised && *renderer->target->dialect->vector_loop &&
-         !renderer->step->stores[0].scatters;
+  return loops->is_vectorised && !only_transposes(renderer, loops) &&
+         *renderer->target->dialect->vector_loop && !renderer->step->stores[0].scatters;
 }
 
 /* The extreme of floats is taken of integers in the same order, since compilers vectorise that. */
@@ -164,7 +178,6 @@ static graft_dtype dtype_of_part(const graft_node *total) {
 
 static void open_vector_loop(graft_renderer *renderer, const nest *loops, const graft_pass *pass) {
   const graft_dialect *dialect = renderer->target->dialect;
-  graft_renderer_hoist(renderer, pass);
   if (asks_for_vectors(renderer, loops)) {
     fputs(dialect->vector_loop, renderer->body);
     for (int32_t i = 0; !loops->is_across && *dialect->vector_total && i < pass->total_count; i++) {
@@ -211,6 +224,7 @@ static void write_pass_along(graft_renderer *renderer, const nest *loops, const 
     LINE("{");
     LINE("const graft_index start = 0, stop = length;");
   }
+  graft_renderer_hoist(renderer, pass);
   open_vector_loop(renderer, loops, pass);
   if (renderer->pass_count > 1) LINE("const graft_index at = piece * length + c%d;", loops->last);
   for (int32_t i = 0; i < pass->total_count; i++) {
@@ -264,6 +278,35 @@ static void write_rows_along(graft_renderer *renderer, const nest *loops) {
   graft_renderer_stores(renderer, renderer->row_stores);
 }
 
+static void write_terms_across(graft_renderer *renderer, const nest *loops,
+                               const graft_pass *pass) {
+  LINE("const graft_index at = c%d - from;", loops->column);
+  for (int32_t i = 0; i < pass->total_count; i++) {
+    const graft_node *total = pass->totals[i];
+    char into[32], term[16];
+    snprintf(term, sizeof term, "v%d", graft_renderer_value(renderer, total->operands[0]));
+    snprintf(into, sizeof into, graft_renderer_is_compensated(total) ? "part%d[at]" : "h%d[at]",
+             renderer->notes[total->id].held);
+    graft_renderer_join(renderer, total->combiner, total->dtype, into, term);
+  }
+}
+
+/* Leaves `bundle` at the first step that it has not taken. */
+static void write_unrolled_steps(graft_renderer *renderer, const nest *loops,
+                                 const graft_pass *pass) {
+  LINE("for (; stop - bundle >= %d; bundle += %d) {", UNROLLED_STEPS, UNROLLED_STEPS);
+  open_vector_loop(renderer, loops, pass);
+  for (int step = 0; step < UNROLLED_STEPS; step++) {
+    LINE("{");
+    LINE("const graft_index step = bundle + %d;", step);
+    graft_renderer_coordinates(renderer, "step", loops->column + 1, loops->last + 1);
+    write_terms_across(renderer, loops, pass);
+    LINE("}");
+  }
+  LINE("}");
+  LINE("}");
+}
+
 static void write_pass_across(graft_renderer *renderer, const nest *loops, const graft_pass *pass) {
   for (int32_t i = 0; i < pass->total_count; i++) {
     const graft_node *total = pass->totals[i];
@@ -278,21 +321,18 @@ static void write_pass_across(graft_renderer *renderer, const nest *loops, const
   LINE("for (graft_index block = 0; block < length; block += %d) {", BLOCK_LENGTH);
   LINE("const graft_index stop = length - block < %d ? length : block + %d;", BLOCK_LENGTH,
        BLOCK_LENGTH);
-  LINE("for (graft_index bundle = block; bundle < stop; bundle += %d) {", BUNDLED_STEPS);
+  LINE("graft_index bundle = block;");
+  if (pass->total_count == 1 && !pass->stores &&
+      is_only_read(renderer, pass->totals[0]->operands[0]))
+    write_unrolled_steps(renderer, loops, pass);
+  LINE("for (; bundle < stop; bundle += %d) {", BUNDLED_STEPS);
   enter_strip(renderer, BUNDLED_COLUMNS);
   LINE("for (graft_index step = bundle; step < stop && step < bundle + %d; step++) {",
        BUNDLED_STEPS);
   graft_renderer_coordinates(renderer, "step", loops->column + 1, loops->last + 1);
+  graft_renderer_hoist(renderer, pass);
   open_vector_loop(renderer, loops, pass);
-  LINE("const graft_index at = c%d - from;", loops->column);
-  for (int32_t i = 0; i < pass->total_count; i++) {
-    const graft_node *total = pass->totals[i];
-    char into[32], term[16];
-    snprintf(term, sizeof term, "v%d", graft_renderer_value(renderer, total->operands[0]));
-    snprintf(into, sizeof into, graft_renderer_is_compensated(total) ? "part%d[at]" : "h%d[at]",
-             renderer->notes[total->id].held);
-    graft_renderer_join(renderer, total->combiner, total->dtype, into, term);
-  }
+  write_terms_across(renderer, loops, pass);
   graft_renderer_stores(renderer, pass->stores);
   for (int level = 0; level < 4; level++) LINE("}");
   for (int32_t i = 0; i < pass->total_count; i++) {
@@ -313,7 +353,9 @@ static void write_rows_across(graft_renderer *renderer, const nest *loops) {
   for (int32_t i = 0; i < renderer->pass_count; i++)
     write_pass_across(renderer, loops, &renderer->passes[i]);
   if (!renderer->row_stores) return;
-  open_vector_loop(renderer, loops, &(graft_pass){.stores = renderer->row_stores});
+  const graft_pass last = {.stores = renderer->row_stores};
+  graft_renderer_hoist(renderer, &last);
+  open_vector_loop(renderer, loops, &last);
   if (renderer->pass_count) LINE("const graft_index at = c%d - from;", loops->column);
   graft_renderer_stores(renderer, renderer->row_stores);
 }

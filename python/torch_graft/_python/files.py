@@ -9,8 +9,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from torch_graft._discovery import StillImportingError
-from torch_graft._errors import GraftError, nearest
+from torch_graft._errors import GraftError, StillImportingError, nearest
 from torch_graft._python.device import Device
 
 Source = Device | type[Device]
