@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "host.h"
 #include "kernel_table.h"
 #include "objects.h"
 
@@ -117,7 +118,7 @@ graft_status graft_addon_start(graft_backend *backend, graft_addon_entry_functio
                                const char *origin, uint64_t owner) {
   const caller outer = this_thread;
   this_thread = (caller){backend, origin, owner};
-  graft_status status = entry(graft_backend_host());
+  graft_status status = entry(graft_host_services());
   this_thread = outer;
   if (status == GRAFT_DECLINED)
     status = graft_status_make(GRAFT_CODE_INVALID,

@@ -71,7 +71,7 @@ graft_status graft_allocator_empty_cache(graft_device *device) {
 
 /* ------------------------------------------------------------------------ Allocating */
 
-static graft_status take_cached(const graft_request *wanted, graft_buffer **out_buffer) {
+static graft_status take_cached(const graft_block_request *wanted, graft_buffer **out_buffer) {
   if (!wanted->is_pooled) return NULL;
   graft_allocator *allocator = wanted->stream->device->allocator;
   pthread_mutex_lock(&allocator->mutex);
@@ -96,7 +96,7 @@ static graft_status check_room(graft_allocator *allocator, uint64_t more_bytes) 
 }
 
 /* Serves the request from a new segment, which it consumes. */
-static graft_status take_from(graft_segment *segment, const graft_request *wanted,
+static graft_status take_from(graft_segment *segment, const graft_block_request *wanted,
                               graft_buffer **out_buffer) {
   graft_allocator *allocator = allocator_of(segment);
   pthread_mutex_lock(&allocator->mutex);
@@ -107,7 +107,7 @@ static graft_status take_from(graft_segment *segment, const graft_request *wante
   return status;
 }
 
-static graft_status grow(const graft_request *wanted, uint64_t segment_bytes,
+static graft_status grow(const graft_block_request *wanted, uint64_t segment_bytes,
                          graft_buffer **out_buffer) {
   graft_segment *segment;
   GRAFT_TRY(check_room(wanted->stream->device->allocator, segment_bytes));
@@ -115,7 +115,7 @@ static graft_status grow(const graft_request *wanted, uint64_t segment_bytes,
   return take_from(segment, wanted, out_buffer);
 }
 
-static uint64_t preferred_segment_bytes(const graft_request *wanted) {
+static uint64_t preferred_segment_bytes(const graft_block_request *wanted) {
   const graft_device_info *info = &wanted->stream->device->info;
   if (!wanted->is_pooled) return wanted->block_bytes;
   uint64_t size_bytes = graft_round_up(wanted->block_bytes, LARGE_SEGMENT_STEP_BYTES);
@@ -129,7 +129,8 @@ static bool is_out_of_memory(graft_status status) {
   return graft_status_code(status) == GRAFT_CODE_OUT_OF_MEMORY;
 }
 
-static graft_status release_and_retry(const graft_request *wanted, graft_buffer **out_buffer) {
+static graft_status release_and_retry(const graft_block_request *wanted,
+                                      graft_buffer **out_buffer) {
   graft_device *device = wanted->stream->device;
   pthread_mutex_lock(&device->allocator->mutex);
   device->allocator->blocks.stats.retries++;
@@ -181,8 +182,8 @@ static graft_status explain(graft_status cause, graft_device *device, uint64_t s
 static graft_status allocate(graft_stream *stream, uint64_t size_bytes, graft_buffer **out_buffer) {
   graft_device *device = stream->device;
   const graft_device_info *info = &device->info;
-  graft_request wanted = {stream, size_bytes, size_bytes,
-                          .is_pooled = !(info->flags & GRAFT_DEVICE_UNPOOLED)};
+  graft_block_request wanted = {stream, size_bytes, size_bytes,
+                                .is_pooled = !(info->flags & GRAFT_DEVICE_UNPOOLED)};
   if (wanted.is_pooled) wanted.block_bytes = graft_round_up(size_bytes, info->alignment_bytes);
   wanted.pool = pool_for(wanted.block_bytes);
   if (size_bytes > LARGEST_BUFFER_BYTES || wanted.block_bytes > info->max_allocation_bytes)
@@ -221,7 +222,8 @@ graft_status graft_buffer_adopt(graft_stream *stream, void *address, uint64_t si
       !device->backend->tables.memory.wrap || size_bytes > device->info.max_allocation_bytes ||
       (uintptr_t)address % device->info.alignment_bytes)
     return GRAFT_DECLINED;
-  graft_request wanted = {stream, size_bytes, size_bytes, pool_for(size_bytes), .is_pooled = false};
+  graft_block_request wanted = {stream, size_bytes, size_bytes, pool_for(size_bytes),
+                                .is_pooled = false};
   graft_segment *segment;
   graft_status status = graft_segment_wrap(stream, address, size_bytes, &segment);
   if (!status) status = take_from(segment, &wanted, out_buffer);
@@ -291,9 +293,22 @@ void graft_buffer_release(graft_buffer *buffer) {
 
 void graft_buffer_hold(graft_buffer *buffer) { buffer->holds++; }
 
-static graft_status add_user(graft_buffer *buffer, graft_stream *stream) {
+static bool has_user(const graft_buffer *buffer, const graft_stream *stream) {
   for (size_t i = 0; i < buffer->user_count; i++)
-    if (buffer->users[i] == stream) return NULL;
+    if (buffer->users[i] == stream) return true;
+  return stream == buffer->segment->stream;
+}
+
+bool graft_buffer_has_user(const graft_buffer *buffer, const graft_stream *stream) {
+  graft_allocator *allocator = allocator_of(buffer->segment);
+  pthread_mutex_lock(&allocator->mutex);
+  const bool has = has_user(buffer, stream);
+  pthread_mutex_unlock(&allocator->mutex);
+  return has;
+}
+
+static graft_status add_user(graft_buffer *buffer, graft_stream *stream) {
+  if (has_user(buffer, stream)) return NULL;
   graft_stream **users =
       graft_heap_resize(buffer->users, (buffer->user_count + 1) * sizeof(graft_stream *));
   if (!users) return graft_status_no_memory();

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "addon.h"
-#include "kernel.h"
+#include "host.h"
 #include "kernel_table.h"
 #include "objects.h"
 #include "op.h"
@@ -16,57 +16,6 @@
 #include "programs.h"
 #include "races.h"
 #include "timeline.h"
-
-/* A process has one frontend, and the services are not told whose they are. */
-static _Atomic(const graft_frontend *) threaded_frontend;
-
-static void parallel_for(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
-                         void *context) {
-  const graft_frontend *frontend = threaded_frontend;
-  if (frontend && count > 1)
-    frontend->parallel_for(count, body, context);
-  else if (count)
-    body(context, 0, count);
-}
-
-static _Atomic(const graft_store *) lent_store;
-
-void graft_backend_set_store(const graft_store *store) { lent_store = store; }
-
-static graft_status no_store(void) {
-  return graft_status_make(GRAFT_CODE_FAILED, "this process has no key-value store");
-}
-
-static graft_status store_put(const graft_store *self, const char *key, const void *bytes,
-                              size_t size_bytes) {
-  const graft_store *store = lent_store;
-  return store ? store->put(store, key, bytes, size_bytes) : no_store();
-}
-
-static graft_status store_get(const graft_store *self, const char *key, int64_t timeout_ms,
-                              void (*take)(void *context, const void *bytes, size_t size_bytes),
-                              void *context) {
-  const graft_store *store = lent_store;
-  return store ? store->get(store, key, timeout_ms, take, context) : no_store();
-}
-
-static const graft_store job_store = {sizeof job_store, store_put, store_get};
-
-static const graft_host host_services = {
-    .struct_size = sizeof host_services,
-    .abi_major = GRAFT_ABI_MAJOR,
-    .abi_minor = GRAFT_ABI_MINOR,
-    .fail = graft_status_make,
-    .discard = graft_status_free,
-    .allocate_result = graft_kernel_allocate_result,
-    .add_kernels = graft_addon_add_kernels,
-    .find_extension = graft_addon_find_extension,
-    .parallel_for = parallel_for,
-    .add_collectives = graft_addon_add_collectives,
-    .job_store = &job_store,
-};
-
-const graft_host *graft_backend_host(void) { return &host_services; }
 
 /* One more in a forked child than in its parent. */
 static atomic_uint process_generation = 1;
@@ -166,7 +115,7 @@ graft_status graft_backend_create(graft_plugin_entry_function entry, const char 
   graft_arena_init(&backend->arena);
   pthread_mutex_init(&backend->open_mutex, NULL);
 
-  graft_status status = graft_loader_negotiate(entry, &host_services, &backend->tables);
+  graft_status status = graft_loader_negotiate(entry, graft_host_services(), &backend->tables);
   if (!status) status = graft_kernel_table_create(&backend->kernel_table);
   if (!status) status = graft_plan_cache_create(&backend->plans);
   if (!status) status = graft_pinned_cache_create(&backend->pinned);
@@ -211,14 +160,13 @@ void graft_backend_release(graft_backend *backend) {
 
 void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend) {
   backend->frontend = frontend;
-  if (frontend->parallel_for) threaded_frontend = frontend;
+  if (frontend->parallel_for) graft_host_set_threads(frontend);
   graft_addon_set_in_use(backend, true);
   const graft_program_ops *programs = backend->tables.plugin.programs;
   if (programs && programs->version != GRAFT_PROGRAM_VERSION)
     frontend->warn(
-        "the plugin was built against another version of graft/program.h, so the ops that it has "
-        "no "
-        "kernel for fall back to the host; rebuild it against this Graft");
+        "the plugin was built against another version of graft/program.h, so its ops with no "
+        "kernel fall back to the host; rebuild it against this Graft");
 }
 
 void graft_backend_set_interpreter(graft_backend *backend, const graft_interpreter *interpreter) {

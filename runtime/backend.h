@@ -28,10 +28,10 @@ typedef struct graft_frontend {
 } graft_frontend;
 
 /* For a plugin whose code runs under a lock that the runtime's callers may hold too, such as an
- * interpreter's. The runtime calls a plugin under two locks, the backend's open mutex and a
- * device's write gate. Both come before the interpreter's lock, so nobody may wait for them while
- * holding it. Releasing a buffer or an event, which a garbage collector does at any moment, then
- * calls only those functions of the plugin that return nothing. */
+ * interpreter's. The runtime calls steps 1 to 3 under the backend's open mutex, and a device's
+ * write gate and polling mutex. All come before the interpreter's lock, so nobody may wait for them
+ * while holding it. Releasing a buffer or an event, which a garbage collector does at any moment,
+ * then calls only those functions of the plugin that return nothing. */
 typedef struct graft_interpreter {
   /* Calls `acquire(lock)` with the interpreter's lock let go. Fails, without calling it, if this
    * thread might be waiting for itself. */
@@ -63,9 +63,6 @@ bool graft_backend_is_probed(const graft_backend *backend);
 /* Has the devices counted, if they are not yet. */
 graft_status graft_backend_start(const graft_backend *backend);
 
-/* What stands behind graft_host.job_store. It is borrowed for good. */
-void graft_backend_set_store(const graft_store *store);
-
 /* No other thread uses the backend, and all its buffers and events have been released. */
 void graft_backend_release(graft_backend *backend);
 
@@ -74,9 +71,6 @@ void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend
 
 /* Before any device is opened. The table is borrowed for the backend's life. */
 void graft_backend_set_interpreter(graft_backend *backend, const graft_interpreter *interpreter);
-
-/* The services that every plugin and add-on gets. */
-const graft_host *graft_backend_host(void);
 
 const graft_tables *graft_backend_tables(const graft_backend *backend);
 const char *graft_backend_name(const graft_backend *backend);

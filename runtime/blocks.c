@@ -106,7 +106,7 @@ static void unlink_segment(graft_blocks *blocks, graft_segment *segment) {
 }
 
 /* Gets the heap memory that splitting needs, so that nothing after this can fail. */
-static graft_status prepare(graft_blocks *blocks, const graft_request *wanted) {
+static graft_status prepare(graft_blocks *blocks, const graft_block_request *wanted) {
   if (!wanted->is_pooled) return NULL;
   graft_free_list **list = free_list_of(blocks, wanted->stream, wanted->pool);
   if (!*list) *list = graft_heap_zeroed(sizeof **list);
@@ -114,7 +114,7 @@ static graft_status prepare(graft_blocks *blocks, const graft_request *wanted) {
   return *list && blocks->spare ? NULL : graft_status_no_memory();
 }
 
-graft_status graft_blocks_take(graft_blocks *blocks, const graft_request *wanted,
+graft_status graft_blocks_take(graft_blocks *blocks, const graft_block_request *wanted,
                                graft_buffer **out_buffer) {
   graft_buffer *block = blocks->unmerged;
   if (block && block->node.size_bytes == wanted->block_bytes &&
@@ -135,7 +135,7 @@ graft_status graft_blocks_take(graft_blocks *blocks, const graft_request *wanted
 }
 
 graft_status graft_blocks_take_from(graft_blocks *blocks, graft_segment *segment,
-                                    const graft_request *wanted, graft_buffer **out_buffer) {
+                                    const graft_block_request *wanted, graft_buffer **out_buffer) {
   GRAFT_TRY(prepare(blocks, wanted));
   GRAFT_TRY(graft_range_index_add(&blocks->addresses, &segment->range));
   segment->pool = wanted->pool;
@@ -159,6 +159,8 @@ void graft_blocks_recycle(graft_blocks *blocks, graft_buffer *buffer) {
   if (segment->is_pooled) {
     finish_merging(blocks);
     blocks->unmerged = buffer;
+    __builtin_prefetch(buffer->before); /* In a large heap, merging would wait for these. */
+    __builtin_prefetch(buffer->after);
   } else {
     unlink_segment(blocks, segment);
   }

@@ -22,22 +22,22 @@ typedef struct graft_blocks {
   graft_memory_stats stats;
 } graft_blocks;
 
-typedef struct graft_request {
+typedef struct graft_block_request {
   graft_stream *stream;
   uint64_t requested_bytes;
   uint64_t block_bytes;
   graft_pool pool;
   bool is_pooled;
-} graft_request;
+} graft_block_request;
 
 /* Succeeds with no buffer if no free block fits. */
-graft_status graft_blocks_take(graft_blocks *blocks, const graft_request *wanted,
+graft_status graft_blocks_take(graft_blocks *blocks, const graft_block_request *wanted,
                                graft_buffer **out_buffer);
 
 /* Adds a new segment, and serves the request from it. Failure: the segment is still the caller's.
  */
 graft_status graft_blocks_take_from(graft_blocks *blocks, graft_segment *segment,
-                                    const graft_request *wanted, graft_buffer **out_buffer);
+                                    const graft_block_request *wanted, graft_buffer **out_buffer);
 
 /* The program is done with the buffer. */
 void graft_blocks_retire(graft_blocks *blocks, graft_buffer *buffer);

@@ -43,15 +43,11 @@ static bool is_one_span(const pair *views) {
   return is_plain(views) && graft_transfer_count(&views->dst, &views->src) == 1;
 }
 
-static uint64_t size_bytes(const graft_view *view) {
-  return (uint64_t)view->tensor.element_count * view->tensor.element_size_bytes;
-}
-
 /* Whether moving the pair span by span costs no more than `bytes` in `calls` calls. */
 static bool spans_cost_at_most(const pair *views, uint64_t calls, uint64_t bytes) {
   uint64_t count = graft_transfer_count(&views->dst, &views->src);
-  return is_plain(views) &&
-         count + size_bytes(&views->src) / CALL_COST_BYTES <= calls + bytes / CALL_COST_BYTES;
+  return is_plain(views) && count + graft_view_size_bytes(&views->src) / CALL_COST_BYTES <=
+                                calls + bytes / CALL_COST_BYTES;
 }
 
 /* ------------------------------------------------------------------------ On the host */
@@ -59,9 +55,9 @@ static bool spans_cost_at_most(const pair *views, uint64_t calls, uint64_t bytes
 static graft_status copy_on_host(planner *plan, const graft_view *dst, const graft_view *src) {
   pair views;
   GRAFT_TRY(pair_up(plan, dst, src, &views));
-  if (!is_one_span(&views) || size_bytes(dst) > UNTHREADED_BYTES)
+  if (!is_one_span(&views) || graft_view_size_bytes(dst) > UNTHREADED_BYTES)
     return plan->backend->frontend->convert(&views.dst, &views.src);
-  memmove(dst->tensor.address, src->tensor.address, size_bytes(dst));
+  memmove(dst->tensor.address, src->tensor.address, graft_view_size_bytes(dst));
   return NULL;
 }
 
@@ -137,6 +133,18 @@ static graft_status move_span(const graft_view *dst, const graft_view *src) {
 
 /* ------------------------------------------------------------------------ To a device */
 
+/* A communicator's stream may be waiting for a rank that waits for this one. It writes only to the
+ * buffers that it is known to use. */
+static graft_status drain_writers(const graft_buffer *buffer) {
+  graft_device *device = graft_buffer_device(buffer);
+  for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++) {
+    graft_stream *stream = &device->streams[id];
+    if (stream->is_created && (id < GRAFT_POOLED_STREAMS || graft_buffer_has_user(buffer, stream)))
+      GRAFT_TRY(graft_stream_drain(stream));
+  }
+  return NULL;
+}
+
 /* Reads the span of `dst`, changes its elements on the host, and writes it back. */
 static graft_status patch(planner *plan, const pair *views) {
   graft_stream *stream = views->dst.stream;
@@ -144,7 +152,7 @@ static graft_status patch(planner *plan, const pair *views) {
   GRAFT_TRY(stage(&views->dst, stream, &staged));
   graft_status status = graft_device_begin_patch(stream->device);
   if (status) return unstage(status, &staged);
-  status = graft_device_drain(stream->device);
+  status = drain_writers(views->dst.buffer);
   if (!status) status = settle(move_span(&staged.view, &views->dst), stream, NULL);
   if (!status) status = copy_on_host(plan, &staged.view, &views->src);
   if (!status) status = settle(move_span(&views->dst, &staged.view), stream, NULL);
@@ -186,8 +194,8 @@ static graft_status upload(planner *plan, const pair *views, bool non_blocking) 
   if (is_best_in_place(views, &views->dst)) return copy_in_place(plan, views);
   graft_pinned *pinned = holdable(plan, &views->src, stream, non_blocking);
   bool must_not_wait = non_blocking && !pinned && graft_device_is_async(stream->device) &&
-                       size_bytes(&views->src) <= STAGED_BYTES;
-  if (!must_not_wait && spans_cost_at_most(views, 1, 2 * size_bytes(&views->src)))
+                       graft_view_size_bytes(&views->src) <= STAGED_BYTES;
+  if (!must_not_wait && spans_cost_at_most(views, 1, 2 * graft_view_size_bytes(&views->src)))
     return settle(graft_transfer(&views->dst, &views->src), stream, pinned);
   /* Packing reads the source now, ahead of a queued download that may have yet to fill it. */
   if (graft_device_is_async(stream->device) &&
@@ -217,7 +225,7 @@ static graft_status fetch(planner *plan, const graft_view *src, staging *out_sta
 static graft_status download(planner *plan, const pair *views, bool non_blocking) {
   graft_stream *stream = views->src.stream;
   if (is_best_in_place(views, &views->src)) return copy_in_place(plan, views);
-  if (spans_cost_at_most(views, 1, 2 * size_bytes(&views->src)))
+  if (spans_cost_at_most(views, 1, 2 * graft_view_size_bytes(&views->src)))
     return settle(graft_transfer(&views->dst, &views->src), stream,
                   holdable(plan, &views->dst, stream, non_blocking));
   staging staged;
@@ -246,7 +254,7 @@ static graft_status copy_within(planner *plan, const pair *views, graft_route *o
   if (status != GRAFT_DECLINED) return status;
 
   *out_route = GRAFT_ROUTE_TRANSFER;
-  if (spans_cost_at_most(views, PATCH_COST_CALLS, 2 * size_bytes(&views->src)))
+  if (spans_cost_at_most(views, PATCH_COST_CALLS, 2 * graft_view_size_bytes(&views->src)))
     status = graft_transfer(&views->dst, &views->src);
   if (status != GRAFT_DECLINED) return status;
 
@@ -260,7 +268,7 @@ static graft_status copy_overlapping(planner *plan, const pair *views, graft_rou
   graft_view spare = views->src;
   graft_buffer *buffer;
   GRAFT_TRY(graft_view_pack(&spare, false, &plan->arena));
-  GRAFT_TRY(graft_buffer_allocate(spare.stream, size_bytes(&spare), &buffer));
+  GRAFT_TRY(graft_buffer_allocate(spare.stream, graft_view_size_bytes(&spare), &buffer));
   graft_view_place(&spare, buffer, 0);
   graft_route first_route = GRAFT_ROUTE_TRANSFER;
   pair leg;

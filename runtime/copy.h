@@ -7,7 +7,7 @@
 
 /* The views have equal sizes, and at least one is on a device. Where `dst` repeats an element,
  * the first value for it is taken. Views of one device have one stream; between devices the copy is
- * ordered with the streams of both. No byte between the elements is written.
+ * ordered with the streams of both. No byte between the elements is changed.
  *
  * Without `non_blocking`, a copy to or from the host has finished on return. With it, only pinned
  * memory may still be in use then: the source may not be changed, nor the destination read, until

@@ -25,6 +25,7 @@ bool graft_deferred_leave_failures(bool leave) {
 }
 
 graft_status graft_deferred_report(graft_device *device, graft_status status) {
+  graft_deferred_poll_all(device->backend);
   _Atomic(graft_status) *kept = &device->backend->unreported_failure;
   return graft_status_first(*kept && !leaves_failures ? atomic_exchange(kept, NULL) : NULL,
                             name_device(device, status));
@@ -40,16 +41,16 @@ static void record_event(graft_stream *stream, graft_deferred *deferred) {
   graft_deferred_keep_failure(device, status);
 }
 
-void graft_deferred_add(graft_stream *stream, graft_deferred *deferred,
-                        void (*run)(graft_deferred *deferred)) {
+static void add(graft_stream *stream, graft_deferred *deferred,
+                void (*run)(graft_deferred *deferred), bool is_check) {
   graft_device *device = stream->device;
-  *deferred = (graft_deferred){.run = run, .ticket = stream->submitted};
+  *deferred = (graft_deferred){.run = run, .ticket = stream->submitted, .is_check = is_check};
   if (deferred->ticket <= stream->finished) {
     run(deferred);
     return;
   }
   /* An interpreter may be collecting garbage, anywhere in the plugin's code: leave it to a poll. */
-  if (!device->backend->interpreter) record_event(stream, deferred);
+  if (is_check || !device->backend->interpreter) record_event(stream, deferred);
 
   device->deferred_count++;
   pthread_mutex_lock(&stream->mutex);
@@ -61,20 +62,14 @@ void graft_deferred_add(graft_stream *stream, graft_deferred *deferred,
   pthread_mutex_unlock(&stream->mutex);
 }
 
-static graft_deferred *take_first(graft_stream *stream) {
-  pthread_mutex_lock(&stream->mutex);
-  graft_deferred *deferred = stream->first_deferred;
-  if (deferred) stream->first_deferred = deferred->next;
-  pthread_mutex_unlock(&stream->mutex);
-  return deferred;
+void graft_deferred_add(graft_stream *stream, graft_deferred *deferred,
+                        void (*run)(graft_deferred *deferred)) {
+  add(stream, deferred, run, false);
 }
 
-static void put_back(graft_stream *stream, graft_deferred *deferred) {
-  pthread_mutex_lock(&stream->mutex);
-  deferred->next = stream->first_deferred;
-  if (!deferred->next) stream->last_deferred = deferred;
-  stream->first_deferred = deferred;
-  pthread_mutex_unlock(&stream->mutex);
+void graft_deferred_add_check(graft_stream *stream, graft_deferred *deferred,
+                              void (*run)(graft_deferred *deferred)) {
+  add(stream, deferred, run, true);
 }
 
 static bool is_due(graft_stream *stream, graft_deferred *deferred) {
@@ -91,19 +86,39 @@ static bool is_due(graft_stream *stream, graft_deferred *deferred) {
   return complete;
 }
 
+/* Under the device's polling mutex, so nobody else removes the first. */
+static graft_deferred *take_if_due(graft_stream *stream) {
+  pthread_mutex_lock(&stream->mutex);
+  graft_deferred *first = stream->first_deferred;
+  pthread_mutex_unlock(&stream->mutex);
+  if (!first || !is_due(stream, first)) return NULL;
+  pthread_mutex_lock(&stream->mutex);
+  stream->first_deferred = first->next;
+  pthread_mutex_unlock(&stream->mutex);
+  return first;
+}
+
+/* Runs the stream's first action. Returns false if none is due. */
+static bool run_first(graft_stream *stream) {
+  graft_device *device = stream->device;
+  if (!graft_device_begin_poll(device)) return false;
+  graft_deferred *due = take_if_due(stream);
+  const graft_deferred taken = due ? *due : (graft_deferred){0}; /* Its action may free it. */
+  if (taken.is_check) taken.run(due);
+  if (due) device->deferred_count--;
+  pthread_mutex_unlock(&device->polling_mutex);
+  if (taken.has_event) device->backend->tables.streams.event_release(device->impl, taken.event);
+  if (due && !taken.is_check) taken.run(due);
+  return due;
+}
+
 void graft_deferred_poll(graft_device *device) {
-  for (int32_t id = 0; id < GRAFT_MAX_STREAMS && device->deferred_count; id++) {
-    graft_stream *stream = &device->streams[id];
-    if (!stream->is_created) continue;
-    for (graft_deferred *deferred; (deferred = take_first(stream));) {
-      if (!is_due(stream, deferred)) {
-        put_back(stream, deferred);
-        break;
-      }
-      device->deferred_count--;
-      if (deferred->has_event)
-        device->backend->tables.streams.event_release(device->impl, deferred->event);
-      deferred->run(deferred);
+  for (int32_t id = 0; id < GRAFT_MAX_STREAMS && device->deferred_count; id++)
+    while (device->streams[id].is_created && run_first(&device->streams[id])) {
     }
-  }
+}
+
+void graft_deferred_poll_all(graft_backend *backend) {
+  for (int32_t i = 0; i < backend->device_count; i++)
+    if (backend->devices[i].is_open) graft_deferred_poll(&backend->devices[i]);
 }

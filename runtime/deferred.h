@@ -11,6 +11,7 @@ typedef struct graft_deferred {
   uint64_t ticket;
   void *event;
   bool has_event;
+  bool is_check;
 } graft_deferred;
 
 /* Calls `run` once, with no lock held: now if the stream is idle, else from a later poll or wait
@@ -18,13 +19,20 @@ typedef struct graft_deferred {
 void graft_deferred_add(graft_stream *stream, graft_deferred *deferred,
                         void (*run)(graft_deferred *deferred));
 
-/* Runs the device's actions that are due, without blocking. */
+/* The same for an action that may find a failure. No poll on another thread passes it while it
+ * runs, so a wait that ends later reports that failure. It must not call the plugin, or block. */
+void graft_deferred_add_check(graft_stream *stream, graft_deferred *deferred,
+                              void (*run)(graft_deferred *deferred));
+
+/* Run the actions that are due, without waiting for a device. */
 void graft_deferred_poll(graft_device *device);
+void graft_deferred_poll_all(graft_backend *backend);
 
 /* Consumes a failure of queued work, which the next wait reports. */
 void graft_deferred_keep_failure(graft_device *device, graft_status status);
 
-/* Ends every wait: returns the failure that polling met and could not report, else `status`. */
+/* Ends every wait. Polls all devices, since what was waited for may stem from any of them, and
+ * returns the failure that polling has met, else `status`. */
 graft_status graft_deferred_report(graft_device *device, graft_status status);
 
 /* For the calling thread, whose waits then leave such a failure to the program's. Returns the old

@@ -18,6 +18,7 @@ void graft_device_init(graft_device *device, graft_backend *backend, int32_t ind
   device->index = index;
   snprintf(device->name, sizeof device->name, "%s:%d", graft_backend_name(backend), index);
   pthread_rwlock_init(&device->write_gate, NULL);
+  pthread_mutex_init(&device->polling_mutex, NULL);
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++) {
     device->streams[id].device = device;
     device->streams[id].id = id;
@@ -28,6 +29,7 @@ void graft_device_init(graft_device *device, graft_backend *backend, int32_t ind
 void graft_device_destroy(graft_device *device) {
   graft_status_free(device->unseen_failure);
   pthread_rwlock_destroy(&device->write_gate);
+  pthread_mutex_destroy(&device->polling_mutex);
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++)
     pthread_mutex_destroy(&device->streams[id].mutex);
 }
@@ -61,7 +63,7 @@ static void lock_mutex(void *lock) { pthread_mutex_lock(lock); }
 static void lock_shared(void *lock) { pthread_rwlock_rdlock(lock); }
 static void lock_alone(void *lock) { pthread_rwlock_wrlock(lock); }
 
-/* The only way to wait for a lock under which the plugin is called. */
+/* The only way to wait for one of the locks that graft_interpreter names. */
 static graft_status wait_for_lock(graft_backend *backend, void (*acquire)(void *lock), void *lock) {
   if (backend->interpreter) return backend->interpreter->wait(acquire, lock);
   acquire(lock);
@@ -75,6 +77,14 @@ graft_status graft_device_wait_to_write(graft_device *device) {
 graft_status graft_device_begin_patch(graft_device *device) {
   if (!pthread_rwlock_trywrlock(&device->write_gate)) return NULL;
   return wait_for_lock(device->backend, lock_alone, &device->write_gate);
+}
+
+bool graft_device_begin_poll(graft_device *device) {
+  if (!pthread_mutex_trylock(&device->polling_mutex)) return true;
+  graft_status refusal = wait_for_lock(device->backend, lock_mutex, &device->polling_mutex);
+  const bool is_held = !refusal;
+  graft_status_free(refusal);
+  return is_held;
 }
 
 static graft_status complete_info(graft_device *device) {

@@ -1,7 +1,6 @@
 #include "event.h"
 
-#include <time.h>
-
+#include "clock.h"
 #include "deferred.h"
 #include "objects.h"
 #include "races.h"
@@ -39,11 +38,7 @@ graft_status graft_event_record(graft_stream *stream, bool timed, graft_event **
     free(event);
     return graft_status_note(status, "recording an event on %s", device->name);
   }
-  if (timed && !graft_device_is_async(device)) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    event->host_nanoseconds = now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-  }
+  if (timed && !graft_device_is_async(device)) event->host_nanoseconds = graft_clock_nanoseconds();
   *out_event = event;
   return NULL;
 }

@@ -28,8 +28,7 @@ typedef struct graft_collective {
   graft_op *op; /* Names it, and counts its route. */
   const graft_view *inputs, *outputs;
   size_t input_count, output_count;
-  graft_stream
-      *stream; /* The caller's, whose work comes first. NULL if the views are the host's. */
+  graft_stream *stream; /* The caller's, whose work comes first. NULL for the host's views. */
 
   graft_reduction reduction;
   double factor;   /* By which a reduction's inputs count as multiplied. */

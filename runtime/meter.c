@@ -1,7 +1,6 @@
 #include "meter.h"
 
-#include <time.h>
-
+#include "clock.h"
 #include "op_record.h"
 #include "stream.h"
 
@@ -28,10 +27,7 @@ bool graft_meter_pause(bool pause) {
 bool graft_meter_is_watching(void) { return graft_meter_is_on() && !this_thread.is_paused; }
 
 static uint64_t unclaimed_nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (uint64_t)(now.tv_sec * INT64_C(1000000000) + now.tv_nsec) -
-         this_thread.claimed_nanoseconds;
+  return (uint64_t)graft_clock_nanoseconds() - this_thread.claimed_nanoseconds;
 }
 
 graft_meter_reading graft_meter_start(void) {

@@ -10,6 +10,7 @@
 #include "deferred.h"
 #include "device.h"
 #include "heap.h"
+#include "routes.h"
 
 struct graft_stream {
   graft_device *device;
@@ -43,9 +44,11 @@ struct graft_device {
   atomic_uint streams_handed_out[2]; /* By urgency. */
   atomic_bool is_reserved[GRAFT_RESERVABLE_STREAMS];
   atomic_size_t deferred_count;
+  pthread_mutex_t polling_mutex; /* Held while a deferred action is found to be due. */
 
-  size_t unissued_requests; /* These two are group/request.c's. */
+  size_t unissued_requests; /* These three are group/request.c's. */
   graft_status unseen_failure;
+  const struct graft_group *unseen_in; /* NULL if several groups have failed. Only to compare. */
 
   /* Shared by all who queue writes. A copy that has to read, patch and rewrite the bytes between
    * its elements holds it alone, or it would undo another thread's write to those bytes. */
@@ -75,6 +78,7 @@ struct graft_backend {
   graft_status (*_Atomic joined)(const graft_meeting *job); /* The last to succeed. */
   struct graft_kernel_table *kernel_table;
   struct graft_op_registry *ops;
+  _Atomic(graft_fallback_policy) fallback_policy;
   struct graft_plan_cache *plans;
   struct graft_pinned_cache *pinned;
   struct graft_timeline *timeline;
@@ -97,6 +101,9 @@ void graft_device_favour_patches(graft_device *device);
 /* Each takes the write gate, unless it fails. */
 graft_status graft_device_wait_to_write(graft_device *device);
 graft_status graft_device_begin_patch(graft_device *device);
+
+/* Takes the polling mutex, unless this thread may hold it already, further up its stack. */
+bool graft_device_begin_poll(graft_device *device);
 
 static inline bool graft_device_is_async(const graft_device *device) {
   return device->backend->tables.plugin.streams;

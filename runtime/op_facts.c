@@ -78,15 +78,18 @@ static bool starts_with(const char *text, const char *start) {
   return !strncmp(text, start, strlen(start));
 }
 
-bool graft_op_is_host_only(const char *full_name) {
-  for (size_t i = 0; i < GRAFT_COUNT_OF(host_only_ops); i++) {
-    size_t length = strlen(host_only_ops[i]);
-    bool is_whole = host_only_ops[i][length - 1] == '.';
-    if (!strncmp(full_name, host_only_ops[i], length - is_whole) &&
-        !(is_whole && full_name[length - 1]))
+static bool is_listed(const char *full_name, const char *const *list, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    size_t length = strlen(list[i]);
+    bool is_whole = list[i][length - 1] == '.';
+    if (!strncmp(full_name, list[i], length - is_whole) && !(is_whole && full_name[length - 1]))
       return true;
   }
   return false;
+}
+
+bool graft_op_is_host_only(const char *full_name) {
+  return is_listed(full_name, host_only_ops, GRAFT_COUNT_OF(host_only_ops));
 }
 
 bool graft_op_is_untagged_elementwise(const char *full_name) {
@@ -95,6 +98,13 @@ bool graft_op_is_untagged_elementwise(const char *full_name) {
 
 bool graft_op_widens_floats(const char *full_name) {
   return starts_with(full_name, "aten::") && !strstr(full_name, "linalg_");
+}
+
+bool graft_op_splits_lists(const char *full_name) {
+  static const char *const starts[] = {"aten::_amp_foreach_non_finite_check_and_unscale_",
+                                       "aten::_fused_adagrad_", "aten::_fused_adam_",
+                                       "aten::_fused_adamw_", "aten::_fused_sgd_"};
+  return is_listed(full_name, starts, GRAFT_COUNT_OF(starts));
 }
 
 bool graft_op_widens_integers(const char *full_name) {

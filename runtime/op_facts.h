@@ -10,6 +10,9 @@ bool graft_op_is_host_only(const char *full_name);
 /* It lacks the `pointwise` tag that its other forms have. */
 bool graft_op_is_untagged_elementwise(const char *full_name);
 
+/* It treats each tensor of its lists by itself. */
+bool graft_op_splits_lists(const char *full_name);
+
 /* Whether CUDA has kernels for it in 16-bit floats, or for integers, where the CPU has none. */
 bool graft_op_widens_floats(const char *full_name);
 bool graft_op_widens_integers(const char *full_name);

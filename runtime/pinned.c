@@ -86,17 +86,13 @@ static graft_status create(graft_device *device, uint64_t size_bytes, graft_pinn
   return status;
 }
 
-static void poll_all_devices(graft_backend *backend) {
-  for (int32_t i = 0; i < backend->device_count; i++) graft_deferred_poll(&backend->devices[i]);
-}
-
 graft_status graft_pinned_allocate(graft_device *device, uint64_t size_bytes,
                                    graft_pinned **out_block) {
   *out_block = NULL;
   if (size_bytes > INT64_MAX / 2) return graft_status_no_memory();
   graft_pinned_cache *cache = device->backend->pinned;
   uint64_t block_bytes = block_size(size_bytes);
-  poll_all_devices(device->backend);
+  graft_deferred_poll_all(device->backend);
 
   pthread_mutex_lock(&cache->mutex);
   graft_free_node *node = graft_free_list_find(&cache->idle, block_bytes);
@@ -162,7 +158,7 @@ graft_status graft_pinned_hold(graft_pinned *block, graft_stream *stream) {
 bool graft_pinned_is_held(graft_backend *backend, const void *address) {
   graft_pinned *block = graft_pinned_find(backend, address);
   if (!block) return false;
-  poll_all_devices(backend);
+  graft_deferred_poll_all(backend);
   return block->references > 1;
 }
 
@@ -184,7 +180,7 @@ static void destroy_idle_blocks(graft_pinned_cache *cache) {
 
 void graft_pinned_empty_cache(graft_backend *backend) {
   if (graft_backend_is_forked(backend)) return;
-  poll_all_devices(backend);
+  graft_deferred_poll_all(backend);
   destroy_idle_blocks(backend->pinned);
 }
 

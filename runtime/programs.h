@@ -15,7 +15,8 @@ typedef struct graft_program_stats {
 graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
                                       bool prints);
 
-/* After `probe`. A plugin that wants programs for nothing has no step 4 from then on. */
+/* Once, after `probe` unless that is late. A plugin that wants programs for nothing has no step 4
+ * from then on. */
 void graft_programs_ask_use(graft_backend *backend);
 
 /* Whether the fallback is to take what GRAFT_PROGRAMS_FOR_GRAPHS says. */

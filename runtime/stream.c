@@ -81,7 +81,6 @@ static graft_status wait_for(graft_stream *stream, bool even_if_idle) {
     status =
         graft_fault_after(device->backend->tables.streams.synchronize(device->impl, stream->impl));
   if (!status) graft_stream_note_finished(stream, submitted);
-  graft_deferred_poll(device);
   return graft_deferred_report(device, status);
 }
 

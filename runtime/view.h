@@ -37,6 +37,11 @@ void graft_view_place(graft_view *view, graft_buffer *buffer, uint64_t offset_by
 /* From its first byte to its last. */
 uint64_t graft_view_span_bytes(const graft_view *view);
 
+/* Of its elements alone. */
+static inline uint64_t graft_view_size_bytes(const graft_view *view) {
+  return (uint64_t)view->tensor.element_count * view->tensor.element_size_bytes;
+}
+
 /* Row-major with no gaps. */
 bool graft_view_is_contiguous(const graft_view *view);
 

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 from torch_graft import _activation, _discovery
+from torch_graft._bridge import PACKAGE
 from torch_graft._errors import GraftError
 
-PACKAGE = Path(__file__).parent
 TEMPLATES = PACKAGE / "templates"
 STAND_IN = "acme"
 

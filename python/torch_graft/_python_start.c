@@ -1,5 +1,6 @@
 /* Lets Python start a plugin that probes late, and lend plugins a key-value store. */
 #include "_python.h"
+#include "runtime/host.h"
 #include "runtime/status.h"
 
 static PyObject *store; /* _starting.Store */
@@ -63,6 +64,6 @@ static graft_status get(const graft_store *self, const char *key, int64_t timeou
 PyObject *python_lend_store(PyObject *module, PyObject *given) {
   static const graft_store functions = {sizeof functions, put, get};
   store = Py_NewRef(given);
-  graft_backend_set_store(&functions);
+  graft_host_set_store(&functions);
   Py_RETURN_NONE;
 }

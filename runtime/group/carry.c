@@ -1,5 +1,6 @@
 #include "carry.h"
 
+#include "../allocator.h"
 #include "../event.h"
 #include "../op.h"
 #include "../races.h"
@@ -22,7 +23,7 @@ typedef struct attempt {
  * not overflow. Wrapping comes out the same in a wider integer. */
 static graft_dtype working_dtype(const graft_collective *c, graft_dtype dtype, bool is_on_host) {
   if (c->is_average && dtype <= GRAFT_DTYPE_INT64) return GRAFT_DTYPE_INT64;
-  if (!is_on_host) return dtype;
+  if (!is_on_host && !(c->is_average && dtype >= GRAFT_DTYPE_FLOAT8_E4M3FN)) return dtype;
   if (dtype == GRAFT_DTYPE_INT16 || dtype == GRAFT_DTYPE_UINT16) return GRAFT_DTYPE_INT32;
   if (dtype == GRAFT_DTYPE_UINT32) return GRAFT_DTYPE_INT64;
   return dtype >= GRAFT_DTYPE_FLOAT8_E4M3FN ? GRAFT_DTYPE_FLOAT32 : dtype;
@@ -59,7 +60,8 @@ static graft_reduction reduction_for(const attempt *a) {
   return is_bool && reduction == GRAFT_REDUCTION_SUM ? GRAFT_REDUCTION_MAX : reduction;
 }
 
-/* A sum of float16 overflows early, so its average first shrinks it, exactly, by a power of two. */
+/* A sum of float16 overflows early, so its average first shrinks it by a power of two. That is
+ * exact down to the subnormal numbers. */
 static double headroom(const attempt *a) {
   const bool is_tight = a->request->collective.is_average &&
                         plain_dtype(a->place.element.tensor.dtype, false) == GRAFT_DTYPE_FLOAT16;
@@ -92,14 +94,32 @@ static graft_status load(attempt *a, graft_element_row *row, bool may_alias) {
   return graft_row_fill(row, c->inputs, c->input_count);
 }
 
+/* A plugin's collective may block, so it cannot hold the write gate. Then a patch of another part
+ * of the buffer could undo what it writes there. */
+static bool may_write_in_place(const attempt *a) {
+  const graft_collective *c = &a->request->collective;
+  if (a->place.is_on_host || graft_device_is_visible(a->place.stream->device)) return true;
+  const graft_buffer *buffer = NULL;
+  uint64_t written_bytes = 0;
+  for (const graft_view *view = c->outputs; view < c->outputs + c->output_count; view++) {
+    if (view->buffer) buffer = view->buffer;
+    written_bytes += graft_view_size_bytes(view);
+  }
+  return buffer && written_bytes == graft_buffer_size_bytes(buffer);
+}
+
+static graft_status reserve_outputs(attempt *a) {
+  const graft_collective *c = &a->request->collective;
+  return graft_row_reserve(&a->place, c->outputs, c->output_count, may_write_in_place(a), &a->dst);
+}
+
 /* Before the host touches what the stream has written, or will read. */
 static graft_status settle(const attempt *a) {
   return a->place.is_on_host && a->place.stream ? graft_stream_drain(a->place.stream) : NULL;
 }
 
 static graft_status load_apart(attempt *a, bool may_alias) {
-  const graft_collective *c = &a->request->collective;
-  GRAFT_TRY(graft_row_reserve(&a->place, c->outputs, c->output_count, true, &a->dst));
+  GRAFT_TRY(reserve_outputs(a));
   GRAFT_TRY(load(a, &a->src, may_alias));
   if (graft_rows_overlap(&a->dst, &a->src)) GRAFT_TRY(load(a, &a->src, false));
   return settle(a);
@@ -135,7 +155,8 @@ static graft_status run(attempt *a, graft_pattern pattern, graft_collective_call
 
 static graft_status reduce_all(attempt *a, int64_t first_element) {
   const graft_collective *c = &a->request->collective;
-  const bool is_in_place = c->pattern == GRAFT_ALL_REDUCE && c->output_count;
+  const bool is_in_place =
+      c->pattern == GRAFT_ALL_REDUCE && c->output_count && may_write_in_place(a);
   GRAFT_TRY(load(a, &a->dst, is_in_place && (a->place.is_on_host || input_factor(a) == 1)));
   GRAFT_TRY(settle(a));
   GRAFT_TRY(scale(a, &a->dst, input_factor(a), 1));
@@ -182,9 +203,7 @@ static graft_status exchange(attempt *a) {
 /* A broadcast, or either end of a message. */
 static graft_status pass_on(attempt *a) {
   const graft_collective *c = &a->request->collective;
-  GRAFT_TRY(c->input_count
-                ? load(a, &a->dst, true)
-                : graft_row_reserve(&a->place, c->outputs, c->output_count, true, &a->dst));
+  GRAFT_TRY(c->input_count ? load(a, &a->dst, true) : reserve_outputs(a));
   GRAFT_TRY(settle(a));
   GRAFT_TRY(run(a, c->pattern, (graft_collective_call){.root = c->peer}));
   return store(a, 0);

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "../clock.h"
 #include "../stream.h"
-#include "clock.h"
 #include "watchdog.h"
 
 enum { LONGEST_PAUSE_MS = 50 };

@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include "../addon.h"
+#include "../clock.h"
 #include "../op.h"
 #include "../stream.h"
-#include "clock.h"
 #include "communicator.h"
 #include "lane.h"
 #include "request.h"
@@ -15,15 +15,12 @@ enum { CLOSING_POLL_MS = 2, ABORT_GRACE_MS = 2000 };
 
 /* ------------------------------------------------------------------------ Failure */
 
-static graft_status failure_of(const graft_group *group) {
-  if (!group->failure) return NULL;
-  return graft_status_make(GRAFT_CODE_FAILED, "the process group is out of use: %s",
-                           graft_status_message(group->failure));
-}
-
 graft_status graft_group_failure(graft_group *group) {
+  graft_status status = NULL;
   pthread_mutex_lock(&group->mutex);
-  graft_status status = failure_of(group);
+  if (group->failure)
+    status = graft_status_make(GRAFT_CODE_FAILED, "the process group is out of use: %s",
+                               graft_status_message(group->failure));
   pthread_mutex_unlock(&group->mutex);
   return status;
 }
@@ -69,6 +66,7 @@ static graft_status bind_to_device(graft_channel *channel, graft_device *device)
 static graft_status place_on_channel(graft_group *group, graft_request *request) {
   const graft_collective *c = &request->collective;
   const size_t index = channel_index(c);
+  request->group = group;
   graft_channel *channel = request->channel = &group->channels[index];
   if (!c->stream) return NULL;
   graft_device *device = c->stream->device;

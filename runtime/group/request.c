@@ -1,13 +1,13 @@
 #include "request.h"
 
 #include "../allocator.h"
+#include "../clock.h"
 #include "../event.h"
 #include "../op.h"
 #include "../races.h"
-#include "clock.h"
 #include "lane.h"
 
-/* For each device's `unissued_requests` and `unseen_failure`. */
+/* For each device's `unissued_requests`, `unseen_failure` and `unseen_in`. */
 static pthread_mutex_t tally_mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t tally_is_clear = PTHREAD_COND_INITIALIZER;
 
@@ -97,12 +97,15 @@ static void leave_device(graft_request *request, graft_status failure) {
   request->is_counted = false;
   graft_device *device = request->stream->device;
   pthread_mutex_lock(&tally_mutex);
+  if (failure && !device->unseen_failure) device->unseen_in = request->group;
+  if (failure && device->unseen_in != request->group) device->unseen_in = NULL;
   device->unseen_failure = graft_status_first(device->unseen_failure, failure);
   if (!--device->unissued_requests) pthread_cond_broadcast(&tally_is_clear);
   pthread_mutex_unlock(&tally_mutex);
 }
 
-static graft_status take_unseen_failure(graft_device *device, bool waits) {
+graft_status graft_requests_await_all(graft_device *device) {
+  const bool waits = !graft_lanes_are_served_here(NULL);
   pthread_mutex_lock(&tally_mutex);
   while (waits && device->unissued_requests) pthread_cond_wait(&tally_is_clear, &tally_mutex);
   graft_status failure = device->unseen_failure;
@@ -111,8 +114,15 @@ static graft_status take_unseen_failure(graft_device *device, bool waits) {
   return failure;
 }
 
-graft_status graft_requests_await_all(graft_device *device) {
-  return take_unseen_failure(device, !graft_lanes_are_served_here(NULL));
+/* The program now knows that this request's group is broken, but of no other. */
+static void note_failure_seen(const graft_request *request) {
+  graft_device *device = request->stream->device;
+  pthread_mutex_lock(&tally_mutex);
+  if (device->unseen_in == request->group) {
+    graft_status_free(device->unseen_failure);
+    device->unseen_failure = NULL;
+  }
+  pthread_mutex_unlock(&tally_mutex);
 }
 
 void graft_request_finish(graft_request *request, graft_status status, bool is_expected) {
@@ -144,8 +154,7 @@ graft_status graft_request_await(graft_request *request, int64_t timeout_ms) {
                              "a future's callback waits for %s, which is queued behind it",
                              graft_op_name(request->collective.op));
   if (!is_issued) return GRAFT_DECLINED;
-  if (request->failure && request->stream)
-    graft_status_free(take_unseen_failure(request->stream->device, false));
+  if (request->failure && request->stream) note_failure_seen(request);
   return graft_status_copy(request->failure);
 }
 

@@ -5,10 +5,6 @@
 #include "../objects.h"
 #include "rules.h"
 
-static uint64_t size_bytes(const graft_view *view) {
-  return (uint64_t)view->tensor.element_count * view->tensor.element_size_bytes;
-}
-
 /* Where it starts among the memory that it could touch: its buffer's, or the host's. */
 static uint64_t start_of(const graft_view *view) {
   return view->tensor.address ? (uintptr_t)view->tensor.address : view->tensor.offset_bytes;
@@ -26,14 +22,14 @@ static const graft_view *find_alias(const graft_row_place *place, const graft_vi
         (first && (view->buffer != first->buffer || start_of(view) != end)))
       return NULL;
     if (!first) first = view;
-    end = start_of(view) + size_bytes(view);
+    end = start_of(view) + graft_view_size_bytes(view);
   }
   return first;
 }
 
 static graft_status allocate(graft_element_row *row) {
   const graft_row_place *place = &row->place;
-  const uint64_t needed_bytes = size_bytes(&row->view);
+  const uint64_t needed_bytes = graft_view_size_bytes(&row->view);
   if (!place->is_on_host) {
     GRAFT_TRY(graft_buffer_allocate(place->stream, needed_bytes, &row->buffer));
     graft_view_place(&row->view, row->buffer, 0);
@@ -119,7 +115,8 @@ graft_status graft_row_spill(graft_element_row *row, int64_t first_element, cons
 bool graft_rows_overlap(const graft_element_row *a, const graft_element_row *b) {
   const graft_view *x = &a->view, *y = &b->view;
   return a->is_alias && b->is_alias && x->buffer == y->buffer &&
-         start_of(x) < start_of(y) + size_bytes(y) && start_of(y) < start_of(x) + size_bytes(x);
+         start_of(x) < start_of(y) + graft_view_size_bytes(y) &&
+         start_of(y) < start_of(x) + graft_view_size_bytes(x);
 }
 
 void graft_row_release(graft_element_row *row) {

@@ -42,7 +42,8 @@ typedef struct graft_lane {
 struct graft_request {
   graft_collective collective;
   graft_request *next;
-  graft_lane *lane; /* Only to compare, as it may be gone. */
+  const graft_group *group; /* These two are only to compare, as they may be gone. */
+  graft_lane *lane;
   graft_channel *channel;
   graft_stream *stream; /* The channel's, on the device of the views. */
   graft_event *start, *end;

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "../clock.h"
 #include "../op.h"
-#include "clock.h"
 
 struct graft_watch {
   graft_watch *next;
@@ -36,8 +36,7 @@ static void end_watch(graft_deferred *deferred) {
 
 static void poll_unlocked(graft_group *group) {
   pthread_mutex_unlock(&group->mutex);
-  for (int32_t i = 0; i < group->backend->device_count; i++)
-    graft_deferred_poll(&group->backend->devices[i]);
+  graft_deferred_poll_all(group->backend);
   pthread_mutex_lock(&group->mutex);
 }
 

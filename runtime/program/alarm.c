@@ -50,7 +50,7 @@ graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, u
       device->backend->tables.memory.read(device->impl, stream->impl, &pending->found, &span));
   if (!status && graft_device_is_async(device)) {
     graft_stream_note_work(stream);
-    graft_deferred_add(stream, &pending->deferred, inspect);
+    graft_deferred_add_check(stream, &pending->deferred, inspect);
     return NULL;
   }
   const char *complaint = status ? NULL : complaint_of(pending);

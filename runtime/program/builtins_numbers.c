@@ -12,10 +12,6 @@ static graft_term literal_integer(int64_t integer) {
   return number;
 }
 
-static graft_term literal_real(double real) {
-  return (graft_term){GRAFT_TERM_NUMBER, true, .number = {.kind = GRAFT_KIND_FLOAT, .real = real}};
-}
-
 /* The binary digits of a dtype's magnitudes, or of its significands. */
 GRAFT_BUILTIN(digits) {
   switch (in[0].dtype) {
@@ -31,14 +27,10 @@ GRAFT_BUILTIN(digits) {
 
 /* A dtype's largest finite value. */
 GRAFT_BUILTIN(largest) {
-  switch (in[0].dtype) {
-    case GRAFT_DTYPE_BFLOAT16: return literal_real(0x1.FEp127);
-    case GRAFT_DTYPE_FLOAT16: return literal_real(65504);
-    case GRAFT_DTYPE_FLOAT32: return literal_real(FLT_MAX);
-    case GRAFT_DTYPE_FLOAT64: return literal_real(DBL_MAX);
-    case GRAFT_DTYPE_UINT64: return graft_term_fail(formula, "an integer overflows");
-    default: return literal_integer(graft_dtype_highest(in[0].dtype).integer);
-  }
+  const graft_dtype dtype = in[0].dtype;
+  if (graft_dtype_is_floating(dtype)) return graft_term_of_literal(graft_dtype_largest(dtype));
+  if (dtype == GRAFT_DTYPE_UINT64) return graft_term_fail(formula, "an integer overflows");
+  return literal_integer(graft_dtype_highest(dtype).integer);
 }
 
 /* For floats, the most precise dtype that the device has. Any other stays. */

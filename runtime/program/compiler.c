@@ -155,7 +155,6 @@ static graft_status make_kernel(const graft_compiler *compiler, graft_source *co
     return NULL;
   }
   graft_status status = GRAFT_PLUGIN_CALL(ops->compile(device, code->source, &code->kernel));
-  if (status == GRAFT_DECLINED) return status;
   GRAFT_TRY(graft_status_note(
       status, "compiling a kernel for %s, which GRAFT_PRINT_PROGRAMS=1 shows", code->origin));
   programs->compiled_count++;

@@ -43,6 +43,8 @@ graft_family graft_dtype_family(graft_dtype dtype) { return facts[row_of(dtype)]
 
 const char *graft_dtype_name(graft_dtype dtype) { return facts[row_of(dtype)].name; }
 
+double graft_dtype_largest(graft_dtype dtype) { return facts[row_of(dtype)].largest; }
+
 graft_dtype graft_dtype_named(const char *name, size_t length) {
   for (size_t i = 1; i < GRAFT_COUNT_OF(facts); i++)
     if (!strncmp(facts[i].name, name, length) && !facts[i].name[length]) return (graft_dtype)i;

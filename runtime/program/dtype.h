@@ -47,6 +47,9 @@ graft_dtype graft_dtype_promote_weak(graft_dtype strong, graft_dtype weak);
  * dtype has them. An opaque dtype holds only zero. */
 bool graft_dtype_holds(graft_dtype dtype, const graft_value *number);
 
+/* Of a floating dtype's finite values. */
+double graft_dtype_largest(graft_dtype dtype);
+
 /* The range of a dtype that is not opaque, with infinities where it has them. */
 graft_value graft_dtype_lowest(graft_dtype dtype);
 graft_value graft_dtype_highest(graft_dtype dtype);

@@ -3,11 +3,9 @@
 
 #include <ctype.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "../heap.h"
-#include "name_index.h"
 
 typedef struct reader {
   graft_formula *formula;
@@ -81,10 +79,6 @@ static graft_name *find(const graft_formula *formula, word wanted) {
   return name;
 }
 
-static graft_term literal_real(double real) {
-  return (graft_term){GRAFT_TERM_NUMBER, true, .number = {.kind = GRAFT_KIND_FLOAT, .real = real}};
-}
-
 /* Not by strtod, which obeys the locale. Exact digits and one exact power round correctly. */
 static graft_term read_number(reader *in) {
   int64_t digits = 0;
@@ -107,7 +101,8 @@ static graft_term read_number(reader *in) {
     is_real = true;
   }
   double power = pow(10, (double)labs(exponent));
-  if (is_real) return literal_real(exponent < 0 ? (double)digits / power : (double)digits * power);
+  if (is_real)
+    return graft_term_of_literal(exponent < 0 ? (double)digits / power : (double)digits * power);
   graft_term number = graft_term_of_integer(digits);
   number.is_literal = true;
   return number;
@@ -149,23 +144,10 @@ static graft_term call_macro(graft_formula *formula, const char *definition, gra
   return results.count == 1 ? results.items[0] : results;
 }
 
-static graft_name_index primitives;
-
-static void index_primitives(void) {
-  static graft_primitive rows[GRAFT_PRIMITIVE_COUNT];
-  for (graft_primitive each = GRAFT_PRIMITIVE_add; each < GRAFT_PRIMITIVE_COUNT; each++) {
-    const char *name = graft_primitive_name(each);
-    rows[each] = each;
-    graft_name_index_add(&primitives, name, strlen(name), &rows[each]);
-  }
-}
-
 static graft_term call(graft_formula *formula, word name, graft_term args) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, index_primitives);
-  const graft_primitive *primitive = graft_name_index_find(&primitives, name.text, name.length);
-  if (primitive && args.count == graft_primitive_arity(*primitive))
-    return graft_term_apply(formula, *primitive, args.items[0], args.items[args.count - 1]);
+  const graft_primitive primitive = graft_primitive_named(name.text, name.length);
+  if (primitive != GRAFT_PRIMITIVE_COUNT && args.count == graft_primitive_arity(primitive))
+    return graft_term_apply(formula, primitive, args.items[0], args.items[args.count - 1]);
   graft_term result;
   if (graft_builtin_call(formula, name.text, name.length, args.items, args.count, &result))
     return result;
@@ -185,9 +167,9 @@ static graft_term read_named(reader *in) {
   if (bound) return bound->value;
   graft_dtype dtype = graft_dtype_named(name.text, name.length);
   if (dtype) return (graft_term){GRAFT_TERM_DTYPE, .dtype = dtype};
-  if (is_word(name, "inf")) return literal_real(INFINITY);
-  if (is_word(name, "nan")) return literal_real(NAN);
-  if (is_word(name, "pi")) return literal_real(3.141592653589793);
+  if (is_word(name, "inf")) return graft_term_of_literal(INFINITY);
+  if (is_word(name, "nan")) return graft_term_of_literal(NAN);
+  if (is_word(name, "pi")) return graft_term_of_literal(3.141592653589793);
   return is_word(name, "none") || in->is_skipping
              ? none
              : graft_term_fail(in->formula, "a formula has an unknown name");

@@ -67,6 +67,7 @@ graft_term graft_formula_evaluate(graft_formula *formula, const char *text);
 
 graft_term graft_term_fail(graft_formula *formula, const char *failure);
 graft_term graft_term_of_integer(int64_t integer);
+graft_term graft_term_of_literal(double real);
 graft_term graft_term_of_bool(bool truth);
 graft_term graft_term_of_tensor(graft_expr tensor);
 

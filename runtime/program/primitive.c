@@ -1,6 +1,9 @@
 #include "primitive.h"
 
+#include <pthread.h>
 #include <string.h>
+
+#include "name_index.h"
 
 static const struct {
   const char *name;
@@ -23,12 +26,21 @@ static const struct {
 
 const char *graft_primitive_name(graft_primitive primitive) { return table[primitive].name; }
 
+static graft_name_index by_name;
+
+static void index_names(void) {
+  static graft_primitive rows[GRAFT_PRIMITIVE_COUNT];
+  for (graft_primitive each = GRAFT_PRIMITIVE_add; each < GRAFT_PRIMITIVE_COUNT; each++) {
+    rows[each] = each;
+    graft_name_index_add(&by_name, table[each].name, strlen(table[each].name), &rows[each]);
+  }
+}
+
 graft_primitive graft_primitive_named(const char *name, size_t length) {
-  graft_primitive found = GRAFT_PRIMITIVE_add;
-  while (found < GRAFT_PRIMITIVE_COUNT &&
-         (strncmp(table[found].name, name, length) != 0 || table[found].name[length]))
-    found++;
-  return found;
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, index_names);
+  const graft_primitive *found = graft_name_index_find(&by_name, name, length);
+  return found ? *found : GRAFT_PRIMITIVE_COUNT;
 }
 
 int32_t graft_primitive_arity(graft_primitive primitive) { return table[primitive].arity; }

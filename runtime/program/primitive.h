@@ -6,7 +6,7 @@
 
 /* X(name, arity, for floats, for signed integers, for unsigned ones, for bools): what each
  * elementwise primitive means in C, or NULL if it does not take that family. None has undefined
- * behaviour. $0 to $2 are the operands, $U is an unsigned type of at least their width, $B that
+ * behaviour. $0 and $1 are the operands, $U is an unsigned type of at least their width, $B that
  * width in bits, and $f the suffix of a maths function. */
 #define GRAFT_ARITHMETIC(X)                                                                        \
   X(add, 2, "$0 + $1", "($U)$0 + ($U)$1", "($U)$0 + ($U)$1", "$0 | $1")                            \
@@ -97,18 +97,13 @@ static inline bool graft_primitive_is_elementwise(graft_primitive primitive) {
   return primitive >= GRAFT_PRIMITIVE_convert;
 }
 
-/* Whether it is one of the three tables above. */
-static inline bool graft_primitive_is_arithmetic(graft_primitive primitive) {
-  return primitive >= GRAFT_PRIMITIVE_add;
-}
-
 static inline bool graft_primitive_compares(graft_primitive primitive) {
   return primitive >= GRAFT_PRIMITIVE_eq && primitive <= GRAFT_PRIMITIVE_le;
 }
 
 const char *graft_primitive_name(graft_primitive primitive);
 
-/* GRAFT_PRIMITIVE_COUNT if no arithmetic primitive has that name. */
+/* GRAFT_PRIMITIVE_COUNT if no primitive of the three tables above has that name. */
 graft_primitive graft_primitive_named(const char *name, size_t length);
 
 /* These two are for arithmetic primitives. */

@@ -2,13 +2,13 @@
 #ifndef GRAFT_PROGRAM_REPLAY_H
 #define GRAFT_PROGRAM_REPLAY_H
 
-#include "segment.h"
+#include "fusion.h"
 
-/* A segment, or else a call of its one op. */
+/* A fusion, or else a call of its one op. */
 typedef struct graft_replay_stage {
   const size_t *op_indices;
   size_t op_count;
-  graft_segment segment;
+  graft_fusion fusion;
   const int32_t *dropped; /* The cells that nothing later needs. */
   size_t dropped_count;
 } graft_replay_stage;

@@ -5,8 +5,7 @@
 #include "lowering.h"
 #include "sizing.h"
 
-/* The way in for a formula that is no op's, by which fusion is tested. The caller defines the ops.
- */
+/* Run any formula, so that fusion can be tested against its absence. The caller defines the ops. */
 static const graft_lowering evaluations[] = {
     {"graft::_fused(Tensor(a!) y, Tensor[] x, str formula) -> ()", GRAFT_IN_RAW, GRAFT_ON_VALUES,
      "_ = x; y := evaluate(formula);", .is_unfused = false},
@@ -62,10 +61,7 @@ bool graft_programs_yield_to_host(const graft_backend *backend) {
   return backend->programs->is_for_graphs && graft_routes_allow_fallback(backend);
 }
 
-graft_status graft_programs_add_rows(graft_backend *backend) {
-  if (!backend->tables.programs.version || graft_programs_yield_to_host(backend) ||
-      atomic_exchange(&backend->programs->has_rows, true))
-    return NULL;
+static graft_status add_rows(graft_backend *backend) {
   size_t count;
   GRAFT_TRY(add_lowerings(backend, NULL, &count));
   graft_kernel *rows = GRAFT_ARENA_NEW(&backend->programs->arena, graft_kernel, count);
@@ -75,6 +71,15 @@ graft_status graft_programs_add_rows(graft_backend *backend) {
   return graft_kernel_table_add(
       backend, &kernels,
       &(graft_row_source){"Graft's programs", GRAFT_PRECEDENCE_LAST, GRAFT_ROUTE_PROGRAM, 0});
+}
+
+graft_status graft_programs_add_rows(graft_backend *backend) {
+  if (!backend->tables.programs.version || graft_programs_yield_to_host(backend) ||
+      atomic_exchange(&backend->programs->has_rows, true))
+    return NULL;
+  graft_status status = add_rows(backend);
+  if (status) backend->programs->has_rows = false;
+  return status;
 }
 
 graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,

@@ -9,6 +9,10 @@ graft_term graft_term_fail(graft_formula *formula, const char *failure) {
   return (graft_term){0};
 }
 
+graft_term graft_term_of_literal(double real) {
+  return (graft_term){GRAFT_TERM_NUMBER, true, .number = {.kind = GRAFT_KIND_FLOAT, .real = real}};
+}
+
 graft_term graft_term_of_integer(int64_t integer) {
   return (graft_term){GRAFT_TERM_NUMBER, .number = {.kind = GRAFT_KIND_INT, .integer = integer}};
 }

@@ -146,9 +146,7 @@ static graft_status compile(const graft_export *program, const graft_run *run, c
     fprintf(stderr, "/* Kernel for %s */\n%s\n", run->name, source);
   if (!status) status = graft_compiler_find(device->compiler, source, run->name, out_code);
   free(source);
-  if (status) return status;
-  status = graft_compiler_build(device->compiler, out_code, 1);
-  return status == GRAFT_DECLINED ? graft_status_note(status, "compiling a program") : status;
+  return status ? status : graft_compiler_build(device->compiler, out_code, 1);
 }
 
 static graft_status find_code(graft_whole *whole, const graft_run *run, const binding *bound,

@@ -270,6 +270,23 @@ static void keeps_another_streams_queued_write_between_its_elements(void) {
   rig_stop();
 }
 
+static void patches_without_waiting_for_the_communicators_of_other_buffers(void) {
+  enum { ROWS = 100 };
+  rig_start((mock_config){.features = MOCK_STREAMS});
+  graft_stream *reserved = rig_stream(0, GRAFT_POOLED_STREAMS);
+  graft_view column = rig_floats((float[2 *ROWS]){0}, 2 * ROWS);
+  column = view_on_device(view_make(GRAFT_DTYPE_FLOAT32, 1, DIMS(ROWS), DIMS(2)), rig.streams[0],
+                          column.buffer, 0);
+  graft_view ones =
+      view_on_host(view_make(GRAFT_DTYPE_FLOAT32, 1, DIMS(ROWS), DIMS(0)), &(float){1});
+  mock_queue_failure(reserved);
+  EXPECT_OK(graft_copy(&column, &ones, true));
+  EXPECT_OK(graft_buffer_record_stream(column.buffer, reserved));
+  EXPECT_STATUS(graft_copy(&column, &ones, true), GRAFT_CODE_FAILED, "mock fault");
+  graft_buffer_release(column.buffer);
+  rig_stop();
+}
+
 /* ------------------------------------------------------------------------ Routes and offsets */
 
 static void expect_route(mock_config config, graft_view layout, graft_route route) {
@@ -340,6 +357,7 @@ int main(void) {
   GRAFT_RUN(matches_a_model_on_every_kind_of_device);
   GRAFT_RUN(matches_a_model_at_large_sizes);
   GRAFT_RUN(does_not_wait_where_it_need_not);
+  GRAFT_RUN(patches_without_waiting_for_the_communicators_of_other_buffers);
   GRAFT_RUN(keeps_another_streams_queued_write_between_its_elements);
   GRAFT_RUN(counts_host_work_as_a_fallback);
   GRAFT_RUN(keeps_offsets_beyond_32_bits);

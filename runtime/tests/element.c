@@ -56,6 +56,7 @@ element element_load(const graft_view *view, int64_t index) {
   switch (view->tensor.dtype) {
     case GRAFT_DTYPE_BOOL:
     case GRAFT_DTYPE_UINT8: value.real = *(const uint8_t *)at; break;
+    case GRAFT_DTYPE_FLOAT8_E4M3FN: GRAFT_EXPECT(!*(const uint8_t *)at); break; /* Only zero. */
     case GRAFT_DTYPE_INT16: value.real = *(const int16_t *)at; break;
     case GRAFT_DTYPE_INT64: value.real = (double)*(const int64_t *)at; break;
     case GRAFT_DTYPE_FLOAT32: value.real = *(const float *)at; break;

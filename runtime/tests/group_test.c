@@ -17,6 +17,7 @@ static struct {
   graft_group *group;
   graft_op *op;
   atomic_int interruptions, aborts, issued, communicators, transported;
+  graft_tensor given;
   graft_status (*all_reduce)(const graft_collective_call *call);
 } test;
 
@@ -169,6 +170,70 @@ static void test_a_failure_elsewhere_is_left_to_the_program(void) {
   rig_stop();
 }
 
+static graft_status describe_call(const graft_collective_call *call) {
+  test.given = *call->dst;
+  return NULL;
+}
+
+static void test_a_plugin_writes_in_place_only_to_a_whole_buffer(void) {
+  start(describe_call);
+  const graft_view whole = RIG_FLOATS(1, 2);
+  graft_view part = whole;
+  part.tensor.sizes = &(int64_t){part.tensor.element_count = 1};
+  EXPECT_OK(run(summing(&whole)));
+  GRAFT_EXPECT(test.given.handle == whole.tensor.handle);
+  EXPECT_OK(run(summing(&part)));
+  GRAFT_EXPECT(test.given.handle != whole.tensor.handle && RIG_HOLDS(&whole, 1, 2));
+  graft_buffer_release(whole.buffer);
+  close_group();
+  rig_stop();
+}
+
+static graft_status note_dtype(const graft_collective_call *call) {
+  test.given = *call->dst;
+  return graft_status_make(GRAFT_CODE_FAILED, "seen");
+}
+
+static void test_the_sum_behind_a_float8_average_is_wider(void) {
+  start(note_dtype);
+  graft_view data = RIG_FLOATS(0);
+  data.tensor.dtype = GRAFT_DTYPE_FLOAT8_E4M3FN;
+  data.tensor.element_size_bytes = 1;
+  graft_collective collective = summing(&data);
+  collective.is_average = true;
+  EXPECT_STATUS(run(collective), GRAFT_CODE_FAILED, "seen");
+  GRAFT_EXPECT(test.given.dtype == GRAFT_DTYPE_FLOAT32);
+  graft_buffer_release(data.buffer);
+  close_group();
+  rig_stop();
+}
+
+static graft_status refuse(const graft_collective_call *call) {
+  return graft_status_make(GRAFT_CODE_FAILED, "refusal %d", ++test.issued);
+}
+
+static void test_a_wait_hides_no_failure_of_another_group(void) {
+  start(refuse);
+  const graft_view data = RIG_FLOATS(1);
+  atomic_int is_issued = 0;
+  graft_collective unawaited = summing(&data);
+  unawaited.on_issued = count_issue;
+  unawaited.context = &is_issued;
+  graft_request *request;
+  EXPECT_OK(graft_group_submit(test.group, &unawaited, &request));
+  while (!is_issued) sched_yield();
+  graft_group *first = test.group;
+  EXPECT_OK(create());
+  EXPECT_STATUS(run(summing(&data)), GRAFT_CODE_FAILED, "refusal 2");
+  EXPECT_STATUS(graft_requests_await_all(rig.devices[0]), GRAFT_CODE_FAILED, "refusal 1");
+  graft_request_release(request);
+  graft_buffer_release(data.buffer);
+  GRAFT_EXPECT(graft_group_close(first, 60000));
+  graft_group_release(first);
+  close_group();
+  rig_stop();
+}
+
 static void *double_often(void *data) {
   for (int round = 0; round < ROUNDS; round++) {
     graft_collective collective = summing(data);
@@ -221,6 +286,9 @@ int main(void) {
   GRAFT_RUN(test_a_call_that_hangs_is_aborted);
   GRAFT_RUN(test_a_receive_holds_up_neither_collectives_nor_closing);
   GRAFT_RUN(test_a_failure_elsewhere_is_left_to_the_program);
+  GRAFT_RUN(test_a_plugin_writes_in_place_only_to_a_whole_buffer);
+  GRAFT_RUN(test_the_sum_behind_a_float8_average_is_wider);
+  GRAFT_RUN(test_a_wait_hides_no_failure_of_another_group);
   GRAFT_RUN(test_threads_share_a_group);
   GRAFT_RUN(test_each_fault_is_an_error_and_never_a_wrong_sum);
   return 0;

@@ -1,6 +1,8 @@
 /* Many threads on the sim plugin, whose streams are threads too. */
 #include <pthread.h>
+#include <unistd.h>
 
+#include "deferred.h"
 #include "rig.h"
 
 enum { THREAD_COUNT = 8, MOST_FLOATS = 300, ROWS = 200 };
@@ -152,7 +154,37 @@ static void keeps_the_writes_of_threads_to_different_columns(void) {
   rig_stop();
 }
 
+static atomic_bool is_checking;
+
+static void fail_slowly(graft_deferred *check) {
+  is_checking = true;
+  usleep(20000);
+  graft_deferred_keep_failure(rig.devices[0], graft_status_make(GRAFT_CODE_INVALID, "a bad index"));
+}
+
+static void *poll_until_checking(void *unused) {
+  while (!is_checking) graft_deferred_poll(rig.devices[0]);
+  return NULL;
+}
+
+static void a_wait_on_any_device_reports_the_check_that_another_thread_runs(void) {
+  start_sim("");
+  for (int waited = 0; waited < 2; waited++) {
+    graft_deferred check;
+    pthread_t poller;
+    is_checking = false;
+    graft_stream_note_work(rig.streams[0]);
+    graft_deferred_add_check(rig.streams[0], &check, fail_slowly);
+    pthread_create(&poller, NULL, poll_until_checking, NULL);
+    while (!is_checking) sched_yield();
+    EXPECT_STATUS(graft_stream_synchronize(rig.streams[waited]), GRAFT_CODE_INVALID, "a bad index");
+    pthread_join(poller, NULL);
+  }
+  rig_stop();
+}
+
 int main(void) {
+  GRAFT_RUN(a_wait_on_any_device_reports_the_check_that_another_thread_runs);
   GRAFT_RUN(shares_devices_between_threads);
   GRAFT_RUN(keeps_the_writes_of_threads_to_different_columns);
 }

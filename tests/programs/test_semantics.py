@@ -141,6 +141,28 @@ def test_an_index_out_of_range_touches_nothing_and_raises_once(dev, module, use,
     assert whole.tolist() == [1] * 15
 
 
+@pytest.mark.parametrize("polls", [False, True], ids=["synchronize", "query"])
+def test_waiting_for_an_event_reports_an_index_out_of_range(dev, polls):
+    x, index, landed = noise(5).to(dev), torch.tensor([5]).to(dev), torch.empty(1).pin_memory()
+    with pytest.raises(RuntimeError, match="an index is out of range"):
+        landed.copy_(x[index], non_blocking=True)
+        event = torch.accelerator.current_stream().record_event()
+        while polls and not event.query():
+            pass
+        if not polls:
+            event.synchronize()
+
+
+@pytest.mark.parametrize("length", [3, 4, 37, 70])
+def test_large_columns_are_reduced_and_transposed_to_their_ends(dev, length):
+    def compute(device):
+        x = noise(length, 3, 701).to(device)
+        totals = x.sum(0), x.amax(0), x[:, ::2].sum((0, 1)), (x > 2).any(0), x.softmax(0)
+        return *totals, x.flatten(0, 1).t().contiguous()
+
+    assert_like_cpu(dev, compute, rtol=1e-5, atol=1e-5)
+
+
 def test_dividing_integers_by_zero_raises(dev, module):
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         (torch.tensor([7]).to(dev) // torch.tensor([0]).to(dev)).cpu()

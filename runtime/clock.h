@@ -1,17 +1,19 @@
-/* Deadlines, in milliseconds of a clock that is never set. */
-#ifndef GRAFT_GROUP_CLOCK_H
-#define GRAFT_GROUP_CLOCK_H
+/* Times and deadlines, by a clock that is never set. */
+#ifndef GRAFT_CLOCK_H
+#define GRAFT_CLOCK_H
 
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
-static inline int64_t graft_clock_ms(void) {
+static inline int64_t graft_clock_nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
+  return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
+
+static inline int64_t graft_clock_ms(void) { return graft_clock_nanoseconds() / 1000000; }
 
 static inline int64_t graft_clock_after(int64_t timeout_ms) {
   const int64_t century_ms = INT64_C(1) << 42;

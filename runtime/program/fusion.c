@@ -1,4 +1,4 @@
-#include "segment.h"
+#include "fusion.h"
 
 #include "../objects.h"
 #include "../op_record.h"
@@ -19,7 +19,7 @@ typedef struct cell_state {
   graft_expr last_input;
 } cell_state;
 
-struct graft_segmenter {
+struct graft_fuser {
   const graft_graph *graph;
   graft_arena *arena;
   cell_state *cells;
@@ -27,38 +27,38 @@ struct graft_segmenter {
 };
 
 typedef struct builder {
-  graft_segmenter *segmenter;
+  graft_fuser *fuser;
   graft_arena arena;
   graft_program program;
   const graft_graph_op *op;
-  struct graft_segment_slot *slots;
+  struct graft_fusion_slot *slots;
   int32_t slot_count;
   bool is_in_place; /* The op's lowering. */
   bool writes_all;  /* Even what nothing reads. */
 } builder;
 
-graft_segmenter *graft_segmenter_create(const graft_graph *graph, graft_arena *arena) {
-  graft_segmenter *segmenter = GRAFT_ARENA_NEW(arena, graft_segmenter, 1);
+graft_fuser *graft_fuser_create(const graft_graph *graph, graft_arena *arena) {
+  graft_fuser *fuser = GRAFT_ARENA_NEW(arena, graft_fuser, 1);
   cell_state *cells = GRAFT_ARENA_NEW(arena, cell_state, graph->cell_count);
-  if (!segmenter || !cells) return NULL;
+  if (!fuser || !cells) return NULL;
   memset(cells, 0, graph->cell_count * sizeof *cells);
   for (const graft_graph_op *op = graph->ops; op < graph->ops + graph->op_count; op++)
     for (size_t i = 0; i < op->read_count; i++) cells[op->reads[i].cell].read_count++;
-  *segmenter = (graft_segmenter){graph, arena, cells, 0};
-  return segmenter;
+  *fuser = (graft_fuser){graph, arena, cells, 0};
+  return fuser;
 }
 
 static cell_state *state_of(const builder *state, int32_t cell) {
-  cell_state *found = &state->segmenter->cells[cell];
-  if (found->build != state->segmenter->build_count)
-    *found = (cell_state){found->read_count, state->segmenter->build_count, .slot = -1};
+  cell_state *found = &state->fuser->cells[cell];
+  if (found->build != state->fuser->build_count)
+    *found = (cell_state){found->read_count, state->fuser->build_count, .slot = -1};
   return found;
 }
 
 static int32_t slot_of(builder *state, int32_t cell, bool is_new) {
   cell_state *found = state_of(state, cell);
   if (found->slot < 0) {
-    state->slots[state->slot_count] = (struct graft_segment_slot){cell, is_new, is_new};
+    state->slots[state->slot_count] = (struct graft_fusion_slot){cell, is_new, is_new};
     found->slot = state->slot_count++;
   }
   return found->slot;
@@ -94,7 +94,7 @@ static graft_expr read_window(void *context, const graft_tensor *tensor) {
     return cell->last_input;
   }
   const graft_node whole = graft_node_like(program, GRAFT_PRIMITIVE_input, 0,
-                                           &state->segmenter->graph->cells[window->cell].geometry);
+                                           &state->fuser->graph->cells[window->cell].geometry);
   graft_expr value = cell->value;
   if (!graft_layout_is_row_major(&whole.layout, &whole.shape)) {
     value = graft_build_reshape(program, value, &whole.shape);
@@ -194,7 +194,7 @@ static void write_window(void *context, const graft_tensor *tensor, graft_expr v
   value = graft_build_convert(program, value, tensor->dtype);
   if (!value) return;
   bool leaves = state->writes_all || cell->reads_here < cell->read_count ||
-                state->segmenter->graph->cells[window->cell].is_output;
+                state->fuser->graph->cells[window->cell].is_output;
   bool is_kept = is_worth_keeping(value, cell, leaves);
   if ((is_kept || leaves) && graft_layout_is_row_major(&whole.layout, &whole.shape))
     value = in_shape_of_source(program, value);
@@ -212,11 +212,10 @@ static void lower_op(builder *state, const graft_graph_op *op) {
   if (state->is_in_place) schema.result_count = 0;
   state->op = op;
   state->program.origin = schema.full_name;
-  graft_dtype common_dtype =
-      lowering->inputs == GRAFT_IN_COMMON
-          ? graft_lowering_common_dtype(&schema, op->args, schema.arg_count,
-                                        state->segmenter->graph->default_dtype)
-          : GRAFT_DTYPE_UNKNOWN;
+  graft_dtype common_dtype = lowering->inputs == GRAFT_IN_COMMON
+                                 ? graft_lowering_common_dtype(&schema, op->args, schema.arg_count,
+                                                               state->fuser->graph->default_dtype)
+                                 : GRAFT_DTYPE_UNKNOWN;
   graft_lower(&state->program, lowering,
               &(graft_lowered_call){&schema, op->args, op->results, common_dtype, read_window,
                                     write_window, state, NULL});
@@ -231,7 +230,7 @@ static void lower_op(builder *state, const graft_graph_op *op) {
 static void note_reads(const builder *state, const graft_graph_op *op) {
   for (const graft_window *read = op->reads; read < op->reads + op->read_count; read++) {
     cell_state *cell = state_of(state, read->cell);
-    int64_t count = state->segmenter->graph->cells[read->cell].geometry.element_count;
+    int64_t count = state->fuser->graph->cells[read->cell].geometry.element_count;
     cell->reads_here++;
     cell->is_copied |= op->has_effects;
     cell->is_spread |= op->make_count != 1 || op->makes->view.tensor.element_count > count ||
@@ -240,17 +239,17 @@ static void note_reads(const builder *state, const graft_graph_op *op) {
 }
 
 /* The builder's arena is the caller's to release. */
-static graft_status build(builder *state, graft_segmenter *segmenter, const size_t *op_indices,
+static graft_status build(builder *state, graft_fuser *fuser, const size_t *op_indices,
                           size_t count, bool writes_all) {
-  const graft_graph_op *ops = segmenter->graph->ops;
+  const graft_graph_op *ops = fuser->graph->ops;
   graft_arena_init(&state->arena);
-  state->segmenter = segmenter;
+  state->fuser = fuser;
   state->program =
       (graft_program){&state->arena, graft_compiler_abilities(ops[op_indices[0]].device->compiler),
                       .has_own_outputs = true};
   state->slot_count = 0;
   state->writes_all = writes_all;
-  segmenter->build_count++;
+  fuser->build_count++;
   size_t most_slots = 0;
   for (size_t i = 0; i < count; i++) {
     note_reads(state, &ops[op_indices[i]]);
@@ -289,11 +288,11 @@ static FILE *log_of(const graft_graph_op *op) {
   return op->device->backend->programs->prints ? stderr : NULL;
 }
 
-graft_status graft_segment_measure(graft_segmenter *segmenter, size_t op_index, bool must_be_plain,
-                                   int32_t *out_node_count) {
-  const graft_graph_op *op = &segmenter->graph->ops[op_index];
+graft_status graft_fusion_measure(graft_fuser *fuser, size_t op_index, bool must_be_plain,
+                                  int32_t *out_node_count) {
+  const graft_graph_op *op = &fuser->graph->ops[op_index];
   builder state;
-  graft_status status = build(&state, segmenter, &op_index, 1, true);
+  graft_status status = build(&state, fuser, &op_index, 1, true);
   if (!status && must_be_plain && !is_plain(&state.program)) {
     graft_program_fail(&state.program, "the CPU's kernel is likely to be faster");
     status = graft_program_status(&state.program);
@@ -305,24 +304,24 @@ graft_status graft_segment_measure(graft_segmenter *segmenter, size_t op_index, 
   return status;
 }
 
-graft_status graft_segment_create(graft_segmenter *segmenter, const size_t *op_indices,
-                                  size_t count, graft_segment *out_segment) {
-  const graft_graph_op *first = &segmenter->graph->ops[op_indices[0]];
+graft_status graft_fusion_create(graft_fuser *fuser, const size_t *op_indices, size_t count,
+                                 graft_fusion *out_fusion) {
+  const graft_graph_op *first = &fuser->graph->ops[op_indices[0]];
   FILE *log = log_of(first);
   builder state;
-  graft_status status = build(&state, segmenter, op_indices, count, false);
-  *out_segment = (graft_segment){
-      NULL, state.slot_count,
-      GRAFT_ARENA_NEW(segmenter->arena, struct graft_segment_slot, state.slot_count)};
-  if (!status && !out_segment->slots) status = graft_status_no_memory();
+  graft_status status = build(&state, fuser, op_indices, count, false);
+  *out_fusion =
+      (graft_fusion){NULL, state.slot_count,
+                     GRAFT_ARENA_NEW(fuser->arena, struct graft_fusion_slot, state.slot_count)};
+  if (!status && !out_fusion->slots) status = graft_status_no_memory();
   if (!status) {
     forget_unread_slots(&state);
-    memcpy(out_segment->slots, state.slots, (size_t)state.slot_count * sizeof *state.slots);
+    memcpy(out_fusion->slots, state.slots, (size_t)state.slot_count * sizeof *state.slots);
     state.program.slot_count = state.slot_count;
     if (log) fprintf(log, "/* %zu ops of a graph */\n", count);
     if (log) graft_program_print(&state.program, log);
     status =
-        graft_executable_create(first->device, &state.program, true, log, &out_segment->executable);
+        graft_executable_create(first->device, &state.program, true, log, &out_fusion->executable);
   }
   graft_arena_release(&state.arena);
   return status;
