@@ -4,29 +4,32 @@
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
 
-#include <string_view>
-
-#include "bridge.h"
-#include "registration.h"
+#include "call.h"
 
 namespace graft {
 namespace {
 
-bool plugin_has_attention = false, plugin_has_cpu_attention = false;
+const graft_op *record_of(const char *name) { return operator_of(op_named(name))->record; }
 
 // Follows the CPU's choice, which reads only metadata, so that a kernel that declines a call leaves
 // one that the CPU's fused op can finish. On any device but CUDA, "flash" means that op.
 int64_t choose_attention(const at::Tensor &query, const at::Tensor &key, const at::Tensor &value,
                          const std::optional<at::Tensor> &mask, double dropout_p, bool is_causal,
                          std::optional<double> scale, bool enable_gqa) {
+  static const graft_op *const fused =
+      record_of("aten::_scaled_dot_product_fused_attention_overrideable");
+  static const graft_op *const fused_for_cpu =
+      record_of("aten::_scaled_dot_product_flash_attention_for_cpu");
   const int64_t choice = at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout_p,
                                                            is_causal, scale, enable_gqa);
   const bool is_claimed = choice == static_cast<int64_t>(at::SDPBackend::flash_attention) &&
-                          plugin_has_attention && at::globalContext().userEnabledOverrideableSDP();
+                          graft_op_has_kernels(fused) &&
+                          at::globalContext().userEnabledOverrideableSDP();
   if (is_claimed) return static_cast<int64_t>(at::SDPBackend::overrideable);
   // Unfused, it runs on a device that has programs.
   const bool has_programs = graft_backend_tables(backend)->programs.version;
-  return has_programs && !plugin_has_cpu_attention && at::globalContext().userEnabledMathSDP()
+  return has_programs && !graft_op_has_kernels(fused_for_cpu) &&
+                 at::globalContext().userEnabledMathSDP()
              ? static_cast<int64_t>(at::SDPBackend::math)
              : choice;
 }
@@ -34,11 +37,6 @@ int64_t choose_attention(const at::Tensor &query, const at::Tensor &key, const a
 }  // namespace
 
 void install_attention() {
-  for (size_t i = 0; i < graft_kernel_table_size(backend); i++) {
-    const std::string_view name = graft_kernel_table_row(backend, i)->schema.full_name;
-    plugin_has_attention |= name == "aten::_scaled_dot_product_fused_attention_overrideable";
-    plugin_has_cpu_attention |= name == "aten::_scaled_dot_product_flash_attention_for_cpu";
-  }
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
   permanent_library("aten", c10::DispatchKey::PrivateUse1)
       .impl("_fused_sdp_choice", TORCH_FN(choose_attention));

@@ -3,6 +3,7 @@
 
 #include <c10/core/Device.h>
 #include <c10/core/Stream.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 extern "C" {
 #include "runtime/allocator.h"
@@ -51,6 +52,24 @@ graft_status guarded(const Body &body) noexcept {
   }
 }
 
+// For work whose failure nobody can be told of. Returns whether it succeeded.
+template <typename Body>
+bool attempt(const Body &body) noexcept {
+  try {
+    body();
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+// While it lives, the ops that the bridge calls for itself run as they are written.
+struct PlainOps : c10::impl::ExcludeDispatchKeyGuard {
+  explicit PlainOps(c10::DispatchKeySet also_excluded = {})
+      : ExcludeDispatchKeyGuard(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                c10::autocast_dispatch_keyset | also_excluded) {}
+};
+
 class Arena {
  public:
   Arena() { graft_arena_init(&arena_); }
@@ -84,9 +103,12 @@ inline c10::Device device_of(const graft_device *device) {
   return {kDeviceType, static_cast<c10::DeviceIndex>(graft_device_index(device))};
 }
 
-inline c10::Stream as_torch_stream(const graft_stream *stream) {
-  return c10::Stream(c10::Stream::UNSAFE, device_of(graft_stream_device(stream)),
-                     graft_stream_id(stream));
+inline c10::Stream torch_stream(c10::DeviceIndex index, c10::StreamId id) {
+  return c10::Stream(c10::Stream::UNSAFE, {kDeviceType, index}, id);
+}
+
+inline c10::Stream torch_stream(const graft_stream *stream) {
+  return torch_stream(device_of(graft_stream_device(stream)).index(), graft_stream_id(stream));
 }
 
 // Each registers one part of the bridge with PyTorch, for good.
@@ -105,6 +127,7 @@ void install_decompositions();
 void install_capture();
 void install_groups();
 void install_exit();
+void install_operators();
 void install_router();
 
 }  // namespace graft

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "generators.h"
+#include "registration.h"
 #include "tensors.h"
 
 namespace graft {
@@ -29,6 +30,8 @@ struct Operator {
     bool may_write;
     bool takes_from_host;
     bool is_read_as_number;
+
+    bool may_change() const { return may_write || access & GRAFT_ACCESS_WRITE; }
   };
 
   explicit Operator(const c10::OperatorHandle &op);
@@ -61,12 +64,15 @@ constexpr uint32_t kStageBits = 7 * kFirstStageBit;  // At which stages it has r
 
 std::shared_ptr<const Operator> operator_of(const c10::OperatorHandle &op);
 
-// By a name such as "aten::add.Tensor".
+// By a name such as "aten::add.Tensor". The second raises if there is none.
+std::optional<c10::OperatorHandle> find_op(const std::string &name);
 c10::OperatorHandle op_named(const std::string &name);
+
+bool is_view(const c10::FunctionSchema &schema);
 
 using Arguments = c10::ArrayRef<c10::IValue>;
 
-// A result that is one of the arguments is left None.
+// A result that is one of the arguments is ignored, and may be left None.
 using Results = c10::SmallVector<c10::IValue, 3>;
 
 // Since PyTorch 2.10, the second reference to a tensor that Python owns takes the GIL, as does its
@@ -117,6 +123,11 @@ c10::IValue map_tensors(const c10::IValue &value, const Replace &replace) {
   return list;
 }
 
+// For the ops that stand in for a kernel, whose dtypes autocast has already had its say on.
+[[nodiscard]] inline c10::impl::ExcludeDispatchKeyGuard without_autocast() {
+  return {c10::autocast_dispatch_keyset};
+}
+
 // Checks the devices, and sends the call to the first route that takes it.
 void route(const Operator &op, Arguments args, Results &results);
 
@@ -136,11 +147,9 @@ void run_boxed(const Operator &op, torch::jit::Stack &stack, const Body &body) {
   std::move(results.begin(), results.end(), std::back_inserter(stack));
 }
 
-// `route` as a kernel for any op.
+// `route` as a kernel for one of PyTorch's own ops, and for any op.
+c10::KernelFunction kernel_for(const c10::OperatorHandle &op);
 void route_any(const c10::OperatorHandle &op, torch::jit::Stack *stack);
-
-// By this, in PyTorch's notes on a kernel, the bridge knows its own.
-constexpr const char *kBridgeName = "Graft's bridge";
 
 void register_for_good(const c10::OperatorName &name, c10::KernelFunction kernel);
 
@@ -204,7 +213,6 @@ const char *kernel_refusal(const c10::OperatorHandle &op);
 
 // Null for most ops.
 Detour find_detour(const c10::OperatorName &name);
-bool has_lists_to_split(const c10::OperatorName &name);
 
 // Whether Python has listed the op for decomposition, and the detour of those that it has.
 bool is_decomposed(const c10::OperatorName &name);

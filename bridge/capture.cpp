@@ -29,11 +29,6 @@ thread_local bool is_inside_recorded_call = false;
       [outer = std::exchange(is_inside_recorded_call, true)] { is_inside_recorded_call = outer; });
 }
 
-at::Tensor all_of(const c10::Storage &storage, caffe2::TypeMeta dtype) {
-  return tensor_on(storage, dtype, {static_cast<int64_t>(storage.nbytes() / dtype.itemsize())}, {1},
-                   0);
-}
-
 c10::Stream stream_on(c10::Device device) {
   return c10::impl::VirtualGuardImpl(kDeviceType).getStream(device);
 }
@@ -50,28 +45,33 @@ class Recording {
       keep_state(args[*op.generator_index].toGenerator());
     for (size_t i = 0; i < args.size(); i++)
       for_each_tensor(args[i], [&](const at::Tensor &tensor) {
-        const c10::Storage &storage = tensor.storage();
-        const bool is_written = op.args[i].access & GRAFT_ACCESS_WRITE || op.args[i].may_write;
-        if (!is_written || results_.count(key_of(tensor)) || originals_.count(key_of(tensor)))
+        if (!op.args[i].may_change() || results_.count(key_of(tensor)) ||
+            originals_.count(key_of(tensor)))
           return;
-        const at::Tensor bytes = all_of(storage, caffe2::TypeMeta::Make<uint8_t>());
+        const at::Tensor bytes = all_of(tensor.storage());
         originals_.emplace(key_of(tensor), std::pair(bytes, bytes.clone()));
       });
   }
 
   void after(const Operator &op, Arguments args, const Results &results) {
+    // Ahead of all reads, or an earlier argument would be written in a cell that has been left.
+    for (const c10::IValue &arg : args)
+      for_each_tensor(arg, [&](const at::Tensor &tensor) {
+        if (!cell_of(tensor)) settle(key_of(tensor));
+      });
     Step step{op.handle, {}, {}, {}, {}};
     for (const c10::IValue &arg : args)
       step.args.push_back(
           map_tensors(arg, [&](const at::Tensor &tensor) { return read(tensor, step); }));
     std::vector<std::pair<at::Tensor, int32_t>> made;
-    for (const c10::IValue &result : results)
-      step.results.push_back(map_tensors(result, [&](const at::Tensor &tensor) {
-        made.emplace_back(tensor, graph->add_cell(tensor.device(), tensor.scalar_type(),
-                                                  tensor.sizes(), tensor.strides()));
-        step.makes.push_back(graph->whole(made.back().second));
-        return window_mark();
-      }));
+    for (size_t i = 0; i < results.size(); i++)
+      step.results.push_back(map_tensors(
+          op.returned_args[i] ? c10::IValue() : results[i], [&](const at::Tensor &tensor) {
+            made.emplace_back(tensor, graph->add_cell(tensor.device(), tensor.scalar_type(),
+                                                      tensor.sizes(), tensor.strides()));
+            step.makes.push_back(graph->whole(made.back().second));
+            return window_mark();
+          }));
     graph->add_step(std::move(step));
     for (const auto &[tensor, cell] : made) adopt(tensor, cell);
   }
@@ -118,18 +118,25 @@ class Recording {
       generators_.emplace_back(generator, generator.get_state());
   }
 
+  static bool is_plain(const at::Tensor &tensor) { return !tensor.is_conj() && !tensor.is_neg(); }
+
+  // Of the result that the tensor is a window on, if any.
+  std::optional<int32_t> cell_of(const at::Tensor &tensor) const {
+    const auto result = results_.find(key_of(tensor));
+    const bool is_window = result != results_.end() && is_plain(tensor) &&
+                           result->second.dtype == tensor.dtype() &&
+                           result->second.size_bytes == tensor.storage().nbytes();
+    return is_window ? std::optional(result->second.cell) : std::nullopt;
+  }
+
   at::Tensor read(const at::Tensor &tensor, Step &step) {
     if (tensor.is_cpu() && !tensor.dim() && !tensor.is_pinned() &&
         !originals_.count(key_of(tensor)))
       return tensor.unsafeGetTensorImpl()->is_wrapped_number() ? tensor : tensor.clone();
-    const auto result = results_.find(key_of(tensor));
-    const bool is_plain = !tensor.is_conj() && !tensor.is_neg();
-    const bool is_own = result != results_.end() && is_plain &&
-                        result->second.dtype == tensor.dtype() &&
-                        result->second.size_bytes == tensor.storage().nbytes();
-    if (!is_own) settle(key_of(tensor));
-    if (!is_plain) return tensor;
-    step.reads.push_back(window_on(is_own ? result->second.cell : input_for(tensor), tensor));
+    const std::optional<int32_t> cell = cell_of(tensor);
+    if (!cell) settle(key_of(tensor));
+    if (!is_plain(tensor)) return tensor;
+    step.reads.push_back(window_on(cell ? *cell : input_for(tensor), tensor));
     return window_mark();
   }
 
@@ -149,8 +156,8 @@ class Recording {
     const bool is_shared =
         results_.count(key_of(tensor)) ||
         (known != inputs_.end() && std::get<Key>(known->first) == key_of(tensor));
-    if (!is_shared && tensor.is_non_overlapping_and_dense() && !tensor.is_conj() &&
-        !tensor.is_neg() && tensor.nbytes() == tensor.storage().nbytes())
+    if (!is_shared && tensor.is_non_overlapping_and_dense() && is_plain(tensor) &&
+        tensor.nbytes() == tensor.storage().nbytes())
       results_.emplace(key_of(tensor), Result{tensor.storage().getWeakStorageImpl(), tensor.dtype(),
                                               tensor.nbytes(), cell});
     else
@@ -206,8 +213,7 @@ class CapturedGraph final : public at::GraphImplInterface {
   void capture_end() override {
     const auto ended = take_recording();
     TORCH_CHECK(ended, "this graph is not being captured");
-    const c10::impl::ExcludeDispatchKeyGuard plain(
-        c10::autograd_dispatch_keyset_with_ADInplaceOrView);
+    const PlainOps plain;
     for (const c10::Stream &stream : ended->streams) stream.synchronize();
     ended->undo();
     ended->finish();

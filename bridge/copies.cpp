@@ -32,6 +32,7 @@ at::Tensor copy_from(const at::Tensor &src, const at::Tensor &dst, bool non_bloc
     TORCH_CHECK(dst.sizes() == c10::IntArrayRef(sizes), "output with shape ", dst.sizes(),
                 " doesn't match the broadcast shape ", c10::IntArrayRef(sizes));
   }
+  make_writable(dst);
   const graft_view to = view_on_current_stream(dst);
   graft_view from = view_on_current_stream(src);
   if (to.buffer && graft_view_same_elements(&to, &from) && graft_view_same_encoding(&to, &from))
@@ -45,6 +46,7 @@ at::Tensor copy_from(const at::Tensor &src, const at::Tensor &dst, bool non_bloc
   return dst;
 }
 
+// For another library's kernel that uses PyTorch's own cpu_fallback.
 at::Tensor copy_from_and_resize(const at::Tensor &src, const at::Tensor &dst) {
   return copy_from(src, dst.resize_(src.sizes()), false);
 }
@@ -65,8 +67,7 @@ c10::Scalar read_scalar(const at::Tensor &self) {
 
 graft_status convert_on_host(const graft_view *dst, const graft_view *src) noexcept {
   return guarded([&]() -> graft_status {
-    const c10::impl::ExcludeDispatchKeyGuard below_autograd(
-        c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::python_ks);
+    const PlainOps plain(c10::python_ks);
     borrow_on_host(*dst).copy_(borrow_on_host(*src));
     return nullptr;
   });

@@ -54,8 +54,7 @@ bool run_decomposed(const Call &call) {
 }
 
 void install_decompositions() {
-  auto &library = *new torch::Library(torch::Library::FRAGMENT, "graft_decompositions",
-                                      std::nullopt, kBridgeName, 0);
+  auto &library = permanent_fragment("graft_decompositions");
   library.def("list_ops(str[] names) -> ()",
               torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(list_ops)));
   library.def("find_graph(str op, Any args) -> Any");

@@ -75,14 +75,6 @@ bool run_on_halves(const Call &call, bool is_polar) {
 
 }  // namespace
 
-bool has_lists_to_split(const c10::OperatorName &name) {
-  for (const char *listed :
-       {"aten::_amp_foreach_non_finite_check_and_unscale_", "aten::_fused_adagrad_",
-        "aten::_fused_adam_", "aten::_fused_adamw_", "aten::_fused_sgd_"})
-    if (name.name == listed) return true;
-  return false;
-}
-
 Detour find_detour(const c10::OperatorName &name) {
 #define GRAFT_DETOUR(op, function, setting)                      \
   {                                                              \
@@ -99,7 +91,7 @@ Detour find_detour(const c10::OperatorName &name) {
       GRAFT_DETOUR("aten::polar.out", run_on_halves, true),
   };
 #undef GRAFT_DETOUR
-  if (has_lists_to_split(name)) return run_item_by_item;
+  if (graft_op_splits_lists(c10::toString(name).c_str())) return run_item_by_item;
   if (is_decomposed(name)) return run_decomposed;
   const auto found = detours->find(c10::toString(name));
   return found == detours->end() ? nullptr : found->second;

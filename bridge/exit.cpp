@@ -2,9 +2,9 @@
 // Python. If that thread lets go of them once the interpreter is ending, the process aborts.
 #include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
-#include <torch/library.h>
 
 #include "bridge.h"
+#include "registration.h"
 
 namespace graft {
 namespace {
@@ -15,18 +15,14 @@ void await_autograd_threads() {
   for (c10::DeviceIndex index = 0; index < GRAFT_MAX_DEVICES; index++) {
     if (!graft_device_is_open(backend, index)) continue;
     const auto options = at::dtype(at::kFloat).device(kDeviceType, index);
-    graft_status_free(guarded([&]() -> graft_status {
-      at::empty({0}, options).requires_grad_().backward(at::empty({0}, options));
-      return nullptr;
-    }));
+    attempt([&] { at::empty({0}, options).requires_grad_().backward(at::empty({0}, options)); });
   }
 }
 
 }  // namespace
 
 void install_exit() {
-  auto *library = new torch::Library(torch::Library::FRAGMENT, "graft", {}, __FILE__, __LINE__);
-  library->def("_await_autograd_threads", await_autograd_threads);
+  permanent_fragment("graft").def("_await_autograd_threads", await_autograd_threads);
 }
 
 }  // namespace graft

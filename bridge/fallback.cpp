@@ -68,7 +68,7 @@ class HostCall {
           graft_timeline_end(entry, route_, graft_op_name(call_.op.record));
         });
     // CPU autocast would reach the ops that the kernel calls in turn.
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    const auto exact = without_autocast();
     call_.op.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
   }
 

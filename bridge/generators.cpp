@@ -2,7 +2,6 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
-#include <torch/library.h>
 
 #include <cstring>
 #include <mutex>
@@ -118,9 +117,9 @@ void install_generators() {
         at::make_generator<Generator>(static_cast<c10::DeviceIndex>(i), Draw{}));
     default_generators->back().seed();
   }
-  auto *library = new torch::Library(torch::Library::FRAGMENT, "graft", {}, __FILE__, __LINE__);
-  library->def("default_generators() -> Generator[]",
-               torch::CppFunction::makeFromBoxedFunction<box_default_generators>());
+  permanent_fragment("graft").def(
+      "default_generators() -> Generator[]",
+      torch::CppFunction::makeFromBoxedFunction<box_default_generators>());
 }
 
 }  // namespace graft

@@ -29,9 +29,8 @@ bool has_effects(const c10::OperatorHandle &op) {
     return true;
   if (kernel_refusal(op)) return false;
   const auto found = operator_of(op);
-  return std::any_of(found->args.begin(), found->args.end(), [](const Operator::Argument &arg) {
-    return arg.may_write || arg.access & GRAFT_ACCESS_WRITE;
-  });
+  return std::any_of(found->args.begin(), found->args.end(),
+                     std::mem_fn(&Operator::Argument::may_change));
 }
 
 }  // namespace
@@ -69,10 +68,8 @@ Window Graph::whole(int32_t cell) const {
 }
 
 void Graph::add_step(Step step) {
-  const auto &results = step.op.schema().returns();
-  const bool is_view =
-      !results.empty() && results[0].alias_info() && !results[0].alias_info()->isWrite();
-  step.minds_strides = is_view || step.op.operator_name().name.rfind("aten::as_strided", 0) == 0;
+  step.minds_strides =
+      is_view(step.op.schema()) || step.op.operator_name().name.rfind("aten::as_strided", 0) == 0;
   steps_.push_back(std::move(step));
 }
 
@@ -336,8 +333,7 @@ class Graph::Frame {
 
 std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
   TORCH_CHECK(inputs.size() == inputs_.size(), "the graph takes ", inputs_.size(), " tensors");
-  const c10::impl::ExcludeDispatchKeyGuard plain(
-      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
+  const PlainOps plain;
   const auto replay = current_replay();
   const bool goes_op_by_op = is_being_recorded() || overwrites_shared_memory(inputs);
   Frame frame(*this);

@@ -1,10 +1,9 @@
 // The c10d backend: says what each call of torch.distributed is in the runtime's patterns.
-#include <torch/library.h>
-
 #include <thread>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "group.h"
+#include "registration.h"
 
 namespace graft {
 namespace {
@@ -122,8 +121,8 @@ class GroupBackend final : public c10d::Backend {
   }
 
   WorkPtr reduce(Tensors &tensors, const c10d::ReduceOptions &options) override {
-    graft_collective collective = reducing(GRAFT_ALL_REDUCE, options);
-    collective.peer = c10::checked_convert<int32_t>(options.rootRank, "a rank");
+    graft_collective collective = rooted(GRAFT_ALL_REDUCE, options);
+    set_reduction(collective, options.reduceOp);
     return one(VERB("reduce", REDUCE), collective, only(tensors),
                options.rootRank == rank_ ? at::TensorList(tensors) : at::TensorList(), tensors);
   }
@@ -302,8 +301,7 @@ class GroupBackend final : public c10d::Backend {
   }
 
   Tensors divide(const at::Tensor &whole, const std::vector<int64_t> &rows) const {
-    const c10::impl::ExcludeDispatchKeyGuard below_autograd(
-        c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::python_ks);
+    const PlainOps plain(c10::python_ks);
     if (!rows.empty()) return whole.split_with_sizes(by_rank(rows));
     TORCH_CHECK(whole.dim() && whole.size(0) % size_ == 0, "a tensor of sizes ", whole.sizes(),
                 " cannot be divided along its first dimension among ", size_, " ranks");
@@ -376,9 +374,7 @@ void close_all() {
 }  // namespace
 
 void install_groups() {
-  (new torch::Library(torch::Library::FRAGMENT, "graft_groups", {}, __FILE__, __LINE__))
-      ->def("add_backend", add_backend)
-      .def("close_all", close_all);
+  permanent_fragment("graft_groups").def("add_backend", add_backend).def("close_all", close_all);
 }
 
 }  // namespace graft

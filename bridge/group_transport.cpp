@@ -13,8 +13,7 @@ using std::chrono::milliseconds;
 // Gloo's exceptions are not PyTorch's, and are raised on another thread than they are caught on.
 template <typename Body>
 graft_status in_words(const Body &body) noexcept {
-  const c10::impl::ExcludeDispatchKeyGuard below_autograd(
-      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::python_ks);
+  const PlainOps plain(c10::python_ks);
   try {
     return body();
   } catch (const c10::Error &error) {
@@ -117,7 +116,7 @@ graft_status scale_row(const graft_view *view, double factor, int64_t divisor) n
     c10::OptionalStreamGuard guard;
     at::Tensor row;
     if (view->stream) {
-      guard.reset_stream(as_torch_stream(view->stream));
+      guard.reset_stream(torch_stream(view->stream));
       row = borrow_on_device(*view);
     } else {
       row = borrow_on_host(*view);

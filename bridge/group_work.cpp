@@ -55,7 +55,7 @@ void GroupWork::submit(graft_group *group, graft_collective collective, at::Tens
                        at::TensorList outputs, at::TensorList results) {
   const auto device = common_device(inputs, outputs);
   if (device && device->type() == kDeviceType) {
-    if (is_recorded(*device)) refuse_in_capture("a collective");
+    TORCH_CHECK(!is_recorded(*device), "a collective cannot be captured");
     collective.stream = current_stream(device->index());
     device_ = device;
   }
@@ -70,6 +70,8 @@ void GroupWork::submit(graft_group *group, graft_collective collective, at::Tens
   }
   holds_host_ |= collective.pattern == GRAFT_BARRIER;
 
+  for (const at::Tensor &output : outputs)
+    if (output.defined()) make_writable(output);
   c10::SmallVector<graft_view, 2> views;
   graft_view nothing{};
   for (const at::TensorList tensors : {inputs, outputs})
@@ -106,10 +108,7 @@ void GroupWork::submit(graft_group *group, graft_collective collective, at::Tens
 void GroupWork::on_issued(void *work) noexcept {
   if (is_exiting) return;
   const auto self = c10::intrusive_ptr<GroupWork>::reclaim(static_cast<GroupWork *>(work));
-  graft_status_free(guarded([&]() -> graft_status {
-    self->count_down();
-    return nullptr;
-  }));
+  attempt([&] { self->count_down(); });
 }
 
 void GroupWork::count_down() {
@@ -136,7 +135,7 @@ void GroupWork::complete(c10::ivalue::Future &future) const {
     for (graft_request *request : requests_)
       if (graft_request_stream(request) && graft_request_stream(request) != last)
         check(graft_event_block(graft_request_event(request), last));
-    if (last) guard.reset_stream(as_torch_stream(last));
+    if (last) guard.reset_stream(torch_stream(last));
   } catch (...) {
     return future.setError(std::current_exception());
   }
@@ -167,7 +166,7 @@ bool GroupWork::wait(std::chrono::milliseconds timeout) {
     check_request(status);
     graft_event *end = graft_request_event(request);
     if (!end) continue;
-    const c10::Device device = as_torch_stream(graft_request_stream(request)).device();
+    const c10::Device device = torch_stream(graft_request_stream(request)).device();
     check(holds_host_ ? graft_event_synchronize(end)
                       : graft_event_block(end, current_stream(device.index())));
   }

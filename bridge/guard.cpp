@@ -25,10 +25,6 @@ c10::DeviceIndex checked_index(c10::Device device) {
   return index;
 }
 
-c10::Stream torch_stream(c10::DeviceIndex index, c10::StreamId id) {
-  return c10::Stream(c10::Stream::UNSAFE, {kDeviceType, index}, id);
-}
-
 // Fails in a forked child, where the event belongs to the parent.
 graft_event *usable_event(void *event) {
   if (graft_backend_is_forked(backend)) device_at(0);

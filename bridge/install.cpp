@@ -22,10 +22,7 @@ struct EngineProbe : torch::autograd::Engine {
 };
 
 void warn(const char *message) noexcept {
-  graft_status_free(guarded([&]() -> graft_status {
-    TORCH_WARN(message);
-    return nullptr;
-  }));
+  attempt([&] { TORCH_WARN(message); });
 }
 
 constexpr graft_frontend kFrontend = {convert_on_host, find_schema, infer_results, warn,
@@ -75,6 +72,7 @@ void install(graft_backend *chosen) {
 #endif
   install_exit();
   keep_backward_on_this_thread_if_synchronous();
+  install_operators();
   install_router();  // Last: it takes the ops that are left.
 }
 

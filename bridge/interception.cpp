@@ -3,7 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "call.h"
+#include "capture.h"
 
 namespace graft {
 namespace {
@@ -69,14 +69,20 @@ class Cover final : public c10::OperatorKernel {
     run_boxed(*op, *stack, [&](Arguments args, Results &results) {
       results.resize(op->returned_args.size());
       if (op->is_out_form && ends_shape_rule(*op)) return;
-      if (beneath_ == newest_covered(handle)) return route_through_rules(*op, args, results);
-      // A later kernel has called this one, so the rules have had their turn.
-      if (!run_foreign(*beneath_, *op, args, results))
-        route_past_rules(*op, args, results, graft_op_has_kernels(op->record));
+      if (is_any_stream_capturing && is_recorded(check_devices(*op, args)))
+        return record_call(*op, args, results, [&] { run(*op, args, results); });
+      run(*op, args, results);
     });
   }
 
  private:
+  void run(const Operator &op, Arguments args, Results &results) const {
+    if (beneath_ == newest_covered(op.handle)) return route_through_rules(op, args, results);
+    // A later kernel has called this one, so the rules have had their turn.
+    if (!run_foreign(*beneath_, op, args, results))
+      route_past_rules(op, args, results, graft_op_has_kernels(op.record));
+  }
+
   ForeignKernel beneath_;
 };
 

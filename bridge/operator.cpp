@@ -1,5 +1,7 @@
 // Works out how each op is to be treated.
 #include <atomic>
+#include <mutex>
+#include <unordered_map>
 
 #include "call.h"
 
@@ -30,7 +32,55 @@ std::optional<size_t> argument_returned_as(const c10::FunctionSchema &schema,
   return std::nullopt;
 }
 
+// The ops of other libraries come and go, so they are looked up at each call.
+class Operators final : public c10::OpRegistrationListener {
+ public:
+  std::shared_ptr<const Operator> get(const c10::OperatorHandle &op) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (const auto found = known_.find(op); found != known_.end()) return found->second;
+    }
+    auto made = std::make_shared<const Operator>(op);
+    const std::lock_guard lock(mutex_);
+    return known_.emplace(op, std::move(made)).first->second;
+  }
+
+  void onOperatorRegistered(const c10::OperatorHandle &) override {}
+
+  void onOperatorDeregistered(const c10::OperatorHandle &op) override {
+    const std::lock_guard lock(mutex_);
+    known_.erase(op);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<c10::OperatorHandle, std::shared_ptr<const Operator>> known_;
+};
+
+Operators *operators;
+
 }  // namespace
+
+void install_operators() {
+  auto listener = std::make_unique<Operators>();
+  operators = listener.get();
+  new c10::RegistrationHandleRAII(
+      c10::Dispatcher::singleton().addRegistrationListener(std::move(listener)));
+}
+
+std::shared_ptr<const Operator> operator_of(const c10::OperatorHandle &op) {
+  return operators->get(op);
+}
+
+bool is_view(const c10::FunctionSchema &schema) {
+  return std::any_of(schema.returns().begin(), schema.returns().end(), [](const auto &result) {
+    return result.alias_info() && !result.alias_info()->isWrite();
+  });
+}
+
+std::optional<c10::OperatorHandle> find_op(const std::string &name) {
+  return c10::Dispatcher::singleton().findSchema(torch::jit::parseName(name));
+}
 
 c10::OperatorHandle op_named(const std::string &name) {
   const c10::OperatorName parsed = torch::jit::parseName(name);
@@ -84,7 +134,7 @@ Operator::Operator(const c10::OperatorHandle &op) : handle(op) {
   is_random = generator_index || op.hasTag(at::Tag::nondeterministic_seeded);
 
   detour = find_detour(op.operator_name());
-  splits_lists = has_lists_to_split(op.operator_name());
+  splits_lists = graft_op_splits_lists(graft_op_name(record));
   parts = find_parts(op.operator_name());
   // Another library's op runs its composite kernel whether or not it has been intercepted.
   if (!parts && !(is_pytorchs_own && computes_on_host(op))) composite_key = composite_key_of(op);

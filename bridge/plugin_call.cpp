@@ -34,9 +34,11 @@ class Marshal {
       out.count = given.toStringRef().size();
       out.string = given.toStringRef().c_str();
     } else if (given.isDevice()) {
-      is_faithful_ &= given.toDevice().type() == kDeviceType;
+      const c10::Device device = given.toDevice();
       out.kind = GRAFT_KIND_DEVICE;
       out.integer = graft_device_index(graft_stream_device(stream_));
+      is_faithful_ &=
+          device.type() == kDeviceType && (!device.has_index() || device.index() == out.integer);
     } else if (!given.isNone() && !given.isGenerator()) {
       out.kind = GRAFT_KIND_OPAQUE;
     }

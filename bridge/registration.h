@@ -7,10 +7,18 @@
 
 namespace graft {
 
+// By this, in PyTorch's notes on a kernel, the bridge knows its own.
+constexpr const char *kBridgeName = "Graft's bridge";
+
 // With no key, each registration names its own. The namespace "_" is for fallbacks.
 inline torch::Library &permanent_library(const std::string &name_space,
                                          std::optional<c10::DispatchKey> key) {
-  return *new torch::Library(torch::Library::IMPL, name_space, key, "Graft's bridge", 0);
+  return *new torch::Library(torch::Library::IMPL, name_space, key, kBridgeName, 0);
+}
+
+// For the bridge's own ops, by which Python calls it.
+inline torch::Library &permanent_fragment(const std::string &name_space) {
+  return *new torch::Library(torch::Library::FRAGMENT, name_space, std::nullopt, kBridgeName, 0);
 }
 
 }  // namespace graft

@@ -32,21 +32,40 @@ Draw draw_for(const Operator &op, Arguments args, c10::Device device) {
 
 void run_in_parts(const Operator &op, Arguments args, Results &results) {
   torch::jit::Stack stack(args.begin(), args.end());
-  if (op.parts)
+  if (op.parts) {
+    const auto exact = without_autocast();
     op.parts->callBoxed(op.handle, {}, &stack);
-  else
+  } else {
     op.handle.callBoxedForDispatchKey(*op.composite_key, stack);
+  }
   std::move(stack.begin(), stack.end(), results.begin());
 }
 
 bool takes_detour(const Call &call) {
-  return call.op.detour && graft_backend_tables(backend)->programs.version &&
-         !graft_programs_yield_to_host(backend) && call.op.detour(call);
+  if (!call.op.detour || !graft_backend_tables(backend)->programs.version ||
+      graft_programs_yield_to_host(backend))
+    return false;
+  const auto exact = without_autocast();
+  return call.op.detour(call);
 }
 
-// An op that is only its parts may move between devices, and those are recorded.
-bool is_recorded_call(const Operator &op, Arguments args) {
-  return !(op.composite_key && !graft_op_state(op.record)) && is_recorded(check_devices(op, args));
+// As x.to(device) does. Neither a row nor a capture can take such a call whole.
+bool changes_device(Arguments args) {
+  const auto is_device = [](const c10::IValue &arg) { return arg.isDevice(); };
+  const auto *wanted = std::find_if(args.begin(), args.end(), is_device);
+  if (wanted == args.end()) return false;
+  c10::Device device = wanted->toDevice();
+  if (device.type() != kDeviceType) return true;
+  device.set_index(resolve_index(device.index()));
+  bool differs = false;
+  for (const c10::IValue &arg : args)
+    for_each_tensor(arg, [&](const at::Tensor &tensor) { differs |= tensor.device() != device; });
+  return differs;
+}
+
+// The parts of such a call are checked, routed and recorded one by one.
+bool is_only_parts(const Operator &op, Arguments args, bool is_taken) {
+  return op.composite_key && (!is_taken || changes_device(args));
 }
 
 }  // namespace
@@ -81,7 +100,7 @@ void route(const Operator &op, Arguments args, Results &results) {
   results.resize(op.returned_args.size());
   if (op.is_out_form && ends_shape_rule(op)) return;
   if (C10_UNLIKELY(is_any_stream_capturing.load(std::memory_order_relaxed)) &&
-      is_recorded_call(op, args))
+      !is_only_parts(op, args, graft_op_state(op.record)) && is_recorded(check_devices(op, args)))
     return record_call(op, args, results, [&] { route(op, args, results); });
   const uint32_t state = graft_op_state(op.record);
   // Under a cover, only the foreign kernel can have called, and the rules have had their turn.
@@ -91,6 +110,7 @@ void route(const Operator &op, Arguments args, Results &results) {
 }
 
 bool run_on_rule_rows(const Operator &op, Arguments args, Results &results) {
+  if (is_only_parts(op, args, true)) return false;
   const c10::Device device = check_devices(op, args);
   Call call{op, args, results, current_stream(device.index()), {}};
   if (op.is_random) call.draw = draw_for(op, args, device);
@@ -102,7 +122,7 @@ bool run_on_rule_rows(const Operator &op, Arguments args, Results &results) {
 }
 
 void route_past_rules(const Operator &op, Arguments args, Results &results, bool has_kernels) {
-  if (op.composite_key && !has_kernels) return run_in_parts(op, args, results);
+  if (is_only_parts(op, args, has_kernels)) return run_in_parts(op, args, results);
 
   if (fetch_number(op, args)) return;
   const c10::Device device = check_devices(op, args);
@@ -120,6 +140,7 @@ void route_past_rules(const Operator &op, Arguments args, Results &results, bool
     try {
       if (!takes_detour(call)) run_on_host(call);
     } catch (const c10::NotImplementedError &) {
+      const auto exact = without_autocast();
       if (!run_in_wider_dtype(call)) throw;
     }
   }

@@ -31,8 +31,7 @@ std::mutex twins_mutex;
 auto &twins = *new std::unordered_map<const graft_op *, c10::OperatorHandle>;
 
 torch::Library &requests() {
-  static auto &library = *new torch::Library(torch::Library::FRAGMENT, "graft_rules", std::nullopt,
-                                             "Graft's bridge", 0);
+  static auto &library = permanent_fragment("graft_rules");
   return library;
 }
 

@@ -16,10 +16,6 @@ using c10::DispatchKey;
 // The name of the structured op whose shape rule this thread is running.
 thread_local const std::string *running_rule = nullptr;
 
-std::optional<c10::OperatorHandle> find_op(const char *name) {
-  return c10::Dispatcher::singleton().findSchema(torch::jit::parseName(name));
-}
-
 // Their composite kernel is the CPU's own C++ shape rule, followed by a call of their out= form.
 bool is_structured(const c10::OperatorHandle &op) {
   return is_aten(op.operator_name()) && op.hasKernelForDispatchKey(DispatchKey::CPU) &&
@@ -80,8 +76,7 @@ graft_value describe(const c10::IValue &result, const graft_device *device, graf
 
 graft_status infer(const Call &call, const c10::OperatorHandle &op, graft_arena *arena,
                    graft_value *results) {
-  const c10::impl::ExcludeDispatchKeyGuard plain(
-      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
+  const PlainOps plain;
   const c10::FunctionSchema &schema = op.schema();
   torch::jit::Stack stack(call.args.begin(), call.args.begin() + schema.arguments().size());
   if (is_structured(op)) {

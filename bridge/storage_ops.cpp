@@ -3,6 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/native/ResizeCommon.h>
 #include <ATen/native/TensorFactories.h>
+#include <ATen/ops/_copy_from.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/is_set_to_native.h>
@@ -110,7 +111,7 @@ at::Tensor clone_storage(const at::Tensor &self) {
   const c10::DeviceGuard guard(self.device());
   const c10::Storage &source = self.storage();
   c10::Storage copy({}, source.sym_nbytes(), device_allocator(), true);
-  copy_bytes(copy.mutable_data(), source.data(), source.nbytes());
+  at::_copy_from(all_of(source), all_of(copy));
   return tensor_like(self, std::move(copy), offset_bytes_of(self));
 }
 

@@ -110,6 +110,11 @@ at::Tensor tensor_on(c10::Storage storage, caffe2::TypeMeta dtype, c10::IntArray
   return tensor;
 }
 
+at::Tensor all_of(const c10::Storage &storage, caffe2::TypeMeta dtype) {
+  return tensor_on(storage, dtype, {static_cast<int64_t>(storage.nbytes() / dtype.itemsize())}, {1},
+                   0);
+}
+
 at::Tensor tensor_like(const at::Tensor &model, c10::Storage storage, int64_t offset_bytes) {
   at::Tensor tensor = tensor_on(std::move(storage), model.dtype(), model.sizes(), model.strides(),
                                 offset_bytes / static_cast<int64_t>(model.itemsize()));

@@ -24,6 +24,12 @@ graft_view geometry_of(const at::Tensor &tensor);
 // A CPU tensor, or one of the stream's device.
 graft_view view_of(const at::Tensor &tensor, graft_stream *stream);
 
+// Comes before the view of a tensor that is to be written, which may still share its memory with a
+// lazy clone.
+inline void make_writable(const at::Tensor &tensor) {
+  if (tensor.is_cpu()) tensor.storage().mutable_data();
+}
+
 // A CPU tensor on the memory of a view that has an address.
 at::Tensor borrow_on_host(const graft_view &view);
 
@@ -33,6 +39,10 @@ at::Tensor borrow_on_device(const graft_view &view);
 // A tensor of the storage's device.
 at::Tensor tensor_on(c10::Storage storage, caffe2::TypeMeta dtype, c10::IntArrayRef sizes,
                      c10::IntArrayRef strides, int64_t storage_offset);
+
+// The whole storage, in one dimension.
+at::Tensor all_of(const c10::Storage &storage,
+                  caffe2::TypeMeta dtype = caffe2::TypeMeta::Make<uint8_t>());
 
 // With the dtype, sizes, strides and pending signs of `model`.
 at::Tensor tensor_like(const at::Tensor &model, c10::Storage storage, int64_t offset_bytes);

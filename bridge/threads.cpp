@@ -16,13 +16,11 @@ void parallel_for(uint64_t count, void (*body)(void *context, uint64_t first, ui
         reinterpret_cast<uintptr_t>(at[0]) - reinterpret_cast<uintptr_t>(&origin);
     body(context, first, first + static_cast<uint64_t>(length));
   };
-  graft_status status = guarded([&]() -> graft_status {
+  const bool has_run = attempt([&] {
     const at::Tensor bytes = at::from_blob(&origin, {static_cast<int64_t>(count)}, at::kByte);
     at::TensorIteratorConfig().add_const_input(bytes).build().for_each(run_part, 1);
-    return nullptr;
   });
-  if (status) body(context, 0, count);  // Only the preparation can have failed.
-  graft_status_free(status);
+  if (!has_run) body(context, 0, count);  // Only the preparation can have failed.
 }
 
 }  // namespace graft

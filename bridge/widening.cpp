@@ -60,7 +60,7 @@ bool run_in_wider_dtype(const Call &call) {
   }
 
   for (size_t i = 0; i < args.size(); i++) {
-    if (!(op.args[i].access & GRAFT_ACCESS_WRITE) && !op.args[i].may_write) continue;
+    if (!op.args[i].may_change()) continue;
     std::vector<at::Tensor> written;
     for_each_tensor(args[i], [&](const at::Tensor &tensor) { written.push_back(tensor); });
     auto next = written.begin();

@@ -140,3 +140,24 @@ def test_setting_a_generator_is_refused(dev, module):
         capture(lambda: checkpoint(nn.Dropout(), x, use_reentrant=False).sum().backward())
     with pytest.raises(RuntimeError, match="generator's state cannot be captured"):
         capture(lambda: module.manual_seed(1))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda y: y[:2].copy_(y.view(torch.int32)[2:]),
+        lambda y: y[:2].copy_(y[2:]._neg_view()),
+        lambda y: y.add_(y._lazy_clone()),
+    ],
+    ids=["another dtype", "negated", "lazy clone"],
+)
+def test_a_result_may_be_written_from_another_view_of_itself(dev, change):
+    def function(x):
+        change(y := x * 2)
+        return y + 1
+
+    x = noise(4).to(dev)
+    graph, result = capture(lambda: function(x))
+    x.copy_(noise(4, seed=1))
+    graph.replay()
+    assert_same(result, function(noise(4, seed=1)))

@@ -52,3 +52,10 @@ def test_causal_attention_in_low_precision_hides_the_future(dev, low):
     with torch.autocast(dev, dtype=low):
         a, b = (F.scaled_dot_product_attention(q, k, t, is_causal=True) for t in (v, later))
     assert a.dtype == low and torch.equal(a[:, :, :9], b[:, :, :9]) and not torch.equal(a, b)
+
+
+def test_the_parts_of_an_op_keep_their_dtypes(dev):
+    a = torch.full((2, 2), 256, dtype=torch.half).to(dev)
+    with torch.autocast(dev, dtype=torch.half):
+        product = torch.mm(a, a, out_dtype=torch.float)
+    assert_same(product, torch.full((2, 2), 131072.0))

@@ -122,3 +122,13 @@ def test_more_than_2_to_the_32_elements(dev):
         """,
         GRAFT_OPTIONS="memory_mb=5000,poison=0",
     )
+
+
+def test_a_copy_into_a_lazy_clone_leaves_its_source(dev):
+    source = torch.zeros(3)
+    clone = source._lazy_clone().copy_(torch.ones(3).to(dev))
+    assert (source.tolist(), clone.tolist()) == ([0] * 3, [1] * 3)
+
+
+def test_the_copy_that_pytorchs_own_fallback_uses_resizes(dev):
+    assert_same(torch._copy_from_and_resize(ramp(2, 3), torch.empty(0, device=dev)), ramp(2, 3))

@@ -442,6 +442,39 @@ def test_an_addon_serves_a_composite_a_later_op_and_a_foreign_kernel(x, addon, l
         assert taken(x).tolist() == [0, 0]
 
 
+TO_COPY = str(aten._to_copy.default._schema)
+
+
+@pytest.mark.parametrize("flags", [(), (RULE,)], ids=["row", "rule"])
+def test_a_row_gets_no_call_that_changes_device(x, addon, flags):
+    with load_addon(addon(*flags, schema=TO_COPY)):
+        assert x.to("sim:0", copy=True).cpu().tolist() == [7, 7]
+        for moved in (x.to("sim:1"), torch.tensor([1.0, 2.0]).to("sim:1")):
+            assert moved.device.index == 1 and moved.tolist() == [1, 2]
+
+
+def test_a_capture_sees_a_rule_over_a_foreign_kernel(x, addon, library):
+    library.define("taken(Tensor a) -> Tensor")
+    for key in ("PrivateUse1", "Meta"):
+        library.impl("taken", torch.zeros_like, key)
+    taken, graph = getattr(torch.ops, library.ns).taken.default, torch.accelerator.Graph()
+    with load_addon(addon(RULE, schema=str(taken._schema))):
+        with graph:
+            result = taken(x)
+        result.zero_()
+        graph.replay()
+    assert result.tolist() == [7, 7]
+
+
+def test_a_rule_does_not_hide_a_read_from_a_capture(x):
+    with (
+        register_rule("_to_copy", "sim", call_next),
+        pytest.raises(RuntimeError, match="cannot be captured"),
+        torch.accelerator.Graph(),
+    ):
+        x.cpu()
+
+
 def test_a_useless_addon_is_refused(addon, tmp_path):
     for path, text in [
         (tmp_path / "none.so", "No such file"),
