@@ -2,6 +2,8 @@
  *
  *   mpicc -shared -fPIC -I "$(graft --include-dir)" collectives.c start.c -o mpi.so
  */
+#include <math.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -96,7 +98,42 @@ static MPI_Datatype type_to_reduce(const graft_collective_call *call) {
   }
 }
 
+/* MPI_MIN and MPI_MAX keep a NaN or drop it by the order of their operands, which differs by rank.
+ */
+#define KEEP_EXTREME(number, beats)                                                 \
+  for (number *in = given, *out = held; in < (number *)given + *count; in++, out++) \
+    if (isnan(*in) || *in beats * out) *out = *in
+
+static void keep_least(void *given, void *held, MPI_Count *count, MPI_Datatype *type) {
+  if (*type == MPI_FLOAT) {
+    KEEP_EXTREME(float, <);
+  } else {
+    KEEP_EXTREME(double, <);
+  }
+}
+
+static void keep_greatest(void *given, void *held, MPI_Count *count, MPI_Datatype *type) {
+  if (*type == MPI_FLOAT) {
+    KEEP_EXTREME(float, >);
+  } else {
+    KEEP_EXTREME(double, >);
+  }
+}
+
+static MPI_Op least_float, greatest_float;
+
+static void create_ops(void) {
+  MPI_Op_create_c(keep_least, true, &least_float);
+  MPI_Op_create_c(keep_greatest, true, &greatest_float);
+}
+
 static MPI_Op op_of(const graft_collective_call *call) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, create_ops);
+  const bool is_float =
+      call->dst->dtype == GRAFT_DTYPE_FLOAT32 || call->dst->dtype == GRAFT_DTYPE_FLOAT64;
+  if (is_float && call->reduction == GRAFT_REDUCTION_MIN) return least_float;
+  if (is_float && call->reduction == GRAFT_REDUCTION_MAX) return greatest_float;
   const MPI_Op ops[] = {MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_BAND, MPI_BOR, MPI_BXOR};
   return ops[call->reduction];
 }
@@ -166,6 +203,7 @@ const graft_collective_ops mpi_collectives = {
 };
 
 graft_status graft_addon_entry(const graft_host *host) {
+  if (host->abi_major != GRAFT_ABI_MAJOR) return GRAFT_DECLINED;
   mpi_host = host;
   return host->add_collectives("host", &mpi_collectives);
 }

@@ -5,6 +5,7 @@
 #endif
 #include "start.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -100,6 +101,15 @@ static void set_variable(const char *name, int value) {
   setenv(name, text, 1);
 }
 
+/* A socket that has a timeout does not resume a read after a signal. */
+static bool read_line(char *line, int size, FILE *file) {
+  while (!fgets(line, size, file)) {
+    if (feof(file) || errno != EINTR) return false;
+    clearerr(file);
+  }
+  return true;
+}
+
 /* After a failure MPI's thread is left waiting for its answer, since a refusal would make it end
  * the process. */
 static graft_status launch(const graft_meeting *job) {
@@ -117,7 +127,7 @@ static graft_status launch(const graft_meeting *job) {
   if (pthread_create(&thread, NULL, initialize, NULL))
     status = mpi_host->fail(GRAFT_CODE_FAILED, "cannot start a thread for MPI");
   char request[2 * VALUE_BYTES];
-  for (int barriers = 0; !status && fgets(request, sizeof request, requests);)
+  for (int barriers = 0; !status && read_line(request, sizeof request, requests);)
     status = answer(job, request, sockets[0], &barriers);
   if (!status && !feof(requests)) status = mpi_host->fail(GRAFT_CODE_FAILED, "MPI_Init timed out");
   unsetenv("PMI_FD");

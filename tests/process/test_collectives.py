@@ -47,6 +47,26 @@ def test_mpi(device, sources, tmp_path):
         assert bool(collectives(name, "kernel")) != is_declined, name
 
 
+def test_each_rank_of_mpi_gets_the_nan_of_any(tmp_path):
+    source = """
+import sys, torch, torch_graft, torch.distributed as dist
+def extremes(rank, addon):
+    torch_graft.load_addon(addon)
+    dist.init_process_group()
+    found = [torch.tensor([1.0, 1.0, rank]).to("sim") for _ in range(2)]
+    for each, op in zip(found, (dist.ReduceOp.MIN, dist.ReduceOp.MAX)):
+        each[rank] = torch.nan
+        dist.all_reduce(each, op)
+    dist.destroy_process_group()
+    return torch.cat(found).tolist()
+if __name__ == "__main__":
+    print(*torch_graft.spawn(extremes, (sys.argv[1],)), sep="\\n")
+"""
+    (tmp_path / "extremes.py").write_text(source)
+    done = run(tmp_path / "extremes.py", compile_mpi_addon(tmp_path / "mpi.so", QUEUED))
+    assert done.stdout == "[nan, nan, 0.0, nan, nan, 1.0]\n" * 2, done.stderr
+
+
 def test_queued_messages_never_share_a_stream(tmp_path):
     """A receive would wait on its stream for the send that is queued behind it."""
     source = """
