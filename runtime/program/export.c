@@ -9,8 +9,9 @@ typedef struct exporter {
   graft_program *program;
   graft_arena *arena;
   graft_export *out;
-  int32_t *numbers; /* By node. */
-  int32_t alarm;    /* The number of a failed check so far, or -1 before the first check. */
+  int32_t *numbers;  /* By node. */
+  bool *is_in_float; /* By node: an integer from which a float is made. */
+  int32_t alarm;     /* The number of a failed check so far, or -1 before the first check. */
   uint64_t check_count;
   FILE *complaints;
 } exporter;
@@ -189,7 +190,8 @@ static int32_t add_node(exporter *state, const graft_node *node) {
     case GRAFT_PRIMITIVE_parameter:
       /* A graph is planned for its numbers, so its compiler may know them. Floats it would merge,
        * and lose the epsilon of 1 - p + 1e-8, or divide by them inexactly. */
-      if (!state->program->has_own_outputs || graft_dtype_is_floating(node->dtype))
+      if (!state->program->has_own_outputs || graft_dtype_is_floating(node->dtype) ||
+          state->is_in_float[node->id])
         return add_parameter(state, node->dtype, &node->shape, (graft_word){.value = node->bits});
       /* Falls through. */
     case GRAFT_PRIMITIVE_constant:
@@ -198,8 +200,18 @@ static int32_t add_node(exporter *state, const graft_node *node) {
   }
 }
 
+static void mark_as_in_float(exporter *state, const graft_node *node) {
+  if (!graft_dtype_is_integer(node->dtype) || state->is_in_float[node->id]) return;
+  state->is_in_float[node->id] = true;
+  for (int32_t i = 0; i < node->operand_count; i++) mark_as_in_float(state, node->operands[i]);
+}
+
 static void add_nodes(exporter *state, const bool *is_used) {
   graft_program *program = state->program;
+  for (const graft_node *node = program->first; node; node = node->next)
+    if (is_used[node->id] && node->primitive == GRAFT_PRIMITIVE_convert &&
+        graft_dtype_is_floating(node->dtype))
+      mark_as_in_float(state, node->operands[0]);
   for (const graft_node *node = program->first; node && !program->failure; node = node->next)
     if (is_used[node->id]) state->numbers[node->id] = add_node(state, node);
   if (state->alarm < 0 || program->failure) return;
@@ -213,8 +225,11 @@ static void add_nodes(exporter *state, const bool *is_used) {
 graft_status graft_export_make(graft_program *program, graft_arena *arena, graft_export *out) {
   *out = (graft_export){.slot_count = program->slot_count};
   const bool *is_used = graft_program_find_used(program);
-  exporter state = {program, arena, out,
+  exporter state = {program,
+                    arena,
+                    out,
                     graft_program_take(program, (size_t)program->node_count, sizeof(int32_t)),
+                    graft_program_take(program, (size_t)program->node_count, sizeof(bool)),
                     .alarm = -1};
   GRAFT_TRY(graft_program_status(program));
   size_t most = 1, most_words = 0, slot_bytes = ((size_t)out->slot_count + 1) * sizeof *out->slots;

@@ -60,6 +60,7 @@ REWRITTEN = {
     "an epsilon": (lambda p: torch.log(1 - p + 1e-8), [1.0]),
     "a rounding": (lambda x: x + 12582912.0 - 12582912.0, [1.3]),
     "a quotient": (lambda x: (x * torch.arange(200.0, device=x.device) / 41).trunc(), [41.0]),
+    "an integer divisor": (lambda x: (x / torch.full((200,), 41, device=x.device)).trunc(), [41.0]),
     "a large divisor": (lambda x: x / 2e38, [1e38]),
     "small factors": (lambda x: x * 1e-20 * 1e-20, [1e30]),
     "two quotients": (lambda a, b, c: a / b / c, [1e30, 1e20, 1e20]),
