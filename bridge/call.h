@@ -184,6 +184,9 @@ const graft_value *describe_values(const Operator *op, Arguments values, graft_s
 // The indices of the rows that would be offered the call.
 std::vector<int64_t> rehearse_rows(const Operator &op, Arguments args, bool is_for_rules_only);
 
+// The current stream of one of the devices among the arguments, which are not checked.
+graft_stream *stream_for(Arguments args);
+
 // Follows CUDA: all tensors are on one device, but a number or an index may come from the CPU.
 c10::Device check_devices(const Operator &op, Arguments args);
 

@@ -2,6 +2,7 @@
 // What they wrote to memory that was there before is put back at the end.
 #include "capture.h"
 
+#include <ATen/autocast_mode.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ScopeExit.h>
 
@@ -60,6 +61,8 @@ class Recording {
         if (!cell_of(tensor)) settle(key_of(tensor));
       });
     Step step{op.handle, {}, {}, {}, {}};
+    if (at::autocast::is_autocast_enabled(kDeviceType))
+      step.autocast = at::autocast::get_autocast_dtype(kDeviceType);
     for (const c10::IValue &arg : args)
       step.args.push_back(
           map_tensors(arg, [&](const at::Tensor &tensor) { return read(tensor, step); }));

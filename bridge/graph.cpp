@@ -1,8 +1,10 @@
 #include "graph.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/autocast_mode.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/DefaultDtype.h>
+#include <c10/util/ScopeExit.h>
 
 #include "capture.h"
 
@@ -23,6 +25,30 @@ graft_tensor geometry(caffe2::TypeMeta dtype, c10::IntArrayRef sizes, c10::IntAr
 }
 
 bool is_mark(const at::Tensor &tensor) { return tensor.is_same(window_mark()); }
+
+// So that autograd notices a write to the whole after the view was saved.
+void share_version(const at::Tensor &view, const at::Tensor &whole) {
+  if (!whole.is_inference() && !view.is_inference())
+    view.unsafeGetTensorImpl()->set_version_counter(whole.unsafeGetTensorImpl()->version_counter());
+}
+
+void call_under_autocast(const Step &step, torch::jit::Stack &stack) {
+  const auto restore =
+      c10::make_scope_exit([outer = at::autocast::get_autocast_dtype(kDeviceType)] {
+        at::autocast::set_autocast_enabled(kDeviceType, false);
+        at::autocast::set_autocast_dtype(kDeviceType, outer);
+      });
+  at::autocast::set_autocast_enabled(kDeviceType, true);
+  at::autocast::set_autocast_dtype(kDeviceType, *step.autocast);
+  step.op.callBoxed(stack);
+}
+
+void call_view(const Step &step, torch::jit::Stack &stack) {
+  const at::Tensor whole = stack[0].toTensor();
+  step.op.callBoxed(stack);
+  for (const c10::IValue &result : stack)
+    for_each_tensor(result, [&](const at::Tensor &view) { share_version(view, whole); });
+}
 
 bool has_effects(const c10::OperatorHandle &op) {
   if (!is_aten(op.operator_name()) || op.schema().is_mutable() || op.schema().returns().empty())
@@ -235,13 +261,10 @@ class Graph::Frame {
     }
     const at::Tensor &whole = as_traced(window.cell);
     const int64_t offset = whole.storage_offset() + window.offset;
-    if (!is_ours(whole)) return whole.as_strided(window.sizes, window.strides, offset);
-    at::Tensor view =
-        tensor_on(whole.storage(), whole.dtype(), window.sizes, window.strides, offset);
-    // So that autograd notices a write to the whole after the view was saved.
-    if (!whole.is_inference() && !view.is_inference())
-      view.unsafeGetTensorImpl()->set_version_counter(
-          whole.unsafeGetTensorImpl()->version_counter());
+    at::Tensor view = is_ours(whole) ? tensor_on(whole.storage(), whole.dtype(), window.sizes,
+                                                 window.strides, offset)
+                                     : whole.as_strided(window.sizes, window.strides, offset);
+    share_version(view, whole);
     return view;
   }
 
@@ -295,7 +318,12 @@ class Graph::Frame {
       stack_.push_back(map_tensors(arg, [&](const at::Tensor &tensor) {
         return is_mark(tensor) ? get(*next++, step.minds_strides) : tensor;
       }));
-    step.op.callBoxed(stack_);
+    if (step.minds_strides && is_view(step.op.schema()) && stack_[0].isTensor())
+      call_view(step, stack_);
+    else if (step.autocast)
+      call_under_autocast(step, stack_);
+    else
+      step.op.callBoxed(stack_);
     next = step.makes.data();
     for (size_t i = 0; i < step.results.size(); i++) take(step.results[i], stack_[i], next);
     stack_.clear();

@@ -22,8 +22,9 @@ const at::Tensor &window_mark();
 struct Step {
   c10::OperatorHandle op;
   torch::jit::Stack args, results;
-  std::vector<Window> reads, makes;  // For the marks, in order.
-  bool minds_strides = false;        // What it gives depends on those of its arguments.
+  std::vector<Window> reads, makes;           // For the marks, in order.
+  bool minds_strides = false;                 // What it gives depends on those of its arguments.
+  std::optional<c10::ScalarType> autocast{};  // Which the ops within it were captured under.
 };
 
 class Graph {

@@ -69,7 +69,7 @@ class Cover final : public c10::OperatorKernel {
     run_boxed(*op, *stack, [&](Arguments args, Results &results) {
       results.resize(op->returned_args.size());
       if (op->is_out_form && ends_shape_rule(*op)) return;
-      if (is_any_stream_capturing && is_recorded(check_devices(*op, args)))
+      if (is_any_stream_capturing && is_recorded(torch_stream(stream_for(args)).device()))
         return record_call(*op, args, results, [&] { run(*op, args, results); });
       run(*op, args, results);
     });

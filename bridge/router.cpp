@@ -70,6 +70,17 @@ bool is_only_parts(const Operator &op, Arguments args, bool is_taken) {
 
 }  // namespace
 
+graft_stream *stream_for(Arguments args) {
+  c10::DeviceIndex index = -1;
+  for (const c10::IValue &arg : args) {
+    if (arg.isDevice() && arg.toDevice().type() == kDeviceType) index = arg.toDevice().index();
+    for_each_tensor(arg, [&](const at::Tensor &tensor) {
+      if (is_ours(tensor)) index = tensor.device().index();
+    });
+  }
+  return current_stream(index);
+}
+
 c10::Device check_devices(const Operator &op, Arguments args) {
   std::optional<c10::Device> ours, other;
   size_t other_arg = 0;

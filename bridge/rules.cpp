@@ -41,17 +41,6 @@ bool has_rules_at(const Operator &op, int64_t stage) {
   return stage != kStreamCheck || graft_races_are_watched(backend);
 }
 
-graft_stream *stream_for(Arguments args) {
-  c10::DeviceIndex index = -1;
-  for (const c10::IValue &arg : args) {
-    if (arg.isDevice() && arg.toDevice().type() == kDeviceType) index = arg.toDevice().index();
-    for_each_tensor(arg, [&](const at::Tensor &tensor) {
-      if (is_ours(tensor)) index = tensor.device().index();
-    });
-  }
-  return current_stream(index);
-}
-
 // The rules go on to the next stage by themselves. Returns false if Python is no longer there.
 bool run_rules(const Operator &op, int64_t stage, Arguments args, Results &results) {
   const c10::OperatorHandle twin = [&] {

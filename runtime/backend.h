@@ -28,10 +28,11 @@ typedef struct graft_frontend {
 } graft_frontend;
 
 /* For a plugin whose code runs under a lock that the runtime's callers may hold too, such as an
- * interpreter's. The runtime calls steps 1 to 3 under the backend's open mutex, and a device's
- * write gate and polling mutex. All come before the interpreter's lock, so nobody may wait for them
- * while holding it. Releasing a buffer or an event, which a garbage collector does at any moment,
- * then calls only those functions of the plugin that return nothing. */
+ * interpreter's. The runtime calls such a plugin under two locks that others wait for, the
+ * backend's open mutex and a device's write gate. Both come before the interpreter's lock, so
+ * nobody may wait for them while holding it. Releasing a buffer or an event, which a garbage
+ * collector does at any moment, then calls only those functions of the plugin that return nothing.
+ */
 typedef struct graft_interpreter {
   /* Calls `acquire(lock)` with the interpreter's lock let go. Fails, without calling it, if this
    * thread might be waiting for itself. */

@@ -50,7 +50,7 @@ static void add(graft_stream *stream, graft_deferred *deferred,
     return;
   }
   /* An interpreter may be collecting garbage, anywhere in the plugin's code: leave it to a poll. */
-  if (is_check || !device->backend->interpreter) record_event(stream, deferred);
+  if (!device->backend->interpreter) record_event(stream, deferred);
 
   device->deferred_count++;
   pthread_mutex_lock(&stream->mutex);
@@ -98,10 +98,17 @@ static graft_deferred *take_if_due(graft_stream *stream) {
   return first;
 }
 
+/* The holder may be waiting for a lock of an interpreter that this thread has. Such a plugin has no
+ * programs, and so no checks, and its poll can be left to the holder. */
+static bool begin_poll(graft_device *device) {
+  return !(device->backend->interpreter ? pthread_mutex_trylock
+                                        : pthread_mutex_lock)(&device->polling_mutex);
+}
+
 /* Runs the stream's first action. Returns false if none is due. */
 static bool run_first(graft_stream *stream) {
   graft_device *device = stream->device;
-  if (!graft_device_begin_poll(device)) return false;
+  if (!begin_poll(device)) return false;
   graft_deferred *due = take_if_due(stream);
   const graft_deferred taken = due ? *due : (graft_deferred){0}; /* Its action may free it. */
   if (taken.is_check) taken.run(due);

@@ -79,14 +79,6 @@ graft_status graft_device_begin_patch(graft_device *device) {
   return wait_for_lock(device->backend, lock_alone, &device->write_gate);
 }
 
-bool graft_device_begin_poll(graft_device *device) {
-  if (!pthread_mutex_trylock(&device->polling_mutex)) return true;
-  graft_status refusal = wait_for_lock(device->backend, lock_mutex, &device->polling_mutex);
-  const bool is_held = !refusal;
-  graft_status_free(refusal);
-  return is_held;
-}
-
 static graft_status complete_info(graft_device *device) {
   graft_device_info *info = &device->info;
   if (!info->description) info->description = graft_backend_name(device->backend);

@@ -102,9 +102,6 @@ void graft_device_favour_patches(graft_device *device);
 graft_status graft_device_wait_to_write(graft_device *device);
 graft_status graft_device_begin_patch(graft_device *device);
 
-/* Takes the polling mutex, unless this thread may hold it already, further up its stack. */
-bool graft_device_begin_poll(graft_device *device);
-
 static inline bool graft_device_is_async(const graft_device *device) {
   return device->backend->tables.plugin.streams;
 }

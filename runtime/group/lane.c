@@ -155,9 +155,12 @@ static graft_lane *find_lane(const graft_group *group, const graft_lane *wanted)
 }
 
 /* A library that only queues work is called from the program's own thread, and so in its order
- * across groups, as NCCL needs. */
+ * across groups, as NCCL needs. Not if a copy on the device may pass through the host, and so wait.
+ */
 static bool is_queued_by_plugin(const graft_request *request) {
-  return request->stream && graft_device_is_async(request->stream->device) &&
+  const graft_device *device = request->stream ? request->stream->device : NULL;
+  return device && graft_device_is_async(device) &&
+         (graft_device_is_visible(device) || device->backend->tables.memory.copy) &&
          request->collective.pattern != GRAFT_BARRIER && request->channel->has_communicator;
 }
 

@@ -373,6 +373,80 @@ def test_streams_in_a_compiled_function(dev, module):
     assert_same(torch.compile(function)(x.to(dev)), x.sin().cos())
 
 
+@torch.library.custom_op("graft_tests::stream_id", mutates_args=[])
+def stream_id(x: torch.Tensor) -> torch.Tensor:
+    return torch.full_like(x, torch.accelerator.current_stream().stream_id)
+
+
+stream_id.register_fake(torch.empty_like)
+
+
+@pytest.mark.filterwarnings("ignore:graft. a compiled graph runs op by op")
+@pytest.mark.parametrize("way", ["context", "module", "accelerator"])
+def test_each_way_to_choose_a_stream_holds_in_each_call(dev, module, way):
+    side, outer = module.Stream(), module.current_stream()
+    set_stream = (module if way == "module" else torch.accelerator).set_stream
+
+    def function(x):
+        if way == "context":
+            with module.stream(side):
+                return stream_id(x)
+        set_stream(side)
+        seen = stream_id(x)
+        set_stream(outer)
+        return seen
+
+    compiled, x = torch.compile(function), torch.zeros(1).to(dev)
+    for _ in range(3):
+        seen = compiled(x)
+        module.synchronize()
+        assert seen.item() == side.stream_id and module.current_stream() == outer
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x.as_strided((2,), (2,)), lambda x: x.view(torch.int32)[0]],
+    ids=["as_strided", "dtype"],
+)
+def test_a_write_to_the_base_of_a_saved_view_is_noticed(dev, view):
+    def function(x, weight, count):
+        count.add_(1)
+        return view(x) * weight
+
+    x, weight = noise(2, 2).to(dev), noise(2).to(dev).requires_grad_()
+    y = torch.compile(function, fullgraph=True)(x, weight, torch.zeros(1).to(dev))
+    x.add_(100)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [lambda x: x.fill_diagonal_(-1), lambda x: x.unfold(0, 1, 2).zero_()],
+    ids=["diagonal", "unfold"],
+)
+def test_a_write_lands_at_the_offset_of_each_call(dev, write):
+    def function(x):
+        write(x)
+        return x * 1
+
+    compiled, ours, theirs = torch.compile(function), noise(3, 3, 3).to(dev), noise(3, 3, 3)
+    with pytest.warns(UserWarning, match="op by op"):
+        for i in (1, 2):
+            assert_all_same((compiled(ours[i]), ours), (function(theirs[i]), theirs))
+
+
+def test_a_gradient_lands_at_the_offset_of_each_call(dev):
+    def function(x):
+        return x.as_strided((2,), (1,), 2) * 3
+
+    compiled, whole = torch.compile(function), noise(6).to(dev).requires_grad_()
+    with pytest.warns(UserWarning, match="op by op"):
+        for start in (0, 1):
+            (slope,) = torch.autograd.grad(compiled(whole[start : start + 4]).sum(), whole)
+            assert slope.tolist() == [0, 0, 3, 3, 0, 0]
+
+
 CACHE_UPDATES = {
     "index_copy_": lambda cache, at, new: cache.index_copy_(1, at, new),
     "indexed": lambda cache, at, new: cache.__setitem__((slice(None), at), new),

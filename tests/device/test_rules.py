@@ -466,6 +466,18 @@ def test_a_capture_sees_a_rule_over_a_foreign_kernel(x, addon, library):
     assert result.tolist() == [7, 7]
 
 
+def test_a_replay_gives_a_foreign_kernel_its_autocast_and_its_cpu_tensors(x, library):
+    library.define("square(Tensor a, Tensor lengths) -> Tensor")
+    library.impl("square", lambda a, _: a[None] @ a[:, None], "PrivateUse1")
+    square, graph = getattr(torch.ops, library.ns).square.default, torch.accelerator.Graph()
+    with register_rule(square, "sim", call_next):
+        with torch.autocast("sim", torch.half), graph:
+            result = square(x, torch.ones(2)).float()
+        x.fill_(256)
+        graph.replay()
+    assert result.isinf().all() and not torch.is_autocast_enabled("sim")
+
+
 def test_a_rule_does_not_hide_a_read_from_a_capture(x):
     with (
         register_rule("_to_copy", "sim", call_next),

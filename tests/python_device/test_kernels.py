@@ -1,6 +1,8 @@
 """How a kernel is declared, what it is given, and what it may return."""
 
 from scenes import scene
+from torch_graft import kernel
+from torch_graft._python.kernel import kernels_of
 
 BARE = """
         class Bare(NumpyDevice):
@@ -271,3 +273,12 @@ def test_dynamo_traces_nothing_of_a_device_whose_op_it_left_eager():
         assert compiled(torch.ones(2))[1]
         """
     )
+
+
+def test_a_classmethod_may_be_a_kernel():
+    class Holder:
+        @classmethod
+        @kernel("aten::relu")
+        def relu(cls, x, out): ...
+
+    assert [name for name, _ in kernels_of(Holder())] == ["relu"]

@@ -13,7 +13,7 @@ from torch_graft._torch import tree_leaves
 
 
 def uses_device(module: GraphModule, name: str) -> bool:
-    return any(
+    return uncompiled.enters_streams(module) or any(
         isinstance(value, torch.Tensor) and value.device.type == name
         for node in uncompiled.all_nodes(module)
         for value in tree_leaves(node.meta.get("example_value", node.meta.get("val")))
@@ -31,8 +31,9 @@ def compile_graph(
 
     # Computing again in backward, and taking ops apart, pay only where the pieces are fused.
     fuses = _activation.active.backend.has_programs()
+    traced_ops: list[str] = []
     compiler = _torch.aot_autograd(
-        fw_compiler=_compile_forward,
+        fw_compiler=lambda traced, _: _compile_forward(traced, traced_ops),
         bw_compiler=_compile_backward,
         partition_fn=_partition_to_recompute if fuses else _torch.default_partition,
         decompositions=decompositions.for_graphs() if fuses else {},
@@ -44,7 +45,7 @@ def compile_graph(
     if facts:
         facts.bw_donated_idxs = []  # Backward reuses no saved tensor, so it may run twice.
     writes = bool(facts and any(argument.mutates_data for argument in facts.input_info))
-    return uncompiled.where_the_trace_fails(compiled, module, inputs, writes)
+    return uncompiled.where_the_trace_fails(compiled, module, inputs, writes, " ".join(traced_ops))
 
 
 def _partition_to_recompute(joint: GraphModule, *args: Any, **keywords: Any) -> Any:
@@ -54,9 +55,10 @@ def _partition_to_recompute(joint: GraphModule, *args: Any, **keywords: Any) -> 
     return partition(joint, *args, **keywords)
 
 
-def _compile_forward(traced: GraphModule, _: Any) -> Callable[..., Any]:
+def _compile_forward(traced: GraphModule, traced_ops: list[str]) -> Callable[..., Any]:
     from torch_graft._compile import rewrites, stages
 
+    traced_ops.append(uncompiled.op_names(traced))
     rewrites.update_inputs_in_place(traced.graph)
     return stages.Stages(traced, frees_inputs=False)
 

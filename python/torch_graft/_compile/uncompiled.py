@@ -16,8 +16,15 @@ def all_nodes(module: GraphModule) -> Iterator[Node]:
         yield from part.graph.nodes
 
 
+def op_names(module: GraphModule) -> str:
+    return " ".join(str(node.target) for node in all_nodes(module) if node.op.startswith("call_"))
+
+
 def enters_streams(module: GraphModule) -> bool:
-    return any(_stream_of(node) is not None for node in all_nodes(module))
+    return any(
+        _stream_of(node) is not None or node.target is torch.accelerator.set_stream
+        for node in all_nodes(module)
+    )
 
 
 def on_its_streams(module: GraphModule) -> Callable[..., Any]:
@@ -33,23 +40,44 @@ def on_its_streams(module: GraphModule) -> Callable[..., Any]:
         part.recompile()
 
     def run(*inputs: Any) -> Any:
-        with torch.accelerator.current_stream():  # Restores it if an op raises.
+        outer = torch.accelerator.current_stream()
+        try:
             return module.forward(*inputs)
+        except BaseException:
+            torch.accelerator.set_stream(outer)
+            raise
 
     return torch.compiler.disable(run)  # type: ignore[no-any-return]
 
 
 def where_the_trace_fails(
-    compiled: Callable[..., Any], module: GraphModule, inputs: Sequence[Any], writes_inputs: bool
+    compiled: Callable[..., Any],
+    module: GraphModule,
+    inputs: Sequence[Any],
+    writes_inputs: bool,
+    traced_ops: str,
 ) -> Callable[..., Any]:
-    """Checks in each call what the trace took for granted and Dynamo does not guard."""
+    """Checks in each call what the trace took for granted and Dynamo does not guard.
+
+    `traced_ops` is what op_names gave for the forward graph.
+    """
+    restrides = "as_strided" in op_names(module)
     readers: dict[str, Callable[[Sequence[Any]], Any]] = {}
     if any(map(_names_no_index, all_nodes(module))):
         readers["the current device has changed"] = lambda _: _device.current_device()
     if writes_inputs:
         readers["its inputs share memory in a new way"] = _sharing
+    writes_by_offset = "as_strided" in traced_ops or "auto_functionalized" in traced_ops
+    has_gradients = torch.is_grad_enabled() and any(
+        getattr(value, "requires_grad", False) for value in inputs
+    )
+    if (writes_inputs and writes_by_offset) or (restrides and has_gradients):
+        readers["an input has another offset in its storage"] = _offsets
     assumed = [(reason, read, read(inputs)) for reason, read in readers.items()]
-    if writes_inputs and any("as_strided" in str(node.target) for node in all_nodes(module)):
+    if "unfold_backward" in traced_ops:
+        # The trace zeroes what lies between the windows.
+        assumed.append(("it writes through unfold", lambda _: True, False))
+    if writes_inputs and restrides:
         # The trace moves what is written to a storage of its own, where offsets mean another thing.
         assumed.append(("it restrides what it wrote to a part of a storage", _has_parts, False))
     if not assumed:
@@ -91,6 +119,10 @@ def _names_no_index(node: Node) -> bool:
 
 def _has_memory(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and _torch.has_storage(value)
+
+
+def _offsets(inputs: Sequence[Any]) -> list[Any]:
+    return [value.storage_offset() for value in inputs if _has_memory(value)]
 
 
 def _has_parts(inputs: Sequence[Any]) -> bool:

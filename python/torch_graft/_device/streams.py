@@ -77,8 +77,9 @@ class StreamContext:
                 set_stream(stream)
 
 
-def stream(stream: torch.Stream | None) -> StreamContext:
-    return StreamContext(stream)
+def stream(stream: torch.Stream | None) -> StreamContext | torch.Stream:
+    # Dynamo knows what entering a stream means, and nothing of our context.
+    return stream if stream is not None and torch.compiler.is_compiling() else StreamContext(stream)
 
 
 def is_current_stream_capturing() -> bool:

@@ -60,11 +60,15 @@ def kernel(
 
 
 def kernels_of(device: object) -> Iterator[tuple[str, Declaration]]:
-    """Each method's name and op, a subclass's first. An override keeps its parent's ops."""
+    """Each method's name and op, a subclass's first. An undecorated override keeps the ops."""
     seen = set()
     for owner in type(device).__mro__:
         for name, member in vars(owner).items():
-            layers = (member, member.__func__) if isinstance(member, staticmethod) else (member,)
+            layers = (
+                (member, member.__func__)
+                if isinstance(member, staticmethod | classmethod)
+                else (member,)
+            )
             ops = [op for layer in layers for op in inspect.getattr_static(layer, "_graft_ops", ())]
             if ops and name not in seen and getattr(device, name) is not None:
                 seen.add(name)
