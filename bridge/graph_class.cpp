@@ -103,11 +103,9 @@ void install_graphs() {
            [](const Self &self) { return self->graph.run(std::exchange(loaded_inputs, {})); })
       .def("fused_count",
            [](const Self &self) { return static_cast<int64_t>(self->graph.fused_count()); })
-      .def_static("way_of", [](const std::string &name) -> std::string {
-        const c10::OperatorHandle op = op_named(name);
-        const graft_op *record = fusion_candidate(op);
-        if (!record || graft_op_is_claimed(record)) return "call";
-        return graft_op_is_fusible(record) ? "fuse" : "open";
+      .def_static("is_open", [](const std::string &name) {
+        const graft_op *record = fusion_candidate(op_named(name));
+        return record && !graft_op_is_claimed(record) && !graft_op_is_fusible(record);
       });
 }
 

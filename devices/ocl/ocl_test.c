@@ -147,20 +147,13 @@ static void keep(void *file, const void *bytes, size_t size_bytes) {
   memcpy(copy->bytes, bytes, size_bytes);
 }
 
-static void loads_what_it_saved_and_nothing_else(void) {
+static void loads_what_it_saved(void) {
   saved file = {0};
   void *kernel = NULL;
   OK(programs->save(device, adder, keep, &file));
   OK(programs->load(device, file.bytes, file.size_bytes, &kernel));
   expect_sums(kernel, stream, 5, 1);
   programs->release(device, kernel);
-
-  const size_t sizes[] = {0, 3, 8, file.size_bytes / 2, file.size_bytes};
-  file.bytes[file.size_bytes * 3 / 4] ^= 1;
-  for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-    graft_status status = programs->load(device, file.bytes, sizes[i], &kernel);
-    GRAFT_EXPECT(harness_failed(status, GRAFT_CODE_INVALID, "damaged"));
-  }
   free(file.bytes);
 }
 
@@ -309,7 +302,7 @@ int main(int argc, char **argv) {
   if (argc == 1) GRAFT_RUN(launches_one_kernel_from_several_threads);
   GRAFT_RUN(speaks_its_dialect);
   GRAFT_RUN(gives_the_log_of_a_compile_error);
-  GRAFT_RUN(loads_what_it_saved_and_nothing_else);
+  GRAFT_RUN(loads_what_it_saved);
   GRAFT_RUN(reports_a_failed_command_once);
   GRAFT_RUN(runs_out_of_memory_when_allocating);
   GRAFT_EXPECT(target.matmul_dtypes || !getenv("CI"));

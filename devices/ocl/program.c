@@ -48,7 +48,9 @@ static graft_status build(const ocl_device *device, ocl_kernel *kernel) {
 }
 
 /* From a binary, or from source if `size_bytes` is 0. */
-static graft_status create(ocl_device *device, const void *code, size_t size_bytes, void **out) {
+/* From a binary, or if `size_bytes` is 0, from source. */
+static graft_status create(void *handle, const void *code, size_t size_bytes, void **out) {
+  ocl_device *device = handle;
   ocl_kernel *kernel = malloc(sizeof *kernel);
   if (!kernel) return OCL_FAIL(FAILED, "out of host memory");
   *kernel = (ocl_kernel){.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -92,35 +94,18 @@ static graft_status launch(const graft_launch *run) {
   return ocl_stream_track(stream, error, event, run->name);
 }
 
-/* FNV-1a. It follows a saved binary, because drivers trust those and crash on a damaged one. */
-static uint64_t checksum(const unsigned char *bytes, size_t size_bytes) {
-  uint64_t sum = UINT64_C(0xcbf29ce484222325);
-  for (size_t i = 0; i < size_bytes; i++) sum = (sum ^ bytes[i]) * UINT64_C(0x100000001b3);
-  return sum;
-}
-
 static graft_status save(void *device, void *compiled,
                          void (*write)(void *file, const void *bytes, size_t size_bytes),
                          void *file) {
   cl_program program = ((ocl_kernel *)compiled)->program;
   size_t size_bytes = 0;
   cl.GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size_bytes, &size_bytes, NULL);
-  unsigned char *bytes = size_bytes ? calloc(size_bytes + sizeof(uint64_t), 1) : NULL;
+  unsigned char *bytes = size_bytes ? calloc(size_bytes, 1) : NULL;
   if (!bytes) return GRAFT_DECLINED;
   const cl_int error = cl.GetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof bytes, &bytes, NULL);
-  const uint64_t sum = checksum(bytes, size_bytes);
-  memcpy(bytes + size_bytes, &sum, sizeof sum);
-  if (!error) write(file, bytes, size_bytes + sizeof sum);
+  if (!error) write(file, bytes, size_bytes);
   free(bytes);
   return ocl_check(device, error, "saving a kernel");
-}
-
-static graft_status load(void *device, const void *bytes, size_t saved_bytes, void **out_kernel) {
-  const size_t size_bytes = saved_bytes > sizeof(uint64_t) ? saved_bytes - sizeof(uint64_t) : 0;
-  const uint64_t sum = checksum(bytes, size_bytes);
-  const bool is_whole = size_bytes && !memcmp((const char *)bytes + size_bytes, &sum, sizeof sum);
-  if (!is_whole) return OCL_FAIL(INVALID, "a saved kernel is damaged");
-  return create(device, bytes, size_bytes, out_kernel);
 }
 
 const graft_program_ops ocl_program_ops = {
@@ -131,6 +116,6 @@ const graft_program_ops ocl_program_ops = {
     .release = release,
     .launch = launch,
     .save = save,
-    .load = load,
+    .load = create,
     .matmul = ocl_matmul,
 };

@@ -219,8 +219,8 @@ struct graft_program_ops {
   graft_status (*launch)(const graft_launch *launch);
 
   /* Both or neither, for the cache on disk. `save` calls `write` once with a kernel's compiled
-   * code, and `load` makes a kernel of what it wrote on a device of the same identity. Either may
-   * decline or fail: the host then does without. */
+   * code, and `load` makes a kernel of what it wrote on a device of the same identity. It is given
+   * no damaged bytes. Either may decline or fail: the host then does without. */
   graft_status (*save)(void *device, void *kernel,
                        void (*write)(void *file, const void *bytes, size_t size_bytes), void *file);
   graft_status (*load)(void *device, const void *bytes, size_t size_bytes, void **out_kernel);

@@ -4,7 +4,7 @@ import os
 from importlib.machinery import ModuleSpec
 from importlib.metadata import EntryPoint, entry_points
 
-from torch_graft._errors import GraftError, StillImportingError, tell
+from torch_graft._errors import GraftError, StillImportingError, summary, tell
 
 PLUGIN_GROUP = "graft.devices"
 
@@ -22,7 +22,7 @@ def autoload() -> None:
     except GraftError as error:
         tell(f"no device was loaded: {error}")
     except Exception as error:
-        tell(f"no device was loaded: {type(error).__name__}: {error}")
+        tell(f"no device was loaded: {summary(error)}")
 
 
 def _retry_after(spec: ModuleSpec) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 from torch_graft._autoload import PLUGIN_GROUP
-from torch_graft._errors import GraftError, StillImportingError
+from torch_graft._errors import GraftError, StillImportingError, summary
 
 if TYPE_CHECKING:
     from torch_graft._python.files import Source
@@ -50,7 +50,7 @@ class Candidate(NamedTuple):
                 raise StillImportingError(spec) from error
             raise GraftError(
                 f"the entry point '{self.name} = {self.source.value}' of {self.origin} is broken "
-                f"({type(error).__name__}: {error}); reinstall or uninstall that package"
+                f"({summary(error)}); reinstall or uninstall that package"
             ) from error
 
 

@@ -26,6 +26,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.strip())
 
 
+def summary(error: BaseException) -> str:
+    with contextlib.suppress(Exception):
+        if text := str(error):
+            return f"{type(error).__name__}: {text}".replace("\0", " ")
+    return type(error).__name__
+
+
 def tell(message: str) -> None:
     """Write one line to stderr. Not a warning, which a filter could turn into a failed import."""
     with contextlib.suppress(AttributeError, OSError, ValueError):  # stderr may be None or closed.

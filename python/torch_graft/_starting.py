@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch_graft import _discovery, _pjrt, _runtime
-from torch_graft._errors import GraftError, tell
+from torch_graft._errors import GraftError, summary, tell
 from torch_graft.plugins import DevicePlugin
 
 if TYPE_CHECKING:
@@ -194,8 +194,8 @@ class Starter:
         try:
             yield
         except Exception as error:
-            kind = "" if isinstance(error, GraftError) else f"{type(error).__name__}: "
-            message = f"cannot start {self.name}: {kind}{error}"
+            cause = error if isinstance(error, GraftError) else summary(error)
+            message = f"cannot start {self.name}: {cause}"
             # Counting the devices has no way to raise.
             if not is_quiet and message != self._last_told:
                 tell(message)

@@ -18,6 +18,11 @@ uint64_t graft_alarm_token(void) {
   return next += UINT64_C(0x9E3779B97F4A7C15);
 }
 
+void graft_complaints_write(FILE *texts, const char *origin, const char *complaint) {
+  if (origin) fprintf(texts, "%s: ", origin);
+  fwrite(complaint, 1, strlen(complaint) + 1, texts);
+}
+
 static const char *complaint_of(const watch *done) {
   uint64_t number = done->found - done->token;
   for (size_t at = 0; number < done->size_bytes && at < done->size_bytes; number--) {

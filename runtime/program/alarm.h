@@ -5,6 +5,8 @@
 #ifndef GRAFT_PROGRAM_ALARM_H
 #define GRAFT_PROGRAM_ALARM_H
 
+#include <stdio.h>
+
 #include "../view.h"
 
 uint64_t graft_alarm_token(void);
@@ -14,6 +16,9 @@ typedef struct graft_complaints {
   char *texts;
   size_t size_bytes;
 } graft_complaints;
+
+/* Appends a check's text. `origin` may be NULL. */
+void graft_complaints_write(FILE *texts, const char *origin, const char *complaint);
 
 /* If the word holds the token plus the number of a complaint, the next wait fails with that, or on
  * a synchronous device, this call does. `op` is borrowed for good. */

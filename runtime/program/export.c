@@ -103,8 +103,7 @@ static int32_t add_random(exporter *state, const graft_shape *shape, int32_t cou
 /* ------------------------------------------------------------------------ Checks */
 
 static void add_check(exporter *state, const graft_node *check) {
-  if (check->origin) fprintf(state->complaints, "%s: ", check->origin);
-  fwrite(check->complaint, 1, strlen(check->complaint) + 1, state->complaints);
+  graft_complaints_write(state->complaints, check->origin, check->complaint);
   const graft_node *condition = check->operands[1];
   const graft_shape ones = graft_shape_reduced(&condition->shape, ~0U);
   int32_t holds = state->numbers[condition->id];

@@ -101,6 +101,17 @@ bool graft_renderer_is_compensated(const graft_node *total) {
   return total->combiner == GRAFT_PRIMITIVE_add && graft_dtype_is_floating(total->dtype);
 }
 
+void graft_renderer_terms(graft_renderer *renderer, const graft_pass *pass, const char *at) {
+  for (int32_t i = 0; i < pass->total_count; i++) {
+    const graft_node *total = pass->totals[i];
+    char into[32], term[16];
+    snprintf(term, sizeof term, "v%d", graft_renderer_value(renderer, total->operands[0]));
+    snprintf(into, sizeof into, "%s%d%s", graft_renderer_is_compensated(total) ? "part" : "h",
+             renderer->notes[total->id].held, at);
+    graft_renderer_join(renderer, total->combiner, total->dtype, into, term);
+  }
+}
+
 void graft_renderer_compensate(graft_renderer *renderer, const graft_node *total, const char *at) {
   int32_t n = renderer->notes[total->id].held;
   LINE("const %s sum%d = h%d%s + part%d%s;", graft_support_type(total->dtype), n, n, at, n, at);

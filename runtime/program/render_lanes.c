@@ -42,17 +42,6 @@ static void write_exchange(graft_renderer *renderer, const graft_node *total) {
   LINE("%s = all%d[lane - row_lane];", ours, n);
 }
 
-static void write_terms(graft_renderer *renderer, const graft_pass *pass) {
-  for (int32_t i = 0; i < pass->total_count; i++) {
-    const graft_node *total = pass->totals[i];
-    char into[16], term[16];
-    snprintf(term, sizeof term, "v%d", graft_renderer_value(renderer, total->operands[0]));
-    snprintf(into, sizeof into, graft_renderer_is_compensated(total) ? "part%d" : "h%d",
-             renderer->notes[total->id].held);
-    graft_renderer_join(renderer, total->combiner, total->dtype, into, term);
-  }
-}
-
 static void write_pass(graft_renderer *renderer, const graft_pass *pass) {
   for (int32_t i = 0; i < pass->total_count; i++) {
     const char *type = graft_support_type(pass->totals[i]->dtype);
@@ -66,7 +55,7 @@ static void write_pass(graft_renderer *renderer, const graft_pass *pass) {
   LINE("for (int left = %d; left && at < row_length; left--, at += row_lanes) {", BLOCK_LENGTH);
   graft_renderer_coordinates(renderer, "at", renderer->space.outer_rank,
                              renderer->space.loops.rank);
-  write_terms(renderer, pass);
+  graft_renderer_terms(renderer, pass, "");
   graft_renderer_stores(renderer, pass->stores);
   LINE("}");
   for (int32_t i = 0; i < pass->total_count; i++)

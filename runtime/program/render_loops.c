@@ -281,14 +281,7 @@ static void write_rows_along(graft_renderer *renderer, const nest *loops) {
 static void write_terms_across(graft_renderer *renderer, const nest *loops,
                                const graft_pass *pass) {
   LINE("const graft_index at = c%d - from;", loops->column);
-  for (int32_t i = 0; i < pass->total_count; i++) {
-    const graft_node *total = pass->totals[i];
-    char into[32], term[16];
-    snprintf(term, sizeof term, "v%d", graft_renderer_value(renderer, total->operands[0]));
-    snprintf(into, sizeof into, graft_renderer_is_compensated(total) ? "part%d[at]" : "h%d[at]",
-             renderer->notes[total->id].held);
-    graft_renderer_join(renderer, total->combiner, total->dtype, into, term);
-  }
+  graft_renderer_terms(renderer, pass, "[at]");
 }
 
 /* Leaves `bundle` at the first step that it has not taken. */

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "alarm.h"
 #include "renderer.h"
 
 typedef struct name {
@@ -273,8 +274,7 @@ static void write_expression(graft_renderer *renderer, const graft_node *node, c
 static void write_check(graft_renderer *renderer, const graft_node *node, const char *condition) {
   const graft_word token = {(uint64_t)renderer->check_count, .kind = GRAFT_WORD_ALARM};
   if (renderer->next_old_word == GRAFT_NO_WORD) {
-    if (node->origin) fprintf(renderer->complaints, "%s: ", node->origin);
-    fwrite(node->complaint, 1, strlen(node->complaint) + 1, renderer->complaints);
+    graft_complaints_write(renderer->complaints, node->origin, node->complaint);
     renderer->check_count++;
   }
   const graft_place alarm = {.slot = renderer->schedule->slot_count};

@@ -95,6 +95,9 @@ void graft_renderer_stores(graft_renderer *renderer, uint32_t stores);
 
 bool graft_renderer_is_compensated(const graft_node *total);
 
+/* Joins one term to each total: to part<held> if it is compensated, and else to h<held>. */
+void graft_renderer_terms(graft_renderer *renderer, const graft_pass *pass, const char *at);
+
 /* Kahan's summation: adds part<held> to h<held>, and leaves in it what was lost. */
 void graft_renderer_compensate(graft_renderer *renderer, const graft_node *total, const char *at);
 

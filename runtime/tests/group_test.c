@@ -9,6 +9,7 @@
 #include "deferred.h"
 #include "fault.h"
 #include "loader.h"
+#include "objects.h"
 #include "rig.h"
 
 enum { RANKS = 2, THREADS = 4, ROUNDS = 50 };
@@ -18,6 +19,7 @@ static struct {
   graft_op *op;
   atomic_int interruptions, aborts, issued, communicators, transported;
   graft_tensor given;
+  pthread_t caller;
   graft_status (*all_reduce)(const graft_collective_call *call);
 } test;
 
@@ -172,6 +174,7 @@ static void test_a_failure_elsewhere_is_left_to_the_program(void) {
 
 static graft_status describe_call(const graft_collective_call *call) {
   test.given = *call->dst;
+  test.caller = pthread_self();
   return NULL;
 }
 
@@ -185,6 +188,19 @@ static void test_a_plugin_writes_in_place_only_to_a_whole_buffer(void) {
   EXPECT_OK(run(summing(&part)));
   GRAFT_EXPECT(test.given.handle != whole.tensor.handle && RIG_HOLDS(&whole, 1, 2));
   graft_buffer_release(whole.buffer);
+  close_group();
+  rig_stop();
+}
+
+static void test_a_plugin_that_copies_through_the_host_is_called_from_another_thread(void) {
+  start(describe_call);
+  const graft_view data = RIG_FLOATS(1);
+  EXPECT_OK(run(summing(&data)));
+  GRAFT_EXPECT(pthread_equal(test.caller, pthread_self()));
+  rig.backend->tables.memory.copy = NULL;
+  EXPECT_OK(run(summing(&data)));
+  GRAFT_EXPECT(!pthread_equal(test.caller, pthread_self()));
+  graft_buffer_release(data.buffer);
   close_group();
   rig_stop();
 }
@@ -287,6 +303,7 @@ int main(void) {
   GRAFT_RUN(test_a_receive_holds_up_neither_collectives_nor_closing);
   GRAFT_RUN(test_a_failure_elsewhere_is_left_to_the_program);
   GRAFT_RUN(test_a_plugin_writes_in_place_only_to_a_whole_buffer);
+  GRAFT_RUN(test_a_plugin_that_copies_through_the_host_is_called_from_another_thread);
   GRAFT_RUN(test_the_sum_behind_a_float8_average_is_wider);
   GRAFT_RUN(test_a_wait_hides_no_failure_of_another_group);
   GRAFT_RUN(test_threads_share_a_group);

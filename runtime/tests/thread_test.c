@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "deferred.h"
+#include "objects.h"
 #include "rig.h"
 
 enum { THREAD_COUNT = 8, MOST_FLOATS = 300, ROWS = 200 };
@@ -183,7 +184,28 @@ static void a_wait_on_any_device_reports_the_check_that_another_thread_runs(void
   rig_stop();
 }
 
+static void note_run(graft_deferred *action) { is_checking = true; }
+static void flush_nothing(void) {}
+
+static void a_poll_beside_an_interpreter_waits_for_no_other(void) {
+  start_sim("");
+  graft_device *device = rig.devices[0];
+  graft_backend_set_interpreter(rig.backend, &(graft_interpreter){.flush = flush_nothing});
+  graft_deferred action;
+  is_checking = false;
+  graft_stream_note_work(rig.streams[0]);
+  graft_deferred_add(rig.streams[0], &action, note_run);
+  pthread_mutex_lock(&device->polling_mutex);
+  graft_deferred_poll(device);
+  GRAFT_EXPECT(!is_checking);
+  pthread_mutex_unlock(&device->polling_mutex);
+  while (!is_checking) graft_deferred_poll(device);
+  graft_backend_set_interpreter(rig.backend, NULL);
+  rig_stop();
+}
+
 int main(void) {
+  GRAFT_RUN(a_poll_beside_an_interpreter_waits_for_no_other);
   GRAFT_RUN(a_wait_on_any_device_reports_the_check_that_another_thread_runs);
   GRAFT_RUN(shares_devices_between_threads);
   GRAFT_RUN(keeps_the_writes_of_threads_to_different_columns);

@@ -45,10 +45,16 @@ def test_cpu_tensors_keep_their_compiler(dev, monkeypatch):
         seen.append(inputs[0].device.type)
         return module
 
+    @torch.compile
+    def on_a_stream(x, stream):
+        with stream:
+            return x.cos()
+
     monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", inductor)
     function = torch.compile(lambda x: x.cos() + 1)
     function(torch.ones(2, device=dev)), function(torch.ones(2))
-    assert seen == ["cpu"]
+    on_a_stream(torch.ones(2), torch.Stream("cpu"))
+    assert seen == ["cpu", "cpu"]
 
 
 def test_a_chain_and_its_reduction_are_one_kernel(dev, module, fuses):

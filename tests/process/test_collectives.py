@@ -67,6 +67,30 @@ if __name__ == "__main__":
     assert done.stdout == "[nan, nan, 0.0, nan, nan, 1.0]\n" * 2, done.stderr
 
 
+def test_mpi_starts_through_signals(tmp_path):
+    source = """
+import signal, sys, threading, torch, torch_graft, torch.distributed as dist
+def total(rank, addon):
+    def interrupt(thread=threading.get_ident()):
+        while not is_done.wait(0.0005):
+            signal.pthread_kill(thread, signal.SIGUSR1)
+    signal.signal(signal.SIGUSR1, lambda *_: None)
+    torch_graft.load_addon(addon)
+    x, is_done = torch.ones(1).to("sim"), threading.Event()
+    threading.Thread(target=interrupt, daemon=True).start()
+    dist.init_process_group()
+    is_done.set()
+    dist.all_reduce(x)
+    dist.destroy_process_group()
+    return x.item()
+if __name__ == "__main__":
+    print(torch_graft.spawn(total, (sys.argv[1],)))
+"""
+    (tmp_path / "total.py").write_text(source)
+    done = run(tmp_path / "total.py", compile_mpi_addon(tmp_path / "mpi.so", QUEUED))
+    assert done.stdout == "[2.0, 2.0]\n", done.stderr
+
+
 def test_queued_messages_never_share_a_stream(tmp_path):
     """A receive would wait on its stream for the send that is queued behind it."""
     source = """

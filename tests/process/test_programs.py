@@ -107,3 +107,22 @@ def test_a_table_is_all_that_cuda_c_needs(tmp_path):
         assert built.returncode == 0 and ".entry graft_kernel" in built.stdout, built.stderr
         assembly += built.stdout
     assert "bar.sync" in assembly and "atomicCAS" in assembly
+
+
+def test_a_late_row_for_the_cpus_attention_goes_ahead_of_programs(tmp_path):
+    schema = (
+        "aten::_scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, Tensor value)"
+        " -> (Tensor output, Tensor logsumexp)"
+    )
+    addon = compile_plugin(
+        ROOT / "tests/plugins/addon.c", tmp_path / "attention.so", f'-DSCHEMA="{schema}"'
+    )
+    source = f"""
+        import torch_graft
+        x = torch.ones(1, 1, 1, 2).to("sim")
+        attend = torch.nn.functional.scaled_dot_product_attention
+        assert attend(x, x, x).flatten().tolist() == [1, 1]
+        torch_graft.load_addon({str(addon)!r})
+        assert attend(x, x, x).flatten().tolist() == [7, 7]
+    """
+    forked(source, GRAFT_DEVICE="sim", GRAFT_OPTIONS="programs=graphs")

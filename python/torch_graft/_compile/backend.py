@@ -13,11 +13,11 @@ from torch_graft._torch import tree_leaves
 
 
 def uses_device(module: GraphModule, name: str) -> bool:
-    return uncompiled.enters_streams(module) or any(
+    return any(
         isinstance(value, torch.Tensor) and value.device.type == name
         for node in uncompiled.all_nodes(module)
         for value in tree_leaves(node.meta.get("example_value", node.meta.get("val")))
-    )
+    ) or uncompiled.enters_streams(module)
 
 
 def compile_graph(
@@ -31,7 +31,7 @@ def compile_graph(
 
     # Computing again in backward, and taking ops apart, pay only where the pieces are fused.
     fuses = _activation.active.backend.has_programs()
-    traced_ops: list[str] = []
+    traced_ops: set[str] = set()
     compiler = _torch.aot_autograd(
         fw_compiler=lambda traced, _: _compile_forward(traced, traced_ops),
         bw_compiler=_compile_backward,
@@ -45,7 +45,7 @@ def compile_graph(
     if facts:
         facts.bw_donated_idxs = []  # Backward reuses no saved tensor, so it may run twice.
     writes = bool(facts and any(argument.mutates_data for argument in facts.input_info))
-    return uncompiled.where_the_trace_fails(compiled, module, inputs, writes, " ".join(traced_ops))
+    return uncompiled.where_the_trace_fails(compiled, module, inputs, writes, traced_ops)
 
 
 def _partition_to_recompute(joint: GraphModule, *args: Any, **keywords: Any) -> Any:
@@ -55,10 +55,10 @@ def _partition_to_recompute(joint: GraphModule, *args: Any, **keywords: Any) -> 
     return partition(joint, *args, **keywords)
 
 
-def _compile_forward(traced: GraphModule, traced_ops: list[str]) -> Callable[..., Any]:
+def _compile_forward(traced: GraphModule, traced_ops: set[str]) -> Callable[..., Any]:
     from torch_graft._compile import rewrites, stages
 
-    traced_ops.append(uncompiled.op_names(traced))
+    traced_ops.update(uncompiled.op_names(traced))
     rewrites.update_inputs_in_place(traced.graph)
     return stages.Stages(traced, frees_inputs=False)
 

@@ -24,7 +24,7 @@ def for_graphs() -> dict[OpOverload, Callable[..., Any]]:
 
 def is_open(op: OpOverload) -> bool:
     """Leaves whole what lowers as it is, and what the plugin or a rule has claimed."""
-    return bool(torch.classes.graft_graphs.Graph.way_of(op.name()) == "open")
+    return bool(torch.classes.graft_graphs.Graph.is_open(op.name()))
 
 
 @functools.cache

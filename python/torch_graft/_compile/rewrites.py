@@ -6,8 +6,8 @@ import torch
 from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from torch_graft import _torch
 from torch_graft._compile.symbols import plain
+from torch_graft._compile.uncompiled import has_memory
 
 aten = torch.ops.aten
 
@@ -125,8 +125,7 @@ def _storage_of(node: Node) -> StorageWeakRef | None:
 
 
 def _storage(value: Any) -> StorageWeakRef | None:
-    has_one = isinstance(value, torch.Tensor) and _torch.has_storage(value)
-    return StorageWeakRef(value.untyped_storage()) if has_one else None
+    return StorageWeakRef(value.untyped_storage()) if has_memory(value) else None
 
 
 def _add(graph: Graph, op: Any, *args: Any, **keywords: Any) -> Node:

@@ -16,15 +16,21 @@ def all_nodes(module: GraphModule) -> Iterator[Node]:
         yield from part.graph.nodes
 
 
-def op_names(module: GraphModule) -> str:
-    return " ".join(str(node.target) for node in all_nodes(module) if node.op.startswith("call_"))
+def op_names(module: GraphModule) -> set[str]:
+    return {str(node.target) for node in all_nodes(module) if node.op.startswith("call_")}
 
 
 def enters_streams(module: GraphModule) -> bool:
-    return any(
-        _stream_of(node) is not None or node.target is torch.accelerator.set_stream
-        for node in all_nodes(module)
+    """Of the device, that is."""
+    indices = set(map(_stream_of, all_nodes(module))) - {None}
+    kinds = {_torch.external_object(index).device.type for index in indices}
+    return _torch.slot_name() in kinds or any(
+        node.target is torch.accelerator.set_stream for node in all_nodes(module)
     )
+
+
+def has_memory(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and _torch.has_storage(value)
 
 
 def on_its_streams(module: GraphModule) -> Callable[..., Any]:
@@ -55,26 +61,26 @@ def where_the_trace_fails(
     module: GraphModule,
     inputs: Sequence[Any],
     writes_inputs: bool,
-    traced_ops: str,
+    traced_ops: set[str],
 ) -> Callable[..., Any]:
     """Checks in each call what the trace took for granted and Dynamo does not guard.
 
     `traced_ops` is what op_names gave for the forward graph.
     """
-    restrides = "as_strided" in op_names(module)
+    restrides = _any_has(op_names(module), "as_strided")
     readers: dict[str, Callable[[Sequence[Any]], Any]] = {}
     if any(map(_names_no_index, all_nodes(module))):
         readers["the current device has changed"] = lambda _: _device.current_device()
     if writes_inputs:
         readers["its inputs share memory in a new way"] = _sharing
-    writes_by_offset = "as_strided" in traced_ops or "auto_functionalized" in traced_ops
+    writes_by_offset = _any_has(traced_ops, "as_strided", "auto_functionalized")
     has_gradients = torch.is_grad_enabled() and any(
         getattr(value, "requires_grad", False) for value in inputs
     )
     if (writes_inputs and writes_by_offset) or (restrides and has_gradients):
         readers["an input has another offset in its storage"] = _offsets
     assumed = [(reason, read, read(inputs)) for reason, read in readers.items()]
-    if "unfold_backward" in traced_ops:
+    if _any_has(traced_ops, "unfold_backward"):
         # The trace zeroes what lies between the windows.
         assumed.append(("it writes through unfold", lambda _: True, False))
     if writes_inputs and restrides:
@@ -117,17 +123,17 @@ def _names_no_index(node: Node) -> bool:
     )
 
 
-def _has_memory(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and _torch.has_storage(value)
+def _any_has(names: set[str], *parts: str) -> bool:
+    return any(part in name for name in names for part in parts)
 
 
 def _offsets(inputs: Sequence[Any]) -> list[Any]:
-    return [value.storage_offset() for value in inputs if _has_memory(value)]
+    return [value.storage_offset() for value in inputs if has_memory(value)]
 
 
 def _has_parts(inputs: Sequence[Any]) -> bool:
     return any(
-        _has_memory(value) and value.nbytes != value.untyped_storage().nbytes() for value in inputs
+        has_memory(value) and value.nbytes != value.untyped_storage().nbytes() for value in inputs
     )
 
 
@@ -135,7 +141,7 @@ def _sharing(inputs: Sequence[Any]) -> list[list[Any]]:
     """For each storage in which inputs may overlap, which they are and where they lie."""
     tenants: dict[int, list[int]] = {}
     for i, value in enumerate(inputs):
-        if _has_memory(value):
+        if has_memory(value):
             tenants.setdefault(_torch.storage_id(value), []).append(i)
     return [
         [(i, inputs[i].storage_offset(), inputs[i].shape, inputs[i].stride()) for i in places]

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from torch_graft._errors import GraftError
+from torch_graft._errors import GraftError, summary
 from torch_graft._python import errors
 from torch_graft._python.dtypes import dtype_set
 from torch_graft._python.pinned import ALIGNMENT_BYTES, PinnedBuffers
@@ -197,7 +197,7 @@ def _allocated(allocate: Callable[..., Any], size_bytes: int, *others: int) -> A
     try:
         return allocate(size_bytes, *others)
     except (MemoryError, torch.OutOfMemoryError) as error:
-        raise _ExhaustedError(errors.summary(error)) from None
+        raise _ExhaustedError(summary(error)) from None
 
 
 def _brief(value: object) -> str:

@@ -3,7 +3,6 @@
 The exception waits here under a number that the text names, and the bridge has it raised again.
 """
 
-import contextlib
 import functools
 import itertools
 import re
@@ -12,7 +11,7 @@ import sys
 import torch
 
 from torch_graft import _runtime
-from torch_graft._errors import GraftError
+from torch_graft._errors import GraftError, summary
 
 # The runtime may drop a status, and the exception would then hold on to its frames for good.
 MOST_KEPT = 64
@@ -20,13 +19,6 @@ MOST_KEPT = 64
 _kept: dict[int, BaseException] = {}
 _numbers = itertools.count()
 _MARK = re.compile(r" \[Python exception (\d+)\]")
-
-
-def summary(error: BaseException) -> str:
-    with contextlib.suppress(Exception):
-        if text := str(error):
-            return f"{type(error).__name__}: {text}".replace("\0", " ")
-    return type(error).__name__
 
 
 def keep(error: BaseException) -> str:

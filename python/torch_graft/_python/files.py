@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from torch_graft._errors import GraftError, StillImportingError, nearest
+from torch_graft._errors import GraftError, StillImportingError, nearest, summary
 from torch_graft._python.device import Device
 
 Source = Device | type[Device]
@@ -134,4 +134,4 @@ def _import(path: Path) -> ModuleType:
         sys.modules.pop(private_name, None)
         if not isinstance(error, Exception | SystemExit):
             raise
-        raise GraftError(f"cannot load {path}: {type(error).__name__}: {error}") from error
+        raise GraftError(f"cannot load {path}: {summary(error)}") from error

@@ -6,8 +6,7 @@ import inspect
 from typing import Any
 
 from torch_graft import _runtime
-from torch_graft._errors import GraftError
-from torch_graft._python import errors
+from torch_graft._errors import GraftError, summary
 from torch_graft._python.adapter import Adapter
 from torch_graft._python.device import AsyncDevice, Device
 from torch_graft._python.rows import rows_of
@@ -27,7 +26,7 @@ def instantiate(source: Device | type[Device]) -> Device:
     try:
         return source()
     except (Exception, SystemExit) as error:
-        raise GraftError(f"{source.__name__}() failed: {errors.summary(error)}") from error
+        raise GraftError(f"{source.__name__}() failed: {summary(error)}") from error
 
 
 def entry_address(device: Device) -> int:
