@@ -89,8 +89,9 @@ c10::OperatorHandle op_named(const std::string &name) {
 }
 
 bool computes_on_host(const c10::OperatorHandle &op) {
-  return op.hasKernelForDispatchKey(DispatchKey::CPU) ||
-         graft_op_is_host_only(c10::toString(op.operator_name()).c_str());
+  const std::string name = c10::toString(op.operator_name());
+  return op.hasKernelForDispatchKey(DispatchKey::CPU) || graft_op_is_host_only(name.c_str()) ||
+         (graft_op_has_hidden_cpu_kernel(name.c_str()) && composite_key_of(op));
 }
 
 std::optional<DispatchKey> composite_key_of(const c10::OperatorHandle &op) {

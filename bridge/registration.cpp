@@ -52,8 +52,8 @@ void intercept_rows(size_t first_index, size_t count) {
   c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
   for (size_t i = first_index; i < first_index + count; i++) {
     const graft_row *row = graft_kernel_table_row(backend, i);
-    // Whoever loads an add-on is told by the loader.
-    if (row->refusal && !row->source.owner) {
+    // Whoever loads an add-on is told by the loader. A lowering may be for a later PyTorch.
+    if (row->refusal && !row->source.owner && row->source.route != GRAFT_ROUTE_PROGRAM) {
       TORCH_WARN(graft_backend_name(backend), "'s kernel for ", row->schema.full_name,
                  " is refused: ", row->refusal);
     }

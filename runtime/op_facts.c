@@ -92,6 +92,10 @@ bool graft_op_is_host_only(const char *full_name) {
   return is_listed(full_name, host_only_ops, GRAFT_COUNT_OF(host_only_ops));
 }
 
+bool graft_op_has_hidden_cpu_kernel(const char *full_name) {
+  return starts_with(full_name, "aten::ldexp");
+}
+
 bool graft_op_is_untagged_elementwise(const char *full_name) {
   return !strcmp(full_name, "aten::where.self_out");
 }

@@ -7,6 +7,9 @@
 /* PyTorch calls it composite, but on other devices it leads nowhere or reads memory directly. */
 bool graft_op_is_host_only(const char *full_name);
 
+/* Its composite kernel takes a more exact way on the CPU than on other devices. */
+bool graft_op_has_hidden_cpu_kernel(const char *full_name);
+
 /* It lacks the `pointwise` tag that its other forms have. */
 bool graft_op_is_untagged_elementwise(const char *full_name);
 

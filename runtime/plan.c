@@ -103,8 +103,8 @@ graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *b
   words.length = 0;
   graft_signature_put(&words, (int64_t)(uintptr_t)binding);
   graft_signature_put(&words, invocation->shape_context);
-  /* A learning rate changes at each step and cannot change the shape of an elementwise op, so it
-   * stays out of the key. For other ops a float may well decide a size. */
+  /* A learning rate changes at each step and cannot change the shape of an elementwise op, so only
+   * its range is in the key. For other ops a float may well decide a size. */
   for (size_t i = 0; i < binding->input_count; i++)
     graft_signature_put_value(&words, &invocation->args[i], !(op->traits & GRAFT_OP_ELEMENTWISE));
 

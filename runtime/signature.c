@@ -1,13 +1,23 @@
 #include "signature.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "view.h"
 
-static void put_real(graft_signature *out, double real) {
+/* Shape rules compare a number with zero, and with the ends of a dtype's range. */
+static int64_t range_of(double real) {
+  const double size = fabs(real), most_float16 = 65504, most_bfloat16 = 0x1.fep127;
+  const int64_t passed = (size > 0) + (size > most_float16) + (size > most_bfloat16) +
+                         (size > FLT_MAX) + (size > DBL_MAX);
+  return isnan(real) ? INT64_MAX : real < 0 ? -passed : passed;
+}
+
+static void put_real(graft_signature *out, double real, bool is_exact) {
   int64_t word;
   memcpy(&word, &real, sizeof word);
-  graft_signature_put(out, word);
+  graft_signature_put(out, is_exact ? word : range_of(real));
 }
 
 static void put_view(graft_signature *out, const graft_view *view) {
@@ -24,18 +34,16 @@ static void put_view(graft_signature *out, const graft_view *view) {
   }
 }
 
-void graft_signature_put_value(graft_signature *out, const graft_value *value, bool with_reals) {
+void graft_signature_put_value(graft_signature *out, const graft_value *value, bool is_exact) {
   graft_signature_put(out, value->kind);
   switch (value->kind) {
     case GRAFT_KIND_NONE:
     case GRAFT_KIND_OPAQUE: break;
     case GRAFT_KIND_TENSOR: put_view(out, graft_view_of(value)); break;
     case GRAFT_KIND_BOOL: graft_signature_put(out, value->boolean); break;
-    case GRAFT_KIND_FLOAT:
-      if (with_reals) put_real(out, value->real);
-      break;
+    case GRAFT_KIND_FLOAT: put_real(out, value->real, is_exact); break;
     case GRAFT_KIND_COMPLEX:
-      for (size_t i = 0; with_reals && i < 2; i++) put_real(out, value->parts[i]);
+      for (size_t i = 0; i < 2; i++) put_real(out, value->parts[i], is_exact);
       break;
     case GRAFT_KIND_STRING:
       graft_signature_put(out, (int64_t)value->count);
@@ -44,7 +52,7 @@ void graft_signature_put_value(graft_signature *out, const graft_value *value, b
     case GRAFT_KIND_LIST:
       graft_signature_put(out, (int64_t)value->count);
       for (size_t i = 0; i < value->count; i++)
-        graft_signature_put_value(out, &value->items[i], with_reals);
+        graft_signature_put_value(out, &value->items[i], is_exact);
       break;
     default: graft_signature_put(out, value->integer);
   }

@@ -17,8 +17,9 @@ static inline void graft_signature_put(graft_signature *out, int64_t word) {
   out->length++;
 }
 
-/* Each tensor in it is a graft_view. */
-void graft_signature_put_value(graft_signature *out, const graft_value *value, bool with_reals);
+/* Each tensor in it is a graft_view. Unless `is_exact`, a real counts only by its sign and by which
+ * dtypes hold it. */
+void graft_signature_put_value(graft_signature *out, const graft_value *value, bool is_exact);
 
 /* Of one that is not too long. */
 uint32_t graft_signature_hash(const graft_signature *signature);

@@ -14,6 +14,7 @@ GRAFT_BUILTIN(require) {
 }
 
 GRAFT_BUILTIN(given) { return graft_term_of_bool(in[0].term.kind != GRAFT_TERM_NONE); }
+GRAFT_BUILTIN(is_number) { return graft_term_of_bool(in[0].term.kind == GRAFT_TERM_NUMBER); }
 GRAFT_BUILTIN(is_scalar) {
   return graft_term_of_bool(in[0].term.kind == GRAFT_TERM_NUMBER || in[0].term.had_no_rank);
 }
@@ -139,15 +140,27 @@ GRAFT_BUILTIN(flip) {
 }
 
 const graft_builtin graft_shape_builtins[] = {
-    GRAFT_BUILTIN_ROW(require, "a"),     GRAFT_BUILTIN_ROW(given, "a"),
-    GRAFT_BUILTIN_ROW(is_scalar, "a"),   GRAFT_BUILTIN_ROW(len, "a"),
-    GRAFT_BUILTIN_ROW(dtype_of, "y"),    GRAFT_BUILTIN_ROW(is_floating, "y"),
-    GRAFT_BUILTIN_ROW(holds, "ya"),      GRAFT_BUILTIN_ROW(shape, "t"),
-    GRAFT_BUILTIN_ROW(count, "tm"),      GRAFT_BUILTIN_ROW(axis, "td"),
-    GRAFT_BUILTIN_ROW(range, "ii"),      GRAFT_BUILTIN_ROW(part, "aii"),
-    GRAFT_BUILTIN_ROW(each, "aa"),       GRAFT_BUILTIN_ROW(fold, "aaa"),
-    GRAFT_BUILTIN_ROW(stored, "t"),      GRAFT_BUILTIN_ROW(reshape, "tl"),
-    GRAFT_BUILTIN_ROW(along, "tmt"),     GRAFT_BUILTIN_ROW(expand, "tl"),
-    GRAFT_BUILTIN_ROW(transpose, "tdd"), GRAFT_BUILTIN_ROW(narrow, "tdii"),
-    GRAFT_BUILTIN_ROW(flip, "tm"),       {0},
+    GRAFT_BUILTIN_ROW(require, "a"),
+    GRAFT_BUILTIN_ROW(given, "a"),
+    GRAFT_BUILTIN_ROW(is_number, "a"),
+    GRAFT_BUILTIN_ROW(is_scalar, "a"),
+    GRAFT_BUILTIN_ROW(len, "a"),
+    GRAFT_BUILTIN_ROW(dtype_of, "y"),
+    GRAFT_BUILTIN_ROW(is_floating, "y"),
+    GRAFT_BUILTIN_ROW(holds, "ya"),
+    GRAFT_BUILTIN_ROW(shape, "t"),
+    GRAFT_BUILTIN_ROW(count, "tm"),
+    GRAFT_BUILTIN_ROW(axis, "td"),
+    GRAFT_BUILTIN_ROW(range, "ii"),
+    GRAFT_BUILTIN_ROW(part, "aii"),
+    GRAFT_BUILTIN_ROW(each, "aa"),
+    GRAFT_BUILTIN_ROW(fold, "aaa"),
+    GRAFT_BUILTIN_ROW(stored, "t"),
+    GRAFT_BUILTIN_ROW(reshape, "tl"),
+    GRAFT_BUILTIN_ROW(along, "tmt"),
+    GRAFT_BUILTIN_ROW(expand, "tl"),
+    GRAFT_BUILTIN_ROW(transpose, "tdd"),
+    GRAFT_BUILTIN_ROW(narrow, "tdii"),
+    GRAFT_BUILTIN_ROW(flip, "tm"),
+    {0},
 };

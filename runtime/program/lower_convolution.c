@@ -42,7 +42,7 @@ const graft_lowering graft_convolution_lowerings[] = {
     GRAFT_MACRO("grouped(x) reshape(x, [size(x, 0) * groups, size(x, 1) / groups, -1])"),
     /* Then a tensor is its own columns. */
     GRAFT_MACRO("is_pointwise(x, places)"
-                " is_dense = product_of(filter_sizes() + stride) == 1;"
+                " is_dense = product_of(filter_sizes() + stride) == 1 & most_of(padding) == 0;"
                 " is_dense & part(shape(x), 2, rank(x)) == part(shape(places), 2, rank(x))"),
     GRAFT_MACRO("columns(x, places)"
                 " at = filter_windows(x, places);"
@@ -89,7 +89,8 @@ const graft_lowering graft_convolution_lowerings[] = {
         "correlate(places, x)"
         " is_depthwise() ? correlate_by_channel(places, x) : correlate_by_product(places, x)"),
     GRAFT_LOWER("convolution", WIDE, FLOATS,
-                "y = transposed ? spread(input, out) : convolve(input, out);"
+                "_ = require(given(bias) ? rank(bias) == 1 : 1);"
+                " y = transposed ? spread(input, out) : convolve(input, out);"
                 " given(bias) ? y + along(y, 1, bias) : y"),
     GRAFT_LOWER("convolution_backward", WIDE, FLOATS,
                 "g = grad_output;"

@@ -3,7 +3,6 @@
 #include "lowering.h"
 
 const graft_lowering graft_ctc_lowerings[] = {
-    GRAFT_MACRO("most_of(list) fold(list, 0, 'max(so_far, it)')"),
     GRAFT_MACRO(
         "ctc_states()"
         " batch = size(log_probs, 1);"

@@ -13,8 +13,8 @@ const graft_lowering graft_elementwise_lowerings[] = {
                 " _ = require(dtype_of(self) != bool & dtype_of(other) != bool);"
                 " _ = require(takes_factor(out, alpha));"
                 " fitting(like, other) - scaled(fitting(like, self), alpha)"),
-    GRAFT_LOWER(BOTH(mul), RESULT, VALUES, "self * other"),
-    GRAFT_LOWER(BOTH(div), RESULT, FLOATS, "self / other"),
+    GRAFT_LOWER(BOTH(mul), FACTOR, VALUES, "self * other"),
+    GRAFT_LOWER(BOTH(div), FACTOR, FLOATS, "self / other"),
     /* These jump, so in 16 bits they depend on how each step is rounded. */
     GRAFT_LOWER("div.Tensor_mode", RESULT, INTEGERS | GRAFT_ON_REALS,
                 "rounding_mode == 'floor' ? floor_of_quotient(self, other)"
@@ -68,6 +68,15 @@ const graft_lowering graft_elementwise_lowerings[] = {
                 " }"
                 " e = where(self != 0 & abs(self) < inf, e + cast(abs(m) >= 1, e), 0);"
                 " where(abs(m) >= 1, m / 2, m), e"),
+    /* In three steps, since the whole power may overflow where the result does not. */
+    GRAFT_MACRO("times_power_of_two(x, exponent)"
+                " most = by_precision(x, 360, 3000);"
+                " e = clamp(cast(exponent, int64), -most, most);"
+                " step = pow(2.0, cast(e / 3, x));"
+                " x * step * step * pow(2.0, cast(e - e / 3 * 2, x))"),
+    GRAFT_LOWER("ldexp.Tensor", MIXED, VALUES,
+                "is_floating(self) & !is_floating(other) ? times_power_of_two(self, other)"
+                " : cast(self, widen(out)) * widen(cast(pow(2.0, cast(other, widen(out))), out))"),
     GRAFT_LOWER("nan_to_num", RESULT, VALUES,
                 "high = given(posinf) ? posinf : largest(out);"
                 " low = given(neginf) ? neginf : -largest(out);"
@@ -171,6 +180,6 @@ const graft_lowering graft_elementwise_lowerings[] = {
                 " where(condition, cast(self, out), cast(other, out))"),
     GRAFT_LOWER("masked_fill_.Scalar masked_fill_.Tensor", RAW, ANYTHING,
                 "_ = require(dtype_of(mask) == bool & is_scalar(value));"
-                " self := where(expand(mask, shape(self)), fitting(self, value), self);"),
+                " self := where(expand(mask, shape(self)), filler(self, value), self);"),
     {0},
 };

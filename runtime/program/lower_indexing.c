@@ -95,7 +95,7 @@ const graft_lowering graft_indexing_lowerings[] = {
     GRAFT_MACRO("slices_filled()"
                 " _ = require(rank(index) == 1 & dtype_of(index) == int64);"
                 " at = with_index(self, dim, wrapped(on_axis(self, dim, index), size(self, dim)));"
-                " scatter(self, at, fitting(self, value), 'set')"),
+                " scatter(self, at, filler(self, value), 'set')"),
     GRAFT_LOWER("index_fill_.int_Scalar", RAW, ANYTHING, "self := slices_filled();"),
     GRAFT_LOWER("index_fill_.int_Tensor", RAW, ANYTHING,
                 "_ = require(is_scalar(value));"

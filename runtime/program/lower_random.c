@@ -39,7 +39,9 @@ const graft_lowering graft_random_lowerings[] = {
     GRAFT_LOWER("exponential_", RAW, FLOATS,
                 "_ = require(lambd > 0); self := exponential(self) / lambd;"),
     GRAFT_LOWER("geometric_", RAW, NUMBERS,
-                "_ = require(p > 0 & p < 1); self := ceil(exponential(self) / -log1p(-p));"),
+                "_ = require(p > 0 & p < 1);"
+                " like = is_floating(self) ? self : cast(self, widest(float32));"
+                " self := ceil(exponential(like) / -log1p(-p));"),
     GRAFT_LOWER("cauchy_", RAW, FLOATS,
                 "_ = require(sigma > 0);"
                 " self := median + sigma * tan(pi * (uniform(self, 0) - 0.5));"),

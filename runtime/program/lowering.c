@@ -25,11 +25,13 @@ static const char *const settled_arguments[] = {
     "non_blocking",  "output_mask", "output_padding", "pin_memory", "unsafe",
 };
 
+static const char *const index_arguments[] = {"index",      "indices", "mask",
+                                              "offset2bag", "offsets", "target"};
+
 typedef struct lowerer {
   graft_formula formula;
   const graft_lowering *lowering;
-  graft_dtype dtype;    /* Before 16-bit floats are widened. */
-  graft_dtype floating; /* Of the floating tensors so far. */
+  graft_dtype dtype; /* Before 16-bit floats are widened. */
   const graft_lowered_call *call;
   graft_name **args;
 } lowerer;
@@ -43,25 +45,42 @@ static graft_dtype first_dtype(const graft_value *values, size_t count) {
   return dtype;
 }
 
+static bool is_named(const graft_parameter *arg, const char *const *names, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (!strcmp(arg->name, names[i])) return true;
+  return false;
+}
+
+/* Whether all tensors are converted to one dtype. */
+static bool promotes(graft_inputs inputs) { return inputs <= GRAFT_IN_COMMON; }
+
+static bool has_one_value(const graft_tensor *tensor) {
+  for (int32_t d = 0; d < tensor->rank; d++)
+    if (tensor->sizes[d] > 1 && tensor->strides[d]) return false;
+  return true;
+}
+
 static graft_dtype leading_dtype(const graft_lowering *lowering, const graft_lowered_call *call) {
   if (lowering->inputs == GRAFT_IN_COMMON) return call->common_dtype;
   graft_dtype given = first_dtype(call->args, call->schema->arg_count);
-  return !call->results || (given && lowering->inputs != GRAFT_IN_RESULT)
+  return !call->results || (given && !promotes(lowering->inputs))
              ? given
              : first_dtype(call->results, call->schema->result_count);
 }
 
-static graft_term take_tensor(lowerer *state, const graft_tensor *tensor) {
+static graft_term take_tensor(lowerer *state, const graft_tensor *tensor,
+                              const graft_parameter *arg) {
   graft_program *program = state->formula.program;
   graft_inputs inputs = state->lowering->inputs;
   graft_expr value = state->call->read(state->call->context, tensor);
-  if (inputs == GRAFT_IN_WIDE && graft_dtype_is_floating(tensor->dtype)) {
-    if (state->floating && state->floating != tensor->dtype)
-      graft_program_fail(program, "the dtypes are mixed");
-    state->floating = tensor->dtype;
-  }
-  graft_dtype dtype =
-      inputs == GRAFT_IN_RESULT || inputs == GRAFT_IN_COMMON ? state->dtype : tensor->dtype;
+  if (inputs == GRAFT_IN_WIDE && tensor->dtype != state->dtype &&
+      graft_dtype_is_floating(state->dtype) &&
+      (graft_dtype_is_floating(tensor->dtype) ||
+       !is_named(arg, index_arguments, GRAFT_COUNT_OF(index_arguments))))
+    graft_program_fail(program, "the dtypes are mixed");
+  graft_dtype dtype = promotes(inputs) ? state->dtype : tensor->dtype;
+  if (inputs == GRAFT_IN_FACTOR && !strcmp(arg->name, "other") && has_one_value(tensor))
+    dtype = graft_dtype_widen(dtype);
   value = graft_build_convert(program, value, dtype);
   return graft_term_of_tensor(inputs == GRAFT_IN_RAW
                                   ? value
@@ -76,7 +95,7 @@ static graft_term take_number(lowerer *state, const graft_value *number, const c
   graft_term term = {GRAFT_TERM_NUMBER, .number = *number};
   bool is_tensor = !strncmp(type, "Tensor", strlen("Tensor")),
        is_scalar = !strncmp(type, "Scalar", strlen("Scalar"));
-  if (inputs != GRAFT_IN_RESULT && inputs != GRAFT_IN_COMMON)
+  if (!promotes(inputs))
     return is_tensor && inputs != GRAFT_IN_RAW ? graft_term_fail(formula, "a tensor is on the CPU")
                                                : term;
   if ((is_tensor || is_scalar) &&
@@ -89,18 +108,18 @@ static graft_term take_number(lowerer *state, const graft_value *number, const c
   return graft_term_of_tensor(graft_term_as_tensor(formula, term, formula->dtype));
 }
 
-static graft_term take(lowerer *state, const graft_value *value, const char *type) {
+static graft_term take(lowerer *state, const graft_value *value, const graft_parameter *arg) {
   graft_term *items, list;
   switch (value->kind) {
-    case GRAFT_KIND_TENSOR: return take_tensor(state, value->tensor);
+    case GRAFT_KIND_TENSOR: return take_tensor(state, value->tensor, arg);
     case GRAFT_KIND_BOOL:
     case GRAFT_KIND_INT:
-    case GRAFT_KIND_FLOAT: return take_number(state, value, type);
+    case GRAFT_KIND_FLOAT: return take_number(state, value, arg->type);
     case GRAFT_KIND_STRING: return (graft_term){GRAFT_TERM_TEXT, .text = value->string};
     case GRAFT_KIND_LIST:
       list = graft_term_list(&state->formula, (int32_t)value->count, &items);
       for (size_t i = 0; items && i < value->count; i++)
-        items[i] = take(state, &value->items[i], type);
+        items[i] = take(state, &value->items[i], arg);
       return list;
     case GRAFT_KIND_COMPLEX:
     case GRAFT_KIND_OPAQUE: return graft_term_fail(&state->formula, "programs have no such values");
@@ -126,9 +145,8 @@ static graft_term zeros_like(graft_program *program, const graft_value *result) 
 }
 
 static bool may_go_unmentioned(const graft_parameter *arg, const graft_value *value) {
-  for (size_t i = 0; i < GRAFT_COUNT_OF(settled_arguments); i++)
-    if (!strcmp(arg->name, settled_arguments[i])) return true;
-  return arg->default_value && graft_value_equal(arg->default_value, value);
+  return is_named(arg, settled_arguments, GRAFT_COUNT_OF(settled_arguments)) ||
+         (arg->default_value && graft_value_equal(arg->default_value, value));
 }
 
 static void write_to(lowerer *state, const graft_value *target, graft_term value) {
@@ -154,19 +172,14 @@ static lowerer begin(graft_program *program, const graft_lowering *lowering,
                      const graft_lowered_call *call) {
   const graft_schema *schema = call->schema;
   graft_dtype dtype = leading_dtype(lowering, call);
-  lowerer state = {{program, graft_dtype_widen(dtype), NULL, 0},
-                   lowering,
-                   dtype,
-                   GRAFT_DTYPE_UNKNOWN,
-                   call,
-                   NULL};
+  lowerer state = {{program, graft_dtype_widen(dtype), NULL, 0}, lowering, dtype, call, NULL};
   if (!(lowering->families >> graft_dtype_family(dtype) & 1) ||
       schema->result_count > GRAFT_MAX_LOWERED_RESULTS)
     graft_program_fail(program, "the lowering does not take that dtype");
   state.args = graft_program_take(program, schema->arg_count, sizeof(graft_name *));
   if (call->counts) bind_counts(&state.formula, call->counts);
   for (size_t i = 0; state.args && i < schema->arg_count; i++) {
-    graft_term value = take(&state, &call->args[i], schema->args[i].type);
+    graft_term value = take(&state, &call->args[i], &schema->args[i]);
     state.args[i] =
         graft_formula_bind(&state.formula, schema->args[i].name, with_a_dimension(program, value));
   }

@@ -15,8 +15,9 @@
 /* What tensor arguments are converted to. But for the last, 16-bit floats then become float32. */
 typedef enum graft_inputs {
   GRAFT_IN_RESULT, /* The first result's dtype. */
+  GRAFT_IN_FACTOR, /* The same, but an `other` with one value is not rounded to 16 bits first. */
   GRAFT_IN_COMMON, /* The dtype that they and the Scalars promote to. Scalars become tensors. */
-  GRAFT_IN_WIDE,   /* Their own. The floating ones must have the same. */
+  GRAFT_IN_WIDE,   /* Their own. If the first is floating, all but indices must have its dtype. */
   GRAFT_IN_MIXED,  /* Their own. */
   GRAFT_IN_RAW,
 } graft_inputs;

@@ -9,6 +9,7 @@ const graft_lowering graft_common_macros[] = {
     GRAFT_MACRO("rank(x) len(shape(x))"),
     GRAFT_MACRO("size(x, d) count(x, d)"),
     GRAFT_MACRO("numel(x) count(x, none)"),
+    GRAFT_MACRO("most_of(list) fold(list, 0, 'max(so_far, it)')"),
     GRAFT_MACRO("zeros(x) expand(cast(0, x), shape(x))"),
     GRAFT_MACRO("truth(x) cast(x, bool)"),
     GRAFT_MACRO("is_nan(x) x != x"),
@@ -64,7 +65,8 @@ const graft_lowering graft_common_macros[] = {
                 " max(sum(d * d, dims) - excess * error, 0) / max(freedom, 0.0),"
                 " where(is_nan(error), rough, rough + error)"),
     GRAFT_MACRO("vector_norm(x, p, dims)"
-                " p == 2 ? sqrt(sum(x * x, dims))"
+                " p != 0 & count(x, dims) == 1 ? abs(x)"
+                " : p == 2 ? sqrt(sum(x * x, dims))"
                 " : p == 1 ? sum(abs(x), dims)"
                 " : p == 0 ? sum(cast(x != 0, x), dims)"
                 " : p == inf ? amax(abs(x), dims)"
@@ -92,6 +94,15 @@ const graft_lowering graft_common_macros[] = {
                 " is_floating(out) ? cast(i, widest(out)) * step + start"
                 " : i * cast(step, int64) + cast(start, int64)"),
     GRAFT_MACRO("fitting(x, value) _ = require(holds(x, value)); cast(value, x)"),
+    /* The CPU reads a tensor of one element as a number, which then has to fit too. */
+    GRAFT_MACRO("checked_to_fit(x, value)"
+                " v = is_floating(value) ? widen(value) : cast(value, int64);"
+                " is_within = v <= largest(x) & v >= -largest(x) - (is_floating(x) ? 0 : 1);"
+                " fits = is_floating(x) ? is_within | !(abs(v) < inf) : is_within;"
+                " cast(check(v, fits, 'the value cannot be converted without overflow'), x)"),
+    GRAFT_MACRO("filler(x, value)"
+                " is_number(value) | same_dtype(x, value) ? fitting(x, value)"
+                " : holds(x, largest(value)) ? cast(value, x) : checked_to_fit(x, value)"),
     GRAFT_MACRO("scatter_along(x, d, index, src, combiner)"
                 " _ = require(fits_within(index, d, x));"
                 " !numel(index) ? x"

@@ -195,6 +195,7 @@ static void test_a_plugin_writes_in_place_only_to_a_whole_buffer(void) {
 static void test_a_plugin_that_copies_through_the_host_is_called_from_another_thread(void) {
   start(describe_call);
   const graft_view data = RIG_FLOATS(1);
+  EXPECT_OK(run(summing(&data))); /* It connects, which may wait. */
   EXPECT_OK(run(summing(&data)));
   GRAFT_EXPECT(pthread_equal(test.caller, pthread_self()));
   rig.backend->tables.memory.copy = NULL;

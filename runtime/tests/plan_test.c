@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "rig.h"
 
 static graft_status do_nothing(graft_call *call) { return NULL; }
@@ -85,6 +87,9 @@ static void ignores_floats_only_for_elementwise_ops(void) {
   GRAFT_EXPECT(!is_cached(GRAFT_OP_ELEMENTWISE, x, FLOAT(0.1)));
   GRAFT_EXPECT(is_cached(GRAFT_OP_ELEMENTWISE, x, FLOAT(0.2)));
   GRAFT_EXPECT(!is_cached(GRAFT_OP_ELEMENTWISE, x, INT(1)));
+  const double refusable[] = {-0.1, 0, 7e4, 3.4e38, 1e39, INFINITY, NAN};
+  for (size_t i = 0; i < GRAFT_COUNT_OF(refusable); i++)
+    GRAFT_EXPECT(!is_cached(GRAFT_OP_ELEMENTWISE, x, FLOAT(refusable[i])));
   GRAFT_EXPECT(!is_cached(0, x, FLOAT(0.1)) && !is_cached(0, x, FLOAT(0.2)));
   stop();
 }

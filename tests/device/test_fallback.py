@@ -424,6 +424,14 @@ def test_host_only_composites_do_not_read_device_memory(dev, op):
     assert_like_cpu(dev, lambda device: op(noise(4, 4).to(device)))
 
 
+def test_ldexp_does_not_overflow_on_its_way(dev):
+    def compute(device):
+        x, exponents = torch.tensor([0, 1e-30]).to(device), torch.tensor([200, 150]).to(device)
+        return x.ldexp(exponents), torch.ldexp(x, exponents, out=x.clone()), x.ldexp_(exponents)
+
+    assert_like_cpu(dev, compute, rtol=0, atol=0)
+
+
 # The CPU's own kernels give wrong values, or corrupt the heap, if such an `out` reaches them.
 @pytest.mark.parametrize(
     "compute",

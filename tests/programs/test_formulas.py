@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+import torch.nn.functional as F
 from compare import assert_like_cpu, assert_same, noise
 
 NAN, INF = float("nan"), float("inf")
@@ -37,6 +38,86 @@ def test_frexp_is_exact_beside_every_power_of_two(dev, dtype, bits):
     powers = (2.0 ** torch.arange(lowest, bits, dtype=torch.float64)).to(dtype)
     x = torch.cat([powers, -powers.nextafter(torch.zeros_like(powers))])
     assert_like_cpu(dev, lambda device: x.to(device).frexp(), **EXACTLY)
+    assert_like_cpu(dev, lambda device: torch.ldexp(*x.to(device).frexp()), **EXACTLY)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_ldexp_overflows_only_with_its_result(dev, dtype):
+    facts = torch.finfo(dtype)
+    across = 2 * round(math.log2(facts.max)) - 3
+    x = torch.tensor([0, facts.tiny, -facts.max, INF, facts.tiny], dtype=dtype)
+    exponents = torch.tensor([10**6, across, -across, -(10**6), 10**6])
+    assert_like_cpu(dev, lambda device: x.to(device).ldexp(exponents.to(device)), **EXACTLY)
+
+
+def test_a_single_factor_is_not_rounded_to_16_bits(dev):
+    def compute(device):
+        x, count = torch.tensor([1e3, 1e-3]).half().to(device), torch.tensor(70_000).to(device)
+        return x / count, x[1:] * count.float(), x.new_full([70_000], 0.5).nanmean()
+
+    assert_like_cpu(dev, compute)
+
+
+def test_a_mean_does_not_round_its_terms(dev):
+    def compute(device):
+        x = torch.tensor([[1e5, 0], [257, -256]]).to(device)
+        return x.mean(1, dtype=torch.float16), x.mean(1, dtype=torch.bfloat16)
+
+    assert_like_cpu(dev, compute)
+
+
+@pytest.mark.parametrize("order", [0, 2, 20, -3])
+def test_the_norm_of_one_element_is_its_size(dev, order):
+    x = torch.tensor([[1e30], [-1e-30], [0]])
+    norm = torch.linalg.vector_norm
+    assert_like_cpu(dev, lambda device: norm(x.to(device), order, 1), **EXACTLY)
+
+
+def test_output_padding_does_not_hide_the_padding_of_a_pointwise_convolution(dev):
+    def compute(device):
+        x, weight = noise(1, 2, 4).to(device), noise(2, 3, 1, seed=1).to(device)
+        inputs = x.requires_grad_(), weight.requires_grad_()
+        y = F.conv_transpose1d(*inputs, padding=1, output_padding=2, dilation=3)
+        return y, torch.autograd.grad(y, inputs, noise(1, 3, 4, seed=2).to(device))
+
+    assert_like_cpu(dev, compute)
+
+
+def test_a_rare_event_may_come_at_any_try(dev):
+    tries = torch.empty(1000, dtype=torch.int64, device=dev).geometric_(1e-12).cpu()
+    assert 400 < (tries % 2).sum() < 600
+
+
+REFUSED = {
+    "a negative bound": lambda x, n: (F.softshrink(x, 0.5), F.softshrink(x, -1.0)),
+    "integer class weights": lambda x, n: F.nll_loss(x[0, 0], n[0, 0, 0], n[0, 0, 1]),
+    "an integer filter": lambda x, n: F.conv2d(x, n),
+    "an integer grid": lambda x, n: F.grid_sample(x, n, align_corners=True),
+    "a bias of two dimensions": lambda x, n: F.conv2d(x, x.repeat(4, 1, 1, 1), x[0, 0]),
+    "a filler past int8": lambda x, n: n.char().masked_fill_(n > 0, n.sum() * 32),
+    "a filler past float16": lambda x, n: x.half().masked_fill_(n > 0, x.sum() * -1e9),
+    "a slice past uint8": lambda x, n: n.byte().index_fill_(2, n[0, 0, 0], n.sum() * 64),
+}
+
+
+@pytest.mark.parametrize("call", REFUSED.values(), ids=REFUSED)
+def test_what_the_cpu_refuses_gives_no_number(dev, module, call):
+    x, n = torch.ones(1, 1, 2, 2), torch.ones(1, 1, 2, 2, dtype=torch.int64)
+    for device in ("cpu", dev):
+        with module.fallback_policy("allow"), pytest.raises(RuntimeError):
+            call(x.to(device), n.to(device))
+            module.synchronize()
+
+
+def test_a_filler_that_fits_is_taken_from_a_wider_tensor(dev):
+    def compute(device):
+        mask = torch.tensor([True, False]).to(device)
+        ends = [(torch.int8, -128), (torch.uint8, 255), (torch.half, -INF), (torch.half, 65504.0)]
+        return [
+            mask.to(dtype).masked_fill_(mask, torch.tensor(end).to(device)) for dtype, end in ends
+        ]
+
+    assert_like_cpu(dev, compute)
 
 
 def test_gcd_of_its_slowest_case(dev):
