@@ -3,6 +3,8 @@
 // PyTorch's dispatcher cannot safely be changed under a running op, so rules leave the op alone.
 // Python's kernel is registered once, on a twin op, and bits in the op's record say when to call
 // it. Python sends a call on through a dispatch key that nothing else uses.
+#include <ATen/ops/empty_like.h>
+
 #include <mutex>
 #include <unordered_map>
 
@@ -41,6 +43,24 @@ bool has_rules_at(const Operator &op, int64_t stage) {
   return stage != kStreamCheck || graft_races_are_watched(backend);
 }
 
+// A rule may return its argument, which a later write to the result must not change.
+void separate_results(const Operator &op, Arguments args, Results &results) {
+  const auto is_given = [&](const at::Tensor &result) {
+    bool is_found = false;
+    for (const c10::IValue &arg : args)
+      for_each_tensor(arg, [&](const at::Tensor &given) {
+        is_found |= given.has_storage() && result.is_alias_of(given);
+      });
+    return is_found;
+  };
+  for (size_t i = 0; i < results.size(); i++)
+    if (!op.returned_args[i])
+      results[i] = map_tensors(results[i], [&](const at::Tensor &result) {
+        return result.has_storage() && is_given(result) ? at::empty_like(result).copy_(result)
+                                                        : result;
+      });
+}
+
 // The rules go on to the next stage by themselves. Returns false if Python is no longer there.
 bool run_rules(const Operator &op, int64_t stage, Arguments args, Results &results) {
   const c10::OperatorHandle twin = [&] {
@@ -53,7 +73,9 @@ bool run_rules(const Operator &op, int64_t stage, Arguments args, Results &resul
   stack.insert(stack.end(), args.begin(), args.end());
   twin.callBoxedForDispatchKey(DispatchKey::CPU, stack);
   std::move(stack.begin() + 1, stack.end(), results.begin());
-  if (stage != kDevice || !stack[0].toBool()) return true;
+  if (!stack[0].toBool()) return true;
+  separate_results(op, args, results);
+  if (stage != kDevice) return true;
   graft_op_count(op.record, GRAFT_ROUTE_RULE);
   if (start.is_taken)
     check(graft_meter_stop(&start, op.record, GRAFT_ROUTE_RULE, stream_for(args)));

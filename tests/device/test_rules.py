@@ -1,6 +1,7 @@
 """Rules for devices, subclasses and modes; add-ons; and PyTorch's own ways to extend an op."""
 
 import contextlib
+import gc
 import itertools
 import sys
 import threading
@@ -171,7 +172,7 @@ def test_a_rule_fires_in_backward_and_its_exception_arrives(x):
 @pytest.mark.parametrize(
     ("op", "rule", "text"),
     [
-        ("add_.Tensor", lambda a, b: a + b, "returned a new tensor"),
+        ("add_.Tensor", lambda a, b: a + b, "return the given `self`"),
         ("add_.Tensor", lambda a, b: (call_next(a, b), NotImplemented)[1], "would write twice"),
         ("eq.Tensor", lambda a, b: None, "returned NoneType"),
         ("eq.Tensor", lambda a, b: 1, "returned int"),
@@ -404,6 +405,62 @@ def test_a_rule_may_come_before_the_ops_own_kernel(x, library):
     with register_rule(early, "sim", plus(1)):
         library.impl("early", lambda a: a * 2, "CompositeExplicitAutograd")
         assert early(x).tolist() == [3, 5]
+
+
+def test_call_next_takes_lazy_conjugates_and_negations(dev):
+    z = torch.tensor([1 + 2j, 3 - 1j]).to(dev)
+    with register_rule("mul.Tensor", dev, lambda a, b: call_next(a, b.conj())):
+        assert (z * z).tolist() == [5, 10]
+    with register_rule("cat.default", dev, lambda parts: call_next([parts[0].conj().imag])):
+        assert torch.cat([z]).tolist() == [-2, 1]
+
+    def add_to_conjugate(a, b):
+        conjugate = a.conj()
+        assert call_next(conjugate, b) is conjugate
+        return a
+
+    with register_rule("add_.Tensor", dev, add_to_conjugate):
+        assert z.add_(z.clone()).tolist() == [2, 6]
+
+
+def test_a_rule_cannot_pass_off_another_argument_as_its_result(x, dev):
+    with (
+        register_rule("sin.out", dev, lambda a, *, out: a),
+        pytest.raises(GraftError, match="`out`"),
+    ):
+        torch.sin(x, out=x.clone())
+    with register_rule("relu.default", dev, lambda a: a):
+        x.relu().add_(1)
+    assert x.tolist() == [1, 2]
+
+
+def test_an_option_gets_no_other_argument_in_another_overload(x, dev):
+    with register_rule("sum", dev, lambda a, dtype=None: a.new_zeros(())):
+        assert x[None].sum(1).tolist() == [3]
+
+
+def test_a_finalizer_may_remove_a_rule_while_another_is_removed(x, dev):
+    class Owner:
+        def __del__(self):
+            self.handle.remove()
+
+    usual = gc.get_threshold()
+    for allocations in range(1, 60):
+        gc.collect(0)
+        other, owner = register_rule("neg.default", dev, plus(0)), Owner()
+        handle = owner.handle = register_rule("neg.default", dev, torch.zeros_like)
+        owner.cycle = owner
+        del owner
+        gc.set_threshold(gc.get_count()[0] + allocations)
+        other.remove()
+        gc.set_threshold(*usual)
+        handle.remove()
+        assert x.neg().tolist() == [-1, -2]
+
+
+def test_explain_knows_a_default_that_is_given_as_one_number(x, dev):
+    with register_rule("avg_pool2d.default", dev, lambda a, kernel: a):
+        assert kinds("avg_pool2d", x[None, None], [1, 1], [], 0)[0] == "device rule"
 
 
 # ------------------------------------------------------------------------------------ Add-ons

@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torch_graft import _torch
@@ -11,6 +11,12 @@ from torch_graft._ops import Op
 
 Arguments = Sequence[Any]
 Keywords = dict[str, Any]
+
+
+def items_of(*values: Any) -> Iterator[Any]:
+    """Arguments of an op, with the items of each list in its place."""
+    for value in values:
+        yield from value if isinstance(value, list | tuple) else (value,)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,6 +71,10 @@ class Chain:
         finally:
             _running.step = outer
 
+    def run_anew(self, args: Arguments, kwargs: Keywords, start: int) -> Any:
+        """On arguments that a rule has chosen."""
+        return self.run(args, kwargs, start)
+
     def blame(self, rule: Rule, fault: str) -> GraftError:
         return GraftError(f"the rule {rule.name} for {self.op.name()} ({rule.place}) {fault}")
 
@@ -92,6 +102,6 @@ def call_next(*args: Any, **kwargs: Any) -> Any:
     step = _running.step
     if step is None:
         raise GraftError("call_next works only while a rule runs, and on that rule's thread")
-    result = step.chain.run(args, kwargs, step.rest)
+    result = step.chain.run_anew(args, kwargs, step.rest)
     step.has_run_rest |= result is not NotImplemented
     return result

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch_graft import _runtime, _torch
 from torch_graft._ops import Op
-from torch_graft._rules.chain import Arguments, Chain, Keywords, Rule
+from torch_graft._rules.chain import Arguments, Chain, Keywords, Rule, items_of
 
 
 class Holder:
@@ -55,10 +55,9 @@ class _ClassChain(Chain):
 def _own_handler(owner: Any, args: Arguments, kwargs: Keywords) -> Any:
     """PyTorch looks it up on the tensor, so a subclass may have it as a plain method."""
     if isinstance(owner, type):
-        for value in (*args, *kwargs.values()):
-            for item in value if isinstance(value, list | tuple) else (value,):
-                if type(item) is owner:
-                    return item.__torch_dispatch__  # type: ignore[attr-defined]
+        for item in items_of(*args, *kwargs.values()):
+            if type(item) is owner:
+                return item.__torch_dispatch__  # type: ignore[attr-defined]
     return owner.__torch_dispatch__
 
 

@@ -10,10 +10,11 @@ from torch_graft import _activation, _discovery, _ops, _runtime, _torch
 from torch_graft._errors import GraftError, nearest, tell
 from torch_graft._ops import Op
 from torch_graft._rules import handle, refusals
-from torch_graft._rules.chain import Arguments, Chain, Keywords, Rule
+from torch_graft._rules.chain import Arguments, Chain, Keywords, Rule, items_of
 from torch_graft._rules.stages import RuntimeMode, Stage, StreamCheck, Trace
 
 Key = _torch.DispatchKey
+Place = tuple[int, str]  # An argument's position and name.
 
 MODES: dict[int, RuntimeMode] = {mode.stage: mode for mode in (Trace(), StreamCheck())}
 NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.cdouble}
@@ -66,21 +67,34 @@ def _tell_bridge(request: str, *args: Any) -> Any:
 class _Signature(NamedTuple):
     """What each call needs of a schema, which is slow to read."""
 
-    tensor_args: tuple[tuple[int, str], ...]
+    tensor_args: tuple[Place, ...]
     result_count: int
-    tensor_results: tuple[tuple[int, bool], ...]  # Position, and whether it is an argument.
+    tensor_results: tuple[tuple[int, Place | None], ...]  # Position, and the argument that it is.
+    written_args: tuple[Place, ...]
 
 
 @functools.cache
 def _signature(op: Op) -> _Signature:
     args, results = _torch.schema_of(op).arguments, _torch.schema_of(op).returns
+    written = {(i, a.name): a.alias_info.before_set for i, a in enumerate(args) if a.is_write}
+
+    def source(result: torch.Argument) -> Place | None:
+        aliases = result.alias_info and result.alias_info.before_set
+        return next((place for place in written if written[place] == aliases), None)
+
     return _Signature(
         tuple(
             (i, a.name) for i, a in enumerate(args) if str(a.type) in ("Tensor", "Optional[Tensor]")
         ),
         len(results),
-        tuple((i, bool(r.alias_info)) for i, r in enumerate(results) if str(r.type) == "Tensor"),
+        tuple((i, source(r)) for i, r in enumerate(results) if str(r.type) == "Tensor"),
+        tuple(written),
     )
+
+
+def _given(place: Place, args: Arguments, kwargs: Keywords) -> Any:
+    position, name = place
+    return args[position] if position < len(args) else kwargs.get(name)
 
 
 def _as_tensor(number: Any) -> torch.Tensor:
@@ -105,7 +119,29 @@ def resume(op: Op, stage: int, args: Arguments, kwargs: Keywords) -> Any:
         return _torch.caller_by_key(op)(Key.PrivateUse3, *args, **kwargs)
 
 
-class _DeviceChain(Chain):
+class _ChainInBridge(Chain):
+    def run_anew(self, args: Arguments, kwargs: Keywords, start: int) -> Any:
+        """It goes on below the dispatch keys that carry out a lazy conjugation or negation."""
+        copies = {
+            item: item.resolve_conj().resolve_neg()
+            for item in items_of(*args, *kwargs.values())
+            if isinstance(item, torch.Tensor) and (item.is_conj() or item.is_neg())
+        }
+        if not copies:
+            return self.run(args, kwargs, start)
+        written = (_given(place, args, kwargs) for place in _signature(self.op).written_args)
+        targets = {copies[item]: item for item in items_of(*written) if item in copies}
+        result = self.run(*_replaced((args, kwargs), copies), start)
+        for copy, target in targets.items():
+            target.resize_as_(copy).copy_(copy)
+        return _replaced(result, targets)
+
+
+def _replaced(tree: Any, by: dict[torch.Tensor, torch.Tensor]) -> Any:
+    return _torch.tree_map_only(torch.Tensor, lambda tensor: by.get(tensor, tensor), tree)
+
+
+class _DeviceChain(_ChainInBridge):
     def call_rule(self, rule: Rule, args: Arguments, kwargs: Keywords) -> Any:
         if not rule.takes(args, kwargs):
             return NotImplemented
@@ -115,7 +151,7 @@ class _DeviceChain(Chain):
         return resume(self.op, Stage.USUAL_ROUTE, args, kwargs)
 
 
-class _ModeChain(Chain):
+class _ModeChain(_ChainInBridge):
     def __init__(self, op: Op, rules: tuple[Rule, ...], mode: RuntimeMode) -> None:
         super().__init__(op, rules)
         self.mode = mode
@@ -147,19 +183,19 @@ def _call_checked(
         raise chain.blame(rule, f"raised TypeError: {error}") from error
     if result is NotImplemented:
         return result
-    _, count, tensor_results = _signature(chain.op)
+    _, count, tensor_results, _ = _signature(chain.op)
     values = _as_tuple(result, count)
     # Among several results, None stands for a tensor that is not produced.
     if values is None or (result is None and tensor_results):
         raise chain.blame(
             rule, f"returned {type(result).__name__}, and the op is {_torch.schema_of(chain.op)}"
         )
-    for position, is_argument in tensor_results:
+    for position, source in tensor_results:
         value = values[position]
         if value is not None and not isinstance(value, torch.Tensor):
             raise chain.blame(rule, f"returned {type(value).__name__} for a Tensor")
-        if is_argument and not any(value is given for given in (*args, *kwargs.values())):
-            raise chain.blame(rule, "returned a new tensor; it must write and return the given one")
+        if source and value is not _given(source, args, kwargs):
+            raise chain.blame(rule, f"must write and return the given `{source[1]}`, and no other")
     return result
 
 
@@ -182,7 +218,6 @@ class _Diversion:
         self.name: str = op.name()
         self.rules: tuple[Rule, ...] = ()  # Newest first.
         self.by_stage: dict[int, tuple[Rule, ...]] = {}  # What calls see.
-        self.result_count = len(_torch.schema_of(op).returns)
         self.library: Any = None
         # Another library's op may be defined anew, so it is looked up at each call.
         self.op = op if op.namespace == "aten" else None
@@ -191,7 +226,7 @@ class _Diversion:
         """The twin's kernel. It returns whether a rule took the call, then the op's results."""
         op, rules = self.op or _ops.find(self.name), self.by_stage.get(stage, ())
         chain = _ModeChain(op, rules, MODES[stage]) if stage in MODES else _DeviceChain(op, rules)
-        result, count = chain.run(args, kwargs), self.result_count
+        result, count = chain.run(args, kwargs), _signature(op).result_count
         if not count:
             return chain.was_taken
         return (chain.was_taken, result) if count == 1 else (chain.was_taken, *result)

@@ -11,7 +11,7 @@ from torch_graft import _activation, _ops, _torch
 from torch_graft._errors import GraftError, printable
 from torch_graft._ops import Op
 from torch_graft._rules import classes, devices, refusals
-from torch_graft._rules.chain import Arguments, Keywords, Rule
+from torch_graft._rules.chain import Arguments, Keywords, Rule, items_of
 from torch_graft._rules.stages import Stage
 
 
@@ -68,6 +68,7 @@ def _as_dispatched(op: Op, args: Arguments, kwargs: Keywords) -> tuple[Arguments
     def is_default(arg: torch.Argument) -> bool:
         value = given.get(arg.name, arg.default_value)
         value = list(value) if isinstance(value, tuple) else value
+        value = [value] * arg.N if arg.N and type(value) is int else value
         is_alike = type(value) is type(arg.default_value)
         return arg.has_default_value() and is_alike and value == arg.default_value
 
@@ -86,12 +87,7 @@ def _steps(op: Op, modes: list[Any], args: Arguments, kwargs: Keywords) -> Itera
         return
     for mode in modes:
         yield from _class_steps(op, "mode", type(mode))
-    tensors = [
-        item
-        for value in (*args, *kwargs.values())
-        for item in (value if isinstance(value, list | tuple) else (value,))
-        if isinstance(item, torch.Tensor)
-    ]
+    tensors = [each for each in items_of(*args, *kwargs.values()) if isinstance(each, torch.Tensor)]
     if subclasses := _subclasses(tensors):  # Which ops reach a device is then up to them.
         for subclass in subclasses:
             yield from _class_steps(op, "subclass", subclass)

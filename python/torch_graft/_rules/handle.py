@@ -5,10 +5,33 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-# Held to register or remove, and never to dispatch. A finalizer may remove a rule at any moment.
-lock = threading.RLock()
-
 Self = TypeVar("Self", bound="Handle")
+
+
+class _Lock:
+    """Held to register or remove, and never to dispatch.
+
+    A finalizer may remove a rule in the middle of that, so removals wait for its end.
+    """
+
+    def __init__(self) -> None:
+        self.removals: list[Callable[[], None]] = []
+        self._lock, self._depth = threading.RLock(), 0
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self._depth += 1
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            while self._depth == 1 and self.removals:
+                self.removals.pop()()
+        finally:
+            self._depth -= 1
+            self._lock.release()
+
+
+lock = _Lock()
 
 
 class Handle:
@@ -25,7 +48,7 @@ class Handle:
         """Calls that are under way finish as they began. Removing again does nothing."""
         with lock:
             if self._undo:
-                self._undo()
+                lock.removals.append(self._undo)
                 self._undo = None
 
     def __enter__(self: Self) -> Self:

@@ -122,7 +122,8 @@ def _misplaced_option(function: Callable[..., Any], op: Op) -> str | None:
     for parameter, arg in pairs:
         if arg.kwarg_only or parameter.kind > Parameter.POSITIONAL_OR_KEYWORD:
             break
-        if arg.has_default_value() and parameter.name in names - {arg.name}:
+        is_option = arg.has_default_value() or parameter.default is not Parameter.empty
+        if is_option and parameter.name in names - {arg.name}:
             return f"its parameter `{parameter.name}` would get the `{arg.name}` of {schema}"
     return None
 
