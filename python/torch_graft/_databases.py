@@ -5,6 +5,12 @@ from typing import Any
 
 from torch_graft import _torch
 
+# Elementwise, though the database does not say so of all.
+ACTIVATIONS = {
+    f"nn.functional.{name}"
+    for name in ("gelu", "hardswish", "leaky_relu", "logsigmoid", "mish", "silu", "softplus")
+}
+
 
 def name_of(entry: Any) -> str:
     """Such as "add", "div.floor_rounding", "nn.Linear" and "optim.Adam"."""
@@ -25,7 +31,8 @@ def names() -> set[str]:
 
 
 def is_elementwise(op: Any) -> bool:
-    return isinstance(op, _torch.UnaryUfuncInfo | _torch.BinaryUfuncInfo)
+    is_ufunc = isinstance(op, _torch.UnaryUfuncInfo | _torch.BinaryUfuncInfo)
+    return is_ufunc or op.name in ACTIVATIONS
 
 
 def unpin_seeds() -> None:

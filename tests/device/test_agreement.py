@@ -72,6 +72,29 @@ def test_a_large_element_excuses_no_other_in_an_elementwise_op():
         compare(exact.float() + 1, exact.float(), exact, is_elementwise=True)
 
 
+def test_a_masked_element_excuses_no_other():
+    exact = noise(8, 8, dtype=torch.float64) - 1e9 * torch.ones(8, 8).triu(1)
+    compare(exact.float().nextafter(torch.tensor(0.0)), exact.float(), exact)
+    with pytest.raises(MismatchError):
+        compare(exact.float() + 1, exact.float(), exact)
+
+
+@pytest.mark.parametrize(
+    ("function", "given"),
+    [
+        (torch.nan_to_num, torch.tensor([INF])),
+        (lambda x: x.as_strided([2], [1], 0), torch.tensor([0.0, 0, 50, 60])[2:]),
+    ],
+    ids=["limits", "storage"],
+)
+def test_only_rounding_differs_in_double_precision(function, given):
+    def compute(place):
+        return {"it": function(place(given))}
+
+    with pytest.raises(MismatchError):
+        check_values({"it": torch.ones_like(given)}, {"it": function(given)}, compute)
+
+
 def test_argsort_may_order_ties_in_any_way_unless_it_is_stable():
     def settled(indices, **how):
         return settle("argsort", torch.tensor(indices), (torch.tensor([5, 1, 5]),), how)

@@ -27,6 +27,12 @@ def test_a_conversion_is_verified_in_inference_mode(dev):
             assert "differs from the CPU is\naten::_to_copy" in verdict(x.half)
 
 
+def test_an_index_out_of_range_must_not_be_taken(dev):
+    x, index = torch.ones(4, device=dev), torch.tensor([99], device=dev)
+    with register_rule("index_select.default", "sim", lambda x, dim, index: x[-1:]):
+        assert "it raised nothing" in verdict(lambda: x.index_select(0, index))
+
+
 def test_a_write_outside_the_destination_is_found(dev):
     def spill(x):
         x.as_strided((3,), (1,)).fill_(0)

@@ -83,6 +83,46 @@ def test_a_flaw_is_named_and_the_run_goes_on(check, flawed, flaw, test, phrase, 
     assert tests[test]["command"].endswith(" --timeout 10") == bool(limit)
 
 
+SLIPSHOD = """
+import numpy as np
+from numpy_device import NumpyDevice
+from torch_graft import kernel
+
+class Slipshod(NumpyDevice):
+    def array(self, x):
+        return np.ndarray(x.shape, x.dtype, x.storage, x.offset_bytes, x.strides_bytes)
+
+    @kernel("aten::copy_", dtypes=["int32", "float64"], takes_strides=True)
+    def convert(self, dst, src):
+        dst[...] = src if dst.dtype == src.dtype else src.astype(np.int16)
+
+    @kernel("aten::sub.Tensor", dtypes=["int64"])
+    def through_floats(self, out, a, b):
+        out[...] = a.astype(np.float32) - b.astype(np.float32)
+
+    @kernel("aten::_softmax", dtypes=["float32"])
+    def overflowing(self, out, x, dim, half_to_float):
+        if not x.ndim:
+            return NotImplemented
+        with np.errstate(all="ignore"):
+            out[...] = np.exp(x) / np.exp(x).sum(dim, keepdims=True)
+
+    @kernel("aten::mv", dtypes=["float32"])
+    def first_tile(self, out, a, b):
+        out[...] = a[:, :64] @ b[:64]
+"""
+
+
+def test_faults_that_tame_samples_hide_are_found(check, tmp_path):
+    (tmp_path / "slipshod.py").write_text(SLIPSHOD)
+    ops = ["ops/sub/int64", "ops/softmax/float32", "ops/mv/float32"]
+    hard = {"dtypes/int32/to_float64", *(f"{op}/extremes" for op in ops)}
+    tested = only(*hard, *(f"{op}/forward" for op in ops))
+    done, tests = check(tmp_path / "slipshod.py", *tested, PYTHONPATH=ROOT / "examples/python")
+    assert failures(tests).keys() == hard, done.stdout
+    assert all("differs from the CPU's" in text for text in failures(tests).values())
+
+
 def test_a_slow_test_has_not_hung(check, tmp_path):
     slow = (ROOT / "examples/python/numpy_device.py").read_text()
     slow = "import time\n" + slow.replace("np.multiply(", "time.sleep(1.2); np.multiply(")
@@ -268,13 +308,15 @@ def test_a_device_that_does_not_open_is_explained():
     assert done.returncode == 1 and "opening sim failed" in done.stderr
 
 
-def test_the_page_lists_ops_by_name(tmp_path):
+def test_the_page_lists_ops_by_name_and_knows_their_routes(tmp_path):
     page = tmp_path / "page.html"
-    tested = only(*(f"ops/{op}/float32/forward" for op in ("sub", "mul", "cos", "T", "ceil")))
+    tested = only(*(f"ops/{op}/float32/forward" for op in ("sub", "mm", "cos", "T", "ceil")))
     done = graft_check("host", "--quick", *tested, "--html", page, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     (data,) = re.findall(r'<script type="application/json">([^<]*)</script>', page.read_text())
-    assert [test[1] for test in json.loads(data)["tests"]] == ["ceil", "cos", "mul", "sub", "T"]
+    run = json.loads(data)
+    assert [test[1] for test in run["tests"]] == ["ceil", "cos", "mm", "sub", "T"]
+    assert "borrowed" in {test[4] for test in run["tests"]} <= run["routes"].keys()
 
 
 def test_foreign_text_stays_text_in_every_report(check, flawed, tmp_path):

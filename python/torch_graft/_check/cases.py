@@ -38,8 +38,15 @@ class Status(str, enum.Enum):
 
 # The least of the routes that a test's ops took is the test's. A rule in Python may compute
 # anywhere, so like a fallback or a borrowed kernel it is not support by the device.
-ROUTES = ("fallback", "borrowed", "rule", "program", "kernel")
+ROUTES = {
+    "fallback": "host fallback",
+    "borrowed": "borrowed from the CPU",
+    "rule": "Python rule",
+    "program": "program",
+    "kernel": "plugin kernel",
+}
 NO_ROUTE = "none"
+ROUTE_TITLES = {**dict(reversed(ROUTES.items())), NO_ROUTE: "only views and copies"}
 
 
 @dataclasses.dataclass

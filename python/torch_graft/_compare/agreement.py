@@ -22,6 +22,11 @@ DEFAULT_TOLERANCES = {
 ROUNDING_FACTOR = 3
 NEARBY_RUNS = 7
 
+# Elements so many times the size of the small ones, as under a mask, excuse no error of the rest,
+# if that has enough elements to show the CPU's usual error.
+GIANT_FACTOR = 1e5
+ENOUGH_ELEMENTS = 16
+
 # Runs on the copies that the placement makes, and returns named results.
 Computation = Callable[[Placement], dict[str, Any]]
 
@@ -133,16 +138,35 @@ class _Judge:
         exact, noise = self.exact[name].detach(), self.cpu_errors[name]
         if not is_elementwise:
             # On one input the CPU may be lucky, so its usual error on nearby ones counts too.
-            usual = [errors.get(name, noise).max() for errors in self.nearby_errors]
-            noise = torch.maximum(noise.max(), torch.stack(usual).median())
+            runs = [noise, *(errors.get(name, noise) for errors in self.nearby_errors)]
+            noise = _usual_error(runs)
+            if (is_ordinary := ~_is_giant(exact)).sum() >= ENOUGH_ELEMENTS:
+                noise = noise.where(~is_ordinary, _usual_error([run[is_ordinary] for run in runs]))
         error = (ours - exact).abs()
         limit = ROUNDING_FACTOR * noise + allowed.atol + allowed.rtol * exact.abs()
         return torch.isfinite(error) & torch.le(error, limit)
 
 
+def _usual_error(runs: list[torch.Tensor]) -> torch.Tensor:
+    own, *nearby = (errors.max() for errors in runs)
+    return torch.maximum(own, torch.stack(nearby).median())
+
+
+def _is_giant(exact: torch.Tensor) -> torch.Tensor:
+    sizes = exact.abs()
+    ordered = sizes[sizes > 0].sort().values
+    return sizes > GIANT_FACTOR * (ordered[len(ordered) // 10] if len(ordered) else 0)
+
+
+def _error(result: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
+    """Where the dtype cannot hold the exact result, the difference is no rounding."""
+    is_held = exact.abs() <= torch.finfo(result.dtype).max
+    return (on_host(result) - exact).abs().nan_to_num(0, 0, 0).where(is_held, 0)
+
+
 def _errors(rounded: dict[str, Any], exact: dict[str, Any]) -> dict[str, torch.Tensor]:
     return {
-        name: (on_host(result) - exact[name].detach()).abs().nan_to_num(0, 0, 0)
+        name: _error(result, exact[name].detach())
         for name, result in rounded.items()
         if isinstance(result, torch.Tensor)
         and result.dtype in WIDEST

@@ -100,7 +100,13 @@ class ExactPlacement(NudgedPlacement):
         return WIDEST.get(leaf, leaf) if isinstance(leaf, torch.dtype) else super()._rename(leaf)
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self._widen(super()._copy(tensor))
+        copied = super()._copy(tensor)
+        if not trees.is_dense(copied) or copied.dtype not in WIDEST:
+            return self._widen(copied)
+        # Ops such as as_strided read the storage around it.
+        whole = copied.as_strided([copied.untyped_storage().nbytes() // copied.itemsize], [1], 0)
+        layout = copied.shape, copied.stride(), copied.storage_offset()
+        return self._widen(whole).as_strided(*layout).detach()
 
     @staticmethod
     def _widen(tensor: torch.Tensor) -> torch.Tensor:

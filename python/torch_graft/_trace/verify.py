@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -209,6 +210,9 @@ def _compare(
     try:
         want = compute(Placement("cpu"))
     except Exception as error:
+        if isinstance(error, IndexError) or re.search("out of (range|bounds)", str(error)):
+            torch.accelerator.current_stream().synchronize()  # The device may raise only now.
+            raise MismatchError(f"it raised nothing. The CPU raises: {error}") from None
         return f"the CPU raises {type(error).__name__}"
     if torch.Tag.nondeterministic_seeded in func.tags and not torch.get_rng_state().equal(state):
         torch.set_rng_state(state)  # The script must draw what it would have.

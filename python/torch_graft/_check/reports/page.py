@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from torch_graft._check.cases import NO_ROUTE, ROUTE_TITLES, ROUTES
 from torch_graft._check.reports.run import Run
 from torch_graft._description import DTYPES
 
@@ -22,6 +23,7 @@ def as_html(run: Run) -> str:
         "about": f"{run.hardware} · PyTorch {run.torch_version} · {run.seconds:.0f} s",
         "verdict": run.verdict,
         "dtypes": list(DTYPES),
+        "routes": {route: ROUTE_TITLES[route] for route in (*ROUTES, NO_ROUTE)},
         "routeSets": list(map(json.loads, route_sets)),
         "tests": tests,
     }

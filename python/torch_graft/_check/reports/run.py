@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter, defaultdict
 
-from torch_graft._check.cases import NO_ROUTE, ROUTES, Result, Status
+from torch_graft._check.cases import ROUTE_TITLES, Result, Status
 
 
 @dataclasses.dataclass
@@ -36,7 +36,7 @@ class Run:
     def support(self) -> dict[str, Counter[str]]:
         """For each dtype, how many OpInfo entries pass forward by each route."""
         by_dtype: dict[str, Counter[str]] = defaultdict(
-            lambda: Counter(dict.fromkeys((*reversed(ROUTES), NO_ROUTE), 0))
+            lambda: Counter(dict.fromkeys(ROUTE_TITLES, 0))
         )
         for result in self.results:
             is_forward = result.suite == "ops" and result.id.endswith("/forward")

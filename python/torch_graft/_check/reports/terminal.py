@@ -1,19 +1,10 @@
 """For a person at a terminal."""
 
-from torch_graft._check.cases import Result, Status
+from torch_graft._check.cases import ROUTE_TITLES, Result, Status
 from torch_graft._check.reports.run import Run
 from torch_graft._description import DTYPES
 from torch_graft._errors import printable
 from torch_graft._table import table
-
-ROUTE_TITLES = {
-    "kernel": "plugin kernel",
-    "program": "program",
-    "rule": "Python rule",
-    "borrowed": "borrowed from the CPU",
-    "fallback": "host fallback",
-    "none": "only views and copies",
-}
 
 
 def failure(result: Result) -> str:

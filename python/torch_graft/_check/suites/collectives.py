@@ -48,20 +48,34 @@ def cases(description: Description) -> Iterator[Case]:
 
 
 def _each_form(test: Callable[..., None], dtype: torch.dtype, rank: Rank) -> None:
+    values = functools.partial(_terms if test in REDUCING else _any_bits, dtype)
     for shape in SHAPES:
         for _ in rank.layouts():
             for reduction in _reductions(dtype) if test in REDUCING else [None]:
                 rank.variant = f"sizes {list(shape)}" + (f", {reduction}" if reduction else "")
-                test(rank, functools.partial(_values, dtype), shape, *filter(None, [reduction]))
+                test(rank, values, shape, *filter(None, [reduction]))
 
 
-def _values(dtype: torch.dtype, shape: Shape, *seed: int) -> torch.Tensor:
-    """Small enough for all sums and products to be exact, and with the top bit set in some."""
-    generator = torch.Generator().manual_seed(hash(seed) % 2**32)
-    whole = torch.randint(-2, 4, (2, *shape), generator=generator)
-    if dtype.is_complex:
-        return torch.complex(*whole.float()).to(dtype)
-    return whole[0] > 0 if dtype == torch.bool else whole[0].to(dtype)
+def _generator(seed: tuple[int, ...]) -> torch.Generator:
+    return torch.Generator().manual_seed(hash(seed) % 2**32)
+
+
+def _any_bits(dtype: torch.dtype, shape: Shape, *seed: int) -> torch.Tensor:
+    top, count = 2 if dtype == torch.bool else 256, math.prod(shape) + 1  # No view of none.
+    bits = torch.randint(top, [count * dtype.itemsize], generator=_generator(seed))
+    return bits.byte().view(dtype)[:-1].view(shape).clone()
+
+
+def _terms(dtype: torch.dtype, shape: Shape, *seed: int) -> torch.Tensor:
+    """Their sums are exact, some have the top bit set, and no narrower dtype holds them."""
+    whole = torch.randint(-2, 4, (2, *shape), generator=_generator(seed))
+    if dtype == torch.bool:
+        return whole[0] > 0
+    bits = 8 * dtype.to_real().itemsize
+    if not (dtype.is_floating_point or dtype.is_complex):
+        return (whole[0] * (2 ** (bits - 8) | 1)).to(dtype)
+    parts = whole.double() * (1 + 2**-12 * (bits >= 32))
+    return (torch.complex(*parts) if dtype.is_complex else parts[0]).to(dtype)
 
 
 def _reductions(dtype: torch.dtype) -> list[str]:

@@ -1,6 +1,7 @@
 """Each dtype that the device declares is stored, moved and converted bit for bit as on the CPU."""
 
 import functools
+import math
 from collections.abc import Iterator
 
 import torch
@@ -52,7 +53,22 @@ def _values(source: torch.dtype, target: torch.dtype) -> torch.Tensor:
     values[0] = 0
     if source.is_signed and target.is_signed:
         values = torch.cat([values, -values])
-    return (torch.complex(values, values.roll(1)) if source.is_complex else values).to(source)
+    values = torch.complex(values, values.roll(1)) if source.is_complex else values
+    return torch.cat([values.to(source), _wide_integers(source, target).to(source)])
+
+
+def _wide_integers(*dtypes: torch.dtype) -> torch.Tensor:
+    """Beside each power of two that all can hold."""
+    highest = min(map(_highest, dtypes))
+    beside = [2**bits + step for bits in range(63) for step in (-1, 1) if 2**bits + 1 <= highest]
+    signs = (1, -1) if all(dtype.is_signed for dtype in dtypes) else (1,)
+    return torch.tensor([sign * each for sign in signs for each in beside], dtype=torch.int64)
+
+
+def _highest(dtype: torch.dtype) -> float:
+    if dtype == torch.bool:
+        return math.inf
+    return (torch.finfo if dtype.is_floating_point or dtype.is_complex else torch.iinfo)(dtype).max
 
 
 def _conversion(trial: Trial, source: torch.dtype, target: torch.dtype) -> None:
@@ -60,6 +76,8 @@ def _conversion(trial: Trial, source: torch.dtype, target: torch.dtype) -> None:
     want = on_host(trial.on_cpu(values.to, target))
     got = on_host(Placement(trial.device)(values).to(target))
     wrong = (got != want) & ((got == got) | (want == want))
+    if target.is_floating_point:
+        wrong |= (want == 0) & (got.signbit() != want.signbit())
     if not wrong.any():
         return
     message = describe_difference("the result", got, want, wrong, target)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from torch_graft import _databases
-from torch_graft._check import layouts
+from torch_graft._check import hard_samples, layouts
 from torch_graft._check.cases import Case, NotApplicableError
 from torch_graft._check.gradients import gradients
 from torch_graft._check.trial import Trial, seed_everything
@@ -40,7 +40,7 @@ def cases(description: Description) -> Iterator[Case]:
             checks = [forward, offset] + [strided] * (name not in same_way.NEEDS_CONTIGUOUS)
             checks += [out] * op.supports_out + [inplace] * bool(op.inplace_variant)
             checks += [backward] * (dtype in op.supported_backward_dtypes("cpu"))
-            checks += [extremes] * bool(op.reference_inputs_func)
+            checks += [extremes] * bool(op.reference_inputs_func or hard_samples.covers(name))
             for check in checks:
                 yield Case(
                     f"ops/{name}/{dtype_name(dtype)}/{check.__name__}",
@@ -177,7 +177,7 @@ def out(trial: Trial, op: Any, dtype: torch.dtype) -> None:
                 outs = (outs[0], *(statistic.new_empty(0) for statistic in outs[1:]))
             return call._replace(kwargs={**call.kwargs, "out": outs})
 
-        _compare(trial, op, into(layouts.offset), writes_inputs=True)
+        _compare(trial, op, into(layouts.offset), writes_inputs=True, by_distribution=True)
         for layout in (layouts.strided, lambda tensor: tensor.new_empty(0)):
             try:
                 _compare(trial, op, into(layout), writes_inputs=True)
@@ -212,7 +212,9 @@ def backward(trial: Trial, op: Any, dtype: torch.dtype) -> None:
             return same_way.settle_gradients(op.name, found, args, kwargs)
 
         trial.require_dtypes((call.args, call.kwargs))
-        trial.compare(compute)
+        # The gradient of an argument that is broadcast is a sum.
+        is_unary = len(trees.tensors((call.args, call.kwargs))) == 1
+        trial.compare(compute, is_elementwise=is_unary and _databases.is_elementwise(op))
 
     trial.each(_calls(trial, op, dtype, requires_grad=True), check, str)
 
@@ -223,7 +225,10 @@ def extremes(trial: Trial, op: Any, dtype: torch.dtype) -> None:
     counts = trial.module.route_counts()
     on_device = {*counts["kernel"], *counts.get("program", ())} - MOVING_OPS
     trial.require(bool(on_device), "a kernel of the plugin")
-    calls = trial.on_cpu(_generate, op, op.reference_inputs_func, dtype, False)
+    seed_everything()
+    calls = [Call(args, {}, None) for args in hard_samples.arguments(_databases.name_of(op), dtype)]
+    if op.reference_inputs_func:
+        calls += trial.on_cpu(_generate, op, op.reference_inputs_func, dtype, False)
     trial.each(calls, lambda call: _compare(trial, op, call), str)
 
 

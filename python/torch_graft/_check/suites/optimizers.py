@@ -67,8 +67,10 @@ def _check(trial: Trial, entry: Any, dtype: torch.dtype, choice: dict[str, bool]
                 for parameter, grad in zip(parameters, place(step_grads), strict=True):
                     parameter.grad = grad
                 optimizer.step(closure if entry.step_requires_closure else None)
-            state = [] if entry.step_requires_closure else list(optimizer.state.values())
-            return {"parameter": parameters, "the state": state}
+            if entry.step_requires_closure:
+                return {"parameter": parameters}
+            state, left = list(optimizer.state.values()), [each.grad for each in parameters]
+            return {"parameter": parameters, "the state": state, "afterwards, gradient": left}
 
         trial.compare(compute, writes_inputs=True, stays_on_device=False)
 

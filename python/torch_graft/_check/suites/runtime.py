@@ -201,6 +201,22 @@ for _name, _draw in DRAWS.items():
 
 
 @_about("random")
+def dropout_gives_the_mask_that_it_used(trial: Trial) -> None:
+    result, mask = torch.native_dropout(torch.ones(5000).to(trial.device), 0.5, True)
+    _expect_equal(result, mask.cpu() * 2.0, "the result is not the input times the mask")
+
+
+@_about("random")
+def permutation(trial: Trial) -> None:
+    def draw(place: Placement) -> dict[str, Any]:
+        return {"it": torch.randperm(1031, device=place.device)}
+
+    ordered = draw(trial.placement())["it"].cpu().sort().values
+    _expect_equal(ordered, torch.arange(1031), "randperm does not give each number once")
+    trial.compare(draw, by_distribution=True)
+
+
+@_about("random")
 def generators_are_apart(trial: Trial) -> None:
     state = trial.module.get_rng_state()
     first, second = (
