@@ -69,6 +69,7 @@ static const char *const host_only_ops[] = {
     "aten::convolution.",
     "aten::convolution_backward.",
     "aten::fbgemm_",
+    "aten::kaiser_window",
     "aten::mkldnn_convolution.",
     "aten::mode.values",
     "aten::range.out_",

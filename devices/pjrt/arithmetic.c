@@ -227,7 +227,9 @@ static hlo_value guarded(hlo *code, const char *primitive, hlo_value value) {
 bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands, hlo_value *out) {
   const char *op = hlo_joiner(primitive, operands->type);
   if (op) {
-    *out = direct_named(primitive)->arity == 1 ? hlo_unary(code, op, *operands)
+    /* It would also take the root of a square for the magnitude. */
+    const hlo_value first = !strcmp(primitive, "sqrt") ? sealed(code, *operands) : *operands;
+    *out = direct_named(primitive)->arity == 1 ? hlo_unary(code, op, first)
                                                : hlo_binary(code, op, operands[0], operands[1]);
     if (is_float(operands) && (!strcmp(primitive, "max") || !strcmp(primitive, "min")))
       *out = keeping_nan(code, *out, operands);

@@ -73,23 +73,36 @@ static PJRT_Error *put(PJRT_KeyValuePutCallback_Args *args) {
   return error;
 }
 
-/* A platform's version need not change with its compiler, so the library's file counts too. */
-static graft_status identify(PJRT_Client *client, const char *path, char **out_identity) {
+static void write_file_facts(FILE *text, const char *path) {
+  struct stat file = {0};
+  stat(path, &file);
+  fprintf(text, "; %s; %lld; %lld.%ld", path, (long long)file.st_size,
+          (long long)file.st_mtim.tv_sec, file.st_mtim.tv_nsec);
+}
+
+/* All that may decide what is compiled. A platform's version need not change with its compiler, so
+ * the library's file counts too, and XLA_FLAGS may name a file of flags. */
+static graft_status identify(PJRT_Client *client, const char *path, const graft_option *given,
+                             size_t option_count, char **out_identity) {
   PJRT_ARGS(Client_PlatformName, name, .client = client);
   PJRT_TRY(PJRT_CALL(Client_PlatformName, name));
   PJRT_ARGS(Client_PlatformVersion, version, .client = client);
   PJRT_TRY(PJRT_CALL(Client_PlatformVersion, version));
-  struct stat file = {0};
-  stat(path, &file);
+  size_t size_bytes;
+  FILE *text = open_memstream(out_identity, &size_bytes);
+  if (!text) return PJRT_NO_MEMORY;
+  fprintf(text, "%.*s; %.*s; ", (int)name->platform_name_size, name->platform_name,
+          (int)version->platform_version_size, version->platform_version);
+  pjrt_executable_write_options(text);
+  write_file_facts(text, path);
   const char *flags = getenv("XLA_FLAGS");
-  const int length =
-      asprintf(out_identity, "%.*s; %.*s; %s; %lld; %lld; %s", (int)name->platform_name_size,
-               name->platform_name, (int)version->platform_version_size, version->platform_version,
-               path, (long long)file.st_size, (long long)file.st_mtime, flags ? flags : "");
-  return length < 0 ? PJRT_NO_MEMORY : NULL;
+  if (flags) write_file_facts(text, flags);
+  for (size_t i = 0; i < option_count; i++) fprintf(text, "; %s=%s", given[i].key, given[i].value);
+  return fclose(text) ? PJRT_NO_MEMORY : NULL;
 }
 
-static graft_status create(const pjrt_options *options) {
+static graft_status create(const pjrt_options *options, const graft_option *given,
+                           size_t option_count) {
   PJRT_TRY(pjrt_api_load(options->library));
   PJRT_ARGS(Client_Create, made, .create_options = options->values, .num_options = options->count);
   if (options->has_coordinator) {
@@ -102,7 +115,7 @@ static graft_status create(const pjrt_options *options) {
   PJRT_ARGS(Client_AddressableDevices, list, .client = made->client);
   PJRT_TRY(PJRT_CALL(Client_AddressableDevices, list));
   char *identity = NULL;
-  PJRT_TRY(identify(made->client, options->library, &identity));
+  PJRT_TRY(identify(made->client, options->library, given, option_count, &identity));
   pjrt = (pjrt_client){made->client, list->addressable_devices, list->num_addressable_devices,
                        identity};
   return NULL;
@@ -111,7 +124,7 @@ static graft_status create(const pjrt_options *options) {
 graft_status pjrt_client_start(const graft_option *given, size_t option_count) {
   pjrt_options options;
   graft_status status = pjrt_options_parse(given, option_count, &options);
-  if (!status && !pjrt.impl) status = create(&options);
+  if (!status && !pjrt.impl) status = create(&options, given, option_count);
   pjrt_options_release(&options);
   return status;
 }

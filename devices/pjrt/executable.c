@@ -12,6 +12,11 @@ static const char compile_options[] =
     "\x3a\x20\x0a\x1axla_allow_excess_precision\x12\x02\x10\x00"
     "\x3a\x21\x0a\x1bxla_cpu_enable_fast_min_max\x12\x02\x10\x00";
 
+void pjrt_executable_write_options(FILE *text) {
+  for (size_t i = 0; i < sizeof compile_options - 1; i++)
+    fprintf(text, "%02x", (unsigned char)compile_options[i]);
+}
+
 graft_status pjrt_executable_compile(const char *source, PJRT_LoadedExecutable **out) {
   const PJRT_Program *program =
       PJRT_NEW(Program, .code = (char *)source, .code_size = strlen(source), .format = "mlir",

@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 
 #include "pjrt/api.h"
 #include "pjrt/types.h"
@@ -84,6 +85,7 @@ typedef struct pjrt_code {
   size_t size_bytes;
 } pjrt_code;
 
+void pjrt_executable_write_options(FILE *text);
 graft_status pjrt_executable_compile(const char *source, PJRT_LoadedExecutable **out);
 void pjrt_executable_release(PJRT_LoadedExecutable *executable);
 

@@ -75,7 +75,8 @@ const graft_lowering graft_elementwise_lowerings[] = {
                 " step = pow(2.0, cast(e / 3, x));"
                 " x * step * step * pow(2.0, cast(e - e / 3 * 2, x))"),
     GRAFT_LOWER("ldexp.Tensor", MIXED, VALUES,
-                "is_floating(self) & !is_floating(other) ? times_power_of_two(self, other)"
+                "_ = require(!is_floating(other) | same_dtype(other, out) | digits(out) >= 24);"
+                " is_floating(self) & !is_floating(other) ? times_power_of_two(self, other)"
                 " : cast(self, widen(out)) * widen(cast(pow(2.0, cast(other, widen(out))), out))"),
     GRAFT_LOWER("nan_to_num", RESULT, VALUES,
                 "high = given(posinf) ? posinf : largest(out);"

@@ -29,7 +29,7 @@ static const graft_lowering graph_lowerings[] = {
     GRAFT_LOWER("new_ones", RAW, VALUES, "_ = [self, size]; 1"),
     GRAFT_LOWER("new_full", RAW, VALUES, "_ = [self, size]; fitting(out, fill_value)"),
     GRAFT_LOWER("sum", RESULT, VALUES, "sum(self, none)"),
-    GRAFT_LOWER("mean", RESULT, FLOATS, "mean(self, none)"),
+    GRAFT_LOWER("mean", MIXED, VALUES, "mean_as_result(none)"),
     GRAFT_LOWER("embedding", RAW, ANYTHING,
                 "_ = [require(numel(weight)), padding_idx, scale_grad_by_freq, sparse];"
                 " rows = below(reshape(indices, shape(indices) + [1]), size(weight, 0));"

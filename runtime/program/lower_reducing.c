@@ -8,8 +8,9 @@ const graft_lowering graft_reducing_lowerings[] = {
                 " sum(widen(cast(where(is_nan(self), 0, self), out)), dim)"),
     GRAFT_LOWER("count_nonzero.dim_IntList", WIDE, VALUES, "sum(cast(truth(self), int64), dim)"),
     /* Unlike a sum, it does not round its terms to a 16-bit result's dtype. */
-    GRAFT_LOWER("mean.dim", MIXED, VALUES,
-                "_ = require(is_floating(out)); mean(cast(self, widen(out)), dim)"),
+    GRAFT_MACRO("mean_as_result(dims)"
+                " _ = require(is_floating(out)); mean(cast(self, widen(out)), dims)"),
+    GRAFT_LOWER("mean.dim", MIXED, VALUES, "mean_as_result(dim)"),
     GRAFT_LOWER("prod", RESULT, VALUES, "reduce(self, none, 'mul')"),
     GRAFT_LOWER("prod.dim_int", RESULT, VALUES, "reduce(self, dim, 'mul')"),
     GRAFT_LOWER("amax", RESULT, VALUES, "amax(self, dim)"),

@@ -97,10 +97,11 @@ const graft_lowering graft_common_macros[] = {
     /* The CPU reads a tensor of one element as a number, which then has to fit too. */
     GRAFT_MACRO("checked_to_fit(x, value)"
                 " v = is_floating(value) ? widen(value) : cast(value, int64);"
-                " is_within = v <= largest(x) & v >= -largest(x) - (is_floating(x) ? 0 : 1);"
-                " fits = is_floating(x) ? is_within | !(abs(v) < inf) : is_within;"
+                " least = -largest(x) - (!is_floating(x) & holds(x, -1) ? 1 : 0);"
+                " fits = v <= largest(x) & v >= least | !(abs(v) < inf);"
                 " cast(check(v, fits, 'the value cannot be converted without overflow'), x)"),
     GRAFT_MACRO("filler(x, value)"
+                " _ = require(is_number(value) | !is_floating(value) | is_floating(x));"
                 " is_number(value) | same_dtype(x, value) ? fitting(x, value)"
                 " : holds(x, largest(value)) ? cast(value, x) : checked_to_fit(x, value)"),
     GRAFT_MACRO("scatter_along(x, d, index, src, combiner)"

@@ -365,6 +365,11 @@ def test_more_inputs_than_a_kernel_takes(dev):
     assert_compiles(dev, function, [noise(2, 3, seed=i) for i in range(70)])
 
 
+def test_a_mean_does_not_round_its_terms(dev):
+    mean = torch.compile(lambda x: x.mean(dtype=torch.bfloat16))
+    assert mean(torch.tensor([1001.0, -1000]).to(dev)).item() == 0.5
+
+
 def test_streams_in_a_compiled_function(dev, module):
     side = module.Stream()
 

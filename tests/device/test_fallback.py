@@ -409,6 +409,7 @@ HOST_ONLY = {
     ),
     "mode": lambda x: x.mode(-1),
     "conj_physical_": lambda x: torch.complex(x, x).conj_physical_(),
+    "kaiser": lambda x: torch.kaiser_window(5, True, 3.0, device=x.device),
     "range": lambda x: torch.ops.aten.range.out_(0, 3, out=x[0]),
     "qparams": lambda x: torch.choose_qparams_optimized(x.flatten(), 16, 10, 0.16, 4),
     "saturate": lambda x: (torch._saturate_weight_to_fp16(x.mul_(1e5)), x),

@@ -57,6 +57,7 @@ def test_16_bit_floats_are_rounded_within_a_graph(dev):
 
 
 REWRITTEN = {
+    "a root of a square": (lambda x: (x * x).sqrt(), [1e30]),
     "an epsilon": (lambda p: torch.log(1 - p + 1e-8), [1.0]),
     "a rounding": (lambda x: x + 12582912.0 - 12582912.0, [1.3]),
     "a quotient": (lambda x: (x * torch.arange(200.0, device=x.device) / 41).trunc(), [41.0]),

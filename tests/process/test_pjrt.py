@@ -31,6 +31,22 @@ def test_the_library_loads_at_first_use_and_jax_never():
     assert not fresh(source, before=IS_LOADED, GRAFT_DEVICE="pjrt").stderr
 
 
+def test_kernels_are_kept_for_the_flags_in_a_file(tmp_path):
+    source = """
+        assert (torch.tensor([2.0]).to("pjrt") * 3).item() == 6
+        print(torch.pjrt.program_stats()["loaded"])
+        """
+    flags = tmp_path / "flags"
+
+    def loaded():
+        return int(forked(source, GRAFT_DEVICE="pjrt", XLA_FLAGS=flags).stdout.split()[0])
+
+    flags.write_text("--xla_cpu_enable_fast_math=true")
+    assert [loaded(), loaded()] == [0, 1]
+    flags.write_text("--xla_cpu_enable_fast_math=false")
+    assert loaded() == 0
+
+
 def test_pjrt_device_alone_does_nothing():
     assert not forked("import torch_graft.plugins; assert_no_device()", PJRT_DEVICE="CPU").stderr
 

@@ -50,6 +50,12 @@ def test_ldexp_overflows_only_with_its_result(dev, dtype):
     assert_like_cpu(dev, lambda device: x.to(device).ldexp(exponents.to(device)), **EXACTLY)
 
 
+def test_a_real_exponent_of_ldexp_keeps_its_range(dev, module):
+    x, exponent = torch.tensor([1e-4, 1e-3]).half(), torch.tensor(16.0)
+    with module.fallback_policy("allow"):
+        assert_like_cpu(dev, lambda device: x.to(device).ldexp(exponent.to(device)))
+
+
 def test_a_single_factor_is_not_rounded_to_16_bits(dev):
     def compute(device):
         x, count = torch.tensor([1e3, 1e-3]).half().to(device), torch.tensor(70_000).to(device)
@@ -96,6 +102,8 @@ REFUSED = {
     "a bias of two dimensions": lambda x, n: F.conv2d(x, x.repeat(4, 1, 1, 1), x[0, 0]),
     "a filler past int8": lambda x, n: n.char().masked_fill_(n > 0, n.sum() * 32),
     "a filler past float16": lambda x, n: x.half().masked_fill_(n > 0, x.sum() * -1e9),
+    "a float past int32": lambda x, n: n.int().masked_fill_(n > 0, x.sum() * 2**29),
+    "a filler below uint8": lambda x, n: n.byte().masked_fill_(n > 0, n.sum() * -64),
     "a slice past uint8": lambda x, n: n.byte().index_fill_(2, n[0, 0, 0], n.sum() * 64),
 }
 
