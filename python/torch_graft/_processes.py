@@ -17,6 +17,9 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
+# How long the other ranks may still take to fail, once one has skipped the test.
+SKIP_GRACE_SECONDS = 10
+
 
 class RankError(RuntimeError):
     """A rank died, or this is the traceback of the exception that it raised."""
@@ -31,6 +34,8 @@ class _Failure(NamedTuple):
     when: float
     text: str
     error: bytes | None
+    is_skip: bool
+    may_be_from_peer: bool  # Losing a peer raises RuntimeError.
 
 
 def rank_variables(rank: int, count: int) -> dict[str, str]:
@@ -90,8 +95,14 @@ def _wait_for(ranks: list[Any], folder: Path, timeout: float) -> None:
                 raise RankError(f"rank {rank} ended {how}")
         if failures := [pickle.loads(path.read_bytes()) for path in folder.glob("*.failure")]:
             # The others' failures follow from the first: they have lost their peer.
-            _raise(min(failures, key=lambda failure: failure.when))
-        if running and time.monotonic() > deadline:
+            first, *later = sorted(failures, key=lambda failure: failure.when)
+            own = [each for each in later if not (each.is_skip or each.may_be_from_peer)]
+            if first.is_skip and own:
+                _raise(own[0])
+            grace = min(deadline, first.when + SKIP_GRACE_SECONDS)
+            if not (first.is_skip and running and time.monotonic() < grace):
+                _raise(first)
+        elif running and time.monotonic() > deadline:
             raise TimeoutError(
                 f"ranks {list(running)} did not finish in {timeout} s" + _stacks(running, folder)
             )
@@ -122,9 +133,8 @@ def _serve(path: Path) -> None:
         try:
             path.with_suffix(".result").write_bytes(_result_of(path))
         except BaseException as error:
-            text = f"in rank {path.stem}:\n{traceback.format_exc()}"
             draft = path.with_suffix(".draft")
-            draft.write_bytes(pickle.dumps(_Failure(time.monotonic(), text, _pickled(error))))
+            draft.write_bytes(pickle.dumps(_failure_of(path.stem, error)))
             draft.rename(path.with_suffix(".failure"))
 
 
@@ -143,11 +153,12 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _pickled(error: BaseException) -> bytes | None:
+def _failure_of(rank: str, error: BaseException) -> _Failure:
+    when, text, pickled = time.monotonic(), f"in rank {rank}:\n{traceback.format_exc()}", None
     # pytest's own outcomes cannot be pickled.
     if (pytest := sys.modules.get("pytest")) and isinstance(error, pytest.skip.Exception):
         error = unittest.SkipTest(error.msg)
-    try:
-        return pickle.dumps(error)
-    except Exception:
-        return None
+    with contextlib.suppress(Exception):
+        pickled = pickle.dumps(error)
+    is_skip = isinstance(error, unittest.SkipTest)
+    return _Failure(when, text, pickled, is_skip, isinstance(error, RuntimeError))

@@ -306,7 +306,7 @@ def test_ranks_and_compile_backends_on_the_cpu(tmp_path):
         "from torch_graft.testing import run_ranks\npytest_plugins = ['torch_graft.testing']\n"
     )
     suite = """
-        import multiprocessing, os, signal, time
+        import multiprocessing, os, signal, sys, time, unittest
         import pytest, torch, torch.distributed as dist
         from torch_graft.testing import run_ranks
 
@@ -330,6 +330,29 @@ def test_ranks_and_compile_backends_on_the_cpu(tmp_path):
             assert "in rank 1" in str(caught.value.__cause__)
             assert "fail_in_last" in str(caught.value.__cause__)
             assert not multiprocessing.active_children()
+
+        def skip_or_fail(device):
+            if dist.get_rank() == 0:
+                pytest.skip("not here")
+            time.sleep(0.5)
+            assert False
+        def test_skip_beside_failure():
+            with pytest.raises(AssertionError):
+                run_ranks(skip_or_fail)
+
+        def skip_or_wait(device):
+            if dist.get_rank() == 0:
+                pytest.skip("not here")
+            dist.barrier()
+        def test_skip_beside_wait():
+            with pytest.raises(unittest.SkipTest, match="not here"):
+                run_ranks(skip_or_wait)
+
+        def leave(device):
+            dist.barrier()
+            return dist.get_rank() or sys.exit(0)
+        def test_exit():
+            assert run_ranks(leave) == [None, 1]
 
         def die(device):
             os.kill(os.getpid(), signal.SIGKILL)
@@ -360,7 +383,14 @@ def test_ranks_and_compile_backends_on_the_cpu(tmp_path):
     description = 'compile_backends = ["eager", "aot_eager"]'
     outcomes = run_suite(tmp_path, suite, "-Werror::pytest.PytestWarning", description=description)
     names = "results exception death hang compile[eager] compile[aot_eager] own"
+    names += " skip_beside_failure skip_beside_wait exit"
     assert outcomes == {f"test_{name}": "passed" for name in names.split()}
+
+
+def test_the_redirect_is_refused_once_conftest_has_been_read(tmp_path):
+    (tmp_path / "conftest.py").write_text("pytest_plugins = ['torch_graft.testing']")
+    done = run("-m", "pytest", "--graft-device=sim", "--graft-redirect-cuda", cwd=tmp_path)
+    assert done.returncode == 4 and "needs -p torch_graft.testing" in done.stderr
 
 
 def test_a_device_that_is_not_there_stops_the_run(tmp_path):

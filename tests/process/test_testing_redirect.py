@@ -24,7 +24,7 @@ SUITE = """
             torch.empty(2, device=torch.device(type="cuda")), nn.Linear(1, 1).cuda().weight,
             nn.Linear(1, 1, device="cuda").weight, x.untyped_storage().cuda(),
             torch.UntypedStorage(4, device="cuda"), torch.ops.aten.ones([1], device="cuda"),
-            nn.utils.rnn.pack_sequence([x]).cuda().data,
+            nn.utils.rnn.pack_sequence([x]).cuda().data, x.type(dtype="torch.cuda.FloatTensor"),
         ]
         assert list(map(place, current)) == ["sim:0"] * len(current)
         second = [
@@ -172,6 +172,11 @@ SUITE = """
         (batch,) = loader
         assert batch.is_pinned() and batch.cuda(non_blocking=True).tolist() == [0, 1, 2, 3]
 
+    def test_what_is_saved_loads():
+        torch.save(torch.ones(1).cuda().device.type, file := io.BytesIO())
+        assert torch.load(io.BytesIO(file.getvalue())) == "cuda"
+        assert pickle.loads(pickle.dumps(torch.Generator().manual_seed(3))).initial_seed() == 3
+
     def test_dynamo():
         def step(x):
             return torch.sin(x) + torch.ones(2, device="cuda") + torch.ones(2).to("cuda")
@@ -184,7 +189,7 @@ def test_a_suite_written_for_cuda_passes(tmp_path):
     (tmp_path / "test_cuda.py").write_text(textwrap.dedent(SUITE))
     options = ("-p", "torch_graft.testing", "--graft-redirect-cuda", "--tb=short")
     done = run("-m", "pytest", *options, cwd=tmp_path, GRAFT_DEVICE="sim")
-    assert done.returncode == 0 and " 15 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and " 16 passed" in done.stdout, done.stdout + done.stderr
 
 
 def test_a_script_runs_with_its_arguments_and_its_children(tmp_path):

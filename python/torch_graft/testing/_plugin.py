@@ -45,8 +45,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     for mark in ("graft_skip", "graft_dtypes"):
         config.addinivalue_line("markers", f"{mark}: set by the decorators of torch_graft.testing")
-    if _SELECTION not in config.stash:
-        _select(config, config.option)
+    if _SELECTION in config.stash:
+        return
+    if config.option.graft_redirect_cuda:
+        raise pytest.UsageError(
+            "graft: --graft-redirect-cuda needs -p torch_graft.testing, since conftest.py has "
+            "been read by now, and may have found no CUDA"
+        )
+    _select(config, config.option)
 
 
 def _select(config: pytest.Config, options: Any) -> None:

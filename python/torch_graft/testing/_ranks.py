@@ -76,15 +76,13 @@ def _run(job: _Job, folder: Path) -> bytes:
         # Longer than the parent's, whose report shows where every rank is.
         timeout=datetime.timedelta(seconds=job.timeout + 60),
     )
-    result = pickle.dumps(function(device, *args))
-    _leave_together(job, folder)
+    try:
+        result = pickle.dumps(function(device, *args))
+    finally:
+        (folder / f"{job.rank}.done").touch()
+    # A rank that left early could cut off a peer that is still connecting or receiving.
+    while len(list(folder.glob("*.done"))) < job.world_size:
+        time.sleep(0.01)
     if dist.is_initialized():
         dist.destroy_process_group()
     return result
-
-
-def _leave_together(job: _Job, folder: Path) -> None:
-    """A rank that left early could cut off a peer that is still connecting or receiving."""
-    (folder / f"{job.rank}.done").touch()
-    while len(list(folder.glob("*.done"))) < job.world_size:
-        time.sleep(0.01)

@@ -70,7 +70,9 @@ def _classes(target: Target) -> dict[str, type]:
     def stand_in(real: Any) -> Any:
         # Generator has a metaclass of its own in some versions.
         meta = StandIn if type(real) is type else type("StandIn", (StandIn, type(real)), {})
-        return meta(real.__name__, (real,), {"real": real, "__module__": real.__module__})
+        # Pickle looks for a class in its module, and torch._C keeps the real one.
+        home = "torch" if real is torch.Generator else real.__module__
+        return meta(real.__name__, (real,), {"real": real, "__module__": home})
 
     names = ("Generator", "Stream", "Event", "UntypedStorage")
     return {name: stand_in(getattr(torch, name)) for name in names}

@@ -1,5 +1,6 @@
 """Where tensors go, and where they say they are."""
 
+import codecs
 import re
 import threading
 from collections.abc import Callable
@@ -60,6 +61,8 @@ class _Translation(TorchFunctionMode):
             args = (target.placement(args[0]), *args[1:])
         elif func is _TYPE and len(args) > 1 and (dtype := _legacy_dtype(args[1])):
             return args[0].to(target.name, dtype, *args[2:], **kwargs)
+        elif func is _TYPE and (dtype := _legacy_dtype(kwargs.get("dtype"))):
+            return args[0].to(target.name, **{**kwargs, "dtype": dtype})
         return func(*args, **kwargs)
 
     def _make_device(self, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +125,8 @@ def _claim_to_be_cuda(patcher: Patcher, target: Target) -> None:
             return not self == other
 
         def __reduce__(self) -> tuple[Any, ...]:
-            return str, ("cuda",)
+            # Of the functions that torch.load allows by default, only this one gives a str.
+            return codecs.encode, (codecs.encode("cuda", "rot13"), "rot13")
 
     cuda = BothNames("cuda")
     real_type = vars(torch.device)["type"].__get__
