@@ -43,21 +43,21 @@ bool has_rules_at(const Operator &op, int64_t stage) {
   return stage != kStreamCheck || graft_races_are_watched(backend);
 }
 
-// A rule may return its argument, which a later write to the result must not change.
+// A rule may return an argument, or one tensor twice. A write to a result must change nothing else.
 void separate_results(const Operator &op, Arguments args, Results &results) {
-  const auto is_given = [&](const at::Tensor &result) {
-    bool is_found = false;
-    for (const c10::IValue &arg : args)
-      for_each_tensor(arg, [&](const at::Tensor &given) {
-        is_found |= given.has_storage() && result.is_alias_of(given);
-      });
-    return is_found;
+  c10::SmallVector<const c10::StorageImpl *> taken;
+  const auto is_first_on_storage = [&](const at::Tensor &tensor) {
+    if (!tensor.has_storage()) return true;
+    const c10::StorageImpl *storage = tensor.storage().unsafeGetStorageImpl();
+    const bool is_first = std::find(taken.begin(), taken.end(), storage) == taken.end();
+    if (is_first) taken.push_back(storage);
+    return is_first;
   };
+  for (const c10::IValue &arg : args) for_each_tensor(arg, is_first_on_storage);
   for (size_t i = 0; i < results.size(); i++)
     if (!op.returned_args[i])
       results[i] = map_tensors(results[i], [&](const at::Tensor &result) {
-        return result.has_storage() && is_given(result) ? at::empty_like(result).copy_(result)
-                                                        : result;
+        return is_first_on_storage(result) ? result : at::empty_like(result).copy_(result);
       });
 }
 

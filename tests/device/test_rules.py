@@ -215,6 +215,7 @@ class Plain(torch.Tensor):
         ("add", "sim:1", plus(1), "all of 'sim'"),
         ("add", "cuda", plus(1), "register_kernel"),
         ("t", "sim", plus(1), "makes a view"),
+        ("unsafe_split.Tensor", "sim", plus(1), "makes a view"),
         ("copy_", modes.Trace, times(1), "Graft implements"),
         (
             "_scaled_dot_product_fused_attention_overrideable",
@@ -431,6 +432,9 @@ def test_a_rule_cannot_pass_off_another_argument_as_its_result(x, dev):
         torch.sin(x, out=x.clone())
     with register_rule("relu.default", dev, lambda a: a):
         x.relu().add_(1)
+    with register_rule("aminmax.default", dev, lambda a: [a.sum()] * 2):
+        least, most = x.aminmax()
+        assert (least.zero_().item(), most.item()) == (0, 3)
     assert x.tolist() == [1, 2]
 
 

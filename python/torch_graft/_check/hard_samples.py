@@ -38,14 +38,17 @@ def arguments(name: str, dtype: torch.dtype) -> Iterator[tuple[Any, ...]]:
     """For the database's op of that name."""
     if name in ALONG_A_DIMENSION:
         for rows in _rows(dtype):
+            if name == "cumsum" and (dtype.is_floating_point or dtype.is_complex):
+                rows = _in_sixteenths(rows)  # The CPU keeps its totals in double precision.
             yield rows, 1
             yield rows.t().contiguous(), 0
     elif name in _databases.ACTIVATIONS:
-        yield from ((rows,) for rows in _rows(dtype))
+        # Of an infinity, the CPU's own kernels make different things.
+        yield from ((rows,) for rows in _rows(dtype) if not rows.isinf().any())
     elif name in ON_TWO_INTEGERS and not (dtype.is_floating_point or dtype.is_complex):
         first = _values(dtype, LENGTH)
-        yield first, _values(dtype, LENGTH)
-        yield first, first.long().bitwise_xor(1).to(dtype)
+        for second in (_values(dtype, LENGTH).long(), first.long() ^ 1):
+            yield first, second.where(second != 0, 1).to(dtype)  # It may be a divisor.
     elif name in PRODUCTS:
         yield tuple(_values(dtype, *shape) for shape in PRODUCTS[name])
     elif name == NORM:
@@ -60,6 +63,12 @@ def _values(dtype: torch.dtype, *shape: int) -> torch.Tensor:
         return torch.randn(shape, dtype=torch.cfloat if dtype.is_complex else None).to(dtype)
     bits = torch.randint(-(2**63), 2**63 - 1, shape)
     return bits > 0 if dtype == torch.bool else bits.to(dtype)
+
+
+def _in_sixteenths(values: torch.Tensor) -> torch.Tensor:
+    parts = torch.view_as_real(values) if values.is_complex() else values
+    parts.copy_(parts.mul(16).round() / 16)
+    return values
 
 
 def _rows(dtype: torch.dtype) -> Iterator[torch.Tensor]:

@@ -45,7 +45,9 @@ def is_split(op: Op, *backends: str) -> bool:
 
 
 def is_view(op: Op) -> bool:
-    return bool(op.is_view) or torch.Tag.inplace_view in op.tags
+    is_unannounced = op.name().startswith(("aten::_unsafe_view", "aten::unsafe_split"))
+    is_announced = bool(op.is_view) or torch.Tag.inplace_view in op.tags
+    return is_announced or (is_unannounced and not is_out_form(op))
 
 
 def for_mode(op: Op) -> str | None:
