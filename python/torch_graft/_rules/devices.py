@@ -76,7 +76,11 @@ class _Signature(NamedTuple):
 @functools.cache
 def _signature(op: Op) -> _Signature:
     args, results = _torch.schema_of(op).arguments, _torch.schema_of(op).returns
-    written = {(i, a.name): a.alias_info.before_set for i, a in enumerate(args) if a.is_write}
+    written = {
+        (i, a.name): a.alias_info.before_set
+        for i, a in enumerate(args)
+        if a.alias_info and a.alias_info.is_write
+    }
 
     def source(result: torch.Argument) -> Place | None:
         aliases = result.alias_info and result.alias_info.before_set
@@ -131,7 +135,7 @@ class _ChainInBridge(Chain):
             return self.run(args, kwargs, start)
         written = (_given(place, args, kwargs) for place in _signature(self.op).written_args)
         targets = {copies[item]: item for item in items_of(*written) if item in copies}
-        result = self.run(*_replaced((args, kwargs), copies), start)
+        result = self.run(_replaced(args, copies), _replaced(kwargs, copies), start)
         for copy, target in targets.items():
             target.resize_as_(copy).copy_(copy)
         return _replaced(result, targets)

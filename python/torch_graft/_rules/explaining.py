@@ -68,7 +68,8 @@ def _as_dispatched(op: Op, args: Arguments, kwargs: Keywords) -> tuple[Arguments
     def is_default(arg: torch.Argument) -> bool:
         value = given.get(arg.name, arg.default_value)
         value = list(value) if isinstance(value, tuple) else value
-        value = [value] * arg.N if arg.N and type(value) is int else value
+        length = arg.N  # type: ignore[attr-defined]  # PyTorch's stubs leave it out.
+        value = [value] * length if length and type(value) is int else value
         is_alike = type(value) is type(arg.default_value)
         return arg.has_default_value() and is_alike and value == arg.default_value
 

@@ -73,7 +73,7 @@ def _terms(dtype: torch.dtype, shape: Shape, *seed: int) -> torch.Tensor:
         return whole[0] > 0
     bits = 8 * dtype.to_real().itemsize
     if not (dtype.is_floating_point or dtype.is_complex):
-        return (whole[0] * (2 ** (bits - 8) | 1)).to(dtype)
+        return whole[0].mul((1 << (bits - 8)) | 1).to(dtype)
     parts = whole.double() * (1 + 2**-12 * (bits >= 32))
     return (torch.complex(*parts) if dtype.is_complex else parts[0]).to(dtype)
 
