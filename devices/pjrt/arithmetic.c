@@ -38,7 +38,6 @@ static const direct directs[] = {
     {"asinh", 1, "chlo.asinh", NULL},
     {"acosh", 1, "chlo.acosh", NULL},
     {"atanh", 1, "chlo.atanh", NULL},
-    {"erf", 1, "chlo.erf", NULL},
     {"erfc", 1, "chlo.erfc", NULL},
     {"lgamma", 1, "chlo.lgamma", NULL},
     {"nextafter", 2, "chlo.next_after", NULL},
@@ -176,6 +175,13 @@ static hlo_value hyperbolic_sine(hlo *code, const char *op, const hlo_value *in)
   return hlo_select(code, cancels, hlo_unary(code, "chlo.sinh", *in), copy_sign(code, NULL, parts));
 }
 
+/* XLA's stops just short of 1, and gelu multiplies that gap by its argument. */
+static hlo_value error_function(hlo *code, const char *op, const hlo_value *in) {
+  const double rounds_to_one = in->type->size_bytes == 8 ? 6 : 4;
+  const hlo_value is_far = compare_with(code, "GE", hlo_unary(code, "abs", *in), rounds_to_one);
+  return hlo_select(code, is_far, hlo_unary(code, "sign", *in), hlo_unary(code, op, *in));
+}
+
 static hlo_value choice(hlo *code, const char *unused, const hlo_value *in) {
   return hlo_select(code, in[0], in[1], in[2]);
 }
@@ -205,6 +211,7 @@ static const struct composed {
     {"copysign", copy_sign, NULL},
     {"cosh", hyperbolic, "add"},
     {"sinh", hyperbolic_sine, "subtract"},
+    {"erf", error_function, "chlo.erf"},
     {0},
 };
 

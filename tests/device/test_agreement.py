@@ -79,6 +79,14 @@ def test_a_masked_element_excuses_no_other():
         compare(exact.float() + 1, exact.float(), exact)
 
 
+def test_what_cancels_among_vanishing_elements_may_keep_the_rounding_of_the_rest():
+    """As in the gradient of attention whose weights are nearly all 0 or 1."""
+    exact = torch.cat([noise(64, dtype=torch.float64) * 1000, torch.full([64], 1e-30)])
+    compare(exact.float() + 3e-5 * (exact == exact[-1]), exact.float(), exact)
+    with pytest.raises(MismatchError):
+        compare(exact.float() + 1e-2 * (exact == exact[-1]), exact.float(), exact)
+
+
 @pytest.mark.parametrize(
     ("function", "given"),
     [

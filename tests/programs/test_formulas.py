@@ -24,6 +24,17 @@ def test_a_special_function_is_accurate_on_both_sides_of_each_switch(dev, name, 
     assert_same(function(EVERYWHERE.to(dev, dtype)), want, rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_saturating_functions_reach_their_limits(dev, dtype):
+    sizes = torch.tensor([40, 1e3, 1e12], dtype=dtype)
+
+    def compute(device):
+        x = torch.cat([sizes, -sizes]).to(device)
+        return x.erf(), x.tanh(), F.gelu(x), F.gelu(x, approximate="tanh")
+
+    assert_like_cpu(dev, compute, **EXACTLY)
+
+
 def test_chebyshev_polynomials_of_high_degree(dev):
     x = torch.tensor([-3, -1.01, -1, -0.3, 0.9, 1, 1.2, 50, INF, NAN], dtype=torch.float64)
     n = torch.tensor([-1, 0, 2.5, 10, 11, 40, 301, NAN], dtype=torch.float64)[:, None]

@@ -140,7 +140,7 @@ class _Judge:
             # On one input the CPU may be lucky, so its usual error on nearby ones counts too.
             runs = [noise, *(errors.get(name, noise) for errors in self.nearby_errors)]
             noise = _usual_error(runs)
-            if (is_ordinary := ~_is_giant(exact)).sum() >= ENOUGH_ELEMENTS:
+            if (is_ordinary := ~_is_giant(exact, allowed)).sum() >= ENOUGH_ELEMENTS:
                 noise = noise.where(~is_ordinary, _usual_error([run[is_ordinary] for run in runs]))
         error = (ours - exact).abs()
         limit = ROUNDING_FACTOR * noise + allowed.atol + allowed.rtol * exact.abs()
@@ -152,9 +152,9 @@ def _usual_error(runs: list[torch.Tensor]) -> torch.Tensor:
     return torch.maximum(own, torch.stack(nearby).median())
 
 
-def _is_giant(exact: torch.Tensor) -> torch.Tensor:
+def _is_giant(exact: torch.Tensor, allowed: Tolerance) -> torch.Tensor:
     sizes = exact.abs()
-    ordered = sizes[sizes > 0].sort().values
+    ordered = sizes[sizes > allowed.atol].sort().values  # What passes for zero sets no scale.
     return sizes > GIANT_FACTOR * (ordered[len(ordered) // 10] if len(ordered) else 0)
 
 
