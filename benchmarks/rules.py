@@ -21,6 +21,17 @@ def under_rule(op: str, measure: Callable[[], float]) -> Callable[[], float]:
     return measure_under_rule
 
 
+def against_kernel(title: str, op: str, function: Callable[[torch.Tensor], torch.Tensor]) -> Figure:
+    library = torch.library.Library("graft_benchmark", "FRAGMENT")
+    names = f"{op}_by_rule", f"{op}_by_kernel"
+    for name in names:
+        library.define(f"{name}(Tensor x) -> Tensor")
+    library.impl(names[1], function, "PrivateUse1")
+    with torch_graft.register_rule(f"graft_benchmark::{names[0]}", "host", function):
+        rule, pytorchs = (timer(f"torch.ops.graft_benchmark.{name}(x)", "host") for name in names)
+        return ratio(title, 4.0, rule, pytorchs, 5)
+
+
 def figures() -> Iterator[Figure]:
     add = timer("x + y", "host")
     yield ratio("x + y, with a rule for mul / with none", 1.03, under_rule("mul", add), add, ROUNDS)
@@ -33,15 +44,7 @@ def figures() -> Iterator[Figure]:
     ones, zeros = timer("torch.ones_like(x)", "host"), timer("torch.zeros_like(x)", "host")
     yield ratio("ones_like, its rule removed / zeros_like", 1.5, ones, zeros, ROUNDS)
 
-    def kernel(x: torch.Tensor) -> torch.Tensor:
-        return x
-
-    library = torch.library.Library("graft_benchmark", "DEF")
-    for name in ("by_rule", "by_kernel"):
-        library.define(f"{name}(Tensor x) -> Tensor")
-    library.impl("by_kernel", kernel, "PrivateUse1")
-    with torch_graft.register_rule("graft_benchmark::by_rule", "host", kernel):
-        rule, pytorchs = (
-            timer(f"torch.ops.graft_benchmark.by_{n}(x)", "host") for n in ("rule", "kernel")
-        )
-        yield ratio("a rule in Python / a kernel in Python", 4.0, rule, pytorchs, 5)
+    other = torch.ones(16, device="host")
+    yield against_kernel("a rule in Python / a kernel in Python", "other", lambda x: other)
+    # Only the rule's result is copied, so that it does not share the argument's memory.
+    yield against_kernel("the same, returning its argument", "same", lambda x: x)

@@ -1,7 +1,9 @@
 """Finds PyTorch's ops by name, and says what was probably meant when there is none."""
 
+import functools
+import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -48,9 +50,12 @@ def no_such_op(name: str) -> str:
 
 def find(name: str) -> Op:
     """The overload with this exact name, which exists."""
-    namespace, _, rest = name.partition("::")
-    base, _, overload = rest.partition(".")
-    return getattr(getattr(getattr(torch.ops, namespace), base), overload or "default")
+    return _getter(name)(torch.ops)
+
+
+@functools.cache
+def _getter(name: str) -> Callable[[object], Op]:
+    return operator.attrgetter(name.replace("::", ".") + ".default" * ("." not in name))
 
 
 def overloads(op: object) -> list[Op]:

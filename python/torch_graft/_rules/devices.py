@@ -124,6 +124,10 @@ def resume(op: Op, stage: int, args: Arguments, kwargs: Keywords) -> Any:
 
 
 class _ChainInBridge(Chain):
+    def __init__(self, op: Op, rules: tuple[Rule, ...], signature: _Signature) -> None:
+        super().__init__(op, rules)
+        self.signature = signature
+
     def run_anew(self, args: Arguments, kwargs: Keywords, start: int) -> Any:
         """It goes on below the dispatch keys that carry out a lazy conjugation or negation."""
         copies = {
@@ -133,7 +137,7 @@ class _ChainInBridge(Chain):
         }
         if not copies:
             return self.run(args, kwargs, start)
-        written = (_given(place, args, kwargs) for place in _signature(self.op).written_args)
+        written = (_given(place, args, kwargs) for place in self.signature.written_args)
         targets = {copies[item]: item for item in items_of(*written) if item in copies}
         result = self.run(_replaced(args, copies), _replaced(kwargs, copies), start)
         for copy, target in targets.items():
@@ -156,8 +160,10 @@ class _DeviceChain(_ChainInBridge):
 
 
 class _ModeChain(_ChainInBridge):
-    def __init__(self, op: Op, rules: tuple[Rule, ...], mode: RuntimeMode) -> None:
-        super().__init__(op, rules)
+    def __init__(
+        self, op: Op, rules: tuple[Rule, ...], signature: _Signature, mode: RuntimeMode
+    ) -> None:
+        super().__init__(op, rules, signature)
         self.mode = mode
 
     def call_rule(self, rule: Rule, args: Arguments, kwargs: Keywords) -> Any:
@@ -178,7 +184,11 @@ class _ModeChain(_ChainInBridge):
 
 
 def _call_checked(
-    chain: Chain, rule: Rule, function: Callable[..., Any], args: Arguments, kwargs: Keywords
+    chain: _ChainInBridge,
+    rule: Rule,
+    function: Callable[..., Any],
+    args: Arguments,
+    kwargs: Keywords,
 ) -> Any:
     """Refuses what PyTorch would pass over in silence."""
     try:
@@ -187,7 +197,7 @@ def _call_checked(
         raise chain.blame(rule, f"raised TypeError: {error}") from error
     if result is NotImplemented:
         return result
-    _, count, tensor_results, _ = _signature(chain.op)
+    _, count, tensor_results, _ = chain.signature
     values = _as_tuple(result, count)
     # Among several results, None stands for a tensor that is not produced.
     if values is None or (result is None and tensor_results):
@@ -220,6 +230,7 @@ class _Diversion:
 
     def __init__(self, op: Op) -> None:
         self.name: str = op.name()
+        self.signature = _signature(op)
         self.rules: tuple[Rule, ...] = ()  # Newest first.
         self.by_stage: dict[int, tuple[Rule, ...]] = {}  # What calls see.
         self.library: Any = None
@@ -228,9 +239,9 @@ class _Diversion:
 
     def __call__(self, stage: int, /, *args: Any, **kwargs: Any) -> Any:
         """The twin's kernel. It returns whether a rule took the call, then the op's results."""
-        op, rules = self.op or _ops.find(self.name), self.by_stage.get(stage, ())
-        chain = _ModeChain(op, rules, MODES[stage]) if stage in MODES else _DeviceChain(op, rules)
-        result, count = chain.run(args, kwargs), _signature(op).result_count
+        call = self.op or _ops.find(self.name), self.by_stage.get(stage, ()), self.signature
+        chain = _ModeChain(*call, MODES[stage]) if stage in MODES else _DeviceChain(*call)
+        result, count = chain.run(args, kwargs), self.signature.result_count
         if not count:
             return chain.was_taken
         return (chain.was_taken, result) if count == 1 else (chain.was_taken, *result)
