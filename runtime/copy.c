@@ -133,26 +133,26 @@ static graft_status move_span(const graft_view *dst, const graft_view *src) {
 
 /* ------------------------------------------------------------------------ To a device */
 
-/* A communicator's stream may be waiting for a rank that waits for this one. It writes only to the
- * buffers that it is known to use. */
-static graft_status drain_writers(const graft_buffer *buffer) {
-  graft_device *device = graft_buffer_device(buffer);
-  for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++) {
-    graft_stream *stream = &device->streams[id];
-    if (stream->is_created && (id < GRAFT_POOLED_STREAMS || graft_buffer_has_user(buffer, stream)))
-      GRAFT_TRY(graft_stream_drain(stream));
-  }
+static graft_status drain_writers(graft_device *device) {
+  for (int32_t id = 0; id < GRAFT_POOLED_STREAMS; id++)
+    if (device->streams[id].is_created) GRAFT_TRY(graft_stream_drain(&device->streams[id]));
   return NULL;
 }
 
-/* Reads the span of `dst`, changes its elements on the host, and writes it back. */
+/* Reads the span of `dst`, changes its elements on the host, and writes it back. That waits for
+ * the whole device, so it declines while a communicator has work. */
 static graft_status patch(planner *plan, const pair *views) {
   graft_stream *stream = views->dst.stream;
   staging staged;
   GRAFT_TRY(stage(&views->dst, stream, &staged));
+  graft_deferred_poll(stream->device); /* To learn which streams are idle. */
   graft_status status = graft_device_begin_patch(stream->device);
   if (status) return unstage(status, &staged);
-  status = drain_writers(views->dst.buffer);
+  if (graft_streams_await_other_ranks(stream->device)) {
+    pthread_rwlock_unlock(&stream->device->write_gate);
+    return graft_status_first(unstage(NULL, &staged), GRAFT_DECLINED);
+  }
+  status = drain_writers(stream->device);
   if (!status) status = settle(move_span(&staged.view, &views->dst), stream, NULL);
   if (!status) status = copy_on_host(plan, &staged.view, &views->src);
   if (!status) status = settle(move_span(&views->dst, &staged.view), stream, NULL);
@@ -165,8 +165,10 @@ static graft_status upload_packed(planner *plan, const pair *views) {
   GRAFT_TRY(graft_view_pack(&layout, false, &plan->arena));
   pair spans;
   GRAFT_TRY(pair_up(plan, &views->dst, &layout, &spans));
-  if (!spans_cost_at_most(&spans, PATCH_COST_CALLS, 2 * graft_view_span_bytes(&views->dst)))
-    return patch(plan, views);
+  if (!spans_cost_at_most(&spans, PATCH_COST_CALLS, 2 * graft_view_span_bytes(&views->dst))) {
+    graft_status status = patch(plan, views);
+    if (status != GRAFT_DECLINED) return status;
+  }
 
   staging staged;
   GRAFT_TRY(stage(&layout, views->dst.stream, &staged));

@@ -58,6 +58,12 @@ void graft_stream_unreserve(graft_device *device, int32_t id) {
   device->is_reserved[id - GRAFT_POOLED_STREAMS] = false;
 }
 
+bool graft_streams_await_other_ranks(const graft_device *device) {
+  for (int32_t id = GRAFT_POOLED_STREAMS; id < GRAFT_MAX_STREAMS; id++)
+    if (device->streams[id].finished < device->streams[id].submitted) return true;
+  return false;
+}
+
 graft_device *graft_stream_device(const graft_stream *stream) { return stream->device; }
 
 int32_t graft_stream_id(const graft_stream *stream) { return stream->id; }

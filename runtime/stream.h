@@ -16,6 +16,11 @@ int32_t graft_stream_next_id(graft_device *device, bool urgent);
 graft_status graft_stream_reserve(graft_device *device, int32_t *out_id);
 void graft_stream_unreserve(graft_device *device, int32_t id);
 
+/* Whether a reserved stream is not known to be idle. Its work may wait for a rank that waits for
+ * this one, and any stream may wait for that work. So a wait that the program has not asked for
+ * might never end. */
+bool graft_streams_await_other_ranks(const graft_device *device);
+
 graft_device *graft_stream_device(const graft_stream *stream);
 int32_t graft_stream_id(const graft_stream *stream);
 

@@ -270,7 +270,7 @@ static void keeps_another_streams_queued_write_between_its_elements(void) {
   rig_stop();
 }
 
-static void patches_without_waiting_for_the_communicators_of_other_buffers(void) {
+static void never_waits_for_a_communicator(void) {
   enum { ROWS = 100 };
   rig_start((mock_config){.features = MOCK_STREAMS});
   graft_stream *reserved = rig_stream(0, GRAFT_POOLED_STREAMS);
@@ -280,9 +280,12 @@ static void patches_without_waiting_for_the_communicators_of_other_buffers(void)
   graft_view ones =
       view_on_host(view_make(GRAFT_DTYPE_FLOAT32, 1, DIMS(ROWS), DIMS(0)), &(float){1});
   mock_queue_failure(reserved);
-  EXPECT_OK(graft_copy(&column, &ones, true));
   EXPECT_OK(graft_buffer_record_stream(column.buffer, reserved));
-  EXPECT_STATUS(graft_copy(&column, &ones, true), GRAFT_CODE_FAILED, "mock fault");
+  EXPECT_OK(graft_copy(&column, &ones, true));
+  float values[2 * ROWS];
+  rig_download(rig.streams[0], column.buffer, values);
+  for (int i = 0; i < 2 * ROWS; i++) GRAFT_EXPECT(values[i] == (i % 2 ? 0 : 1));
+  EXPECT_STATUS(graft_stream_synchronize(reserved), GRAFT_CODE_FAILED, "mock fault");
   graft_buffer_release(column.buffer);
   rig_stop();
 }
@@ -357,7 +360,7 @@ int main(void) {
   GRAFT_RUN(matches_a_model_on_every_kind_of_device);
   GRAFT_RUN(matches_a_model_at_large_sizes);
   GRAFT_RUN(does_not_wait_where_it_need_not);
-  GRAFT_RUN(patches_without_waiting_for_the_communicators_of_other_buffers);
+  GRAFT_RUN(never_waits_for_a_communicator);
   GRAFT_RUN(keeps_another_streams_queued_write_between_its_elements);
   GRAFT_RUN(counts_host_work_as_a_fallback);
   GRAFT_RUN(keeps_offsets_beyond_32_bits);
