@@ -6,6 +6,7 @@
 #include "blocks.h"
 #include "objects.h"
 #include "races.h"
+#include "stream.h"
 
 #define MIB (UINT64_C(1) << 20)
 #define SMALL_SEGMENT_BYTES (2 * MIB)
@@ -40,15 +41,33 @@ static void give_back(graft_deferred *deferred) {
   graft_segment_release(segment);
 }
 
-/* Gives back the wholly free segments, each as soon as its stream allows. */
+/* Gives each back as soon as its stream allows. */
+static void retire_segments(graft_segment *removed) {
+  for (graft_segment *next; removed; removed = next) {
+    next = removed->next;
+    graft_deferred_add(removed->stream, &removed->deferred, give_back);
+  }
+}
+
 static void retire_idle_segments(graft_allocator *allocator) {
   pthread_mutex_lock(&allocator->mutex);
   graft_segment *idle = graft_blocks_remove_idle(&allocator->blocks);
   pthread_mutex_unlock(&allocator->mutex);
-  for (graft_segment *next; idle; idle = next) {
-    next = idle->next;
-    graft_deferred_add(idle->stream, &idle->deferred, give_back);
-  }
+  retire_segments(idle);
+}
+
+/* A program that runs far ahead of its device would pile up evicted segments too, so it is made to
+ * wait. Not beside a communicator's work, which may be waiting for this very thread. */
+static graft_status keep_to_budget(const graft_segment *added) {
+  graft_allocator *allocator = allocator_of(added);
+  uint64_t budget_bytes;
+  pthread_mutex_lock(&allocator->mutex);
+  graft_segment *evicted = graft_blocks_evict(&allocator->blocks, added, &budget_bytes);
+  const bool is_far_ahead = evicted && allocator->blocks.leaving_bytes > budget_bytes / 2;
+  pthread_mutex_unlock(&allocator->mutex);
+  retire_segments(evicted);
+  graft_device *device = added->stream->device;
+  return is_far_ahead && !graft_streams_await_other_ranks(device) ? graft_stream_drain(added->stream) : NULL;
 }
 
 static bool has_waiting_buffers(graft_allocator *allocator) {
@@ -112,7 +131,12 @@ static graft_status grow(const graft_block_request *wanted, uint64_t segment_byt
   graft_segment *segment;
   GRAFT_TRY(check_room(wanted->stream->device->allocator, segment_bytes));
   GRAFT_TRY(graft_segment_allocate(wanted->stream, segment_bytes, &segment));
-  return take_from(segment, wanted, out_buffer);
+  GRAFT_TRY(take_from(segment, wanted, out_buffer));
+  graft_status status = wanted->is_pooled ? keep_to_budget(segment) : NULL;
+  if (!status) return NULL;
+  graft_buffer_release(*out_buffer);
+  *out_buffer = NULL;
+  return status;
 }
 
 static uint64_t preferred_segment_bytes(const graft_block_request *wanted) {
@@ -297,14 +321,6 @@ static bool has_user(const graft_buffer *buffer, const graft_stream *stream) {
   for (size_t i = 0; i < buffer->user_count; i++)
     if (buffer->users[i] == stream) return true;
   return stream == buffer->segment->stream;
-}
-
-bool graft_buffer_has_user(const graft_buffer *buffer, const graft_stream *stream) {
-  graft_allocator *allocator = allocator_of(buffer->segment);
-  pthread_mutex_lock(&allocator->mutex);
-  const bool has = has_user(buffer, stream);
-  pthread_mutex_unlock(&allocator->mutex);
-  return has;
 }
 
 static graft_status add_user(graft_buffer *buffer, graft_stream *stream) {

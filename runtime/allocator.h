@@ -28,9 +28,6 @@ void graft_buffer_hold(graft_buffer *buffer);
 /* Delays reuse, after the buffer's release, until `stream` has passed the work queued by then. */
 graft_status graft_buffer_record_stream(graft_buffer *buffer, graft_stream *stream);
 
-/* Whether it was allocated for that stream, or recorded on it. */
-bool graft_buffer_has_user(const graft_buffer *buffer, const graft_stream *stream);
-
 /* Unique among live buffers, and readable only on a host-visible device. */
 void *graft_buffer_address(const graft_buffer *buffer);
 

@@ -1,5 +1,7 @@
 #include "blocks.h"
 
+#include <assert.h>
+
 #include "objects.h"
 
 static graft_free_list **free_list_of(graft_blocks *blocks, const graft_stream *stream,
@@ -27,7 +29,9 @@ static void list_block(graft_blocks *blocks, graft_buffer *block) {
   graft_segment *segment = block->segment;
   block->state = GRAFT_BUFFER_FREE;
   graft_free_list_add(*free_list_of(blocks, segment->stream, segment->pool), &block->node);
-  if (!is_whole_segment(block))
+  if (is_whole_segment(block))
+    segment->idle_since = blocks->misses;
+  else
     tally(blocks, segment, GRAFT_GAUGE_INACTIVE_SPLITS, 1, block->node.size_bytes);
 }
 
@@ -103,6 +107,7 @@ static void unlink_segment(graft_blocks *blocks, graft_segment *segment) {
   if (segment->next) segment->next->previous = segment->previous;
   *(segment->previous ? &segment->previous->next : &blocks->segments) = segment->next;
   graft_range_index_remove(&blocks->addresses, &segment->range);
+  blocks->leaving_bytes += segment->range.size_bytes;
 }
 
 /* Gets the heap memory that splitting needs, so that nothing after this can fail. */
@@ -166,21 +171,61 @@ void graft_blocks_recycle(graft_blocks *blocks, graft_buffer *buffer) {
   }
 }
 
+static bool is_idle(const graft_segment *segment) {
+  return segment->first.state == GRAFT_BUFFER_FREE && is_whole_segment(&segment->first);
+}
+
+static void remove_segment(graft_blocks *blocks, graft_segment *segment, graft_segment **removed) {
+  unlist_block(blocks, &segment->first);
+  unlink_segment(blocks, segment);
+  segment->next = *removed;
+  *removed = segment;
+}
+
 graft_segment *graft_blocks_remove_idle(graft_blocks *blocks) {
   finish_merging(blocks);
-  graft_segment *idle = NULL;
+  graft_segment *removed = NULL;
   for (graft_segment *segment = blocks->segments, *next; segment; segment = next) {
     next = segment->next;
-    if (segment->first.state != GRAFT_BUFFER_FREE || segment->first.after) continue;
-    unlist_block(blocks, &segment->first);
-    unlink_segment(blocks, segment);
-    segment->next = idle;
-    idle = segment;
+    if (is_idle(segment)) remove_segment(blocks, segment, &removed);
   }
-  return idle;
+  blocks->budget = (graft_cache_budget){0};
+  memset(blocks->evictions, 0, sizeof blocks->evictions);
+  return removed;
+}
+
+static graft_evictions *evictions_of(graft_blocks *blocks, const graft_segment *segment) {
+  return &blocks->evictions[segment->stream->id][segment->pool == GRAFT_POOL_LARGE];
+}
+
+static graft_segment *longest_idle(const graft_blocks *blocks) {
+  graft_segment *found = NULL;
+  for (graft_segment *segment = blocks->segments; segment; segment = segment->next)
+    if (is_idle(segment) && (!found || segment->idle_since <= found->idle_since)) found = segment;
+  return found;
+}
+
+graft_segment *graft_blocks_evict(graft_blocks *blocks, const graft_segment *added,
+                                  uint64_t *out_budget_bytes) {
+  finish_merging(blocks);
+  blocks->misses++;
+  const uint64_t used_bytes = graft_blocks_reading(blocks, GRAFT_GAUGE_ACTIVE_BYTES) +
+                              graft_blocks_reading(blocks, GRAFT_GAUGE_INACTIVE_SPLIT_BYTES);
+  *out_budget_bytes = graft_cache_budget_note_miss(&blocks->budget, evictions_of(blocks, added),
+                                                   added->range.size_bytes, used_bytes);
+  const uint64_t reserved_bytes = graft_blocks_reading(blocks, GRAFT_GAUGE_RESERVED_BYTES);
+  graft_segment *removed = NULL;
+  while (reserved_bytes - blocks->leaving_bytes > *out_budget_bytes) {
+    graft_segment *segment = longest_idle(blocks);
+    assert(segment); /* The budget covers all that is in use. */
+    graft_evictions_add(evictions_of(blocks, segment), segment->range.size_bytes);
+    remove_segment(blocks, segment, &removed);
+  }
+  return removed;
 }
 
 void graft_blocks_forget(graft_blocks *blocks, const graft_segment *segment) {
+  blocks->leaving_bytes -= segment->range.size_bytes;
   tally(blocks, segment, GRAFT_GAUGE_SEGMENTS, -1, segment->range.size_bytes);
 }
 

@@ -3,6 +3,7 @@
 #ifndef GRAFT_BLOCKS_H
 #define GRAFT_BLOCKS_H
 
+#include "cache_budget.h"
 #include "segment.h"
 
 /* Buffers up to this size have segments of their own, so that they do not pin down large ones. */
@@ -18,6 +19,11 @@ typedef struct graft_blocks {
   /* The last block to be recycled is merged only when something else is asked for, since a
    * temporary is often followed by another of its size. */
   graft_buffer *unmerged;
+
+  graft_cache_budget budget;
+  graft_evictions evictions[GRAFT_MAX_STREAMS][2]; /* By free list. */
+  uint64_t misses;
+  uint64_t leaving_bytes; /* Of segments that are removed, but not yet forgotten. */
 
   graft_memory_stats stats;
 } graft_blocks;
@@ -45,8 +51,12 @@ void graft_blocks_retire(graft_blocks *blocks, graft_buffer *buffer);
 /* Other streams are done with it too. A segment that is not pooled is removed with its buffer. */
 void graft_blocks_recycle(graft_blocks *blocks, graft_buffer *buffer);
 
-/* Removes the wholly free segments, and returns them linked by `next`. */
+/* Removes the wholly free segments, and returns them linked by `next`. The budget starts afresh. */
 graft_segment *graft_blocks_remove_idle(graft_blocks *blocks);
+
+/* The same for only as many as the budget asks, now that the pooled segment `added` is in use. */
+graft_segment *graft_blocks_evict(graft_blocks *blocks, const graft_segment *added,
+                                  uint64_t *out_budget_bytes);
 
 /* A removed segment counts as reserved until this. */
 void graft_blocks_forget(graft_blocks *blocks, const graft_segment *segment);

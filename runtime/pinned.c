@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "cache_budget.h"
 #include "deferred.h"
 #include "free_list.h"
 #include "objects.h"
@@ -16,11 +17,15 @@ struct graft_pinned {
   graft_device *device; /* Which allocated it. */
   atomic_size_t references;
   struct graft_use_list *uses;
+  graft_pinned *older, *newer; /* While it is idle. */
 };
 
 struct graft_pinned_cache {
   pthread_mutex_t mutex;
   graft_free_list idle;
+  graft_pinned *oldest, *newest; /* The idle blocks again, in the order of their release. */
+  graft_cache_budget budget;
+  graft_evictions evictions[GRAFT_FREE_LIST_LEVELS]; /* By power of two. */
   graft_range_index addresses;
   graft_pinned_stats stats;
 };
@@ -47,6 +52,33 @@ static graft_pinned *hand_out(graft_pinned_cache *cache, graft_pinned *block) {
   return block;
 }
 
+static void list_idle(graft_pinned_cache *cache, graft_pinned *block) {
+  graft_free_list_add(&cache->idle, &block->node);
+  block->older = cache->newest;
+  block->newer = NULL;
+  if (block->older)
+    block->older->newer = block;
+  else
+    cache->oldest = block;
+  cache->newest = block;
+}
+
+static void unlist_idle(graft_pinned_cache *cache, graft_pinned *block) {
+  graft_free_list_remove(&cache->idle, &block->node);
+  if (block->older)
+    block->older->newer = block->newer;
+  else
+    cache->oldest = block->newer;
+  if (block->newer)
+    block->newer->older = block->older;
+  else
+    cache->newest = block->older;
+}
+
+static graft_evictions *evictions_of(graft_pinned_cache *cache, const graft_pinned *block) {
+  return &cache->evictions[63 - __builtin_clzll(block->range.size_bytes)];
+}
+
 static void destroy(graft_pinned *block) {
   const graft_stream_ops *ops = &block->device->backend->tables.streams;
   if (!ops->pinned_free)
@@ -54,6 +86,24 @@ static void destroy(graft_pinned *block) {
   else if (block->range.address)
     ops->pinned_free(block->device->impl, block->range.address);
   free(block);
+}
+
+/* Destroys idle blocks, the oldest first, until the cache reserves no more than `budget_bytes`. */
+static void shrink(graft_pinned_cache *cache, uint64_t budget_bytes) {
+  for (;;) {
+    pthread_mutex_lock(&cache->mutex);
+    const bool is_over = (uint64_t)cache->stats.reserved_bytes.current > budget_bytes;
+    graft_pinned *block = is_over ? cache->oldest : NULL;
+    if (block) {
+      unlist_idle(cache, block);
+      graft_range_index_remove(&cache->addresses, &block->range);
+      graft_evictions_add(evictions_of(cache, block), block->range.size_bytes);
+      tally(&cache->stats.blocks, &cache->stats.reserved_bytes, -1, block);
+    }
+    pthread_mutex_unlock(&cache->mutex);
+    if (!block) return;
+    destroy(block);
+  }
 }
 
 static graft_status create(graft_device *device, uint64_t size_bytes, graft_pinned **out_block) {
@@ -65,6 +115,7 @@ static graft_status create(graft_device *device, uint64_t size_bytes, graft_pinn
   block->node.size_bytes = block->range.size_bytes = size_bytes;
 
   void *address = NULL;
+  uint64_t budget_bytes = 0;
   graft_status status = NULL;
   if (ops->pinned_allocate) {
     status = GRAFT_PLUGIN_CALL(ops->pinned_allocate(device->impl, size_bytes, &address));
@@ -79,10 +130,14 @@ static graft_status create(graft_device *device, uint64_t size_bytes, graft_pinn
     if (!status) {
       tally(&cache->stats.blocks, &cache->stats.reserved_bytes, 1, block);
       *out_block = hand_out(cache, block);
+      budget_bytes = graft_cache_budget_note_miss(&cache->budget, evictions_of(cache, block), size_bytes, (uint64_t)cache->stats.active_bytes.current);
     }
     pthread_mutex_unlock(&cache->mutex);
   }
-  if (status) destroy(block);
+  if (status)
+    destroy(block);
+  else
+    shrink(cache, budget_bytes);
   return status;
 }
 
@@ -97,8 +152,9 @@ graft_status graft_pinned_allocate(graft_device *device, uint64_t size_bytes,
   pthread_mutex_lock(&cache->mutex);
   graft_free_node *node = graft_free_list_find(&cache->idle, block_bytes);
   if (node && node->size_bytes < 2 * block_bytes) {
-    graft_free_list_remove(&cache->idle, node);
-    *out_block = hand_out(cache, GRAFT_CONTAINER_OF(node, graft_pinned, node));
+    graft_pinned *block = GRAFT_CONTAINER_OF(node, graft_pinned, node);
+    unlist_idle(cache, block);
+    *out_block = hand_out(cache, block);
   }
   pthread_mutex_unlock(&cache->mutex);
   if (*out_block) return NULL;
@@ -120,7 +176,7 @@ void graft_pinned_release(graft_pinned *block) {
   graft_pinned_cache *cache = block->device->backend->pinned;
   pthread_mutex_lock(&cache->mutex);
   tally(&cache->stats.active, &cache->stats.active_bytes, -1, block);
-  graft_free_list_add(&cache->idle, &block->node);
+  list_idle(cache, block);
   pthread_mutex_unlock(&cache->mutex);
 }
 
@@ -162,26 +218,15 @@ bool graft_pinned_is_held(graft_backend *backend, const void *address) {
   return block->references > 1;
 }
 
-static void destroy_idle_blocks(graft_pinned_cache *cache) {
-  for (;;) {
-    pthread_mutex_lock(&cache->mutex);
-    graft_free_node *node = graft_free_list_find(&cache->idle, SMALLEST_BLOCK_BYTES);
-    graft_pinned *block = node ? GRAFT_CONTAINER_OF(node, graft_pinned, node) : NULL;
-    if (block) {
-      graft_free_list_remove(&cache->idle, node);
-      graft_range_index_remove(&cache->addresses, &block->range);
-      tally(&cache->stats.blocks, &cache->stats.reserved_bytes, -1, block);
-    }
-    pthread_mutex_unlock(&cache->mutex);
-    if (!block) return;
-    destroy(block);
-  }
-}
-
 void graft_pinned_empty_cache(graft_backend *backend) {
   if (graft_backend_is_forked(backend)) return;
   graft_deferred_poll_all(backend);
-  destroy_idle_blocks(backend->pinned);
+  graft_pinned_cache *cache = backend->pinned;
+  shrink(cache, 0);
+  pthread_mutex_lock(&cache->mutex);
+  cache->budget = (graft_cache_budget){0};
+  memset(cache->evictions, 0, sizeof cache->evictions);
+  pthread_mutex_unlock(&cache->mutex);
 }
 
 void graft_pinned_get_stats(graft_backend *backend, graft_pinned_stats *out_stats) {
@@ -212,7 +257,7 @@ graft_status graft_pinned_cache_create(graft_pinned_cache **out_cache) {
 
 void graft_pinned_cache_release(graft_pinned_cache *cache) {
   if (!cache) return;
-  destroy_idle_blocks(cache);
+  shrink(cache, 0);
   pthread_mutex_destroy(&cache->mutex);
   free(cache);
 }

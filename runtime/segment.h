@@ -39,6 +39,7 @@ typedef struct graft_segment {
   graft_stream *stream;
   graft_pool pool;
   bool is_pooled;
+  uint64_t idle_since; /* The cache's count of misses when it last became wholly free. */
   graft_buffer first; /* Blocks merge to the left, so this one lasts. */
 
   /* For memory that the host allocated and the plugin wrapped. */

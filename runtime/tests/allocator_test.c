@@ -244,6 +244,89 @@ static void keeps_to_the_limit_of_the_process(void) {
   rig_stop();
 }
 
+/* ------------------------------------------------------------------------ The budget */
+
+static uint64_t peak_reserved_bytes(void) {
+  graft_memory_stats stats;
+  graft_allocator_stats(rig.devices[0], &stats);
+  return (uint64_t)stats.gauges[GRAFT_GAUGE_RESERVED_BYTES][GRAFT_POOL_ALL].peak;
+}
+
+static void bounds_what_a_growing_buffer_leaves_behind(void) {
+  for (int variant = 0; variant < 3; variant++) {
+    rig_start((mock_config){.features = MOCK_STREAMS | MOCK_HOLLOW});
+    graft_buffer *buffer = NULL;
+    for (uint64_t step = 1; step <= 100; step++) {
+      graft_stream *stream = rig_stream(0, variant == 1 ? (int64_t)step % 32 : 0);
+      graft_buffer *larger = rig_allocate(stream, 2 * MIB * step);
+      if (variant == 2) use_on(stream, larger); /* The mock runs nothing unless it is waited for. */
+      graft_buffer_release(buffer);
+      buffer = larger;
+    }
+    GRAFT_EXPECT(peak_reserved_bytes() <= (variant == 2 ? 8 : 6) * (200 * MIB));
+    GRAFT_EXPECT(variant == 2 || !mock.host_waits);
+    graft_buffer_release(buffer);
+    rig_stop();
+  }
+}
+
+typedef struct phase {
+  int64_t stream;
+  size_t count;
+  uint64_t size_bytes;
+} phase;
+
+static void run_phase(phase each) {
+  graft_buffer *buffers[256];
+  for (size_t i = 0; i < each.count; i++)
+    buffers[i] = rig_allocate(rig_stream(0, each.stream), each.size_bytes);
+  for (size_t i = 0; i < each.count; i++) graft_buffer_release(buffers[i]);
+}
+
+static void bounds_what_streams_leave_behind(void) {
+  const phase phases[] = {{.count = 200, .size_bytes = MIB}, {.count = 1, .size_bytes = 200 * MIB}};
+  for (size_t i = 0; i < GRAFT_COUNT_OF(phases); i++) {
+    rig_start((mock_config){.features = MOCK_STREAMS | MOCK_HOLLOW});
+    for (int64_t turn = 0; turn < 96; turn++) {
+      run_phase((phase){turn % 32, phases[i].count, phases[i].size_bytes});
+      GRAFT_EXPECT(mock.used_bytes[0] <= (turn < 32 ? 432 : 1160) * MIB);
+    }
+    rig_stop();
+  }
+}
+
+static void expect_steady(const phase *phases, size_t count, int warm_up_rounds) {
+  rig_start((mock_config){.features = MOCK_STREAMS | MOCK_HOLLOW});
+  int allocations = 0;
+  for (int round = 0; round < warm_up_rounds + 3; round++) {
+    if (round == warm_up_rounds) allocations = mock.allocations;
+    for (size_t i = 0; i < count; i++) run_phase(phases[i]);
+  }
+  GRAFT_EXPECT(mock.allocations == allocations && !mock.host_waits);
+  rig_stop();
+}
+
+static void a_steady_loop_stops_allocating(void) {
+  const phase one_stream[] = {
+      {0, 200, MIB}, {0, 60, 3 * MIB}, {0, 10, 30 * MIB}, {0, 3, 100 * MIB}, {0, 1, 320 * MIB}};
+  expect_steady(one_stream, 2, 1);
+  expect_steady(one_stream, GRAFT_COUNT_OF(one_stream), 2);
+
+  /* Together these take four times the peak. */
+  const phase streams[] = {{0, 200, MIB}, {1, 10, 20 * MIB}, {2, 2, 100 * MIB}, {3, 1, 200 * MIB}};
+  expect_steady(streams, GRAFT_COUNT_OF(streams), 3);
+
+  for (uint64_t seed = 0; seed < 30; seed++) {
+    rig_seed(seed);
+    phase random[12];
+    for (size_t i = 0; i < GRAFT_COUNT_OF(random); i++) {
+      const size_t count = (size_t)1 << rig_below(9);
+      random[i] = (phase){(int64_t)rig_below(2), count, 1 + rig_below(400 * MIB / count)};
+    }
+    expect_steady(random, GRAFT_COUNT_OF(random), 4);
+  }
+}
+
 /* ------------------------------------------------------------------------ Other streams */
 
 static bool is_reused(const void *address) {
@@ -353,6 +436,9 @@ int main(void) {
   GRAFT_RUN(gives_back_the_cache_before_running_out);
   GRAFT_RUN(refuses_impossible_sizes);
   GRAFT_RUN(keeps_to_the_limit_of_the_process);
+  GRAFT_RUN(bounds_what_a_growing_buffer_leaves_behind);
+  GRAFT_RUN(bounds_what_streams_leave_behind);
+  GRAFT_RUN(a_steady_loop_stops_allocating);
   GRAFT_RUN(delays_reuse_until_every_recorded_stream_has_passed);
   GRAFT_RUN(reuses_without_a_wait_once_the_work_is_done);
   GRAFT_RUN(frees_unpooled_memory_when_its_work_is_done);

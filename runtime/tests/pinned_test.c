@@ -87,7 +87,43 @@ static void gives_back_the_cache_before_running_out(void) {
   rig_stop();
 }
 
+static void hold_at_once(size_t count, uint64_t size_bytes) {
+  graft_pinned *blocks[256];
+  for (size_t i = 0; i < count; i++) blocks[i] = allocate(size_bytes);
+  for (size_t i = 0; i < count; i++) graft_pinned_release(blocks[i]);
+}
+
+static graft_pinned_stats read_stats(void) {
+  graft_pinned_stats stats;
+  graft_pinned_get_stats(rig.backend, &stats);
+  return stats;
+}
+
+static void bounds_what_sits_idle(void) {
+  rig_start((mock_config){0});
+  for (size_t count = 256; count; count /= 2) hold_at_once(count, 16 * MIB / count);
+  GRAFT_EXPECT((uint64_t)read_stats().reserved_bytes.current <= 64 * MIB);
+  graft_pinned_empty_cache(rig.backend);
+  for (uint64_t size_bytes = MIB; size_bytes <= 32 * MIB; size_bytes += MIB)
+    hold_at_once(1, size_bytes);
+  GRAFT_EXPECT((uint64_t)read_stats().reserved_bytes.current <= 96 * MIB);
+  rig_stop();
+}
+
+static void a_steady_loop_stops_allocating(void) {
+  rig_start((mock_config){0});
+  int64_t allocations = 0;
+  for (int round = 0; round < 6; round++) {
+    if (round == 3) allocations = read_stats().blocks.allocated;
+    for (size_t count = 64; count; count /= 2) hold_at_once(count, 16 * MIB / count);
+  }
+  GRAFT_EXPECT(read_stats().blocks.allocated == allocations && read_stats().blocks.freed);
+  rig_stop();
+}
+
 int main(void) {
+  GRAFT_RUN(bounds_what_sits_idle);
+  GRAFT_RUN(a_steady_loop_stops_allocating);
   GRAFT_RUN(caches_blocks_of_a_near_size);
   GRAFT_RUN(keeps_a_held_block_until_each_stream_has_passed);
   GRAFT_RUN(waits_if_it_cannot_hold);
