@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 # Builds <name>.so, and its tests, from the given files of the folder <name>.
 function(graft_add_device name)
   list(TRANSFORM ARGN PREPEND ${name}/ OUTPUT_VARIABLE sources)
-  list(APPEND sources common/scalar.c common/walk.c)
+  list(APPEND sources common/identity.c common/scalar.c common/walk.c)
 
   add_library(graft_${name} MODULE ${sources})
   set_target_properties(graft_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name} SUFFIX .so)
@@ -53,7 +53,8 @@ block()
   endif()
   if(GRAFT_OPENCL_HEADERS)
     graft_add_device(ocl
-      api.c census.c matmul.c memory.c ocl.c options.c program.c stream.c target.c)
+      api.c census.c matmul.c memory.c ocl.c options.c plain_matmul.c program.c stream.c target.c
+      vetting.c)
     target_include_directories(graft_ocl SYSTEM PRIVATE ${GRAFT_OPENCL_HEADERS})
   else()
     graft_add_unbuilt_device(ocl "OpenCL's headers (on Debian, ocl-icd-opencl-dev)")

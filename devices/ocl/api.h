@@ -15,8 +15,10 @@
   X(GetEventInfo) X(GetEventProfilingInfo) X(ReleaseEvent) X(CreateProgramWithSource) \
   X(CreateProgramWithBinary) X(BuildProgram) X(GetProgramInfo) X(GetProgramBuildInfo) \
   X(ReleaseProgram) X(CreateKernel) X(GetKernelInfo) X(GetKernelWorkGroupInfo) X(ReleaseKernel) \
-  X(SetKernelArg) X(EnqueueNDRangeKernel)
+  X(SetKernelArg) X(EnqueueNDRangeKernel) X(GetPlatformInfo)
 // clang-format on
+
+enum { OCL_MOST_EXTENSION_BYTES = 16384 };
 
 #define OCL_DECLARE(name) __typeof__(cl##name) *name;
 extern struct ocl_api { OCL_FUNCTIONS(OCL_DECLARE) } cl;

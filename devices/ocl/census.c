@@ -10,44 +10,59 @@
 
 enum { MOST = 127, PATIENCE_SECONDS = 30 };
 
+/* Where a device stands in the loader's lists. Unlike its id, that holds in another process. */
+typedef struct position {
+  cl_uint platform, device;
+} position;
+
 typedef struct census {
   bool is_complete;
   int32_t count;
-  cl_device_id ids[MOST];
-  char others[1024]; /* The devices that were left out, and why. */
+  position positions[MOST];
+  /* The devices that were left out, each after "; " and with the reason. */
+  char unfit[1024], unwanted[1024];
 } census;
 
+static census latest;
 static bool has_drivers;
 
-static void consider(census *found, cl_device_id id, bool wants_gpu) {
-  cl_bool is_available = CL_FALSE, has_compiler = CL_FALSE;
-  char name[256] = "", version[256] = "";
-  OCL_INFO(id, AVAILABLE, is_available);
-  OCL_INFO(id, COMPILER_AVAILABLE, has_compiler);
+static cl_uint list_platforms(cl_platform_id out_ids[MOST]) {
+  cl_uint count = 0;
+  if (cl.GetPlatformIDs(MOST, out_ids, &count)) return 0;
+  return count < MOST ? count : MOST;
+}
+
+static cl_uint list_devices(cl_platform_id platform, cl_device_id out_ids[MOST]) {
+  cl_uint count = 0;
+  if (cl.GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MOST, out_ids, &count)) return 0;
+  return count < MOST ? count : MOST;
+}
+
+static void consider(census *found, cl_device_id id, position place, bool wants_gpu) {
+  char name[256] = "";
   OCL_INFO(id, NAME, name);
-  OCL_INFO(id, VERSION, version);
   const char *type = ocl_api_type(id);
   if (wants_gpu != !strcmp(type, "gpu") || found->count == MOST) return;
-  const bool is_usable = is_available && has_compiler && strverscmp(version, "OpenCL 1.2") >= 0;
-  if (is_usable && strstr(type, ocl_settings.type) && strcasestr(name, ocl_settings.name)) {
-    found->ids[found->count++] = id;
+  const bool is_wanted = strstr(type, ocl_settings.type) && strcasestr(name, ocl_settings.name);
+  const char *reason = is_wanted ? ocl_vet_for_listing(id) : "does not match the options";
+  if (!reason) {
+    found->positions[found->count++] = place;
     return;
   }
-  const size_t used = strlen(found->others);
-  snprintf(found->others + used, sizeof found->others - used, "; the %s '%s' %s", type, name,
-           is_usable ? "does not match the options" : "is offline or cannot compile OpenCL 1.2");
+  char *list = is_wanted ? found->unfit : found->unwanted;
+  const size_t used = strlen(list);
+  snprintf(list + used, sizeof found->unfit - used, "; the %s '%s' %s", type, name, reason);
 }
 
 static census take(void) {
   census found = {.is_complete = true};
   cl_platform_id platforms[MOST];
   cl_device_id ids[MOST];
-  cl_uint platform_count = 0, count = 0;
-  if (cl.GetPlatformIDs(MOST, platforms, &platform_count)) return found;
+  const cl_uint platform_count = list_platforms(platforms);
   for (int pass = 0; pass < 2; pass++) {
-    for (cl_uint p = 0; p < platform_count && p < MOST; p++) {
-      if (cl.GetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MOST, ids, &count)) continue;
-      for (cl_uint i = 0; i < count && i < MOST; i++) consider(&found, ids[i], pass == 0);
+    for (cl_uint p = 0; p < platform_count; p++) {
+      const cl_uint count = list_devices(platforms[p], ids);
+      for (cl_uint i = 0; i < count; i++) consider(&found, ids[i], (position){p, i}, pass == 0);
     }
   }
   return found;
@@ -71,17 +86,31 @@ static census take_in_child(void) {
 }
 
 graft_status ocl_census_count(int32_t *out_count) {
-  const census found = has_drivers ? take() : take_in_child();
-  *out_count = found.count;
-  if (!found.is_complete) return OCL_FAIL(FAILED, "a driver crashed or hung, or fork failed");
-  const char *advice = "; install your GPU's driver, or PoCL (on Debian, pocl-opencl-icd)";
-  if (*found.others) advice = found.others;
-  return found.count ? NULL : OCL_FAIL(FAILED, "no OpenCL device%s", advice);
+  latest = has_drivers ? take() : take_in_child();
+  *out_count = latest.count;
+  if (!latest.is_complete) return OCL_FAIL(FAILED, "a driver crashed or hung, or fork failed");
+  if (latest.count) {
+    if (*latest.unfit) fprintf(stderr, "graft: ocl does not offer all devices%s\n", latest.unfit);
+    return NULL;
+  }
+  if (*latest.unfit || *latest.unwanted) {
+    return OCL_FAIL(FAILED, "no OpenCL device%s%s", latest.unfit, latest.unwanted);
+  }
+  return OCL_FAIL(FAILED,
+                  "no OpenCL device; install your GPU's driver, or PoCL (on Debian, "
+                  "pocl-opencl-icd)");
 }
 
 graft_status ocl_census_find(int32_t index, cl_device_id *out_id) {
   has_drivers = true;
-  const census found = take();
-  *out_id = found.ids[index];
-  return index < found.count ? NULL : OCL_FAIL(FAILED, "device %d is no longer listed", index);
+  const position place = latest.positions[index];
+  cl_platform_id platforms[MOST];
+  cl_device_id ids[MOST];
+  if (place.platform >= list_platforms(platforms) ||
+      place.device >= list_devices(platforms[place.platform], ids)) {
+    return OCL_FAIL(FAILED, "device %d is no longer listed", index);
+  }
+  *out_id = ids[place.device];
+  const char *flaw = ocl_vet_for_opening(*out_id);
+  return flaw ? OCL_FAIL(FAILED, "device %d %s", index, flaw) : NULL;
 }

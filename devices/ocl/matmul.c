@@ -3,20 +3,19 @@
 
 #include "ocl/ocl.h"
 
-enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 }; /* CLBlast's numbers. */
-
-/* Above a size that depends on the device, CLBlast's strided batches switch to a kernel that can
- * ignore offsets and batch strides. Its tables put that at this many multiply-adds or more. */
-#define LEAST_INDIRECT_WORK (128.0 * 128 * 128)
+/* CLBlast's numbers. */
+enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112, TOO_LITTLE_LOCAL_MEMORY = -2046 };
 
 /* A matrix is a buffer, an offset and a leading dimension, and in a batch also a stride. */
+#define SHAPE int, int, int, size_t, size_t, size_t
 #define MATRIX cl_mem, size_t, size_t
 #define GEMM(real)                                                                                 \
   struct {                                                                                         \
-    int (*one)(int, int, int, size_t, size_t, size_t, real, MATRIX, MATRIX, real, MATRIX,          \
-               cl_command_queue *, cl_event *);                                                    \
-    int (*many)(int, int, int, size_t, size_t, size_t, real, MATRIX, size_t, MATRIX, size_t, real, \
-                MATRIX, size_t, size_t, cl_command_queue *, cl_event *);                           \
+    int (*measure)(SHAPE, size_t, size_t, size_t, size_t, size_t, size_t, cl_command_queue *,      \
+                   size_t *);                                                                      \
+    int (*one)(SHAPE, real, MATRIX, MATRIX, real, MATRIX, cl_command_queue *, cl_event *, cl_mem); \
+    int (*many)(SHAPE, real, MATRIX, size_t, MATRIX, size_t, real, MATRIX, size_t, size_t,         \
+                cl_command_queue *, cl_event *);                                                   \
   }
 static GEMM(float) sgemm;
 static GEMM(double) dgemm;
@@ -27,12 +26,31 @@ typedef struct operand {
   size_t offset, lead, stride; /* In elements. */
 } operand;
 
+/* c = a b, where a is m by k and b is k by n. */
+typedef struct gemm {
+  ocl_stream *stream;
+  bool is_single;
+  bool adds; /* To what c holds. Otherwise CLBlast does not use that. */
+  size_t m, n, k;
+  operand a, b, c;
+} gemm;
+
+#define CALL(g, function, ...)                                                                    \
+  ((g)->is_single                                                                                 \
+       ? sgemm.function(ROW_MAJOR, (g)->a.form, (g)->b.form, (g)->m, (g)->n, (g)->k, __VA_ARGS__) \
+       : dgemm.function(ROW_MAJOR, (g)->a.form, (g)->b.form, (g)->m, (g)->n, (g)->k, __VA_ARGS__))
+#define AT(x) (x).buffer, (x).offset, (x).lead
+
 /* A dimension of size 1 may have a stride of 1 too, so that alone does not tell the form. */
 static operand operand_of(const graft_tensor *x) {
   const bool has_rows = x->strides[2] == 1 && x->strides[1] >= x->sizes[2];
   return (operand){x->handle, has_rows ? AS_STORED : TRANSPOSED,
                    x->offset_bytes / x->element_size_bytes, (size_t)x->strides[has_rows ? 1 : 2],
                    (size_t)x->strides[0]};
+}
+
+static void skip(operand *x, size_t rows, size_t columns) {
+  x->offset += x->form == AS_STORED ? rows * x->lead + columns : columns * x->lead + rows;
 }
 
 /* CLBlast's kernels count in 32 bits, and its host code does not check that. */
@@ -42,42 +60,154 @@ static bool is_in_reach(const graft_tensor *x) {
   return last < INT32_MAX;
 }
 
+/* Whether the error says that a kernel, or its scratch buffer, is too large for the device. */
+static bool is_misfit(cl_int error) {
+  return error == CL_INVALID_WORK_GROUP_SIZE || error == CL_INVALID_WORK_ITEM_SIZE ||
+         error == TOO_LITTLE_LOCAL_MEMORY || error == CL_OUT_OF_RESOURCES ||
+         error == CL_MEM_OBJECT_ALLOCATION_FAILURE;
+}
+
+/* ------------------------------------------------------------------------ Scratch memory */
+
+/* From a size that is tuned for each device, CLBlast copies the matrices to a scratch buffer. It
+ * ends the process if it cannot allocate one, so it is always given ours. The queue is in order, so
+ * one buffer serves all calls of a product. */
+typedef struct scratch {
+  cl_mem buffer;
+  size_t size_bytes;
+} scratch;
+
+static graft_status measure(const gemm *g, size_t *out_scratch_bytes) {
+  const int error = CALL(g, measure, g->a.offset, g->a.lead, g->b.offset, g->b.lead, g->c.offset,
+                         g->c.lead, &g->stream->queue, out_scratch_bytes);
+  return ocl_check(g->stream->device, error, "sizing CLBlast's scratch buffer");
+}
+
+/* The driver keeps the memory until queued work is done with it. */
+static void release_scratch(scratch *memory) {
+  if (memory->buffer) cl.ReleaseMemObject(memory->buffer);
+  *memory = (scratch){0};
+}
+
+static bool reserve(const gemm *g, scratch *memory, size_t size_bytes) {
+  if (size_bytes <= memory->size_bytes) return true;
+  const ocl_device *device = g->stream->device;
+  if (size_bytes > device->max_allocation_bytes ||
+      size_bytes + device->used_bytes > device->total_bytes ||
+      size_bytes / (g->is_single ? sizeof(float) : sizeof(double)) >= INT32_MAX) {
+    return false;
+  }
+  release_scratch(memory);
+  memory->buffer = cl.CreateBuffer(device->context, CL_MEM_READ_WRITE, size_bytes, NULL, NULL);
+  if (memory->buffer) memory->size_bytes = size_bytes;
+  return memory->buffer;
+}
+
+/* ------------------------------------------------------------------------ Multiplying */
+
+/* Cuts the longest dimension in two, and leaves the first half in `first`. Returns the second. */
+static gemm halve(gemm *first) {
+  gemm second = *first;
+  if (first->m >= first->n && first->m >= first->k) {
+    first->m /= 2;
+    second.m -= first->m;
+    skip(&second.a, first->m, 0);
+    skip(&second.c, first->m, 0);
+  } else if (first->n >= first->k) {
+    first->n /= 2;
+    second.n -= first->n;
+    skip(&second.b, 0, first->n);
+    skip(&second.c, 0, first->n);
+  } else {
+    first->k /= 2;
+    second.k -= first->k;
+    skip(&second.a, 0, first->k);
+    skip(&second.b, first->k, 0);
+    second.adds = true;
+  }
+  return second;
+}
+
+/* Halves a product until its scratch buffer fits, or it is too small to need one.
+ * Declines if the device cannot run CLBlast's kernels. */
+static graft_status multiply_one(gemm g, scratch *memory) {
+  size_t scratch_bytes = 0;
+  graft_status status = measure(&g, &scratch_bytes);
+  if (status) return status;
+  if (reserve(&g, memory, scratch_bytes)) {
+    cl_event event = NULL;
+    const int error = CALL(&g, one, 1, AT(g.a), AT(g.b), g.adds, AT(g.c), &g.stream->queue, &event,
+                           scratch_bytes ? memory->buffer : NULL);
+    if (!is_misfit(error)) return ocl_stream_track(g.stream, error, event, "CLBlast's GEMM");
+    release_scratch(memory); /* A driver may allocate a buffer only at its first use. */
+  }
+  if (!scratch_bytes || (g.m == 1 && g.n == 1 && g.k == 1)) return GRAFT_DECLINED;
+  const gemm second = halve(&g);
+  status = multiply_one(g, memory);
+  return status ? status : multiply_one(second, memory);
+}
+
+/* At the sizes at which it uses scratch memory, CLBlast's batched GEMM can ignore offsets and batch
+ * strides. A matrix with an offset is always copied at those sizes, which tells them apart. */
+static graft_status can_batch(gemm g, bool *out_can) {
+  size_t scratch_bytes = 0;
+  g.a.offset = 1;
+  graft_status status = measure(&g, &scratch_bytes);
+  *out_can = !status && !scratch_bytes;
+  return status;
+}
+
+static graft_status multiply(gemm g, size_t count) {
+  bool is_one_call = false;
+  graft_status status = count > 1 ? can_batch(g, &is_one_call) : NULL;
+  if (is_one_call) {
+    cl_event event = NULL;
+    const int error = CALL(&g, many, 1, AT(g.a), g.a.stride, AT(g.b), g.b.stride, 0, AT(g.c),
+                           g.c.stride, count, &g.stream->queue, &event);
+    if (is_misfit(error)) return GRAFT_DECLINED;
+    return ocl_stream_track(g.stream, error, event, "CLBlast's batched GEMM");
+  }
+  scratch memory = {0};
+  for (size_t i = 0; i < count && !status; i++) {
+    status = multiply_one(g, &memory);
+    g.a.offset += g.a.stride;
+    g.b.offset += g.b.stride;
+    g.c.offset += g.c.stride;
+  }
+  release_scratch(&memory);
+  return status;
+}
+
 graft_status ocl_matmul(const graft_matmul *product) {
   const graft_tensor *out = product->out;
   if (!is_in_reach(out) || !is_in_reach(product->left) || !is_in_reach(product->right)) {
-    return OCL_FAIL(FAILED, "CLBlast cannot reach 2^31 elements: set GRAFT_OPTIONS=clblast=0");
+    return ocl_plain_matmul(product);
   }
-  const size_t count = (size_t)out->sizes[0], m = (size_t)out->sizes[1], n = (size_t)out->sizes[2];
-  const size_t k = (size_t)product->left->sizes[2];
-  const operand a = operand_of(product->left), b = operand_of(product->right);
-  operand c = operand_of(out);
-  if (c.form == TRANSPOSED) c.lead = n; /* One row, whose stride does not matter. */
-  const bool is_single = out->dtype == GRAFT_DTYPE_FLOAT32;
-  cl_command_queue queue = ((ocl_stream *)product->stream)->queue;
-  cl_event event = NULL;
-
-  /* With a beta of 0, CLBlast does not use what `out` holds. */
-#define CALL(function, ...)                                                                       \
-  (is_single ? sgemm.function(ROW_MAJOR, a.form, b.form, m, n, k, 1, __VA_ARGS__, &queue, &event) \
-             : dgemm.function(ROW_MAJOR, a.form, b.form, m, n, k, 1, __VA_ARGS__, &queue, &event))
-#define AT(x, i) (x).buffer, (x).offset + (i) * (x).stride, (x).lead
-  if (count > 1 && (double)m * (double)n * (double)k < LEAST_INDIRECT_WORK) {
-    const int error =
-        CALL(many, AT(a, 0), a.stride, AT(b, 0), b.stride, 0, AT(c, 0), c.stride, count);
-    return ocl_stream_track(product->stream, error, event, "CLBlast's batched GEMM");
+  gemm g = {
+      .stream = product->stream,
+      .is_single = out->dtype == GRAFT_DTYPE_FLOAT32,
+      .m = (size_t)out->sizes[1],
+      .n = (size_t)out->sizes[2],
+      .k = (size_t)product->left->sizes[2],
+      .a = operand_of(product->left),
+      .b = operand_of(product->right),
+      .c = operand_of(out),
+  };
+  if (g.c.form == TRANSPOSED) { /* One row, whose stride does not matter. */
+    g.c.form = AS_STORED;
+    g.c.lead = g.n;
   }
-  graft_status status = NULL;
-  for (size_t i = 0; i < count && !status; i++) {
-    const int error = CALL(one, AT(a, i), AT(b, i), 0, AT(c, i));
-    status = ocl_stream_track(product->stream, error, event, "CLBlast's GEMM");
-  }
-  return status;
+  graft_status status = multiply(g, (size_t)out->sizes[0]);
+  return status == GRAFT_DECLINED ? ocl_plain_matmul(product) : status;
 }
 
 graft_dtype_set ocl_matmul_dtypes(void) {
   void *library = ocl_settings.clblast ? dlopen("libclblast.so.1", RTLD_LAZY | RTLD_LOCAL) : NULL;
-  const bool is_found = library && ocl_api_find(library, "CLBlastSgemm", &sgemm.one) &&
-                        ocl_api_find(library, "CLBlastDgemm", &dgemm.one) &&
+  const bool is_found = library &&
+                        ocl_api_find(library, "CLBlastSGemmTempBufferSize", &sgemm.measure) &&
+                        ocl_api_find(library, "CLBlastDGemmTempBufferSize", &dgemm.measure) &&
+                        ocl_api_find(library, "CLBlastSgemmWithTempBuffer", &sgemm.one) &&
+                        ocl_api_find(library, "CLBlastDgemmWithTempBuffer", &dgemm.one) &&
                         ocl_api_find(library, "CLBlastSgemmStridedBatched", &sgemm.many) &&
                         ocl_api_find(library, "CLBlastDgemmStridedBatched", &dgemm.many);
   return is_found ? GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64) : 0;

@@ -24,9 +24,11 @@ static graft_status probe(void *context, const graft_option *options, size_t opt
 
 static void close_device(void *opened) {
   ocl_device *device = opened;
+  ocl_plain_matmul_release(device);
   if (device->allocation_queue) cl.ReleaseCommandQueue(device->allocation_queue);
   if (device->context) cl.ReleaseContext(device->context);
   ocl_host->discard(device->failure);
+  free(device->identity);
   free(device);
 }
 
@@ -37,12 +39,14 @@ static graft_status connect_device(ocl_device *device, graft_device_info *info) 
   cl_uint alignment_bits = 0;
   cl_int error = OCL_INFO(id, PLATFORM, properties[1]);
   if (!error) error = OCL_INFO(id, GLOBAL_MEM_SIZE, device->total_bytes);
-  if (!error) error = OCL_INFO(id, MAX_MEM_ALLOC_SIZE, info->max_allocation_bytes);
+  if (!error) error = OCL_INFO(id, MAX_MEM_ALLOC_SIZE, device->max_allocation_bytes);
+  if (!error) error = OCL_INFO(id, LOCAL_MEM_SIZE, device->local_bytes);
   if (!error) error = OCL_INFO(id, MEM_BASE_ADDR_ALIGN, alignment_bits);
   if (!error) device->context = cl.CreateContext(properties, 1, &id, NULL, NULL, &error);
   if (!error) device->allocation_queue = cl.CreateCommandQueue(device->context, id, 0, &error);
   OCL_INFO(id, NAME, device->name);
   info->description = device->name;
+  info->max_allocation_bytes = device->max_allocation_bytes;
   info->alignment_bytes = 64;
   while (info->alignment_bytes * 8 < alignment_bits) info->alignment_bytes *= 2;
   return ocl_check(device, error, "opening the device");

@@ -5,6 +5,7 @@
 
 #include <graft/program.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "ocl/api.h"
 
@@ -19,11 +20,13 @@ typedef struct ocl_device {
   cl_device_id id;
   cl_context context;
   cl_command_queue allocation_queue;
-  uint64_t total_bytes;
+  uint64_t total_bytes, max_allocation_bytes, local_bytes;
   _Atomic uint64_t used_bytes;
   graft_target target;
   graft_dialect dialect;
-  char name[256], prelude[512], qualifier[80], flags[80], identity[1024];
+  char name[256], prelude[512], flags[80];
+  char *identity;
+  _Atomic(void *) plain_matmuls[2]; /* Of float64 and float32, compiled at their first use. */
 
   pthread_mutex_t lock; /* Guards the fields below, and each stream's commands. */
   struct ocl_stream *streams;
@@ -55,6 +58,11 @@ graft_status ocl_options_load(const graft_option *options, size_t option_count);
 graft_status ocl_census_count(int32_t *out_count);
 graft_status ocl_census_find(int32_t index, cl_device_id *out_id);
 
+/* NULL, or why the device is of no use, as in "has no 64-bit integers". Between them they make each
+ * check once. They may compile and run a kernel. */
+const char *ocl_vet_for_listing(cl_device_id id);
+const char *ocl_vet_for_opening(cl_device_id id);
+
 /* Fills the device's target and compiler flags, and the dtypes that it lacks. */
 graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info);
 
@@ -65,5 +73,8 @@ graft_status ocl_stream_track(ocl_stream *stream, cl_int error, cl_event event, 
 /* Loads CLBlast. There are none if it is missing or turned off. */
 graft_dtype_set ocl_matmul_dtypes(void);
 graft_status ocl_matmul(const graft_matmul *product);
+
+graft_status ocl_plain_matmul(const graft_matmul *product);
+void ocl_plain_matmul_release(ocl_device *device);
 
 #endif

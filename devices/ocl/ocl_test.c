@@ -248,11 +248,28 @@ static void multiplies_matrices(void) {
   expect_product(2, 1, 5, 7, DIMS(7, 1, 1), DIMS(35, 5, 1));
   /* For the indirect kernel. With no padding needed, a strided batch would ignore the offsets. */
   expect_product(2, 1024, 1024, 768, DIMS(768 * 1024, 1, 1024), DIMS(0, 1024, 1));
+}
 
+static cl_int refuse_launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank,
+                            const size_t *offset, const size_t *global, const size_t *local,
+                            cl_uint wait_count, const cl_event *waits, cl_event *event) {
+  return CL_INVALID_OPERATION;
+}
+
+/* No buffer here is that large, so the launch is stopped, and its name tells whose it was. */
+static void keeps_products_past_32_bits_from_clblast(void) {
   const graft_tensor far =
       harness_tensor(GRAFT_DTYPE_FLOAT32, 4, 3, DIMS(2, 1, 1), DIMS(INT32_MAX, 1, 1));
-  const graft_matmul product = {sizeof product, device, stream, &far, &far, &far};
-  GRAFT_EXPECT(harness_failed(programs->matmul(&product), GRAFT_CODE_FAILED, "2^31"));
+  const struct ocl_api real = cl;
+  cl.EnqueueNDRangeKernel = refuse_launch;
+  const graft_matmul product = {.struct_size = sizeof product,
+                                .device = device,
+                                .stream = stream,
+                                .out = &far,
+                                .left = &far,
+                                .right = &far};
+  GRAFT_EXPECT(harness_failed(programs->matmul(&product), GRAFT_CODE_FAILED, "a matrix product"));
+  cl = real;
 }
 
 static void refuses_bad_options(void) {
@@ -307,6 +324,7 @@ int main(int argc, char **argv) {
   GRAFT_RUN(runs_out_of_memory_when_allocating);
   GRAFT_EXPECT(target.matmul_dtypes || !getenv("CI"));
   if (target.matmul_dtypes && argc == 1) GRAFT_RUN(multiplies_matrices);
+  GRAFT_RUN(keeps_products_past_32_bits_from_clblast);
   programs->release(device, adder);
   stop();
   GRAFT_EXPECT(harness_live_errors() == 0);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/identity.h"
 #include "ocl/ocl.h"
 
 static graft_status choose_lanes(ocl_device *device) {
@@ -28,13 +29,11 @@ static void write_dialect(ocl_device *device, bool has_float64, bool has_atomics
            has_float64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"
                        : "#define double this_device_has_no_float64\n",
            has_atomics64 ? "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable\n" : "");
-  /* Told the size of a group, a compiler rations registers so that one fits. */
-  snprintf(device->qualifier, sizeof device->qualifier,
-           "__kernel __attribute__((reqd_work_group_size(%u, 1, 1)))", device->target.lanes);
   device->dialect = (graft_dialect){
       .struct_size = sizeof device->dialect,
       .prelude = device->prelude,
-      .kernel = device->qualifier,
+      /* Told the size of a group, a compiler rations registers so that one fits. */
+      .kernel = "__kernel __attribute__((reqd_work_group_size(GRAFT_LANES, 1, 1)))",
       .global = "__global",
       .int64 = "long",
       .float_suffix = "",
@@ -48,17 +47,40 @@ static void write_dialect(ocl_device *device, bool has_float64, bool has_atomics
   };
 }
 
+/* The platform's version names the compiler where the driver's does not, as on PoCL. */
+static graft_status identify(ocl_device *device) {
+  char version[256] = "", driver[256] = "", platform_version[512] = "";
+  cl_platform_id platforms[1] = {NULL};
+  OCL_INFO(device->id, VERSION, version);
+  OCL_INFO(device->id, PLATFORM, platforms);
+  cl.GetDeviceInfo(device->id, CL_DRIVER_VERSION, sizeof driver, driver, NULL);
+  cl.GetPlatformInfo(platforms[0], CL_PLATFORM_VERSION, sizeof platform_version, platform_version,
+                     NULL);
+  size_t size_bytes;
+  FILE *text = open_memstream(&device->identity, &size_bytes);
+  if (!text) return OCL_FAIL(FAILED, "out of host memory");
+  fprintf(text, "%s; %s; %s; %s; %s; %u lanes", device->name, version, driver, platform_version,
+          device->flags, device->target.lanes);
+  /* Drivers add these to the flags of each build. */
+  identity_write_variable(text, "POCL_EXTRA_BUILD_FLAGS");
+  identity_write_variable(text, "AMD_OCL_BUILD_OPTIONS");
+  identity_write_variable(text, "AMD_OCL_BUILD_OPTIONS_APPEND");
+  identity_write_variable(text, "CLOVER_EXTRA_BUILD_OPTIONS");
+  identity_write_variable(text, "OCLGRIND_BUILD_OPTIONS");
+  if (fclose(text)) return OCL_FAIL(FAILED, "out of host memory");
+  device->target.identity = device->identity;
+  return NULL;
+}
+
 graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info) {
   graft_status status = choose_lanes(device);
   if (status) return status;
-  char extensions[16384] = "", version[256] = "", driver[256] = "";
+  char extensions[OCL_MOST_EXTENSION_BYTES] = "";
   cl_device_fp_config float32 = 0;
   size_t argument_bytes = 0;
   OCL_INFO(device->id, EXTENSIONS, extensions);
-  OCL_INFO(device->id, VERSION, version);
   OCL_INFO(device->id, SINGLE_FP_CONFIG, float32);
   OCL_INFO(device->id, MAX_PARAMETER_SIZE, argument_bytes);
-  cl.GetDeviceInfo(device->id, CL_DRIVER_VERSION, sizeof driver, driver, NULL);
 
   const bool has_float64 = ocl_settings.float64 && strstr(extensions, "cl_khr_fp64");
   write_dialect(device, has_float64, strstr(extensions, "cl_khr_int64_base_atomics"));
@@ -66,12 +88,10 @@ graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info) {
   if (!has_float64) info->missing_dtypes |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_COMPLEX128);
   if (device->target.lanes == 1 && float32 & CL_FP_FMA) device->dialect.multiply_add = "fma";
   const bool is_exact = float32 & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+  if (!is_exact) device->dialect.flags |= GRAFT_DIALECT_APPROXIMATE_DIVISION;
   snprintf(device->flags, sizeof device->flags, "-cl-std=CL1.2 -w%s",
            is_exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
-  snprintf(device->identity, sizeof device->identity, "%s; %s; %s; %s", device->name, version,
-           driver, device->flags);
   device->target.dialect = &device->dialect;
-  device->target.identity = device->identity;
   device->target.argument_bytes = argument_bytes < 4096 ? (uint32_t)argument_bytes : 4096;
-  return NULL;
+  return identify(device);
 }

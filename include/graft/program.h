@@ -18,6 +18,12 @@ extern "C" {
 /* Each source defines one kernel, under this name. */
 #define GRAFT_PROGRAM_ENTRY "graft_kernel"
 
+enum {
+  /* A float32 quotient or square root may be up to 8 units in the last place off. The host then
+   * corrects each in the source, since `trunc(6.f / 3.f)` must not be 1. */
+  GRAFT_DIALECT_APPROXIMATE_DIVISION = 1,
+};
+
 /* How the device's language spells what C does not. A NULL text is an empty one, unless it says
  * otherwise, so a table of zeros describes plain C.
  *
@@ -63,6 +69,8 @@ typedef struct graft_dialect {
    */
   const char *compare_and_swap32;
   const char *compare_and_swap64;
+
+  uint64_t flags; /* Since ABI 1.1. GRAFT_DIALECT_APPROXIMATE_DIVISION */
 } graft_dialect;
 
 /* What a device takes. It arrives zeroed but for `struct_size`: write no field that lies past
@@ -77,7 +85,10 @@ typedef struct graft_target {
 
   /* Of every group: a power of two with which every kernel can be launched. Each lane takes an
    * element, or a share of a row. But a group of one lane, which suits a CPU, goes through a whole
-   * tile in loops that are made to be vectorised. Default: 1. */
+   * tile in loops that are made to be vectorised. Default: 1.
+   *
+   * Since ABI 1.1, a kernel that does not fit can be made smaller. Define the macro GRAFT_LANES as
+   * a lower power of two when compiling its source, and launch proportionally more groups. */
   uint32_t lanes;
 
   /* How many groups it takes to keep the device busy. Default: 1. */

@@ -28,8 +28,8 @@ static void write_exchange(graft_renderer *renderer, const graft_node *total) {
   char ours[16], theirs[32];
   snprintf(ours, sizeof ours, "h%d", n);
   snprintf(theirs, sizeof theirs, "all%d[lane + gap]", n);
-  fprintf(renderer->head, "  %s %s all%d[%u];\n", dialect->shared, graft_support_type(total->dtype),
-          n, renderer->target->lanes);
+  fprintf(renderer->head, "  %s %s all%d[GRAFT_LANES];\n", dialect->shared,
+          graft_support_type(total->dtype), n);
   LINE("all%d[lane] = %s;", n, ours);
   LINE("for (graft_index gap = row_lanes / 2; gap; gap /= 2) {");
   LINE("%s;", dialect->barrier);
@@ -72,11 +72,12 @@ static void write_pass(graft_renderer *renderer, const graft_pass *pass) {
 static void write_shared_rows(graft_renderer *renderer, uint32_t row_lanes) {
   const graft_space *space = &renderer->space;
   graft_renderer_declare_size(renderer, "row_length", space->row_length);
-  graft_renderer_declare_size(renderer, "row_lanes", row_lanes);
+  graft_renderer_declare_size(renderer, "most_row_lanes", row_lanes);
   graft_renderer_declare_loops(renderer, space->outer_rank, space->loops.rank);
+  LINE(
+      "const graft_index row_lanes = most_row_lanes < GRAFT_LANES ? most_row_lanes : GRAFT_LANES;");
   LINE("const graft_index row_lane = lane & (row_lanes - 1);");
-  LINE("const graft_index row = group * (%u / row_lanes) + lane / row_lanes;",
-       renderer->target->lanes);
+  LINE("const graft_index row = group * (GRAFT_LANES / row_lanes) + lane / row_lanes;");
   LINE("const int is_active = row < row_count;");
   graft_renderer_coordinates(renderer, "is_active ? row : 0", 0, space->outer_rank);
   for (int32_t i = 0; i < renderer->pass_count; i++) write_pass(renderer, &renderer->passes[i]);
@@ -95,10 +96,13 @@ void graft_render_lanes(graft_renderer *renderer) {
   uint64_t group_rows = target->lanes / row_lanes;
   renderer->out->group_count = ((uint64_t)space->row_count + group_rows - 1) / group_rows;
   if (renderer->overflows) return;
+  /* A plugin that lowers GRAFT_LANES may launch as many groups as there are lanes here in all. */
+  renderer->space.is_wide |= renderer->out->group_count > INT32_MAX / target->lanes;
+  fprintf(renderer->head, "#ifndef GRAFT_LANES\n#define GRAFT_LANES %u\n#endif\n", target->lanes);
   if (renderer->pass_count) {
     write_shared_rows(renderer, row_lanes);
   } else {
-    LINE("const graft_index row = group * %u + lane;", target->lanes);
+    LINE("const graft_index row = group * GRAFT_LANES + lane;");
     LINE("if (row < row_count) {");
     graft_renderer_coordinates(renderer, "row", 0, space->outer_rank);
   }

@@ -158,6 +158,20 @@ static void write_arithmetic(graft_renderer *renderer, graft_primitive primitive
     fprintf(renderer->body, "graft_%s(%s)", graft_primitive_name(primitive), left);
     return;
   }
+  if (dtype == GRAFT_DTYPE_FLOAT32 &&
+      renderer->target->dialect->flags & GRAFT_DIALECT_APPROXIMATE_DIVISION) {
+    if (primitive == GRAFT_PRIMITIVE_div) {
+      renderer->support |= GRAFT_SUPPORT_DIVIDE | GRAFT_SUPPORT_BITS32;
+      fprintf(renderer->body, "graft_divide(%s, %s)", left, right);
+      return;
+    }
+    if (primitive == GRAFT_PRIMITIVE_sqrt) {
+      renderer->support |= GRAFT_SUPPORT_SQRT | GRAFT_SUPPORT_BITS32;
+      const char *suffix = renderer->target->dialect->float_suffix;
+      fprintf(renderer->body, "graft_correct_sqrt(%s, sqrt%s(%s))", left, suffix, left);
+      return;
+    }
+  }
   const char *suffix = dtype == GRAFT_DTYPE_FLOAT32 ? renderer->target->dialect->float_suffix : "";
   for (const char *at = graft_primitive_pattern(primitive, dtype); *at; at++) {
     if (*at != '$')

@@ -20,6 +20,8 @@ enum {
   GRAFT_SUPPORT_TANH = 256,
   GRAFT_SUPPORT_ERF = 512,
   GRAFT_SUPPORT_LOG = 1024,
+  GRAFT_SUPPORT_DIVIDE = 2048, /* graft_divide, which rounds correctly where `/` does not. */
+  GRAFT_SUPPORT_SQRT = 4096,   /* graft_correct_sqrt, likewise. */
 };
 
 /* All but the qualifier and the closing brace. Tables end with a row of zeros. */

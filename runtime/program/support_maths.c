@@ -48,6 +48,50 @@ const graft_support_function graft_support_maths[] = {
      "  float edge = x == 0 ? graft_float32(0xff800000u) : x < 0 ? graft_float32(0x7fc00000u) : "
      "x;\n"
      "  return (x > 0) & (x <= 3.40282347e38f) ? p : edge;\n"},
+
+    /* For GRAFT_DIALECT_APPROXIMATE_DIVISION. The device's own result is an estimate, whose
+     * remainder is small enough to be found exactly in integers that wrap. */
+
+    /* Of a positive number: 2^23 times its biased exponent, plus its mantissa. The exponent of a
+     * subnormal goes below 1. */
+    {GRAFT_SUPPORT_DIVIDE | GRAFT_SUPPORT_SQRT,
+     "int graft_normalize(unsigned bits) {\n"
+     "  return bits >> 23 ? (int)bits : (int)graft_bits32((float)bits) - (149 << 23);\n"},
+    /* The quotient gets one bit more than a float has, and the remainder decides ties. */
+    {GRAFT_SUPPORT_DIVIDE,
+     "float graft_divide(float a, float b) {\n"
+     "  unsigned top = graft_bits32(a) & 0x7fffffffu, bottom = graft_bits32(b) & 0x7fffffffu;\n"
+     "  if (top - 1 >= 0x7f7fffffu || bottom - 1 >= 0x7f7fffffu) return a / b;\n"
+     "  int x = graft_normalize(top), y = graft_normalize(bottom);\n"
+     "  int exponent = (x >> 23) - (y >> 23) + 127;\n"
+     "  x = (x & 0x7fffff) | 0x800000;\n"
+     "  y = (y & 0x7fffff) | 0x800000;\n"
+     "  exponent -= x < y;\n"
+     "  x <<= x < y;\n"
+     "  float one = 1, divisor = (float)y, inverse = one / divisor;\n"
+     "  int q = (int)((float)x * inverse * 16777216.f);\n"
+     "  q += (int)((float)(int)(((unsigned)x << 24) - (unsigned)q * y) * inverse + 64.5f) - 64;\n"
+     "  int rest = (int)(((unsigned)x << 24) - (unsigned)q * y);\n"
+     "  q -= rest < 0;\n"
+     "  int shift = exponent > 0 ? 1 : exponent > -25 ? 2 - exponent : 27;\n"
+     "  int kept = q >> shift, lost = (q - (kept << shift)) * 2 + (rest != 0);\n"
+     "  kept += lost + (kept & 1) > 1 << shift;\n"
+     "  unsigned size = (unsigned)(exponent > 0 ? exponent - 1 : 0) << 23;\n"
+     "  size = exponent > 254 ? 0x7f800000u : size + (unsigned)kept;\n"
+     "  return graft_float32(size | ((graft_bits32(a) ^ graft_bits32(b)) & 0x80000000u));\n"},
+    /* With a = square * 2^(2 * scale), the root of `square` has 24 bits. */
+    {GRAFT_SUPPORT_SQRT,
+     "float graft_correct_sqrt(float a, float estimate) {\n"
+     "  if (graft_bits32(a) - 1 >= 0x7f7fffffu || estimate == 0) return estimate;\n"
+     "  int x = graft_normalize(graft_bits32(a)), shift = 24 - (x >> 23 & 1);\n"
+     "  int scale = ((x >> 23) - 150 - shift) / 2;\n"
+     "  unsigned square = (unsigned)((x & 0x7fffff) | 0x800000) << shift;\n"
+     "  float scaled = estimate * graft_float32((unsigned)(127 - scale) << 23);\n"
+     "  int root = (int)scaled;\n"
+     "  root += (int)((float)(int)(square - (unsigned)root * root) / (2 * scaled) + 64.5f) - 64;\n"
+     "  int rest = (int)(square - (unsigned)root * root);\n"
+     "  root += (rest > root) - (rest <= -root);\n"
+     "  return (float)root * graft_float32((unsigned)(127 + scale) << 23);\n"},
     {0},
 };
 

@@ -1,0 +1,128 @@
+"""`ocl` on drivers that are less forgiving than PoCL, which tests/plugins/quirky_opencl.c mimics."""
+
+import pytest
+from starting import assert_refused, assert_told, forked, graft
+from support import ROOT, compile_plugin
+from torch_graft import _bridge
+
+HELPERS = """
+def whole(*sizes):
+    "Small whole numbers, whose sums are exact in any order."
+    return torch.randint(-4, 5, sizes).float()
+
+def assert_same(function, *inputs):
+    got = function(*(each.to("ocl") for each in inputs))
+    torch.testing.assert_close(got.cpu(), function(*inputs), rtol=0, atol=0, equal_nan=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def shim(tmp_path_factory):
+    library = tmp_path_factory.mktemp("quirky") / "quirky.so"
+    source = ROOT / "tests/plugins/quirky_opencl.c"
+    return compile_plugin(source, library, "-Wl,--no-as-needed", "-lOpenCL")
+
+
+@pytest.fixture
+def on(shim, tmp_path):
+    """Settings for a process. Its cache is its own, as the quirks are no part of an identity."""
+    (tmp_path / _bridge.ensure().name).symlink_to(_bridge.ensure())
+    return lambda quirks, options="": {
+        "before": f"import ctypes; ctypes.CDLL({str(shim)!r}, ctypes.RTLD_GLOBAL)\n{HELPERS}",
+        "QUIRKS": quirks,
+        "GRAFT_DEVICE": "ocl",
+        "GRAFT_OPTIONS": options,
+        "GRAFT_FALLBACK": "error",
+        "GRAFT_CACHE_DIR": tmp_path,
+    }
+
+
+@pytest.mark.parametrize("shortage", ["small buffers", "full"])
+def test_a_product_whose_scratch_buffer_cannot_be_had(on, shortage):
+    """Each matrix takes under 1 MiB, and all three padded take more."""
+    source = """
+        for m, k, n in ((451, 301, 449), (301, 449, 451), (65, 3001, 67)):
+            assert_same(torch.mm, whole(m, k), whole(k, n))
+            assert_same(lambda a, b: a.t() @ b.t(), whole(k, m), whole(n, k))
+        """
+    forked(source, **on(f"{shortage}, indirect from 64"))
+
+
+def test_a_batch_at_the_size_where_clblast_ignores_offsets(on):
+    source = """
+        for m, k, n in ((64, 64, 64), (128, 64, 128), (63, 64, 64)):
+            a, b = whole(3, k, m), whole(3, k, n)
+            assert_same(lambda a, b: a[1:].mT @ b[1:], a, b)
+            assert_same(lambda a, b: torch.bmm(a.mT, b[2].expand(3, k, n)), a, b)
+        """
+    forked(source, **on("indirect from 64"))
+
+
+@pytest.mark.parametrize("limit", ["small groups", "small local memory"])
+def test_a_kernel_that_does_not_fit_is_made_smaller(on, limit):
+    source = """
+        x = whole(37, 300)
+        assert_same(lambda x: x * 3, x)
+        assert_same(lambda x: x.sum(1), x)  # A row has more lanes than the smaller group.
+        assert_same(lambda x: x.sum(1), whole(301, 9))
+        assert_same(lambda a, b: a[1:] @ b.t(), x, whole(9, 300))  # Nor do CLBlast's fit.
+        assert_same(torch.bmm, whole(3, 5, 7), whole(3, 7, 6))
+        print(torch.ocl.program_stats()["compiled"] > 0)
+        """
+    runs = [forked(source, **on(limit, "lanes=64")) for _ in range(2)]
+    assert [run.stdout.split()[0] for run in runs] == ["True", "False"]
+
+
+def test_division_and_roots_are_correctly_rounded_where_the_devices_are_not(on):
+    source = """
+        torch.manual_seed(0)
+        edges = [0, 1e-45, 3e-45, 1e-39, 2**-126, 1, 2, 3, 2**127, 3.4028234e38, "inf", "nan"]
+        edges = torch.tensor([sign * float(edge) for edge in edges for sign in (1, -1)])
+        any_bits = torch.randint(-(2**31), 2**31, (2, 200_000), dtype=torch.int32)
+        counts = torch.cartesian_prod(torch.arange(-300.0, 300), torch.arange(1.0, 60)).t()
+        a, b = torch.cat([torch.cartesian_prod(edges, edges).t(), any_bits.view(torch.float32)], 1)
+        a, b = torch.cat([a, counts[0]]), torch.cat([b, counts[1]])
+        assert_same(torch.div, a, b)
+        # The CPU's own float32 root need not be correctly rounded.
+        roots = a.to("ocl").sqrt().cpu()
+        torch.testing.assert_close(roots, a.double().sqrt().float(), rtol=0, atol=0, equal_nan=True)
+        a, b = counts.contiguous()
+        assert_same(lambda a, b: torch.div(a, b, rounding_mode="trunc"), a, b)
+        assert_same(torch.floor_divide, a * 65537, b)
+        assert_same(torch.remainder, a, b)
+        """
+    forked(source, **on("inexact"))
+
+
+@pytest.mark.parametrize(
+    ("quirk", "reason"),
+    [
+        ("embedded", "has no 64-bit integers"),
+        ("short loops", "ends long loops early"),
+        ("no nan", "has no infinities and NaN"),
+        ("rounds to zero", "cannot round floats to the nearest"),
+    ],
+)
+def test_a_device_that_cannot_be_right_is_not_offered(on, quirk, reason):
+    assert_refused("no OpenCL device; the cpu '", reason, **on(quirk))
+
+
+def test_an_embedded_profile_with_64_bit_integers_is_offered(on):
+    forked("assert_device('ocl')", **on("embedded, int64"))
+
+
+def test_graft_devices_says_why_and_the_other_devices_stay(on):
+    settings = on("embedded, basic only") | {"POCL_DEVICES": "basic pthread"}
+    done = graft("devices", **settings)
+    assert "ocl        1 device, " in done.stdout
+    assert_told(done, "ocl does not offer all devices; the cpu 'basic", "no 64-bit integers")
+    forked("assert torch.ocl.get_device_name().startswith('pthread')", **settings)
+
+
+def test_a_gpu_is_tried_when_it_opens(on):
+    source = """
+        import pytest
+        with pytest.raises(RuntimeError, match="ends long loops early"):
+            torch.ones(1, device="ocl")
+        """
+    forked(source, **on("gpu, short loops"))
