@@ -70,8 +70,8 @@ packaging: setup
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 60
 FUZZED := $(wildcard runtime/*.c runtime/group/*.c runtime/program/*.c) \
-          $(addprefix devices/,common/cc.c common/processor.c pjrt/options.c sim/dtype.c \
-                               sim/injection.c sim/options.c)
+          $(addprefix devices/,common/cc.c common/identity.c common/processor.c common/settings.c \
+                               pjrt/options.c sim/dtype.c sim/injection.c sim/options.c)
 fuzz: setup
 	@mkdir -p build/fuzz/corpus
 	$(FUZZ_CC) -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GNU_SOURCE \

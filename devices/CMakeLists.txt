@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 # Builds <name>.so, and its tests, from the given files of the folder <name>.
 function(graft_add_device name)
   list(TRANSFORM ARGN PREPEND ${name}/ OUTPUT_VARIABLE sources)
-  list(APPEND sources common/identity.c common/scalar.c common/walk.c)
+  list(APPEND sources common/identity.c common/scalar.c common/settings.c common/walk.c)
 
   add_library(graft_${name} MODULE ${sources})
   set_target_properties(graft_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name} SUFFIX .so)

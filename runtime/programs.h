@@ -11,9 +11,10 @@ typedef struct graft_program_stats {
   uint64_t compiled, loaded, launched;
 } graft_program_stats;
 
-/* Before any device is opened. With `prints`, each new program and its source go to stderr. */
+/* Before any device is opened. The kernels in the folder are kept within `cache_bytes`. With
+ * `prints`, each new program and its source go to stderr. */
 graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
-                                      bool prints);
+                                      uint64_t cache_bytes, bool prints);
 
 /* Once, after `probe` unless that is late. A plugin that wants programs for nothing has no step 4
  * from then on. */

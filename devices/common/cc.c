@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <pthread.h>
 #include <spawn.h>
@@ -15,13 +16,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/identity.h"
 #include "common/processor.h"
 
 /* None of these changes a result. Without errno and traps, loops with maths can be vectorised. */
-#define COMMAND                                                                                   \
-  "exec ${CC:-cc} -std=gnu11 -O2 -ftree-vectorize -march=native -fopenmp-simd -ffp-contract=off " \
-  "-fno-math-errno -fno-trapping-math -w -pipe -shared -fPIC -nostartfiles -s "                   \
-  "-Wl,-z,noseparate-code -x c - -lm -o \"$1\""
+#define FLAGS                                                                      \
+  "-std=gnu11 -O2 -ftree-vectorize -march=native -fopenmp-simd -ffp-contract=off " \
+  "-fno-math-errno -fno-trapping-math -w -pipe -fPIC"
+
+/* For the shell. $1 is the compiler's command, whose words it splits, and $2 the output. */
+#define COMPILE \
+  "exec $1 " FLAGS " -shared -nostartfiles -s -Wl,-z,noseparate-code -x c - -lm -o \"$2\""
+#define INTRODUCE "export LC_ALL=C; $1 --version && exec $1 " FLAGS " -dM -E -x c /dev/null"
 
 enum { NO_SUCH_COMMAND = 127, MOST_LOG_BYTES = 4000 };
 
@@ -33,7 +39,8 @@ typedef struct cc_kernel {
 } cc_kernel;
 
 static const graft_host *services;
-static char identity[8192];
+static char compiler[PATH_MAX] = "cc"; /* Read once, so that it stays the one of the identity. */
+static char *identity;
 
 static graft_dialect dialect = {
     .struct_size = sizeof dialect,
@@ -47,33 +54,20 @@ static graft_dialect dialect = {
 
 void cc_start(const graft_host *host) { services = host; }
 
-bool cc_parse_use(const char *value, graft_program_use *out_use) {
-  *out_use = !strcmp(value, "all")      ? GRAFT_PROGRAMS_FOR_ALL
-             : !strcmp(value, "graphs") ? GRAFT_PROGRAMS_FOR_GRAPHS
-                                        : GRAFT_PROGRAMS_FOR_NONE;
-  return *out_use != GRAFT_PROGRAMS_FOR_NONE || !strcmp(value, "none");
+static bool parse_use(const setting *self, settings_text value) {
+  graft_program_use *use = self->field;
+  bool is_on = false;
+  if (settings_parse_switch(value, &is_on) || settings_is(value, "none")) {
+    *use = is_on ? GRAFT_PROGRAMS_FOR_ALL : GRAFT_PROGRAMS_FOR_NONE;
+    return true;
+  }
+  *use = settings_is(value, "all") ? GRAFT_PROGRAMS_FOR_ALL : GRAFT_PROGRAMS_FOR_GRAPHS;
+  return settings_is(value, "all graphs graph");
 }
 
-/* Code for -march=native runs wherever the processor has the same features. */
-static void study_processor(void) {
-  char *features = processor_features(), library[64] = "";
-  if (!features) return;
-  if (strstr(features, " fma") || strstr(features, " asimd")) dialect.multiply_add = "fmaf";
-  const char *compiler = getenv("CC");
-  confstr(_CS_GNU_LIBC_VERSION, library, sizeof library);
-  snprintf(identity, sizeof identity, "%.256s; %s; %s; %s", compiler ? compiler : "", COMMAND,
-           library, features);
-  free(features);
-}
-
-graft_status cc_describe(void *device, graft_target *target) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, study_processor);
-  target->dialect = &dialect;
-  target->identity = *identity ? identity : NULL;
-  target->argument_bytes = 4096;
-  target->busy_groups = (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
-  return NULL;
+setting cc_programs_setting(graft_program_use *field) {
+  return (setting){
+      .key = "programs", .parse = parse_use, .field = field, .expected = "all, graphs or none"};
 }
 
 static graft_status fail(const char *doing) {
@@ -92,14 +86,14 @@ static bool write_all(int file, const void *bytes, size_t size_bytes) {
   return file >= 0 && pwrite(file, bytes, size_bytes, 0) == (ssize_t)size_bytes;
 }
 
-static graft_status run_compiler(int source, int log, char *path) {
+static graft_status run_compiler(char *script, int source, int log, char *path) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, source, STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, log, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
   pid_t child;
-  char *const arguments[] = {"sh", "-c", (COMMAND), "sh", path, NULL};
+  char *const arguments[] = {"sh", "-c", script, "sh", compiler, path, NULL};
   errno = posix_spawn(&child, "/bin/sh", &actions, NULL, arguments, environ);
   posix_spawn_file_actions_destroy(&actions);
   if (errno) return fail("starting the C compiler");
@@ -115,6 +109,65 @@ static graft_status run_compiler(int source, int log, char *path) {
   char text[MOST_LOG_BYTES + 1] = "";
   if (pread(log, text, MOST_LOG_BYTES, 0) < 0) return fail("reading the C compiler's log");
   return services->fail(GRAFT_CODE_FAILED, "the C compiler failed:\n%s", text);
+}
+
+/* The command's name says little: an upgrade keeps it, and it may be a link, a script or ccache.
+ * So this takes in the compiler's own account of its version and of all that its flags define, as a
+ * hash. Returns false if the compiler gives none. */
+static bool write_introduction(FILE *text) {
+  const int nothing = memfd_create("source", MFD_CLOEXEC), log = memfd_create("log", MFD_CLOEXEC);
+  graft_status status =
+      nothing >= 0 && log >= 0 ? run_compiler(INTRODUCE, nothing, log, "") : GRAFT_DECLINED;
+  uint64_t hash = UINT64_C(0xcbf29ce484222325); /* FNV-1a */
+  unsigned char bytes[4096];
+  off_t total = 0;
+  for (ssize_t got; !status && (got = pread(log, bytes, sizeof bytes, total)) > 0; total += got)
+    for (ssize_t i = 0; i < got; i++) hash = (hash ^ bytes[i]) * UINT64_C(0x100000001b3);
+  fprintf(text, "; %016" PRIx64, hash);
+  services->discard(status);
+  if (nothing >= 0) close(nothing);
+  if (log >= 0) close(log);
+  return total > 0;
+}
+
+/* Code for -march=native runs wherever the processor has the same features. */
+static void identify(const char *features) {
+  char library[64] = "", words[sizeof compiler], *made = NULL;
+  size_t size_bytes;
+  FILE *text = open_memstream(&made, &size_bytes);
+  if (!text) return;
+  confstr(_CS_GNU_LIBC_VERSION, library, sizeof library);
+  fprintf(text, "%s; %s; %s; %s", compiler, COMPILE, library, features);
+  memcpy(words, compiler, sizeof words);
+  for (char *rest = words, *word; (word = strsep(&rest, " \t"));)
+    if (*word && *word != '-') identity_write_program(text, word);
+  const bool is_known = write_introduction(text);
+  if (!fclose(text) && is_known)
+    identity = made;
+  else
+    free(made);
+}
+
+static void study_machine(void) {
+  const char *chosen = getenv("CC");
+  const settings_text command = settings_trim(chosen ? chosen : "", chosen ? strlen(chosen) : 0);
+  if (command.length)
+    snprintf(compiler, sizeof compiler, "%.*s", (int)command.length, command.start);
+  char *features = processor_features();
+  if (!features) return;
+  if (strstr(features, " fma") || strstr(features, " asimd")) dialect.multiply_add = "fmaf";
+  identify(features);
+  free(features);
+}
+
+graft_status cc_describe(void *device, graft_target *target) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, study_machine);
+  target->dialect = &dialect;
+  target->identity = identity;
+  target->argument_bytes = 4096;
+  target->busy_groups = (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
+  return NULL;
 }
 
 static graft_status open_library(const char *path, void **out_kernel) {
@@ -150,7 +203,7 @@ graft_status cc_compile(void *device, const char *source, void **out_kernel) {
   if (output < 0) return fail("making a file in TMPDIR");
   int text = memfd_create("source", MFD_CLOEXEC), log = memfd_create("log", MFD_CLOEXEC);
   graft_status status = log >= 0 && write_all(text, source, strlen(source))
-                            ? run_compiler(text, log, path)
+                            ? run_compiler(COMPILE, text, log, path)
                             : fail("passing source to the C compiler");
   if (!status) status = open_library(path, out_kernel);
   if (!status) keep_code(*out_kernel, path);

@@ -4,14 +4,15 @@
 
 #include <graft/program.h>
 
+#include "common/settings.h"
+
 typedef void cc_function(void *const *buffers, const void *words, long long first, long long end);
 
 /* Before the rest. */
 void cc_start(const graft_host *host);
 
-/* Reads the value of the option `programs`. Returns false if it is none of CC_USES. */
-#define CC_USES "all, graphs or none"
-bool cc_parse_use(const char *value, graft_program_use *out_use);
+/* The option `programs`. */
+setting cc_programs_setting(graft_program_use *field);
 
 cc_function *cc_function_of(void *kernel);
 

@@ -14,14 +14,9 @@ const graft_host *host_services;
 static graft_status probe(void *context, const graft_option *options, size_t option_count,
                           int32_t *out_device_count) {
   host_program_use = GRAFT_PROGRAMS_FOR_GRAPHS;
-  for (const graft_option *option = options; option < options + option_count; option++) {
-    if (strcmp(option->key, "programs") != 0 || cc_parse_use(option->value, &host_program_use))
-      continue;
-    return host_services->fail(GRAFT_CODE_INVALID,
-                               "host: bad option programs=%s: expected " CC_USES, option->value);
-  }
   *out_device_count = 1;
-  return NULL;
+  const setting programs = cc_programs_setting(&host_program_use);
+  return settings_load(host_services, "host", &programs, 1, options, option_count);
 }
 
 static graft_status open_device(void *context, int32_t index, graft_device_info *info,

@@ -1,4 +1,5 @@
 #include <float.h>
+#include <graft/program.h>
 #include <math.h>
 #include <string.h>
 
@@ -36,7 +37,10 @@ static int64_t offset_of(const graft_tensor *tensor, int64_t index) {
 
 static void test_memory(void) {
   int32_t count;
-  GRAFT_EXPECT(!plugin->probe(NULL, &(graft_option){"any", "thing"}, 1, &count) && count == 1);
+  GRAFT_EXPECT(harness_failed(plugin->probe(NULL, &(graft_option){"program", "all"}, 1, &count),
+                              GRAFT_CODE_INVALID, "program=all: the only key is programs"));
+  GRAFT_EXPECT(!plugin->probe(NULL, &(graft_option){"Programs", "ALL"}, 1, &count) && count == 1);
+  GRAFT_EXPECT(plugin->programs->use(NULL) == GRAFT_PROGRAMS_FOR_ALL);
   graft_device_info info = {.struct_size = sizeof info};
   void *device, *handle, *wrapped;
   GRAFT_EXPECT(!plugin->open(NULL, 0, &info, &device));

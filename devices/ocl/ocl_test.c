@@ -273,9 +273,9 @@ static void keeps_products_past_32_bits_from_clblast(void) {
 }
 
 static void refuses_bad_options(void) {
-  const graft_option bad[] = {
-      {"lanes", "0"},   {"lanes", "48"}, {"lanes", "2048"}, {"lanes", "+8"},  {"lanes", "8x"},
-      {"type", "fpga"}, {"name", ""},    {"float64", "no"}, {"clblast", "2"}, {"colour", "red"}};
+  const graft_option bad[] = {{"lanes", "0"},      {"lanes", "48"},  {"lanes", "2048"},
+                              {"lanes", "-8"},     {"lanes", "8x"},  {"type", "fpga"},
+                              {"float64", "nope"}, {"clblast", "2"}, {"colour", "red"}};
   for (size_t i = 0; i < COUNT_OF(bad); i++) {
     GRAFT_EXPECT(harness_failed(probe(bad[i].key, bad[i].value), GRAFT_CODE_INVALID, bad[i].key));
   }
@@ -293,14 +293,17 @@ static void follows_options(void) {
   GRAFT_EXPECT(!strcmp(info.description, name));
   stop();
 
-  start("float64", "0");
+  start("Float64", "No");
   void *kernel = NULL;
   GRAFT_EXPECT(info.missing_dtypes ==
                (GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_COMPLEX128)));
   GRAFT_EXPECT(harness_failed(compile("double x;", &kernel), GRAFT_CODE_FAILED, "no_float64"));
   stop();
 
-  start("clblast", "0");
+  OK(probe("type", "Any"));
+  GRAFT_EXPECT(harness_failed(probe("TYPE", "Accelerator"), GRAFT_CODE_FAILED, "does not match"));
+
+  start("clblast", "off");
   GRAFT_EXPECT(!target.matmul_dtypes);
   stop();
 }

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "common/identity.h"
 #include "pjrt/options.h"
 #include "pjrt/pjrt.h"
 
@@ -73,17 +73,10 @@ static PJRT_Error *put(PJRT_KeyValuePutCallback_Args *args) {
   return error;
 }
 
-static void write_file_facts(FILE *text, const char *path) {
-  struct stat file = {0};
-  stat(path, &file);
-  fprintf(text, "; %s; %lld; %lld.%ld", path, (long long)file.st_size,
-          (long long)file.st_mtim.tv_sec, file.st_mtim.tv_nsec);
-}
-
 /* All that may decide what is compiled. A platform's version need not change with its compiler, so
- * the library's file counts too, and XLA_FLAGS may name a file of flags. */
-static graft_status identify(PJRT_Client *client, const char *path, const graft_option *given,
-                             size_t option_count, char **out_identity) {
+ * the files count too: the library, a compiler that it runs or an option names, and the flags. */
+static graft_status identify(PJRT_Client *client, const pjrt_options *options,
+                             const graft_option *given, size_t option_count, char **out_identity) {
   PJRT_ARGS(Client_PlatformName, name, .client = client);
   PJRT_TRY(PJRT_CALL(Client_PlatformName, name));
   PJRT_ARGS(Client_PlatformVersion, version, .client = client);
@@ -94,11 +87,28 @@ static graft_status identify(PJRT_Client *client, const char *path, const graft_
   fprintf(text, "%.*s; %.*s; ", (int)name->platform_name_size, name->platform_name,
           (int)version->platform_version_size, version->platform_version);
   pjrt_executable_write_options(text);
-  write_file_facts(text, path);
+  identity_write_file(text, options->library);
+  identity_write_program(text, "ptxas");
+  identity_write_program(text, "neuronx-cc");
+  identity_write_variable(text, "LIBTPU_INIT_ARGS");
+  identity_write_variable(text, "NEURON_CC_FLAGS");
+  identity_write_variable(text, "XLA_FLAGS");
   const char *flags = getenv("XLA_FLAGS");
-  if (flags) write_file_facts(text, flags);
+  if (flags) identity_write_file(text, flags);
+  for (size_t i = 0; i < options->count; i++)
+    if (options->values[i].type == PJRT_NamedValue_kString)
+      identity_write_file(text, options->values[i].string_value);
   for (size_t i = 0; i < option_count; i++) fprintf(text, "; %s=%s", given[i].key, given[i].value);
   return fclose(text) ? PJRT_NO_MEMORY : NULL;
+}
+
+/* A library's complaint about an option's type need not name the option. */
+static void append_types(char *text, size_t size_bytes, const pjrt_options *options) {
+  for (size_t i = 0; i < options->count; i++) {
+    const size_t used = strlen(text);
+    snprintf(text + used, size_bytes - used, "%s '%s' as %s", i ? ";" : ", given",
+             options->values[i].name, pjrt_options_type_name(options->values[i].type));
+  }
 }
 
 static graft_status create(const pjrt_options *options, const graft_option *given,
@@ -111,13 +121,15 @@ static graft_status create(const pjrt_options *options, const graft_option *give
     made->kv_try_get_callback = try_get;
   }
   PJRT_FIT(made, kv_try_get_callback, 61);
-  PJRT_TRY(PJRT_CALL(Client_Create, made));
+  char action[1024] = "PJRT_Client_Create";
+  append_types(action, sizeof action, options);
+  PJRT_TRY(pjrt_api_status(pjrt_api.PJRT_Client_Create(made), action));
   PJRT_ARGS(Client_AddressableDevices, list, .client = made->client);
   PJRT_TRY(PJRT_CALL(Client_AddressableDevices, list));
   char *identity = NULL;
-  PJRT_TRY(identify(made->client, options->library, given, option_count, &identity));
+  PJRT_TRY(identify(made->client, options, given, option_count, &identity));
   pjrt = (pjrt_client){made->client, list->addressable_devices, list->num_addressable_devices,
-                       identity};
+                       identity, options->max_executables};
   return NULL;
 }
 

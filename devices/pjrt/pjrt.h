@@ -11,7 +11,7 @@
 #include "pjrt/api.h"
 #include "pjrt/types.h"
 
-enum { PJRT_MOST_LOADED = 1024, PJRT_MOST_HELPERS = 64 };
+enum { PJRT_MOST_HELPERS = 64 };
 
 /* The process has one, which lasts as long as it does. */
 typedef struct pjrt_client {
@@ -19,6 +19,7 @@ typedef struct pjrt_client {
   PJRT_Device *const *devices;
   size_t device_count;
   char *identity;
+  uint64_t max_executables; /* Of each device. */
 } pjrt_client;
 
 /* The work that is under way, in the order in which it was queued. */
@@ -37,12 +38,11 @@ typedef struct pjrt_device {
   pjrt_queue queue;
 
   pthread_mutex_t lock; /* Guards the fields below, its storages and its kernels. */
-  struct pjrt_kernel *loaded[PJRT_MOST_LOADED];
   struct pjrt_helper {
     char *source;
     PJRT_LoadedExecutable *executable;
   } helpers[PJRT_MOST_HELPERS];
-  size_t loaded_count, helper_count; /* Ever. Both lists are rings. */
+  size_t helper_count; /* Ever. The list is a ring. */
 } pjrt_device;
 
 typedef struct pjrt_storage {

@@ -1,5 +1,4 @@
-/* Step 4. A loaded executable takes mappings of memory, of which a process has few. So only the
- * newest stay loaded, and the others are kept as bytes. */
+/* Step 4. A kernel is a loaded executable. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,8 +7,8 @@
 enum { FEW_BUFFERS = 32 };
 
 typedef struct pjrt_kernel {
-  PJRT_LoadedExecutable *executable; /* NULL while it is only `code`. */
-  pjrt_code code;
+  PJRT_LoadedExecutable *executable;
+  bool was_loaded; /* From bytes. */
 
   /* Those of the last launch, which the next is likely to have too. */
   PJRT_Buffer *word_buffer;
@@ -18,6 +17,10 @@ typedef struct pjrt_kernel {
 
 static graft_status describe(void *device, graft_target *target) {
   target->identity = ((pjrt_device *)device)->identity;
+  /* A loaded executable takes mappings of memory, of which a process has few. The library keeps
+   * what its queued work needs of one that is destroyed. */
+  if (target->struct_size > offsetof(graft_target, most_kernels))
+    target->most_kernels = pjrt.max_executables;
   target->matmul_dtypes =
       GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64);
   return NULL;
@@ -25,77 +28,47 @@ static graft_status describe(void *device, graft_target *target) {
 
 /* ------------------------------------------------------------------ Keeping kernels */
 
-static void unload(pjrt_kernel *kernel) {
-  pjrt_executable_release(kernel->executable);
-  pjrt_buffer_release(kernel->word_buffer);
-  kernel->executable = NULL;
-  kernel->word_buffer = NULL;
-}
-
-/* The device's lock is held. */
-static void note_loaded(pjrt_device *device, pjrt_kernel *kernel) {
-  pjrt_kernel **place = &device->loaded[device->loaded_count++ % PJRT_MOST_LOADED],
-              *oldest = *place;
-  *place = kernel;
-  if (oldest && !oldest->code.bytes)
-    pjrt_host->discard(pjrt_executable_save(oldest->executable, &oldest->code));
-  if (oldest && oldest->code.bytes) unload(oldest);
-}
-
-/* Consumes what `made` holds. */
-static graft_status adopt(pjrt_device *device, pjrt_kernel made, void **out_kernel) {
-  pjrt_kernel *kernel = *out_kernel = malloc(sizeof *kernel);
+/* Consumes the executable. */
+static graft_status adopt(PJRT_LoadedExecutable *executable, void **out_kernel) {
+  pjrt_kernel *kernel = *out_kernel = calloc(1, sizeof *kernel);
   if (!kernel) {
-    unload(&made);
-    free(made.code.bytes);
+    pjrt_executable_release(executable);
     return PJRT_NO_MEMORY;
   }
-  *kernel = made;
-  pthread_mutex_lock(&device->lock);
-  note_loaded(device, kernel);
-  pthread_mutex_unlock(&device->lock);
+  kernel->executable = executable;
   return NULL;
 }
 
 static graft_status compile(void *device, const char *source, void **out_kernel) {
-  pjrt_kernel made = {0};
-  PJRT_TRY(pjrt_executable_compile(source, &made.executable));
-  return adopt(device, made, out_kernel);
+  PJRT_LoadedExecutable *executable;
+  PJRT_TRY(pjrt_executable_compile(source, &executable));
+  return adopt(executable, out_kernel);
 }
 
-/* The bytes are kept, since XLA saves an executable that it loaded without its machine code. */
 static graft_status load(void *device, const void *bytes, size_t size_bytes, void **out_kernel) {
-  pjrt_kernel made = {.code = {malloc(size_bytes), size_bytes}};
-  if (!made.code.bytes) return PJRT_NO_MEMORY;
-  memcpy(made.code.bytes, bytes, size_bytes);
-  graft_status status = pjrt_executable_load(made.code, &made.executable);
-  if (!status) return adopt(device, made, out_kernel);
-  free(made.code.bytes);
-  return status;
+  PJRT_LoadedExecutable *executable;
+  PJRT_TRY(pjrt_executable_load((pjrt_code){(char *)bytes, size_bytes}, &executable));
+  PJRT_TRY(adopt(executable, out_kernel));
+  ((pjrt_kernel *)*out_kernel)->was_loaded = true;
+  return NULL;
 }
 
-static graft_status save(void *opened, void *compiled,
+static graft_status save(void *device, void *compiled,
                          void (*write)(void *file, const void *bytes, size_t size_bytes),
                          void *file) {
-  pjrt_device *device = opened;
-  pjrt_kernel *kernel = compiled;
-  pthread_mutex_lock(&device->lock);
-  graft_status status =
-      kernel->code.bytes ? NULL : pjrt_executable_save(kernel->executable, &kernel->code);
-  pthread_mutex_unlock(&device->lock);
-  if (!status) write(file, kernel->code.bytes, kernel->code.size_bytes);
-  return status;
+  const pjrt_kernel *kernel = compiled;
+  if (kernel->was_loaded) return GRAFT_DECLINED; /* XLA would leave out its machine code. */
+  pjrt_code code;
+  PJRT_TRY(pjrt_executable_save(kernel->executable, &code));
+  write(file, code.bytes, code.size_bytes);
+  free(code.bytes);
+  return NULL;
 }
 
-static void release(void *opened, void *compiled) {
-  pjrt_device *device = opened;
+static void release(void *device, void *compiled) {
   pjrt_kernel *kernel = compiled;
-  pthread_mutex_lock(&device->lock);
-  for (size_t i = 0; i < PJRT_MOST_LOADED; i++)
-    if (device->loaded[i] == kernel) device->loaded[i] = NULL;
-  pthread_mutex_unlock(&device->lock);
-  unload(kernel);
-  free(kernel->code.bytes);
+  pjrt_executable_release(kernel->executable);
+  pjrt_buffer_release(kernel->word_buffer);
   free(kernel->words);
   free(kernel);
 }
@@ -119,10 +92,6 @@ static graft_status upload_words(pjrt_device *device, pjrt_kernel *kernel,
 /* The device's lock is held. `inputs` has room for the arguments, and then for the results. */
 static graft_status execute(pjrt_device *device, const graft_launch *run, PJRT_Buffer **inputs) {
   pjrt_kernel *kernel = run->kernel;
-  if (!kernel->executable) {
-    PJRT_TRY(pjrt_executable_load(kernel->code, &kernel->executable));
-    note_loaded(device, kernel);
-  }
   const graft_span *end = run->storages + run->storage_count;
   size_t count = 0;
   for (const graft_span *span = run->storages; span < end; span++) {

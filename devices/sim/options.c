@@ -1,111 +1,112 @@
 #include "sim/options.h"
 
-#include <ctype.h>
-#include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/cc.h"
+#include "common/settings.h"
 #include "sim/dtype.h"
 #include "sim/sim.h"
 
 sim_options sim_settings;
 
-/* Returns what follows the digits, or NULL if there are none or too many. */
-static const char *read_number(const char *text, uint64_t *out_number) {
-  if (!isdigit((unsigned char)*text)) return NULL;
-  char *rest;
-  errno = 0;
-  *out_number = strtoull(text, &rest, 10);
-  return errno ? NULL : rest;
-}
+static const char *const other_dtype_names[SIM_DTYPE_COUNT] = {
+    [GRAFT_DTYPE_INT16] = "short",         [GRAFT_DTYPE_INT32] = "int",
+    [GRAFT_DTYPE_INT64] = "long",          [GRAFT_DTYPE_FLOAT16] = "half fp16",
+    [GRAFT_DTYPE_BFLOAT16] = "bf16",       [GRAFT_DTYPE_FLOAT32] = "float fp32",
+    [GRAFT_DTYPE_FLOAT64] = "double fp64", [GRAFT_DTYPE_COMPLEX32] = "chalf",
+    [GRAFT_DTYPE_COMPLEX64] = "cfloat",    [GRAFT_DTYPE_COMPLEX128] = "cdouble",
+};
 
-/* Returns the index of the name that is the first `length` bytes of `text`, or -1. */
-static int find_name(const char *const names[], int count, const char *text, size_t length) {
+/* Returns the index of the name, or -1. */
+static int find_name(const char *const names[], int count, settings_text text) {
   for (int i = 0; i < count; i++) {
-    if (names[i] && strlen(names[i]) == length && !memcmp(names[i], text, length)) return i;
+    if (names[i] && settings_is(text, names[i])) return i;
   }
   return -1;
 }
 
-static graft_status reject(const graft_option *option, const char *expected,
-                           const char *const names[], int count) {
-  char list[512] = "";
+/* Moves what precedes the first `separator`, or else all, from `rest` to `out_part`. Returns
+ * whether there was one. */
+static bool split(settings_text *rest, char separator, settings_text *out_part) {
+  const char *found = memchr(rest->start, separator, rest->length);
+  const size_t length = found ? (size_t)(found - rest->start) : rest->length;
+  const size_t taken = found ? length + 1 : length;
+  *out_part = settings_trim(rest->start, length);
+  *rest = (settings_text){rest->start + taken, rest->length - taken};
+  return found;
+}
+
+static int find_dtype(settings_text text) {
+  settings_text name;
+  if (split(&text, '.', &name)) {
+    if (!settings_is(name, "torch")) return -1;
+    name = text;
+  }
+  const int dtype = find_name(sim_dtype_names, SIM_DTYPE_COUNT, name);
+  return dtype >= 0 ? dtype : find_name(other_dtype_names, SIM_DTYPE_COUNT, name);
+}
+
+static bool parse_dtypes(const setting *self, settings_text value) {
+  if (settings_is(value, "none")) return true;
+  for (bool has_more = true; has_more;) {
+    settings_text name;
+    has_more = split(&value, '+', &name);
+    const int dtype = find_dtype(name);
+    if (dtype < 0) return false;
+    *(graft_dtype_set *)self->field |= GRAFT_DTYPE_BIT(dtype);
+  }
+  return true;
+}
+
+static bool parse_injection(const setting *self, settings_text value) {
+  if (settings_is(value, "none")) return true;
+  sim_injection *injection = self->field;
+  settings_text name, number;
+  split(&value, ':', &name);
+  injection->persists = split(&value, '+', &number);
+  const int kind = find_name(sim_call_kind_names, SIM_CALL_KIND_COUNT, name);
+  if (kind < 0 || value.length) return false;
+  injection->kind = (sim_call_kind)kind;
+  return settings_parse_number(number, &injection->nth) && injection->nth;
+}
+
+static void append_names(char *text, size_t size_bytes, const char *const names[], int count) {
+  const char *separator = " ";
   for (int i = 0; i < count; i++) {
-    const size_t used = strlen(list);
-    if (names[i]) snprintf(list + used, sizeof list - used, "%s %s", used ? "," : "", names[i]);
+    if (!names[i]) continue;
+    const size_t used = strlen(text);
+    snprintf(text + used, size_bytes - used, "%s%s", separator, names[i]);
+    separator = ", ";
   }
-  return sim_host->fail(GRAFT_CODE_INVALID, "sim: bad option %s=%s: expected %s%s", option->key,
-                        option->value, expected, list);
-}
-
-static graft_status parse_number(const graft_option *option, uint64_t least, uint64_t most,
-                                 uint64_t *out_number) {
-  const char *rest = read_number(option->value, out_number);
-  if (rest && !*rest && *out_number >= least && *out_number <= most) return NULL;
-  char expected[80];
-  snprintf(expected, sizeof expected, "a whole number from %" PRIu64 " to %" PRIu64, least, most);
-  return reject(option, expected, NULL, 0);
-}
-
-static graft_status parse_dtypes(const graft_option *option, graft_dtype_set *out_dtypes) {
-  const char *text = option->value;
-  do {
-    const size_t length = strcspn(text, "+");
-    const int dtype = find_name(sim_dtype_names, SIM_DTYPE_COUNT, text, length);
-    if (dtype < 0) {
-      return reject(option, "names joined by '+', from", sim_dtype_names, SIM_DTYPE_COUNT);
-    }
-    *out_dtypes |= GRAFT_DTYPE_BIT(dtype);
-    text += length;
-  } while (*text++);
-  return NULL;
-}
-
-static graft_status parse_injection(const graft_option *option, sim_injection *out_injection) {
-  const char *text = option->value;
-  const size_t length = strcspn(text, ":");
-  const int kind = find_name(sim_call_kind_names, SIM_CALL_KIND_COUNT, text, length);
-  uint64_t nth = 0;
-  const char *rest = text[length] ? read_number(text + length + 1, &nth) : NULL;
-  if (kind < 0 || !rest || nth == 0 || (*rest && strcmp(rest, "+") != 0)) {
-    return reject(option, "<kind>:<N> or <kind>:<N>+, with N from 1 and kind one of",
-                  sim_call_kind_names, SIM_CALL_KIND_COUNT);
-  }
-  *out_injection = (sim_injection){(sim_call_kind)kind, nth, .persists = *rest == '+'};
-  return NULL;
-}
-
-static graft_status parse(const graft_option *option, sim_options *parsed) {
-  const char *key = option->key;
-  if (!strcmp(key, "devices")) return parse_number(option, 0, 127, &parsed->devices);
-  if (!strcmp(key, "memory_mb")) return parse_number(option, 1, 1 << 24, &parsed->memory_mb);
-  if (!strcmp(key, "missing_dtypes")) return parse_dtypes(option, &parsed->missing_dtypes);
-  if (!strcmp(key, "delay_us")) return parse_number(option, 0, 10000000, &parsed->delay_us);
-  if (!strcmp(key, "seed")) return parse_number(option, 0, UINT32_MAX, &parsed->seed);
-  if (!strcmp(key, "poison")) return parse_number(option, 0, 1, &parsed->poison);
-  if (!strcmp(key, "pooled")) return parse_number(option, 0, 1, &parsed->pooled);
-  if (!strcmp(key, "fail")) return parse_injection(option, &parsed->fail);
-  if (!strcmp(key, "programs"))
-    return cc_parse_use(option->value, &parsed->programs) ? NULL : reject(option, CC_USES, NULL, 0);
-  return sim_host->fail(GRAFT_CODE_INVALID,
-                        "sim: unknown option %s=%s: the keys are devices, memory_mb, "
-                        "missing_dtypes, delay_us, seed, poison, pooled, programs and fail",
-                        key, option->value);
 }
 
 graft_status sim_options_load(const graft_option *options, size_t option_count) {
   sim_options parsed = {.devices = 2,
                         .memory_mb = 4096,
-                        .poison = 1,
-                        .pooled = 1,
+                        .poison = true,
+                        .pooled = true,
                         .programs = GRAFT_PROGRAMS_FOR_NONE};
-  for (size_t i = 0; i < option_count; i++) {
-    graft_status status = parse(&options[i], &parsed);
-    if (status) return status;
-  }
-  sim_settings = parsed;
-  return NULL;
+  char dtypes[512] = "names joined by '+', from";
+  char injections[512] = "<kind>:<N> or <kind>:<N>+, with N from 1 and kind one of";
+  append_names(dtypes, sizeof dtypes, sim_dtype_names, SIM_DTYPE_COUNT);
+  append_names(injections, sizeof injections, sim_call_kind_names, SIM_CALL_KIND_COUNT);
+  const setting settings[] = {
+      settings_number("devices", &parsed.devices, 0, 127),
+      settings_number("memory_mb", &parsed.memory_mb, 1, 1 << 24),
+      {.key = "missing_dtypes",
+       .parse = parse_dtypes,
+       .field = &parsed.missing_dtypes,
+       .expected = dtypes},
+      settings_number("delay_us", &parsed.delay_us, 0, 10000000),
+      settings_number("seed", &parsed.seed, 0, UINT32_MAX),
+      settings_switch("poison", &parsed.poison),
+      settings_switch("pooled", &parsed.pooled),
+      cc_programs_setting(&parsed.programs),
+      {.key = "fail", .parse = parse_injection, .field = &parsed.fail, .expected = injections},
+  };
+  graft_status status = settings_load(sim_host, "sim", settings, sizeof settings / sizeof *settings,
+                                      options, option_count);
+  if (!status) sim_settings = parsed;
+  return status;
 }

@@ -12,8 +12,8 @@ typedef struct sim_options {
   graft_dtype_set missing_dtypes;
   uint64_t delay_us;
   uint64_t seed;
-  uint64_t poison;
-  uint64_t pooled;
+  bool poison;
+  bool pooled;
   sim_injection fail;
   graft_program_use programs;
 } sim_options;

@@ -1,6 +1,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "sim/options.h"
 #include "sim/rig.h"
 
 /* ------------------------------------------------------------------------ Options and memory */
@@ -32,19 +33,52 @@ static void test_options(void) {
   stop();
 }
 
+static bool has_same_settings(const sim_options *a, const sim_options *b) {
+  return a->devices == b->devices && a->memory_mb == b->memory_mb &&
+         a->missing_dtypes == b->missing_dtypes && a->poison == b->poison &&
+         a->pooled == b->pooled && a->programs == b->programs && a->fail.kind == b->fail.kind &&
+         a->fail.nth == b->fail.nth && a->fail.persists == b->fail.persists;
+}
+
+static void test_options_as_people_type_them(void) {
+  static const char *const cases[][4] = {
+      {"devices", "3", "DEVICES", "'3'"},
+      {"devices", "2", "devices", ""},
+      {"memory_mb", "1024", "Memory-MB", "+1_024"},
+      {"poison", "0", "poison", "False"},
+      {"poison", "1", "poison", "\" yes \""},
+      {"pooled", "0", "pooled", "OFF"},
+      {"programs", "graphs", "programs", "Graph"},
+      {"programs", "all", "programs", "true"},
+      {"programs", "none", "programs", "0"},
+      {"missing_dtypes", "float64+bfloat16", "missing_dtypes", "torch.double + BF16"},
+      {"missing_dtypes", "", "missing_dtypes", "None"},
+      {"fail", "peer_copy:2+", "fail", "Peer-Copy : 2 +"},
+  };
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    int32_t count;
+    GRAFT_EXPECT(!probe(cases[i][0], cases[i][1], &count));
+    const sim_options clean = sim_settings;
+    GRAFT_EXPECT(!probe(cases[i][2], cases[i][3], &count));
+    GRAFT_EXPECT(has_same_settings(&clean, &sim_settings));
+  }
+  const graft_option twice[] = {{"seed", "1"}, {"SEED", "2"}};
+  GRAFT_EXPECT(invalid(sim_options_load(twice, 2), "'seed' is given twice"));
+}
+
 static void test_bad_options(void) {
   static const char *const cases[][3] = {
       {"colour", "red", "poison, pooled, programs and fail"},
       {"devices", "128", "0 to 127"},
       {"devices", "-1", "0 to 127"},
-      {"devices", "", "0 to 127"},
+      {"devices", "1_", "0 to 127"},
       {"memory_mb", "0", "from 1"},
       {"memory_mb", "1GB", "from 1"},
       {"delay_us", "0.5", "whole number"},
       {"seed", "99999999999999999999999", "whole number"},
-      {"poison", "2", "0 to 1"},
-      {"pooled", "no", "0 to 1"},
-      {"missing_dtypes", "float", "from bool, uint8"},
+      {"poison", "2", "1 or 0"},
+      {"pooled", "nope", "1 or 0"},
+      {"missing_dtypes", "real", "from bool, uint8"},
       {"missing_dtypes", "float64+", "float8_e8m0fnu"},
       {"fail", "read", "one of any, open"},
       {"fail", "read:", "kernel, fault"},
@@ -350,6 +384,7 @@ int main(void) {
   memory = plugin->memory;
   streams = plugin->streams;
   GRAFT_RUN(test_options);
+  GRAFT_RUN(test_options_as_people_type_them);
   GRAFT_RUN(test_bad_options);
   GRAFT_RUN(test_memory_limit);
   GRAFT_RUN(test_bad_spans);

@@ -100,6 +100,11 @@ typedef struct graft_target {
   /* Products of these go to graft_program_ops.matmul, or are instructions to translate.
    * Default: sums of products, which are far slower. */
   graft_dtype_set matmul_dtypes;
+
+  /* Since ABI 1.1, for a plugin that translates. Past so many kernels, the host releases the least
+   * recently used, even if queued work uses it, and loads or compiles it again when it is needed.
+   * Default: all are kept until `close`. */
+  uint64_t most_kernels;
 } graft_target;
 
 /* One value of a whole program. Its primitive says which of the fields after `operands` it uses.
@@ -222,7 +227,8 @@ struct graft_program_ops {
   graft_status (*describe)(void *device, graft_target *target);
 
   /* Required. Compiles a source. A failure's text should hold the compiler's log.
-   * Ownership: the host passes the kernel to `release` once, when no queued work uses it. */
+   * Ownership: the host passes the kernel to `release` once, when no queued work uses it, but
+   * see graft_target.most_kernels. */
   graft_status (*compile)(void *device, const char *source, void **out_kernel);
   void (*release)(void *device, void *kernel);
 

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from torch_graft import _autoload, _bridge, _discovery, _runtime, _torch
+from torch_graft import _autoload, _bridge, _discovery, _runtime, _settings, _torch
 from torch_graft._errors import GraftError, tell
 
 if TYPE_CHECKING:
@@ -22,6 +22,12 @@ UNNAMED_SLOT = "privateuseone"
 
 # torch.load tells these devices by the start of a storage's location.
 RESERVED_PREFIXES = ("cpu", "cuda", "hpu", "meta", "mps", "mtia", "xpu")
+
+FALLBACK_POLICIES = {
+    "allow": ("allowed", "ignore", "silent", *_settings.ON),
+    "warn": ("warning", "warnings"),
+    "error": ("errors", "raise", "fail", *_settings.OFF),
+}
 
 
 class Plugin(NamedTuple):
@@ -48,7 +54,7 @@ _lock = threading.RLock()
 def load(candidate: _discovery.Candidate, options: str | None = None) -> Plugin:
     """Load, check and, unless it probes late, probe a plugin. Changes nothing in PyTorch."""
     if options is None:
-        options = os.environ.get("GRAFT_OPTIONS", "")
+        options = _settings.text("GRAFT_OPTIONS")
     target = candidate.target()
     path, settings = _discovery.path_of(target), _discovery.as_settings(target)
     if settings:
@@ -202,14 +208,7 @@ def activate(plugin: Plugin, points: _discovery.Scan | None = None) -> None:
                 f"to use {plugin.name}, start a process that does not load '{_torch.slot_name()}' "
                 "(TORCH_DEVICE_BACKEND_AUTOLOAD=0 loads none, and torch_graft.use then chooses)"
             )
-        policy = os.environ.get("GRAFT_FALLBACK", "").strip().lower() or "allow"
-        try:
-            plugin.backend.set_fallback_policy(policy)
-        except RuntimeError as error:
-            raise GraftError(f"in GRAFT_FALLBACK: {error}") from None
-        plugin.backend.check_streams(_is_switched_on("GRAFT_CHECK_STREAMS"))
-        kernels = os.fsencode(_bridge.cache_folder() / "kernels")
-        plugin.backend.configure_programs(kernels, _is_switched_on("GRAFT_PRINT_PROGRAMS"))
+        _apply_variables(plugin.backend)
         bridge = _bridge.ensure(plugin.path)
         try:
             plugin.backend.install(os.fsencode(bridge))
@@ -222,11 +221,18 @@ def activate(plugin: Plugin, points: _discovery.Scan | None = None) -> None:
             rules.activate(plugin.name)
 
 
-def _is_switched_on(variable: str) -> bool:
-    value = os.environ.get(variable, "").strip()
-    if value not in ("", "0", "1"):
-        raise GraftError(f"in {variable}: {value!r} is not a switch; use 1 or 0")
-    return value == "1"
+def _apply_variables(backend: _runtime.Backend) -> None:
+    policy = _settings.choice("GRAFT_FALLBACK", FALLBACK_POLICIES)
+    try:
+        backend.set_fallback_policy(policy)
+    except RuntimeError as error:
+        raise GraftError(f"in GRAFT_FALLBACK: {error}") from None
+    backend.check_streams(_settings.switch("GRAFT_CHECK_STREAMS"))
+    backend.configure_programs(
+        os.fsencode(_bridge.cache_folder() / "kernels"),
+        _settings.number("GRAFT_CACHE_MB", default=1024, most=2**24) * 2**20,
+        _settings.switch("GRAFT_PRINT_PROGRAMS"),
+    )
 
 
 def _register_in_python(plugin: Plugin) -> None:

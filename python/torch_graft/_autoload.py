@@ -1,9 +1,9 @@
 """The torch.backends entry point, which PyTorch calls at the end of `import torch`."""
 
-import os
 from importlib.machinery import ModuleSpec
 from importlib.metadata import EntryPoint, entry_points
 
+from torch_graft import _settings
 from torch_graft._errors import GraftError, StillImportingError, summary, tell
 
 PLUGIN_GROUP = "graft.devices"
@@ -42,7 +42,7 @@ def _retry_after(spec: ModuleSpec) -> None:
 
 
 def _select() -> None:
-    wanted = os.environ.get("GRAFT_DEVICE", "").strip()
+    wanted = _settings.text("GRAFT_DEVICE")
     points = entry_points()
     installed = list(points.select(group=PLUGIN_GROUP))
     if not wanted and not installed:

@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from torch_graft import _runtime, _torch
+from torch_graft import _bridge_cache, _runtime, _settings, _torch
 from torch_graft._errors import GraftError, tell
 
 PACKAGE = Path(__file__).parent
@@ -27,8 +27,8 @@ SEAL_BYTES = 32
 
 
 def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "graft")
-    folder = Path(os.environ.get("GRAFT_CACHE_DIR", "").strip() or default)
+    default = Path(_settings.text("XDG_CACHE_HOME") or "~/.cache", "graft")
+    folder = Path(_settings.text("GRAFT_CACHE_DIR") or default)
     try:
         return folder.expanduser().absolute()
     except (OSError, RuntimeError) as error:  # No current folder, or a user with no home.
@@ -61,6 +61,7 @@ def ensure(plugin: Path | None = None) -> Path:
         if _loads(folder / READY / name):
             return folder / READY / name
     bridge = cache_folder() / name
+    _bridge_cache.hold(bridge)
     if _loads(bridge):
         return bridge
     compiler = _find_compiler()
@@ -72,10 +73,13 @@ def ensure(plugin: Path | None = None) -> Path:
             except BlockingIOError:
                 tell("waiting for another process, which is building the bridge")
                 fcntl.flock(lock, fcntl.LOCK_EX)
+            _bridge_cache.hold(bridge)
             if _loads(bridge):  # Another process built it while this one waited.
                 return bridge
             tell(f"building the bridge for PyTorch {torch.__version__} (once, about a minute)")
+            _bridge_cache.trim(bridge.parent)
             _build(compiler, bridge)
+            _bridge_cache.hold(bridge)
     except OSError as error:
         raise GraftError(
             f"cannot write the bridge to {bridge.parent} ({error.strerror}); "
@@ -163,7 +167,8 @@ def _build(compiler: list[str], bridge: Path) -> None:
     count = min(len(os.sched_getaffinity(0)), MOST_COMPILERS)
     flags = [*compile_flags(), "-I", str(SOURCES), "-I", str(PACKAGE / "include")]
     log = bridge.with_suffix(".log")
-    with tempfile.TemporaryDirectory(dir=bridge.parent) as scratch, log.open("wb") as output:
+    folder = tempfile.TemporaryDirectory(prefix=f"{bridge.stem}.build-", dir=bridge.parent)
+    with folder as scratch, log.open("wb") as output:
 
         def run_all(commands: list[list[str]]) -> None:
             """Each command ends with the file that it makes."""
@@ -196,4 +201,4 @@ def _build(compiler: list[str], bridge: Path) -> None:
         contents = linked.read_bytes()
         linked.write_bytes(contents + hashlib.sha256(contents).digest())
         linked.replace(bridge)
-    log.unlink()
+    log.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from torch_graft import _bridge, _discovery, _listing
+from torch_graft import _bridge, _discovery, _listing, _settings
 from torch_graft._errors import GraftError, tell
 
 
@@ -55,7 +55,7 @@ def _trace(options: argparse.Namespace) -> int:
 
 
 def _default_device() -> str:
-    if wanted := os.environ.get("GRAFT_DEVICE", "").strip():
+    if wanted := _settings.text("GRAFT_DEVICE"):
         return wanted
     vendors = _discovery.installed()
     if len(vendors) != 1:

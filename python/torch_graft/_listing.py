@@ -1,10 +1,9 @@
 """`graft devices`: the plugins that were found, and why any is unusable."""
 
 import functools
-import os
 import sys
 
-from torch_graft import _activation, _discovery, _worker
+from torch_graft import _activation, _discovery, _settings, _worker
 from torch_graft._errors import GraftError, printable
 
 PROBE_LIMIT_SECONDS = 60
@@ -48,7 +47,7 @@ def list_devices() -> int:
 
     vendors = _discovery.installed()
     candidates = _discovery.bundled() + vendors + _discovery.pjrt_libraries()
-    wanted = os.environ.get("GRAFT_DEVICE", "").strip()
+    wanted = _settings.text("GRAFT_DEVICE")
     selected = vendors[0] if len(vendors) == 1 and not wanted else None
     if _discovery.is_path(wanted):
         selected = _discovery.find(wanted)
@@ -63,7 +62,7 @@ def list_devices() -> int:
     for candidate in candidates:
         is_selected = candidate is selected or candidate.name == wanted.lower()
         # Options that are meant for one plugin would be errors for the others.
-        options = os.environ.get("GRAFT_OPTIONS", "") if is_selected else ""
+        options = _settings.text("GRAFT_OPTIONS") if is_selected else ""
         is_selection_usable |= _report(candidate, candidates, options) and is_selected
     if not is_selection_usable:
         sys.stdout.flush()

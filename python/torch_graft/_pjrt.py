@@ -3,14 +3,13 @@
 import importlib.util
 import json
 import mmap
-import os
 import re
 from collections.abc import Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from torch_graft import _discovery
+from torch_graft import _discovery, _settings
 from torch_graft._errors import GraftError
 from torch_graft.plugins import DevicePlugin
 
@@ -76,7 +75,7 @@ def installed() -> list[Library]:
 
 def selection() -> str:
     """PJRT_DEVICE, as GRAFT_DEVICE would have it: there, `cpu` and `cuda` mean no library."""
-    name = os.environ.get("PJRT_DEVICE", "").strip()
+    name = _settings.text("PJRT_DEVICE")
     if not name or _discovery.is_known(name):
         return name
     names = [library.name for library in installed() if library.is_called(name)]
@@ -87,7 +86,7 @@ def selection() -> str:
 
 def chosen() -> DevicePlugin:
     """What the device `pjrt` runs on, unless it was selected by a library's name."""
-    if path := os.environ.get("PJRT_LIBRARY_PATH", "").strip():
+    if path := _settings.text("PJRT_LIBRARY_PATH"):
         return Library("library", "PJRT_LIBRARY_PATH", Path(path).expanduser())
     name = selection()
     if name and _discovery.is_known(name):
@@ -108,8 +107,8 @@ def chosen() -> DevicePlugin:
 
 
 def _named_by_variable() -> Iterator[Library]:
-    for item in filter(None, map(str.strip, os.environ.get(PATHS_VARIABLE, "").split(","))):
-        name, _, path = map(str.strip, item.partition(":"))
+    for item in filter(None, map(str.strip, _settings.text(PATHS_VARIABLE).split(","))):
+        name, _, path = map(_settings.unquote, item.partition(":"))
         if not name or not path:
             raise GraftError(f"in {PATHS_VARIABLE}: {item!r} is not name:path")
         yield Library(name, PATHS_VARIABLE, Path(path).expanduser())

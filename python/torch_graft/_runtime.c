@@ -280,9 +280,11 @@ static PyObject *has_programs(PyObject *self, PyObject *unused) {
 
 static PyObject *configure_programs(PyObject *self, PyObject *args) {
   const char *cache_folder;
+  unsigned long long cache_bytes;
   int prints;
-  if (!PyArg_ParseTuple(args, "yp", &cache_folder, &prints)) return NULL;
-  return none_or_raise(graft_programs_configure(backend_of(self), cache_folder, prints));
+  if (!PyArg_ParseTuple(args, "yKp", &cache_folder, &cache_bytes, &prints)) return NULL;
+  return none_or_raise(
+      graft_programs_configure(backend_of(self), cache_folder, cache_bytes, prints));
 }
 
 static PyObject *program_stats(PyObject *self, PyObject *unused) {

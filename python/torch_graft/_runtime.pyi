@@ -59,7 +59,7 @@ class Backend:
         """Returns whether the stream checker was on."""
 
     def has_programs(self) -> bool: ...
-    def configure_programs(self, cache_folder: bytes, prints: bool, /) -> None:
+    def configure_programs(self, cache_folder: bytes, cache_bytes: int, prints: bool, /) -> None:
         """Before any device is opened."""
 
     def program_stats(self) -> tuple[int, int, int]:

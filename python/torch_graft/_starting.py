@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import threading
 import time
 import urllib.parse
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torch_graft import _discovery, _pjrt, _runtime
+from torch_graft import _discovery, _pjrt, _runtime, _settings
 from torch_graft._errors import GraftError, summary, tell
 from torch_graft.plugins import DevicePlugin
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 
 POLL_SECONDS = 0.005
+
+_UNSET = re.compile(r"\s*[\w-]+\s*=\s*")
 
 
 class Unconfigured(DevicePlugin):
@@ -58,13 +61,17 @@ def configure(settings: DevicePlugin, overrides: str, for_pjrt: bool = False) ->
     elif has_store:
         _runtime.lend_store(Store())
     given = _parse(overrides)
-    items = [_spell(key, options[key], for_pjrt) for key in options if key not in given]
+    items = [_spell(key, options[key], for_pjrt) for key in options if _fold(key) not in given]
     return ",".join(filter(str.strip, [*items, overrides]))
+
+
+def _fold(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
 
 
 def _parse(options: str) -> dict[str, str]:
     pairs = (item.partition("=") for item in options.split(","))
-    return {key.strip(): value.strip() for key, _, value in pairs}
+    return {_fold(key): _settings.unquote(value) for key, _, value in pairs}
 
 
 def _spell(key: str, value: Any, for_pjrt: bool) -> str:
@@ -117,6 +124,9 @@ class Starter:
         self.name = name
         self._backend, self._settings, self._overrides = backend, settings, options
         self._is_pjrt = backend.name() == _discovery.PJRT
+        if self._is_pjrt:  # An empty value is none, and must not override a hook's.
+            items = (item for item in options.split(",") if not _UNSET.fullmatch(item))
+            self._overrides = ",".join(items)
         self._lock = threading.RLock()
         self._options: str | None = None
         self._count = -1
@@ -183,7 +193,7 @@ class Starter:
 
     def _meets_others(self) -> bool:
         if self._is_pjrt:
-            return _parse(self.options()).get("coordinator", "").lower() == "true"
+            return _parse(self.options()).get("coordinator", "").lower() in _settings.ON
         return bool(self._settings and self._settings.requires_xla_coordinator())
 
     @contextlib.contextmanager

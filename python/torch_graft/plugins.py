@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 
-from torch_graft import _discovery
+from torch_graft import _discovery, _settings
 from torch_graft._errors import GraftError
 
 __all__ = ["DevicePlugin", "default", "register_plugin", "use_dynamic_plugins"]
@@ -86,7 +86,7 @@ def default() -> DevicePlugin:
 def _wanted() -> str:
     from torch_graft import _pjrt
 
-    return os.environ.get("GRAFT_DEVICE", "").strip() or (_pjrt.selection() if _is_dynamic else "")
+    return _settings.text("GRAFT_DEVICE") or (_pjrt.selection() if _is_dynamic else "")
 
 
 def _activate(wanted: str) -> None:

@@ -5,6 +5,7 @@
 #include "../objects.h"
 #include "disk_cache.h"
 #include "eager.h"
+#include "kernel_cache.h"
 #include "render.h"
 
 enum { BUCKET_COUNT = 1024, LEAST_ARGUMENT_BYTES = 1024, MOST_BUILDERS = 16 };
@@ -23,6 +24,7 @@ struct graft_compiler {
   graft_device *device;
   graft_target target;
   graft_dialect dialect;
+  graft_kernel_cache *kernel_cache;
   _Atomic(graft_source *) buckets[BUCKET_COUNT];
 };
 
@@ -88,6 +90,10 @@ graft_status graft_compiler_create(graft_device *device, graft_compiler **out_co
   graft_status status =
       GRAFT_PLUGIN_CALL(ops_of(compiler)->describe(device->impl, &compiler->target));
   if (!status) status = complete_target(compiler);
+  if (!status && ops_of(compiler)->translate) {
+    compiler->kernel_cache = graft_kernel_cache_create(compiler);
+    if (!compiler->kernel_cache) status = graft_status_no_memory();
+  }
   if (status) {
     free(compiler);
     return graft_status_note(status, "asking what programs it takes");
@@ -96,19 +102,40 @@ graft_status graft_compiler_create(graft_device *device, graft_compiler **out_co
   return NULL;
 }
 
+graft_source *graft_source_create(const char *source, const char *origin) {
+  size_t size_bytes = strlen(source) + 1;
+  graft_source *code = graft_heap_zeroed(sizeof *code + size_bytes);
+  if (!code) return NULL;
+  pthread_mutex_init(&code->mutex, NULL);
+  code->origin = origin;
+  memcpy(code->source, source, size_bytes);
+  return code;
+}
+
+void graft_source_release(const graft_compiler *compiler, graft_source *code) {
+  if (!code) return;
+  if (code->is_built) ops_of(compiler)->release(compiler->device->impl, code->kernel);
+  pthread_mutex_destroy(&code->mutex);
+  free(code);
+}
+
 void graft_compiler_release(graft_compiler *compiler) {
-  for (size_t i = 0; compiler && i < BUCKET_COUNT; i++)
+  if (!compiler) return;
+  graft_kernel_cache_release(compiler->kernel_cache);
+  for (size_t i = 0; i < BUCKET_COUNT; i++)
     for (graft_source *entry = compiler->buckets[i], *next; entry; entry = next) {
       next = entry->next;
-      if (entry->is_built) ops_of(compiler)->release(compiler->device->impl, entry->kernel);
-      pthread_mutex_destroy(&entry->mutex);
-      free(entry);
+      graft_source_release(compiler, entry);
     }
   free(compiler);
 }
 
 const graft_target *graft_compiler_target(const graft_compiler *compiler) {
   return &compiler->target;
+}
+
+graft_kernel_cache *graft_compiler_kernel_cache(const graft_compiler *compiler) {
+  return compiler->kernel_cache;
 }
 
 graft_abilities graft_compiler_abilities(const graft_compiler *compiler) {
@@ -148,8 +175,8 @@ static graft_status make_kernel(const graft_compiler *compiler, graft_source *co
   const graft_program_ops *ops = ops_of(compiler);
   void *device = compiler->device->impl;
   graft_programs *programs = compiler->device->backend->programs;
-  graft_disk_key key = {programs->cache_folder, compiler->target.identity, code->source};
-  bool uses_disk = key.folder && key.identity && ops->load;
+  graft_disk_key key = {&programs->disk_cache, compiler->target.identity, code->source};
+  bool uses_disk = key.cache->folder && key.identity && ops->load;
   if (uses_disk && load(compiler, &key, &code->kernel)) {
     programs->loaded_count++;
     return NULL;
@@ -171,11 +198,8 @@ graft_status graft_compiler_find(graft_compiler *compiler, const char *source, c
   graft_source *code = *bucket;
   while (code && strcmp(code->source, source) != 0) code = code->next;
   if (!code) {
-    code = graft_heap_zeroed(sizeof *code + size_bytes);
+    code = graft_source_create(source, origin);
     if (!code) return graft_status_no_memory();
-    pthread_mutex_init(&code->mutex, NULL);
-    code->origin = origin;
-    memcpy(code->source, source, size_bytes);
     code->next = *bucket;
     while (!atomic_compare_exchange_weak(bucket, &code->next, code)) {
     }
@@ -183,6 +207,8 @@ graft_status graft_compiler_find(graft_compiler *compiler, const char *source, c
   *out_code = code;
   return NULL;
 }
+
+const char *graft_source_text(const graft_source *code) { return code->source; }
 
 void *graft_source_kernel(const graft_source *code) { return code->kernel; }
 

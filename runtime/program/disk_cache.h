@@ -1,13 +1,22 @@
 /* Compiled code on disk. A file holds its whole key and a checksum, and is put in place whole, so
- * any number of processes may share a folder. Trouble with the disk only makes a miss. */
+ * any number of processes may share a folder. Trouble with the disk only makes a miss, and so does
+ * a file that another process removes to keep the folder within its bound. */
 #ifndef GRAFT_PROGRAM_DISK_CACHE_H
 #define GRAFT_PROGRAM_DISK_CACHE_H
 
+#include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
 
+typedef struct graft_disk_cache {
+  const char *folder; /* NULL for no cache. */
+  uint64_t most_bytes;
+  atomic_int_fast64_t spare_bytes; /* What this process may write before it trims. Starts at 0. */
+} graft_disk_cache;
+
 typedef struct graft_disk_key {
-  const char *folder, *identity, *source;
+  graft_disk_cache *cache;
+  const char *identity, *source;
 } graft_disk_key;
 
 /* The code, which goes to free(), or NULL. */

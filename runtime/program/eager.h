@@ -7,12 +7,13 @@
 
 #include "../arena.h"
 #include "../programs.h"
+#include "disk_cache.h"
 #include "lowering.h"
 
 enum { GRAFT_EXECUTABLE_SETS = 2048, GRAFT_EXECUTABLE_WAYS = 2 };
 
 struct graft_programs {
-  const char *cache_folder; /* NULL for no cache on disk. */
+  graft_disk_cache disk_cache;
   bool prints, is_for_graphs;
   atomic_bool has_rows;
   atomic_uint_fast64_t compiled_count, loaded_count, launch_count;

@@ -83,11 +83,13 @@ graft_status graft_programs_add_rows(graft_backend *backend) {
 }
 
 graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
-                                      bool prints) {
+                                      uint64_t cache_bytes, bool prints) {
   graft_programs *programs = backend->programs;
   programs->prints = prints;
-  programs->cache_folder = graft_arena_string(&programs->arena, cache_folder, strlen(cache_folder));
-  return programs->cache_folder ? NULL : graft_status_no_memory();
+  programs->disk_cache.most_bytes = cache_bytes;
+  programs->disk_cache.folder =
+      graft_arena_string(&programs->arena, cache_folder, strlen(cache_folder));
+  return programs->disk_cache.folder ? NULL : graft_status_no_memory();
 }
 
 graft_program_stats graft_programs_get_stats(const graft_backend *backend) {

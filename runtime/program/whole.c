@@ -6,6 +6,7 @@
 #include "compiler.h"
 #include "eager.h"
 #include "export.h"
+#include "kernel_cache.h"
 
 /* Where a slot is. Both are 0 if it is unused. */
 typedef struct place {
@@ -14,13 +15,14 @@ typedef struct place {
 
 typedef struct variant {
   struct variant *next;
-  const graft_source *code;
+  graft_kernel_ticket ticket;
   place places[]; /* By slot. */
 } variant;
 
 struct graft_whole {
   graft_export program;
-  _Atomic(variant *) variants; /* Only ever added to. */
+  pthread_mutex_t mutex; /* Guards the variants. */
+  variant *variants;
 };
 
 /* The storages and words of one run. */
@@ -36,7 +38,8 @@ graft_status graft_whole_create(graft_program *program, graft_arena *arena,
                                 graft_whole **out_whole) {
   graft_whole *whole = *out_whole = GRAFT_ARENA_NEW(arena, graft_whole, 1);
   if (!whole) return graft_status_no_memory();
-  atomic_init(&whole->variants, NULL);
+  pthread_mutex_init(&whole->mutex, NULL);
+  whole->variants = NULL;
   return graft_export_make(program, arena, &whole->program);
 }
 
@@ -46,6 +49,7 @@ void graft_whole_release(graft_whole *whole) {
     next = each->next;
     free(each);
   }
+  pthread_mutex_destroy(&whole->mutex);
   free(whole->program.complaints.texts);
 }
 
@@ -134,7 +138,8 @@ static graft_status translate(const graft_export *program, graft_device *device,
 }
 
 static graft_status compile(const graft_export *program, const graft_run *run, const binding *bound,
-                            graft_arena *arena, graft_source **out_code) {
+                            graft_arena *arena, graft_kernel_ticket *out_ticket,
+                            graft_cached_kernel **out_kernel) {
   graft_device *device = run->stream->device;
   char *source = NULL;
   size_t size_bytes;
@@ -144,28 +149,48 @@ static graft_status compile(const graft_export *program, const graft_run *run, c
   if ((ferror(file) | fclose(file)) && !status) status = graft_status_no_memory();
   if (!status && device->backend->programs->prints)
     fprintf(stderr, "/* Kernel for %s */\n%s\n", run->name, source);
-  if (!status) status = graft_compiler_find(device->compiler, source, run->name, out_code);
+  graft_kernel_cache *cache = graft_compiler_kernel_cache(device->compiler);
+  if (!status) status = graft_kernel_cache_build(cache, source, run->name, out_ticket, out_kernel);
   free(source);
-  return status ? status : graft_compiler_build(device->compiler, out_code, 1);
+  return status;
 }
 
-static graft_status find_code(graft_whole *whole, const graft_run *run, const binding *bound,
-                              graft_arena *arena, const graft_source **out_code) {
-  const size_t key_bytes = (size_t)whole->program.slot_count * sizeof(place);
-  variant *found = whole->variants;
-  while (found && memcmp(found->places, bound->places, key_bytes) != 0) found = found->next;
-  if (!found) {
-    graft_source *code = NULL;
-    GRAFT_TRY(compile(&whole->program, run, bound, arena, &code));
-    found = graft_heap_resize(NULL, sizeof *found + key_bytes);
-    if (!found) return graft_status_no_memory();
-    *found = (variant){whole->variants, code};
-    memcpy(found->places, bound->places, key_bytes);
-    while (!atomic_compare_exchange_weak(&whole->variants, &found->next, found)) {
+/* Also forgets the variants whose kernels have left the cache. */
+static void add_variant(graft_whole *whole, graft_kernel_cache *cache, variant *added) {
+  pthread_mutex_lock(&whole->mutex);
+  for (variant **link = &whole->variants, *each; (each = *link);) {
+    if (graft_kernel_cache_has(cache, each->ticket)) {
+      link = &each->next;
+    } else {
+      *link = each->next;
+      free(each);
     }
   }
-  *out_code = found->code;
-  return NULL;
+  added->next = whole->variants;
+  whole->variants = added;
+  pthread_mutex_unlock(&whole->mutex);
+}
+
+static graft_status find_kernel(graft_whole *whole, const graft_run *run, const binding *bound,
+                                graft_arena *arena, graft_cached_kernel **out_kernel) {
+  graft_kernel_cache *cache = graft_compiler_kernel_cache(run->stream->device->compiler);
+  const size_t key_bytes = (size_t)whole->program.slot_count * sizeof(place);
+  pthread_mutex_lock(&whole->mutex);
+  const variant *found = whole->variants;
+  while (found && memcmp(found->places, bound->places, key_bytes) != 0) found = found->next;
+  *out_kernel = found ? graft_kernel_cache_take(cache, found->ticket) : NULL;
+  pthread_mutex_unlock(&whole->mutex);
+  if (*out_kernel) return NULL;
+
+  variant *added = graft_heap_resize(NULL, sizeof *added + key_bytes);
+  if (!added) return graft_status_no_memory();
+  memcpy(added->places, bound->places, key_bytes);
+  graft_status status = compile(&whole->program, run, bound, arena, &added->ticket, out_kernel);
+  if (status)
+    free(added);
+  else
+    add_variant(whole, cache, added);
+  return status;
 }
 
 /* ------------------------------------------------------------------------ Running */
@@ -173,16 +198,16 @@ static graft_status find_code(graft_whole *whole, const graft_run *run, const bi
 static graft_status launch(graft_whole *whole, const graft_run *run, const graft_view *alarm,
                            graft_arena *arena) {
   binding bound;
-  const graft_source *code;
+  graft_cached_kernel *kernel;
   GRAFT_TRY(bind(&whole->program, run, alarm, arena, &bound));
   if (!bound.storage_count) return NULL;
-  GRAFT_TRY(find_code(whole, run, &bound, arena, &code));
+  GRAFT_TRY(find_kernel(whole, run, &bound, arena, &kernel));
   graft_stream *stream = run->stream;
   graft_backend *backend = stream->device->backend;
   const graft_launch request = {sizeof request,
                                 stream->device->impl,
                                 stream->impl,
-                                graft_source_kernel(code),
+                                graft_cached_kernel_impl(kernel),
                                 run->name,
                                 .words = bound.words,
                                 .word_count = bound.word_count,
@@ -191,6 +216,7 @@ static graft_status launch(graft_whole *whole, const graft_run *run, const graft
                                 .storage_count = bound.storage_count};
   graft_status status = GRAFT_PLUGIN_CALL(backend->tables.programs.launch(&request));
   graft_stream_note_work(stream);
+  graft_kernel_cache_drop(graft_compiler_kernel_cache(stream->device->compiler), kernel);
   GRAFT_TRY(graft_status_note(status, "launching a program"));
   atomic_fetch_add_explicit(&backend->programs->launch_count, 1, memory_order_relaxed);
   if (!alarm->buffer) return NULL;

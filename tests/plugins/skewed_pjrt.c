@@ -10,6 +10,8 @@ static PJRT_Api table;
 static const PJRT_Api *real;
 static char own_error[256];
 
+_Atomic int destroyed_executables; /* For tests to read. */
+
 static bool has(const char *flaw) {
   const char *chosen = getenv("FLAW");
   return chosen && !strcmp(chosen, flaw);
@@ -98,6 +100,11 @@ static PJRT_Error *execute(PJRT_LoadedExecutable_Execute_Args *args) {
   return real->PJRT_LoadedExecutable_Execute(args);
 }
 
+static PJRT_Error *destroy_executable(PJRT_LoadedExecutable_Destroy_Args *args) {
+  destroyed_executables++;
+  return real->PJRT_LoadedExecutable_Destroy(args);
+}
+
 const PJRT_Api *GetPjrtApi(void);
 
 const PJRT_Api *GetPjrtApi(void) {
@@ -111,6 +118,7 @@ const PJRT_Api *GetPjrtApi(void) {
   table.PJRT_Error_GetCode = get_code;
   table.PJRT_Client_Create = create_client;
   table.PJRT_Client_Compile = compile;
+  table.PJRT_LoadedExecutable_Destroy = destroy_executable;
   table.PJRT_LoadedExecutable_Execute = has("missing") ? NULL : execute;
   if (has("ancient")) table.pjrt_api_version.minor_version = 40;
   if (has("newer")) table.pjrt_api_version.minor_version = 999;

@@ -211,6 +211,8 @@ def test_a_backend_that_took_the_slot_without_naming_it():
         ("GRAFT_OPTIONS", "devices=0", ["sim found no device"]),
         ("GRAFT_OPTIONS", "\udcff", [r"'\xff' is not of the form"]),
         ("GRAFT_FALLBACK", "never", ["GRAFT_FALLBACK", "never", "allow", "warn", "error"]),
+        ("GRAFT_CHECK_STREAMS", "maybe", ["GRAFT_CHECK_STREAMS", "'maybe'", "0 or 1"]),
+        ("GRAFT_CACHE_MB", "-1", ["GRAFT_CACHE_MB", "'-1'", "whole number"]),
     ],
 )
 def test_a_bad_variable(variable, text, phrases):
@@ -227,6 +229,26 @@ def test_variables_forgive_spaces_and_case():
         """
     variables = {"GRAFT_OPTIONS": " devices = 3 ,,", "GRAFT_FALLBACK": " Error "}
     assert "erfinv" in forked(source, GRAFT_DEVICE="sim", **variables).stdout
+
+
+@pytest.mark.parametrize(
+    ("fallback", "switch", "expected"),
+    [
+        ("Warning", "true", "warn True"),
+        ('"raise"', " ON\r", "error True"),
+        ("0", "No", "error False"),
+        ("yes", "''", "allow False"),
+    ],
+)
+def test_variables_take_the_ordinary_spellings(fallback, switch, expected):
+    source = """
+        from torch_graft import _activation
+        backend = _activation.active.backend
+        print(backend.fallback_policy(), backend.check_streams(False), torch.sim.device_count())
+        """
+    variables = {"GRAFT_FALLBACK": fallback, "GRAFT_CHECK_STREAMS": switch}
+    variables |= {"GRAFT_DEVICE": '"sim"', "GRAFT_OPTIONS": "'Devices=3,poison=off,seed='"}
+    assert forked(source, **variables).stdout.startswith(f"{expected} 3\n")
 
 
 def test_a_device_that_fails_to_open_raises_at_each_use_until_it_opens(tmp_path):

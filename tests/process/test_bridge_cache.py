@@ -111,6 +111,34 @@ def test_another_build_of_pytorch_gets_its_own_bridge(shop):
     assert len(list(shop.cache.glob("*.so"))) == shop.links() == 2
 
 
+def test_old_bridges_go_unless_they_are_in_use(shop):
+    graft("build", **shop.variables)
+    os.utime(shop.bridge, (0, 0))
+    os.utime(shop.bridge.with_suffix(".lock"), (0, 0))
+    names = [f"bridge-torch2.10.0+cpu-{number:016x}" for number in range(12)]
+    for age, name in enumerate(names):
+        (shop.cache / f"{name}.build-killed").mkdir()
+        for suffix in ("so", "lock", "log", "build-killed"):
+            (shop.cache / f"{name}.{suffix}").touch()
+            os.utime(shop.cache / f"{name}.{suffix}", (1000 - age, 1000 - age))
+    graft("build", **shop.variables)  # The oldest becomes the last one used.
+
+    running = f"""
+        import fcntl, os
+        from torch_graft import _bridge, _bridge_cache
+        cache = _bridge.cache_folder()
+        _bridge_cache.hold(cache / "{names[10]}.so")
+        os.utime(cache / "{names[10]}.so", (0, 0))
+        fcntl.flock(os.open(cache / "{names[11]}.lock", os.O_RDWR), fcntl.LOCK_EX)
+        torch.version.git_version = ""
+        _bridge.ensure()
+        """
+    forked(running, **shop.variables)
+    left = [len(list(shop.cache.glob(f"{name}.*"))) for name in names]
+    assert left == [4] * 6 + [0] * 4 + [4] * 2
+    assert shop.bridge.exists() and shop.links() == 2
+
+
 def test_a_pytorch_that_is_too_old():
     before = "import torch; torch.__version__ = '2.9.1'"
     assert_refused("2.9.1 is too old", "upgrade it to 2.10", before=before, GRAFT_DEVICE="sim")

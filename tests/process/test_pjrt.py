@@ -2,9 +2,12 @@
 
 import json
 import shutil
+import time
+from urllib.parse import quote
 
 import pytest
 from starting import assert_told, distribution, forked, fresh, graft, plugin
+from torch_graft import _bridge
 
 IS_LOADED = """
     from pathlib import Path
@@ -179,6 +182,64 @@ def test_options_reach_the_client_with_their_types(skewed):
         *("a: bool 1", "b: int -3", "c: float 2", "d: text  7, %41="),
         *("e: item 1;item 2;", "f: float 0.5", "g: text gpu"),
     ]
+
+
+def test_options_as_people_type_them(skewed, skewed_pjrt):
+    options = "Preallocate=OFF, memory-fraction=1, visible_devices=0, node_id='3', num_nodes=,"
+    options += f"Coordinator=no, LIBRARY=~/{quote(skewed_pjrt.name)}, COMPILER=off"
+    settings = skewed | {"PJRT_LIBRARY_PATH": None, "HOME": skewed_pjrt.parent}
+    settings["GRAFT_CACHE_DIR"] = _bridge.cache_folder()
+    done = forked("assert_device('pjrt')", GRAFT_OPTIONS=options, **settings)
+    assert [line.partition(" ")[2] for line in done.stdout.splitlines()][:5] == [
+        *("preallocate: bool 0", "memory_fraction: float 1", "visible_devices: item 0;"),
+        *("node_id: int 3", "COMPILER: text off"),
+    ]
+
+
+def test_an_option_of_the_wrong_type_is_named(skewed):
+    words = "bad option cpu_device_count=two: expected a whole number"
+    assert_first_use_raises(words, GRAFT_DEVICE="pjrt", GRAFT_OPTIONS="cpu_device_count=two")
+    words = "given 'cores' as text; 'share' as a real number: the chips are on fire"
+    assert_first_use_raises(words, FLAW="client", GRAFT_OPTIONS="cores=two,share=0.5", **skewed)
+
+
+@pytest.mark.parametrize("flaw", ["", "older"])
+def test_only_the_most_recently_used_executables_are_kept(skewed, flaw):
+    """An older library cannot save them, so it compiles them again."""
+    source = """
+        import ctypes, os
+        from concurrent.futures import ThreadPoolExecutor
+
+        def double(length):
+            assert (torch.ones(length).to("pjrt") * 2).cpu().tolist() == [2] * length
+
+        def made():
+            stats = torch.pjrt.program_stats()
+            return stats["compiled"] + stats["loaded"]
+
+        for length in range(3, 9):
+            double(2)
+            double(length)
+        library = ctypes.CDLL(os.environ["PJRT_LIBRARY_PATH"])
+        destroyed = ctypes.c_int.in_dll(library, "destroyed_executables")
+        assert (made(), destroyed.value) == (7, 4)
+        double(3)
+        assert (made(), destroyed.value) == (8, 5)
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(double, [*range(2, 9)] * 3))
+        assert made() - destroyed.value == 3
+        """
+    forked(source, FLAW=flaw, GRAFT_OPTIONS="max_executables=3", **skewed)
+
+
+def test_kernels_are_kept_for_the_flags_of_other_compilers(tmp_path):
+    source = """
+        assert (torch.tensor([2.0]).to("pjrt") * 3).item() == 6
+        print(torch.pjrt.program_stats()["loaded"])
+        """
+    for variable in ("LIBTPU_INIT_ARGS", "NEURON_CC_FLAGS"):
+        flags = {variable: f"--dump={tmp_path}-{time.time_ns()}"}
+        assert forked(source, GRAFT_DEVICE="pjrt", **flags).stdout.split()[0] == "0"
 
 
 def test_a_second_process_compiles_nothing():

@@ -54,6 +54,66 @@ def test_compiled_code_is_kept_shared_and_rebuilt_if_damaged(cache):
     assert entry.read_bytes() != contents
 
 
+ON_HOST = {"GRAFT_DEVICE": "host", "GRAFT_OPTIONS": "programs=all"}
+
+
+def stats_on_host(*ops, **settings):
+    source = f"""
+        for op in {ops}:
+            getattr(torch, op)(torch.tensor([1.0, 2.0]).to("host"))
+        stats = torch.host.program_stats()
+        print(stats["compiled"], stats["loaded"])
+    """
+    return tuple(map(int, forked(source, **ON_HOST, **settings).stdout.split()[:2]))
+
+
+def test_the_least_recently_used_kernels_leave_the_disk(cache):
+    settings = {"GRAFT_CACHE_DIR": cache, "GRAFT_CACHE_MB": 1}
+    assert stats_on_host("sin", "cos", **settings) == (2, 0)
+    kernels = cache / "kernels"
+    for path in kernels.iterdir():
+        os.utime(path, (0, 0))
+    # They are newer than those two, and some are drafts that killed processes left.
+    others = [kernels / f"{n:016x}.{'kernel' if n % 2 else 'Ab12Cd'}" for n in range(1, 21)]
+    for age, path in enumerate([*others, kernels / "notes.txt"]):
+        path.write_bytes(bytes(100_000))
+        os.utime(path, (1000 - age, 1000 - age))
+
+    assert stats_on_host("sin", "tan", **settings) == (1, 1)
+    assert [path.exists() for path in others] == [True] * 9 + [False] * 11
+    (kernels / "notes.txt").unlink()
+    assert sum(path.stat().st_size for path in kernels.iterdir()) <= 2**20
+    assert stats_on_host("sin", "tan", "cos", **settings) == (1, 2)
+
+
+def test_one_process_keeps_the_disk_within_the_bound(cache):
+    assert stats_on_host("sin", "cos", GRAFT_CACHE_DIR=cache, GRAFT_CACHE_MB=0) == (2, 0)
+    assert not list((cache / "kernels").iterdir())
+
+
+def test_kernels_are_kept_for_the_compiler_behind_the_name(cache):
+    """Like ccache, the command stays as it is while what it runs changes."""
+    (cache / "bin").mkdir()
+    (cache / "bin/cc").write_text(f'#!/bin/sh\nexec {shutil.which("cc")} $EXTRA "$@"\n')
+    (cache / "bin/cc").chmod(0o755)
+    settings = {"GRAFT_CACHE_DIR": cache, "CC": " "}
+    wrapped = settings | {"PATH": f"{cache}/bin:{os.environ['PATH']}"}
+    assert stats_on_host("sin", **wrapped, EXTRA="-ffast-math") == (1, 0)
+    assert stats_on_host("sin", **wrapped) == (1, 0)
+    assert stats_on_host("sin", **settings) == (1, 0)
+    assert stats_on_host("sin", **wrapped) == (0, 1)
+    os.utime(cache / "bin/cc", (0, 0))
+    assert stats_on_host("sin", **wrapped) == (1, 0)
+
+
+def test_ocl_keeps_kernels_for_the_flags_that_its_driver_adds(cache):
+    def loaded(**variables):
+        done = forked(ONE_KERNEL, GRAFT_DEVICE="ocl", GRAFT_CACHE_DIR=cache, **variables)
+        return int(done.stdout.split()[2])
+
+    assert [loaded(POCL_EXTRA_BUILD_FLAGS="-cl-mad-enable"), loaded(), loaded()] == [0, 0, 1]
+
+
 def test_a_program_and_its_source_can_be_printed():
     done = forked(ONE_KERNEL, GRAFT_DEVICE="ocl", GRAFT_PRINT_PROGRAMS=1)
     for phrase in ("/* aten::mul.Tensor */", "float32[2] = mul %", "__kernel", "get_group_id"):

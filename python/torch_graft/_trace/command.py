@@ -9,7 +9,7 @@ import traceback
 from pathlib import Path
 
 import torch_graft
-from torch_graft import _activation, _runtime, _script
+from torch_graft import _activation, _runtime, _script, _settings
 from torch_graft._errors import GraftError
 from torch_graft._trace import report
 
@@ -17,7 +17,7 @@ from torch_graft._trace import report
 def trace(options: argparse.Namespace) -> int:
     if not options.script.is_file():
         raise GraftError(f"there is no script {options.script}")
-    if device := options.device or os.environ.get("GRAFT_DEVICE", "").strip():
+    if device := options.device or _settings.text("GRAFT_DEVICE"):
         os.environ["GRAFT_DEVICE"] = device
         torch_graft.use(device)
     verification = None

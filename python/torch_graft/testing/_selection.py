@@ -9,6 +9,7 @@ import re
 from typing import TYPE_CHECKING
 
 import torch_graft
+from torch_graft import _settings
 from torch_graft._errors import GraftError
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ def _default_type() -> str:
 
     from torch_graft import _activation
 
-    if not _activation.active and (wanted := os.environ.get("GRAFT_DEVICE", "").strip()):
+    if not _activation.active and (wanted := _settings.text("GRAFT_DEVICE")):
         return torch_graft.use(wanted)  # Autoloading only warns, and the CPU would be tested.
     if not torch.accelerator.is_available():
         return "cpu"
