@@ -98,26 +98,30 @@ static MPI_Datatype type_to_reduce(const graft_collective_call *call) {
   }
 }
 
-/* MPI_MIN and MPI_MAX keep a NaN or drop it by the order of their operands, which differs by rank.
- */
-#define KEEP_EXTREME(number, beats)                                                 \
-  for (number *in = given, *out = held; in < (number *)given + *count; in++, out++) \
-    if (isnan(*in) || *in beats * out) *out = *in
+/* MPI_MIN and MPI_MAX choose between a NaN and a number, or between -0 and +0, by the order of
+ * their operands, which differs by rank. Here -0 is below +0, and any NaN gives the same NaN. */
+static double extreme(double a, double b, bool wants_least) {
+  if (isnan(a) || isnan(b)) return NAN;
+  const bool is_below = a == b ? signbit(a) : a < b;
+  return is_below == wants_least ? a : b;
+}
+
+static void keep_extremes(const void *given, void *held, MPI_Count count, MPI_Datatype type,
+                          bool wants_least) {
+  for (MPI_Count i = 0; i < count; i++)
+    if (type == MPI_FLOAT)
+      ((float *)held)[i] =
+          (float)extreme(((const float *)given)[i], ((float *)held)[i], wants_least);
+    else
+      ((double *)held)[i] = extreme(((const double *)given)[i], ((double *)held)[i], wants_least);
+}
 
 static void keep_least(void *given, void *held, MPI_Count *count, MPI_Datatype *type) {
-  if (*type == MPI_FLOAT) {
-    KEEP_EXTREME(float, <);
-  } else {
-    KEEP_EXTREME(double, <);
-  }
+  keep_extremes(given, held, *count, *type, true);
 }
 
 static void keep_greatest(void *given, void *held, MPI_Count *count, MPI_Datatype *type) {
-  if (*type == MPI_FLOAT) {
-    KEEP_EXTREME(float, >);
-  } else {
-    KEEP_EXTREME(double, >);
-  }
+  keep_extremes(given, held, *count, *type, false);
 }
 
 static MPI_Op least_float, greatest_float;
