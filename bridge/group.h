@@ -32,10 +32,7 @@ class GroupWork final : public c10d::Work {
   // Once set, no thread of a group touches a future or a tensor, and so Python, again.
   static std::atomic<bool> is_exiting;
 
-  // `turns` counts the collectives that the program has started on the group.
-  using Turns = std::shared_ptr<std::atomic<uint64_t>>;
-
-  GroupWork(int rank, c10d::OpType type, const char *title, uint64_t number, Turns turns);
+  GroupWork(int rank, c10d::OpType type, const char *title, uint64_t number);
   ~GroupWork() override;
 
   // An undefined tensor stands for an empty one.
@@ -65,9 +62,6 @@ class GroupWork final : public c10d::Work {
   void complete(c10::ivalue::Future &future) const;
 
   const uint64_t number_;
-  const Turns turns_;
-  uint64_t turn_ = 0;     // Of its last collective.
-  bool is_late_ = false;  // Its future was asked for after another had started.
   std::deque<graft_request *> requests_;
   std::vector<c10::Storage> storages_;
   std::vector<at::Tensor> results_;
@@ -79,6 +73,7 @@ class GroupWork final : public c10d::Work {
   int unfinished_ = 1;  // Requests, and the seal.
   c10::intrusive_ptr<c10::ivalue::Future> future_;
   bool is_future_pending_ = false;  // It is left to whoever ends the count.
+  uint64_t future_place_ = 0;  // Callbacks in C++ count as attached when the future was asked for.
 };
 
 }  // namespace graft

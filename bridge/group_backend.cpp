@@ -319,7 +319,7 @@ class GroupBackend final : public c10d::Backend {
 
   c10::intrusive_ptr<GroupWork> begin(const Verb &verb) {
     if (is_batching()) return batch_;
-    return c10::make_intrusive<GroupWork>(rank_, verb.type, verb.title.c_str(), ++calls_, turns_);
+    return c10::make_intrusive<GroupWork>(rank_, verb.type, verb.title.c_str(), ++calls_);
   }
 
   WorkPtr one(const Verb &verb, graft_collective collective, at::TensorList inputs,
@@ -348,7 +348,6 @@ class GroupBackend final : public c10d::Backend {
   c10::intrusive_ptr<Options> options_;
   graft_group *group_ = nullptr;
   std::atomic<uint64_t> calls_ = 0;
-  GroupWork::Turns turns_ = std::make_shared<std::atomic<uint64_t>>(0);
   c10::intrusive_ptr<GroupWork> batch_;
   std::atomic<std::thread::id> batching_thread_{std::thread::id()};
 };

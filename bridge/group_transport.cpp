@@ -40,21 +40,8 @@ Options limited_to(milliseconds timeout) {
   return options;
 }
 
-graft_status await_message(Transport &transport, c10d::Work &work, milliseconds timeout) {
-  {
-    const std::lock_guard lock(transport.mutex);
-    transport.messages.insert(&work);
-  }
-  const auto forget = c10::make_scope_exit([&] {
-    const std::lock_guard lock(transport.mutex);
-    transport.messages.erase(&work);
-  });
-  return work.wait(timeout) ? nullptr : graft_status_make(GRAFT_CODE_FAILED, "it was aborted");
-}
-
 c10::intrusive_ptr<c10d::Work> start(c10d::Backend &gloo, graft_pattern pattern,
-                                     const graft_collective_call &call, int32_t tag,
-                                     milliseconds timeout) {
+                                     const graft_collective_call &call, milliseconds timeout) {
   using Op = c10d::ReduceOp;
   constexpr Op::RedOpType kOps[] = {Op::SUM,  Op::PRODUCT, Op::MIN, Op::MAX,
                                     Op::BAND, Op::BOR,     Op::BXOR};
@@ -77,10 +64,6 @@ c10::intrusive_ptr<c10d::Work> start(c10d::Backend &gloo, graft_pattern pattern,
       return gloo.alltoall_base(dst[0], src, dst_bytes, src_bytes,
                                 limited_to<c10d::AllToAllOptions>(timeout));
     }
-    case GRAFT_SEND: return gloo.send(dst, call.root, tag);
-    case GRAFT_RECEIVE:
-      return call.root == GRAFT_ANY_PEER ? gloo.recvAnysource(dst, tag)
-                                         : gloo.recv(dst, call.root, tag);
     default: {
       auto options = limited_to<c10d::BroadcastOptions>(timeout);
       options.rootRank = call.root;
@@ -90,17 +73,72 @@ c10::intrusive_ptr<c10d::Work> start(c10d::Backend &gloo, graft_pattern pattern,
 }
 
 graft_status run_on_gloo(void *context, graft_pattern pattern, const graft_collective_call *call,
-                         int32_t tag, int64_t timeout_ms, int32_t *out_peer) noexcept {
+                         int64_t timeout_ms) noexcept {
+  return in_words([&]() -> graft_status {
+    start(*static_cast<Transport *>(context)->gloo, pattern, *call, milliseconds(timeout_ms))
+        ->wait();
+    return nullptr;
+  });
+}
+
+graft_status await_message(Transport &transport, c10d::Work &work, milliseconds timeout) {
+  {
+    const std::lock_guard lock(transport.mutex);
+    transport.messages.insert(&work);
+  }
+  const auto forget = c10::make_scope_exit([&] {
+    const std::lock_guard lock(transport.mutex);
+    transport.messages.erase(&work);
+  });
+  return work.wait(timeout) ? nullptr : graft_status_make(GRAFT_CODE_FAILED, "it was aborted");
+}
+
+std::vector<at::Tensor> borrow(const graft_message &message) {
+  int64_t size = 0;
+  graft_view view = graft_view_flat(message.size_bytes, GRAFT_DTYPE_UINT8, &size);
+  view.tensor.address = message.bytes;
+  return {borrow_on_host(view)};
+}
+
+graft_status exchange_messages(void *context, const graft_message *sent, graft_message *received,
+                               int32_t tag, int64_t timeout_ms) noexcept {
   return in_words([&]() -> graft_status {
     auto &transport = *static_cast<Transport *>(context);
-    const milliseconds timeout(timeout_ms);
-    const auto work = start(*transport.gloo, pattern, *call, tag, timeout);
-    if (pattern != GRAFT_SEND && pattern != GRAFT_RECEIVE) {
-      work->wait();
-      return nullptr;
+    c10::intrusive_ptr<c10d::Work> receiving, sending;
+    if (received) {
+      auto inbox = borrow(*received);
+      receiving = received->peer == GRAFT_ANY_PEER
+                      ? transport.gloo->recvAnysource(inbox, tag)
+                      : transport.gloo->recv(inbox, received->peer, tag);
     }
-    GRAFT_TRY(await_message(transport, *work, timeout));
-    if (pattern == GRAFT_RECEIVE) *out_peer = work->sourceRank();
+    if (sent) {
+      auto outbox = borrow(*sent);
+      sending = transport.gloo->send(outbox, sent->peer, tag);
+    }
+    if (received) {
+      GRAFT_TRY(await_message(transport, *receiving, milliseconds(timeout_ms)));
+      received->peer = receiving->sourceRank();
+    }
+    return sent ? await_message(transport, *sending, milliseconds(timeout_ms)) : nullptr;
+  });
+}
+
+graft_status combine_rows(const graft_tensor *total, void *other,
+                          graft_reduction reduction) noexcept {
+  return in_words([&]() -> graft_status {
+    graft_tensor part = *total;
+    part.address = other;
+    at::Tensor dst = borrow(total, false);
+    const at::Tensor src = borrow(&part, false);
+    switch (reduction) {
+      case GRAFT_REDUCTION_SUM: dst.add_(src); break;
+      case GRAFT_REDUCTION_PRODUCT: dst.mul_(src); break;
+      case GRAFT_REDUCTION_MIN: dst.clamp_max_(src); break;
+      case GRAFT_REDUCTION_MAX: dst.clamp_min_(src); break;
+      case GRAFT_REDUCTION_AND: dst.bitwise_and_(src); break;
+      case GRAFT_REDUCTION_OR: dst.bitwise_or_(src); break;
+      default: dst.bitwise_xor_(src);
+    }
     return nullptr;
   });
 }
@@ -157,7 +195,8 @@ graft_status get_key(const graft_store *store, const char *key, int64_t,
 
 }  // namespace
 
-const graft_transport Transport::functions = {run_on_gloo, interrupt_messages, scale_row};
+const graft_transport Transport::functions = {run_on_gloo, exchange_messages, combine_rows,
+                                              interrupt_messages, scale_row};
 
 Transport::Transport(c10::intrusive_ptr<c10d::Backend> gloo, c10::intrusive_ptr<c10d::Store> keys)
     : store{{sizeof(graft_store), put_key, get_key}, std::move(keys)}, gloo(std::move(gloo)) {}

@@ -1,6 +1,5 @@
 // A group's requests, as PyTorch's Work and its future.
 #include <c10/core/StreamGuard.h>
-#include <c10/util/ScopeExit.h>
 
 #include "capture.h"
 #include "group.h"
@@ -8,9 +7,6 @@
 
 namespace graft {
 namespace {
-
-// Whose callbacks this thread is running.
-thread_local const GroupWork *calling_back = nullptr;
 
 void check_request(graft_status status) {
   if (!status) return;
@@ -44,8 +40,8 @@ std::optional<c10::Device> common_device(at::TensorList inputs, at::TensorList o
 
 std::atomic<bool> GroupWork::is_exiting;
 
-GroupWork::GroupWork(int rank, c10d::OpType type, const char *title, uint64_t number, Turns turns)
-    : Work(rank, type, title), number_(number), turns_(std::move(turns)) {}
+GroupWork::GroupWork(int rank, c10d::OpType type, const char *title, uint64_t number)
+    : Work(rank, type, title), number_(number) {}
 
 GroupWork::~GroupWork() {
   for (graft_request *request : requests_) graft_request_release(request);
@@ -58,15 +54,6 @@ void GroupWork::submit(graft_group *group, graft_collective collective, at::Tens
     TORCH_CHECK(!is_recorded(*device), "a collective cannot be captured");
     collective.stream = current_stream(device->index());
     device_ = device;
-  }
-  if (collective.pattern != GRAFT_SEND && collective.pattern != GRAFT_RECEIVE) {
-    const bool is_nested = calling_back && calling_back->turns_ == turns_ && calling_back->turn_;
-    // A rank on which that future was done already would start this one behind the others.
-    TORCH_CHECK(!is_nested || !calling_back->is_late_,
-                "a callback may start a collective only if it was attached before the group's next "
-                "one was started, or the ranks would differ on their order; call get_future().then "
-                "at once");
-    if (!is_nested) turn_ = ++*turns_;
   }
   holds_host_ |= collective.pattern == GRAFT_BARRIER;
 
@@ -118,8 +105,7 @@ void GroupWork::count_down() {
   lock.unlock();
   finish();
   if (!future) return;
-  const GroupWork *outer = std::exchange(calling_back, this);
-  const auto restore = c10::make_scope_exit([&] { calling_back = outer; });
+  graft_program_resume_at(future_place_);
   complete(*future);
 }
 
@@ -152,7 +138,7 @@ c10::intrusive_ptr<c10::ivalue::Future> GroupWork::getFuture() {
   const bool is_finished =
       is_sealed_ && std::all_of(requests_.begin(), requests_.end(), graft_request_is_issued);
   is_future_pending_ = !is_finished;
-  is_late_ = turn_ != *turns_;
+  future_place_ = graft_program_place();
   lock.unlock();
   if (is_finished) complete(*future_);
   return future_;

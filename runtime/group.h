@@ -39,19 +39,31 @@ typedef struct graft_collective {
   bool is_awaited; /* The caller is about to wait, so its thread may as well do the work. */
 
   /* Called once, with no lock held, when graft_request_await no longer blocks. Until it returns,
-   * the collectives that it submits go ahead of those that wait: so all ranks give them the same
-   * place, whether the callback of a future runs from here or from the program. */
+   * the collectives with a later place wait: see "The program's order" below. */
   void (*on_issued)(void *context);
   void *context;
 } graft_collective;
 
-/* The frontend's part. */
+typedef struct graft_message {
+  void *bytes;
+  uint64_t size_bytes;
+  int32_t peer;
+} graft_message;
+
+/* The frontend's part. All of it works on host memory, unless it says otherwise. */
 typedef struct graft_transport {
-  /* Finishes one primitive on host memory. It is given ALL_REDUCE, ALL_GATHER, BROADCAST,
-   * ALL_TO_ALL, SEND and RECEIVE, with the peer as `root`. Reductions are on UINT8, INT8, INT32,
-   * INT64, FLOAT16, BFLOAT16, FLOAT32 or FLOAT64. A RECEIVE tells who sent. */
+  /* Finishes an ALL_REDUCE, ALL_GATHER, BROADCAST or ALL_TO_ALL. Reductions are on UINT8, INT8,
+   * INT32, INT64, FLOAT16, BFLOAT16, FLOAT32 or FLOAT64. */
   graft_status (*run)(void *context, graft_pattern pattern, const graft_collective_call *call,
-                      int32_t tag, int64_t timeout_ms, int32_t *out_peer);
+                      int64_t timeout_ms);
+
+  /* Sends one message while it receives another. Either may be NULL. What arrives may be shorter
+   * than `received`, whose peer may be GRAFT_ANY_PEER and becomes the sender. */
+  graft_status (*exchange)(void *context, const graft_message *sent, graft_message *received,
+                           int32_t tag, int64_t timeout_ms);
+
+  /* Reduces `other`, which has the same dtype and size, into `total`. */
+  graft_status (*combine)(const graft_tensor *total, void *other, graft_reduction reduction);
 
   /* Makes the messages that are under way fail. */
   void (*interrupt)(void *context);
@@ -92,11 +104,39 @@ graft_stream *graft_request_stream(const graft_request *request);
 graft_event *graft_request_event(const graft_request *request);
 int32_t graft_request_peer(const graft_request *request);
 
-/* The same for all requests on a device, except from a callback. Returns a failure of theirs that
- * no wait has told of. */
+/* The same for all requests on a device, or in a callback for its group's collectives up to its own
+ * place. Returns a failure of theirs that no wait has told of. */
 graft_status graft_requests_await_all(graft_device *device);
 
 bool graft_request_is_issued(graft_request *request);
 void graft_request_release(graft_request *request);
+
+/* ------------------------------------------------------------------------ The program's order */
+
+/* A future's callback runs at once on a rank where the future is complete, and later, on a group's
+ * thread, where it is not. For the ranks to pair the same collectives, those of a callback take the
+ * place at which it was attached, as they do with NCCL, whose futures are complete from the start.
+ * Places are numbers that rise with time, in the whole process.
+ *
+ * Only the group whose collective completes the future can hold a place open. In other groups a
+ * callback's collectives come last, and it is an error if the ranks then differ on the order. */
+typedef struct graft_callback graft_callback;
+
+/* A new place, or within `on_issued`, the one that the thread has reached. */
+uint64_t graft_program_place(void);
+
+/* Within `on_issued`, moves the thread to a place. Elsewhere it does nothing. */
+void graft_program_resume_at(uint64_t place);
+
+/* Comes just before a callback is attached. `origin` is not 0, and names the callback's code alike
+ * on all ranks. Within another callback, it waits for the collectives that come before. */
+graft_status graft_callback_create(uint32_t origin, graft_callback **out_callback);
+
+/* Around the callback's one run, on its thread. */
+void graft_callback_enter(graft_callback *callback);
+void graft_callback_leave(graft_callback *callback);
+
+/* Whether or not it has run. */
+void graft_callback_release(graft_callback *callback);
 
 #endif

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from torch_graft import _torch
+from torch_graft import _futures, _torch
 
 BACKEND = "graft"
 LONGEST_PAUSE_SECONDS = 0.05
@@ -16,6 +16,7 @@ LONGEST_PAUSE_SECONDS = 0.05
 
 def register(device: str) -> None:
     def create(options: Any, _: object) -> Any:
+        _futures.watch_callbacks()
         rank, size, timeout = options.group_rank, options.group_size, options.timeout
         store = _fresh_store(options.store, rank, size, timeout)
         # A process group is the only way for a backend to pass between Python and the bridge.

@@ -76,6 +76,10 @@ PyObject *python_pause_dynamo(void);
 void python_resume_dynamo(PyObject *hook);
 int python_add_untraced(PyObject *module);
 
+/* ------------------------------------------------------------------ _python_futures.c */
+
+int python_add_futures(PyObject *module);
+
 /* ------------------------------------------------------------------ _python_operand.c */
 
 /* What Device.array makes of a kernel's tensor. */

@@ -400,13 +400,10 @@ static int add_backend_type(PyObject *module) {
 
 PyMODINIT_FUNC PyInit__runtime(void) {
   static PyModuleDef_Slot slots[] = {
-      {Py_mod_exec, add_backend_type},
-      {Py_mod_exec, python_add_interpreter},
-      {Py_mod_exec, python_add_operand},
-      {Py_mod_exec, python_add_kernel_calls},
-      {Py_mod_exec, python_add_trampolines},
-      {Py_mod_exec, python_add_untraced},
-      {0},
+      {Py_mod_exec, add_backend_type},       {Py_mod_exec, python_add_interpreter},
+      {Py_mod_exec, python_add_operand},     {Py_mod_exec, python_add_kernel_calls},
+      {Py_mod_exec, python_add_trampolines}, {Py_mod_exec, python_add_untraced},
+      {Py_mod_exec, python_add_futures},     {0},
   };
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "torch_graft._runtime",
                                    .m_methods = functions, .m_slots = slots};

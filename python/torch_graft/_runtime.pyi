@@ -162,5 +162,8 @@ def allocate_result(position: int, dtype: int, shape: tuple[int, ...], /) -> Any
 def note_exit() -> None:
     """Tells that this thread is about to end the interpreter."""
 
+def keep_place(callback: Callable[[Any], _Result], origin: int, /) -> Callable[[Any], _Result]:
+    """Wraps a future's callback, for one call. Its collectives count as started now."""
+
 def untraced(function: Callable[..., _Result], /) -> Callable[..., _Result]:
     """Dynamo traces neither it nor what it calls."""

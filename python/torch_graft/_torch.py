@@ -56,6 +56,8 @@ OBJECTS = {
     "storage_id": "torch._C:_storage_id",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
     "tree_map_only": "torch.utils._pytree:tree_map_only",
+    # Futures
+    "Future": "torch._C:Future",
     # The compiler. Most of these import Dynamo.
     "InductorWrapper": "torch:_TorchCompileInductorWrapper",
     "InternalDynamoError": "torch._dynamo.exc:InternalTorchDynamoError",

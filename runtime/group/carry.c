@@ -6,8 +6,10 @@
 #include "../races.h"
 #include "../stream.h"
 #include "communicator.h"
+#include "comparison.h"
 #include "row.h"
 #include "rules.h"
+#include "transport.h"
 
 /* One try at a request, by one carrier. Declining leaves the request's tensors as they were. */
 typedef struct attempt {
@@ -22,11 +24,18 @@ typedef struct attempt {
 /* The dtype in which a reduction is done. The transport has few, and the sum behind an average must
  * not overflow. Wrapping comes out the same in a wider integer. */
 static graft_dtype working_dtype(const graft_collective *c, graft_dtype dtype, bool is_on_host) {
+  const bool is_float8 = dtype >= GRAFT_DTYPE_FLOAT8_E4M3FN;
   if (c->is_average && dtype <= GRAFT_DTYPE_INT64) return GRAFT_DTYPE_INT64;
-  if (!is_on_host && !(c->is_average && dtype >= GRAFT_DTYPE_FLOAT8_E4M3FN)) return dtype;
+  if (c->is_average && (dtype == GRAFT_DTYPE_FLOAT16 || is_float8)) return GRAFT_DTYPE_FLOAT32;
+  if (c->is_average && dtype == GRAFT_DTYPE_COMPLEX32) return GRAFT_DTYPE_COMPLEX64;
+  /* Converting turns any true byte into 1. */
+  if (dtype == GRAFT_DTYPE_BOOL && c->reduction == GRAFT_REDUCTION_XOR) return GRAFT_DTYPE_UINT8;
+  if (!is_on_host) return dtype;
   if (dtype == GRAFT_DTYPE_INT16 || dtype == GRAFT_DTYPE_UINT16) return GRAFT_DTYPE_INT32;
   if (dtype == GRAFT_DTYPE_UINT32) return GRAFT_DTYPE_INT64;
-  return dtype >= GRAFT_DTYPE_FLOAT8_E4M3FN ? GRAFT_DTYPE_FLOAT32 : dtype;
+  const bool is_half = dtype == GRAFT_DTYPE_FLOAT16 || dtype == GRAFT_DTYPE_BFLOAT16;
+  const bool is_widened = is_float8 || (is_half && graft_reduction_compares(c->reduction));
+  return is_widened ? GRAFT_DTYPE_FLOAT32 : dtype;
 }
 
 static graft_dtype plain_dtype(graft_dtype dtype, bool is_on_host) {
@@ -53,24 +62,16 @@ static graft_view as_numbers(const graft_element_row *row, int64_t *out_count) {
   return view;
 }
 
-/* Bools have to stay 0 or 1. */
+/* Any byte but 0 is true, so a bool's `or` is a maximum, and its `and` a minimum. */
 static graft_reduction reduction_for(const attempt *a) {
   const graft_reduction reduction = a->request->collective.reduction;
-  const bool is_bool = a->place.element.tensor.dtype == GRAFT_DTYPE_BOOL;
-  return is_bool && reduction == GRAFT_REDUCTION_SUM ? GRAFT_REDUCTION_MAX : reduction;
+  if (a->place.element.tensor.dtype != GRAFT_DTYPE_BOOL) return reduction;
+  if (reduction == GRAFT_REDUCTION_SUM) return GRAFT_REDUCTION_MAX;
+  const bool needs_all = reduction == GRAFT_REDUCTION_PRODUCT || reduction == GRAFT_REDUCTION_AND;
+  return needs_all ? GRAFT_REDUCTION_MIN : reduction;
 }
 
-/* A sum of float16 overflows early, so its average first shrinks it by a power of two. That is
- * exact down to the subnormal numbers. */
-static double headroom(const attempt *a) {
-  const bool is_tight = a->request->collective.is_average &&
-                        plain_dtype(a->place.element.tensor.dtype, false) == GRAFT_DTYPE_FLOAT16;
-  double power = 1;
-  while (is_tight && power < a->group->ranks.size) power *= 2;
-  return power;
-}
-
-static double input_factor(const attempt *a) { return a->request->collective.factor / headroom(a); }
+static double input_factor(const attempt *a) { return a->request->collective.factor; }
 
 static graft_status scale(const attempt *a, const graft_element_row *row, double factor,
                           int64_t divisor) {
@@ -81,9 +82,7 @@ static graft_status scale(const attempt *a, const graft_element_row *row, double
 }
 
 static graft_status finish_average(const attempt *a) {
-  const int32_t size = a->group->ranks.size;
-  if (!a->request->collective.is_average) return NULL;
-  return headroom(a) == 1 ? scale(a, &a->dst, 1, size) : scale(a, &a->dst, headroom(a) / size, 1);
+  return a->request->collective.is_average ? scale(a, &a->dst, 1, a->group->ranks.size) : NULL;
 }
 
 /* ------------------------------------------------------------------------ Primitives */
@@ -147,8 +146,7 @@ static graft_status run(attempt *a, graft_pattern pattern, graft_collective_call
   call.src = has_src ? &src.tensor : NULL;
   call.reduction = reduction_for(a);
   if (!a->place.is_on_host) return graft_communicator_run(a->group, a->request, pattern, &call);
-  return a->group->transport->run(a->group->context, pattern, &call, c->tag, c->timeout_ms,
-                                  &a->request->sender);
+  return graft_transport_run(a->group, a->request, pattern, &call);
 }
 
 /* ------------------------------------------------------------------------ Patterns */
@@ -224,6 +222,10 @@ static graft_status try_with(graft_group *group, graft_request *request, graft_p
     element->element_size_bytes = graft_dtype_size_bytes(element->dtype);
   }
   if (!is_on_host) GRAFT_TRY(graft_communicator_prepare(group, request, pattern, element->dtype));
+  if (!is_on_host && !request->is_compared) {
+    request->is_compared = true;
+    GRAFT_TRY(graft_comparison_queue(group, request));
+  }
 
   graft_status status;
   if (pattern == GRAFT_ALL_REDUCE)
@@ -243,13 +245,7 @@ static graft_status try_with(graft_group *group, graft_request *request, graft_p
 
 static graft_status meet(graft_group *group, graft_request *request) {
   if (request->stream) GRAFT_TRY(graft_stream_drain(request->stream));
-  int32_t word = 0;
-  int64_t count;
-  graft_view view = graft_view_flat(sizeof word, GRAFT_DTYPE_INT32, &count);
-  view.tensor.address = &word;
-  const graft_collective_call call = {sizeof call, .dst = &view.tensor};
-  return group->transport->run(group->context, GRAFT_ALL_REDUCE, &call, 0,
-                               request->collective.timeout_ms, &request->sender);
+  return graft_transport_compare(group, request);
 }
 
 static graft_status offer_to_plugin(graft_group *group, graft_request *request) {

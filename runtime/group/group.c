@@ -37,6 +37,7 @@ void graft_group_abort(graft_group *group, graft_status reason) {
   const bool is_first = !group->failure;
   if (is_first && has_queued_work) graft_watchdog_void_queued_work(group, reason);
   group->failure = graft_status_first(group->failure, reason);
+  pthread_cond_broadcast(&group->has_changed);
   pthread_mutex_unlock(&group->mutex);
   if (is_first) graft_communicator_abort_all(group);
   group->transport->interrupt(group->context);
@@ -130,7 +131,11 @@ graft_status graft_group_create(graft_backend *backend, const graft_meeting *ran
 static bool has_duties(graft_group *group) {
   for (const graft_lane *lane = group->lanes; lane; lane = lane->next)
     if (lane->pattern != GRAFT_RECEIVE) return true;
-  return graft_watchdog_sees_work(group);
+  return group->holds || graft_watchdog_sees_work(group);
+}
+
+static bool has_busy_threads(const graft_group *group) {
+  return group->holds || group->idle_threads < group->thread_count;
 }
 
 static void pause_closing(graft_group *group) {
@@ -151,9 +156,9 @@ static bool end_lanes(graft_group *group, int64_t patience_ms) {
     pthread_mutex_lock(&group->mutex);
     pause_closing(group);
   }
-  while (group->idle_threads < group->thread_count && graft_clock_ms() < deadline_ms)
-    pause_closing(group); /* For the callbacks of messages. */
-  return !group->lanes && group->idle_threads == group->thread_count;
+  while (has_busy_threads(group) && graft_clock_ms() < deadline_ms)
+    pause_closing(group); /* For the callbacks. */
+  return !group->lanes && !has_busy_threads(group);
 }
 
 bool graft_group_close(graft_group *group, int64_t patience_ms) {

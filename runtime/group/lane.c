@@ -1,32 +1,63 @@
 #include "lane.h"
 
+#include <inttypes.h>
+
+#include "../clock.h"
 #include "../op.h"
+#include "callback.h"
 #include "carry.h"
 #include "request.h"
 
-/* What this thread is doing. A callback may run a request of another group within. */
-typedef struct duty {
-  const struct duty *outer;
-  const graft_group *group;
-  const graft_lane *lane; /* NULL once it has been let go. */
-} duty;
+/* What this thread is doing. A callback may run a request within. */
+typedef struct graft_duty {
+  struct graft_duty *outer;
+  graft_group *group;
 
-static _Thread_local const duty *duties;
+  /* While it calls back for a request. */
+  uint64_t place;      /* 0 at other times. */
+  uint64_t first_turn; /* The request's. */
+
+  /* If that was a collective, it is among the group's holds, and those with a later turn wait. */
+  bool is_holding;
+  struct graft_duty *next;
+} graft_duty;
+
+static _Thread_local graft_duty *duties;
+static atomic_uint_fast64_t last_place;
 
 bool graft_lanes_are_served_here(const graft_group *group) {
-  const duty *each = duties;
+  const graft_duty *each = duties;
   while (each && group && each->group != group) each = each->outer;
   return each;
 }
 
-static bool is_held_here(const graft_lane *lane) {
-  const duty *each = duties;
-  while (each && each->lane != lane) each = each->outer;
-  return lane && each;
+static bool is_collective(const graft_request *request) {
+  return !graft_pattern_is_message(request->collective.pattern);
 }
 
-bool graft_lanes_hold_up(const graft_request *request) {
-  return !graft_pattern_is_message(request->collective.pattern) && is_held_here(request->lane);
+static bool is_holding(const graft_group *group) {
+  return duties && duties->is_holding && duties->group == group;
+}
+
+static uint64_t turn_of(const graft_duty *duty) {
+  return duty->place > duty->first_turn ? duty->place : duty->first_turn;
+}
+
+uint64_t graft_program_place(void) {
+  return duties && duties->place ? duties->place : ++last_place;
+}
+
+void graft_program_resume_at(uint64_t place) {
+  if (!duties || !duties->place || duties->place == place) return;
+  pthread_mutex_lock(&duties->group->mutex);
+  duties->place = place;
+  pthread_cond_broadcast(&duties->group->has_changed);
+  pthread_mutex_unlock(&duties->group->mutex);
+}
+
+void graft_lanes_make_way(const graft_request *request) {
+  if (is_holding(request->group) && is_collective(request) && request->turn > turn_of(duties))
+    graft_program_resume_at(request->turn);
 }
 
 /* A request that an abort has ended tells the reason for the abort. */
@@ -89,39 +120,105 @@ static bool let_go(graft_group *group, graft_lane *lane) {
   return is_gone;
 }
 
-/* Runs the lane's requests, or on a thread that is borrowed from the caller, its own. The lane of
- * the collectives is held through their callbacks, whose own collectives go first. One of messages
- * is not, so that a callback can wait for the next message.
- */
+/* Whether another thread is in a callback that comes before `turn`. */
+static bool is_held_before(const graft_group *group, uint64_t turn) {
+  const graft_duty *hold = group->holds;
+  while (hold && (hold == duties || turn_of(hold) >= turn)) hold = hold->next;
+  return hold;
+}
+
+static bool must_wait(const graft_group *group, const graft_request *request) {
+  return is_collective(request) && !request->has_begun && !group->failure &&
+         is_held_before(group, request->turn);
+}
+
+static void give_up_waiting(graft_group *group, int64_t timeout_ms) {
+  pthread_mutex_unlock(&group->mutex);
+  graft_group_abort(group,
+                    graft_status_make(GRAFT_CODE_FAILED,
+                                      "a collective has waited %" PRId64
+                                      " ms for a callback that was attached before it began; "
+                                      "a callback cannot wait for the future of a later one",
+                                      timeout_ms));
+  pthread_mutex_lock(&group->mutex);
+}
+
+/* For the ranks to compare. */
+static void note_order(graft_group *group, graft_request *request) {
+  request->is_late = request->place < group->latest_place;
+  if (!request->is_late) group->latest_place = request->place;
+  request->is_early = graft_callbacks_are_pending_before(request->place);
+  for (const graft_request *each = request->next; each; each = each->next)
+    request->is_early |= each->place < request->place;
+}
+
+/* A callback may put another request first meanwhile, and the wait then starts anew. */
+static graft_request *begin_next(graft_group *group, const graft_lane *lane) {
+  graft_request *request = NULL;
+  int64_t deadline_ms = 0;
+  while (must_wait(group, lane->first)) {
+    if (request != lane->first) {
+      request = lane->first;
+      deadline_ms = graft_clock_after(request->collective.timeout_ms);
+    }
+    if (graft_clock_ms() >= deadline_ms)
+      give_up_waiting(group, request->collective.timeout_ms);
+    else
+      graft_clock_wait(&group->has_changed, &group->mutex, deadline_ms);
+  }
+  request = lane->first;
+  if (!request->has_begun && is_collective(request)) note_order(group, request);
+  request->has_begun = true;
+  return request;
+}
+
+static void begin_callbacks(graft_duty *duty, const graft_request *request) {
+  duty->place = request->place;
+  duty->first_turn = request->turn;
+  duty->is_holding = is_collective(request);
+  if (!duty->is_holding) return;
+  duty->next = duty->group->holds;
+  duty->group->holds = duty;
+}
+
+static void end_callbacks(graft_duty *duty) {
+  duty->place = 0;
+  if (!duty->is_holding) return;
+  duty->is_holding = false;
+  graft_duty **link = &duty->group->holds;
+  while (*link != duty) link = &(*link)->next;
+  *link = duty->next;
+  pthread_cond_broadcast(&duty->group->has_changed);
+}
+
+/* Runs the lane's next request. It lets go of the lane before the callbacks, which may wait for
+ * other requests of it. */
 static void hold(graft_group *group, graft_lane *lane, bool is_borrowed) {
   bool must_not_block = is_borrowed && !lane->first->collective.is_awaited;
-  duty own = {duties, group, lane};
+  graft_duty own = {.outer = duties, .group = group};
   duties = &own;
   lane->is_held = true;
-  while (own.lane) {
-    graft_request *request = lane->first;
+  for (bool is_gone = false; !is_gone; must_not_block = false) {
+    graft_request *request = begin_next(group, lane);
     pthread_mutex_unlock(&group->mutex);
     graft_status status = carry(group, request, must_not_block);
     pthread_mutex_lock(&group->mutex);
-    must_not_block = false;
-    if (status == GRAFT_DECLINED) {
-      if (let_go(group, lane)) break;
-      continue;
-    }
-    lane->first = request->next;
-    if (graft_pattern_is_message(lane->pattern) && let_go(group, lane)) own.lane = NULL;
+    if (status != GRAFT_DECLINED) lane->first = request->next;
+    is_gone = let_go(group, lane);
+    if (status == GRAFT_DECLINED) continue;
     const bool is_expected = group->is_closing;
+    begin_callbacks(&own, request);
     pthread_mutex_unlock(&group->mutex);
     graft_request_finish(request, status, is_expected);
     pthread_mutex_lock(&group->mutex);
-    if (own.lane && (!lane->first || is_borrowed) && let_go(group, lane)) own.lane = NULL;
+    end_callbacks(&own);
   }
   duties = own.outer;
 }
 
 static void *serve(void *argument) {
   graft_group *group = argument;
-  const duty own = {.group = group};
+  graft_duty own = {.group = group};
   duties = &own;
   pthread_mutex_lock(&group->mutex);
   while (!group->threads_must_end) {
@@ -161,7 +258,8 @@ static bool is_queued_by_plugin(const graft_request *request) {
   const graft_device *device = request->stream ? request->stream->device : NULL;
   return device && graft_device_is_async(device) &&
          (graft_device_is_visible(device) || device->backend->tables.memory.copy) &&
-         request->collective.pattern != GRAFT_BARRIER && request->channel->has_communicator;
+         request->collective.pattern != GRAFT_BARRIER && request->channel->has_communicator &&
+         !request->channel->declines_headers;
 }
 
 static graft_status open_lane(graft_group *group, graft_request *request) {
@@ -170,8 +268,9 @@ static graft_status open_lane(graft_group *group, graft_request *request) {
   *lane = lane_for(&request->collective);
   lane->first = lane->last = request;
   lane->next = group->lanes;
-  group->lanes = request->lane = lane;
-  if (request->collective.is_awaited || is_queued_by_plugin(request)) {
+  group->lanes = lane;
+  if ((request->collective.is_awaited || is_queued_by_plugin(request)) &&
+      !must_wait(group, request)) {
     hold(group, lane, true);
     return NULL;
   }
@@ -180,22 +279,44 @@ static graft_status open_lane(graft_group *group, graft_request *request) {
   return status;
 }
 
+static void enqueue(graft_group *group, graft_lane *lane, graft_request *request) {
+  graft_request **link = lane->last->turn <= request->turn ? &lane->last->next : &lane->first;
+  while (*link && ((*link)->has_begun || (*link)->turn <= request->turn)) link = &(*link)->next;
+  request->next = *link;
+  *link = request;
+  if (!request->next) lane->last = request;
+  if (lane->first == request) pthread_cond_broadcast(&group->has_changed);
+}
+
 graft_status graft_lanes_take(graft_group *group, graft_request *request) {
   const graft_lane wanted = lane_for(&request->collective);
+  const bool is_nested = is_holding(group) && is_collective(request);
+  request->origin = graft_callback_origin();
   pthread_mutex_lock(&group->mutex);
+  request->place = graft_program_place();
+  request->turn = is_nested ? turn_of(duties) : ++last_place;
   graft_lane *lane = find_lane(group, &wanted);
-  const bool is_nested = is_held_here(lane) && !graft_pattern_is_message(lane->pattern);
   graft_status status = NULL;
-  if (group->is_closing && !is_nested) {
+  if (group->is_closing && !is_nested)
     status = graft_status_make(GRAFT_CODE_INVALID, "the process group has been destroyed");
-  } else if (!lane) {
+  else if (lane)
+    enqueue(group, lane, request);
+  else
     status = open_lane(group, request);
-  } else if (!is_nested) {
-    *(lane->first ? &lane->last->next : &lane->first) = request;
-    lane->last = request;
-    request->lane = lane;
+  pthread_mutex_unlock(&group->mutex);
+  return status;
+}
+
+void graft_lanes_await_earlier(void) {
+  if (!duties || !duties->is_holding) return;
+  graft_group *group = duties->group;
+  const graft_lane collectives = {.pattern = GRAFT_BARRIER};
+  const uint64_t turn = turn_of(duties);
+  pthread_mutex_lock(&group->mutex);
+  while (!group->failure) {
+    const graft_lane *lane = find_lane(group, &collectives);
+    if (!(lane && lane->first->turn <= turn) && !is_held_before(group, turn + 1)) break;
+    pthread_cond_wait(&group->has_changed, &group->mutex);
   }
   pthread_mutex_unlock(&group->mutex);
-  if (is_nested) graft_request_finish(request, carry(group, request, false), false);
-  return status;
 }

@@ -11,7 +11,13 @@ graft_status graft_lanes_take(graft_group *group, graft_request *request);
  * callback, and may be what others are waiting for. */
 bool graft_lanes_are_served_here(const graft_group *group);
 
-/* Whether the request, which has not run yet, waits behind the calling thread's callback. */
-bool graft_lanes_hold_up(const graft_request *request);
+/* These two do nothing unless the thread is in the callback of a collective. */
+
+/* Comes before a wait for a request that is not issued. If that is queued behind the callback, the
+ * callback moves to its place. */
+void graft_lanes_make_way(const graft_request *request);
+
+/* Waits for the group's collectives, and their callbacks, up to this thread's place. */
+void graft_lanes_await_earlier(void);
 
 #endif

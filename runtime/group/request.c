@@ -106,6 +106,7 @@ static void leave_device(graft_request *request, graft_status failure) {
 
 graft_status graft_requests_await_all(graft_device *device) {
   const bool waits = !graft_lanes_are_served_here(NULL);
+  graft_lanes_await_earlier();
   pthread_mutex_lock(&tally_mutex);
   while (waits && device->unissued_requests) pthread_cond_wait(&tally_is_clear, &tally_mutex);
   graft_status failure = device->unseen_failure;
@@ -142,17 +143,12 @@ void graft_request_finish(graft_request *request, graft_status status, bool is_e
 
 graft_status graft_request_await(graft_request *request, int64_t timeout_ms) {
   const int64_t deadline_ms = graft_clock_after(timeout_ms ? timeout_ms : INT64_MAX);
+  if (!graft_request_is_issued(request)) graft_lanes_make_way(request);
   pthread_mutex_lock(&request->mutex);
-  const bool is_stuck = !request->is_issued && graft_lanes_hold_up(request);
-  while (!is_stuck && !request->is_issued &&
-         graft_clock_wait(&request->issued, &request->mutex, deadline_ms)) {
+  while (!request->is_issued && graft_clock_wait(&request->issued, &request->mutex, deadline_ms)) {
   }
   const bool is_issued = request->is_issued;
   pthread_mutex_unlock(&request->mutex);
-  if (is_stuck)
-    return graft_status_make(GRAFT_CODE_INVALID,
-                             "a future's callback waits for %s, which is queued behind it",
-                             graft_op_name(request->collective.op));
   if (!is_issued) return GRAFT_DECLINED;
   if (request->failure && request->stream) note_failure_seen(request);
   return graft_status_copy(request->failure);

@@ -52,7 +52,7 @@ static graft_status check_sizes(const graft_collective *c, int32_t rank, int32_t
 static graft_status check_reduction(const graft_collective *c, graft_dtype dtype) {
   const bool is_complex = dtype >= GRAFT_DTYPE_COMPLEX32 && dtype <= GRAFT_DTYPE_COMPLEX128;
   const bool is_integral = dtype >= GRAFT_DTYPE_BOOL && dtype <= GRAFT_DTYPE_INT64;
-  const bool compares = c->reduction == GRAFT_REDUCTION_MIN || c->reduction == GRAFT_REDUCTION_MAX;
+  const bool compares = graft_reduction_compares(c->reduction);
   if (dtype == GRAFT_DTYPE_UNKNOWN) return INVALID("this dtype can be moved, but not reduced");
   if (is_complex && c->reduction != GRAFT_REDUCTION_SUM)
     return INVALID("complex numbers can only be summed or averaged");

@@ -23,14 +23,15 @@ typedef struct graft_channel {
   int32_t reserved;     /* The id of its stream there, or 0 if that can be shared. */
   bool has_connected;   /* Or has been declined. */
   atomic_bool has_communicator;
+  atomic_bool declines_headers; /* See comparison.h. */
   void *communicator;
   graft_corner corner;
 } graft_channel;
 
 enum { GRAFT_COLLECTIVE_CHANNEL, GRAFT_TAGGED_CHANNEL, GRAFT_FIRST_PEER_CHANNEL };
 
-/* Requests that run one at a time and in order: the collectives, or the messages that could match
- * each other's partners. A lane exists only while it has work. */
+/* Requests that run one at a time and by their turns: the collectives, or the messages that could
+ * match each other's partners. A lane exists only while it has work. */
 typedef struct graft_lane {
   struct graft_lane *next;
   graft_pattern pattern; /* SEND, RECEIVE, or BARRIER for the collectives. */
@@ -42,8 +43,7 @@ typedef struct graft_lane {
 struct graft_request {
   graft_collective collective;
   graft_request *next;
-  const graft_group *group; /* These two are only to compare, as they may be gone. */
-  graft_lane *lane;
+  const graft_group *group; /* Only to compare, as it may be gone. */
   graft_channel *channel;
   graft_stream *stream; /* The channel's, on the device of the views. */
   graft_event *start, *end;
@@ -51,6 +51,14 @@ struct graft_request {
   int32_t sender;
   size_t held_inputs, held_outputs; /* The views whose buffers it holds. */
   bool is_counted, was_declined;    /* Among its device's unissued ones; by the plugin. */
+  bool has_begun, is_compared;
+
+  /* Its place in the program's order, and in its lane. The turn is later only if the group could
+   * not hold the place open. */
+  uint64_t place, turn;
+  uint32_t origin; /* Of the callback that started it, or 0. */
+  bool is_early;   /* It began while something with an earlier place had yet to run. */
+  bool is_late;    /* It began after a collective with a later place. */
 
   pthread_mutex_t mutex;
   pthread_cond_t issued;
@@ -67,6 +75,7 @@ struct graft_group {
   graft_collective_ops ops; /* All zero without step 5. */
   pid_t process;
   graft_channel *channels;
+  atomic_uint large_messages; /* Sent over the transport. */
 
   pthread_mutex_t communicators_mutex; /* Keeps aborting apart from connecting and disconnecting. */
   bool has_aborted_communicators;
@@ -75,6 +84,8 @@ struct graft_group {
   pthread_cond_t has_work, has_changed;
   graft_status failure;
   graft_lane *lanes;
+  struct graft_duty *holds; /* The threads that are in the callbacks of collectives. */
+  uint64_t latest_place;    /* Among the collectives that have begun. */
   size_t unheld_lanes, idle_threads, thread_count;
   pthread_t *threads;
   bool is_closing, threads_must_end;
@@ -97,6 +108,10 @@ static inline bool graft_pattern_is_message(graft_pattern pattern) {
 
 static inline bool graft_pattern_reduces(graft_pattern pattern) {
   return pattern == GRAFT_ALL_REDUCE || pattern == GRAFT_REDUCE_SCATTER;
+}
+
+static inline bool graft_reduction_compares(graft_reduction reduction) {
+  return reduction == GRAFT_REDUCTION_MIN || reduction == GRAFT_REDUCTION_MAX;
 }
 
 /* A copy of the reason why the group is broken, or NULL. */

@@ -8,6 +8,7 @@
 #include "addon.h"
 #include "deferred.h"
 #include "fault.h"
+#include "group/header.h"
 #include "loader.h"
 #include "objects.h"
 #include "rig.h"
@@ -18,6 +19,9 @@ static struct {
   graft_group *group;
   graft_op *op;
   atomic_int interruptions, aborts, issued, communicators, transported;
+  atomic_bool is_peer_slow;
+  uint64_t peers_extra_bytes;
+  float order[4]; /* The first elements of what has been transported. */
   graft_tensor given;
   pthread_t caller;
   graft_status (*all_reduce)(const graft_collective_call *call);
@@ -29,13 +33,24 @@ static graft_status block_until(const atomic_int *flag) {
 }
 
 static graft_status transport_run(void *context, graft_pattern pattern,
-                                  const graft_collective_call *call, int32_t tag,
-                                  int64_t timeout_ms, int32_t *out_peer) {
-  float *dst = call->dst->address;
-  if (pattern == GRAFT_RECEIVE) return block_until(&test.interruptions);
-  test.transported++;
-  for (int64_t i = 0; pattern == GRAFT_ALL_REDUCE && i < call->dst->element_count; i++)
-    dst[i] *= RANKS;
+                                  const graft_collective_call *call, int64_t timeout_ms) {
+  return graft_status_make(GRAFT_CODE_FAILED, "data this small should go with its header");
+}
+
+static graft_status exchange(void *context, const graft_message *sent, graft_message *received,
+                             int32_t tag, int64_t timeout_ms) {
+  if (!sent) return block_until(&test.interruptions);
+  while (test.is_peer_slow) usleep(200);
+  memcpy(received->bytes, sent->bytes, sent->size_bytes);
+  ((graft_header *)received->bytes)->size_bytes += test.peers_extra_bytes;
+  return NULL;
+}
+
+static graft_status combine(const graft_tensor *total, void *other, graft_reduction reduction) {
+  const int index = test.transported++;
+  if (index < (int)GRAFT_COUNT_OF(test.order)) test.order[index] = *(float *)other;
+  for (int64_t i = 0; i < total->element_count; i++)
+    ((float *)total->address)[i] += ((float *)other)[i];
   return NULL;
 }
 
@@ -52,7 +67,7 @@ static graft_status scale(const graft_view *view, double factor, int64_t divisor
   return view->stream ? graft_copy_for_op(view, &host) : NULL;
 }
 
-static const graft_transport transport = {transport_run, interrupt, scale};
+static const graft_transport transport = {transport_run, exchange, combine, interrupt, scale};
 
 static graft_status connect_ranks(void *device, const graft_meeting *ranks, void **out) {
   test.communicators++;
@@ -61,9 +76,24 @@ static graft_status connect_ranks(void *device, const graft_meeting *ranks, void
 
 static void disconnect(void *communicator) { test.communicators--; }
 static void abort_work(void *communicator) { test.aborts++; }
-static graft_status all_reduce(const graft_collective_call *call) { return test.all_reduce(call); }
 static graft_status decline(const graft_collective_call *call) { return GRAFT_DECLINED; }
 static graft_status hang(const graft_collective_call *call) { return block_until(&test.aborts); }
+
+/* Integers are the ranks' headers. */
+static graft_status all_reduce(const graft_collective_call *call) {
+  if (call->dst->dtype != GRAFT_DTYPE_INT32) return test.all_reduce(call);
+  const graft_tables *tables = &rig.backend->tables;
+  graft_span span = {call->dst->handle, call->dst->offset_bytes, sizeof(graft_header),
+                     GRAFT_DTYPE_INT32, GRAFT_ACCESS_READ};
+  graft_header header;
+  GRAFT_TRY(tables->memory.read(call->device, call->stream, &header, &span));
+  GRAFT_TRY(tables->streams.synchronize(call->device, call->stream));
+  header.size_bytes += test.peers_extra_bytes;
+  span.offset_bytes += sizeof header;
+  span.access = GRAFT_ACCESS_WRITE;
+  GRAFT_TRY(tables->memory.write(call->device, call->stream, &span, &header));
+  return tables->streams.synchronize(call->device, call->stream);
+}
 
 static graft_status add_collectives(const graft_host *host) {
   static const graft_collective_ops ops = {sizeof ops, NULL,       connect_ranks,
@@ -251,6 +281,65 @@ static void test_a_wait_hides_no_failure_of_another_group(void) {
   rig_stop();
 }
 
+static void test_sizes_that_differ_are_an_error(void) {
+  for (int has_plugin = 0; has_plugin < 2; has_plugin++) {
+    start(has_plugin ? describe_call : NULL);
+    test.peers_extra_bytes = 4;
+    const graft_view data = RIG_FLOATS(1, 2);
+    graft_status status = run(summing(&data));
+    if (has_plugin) {
+      EXPECT_OK(status); /* It is only queued. */
+      status = graft_stream_synchronize(rig.streams[0]);
+    }
+    EXPECT_STATUS(status, GRAFT_CODE_FAILED, "rank 0 gives 8 bytes, and rank 1 gives 12");
+    graft_buffer_release(data.buffer);
+    close_group();
+    rig_stop();
+  }
+}
+
+typedef struct chained {
+  graft_callback *callback;
+  const graft_view *data;
+  atomic_int is_done;
+} chained;
+
+static void sum_in_callback(void *context) {
+  chained *chain = context;
+  graft_callback_enter(chain->callback);
+  EXPECT_OK(run(summing(chain->data)));
+  graft_callback_leave(chain->callback);
+  chain->is_done = 1;
+}
+
+static void test_a_callback_keeps_the_place_where_it_was_attached(void) {
+  for (int place = 1; place <= 3; place++) {
+    start(NULL);
+    graft_view data[4];
+    for (int i = 0; i < 4; i++) data[i] = RIG_FLOATS((float)i);
+    chained chain = {.data = &data[place]};
+    graft_request *requests[4] = {0};
+    test.is_peer_slow = true;
+    for (int i = 0; i < 4; i++) {
+      graft_collective collective = summing(&data[i]);
+      collective.on_issued = i ? count_issue : sum_in_callback;
+      collective.context = i ? (void *)&test.issued : &chain;
+      EXPECT_OK(i == place ? graft_callback_create(1, &chain.callback)
+                           : graft_group_submit(test.group, &collective, &requests[i]));
+    }
+    test.is_peer_slow = false;
+    close_group();
+    GRAFT_EXPECT(chain.is_done && test.issued == 2);
+    for (int i = 0; i < 4; i++) {
+      GRAFT_EXPECT(test.order[i] == (float)i);
+      graft_request_release(requests[i]);
+      graft_buffer_release(data[i].buffer);
+    }
+    graft_callback_release(chain.callback);
+    rig_stop();
+  }
+}
+
 static void *double_often(void *data) {
   for (int round = 0; round < ROUNDS; round++) {
     graft_collective collective = summing(data);
@@ -307,6 +396,8 @@ int main(void) {
   GRAFT_RUN(test_a_plugin_that_copies_through_the_host_is_called_from_another_thread);
   GRAFT_RUN(test_the_sum_behind_a_float8_average_is_wider);
   GRAFT_RUN(test_a_wait_hides_no_failure_of_another_group);
+  GRAFT_RUN(test_sizes_that_differ_are_an_error);
+  GRAFT_RUN(test_a_callback_keeps_the_place_where_it_was_attached);
   GRAFT_RUN(test_threads_share_a_group);
   GRAFT_RUN(test_each_fault_is_an_error_and_never_a_wrong_sum);
   return 0;

@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import itertools
 import os
 import signal
 import time
@@ -42,8 +43,9 @@ def test_is_the_default_and_serves_the_cpu_too(rank):
 
 
 @in_ranks(3)
-def test_averages_do_not_overflow(rank):
-    for dtype, value in [(torch.float16, 49152), (torch.uint8, 250), (torch.int32, 2**31 - 1)]:
+def test_averages_neither_overflow_nor_underflow(rank):
+    halves = [(torch.float16, value) for value in (49152, 2**-24, 1023 * 2**-24)]
+    for dtype, value in [*halves, (torch.uint8, 250), (torch.int32, 2**31 - 1)]:
         large = sim([value], dtype)
         dist.all_reduce(large, Op.AVG)
         assert large.item() == value
@@ -98,16 +100,17 @@ def test_coalesced_and_functional_forms(rank):
 
 @in_ranks(3)
 def test_tags_and_any_source(rank):
+    sizes = {0: 1, 1: 10_000, 2**31 - 1: 3}
     if rank:
-        for work in [dist.isend(sim([10 * rank + tag]), 0, tag=tag) for tag in (0, 1)]:
+        for work in [dist.isend(sim([10 * rank + t] * n), 0, tag=t) for t, n in sizes.items()]:
             work.wait()
         return
-    senders, got = set(), sim([0])
-    for tag in (1, 1, 0, 0):
-        sender = dist.recv(got, tag=tag)
-        assert got.item() == 10 * sender + tag
+    senders = set()
+    for tag in 2 * [*reversed(sizes)]:
+        sender = dist.recv(got := sim([0] * sizes[tag]), tag=tag)
+        assert got.tolist() == [10 * sender + tag] * sizes[tag]
         senders.add((sender, tag))
-    assert len(senders) == 4
+    assert len(senders) == 6
 
 
 @in_ranks()
@@ -173,20 +176,183 @@ def test_synchronizing_the_device_covers_collectives(rank):
     assert total.item() == 2
 
 
+def sum_of(tensor, group=None):
+    return dist.all_reduce(tensor, group=group, async_op=True).get_future()
+
+
+def with_one_rank_slow(rank, program):
+    """`program(pause, a, b, c, d)` sums all four. On the rank that pauses, futures are complete."""
+    for slow in (0, 1, None):
+        tensors = [sim([10.0**power]) for power in range(4)]
+        side = dist.new_group(backend="gloo")
+        if slow is not None and rank == slow:
+            dist.barrier(side)
+        dist.all_reduce(sim([0]), async_op=True)
+        futures = program(torch.accelerator.synchronize if rank == slow else lambda: None, *tensors)
+        if slow is not None and rank != slow:
+            dist.barrier(side)
+        torch.futures.wait_all(futures)
+        torch.accelerator.synchronize()
+        assert [t.item() for t in tensors] == [2, 20, 200, 2000], (program.__name__, slow)
+
+
+def late(pause, a, b, c, d):
+    first, second = sum_of(a), sum_of(b)
+    pause()
+    return [second, first.then(lambda _: sum_of(c).wait()), sum_of(d)]
+
+
+def late_to_a_chain(pause, a, b, c, d):
+    chain, second = sum_of(a).then(lambda _: sum_of(b).wait()), sum_of(c)
+    pause()
+    return [second, chain.then(lambda _: dist.all_reduce(d))]
+
+
+def late_to_each(pause, a, b, c, d):
+    first, second = sum_of(a), sum_of(b)
+    pause()
+    return [first.then(lambda _: sum_of(c).wait()), second.then(lambda _: sum_of(d).wait())]
+
+
+def late_in_reverse(pause, a, b, c, d):
+    first, second = sum_of(a), sum_of(b)
+    pause()
+    return [second.then(lambda _: sum_of(c).wait()), first.then(lambda _: sum_of(d).wait())]
+
+
+def late_and_waiting(pause, a, b, c, d):
+    first, second, third = sum_of(a), sum_of(b), dist.all_reduce(c, async_op=True)
+    pause()
+    return [first.then(lambda _: (second.wait(), third.wait(), dist.all_reduce(d)))]
+
+
+def late_to_a_future_of_its_own(pause, a, b, c, d):
+    own = torch.futures.Future()
+    sum_of(a).add_done_callback(lambda _: own.set_result(None))
+    both = torch.futures.collect_all([own, sum_of(b)])
+    third = sum_of(c)
+    pause()
+    return [third, both.then(lambda _: dist.all_reduce(d))]
+
+
+def attached_in_a_callback(pause, a, b, c, d):
+    first, second = sum_of(a), sum_of(b)
+    pause()
+    return [first.then(lambda _: (second.then(lambda _: sum_of(c)), sum_of(d).wait()))]
+
+
 @in_ranks()
-def test_a_callback_cannot_put_the_ranks_out_of_step(rank):
+def test_a_callback_has_the_place_where_it_was_attached(rank):
+    with torch.sim.check_streams(False):  # A callback's stream follows only its own future.
+        for program in (
+            *(late, late_to_a_chain, late_to_each, late_in_reverse, late_and_waiting),
+            *(late_to_a_future_of_its_own, attached_in_a_callback),
+        ):
+            with_one_rank_slow(rank, program)
+
+
+@in_ranks()
+def test_a_late_callback_needs_no_later_collective(rank):
     go_on = hold_up_rank_0(rank)
-    first = dist.all_reduce(sim([1]), async_op=True)
-    second = dist.all_reduce(sim([2]), async_op=True)
+    first = sum_of(sim([1]))
+    if rank:
+        dist.recv(sim([0]), 0)
+    second = sum_of(sim([2]))
+    value = first.then(lambda future: future.value()[0].item())
+    go_on()
+    assert value.wait() == 2
     if not rank:
-        starts = first.get_future().then(lambda _: dist.all_reduce(sim([3])))
-        waits = first.get_future().then(lambda _: second.wait())
-        go_on()
-        with pytest.raises(RuntimeError, match="attached before the group's next one"):
-            starts.wait()
-        with pytest.raises(RuntimeError, match="which is queued behind it"):
-            waits.wait()
-    second.wait()
+        dist.send(sim([0]), 1)
+    assert second.wait()[0].item() == 4
+
+
+@in_ranks()
+def test_a_callback_that_waits_for_a_later_collective(rank):
+    short = dist.new_group(timeout=datetime.timedelta(seconds=2))
+    if rank:
+        dist.barrier()
+        for _ in range(3):
+            dist.all_reduce(sim([1]), group=short)
+        return
+    later = []
+    by_work = sum_of(sim([1]), short).then(lambda _: later[0].wait())
+    later.append(dist.all_reduce(sim([1]), group=short, async_op=True))
+    by_future = sum_of(sim([1]), short).then(lambda _: later[1].wait())
+    later.append(sum_of(sim([1]), short))
+    dist.barrier()
+    assert by_work.wait()
+    with pytest.raises(RuntimeError, match="cannot wait for the future of a later one"):
+        by_future.wait()
+
+
+@in_ranks()
+def test_a_race_of_a_callback_with_another_group_is_an_error(rank):
+    other, gate = dist.new_group(), torch.futures.Future()
+    if rank:
+        gate.set_result(None)
+    called = gate.then(lambda _: dist.all_reduce(sim([1]), group=other))
+    with pytest.raises(RuntimeError, match="ranks 0 and 1 differ on the order"):
+        called.wait() if rank else dist.all_reduce(sim([2]), group=other)
+
+
+@in_ranks(3)
+def test_calls_that_differ_between_ranks_are_errors(rank):
+    odd = int(rank == 2)
+
+    def ones(*sizes):
+        return [torch.ones(size, device="sim") for size in sizes]
+
+    def raises(words, call, *arguments):
+        with pytest.raises(dist.DistBackendError, match=words):
+            call(*arguments, group=dist.new_group())
+
+    raises("rank 0 gives 8 bytes, and rank 2 gives 12", dist.all_reduce, *ones(2 + odd))
+    raises("gives 400000 bytes, and rank 2 gives 0", dist.all_reduce, *ones(100_000 * (1 - odd)))
+    raises("sizes differ", dist.broadcast, *ones(100_000 + odd), 0)
+    raises("sizes differ", dist.all_gather_into_tensor, *ones(3 + 3 * odd, 1 + odd))
+    raises("divide their inputs", dist.reduce_scatter, *ones(2), ones(2 - odd, 2 + odd, 2))
+    raises("sent more or less", dist.all_to_all, ones(2 - odd, 2 + odd, 2), ones(2, 2, 2))
+    raises("different dtypes", dist.all_reduce, sim([1], torch.int32 if odd else torch.float32))
+    raises("different reductions", dist.all_reduce, *ones(1), Op.AVG if odd else Op.SUM)
+    raises("source is rank 0 for rank 0, and rank 1", dist.broadcast, *ones(1), odd)
+    raises("rank 2 barrier", *([dist.barrier] if odd else [dist.all_reduce, *ones(1)]))
+    for sent, expected in [(1, 2), (100_000, 1)]:
+        if rank == 1:
+            raises(f"rank 0 has sent {4 * sent} bytes", dist.recv, *ones(expected), 0)
+        elif (group := dist.new_group()) and not rank:
+            dist.send(*ones(sent), 1, group)
+
+
+@in_ranks()
+def test_extremes_and_odd_bools_do_not_depend_on_the_order_of_ranks(rank):
+    nan, inf = float("nan"), float("inf")
+    mine = [[nan, 1, -0.0, 0.0, -2, -inf], [1, -nan, 0.0, -0.0, -3, inf]][rank]
+    wanted = {
+        Op.MIN: "[nan, nan, -0.0, -0.0, -3.0, -inf]",
+        Op.MAX: "[nan, nan, 0.0, 0.0, -2.0, inf]",
+    }
+    for op, dtype, copies in itertools.product(
+        wanted, (torch.bfloat16, torch.float32, torch.float64), (1, 10_000)
+    ):
+        dist.all_reduce(extremes := sim(mine * copies, dtype), op)
+        assert str(extremes[-6:].tolist()) == wanted[op]
+
+    for op, both, one in [(Op.PRODUCT, 1, 0), (Op.BAND, 1, 0), (Op.BXOR, 0, 1), (Op.SUM, 1, 1)]:
+        dist.all_reduce(flags := sim([16 << rank, 255 * rank], torch.uint8).view(torch.bool), op)
+        assert flags.view(torch.uint8).cpu().ne(0).tolist() == [both, one]
+
+
+@in_ranks()
+def test_aborting_ends_a_collective_that_waits_for_a_rank(rank):
+    group = dist.new_group()
+    if rank:
+        work = dist.all_reduce(sim([1]), group=group, async_op=True)
+        time.sleep(0.1)
+        start = time.monotonic()
+        group.abort()
+        with pytest.raises(dist.DistBackendError, match="has been aborted"):
+            work.wait()
+        assert time.monotonic() - start < 30
 
 
 @in_ranks()

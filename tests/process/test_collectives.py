@@ -47,15 +47,16 @@ def test_mpi(device, sources, tmp_path):
         assert bool(collectives(name, "kernel")) != is_declined, name
 
 
-def test_each_rank_of_mpi_gets_the_nan_of_any(tmp_path):
+def test_each_rank_of_mpi_gets_the_same_extremes(tmp_path):
     source = """
 import sys, torch, torch_graft, torch.distributed as dist
 def extremes(rank, addon):
     torch_graft.load_addon(addon)
     dist.init_process_group()
-    found = [torch.tensor([1.0, 1.0, rank]).to("sim") for _ in range(2)]
+    found = [torch.tensor([1.0, 1.0, rank, rank - 1, -rank]).to("sim") for _ in range(2)]
     for each, op in zip(found, (dist.ReduceOp.MIN, dist.ReduceOp.MAX)):
         each[rank] = torch.nan
+        each[3:] *= 0
         dist.all_reduce(each, op)
     dist.destroy_process_group()
     return torch.cat(found).tolist()
@@ -64,7 +65,34 @@ if __name__ == "__main__":
 """
     (tmp_path / "extremes.py").write_text(source)
     done = run(tmp_path / "extremes.py", compile_mpi_addon(tmp_path / "mpi.so", QUEUED))
-    assert done.stdout == "[nan, nan, 0.0, nan, nan, 1.0]\n" * 2, done.stderr
+    assert done.stdout == "[nan, nan, 0.0, -0.0, -0.0, nan, nan, 1.0, 0.0, 0.0]\n" * 2, done.stderr
+
+
+@pytest.mark.parametrize(("device", "sources"), [("host", ()), ("sim", (QUEUED,))])
+def test_sizes_that_differ_over_mpi_are_an_error(device, sources, tmp_path):
+    source = """
+import sys, datetime, pytest, torch, torch_graft, torch.distributed as dist
+def differ(rank, addon):
+    torch_graft.load_addon(addon)
+    dist.init_process_group(timeout=datetime.timedelta(seconds=20))
+    x = torch.ones(1 + rank).to(torch.accelerator.current_accelerator())
+    if rank:
+        with pytest.raises(RuntimeError, match="rank 0 has sent 4 bytes, and this tensor has 8"):
+            dist.recv(x, 0, dist.new_group())
+            x.tolist()
+    else:
+        dist.send(x, 1, dist.new_group())
+    with pytest.raises(RuntimeError, match="rank 0 gives 4 bytes, and rank 1 gives 8"):
+        dist.broadcast(x, 0)
+        x.tolist()
+    return rank
+if __name__ == "__main__":
+    print(torch_graft.spawn(differ, (sys.argv[1],), 2))
+"""
+    (tmp_path / "differ.py").write_text(source)
+    addon = compile_mpi_addon(tmp_path / "mpi.so", *sources)
+    done = run(tmp_path / "differ.py", addon, GRAFT_DEVICE=device)
+    assert done.stdout == "[0, 1]\n", done.stderr
 
 
 def test_mpi_starts_through_signals(tmp_path):
