@@ -241,6 +241,11 @@ static void write_indexed(graft_renderer *renderer, int32_t pointer, const graft
   fputc(']', renderer->body);
 }
 
+/* Ends a load. In memory any byte but 0 is true, and the arithmetic of bools counts on 1. */
+static const char *after_load(const graft_node *node) {
+  return node->dtype == GRAFT_DTYPE_BOOL ? " != 0" : "";
+}
+
 static void write_gather(graft_renderer *renderer, const graft_node *source, const name *indices) {
   graft_place place;
   graft_schedule_locate(renderer->schedule, renderer->step, source, &place);
@@ -248,7 +253,7 @@ static void write_gather(graft_renderer *renderer, const graft_node *source, con
   fputs(" ? ", renderer->body);
   write_indexed(renderer, declare_pointer(renderer, &place, source->dtype), &place,
                 source->shape.rank, indices);
-  fputs(" : 0", renderer->body);
+  fprintf(renderer->body, "%s : 0", after_load(source));
 }
 
 static void write_random(graft_renderer *renderer, const char *counter) {
@@ -335,7 +340,7 @@ int32_t graft_renderer_value(graft_renderer *renderer, const graft_node *node) {
   } else if (note->walk >= 0) {
     LINE("const %s v%d = ", type, renderer->variable_count);
     write_walk(renderer, note->walk);
-    fputs(";\n", renderer->body);
+    fprintf(renderer->body, "%s;\n", after_load(node));
   } else {
     write_computed(renderer, node, note);
   }

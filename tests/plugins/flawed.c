@@ -51,6 +51,7 @@
   X(kernel_crashes)         /* mm */                                             \
   X(kernel_hangs)           /* mm */                                             \
   X(wrong_rounding)         /* copy_ from float32 to bfloat16 */                 \
+  X(bool_as_byte)           /* copy_ from bool to float32 */                     \
   X(biased_random)          /* uniform_ */
 
 #define ENUMERATOR(name) name,
@@ -530,6 +531,20 @@ static graft_status assign(graft_call *call) {
   return enqueue(call->stream, &t);
 }
 
+static void run_counting(const task *t) {
+  for (int64_t i = 0; i < t->count; i++) {
+    const uint8_t byte = (uint8_t)t->a.data[locate(t, &t->a, i)];
+    *element(t, &t->out, i) = (float)(flaw == bool_as_byte ? byte : byte != 0);
+  }
+}
+
+static graft_status assign_bools(graft_call *call) {
+  const graft_tensor *self = call->args[0].tensor, *src = call->args[1].tensor;
+  task t = {.run = run_counting};
+  const bool is_ours = self->dtype == GRAFT_DTYPE_FLOAT32 && src->dtype == GRAFT_DTYPE_BOOL;
+  return is_ours && describe(self, src, NULL, &t) ? enqueue(call->stream, &t) : GRAFT_DECLINED;
+}
+
 /* One step of SplitMix64. */
 static uint64_t mix(uint64_t key, uint64_t counter) {
   uint64_t bits = key + (counter + 1) * UINT64_C(0x9E3779B97F4A7C15);
@@ -566,6 +581,9 @@ static const graft_kernel rows[] = {
     {"aten::mm(Tensor self, Tensor mat2) -> Tensor", mm, .dtypes = FLOAT32},
     {"aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)", assign,
      .dtypes = FLOAT32 | GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16),
+     .flags = GRAFT_KERNEL_TAKES_STRIDES},
+    {"aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
+     assign_bools, .dtypes = FLOAT32 | GRAFT_DTYPE_BIT(GRAFT_DTYPE_BOOL),
      .flags = GRAFT_KERNEL_TAKES_STRIDES},
     {"aten::uniform_(Tensor(a!) self, float from=0., float to=1., *, Generator? generator=None) "
      "-> Tensor(a!)",

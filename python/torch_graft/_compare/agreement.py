@@ -38,6 +38,8 @@ class MismatchError(AssertionError):
 def on_host(tensor: torch.Tensor) -> torch.Tensor:
     """In a dtype that the CPU can compute with."""
     tensor = tensor.detach().cpu()
+    if tensor.dtype == torch.bool:  # Any byte but 0 is true.
+        return tensor.view(torch.uint8) != 0
     if tensor.is_complex() and tensor.itemsize == 4:
         return tensor.to(torch.complex64)
     if tensor.is_floating_point() and tensor.itemsize == 1:

@@ -11,6 +11,7 @@ from torch_graft import _databases
 from torch_graft._check import hard_samples, layouts
 from torch_graft._check.cases import Case, NotApplicableError
 from torch_graft._check.gradients import gradients
+from torch_graft._check.odd_bools import OddBoolTrial, may_occur
 from torch_graft._check.trial import Trial, seed_everything
 from torch_graft._compare import same_way, trees
 from torch_graft._compare.agreement import MismatchError
@@ -39,6 +40,7 @@ def cases(description: Description) -> Iterator[Case]:
         for dtype in (dtype for dtype in DTYPES.values() if dtype in runnable):
             checks = [forward, offset] + [strided] * (name not in same_way.NEEDS_CONTIGUOUS)
             checks += [out] * op.supports_out + [inplace] * bool(op.inplace_variant)
+            checks += [odd_bools] * may_occur(name, dtype)
             checks += [backward] * (dtype in op.supported_backward_dtypes("cpu"))
             checks += [extremes] * bool(op.reference_inputs_func or hard_samples.covers(name))
             for check in checks:
@@ -47,10 +49,16 @@ def cases(description: Description) -> Iterator[Case]:
                     functools.partial(check, op=op, dtype=dtype),
                     name,
                     dtype,
-                    is_quick=check is not extremes and (dtype == torch.float32 or check is forward),
+                    is_quick=_is_quick(check, dtype),
                 )
         if op.error_inputs_func:
             yield Case(f"ops/{name}/errors", functools.partial(errors, op=op), name)
+
+
+def _is_quick(check: Callable[..., None], dtype: torch.dtype) -> bool:
+    if check is forward or (check is odd_bools and dtype == torch.bool):
+        return True
+    return check is not extremes and dtype == torch.float32
 
 
 def _call_of(op: Any, sample: Any) -> Call:
@@ -159,6 +167,21 @@ def strided(trial: Trial, op: Any, dtype: torch.dtype) -> None:
 
 def offset(trial: Trial, op: Any, dtype: torch.dtype) -> None:
     _relaid(trial, op, dtype, layouts.offset, "an offset is")
+
+
+def odd_bools(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+    def check(call: Call) -> None:
+        try:
+            _compare(OddBoolTrial(trial, trial.device), op, call)
+        except MismatchError as error:
+            _compare(trial, op, call)  # It may be wrong on any bools.
+            trial.on_cpu(_compare, OddBoolTrial(trial, "cpu"), op, call)  # So may an old PyTorch.
+            raise MismatchError(f"any byte but 0 has to count as true: {error}") from None
+
+    def has_bools(call: Call) -> bool:
+        return any(each.dtype == torch.bool for each in trees.tensors((call.args, call.kwargs)))
+
+    trial.each([*filter(has_bools, _calls(trial, op, dtype))], check, str)
 
 
 def out(trial: Trial, op: Any, dtype: torch.dtype) -> None:
