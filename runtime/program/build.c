@@ -128,9 +128,15 @@ graft_expr graft_build_select(graft_program *program, graft_expr condition, graf
 graft_expr graft_build_check(graft_program *program, graft_expr value, graft_expr condition,
                              const char *complaint) {
   if (program->failure) return NULL;
-  graft_node node = {
-      .primitive = GRAFT_PRIMITIVE_check, .dtype = value->dtype, .complaint = complaint};
-  return elementwise(program, node, (graft_expr[]){value, condition}, 2);
+  graft_expr operands[] = {value, condition};
+  graft_node node = {.primitive = GRAFT_PRIMITIVE_check,
+                     .dtype = value->dtype,
+                     .shape = align(program, operands, 2),
+                     .operand_count = 2,
+                     .operands = operands,
+                     .complaint = complaint};
+  node.first_check = program->node_count;
+  return graft_program_add(program, &node);
 }
 
 graft_expr graft_build_random(graft_program *program, graft_expr counter) {

@@ -107,6 +107,18 @@ static graft_expr sink_into_strides(graft_program *program, const view *change, 
   return graft_program_add(program, &node);
 }
 
+/* Whether the view has every element. It may say no for windows that overlap. */
+static bool keeps_all(const view *change) {
+  if (change->kind == SLICE)
+    return change->to.sizes[change->dim] == change->from.sizes[change->dim];
+  if (change->kind != RESTRIDE) return true;
+  int64_t covered = 1;
+  for (int32_t round = 0; round < change->to.rank; round++)
+    for (int32_t d = 0; d < change->to.rank; d++)
+      if (change->picked->strides[d] == covered) covered *= change->to.sizes[d];
+  return covered == graft_shape_count(&change->from);
+}
+
 static graft_expr sink(graft_program *program, view *change, graft_expr value) {
   graft_expr *made = &change->after[index_of(change, value)];
   if (*made || program->failure) return *made;
@@ -120,6 +132,7 @@ static graft_expr sink(graft_program *program, view *change, graft_expr value) {
                                                       : sink(program, change, value->operands[i]);
   node.shape = change->to;
   node.operands = operands;
+  if (node.primitive == GRAFT_PRIMITIVE_check && !keeps_all(change)) node.first_check = -1;
   return *made = graft_program_add(program, &node);
 }
 

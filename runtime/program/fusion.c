@@ -33,8 +33,9 @@ typedef struct builder {
   const graft_graph_op *op;
   struct graft_fusion_slot *slots;
   int32_t slot_count;
-  bool is_in_place; /* The op's lowering. */
-  bool writes_all;  /* Even what nothing reads. */
+  int32_t *node_ends; /* By op: how many nodes there were once it was lowered. */
+  bool is_in_place;   /* The op's lowering. */
+  bool writes_all;    /* Even what nothing reads. */
 } builder;
 
 graft_fuser *graft_fuser_create(const graft_graph *graph, graft_arena *arena) {
@@ -256,9 +257,38 @@ static graft_status build(builder *state, graft_fuser *fuser, const size_t *op_i
     most_slots += ops[op_indices[i]].read_count + ops[op_indices[i]].make_count;
   }
   state->slots = graft_program_take(&state->program, most_slots, sizeof *state->slots);
-  for (size_t i = 0; i < count && !state->program.failure; i++)
+  state->node_ends = graft_program_take(&state->program, count, sizeof *state->node_ends);
+  for (size_t i = 0; i < count && !state->program.failure; i++) {
     lower_op(state, &ops[op_indices[i]]);
+    state->node_ends[i] = state->program.node_count;
+  }
   return graft_program_status(&state->program);
+}
+
+/* A program computes only what its outputs need, so `embedding(ids)[0]` would check one id. Gives
+ * the results of such an op a reader outside, so that the next build computes all of them. Returns
+ * whether there was such an op. */
+static bool demand_dropped_checks(builder *state, const size_t *op_indices) {
+  graft_program *program = &state->program;
+  const bool *is_used = graft_program_find_used(program);
+  bool *is_made = graft_program_take(program, (size_t)program->node_count, sizeof *is_made);
+  if (program->failure) return false;
+  for (const graft_node *node = program->first; node; node = node->next)
+    if (node->primitive == GRAFT_PRIMITIVE_check && is_used[node->id] && node->first_check >= 0)
+      is_made[node->first_check] = true;
+
+  bool has_dropped = false;
+  size_t i = 0;
+  for (const graft_node *node = program->first; node; node = node->next) {
+    if (node->primitive != GRAFT_PRIMITIVE_check || node->first_check != node->id ||
+        is_made[node->id])
+      continue;
+    while (state->node_ends[i] <= node->id) i++;
+    const graft_graph_op *op = &state->fuser->graph->ops[op_indices[i]];
+    for (size_t k = 0; k < op->make_count; k++) state->fuser->cells[op->makes[k].cell].read_count++;
+    has_dropped = true;
+  }
+  return has_dropped;
 }
 
 /* It neither scatters, nor reduces what it gathers, nor goes through memory again and again. */
@@ -310,6 +340,11 @@ graft_status graft_fusion_create(graft_fuser *fuser, const size_t *op_indices, s
   FILE *log = log_of(first);
   builder state;
   graft_status status = build(&state, fuser, op_indices, count, false);
+  if (!status && demand_dropped_checks(&state, op_indices)) {
+    graft_arena_release(&state.arena);
+    status = build(&state, fuser, op_indices, count, false);
+  }
+  if (!status) status = graft_program_status(&state.program);
   *out_fusion =
       (graft_fusion){NULL, state.slot_count,
                      GRAFT_ARENA_NEW(fuser->arena, struct graft_fusion_slot, state.slot_count)};

@@ -39,6 +39,10 @@ typedef struct graft_node {
   const char *complaint; /* Of a check. */
   const char *origin;    /* The op that it stems from, in a program of several. */
 
+  /* Of a check: the id of the check as first built, of which views make copies. A copy that leaves
+   * out some of its elements has -1. */
+  int32_t first_check;
+
   int32_t id; /* Its operands' are lower. */
   struct graft_node *next;
 } graft_node;

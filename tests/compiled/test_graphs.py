@@ -322,6 +322,46 @@ def test_an_index_out_of_range_raises(dev, module):
         module.synchronize()
 
 
+# In each, the last of `i` is the bad one, and the result does not depend on it.
+PARTLY_USED = {
+    "one row": lambda x, i: F.embedding(i, x)[0] * 2,
+    "a row of a sum": lambda x, i: (x.index_select(0, i) + 1).t()[:, :2].sin(),
+    "a diagonal": lambda x, i: x[i][:, :2].diagonal() + 1,
+    "a repeated row": lambda x, i: x[i][:1].expand(3, 3) + 1,
+    "no row": lambda x, i: torch.cat([x[i][:0], x]),
+    "only the shape": lambda x, i: torch.ones_like(x[i]),
+    "a label": lambda x, i: F.cross_entropy(x, i, reduction="none")[:2] * 2,
+    "a target": lambda x, i: F.binary_cross_entropy(x[0].sigmoid(), i / 2, reduction="none")[0] * 2,
+    "a divisor": lambda x, i: (7 // (i - 3))[:2] + 1,
+}
+
+
+@pytest.mark.parametrize("name", PARTLY_USED)
+def test_a_check_covers_what_is_not_used(dev, module, name):
+    function, x = PARTLY_USED[name], noise(3, 3)
+    compiled = torch.compile(function, fullgraph=True)
+    good, bad = torch.tensor([0, 1, 2]), torch.tensor([0, 1, 3])
+    assert_same(compiled(*on(dev, (x, good))), function(x, good))
+    with pytest.raises((RuntimeError, IndexError), match=r"out of|between 0 and 1|ZeroDivision"):
+        compiled(*on(dev, (x, bad)))
+        module.synchronize()
+
+
+def test_a_check_that_is_wholly_used_costs_no_kernel(dev, module, fuses):
+    before = module.program_stats()["launched"]
+    assert_compiles(dev, lambda i: (7 // i).t()[None] + 1, ramp(2, 3, dtype=int))
+    assert module.program_stats()["launched"] - before == fuses
+
+
+def test_any_byte_but_zero_is_true(dev):
+    def function(a, b):
+        return (a ^ b).sum(), a * 1.5, a[b.long()].sum()
+
+    raw = torch.tensor([[0, 255, 2, 1], [2, 1, 128, 0]], dtype=torch.uint8)
+    got = torch.compile(function, fullgraph=True)(*raw.view(torch.bool).to(dev))
+    assert_all_same(got, function(*raw != 0))
+
+
 def test_a_compiled_optimizer(dev):
     def train(device):
         weights = [noise(3, 4, seed=i).to(device).requires_grad_() for i in range(2)]
