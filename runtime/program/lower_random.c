@@ -10,15 +10,28 @@ const graft_lowering graft_random_lowerings[] = {
                 " real = by_precision(x, float32, float64);"
                 " bits = shift_right(random_bits(x, turn), 64 - digits(real));"
                 " cast(bits, real) / pow(2.0, digits(real))"),
+    /* A float has few values near 1, so a rare event is decided by a draw's distance from an end.
+     * This is that distance from 0, and with `~bits` from 1. It is never 0. */
+    GRAFT_MACRO("fraction_of(bits, x)"
+                " real = by_precision(x, float32, float64);"
+                " (cast(cast(shift_right(bits, 1), int64), real) + 0.5) / pow(2.0, 63)"),
     /* By Box and Muller's method, from this turn and the next. */
     GRAFT_MACRO("normal(x, turn)"
-                " sqrt(-2 * log(1 - uniform(x, turn))) * cos(2 * pi * uniform(x, turn + 1))"),
-    /* Never 0, as it is divided by. Its small values decide rare events, so they take all bits. */
-    GRAFT_MACRO(
-        "exponential(x)"
-        " real = by_precision(x, float32, float64);"
-        " u = (cast(cast(shift_right(random_bits(x, 0), 1), int64), real) + 0.5) / pow(2.0, 63);"
-        " -log1p(-min(u, 1 - pow(0.5, digits(real))))"),
+                " radius = sqrt(-2 * log(fraction_of(~random_bits(x, turn), x)));"
+                " radius * cos(2 * pi * uniform(x, turn + 1))"),
+    /* Whether a draw is under a half, and its distance from the nearer end. */
+    GRAFT_MACRO("from_nearer_end(x)"
+                " bits = random_bits(x, 0);"
+                " is_low = shift_right(bits, 63) == 0;"
+                " is_low, fraction_of(where(is_low, bits, ~bits), x)"),
+    /* Never 0, as it is divided by. */
+    GRAFT_MACRO("exponential(x)"
+                " u = from_nearer_end(x);"
+                " -where(u[0], log1p(-u[1]), log(u[1]))"),
+    /* In integers, since a float32 draw would make no chance less than 2^-24. */
+    GRAFT_MACRO("happens(x, chance)"
+                " drawn = cast(shift_right(random_bits(x, 0), 2), int64);"
+                " drawn < cast(chance * pow(2.0, 62), int64)"),
 
     /* Rounding must not reach the upper end. */
     GRAFT_LOWER("uniform_", RAW, FLOATS,
@@ -44,7 +57,8 @@ const graft_lowering graft_random_lowerings[] = {
                 " self := ceil(exponential(like) / -log1p(-p));"),
     GRAFT_LOWER("cauchy_", RAW, FLOATS,
                 "_ = require(sigma > 0);"
-                " self := median + sigma * tan(pi * (uniform(self, 0) - 0.5));"),
+                " u = from_nearer_end(self);"
+                " self := median + where(u[0], -sigma, sigma) / tan(pi * u[1]);"),
     /* By Marsaglia and Tsang's method. A try fails less than once in 20 times, so that all eight do
      * less than once in 10^10, and the value is then d, which is near the mode. */
     GRAFT_LOWER("_standard_gamma", WIDE, REALS,
@@ -64,15 +78,15 @@ const graft_lowering graft_random_lowerings[] = {
     GRAFT_MACRO("trials(chance)"
                 " is_valid = chance >= 0 & chance <= 1;"
                 " p = check(chance, is_valid, 'a probability is not between 0 and 1');"
-                " uniform(p, 0) < p"),
+                " happens(p, p)"),
     GRAFT_LOWER("bernoulli", WIDE, FLOATS, "trials(self)"),
     GRAFT_LOWER("bernoulli_.Tensor", RAW, VALUES,
                 "_ = require(is_floating(p)); self := trials(expand(widen(p), shape(self)));"),
     GRAFT_LOWER("bernoulli_.float", RAW, VALUES,
-                "_ = require(p >= 0 & p <= 1); self := uniform(self, 0) < p;"),
+                "_ = require(p >= 0 & p <= 1); self := happens(self, p);"),
     GRAFT_LOWER("native_dropout", WIDE, FLOATS,
                 "_ = require(p >= 0 & p <= 1 & (given(train) ? train : 1));"
-                " kept = uniform(input, 0) < 1 - p;"
+                " kept = happens(input, 1 - p);"
                 " input * cast(kept, input) * (p == 1 ? 0.0 : 1 / (1 - p)), kept"),
     GRAFT_LOWER("rrelu_with_noise", WIDE, FLOATS,
                 "_ = require(lower <= upper & upper - lower < inf);"
@@ -107,12 +121,14 @@ const graft_lowering graft_random_lowerings[] = {
                 " speed = p / exponential(p);"
                 " n == 1 ? first_of(speed, -1, amax(speed, -1))"
                 " : narrow(argsort(speed, -1, 1), -1, 0, n)"),
-    /* A binary search of the running totals. Rounding may make those fall, or rise at a category
-     * that has no chance, which the running maximum undoes. */
+    /* A binary search of the running totals. They are integers of about 52 bits, so that a small
+     * chance is neither lost beside a large total nor rounded up to a step of the draw. */
     GRAFT_MACRO("drawn_again(p)"
                 " n = size(p, -1);"
-                " totals = scan(where(p > 0, scan(p / amax(p, -1), -1, 'add'), 0), -1, 'max');"
-                " goal = uniform(cast(out, p), 0) * narrow(totals, -1, n - 1, 1);"
+                " shares = p / amax(p, -1);"
+                " totals = scan(cast(shares / sum(shares, -1) * pow(2.0, 52), int64), -1, 'add');"
+                " whole = cast(narrow(totals, -1, n - 1, 1), uint64);"
+                " goal = stored(cast(random_bits(out, 0) % whole, int64));"
                 " passed = out;"
                 " for step in halvings(n) {"
                 "   next = min(passed + step, n);"

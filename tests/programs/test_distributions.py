@@ -108,6 +108,66 @@ def test_small_exponential_draws_have_all_their_digits(dev):
     assert len(steps) > 50 and ((steps - steps.round()).abs() > 0.25).double().mean() > 0.25
 
 
+# Seeds whose first draw is nearer to 0, or to 1, than float32 draws can be, and that distance.
+LOW_SEED, LOW = 118_838_085, 0x1E_D2B9_C964 / 2**64
+HIGH_SEED, HIGH = 110_733_799, 0xF_6F0E_171E / 2**64
+
+
+def first_draw(seed, draw):
+    torch.manual_seed(seed)
+    return draw().flatten()[0].item()
+
+
+@pytest.mark.parametrize("factor", [0.9, 1.1])
+def test_a_tiny_chance_is_not_rounded(dev, factor):
+    x, chance = torch.ones(1).to(dev), LOW * factor
+    chances = torch.tensor([chance, 1]).to(dev)
+    for happens in (
+        lambda: x.clone().bernoulli_(chance),
+        lambda: x.bool().bernoulli_(chances[:1]),
+        lambda: chances.bernoulli(),
+        lambda: torch.native_dropout(x, 1 - chance, True)[1],
+    ):
+        assert first_draw(LOW_SEED, happens) == (factor > 1)
+    for happens in (
+        lambda: x.clone().bernoulli_(1 - HIGH * factor),
+        lambda: torch.native_dropout(x, HIGH * factor, True)[1],
+    ):
+        assert first_draw(HIGH_SEED, happens) == (factor < 1)
+
+
+def test_certain_events_are_certain(dev):
+    chances = torch.tensor([0.0, 1.0]).to(dev)
+    assert first_draw(LOW_SEED, chances[:1].bernoulli) == 0
+    assert first_draw(HIGH_SEED, chances[1:].bernoulli) == 1
+
+
+def test_tails_are_not_cut_off(dev):
+    x = torch.empty(1, device=dev)
+    assert first_draw(HIGH_SEED, x.exponential_) == pytest.approx(-math.log(HIGH), 1e-5)
+    assert first_draw(HIGH_SEED, lambda: x.geometric_(1 - 2 * HIGH)) == 2
+    assert first_draw(HIGH_SEED, x.cauchy_) == pytest.approx(1 / (math.pi * HIGH), 1e-5)
+    assert first_draw(LOW_SEED, x.cauchy_) == pytest.approx(-1 / (math.pi * LOW), 1e-5)
+    exact = first_draw(HIGH_SEED, x.double().normal_)
+    assert first_draw(HIGH_SEED, x.normal_) == pytest.approx(exact, 1e-4)
+
+
+def test_sampling_does_not_round_a_tiny_chance_up(dev):
+    chances = torch.tensor([1e-12, 1, 1e-12]).to(dev)
+    for seed in (LOW_SEED, HIGH_SEED):
+        assert first_draw(seed, lambda: chances.multinomial(2, replacement=True)) == 1
+
+
+def test_sampling_does_not_lose_small_chances_behind_a_large_one(dev):
+    """Each of them is under a quarter of a unit in the last place of the total before it."""
+    chances = torch.full((2**16,), 2.0**-26)
+    chances[0] = 1
+    draws = chances.to(dev).multinomial(2**19, replacement=True).cpu()
+    rare = draws[draws > 0]
+    assert 400 < len(rare) < 630
+    assert (rare % 8).bincount(minlength=8).min() > 25
+
+
 def test_a_permutation_has_each_number_once_and_no_order(dev):
     first, second = (torch.randperm(COUNT, device=dev).cpu() for _ in range(2))
     assert torch.equal(first.sort().values, torch.arange(COUNT))
