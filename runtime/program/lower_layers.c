@@ -71,7 +71,7 @@ const graft_lowering graft_layer_lowerings[] = {
         " values[0], average_attn_weights ? mean(values[1], 1) : values[1]"),
     GRAFT_MACRO("layer_normalized(x, weight, bias)"
                 " both = moments(x, 2, 0);"
-                " affine((x - both[1]) / sqrt(both[0] + eps), 2)"),
+                " affine((x - both[1]) / deviation(both, eps), 2)"),
     GRAFT_MACRO("fed_forward(x)"
                 " h = projected(x, ffn_weight_1, ffn_bias_1);"
                 " active = use_gelu ? 0.5 * h * (1 + erf(h * pow(2, -0.5))) : max(h, 0);"

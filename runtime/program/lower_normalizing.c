@@ -25,7 +25,7 @@ const graft_lowering graft_normalizing_lowerings[] = {
                        " dims = layer_dims();"
                        " both = moments(x, dims, 0);"
                        " m = count(x, dims) ? both[1] : out1;"
-                       " r = 1 / sqrt(both[0] + eps);"
+                       " r = 1 / deviation(both, eps);"
                        " affine((x - m) * r, dims), m, r"),
     GRAFT_MACRO("of_each_row(statistic) lead ? along(input, lead, statistic) : statistic"),
     GRAFT_LOWER("native_layer_norm_backward", MIXED, FLOATS,
@@ -45,7 +45,7 @@ const graft_lowering graft_normalizing_lowerings[] = {
     GRAFT_LOWER("native_group_norm", RAW, FLOATS,
                 "x = in_groups(input_for([weight, bias], [C]));"
                 " both = moments(x, [2, 3], 0);"
-                " r = 1 / sqrt(both[0] + eps);"
+                " r = 1 / deviation(both, eps);"
                 " affine((x - both[1]) * r, [1, 2]), both[1], r"),
     GRAFT_LOWER(
         "native_group_norm_backward", MIXED, FLOATS,
@@ -68,7 +68,8 @@ const graft_lowering graft_normalizing_lowerings[] = {
                 " both = training ? moments(x, dims, 0) : none;"
                 " m = training ? both[1] : widen(along(x, 1, running_mean));"
                 " v = training ? both[0] : widen(along(x, 1, running_var));"
-                " r = training & eps == 0 ? where(v == 0, 0, 1 / sqrt(v)) : 1 / sqrt(v + eps);"
+                " r = 1 / (training ? deviation(both, eps) : sqrt(v + eps));"
+                " r = training & eps == 0 ? where(v == 0, 0, r) : r;"
                 " affine((x - m) * r, 1), m, r,"
                 " training ? blend(running_mean, m) : none,"
                 " training ? blend(running_var, v * (n / (n - 1.0))) : none"),

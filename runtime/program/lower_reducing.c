@@ -27,11 +27,11 @@ const graft_lowering graft_reducing_lowerings[] = {
     GRAFT_LOWER("any.dim any.dims", WIDE, VALUES, "dim == [] ? truth(self) : any(self, dim)"),
     GRAFT_LOWER("all.dim all.dims", WIDE, VALUES, "dim == [] ? truth(self) : all(self, dim)"),
     GRAFT_LOWER("var.correction", WIDE, FLOATS, "moments(self, dim, correction)[0]"),
-    GRAFT_LOWER("std.correction", WIDE, FLOATS, "sqrt(moments(self, dim, correction)[0])"),
+    GRAFT_LOWER("std.correction", WIDE, FLOATS, "moments(self, dim, correction)[2]"),
     GRAFT_LOWER("var_mean.correction", WIDE, FLOATS,
                 "both = moments(self, dim, correction); both[0], both[1]"),
     GRAFT_LOWER("std_mean.correction", WIDE, FLOATS,
-                "both = moments(self, dim, correction); sqrt(both[0]), both[1]"),
+                "both = moments(self, dim, correction); both[2], both[1]"),
 
     GRAFT_LOWER("linalg_vector_norm", RESULT, FLOATS, "vector_norm(self, ord, dim)"),
     GRAFT_LOWER("norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype", RAW, FLOATS,
@@ -56,16 +56,46 @@ const graft_lowering graft_reducing_lowerings[] = {
                        " like = is_exact ? float64 : test_elements;"
                        " is_among(widen(cast(element, like)), widen(cast(test_elements, like)))"),
 
-    /* Each element of a scan joins its terms in an order of its own. Only spare digits keep such
-     * totals from falling, and products of stretches from overflowing. Past a zero, signs count. */
-    GRAFT_LOWER("cumsum", RESULT, NUMBERS, "scan(cast(self, widest(self)), dim, 'add')"),
+    /* Each element of a scan joins its terms in an order of its own. So totals would fall by a
+     * rounding, and a stretch could overflow although no prefix does. A wider dtype prevents both.
+     */
+    GRAFT_MACRO("has_no_wider(x) is_floating(x) & dtype_of(x) == widest(x) & numel(x) > 0"),
+    /* Without one, each total carries what rounding took from it, by Knuth's two-sum. */
+    GRAFT_MACRO("compensated_totals(x, d)"
+                " headroom = headroom_for(size(x, d));"
+                " scale = where(amax(abs(x), d) > largest(x) * headroom, cast(headroom, x), 1);"
+                " total = stored(x * scale);"
+                " lost = stored(zeros(x));"
+                " for reach in halvings(size(x, d)) {"
+                "   back = expand(iota(x, d), shape(x)) - reach;"
+                "   earlier = take_along(total, d, back);"
+                "   joined = earlier + total;"
+                "   taken = joined - earlier;"
+                "   rounding = (earlier - (joined - taken)) + (total - taken);"
+                "   lost = stored(take_along(lost, d, back) + lost + rounding);"
+                "   total = stored(joined);"
+                " }"
+                " where(abs(total) < inf, total + lost, total) / scale"),
+    GRAFT_LOWER("cumsum", RESULT, NUMBERS,
+                "has_no_wider(self) ? compensated_totals(self, dim)"
+                " : scan(cast(self, widest(self)), dim, 'add')"),
+    /* And each product is kept within 2^32 of 1, by powers of two that a scan of logarithms gives.
+     * Those are integers with 30 bits of fraction, so that neighbours agree on them. */
+    GRAFT_MACRO("exponent_of(logarithm) logarithm / 34359738368 * 32"),
+    GRAFT_MACRO("balanced_products(x, d)"
+                " logs = cast(where(x != 0 & abs(x) < inf, log2(abs(x)), 0) * pow(2.0, 30), int64);"
+                " ends = stored(scan(logs, d, 'add'));"
+                " factors = times_power_of_two(x, exponent_of(ends - logs) - exponent_of(ends));"
+                " times_power_of_two(scan(factors, d, 'mul'), exponent_of(ends))"),
+    /* Past a zero, only signs count. */
     GRAFT_MACRO("tamed_past_zero(x, d)"
                 " i = iota(x, d);"
                 " is_past = i > amin(where(x == 0, i, size(x, d)), d);"
                 " where(is_past & abs(x) < inf, copysign(cast(x != 0, x), x), x)"),
     GRAFT_LOWER("cumprod", RESULT, NUMBERS,
                 "x = is_floating(self) & numel(self) > 0 ? tamed_past_zero(self, dim) : self;"
-                " scan(cast(x, widest(x)), dim, 'mul')"),
+                " has_no_wider(x) ? balanced_products(x, dim)"
+                " : scan(cast(x, widest(x)), dim, 'mul')"),
     /* Of equal extremes, and of NaNs, the latest counts. */
     GRAFT_MACRO("running_extreme(x, d, combiner)"
                 " best = scan(x, d, combiner);"

@@ -54,16 +54,35 @@ const graft_lowering graft_common_macros[] = {
     GRAFT_MACRO("first_of(x, dims, best)"
                 " amin(where(x == best | is_nan(x), positions(x, dims), count(x, dims)), dims)"),
     GRAFT_MACRO("with_first(x, dims, best) best, first_of(x, dims, best)"),
-    /* The variance and the mean. The second pass also finds how far the first one's mean is off,
-     * or a row of equal values would have a spread, which a normalisation magnifies. */
+    /* A power of two, by which so many terms can be multiplied and added without overflow. */
+    GRAFT_MACRO("headroom_for(n) pow(0.5, len(halvings(n)) + 1)"),
+    /* A power of two that brings a magnitude near enough to 1 for sums of squares. */
+    GRAFT_MACRO("scale_for(magnitude)"
+                " step = by_precision(magnitude, 40, 320);"
+                " scale = cast(1, magnitude);"
+                " for k in [2 * step, step] {"
+                "   now = magnitude * scale;"
+                "   limit = pow(2.0, k - step / 2);"
+                "   upward = where(now < 1 / limit, cast(pow(2.0, k), scale), 1);"
+                "   scale = scale * where(now > limit, pow(0.5, k), upward);"
+                " }"
+                " scale"),
+    /* The variance, the mean and the standard deviation. The second pass also finds how far the
+     * first one's mean is off, or a row of equal values would have a spread, which a normalisation
+     * magnifies. Terms are scaled, so that a result overflows or vanishes only if it has to. */
     GRAFT_MACRO("moments(x, dims, correction)"
-                " rough = mean(x, dims);"
-                " d = x - rough;"
+                " n = count(x, dims);"
+                " small = x * headroom_for(n);"
+                " rough = clamp(sum(small, dims) / (n * headroom_for(n)), -largest(x), largest(x));"
+                " scale = scale_for(sum(abs(small), dims));"
+                " d = x * scale - rough * scale;"
                 " excess = sum(d, dims);"
-                " error = excess / count(x, dims);"
-                " freedom = count(x, dims) - (given(correction) ? correction : 1);"
-                " max(sum(d * d, dims) - excess * error, 0) / max(freedom, 0.0),"
-                " where(is_nan(error), rough, rough + error)"),
+                " error = excess / n;"
+                " freedom = n - (given(correction) ? correction : 1);"
+                " v = max(sum(d * d, dims) - excess * error, 0) / max(freedom, 0.0);"
+                " v / scale / scale, rough + error / scale, sqrt(v) / scale"),
+    /* What a normalisation divides by, given the moments. */
+    GRAFT_MACRO("deviation(of, eps) where(of[0] < inf, sqrt(of[0] + eps), of[2])"),
     GRAFT_MACRO("vector_norm(x, p, dims)"
                 " p != 0 & count(x, dims) == 1 ? abs(x)"
                 " : p == 2 ? sqrt(sum(x * x, dims))"

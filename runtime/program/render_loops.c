@@ -300,7 +300,36 @@ static void write_unrolled_steps(graft_renderer *renderer, const nest *loops,
   LINE("}");
 }
 
+/* What follows from a row's totals alone, such as a reciprocal deviation, goes into an array too.
+ * Otherwise each step along the rows would compute it again. */
+static void hold_row_values(graft_renderer *renderer, const nest *loops, const graft_node *node,
+                            int32_t stamp) {
+  graft_note *note = &renderer->notes[node->id];
+  if (!note->pass || note->held_at || renderer->seen_in[node->id] == stamp) return;
+  renderer->seen_in[node->id] = stamp;
+  if (node->primitive == GRAFT_PRIMITIVE_scatter || !graft_renderer_is_of_row(renderer, node)) {
+    for (int32_t i = graft_node_first_aligned(node); i < node->operand_count; i++)
+      hold_row_values(renderer, loops, node->operands[i], stamp);
+    return;
+  }
+  const int32_t held = renderer->variable_count++;
+  LINE("%s h%d[%d];", graft_support_type(node->dtype), held, MOST_TOTALS_ACROSS);
+  LINE(EACH_COLUMN);
+  LINE("const graft_index c%d = from + at;", loops->column);
+  const int32_t value = graft_renderer_value(renderer, node);
+  LINE("h%d[at] = v%d;", held, value);
+  LINE("}");
+  note->held = held;
+  note->held_at = "[at]";
+}
+
 static void write_pass_across(graft_renderer *renderer, const nest *loops, const graft_pass *pass) {
+  const int32_t stamp = -++renderer->scope_count;
+  for (int32_t i = 0; i < pass->total_count; i++)
+    hold_row_values(renderer, loops, pass->totals[i]->operands[0], stamp);
+  for (int32_t i = 0; i < renderer->step->store_count; i++)
+    if (pass->stores >> i & 1)
+      hold_row_values(renderer, loops, renderer->step->stores[i].value, stamp);
   for (int32_t i = 0; i < pass->total_count; i++) {
     const graft_node *total = pass->totals[i];
     int32_t n = renderer->notes[total->id].held;

@@ -66,6 +66,50 @@ def test_running_totals_do_not_fall_and_running_products_do_not_overflow(dev):
         assert_same(x.to(dev).cumprod(0), x.cumprod(0), rtol=1e-6, atol=0)
 
 
+def test_running_totals_and_products_need_no_wider_dtype(dev):
+    """As float32 on a device without float64."""
+    chances = noise(5000, dtype=torch.float64).mul(12).softmax(0)
+    totals = chances.to(dev).cumsum(0)
+    assert totals.diff().min() >= 0
+    assert_same(totals, chances.cumsum(0), rtol=1e-13, atol=0)
+    terms = [[-1e308, 1e308, 1e308, -1e308, 0], [1, INF, 2, -INF, 3], [1e-300, 1, 2, NAN, 3]]
+    factors = [[1e-300, -1e300, 1e300, 1e-300, 3], [1e300, 1e-300, 1e-300, 1e300, INF]]
+    factors += [[2, 0, 1e300, -1e300, INF], [1e300, 1e300, 2, NAN, 0]]
+    terms, factors = (torch.tensor(rows, dtype=torch.float64) for rows in (terms, factors))
+    assert_like_cpu(dev, lambda device: terms.to(device).cumsum(1), **EXACTLY)
+    assert_like_cpu(dev, lambda device: factors.to(device).cumprod(1), rtol=1e-14, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("spread", "centre"),
+    [(1e-30, 0), (1e-24, 1e-21), (1e-9, 0), (1e9, 0), (1e18, 0), (1e30, 0), (1e36, -2e38)],
+)
+def test_a_spread_is_right_wherever_it_fits(dev, spread, centre):
+    rows = (noise(9, 700, dtype=torch.float64) * spread + centre).float()
+    for dim in (0, 1, None):
+        for op in (torch.var_mean, torch.std_mean):
+            (got, mean), (want, exact_mean) = op(rows.to(dev), dim), op(rows.double(), dim)
+            assert_same(got, want.float(), rtol=1e-5, atol=1e-38)
+            assert_same(mean, exact_mean.float(), rtol=1e-6, atol=1e-6 * spread)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_the_largest_values_have_a_mean_and_no_spread(dev, dtype):
+    rows = torch.tensor([[1.0], [-1.0]], dtype=dtype).expand(2, 77) * torch.finfo(dtype).max
+    assert_like_cpu(dev, lambda device: torch.std_mean(rows.to(device), 1), **EXACTLY)
+
+
+@pytest.mark.parametrize("spread", [1e18, 1e30])
+def test_large_values_are_normalised(dev, spread):
+    def normalised(x):
+        batch = torch.nn.functional.batch_norm(x, None, None, training=True)
+        return torch.layer_norm(x, [700]), torch.group_norm(x, 2), batch
+
+    x = noise(3, 4, 700) * spread
+    for got, want in zip(normalised(x.to(dev)), normalised(x.double()), strict=True):
+        assert_same(got, want.float())
+
+
 def test_a_long_range_is_exact_near_zero(dev):
     assert torch.arange(-1000, 1000, 0.001, device=dev)[10**6].abs() < 1e-9
 
