@@ -269,6 +269,44 @@ static hlo_value truncation(hlo *code, hlo_value value, const pjrt_type *to) {
   return hlo_select(code, is_positive, hlo_convert(code, value, to), result);
 }
 
+static hlo_value with_number(hlo *code, const char *op, hlo_value value, double number) {
+  return hlo_binary(code, op, value, hlo_number_like(code, value, number));
+}
+
+/* XLA converts subnormal numbers to zero. In float32 they count steps of 2^-149 in their bits. */
+static hlo_value to_double(hlo *code, hlo_value value) {
+  const hlo_value bits = hlo_bitcast(code, value, &pjrt_ui32);
+  const hlo_value steps = with_number(code, "and", bits, INT32_MAX);
+  const hlo_value wide = hlo_convert(code, value, &pjrt_f64);
+  const hlo_value tiny =
+      with_number(code, "multiply", hlo_convert(code, steps, &pjrt_f64), 0x1p-149);
+  return hlo_select(code, compare_with(code, "LT", steps, 0x1p23),
+                    copy_sign(code, NULL, (hlo_value[]){tiny, wide}), wide);
+}
+
+static hlo_value to_single(hlo *code, hlo_value value) {
+  const hlo_value size = hlo_unary(code, "abs", value);
+  const hlo_value steps = with_number(code, "multiply", size, 0x1p149);
+  const hlo_value bits =
+      hlo_convert(code, hlo_unary(code, "round_nearest_even", steps), &pjrt_ui32);
+  const hlo_value parts[] = {hlo_bitcast(code, bits, &pjrt_f32),
+                             hlo_convert(code, value, &pjrt_f32)};
+  return hlo_select(code, compare_with(code, "LT", size, 0x1p-126), copy_sign(code, NULL, parts),
+                    parts[1]);
+}
+
+/* XLA would merge its own conversion with one from an integer before it. That rounds once where
+ * PyTorch rounds twice, and its code for a CPU then loses the sign. */
+static hlo_value to_bfloat16_bits(hlo *code, hlo_value value) {
+  const hlo_value bits = hlo_bitcast(code, value, &pjrt_ui32);
+  const hlo_value kept = with_number(code, "shift_right_logical", bits, 16);
+  const hlo_value to_even = with_number(code, "add", with_number(code, "and", kept, 1), 0x7fff);
+  const hlo_value rounded =
+      with_number(code, "shift_right_logical", hlo_binary(code, "add", bits, to_even), 16);
+  return hlo_select(code, hlo_compare(code, "NE", value, value),
+                    hlo_number_like(code, bits, 0x7fc0), rounded);
+}
+
 static const pjrt_type *half_type(graft_dtype dtype) {
   return dtype == GRAFT_DTYPE_FLOAT16    ? &pjrt_f16
          : dtype == GRAFT_DTYPE_BFLOAT16 ? &pjrt_bf16
@@ -278,7 +316,10 @@ static const pjrt_type *half_type(graft_dtype dtype) {
 hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dtype to) {
   const pjrt_type *type = pjrt_type_computed(to);
   if (half_type(from)) return hlo_convert(code, hlo_bitcast(code, value, half_type(from)), type);
+  if (to == GRAFT_DTYPE_BFLOAT16) return hlo_convert(code, to_bfloat16_bits(code, value), type);
   if (half_type(to)) return hlo_bitcast(code, hlo_convert(code, value, half_type(to)), type);
+  if (value.type == &pjrt_f32 && type == &pjrt_f64) return to_double(code, value);
+  if (value.type == &pjrt_f64 && type == &pjrt_f32) return to_single(code, value);
   if (is_float(&value) && (type->family == PJRT_SIGNED || type->family == PJRT_UNSIGNED))
     return truncation(code, value, type);
   const hlo_value converted = hlo_convert(code, value, type);

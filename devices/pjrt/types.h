@@ -14,8 +14,8 @@ typedef struct pjrt_type {
   pjrt_family family;
 } pjrt_type;
 
-extern const pjrt_type pjrt_i1, pjrt_i32, pjrt_i64, pjrt_ui8, pjrt_ui64, pjrt_f16, pjrt_bf16,
-    pjrt_f32;
+extern const pjrt_type pjrt_i1, pjrt_i32, pjrt_i64, pjrt_ui8, pjrt_ui32, pjrt_ui64, pjrt_f16,
+    pjrt_bf16, pjrt_f32, pjrt_f64;
 
 const pjrt_type *pjrt_type_stored(graft_dtype dtype);
 const pjrt_type *pjrt_type_unsigned(uint32_t size_bytes); /* Of 4 or 8. */

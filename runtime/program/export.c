@@ -192,15 +192,20 @@ static int32_t add_node(exporter *state, const graft_node *node) {
       if (!state->program->has_own_outputs || graft_dtype_is_floating(node->dtype) ||
           state->is_in_float[node->id])
         return add_parameter(state, node->dtype, &node->shape, (graft_word){.value = node->bits});
-      /* Falls through. */
+      return add_constant(state, node->dtype, &node->shape, node->bits);
     case GRAFT_PRIMITIVE_constant:
+      /* It would drop the addition of a zero that it knows, although -0 + 0 is 0. */
+      if (state->program->has_own_outputs && !node->bits &&
+          (graft_dtype_is_floating(node->dtype) || state->is_in_float[node->id]))
+        return add_parameter(state, node->dtype, &node->shape, (graft_word){.value = 0});
       return add_constant(state, node->dtype, &node->shape, node->bits);
     default: return add_as_it_is(state, node);
   }
 }
 
 static void mark_as_in_float(exporter *state, const graft_node *node) {
-  if (!graft_dtype_is_integer(node->dtype) || state->is_in_float[node->id]) return;
+  const bool is_number = graft_dtype_is_integer(node->dtype) || !node->operand_count;
+  if (!is_number || state->is_in_float[node->id]) return;
   state->is_in_float[node->id] = true;
   for (int32_t i = 0; i < node->operand_count; i++) mark_as_in_float(state, node->operands[i]);
 }
@@ -238,7 +243,7 @@ graft_status graft_export_make(graft_program *program, graft_arena *arena, graft
     most += is_random                                  ? MOST_FOR_RANDOM
             : node->primitive == GRAFT_PRIMITIVE_check ? MOST_FOR_CHECK
                                                        : 1;
-    most_words += is_random ? 2 : node->primitive == GRAFT_PRIMITIVE_parameter;
+    most_words += is_random ? 2 : !node->operand_count;
   }
   out->instructions = GRAFT_ARENA_NEW(arena, graft_instruction, most);
   out->words = GRAFT_ARENA_NEW(arena, graft_word, most_words);

@@ -56,9 +56,10 @@ const graft_lowering graft_elementwise_lowerings[] = {
                 "unit = pow(10.0, abs(decimals));"
                 " decimals < 0 ? rint(self / unit) * unit : rint(self * unit) / unit"),
     GRAFT_LOWER("frac", RESULT, FLOATS, "self - trunc(self)"),
-    /* A search by exact scalings. The largest comes twice, for the subnormal numbers. */
+    /* A search by exact scalings. The largest comes twice, for the subnormal numbers. A device that
+     * takes those for zero may still widen them. */
     GRAFT_LOWER("frexp.Tensor", WIDE, FLOATS,
-                "m = self;"
+                "m = cast(self, widest(self));"
                 " e = cast(0, int32);"
                 " longest = by_precision(self, [64], [512, 512, 256, 128]);"
                 " for k in longest + [64, 32, 16, 8, 4, 2, 1] {"
@@ -66,7 +67,7 @@ const graft_lowering graft_elementwise_lowerings[] = {
                 "   e = where(abs(m) >= unit, e + k, where(abs(m) < 1 / unit, e - k, e));"
                 "   m = where(abs(m) >= unit, m / unit, where(abs(m) < 1 / unit, m * unit, m));"
                 " }"
-                " e = where(self != 0 & abs(self) < inf, e + cast(abs(m) >= 1, e), 0);"
+                " e = where(m != 0 & abs(m) < inf, e + cast(abs(m) >= 1, e), 0);"
                 " where(abs(m) >= 1, m / 2, m), e"),
     /* In three steps, since the whole power may overflow where the result does not. */
     GRAFT_MACRO("times_power_of_two(x, exponent)"

@@ -56,6 +56,41 @@ def test_16_bit_floats_are_rounded_within_a_graph(dev):
     assert_same(compiled(x.to(dev)), (x * x + x) * x - x, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16], ids=str)
+def test_an_integer_keeps_its_sign_in_16_bits(dev, dtype, half):
+    def function(x):
+        narrow = x.to(half)
+        return narrow, narrow.signbit(), torch.ones_like(narrow).copysign(x), narrow.float()
+
+    x = torch.tensor([-1, -4, 0, 3, -(2**24 + 2**16 + 1)]).to(dtype)
+    torch.compiler.reset()
+    for run in (function, torch.compile(function, fullgraph=True)):
+        for got, want in zip(run(x.to(dev)), function(x), strict=True):
+            assert_same(got, want, rtol=0, atol=0)
+
+
+def test_subnormal_numbers_are_converted_and_taken_apart(dev):
+    steps = torch.tensor([0, 0.4, 0.5, 0.6, 1, 1.5, 2.5, 77, 2**23 - 0.5, 2**23, 2**23 + 1])
+    wide = torch.cat([steps, -steps]).double() * 2**-149
+    single = wide.float()
+    assert torch.equal(wide.to(dev).float().cpu().view(torch.int32), single.view(torch.int32))
+    assert torch.equal(
+        single.to(dev).double().cpu().view(torch.int64), single.double().view(torch.int64)
+    )
+    assert_like_cpu(dev, lambda device: tuple(single.to(device).frexp()), rtol=0, atol=0)
+
+
+def test_adding_a_known_zero_clears_the_sign_of_zero(dev):
+    def function(x):
+        dtypes = torch.float32, torch.bfloat16, torch.int32, torch.bool
+        return torch.cat([1 / (x + torch.zeros_like(x, dtype=dtype)) for dtype in dtypes])
+
+    assert (
+        torch.compile(function, fullgraph=True)(torch.tensor([-0.0]).to(dev)).tolist() == [INF] * 4
+    )
+
+
 REWRITTEN = {
     "a root of a square": (lambda x: (x * x).sqrt(), [1e30]),
     "an epsilon": (lambda p: torch.log(1 - p + 1e-8), [1.0]),
