@@ -1,8 +1,10 @@
 """Reads a TOML file that people type, so that each complaint has a place and a suggestion."""
 
+import contextlib
 import dataclasses
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,6 +14,13 @@ import tomli
 from torch_graft._errors import GraftError, nearest
 
 Keys = tuple[str | int, ...]
+
+
+def _stray_character(character: str) -> str:
+    """Text that is pasted from a page brings no-break spaces and curly quotes, which look right."""
+    if character.isascii():
+        return ""
+    return f"; type a plain character in place of the {unicodedata.name(character, 'odd one')}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +42,11 @@ class Node:
         except UnicodeDecodeError as error:
             raise GraftError(f"{path}: save it as UTF-8, which TOML requires ({error})") from None
         except tomli.TOMLDecodeError as error:
-            raise GraftError(f"{path}:{error.lineno}: not valid TOML: {error.msg}") from None
+            line = source.split("\n")[error.lineno - 1]
+            raise GraftError(
+                f"{path}:{error.lineno}: not valid TOML: {error.msg}, in {line!r}"
+                f"{_stray_character(line[error.colno - 1 :][:1])}"
+            ) from None
 
     def refuse(self, complaint: str) -> NoReturn:
         name = "".join(f" #{k + 1}" if isinstance(k, int) else f", {k}" for k in self.keys)
@@ -70,20 +83,34 @@ class Node:
     def choice(
         self, kind: str, valid: Collection[str], synonyms: Mapping[str, str] | None = None
     ) -> str:
-        name, synonyms = self.text(), synonyms or {}
-        if name not in valid:
+        """One of `valid`, which may be typed in any case. `synonyms` are in lower case."""
+        name, synonyms = self.text().strip(), synonyms or {}
+        if name in valid:
+            return name
+        meant = synonyms.get(name.lower(), name.lower())
+        alike = [each for each in valid if each.lower() == meant]
+        if len(alike) != 1:
             guess = nearest(name, [*valid, *synonyms])
             self.refuse(f"unknown {kind} {name!r}; did you mean {synonyms.get(guess, guess)!r}?")
-        return name
+        return alike[0]
 
     def amount(self) -> float:
-        if type(self.value) not in (int, float) or not 0 <= self.value < math.inf:
+        value = self._number(float)
+        if type(value) not in (int, float) or not 0 <= value < math.inf:
             self.refuse(f"expected a finite number of at least 0, not {self.value!r}")
-        return float(self.value)
+        return float(value)
 
     def count(self, least: int, most: int) -> int:
-        if type(self.value) is not int or not least <= self.value <= most:
+        value = self._number(int)
+        if type(value) is not int or not least <= value <= most:
             self.refuse(f"expected a whole number from {least} to {most}, not {self.value!r}")
+        return value
+
+    def _number(self, kind: type) -> Any:
+        """The value, or the number that it has in quotes."""
+        if isinstance(self.value, str):
+            with contextlib.suppress(ValueError):
+                return kind(self.value)
         return self.value
 
     def _expect(self, kind: type, wanted: str) -> None:

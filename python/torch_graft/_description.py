@@ -154,7 +154,7 @@ def _amend(reported: Description, path: Path) -> Description:
         named = {item.choice("capability", CAPABILITIES) for item in file["capabilities"].items()}
         changes["capabilities"] = reported.capabilities | named
     if "collective_backend" in file:
-        changes["collective_backend"] = file["collective_backend"].text()
+        changes["collective_backend"] = file["collective_backend"].text().strip().lower()
     if "collective_ranks" in file:
         changes["collective_ranks"] = file["collective_ranks"].count(FEWEST_RANKS, MOST_RANKS)
     if "compile_backends" in file:
@@ -188,12 +188,14 @@ def _dtypes(
     return frozenset(dtypes)
 
 
-# Only for suggestions: by its letters alone, "half" is nearest to nothing.
 _DTYPE_SYNONYMS = {
     **{"half": "float16", "float": "float32", "double": "float64", "long": "int64"},
     **{"int": "int32", "short": "int16", "cfloat": "complex64", "cdouble": "complex128"},
     **{"chalf": "complex32", "fp16": "float16", "bf16": "bfloat16", "fp32": "float32"},
     "fp64": "float64",
+}
+_DTYPE_SYNONYMS |= {
+    f"torch.{name}": _DTYPE_SYNONYMS.get(name, name) for name in (*DTYPES, *_DTYPE_SYNONYMS)
 }
 
 

@@ -31,7 +31,21 @@ def describe(tmp_path, contents, **variables):
     return graft_check("sim", "--list", "--only", "ops/sin", "--description", path, **variables)
 
 
-@pytest.mark.parametrize("contents", [SOUND, "\ufeff" + SOUND.replace("\n", "\r\n")])
+AS_TYPED = """\
+dtypes = ["torch.float", " Long"]
+collective_ranks = "3"
+compile_backends = ["Eager"]
+
+[[tolerance]]
+ops = ["Softmax"]
+dtypes = ["FP32"]
+rtol = "1e-3"
+atol = "0"
+reason = "fast maths"
+"""
+
+
+@pytest.mark.parametrize("contents", [SOUND, "\ufeff" + SOUND.replace("\n", "\r\n"), AS_TYPED])
 def test_a_sound_file_is_read(tmp_path, contents):
     done = describe(tmp_path, contents)
     assert {name.split("/")[2] for name in done.stdout.split()} == {"float32", "int64"}
@@ -41,8 +55,7 @@ def test_a_sound_file_is_read(tmp_path, contents):
     ("right", "wrong", "line", "phrase"),
     [
         ('"int64"]', '"flaot32"]', 3, "unknown dtype 'flaot32'; did you mean 'float32'?"),
-        ('"int64"]', '"half"]', 3, "did you mean 'float16'?"),
-        ('"int64"]', '"torch.int64"]', 3, "did you mean 'int64'?"),
+        ('"int64"]', '"halve"]', 3, "did you mean 'float16'?"),
         ('["softmax"]', '["softmaxx"]', 11, "skip #2, ops #1: unknown op 'softmaxx'; did you"),
         ('["softmax"]', '["aten::softmax"]', 11, "did you mean 'softmax'?"),
         ('dtypes = ["float32"]', 'dtype = ["float32"]', 12, "did you mean 'dtypes'?"),
@@ -55,8 +68,10 @@ def test_a_sound_file_is_read(tmp_path, contents):
         ('reason = "slow"', 'reason = " "', 13, "the text is empty"),
         ('ops = ["add"]', "", 8, "it would cover every test"),
         ("1e-4", "nan", 17, "expected a finite number"),
-        ("1e-4", '"1e-4"', 17, "expected a finite number"),
-        ('"slow"', "slow", 13, "not valid TOML"),
+        ("1e-4", '"small"', 17, "expected a finite number"),
+        ('"slow"', "slow", 13, "not valid TOML: Invalid value, in 'reason = slow'"),
+        ('"slow"', '\xa0"slow"', 13, "a plain character in place of the NO-BREAK SPACE"),
+        ('"slow"', "\u201cslow\u201d", 13, "in place of the LEFT DOUBLE QUOTATION MARK"),
     ],
 )
 def test_a_mistake_is_placed(tmp_path, right, wrong, line, phrase):
