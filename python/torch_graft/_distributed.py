@@ -1,7 +1,10 @@
 """Registers the bridge's process groups with torch.distributed."""
 
 import atexit
+import contextlib
+import os
 import time
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -21,7 +24,8 @@ def register(device: str) -> None:
         store = _fresh_store(options.store, rank, size, timeout)
         # A process group is the only way for a backend to pass between Python and the bridge.
         carrier: Any = dist.ProcessGroup(dist.PrefixStore("plugin", store), rank, size)
-        gloo = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, timeout)
+        with _starting_batch_threads():
+            gloo = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, timeout)
         _torch.backend_setter(carrier)(
             torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo
         )
@@ -33,6 +37,21 @@ def register(device: str) -> None:
 
     dist.Backend.register_backend(BACKEND, create, extended_api=True, devices=[device, "cpu"])
     atexit.register(lambda: torch.ops.graft_groups.close_all())
+
+
+@contextlib.contextmanager
+def _starting_batch_threads() -> Iterator[None]:
+    """Threads that start within do not preempt others when they wake.
+
+    Gloo's socket thread spins while a sender holds their lock. If it has taken the sender's core,
+    that lasts a whole time slice, which is many times a small collective.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # A sandbox may refuse.
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def _fresh_store(store: "dist.Store", rank: int, size: int, timeout: timedelta) -> "dist.Store":
