@@ -24,6 +24,7 @@ extern "C" {
 #include "runtime/random.h"
 #include "runtime/stream.h"
 #include "runtime/timeline.h"
+#include "runtime/work.h"
 }
 
 namespace graft {
@@ -112,6 +113,7 @@ inline c10::Stream torch_stream(const graft_stream *stream) {
 }
 
 // Each registers one part of the bridge with PyTorch, for good.
+void install_work();
 void install_guard();
 void install_allocators();
 void install_generators();

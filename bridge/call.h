@@ -43,6 +43,8 @@ struct Operator {
   bool is_elementwise;
   bool is_data_dependent;
   bool is_out_form;
+  bool writes_operands = false;
+  bool writes_partly;
   std::vector<Argument> args;
   std::vector<std::optional<size_t>> returned_args;  // By result: the mutable argument that it is.
   std::optional<size_t> generator_index;

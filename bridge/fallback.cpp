@@ -23,7 +23,7 @@ struct Operand {
   const at::Tensor *device;  // The caller's.
   at::Tensor host;
   const Operator::Argument *arg;
-  std::string before;  // Its bytes, where a write might come unannounced.
+  std::string before;  // Its bytes, where only those that change are to be written back.
 };
 
 void drop_storage(void *storage) {
@@ -120,7 +120,8 @@ class HostCall {
       if (!is_ours(tensor)) return tensor;
       operands_.push_back({&tensor, stand_in(tensor), &call_.op.args[index], {}});
       Operand &operand = operands_.back();
-      if (operand.arg->may_write && !is_visible_) operand.before = bytes_of(operand.host);
+      if ((operand.arg->may_write || !call_.op.is_pytorchs_own) && !is_visible_)
+        operand.before = bytes_of(operand.host);
       return operand.host;
     });
   }
@@ -183,7 +184,8 @@ class HostCall {
     // A kernel may leave its result conjugated, and say so only by this bit.
     if (host.is_conj() != device.is_conj()) device._set_conj(host.is_conj());
     if (host.is_neg() != device.is_neg()) device._set_neg(host.is_neg());
-    if (host.sizes() != device.sizes() || host.strides() != device.strides()) {
+    const bool has_moved = host.sizes() != device.sizes() || host.strides() != device.strides();
+    if (has_moved) {
       if (!device.storage().nbytes() && host.numel()) return deliver(device, move_to_device(host));
       restride(device, host.sizes(), host.strides());
       // It may have grown into an input, unseen by a kernel that had them in separate mirrors.
@@ -191,7 +193,10 @@ class HostCall {
         if (!other.host.is_alias_of(host)) at::assert_no_partial_overlap(device, *other.device);
     }
     const graft_view dst = view_of(device, call_.stream), src = view_of(host, nullptr);
-    if (dst.tensor.address != src.tensor.address) check(graft_copy_for_op(&dst, &src));
+    if (!call_.op.is_pytorchs_own && !operand.before.empty() && !has_moved)
+      check(graft_copy_changes(&dst, &src, operand.before.data()));
+    else if (dst.tensor.address != src.tensor.address)
+      check(graft_copy_for_op(&dst, &src));
   }
 
   at::Tensor to_device(const at::Tensor &result) {

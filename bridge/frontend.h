@@ -11,5 +11,6 @@ graft_status infer_results(graft_invocation *invocation, const char *name,
                            graft_value *results) noexcept;
 void parallel_for(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
                   void *context) noexcept;
+uint64_t find_caller(uint64_t thread) noexcept;
 
 }  // namespace graft

@@ -7,6 +7,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "capture.h"
+#include "work.h"
 
 namespace graft {
 namespace {
@@ -156,8 +157,7 @@ graft_graph_op Graph::describe(const Step &step, const std::vector<bool> &is_apa
 
 // By cell. Whether the inputs share memory with each other is seen only in a run.
 std::vector<bool> Graph::inputs_with_no_alias() const {
-  std::vector<bool> found(cells_.size());
-  for (const int32_t cell : inputs_) found[cell] = true;
+  std::vector<bool> found = is_input_;
   for (const Step &step : steps_) {
     const auto &returns = step.op.schema().returns();
     const bool may_alias = !is_aten(step.op.operator_name()) ||
@@ -165,6 +165,28 @@ std::vector<bool> Graph::inputs_with_no_alias() const {
                                        [](const auto &result) { return result.alias_info(); });
     for (size_t i = 0; may_alias && !step.makes.empty() && i < step.reads.size(); i++)
       found[step.reads[i].cell] = false;
+  }
+  return found;
+}
+
+// By cell.
+std::vector<bool> Graph::written_cells() const {
+  std::vector<bool> found(cells_.size());
+  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+    const c10::FunctionSchema &schema = step->op.schema();
+    const bool passes_on_a_write =
+        is_view(schema) && std::any_of(step->makes.begin(), step->makes.end(),
+                                       [&](const Window &made) { return found[made.cell]; });
+    const Window *next = step->reads.data();
+    for (size_t i = 0; i < step->args.size(); i++) {
+      const c10::AliasInfo *alias = schema.arguments()[i].alias_info();
+      const bool is_written = alias && (alias->isWrite() || passes_on_a_write);
+      for_each_tensor(step->args[i], [&](const at::Tensor &tensor) {
+        if (!is_mark(tensor)) return;
+        if (is_written) found[next->cell] = true;
+        next++;
+      });
+    }
   }
   return found;
 }
@@ -198,6 +220,13 @@ bool Graph::is_being_recorded() const {
 void Graph::finish(std::vector<int32_t> inputs, std::vector<Window> outputs) {
   inputs_ = std::move(inputs);
   outputs_ = std::move(outputs);
+  is_written_ = written_cells();
+  is_input_.resize(cells_.size());
+  for (const int32_t cell : inputs_) is_input_[cell] = true;
+  const auto on_device = std::find_if(cells_.begin(), cells_.end(), [](const Cell &cell) {
+    return cell.device.type() == kDeviceType;
+  });
+  if (on_device != cells_.end()) device_index_ = on_device->device.index();
   auto *cells = arena_new<graft_cell>(arena_.get(), cells_.size());
   for (size_t i = 0; i < cells_.size(); i++)
     cells[i] = {geometry(cells_[i].dtype, cells_[i].sizes, cells_[i].strides), false};
@@ -359,8 +388,26 @@ class Graph::Frame {
   torch::jit::Stack stack_;
 };
 
+// The trace turns a write to a few elements into a read of them all and a write of them all.
 std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
   TORCH_CHECK(inputs.size() == inputs_.size(), "the graph takes ", inputs_.size(), " tensors");
+  if (!device_index_) return run_steps(std::move(inputs));
+  std::vector<at::Tensor> written;  // The frame lets go of its own references.
+  for (size_t i = 0; i < inputs.size(); i++)
+    if (is_written_[inputs_[i]]) written.push_back(inputs[i]);
+  if (written.empty() && !Work::is_queued()) return run_steps(std::move(inputs));
+
+  Work work(current_stream(*device_index_));
+  for (const at::Tensor &tensor : inputs) work.add_operand(tensor, GRAFT_ACCESS_READ);
+  for (const at::Tensor &tensor : written) work.add_operand(tensor, GRAFT_ACCESS_WRITE);
+  work.begin(Work::Writes::kPartly);
+  std::vector<at::Tensor> outputs = run_steps(std::move(inputs));
+  for (size_t i = 0; i < outputs.size(); i++)
+    if (!is_input_[outputs_[i].cell]) work.add_result(outputs[i]);
+  return outputs;
+}
+
+std::vector<at::Tensor> Graph::run_steps(std::vector<at::Tensor> inputs) {
   const PlainOps plain;
   const auto replay = current_replay();
   const bool goes_op_by_op = is_being_recorded() || overwrites_shared_memory(inputs);

@@ -54,6 +54,8 @@ class Graph {
   graft_window describe(const Window &window) const;
   graft_graph_op describe(const Step &step, const std::vector<bool> &is_apart);
   std::vector<bool> inputs_with_no_alias() const;
+  std::vector<bool> written_cells() const;
+  std::vector<at::Tensor> run_steps(std::vector<at::Tensor> inputs);
   bool overwrites_shared_memory(const std::vector<at::Tensor> &inputs) const;
   bool is_being_recorded() const;
   std::shared_ptr<graft_replay> current_replay();
@@ -63,7 +65,9 @@ class Graph {
   std::deque<Step> steps_;
   std::vector<int32_t> inputs_;
   std::vector<Window> outputs_;
-  std::unordered_set<int32_t> overwritten_;  // The inputs that a program may write.
+  std::vector<bool> is_input_, is_written_;       // By cell.
+  std::optional<c10::DeviceIndex> device_index_;  // Of its first cell on a device.
+  std::unordered_set<int32_t> overwritten_;       // The inputs that a program may write.
 
   Arena arena_;
   graft_graph description_{};

@@ -3,6 +3,7 @@
 #include <torch/custom_class.h>
 
 #include "graph.h"
+#include "work.h"
 
 namespace graft {
 namespace {
@@ -86,11 +87,28 @@ struct GraphClass final : torch::CustomClassHolder {
   Graph graph;
 };
 
+// Makes one piece of work of several graphs and the calls between them, which write to `tensors`.
+struct WriteClass final : torch::CustomClassHolder {
+  explicit WriteClass(std::vector<at::Tensor> given) : tensors(std::move(given)) {
+    const auto first = std::find_if(tensors.begin(), tensors.end(), is_ours);
+    if (first == tensors.end()) return;
+    work.emplace(current_stream(first->device().index()));
+    for (const at::Tensor &tensor : tensors) work->add_operand(tensor, GRAFT_ACCESS_WRITE);
+    work->begin(Work::Writes::kPartly);
+  }
+
+  const std::vector<at::Tensor> tensors;
+  std::optional<Work> work;
+};
+
 using Self = c10::intrusive_ptr<GraphClass>;
 
 }  // namespace
 
 void install_graphs() {
+  torch::class_<WriteClass>("graft_graphs", "Write")
+      .def(torch::init<std::vector<at::Tensor>>())
+      .def("end", [](const c10::intrusive_ptr<WriteClass> &self) { self->work.reset(); });
   torch::class_<GraphClass>("graft_graphs", "Graph")
       .def(torch::init<c10::IValue, c10::IValue, c10::IValue, c10::IValue>())
       .def("call",

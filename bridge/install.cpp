@@ -26,7 +26,7 @@ void warn(const char *message) noexcept {
 }
 
 constexpr graft_frontend kFrontend = {convert_on_host, find_schema, infer_results, warn,
-                                      parallel_for};
+                                      parallel_for,    find_caller};
 
 graft_status check_slot() {
   if (c10::is_privateuse1_backend_registered() || at::isPrivateUse1HooksRegistered() ||
@@ -54,6 +54,7 @@ void install(graft_backend *chosen) {
   graft_backend_attach(backend, &kFrontend);
   check(graft_programs_add_rows(backend));
   c10::register_privateuse1_backend(graft_backend_name(backend));
+  install_work();
   install_guard();
   install_allocators();
   install_generators();

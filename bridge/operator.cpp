@@ -129,12 +129,14 @@ Operator::Operator(const c10::OperatorHandle &op) : handle(op) {
     const c10::TypePtr &type = schema.arguments()[i].real_type();
     args.push_back({enum_kind_of(type), graft_op_access(record, i), graft_op_may_write(record, i),
                     graft_op_takes_from_host(record, i), graft_op_reads_as_number(record, i)});
+    writes_operands |= is_pytorchs_own ? args[i].may_change() : args[i].access & GRAFT_ACCESS_WRITE;
     if (type->isSubtypeOf(*c10::OptionalType::create(c10::GeneratorType::get())))
       generator_index = i;
   }
   is_random = generator_index || op.hasTag(at::Tag::nondeterministic_seeded);
 
   detour = find_detour(op.operator_name());
+  writes_partly = graft_op_writes_partly(graft_op_name(record));
   splits_lists = graft_op_splits_lists(graft_op_name(record));
   parts = find_parts(op.operator_name());
   // Another library's op runs its composite kernel whether or not it has been intercepted.

@@ -3,7 +3,7 @@
 #include <ATen/ops/_local_scalar_dense_native.h>
 #include <c10/core/DefaultDtype.h>
 
-#include "call.h"
+#include "work.h"
 
 namespace graft {
 namespace {
@@ -203,11 +203,13 @@ bool run_on_plugin(const Call &call, bool is_for_rules_only) {
   graft_invocation invocation = invocation_of(call, is_for_rules_only, arena.get());
   if (!invocation.args) return false;
 
+  Work work(call, writes_of(call.op));
   const auto &returns = call.op.handle.schema().returns();
   auto *made = arena_new<graft_value>(arena.get(), returns.size());
   graft_status status = graft_kernel_run(&invocation, made);
   if (status == GRAFT_DECLINED) {
     if (invocation.route == GRAFT_ROUTE_BORROWED) run_on_host(call, invocation.route);
+    work.add_results(call.results);
     return invocation.route == GRAFT_ROUTE_BORROWED;
   }
   check(status);
@@ -216,6 +218,7 @@ bool run_on_plugin(const Call &call, bool is_for_rules_only) {
   for (size_t i = 0; i < returns.size(); i++)
     if (made[i].kind != GRAFT_KIND_NONE || !call.op.returned_args[i])
       call.results[i] = own_result(made[i], *returns[i].type(), graft_stream_device(call.stream));
+  work.add_results(call.results);
   for (size_t i = 0; i < returns.size(); i++) {
     if (!call.op.returned_args[i] || made[i].kind != GRAFT_KIND_TENSOR) continue;
     const at::Tensor &out = call.args[*call.op.returned_args[i]].toTensor();

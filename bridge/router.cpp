@@ -1,5 +1,6 @@
 // Checks each call's devices, and sends it to the first route that takes it.
 #include "capture.h"
+#include "work.h"
 
 namespace graft {
 namespace {
@@ -47,6 +48,24 @@ bool takes_detour(const Call &call) {
     return false;
   const auto exact = without_autocast();
   return call.op.detour(call);
+}
+
+// Another library's kernel may wait for other threads, so it must not keep them from writing.
+Work::Writes writes_on_host(const Call &call) {
+  if (call.op.is_pytorchs_own) return writes_of(call.op);
+  const graft_device_info *info = graft_device_get_info(graft_stream_device(call.stream));
+  return info->flags & GRAFT_DEVICE_HOST_VISIBLE ? Work::Writes::kExactly : Work::Writes::kLater;
+}
+
+void run_last_routes(const Call &call) {
+  Work work(call, writes_on_host(call));
+  try {
+    if (!takes_detour(call)) run_on_host(call);
+  } catch (const c10::NotImplementedError &) {
+    const auto exact = without_autocast();
+    if (!run_in_wider_dtype(call)) throw;
+  }
+  work.add_results(call.results);
 }
 
 // As x.to(device) does. Neither a row nor a capture can take such a call whole.
@@ -148,12 +167,7 @@ void route_past_rules(const Operator &op, Arguments args, Results &results, bool
   if (is_checked && (has_kernels || !has_parts)) note_arguments(call);
   if (!has_kernels || !run_on_plugin(call)) {
     if (has_parts) return run_in_parts(op, args, results);
-    try {
-      if (!takes_detour(call)) run_on_host(call);
-    } catch (const c10::NotImplementedError &) {
-      const auto exact = without_autocast();
-      if (!run_in_wider_dtype(call)) throw;
-    }
+    run_last_routes(call);
   }
   if (is_checked) note_results(call);
 }

@@ -18,12 +18,14 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static loan *loans;
 static unsigned account;
 static bool discarded_a_stranger;
+static char failed_work[640];
 static services_table *added_tables;
 
 void services_start(void) {
   pthread_mutex_lock(&lock);
   account++;
   discarded_a_stranger = false;
+  *failed_work = '\0';
   while (added_tables) {
     services_table *table = added_tables;
     added_tables = table->next;
@@ -84,6 +86,7 @@ const char *services_misuse(void) {
              graft_status_message(held->status));
     misuse = text;
   }
+  if (*failed_work) misuse = failed_work;
   if (discarded_a_stranger)
     misuse = "host.discard was given a status that host.fail did not make, or one that was spent";
   pthread_mutex_unlock(&lock);
@@ -158,6 +161,19 @@ static graft_status store_get(const graft_store *store, const char *key, int64_t
 
 static const graft_store job_store = {sizeof job_store, store_put, store_get};
 
+static graft_work_id current_work(void) { return (graft_work_id){{0}}; }
+
+/* The checker queues nothing that should fail. */
+static void fail_work(graft_work_id work, graft_status status) {
+  if (!status) return;
+  pthread_mutex_lock(&lock);
+  if (!*failed_work)
+    snprintf(failed_work, sizeof failed_work, "queued work failed: %s",
+             graft_status_message(status));
+  pthread_mutex_unlock(&lock);
+  discard(status);
+}
+
 const graft_host services_host = {
     .struct_size = sizeof services_host,
     .abi_major = GRAFT_ABI_MAJOR,
@@ -170,4 +186,6 @@ const graft_host services_host = {
     .parallel_for = parallel_for,
     .add_collectives = add_collectives,
     .job_store = &job_store,
+    .current_work = current_work,
+    .fail_work = fail_work,
 };

@@ -67,7 +67,9 @@ static graft_status keep_to_budget(const graft_segment *added) {
   pthread_mutex_unlock(&allocator->mutex);
   retire_segments(evicted);
   graft_device *device = added->stream->device;
-  return is_far_ahead && !graft_streams_await_other_ranks(device) ? graft_stream_drain(added->stream) : NULL;
+  return is_far_ahead && !graft_streams_await_other_ranks(device)
+             ? graft_stream_drain(added->stream)
+             : NULL;
 }
 
 static bool has_waiting_buffers(graft_allocator *allocator) {
@@ -303,6 +305,8 @@ void graft_buffer_release(graft_buffer *buffer) {
     buffer->holds = 0;
   }
   if (buffer->uses) graft_races_note_release(buffer);
+  if (buffer->writer.stream) graft_writers_forget(buffer);
+  buffer->lineage.count = 0;
   if (!buffer->user_count) tell_plugin(buffer);
   graft_allocator *allocator = allocator_of(buffer->segment);
   pthread_mutex_lock(&allocator->mutex);

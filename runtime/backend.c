@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "addon.h"
+#include "failures.h"
 #include "host.h"
 #include "kernel_table.h"
 #include "objects.h"
@@ -114,6 +115,8 @@ graft_status graft_backend_create(graft_plugin_entry_function entry, const char 
   if (!backend) return graft_status_no_memory();
   graft_arena_init(&backend->arena);
   pthread_mutex_init(&backend->open_mutex, NULL);
+  pthread_mutex_init(&backend->writers_mutex, NULL);
+  pthread_cond_init(&backend->writer_left, NULL);
 
   graft_status status = graft_loader_negotiate(entry, graft_host_services(), &backend->tables);
   if (!status) status = graft_kernel_table_create(&backend->kernel_table);
@@ -146,7 +149,7 @@ void graft_backend_release(graft_backend *backend) {
     if (backend->devices[i].is_open) graft_device_close(&backend->devices[i]);
     graft_device_destroy(&backend->devices[i]);
   }
-  graft_status_free(backend->unreported_failure);
+  if (backend->frontend) graft_failures_detach();
   graft_races_release(backend->races);
   graft_addon_release_all(backend);
   graft_op_registry_release(backend->ops);
@@ -154,12 +157,15 @@ void graft_backend_release(graft_backend *backend) {
   graft_plan_cache_release(backend->plans);
   graft_arena_release(&backend->arena);
   pthread_mutex_destroy(&backend->open_mutex);
+  pthread_mutex_destroy(&backend->writers_mutex);
+  pthread_cond_destroy(&backend->writer_left);
   free(backend->devices);
   free(backend);
 }
 
 void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend) {
   backend->frontend = frontend;
+  graft_failures_attach(frontend->find_caller);
   if (frontend->parallel_for) graft_host_set_threads(frontend);
   graft_addon_set_in_use(backend, true);
   const graft_program_ops *programs = backend->tables.plugin.programs;
@@ -171,8 +177,17 @@ void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend
 
 void graft_backend_set_interpreter(graft_backend *backend, const graft_interpreter *interpreter) {
   backend->interpreter = interpreter;
-  for (int32_t i = 0; i < backend->device_count; i++)
-    graft_device_favour_patches(&backend->devices[i]);
+}
+
+void graft_backend_set_blocker(graft_backend *backend, graft_blocker block) {
+  backend->block = block;
+}
+
+graft_status graft_backend_block(const graft_backend *backend, void (*wait)(void *context),
+                                 void *context) {
+  if (backend->block) return backend->block(wait, context);
+  wait(context);
+  return NULL;
 }
 
 const graft_tables *graft_backend_tables(const graft_backend *backend) { return &backend->tables; }

@@ -25,19 +25,21 @@ typedef struct graft_frontend {
   /* graft_host.parallel_for. Optional. */
   void (*parallel_for)(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
                        void *context);
+
+  /* Optional. Gives the number of the thread whose work the calling thread is doing, as autograd's
+   * threads do their caller's. That is `thread`, its own, or one that an earlier call was given. */
+  uint64_t (*find_caller)(uint64_t thread);
 } graft_frontend;
 
-/* For a plugin whose code runs under a lock that the runtime's callers may hold too, such as an
- * interpreter's. The runtime calls such a plugin under two locks that others wait for, the
- * backend's open mutex and a device's write gate. Both come before the interpreter's lock, so
- * nobody may wait for them while holding it. Releasing a buffer or an event, which a garbage
+/* The runtime's callers may hold a lock, such as an interpreter's, that the thread which they have
+ * to wait for needs. This calls `wait(context)` with that lock let go. It fails, without calling
+ * it, if this thread might be waiting for itself. */
+typedef graft_status (*graft_blocker)(void (*wait)(void *context), void *context);
+
+/* For a plugin whose code runs under that lock. Releasing a buffer or an event, which a garbage
  * collector does at any moment, then calls only those functions of the plugin that return nothing.
  */
 typedef struct graft_interpreter {
-  /* Calls `acquire(lock)` with the interpreter's lock let go. Fails, without calling it, if this
-   * thread might be waiting for itself. */
-  graft_status (*wait)(void (*acquire)(void *lock), void *lock);
-
   /* Carries out the releases that the plugin has put off. */
   void (*flush)(void);
 } graft_interpreter;
@@ -72,6 +74,7 @@ void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend
 
 /* Before any device is opened. The table is borrowed for the backend's life. */
 void graft_backend_set_interpreter(graft_backend *backend, const graft_interpreter *interpreter);
+void graft_backend_set_blocker(graft_backend *backend, graft_blocker block);
 
 const graft_tables *graft_backend_tables(const graft_backend *backend);
 const char *graft_backend_name(const graft_backend *backend);

@@ -9,10 +9,11 @@
 #include "stream.h"
 #include "timeline.h"
 #include "transfer.h"
+#include "work.h"
 
 enum {
   CALL_COST_BYTES = 16384, /* One call of the plugin takes about as long as moving this much. */
-  PATCH_COST_CALLS = 16,   /* A patch also waits for the whole device. */
+  PATCH_COST_CALLS = 16,   /* A patch also waits for the stream. */
   STAGED_BYTES = 1 << 20,  /* Up to this, copying to pinned memory is cheaper than waiting. */
   UNTHREADED_BYTES = 1 << 17,
 };
@@ -128,35 +129,27 @@ static graft_status move_span(const graft_view *dst, const graft_view *src) {
   int64_t size;
   graft_view to = whole_span(dst, &size);
   graft_view from = whole_span(src, &size);
-  return graft_transfer_gated(&to, &from);
+  return graft_transfer(&to, &from);
 }
 
 /* ------------------------------------------------------------------------ To a device */
 
-static graft_status drain_writers(graft_device *device) {
-  for (int32_t id = 0; id < GRAFT_POOLED_STREAMS; id++)
-    if (device->streams[id].is_created) GRAFT_TRY(graft_stream_drain(&device->streams[id]));
-  return NULL;
-}
-
 /* Reads the span of `dst`, changes its elements on the host, and writes it back. That waits for
- * the whole device, so it declines while a communicator has work. */
+ * each stream that has written to the buffer, so it declines while a communicator has work. */
 static graft_status patch(planner *plan, const pair *views) {
   graft_stream *stream = views->dst.stream;
+  graft_deferred_poll(stream->device); /* To learn which streams are idle. */
+  if (graft_streams_await_other_ranks(stream->device)) return GRAFT_DECLINED;
   staging staged;
   GRAFT_TRY(stage(&views->dst, stream, &staged));
-  graft_deferred_poll(stream->device); /* To learn which streams are idle. */
-  graft_status status = graft_device_begin_patch(stream->device);
+  const graft_operand_span span = graft_operand_span_of(&views->dst, GRAFT_ACCESS_WRITE);
+  graft_work rewrite = {stream, &span, 1, .rewrites = true};
+  graft_status status = graft_work_begin(&rewrite);
   if (status) return unstage(status, &staged);
-  if (graft_streams_await_other_ranks(stream->device)) {
-    pthread_rwlock_unlock(&stream->device->write_gate);
-    return graft_status_first(unstage(NULL, &staged), GRAFT_DECLINED);
-  }
-  status = drain_writers(stream->device);
-  if (!status) status = settle(move_span(&staged.view, &views->dst), stream, NULL);
+  status = settle(move_span(&staged.view, &views->dst), stream, NULL);
   if (!status) status = copy_on_host(plan, &staged.view, &views->src);
-  if (!status) status = settle(move_span(&views->dst, &staged.view), stream, NULL);
-  pthread_rwlock_unlock(&stream->device->write_gate);
+  if (!status) status = move_span(&views->dst, &staged.view);
+  graft_work_end(&rewrite, &span, 1);
   return unstage(status, &staged);
 }
 
@@ -311,7 +304,6 @@ static graft_status copy(planner *plan, const pair *views, bool non_blocking,
 
 static graft_status plan_and_copy(const graft_view *dst, const graft_view *src, bool non_blocking,
                                   bool serves_another_op) {
-  if (!dst->tensor.element_count) return NULL;
   planner plan;
   graft_stream *stream = dst->stream ? dst->stream : src->stream;
   plan.backend = stream->device->backend;
@@ -328,13 +320,54 @@ static graft_status plan_and_copy(const graft_view *dst, const graft_view *src, 
   return graft_meter_stop(&start, graft_op_copy(plan.backend), route, stream);
 }
 
+static graft_status copy_as_work(const graft_view *dst, const graft_view *src, bool non_blocking,
+                                 bool serves_another_op) {
+  if (!dst->tensor.element_count) return NULL;
+  graft_operand_span spans[2];
+  size_t count = 0;
+  if (dst->stream) spans[count++] = graft_operand_span_of(dst, GRAFT_ACCESS_WRITE);
+  if (src->stream) spans[count++] = graft_operand_span_of(src, GRAFT_ACCESS_READ);
+  graft_work work = {dst->stream ? dst->stream : src->stream, spans, count,
+                     .downloads = !dst->stream && non_blocking && !serves_another_op};
+  GRAFT_TRY(graft_work_begin(&work));
+  graft_status status = plan_and_copy(dst, src, non_blocking, serves_another_op);
+  graft_work_end(&work, spans, dst->stream ? 1 : 0);
+  return status;
+}
+
 graft_status graft_copy(const graft_view *dst, const graft_view *src, bool non_blocking) {
   GRAFT_TRY(graft_races_note_copy(dst, src, non_blocking));
-  return plan_and_copy(dst, src, non_blocking, false);
+  return copy_as_work(dst, src, non_blocking, false);
 }
 
 graft_status graft_copy_for_op(const graft_view *dst, const graft_view *src) {
-  return plan_and_copy(dst, src, true, true);
+  return copy_as_work(dst, src, true, true);
+}
+
+static graft_status merge_changes(const graft_view *dst, const graft_view *after,
+                                  const char *before) {
+  const uint64_t span_bytes = graft_view_span_bytes(after);
+  graft_view now = *after;
+  char *merged = now.tensor.address = graft_heap_aligned(span_bytes);
+  if (!merged) return graft_status_no_memory();
+  memcpy(merged, before, span_bytes);
+  graft_status status = graft_copy_for_op(&now, dst);
+  const char *changed = after->tensor.address;
+  for (uint64_t i = 0; i < span_bytes; i++)
+    if (changed[i] != before[i]) merged[i] = changed[i];
+  if (!status) status = graft_copy_for_op(dst, &now);
+  free(merged);
+  return status;
+}
+
+graft_status graft_copy_changes(const graft_view *dst, const graft_view *after,
+                                const void *before) {
+  const graft_operand_span span = graft_operand_span_of(dst, GRAFT_ACCESS_WRITE);
+  graft_work rewrite = {dst->stream, &span, 1, .rewrites = true};
+  GRAFT_TRY(graft_work_begin(&rewrite));
+  graft_status status = merge_changes(dst, after, before);
+  graft_work_end(&rewrite, &span, 1);
+  return status;
 }
 
 graft_status graft_copy_fill_buffer(graft_buffer *buffer, graft_stream *stream, const void *src,

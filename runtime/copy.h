@@ -18,6 +18,10 @@ graft_status graft_copy(const graft_view *dst, const graft_view *src, bool non_b
  * little as it can while being done with the caller's host memory on return. */
 graft_status graft_copy_for_op(const graft_view *dst, const graft_view *src);
 
+/* The same, but only of the bytes in which the host view `after` differs from `before`, an earlier
+ * copy of its span. So it keeps what other threads have written to the rest since then. */
+graft_status graft_copy_changes(const graft_view *dst, const graft_view *after, const void *before);
+
 /* The same, for filling a whole buffer from host memory that holds elements of `dtype`. */
 graft_status graft_copy_fill_buffer(graft_buffer *buffer, graft_stream *stream, const void *src,
                                     graft_dtype dtype);

@@ -1,35 +1,8 @@
 #include "deferred.h"
 
+#include "failures.h"
 #include "objects.h"
 #include "stream.h"
-
-static graft_status name_device(const graft_device *device, graft_status status) {
-  return status ? graft_status_note(status, "work on %s failed", device->name) : NULL;
-}
-
-/* A query may be the one call that is told of a failed kernel, so its status is never dropped. */
-void graft_deferred_keep_failure(graft_device *device, graft_status status) {
-  graft_status none = NULL;
-  status = name_device(device, status);
-  if (status &&
-      !atomic_compare_exchange_strong(&device->backend->unreported_failure, &none, status))
-    graft_status_free(status);
-}
-
-static _Thread_local bool leaves_failures;
-
-bool graft_deferred_leave_failures(bool leave) {
-  const bool was_leaving = leaves_failures;
-  leaves_failures = leave;
-  return was_leaving;
-}
-
-graft_status graft_deferred_report(graft_device *device, graft_status status) {
-  graft_deferred_poll_all(device->backend);
-  _Atomic(graft_status) *kept = &device->backend->unreported_failure;
-  return graft_status_first(*kept && !leaves_failures ? atomic_exchange(kept, NULL) : NULL,
-                            name_device(device, status));
-}
 
 static void record_event(graft_stream *stream, graft_deferred *deferred) {
   graft_device *device = stream->device;
@@ -38,7 +11,7 @@ static void record_event(graft_stream *stream, graft_deferred *deferred) {
       device->impl, stream->impl, false, &deferred->event));
   deferred->has_event = !status;
   if (!status) deferred->ticket = submitted; /* A late event serves the actions behind it too. */
-  graft_deferred_keep_failure(device, status);
+  graft_failures_add_unowned(device, status);
 }
 
 static void add(graft_stream *stream, graft_deferred *deferred,
@@ -78,10 +51,12 @@ static bool is_due(graft_stream *stream, graft_deferred *deferred) {
   if (!deferred->has_event) return false;
   graft_device *device = stream->device;
   bool complete = false;
+  graft_failures_begin_call(stream);
   graft_status status = GRAFT_PLUGIN_CALL(
       device->backend->tables.streams.event_query(device->impl, deferred->event, &complete));
   complete = complete && !status;
-  graft_deferred_keep_failure(device, status);
+  /* A query may be the one call that is told of a failed kernel, so its status is never dropped. */
+  graft_failures_add_unowned(device, graft_failures_end_call(stream, status, false));
   if (complete) graft_stream_note_finished(stream, deferred->ticket);
   return complete;
 }
@@ -128,4 +103,14 @@ void graft_deferred_poll(graft_device *device) {
 void graft_deferred_poll_all(graft_backend *backend) {
   for (int32_t i = 0; i < backend->device_count; i++)
     if (backend->devices[i].is_open) graft_deferred_poll(&backend->devices[i]);
+}
+
+void graft_deferred_keep_failure(graft_device *device, graft_status status) {
+  graft_failures_add_unowned(device, status);
+}
+
+bool graft_deferred_leave_failures(bool leave) {
+  const bool was_leaving = graft_failures_hold();
+  if (!leave) graft_failures_release(0);
+  return was_leaving;
 }

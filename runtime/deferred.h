@@ -28,15 +28,8 @@ void graft_deferred_add_check(graft_stream *stream, graft_deferred *deferred,
 void graft_deferred_poll(graft_device *device);
 void graft_deferred_poll_all(graft_backend *backend);
 
-/* Consumes a failure of queued work, which the next wait reports. */
+/* Use graft_failures_add_unowned, graft_failures_hold and graft_failures_release. */
 void graft_deferred_keep_failure(graft_device *device, graft_status status);
-
-/* Ends every wait. Polls all devices, since what was waited for may stem from any of them, and
- * returns the failure that polling has met, else `status`. */
-graft_status graft_deferred_report(graft_device *device, graft_status status);
-
-/* For the calling thread, whose waits then leave such a failure to the program's. Returns the old
- * setting. */
 bool graft_deferred_leave_failures(bool leave);
 
 #endif

@@ -7,6 +7,7 @@
 #include "addon.h"
 #include "allocator.h"
 #include "deferred.h"
+#include "failures.h"
 #include "objects.h"
 #include "program/compiler.h"
 #include "stream.h"
@@ -17,7 +18,6 @@ void graft_device_init(graft_device *device, graft_backend *backend, int32_t ind
   device->backend = backend;
   device->index = index;
   snprintf(device->name, sizeof device->name, "%s:%d", graft_backend_name(backend), index);
-  pthread_rwlock_init(&device->write_gate, NULL);
   pthread_mutex_init(&device->polling_mutex, NULL);
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++) {
     device->streams[id].device = device;
@@ -28,7 +28,6 @@ void graft_device_init(graft_device *device, graft_backend *backend, int32_t ind
 
 void graft_device_destroy(graft_device *device) {
   graft_status_free(device->unseen_failure);
-  pthread_rwlock_destroy(&device->write_gate);
   pthread_mutex_destroy(&device->polling_mutex);
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++)
     pthread_mutex_destroy(&device->streams[id].mutex);
@@ -44,39 +43,6 @@ void graft_device_close(graft_device *device) {
     if (graft_device_is_async(device) && device->streams[id].is_created)
       tables->streams.release(device->impl, device->streams[id].impl);
   if (tables->plugin.close) tables->plugin.close(device->impl);
-}
-
-/* Writers that wait for an interpreter's lock inside the gate would hardly ever all be out of it.
- */
-void graft_device_favour_patches(graft_device *device) {
-  pthread_rwlockattr_t attributes;
-  pthread_rwlockattr_init(&attributes);
-#ifdef __GLIBC__
-  pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-#endif
-  pthread_rwlock_destroy(&device->write_gate);
-  pthread_rwlock_init(&device->write_gate, &attributes);
-  pthread_rwlockattr_destroy(&attributes);
-}
-
-static void lock_mutex(void *lock) { pthread_mutex_lock(lock); }
-static void lock_shared(void *lock) { pthread_rwlock_rdlock(lock); }
-static void lock_alone(void *lock) { pthread_rwlock_wrlock(lock); }
-
-/* The only way to wait for one of the locks that graft_interpreter names. */
-static graft_status wait_for_lock(graft_backend *backend, void (*acquire)(void *lock), void *lock) {
-  if (backend->interpreter) return backend->interpreter->wait(acquire, lock);
-  acquire(lock);
-  return NULL;
-}
-
-graft_status graft_device_wait_to_write(graft_device *device) {
-  return wait_for_lock(device->backend, lock_shared, &device->write_gate);
-}
-
-graft_status graft_device_begin_patch(graft_device *device) {
-  if (!pthread_rwlock_trywrlock(&device->write_gate)) return NULL;
-  return wait_for_lock(device->backend, lock_alone, &device->write_gate);
 }
 
 static graft_status complete_info(graft_device *device) {
@@ -110,9 +76,12 @@ static graft_status open_device(graft_device *device) {
   return status;
 }
 
+static void lock_mutex(void *mutex) { pthread_mutex_lock(mutex); }
+
 static graft_status open_once(graft_device *device) {
   graft_backend *backend = device->backend;
-  GRAFT_TRY(wait_for_lock(backend, lock_mutex, &backend->open_mutex));
+  if (pthread_mutex_trylock(&backend->open_mutex))
+    GRAFT_TRY(graft_backend_block(backend, lock_mutex, &backend->open_mutex));
   graft_backend *outer = graft_addon_set_starting(backend);
   graft_status status = device->is_open ? NULL : open_device(device);
   graft_addon_set_starting(outer);
@@ -168,12 +137,16 @@ graft_status graft_device_query_memory(graft_device *device, uint64_t *out_free_
   return NULL;
 }
 
-static graft_status for_each_stream(graft_device *device, graft_status (*wait)(graft_stream *)) {
+/* A failure is taken once, at the end, since the first would hide those that came after it. */
+static graft_status for_each_stream(graft_device *device, graft_status (*wait)(graft_stream *),
+                                    graft_wait_kind kind) {
+  const uint64_t outer_hold = graft_failures_hold();
   graft_status status = NULL;
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++)
     if (device->streams[id].is_created)
       status = graft_status_first(status, wait(&device->streams[id]));
-  return status;
+  graft_failures_release(outer_hold);
+  return graft_status_first(graft_failures_take(kind), status);
 }
 
 static void flush_releases(const graft_device *device) {
@@ -181,13 +154,13 @@ static void flush_releases(const graft_device *device) {
 }
 
 graft_status graft_device_synchronize(graft_device *device) {
-  graft_status status = for_each_stream(device, graft_stream_synchronize);
+  graft_status status = for_each_stream(device, graft_stream_synchronize, GRAFT_WAIT_FOR_ALL_WORK);
   flush_releases(device);
   return status;
 }
 
 graft_status graft_device_drain(graft_device *device) {
-  graft_status status = for_each_stream(device, graft_stream_drain);
+  graft_status status = for_each_stream(device, graft_stream_drain, GRAFT_WAIT_FOR_OWN_WORK);
   /* A deferred action may have moved on to a stream that had been visited already. */
   graft_deferred_poll(device);
   flush_releases(device);

@@ -1,7 +1,7 @@
 #include "event.h"
 
 #include "clock.h"
-#include "deferred.h"
+#include "failures.h"
 #include "objects.h"
 #include "races.h"
 #include "stream.h"
@@ -10,6 +10,7 @@ struct graft_event {
   graft_device *device;
   graft_stream *stream;
   uint64_t ticket;
+  graft_work_id work;
   void *impl;
   bool is_timed;
   int64_t host_nanoseconds;
@@ -28,6 +29,7 @@ graft_status graft_event_record(graft_stream *stream, bool timed, graft_event **
   event->device = device;
   event->stream = stream;
   event->ticket = stream->submitted;
+  event->work = graft_failures_current_work();
   event->is_timed = timed;
   graft_status status = graft_races_take_clock(stream, &event->clock);
   if (!status && graft_device_is_async(device))
@@ -59,30 +61,40 @@ void graft_event_release(graft_event *event) {
 
 graft_status graft_event_query(graft_event *event, bool *out_complete) {
   graft_device *device = event->device;
+  graft_stream *stream = event->stream;
+  graft_status status = NULL;
   *out_complete = !graft_device_is_async(device);
-  graft_status status =
-      *out_complete
-          ? NULL
-          : GRAFT_PLUGIN_CALL(ops_of(device)->event_query(device->impl, event->impl, out_complete));
-  if (!status && *out_complete) {
-    graft_stream_note_finished(event->stream, event->ticket);
-    graft_races_note_event_wait(device->backend, event->clock, NULL);
+  if (!*out_complete) {
+    graft_failures_begin_call(stream);
+    status =
+        GRAFT_PLUGIN_CALL(ops_of(device)->event_query(device->impl, event->impl, out_complete));
+    if (!status && *out_complete) graft_stream_note_finished(stream, event->ticket);
+    status = graft_stream_end_wait(stream, graft_failures_end_call(stream, status, true), false);
+    *out_complete &= event->ticket <= stream->checked;
   }
-  return graft_deferred_report(device, status);
+  if (*out_complete) {
+    graft_races_note_event_wait(device->backend, event->clock, NULL);
+    graft_failures_inherit(event->work);
+  }
+  return graft_status_first(graft_failures_take(GRAFT_WAIT_FOR_OWN_WORK), status);
 }
 
-static graft_status wait_on_host(graft_event *event) {
+static graft_status wait_on_host(graft_event *event, bool reads_results) {
   graft_device *device = event->device;
+  graft_stream *stream = event->stream;
   if (!graft_device_is_async(device)) return NULL;
+  graft_failures_begin_call(stream);
   graft_status status =
       graft_fault_after(ops_of(device)->event_synchronize(device->impl, event->impl));
-  if (!status) graft_stream_note_finished(event->stream, event->ticket);
-  return graft_deferred_report(device, status);
+  if (!status) graft_stream_note_finished(stream, event->ticket);
+  status = graft_stream_end_wait(stream, graft_failures_end_call(stream, status, true), true);
+  if (reads_results) graft_failures_inherit(event->work);
+  return graft_status_first(graft_failures_take(GRAFT_WAIT_FOR_OWN_WORK), status);
 }
 
 graft_status graft_event_synchronize(graft_event *event) {
   graft_races_note_event_wait(event->device->backend, event->clock, NULL);
-  return wait_on_host(event);
+  return wait_on_host(event, true);
 }
 
 graft_status graft_event_block(graft_event *event, graft_stream *stream) {
@@ -91,8 +103,8 @@ graft_status graft_event_block(graft_event *event, graft_stream *stream) {
   if (!graft_device_is_async(device)) return NULL;
   graft_status status = GRAFT_PLUGIN_CALL(
       ops_of(device)->wait(device->impl, stream->impl, event->device->impl, event->impl));
-  if (status == GRAFT_DECLINED) return wait_on_host(event);
-  graft_stream_note_work(stream);
+  if (status == GRAFT_DECLINED) return wait_on_host(event, false);
+  graft_stream_note_wait(stream, event->stream, status ? 0 : event->ticket);
   return graft_status_note(status, "making a stream of %s wait", device->name);
 }
 

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "addon.h"
+#include "failures.h"
 #include "kernel.h"
 
 /* A process has one frontend, and the services are not told whose they are. */
@@ -54,6 +55,8 @@ static const graft_host host_services = {
     .parallel_for = parallel_for,
     .add_collectives = graft_addon_add_collectives,
     .job_store = &job_store,
+    .current_work = graft_failures_current_work,
+    .fail_work = graft_failures_fail_work,
 };
 
 const graft_host *graft_host_services(void) { return &host_services; }

@@ -238,14 +238,21 @@ static void begin(attempt *run, const graft_invocation *invocation, const graft_
   run->handed_back = results;
 }
 
+/* Such a kernel may have waited for the stream, and read what failed work left there. */
+static bool hands_back_values(const graft_row *row) {
+  return row->source.route != GRAFT_ROUTE_PROGRAM &&
+         ((row->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS) ||
+          (row->schema.result_count && !row->schema.results[0].holds_tensors));
+}
+
 static graft_status launch(attempt *run) {
   graft_stream *stream = run->invocation->stream;
-  GRAFT_TRY(graft_device_begin_writes(stream->device));
   struct graft_timeline_entry *entry = graft_timeline_begin(stream);
   graft_status status = GRAFT_PLUGIN_CALL(run->binding->row->kernel.run(&run->call));
   graft_stream_note_work(stream);
   graft_timeline_end(entry, run->binding->row->source.route, status ? NULL : run->call.name);
-  graft_device_end_writes(stream->device);
+  if (!status && graft_device_is_async(stream->device) && hands_back_values(run->binding->row))
+    status = graft_stream_report(stream);
   if (!status) status = collect_results(run);
   if (!status || status == GRAFT_DECLINED) return status;
   return graft_status_note(status, "%s on %s", run->call.name, stream->device->name);

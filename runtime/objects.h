@@ -22,6 +22,13 @@ struct graft_stream {
   atomic_uint_fast64_t submitted;
   atomic_uint_fast64_t finished;
 
+  atomic_uint_fast64_t checked;     /* How many of those have had their failures found. */
+  atomic_uint_fast64_t wait_ticket; /* Of its last wait for an event. */
+  size_t open_call_count;           /* Under the lock of failures.c. */
+
+  /* Some events of this device that it has waited for. See graft_stream_comes_after. */
+  atomic_uint_fast64_t awaited[8];
+
   pthread_mutex_t mutex; /* Guards the queue of deferred actions. */
   graft_deferred *first_deferred;
   graft_deferred *last_deferred;
@@ -49,10 +56,6 @@ struct graft_device {
   size_t unissued_requests; /* These three are group/request.c's. */
   graft_status unseen_failure;
   const struct graft_group *unseen_in; /* NULL if several groups have failed. Only to compare. */
-
-  /* Shared by all who queue writes. A copy that has to read, patch and rewrite the bytes between
-   * its elements holds it alone, or it would undo another thread's write to those bytes. */
-  pthread_rwlock_t write_gate;
 };
 
 struct graft_backend {
@@ -70,9 +73,12 @@ struct graft_backend {
   pthread_mutex_t open_mutex;
   atomic_uint opened_in_generation; /* See graft_backend_note_open. 0 before the first. */
 
-  /* A failure that the runtime met while polling. The next wait on any device reports it, since a
-   * peer copy may have carried the damage there. */
-  _Atomic(graft_status) unreported_failure;
+  graft_blocker block; /* NULL if callers hold no lock of their own. */
+
+  /* The work that is writing to its operands or waiting to, in order of arrival. See writers.c. */
+  struct graft_work *writers;
+  pthread_mutex_t writers_mutex;
+  pthread_cond_t writer_left;
 
   struct graft_added_collectives *added_collectives;        /* The newest first. See addon.c. */
   graft_status (*_Atomic joined)(const graft_meeting *job); /* The last to succeed. */
@@ -95,12 +101,9 @@ void graft_device_init(graft_device *device, graft_backend *backend, int32_t ind
 void graft_device_close(graft_device *device);
 void graft_device_destroy(graft_device *device);
 
-/* Makes new writers queue behind a patch that waits for the gate. Nobody holds the gate yet. */
-void graft_device_favour_patches(graft_device *device);
-
-/* Each takes the write gate, unless it fails. */
-graft_status graft_device_wait_to_write(graft_device *device);
-graft_status graft_device_begin_patch(graft_device *device);
+/* Calls `wait(context)`, which waits for another thread, with the caller's own lock let go. */
+graft_status graft_backend_block(const graft_backend *backend, void (*wait)(void *context),
+                                 void *context);
 
 static inline bool graft_device_is_async(const graft_device *device) {
   return device->backend->tables.plugin.streams;
@@ -108,17 +111,6 @@ static inline bool graft_device_is_async(const graft_device *device) {
 
 static inline bool graft_device_is_visible(const graft_device *device) {
   return device->info.flags & GRAFT_DEVICE_HOST_VISIBLE;
-}
-
-/* Copies to host-visible memory never patch, so those devices skip the gate. */
-static inline graft_status graft_device_begin_writes(graft_device *device) {
-  if (graft_device_is_visible(device) || !pthread_rwlock_tryrdlock(&device->write_gate))
-    return NULL;
-  return graft_device_wait_to_write(device);
-}
-
-static inline void graft_device_end_writes(graft_device *device) {
-  if (!graft_device_is_visible(device)) pthread_rwlock_unlock(&device->write_gate);
 }
 
 #endif

@@ -105,6 +105,24 @@ bool graft_op_widens_floats(const char *full_name) {
   return starts_with(full_name, "aten::") && !strstr(full_name, "linalg_");
 }
 
+bool graft_op_writes_partly(const char *full_name) {
+  static const char *const starts[] = {"aten::_index_put_impl",
+                                       "aten::embedding_renorm_",
+                                       "aten::index_add",
+                                       "aten::index_copy",
+                                       "aten::index_fill",
+                                       "aten::index_put",
+                                       "aten::index_reduce",
+                                       "aten::masked_fill",
+                                       "aten::masked_scatter",
+                                       "aten::put",
+                                       "aten::scatter",
+                                       "aten::tril",
+                                       "aten::triu",
+                                       "aten::where"};
+  return !starts_with(full_name, "aten::") || is_listed(full_name, starts, GRAFT_COUNT_OF(starts));
+}
+
 bool graft_op_splits_lists(const char *full_name) {
   static const char *const starts[] = {"aten::_amp_foreach_non_finite_check_and_unscale_",
                                        "aten::_fused_adagrad_", "aten::_fused_adam_",

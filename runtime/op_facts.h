@@ -13,6 +13,9 @@ bool graft_op_has_hidden_cpu_kernel(const char *full_name);
 /* It lacks the `pointwise` tag that its other forms have. */
 bool graft_op_is_untagged_elementwise(const char *full_name);
 
+/* It may leave some elements of the tensor that it writes as they are. */
+bool graft_op_writes_partly(const char *full_name);
+
 /* It treats each tensor of its lists by itself. */
 bool graft_op_splits_lists(const char *full_name);
 

@@ -8,6 +8,7 @@
 #include "free_list.h"
 #include "memory_stats.h"
 #include "range_index.h"
+#include "writers.h"
 
 typedef enum graft_buffer_state {
   GRAFT_BUFFER_FREE,
@@ -29,6 +30,13 @@ struct graft_buffer {
   graft_deferred deferred;
 
   struct graft_use_list *uses; /* The stream checker's. */
+
+  /* On a device with streams: the work that its contents stem from, where the last of that was
+   * queued, and the streams that have written to it. */
+  graft_lineage lineage;
+  graft_stream *last_stream;
+  uint64_t last_ticket;
+  graft_writer writer;
 };
 
 typedef struct graft_segment {
@@ -40,7 +48,7 @@ typedef struct graft_segment {
   graft_pool pool;
   bool is_pooled;
   uint64_t idle_since; /* The cache's count of misses when it last became wholly free. */
-  graft_buffer first; /* Blocks merge to the left, so this one lasts. */
+  graft_buffer first;  /* Blocks merge to the left, so this one lasts. */
 
   /* For memory that the host allocated and the plugin wrapped. */
   void (*release_host_memory)(void *owner);

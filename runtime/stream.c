@@ -4,6 +4,7 @@
 
 #include "deferred.h"
 #include "event.h"
+#include "failures.h"
 #include "objects.h"
 #include "races.h"
 
@@ -78,24 +79,56 @@ void graft_stream_note_finished(graft_stream *stream, uint64_t ticket) {
   }
 }
 
-static graft_status wait_for(graft_stream *stream, bool even_if_idle) {
+/* An entry holds a stream's id in its low byte, and a ticket above that. */
+void graft_stream_note_wait(graft_stream *stream, const graft_stream *other, uint64_t ticket) {
+  graft_stream_note_work(stream);
+  stream->wait_ticket = stream->submitted;
+  if (other->device == stream->device && !graft_stream_comes_after(stream, other, ticket))
+    stream->awaited[(size_t)other->id % GRAFT_COUNT_OF(stream->awaited)] =
+        ticket << 8 | (uint64_t)other->id;
+}
+
+bool graft_stream_comes_after(const graft_stream *stream, const graft_stream *other,
+                              uint64_t ticket) {
+  if (stream == other || ticket <= other->finished) return true;
+  const uint64_t entry = stream->awaited[(size_t)other->id % GRAFT_COUNT_OF(stream->awaited)];
+  return (entry & 0xFF) == (uint64_t)other->id && entry >> 8 >= ticket;
+}
+
+graft_status graft_stream_end_wait(graft_stream *stream, graft_status status, bool may_block) {
+  status = graft_status_note(status, "work on %s failed", stream->device->name);
+  return graft_status_first(status, graft_failures_check(stream, may_block));
+}
+
+graft_status graft_stream_report(graft_stream *stream) {
+  graft_status status = graft_stream_end_wait(stream, NULL, false);
+  return graft_status_first(graft_failures_take(GRAFT_WAIT_FOR_OWN_WORK), status);
+}
+
+static graft_status wait_for(graft_stream *stream, graft_wait_kind kind) {
   graft_device *device = stream->device;
   if (!graft_device_is_async(device)) return NULL;
   uint64_t submitted = stream->submitted;
   graft_status status = NULL;
-  if (even_if_idle || stream->finished < submitted)
+  if (kind == GRAFT_WAIT_FOR_ALL_WORK || stream->finished < submitted) {
+    graft_failures_begin_call(stream);
     status =
         graft_fault_after(device->backend->tables.streams.synchronize(device->impl, stream->impl));
-  if (!status) graft_stream_note_finished(stream, submitted);
-  return graft_deferred_report(device, status);
+    if (!status) graft_stream_note_finished(stream, submitted);
+    status = graft_failures_end_call(stream, status, true);
+  }
+  status = graft_stream_end_wait(stream, status, true);
+  return graft_status_first(graft_failures_take(kind), status);
 }
 
 graft_status graft_stream_synchronize(graft_stream *stream) {
   graft_races_note_host_wait(stream);
-  return wait_for(stream, true);
+  return wait_for(stream, GRAFT_WAIT_FOR_ALL_WORK);
 }
 
-graft_status graft_stream_drain(graft_stream *stream) { return wait_for(stream, false); }
+graft_status graft_stream_drain(graft_stream *stream) {
+  return wait_for(stream, GRAFT_WAIT_FOR_OWN_WORK);
+}
 
 static void clear_marker(graft_deferred *marker) {
   GRAFT_CONTAINER_OF(marker, graft_stream, marker)->has_marker = false;
@@ -109,9 +142,10 @@ graft_status graft_stream_query(graft_stream *stream, bool *out_idle) {
     graft_deferred_add(stream, &stream->marker, clear_marker);
     graft_deferred_poll(stream->device);
   }
-  *out_idle = stream->finished >= submitted;
+  graft_status status = graft_stream_report(stream);
+  *out_idle = stream->checked >= submitted;
   if (*out_idle) graft_races_note_host_wait(stream);
-  return graft_deferred_report(stream->device, NULL);
+  return status;
 }
 
 graft_status graft_stream_follow(graft_stream *stream, graft_stream *earlier) {

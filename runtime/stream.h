@@ -32,6 +32,9 @@ graft_status graft_stream_drain(graft_stream *stream);
 
 graft_status graft_stream_query(graft_stream *stream, bool *out_idle);
 
+/* Returns a failure of this thread's finished work, without waiting for the rest. */
+graft_status graft_stream_report(graft_stream *stream);
+
 /* Orders later work on `stream` after all that is now queued on `earlier`. */
 graft_status graft_stream_follow(graft_stream *stream, graft_stream *earlier);
 
@@ -40,5 +43,17 @@ void graft_stream_note_work(graft_stream *stream);
 
 /* The first `ticket` calls that queued work are known to have finished. */
 void graft_stream_note_finished(graft_stream *stream, uint64_t ticket);
+
+/* The stream has been made to wait for the first `ticket` calls of `other`. */
+void graft_stream_note_wait(graft_stream *stream, const graft_stream *other, uint64_t ticket);
+
+/* Whether its later work is known to come after the first `ticket` calls of `other`, which is of
+ * the same device. */
+bool graft_stream_comes_after(const graft_stream *stream, const graft_stream *other,
+                              uint64_t ticket);
+
+/* Follows each wait for the stream, and comes before graft_failures_take. Finds the failures of
+ * what has finished, and names the device in the wait's own `status`. */
+graft_status graft_stream_end_wait(graft_stream *stream, graft_status status, bool may_block);
 
 #endif

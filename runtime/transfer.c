@@ -1,5 +1,6 @@
 #include "transfer.h"
 
+#include "failures.h"
 #include "meter.h"
 #include "objects.h"
 #include "stream.h"
@@ -22,6 +23,18 @@ static graft_span span_at(const graft_view *view, uint64_t at_bytes, uint64_t si
   return (graft_span){tensor->handle, tensor->offset_bytes + at_bytes, size_bytes, dtype, access};
 }
 
+/* A read may wait for the stream, as a Python device's does, and so meet any thread's failure. */
+static graft_status read_span(graft_stream *stream, void *dst, const graft_span *src) {
+  const graft_device *device = stream->device;
+  const graft_memory_ops *memory = &device->backend->tables.memory;
+  if (!graft_device_is_async(device)) return memory->read(device->impl, NULL, dst, src);
+  graft_failures_begin_call(stream);
+  graft_status status = memory->read(device->impl, stream->impl, dst, src);
+  graft_status untold = graft_failures_end_call(stream, graft_status_copy(status), true);
+  if (status && !untold) untold = graft_failures_take(GRAFT_WAIT_FOR_OWN_WORK);
+  return graft_status_first(untold, status);
+}
+
 static graft_status move_run(const graft_view *dst, uint64_t dst_at, const graft_view *src,
                              uint64_t src_at, uint64_t size_bytes, graft_access access) {
   graft_stream *stream = dst->stream ? dst->stream : src->stream;
@@ -29,8 +42,7 @@ static graft_status move_run(const graft_view *dst, uint64_t dst_at, const graft
   const graft_tables *tables = &stream->device->backend->tables;
   graft_span to = span_at(dst, dst_at, size_bytes, access);
   graft_span from = span_at(src, src_at, size_bytes, GRAFT_ACCESS_READ);
-  if (!dst->stream)
-    return tables->memory.read(device, stream->impl, (char *)dst->tensor.address + dst_at, &from);
+  if (!dst->stream) return read_span(stream, (char *)dst->tensor.address + dst_at, &from);
   if (!src->stream)
     return tables->memory.write(device, stream->impl, &to, (char *)src->tensor.address + src_at);
   if (src->stream->device == stream->device)
@@ -52,7 +64,7 @@ const char *graft_transfer_name(const graft_view *dst, const graft_view *src) {
   return dst->stream->device == src->stream->device ? "Memcpy DtoD" : "Memcpy PtoP";
 }
 
-graft_status graft_transfer_gated(const graft_view *dst, const graft_view *src) {
+graft_status graft_transfer(const graft_view *dst, const graft_view *src) {
   graft_stream *stream = dst->stream ? dst->stream : src->stream;
   const graft_tables *tables = &stream->device->backend->tables;
   bool is_within = dst->stream && src->stream && src->stream->device == stream->device;
@@ -76,12 +88,4 @@ graft_status graft_transfer_gated(const graft_view *dst, const graft_view *src) 
   return graft_status_note(status, "copying from %s to %s",
                            src->stream ? src->stream->device->name : "the host",
                            dst->stream ? dst->stream->device->name : "the host");
-}
-
-graft_status graft_transfer(const graft_view *dst, const graft_view *src) {
-  if (!dst->stream) return graft_transfer_gated(dst, src);
-  GRAFT_TRY(graft_device_begin_writes(dst->stream->device));
-  graft_status status = graft_transfer_gated(dst, src);
-  graft_device_end_writes(dst->stream->device);
-  return status;
 }

@@ -15,7 +15,4 @@ graft_status graft_transfer(const graft_view *dst, const graft_view *src);
 /* As profiles show it: "Memcpy HtoD". */
 const char *graft_transfer_name(const graft_view *dst, const graft_view *src);
 
-/* For a caller that already holds the device's write gate. */
-graft_status graft_transfer_gated(const graft_view *dst, const graft_view *src);
-
 #endif

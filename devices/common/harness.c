@@ -49,6 +49,17 @@ static graft_status allocate_result(graft_call *call, size_t index, graft_dtype 
   return NULL;
 }
 
+static _Atomic(graft_status) first_failure;
+
+static graft_work_id current_work(void) { return (graft_work_id){{0}}; }
+
+static void fail_work(graft_work_id work, graft_status status) {
+  graft_status none = NULL;
+  if (!atomic_compare_exchange_strong(&first_failure, &none, status)) discard(status);
+}
+
+graft_status harness_take_failure(void) { return atomic_exchange(&first_failure, NULL); }
+
 const graft_plugin *harness_load(void) {
   static const graft_host host = {
       .struct_size = sizeof host,
@@ -57,6 +68,8 @@ const graft_plugin *harness_load(void) {
       .fail = fail,
       .discard = discard,
       .allocate_result = allocate_result,
+      .current_work = current_work,
+      .fail_work = fail_work,
   };
   plugin = graft_plugin_entry(&host);
   GRAFT_EXPECT(plugin);

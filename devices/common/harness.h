@@ -21,6 +21,9 @@ const graft_plugin *harness_load(void);
 /* Whether `status` is an error with this code and `text` in its message. Frees it. */
 bool harness_failed(graft_status status, graft_code code, const char *text);
 
+/* The first failure that went to graft_host.fail_work since the last call, or NULL. */
+graft_status harness_take_failure(void);
+
 /* How many errors have been made and not freed. */
 int harness_live_errors(void);
 

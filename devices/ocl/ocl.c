@@ -27,7 +27,6 @@ static void close_device(void *opened) {
   ocl_plain_matmul_release(device);
   if (device->allocation_queue) cl.ReleaseCommandQueue(device->allocation_queue);
   if (device->context) cl.ReleaseContext(device->context);
-  ocl_host->discard(device->failure);
   free(device->identity);
   free(device);
 }
@@ -69,6 +68,7 @@ static const graft_plugin plugin = {
     .abi_major = GRAFT_ABI_MAJOR,
     .abi_minor = GRAFT_ABI_MINOR,
     .name = "ocl",
+    .flags = GRAFT_PLUGIN_NAMES_FAILED_WORK,
     .probe = probe,
     .open = open_device,
     .close = close_device,
@@ -78,7 +78,7 @@ static const graft_plugin plugin = {
 };
 
 const graft_plugin *graft_plugin_entry(const graft_host *host) {
-  if (host->abi_major != GRAFT_ABI_MAJOR) return NULL;
+  if (host->abi_major != GRAFT_ABI_MAJOR || host->abi_minor < GRAFT_ABI_MINOR) return NULL;
   ocl_host = host;
   return &plugin;
 }

@@ -30,7 +30,6 @@ typedef struct ocl_device {
 
   pthread_mutex_t lock; /* Guards the fields below, and each stream's commands. */
   struct ocl_stream *streams;
-  graft_status failure; /* The first of queued work that no wait has returned yet. */
 } ocl_device;
 
 typedef struct ocl_stream {

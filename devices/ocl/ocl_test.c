@@ -169,9 +169,11 @@ static void reports_a_failed_command_once(void) {
   OK(launch(adder, stream, handle, 2, 0, 0));
   const struct ocl_api real = cl;
   cl.GetEventInfo = say_failed;
-  graft_status status = plugin->streams->synchronize(device, stream);
+  OK(plugin->streams->synchronize(device, stream));
+  graft_status status = harness_take_failure();
   GRAFT_EXPECT(harness_failed(status, GRAFT_CODE_FAILED, "aten::test failed with OpenCL error -5"));
   OK(plugin->streams->synchronize(device, stream));
+  OK(harness_take_failure());
   cl = real;
   plugin->memory->free(device, handle);
 }

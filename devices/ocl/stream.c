@@ -8,6 +8,7 @@ typedef struct ocl_command {
   struct ocl_command *next;
   cl_event event;
   const char *name;
+  graft_work_id work;
 } command;
 
 /* Positive until the command has finished, then CL_COMPLETE or an error. */
@@ -17,13 +18,13 @@ static cl_int state_of(cl_event event) {
   return state;
 }
 
-/* Drops the commands that have finished, and keeps the first failure. The lock is held. */
+/* Drops the commands that have finished, and reports those that failed. The lock is held. */
 static void retire(ocl_stream *stream) {
   ocl_device *device = stream->device;
   for (command *oldest; (oldest = stream->oldest);) {
     const cl_int state = state_of(oldest->event);
     if (state > CL_COMPLETE) return;
-    if (!device->failure) device->failure = ocl_check(device, state, oldest->name);
+    ocl_host->fail_work(oldest->work, ocl_check(device, state, oldest->name));
     cl.ReleaseEvent(oldest->event);
     stream->oldest = oldest->next;
     free(oldest);
@@ -34,11 +35,9 @@ static void retire(ocl_stream *stream) {
 static graft_status report(ocl_device *device, cl_int error) {
   pthread_mutex_lock(&device->lock);
   for (ocl_stream *stream = device->streams; stream; stream = stream->next) retire(stream);
-  graft_status failure = device->failure;
-  device->failure = NULL;
   pthread_mutex_unlock(&device->lock);
-  /* That error only repeats a command's own, which is reported once. */
-  if (failure || error == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) return failure;
+  /* That error only repeats a command's own. */
+  if (error == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) return NULL;
   return ocl_check(device, error, "waiting");
 }
 
@@ -51,7 +50,7 @@ graft_status ocl_stream_track(ocl_stream *stream, cl_int error, cl_event event, 
     cl.ReleaseEvent(event);
     return ocl_check(device, error, name);
   }
-  *newest = (command){.event = event, .name = name};
+  *newest = (command){.event = event, .name = name, .work = ocl_host->current_work()};
   pthread_mutex_lock(&device->lock);
   *(stream->oldest ? &stream->newest->next : &stream->oldest) = newest;
   stream->newest = newest;

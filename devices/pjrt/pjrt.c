@@ -81,11 +81,11 @@ static const graft_plugin plugin = {
     .memory = &pjrt_memory_ops,
     .streams = &pjrt_stream_ops,
     .programs = &pjrt_program_ops,
-    .flags = GRAFT_PLUGIN_PROBES_LATE,
+    .flags = GRAFT_PLUGIN_PROBES_LATE | GRAFT_PLUGIN_NAMES_FAILED_WORK,
 };
 
 const graft_plugin *graft_plugin_entry(const graft_host *host) {
-  if (host->abi_major != GRAFT_ABI_MAJOR) return NULL;
+  if (host->abi_major != GRAFT_ABI_MAJOR || host->abi_minor < GRAFT_ABI_MINOR) return NULL;
   pjrt_host = host;
   return &plugin;
 }

@@ -27,7 +27,6 @@ typedef struct pjrt_queue {
   pthread_mutex_t lock;
   pthread_cond_t has_moved;
   struct pjrt_mark *oldest, *newest;
-  graft_status failure; /* The first that no wait has returned yet. */
 } pjrt_queue;
 
 typedef struct pjrt_device {

@@ -1,7 +1,6 @@
 /* Step 2. Work ends in any order, so each piece has a mark in the device's queue, which passes a
  * mark once all up to it have ended. An event is a mark with no work. */
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 #include "pjrt/pjrt.h"
@@ -10,6 +9,7 @@ typedef struct pjrt_mark {
   struct pjrt_mark *next;
   pjrt_queue *queue;
   const char *name;
+  graft_work_id id;
   uintptr_t filled, filled_end; /* Host memory. */
   bool has_ended, is_passed, is_held;
   struct timespec passed_at; /* Of an event. */
@@ -38,13 +38,8 @@ static void append(pjrt_queue *queue, mark *newest) {
 
 static void end(mark *work, graft_status status) {
   pjrt_queue *queue = work->queue;
-  /* Another thread's wait may get the failure. These bytes read as NaN, and not as a result. */
-  if (status && work->filled) memset((void *)work->filled, 0xFF, work->filled_end - work->filled);
+  pjrt_host->fail_work(work->id, status);
   pthread_mutex_lock(&queue->lock);
-  if (queue->failure)
-    pjrt_host->discard(status);
-  else
-    queue->failure = status;
   work->has_ended = true;
   advance(queue);
   pthread_mutex_unlock(&queue->lock);
@@ -65,11 +60,12 @@ void pjrt_queue_watch(pjrt_queue *queue, PJRT_Event *event, const char *name, co
                       uint64_t filled_bytes) {
   mark *work = malloc(sizeof *work);
   if (!work) {
-    end(&(mark){.queue = queue}, pjrt_event_await(event));
+    end(&(mark){.queue = queue, .id = pjrt_host->current_work()}, pjrt_event_await(event));
     return;
   }
   *work = (mark){.queue = queue,
                  .name = name,
+                 .id = pjrt_host->current_work(),
                  .filled = (uintptr_t)filled,
                  .filled_end = (uintptr_t)filled + filled_bytes};
   append(queue, work);
@@ -95,15 +91,13 @@ void pjrt_queue_await_filling(pjrt_queue *queue, const void *address, uint64_t s
   pthread_mutex_unlock(&queue->lock);
 }
 
-static graft_status look_at(const mark *event, bool waits, bool *out_complete) {
+static bool is_passed(const mark *event, bool waits) {
   pjrt_queue *queue = event->queue;
   pthread_mutex_lock(&queue->lock);
   while (waits && !event->is_passed) pthread_cond_wait(&queue->has_moved, &queue->lock);
-  *out_complete = event->is_passed;
-  graft_status failure = event->is_passed ? queue->failure : NULL;
-  if (failure) queue->failure = NULL;
+  const bool found = event->is_passed;
   pthread_mutex_unlock(&queue->lock);
-  return failure;
+  return found;
 }
 
 static graft_status create(void *device, bool urgent, void **out_stream) {
@@ -116,7 +110,8 @@ static void release(void *device, void *stream) {}
 static graft_status synchronize(void *device, void *stream) {
   mark now = {.queue = &((pjrt_device *)device)->queue, .has_ended = true, .is_held = true};
   append(now.queue, &now);
-  return look_at(&now, true, &(bool){false});
+  is_passed(&now, true);
+  return NULL;
 }
 
 static graft_status event_record(void *device, void *stream, bool timed, void **out_event) {
@@ -137,11 +132,13 @@ static void event_release(void *device, void *recorded) {
 }
 
 static graft_status event_query(void *device, void *event, bool *out_complete) {
-  return look_at(event, false, out_complete);
+  *out_complete = is_passed(event, false);
+  return NULL;
 }
 
 static graft_status event_synchronize(void *device, void *event) {
-  return look_at(event, true, &(bool){false});
+  is_passed(event, true);
+  return NULL;
 }
 
 /* A read of another device may still be filling host memory that later work takes. */

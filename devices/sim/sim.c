@@ -40,7 +40,6 @@ static graft_status open_device(void *context, int32_t index, graft_device_info 
 
 static void close_device(void *opened) {
   sim_device *device = opened;
-  sim_stream_forget_failures(device);
   pthread_mutex_destroy(&device->lock);
   free(device);
 }
@@ -81,6 +80,7 @@ static const graft_plugin plugin = {
     .abi_major = GRAFT_ABI_MAJOR,
     .abi_minor = GRAFT_ABI_MINOR,
     .name = "sim",
+    .flags = GRAFT_PLUGIN_NAMES_FAILED_WORK,
     .probe = probe,
     .open = open_device,
     .close = close_device,
@@ -92,7 +92,7 @@ static const graft_plugin plugin = {
 };
 
 const graft_plugin *graft_plugin_entry(const graft_host *host) {
-  if (host->abi_major != GRAFT_ABI_MAJOR) return NULL;
+  if (host->abi_major != GRAFT_ABI_MAJOR || host->abi_minor < GRAFT_ABI_MINOR) return NULL;
   sim_host = host;
   cc_start(host);
   return &plugin;

@@ -150,13 +150,18 @@ static graft_status fail_behind_gate(graft_code code, const char *format, ...) {
 }
 
 static void discard_nothing(graft_status status) {}
+static graft_work_id any_work(void) { return (graft_work_id){{0}}; }
+static void fail_nothing(graft_work_id work, graft_status status) {}
 
 static void test_work_is_asynchronous(void) {
   static const graft_host gated = {
       .struct_size = sizeof gated,
       .abi_major = GRAFT_ABI_MAJOR,
+      .abi_minor = GRAFT_ABI_MINOR,
       .fail = fail_behind_gate,
       .discard = discard_nothing,
+      .current_work = any_work,
+      .fail_work = fail_nothing,
   };
   start("fail", "fault:1");
   graft_plugin_entry(&gated);
@@ -343,33 +348,29 @@ static void test_failed_waits_still_wait(void) {
   stop();
 }
 
-static bool faulted(graft_status status) {
-  return harness_failed(status, GRAFT_CODE_FAILED, "sim:0: aten::zero_: injected fault");
+/* The wait itself succeeds, and the host has been told by then. */
+static bool faulted(graft_status wait_status) {
+  return !wait_status && harness_failed(harness_take_failure(), GRAFT_CODE_FAILED,
+                                        "sim:0: aten::zero_: injected fault");
 }
 
-static void test_faults_surface_once(void) {
+static void test_faults_are_reported_before_a_wait_ends(void) {
   start("fail", "fault:2+");
   const graft_tensor x = FLOATS(1, NULL);
   const graft_value zero[] = {TENSOR(x)}, fill[] = {TENSOR(x), INT(1)};
-  GRAFT_EXPECT(!call("aten::zero_", zero, NULL) && !synchronize(&first));
+  GRAFT_EXPECT(!call("aten::zero_", zero, NULL) && !synchronize(&first) && !harness_take_failure());
 
-  void *before = record(&first, false);
   float back = 1;
   GRAFT_EXPECT(!call("aten::zero_", zero, NULL) && !call("aten::fill_.Scalar", fill, NULL));
   GRAFT_EXPECT(!get(&first, span_of(&x), &back));
-  GRAFT_EXPECT(!streams->event_synchronize(first.device, before) && !synchronize(&second));
-  GRAFT_EXPECT(faulted(synchronize(&first)) && back == 0 && !synchronize(&first));
-  streams->event_release(first.device, before);
+  GRAFT_EXPECT(faulted(synchronize(&first)) && back == 0);
+  GRAFT_EXPECT(!synchronize(&first) && !harness_take_failure());
 
-  GRAFT_EXPECT(!call("aten::zero_", zero, NULL));
-  GRAFT_EXPECT(faulted(poll_stream(&first)) && !synchronize(&first));
+  GRAFT_EXPECT(!call("aten::zero_", zero, NULL) && faulted(poll_stream(&first)));
 
   GRAFT_EXPECT(!call("aten::zero_", zero, NULL));
   follow(&second, &first);
-  GRAFT_EXPECT(faulted(synchronize(&second)) && !synchronize(&first));
-
-  GRAFT_EXPECT(
-      !call("aten::zero_", zero, NULL)); /* Nobody hears of this one, and it must not leak. */
+  GRAFT_EXPECT(faulted(synchronize(&second)));
   stop();
 }
 
@@ -394,7 +395,7 @@ int main(void) {
   GRAFT_RUN(test_many_threads);
   GRAFT_RUN(test_injection_of_each_kind);
   GRAFT_RUN(test_failed_waits_still_wait);
-  GRAFT_RUN(test_faults_surface_once);
+  GRAFT_RUN(test_faults_are_reported_before_a_wait_ends);
   GRAFT_RUN(test_exit_with_queued_work);
   return 0;
 }

@@ -21,17 +21,10 @@ enum {
 
 typedef struct sim_stream sim_stream;
 
-/* The first `count` tasks of a stream. It has an id because it may outlive the stream. */
-typedef struct stream_point {
-  uint64_t stream_id;
-  uint64_t count;
-} stream_point;
-
 typedef struct sim_event {
   const sim_device *device;
   sim_stream *stream; /* NULL once the event has completed. */
-  stream_point point;
-  size_t holders; /* The host, and each queued task that signals or awaits it. */
+  size_t holders;     /* The host, and each queued task that signals or awaits it. */
   bool timed;
   int64_t time_ns;
 } sim_event;
@@ -47,11 +40,8 @@ typedef struct remains {
 /* Runs a job, signals an event, or awaits one. */
 typedef struct sim_task {
   struct sim_task *next;
-  const sim_device *device;
-  stream_point point; /* Ends with this task. */
+  graft_work_id work;
   sim_event *signals, *awaits;
-  graft_status failure;
-  bool failure_spread; /* Another stream has waited for it, so any wait may have to return it. */
   sim_job_function *run;
   sim_allocation *allocations[SIM_JOB_EXTENTS];
   char *data[SIM_JOB_EXTENTS];
@@ -62,7 +52,6 @@ typedef struct sim_task {
 
 struct sim_stream {
   const sim_device *device;
-  uint64_t id;
   sim_task *head, *tail;
   uint64_t queued_count, finished_count;
   bool running; /* Some thread is running `head`. */
@@ -76,7 +65,6 @@ struct sim_stream {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t task_finished = PTHREAD_COND_INITIALIZER;
 static uint64_t last_stream_id;
-static sim_task *failed_tasks; /* Newest first, each until a wait returns its failure. */
 
 static void sleep_us(uint64_t microseconds) {
   const struct timespec span = {(time_t)(microseconds / 1000000),
@@ -95,27 +83,6 @@ static void drop_allocations(sim_task *task) {
 }
 
 /* ------------------------------------------------------------------------ With the lock held */
-
-static bool covers(stream_point point, const sim_task *task) {
-  return task->failure_spread ||
-         (task->point.stream_id == point.stream_id && task->point.count <= point.count);
-}
-
-/* Returns the oldest failure that `point` covers. Later ones go with it, as its likely effects. */
-static graft_status take_failure(stream_point point) {
-  graft_status oldest = NULL;
-  for (sim_task **link = &failed_tasks, *task; (task = *link);) {
-    if (covers(point, task)) {
-      sim_host->discard(oldest);
-      oldest = task->failure;
-      *link = task->next;
-      free(task);
-    } else {
-      link = &task->next;
-    }
-  }
-  return oldest;
-}
 
 static void drop_event(sim_event *event) {
   if (--event->holders == 0) free(event);
@@ -148,18 +115,8 @@ static void retire(sim_task *task) {
     if (task->signals->timed) task->signals->time_ns = now_ns();
     drop_event(task->signals);
   }
-  if (task->awaits) {
-    for (sim_task *failed = failed_tasks; failed; failed = failed->next) {
-      failed->failure_spread = covers(task->awaits->point, failed);
-    }
-    drop_event(task->awaits);
-  }
-  if (task->failure) {
-    task->next = failed_tasks;
-    failed_tasks = task;
-  } else {
-    free(task);
-  }
+  if (task->awaits) drop_event(task->awaits);
+  free(task);
 }
 
 /* Runs one task that a stream with work needs, or waits for the thread that is doing so. Lets go of
@@ -178,7 +135,7 @@ static void advance(sim_stream *stream) {
 
   const uint64_t most_us = sim_settings.delay_us;
   if (most_us) sleep_us((uint64_t)rand_r(&stream->random_state) % (most_us + 1));
-  if (task->run) task->failure = task->run(task->data, task->arguments);
+  if (task->run) sim_host->fail_work(task->work, task->run(task->data, task->arguments));
   drop_allocations(task);
 
   pthread_mutex_lock(&lock);
@@ -229,9 +186,7 @@ static graft_status check_stream(const sim_device *device, const sim_stream *str
 static void enqueue(sim_stream *stream, sim_task *task) {
   pthread_mutex_lock(&lock);
   while (stream->queued_count - stream->finished_count >= QUEUE_LIMIT) advance(stream);
-  task->device = stream->device;
-  task->point = (stream_point){stream->id, ++stream->queued_count};
-  if (task->signals) task->signals->point = task->point;
+  stream->queued_count++;
   if (task->awaits) task->awaits->holders++;
   *(stream->head ? &stream->tail->next : &stream->head) = task;
   stream->tail = task;
@@ -246,10 +201,10 @@ graft_status sim_stream_create(void *opened, bool urgent, void **out_stream) {
   sim_stream *stream = calloc(1, sizeof *stream);
   if (!stream) return no_host_memory(device);
   pthread_mutex_lock(&lock);
-  stream->id = ++last_stream_id;
+  const uint64_t id = ++last_stream_id;
   pthread_mutex_unlock(&lock);
   stream->device = device;
-  stream->random_state = (unsigned)(sim_settings.seed + (stream->id << 16));
+  stream->random_state = (unsigned)(sim_settings.seed + (id << 16));
   pthread_cond_init(&stream->has_news, NULL);
 
   /* The worker inherits this mask, which leaves signals to the program's own threads. */
@@ -285,7 +240,7 @@ graft_status sim_stream_submit(sim_device *device, void *stream, const sim_job *
   if (status) return status;
   sim_task *task = malloc(sizeof *task + job->arguments_size_bytes);
   if (!task) return no_host_memory(device);
-  *task = (sim_task){.run = job->run};
+  *task = (sim_task){.work = sim_host->current_work(), .run = job->run};
   memcpy(task->arguments, job->arguments, job->arguments_size_bytes);
   for (int i = 0; i < SIM_JOB_EXTENTS && !status; i++) {
     if (!job->extents[i].device) continue;
@@ -327,14 +282,12 @@ void sim_stream_poison(void *device, void *created, const graft_span *span) {
 }
 
 /* Waits even when it has an `injected` failure to return, because the host then frees what the work
- * uses. A real failure is kept for the next wait. */
+ * uses. */
 static graft_status finish(sim_stream *stream, graft_status injected) {
   pthread_mutex_lock(&lock);
-  const stream_point point = {stream->id, stream->queued_count};
-  advance_to(stream, point.count);
-  graft_status status = injected ? injected : take_failure(point);
+  advance_to(stream, stream->queued_count);
   pthread_mutex_unlock(&lock);
-  return status;
+  return injected;
 }
 
 graft_status sim_stream_finish(sim_device *device, void *stream) {
@@ -347,20 +300,6 @@ graft_status sim_stream_synchronize(void *opened, void *stream) {
   graft_status status = check_stream(device, stream, "synchronize");
   if (status) return status;
   return finish(stream, sim_inject(SIM_CALL_SYNCHRONIZE, device->index, "synchronize"));
-}
-
-void sim_stream_forget_failures(const sim_device *device) {
-  pthread_mutex_lock(&lock);
-  for (sim_task **link = &failed_tasks, *task; (task = *link);) {
-    if (task->device == device) {
-      sim_host->discard(task->failure);
-      *link = task->next;
-      free(task);
-    } else {
-      link = &task->next;
-    }
-  }
-  pthread_mutex_unlock(&lock);
 }
 
 /* ------------------------------------------------------------------------ Events */
@@ -410,9 +349,8 @@ graft_status sim_event_query(void *opened, void *recorded, bool *out_complete) {
   if (status) return status;
   pthread_mutex_lock(&lock);
   *out_complete = !event->stream;
-  if (*out_complete) status = take_failure(event->point);
   pthread_mutex_unlock(&lock);
-  return status;
+  return NULL;
 }
 
 graft_status sim_event_synchronize(void *opened, void *recorded) {
@@ -421,7 +359,6 @@ graft_status sim_event_synchronize(void *opened, void *recorded) {
   graft_status status = sim_inject(SIM_CALL_EVENT, device->index, "event_synchronize");
   pthread_mutex_lock(&lock);
   while (event->stream) advance(event->stream); /* Even after an injection, as in `finish`. */
-  if (!status) status = take_failure(event->point);
   pthread_mutex_unlock(&lock);
   return status;
 }

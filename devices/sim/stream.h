@@ -1,4 +1,4 @@
-/* Streams and events: when queued work runs, and who hears that it failed. */
+/* Streams and events: when queued work runs. */
 #ifndef GRAFT_DEVICES_SIM_STREAM_H
 #define GRAFT_DEVICES_SIM_STREAM_H
 
@@ -26,9 +26,6 @@ graft_status sim_stream_submit(sim_device *device, void *stream, const sim_job *
 
 /* `synchronize` for the simulator's own use: it is not counted for injection. */
 graft_status sim_stream_finish(sim_device *device, void *stream);
-
-/* Discards the device's failures that no wait has returned. */
-void sim_stream_forget_failures(const sim_device *device);
 
 /* graft_memory_ops.forget */
 void sim_stream_poison(void *device, void *stream, const graft_span *span);

@@ -36,7 +36,7 @@ extern "C" {
 
 /* A host runs any plugin of its own major version, whichever has the newer minor. */
 #define GRAFT_ABI_MAJOR 1
-#define GRAFT_ABI_MINOR 0
+#define GRAFT_ABI_MINOR 1
 
 #if defined(__GNUC__)
 #define GRAFT_EXPORT __attribute__((visibility("default")))
@@ -178,8 +178,12 @@ typedef struct graft_memory_ops {
  * When queued work fails, the stream goes on. The failure is returned once, at the latest by the
  * first `synchronize`, `event_synchronize` or `event_query` that finds that work, or work that
  * waited for it, finished. Of several, the first is enough. Its text should name the op
- * (graft_call.name). After a `synchronize` or `event_synchronize` that fails for any reason, the
- * work that it covers must have stopped touching host memory. */
+ * (graft_call.name). The host cannot tell whose work that was, so it raises the failure in every
+ * thread with unfinished work on that call's stream, or on one that the stream has waited for. To
+ * spare the others, set GRAFT_PLUGIN_NAMES_FAILED_WORK.
+ *
+ * After a `synchronize` or `event_synchronize` that fails for any reason, the work that it covers
+ * must have stopped touching host memory. */
 typedef struct graft_stream_ops {
   size_t struct_size;
 
@@ -472,6 +476,11 @@ typedef struct graft_collective_ops {
 
 /* ---------------------------------------------------------------------------------- Start-up */
 
+/* Since 1.1. Names one piece of queued work. A plugin only copies it. */
+typedef struct graft_work_id {
+  uint64_t words[2];
+} graft_work_id;
+
 /* The host's services. The table lasts as long as the process. Its first three fields are the same
  * in every major version; check `struct_size` before using a field newer than version 1.0. */
 typedef struct graft_host {
@@ -518,6 +527,15 @@ typedef struct graft_host {
   /* For a driver that has to meet the job's other processes in order to start. Its functions fail
    * unless the plugin's package has asked for it. */
   const graft_store *job_store;
+
+  /* Since 1.1, for GRAFT_PLUGIN_NAMES_FAILED_WORK. Names the work that is being queued.
+   * Threads: the one on which the host has called the function that queues it. */
+  graft_work_id (*current_work)(void);
+
+  /* Since 1.1. Reports that this work has failed. The host raises that to the thread that queued
+   * it, and to those that use its results. Ownership: takes the status over, which may be NULL.
+   * Threads: any, also under the plugin's own locks. It calls nothing of the plugin. */
+  void (*fail_work)(graft_work_id work, graft_status status);
 } graft_host;
 
 /* One `key=value` of GRAFT_OPTIONS, with spaces trimmed. No key comes twice. */
@@ -550,6 +568,9 @@ enum {
   /* Only a running driver can count the devices. So the host puts `probe` off until it needs their
    * number. It may then take time and start threads, and the process may not be forked after it. */
   GRAFT_PLUGIN_PROBES_LATE = 1,
+  /* Since 1.1. Each failure of queued work goes to graft_host.fail_work, before any wait or query
+   * that finds the work finished returns. Those then fail only for reasons of their own. */
+  GRAFT_PLUGIN_NAMES_FAILED_WORK = 2,
 };
 
 /* Its first three fields are the same in every major version. */

@@ -11,7 +11,7 @@
 enum { GRAFT_SIM_MOST_TENSORS = 6 };
 
 /* Runs when the stream reaches it, on any thread. `data` has the address of each tensor's first
- * element, or NULL for one that is NULL or empty. A failure is returned by the next wait. */
+ * element, or NULL for one that is NULL or empty. A failure is raised by a later wait. */
 typedef graft_status graft_sim_function(char *const data[], const void *arguments);
 
 typedef struct graft_sim_launcher {

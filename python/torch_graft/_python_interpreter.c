@@ -159,12 +159,12 @@ static void acquire_without_gil(void *context) {
 }
 
 /* The limited API cannot tell whether this thread holds the GIL, so it takes it to let it go. */
-static graft_status wait_for_lock(void (*acquire)(void *lock), void *lock) {
+graft_status python_block(void (*acquire)(void *lock), void *lock) {
   const char *refusal = with_gil(acquire_without_gil, &(waiter){acquire, lock});
   return refusal ? graft_status_make(GRAFT_CODE_FAILED, "%s", refusal) : NULL;
 }
 
-const graft_interpreter python_interpreter = {wait_for_lock, flush};
+const graft_interpreter python_interpreter = {flush};
 
 /* ------------------------------------------------------------------------ Exceptions */
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "../clock.h"
+#include "../failures.h"
 #include "../op.h"
 
 struct graft_watch {
@@ -103,7 +104,7 @@ graft_status graft_watch_begin(graft_group *group, const graft_request *request,
 }
 
 static void void_work(const graft_watch *watch, graft_status reason) {
-  graft_deferred_keep_failure(
+  graft_failures_add_unowned(
       watch->stream->device,
       graft_status_note(graft_status_copy(reason), "%s has been aborted", watch->name));
 }

@@ -1,11 +1,13 @@
 #include "alarm.h"
 
+#include "../failures.h"
 #include "../objects.h"
 #include "../stream.h"
 
 typedef struct watch {
   graft_deferred deferred;
   graft_device *device;
+  graft_work_id work;
   const char *op;
   uint64_t token, found;
   size_t size_bytes;
@@ -36,8 +38,9 @@ static void inspect(graft_deferred *deferred) {
   watch *done = GRAFT_CONTAINER_OF(deferred, watch, deferred);
   const char *complaint = complaint_of(done);
   if (complaint)
-    graft_deferred_keep_failure(
-        done->device, graft_status_make(GRAFT_CODE_INVALID, "%s: %s", done->op, complaint));
+    graft_failures_fail_work(done->work,
+                             graft_status_make(GRAFT_CODE_INVALID, "%s: %s: %s", done->device->name,
+                                               done->op, complaint));
   free(done);
 }
 
@@ -55,7 +58,10 @@ graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, u
       device->backend->tables.memory.read(device->impl, stream->impl, &pending->found, &span));
   if (!status && graft_device_is_async(device)) {
     graft_stream_note_work(stream);
+    pending->work = graft_failures_current_work();
     graft_deferred_add_check(stream, &pending->deferred, inspect);
+    /* So that no wait which may have missed the check counts as having checked this work. */
+    graft_stream_note_work(stream);
     return NULL;
   }
   const char *complaint = status ? NULL : complaint_of(pending);

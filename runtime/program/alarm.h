@@ -20,8 +20,8 @@ typedef struct graft_complaints {
 /* Appends a check's text. `origin` may be NULL. */
 void graft_complaints_write(FILE *texts, const char *origin, const char *complaint);
 
-/* If the word holds the token plus the number of a complaint, the next wait fails with that, or on
- * a synchronous device, this call does. `op` is borrowed for good. */
+/* If the word holds the token plus the number of a complaint, the work fails with that, or on a
+ * synchronous device, this call does. `op` is borrowed for good. */
 graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, uint64_t token,
                                const char *op, const graft_complaints *complaints);
 

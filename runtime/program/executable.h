@@ -19,7 +19,7 @@ graft_status graft_executables_build(graft_device *device, graft_executable *con
 graft_executable *graft_executable_retain(graft_executable *executable);
 void graft_executable_release(graft_executable *executable);
 
-/* Queues it. The caller holds the device's write gate. */
+/* Queues it. */
 graft_status graft_executable_run(const graft_executable *executable, const graft_run *run);
 
 #endif

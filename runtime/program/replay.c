@@ -30,11 +30,9 @@ static graft_status find_tensors(const graft_fusion *fusion, const graft_frame *
 
 static graft_status launch(const graft_executable *executable, const graft_run *run) {
   graft_device *device = run->stream->device;
-  GRAFT_TRY(graft_device_begin_writes(device));
   struct graft_timeline_entry *entry = graft_timeline_begin(run->stream);
   graft_status status = graft_executable_run(executable, run);
   graft_timeline_end(entry, GRAFT_ROUTE_PROGRAM, status ? NULL : name);
-  graft_device_end_writes(device);
   return graft_status_note(status, "%s on %s", name, device->name);
 }
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "deferred.h"
+#include "failures.h"
 #include "objects.h"
 #include "rig.h"
 
@@ -155,12 +156,51 @@ static void keeps_the_writes_of_threads_to_different_columns(void) {
   rig_stop();
 }
 
+static graft_view shared_results[THREAD_COUNT];
+
+/* The upload of each odd thread fails. */
+static void *fail_or_not(void *number) {
+  const uintptr_t index = (uintptr_t)number;
+  const graft_code code = index % 2 ? GRAFT_CODE_FAILED : GRAFT_CODE_OK;
+  for (int round = 0; round < ROUNDS / 4; round++) {
+    float value = 1;
+    const graft_view layout = view_make(GRAFT_DTYPE_FLOAT32, 0, NULL, NULL);
+    const graft_view host = view_on_host(layout, &value);
+    graft_view *result = &shared_results[index];
+    *result = allocate_like(layout, rig.streams[0]);
+    const graft_operand_span span = graft_operand_span_of(result, GRAFT_ACCESS_WRITE);
+    graft_work work = {.stream = result->stream, .operands = &span, .operand_count = 1};
+    EXPECT_OK(graft_work_begin(&work));
+    EXPECT_OK(graft_copy(result, &host, true));
+    if (code)
+      graft_failures_fail_work(graft_failures_current_work(), graft_status_make(code, "bad"));
+    graft_work_end(&work, &span, 1);
+    pthread_barrier_wait(&barrier);
+    /* The lower half has yet to wait for its own work, and the upper half reads its results. */
+    if (index >= THREAD_COUNT / 2) {
+      EXPECT_STATUS(graft_stream_synchronize(result->stream), code, "");
+      EXPECT_STATUS(graft_copy(&host, result - THREAD_COUNT / 2, false), code, "");
+    }
+    pthread_barrier_wait(&barrier);
+    if (index < THREAD_COUNT / 2) EXPECT_STATUS(graft_copy(&host, result, false), code, "");
+    EXPECT_OK(graft_stream_synchronize(result->stream));
+    graft_buffer_release(result->buffer);
+  }
+  return NULL;
+}
+
+static void raises_a_failure_to_its_thread_and_to_readers_of_its_result(void) {
+  start_sim("");
+  run_threads(fail_or_not);
+  rig_stop();
+}
+
 static atomic_bool is_checking;
 
 static void fail_slowly(graft_deferred *check) {
   is_checking = true;
   usleep(20000);
-  graft_deferred_keep_failure(rig.devices[0], graft_status_make(GRAFT_CODE_INVALID, "a bad index"));
+  graft_failures_add_unowned(rig.devices[0], graft_status_make(GRAFT_CODE_INVALID, "a bad index"));
 }
 
 static void *poll_until_checking(void *unused) {
@@ -207,6 +247,7 @@ static void a_poll_beside_an_interpreter_waits_for_no_other(void) {
 int main(void) {
   GRAFT_RUN(a_poll_beside_an_interpreter_waits_for_no_other);
   GRAFT_RUN(a_wait_on_any_device_reports_the_check_that_another_thread_runs);
+  GRAFT_RUN(raises_a_failure_to_its_thread_and_to_readers_of_its_result);
   GRAFT_RUN(shares_devices_between_threads);
   GRAFT_RUN(keeps_the_writes_of_threads_to_different_columns);
 }

@@ -52,6 +52,15 @@ def separate_gradients(graph: Graph) -> None:
         taken.add(storage)
 
 
+def written_inputs(graph: Graph) -> list[Node]:
+    writes = {aten.copy_.default, *IN_PLACE_FORMS.values()}
+    written = {
+        _storage_of(node.all_input_nodes[0]) for node in graph.nodes if node.target in writes
+    }
+    inputs = graph.find_nodes(op="placeholder")
+    return [node for node in inputs if _storage_of(node) in written - {None}]
+
+
 def _is_update_of(updated: Any, target: Any) -> bool:
     def placing(tensor: torch.Tensor) -> list[Any]:
         return [*map(plain, [*tensor.stride(), tensor.storage_offset()])]

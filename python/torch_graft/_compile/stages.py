@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
+from torch_graft._compile import rewrites
 from torch_graft._compile.region import NUMBERS, Region
 from torch_graft._compile.symbols import Symbols
 
@@ -42,6 +43,10 @@ class Stages:
             else:
                 self._stages.append(self._calling(part, spent))
 
+        # One region keeps other threads from writing between its read of an input and its write.
+        written = rewrites.written_inputs(graph) if len(parts) > 1 else []
+        self._written = [self._places[node] for node in written]
+
         # AOTAutograd's outputs are flat. One that is no node gets a place too.
         results = output.args[0]
         made_count = len(self._places) - len(inputs) - len(constants)
@@ -54,8 +59,14 @@ class Stages:
     def __call__(self, inputs: Values) -> Values:
         values = inputs + self._rest
         inputs.clear()
-        for stage in self._stages:
-            stage(values)
+        written = [values[place] for place in self._written]
+        write = torch.classes.graft_graphs.Write(written) if written else None
+        try:
+            for stage in self._stages:
+                stage(values)
+        finally:
+            if write is not None:
+                write.end()
         return [values[place] for place in self._outputs]
 
     def _place(self, node: Node) -> int:

@@ -1,0 +1,28 @@
+#include "work.h"
+
+#include "failures.h"
+#include "objects.h"
+#include "writers.h"
+
+graft_operand_span graft_operand_span_of(const graft_view *view, graft_access access) {
+  const uint64_t first_byte = view->tensor.offset_bytes;
+  return (graft_operand_span){.buffer = view->buffer,
+                              .stream = view->stream,
+                              .first_byte = first_byte,
+                              .end_byte = first_byte + graft_view_span_bytes(view),
+                              .access = access};
+}
+
+bool graft_work_is_queued(const graft_backend *backend) { return backend->tables.plugin.streams; }
+
+graft_status graft_work_begin(graft_work *work) {
+  graft_status status = graft_writers_enter(work);
+  if (!status && graft_device_is_async(work->stream->device)) status = graft_failures_enter(work);
+  if (status) graft_writers_leave(work, NULL, 0);
+  return status;
+}
+
+void graft_work_end(graft_work *work, const graft_operand_span *written, size_t written_count) {
+  if (work->pending) graft_failures_leave(work, written, written_count);
+  graft_writers_leave(work, written, written_count);
+}

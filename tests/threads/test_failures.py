@@ -1,0 +1,167 @@
+"""Queued work that fails is raised to its own thread and to users of its results, and to no other."""
+
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from together import side_by_side
+
+# On sim a kernel of the plugin fails, and on the others a program's check.
+pytestmark = pytest.mark.on("sim", "ocl", "pjrt")
+
+ROUNDS = 50
+
+
+@pytest.fixture
+def look_up(dev):
+    table = torch.arange(40.0).view(10, 4).to(dev)
+    good, bad = torch.tensor([1, 2]).to(dev), torch.tensor([1, 99]).to(dev)
+
+    def look_up(is_good):
+        return table.index_select(0, good if is_good else bad) * 2
+
+    assert look_up(True)[0, 0].item() == 8
+    yield look_up
+    torch.accelerator.synchronize()
+
+
+@pytest.fixture
+def worker():
+    with ThreadPoolExecutor(1) as pool:
+        yield lambda job: pool.submit(job).result()
+
+
+def fails():
+    return pytest.raises(RuntimeError, match=r"index_select.*out of")
+
+
+def by_event(result):
+    copy = result.to("cpu", non_blocking=True)
+    torch.accelerator.current_stream().record_event().synchronize()
+    return copy
+
+
+def by_synchronize(result):
+    copy = result.to("cpu", non_blocking=True)
+    torch.accelerator.synchronize()
+    return copy
+
+
+READS = {
+    "cpu": lambda result: result.cpu(),
+    "item": lambda result: result.sum().item(),
+    "nonzero": lambda result: (result > 0).nonzero(),
+    "fallback": lambda result: torch.linalg.svdvals(result),
+    "event": by_event,
+    "synchronize": by_synchronize,
+}
+
+
+@pytest.mark.parametrize("has_streams", [False, True], ids=["one stream", "own streams"])
+@pytest.mark.parametrize("read", READS)
+def test_every_bad_request_raises_and_no_good_one(dev, look_up, read, has_streams):
+    def serve(is_good):
+        with torch.Stream(dev) if has_streams else contextlib.nullcontext():
+            for _ in range(ROUNDS):
+                with contextlib.nullcontext() if is_good else fails():
+                    READS[read](look_up(is_good))
+
+    side_by_side(lambda: serve(True), lambda: serve(False), lambda: serve(True))
+
+
+def test_it_waits_for_its_thread(look_up, worker):
+    worker(lambda: look_up(False))
+    torch.accelerator.synchronize()
+    assert look_up(True)[1, 0].item() == 16
+    with fails():
+        worker(torch.accelerator.synchronize)
+    worker(torch.accelerator.synchronize)
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_a_result_that_is_handed_on(look_up, worker, is_known):
+    before, spoilt, after = worker(lambda: [look_up(True), look_up(False), look_up(True)])
+    if is_known:
+        torch.accelerator.synchronize()
+    for _ in range(2):
+        with fails():
+            (spoilt + 1).t().cpu()
+    assert before.tolist() == after.tolist() == [[8, 10, 12, 14], [16, 18, 20, 22]]
+    with fails():
+        worker(torch.accelerator.synchronize)
+
+
+def test_through_a_compiled_graph(look_up, worker):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: x * x + x)
+    compiled(look_up(True))
+    spoilt = worker(lambda: compiled(look_up(False)))
+    with fails():
+        compiled(spoilt).cpu()
+    with fails():
+        worker(torch.accelerator.synchronize)
+
+
+@pytest.mark.parametrize("waits_for_event", [False, True])
+def test_a_copy_that_another_thread_waits_for(look_up, worker, waits_for_event):
+    def download():
+        copy = look_up(False).to("cpu", non_blocking=True)
+        return copy, torch.accelerator.current_stream().record_event()
+
+    _, event = worker(download)
+    with fails():
+        event.synchronize() if waits_for_event else torch.accelerator.synchronize()
+    with fails():
+        worker(torch.accelerator.synchronize)
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_a_thread_that_has_ended(look_up, reads):
+    (spoilt,) = side_by_side(lambda: look_up(False))
+    assert look_up(True)[1, 0].item() == 16
+    with fails():
+        for _ in range(1 if reads else 1000):  # A thread ends a moment after it has been joined.
+            spoilt.cpu() if reads else torch.accelerator.synchronize()
+            time.sleep(0.01)
+
+
+def test_each_of_two_results_raises(look_up):
+    first, second = look_up(False), look_up(False)
+    with fails():
+        second.cpu()
+    assert look_up(True)[1, 0].item() == 16
+    with fails():
+        first.cpu()
+
+
+def test_a_sum_of_failures_raises_once(look_up):
+    total = sum(look_up(False) for _ in range(100))
+    with fails():
+        total.cpu()
+    total.cpu()
+
+
+@pytest.mark.parametrize("is_profiled", [False, True])
+def test_backward_counts_as_its_callers(dev, look_up, is_profiled):
+    class Step(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, is_good):
+            context.is_good = is_good
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            look_up(context.is_good)
+            return gradient, None
+
+    def train(is_good):
+        with torch.profiler.profile() if is_profiled and not is_good else contextlib.nullcontext():
+            for _ in range(ROUNDS):
+                loss = Step.apply(torch.ones(1, device=dev, requires_grad=True), is_good)
+                with contextlib.nullcontext() if is_good else fails():
+                    loss.backward(loss)
+                    torch.accelerator.synchronize()
+
+    side_by_side(lambda: train(True), lambda: train(False))
