@@ -96,6 +96,7 @@ graft_view view_of(const at::Tensor &tensor, graft_stream *stream) {
     view.tensor.address = first;
   } else {
     graft_buffer *buffer = buffer_of(storage.data_ptr());
+    check(graft_callback_note_use(buffer, stream));
     graft_view_place(&view, buffer, first - static_cast<char *>(graft_buffer_address(buffer)));
   }
   return view;

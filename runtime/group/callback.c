@@ -1,5 +1,7 @@
 #include "callback.h"
 
+#include "../allocator.h"
+#include "../segment.h"
 #include "lane.h"
 
 struct graft_callback {
@@ -60,6 +62,11 @@ void graft_callback_leave(graft_callback *callback) {
   running = callback->outer;
   unlist(callback);
   if (callback->outer_place) graft_program_resume_at(callback->outer_place);
+}
+
+graft_status graft_callback_note_use(graft_buffer *buffer, graft_stream *stream) {
+  if (stream == buffer->segment->stream || !stream || !running) return NULL;
+  return graft_buffer_record_stream(buffer, stream);
 }
 
 void graft_callback_release(graft_callback *callback) {

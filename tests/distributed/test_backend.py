@@ -243,12 +243,11 @@ def attached_in_a_callback(pause, a, b, c, d):
 
 @in_ranks()
 def test_a_callback_has_the_place_where_it_was_attached(rank):
-    with torch.sim.check_streams(False):  # A callback's stream follows only its own future.
-        for program in (
-            *(late, late_to_a_chain, late_to_each, late_in_reverse, late_and_waiting),
-            *(late_to_a_future_of_its_own, attached_in_a_callback),
-        ):
-            with_one_rank_slow(rank, program)
+    for program in (
+        *(late, late_to_a_chain, late_to_each, late_in_reverse, late_and_waiting),
+        *(late_to_a_future_of_its_own, attached_in_a_callback),
+    ):
+        with_one_rank_slow(rank, program)
 
 
 @in_ranks()

@@ -111,8 +111,7 @@ def test_ddp_options_and_hooks(rank):
     model = wrap()
     state = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2, min_compression_rate=1)
     model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
-    with torch.sim.check_streams(False):  # Its callbacks use tensors with no record_stream.
-        losses_of(model, range(4))
+    losses_of(model, range(4))
     mine = nn.utils.parameters_to_vector(model.parameters()).detach()
     dist.broadcast(first := mine.clone(), 0)
     assert torch.equal(mine, first) and state.total_numel_after_compression
