@@ -26,11 +26,10 @@ typedef struct operand {
   size_t offset, lead, stride; /* In elements. */
 } operand;
 
-/* c = a b, where a is m by k and b is k by n. */
+/* c = a b, where a is m by k and b is k by n. With a beta of 0, CLBlast ignores what c holds. */
 typedef struct gemm {
   ocl_stream *stream;
   bool is_single;
-  bool adds; /* To what c holds. Otherwise CLBlast does not use that. */
   size_t m, n, k;
   operand a, b, c;
 } gemm;
@@ -105,25 +104,20 @@ static bool reserve(const gemm *g, scratch *memory, size_t size_bytes) {
 
 /* ------------------------------------------------------------------------ Multiplying */
 
-/* Cuts the longest dimension in two, and leaves the first half in `first`. Returns the second. */
+/* Cuts the longer side of the result in two, and leaves the first half in `first`. Returns the
+ * second. No sum is cut, so that its rounding does not depend on how much memory is free. */
 static gemm halve(gemm *first) {
   gemm second = *first;
-  if (first->m >= first->n && first->m >= first->k) {
+  if (first->m >= first->n) {
     first->m /= 2;
     second.m -= first->m;
     skip(&second.a, first->m, 0);
     skip(&second.c, first->m, 0);
-  } else if (first->n >= first->k) {
+  } else {
     first->n /= 2;
     second.n -= first->n;
     skip(&second.b, 0, first->n);
     skip(&second.c, 0, first->n);
-  } else {
-    first->k /= 2;
-    second.k -= first->k;
-    skip(&second.a, 0, first->k);
-    skip(&second.b, first->k, 0);
-    second.adds = true;
   }
   return second;
 }
@@ -136,12 +130,12 @@ static graft_status multiply_one(gemm g, scratch *memory) {
   if (status) return status;
   if (reserve(&g, memory, scratch_bytes)) {
     cl_event event = NULL;
-    const int error = CALL(&g, one, 1, AT(g.a), AT(g.b), g.adds, AT(g.c), &g.stream->queue, &event,
+    const int error = CALL(&g, one, 1, AT(g.a), AT(g.b), 0, AT(g.c), &g.stream->queue, &event,
                            scratch_bytes ? memory->buffer : NULL);
     if (!is_misfit(error)) return ocl_stream_track(g.stream, error, event, "CLBlast's GEMM");
     release_scratch(memory); /* A driver may allocate a buffer only at its first use. */
   }
-  if (!scratch_bytes || (g.m == 1 && g.n == 1 && g.k == 1)) return GRAFT_DECLINED;
+  if (!scratch_bytes || (g.m == 1 && g.n == 1)) return GRAFT_DECLINED;
   const gemm second = halve(&g);
   status = multiply_one(g, memory);
   return status ? status : multiply_one(second, memory);

@@ -29,28 +29,27 @@ static graft_status describe(void *device, graft_target *target) {
 /* ------------------------------------------------------------------ Keeping kernels */
 
 /* Consumes the executable. */
-static graft_status adopt(PJRT_LoadedExecutable *executable, void **out_kernel) {
+static graft_status adopt(PJRT_LoadedExecutable *executable, bool was_loaded, void **out_kernel) {
   pjrt_kernel *kernel = *out_kernel = calloc(1, sizeof *kernel);
   if (!kernel) {
     pjrt_executable_release(executable);
     return PJRT_NO_MEMORY;
   }
   kernel->executable = executable;
+  kernel->was_loaded = was_loaded;
   return NULL;
 }
 
 static graft_status compile(void *device, const char *source, void **out_kernel) {
   PJRT_LoadedExecutable *executable;
   PJRT_TRY(pjrt_executable_compile(source, &executable));
-  return adopt(executable, out_kernel);
+  return adopt(executable, false, out_kernel);
 }
 
 static graft_status load(void *device, const void *bytes, size_t size_bytes, void **out_kernel) {
   PJRT_LoadedExecutable *executable;
   PJRT_TRY(pjrt_executable_load((pjrt_code){(char *)bytes, size_bytes}, &executable));
-  PJRT_TRY(adopt(executable, out_kernel));
-  ((pjrt_kernel *)*out_kernel)->was_loaded = true;
-  return NULL;
+  return adopt(executable, true, out_kernel);
 }
 
 static graft_status save(void *device, void *compiled,

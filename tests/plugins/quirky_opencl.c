@@ -1,6 +1,5 @@
 /* Stands before the OpenCL loader, and gives its devices those traits of real drivers that $QUIRKS
  * names. Link it with -lOpenCL, and load it with RTLD_GLOBAL. */
-#define _GNU_SOURCE
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <dlfcn.h>

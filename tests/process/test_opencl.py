@@ -1,4 +1,4 @@
-"""`ocl` on drivers that are less forgiving than PoCL, which tests/plugins/quirky_opencl.c mimics."""
+"""`ocl` on drivers less forgiving than PoCL, which tests/plugins/quirky_opencl.c mimics."""
 
 import pytest
 from starting import assert_refused, assert_told, forked, graft
@@ -20,7 +20,7 @@ def assert_same(function, *inputs):
 def shim(tmp_path_factory):
     library = tmp_path_factory.mktemp("quirky") / "quirky.so"
     source = ROOT / "tests/plugins/quirky_opencl.c"
-    return compile_plugin(source, library, "-Wl,--no-as-needed", "-lOpenCL")
+    return compile_plugin(source, library, "-D_GNU_SOURCE", "-Wl,--no-as-needed", "-lOpenCL")
 
 
 @pytest.fixture
@@ -44,6 +44,12 @@ def test_a_product_whose_scratch_buffer_cannot_be_had(on, shortage):
         for m, k, n in ((451, 301, 449), (301, 449, 451), (65, 3001, 67)):
             assert_same(torch.mm, whole(m, k), whole(k, n))
             assert_same(lambda a, b: a.t() @ b.t(), whole(k, m), whole(n, k))
+
+        import os
+        a, b = torch.randn(65, 3001).to("ocl"), torch.randn(3001, 67).to("ocl")
+        in_parts = (a @ b).cpu()
+        os.environ["QUIRKS"] = ""
+        assert torch.equal((a @ b).cpu(), in_parts)
         """
     forked(source, **on(f"{shortage}, indirect from 64"))
 
