@@ -161,5 +161,7 @@ def test_an_executable_that_was_unloaded_runs_again(dev, module):
     assert (x * 2).tolist() == [2, 4, 6]
     for count in range(2, 1030):
         torch.empty(count, dtype=torch.uint8).to("pjrt:1").clone()
-    before = made(module)
-    assert (x * 2).tolist() == [2, 4, 6] and made(module) == before
+    before = module.program_stats()
+    assert (x * 2).tolist() == [2, 4, 6]
+    after = module.program_stats()
+    assert (after["compiled"], after["loaded"]) == (before["compiled"], before["loaded"] + 1)
