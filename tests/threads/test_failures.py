@@ -1,4 +1,4 @@
-"""Queued work that fails is raised to its own thread and to users of its results, and to no other."""
+"""A failure of queued work is raised to its own thread and to users of its results, no other."""
 
 import contextlib
 import time
