@@ -22,6 +22,7 @@ demo: setup build/minimal.so
 # PyTorch holds one device a process, so each pair of a folder and a device has its own run.
 SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
           distributed.sim release.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
+          threads.ocl threads.pjrt threads.sim threads.host threads.minimal threads.npy \
           programs.plain kernels.lab
 JOBS ?= 2
 
@@ -40,6 +41,8 @@ test-check-ocl:
 	    $(OCL_SAMPLE:%=--only ops/%)
 
 test-compiled.sim: OPTIONS = programs=graphs
+test-threads.host: OPTIONS = programs=all
+test-threads.ocl: OPTIONS = lanes=64
 test-%:
 	$(BIN)/python -m pytest tests/$(basename $*) --device $(subst .,,$(suffix $*)) \
 	    --options '$(OPTIONS)' -m 'not sweep'

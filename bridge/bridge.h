@@ -22,6 +22,7 @@ extern "C" {
 #include "runtime/programs.h"
 #include "runtime/races.h"
 #include "runtime/random.h"
+#include "runtime/settings.h"
 #include "runtime/stream.h"
 #include "runtime/timeline.h"
 #include "runtime/work.h"

@@ -18,6 +18,10 @@ namespace graft {
 inline bool is_aten(const c10::OperatorName &name) { return name.getNamespace() == "aten"; }
 
 struct Call;
+using Arguments = c10::ArrayRef<c10::IValue>;
+
+// Whether deterministic mode objects to this call.
+using Nondeterminism = bool (*)(const c10::FunctionSchema &schema, Arguments args);
 
 // Serves a call by programs for other calls. Returns false if it has done nothing.
 using Detour = bool (*)(const Call &call);
@@ -49,6 +53,7 @@ struct Operator {
   std::vector<std::optional<size_t>> returned_args;  // By result: the mutable argument that it is.
   std::optional<size_t> generator_index;
   bool is_random;
+  Nondeterminism is_nondeterministic;  // Null for most ops.
 
   // Only where single ops are programs. It comes after the kernels, unless it splits lists.
   Detour detour;
@@ -71,8 +76,6 @@ std::optional<c10::OperatorHandle> find_op(const std::string &name);
 c10::OperatorHandle op_named(const std::string &name);
 
 bool is_view(const c10::FunctionSchema &schema);
-
-using Arguments = c10::ArrayRef<c10::IValue>;
 
 // A result that is one of the arguments is ignored, and may be left None.
 using Results = c10::SmallVector<c10::IValue, 3>;
@@ -215,6 +218,14 @@ std::optional<c10::DispatchKey> composite_key_of(const c10::OperatorHandle &op);
 
 // Why no plugin may have a kernel for the op, or null.
 const char *kernel_refusal(const c10::OperatorHandle &op);
+
+// Reading the precision takes time, so without `may_multiply` it is left at the highest.
+const graft_settings *current_settings(bool may_multiply);
+
+Nondeterminism find_nondeterminism(const c10::OperatorName &name);
+
+// In deterministic mode, raises or warns that the op has no deterministic form.
+void alert_if_deterministic(const c10::OperatorHandle &op);
 
 // Null for most ops.
 Detour find_detour(const c10::OperatorName &name);

@@ -106,6 +106,19 @@ graft_window Graph::describe(const Window &window) const {
   return described;
 }
 
+bool Graph::is_nondeterministic(const Step &step) const {
+  const Nondeterminism test = find_nondeterminism(step.op.operator_name());
+  if (!test) return false;
+  const Window *next = step.reads.data();
+  torch::jit::Stack args;
+  for (const c10::IValue &arg : step.args)
+    args.push_back(map_tensors(arg, [&](const at::Tensor &tensor) -> at::Tensor {
+      if (!is_mark(tensor)) return tensor;
+      return at::detail::empty_meta({0}, cells_[next++->cell].dtype.toScalarType());
+    }));
+  return test(step.op.schema(), args);
+}
+
 graft_graph_op Graph::describe(const Step &step, const std::vector<bool> &is_apart) {
   const size_t read_count = step.reads.size(), count = read_count + step.makes.size();
   auto *windows = arena_new<graft_window>(arena_.get(), count);
@@ -151,6 +164,7 @@ graft_graph_op Graph::describe(const Step &step, const std::vector<bool> &is_apa
     op.args = args;
     op.results = results;
     if (overwrites) overwritten_.insert(windows->cell);
+    if (is_nondeterministic(step)) nondeterministic_steps_.push_back(&step);
   }
   return op;
 }
@@ -236,17 +250,22 @@ void Graph::finish(std::vector<int32_t> inputs, std::vector<Window> outputs) {
   for (size_t i = 0; i < steps_.size(); i++) ops[i] = describe(steps_[i], is_apart);
   description_ = {cells, ops, cells_.size(), steps_.size(),
                   dtype_of(c10::get_default_dtype_as_scalartype())};
-  current_replay();
+  current_replay(current_settings(false)->is_deterministic);
 }
 
-std::shared_ptr<graft_replay> Graph::current_replay() {
+std::shared_ptr<graft_replay> Graph::current_replay(bool is_deterministic) {
   const std::lock_guard lock(mutex_);
-  if (!replay_ || !graft_replay_is_current(replay_.get())) {
+  std::shared_ptr<graft_replay> &replay = replays_[is_deterministic];
+  if (!replay || !graft_replay_is_current(replay.get())) {
     graft_replay *made = nullptr;
-    check(graft_replay_create(backend, &description_, &made));
-    replay_.reset(made, graft_replay_release);
+    check(graft_replay_create(backend, &description_, is_deterministic, &made));
+    replay.reset(made, graft_replay_release);
   }
-  return replay_;
+  return replay;
+}
+
+size_t Graph::fused_count() {
+  return graft_replay_fused_count(current_replay(current_settings(false)->is_deterministic).get());
 }
 
 std::string Graph::origin_of(int32_t cell) const {
@@ -297,7 +316,7 @@ class Graph::Frame {
     return view;
   }
 
-  graft_frame for_runtime() {
+  graft_frame for_runtime(const graft_settings *settings) {
     return {
         this,
         [](void *self, size_t index) noexcept {
@@ -316,6 +335,7 @@ class Graph::Frame {
         [](void *self, int32_t cell) noexcept {
           static_cast<Frame *>(self)->tensors_[cell].reset();
         },
+        settings,
     };
   }
 
@@ -409,11 +429,13 @@ std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
 
 std::vector<at::Tensor> Graph::run_steps(std::vector<at::Tensor> inputs) {
   const PlainOps plain;
-  const auto replay = current_replay();
+  const graft_settings *settings = current_settings(true);
+  const auto replay = current_replay(settings->is_deterministic);
+  for (const Step *step : nondeterministic_steps_) alert_if_deterministic(step->op);
   const bool goes_op_by_op = is_being_recorded() || overwrites_shared_memory(inputs);
   Frame frame(*this);
   for (size_t i = 0; i < inputs.size(); i++) frame.put(inputs_[i], std::move(inputs[i]));
-  const graft_frame functions = frame.for_runtime();
+  const graft_frame functions = frame.for_runtime(settings);
   if (goes_op_by_op) {
     for (size_t i = 0; i < steps_.size(); i++) check(functions.call(&frame, i));
   } else {

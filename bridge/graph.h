@@ -40,7 +40,7 @@ class Graph {
   // Lets go of each input after its last use.
   std::vector<at::Tensor> run(std::vector<at::Tensor> inputs);
 
-  size_t fused_count() { return graft_replay_fused_count(current_replay().get()); }
+  size_t fused_count();
   void print(std::ostream &out) const;
 
  private:
@@ -58,21 +58,23 @@ class Graph {
   std::vector<at::Tensor> run_steps(std::vector<at::Tensor> inputs);
   bool overwrites_shared_memory(const std::vector<at::Tensor> &inputs) const;
   bool is_being_recorded() const;
-  std::shared_ptr<graft_replay> current_replay();
+  bool is_nondeterministic(const Step &step) const;
+  std::shared_ptr<graft_replay> current_replay(bool is_deterministic);
   std::string origin_of(int32_t cell) const;
 
   std::deque<Cell> cells_;
   std::deque<Step> steps_;
   std::vector<int32_t> inputs_;
   std::vector<Window> outputs_;
-  std::vector<bool> is_input_, is_written_;       // By cell.
-  std::optional<c10::DeviceIndex> device_index_;  // Of its first cell on a device.
-  std::unordered_set<int32_t> overwritten_;       // The inputs that a program may write.
+  std::vector<bool> is_input_, is_written_;           // By cell.
+  std::optional<c10::DeviceIndex> device_index_;      // Of its first cell on a device.
+  std::vector<const Step *> nondeterministic_steps_;  // That a program may stand in for.
+  std::unordered_set<int32_t> overwritten_;           // The inputs that a program may write.
 
   Arena arena_;
   graft_graph description_{};
   std::mutex mutex_;
-  std::shared_ptr<graft_replay> replay_;
+  std::shared_ptr<graft_replay> replays_[2];  // By whether it is deterministic.
 };
 
 // The op's record, unless only its usual route can run it.

@@ -161,7 +161,8 @@ C10_ALWAYS_INLINE graft_invocation invocation_of(const Call &call, bool is_for_r
           const_cast<Call *>(&call),
           dtype_of(default_dtype),
           is_for_rules_only,
-          GRAFT_ROUTE_KERNEL};
+          GRAFT_ROUTE_KERNEL,
+          current_settings(!call.op.is_elementwise)};
 }
 
 // PyTorch rejects that for some ops. The CPU's kernel knows which.

@@ -155,6 +155,8 @@ void route_past_rules(const Operator &op, Arguments args, Results &results, bool
   if (is_only_parts(op, args, has_kernels)) return run_in_parts(op, args, results);
 
   if (fetch_number(op, args)) return;
+  if (C10_UNLIKELY(op.is_nondeterministic) && op.is_nondeterministic(op.handle.schema(), args))
+    alert_if_deterministic(op.handle);
   const c10::Device device = check_devices(op, args);
   Call call{op, args, results, current_stream(device.index()), {}};
   // No lowering takes whole lists, and offering it long ones would be slow.

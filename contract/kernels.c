@@ -231,6 +231,7 @@ static bool try_call(rig *r, trial *t) {
             t->alpha == 1 ? "" : " with an alpha");
   upload_operands(r, t);
   if (has_result && !sizes_result) result = tensor_value(&t->output);
+  static const graft_settings defaults = {.struct_size = sizeof defaults};
   services_call made = {
       .call = {.struct_size = sizeof made.call,
                .device = t->stream.device->impl,
@@ -240,7 +241,8 @@ static bool try_call(rig *r, trial *t) {
                .args = args,
                .arg_count = t->row->schema.arg_count,
                .results = &result,
-               .result_count = 1},
+               .result_count = 1,
+               .settings = &defaults},
       .result = sizes_result ? &t->output.tensor : NULL,
   };
   trail_enter(r->trail, name);

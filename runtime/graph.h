@@ -50,13 +50,15 @@ typedef struct graft_frame {
 
   /* After the last use of a cell that is no output. */
   void (*drop)(void *context, int32_t cell);
+
+  const graft_settings *settings; /* As deterministic as the replay was planned. */
 } graft_frame;
 
 typedef struct graft_replay graft_replay;
 
 /* Plans and compiles, in time linear in the graph, which is borrowed for the replay's life. */
 graft_status graft_replay_create(graft_backend *backend, const graft_graph *graph,
-                                 graft_replay **out_replay);
+                                 bool is_deterministic, graft_replay **out_replay);
 void graft_replay_release(graft_replay *replay);
 
 /* False once an op that it fused has been given a rule or a kernel, or the fallback policy changed.

@@ -5,6 +5,7 @@
 #include "operand.h"
 #include "plan.h"
 #include "programs.h"
+#include "settings.h"
 #include "stream.h"
 #include "timeline.h"
 
@@ -230,7 +231,9 @@ static void begin(attempt *run, const graft_invocation *invocation, const graft_
                            .arg_count = row->schema.arg_count,
                            .result_count = row->schema.result_count,
                            .seed = invocation->seed,
-                           .offset = invocation->offset};
+                           .offset = invocation->offset,
+                           .settings = invocation->settings};
+  if (!run->call.settings) run->call.settings = graft_settings_get(false, GRAFT_PRECISION_HIGHEST);
   run->invocation = invocation;
   run->binding = binding;
   run->operands = (graft_operands){stream, invocation->arena, &row->kernel,

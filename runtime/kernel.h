@@ -20,6 +20,8 @@ struct graft_invocation {
 
   bool is_for_rules_only; /* Only rows of GRAFT_PRECEDENCE_RULE are tried. */
   graft_route route;      /* Set to that of the row that takes the call. */
+
+  const graft_settings *settings; /* NULL stands for PyTorch's defaults. */
 };
 
 /* Tries the op's rows in turn, and declines if none takes the call. It also does, with a route of

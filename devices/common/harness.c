@@ -126,6 +126,7 @@ graft_status harness_call(void *device, void *stream, const char *name, graft_dt
       .call.arg_count = 1,
       .call.results = &result,
       .call.result_count = 1,
+      .call.settings = &(const graft_settings){.struct_size = sizeof(graft_settings)},
       .out = out,
   };
   for (const char *c = row->schema; *c; c++) frame.call.arg_count += *c == ',' && c[2] != '*';

@@ -5,12 +5,16 @@
 #include "pjrt/pjrt.h"
 
 /* An xla.CompileOptionsProto. XLA aborts without a count of replicas and of partitions. */
+#define USUAL_OPTIONS                                                                           \
+  "\x1a\x04\x20\x01\x28\x01" /* executable_build_options: one replica and one partition */      \
+  "\x20\x01" /* compile_portable_executable */ /* env_option_overrides, to false: it would skip \
+                                                  roundings to 16 bits, and lose NaNs. */       \
+  "\x3a\x20\x0a\x1axla_allow_excess_precision\x12\x02\x10\x00"                                  \
+  "\x3a\x21\x0a\x1bxla_cpu_enable_fast_min_max\x12\x02\x10\x00"
+
+/* Only deterministic programs get the last override, which takes atomics out of a GPU's code. */
 static const char compile_options[] =
-    "\x1a\x04\x20\x01\x28\x01" /* executable_build_options: one replica and one partition */
-    "\x20\x01"                 /* compile_portable_executable */
-    /* env_option_overrides, to false: it would skip roundings to 16 bits, and lose NaNs. */
-    "\x3a\x20\x0a\x1axla_allow_excess_precision\x12\x02\x10\x00"
-    "\x3a\x21\x0a\x1bxla_cpu_enable_fast_min_max\x12\x02\x10\x00";
+    USUAL_OPTIONS "\x3a\x1f\x0a\x19xla_gpu_deterministic_ops\x12\x02\x10\x01";
 
 void pjrt_executable_write_options(FILE *text) {
   for (size_t i = 0; i < sizeof compile_options - 1; i++)
@@ -18,11 +22,14 @@ void pjrt_executable_write_options(FILE *text) {
 }
 
 graft_status pjrt_executable_compile(const char *source, PJRT_LoadedExecutable **out) {
+  const bool is_deterministic = !strncmp(source, PJRT_DETERMINISTIC, strlen(PJRT_DETERMINISTIC));
+  const size_t options_bytes =
+      (is_deterministic ? sizeof compile_options : sizeof USUAL_OPTIONS) - 1;
   const PJRT_Program *program =
       PJRT_NEW(Program, .code = (char *)source, .code_size = strlen(source), .format = "mlir",
                .format_size = strlen("mlir"));
   PJRT_ARGS(Client_Compile, made, .client = pjrt.impl, .program = program,
-            .compile_options = compile_options, .compile_options_size = sizeof compile_options - 1);
+            .compile_options = compile_options, .compile_options_size = options_bytes);
   PJRT_TRY(PJRT_CALL(Client_Compile, made));
   *out = made->executable;
   return NULL;

@@ -85,6 +85,9 @@ typedef struct pjrt_code {
 } pjrt_code;
 
 void pjrt_executable_write_options(FILE *text);
+/* Starts a source that has to be compiled for repeatable results. */
+#define PJRT_DETERMINISTIC "// deterministic\n"
+
 graft_status pjrt_executable_compile(const char *source, PJRT_LoadedExecutable **out);
 void pjrt_executable_release(PJRT_LoadedExecutable *executable);
 

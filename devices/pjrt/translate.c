@@ -92,13 +92,18 @@ static hlo_value reduction(hlo *code, const graft_instruction *step, hlo_value t
   return hlo_reshape(code, total, shape_of(step));
 }
 
-/* Accelerators would otherwise round the factors to fewer bits. */
-static hlo_value product(hlo *code, hlo_value like, const hlo_value *factors) {
+/* By default, accelerators round the factors to fewer bits. */
+static hlo_value product(hlo *code, hlo_value like, const hlo_value *factors,
+                         graft_precision precision) {
+  const char *name = like.type != &pjrt_f32 || precision == GRAFT_PRECISION_HIGHEST ? "HIGHEST"
+                     : precision == GRAFT_PRECISION_HIGH                            ? "HIGH"
+                                                                                    : "DEFAULT";
   return hlo_op(code, "dot_general", like, factors, 2,
                 "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [0], "
                 "rhs_batching_dimensions = [0], lhs_contracting_dimensions = [2], "
                 "rhs_contracting_dimensions = [1]>, precision_config = "
-                "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]");
+                "[#stablehlo<precision %s>, #stablehlo<precision %s>]",
+                name, name);
 }
 
 /* XLA's total order would part -0 from 0, and NaNs by their signs. */
@@ -183,7 +188,7 @@ static bool add_instruction(translator *state, const graft_instruction *step, hl
   } else if (IS("reduce")) {
     *out = reduction(code, step, *in);
   } else if (IS("matmul")) {
-    *out = product(code, like, in);
+    *out = product(code, like, in, state->program->settings->matmul_precision);
   } else if (IS("concatenate")) {
     *out = hlo_op(code, "concatenate", like, in, step->operand_count, "dimension = %d : i64",
                   __builtin_ctz(step->dims));
@@ -235,6 +240,8 @@ static graft_status write_function(translator *state) {
       state->scratch[result_count++] = state->after[i];
   char *text = hlo_close(&state->code, state->scratch, result_count);
   if (!text) return PJRT_NO_MEMORY;
+  if (!unknown && program->settings->is_deterministic)
+    program->write(program->file, PJRT_DETERMINISTIC, strlen(PJRT_DETERMINISTIC));
   if (!unknown) program->write(program->file, text, state->code.length);
   free(text);
   return unknown ? PJRT_FAIL(FAILED, "the primitive '%s' is unknown", unknown) : NULL;

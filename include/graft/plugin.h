@@ -286,6 +286,27 @@ typedef struct graft_value {
   };
 } graft_value;
 
+/* Since 1.1. How exact products of float32 matrices have to be, as
+ * torch.set_float32_matmul_precision says. More exact is always right. */
+typedef int32_t graft_precision;
+enum {
+  GRAFT_PRECISION_HIGHEST = 0, /* The factors are used as they are. */
+  GRAFT_PRECISION_HIGH = 1,    /* They may be rounded to TensorFloat-32. */
+  GRAFT_PRECISION_MEDIUM = 2,  /* They may be rounded to bfloat16. */
+};
+
+/* Since 1.1. PyTorch's switches, as they are for one call. Put them in the key of any cache whose
+ * entries depend on them. */
+typedef struct graft_settings {
+  size_t struct_size;
+
+  /* Not 0 under torch.use_deterministic_algorithms: equal inputs have to give equal bits in every
+   * run. A kernel that cannot promise that declines. */
+  uint32_t is_deterministic;
+
+  graft_precision matmul_precision; /* HIGHEST for an elementwise op. */
+} graft_settings;
+
 /* One call of a kernel. It is gone when the kernel returns, so queued work copies what it needs;
  * the operands' memory lasts until the stream has passed that work. */
 typedef struct graft_call {
@@ -309,6 +330,8 @@ typedef struct graft_call {
    * counter-based generator with both, and count elements from 0. */
   uint64_t seed;
   uint64_t offset;
+
+  const graft_settings *settings; /* Since 1.1. Lasts as long as the process. */
 } graft_call;
 
 enum {

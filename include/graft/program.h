@@ -174,6 +174,11 @@ typedef struct graft_translation {
 
   void (*write)(void *file, const void *bytes, size_t size_bytes); /* Appends to the source. */
   void *file;
+
+  /* Since ABI 1.1. Under `is_deterministic`, a scatter has to join its updates in a fixed order,
+   * and of those that replace one element, the last has to stay. What the settings change must show
+   * in the source, since equal sources share their code. */
+  const graft_settings *settings;
 } graft_translation;
 
 /* One run of a kernel. */
@@ -208,6 +213,7 @@ typedef struct graft_matmul {
   void *device;
   void *stream;
   const graft_tensor *out, *left, *right;
+  const graft_settings *settings; /* Since ABI 1.1. */
 } graft_matmul;
 
 typedef int32_t graft_program_use;

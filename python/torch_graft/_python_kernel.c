@@ -157,8 +157,13 @@ static PyObject *current_call(PyObject *module, PyObject *unused) {
   const running *run = require_call();
   if (!run) return NULL;
   const graft_call *call = run->call;
-  return Py_BuildValue("siOKK", call->name, run->device->index, python_object_of(call->stream),
-                       (unsigned long long)call->seed, (unsigned long long)call->offset);
+  static const char *const precisions[] = {[GRAFT_PRECISION_HIGHEST] = "highest",
+                                           [GRAFT_PRECISION_HIGH] = "high",
+                                           [GRAFT_PRECISION_MEDIUM] = "medium"};
+  return Py_BuildValue("siOKKOs", call->name, run->device->index, python_object_of(call->stream),
+                       (unsigned long long)call->seed, (unsigned long long)call->offset,
+                       call->settings->is_deterministic ? Py_True : Py_False,
+                       precisions[call->settings->matmul_precision]);
 }
 
 static PyObject *allocate_result(PyObject *module, PyObject *args) {

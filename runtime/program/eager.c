@@ -121,7 +121,8 @@ static graft_status make(graft_device *device, const graft_call *call, const gra
   FILE *log = device->backend->programs->prints ? stderr : NULL;
   graft_arena arena;
   graft_arena_init(&arena);
-  graft_program program = {&arena, graft_compiler_abilities(device->compiler), .failure = NULL};
+  graft_program program = {&arena, graft_compiler_abilities(device->compiler),
+                           .is_deterministic = call->settings->is_deterministic};
   lower(&program, lowering,
         &(graft_lowered_call){&graft_kernel_binding(call)->row->schema, call->args, stage->results,
                               common_dtype, read_slot, write_slot, &(slots){&program, tensors, 0},
@@ -171,6 +172,7 @@ graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *st
   key.length = 0;
   graft_signature_put(&key, (int64_t)binding->row->index << 18 | (int64_t)stage->kind << 16 |
                                 device->index << 8 | common_dtype);
+  graft_signature_put(&key, call->settings->is_deterministic);
   put_call(&key, call, stage);
 
   bool has_key = key.length <= GRAFT_LONGEST_SIGNATURE_WORDS;
@@ -182,7 +184,8 @@ graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *st
     if (status && status != GRAFT_DECLINED) return status;
     if (has_key) keep(programs, set, &key, stage, executable);
   }
-  const graft_run run = {invocation->stream, call->name, tensors, call->seed, call->offset};
+  const graft_run run = {invocation->stream, call->name,   tensors,
+                         call->seed,         call->offset, call->settings};
   graft_status status = !executable ? GRAFT_DECLINED
                         : stage->kind == GRAFT_STAGE_SHAPES
                             ? NULL

@@ -267,8 +267,8 @@ static graft_status launch_matmul(const running *state, const launch *next) {
                                 i ? GRAFT_ACCESS_READ : GRAFT_ACCESS_WRITE};
   }
   const graft_stream *stream = state->run->stream;
-  const graft_matmul request = {sizeof request, stream->device->impl, stream->impl,
-                                tensors,        tensors + 1,          tensors + 2};
+  const graft_matmul request = {sizeof request, stream->device->impl, stream->impl,        tensors,
+                                tensors + 1,    tensors + 2,          state->run->settings};
   return stream->device->backend->tables.programs.matmul(&request);
 }
 

@@ -24,6 +24,7 @@ struct graft_fuser {
   graft_arena *arena;
   cell_state *cells;
   int32_t build_count;
+  bool is_deterministic;
 };
 
 typedef struct builder {
@@ -38,14 +39,15 @@ typedef struct builder {
   bool writes_all;    /* Even what nothing reads. */
 } builder;
 
-graft_fuser *graft_fuser_create(const graft_graph *graph, graft_arena *arena) {
+graft_fuser *graft_fuser_create(const graft_graph *graph, bool is_deterministic,
+                                graft_arena *arena) {
   graft_fuser *fuser = GRAFT_ARENA_NEW(arena, graft_fuser, 1);
   cell_state *cells = GRAFT_ARENA_NEW(arena, cell_state, graph->cell_count);
   if (!fuser || !cells) return NULL;
   memset(cells, 0, graph->cell_count * sizeof *cells);
   for (const graft_graph_op *op = graph->ops; op < graph->ops + graph->op_count; op++)
     for (size_t i = 0; i < op->read_count; i++) cells[op->reads[i].cell].read_count++;
-  *fuser = (graft_fuser){graph, arena, cells, 0};
+  *fuser = (graft_fuser){graph, arena, cells, 0, is_deterministic};
   return fuser;
 }
 
@@ -247,7 +249,7 @@ static graft_status build(builder *state, graft_fuser *fuser, const size_t *op_i
   state->fuser = fuser;
   state->program =
       (graft_program){&state->arena, graft_compiler_abilities(ops[op_indices[0]].device->compiler),
-                      .has_own_outputs = true};
+                      .is_deterministic = fuser->is_deterministic, .has_own_outputs = true};
   state->slot_count = 0;
   state->writes_all = writes_all;
   fuser->build_count++;

@@ -18,7 +18,8 @@ typedef struct graft_fusion {
 } graft_fusion;
 
 /* It lives in the arena, and so do the fusions' slots. NULL if the heap is exhausted. */
-graft_fuser *graft_fuser_create(const graft_graph *graph, graft_arena *arena);
+graft_fuser *graft_fuser_create(const graft_graph *graph, bool is_deterministic,
+                                graft_arena *arena);
 
 /* How many nodes the op's program has by itself. Declines if it has none, or with `must_be_plain`,
  * if it has one that the CPU's own kernel is likely to beat. */

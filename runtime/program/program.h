@@ -60,8 +60,9 @@ typedef struct graft_program {
   graft_abilities abilities;
   graft_node *first, *last;
   int32_t node_count, slot_count;
-  const char *origin;   /* For the nodes that are added next. */
-  bool has_own_outputs; /* None overlaps an input unless it says so. */
+  const char *origin;    /* For the nodes that are added next. */
+  bool is_deterministic; /* Its scatters join their updates in row-major order. */
+  bool has_own_outputs;  /* None overlaps an input unless it says so. */
 
   /* The first thing that went wrong. From then on nothing is added, and builders return NULL, which
    * they also accept. So a long construction needs one check, at its end. */

@@ -154,7 +154,12 @@ static void write_work(graft_renderer *renderer) {
     LINE("const graft_index group = (graft_index)%s;", group_index);
   else
     LINE("for (graft_index group = (graft_index)first; group < end; group++) {");
-  (renderer->target->lanes > 1 ? graft_render_lanes : graft_render_loops)(renderer);
+  if (renderer->step->stores[0].is_ordered)
+    graft_render_ordered(renderer);
+  else if (renderer->target->lanes > 1)
+    graft_render_lanes(renderer);
+  else
+    graft_render_loops(renderer);
   while (renderer->depth) LINE("}");
 }
 
@@ -198,6 +203,7 @@ graft_status graft_render(graft_renderer *renderer, const graft_step *step, graf
   renderer->depth = 1;
   renderer->variable_count = 0;
   renderer->support = 0;
+  renderer->has_idle_lanes = false;
   renderer->spare_row_count = 0;
   renderer->next_old_word = GRAFT_NO_WORD;
   renderer->scopes[1] = ++renderer->scope_count;

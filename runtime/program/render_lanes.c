@@ -79,9 +79,18 @@ static void write_shared_rows(graft_renderer *renderer, uint32_t row_lanes) {
   LINE("const graft_index row_lane = lane & (row_lanes - 1);");
   LINE("const graft_index row = group * (GRAFT_LANES / row_lanes) + lane / row_lanes;");
   LINE("const int is_active = row < row_count;");
+  renderer->has_idle_lanes = true;
   graft_renderer_coordinates(renderer, "is_active ? row : 0", 0, space->outer_rank);
   for (int32_t i = 0; i < renderer->pass_count; i++) write_pass(renderer, &renderer->passes[i]);
   LINE("if (is_active && !row_lane) {");
+}
+
+void graft_renderer_declare_lanes(graft_renderer *renderer) {
+  const graft_target *target = renderer->target;
+  /* A plugin that lowers GRAFT_LANES may launch as many groups as there are lanes here in all. */
+  renderer->space.is_wide |= renderer->out->group_count > INT32_MAX / target->lanes;
+  fprintf(renderer->head, "#ifndef GRAFT_LANES\n#define GRAFT_LANES %u\n#endif\n", target->lanes);
+  LINE("const graft_index lane = (graft_index)%s;", target->dialect->lane_index);
 }
 
 void graft_render_lanes(graft_renderer *renderer) {
@@ -91,14 +100,11 @@ void graft_render_lanes(graft_renderer *renderer) {
   graft_renderer_plan(renderer, (all + 1) >> 1 | (outer + 1) >> 1, all & ~outer);
   graft_renderer_declare_size(renderer, "row_count", space->row_count);
   graft_renderer_declare_loops(renderer, 0, space->outer_rank);
-  LINE("const graft_index lane = (graft_index)%s;", target->dialect->lane_index);
   uint32_t row_lanes = renderer->pass_count ? choose_row_lanes(renderer) : 1;
   uint64_t group_rows = target->lanes / row_lanes;
   renderer->out->group_count = ((uint64_t)space->row_count + group_rows - 1) / group_rows;
   if (renderer->overflows) return;
-  /* A plugin that lowers GRAFT_LANES may launch as many groups as there are lanes here in all. */
-  renderer->space.is_wide |= renderer->out->group_count > INT32_MAX / target->lanes;
-  fprintf(renderer->head, "#ifndef GRAFT_LANES\n#define GRAFT_LANES %u\n#endif\n", target->lanes);
+  graft_renderer_declare_lanes(renderer);
   if (renderer->pass_count) {
     write_shared_rows(renderer, row_lanes);
   } else {

@@ -298,8 +298,8 @@ static void write_check(graft_renderer *renderer, const graft_node *node, const 
   }
   const graft_place alarm = {.slot = renderer->schedule->slot_count};
   int32_t pointer = declare_pointer(renderer, &alarm, GRAFT_DTYPE_UINT64);
-  LINE("if (!%s) *p%d = w%d;", condition, pointer,
-       graft_renderer_word(renderer, "graft_uint64", token));
+  LINE("if (%s!%s) *p%d = w%d;", renderer->has_idle_lanes ? "is_active && " : "", condition,
+       pointer, graft_renderer_word(renderer, "graft_uint64", token));
 }
 
 /* A function of math.h costs more than a store and a load, so later passes get it from an array. */

@@ -1,5 +1,5 @@
-/* What the parts of the renderer share. render.c writes a kernel's frame, render_lanes.c and
- * render_loops.c each a kind of loops, and render_value.c their bodies.
+/* What the parts of the renderer share. render.c writes a kernel's frame, render_lanes.c,
+ * render_loops.c and render_ordered.c each a kind of loops, and render_value.c their bodies.
  *
  * In the source, a value is v<number>, one that is held from an earlier pass h<number>, a word
  * w<number>, a buffer b<number>, a pointer into one p<word of its start>, and a loop's coordinate
@@ -68,6 +68,7 @@ struct graft_renderer {
   int32_t next_old_word;   /* While a node is written once more; otherwise GRAFT_NO_WORD. */
   int32_t spare_row_count; /* How many more costly values may be held for a whole row. */
   uint32_t support;
+  bool has_idle_lanes; /* Those with no row compute too, from totals of nothing. */
   bool overflows;
 };
 
@@ -101,10 +102,14 @@ void graft_renderer_terms(graft_renderer *renderer, const graft_pass *pass, cons
 /* Kahan's summation: adds part<held> to h<held>, and leaves in it what was lost. */
 void graft_renderer_compensate(graft_renderer *renderer, const graft_node *total, const char *at);
 
-/* ------------------------------------------------------------------------ The two schedules */
+/* ------------------------------------------------------------------------ The schedules */
 
 void graft_render_lanes(graft_renderer *renderer);
 void graft_render_loops(graft_renderer *renderer);
+void graft_render_ordered(graft_renderer *renderer);
+
+/* Declares GRAFT_LANES and `lane`, once the groups have been counted. */
+void graft_renderer_declare_lanes(graft_renderer *renderer);
 
 /* ------------------------------------------------------------------------ render_value.c */
 

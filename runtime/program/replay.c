@@ -40,7 +40,7 @@ static graft_status run_fusion(const graft_graph *graph, const graft_replay_stag
                                const graft_frame *frame) {
   const graft_graph_op *last = &graph->ops[stage->op_indices[stage->op_count - 1]];
   const graft_meter_reading start = graft_meter_start();
-  graft_run run = {.name = name};
+  graft_run run = {.name = name, .settings = frame->settings};
   GRAFT_TRY(frame->find_stream(frame->context, last->device, &run.stream));
   graft_arena arena;
   graft_arena_init(&arena);

@@ -22,7 +22,7 @@ struct graft_replay {
   /* What the plan rests on. */
   const graft_op **fused_ops; /* Each once. */
   size_t fused_kind_count, fused_count;
-  bool leaves_to_host;
+  bool leaves_to_host, is_deterministic;
 
   graft_arena arena;
 };

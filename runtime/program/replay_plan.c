@@ -161,7 +161,7 @@ static graft_status plan(graft_replay *replay) {
   const graft_graph *graph = replay->graph;
   graft_arena *arena = &replay->arena;
   planner state = {replay,
-                   graft_fuser_create(graph, arena),
+                   graft_fuser_create(graph, replay->is_deterministic, arena),
                    .order = GRAFT_ARENA_NEW(arena, size_t, graph->op_count),
                    .open = GRAFT_ARENA_NEW(arena, size_t, graph->op_count),
                    .fusion_number = 1,
@@ -180,12 +180,13 @@ static graft_status plan(graft_replay *replay) {
 }
 
 graft_status graft_replay_create(graft_backend *backend, const graft_graph *graph,
-                                 graft_replay **out_replay) {
+                                 bool is_deterministic, graft_replay **out_replay) {
   *out_replay = NULL;
   graft_replay *replay = graft_heap_zeroed(sizeof *replay);
   if (!replay) return graft_status_no_memory();
   replay->backend = backend;
   replay->graph = graph;
+  replay->is_deterministic = is_deterministic;
   replay->leaves_to_host = graft_programs_yield_to_host(backend);
   graft_arena_init(&replay->arena);
   graft_status status = plan(replay);

@@ -12,6 +12,7 @@ typedef struct graft_run {
    * input that only its own elements depend on, and otherwise overlaps nothing. */
   const graft_tensor *const *tensors;
   uint64_t seed, offset;
+  const graft_settings *settings; /* From graft_settings_get. */
 } graft_run;
 
 /* A kernel's argument. What is known only at launch is added to `value`. */

@@ -1,5 +1,7 @@
 #include "schedule.h"
 
+#include <stdlib.h>
+
 enum {
   MOST_FUSED_DEPTH = 256, /* Keeps the recursion shallow. */
   MOST_WALKS = 36,
@@ -183,7 +185,7 @@ static int32_t compute_into(scheduler *state, const graft_node *value, const gra
   if (!graft_shape_count(&value->shape)) return -1;
   survey found = begin_survey(state, &value->shape);
   visit(state, &found, value, 0);
-  return add_store(state, &found, (graft_kernel_store){value, *place, false}, true);
+  return add_store(state, &found, (graft_kernel_store){value, *place, .scatters = false}, true);
 }
 
 /* ------------------------------------------------------------------------ Storing */
@@ -197,6 +199,35 @@ static bool is_already_at(const graft_node *node, const graft_place *place) {
          node->layout.offset == place->layout.offset && is_row_major(node);
 }
 
+/* The dimensions that an index tells apart: those of an iota with no repeats. */
+static graft_dims dims_told_apart(const graft_node *index) {
+  if (index->primitive != GRAFT_PRIMITIVE_iota) return 0;
+  const int64_t *sizes = index->shape.sizes, *strides = index->layout.strides;
+  graft_dims found = 0;
+  for (int32_t d = 0; d < index->shape.rank; d++) {
+    if (sizes[d] == 1 || !strides[d]) continue;
+    int64_t inner_reach = 0;
+    for (int32_t inner = 0; inner < index->shape.rank; inner++)
+      if (inner != d && llabs(strides[inner]) <= llabs(strides[d]))
+        inner_reach += llabs(strides[inner]) * (sizes[inner] - 1);
+    if (inner_reach >= llabs(strides[d])) return 0;
+    found |= 1U << d;
+  }
+  return found;
+}
+
+/* Those along which updates may meet in one element, if their order could change the result. */
+static graft_dims dims_to_order(const graft_node *scatter) {
+  if (scatter->combiner != GRAFT_PRIMITIVE_select && !graft_dtype_is_floating(scatter->dtype))
+    return 0;
+  const graft_shape *shape = &scatter->operands[1]->shape;
+  graft_dims found = 0;
+  for (int32_t d = 0; d < shape->rank; d++) found |= (graft_dims)(shape->sizes[d] > 1) << d;
+  for (int32_t i = 2; i < scatter->operand_count; i++)
+    found &= ~dims_told_apart(scatter->operands[i]);
+  return found;
+}
+
 /* A matmul, or the updates of a scatter. */
 static int32_t store_alone(scheduler *state, const graft_node *node, const graft_place *place) {
   bool scatters = node->primitive == GRAFT_PRIMITIVE_scatter;
@@ -204,9 +235,15 @@ static int32_t store_alone(scheduler *state, const graft_node *node, const graft
     compute_into(state, node->operands[0], place);
   survey found = begin_survey(state, &node->operands[1]->shape);
   found.word_count = 2 * node->operand_count;
+  const graft_dims ordered = scatters && state->program->is_deterministic ? dims_to_order(node) : 0;
+  if (ordered) {
+    found.mask = ordered;
+    found.reduction_count = GRAFT_MAX_REDUCTIONS; /* So that it takes in none. */
+  }
   for (int32_t i = scatters; i < node->operand_count; i++)
     visit(state, &found, node->operands[i], 1);
-  return add_store(state, &found, (graft_kernel_store){node, *place, scatters}, false);
+  const graft_kernel_store store = {node, *place, scatters, .is_ordered = ordered};
+  return add_store(state, &found, store, false);
 }
 
 static int32_t store_parts(scheduler *state, const graft_node *node, graft_place place) {
@@ -332,8 +369,10 @@ static void store_over_input(scheduler *state, const graft_node *output) {
   bool may_share = last && !last->mask && use->way && graft_node_same_geometry(use->way, output);
   int32_t *bound = may_share ? &found.last_used : &found.last_awaited;
   *bound = later(*bound, use->last_load - 1);
-  add_store(state, &found,
-            (graft_kernel_store){output->operands[0], {output->slot, output->layout}, false}, true);
+  add_store(
+      state, &found,
+      (graft_kernel_store){output->operands[0], {output->slot, output->layout}, .scatters = false},
+      true);
 }
 
 /* A kept value whose users all came into its own kernel needs no memory after all. */

@@ -15,7 +15,8 @@ typedef struct graft_place {
 typedef struct graft_kernel_store {
   const graft_node *value;
   graft_place place;
-  bool scatters; /* The value is a scatter, and the place holds its base. */
+  bool scatters;   /* The value is a scatter, and the place holds its base. */
+  bool is_ordered; /* One lane scatters each row, in row-major order. */
 } graft_kernel_store;
 
 /* A matmul, or one kernel. A kernel covers `shape`, row by row, where a row is all that lies along

@@ -37,8 +37,11 @@ static bool collect(const collector *from, const graft_node *node) {
 }
 
 /* The first walk through memory that tells the two apart decides which is outside. */
-static bool belongs_outside(const graft_space *space, graft_dims mask, int32_t dim, int32_t other) {
+static bool belongs_outside(const graft_space *space, const graft_step *step, int32_t dim,
+                            int32_t other) {
+  const graft_dims mask = step->mask;
   if ((mask >> dim & 1) != (mask >> other & 1)) return mask >> other & 1;
+  if (step->stores[0].is_ordered && mask >> dim & 1) return false;
   for (const graft_walk *walk = space->walks; walk < space->walks + space->walk_count; walk++) {
     int64_t a = llabs(walk->place.layout.strides[dim]),
             b = llabs(walk->place.layout.strides[other]);
@@ -52,7 +55,7 @@ static int32_t order_dims(const graft_space *space, const graft_step *step, int3
   for (int32_t dim = 0; dim < step->shape.rank; dim++) {
     if (step->shape.sizes[dim] == 1) continue;
     int32_t at = count++;
-    for (; at && belongs_outside(space, step->mask, dim, out_order[at - 1]); at--)
+    for (; at && belongs_outside(space, step, dim, out_order[at - 1]); at--)
       out_order[at] = out_order[at - 1];
     out_order[at] = dim;
   }

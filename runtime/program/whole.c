@@ -16,6 +16,7 @@ typedef struct place {
 typedef struct variant {
   struct variant *next;
   graft_kernel_ticket ticket;
+  const graft_settings *settings;
   place places[]; /* By slot. */
 } variant;
 
@@ -113,8 +114,9 @@ static void write_source(void *file, const void *bytes, size_t size_bytes) {
   fwrite(bytes, 1, size_bytes, file);
 }
 
-static graft_status translate(const graft_export *program, graft_device *device,
+static graft_status translate(const graft_export *program, const graft_run *run,
                               const binding *bound, graft_arena *arena, FILE *file) {
+  const graft_device *device = run->stream->device;
   const size_t count = (size_t)program->instruction_count;
   graft_instruction *instructions = GRAFT_ARENA_NEW(arena, graft_instruction, count);
   graft_span *storages = GRAFT_ARENA_NEW(arena, graft_span, bound->storage_count);
@@ -132,7 +134,7 @@ static graft_status translate(const graft_export *program, graft_device *device,
   }
   const graft_translation request = {
       sizeof request,       device->impl,      instructions, count, storages,
-      bound->storage_count, bound->word_count, write_source, file};
+      bound->storage_count, bound->word_count, write_source, file,  run->settings};
   return graft_status_note(GRAFT_PLUGIN_CALL(device->backend->tables.programs.translate(&request)),
                            "translating a program");
 }
@@ -145,7 +147,7 @@ static graft_status compile(const graft_export *program, const graft_run *run, c
   size_t size_bytes;
   FILE *file = open_memstream(&source, &size_bytes);
   if (!file) return graft_status_no_memory();
-  graft_status status = translate(program, device, bound, arena, file);
+  graft_status status = translate(program, run, bound, arena, file);
   if ((ferror(file) | fclose(file)) && !status) status = graft_status_no_memory();
   if (!status && device->backend->programs->prints)
     fprintf(stderr, "/* Kernel for %s */\n%s\n", run->name, source);
@@ -177,13 +179,16 @@ static graft_status find_kernel(graft_whole *whole, const graft_run *run, const 
   const size_t key_bytes = (size_t)whole->program.slot_count * sizeof(place);
   pthread_mutex_lock(&whole->mutex);
   const variant *found = whole->variants;
-  while (found && memcmp(found->places, bound->places, key_bytes) != 0) found = found->next;
+  while (found &&
+         (found->settings != run->settings || memcmp(found->places, bound->places, key_bytes) != 0))
+    found = found->next;
   *out_kernel = found ? graft_kernel_cache_take(cache, found->ticket) : NULL;
   pthread_mutex_unlock(&whole->mutex);
   if (*out_kernel) return NULL;
 
   variant *added = graft_heap_resize(NULL, sizeof *added + key_bytes);
   if (!added) return graft_status_no_memory();
+  added->settings = run->settings;
   memcpy(added->places, bound->places, key_bytes);
   graft_status status = compile(&whole->program, run, bound, arena, &added->ticket, out_kernel);
   if (status)

@@ -6,6 +6,7 @@
 #include "program/executable.h"
 #include "program/formula.h"
 #include "rig.h"
+#include "settings.h"
 
 static atomic_int live_kernels;
 static int launches, products;
@@ -102,7 +103,8 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
   if (!status)
     status = graft_executable_run(
         executable,
-        &(graft_run){rig.streams[0], "test", (const graft_tensor *[]){&x.tensor, &y.tensor}, 0, 0});
+        &(graft_run){rig.streams[0], "test", (const graft_tensor *[]){&x.tensor, &y.tensor}, 0, 0,
+                     graft_settings_get(false, GRAFT_PRECISION_HIGHEST)});
   graft_executable_release(executable);
   graft_buffer_release(buffer);
   return status;
@@ -318,7 +320,7 @@ static graft_status replay_chain(void) {
   graft_replay *replay = NULL;
   graft_view input;
   launches = calls = 0;
-  graft_status status = graft_replay_create(rig.backend, &graph, &replay);
+  graft_status status = graft_replay_create(rig.backend, &graph, false, &replay);
   if (!status) status = find_cell(NULL, 0, true, rig.streams[0], &input);
   if (!status)
     status = graft_replay_run(replay, &(graft_frame){NULL, call, find_stream, find_cell, drop});

@@ -118,3 +118,22 @@ def test_memory_is_freed_behind_queued_work_with_no_wait():
         """,
         GRAFT_OPTIONS="pooled=0",
     )
+
+
+def test_a_failure_of_unknown_work_is_raised_to_each_thread_on_its_stream():
+    scene(
+        START
+        + """
+        from concurrent.futures import ThreadPoolExecutor
+        culprit, apart = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        module.synchronize()
+        side = torch.Stream("threaded")
+        apart.submit(module.set_stream, side).result()
+        elsewhere = apart.submit(lambda: x + x).result()
+        spoilt = culprit.submit(torch.neg, x).result()
+        assert "division by zero" in str(raised(Exception, x.cpu))
+        assert "division by zero" in str(raised(Exception, spoilt.cpu))
+        assert "division by zero" in str(culprit.submit(spoilt.cpu).exception())
+        assert apart.submit(elsewhere.tolist).result() == (x + x).tolist()
+        """
+    )

@@ -282,3 +282,26 @@ def test_a_classmethod_may_be_a_kernel():
         def relu(cls, x, out): ...
 
     assert [name for name, _ in kernels_of(Holder())] == ["relu"]
+
+
+def test_a_kernel_is_told_pytorchs_switches():
+    scene(
+        """
+        class Told(NumpyDevice):
+            @kernel("aten::mm")
+            def mm(self, out, a, b):
+                seen.append((self.call.is_deterministic, self.call.matmul_precision))
+                return NotImplemented
+
+        seen, x = [], torch.ones(2, 2, device=use(Told))
+        x @ x
+        torch.set_deterministic_debug_mode("error")
+        for precision in ("high", "medium", "highest"):
+            torch.set_float32_matmul_precision(precision)
+            x @ x
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
+        x @ x
+        precisions = ["high", "medium", "highest", "high"]
+        assert seen == [(False, "highest"), *[(True, each) for each in precisions]], seen
+        """
+    )

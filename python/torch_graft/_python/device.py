@@ -22,6 +22,8 @@ class Call(NamedTuple):
     stream: Any  # None without streams.
     seed: int  # For random ops: key a counter-based generator with both.
     offset: int
+    is_deterministic: bool  # Equal inputs must give equal bits. If they may not, decline.
+    matmul_precision: str  # As torch.get_float32_matmul_precision() names it.
 
 
 class Device(ABC):
