@@ -70,7 +70,7 @@ typedef struct graft_error *graft_status;
 typedef int32_t graft_dtype;
 enum {
   GRAFT_DTYPE_UNKNOWN = 0, /* A dtype that this ABI has no number for. No kernel is given one. */
-  GRAFT_DTYPE_BOOL = 1,    /* One byte, 0 or 1. */
+  GRAFT_DTYPE_BOOL = 1,    /* One byte. Any but 0 is true and counts as 1, in every operand. */
   GRAFT_DTYPE_UINT8 = 2,
   GRAFT_DTYPE_UINT16 = 3,
   GRAFT_DTYPE_UINT32 = 4,
