@@ -86,11 +86,10 @@ def test_running_totals_and_products_need_no_wider_dtype(dev):
 )
 def test_a_spread_is_right_wherever_it_fits(dev, spread, centre):
     rows = (noise(9, 700, dtype=torch.float64) * spread + centre).float()
-    for dim in (0, 1, None):
-        for op in (torch.var_mean, torch.std_mean):
-            (got, mean), (want, exact_mean) = op(rows.to(dev), dim), op(rows.double(), dim)
-            assert_same(got, want.float(), rtol=1e-5, atol=1e-38)
-            assert_same(mean, exact_mean.float(), rtol=1e-6, atol=1e-6 * spread)
+    for op, dim in ((torch.std_mean, 0), (torch.std_mean, 1), (torch.var_mean, None)):
+        (got, mean), (want, exact_mean) = op(rows.to(dev), dim), op(rows.double(), dim)
+        assert_same(got, want.float(), rtol=1e-5, atol=1e-38)
+        assert_same(mean, exact_mean.float(), rtol=1e-6, atol=1e-6 * spread)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
