@@ -13,8 +13,8 @@ C_FILES := $(shell find include runtime contract bridge devices python examples 
 # Each environment has its own build folder.
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
-.PHONY: demo test test-check test-check-ocl launches conformance versions packaging fuzz stress bench \
-        setup lint clean not-installed
+.PHONY: demo test test-check test-check-ocl launches libraries conformance versions packaging fuzz \
+        stress bench setup lint clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -50,6 +50,12 @@ test-%:
 # Data-parallel training under torchrun and under spawn, on each device.
 launches: setup
 	$(BIN)/python -m pytest tests/distributed -m sweep
+
+# Other libraries, with their defaults. PyTorch is pinned, since pip might change it to suit one.
+libraries: setup
+	$(BIN)/python -m pip install --quiet 'torch-graft[libraries]' \
+	    "$$($(BIN)/python -m pip list --format freeze | grep '^torch==')"
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest tests/libraries
 
 # All of PyTorch's samples in every dtype, with a page for each device in build/conformance.
 CONFORMING ?= sim host ocl pjrt build/minimal.so examples/python/numpy_device.py

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from torch_graft import _autoload, _bridge, _discovery, _runtime, _settings, _torch
+from torch_graft import _autoload, _bridge, _discovery, _integrations, _runtime, _settings, _torch
 from torch_graft._errors import GraftError, tell
 
 if TYPE_CHECKING:
@@ -209,6 +209,7 @@ def activate(plugin: Plugin, points: _discovery.Scan | None = None) -> None:
                 "(TORCH_DEVICE_BACKEND_AUTOLOAD=0 loads none, and torch_graft.use then chooses)"
             )
         _apply_variables(plugin.backend)
+        has_integrations = _integrations.are_wanted()
         bridge = _bridge.ensure(plugin.path)
         try:
             plugin.backend.install(os.fsencode(bridge))
@@ -216,6 +217,8 @@ def activate(plugin: Plugin, points: _discovery.Scan | None = None) -> None:
             raise GraftError(f"cannot use {plugin.name}: {error}") from None
         active = plugin
         _register_in_python(plugin)
+        if has_integrations:
+            _integrations.install(plugin.name)
         _load_installed_addons(plugin.name, points)
         if rules := sys.modules.get("torch_graft._rules.devices"):  # Else none can be waiting.
             rules.activate(plugin.name)
@@ -256,9 +259,6 @@ def _register_in_python(plugin: Plugin) -> None:
 
         errors.serve_bridge()
     _patches.apply(plugin.name, selection_of(plugin))
-    # Hugging Face's downloadable kernels are on by default, and make model.train() raise on any
-    # device that is not on their list.
-    os.environ.setdefault("USE_HUB_KERNELS", "0")
     for op, refusal in plugin.backend.kernel_rows():
         if refusal:
             tell(f"{plugin.name}'s kernel for {op} is refused: {refusal}")

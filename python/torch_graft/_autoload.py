@@ -1,6 +1,5 @@
 """The torch.backends entry point, which PyTorch calls at the end of `import torch`."""
 
-from importlib.machinery import ModuleSpec
 from importlib.metadata import EntryPoint, entry_points
 
 from torch_graft import _settings
@@ -18,27 +17,14 @@ def autoload() -> None:
         if is_enabled:
             _select()
     except StillImportingError as error:
-        _retry_after(error.spec)
+        # A vendor's package has imported torch before it has defined its plugin's path.
+        from torch_graft._imports import after_import
+
+        after_import(error.spec, autoload)
     except GraftError as error:
         tell(f"no device was loaded: {error}")
     except Exception as error:
         tell(f"no device was loaded: {summary(error)}")
-
-
-def _retry_after(spec: ModuleSpec) -> None:
-    """For a vendor's package that imports torch before it has defined its plugin's path.
-
-    Python has no hook for the end of an import, but it marks that moment on the module's spec.
-    """
-
-    class WatchedSpec(ModuleSpec):
-        def __setattr__(self, name: str, value: object) -> None:
-            super().__setattr__(name, value)
-            if name == "_initializing" and not value:
-                object.__setattr__(self, "__class__", original)
-                autoload()
-
-    original, spec.__class__ = type(spec), WatchedSpec
 
 
 def _select() -> None:

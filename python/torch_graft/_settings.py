@@ -31,8 +31,8 @@ def choice(variable: str, spellings: Mapping[str, Collection[str]]) -> str:
     raise GraftError(f"in {variable}: {value!r} is not known; use {', '.join(first)} or {last}")
 
 
-def switch(variable: str) -> bool:
-    return choice(variable, {"0": OFF, "1": ON}) == "1"
+def switch(variable: str, default: bool = False) -> bool:
+    return choice(variable, {"0": OFF, "1": ON}) == "1" if text(variable) else default
 
 
 def number(variable: str, default: int, most: int) -> int:

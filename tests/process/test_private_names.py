@@ -95,6 +95,8 @@ def test_no_other_file_spells_a_private_name(op_names):
         f"{path.relative_to(ROOT)}:{line}: {name}"
         for path in OTHER_FILES
         for line, name in violations(path.read_text(), op_names)
+        # Integrations spell the private names of their own libraries, and check them before use.
+        if path.parent.name != "_integrations" or name.startswith("torch")
     ]
     assert not found, "move these to _torch.py:\n" + "\n".join(found)
 
