@@ -121,6 +121,7 @@ void install_generators();
 void install_hooks();
 void install_storage_ops();
 void install_copies();
+void install_sharing();
 void install_attention();
 void install_autocast();
 void install_profiler();

@@ -8,6 +8,7 @@
 #include "capture.h"
 #include "frontend.h"
 #include "registration.h"
+#include "sharing.h"
 #include "tensors.h"
 
 namespace graft {
@@ -42,7 +43,11 @@ at::Tensor copy_from(const at::Tensor &src, const at::Tensor &dst, bool non_bloc
 
   Arena arena;
   check(graft_view_broadcast(&from, &to, arena.get()));
-  check(graft_copy(&to, &from, non_blocking));
+  const auto list_tensors = [&](UseTensor use) {
+    use(src, false);
+    use(dst, true);
+  };
+  with_sharing(list_tensors, [&] { check(graft_copy(&to, &from, non_blocking)); });
   return dst;
 }
 
@@ -59,7 +64,8 @@ c10::Scalar read_scalar(const at::Tensor &self) {
   graft_view first = view_on_current_stream(self);
   first.tensor.rank = 0;
   first.tensor.element_count = 1;
-  check(graft_copy(&to, &first, false));
+  with_sharing([&](UseTensor use) { use(self, false); },
+               [&] { check(graft_copy(&to, &first, false)); });
   return at::native::_local_scalar_dense_cpu(value);
 }
 

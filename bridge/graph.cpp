@@ -7,6 +7,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "capture.h"
+#include "sharing.h"
 #include "work.h"
 
 namespace graft {
@@ -408,13 +409,22 @@ class Graph::Frame {
   torch::jit::Stack stack_;
 };
 
-// The trace turns a write to a few elements into a read of them all and a write of them all.
 std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
   TORCH_CHECK(inputs.size() == inputs_.size(), "the graph takes ", inputs_.size(), " tensors");
   if (!device_index_) return run_steps(std::move(inputs));
-  std::vector<at::Tensor> written;  // The frame lets go of its own references.
+  std::vector<at::Tensor> written, outputs;  // The frame lets go of its own references.
   for (size_t i = 0; i < inputs.size(); i++)
     if (is_written_[inputs_[i]]) written.push_back(inputs[i]);
+  const auto list_tensors = [&](UseTensor use) {
+    for (const at::Tensor &tensor : inputs) use(tensor, false);
+    for (const at::Tensor &tensor : written) use(tensor, true);
+  };
+  with_sharing(list_tensors, [&] { outputs = run_as_work(std::exchange(inputs, {}), written); });
+  return outputs;
+}
+
+// The trace turns a write to a few elements into a read of them all and a write of them all.
+std::vector<at::Tensor> Graph::run_as_work(std::vector<at::Tensor> inputs, at::TensorList written) {
   if (written.empty() && !Work::is_queued()) return run_steps(std::move(inputs));
 
   Work work(current_stream(*device_index_));

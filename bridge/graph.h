@@ -55,6 +55,7 @@ class Graph {
   graft_graph_op describe(const Step &step, const std::vector<bool> &is_apart);
   std::vector<bool> inputs_with_no_alias() const;
   std::vector<bool> written_cells() const;
+  std::vector<at::Tensor> run_as_work(std::vector<at::Tensor> inputs, at::TensorList written);
   std::vector<at::Tensor> run_steps(std::vector<at::Tensor> inputs);
   bool overwrites_shared_memory(const std::vector<at::Tensor> &inputs) const;
   bool is_being_recorded() const;

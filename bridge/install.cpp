@@ -61,6 +61,7 @@ void install(graft_backend *chosen) {
   install_hooks();
   install_storage_ops();
   install_copies();
+  install_sharing();
   install_attention();
   install_autocast();
   install_profiler();

@@ -1,5 +1,6 @@
 // Checks each call's devices, and sends it to the first route that takes it.
 #include "capture.h"
+#include "sharing.h"
 #include "work.h"
 
 namespace graft {
@@ -132,11 +133,18 @@ void route(const Operator &op, Arguments args, Results &results) {
   if (C10_UNLIKELY(is_any_stream_capturing.load(std::memory_order_relaxed)) &&
       !is_only_parts(op, args, graft_op_state(op.record)) && is_recorded(check_devices(op, args)))
     return record_call(op, args, results, [&] { route(op, args, results); });
-  const uint32_t state = graft_op_state(op.record);
-  // Under a cover, only the foreign kernel can have called, and the rules have had their turn.
-  if (C10_UNLIKELY(state & kStageBits) && !(state & kCoversForeignKernel))
-    return route_through_rules(op, args, results);
-  route_past_rules(op, args, results, state & GRAFT_OP_HAS_KERNELS);
+  const auto list_tensors = [&](UseTensor use) {
+    for (size_t i = 0; i < args.size(); i++)
+      for_each_tensor(args[i],
+                      [&](const at::Tensor &tensor) { use(tensor, op.args[i].may_change()); });
+  };
+  with_sharing(list_tensors, [&] {
+    const uint32_t state = graft_op_state(op.record);
+    // Under a cover, only the foreign kernel can have called, and the rules have had their turn.
+    if (C10_UNLIKELY(state & kStageBits) && !(state & kCoversForeignKernel))
+      return route_through_rules(op, args, results);
+    route_past_rules(op, args, results, state & GRAFT_OP_HAS_KERNELS);
+  });
 }
 
 bool run_on_rule_rows(const Operator &op, Arguments args, Results &results) {

@@ -7,6 +7,8 @@
 #include <array>
 #include <utility>
 
+#include "sharing.h"
+
 namespace graft {
 namespace {
 
@@ -176,6 +178,7 @@ void copy_bytes(void *dst, const void *src, size_t size_bytes) {
 
 void resize_storage(const c10::Storage &storage, size_t size_bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  check_not_shared(storage);
   const c10::DeviceGuard guard(storage.device());
   c10::DataPtr data = device_allocator()->allocate(size_bytes);
   if (size_bytes && storage.data()) {

@@ -6,6 +6,7 @@
 #include "blocks.h"
 #include "objects.h"
 #include "races.h"
+#include "sharing.h"
 #include "stream.h"
 
 #define MIB (UINT64_C(1) << 20)
@@ -304,6 +305,7 @@ void graft_buffer_release(graft_buffer *buffer) {
     if (buffer->holds-- > 0) return;
     buffer->holds = 0;
   }
+  if (buffer->share) graft_sharing_forget(buffer);
   if (buffer->uses) graft_races_note_release(buffer);
   if (buffer->writer.stream) graft_writers_forget(buffer);
   buffer->lineage.count = 0;

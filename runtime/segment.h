@@ -29,7 +29,8 @@ struct graft_buffer {
   size_t user_count;
   graft_deferred deferred;
 
-  struct graft_use_list *uses; /* The stream checker's. */
+  struct graft_use_list *uses;       /* The stream checker's. */
+  struct graft_share *_Atomic share; /* NULL unless it has been shared with a process. */
 
   /* On a device with streams: the work that its contents stem from, where the last of that was
    * queued, and the streams that have written to it. */

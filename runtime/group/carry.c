@@ -2,8 +2,10 @@
 
 #include "../allocator.h"
 #include "../event.h"
+#include "../failures.h"
 #include "../op.h"
 #include "../races.h"
+#include "../sharing.h"
 #include "../stream.h"
 #include "communicator.h"
 #include "comparison.h"
@@ -267,14 +269,29 @@ static graft_status carry(graft_group *group, graft_request *request, bool must_
                   true);
 }
 
+static graft_status carry_shared(graft_group *group, graft_request *request, bool must_not_block) {
+  const graft_collective *c = &request->collective;
+  graft_sharing_scope scope = {0};
+  graft_status status = NULL;
+  for (size_t i = 0; !status && i < c->input_count; i++)
+    status = graft_sharing_refresh(&scope, &c->inputs[i]);
+  for (size_t i = 0; !status && i < c->output_count; i++)
+    status = graft_sharing_refresh(&scope, &c->outputs[i]);
+  if (!status) status = carry(group, request, must_not_block);
+  for (size_t i = 0; !status && i < c->output_count; i++)
+    status = graft_sharing_publish(&c->outputs[i]);
+  graft_sharing_end(&scope);
+  return status;
+}
+
 graft_status graft_request_carry(graft_group *group, graft_request *request, bool must_not_block) {
-  const bool was_paused = graft_races_pause(true);              /* It was told at submission. */
-  const bool was_leaving = graft_deferred_leave_failures(true); /* They are not this group's. */
+  const bool was_paused = graft_races_pause(true);   /* It was told at submission. */
+  const uint64_t outer_hold = graft_failures_hold(); /* They are not this group's. */
   graft_stream *stream = request->stream;
   graft_status status = stream ? graft_event_block(request->start, stream) : NULL;
-  if (!status) status = carry(group, request, must_not_block);
+  if (!status) status = carry_shared(group, request, must_not_block);
   if (!status && stream) status = graft_event_record(stream, false, &request->end);
-  graft_deferred_leave_failures(was_leaving);
+  graft_failures_release(outer_hold);
   graft_races_pause(was_paused);
   return status;
 }

@@ -1,6 +1,7 @@
 #include "comparison.h"
 
 #include "../allocator.h"
+#include "../failures.h"
 #include "../op.h"
 #include "../transfer.h"
 #include "communicator.h"
@@ -72,7 +73,7 @@ static graft_status verdict(const comparison *done) {
 
 static void inspect(graft_deferred *deferred) {
   comparison *done = GRAFT_CONTAINER_OF(deferred, comparison, deferred);
-  graft_deferred_keep_failure(done->device, graft_status_note(verdict(done), "%s", done->op));
+  graft_failures_add_unowned(done->device, graft_status_note(verdict(done), "%s", done->op));
   free(done);
 }
 

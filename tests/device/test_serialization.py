@@ -8,7 +8,6 @@ import pytest
 import safetensors.torch
 import torch
 from compare import assert_same, ramp
-from support import run
 
 
 @pytest.mark.parametrize("zipped", [True, False])
@@ -69,32 +68,3 @@ def test_dlpack_shares_memory(dev, module):
 def test_visible_memory_has_its_real_address(dev):
     x = ramp(3).to(dev)
     assert ctypes.c_float.from_address(torch.from_dlpack(x[1:]).data_ptr()).value == 2
-
-
-def test_multiprocessing_sends_copies(dev, tmp_path):
-    script = tmp_path / "send.py"
-    script.write_text(
-        f"""
-import torch, torch.multiprocessing as mp
-
-def child(inbox, outbox):
-    base, row, shared = inbox.get()
-    row.neg_(), shared.add_(1)
-    outbox.put(torch.nn.Parameter(base))
-    inbox.get()
-
-if __name__ == "__main__":
-    context = mp.get_context("spawn")
-    there, back = context.Queue(), context.Queue()
-    process = context.Process(target=child, args=(there, back), daemon=True)
-    process.start()
-    base, shared = torch.ones(2, 2, device="{dev}"), torch.zeros(1)
-    there.put((base, base[1], shared))
-    answer = back.get(timeout=120)
-    there.put(None)
-    process.join()
-    print(answer.device, answer.tolist(), answer.requires_grad, base.sum().item(), shared.item())
-"""
-    )
-    done = run(script)
-    assert done.stdout == f"{dev}:0 [[1.0, 1.0], [-1.0, -1.0]] True 4.0 1.0\n", done.stderr

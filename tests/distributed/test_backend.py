@@ -4,8 +4,10 @@ import datetime
 import functools
 import itertools
 import os
+import pickle
 import signal
 import time
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -127,6 +129,15 @@ def test_a_callback_may_wait_for_the_next_message(rank):
     else:
         for number in (7, 8, 9):
             dist.send(sim([number]), 1)
+
+
+@in_ranks()
+def test_a_collective_on_a_tensor_that_is_shared(rank):
+    mine = sim([1])
+    theirs = pickle.loads(ForkingPickler.dumps(mine))
+    theirs.add_(rank)
+    dist.all_reduce(mine)
+    assert theirs.item() == 3
 
 
 @in_ranks()
