@@ -104,13 +104,3 @@ void graft_deferred_poll_all(graft_backend *backend) {
   for (int32_t i = 0; i < backend->device_count; i++)
     if (backend->devices[i].is_open) graft_deferred_poll(&backend->devices[i]);
 }
-
-void graft_deferred_keep_failure(graft_device *device, graft_status status) {
-  graft_failures_add_unowned(device, status);
-}
-
-bool graft_deferred_leave_failures(bool leave) {
-  const bool was_leaving = graft_failures_hold();
-  if (!leave) graft_failures_release(0);
-  return was_leaving;
-}

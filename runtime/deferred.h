@@ -28,8 +28,4 @@ void graft_deferred_add_check(graft_stream *stream, graft_deferred *deferred,
 void graft_deferred_poll(graft_device *device);
 void graft_deferred_poll_all(graft_backend *backend);
 
-/* Use graft_failures_add_unowned, graft_failures_hold and graft_failures_release. */
-void graft_deferred_keep_failure(graft_device *device, graft_status status);
-bool graft_deferred_leave_failures(bool leave);
-
 #endif

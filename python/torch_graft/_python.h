@@ -50,6 +50,7 @@ static inline PyObject *python_object_of(const void *handle) {
 /* ------------------------------------------------------------------ _python_interpreter.c */
 
 extern const graft_interpreter python_interpreter;
+graft_status python_block(void (*acquire)(void *lock), void *lock); /* A graft_blocker. */
 
 /* Runs `task` with the GIL, from any thread, whether or not it holds the GIL. */
 graft_status python_run(const python_plugin *plugin, graft_status (*task)(void *context),

@@ -58,7 +58,6 @@ static PyObject *backend_new(PyTypeObject *type, PyObject *args, PyObject *keywo
         graft_backend_create((graft_plugin_entry_function)entry, options, &backend),
         "cannot use %s", path);
   if (status) return raise_status(status);
-  graft_status python_block(void (*acquire)(void *lock), void *lock);
   graft_backend_set_blocker(backend, python_block);
   if (python_entry) graft_backend_set_interpreter(backend, &python_interpreter);
   PyObject *self = PyType_GenericAlloc(type, 0);

@@ -95,8 +95,8 @@ static graft_status load(attempt *a, graft_element_row *row, bool may_alias) {
   return graft_row_fill(row, c->inputs, c->input_count);
 }
 
-/* A plugin's collective may block, so it cannot hold the write gate. Then a patch of another part
- * of the buffer could undo what it writes there. */
+/* A plugin's collective may block, so it cannot keep other writers out. Then a patch of another
+ * part of the buffer could undo what it writes there. */
 static bool may_write_in_place(const attempt *a) {
   const graft_collective *c = &a->request->collective;
   if (a->place.is_on_host || graft_device_is_visible(a->place.stream->device)) return true;

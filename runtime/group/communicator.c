@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "../clock.h"
+#include "../failures.h"
 #include "../stream.h"
 #include "watchdog.h"
 
@@ -144,7 +145,7 @@ void graft_communicator_disconnect_all(graft_group *group) {
     graft_channel *channel = &group->channels[i];
     graft_device *device = channel->device;
     if (channel->reserved) {
-      graft_deferred_keep_failure(device, graft_stream_drain(&device->streams[channel->reserved]));
+      graft_failures_add_unowned(device, graft_stream_drain(&device->streams[channel->reserved]));
       graft_stream_unreserve(device, channel->reserved);
     }
     pthread_mutex_lock(&group->communicators_mutex);

@@ -1,6 +1,7 @@
 /* One rank of a group on `sim`, whose peers are played by the transport and the plugin: to each,
  * they all hold the same values. */
 #include "group.h"
+#include "failures.h"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -193,7 +194,7 @@ static void test_a_receive_holds_up_neither_collectives_nor_closing(void) {
 static void test_a_failure_elsewhere_is_left_to_the_program(void) {
   start(NULL);
   const graft_view data = RIG_FLOATS(1);
-  graft_deferred_keep_failure(rig.devices[1], graft_status_make(GRAFT_CODE_FAILED, "not ours"));
+  graft_failures_add_unowned(rig.devices[1], graft_status_make(GRAFT_CODE_FAILED, "not ours"));
   EXPECT_OK(run(summing(&data)));
   EXPECT_STATUS(graft_device_synchronize(rig.devices[0]), GRAFT_CODE_FAILED, "not ours");
   GRAFT_EXPECT(RIG_HOLDS(&data, 2));
