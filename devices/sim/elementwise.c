@@ -11,32 +11,52 @@ static bool same_sizes(const graft_tensor *a, const graft_tensor *b) {
   return true;
 }
 
+/* An operand that has no data is the number in its place. */
+typedef struct binary_job {
+  int64_t count;
+  float numbers[2];
+} binary_job;
+
 static graft_status run_add(char *const data[SIM_JOB_EXTENTS], const void *arguments) {
-  const int64_t count = *(const int64_t *)arguments;
+  const binary_job job = *(const binary_job *)arguments;
   float *out = (float *)data[0];
   const float *a = (float *)data[1], *b = (float *)data[2];
-  for (int64_t i = 0; i < count; i++) out[i] = a[i] + b[i];
+  for (int64_t i = 0; i < job.count; i++)
+    out[i] = (a ? a[i] : job.numbers[0]) + (b ? b[i] : job.numbers[1]);
   return NULL;
 }
 
 static graft_status run_mul(char *const data[SIM_JOB_EXTENTS], const void *arguments) {
-  const int64_t count = *(const int64_t *)arguments;
+  const binary_job job = *(const binary_job *)arguments;
   float *out = (float *)data[0];
   const float *a = (float *)data[1], *b = (float *)data[2];
-  for (int64_t i = 0; i < count; i++) out[i] = a[i] * b[i];
+  for (int64_t i = 0; i < job.count; i++)
+    out[i] = (a ? a[i] : job.numbers[0]) * (b ? b[i] : job.numbers[1]);
   return NULL;
 }
 
-/* A row with no flags gets dense tensors of one shape, whatever the user passed. */
+/* A row that takes no strides gets dense tensors of one shape, whatever the user passed. These rows
+ * take numbers, since Graft would otherwise spread one over a tensor of that shape. */
 static graft_status launch_dense(const graft_call *call, sim_job_function *run) {
   const graft_tensor *out = call->results[0].tensor;
-  const graft_tensor *tensors[] = {out, call->args[0].tensor, call->args[1].tensor};
+  const graft_tensor *tensors[SIM_LAUNCH_TENSORS] = {out};
+  binary_job job = {.count = out->element_count};
+  for (int i = 0; i < 2; i++) {
+    const graft_value *arg = &call->args[i];
+    scalar_element element = {{0}};
+    if (arg->kind == GRAFT_KIND_TENSOR) {
+      tensors[i + 1] = arg->tensor;
+    } else if (!scalar_convert(arg, GRAFT_DTYPE_FLOAT32, &element)) {
+      return GRAFT_DECLINED;
+    }
+    job.numbers[i] = element.f32;
+  }
   for (int i = 0; i < SIM_LAUNCH_TENSORS; i++) {
-    if (!same_sizes(tensors[i], out) || !walk_is_contiguous(tensors[i])) {
+    if (tensors[i] && (!same_sizes(tensors[i], out) || !walk_is_contiguous(tensors[i]))) {
       return sim_launch_refuse(call, "operands are not contiguous and of one shape");
     }
   }
-  return sim_launch(call, run, tensors, &out->element_count, sizeof out->element_count);
+  return sim_launch(call, run, tensors, &job, sizeof job);
 }
 
 graft_status sim_kernel_add(graft_call *call) {

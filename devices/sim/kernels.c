@@ -7,11 +7,13 @@ static const graft_kernel rows[] = {
         .schema = "aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
         .run = sim_kernel_add,
         .dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32),
+        .flags = GRAFT_KERNEL_TAKES_NUMBERS,
     },
     {
         .schema = "aten::mul.Tensor(Tensor self, Tensor other) -> Tensor",
         .run = sim_kernel_mul,
         .dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32),
+        .flags = GRAFT_KERNEL_TAKES_NUMBERS,
     },
     {
         .schema = "aten::mm(Tensor self, Tensor mat2) -> Tensor",
