@@ -89,6 +89,8 @@ void install_autocast() {
       add<in_float32>(ops, c10::str("fft_", transform, dimensions), "");
   add<in_float32>(ops, "stft", "");
   add<in_float32>(ops, "stft", "center");
+  // CUDA registers it apart from the lists. Older PyTorch lacks the op.
+  if (find_op("aten::linalg_matrix_sqrth")) add<in_float32>(ops, "linalg_matrix_sqrth", "");
   add<refuse_unsafe>(ops, "binary_cross_entropy", "");
 }
 

@@ -125,6 +125,8 @@ void install_sharing();
 void install_attention();
 void install_autocast();
 void install_profiler();
+void install_nested_calls();
+void install_layouts();
 void install_rules();
 void install_graphs();
 void install_decompositions();

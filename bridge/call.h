@@ -167,6 +167,14 @@ class QuietOverride final : c10::WarningHandler {
 // Has the op's calls come to the router. Only a rule gets ahead of another library's kernel.
 void intercept(const c10::OperatorHandle &op, bool is_for_rule);
 
+// Intercepts other libraries' kernels, so that a capture records them and not just their ops.
+void expose_kernel_to_capture(const c10::OperatorHandle &op);
+void expose_kernels_to_capture();
+
+// After a library has registered a kernel, or any number: gets the rules ahead of it again.
+void cover_new_kernel(const c10::OperatorHandle &op);
+void cover_new_kernels();
+
 // Runs the kernel that `intercept` got ahead of. Returns false if there is none.
 bool run_covered_kernel(const Operator &op, Arguments args, Results &results);
 
@@ -206,9 +214,6 @@ bool waits_on_any_device(const Operator &op, Arguments args, const Results &resu
 // For the stream checker, before and after a call.
 void note_arguments(const Call &call);
 void note_results(const Call &call);
-
-// Whether the call is only the tail of a shape rule that is running, and must do nothing.
-bool ends_shape_rule(const Operator &op);
 
 // Whether the op's CPU kernel is the one to fall back on.
 bool computes_on_host(const c10::OperatorHandle &op);

@@ -206,6 +206,7 @@ class CapturedGraph final : public at::GraphImplInterface {
 
   void capture_begin(c10::MempoolId_t, at::GraphCaptureMode) override {
     TORCH_CHECK(!graph_, "this graph has been captured; reset it first");
+    expose_kernels_to_capture();
     auto made = std::make_shared<Recording>(stream_on(c10::Device(kDeviceType)));
     const std::lock_guard lock(capture_mutex);
     TORCH_CHECK(!recording, "a capture is under way, and there can be only one");

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <string>
 
-#include "call.h"
+#include "layouts.h"
 
 namespace graft {
 namespace {
@@ -69,7 +69,13 @@ class HostCall {
         });
     // CPU autocast would reach the ops that the kernel calls in turn.
     const auto exact = without_autocast();
-    call_.op.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+    const auto kernel = [&] {
+      call_.op.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+    };
+    if (call_.op.is_pytorchs_own)
+      kernel();
+    else
+      call_with_device_draws(device_of(device_).index(), kernel);
   }
 
   // Several of the CPU's kernels take it for granted that `out` is contiguous, and otherwise give
@@ -281,6 +287,7 @@ void run_on_host(const Call &call, graft_route route) {
   if (route == GRAFT_ROUTE_FALLBACK) check(graft_op_admit_fallback(op.record));
   const graft_meter_reading start = graft_meter_start();
   HostCall(call, route).run();
+  correct_layouts(op, call.args, call.results);
   graft_op_count(op.record, route);
   if (start.is_taken) check(graft_meter_stop(&start, op.record, route, call.stream));
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "capture.h"
+#include "nested_calls.h"
 
 namespace graft {
 namespace {
@@ -76,6 +77,19 @@ void box_default_generators(const c10::OperatorHandle &, torch::jit::Stack *stac
   stack->emplace_back(std::move(list));
 }
 
+// Those that a trace can hold, and that the tracer drops if nothing uses their results.
+std::vector<std::string> list_random_ops() {
+  c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
+  std::vector<std::string> names;
+  for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (op && op->hasTag(at::Tag::nondeterministic_seeded) && !op->schema().is_mutable() &&
+        !op->hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd))
+      names.push_back(c10::toString(name));
+  }
+  return names;
+}
+
 }  // namespace
 
 const at::Generator &default_generator(c10::DeviceIndex index) {
@@ -108,6 +122,21 @@ at::Generator host_generator(Draw draw) {
   return generator;
 }
 
+void call_with_device_draws(c10::DeviceIndex index, c10::function_ref<void()> kernel) {
+  const auto lend_generator = [index](const c10::OperatorHandle &op, torch::jit::Stack &stack) {
+    if (!op.hasTag(at::Tag::nondeterministic_seeded) || !is_aten(op.operator_name())) return false;
+    const auto position = op.schema().argumentIndexWithName("generator");
+    const Arguments args = arguments_of(op, stack);
+    if (!position || involves_device(args)) return false;
+    c10::IValue &generator = torch::jit::peek(stack, *position, args.size());
+    if (generator.isNone() || !generator.toGenerator().defined())
+      generator = host_generator(take_draw(default_generator(index)));
+    return false;
+  };
+  const NestedCalls nested(lend_generator);
+  kernel();
+}
+
 void install_generators() {
   // Seeding must not start a plugin that probes late, so each device that it might have gets one.
   const int32_t count =
@@ -120,6 +149,9 @@ void install_generators() {
   permanent_fragment("graft").def(
       "default_generators() -> Generator[]",
       torch::CppFunction::makeFromBoxedFunction<box_default_generators>());
+  permanent_fragment("graft_rules")
+      .def("random_ops() -> str[]",
+           torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(list_random_ops)));
 }
 
 }  // namespace graft

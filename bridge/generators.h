@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Generator.h>
+#include <c10/util/FunctionRef.h>
 
 #include "bridge.h"
 
@@ -21,5 +22,9 @@ Draw take_draw(const at::Generator &generator);
 
 // A CPU generator whose sequence depends on the draw alone.
 at::Generator host_generator(Draw draw);
+
+// For another library's CPU kernel. The random ops that it calls with no generator draw from the
+// device's, as they would in a kernel for the device.
+void call_with_device_draws(c10::DeviceIndex index, c10::function_ref<void()> kernel);
 
 }  // namespace graft

@@ -65,6 +65,8 @@ void install(graft_backend *chosen) {
   install_attention();
   install_autocast();
   install_profiler();
+  install_nested_calls();
+  install_layouts();
   install_rules();
   install_graphs();
   install_decompositions();

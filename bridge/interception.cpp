@@ -2,6 +2,7 @@
 #include <atomic>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 #include "capture.h"
 
@@ -16,6 +17,7 @@ struct Foreign {
 
   const c10::SafeKernelFunction kernel;
   std::atomic<bool> is_gone{false};
+  std::shared_ptr<Foreign> older;  // The kernel that was covered before this one.
 };
 
 using ForeignKernel = std::shared_ptr<Foreign>;
@@ -39,7 +41,7 @@ ForeignKernel find_foreign(const c10::OperatorHandle &op) {
 }
 
 // Returns false if its library has taken the kernel back, which PyTorch tells in no other way.
-bool run_foreign(Foreign &foreign, const Operator &op, Arguments args, Results &results) {
+bool try_foreign(Foreign &foreign, const Operator &op, Arguments args, Results &results) {
   if (foreign.is_gone) return false;
   torch::jit::Stack stack(args.begin(), args.end());
   try {
@@ -51,6 +53,35 @@ bool run_foreign(Foreign &foreign, const Operator &op, Arguments args, Results &
   }
   std::move(stack.begin(), stack.end(), results.begin());
   return true;
+}
+
+// Runs the newest that is still there.
+bool run_foreign(Foreign &newest, const Operator &op, Arguments args, Results &results) {
+  for (Foreign *foreign = &newest; foreign; foreign = foreign->older.get())
+    if (try_foreign(*foreign, op, args, results)) return true;
+  return false;
+}
+
+// For a search of all ops. PyTorch keeps a note of each kernel that find_foreign asks it for.
+bool has_foreign_kernel(const c10::OperatorHandle &op) {
+  if (!op.hasKernelForDispatchKey(DispatchKey::PrivateUse1) || kernel_refusal(op)) return false;
+  const std::lock_guard lock(registration_mutex);
+  const std::string ours = c10::str("\nPrivateUse1: registered at ", kBridgeName);
+  return op.dumpState().find(ours) == std::string::npos;
+}
+
+// Not a view, a collective, or one of PyTorch's names for a few other ops.
+bool may_write_through_pointer(const c10::OperatorHandle &op) {
+  const std::string_view space = op.operator_name().getNamespace().value_or("");
+  return !is_view(op.schema()) && !op.hasTag(at::Tag::inplace_view) && space != "prims" &&
+         space.find("c10d") == std::string_view::npos;
+}
+
+template <typename Visit>
+void for_each_op(const Visit &visit) {
+  c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName &name : dispatcher.getAllOpNames())
+    if (const auto op = dispatcher.findSchema(name)) visit(*op);
 }
 
 // From the catch-all, by a composite kernel: one that it has, or that its library has yet to add.
@@ -68,7 +99,6 @@ class Cover final : public c10::OperatorKernel {
     const auto op = operator_of(handle);
     run_boxed(*op, *stack, [&](Arguments args, Results &results) {
       results.resize(op->returned_args.size());
-      if (op->is_out_form && ends_shape_rule(*op)) return;
       if (is_any_stream_capturing && is_recorded(torch_stream(stream_for(args)).device()))
         return record_call(*op, args, results, [&] { run(*op, args, results); });
       run(*op, args, results);
@@ -93,7 +123,7 @@ void intercept(const c10::OperatorHandle &op, bool is_for_rule) {
   if (const ForeignKernel foreign = is_for_rule ? find_foreign(op) : nullptr) {
     {
       const std::lock_guard covered_lock(covered_mutex);
-      covered.insert_or_assign(op.operator_name(), foreign);
+      foreign->older = std::exchange(covered[op.operator_name()], foreign);
     }
     graft_op_set_state(operator_of(op)->record, kCoversForeignKernel, kCoversForeignKernel);
     const QuietOverride quiet;
@@ -104,6 +134,25 @@ void intercept(const c10::OperatorHandle &op, bool is_for_rule) {
     register_for_good(op.operator_name(), c10::KernelFunction::makeFromBoxedFunction<route_any>());
   }
 }
+
+void expose_kernel_to_capture(const c10::OperatorHandle &op) {
+  if (kernel_refusal(op) || !may_write_through_pointer(op)) return;
+  if (has_foreign_kernel(op))
+    intercept(op, true);
+  else if (!is_aten(op.operator_name()) && composite_key_of(op))
+    intercept(op, false);
+}
+
+void expose_kernels_to_capture() { for_each_op(expose_kernel_to_capture); }
+
+void cover_new_kernel(const c10::OperatorHandle &op) {
+  if (is_any_stream_capturing) expose_kernel_to_capture(op);
+  constexpr uint32_t kHasRules = kStageBits | GRAFT_OP_HAS_RULE_ROWS;
+  if (has_foreign_kernel(op) && (graft_op_state(operator_of(op)->record) & kHasRules))
+    intercept(op, true);
+}
+
+void cover_new_kernels() { for_each_op(cover_new_kernel); }
 
 bool run_covered_kernel(const Operator &op, Arguments args, Results &results) {
   const ForeignKernel foreign = newest_covered(op.handle);

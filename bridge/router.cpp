@@ -1,5 +1,6 @@
 // Checks each call's devices, and sends it to the first route that takes it.
 #include "capture.h"
+#include "layouts.h"
 #include "sharing.h"
 #include "work.h"
 
@@ -41,6 +42,7 @@ void run_in_parts(const Operator &op, Arguments args, Results &results) {
     op.handle.callBoxedForDispatchKey(*op.composite_key, stack);
   }
   std::move(stack.begin(), stack.end(), results.begin());
+  correct_layouts(op, args, results);
 }
 
 bool takes_detour(const Call &call) {
@@ -88,6 +90,14 @@ bool is_only_parts(const Operator &op, Arguments args, bool is_taken) {
   return op.composite_key && (!is_taken || changes_device(args));
 }
 
+// Another library's composite kernel may do more than call ops, and takes tensors of any device.
+bool is_recorded_whole(const Operator &op, Arguments args) {
+  if (op.composite_key && !op.is_pytorchs_own)
+    return is_recorded(torch_stream(stream_for(args)).device());
+  return !is_only_parts(op, args, graft_op_state(op.record)) &&
+         is_recorded(check_devices(op, args));
+}
+
 }  // namespace
 
 graft_stream *stream_for(Arguments args) {
@@ -129,9 +139,8 @@ c10::Device check_devices(const Operator &op, Arguments args) {
 
 void route(const Operator &op, Arguments args, Results &results) {
   results.resize(op.returned_args.size());
-  if (op.is_out_form && ends_shape_rule(op)) return;
   if (C10_UNLIKELY(is_any_stream_capturing.load(std::memory_order_relaxed)) &&
-      !is_only_parts(op, args, graft_op_state(op.record)) && is_recorded(check_devices(op, args)))
+      is_recorded_whole(op, args))
     return record_call(op, args, results, [&] { route(op, args, results); });
   const auto list_tensors = [&](UseTensor use) {
     for (size_t i = 0; i < args.size(); i++)

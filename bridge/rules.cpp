@@ -8,7 +8,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "call.h"
+#include "layouts.h"
 #include "registration.h"
 
 namespace graft {
@@ -17,7 +17,7 @@ namespace {
 using c10::DispatchKey;
 
 // Numbered as in _rules/stages.py. Those before kUsualRoute each have a bit in an op's state.
-enum Stage : int64_t { kTrace, kStreamCheck, kDevice, kUsualRoute, kRehearsal };
+enum Stage : int64_t { kTrace, kStreamCheck, kDevice, kUsualRoute, kRehearsal, kLayouts };
 
 constexpr uint32_t bit_of(int64_t stage) { return kFirstStageBit << stage; }
 static_assert(kStageBits == (bit_of(kTrace) | bit_of(kStreamCheck) | bit_of(kDevice)));
@@ -75,6 +75,7 @@ bool run_rules(const Operator &op, int64_t stage, Arguments args, Results &resul
   std::move(stack.begin() + 1, stack.end(), results.begin());
   if (!stack[0].toBool()) return true;
   separate_results(op, args, results);
+  impose_layouts(op, args, results);
   if (stage != kDevice) return true;
   graft_op_count(op.record, GRAFT_ROUTE_RULE);
   if (start.is_taken)
@@ -124,8 +125,9 @@ void resume(const c10::OperatorHandle &handle, torch::jit::Stack *stack) {
     if (resumption.numbers >> i & 1)
       (*stack)[i].toTensor().unsafeGetTensorImpl()->set_wrapped_number(true);
   const auto op = operator_of(handle);
-  if (stage == kRehearsal) {
-    *stack = {rehearse(*op, torch::jit::last(*stack, op->args.size()))};
+  if (stage == kRehearsal || stage == kLayouts) {
+    const auto answer = stage == kRehearsal ? rehearse : predict_layouts;
+    *stack = {answer(*op, torch::jit::last(*stack, op->args.size()))};
     return;
   }
   run_boxed(*op, *stack, [&](Arguments args, Results &results) {
@@ -168,6 +170,11 @@ std::string make_twin(const std::string &name) {
 
 void intercept_named(const std::string &name) { intercept(op_named(name), true); }
 
+// The op's schema may be yet to come.
+void cover_named(const std::string &name) {
+  if (const auto op = find_op(name)) cover_new_kernel(*op);
+}
+
 void divert(const std::string &name, int64_t stages) {
   graft_op_set_state(operator_of(op_named(name))->record, kStageBits,
                      static_cast<uint32_t>(stages) * kFirstStageBit & kStageBits);
@@ -186,6 +193,8 @@ void install_rules() {
   offer("resume_at(int stage, int numbers) -> ()", TORCH_FN(resume_at));
   offer("make_twin(str op) -> str", TORCH_FN(make_twin));
   offer("intercept(str op) -> ()", TORCH_FN(intercept_named));
+  offer("cover_new_kernel(str op) -> ()", TORCH_FN(cover_named));
+  offer("cover_new_kernels() -> ()", TORCH_FN(cover_new_kernels));
   offer("divert(str op, int stages) -> ()", TORCH_FN(divert));
 }
 

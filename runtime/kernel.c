@@ -12,7 +12,7 @@
 /* One try of one row. */
 typedef struct attempt {
   graft_call call; /* First, so that the host's services can find the rest. */
-  const graft_invocation *invocation;
+  graft_invocation *invocation;
   const graft_binding *binding;
   graft_operands operands;
   graft_value *handed_back; /* The results as the caller gets them. */
@@ -180,6 +180,8 @@ graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_
   graft_view *view = GRAFT_ARENA_NEW(arena, graft_view, 1);
   if (!view) return graft_status_no_memory();
   GRAFT_TRY(describe_new(dtype, rank, sizes, arena, view));
+  if (!is_list_type(result))
+    GRAFT_TRY(graft_plan_restride(run->invocation, run->binding, index, view));
   graft_value *seen = &call->results[index], *handed_back = &run->handed_back[index];
   if (is_list_type(result)) {
     seen = append(seen, arena);
@@ -188,6 +190,9 @@ graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_
     *seen = *handed_back = (graft_value){.kind = GRAFT_KIND_NONE};
   }
   GRAFT_TRY(place_result(run, index, view, seen, handed_back));
+  /* A plugin is promised a contiguous result, even where it takes strides. */
+  if (row->source.route != GRAFT_ROUTE_PROGRAM && !graft_view_is_contiguous(view))
+    run->operands.newest->needs_scratch = true;
   GRAFT_TRY(graft_operands_prepare_late(&run->operands, run->operands.newest));
   *out_tensor = seen->tensor;
   return NULL;
@@ -219,7 +224,7 @@ static bool is_elementwise(const graft_op *op, const graft_row *row) {
           row->schema.results[0].holds_tensors);
 }
 
-static void begin(attempt *run, const graft_invocation *invocation, const graft_binding *binding,
+static void begin(attempt *run, graft_invocation *invocation, const graft_binding *binding,
                   graft_value *results) {
   const graft_row *row = binding->row;
   graft_stream *stream = invocation->stream;
@@ -310,15 +315,15 @@ static graft_status rehearse(graft_invocation *invocation, const graft_binding *
   if (!results) return graft_status_no_memory();
   attempt run;
   begin(&run, invocation, binding, results);
+  run.operands.is_rehearsal = true;
   graft_status status = take_args(&run);
   if (binding->row->source.route == GRAFT_ROUTE_BORROWED) {
     graft_status_free(graft_operands_end(&run.operands, GRAFT_DECLINED));
     return status;
   }
-  if (!status) status = make_results(&run, invocation);
-  /* An operand that is not read is laid out without a copy. */
-  for (graft_operand *operand = run.operands.newest; operand; operand = operand->next)
-    operand->seen.tensor.access &= ~(graft_access)GRAFT_ACCESS_READ;
+  /* The shape rule of such an op would run kernels. */
+  if (!status && !(invocation->op->traits & GRAFT_OP_DATA_DEPENDENT))
+    status = make_results(&run, invocation);
   if (!status) status = graft_operands_prepare(&run.operands);
   graft_status_free(graft_operands_end(&run.operands, GRAFT_DECLINED));
   return status;

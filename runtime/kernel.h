@@ -33,7 +33,7 @@ struct graft_invocation {
 graft_status graft_kernel_run(graft_invocation *invocation, graft_value *results);
 
 /* Visits, in order, the rows that graft_kernel_run would offer the call to. It applies the shape
- * rule and borrows memory for the results, but copies nothing and runs no row. */
+ * rule, but allocates nothing, copies nothing and runs no row. */
 graft_status graft_kernel_rehearse(graft_invocation *invocation,
                                    void (*visit)(void *context, size_t row_index), void *context);
 

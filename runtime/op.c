@@ -34,6 +34,8 @@ static graft_status add_op(graft_backend *backend, const char *schema, uint32_t 
     release_op(op);
     return status;
   }
+  op->layout_rule = graft_layout_rule_find(op->schema.full_name);
+  op->keeps_row_major = graft_layout_keeps_row_major(op->schema.full_name);
   op->next = backend->ops->newest;
   backend->ops->newest = op;
   *out_op = op;

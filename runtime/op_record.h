@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "binding.h"
+#include "layout_rules.h"
 #include "op.h"
 
 typedef struct graft_arg_facts {
@@ -23,6 +24,8 @@ struct graft_op {
   uint32_t traits;
   bool is_pytorchs_own;
   graft_arg_facts *args;
+  const graft_layout_rule *layout_rule;
+  bool keeps_row_major;
 
   _Atomic(const graft_binding_list *) bindings;
 

@@ -38,12 +38,12 @@ graft_status graft_operands_add(graft_operands *operands, const graft_view *view
   return NULL;
 }
 
-static graft_status allocate(graft_view *view, graft_stream *stream) {
-  view->stream = stream;
+static graft_status allocate(const graft_operands *operands, graft_view *view) {
+  view->stream = operands->stream;
   uint64_t size_bytes = graft_view_span_bytes(view);
-  if (!size_bytes) return NULL;
+  if (!size_bytes || operands->is_rehearsal) return NULL;
   graft_buffer *buffer;
-  GRAFT_TRY(graft_buffer_allocate(stream, size_bytes, &buffer));
+  GRAFT_TRY(graft_buffer_allocate(operands->stream, size_bytes, &buffer));
   graft_view_place(view, buffer, 0);
   return NULL;
 }
@@ -51,7 +51,7 @@ static graft_status allocate(graft_view *view, graft_stream *stream) {
 graft_status graft_operands_add_new(graft_operands *operands, graft_view *view,
                                     graft_operand **out_operand) {
   if (!takes(operands, view->tensor.dtype)) return GRAFT_DECLINED;
-  GRAFT_TRY(allocate(view, operands->stream));
+  GRAFT_TRY(allocate(operands, view));
   graft_status status = graft_operands_add(operands, view, GRAFT_ACCESS_WRITE, out_operand);
   if (status)
     graft_buffer_release(view->buffer);
@@ -173,7 +173,7 @@ static graft_status lay_out(graft_operands *operands, graft_operand *operand) {
     seen->tensor.dtype = operand->dtype;
     seen->tensor.element_size_bytes = graft_dtype_size_bytes(operand->dtype);
     GRAFT_TRY(graft_view_pack(seen, takes_strides && !is_written(operand), operands->arena));
-    GRAFT_TRY(allocate(seen, operands->stream));
+    GRAFT_TRY(allocate(operands, seen));
     operand->scratch = seen->buffer;
     if (operand->scratch && (seen->tensor.access & GRAFT_ACCESS_READ))
       GRAFT_TRY(graft_copy_for_op(seen, &operand->home));

@@ -23,6 +23,7 @@ typedef struct graft_operands {
   graft_arena *arena;
   const graft_kernel *row;
   bool is_elementwise;
+  bool is_rehearsal; /* Nothing is allocated, and so nothing is copied. */
   graft_operand *newest;
   size_t count;
 } graft_operands;

@@ -1,5 +1,6 @@
 #include "plan.h"
 
+#include "layout.h"
 #include "objects.h"
 #include "op_record.h"
 #include "signature.h"
@@ -94,6 +95,28 @@ static graft_status store(graft_plan_cache *cache, entry **slot, const graft_sig
   return NULL;
 }
 
+static graft_status apply_layout_rule(const graft_layout_rule *rule,
+                                      const graft_invocation *invocation,
+                                      const graft_binding *binding, size_t index,
+                                      graft_view *result) {
+  const graft_layout_query query = {.args = invocation->args,
+                                    .arg_count = binding->input_count,
+                                    .result_index = index,
+                                    .result_count = binding->row->schema.result_count};
+  return graft_layout_apply(rule, &query, invocation->arena, &result->tensor);
+}
+
+static graft_status infer(graft_invocation *invocation, const graft_binding *binding,
+                          graft_value *results) {
+  const graft_schema *schema = &binding->row->schema;
+  GRAFT_TRY(invocation->op->backend->frontend->infer(invocation, schema->full_name, results));
+  const graft_layout_rule *rule = graft_layout_rule_find(schema->full_name);
+  for (size_t i = 0; rule && i < schema->result_count; i++)
+    if (results[i].kind == GRAFT_KIND_TENSOR)
+      GRAFT_TRY(apply_layout_rule(rule, invocation, binding, i, (graft_view *)results[i].tensor));
+  return NULL;
+}
+
 graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *binding,
                             graft_value *results) {
   const graft_op *op = invocation->op;
@@ -118,13 +141,35 @@ graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *b
     if (status != GRAFT_DECLINED) return status;
   }
 
-  GRAFT_TRY(op->backend->frontend->infer(invocation, schema->full_name, results));
+  GRAFT_TRY(infer(invocation, binding, results));
   for (size_t i = 0; i < schema->result_count; i++)
     graft_signature_put_value(&words, &results[i], false);
   if (!slot || words.length > GRAFT_LONGEST_SIGNATURE_WORDS ||
       holds_opaque(invocation->args, binding->input_count))
     return NULL;
   return store(cache, slot, &words, key_length);
+}
+
+graft_status graft_plan_restride(graft_invocation *invocation, const graft_binding *binding,
+                                 size_t index, graft_view *result) {
+  const graft_op *op = invocation->op;
+  if (!op->is_pytorchs_own || binding->form != GRAFT_FORM_SAME || result->tensor.rank < 2)
+    return NULL;
+  if (op->keeps_row_major && graft_values_are_row_major(invocation->args, binding->input_count))
+    return NULL;
+  if (op->layout_rule)
+    return apply_layout_rule(op->layout_rule, invocation, binding, index, result);
+
+  size_t count = binding->row->schema.result_count;
+  graft_value *planned = GRAFT_ARENA_NEW(invocation->arena, graft_value, count);
+  if (!planned) return graft_status_no_memory();
+  graft_status status = graft_plan_get(invocation, binding, planned);
+  if (status) return status == GRAFT_DECLINED ? NULL : status;
+  const graft_view *model =
+      planned[index].kind == GRAFT_KIND_TENSOR ? graft_view_of(&planned[index]) : NULL;
+  if (model && graft_view_same_sizes(model, result) && graft_view_is_dense(model))
+    result->tensor.strides = model->tensor.strides;
+  return NULL;
 }
 
 graft_status graft_plan_cache_create(graft_plan_cache **out_cache) {

@@ -12,6 +12,11 @@ typedef struct graft_plan_cache graft_plan_cache;
 graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *binding,
                             graft_value *results);
 
+/* Gives the op's layout to a contiguous result that the kernel has sized. It needs no shape rule
+ * where all is row-major. */
+graft_status graft_plan_restride(graft_invocation *invocation, const graft_binding *binding,
+                                 size_t index, graft_view *result);
+
 graft_status graft_plan_cache_create(graft_plan_cache **out_cache);
 void graft_plan_cache_release(graft_plan_cache *cache);
 

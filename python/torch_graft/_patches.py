@@ -13,7 +13,7 @@ from torch.multiprocessing.reductions import reduce_storage
 from torch.utils.dlpack import DLDeviceType
 
 import torch_graft
-from torch_graft import _torch
+from torch_graft import _layers, _requests, _torch, _tracing
 
 
 def apply(name: str, plugin_path: str) -> None:
@@ -22,6 +22,10 @@ def apply(name: str, plugin_path: str) -> None:
     ForkingPickler.register(torch.UntypedStorage, functools.partial(_reduce, name, plugin_path))
     _patch_default_compiler(name)
     when_imported(_torch.INTERFACES, functools.partial(_register_with_dynamo, name))
+    _tracing.follow_eager_layouts(name)
+    _layers.accumulate_as_the_cpu_does(name)
+    _layers.zero_padding_as_the_cpu_does(name)
+    _patch_kernel_registration(name)
     mend_template_filter()
     if torch.distributed.is_available() and torch.__version__ < "2.14":
         _patch_group_maker(name)
@@ -41,6 +45,28 @@ def _patch_group_maker(name: str) -> None:
         return group, store
 
     setattr(c10d, _torch.MAKE_GROUP, make_group)
+
+
+def _patch_kernel_registration(name: str) -> None:
+    """PyTorch tells nobody of a new kernel, which would hide the op's rules."""
+    register, load = torch.library.Library.impl, type(torch.ops).load_library
+
+    @functools.wraps(register)
+    def impl(
+        self: Any, op_name: Any, fn: Any, dispatch_key: str = "", *args: Any, **keywords: Any
+    ) -> None:
+        register(self, op_name, fn, dispatch_key, *args, **keywords)
+        if (dispatch_key or self.dispatch_key).lower() in ("privateuse1", name.lower()):
+            op = op_name if isinstance(op_name, str) else op_name.name()
+            _requests.send("cover_new_kernel", op if "::" in op else f"{self.ns}::{op}")
+
+    @functools.wraps(load)
+    def load_library(self: Any, path: Any) -> None:
+        load(self, path)
+        _requests.send("cover_new_kernels")
+
+    torch.library.Library.impl = impl  # type: ignore[method-assign]
+    type(torch.ops).load_library = load_library  # type: ignore[method-assign]
 
 
 def _patch_default_compiler(name: str) -> None:

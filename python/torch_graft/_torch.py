@@ -108,6 +108,7 @@ CAPABILITIES = _member(f"{TEMPLATES}:DeviceTypeTestBase._capabilities", since="2
 GET_DTYPES = _member(f"{TEMPLATES}:DeviceTypeTestBase._get_dtypes")
 HAS_MEMORY = _member(f"{TEMPLATES}:_has_sufficient_memory")
 PARAMETRIZE = _member(f"{TEMPLATES}:ops._parametrize_test")
+RESOLVE_OPTIONS = _member("torch.nn:LinearCrossEntropyOptions._adjust", since="2.16")
 SEED_WRAPPER = _member(f"{TEST_PACKAGE}.common_methods_invocations:wrapper_set_seed")
 
 # Attributes. Those that are methods come bound: `caller_by_key(op)(key, *args)`.
@@ -115,6 +116,7 @@ schema_of: "Callable[[Any], FunctionSchema]" = attrgetter(SCHEMA)
 packet_name = attrgetter(PACKET_NAME)
 overload_name = attrgetter(_member("torch:ops.aten.add.Tensor._overloadname"))
 caller_by_key = attrgetter(_member("torch:ops.aten.add.Tensor._op_dk"))
+dispatch_cache_of = attrgetter(_member("torch:ops.aten.add.Tensor._dispatch_cache"))
 overload_of_custom_op = attrgetter(_member("torch.library:CustomOpDef._opoverload"))
 base_of: "Callable[[Tensor], Tensor | None]" = attrgetter(_member("torch:Tensor._base"))
 tensor_mapper = attrgetter(_member("torch.nn:Module._apply"))
@@ -132,6 +134,7 @@ _members(f"{TEMPLATES}:", "MPSTestBase PrivateUse1TestBase XPUTestBase device_ty
 _members(f"{TEMPLATES}:", "filter_desired_device_types get_desired_device_type_test_bases")
 _members(f"{TEMPLATES}:", "DeviceTypeTestBase.instantiate_test get_all_device_types onlyOn skipIf")
 _members(f"{TEMPLATES}:Capability.", "attention dtype", since="2.16")
+_member("torch._subclasses:FakeTensorMode.dispatch")
 _member("torch:_TorchCompileInductorWrapper.compiler_name")
 _member("torch._prims.rng_prims:run_with_rng_state.py_kernels")
 _member("torch._functorch._aot_autograd.schemas:ViewAndMutationMeta.bw_donated_idxs")

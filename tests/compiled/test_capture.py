@@ -1,6 +1,7 @@
 """torch.accelerator.Graph."""
 
 import copy
+import ctypes
 
 import pytest
 import torch
@@ -161,3 +162,21 @@ def test_a_result_may_be_written_from_another_view_of_itself(dev, change):
     x.copy_(noise(4, seed=1))
     graph.replay()
     assert_same(result, function(noise(4, seed=1)))
+
+
+@pytest.mark.on("host")
+@pytest.mark.parametrize("key", ["PrivateUse1", "CompositeExplicitAutograd"])
+def test_a_replay_repeats_what_a_kernel_writes_through_a_pointer(dev, key):
+    def duplicate(x):
+        result = torch.empty_like(x)
+        ctypes.memmove(result.data_ptr(), x.data_ptr(), x.nbytes)
+        return result
+
+    with torch.library._scoped_library(f"raw_{key}", "FRAGMENT") as library:
+        library.define("duplicate(Tensor x) -> Tensor")
+        library.impl("duplicate", duplicate, key)
+        x = noise(4).to(dev)
+        graph, result = capture(lambda: getattr(torch.ops, library.ns).duplicate(x) + 1)
+        x.copy_(noise(4, seed=1))
+        graph.replay()
+    assert_same(result, noise(4, seed=1) + 1)

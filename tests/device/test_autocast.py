@@ -27,6 +27,21 @@ def test_each_kind_of_op_gets_its_dtype(dev, low):
     assert_same(w.grad, ramp(2, 3).sum(0).expand(4, 3))
 
 
+@pytest.mark.on("sim")
+def test_the_ops_are_cudas(dev):
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    cudas, ours = (
+        {op for op in torch._C._dispatch_get_all_op_names() if has_kernel(op, f"Autocast{key}")}
+        for key in ("CUDA", "PrivateUse1")
+    )
+    assert len(cudas) > 100
+    assert {op for op in cudas - ours if op.startswith("aten::") and "cudnn" not in op} == set()
+    assert {op for op in ours - cudas if "fft_" not in op and "stft" not in op} == set()
+    with torch.autocast(dev):
+        root = torch.linalg.matrix_sqrth(4 * torch.eye(2, dtype=torch.half, device=dev))
+    assert_same(root, 2 * torch.eye(2))
+
+
 @pytest.mark.parametrize("fused", [False, True])
 def test_grad_scaler_steps_and_skips_an_overflow(dev, fused):
     weight = torch.ones(1, 3, device=dev, requires_grad=True)

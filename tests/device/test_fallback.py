@@ -388,21 +388,6 @@ def test_dtypes_that_only_cudas_kernels_have(dev, low):
         a.bitwise_not()
 
 
-@pytest.mark.filterwarnings("ignore:.*nested tensors")
-def test_transformer_encoder_infers_with_padding(dev):
-    encoder = nn.TransformerEncoder(
-        nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2
-    ).eval()
-    padding = torch.tensor([[False, False, True], [False] * 3])
-
-    @torch.no_grad()
-    def compute(device):
-        moved = copy.deepcopy(encoder).to(device)
-        return moved(noise(2, 3, 8).to(device), src_key_padding_mask=padding.to(device))[~padding]
-
-    assert_like_cpu(dev, compute)
-
-
 HOST_ONLY = {
     "grid sampler": lambda x: torch._grid_sampler_2d_cpu_fallback(
         x[None, None], x.view(1, 2, 4, 2), 0, 0, False

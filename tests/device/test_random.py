@@ -106,3 +106,15 @@ def test_dropout_keeps_its_share_and_scales(dev, p):
     y = F.dropout(torch.ones(count, device=dev), p).cpu()
     assert_same(y.unique(), torch.tensor([0, 1 / (1 - p)]))
     assert abs((y == 0).sum() - p * count) < 5 * math.sqrt(count * p * (1 - p))
+
+
+def test_another_librarys_cpu_kernel_draws_from_the_devices_generator(dev, module):
+    with torch.library._scoped_library("drawing", "FRAGMENT") as library:
+        library.define("jitter(Tensor a) -> Tensor")
+        library.impl("jitter", lambda a: a + torch.rand_like(a) + torch.randn(a.shape), "CPU")
+        x, cpu_state = torch.zeros(8, device=dev), torch.get_rng_state()
+        module.manual_seed(3)
+        first, second = (torch.ops.drawing.jitter(x) for _ in range(2))
+        module.manual_seed(3)
+        assert torch.equal(torch.ops.drawing.jitter(x), first) and not torch.equal(first, second)
+    assert torch.equal(torch.get_rng_state(), cpu_state)

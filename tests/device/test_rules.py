@@ -390,6 +390,22 @@ def test_rules_lie_over_register_kernel_and_outlast_it(x):
     assert x.floor().tolist() == [1, 2]
 
 
+@pytest.mark.filterwarnings("ignore:Warning only once")
+@pytest.mark.parametrize("is_addon", [False, True])
+def test_a_later_kernel_does_not_hide_a_rule(x, addon, library, is_addon):
+    library.define("late(Tensor a) -> Tensor")
+    library.impl("late", torch.zeros_like, "Meta")
+    late = getattr(torch.ops, library.ns).late.default
+    with (
+        load_addon(addon(RULE, schema=str(late._schema)))
+        if is_addon
+        else register_rule(late, "sim", plus(1))
+    ):
+        torch.library.register_kernel(late, "sim", lambda a: a * 6, lib=library)
+        assert late(x).tolist() == ([7, 7] if is_addon else [7, 13])
+    assert late(x).tolist() == [6, 12]
+
+
 def test_a_removed_rule_leaves_a_composite_kernel_in_charge(x, library):
     library.define("which(Tensor a) -> Tensor")
     library.impl("which", lambda a: a * 2, "CompositeExplicitAutograd")

@@ -1,6 +1,5 @@
 """Where PyTorch leaves a choice to the device, or makes it by name, takes it out of a test."""
 
-import dataclasses
 from typing import Any
 
 import torch
@@ -31,26 +30,11 @@ ORDERINGS = {
 }
 
 
-def pin_precision(kwargs: dict[str, Any], dtype: torch.dtype) -> dict[str, Any]:
-    """linear_cross_entropy accumulates 16-bit floats in float32 only on devices that it knows."""
-    if dtype.itemsize != 2 or getattr(kwargs.get("options"), "acc_policy", None) != "auto":
-        return kwargs
-    precision: dict[str, Any] = {"acc_policy": "accurate", "acc_dtype": torch.float32}
-    return {**kwargs, "options": dataclasses.replace(kwargs["options"], **precision)}
-
-
 def smooth(module: torch.nn.Module) -> None:
     """In 16 bits, rounding decides on which side of a ReLU's kink a hidden value lies."""
     for layer in module.modules():
         if getattr(layer, "activation", None) is torch.nn.functional.relu:
             vars(layer)["activation"] = torch.nn.functional.gelu
-
-
-def keep_dense(module: torch.nn.Module) -> None:
-    """On the CPU an encoder may go through nested tensors, which gives zeros for padding."""
-    for part in module.modules():
-        if isinstance(part, torch.nn.TransformerEncoder):
-            part.use_nested_tensor = False
 
 
 def settle(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """The backend "graft". Dynamo and AOTAutograd trace, and the runtime does the rest."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,16 +28,18 @@ def compile_graph(
         raise GraftError("the backend 'graft' needs a device; select one with GRAFT_DEVICE")
     if uncompiled.enters_streams(module):
         return uncompiled.on_its_streams(module)
-    from torch_graft._compile import decompositions
+    from torch_graft._compile import decompositions, draws
 
     # Computing again in backward, and taking ops apart, pay only where the pieces are fused.
     fuses = _activation.active.backend.has_programs()
     traced_ops: set[str] = set()
+    decomposed: set[Any] = set()
+    parts = decompositions.for_graphs(decomposed) if fuses else {}
     compiler = _torch.aot_autograd(
         fw_compiler=lambda traced, _: _compile_forward(traced, traced_ops),
         bw_compiler=_compile_backward,
-        partition_fn=_partition_to_recompute if fuses else _torch.default_partition,
-        decompositions=decompositions.for_graphs() if fuses else {},
+        partition_fn=functools.partial(_partition, fuses),
+        decompositions=draws.anchoring_table() | parts,
         keep_inference_input_mutations=True,
     )
     compiled = compiler(module, inputs)
@@ -45,19 +48,29 @@ def compile_graph(
     if facts:
         facts.bw_donated_idxs = []  # Backward reuses no saved tensor, so it may run twice.
     writes = bool(facts and any(argument.mutates_data for argument in facts.input_info))
-    return uncompiled.where_the_trace_fails(compiled, module, inputs, writes, traced_ops)
+    return uncompiled.where_the_trace_fails(
+        compiled, module, inputs, writes, traced_ops, decomposed
+    )
 
 
-def _partition_to_recompute(joint: GraphModule, *args: Any, **keywords: Any) -> Any:
+def _partition(recomputes: bool, joint: GraphModule, *args: Any, **keywords: Any) -> Any:
     """Nothing can be computed again from an input that forward has written to."""
+    from torch_graft._compile import draws
+
+    # The default partitioner refuses an anchor in a graph with checkpoints.
+    recomputes |= draws.remove_needless_anchors(joint.graph)
     writes = joint.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
-    partition = _torch.default_partition if writes else _torch.min_cut_partition
-    return partition(joint, *args, **keywords)
+    partition = _torch.min_cut_partition if recomputes and not writes else _torch.default_partition
+    forward, backward = partition(joint, *args, **keywords)
+    draws.remove_misplaced_anchors(forward.graph, is_backward=False)
+    draws.remove_misplaced_anchors(backward.graph, is_backward=True)
+    return forward, backward
 
 
 def _compile_forward(traced: GraphModule, traced_ops: set[str]) -> Callable[..., Any]:
-    from torch_graft._compile import rewrites, stages
+    from torch_graft._compile import draws, rewrites, stages
 
+    draws.remove_needless_anchors(traced.graph)
     traced_ops.update(uncompiled.op_names(traced))
     rewrites.update_inputs_in_place(traced.graph)
     return stages.Stages(traced, frees_inputs=False)

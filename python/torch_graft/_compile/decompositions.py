@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
-from torch_graft import _long_tail, _torch
+from torch_graft import _long_tail, _torch, _tracing
 from torch_graft._compile import attention
 from torch_graft._torch import OpOverload, get_decompositions
 
@@ -18,8 +19,22 @@ FOR_EACH = (
 )
 
 
-def for_graphs() -> dict[OpOverload, Callable[..., Any]]:
-    return {op: parts for op, parts in known().items() if is_open(op)}
+def for_graphs(used: set[OpOverload]) -> dict[OpOverload, Callable[..., Any]]:
+    """Each adds its op to `used` when it takes a call apart."""
+    return {op: functools.partial(_take_apart, op, used) for op in known() if is_open(op)}
+
+
+def _take_apart(op: OpOverload, used: set[OpOverload], /, *args: Any, **keywords: Any) -> Any:
+    made = known()[op](*args, **keywords)
+    if made is NotImplemented:
+        return made
+    used.add(op)
+    # The parts may leave another layout than the op has, and the views that follow count on it.
+    with disable_proxy_modes_tracing():
+        models = op(*args, **keywords)
+    if isinstance(made, torch.Tensor):
+        return _tracing.laid_out(made, _tracing.geometry_of(models))
+    return type(made)(map(_tracing.laid_out, made, map(_tracing.geometry_of, models)))
 
 
 def is_open(op: OpOverload) -> bool:

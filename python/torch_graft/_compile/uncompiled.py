@@ -62,10 +62,12 @@ def where_the_trace_fails(
     inputs: Sequence[Any],
     writes_inputs: bool,
     traced_ops: set[str],
+    decomposed: set[Any],
 ) -> Callable[..., Any]:
     """Checks in each call what the trace took for granted and Dynamo does not guard.
 
-    `traced_ops` is what op_names gave for the forward graph.
+    `traced_ops` is what op_names gave for the forward graph, and `decomposed` has the ops that
+    the trace took apart.
     """
     restrides = _any_has(op_names(module), "as_strided")
     readers: dict[str, Callable[[Sequence[Any]], Any]] = {}
@@ -73,6 +75,9 @@ def where_the_trace_fails(
         readers["the current device has changed"] = lambda _: _device.current_device()
     if writes_inputs:
         readers["its inputs share memory in a new way"] = _sharing
+    if decomposed:
+        reason = "an op that it took apart has a new rule or kernel; torch.compiler.reset() helps"
+        readers[reason] = _open_ops_reader(decomposed)
     writes_by_offset = _any_has(traced_ops, "as_strided", "auto_functionalized")
     has_gradients = torch.is_grad_enabled() and any(
         getattr(value, "requires_grad", False) for value in inputs
@@ -125,6 +130,11 @@ def _names_no_index(node: Node) -> bool:
 
 def _any_has(names: set[str], *parts: str) -> bool:
     return any(part in name for name in names for part in parts)
+
+
+def _open_ops_reader(ops: set[Any]) -> Callable[[Sequence[Any]], bool]:
+    is_open, names = torch.classes.graft_graphs.Graph.is_open, [op.name() for op in ops]
+    return lambda _: all(map(is_open, names))
 
 
 def _offsets(inputs: Sequence[Any]) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torch_graft import _activation, _discovery, _ops, _runtime, _torch
+from torch_graft import _activation, _discovery, _ops, _requests, _runtime, _torch
 from torch_graft._errors import GraftError, nearest, tell
 from torch_graft._ops import Op
 from torch_graft._rules import handle, refusals
@@ -50,18 +50,6 @@ def refusal(op: Op) -> str | None:
     if active and FUSED_ATTENTION not in dict(active.backend.kernel_rows()):
         return f"PyTorch calls the op only on a device with a kernel for it, unlike {active.name}"
     return refusals.for_device(op)
-
-
-@functools.cache
-def _bridge_call(request: str) -> Callable[..., Any]:
-    """By key, so that no mode sees it."""
-    op = getattr(torch.ops.graft_rules, request).default
-    return functools.partial(_torch.caller_by_key(op), Key.CPU)
-
-
-def _tell_bridge(request: str, *args: Any) -> Any:
-    with _torch.DisableTorchFunction():
-        return _bridge_call(request)(*args)
 
 
 class _Signature(NamedTuple):
@@ -119,7 +107,7 @@ def resume(op: Op, stage: int, args: Arguments, kwargs: Keywords) -> Any:
             else:
                 continue
             numbers |= 1 << position
-        _bridge_call("resume_at")(int(stage), numbers)
+        _requests.find("resume_at")(int(stage), numbers)
         return _torch.caller_by_key(op)(Key.PrivateUse3, *args, **kwargs)
 
 
@@ -254,13 +242,13 @@ class _Diversion:
         if not _is_active or not _is_current(self):
             return
         if not self.library:
-            twin = _tell_bridge("make_twin", self.name)
+            twin = _requests.send("make_twin", self.name)
             # Not a torch.library.Library, which would be gone before the last exit handler ran.
             self.library = _torch.dispatch_library("IMPL", "graft_rules", "", __file__, 0)
             self.library.impl(twin, Key.CPU, _runtime.untraced(self), False)
         if has_grown:
-            _tell_bridge("intercept", self.name)
-        _tell_bridge("divert", self.name, sum(1 << stage for stage in self.by_stage))
+            _requests.send("intercept", self.name)
+        _requests.send("divert", self.name, sum(1 << stage for stage in self.by_stage))
 
 
 # By schema, since another library's op may be defined anew.

@@ -13,6 +13,7 @@ class Stage(enum.IntEnum):
     DEVICE = 2
     USUAL_ROUTE = 3
     REHEARSAL = 4  # Runs nothing, and reports what would be tried.
+    LAYOUTS = 5  # Runs nothing, and reports the sizes and strides of the results.
 
 
 class RuntimeMode:

@@ -42,9 +42,7 @@ def _show(sample: Any) -> str:
 
 def _build(entry: Any, sample: Any, dtype: torch.dtype) -> torch.nn.Module:
     made = sample.constructor_input
-    kwargs = same_way.pin_precision(made.kwargs, dtype)
-    module: torch.nn.Module = entry.module_cls(*made.args, **kwargs).to(dtype)
-    same_way.keep_dense(module)
+    module: torch.nn.Module = entry.module_cls(*made.args, **made.kwargs).to(dtype)
     if entry.is_lazy:
         module(*sample.forward_input.args, **sample.forward_input.kwargs)
     return module

@@ -63,8 +63,6 @@ def _is_quick(check: Callable[..., None], dtype: torch.dtype) -> bool:
 
 def _call_of(op: Any, sample: Any) -> Call:
     kwargs = {**sample.kwargs, "device": "cpu"} if op.is_factory_function else sample.kwargs
-    if "options" in kwargs:
-        kwargs = same_way.pin_precision(kwargs, sample.input.dtype)
     return Call((sample.input, *sample.args), kwargs, sample)
 
 
