@@ -50,6 +50,7 @@ class HostCall {
     torch::jit::Stack stack;
     stack.reserve(call_.args.size());
     for (size_t i = 0; i < call_.args.size(); i++) stack.push_back(to_host(i));
+    if (call_.op.is_random) widen_chances(stack);
     if (call_.op.is_out_form && call_.op.is_pytorchs_own && !call_.op.is_elementwise)
       compute_into_contiguous(stack);
     else
@@ -62,6 +63,13 @@ class HostCall {
   }
 
  private:
+  void widen_chances(torch::jit::Stack &stack) const {
+    const int index = graft_op_chances_index(graft_op_name(call_.op.record));
+    if (index < 0) return;
+    c10::IValue &chances = stack[static_cast<size_t>(index)];
+    if (chances.toTensor().is_floating_point()) chances = chances.toTensor().to(at::kDouble);
+  }
+
   void compute(torch::jit::Stack &stack) const {
     const auto end_activity =
         c10::make_scope_exit([this, entry = graft_timeline_begin(call_.stream)] {

@@ -134,6 +134,11 @@ bool graft_op_widens_integers(const char *full_name) {
   return starts_with(full_name, "aten::histc");
 }
 
+int graft_op_chances_index(const char *full_name) {
+  if (!strcmp(full_name, "aten::bernoulli.out")) return 0;
+  return strcmp(full_name, "aten::bernoulli_.Tensor") ? -1 : 1;
+}
+
 static bool is_known(const graft_schema *schema, const graft_parameter *arg, fact wanted) {
   for (size_t i = 0; i < GRAFT_COUNT_OF(known_facts); i++)
     if (known_facts[i].fact == wanted && !strcmp(known_facts[i].arg, arg->name) &&

@@ -23,4 +23,8 @@ bool graft_op_splits_lists(const char *full_name);
 bool graft_op_widens_floats(const char *full_name);
 bool graft_op_widens_integers(const char *full_name);
 
+/* The place of its tensor of probabilities, or -1. The CPU's kernel draws in that tensor's
+ * precision, so in float32 it takes no chance to be less than 2^-24. */
+int graft_op_chances_index(const char *full_name);
+
 #endif

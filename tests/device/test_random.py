@@ -74,6 +74,17 @@ def test_each_device_has_its_own_state(module):
     assert torch.equal(torch.rand(4, device="sim:1"), first) and module.initial_seed() == 1
 
 
+def test_chances_are_drawn_against_in_double_precision(dev):
+    """A float32 draw would let a chance of 1e-12 happen once in 2^24."""
+    chances = torch.linspace(0, 1, 256)
+    for draw in (torch.bernoulli, lambda p: torch.bernoulli(p, out=torch.empty_like(p))):
+        outcomes = []
+        for given in (chances, chances.double()):
+            torch.manual_seed(0)
+            outcomes.append(draw(given.to(dev)).tolist())
+        assert outcomes[0] == outcomes[1]
+
+
 def test_fork_rng(dev):
     with torch.random.fork_rng(devices=[0], device_type=dev):
         inside = torch.rand(8, device=dev)
