@@ -32,6 +32,8 @@ def spawn(
     """
     import torch.distributed as dist
 
+    from torch_graft import _sharing
+
     settings = plugins.default()
     count = settings.physical_chip_count() if nprocs is None else nprocs
     if count < 1:
@@ -39,10 +41,13 @@ def spawn(
     store = dist.TCPStore(LOOPBACK, 0, is_master=True, wait_for_workers=False)
     meeting = {"MASTER_ADDR": LOOPBACK, "MASTER_PORT": str(store.port)}
     meeting["TORCHELASTIC_USE_AGENT_STORE"] = "True"  # So rank 0 joins this store.
-    run = functools.partial(_run, _selection(), pickle.dumps((fn, tuple(args))))
+    runs = [
+        functools.partial(_run, _selection(), _sharing.dumps((fn, tuple(args))))
+        for _ in range(count)
+    ]
     tasks = [
         _processes.Task(run, meeting | _processes.rank_variables(rank, count))
-        for rank in range(count)
+        for rank, run in enumerate(runs)
     ]
     return _processes.run_all(tasks, math.inf)
 

@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
@@ -53,6 +54,19 @@ def test_compiled_code_reads_and_writes_it(dev):
     assert [step(x)[0].item() for x in (mine, theirs, mine)] == [2, 4, 6]
 
 
+def test_threads_on_both_sides_keep_their_own_columns(dev):
+    mine = torch.zeros(50, 4, device=dev)
+    sides = [mine, sent(mine)]
+
+    def count(column):
+        for _ in range(100):
+            sides[column % 2][:, column].add_(1)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(count, range(4)))
+    assert all(side.cpu().eq(100).all() for side in sides)
+
+
 def test_storages_slices_and_empty_tensors(dev):
     mine = torch.zeros(4, dtype=torch.uint8, device=dev)
     part, empty = sent((mine.untyped_storage()[1:3], mine.new_empty(0, 2)))
@@ -83,13 +97,40 @@ def test_sharing_ends_with_the_last_other_holder(dev):
     assert open_files() - before < len(kept) / 2
 
 
+@pytest.mark.on("sim")
+def test_grafts_spawn_shares_only_what_it_is_asked_to(dev, tmp_path):
+    script = tmp_path / "spawn.py"
+    script.write_text(
+        f"""
+import torch, torch_graft
+
+def work(rank, *tensors):
+    for tensor in tensors:
+        tensor.data[rank].add_(1)
+
+if __name__ == "__main__":
+    shared = torch.nn.Parameter(torch.zeros(2, device="{dev}")).share_memory_()
+    tensors = shared, torch.zeros(2).share_memory_(), torch.zeros(2, device="{dev}")
+    torch_graft.spawn(work, tensors, 2)
+    print([tensor.tolist() for tensor in tensors])
+"""
+    )
+    done = run(script)
+    assert done.stdout == "[[1.0, 1.0], [1.0, 1.0], [0.0, 0.0]]\n", done.stderr
+
+
 def test_spawned_processes(dev, tmp_path):
     script = tmp_path / "spawn.py"
     script.write_text(
         f"""
 import torch, torch.multiprocessing as mp
 
-def work(rank, model, counts, inbox, outbox):
+class Fresh:
+    def __reduce__(self):
+        return torch.neg, (torch.ones(1, device="{dev}"),)
+
+def work(rank, model, counts, fresh, inbox, outbox):
+    assert fresh.item() == -1
     for _ in range(100):
         counts[:, rank].add_(1)
     if rank:
@@ -108,7 +149,7 @@ if __name__ == "__main__":
     torch.nn.init.ones_(model.weight)
     counts, base = torch.zeros(3, 2, device="{dev}"), torch.ones(2, 2, device="{dev}")
     on_cpu = torch.zeros(1)
-    workers = mp.spawn(work, (model, counts, there, back), 2, join=False, daemon=True)
+    workers = mp.spawn(work, (model, counts, Fresh(), there, back), 2, join=False, daemon=True)
     data = torch.utils.data.TensorDataset(torch.arange(4.0).to("{dev}"))
     loader = torch.utils.data.DataLoader(data, 2, num_workers=1, multiprocessing_context=context)
     batches = iter(loader)
