@@ -23,8 +23,18 @@ if TYPE_CHECKING:
 
 # For each module of this package: which of its functions runs after which module's import.
 HOOKS: dict[str, dict[str, str]] = {
+    "accelerate": {"accelerate": "make_distributed"},
+    "safetensors": {"safetensors": "accept_device_name"},
+    "sentence_transformers": {"sentence_transformers": "offer_device"},
     "transformers": {
         "transformers": "turn_off_hub_kernels",
+        "transformers.cache_utils": "offload_caches",
+        "transformers.distributed.utils": "add_backend",
+        "transformers.generation.utils": "compile_decoding",
+        "transformers.pipelines.base": "place_pipelines",
+        "transformers.trainer": "checkpoint_generators",
+        "transformers.training_args": "train_on_device",
+        "transformers.utils": "report_bfloat16",
     },
 }
 
