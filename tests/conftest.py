@@ -34,9 +34,12 @@ def pytest_configure(config):
         "GRAFT_OPTIONS",
         "GRAFT_FALLBACK",
         "GRAFT_CHECK_STREAMS",
+        "GRAFT_REDIRECT_CUDA",
         "TORCH_DEVICE_BACKEND_AUTOLOAD",
     ):
         os.environ.pop(variable, None)
+    # Many processes here select a device only to see that it loads. test_unused.py has the line.
+    os.environ["GRAFT_WARN_UNUSED"] = "0"
     selection = config.getoption("device")
     if selection in SOURCES:
         folder = Path(tempfile.mkdtemp())

@@ -9,7 +9,16 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from torch_graft import _autoload, _bridge, _discovery, _integrations, _runtime, _settings, _torch
+from torch_graft import (
+    _autoload,
+    _bridge,
+    _discovery,
+    _integrations,
+    _runtime,
+    _settings,
+    _torch,
+    _unused,
+)
 from torch_graft._errors import GraftError, tell
 
 if TYPE_CHECKING:
@@ -210,6 +219,8 @@ def activate(plugin: Plugin, points: _discovery.Scan | None = None) -> None:
             )
         _apply_variables(plugin.backend)
         has_integrations = _integrations.are_wanted()
+        redirects_cuda = _settings.switch("GRAFT_REDIRECT_CUDA")
+        warns_if_unused = _settings.switch("GRAFT_WARN_UNUSED", default=True)
         bridge = _bridge.ensure(plugin.path)
         try:
             plugin.backend.install(os.fsencode(bridge))
@@ -217,6 +228,12 @@ def activate(plugin: Plugin, points: _discovery.Scan | None = None) -> None:
             raise GraftError(f"cannot use {plugin.name}: {error}") from None
         active = plugin
         _register_in_python(plugin)
+        if warns_if_unused and _unused.is_wanted:
+            _unused.watch(plugin, redirects_cuda)
+        if redirects_cuda:
+            from torch_graft import _redirect
+
+            _redirect.start(plugin.name)
         if has_integrations:
             _integrations.install(plugin.name)
         _load_installed_addons(plugin.name, points)

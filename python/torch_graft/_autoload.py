@@ -12,7 +12,7 @@ is_enabled = True
 
 
 def autoload() -> None:
-    """Never raises, as that would break `import torch`, and opens no device."""
+    """Raises no error, as that would break `import torch`, and opens no device."""
     try:
         if is_enabled:
             _select()
@@ -22,9 +22,16 @@ def autoload() -> None:
 
         after_import(error.spec, autoload)
     except GraftError as error:
-        tell(f"no device was loaded: {error}")
+        _give_up(str(error))
     except Exception as error:
-        tell(f"no device was loaded: {summary(error)}")
+        _give_up(summary(error))
+
+
+def _give_up(reason: str) -> None:
+    """Under `graft run` the program ends, as most would go on to train on the CPU."""
+    tell(f"no device was loaded: {reason}")
+    if _settings.text("GRAFT_REDIRECT_CUDA").lower() in _settings.ON:
+        raise SystemExit(1)
 
 
 def _select() -> None:

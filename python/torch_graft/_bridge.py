@@ -50,8 +50,12 @@ def _file_name() -> str:
     return f"bridge-torch{torch.__version__}-{digest.hexdigest()[:16]}.so"
 
 
-def ensure(plugin: Path | None = None) -> Path:
-    """Return the path of a bridge that has loaded into this process, building it if need be."""
+def cached_path() -> Path:
+    return cache_folder() / _file_name()
+
+
+def find_ready(plugin: Path | None = None) -> Path | None:
+    """Return the path of a bridge that was built before, and has loaded into this process."""
     import torch
 
     if tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2]) < OLDEST_TORCH:
@@ -62,9 +66,16 @@ def ensure(plugin: Path | None = None) -> Path:
             return folder / READY / name
     bridge = cache_folder() / name
     _bridge_cache.hold(bridge)
-    if _loads(bridge):
-        return bridge
-    compiler = _find_compiler()
+    return bridge if _loads(bridge) else None
+
+
+def ensure(plugin: Path | None = None) -> Path:
+    """Return the path of a bridge that has loaded into this process, building it if need be."""
+    import torch
+
+    if ready := find_ready(plugin):
+        return ready
+    bridge, compiler = cached_path(), find_compiler()
     try:
         bridge.parent.mkdir(parents=True, exist_ok=True)
         with bridge.with_suffix(".lock").open("w") as lock:
@@ -118,7 +129,7 @@ def _loads(bridge: Path) -> bool:
     return True
 
 
-def _find_compiler() -> list[str]:
+def find_compiler() -> list[str]:
     try:
         chosen = shlex.split(os.environ.get("CXX", ""))
     except ValueError as error:

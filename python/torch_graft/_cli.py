@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from torch_graft import _bridge, _discovery, _listing, _settings
+from torch_graft import _bridge, _discovery, _listing, _settings, _unused
 from torch_graft._errors import GraftError, tell
 
 
@@ -52,6 +52,19 @@ def _trace(options: argparse.Namespace) -> int:
     from torch_graft._trace.command import trace
 
     return trace(options)
+
+
+def _run(options: argparse.Namespace) -> int:
+    from torch_graft._run import run
+
+    words = options.program[1:] if options.program[:1] == ["--"] else options.program
+    run(options.device or _default_device(), words, options.is_module)
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    from torch_graft._doctor import examine
+
+    return examine(options.device, options.variables)
 
 
 def _default_device() -> str:
@@ -104,6 +117,14 @@ def _add_trace_options(parser: argparse.ArgumentParser) -> None:
     add("arguments", nargs=argparse.REMAINDER, help="for the script")
 
 
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", help="a name or a path (default: GRAFT_DEVICE, or the only plugin)")
+    add("-m", dest="is_module", action="store_true", help="the program is a module")
+    add("program", nargs=argparse.REMAINDER, help="a script or a command, and its arguments")
+    parser.usage = "%(prog)s [-h] [--device DEVICE] (script | command | -m module) ..."
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="graft", description="Any device, in stock PyTorch.")
     parser.add_argument("--version", action="version", version=metadata.version("torch-graft"))
@@ -123,6 +144,9 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     command("devices", _devices, "list the plugins that were found, and why any is unusable")
+    doctor = command("doctor", _doctor, "print what a bug report needs")
+    doctor.add_argument("--device", help="a name or a path (default: as a program would choose)")
+    _add_run_options(command("run", _run, "run a program that was written for CUDA on a device"))
     new = command("new", _new, "write the project of a new device")
     new.add_argument("name", type=Path, help="of the device, and of the folder to make")
     new.add_argument("--python", action="store_true", help="a Python class, in place of C")
@@ -138,6 +162,8 @@ def main(arguments: list[str] | None = None) -> int:
         _parser().print_help(sys.stderr)
         return 2
     options = _parser().parse_args(arguments)
+    options.variables = dict(os.environ)
+    _unused.is_wanted = False
     if options.run is not _trace:  # A traced script has to start as it always does.
         os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     try:

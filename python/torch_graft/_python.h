@@ -77,6 +77,10 @@ PyObject *python_pause_dynamo(void);
 void python_resume_dynamo(PyObject *hook);
 int python_add_untraced(PyObject *module);
 
+/* ------------------------------------------------------------------ _python_exit.c */
+
+int python_add_exit(PyObject *module);
+
 /* ------------------------------------------------------------------ _python_futures.c */
 
 int python_add_futures(PyObject *module);

@@ -111,6 +111,10 @@ static PyObject *has_streams(PyObject *self, PyObject *unused) {
   return PyBool_FromLong(graft_backend_tables(backend_of(self))->plugin.streams != NULL);
 }
 
+static PyObject *has_collectives(PyObject *self, PyObject *unused) {
+  return PyBool_FromLong(graft_backend_tables(backend_of(self))->plugin.collectives != NULL);
+}
+
 static PyObject *has_peer_copy(PyObject *self, PyObject *unused) {
   return PyBool_FromLong(graft_backend_tables(backend_of(self))->streams.peer_copy != NULL);
 }
@@ -372,6 +376,7 @@ static PyMethodDef backend_methods[] = {
     METHOD(reset_routes, METH_NOARGS),
     METHOD(set_fallback_policy, METH_VARARGS),
     METHOD(has_peer_copy, METH_NOARGS),
+    METHOD(has_collectives, METH_NOARGS),
     METHOD(check_streams, METH_VARARGS),
     METHOD(has_programs, METH_NOARGS),
     METHOD(configure_programs, METH_VARARGS),
@@ -401,10 +406,15 @@ static int add_backend_type(PyObject *module) {
 
 PyMODINIT_FUNC PyInit__runtime(void) {
   static PyModuleDef_Slot slots[] = {
-      {Py_mod_exec, add_backend_type},       {Py_mod_exec, python_add_interpreter},
-      {Py_mod_exec, python_add_operand},     {Py_mod_exec, python_add_kernel_calls},
-      {Py_mod_exec, python_add_trampolines}, {Py_mod_exec, python_add_untraced},
-      {Py_mod_exec, python_add_futures},     {0},
+      {Py_mod_exec, add_backend_type},
+      {Py_mod_exec, python_add_interpreter},
+      {Py_mod_exec, python_add_operand},
+      {Py_mod_exec, python_add_kernel_calls},
+      {Py_mod_exec, python_add_trampolines},
+      {Py_mod_exec, python_add_untraced},
+      {Py_mod_exec, python_add_futures},
+      {Py_mod_exec, python_add_exit},
+      {0},
   };
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "torch_graft._runtime",
                                    .m_methods = functions, .m_slots = slots};

@@ -27,6 +27,9 @@ class Backend:
         """Starts the plugin, and gives 0 if that fails."""
 
     def has_streams(self) -> bool: ...
+    def has_collectives(self) -> bool:
+        """The plugin's own, and not an add-on's."""
+
     def has_peer_copy(self) -> bool: ...
     def is_forked(self) -> bool: ...
     def is_open(self, index: int, /) -> bool: ...
@@ -86,6 +89,9 @@ def pause_stream_check(pause: bool, /) -> bool:
 
 def pause_meter(pause: bool, /) -> bool:
     """For this thread. Returns whether it was paused."""
+
+def print_on_success(line: bytes, /) -> None:
+    """To stderr, as the process exits, if its status is 0."""
 
 def arm_fault(nth: int, persistent: bool, /) -> None:
     """For tests: fails the nth plugin call or heap allocation of the runtime from now."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # The few objects whose types matter. The others are Any.
 
 TEMPLATES = "torch.testing._internal.common_device_type"
 INTERFACES = "torch._dynamo.device_interface"
+LIBRARY_PACKAGE = "torch._library"
 TEST_PACKAGE = "torch.testing._internal"
 TEST_FLAG_MODULES = [f"{TEST_PACKAGE}.common_{name}" for name in ("utils", "cuda", "nn")]
 
@@ -32,6 +33,7 @@ OBJECTS = {
     "OpOverload": "torch._ops:OpOverload",
     "OpOverloadPacket": "torch._ops:OpOverloadPacket",
     "all_op_names": "torch._C:_dispatch_get_all_op_names",
+    "dispatch_key_for_device": "torch._C:_dispatch_key_for_device",
     "dispatch_library": "torch._C:_dispatch_library",
     "find_op_or_throw": "torch._C:_dispatch_find_schema_or_throw",
     "has_kernel": "torch._C:_dispatch_has_kernel",
@@ -118,6 +120,7 @@ overload_name = attrgetter(_member("torch:ops.aten.add.Tensor._overloadname"))
 caller_by_key = attrgetter(_member("torch:ops.aten.add.Tensor._op_dk"))
 dispatch_cache_of = attrgetter(_member("torch:ops.aten.add.Tensor._dispatch_cache"))
 overload_of_custom_op = attrgetter(_member("torch.library:CustomOpDef._opoverload"))
+handles_of_library = attrgetter(_member("torch.library:Library._registration_handles"))
 base_of: "Callable[[Tensor], Tensor | None]" = attrgetter(_member("torch:Tensor._base"))
 tensor_mapper = attrgetter(_member("torch.nn:Module._apply"))
 backend_getter = attrgetter(_member("torch.distributed:ProcessGroup._get_backend"))

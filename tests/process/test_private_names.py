@@ -181,6 +181,7 @@ def test_this_pytorch_has_every_name():
 
         # Some attributes are on instances only.
         samples = {"torch.nn:Module": torch.nn.Module(), "torch.library:CustomOpDef": custom_op}
+        samples["torch.library:Library"] = torch.library.Library("sample", "FRAGMENT")
         release = torch.__version__.split(".")[:2]
         paths = [*_torch.OBJECTS.values(), *_torch.TEST_FLAG_MODULES]
         for path, since in _torch.MEMBERS.items():

@@ -90,11 +90,63 @@ SUITE = """
 
     def test_what_has_no_counterpart():
         import torch.cuda.comm
-        for name in ("CUDAGraph", "get_device_capability", "comm.gather", "profiler.start"):
+        for name in ("CUDAGraph", "comm.gather", "profiler.start"):
             with pytest.raises(NotImplementedError, match=f"torch.cuda.{name} has no counterpart"):
                 operator.attrgetter(name)(torch.cuda)()
         with pytest.raises(torch.cuda.OutOfMemoryError):
             torch.empty(1 << 40, device="cuda")
+
+    def test_no_cuda_kernel_suits_the_hardware():
+        assert torch.cuda.get_device_capability() == (0, 0) and torch.cuda.get_arch_list() == []
+        first, second = map(torch.cuda.get_device_properties, (0, "cuda:1"))
+        assert (first.major, first.minor, first.name) == (0, 0, torch.sim.get_device_name())
+        assert first.total_memory == torch.cuda.mem_get_info()[1] and first.uuid != second.uuid
+
+    def test_a_custom_ops_cuda_kernel():
+        @torch.library.custom_op("mine::tag", mutates_args=(), device_types="cpu")
+        def tag(x: torch.Tensor) -> torch.Tensor:
+            return x + 1
+        @tag.register_kernel("cuda")
+        def _(x):
+            assert x.is_cuda
+            return x + torch.full_like(x, 2, device="cuda")
+        x = torch.zeros(1)
+        assert (tag(x).item(), tag(x.cuda()).item()) == (1, 2)
+        tag.register_autocast("cuda", torch.half)
+        with torch.autocast("cuda"):
+            assert tag(x.cuda()).dtype == torch.half
+        tag.register_kernel("sim")(lambda x: x + 3)
+        assert tag(x.cuda()).item() == 3
+
+    def test_a_librarys_cuda_kernel():
+        definitions = torch.library.Library("ours", "DEF")
+        for name in ("plain", "ported", "builtin"):
+            definitions.define(f"{name}(Tensor x) -> Tensor")
+            definitions.impl(name, lambda x: x + 1, "CPU")
+        definitions.impl("ported", lambda x: x + 3, "PrivateUse1")
+        kernels = torch.library.Library("ours", "FRAGMENT")
+        torch.library.register_kernel("ours::plain", "cuda", lambda x: x + 2, lib=kernels)
+        kernels.impl("ported", lambda x: x + 2, "CUDA")
+        exec("kernels.impl('builtin', abs, 'CUDA')", {"kernels": kernels, "__name__": "torch.nn"})
+        x, ops = torch.zeros(1).cuda(), torch.ops.ours
+        assert [op(x).item() for op in (ops.plain, ops.ported, ops.builtin)] == [2, 3, 1]
+        del kernels
+        assert ops.plain(x).item() == 1
+
+    def test_what_an_optimizer_calls():
+        weight, places = torch.ones(1, device="cuda", requires_grad=True), []
+        def closure(*_):
+            places.append(place(torch.ones(1, device="cuda")))
+        def fail():
+            raise KeyError
+        optimizer = torch.optim.SGD([weight], lr=1)
+        optimizer.register_step_post_hook(closure)
+        optimizer.step(closure)
+        optimizer.step(closure=closure)
+        with pytest.raises(KeyError):
+            optimizer.step(fail)
+        closure()
+        assert places == ["sim:0"] * 5
 
     def test_mocks():
         with mock.patch("torch.cuda.is_available", return_value=False):
@@ -189,7 +241,7 @@ def test_a_suite_written_for_cuda_passes(tmp_path):
     (tmp_path / "test_cuda.py").write_text(textwrap.dedent(SUITE))
     options = ("-p", "torch_graft.testing", "--graft-redirect-cuda", "--tb=short")
     done = run("-m", "pytest", *options, cwd=tmp_path, GRAFT_DEVICE="sim")
-    assert done.returncode == 0 and " 16 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and " 20 passed" in done.stdout, done.stdout + done.stderr
 
 
 def test_a_script_runs_with_its_arguments_and_its_children(tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 from unittest import mock
 
 from torch_graft import _patches
-from torch_graft.testing._redirect.target import Target
+from torch_graft._redirect.target import Target
 
 
 class Patcher(contextlib.ExitStack):

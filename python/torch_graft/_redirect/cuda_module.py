@@ -1,22 +1,53 @@
 """torch.cuda, as code outside PyTorch sees it."""
 
+import dataclasses
 import inspect
 import math
+import os
 from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
 
 from torch_graft import _torch
-from torch_graft.testing._redirect.patcher import Patcher
-from torch_graft.testing._redirect.target import Target
+from torch_graft._redirect.patcher import Patcher
+from torch_graft._redirect.target import Target
 
 _CYCLES_PER_PRODUCT = 1_000_000
 
+_OLD_NAMES = {
+    "max_memory_cached": "max_memory_reserved",
+    "memory_cached": "memory_reserved",
+    "reset_max_memory_allocated": "reset_peak_memory_stats",
+    "reset_max_memory_cached": "reset_peak_memory_stats",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceProperties:
+    """Of a GPU older than any that Triton, FlashAttention or another CUDA kernel supports.
+
+    Libraries choose such kernels by the compute capability, and so keep to PyTorch's ops.
+    """
+
+    name: str
+    total_memory: int
+    uuid: str
+    is_integrated: bool
+    major: int = 0
+    minor: int = 0
+    multi_processor_count: int = 1
+    max_threads_per_multi_processor: int = 1
+    warp_size: int = 1
+    L2_cache_size: int = 0
+    is_multi_gpu_board: bool = False
+    gcnArchName: str = ""
+
 
 def install(patcher: Patcher, target: Target) -> None:
-    offered = {name: getattr(target.module, name) for name in dir(target.module)} | _extras(target)
-    offered.pop("get_device_capability", None)  # In torch.cuda it means a GPU's generation.
+    offered = {name: getattr(target.module, name) for name in dir(target.module)}
+    offered |= {old: offered[new] for old, new in _OLD_NAMES.items() if new in offered}
+    offered |= _extras(target) | _hardware(target)
 
     def disguise(module: ModuleType, counterparts: dict[str, Any]) -> None:
         members = {}
@@ -53,6 +84,27 @@ def _refusal(target: Target, name: str, real: Any) -> Any:
         )
 
     return type(name, (), {"__new__": refuse}) if inspect.isclass(real) else refuse
+
+
+def _hardware(target: Target) -> dict[str, Any]:
+    def get_device_properties(device: Any = None) -> DeviceProperties:
+        if target.name == "cpu":
+            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            return DeviceProperties("cpu", memory, "cpu", True)
+        index = device if isinstance(device, int | None) else torch.device(device).index
+        index = target.module.current_device() if index is None else index
+        own = target.module.get_device_properties(target.device(device))
+        is_integrated = getattr(own, "is_host_visible", False)
+        return DeviceProperties(own.name, own.total_memory, f"{target.name}:{index}", is_integrated)
+
+    return {
+        "get_device_properties": get_device_properties,
+        # Libraries ask while they are imported, so this opens no device.
+        "get_device_capability": lambda device=None: (0, 0),
+        "get_arch_list": list,
+        "is_tf32_supported": lambda: False,
+        "ipc_collect": lambda: None,
+    }
 
 
 def _extras(target: Target) -> dict[str, Any]:

@@ -7,19 +7,22 @@ from typing import Any
 import torch
 
 from torch_graft import _patches, _torch
-from torch_graft.testing._redirect.patcher import Patcher
-from torch_graft.testing._redirect.target import Target
+from torch_graft._redirect.patcher import Patcher
+from torch_graft._redirect.target import Target
 
 
 def install(patcher: Patcher, target: Target) -> None:
-    flags = {
-        "TEST_CUDA": True,
-        "TEST_MULTIGPU": target.module.device_count() > 1,
-        "CUDA_DEVICE": torch.device(target.device("cuda:0")),
-        "requires_cuda": unittest.skipIf(False, ""),
-    }
+    def disguise_flags(module: Any) -> None:
+        flags = {
+            "TEST_CUDA": True,
+            "TEST_MULTIGPU": target.module.device_count() > 1,
+            "CUDA_DEVICE": torch.device(target.device("cuda:0")),
+            "requires_cuda": unittest.skipIf(False, ""),
+        }
+        patcher.disguise(module, flags)
+
     for name in _torch.TEST_FLAG_MODULES:
-        patcher.when_imported(name, lambda module: patcher.disguise(module, flags))
+        patcher.when_imported(name, disguise_flags)
     _patches.mend_template_filter()
     patcher.when_imported(_torch.TEMPLATES, functools.partial(_patch_templates, patcher, target))
 

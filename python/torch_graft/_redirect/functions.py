@@ -9,8 +9,8 @@ import torch
 import torch.distributed as dist
 
 from torch_graft import _torch
-from torch_graft.testing._redirect.patcher import Patcher
-from torch_graft.testing._redirect.target import Target
+from torch_graft._redirect.patcher import Patcher
+from torch_graft._redirect.target import Target
 
 
 def install(patcher: Patcher, target: Target) -> None:

@@ -10,6 +10,9 @@ from torch_graft._errors import GraftError
 
 _CUDA = re.compile(r"cuda(:\d+)?")
 
+# They only count the devices, as for `torchrun --nproc-per-node gpu`.
+_LAUNCHERS = ("torch.distributed.run",)
+
 
 class Target:
     def __init__(self, name: str, collective_backend: str | None) -> None:
@@ -23,8 +26,10 @@ class Target:
 
     def is_outsider_asking(self) -> bool:
         """Whether the caller's caller is code that should believe in CUDA."""
-        asker = str(sys._getframe(2).f_globals.get("__name__"))
-        return asker.partition(".")[0] not in self._insiders
+        return self.is_outsider(sys._getframe(2).f_globals.get("__name__"))
+
+    def is_outsider(self, module: object) -> bool:
+        return module in _LAUNCHERS or str(module).partition(".")[0] not in self._insiders
 
     def device(self, given: Any) -> Any:
         """Ours in place of a string or torch.device that means CUDA. Anything else is returned."""

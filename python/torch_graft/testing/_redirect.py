@@ -1,8 +1,4 @@
-"""Sends what a program asks of CUDA to another device.
-
-Requests for CUDA are translated whoever makes them. Answers that pretend to be CUDA go only to
-code outside PyTorch, which would otherwise call into a CUDA that is not there.
-"""
+"""The redirect of CUDA, as a context for tests. Its device need not be Graft's."""
 
 import atexit
 import contextlib
@@ -10,17 +6,13 @@ import multiprocessing.spawn
 import os
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 
+from torch_graft import _redirect
 from torch_graft._description import describe
-from torch_graft._errors import GraftError
 from torch_graft.testing import _selection
-from torch_graft.testing._redirect import cuda_module, functions, tensors, upstream_tests
-from torch_graft.testing._redirect.patcher import Patcher
-from torch_graft.testing._redirect.target import Target
-
-_active: Target | None = None
 
 
 @contextlib.contextmanager
@@ -46,22 +38,18 @@ def redirect_cuda(
 
 @contextlib.contextmanager
 def redirect_to(name: str, source: str, collective_backend: str | None) -> Iterator[None]:
-    global _active
-    if _active and _active.name != name:
-        raise GraftError(f"CUDA is already redirected to {_active.name}")
-    if _active or name == "cuda":
+    original = multiprocessing.spawn.get_preparation_data
+
+    def preparation_data(process_name: str) -> dict[str, Any]:
+        """A spawned process unpickles this before it imports the main module."""
+        inheritance = _Inheritance(source, collective_backend)
+        return {"graft_redirect": inheritance, **original(process_name)}
+
+    with (
+        _redirect.redirected(name, collective_backend),
+        mock.patch.object(multiprocessing.spawn, "get_preparation_data", preparation_data),
+    ):
         yield
-        return
-    target = Target(name, collective_backend)
-    with Patcher(target) as patcher:
-        for part in (tensors, cuda_module, functions, upstream_tests):
-            part.install(patcher, target)
-        _follow_into_children(patcher, _Inheritance(source, collective_backend))
-        _active = target
-        try:
-            yield
-        finally:
-            _active = None
 
 
 class _Inheritance:
@@ -79,13 +67,3 @@ def _inherit(source: str, collective_backend: str | None) -> None:
     stack = contextlib.ExitStack()
     stack.enter_context(redirect_to(name, source, collective_backend))
     atexit.register(stack.close)
-
-
-def _follow_into_children(patcher: Patcher, inheritance: _Inheritance) -> None:
-    """A spawned process unpickles this data before it imports the main module."""
-    original = multiprocessing.spawn.get_preparation_data
-    patcher.replace(
-        multiprocessing.spawn,
-        "get_preparation_data",
-        lambda name: {**original(name), "graft_redirect": inheritance},
-    )
