@@ -1,5 +1,6 @@
 #include "lane.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "../clock.h"
@@ -154,6 +155,7 @@ static void note_order(graft_group *group, graft_request *request) {
 
 /* A callback may put another request first meanwhile, and the wait then starts anew. */
 static graft_request *begin_next(graft_group *group, const graft_lane *lane) {
+  assert(lane->first);
   graft_request *request = NULL;
   int64_t deadline_ms = 0;
   while (must_wait(group, lane->first)) {
