@@ -50,6 +50,7 @@
   X(kernel_clobbers_input)  /* mul, `other` */                                   \
   X(kernel_crashes)         /* mm */                                             \
   X(kernel_hangs)           /* mm */                                             \
+  X(unordered_sum)          /* mm, in deterministic mode too */                  \
   X(wrong_rounding)         /* copy_ from float32 to bfloat16 */                 \
   X(bool_as_byte)           /* copy_ from bool to float32 */                     \
   X(biased_random)          /* uniform_ */
@@ -494,11 +495,15 @@ static graft_status mul(graft_call *call) {
 }
 
 static void run_mm(const task *t) {
-  const int64_t width = t->sizes[1];
+  static int64_t run_count;
+  const int64_t width = t->sizes[1], first = flaw == unordered_sum ? run_count++ : 0;
   for (int64_t i = 0; i < t->count; i++) {
     double sum = 0;
-    for (int64_t k = 0; k < t->depth; k++)
+    for (int64_t step = 0; step < t->depth; step++) {
+      const int64_t k = (first + step) % t->depth;
       sum += (double)floats(&t->a)[i / width * t->depth + k] * floats(&t->b)[k * width + i % width];
+      if (flaw == unordered_sum) sum = (float)sum;
+    }
     floats(&t->out)[i] = (float)sum;
   }
 }

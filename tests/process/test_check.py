@@ -48,7 +48,7 @@ PROBES = only(
     *(f"ops/{op}/float32/{variant}" for op in ("add", "mul") for variant in ("forward", "offset")),
     *(f"ops/{op}/float32/{variant}" for op in ("add", "mul") for variant in ("strided", "out")),
     *("ops/mm/float32/forward", "dtypes/float32/to_bfloat16", "runtime/random/uniform"),
-    "ops/float/bool/odd_bools",
+    *("ops/float/bool/odd_bools", "ops/mm/float32/deterministic"),
 )
 
 
@@ -69,6 +69,7 @@ def test_a_correct_plugin_passes(check, flawed):
         ("kernel_clobbers_input", "ops/mul/float32/forward", "its input", "ops/add/float32/out"),
         ("wrong_rounding", "dtypes/float32/to_bfloat16", "wrong rounding", "ops/add/float32/out"),
         ("bool_as_byte", "ops/float/bool/odd_bools", "any byte but 0", "ops/float/bool/forward"),
+        ("unordered_sum", "ops/mm/float32/deterministic", "bits", "ops/mm/float32/forward"),
         ("biased_random", "runtime/random/uniform", "distribution", "ops/mm/float32/forward"),
         ("kernel_crashes", "ops/mm/float32/forward", "crashed with SIG", "ops/mul/float32/out"),
         ("kernel_hangs", "ops/mm/float32/forward", "hung", "ops/mul/float32/out"),

@@ -1,5 +1,6 @@
 """PyTorch's OpInfo database against the CPU."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator
@@ -8,17 +9,18 @@ from typing import Any, NamedTuple
 import torch
 
 from torch_graft import _databases
-from torch_graft._check import hard_samples, layouts
+from torch_graft._check import colliding_samples, hard_samples, layouts
 from torch_graft._check.cases import Case, NotApplicableError
 from torch_graft._check.gradients import gradients
 from torch_graft._check.odd_bools import OddBoolTrial, may_occur
-from torch_graft._check.trial import Trial, seed_everything
+from torch_graft._check.trial import Trial, first_line, seed_everything
 from torch_graft._compare import same_way, trees
 from torch_graft._compare.agreement import MismatchError
 from torch_graft._compare.placement import Placement
 from torch_graft._description import DTYPES, Description, dtype_name
 
 MOVING_OPS = {"aten::copy_", "aten::fill_.Scalar", "aten::zero_"}
+REPEATS = 3
 
 
 class Call(NamedTuple):
@@ -43,6 +45,9 @@ def cases(description: Description) -> Iterator[Case]:
             checks += [odd_bools] * may_occur(name, dtype)
             checks += [backward] * (dtype in op.supported_backward_dtypes("cpu"))
             checks += [extremes] * bool(op.reference_inputs_func or hard_samples.covers(name))
+            checks += [deterministic] * (
+                dtype == torch.float32 and name not in same_way.UNINITIALISED
+            )
             for check in checks:
                 yield Case(
                     f"ops/{name}/{dtype_name(dtype)}/{check.__name__}",
@@ -251,6 +256,64 @@ def extremes(trial: Trial, op: Any, dtype: torch.dtype) -> None:
     if op.reference_inputs_func:
         calls += trial.on_cpu(_generate, op, op.reference_inputs_func, dtype, False)
     trial.each(calls, lambda call: _compare(trial, op, call), str)
+
+
+@contextlib.contextmanager
+def _deterministic_mode() -> Iterator[None]:
+    torch.set_deterministic_debug_mode("error")  # Unlike the usual switch, it imports no compiler.
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode("default")
+
+
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    values = tensor.detach().cpu()
+    return torch.empty(values.shape, dtype=values.dtype).copy_(values).view(-1).view(torch.uint8)
+
+
+def deterministic(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+    """Results and gradients repeat bit for bit. A fallback is PyTorch's own, and is left out."""
+    name = _databases.name_of(op)
+
+    def outcome(call: Call) -> list[torch.Tensor]:
+        place = trial.placement()
+        args, kwargs = _place(op, call, place)
+        torch.manual_seed(0)
+        found = {"the result": place.function(op.op)(*args, **kwargs)}
+        if any(each.requires_grad for each in trees.tensors(found)):
+            found |= gradients(found, {"argument": args, **kwargs}, place)
+        return [_bytes_of(each) for each in trees.tensors(found)]
+
+    def check(call: Call) -> None:
+        trial.require_dtypes((call.args, call.kwargs))
+        try:
+            first = outcome(call)
+        except Exception as error:  # The other variants judge that.
+            raise NotApplicableError(f"it raises {first_line(error)}") from None
+        counts = trial.module.route_counts()
+        on_device = {*counts["kernel"], *(counts.get("program", ()) if hard else ())}
+        trial.require(bool(on_device - MOVING_OPS), "a kernel of the plugin")
+        with _deterministic_mode():
+            try:
+                first = outcome(call)
+            except RuntimeError as error:
+                if f"on {trial.device} does not have a deterministic" in str(error):
+                    raise NotApplicableError("deterministic mode refuses it, as on CUDA") from None
+                raise
+            for _ in range(REPEATS):
+                if not all(map(torch.equal, first, outcome(call))):
+                    raise MismatchError(
+                        "in deterministic mode, two runs gave different bits. A kernel that cannot "
+                        "repeat its result has to decline if settings->is_deterministic"
+                    )
+
+    seed_everything()
+    hard = [Call(args, {}, None) for args in hard_samples.arguments(name, dtype)][:2]
+    if name in colliding_samples.SAMPLES:
+        hard += [Call(*colliding_samples.SAMPLES[name](), None)]
+    has_gradient = dtype in op.supported_backward_dtypes("cpu")
+    trial.each(hard or _calls(trial, op, dtype, has_gradient)[-2:], check, str)
 
 
 def errors(trial: Trial, op: Any) -> None:
