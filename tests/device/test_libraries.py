@@ -1,4 +1,4 @@
-"""Other people's code runs on the device. Both Hugging Face tools would use the CPU in silence."""
+"""Other people's code runs on the device. tests/libraries tries it with its defaults."""
 
 import pytest
 import torch
