@@ -22,12 +22,16 @@ VARIABLES = {
     "GRAFT_CHECK_STREAMS": "1",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
-    "PYTHONPATH": os.pathsep.join(map(str, [FOLDER, ROOT / "tests"])),
+    "PYTHONPATH": os.pathsep.join(map(str, [FOLDER, ROOT / "tests", ROOT / "tests/process"])),
 }
 
 
 def in_a_fork(body):
-    """Makes a test run there, in an empty folder. Its parameters must be literals."""
+    """Makes a test run there, in an empty folder. Its parameters must be literals.
+
+    A test's module may name the modules to import beforehand in PRELOAD.
+    """
+    preload = body.__globals__.get("PRELOAD", ("hugging_face",))
     signature = inspect.signature(body)
 
     @functools.wraps(body)
@@ -38,8 +42,8 @@ def in_a_fork(body):
             output.touch()
         request = {"source": f"from forks import run_body; {call}", "folder": str(tmp_path)}
         request |= {"variables": {**os.environ, **VARIABLES}, "outputs": [*map(str, outputs)]}
-        print(json.dumps(request), file=_server().stdin, flush=True)
-        status = int(_server().stdout.readline())
+        print(json.dumps(request), file=_server(preload).stdin, flush=True)
+        status = int(_server(preload).stdout.readline())
         printed = "".join(output.read_text() for output in outputs)
         assert status == 0 and "graft:" not in printed, printed
 
@@ -54,9 +58,9 @@ def run_body(module, name, parameters):
 
 
 @functools.cache
-def _server():
+def _server(preload):
     server = subprocess.Popen(
-        [sys.executable, ROOT / "tests/process/fork_server.py", "hugging_face", "forks"],
+        [sys.executable, ROOT / "tests/process/fork_server.py", *preload, "forks"],
         env={**os.environ, **VARIABLES},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

@@ -24,8 +24,14 @@ if TYPE_CHECKING:
 # For each module of this package: which of its functions runs after which module's import.
 HOOKS: dict[str, dict[str, str]] = {
     "accelerate": {"accelerate": "make_distributed"},
+    "lightning": {
+        "lightning": "extend_both",
+        "lightning_fabric": "extend_fabric",
+        "pytorch_lightning": "extend_trainer",
+    },
     "safetensors": {"safetensors": "accept_device_name"},
     "sentence_transformers": {"sentence_transformers": "offer_device"},
+    "torchvision": {"torchvision": "add_autocast"},
     "transformers": {
         "transformers": "turn_off_hub_kernels",
         "transformers.cache_utils": "offload_caches",
