@@ -10,7 +10,7 @@ import sys
 
 DEVICES = dict.fromkeys(("ops", "memory", "models", "python_device", "rules", "startup"), "host")
 DEVICES |= {"opencl": "ocl", "opencl_models": "ocl", "compiling": "host", "against_jax": "pjrt"}
-DEVICES |= {"collectives": "host", "collectives_on_sim": "sim"}
+DEVICES |= {"collectives": "host", "collectives_on_sim": "sim", "redirect": "host"}
 
 
 def main() -> None:
