@@ -1,5 +1,7 @@
 """Loading weights, pipelines, generation and embeddings."""
 
+from unittest import mock
+
 import accelerate
 import peft
 import pytest
@@ -163,3 +165,14 @@ def test_sentence_transformers_use_the_device(kind):
 
     folder = save_bert()
     torch.testing.assert_close(scores(FIRST), scores("cpu", device="cpu"))
+
+
+@in_a_fork
+def test_a_pool_has_a_process_for_each_device():
+    """The processes are not started, since each would import the libraries again."""
+    model = sentence_transformers.SentenceTransformer(save_bert())
+    with mock.patch("torch.multiprocessing.get_context") as get_context:
+        model.start_multi_process_pool()
+        model.start_multi_process_pool(["cpu"])
+    calls = get_context.return_value.Process.call_args_list
+    assert [call.kwargs["args"][0] for call in calls] == [FIRST, SECOND, "cpu"]
