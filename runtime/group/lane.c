@@ -1,6 +1,5 @@
 #include "lane.h"
 
-#include <assert.h>
 #include <inttypes.h>
 
 #include "../clock.h"
@@ -155,20 +154,17 @@ static void note_order(graft_group *group, graft_request *request) {
 
 /* A callback may put another request first meanwhile, and the wait then starts anew. */
 static graft_request *begin_next(graft_group *group, const graft_lane *lane) {
-  assert(lane->first);
-  graft_request *request = NULL;
-  int64_t deadline_ms = 0;
-  while (must_wait(group, lane->first)) {
-    if (request != lane->first) {
-      request = lane->first;
-      deadline_ms = graft_clock_after(request->collective.timeout_ms);
-    }
+  graft_request *request = lane->first;
+  int64_t deadline_ms = graft_clock_after(request->collective.timeout_ms);
+  while (must_wait(group, request)) {
     if (graft_clock_ms() >= deadline_ms)
       give_up_waiting(group, request->collective.timeout_ms);
     else
       graft_clock_wait(&group->has_changed, &group->mutex, deadline_ms);
+    if (request == lane->first) continue;
+    request = lane->first;
+    deadline_ms = graft_clock_after(request->collective.timeout_ms);
   }
-  request = lane->first;
   if (!request->has_begun && is_collective(request)) note_order(group, request);
   request->has_begun = true;
   return request;
