@@ -1,9 +1,7 @@
 // Ops that PyTorch sends to an accelerator whole, and that have no CPU kernel fit to fall back on.
 // Where the plugin has no kernel for one, it runs on the device as the simpler ops below.
-#include <ATen/OpMathType.h>
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
-#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
+#include "parts.h"
+
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/ones_like.h>
@@ -12,21 +10,9 @@
 #include <ATen/ops/zeros_like.h>
 
 #include <tuple>
-#include <unordered_map>
-
-#include "call.h"
 
 namespace graft {
 namespace {
-
-using at::Tensor;
-using MaybeTensor = std::optional<Tensor>;
-
-bool is_given(const MaybeTensor &tensor) { return tensor && tensor->defined(); }
-
-Tensor plus(const Tensor &tensor, const MaybeTensor &more) {
-  return is_given(more) ? tensor + *more : tensor;
-}
 
 // The CPU's kernel would draw from the CPU's generator.
 std::tuple<Tensor, Tensor> dropout(const Tensor &input, double p, std::optional<bool> train) {
@@ -53,9 +39,6 @@ Tensor add_product_as(const Tensor &self, const Tensor &left, const Tensor &righ
 }
 
 // ---------------------------------------------------------------------------- Recurrent cells
-
-// As CUDA's cells do, these compute in float32 and round only their results.
-Tensor wide(const Tensor &tensor) { return tensor.to(at::toOpMathType(tensor.scalar_type())); }
 
 template <typename... Tensors>
 std::tuple<Tensors...> rounded_like(const Tensor &like, const Tensors &...results) {
@@ -132,37 +115,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tenso
                       has_bias ? to_input.sum(0) : Tensor(), has_bias ? to_state.sum(0) : Tensor());
 }
 
-// ---------------------------------------------------------------------------- Attention
-
-// The attention hook chooses the fused op only for calls that the CPU's fused op takes too.
-std::tuple<Tensor, Tensor, Tensor, Tensor, c10::SymInt, c10::SymInt, Tensor, Tensor, Tensor> attend(
-    const Tensor &query, const Tensor &key, const Tensor &value, const MaybeTensor &bias,
-    double dropout_p, bool is_causal, bool, std::optional<double> scale) {
-  const auto [output, logsumexp] = at::_scaled_dot_product_flash_attention_for_cpu(
-      query, key, value, dropout_p, is_causal, bias, scale);
-  return {output, logsumexp, {}, {}, query.size(2), key.size(2), {}, {}, {}};
-}
-
-std::tuple<Tensor, Tensor, Tensor, Tensor> attend_backward(
-    const Tensor &grad_out, const Tensor &query, const Tensor &key, const Tensor &value,
-    const Tensor &bias, std::array<bool, 4> wanted, const Tensor &output, const Tensor &logsumexp,
-    const Tensor &, const Tensor &, int64_t, int64_t, double dropout_p, bool is_causal,
-    const Tensor &, const Tensor &, std::optional<double> scale) {
-  TORCH_CHECK_NOT_IMPLEMENTED(!wanted[3] && dropout_p == 0,
-                              "fused attention has no gradient for its bias, or with dropout");
-  const auto [grad_query, grad_key, grad_value] =
-      at::_scaled_dot_product_flash_attention_for_cpu_backward(
-          grad_out, query, key, value, output, logsumexp, dropout_p, is_causal,
-          bias.defined() ? MaybeTensor(bias) : std::nullopt, scale);
-  return {grad_query, grad_key, grad_value, {}};
-}
-
-}  // namespace
-
-const c10::KernelFunction *find_parts(const c10::OperatorName &name) {
-#define GRAFT_PARTS(op, function) \
-  { op, c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(function)) }
-  static const auto *const parts = new std::unordered_map<std::string, c10::KernelFunction>{
+PartsTable all_parts() {
+  PartsTable parts{
       GRAFT_PARTS("aten::native_dropout", dropout),
       GRAFT_PARTS("aten::mm.dtype", product_as),
       GRAFT_PARTS("aten::bmm.dtype", product_as),
@@ -172,11 +126,16 @@ const c10::KernelFunction *find_parts(const c10::OperatorName &name) {
       GRAFT_PARTS("aten::_thnn_fused_lstm_cell_backward_impl", lstm_cell_backward),
       GRAFT_PARTS("aten::_thnn_fused_gru_cell", gru_cell),
       GRAFT_PARTS("aten::_thnn_fused_gru_cell_backward", gru_cell_backward),
-      GRAFT_PARTS("aten::_scaled_dot_product_fused_attention_overrideable", attend),
-      GRAFT_PARTS("aten::_scaled_dot_product_fused_attention_overrideable_backward",
-                  attend_backward),
   };
-#undef GRAFT_PARTS
+  parts.merge(attention_parts());
+  parts.merge(batch_norm_parts());
+  return parts;
+}
+
+}  // namespace
+
+const c10::KernelFunction *find_parts(const c10::OperatorName &name) {
+  static const auto *const parts = new PartsTable(all_parts());
   const auto found = parts->find(c10::toString(name));
   return found == parts->end() ? nullptr : &found->second;
 }

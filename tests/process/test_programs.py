@@ -186,3 +186,20 @@ def test_a_late_row_for_the_cpus_attention_goes_ahead_of_programs(tmp_path):
         assert attend(x, x, x).flatten().tolist() == [7, 7]
     """
     forked(source, GRAFT_DEVICE="sim", GRAFT_OPTIONS="programs=graphs")
+
+
+def test_a_row_for_an_op_of_sync_batch_norm_goes_ahead_of_its_parts(tmp_path):
+    schema = (
+        "aten::batch_norm_elemt(Tensor input, Tensor? weight, Tensor? bias, Tensor mean, "
+        "Tensor invstd, float eps) -> Tensor"
+    )
+    flags = f'-DSCHEMA="{schema}"', "-DIS_SIZED=1", "-DFLAGS=GRAFT_KERNEL_SIZES_RESULTS"
+    addon = compile_plugin(ROOT / "tests/plugins/addon.c", tmp_path / "norm.so", *flags)
+    source = f"""
+        import torch_graft
+        x, two = torch.full((1, 2), 5.0).to("sim"), torch.full((2,), 2.0).to("sim")
+        assert torch.batch_norm_elemt(x, None, two, two, two, 0).tolist() == [[8, 8]]
+        torch_graft.load_addon({str(addon)!r})
+        assert torch.batch_norm_elemt(x, None, two, two, two, 0).tolist() == [[1, 2]]
+    """
+    forked(source, GRAFT_DEVICE="sim")

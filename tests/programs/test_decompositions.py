@@ -4,8 +4,6 @@ import math
 
 import pytest
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_graft._compile import decompositions, eager
 
@@ -27,8 +25,7 @@ def test_attention_with_shared_heads_and_a_hidden_row_trains_like_the_cpu(dev):
     def run(device):
         query, key = heads(device, 4).requires_grad_(), heads(device).requires_grad_()
         mask = torch.tensor([[0, 1, -math.inf], [-math.inf] * 3, [0, 0, 2]], device=device)
-        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            out = scaled_dot_product_attention(query, key, key * 2, mask, enable_gqa=True)
+        out = FLASH(query, key, key * 2, attn_mask=mask)[0]
         return out, *torch.autograd.grad(out, (query, key), heads(device, 4))
 
     torch.testing.assert_close(run(dev), run("cpu"), check_device=False)

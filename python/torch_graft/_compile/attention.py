@@ -1,4 +1,4 @@
-"""Decompositions of the CPU's fused attention, which is called once the unfused one is turned off.
+"""Decompositions of the CPU's fused attention, for programs that call that op by its name.
 
 PyTorch's own gives the weights in place of their logsumexp, and has no backward.
 """

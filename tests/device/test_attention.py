@@ -1,0 +1,40 @@
+"""Attention under each backend of sdpa_kernel."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from attending import BACKENDS, CALLS, QUERY, check_backend
+from compare import assert_same, noise
+from torch.nn.attention import sdpa_kernel
+
+
+@pytest.mark.parametrize("backend", BACKENDS, ids=lambda backend: backend.name)
+def test_each_backend_alone_takes_every_call(dev, backend):
+    check_backend(dev, backend, CALLS)
+
+
+def test_with_no_backend_it_raises(dev):
+    with sdpa_kernel([]), pytest.raises(RuntimeError, match="all have been turned off"):
+        F.scaled_dot_product_attention(*[QUERY.to(dev)] * 3)
+
+
+def test_cudas_ops_lay_out_their_results_as_their_shape_rules_say(dev):
+    aten = torch.ops.aten
+
+    def run(device):
+        query, key = (noise(2, 6, 4, 8, seed=seed).to(device).transpose(1, 2) for seed in (0, 1))
+        value, bias = noise(2, 4, 6, 5).to(device), noise(2, 4, 6, 6).to(device)
+        out, rows, *draw = aten._scaled_dot_product_efficient_attention(
+            query, key, value, bias, True
+        )
+        grads = aten._scaled_dot_product_efficient_attention_backward(
+            out, query, key, value, bias, out, rows, *draw, 0.0, [True] * 4
+        )
+        other = aten._scaled_dot_product_cudnn_attention(query, key, value, bias, True)
+        return [out, rows, *grads, *other[:2]]
+
+    got = run(dev)
+    for each, model in zip(got, run("meta"), strict=True):
+        assert (each.shape, each.stride(), each.dtype) == (model.shape, model.stride(), model.dtype)
+    assert_same(got[-2], got[0].cpu())
+    assert_same(got[-1].squeeze(-1), got[1][..., :6].cpu())
