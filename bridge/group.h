@@ -10,6 +10,9 @@
 
 namespace graft {
 
+// As `check`, but raises DistBackendError.
+void check_request(graft_status status);
+
 // Gloo and a store of PyTorch's, as the runtime asks for them.
 struct Transport {
   static const graft_transport functions;  // Their context is a Transport.

@@ -2,8 +2,8 @@
 #include <thread>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include "call.h"
 #include "group.h"
-#include "registration.h"
 
 namespace graft {
 namespace {
@@ -96,6 +96,28 @@ class GroupBackend final : public c10d::Backend {
   void setTimeout(std::chrono::milliseconds timeout) override { options_->timeout = timeout; }
   void setSequenceNumberForGroup() override {}
   uint64_t getSequenceNumberForGroup() override { return calls_; }
+
+  bool supportsSplitting() const override { return true; }
+
+  // A new group like any other, which _distributed.py connects. PyTorch may ask once for each of
+  // the parent's device types, and keeps only the first.
+  c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<c10d::Store> &store,
+                                    const std::vector<int> &ranks,
+                                    const c10::intrusive_ptr<Options> &options) override {
+    const auto mine = std::find(ranks.begin(), ranks.end(), rank_);
+    if (mine == ranks.end()) return nullptr;
+    if (const auto made = last_split_.lock(); made && last_split_name_ == options->group_name)
+      return made;
+
+    const auto carrier = c10::make_intrusive<c10d::ProcessGroup>(
+        store, static_cast<int>(mine - ranks.begin()), static_cast<int>(ranks.size()));
+    torch::jit::Stack stack{carrier, options->timeout.count()};
+    op_named("graft_groups::connect").callBoxedForDispatchKey(c10::DispatchKey::CPU, stack);
+    const auto made = stack[0].toCustomClass<c10d::ProcessGroup>()->getBackend(kDeviceType);
+    last_split_ = made;
+    last_split_name_ = options->group_name;
+    return made;
+  }
 
   void startCoalescing() override {
     batch_ = begin(VERB("coalesced", COALESCED));
@@ -242,6 +264,13 @@ class GroupBackend final : public c10d::Backend {
     return one(VERB("barrier", BARRIER), collective, {}, {});
   }
 
+  // All missing ranks are named, whether or not that is asked for.
+  void monitoredBarrier(const c10d::BarrierOptions &options, bool) override {
+    const graft_collective collective = moving(GRAFT_BARRIER, options);
+    check_request(graft_group_check_arrivals(group_, collective.timeout_ms));
+    one(VERB("barrier", BARRIER), collective, {}, {})->wait();
+  }
+
  private:
   graft_collective message(graft_pattern pattern, int peer, int tag) const {
     graft_collective collective{};
@@ -350,6 +379,8 @@ class GroupBackend final : public c10d::Backend {
   std::atomic<uint64_t> calls_ = 0;
   c10::intrusive_ptr<GroupWork> batch_;
   std::atomic<std::thread::id> batching_thread_{std::thread::id()};
+  c10::weak_intrusive_ptr<Backend> last_split_{c10::intrusive_ptr<Backend>()};
+  std::string last_split_name_;
 };
 
 // `carrier` comes with a store, and with Gloo for the CPU.
@@ -373,7 +404,10 @@ void close_all() {
 }  // namespace
 
 void install_groups() {
-  permanent_fragment("graft_groups").def("add_backend", add_backend).def("close_all", close_all);
+  permanent_fragment("graft_groups")
+      .def("add_backend", add_backend)
+      .def("close_all", close_all)
+      .def("connect(Any group, int timeout_ms) -> Any");
 }
 
 }  // namespace graft

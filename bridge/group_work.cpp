@@ -8,17 +8,6 @@
 namespace graft {
 namespace {
 
-void check_request(graft_status status) {
-  if (!status) return;
-  try {
-    raise(status);
-  } catch (const c10::OutOfMemoryError &) {
-    throw;
-  } catch (const c10::Error &error) {
-    C10_THROW_ERROR(DistBackendError, error.msg());
-  }
-}
-
 std::optional<c10::Device> common_device(at::TensorList inputs, at::TensorList outputs) {
   std::optional<c10::Device> device;
   for (const at::TensorList tensors : {inputs, outputs})
@@ -37,6 +26,17 @@ std::optional<c10::Device> common_device(at::TensorList inputs, at::TensorList o
 }
 
 }  // namespace
+
+void check_request(graft_status status) {
+  if (!status) return;
+  try {
+    raise(status);
+  } catch (const c10::OutOfMemoryError &) {
+    throw;
+  } catch (const c10::Error &error) {
+    C10_THROW_ERROR(DistBackendError, error.msg());
+  }
+}
 
 std::atomic<bool> GroupWork::is_exiting;
 

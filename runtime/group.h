@@ -85,6 +85,10 @@ graft_status graft_group_create(graft_backend *backend, const graft_meeting *ran
 graft_status graft_group_submit(graft_group *group, const graft_collective *collective,
                                 graft_request **out_request);
 
+/* Comes before a barrier that is monitored. Rank 0 waits until all ranks have called it, and the
+ * others return at once. Failure: names the ranks that are missing, and breaks the group. */
+graft_status graft_group_check_arrivals(graft_group *group, int64_t timeout_ms);
+
 /* Breaks the group, and consumes the reason. Does not wait. */
 void graft_group_abort(graft_group *group, graft_status reason);
 

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Iterator
@@ -11,32 +12,79 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from torch_graft import _futures, _torch
+from torch_graft import _dtensor, _futures, _patches, _runtime, _sync_batch_norm, _torch
 
 BACKEND = "graft"
 LONGEST_PAUSE_SECONDS = 0.05
+MILLISECOND = timedelta(milliseconds=1)
+GROUPS_TIMEOUT = timedelta(0)  # To the bridge, this means the timeout of the group.
+
+_library: Any = None
 
 
 def register(device: str) -> None:
+    global _library
+
     def create(options: Any, _: object) -> Any:
-        _futures.watch_callbacks()
-        rank, size, timeout = options.group_rank, options.group_size, options.timeout
-        store = _fresh_store(options.store, rank, size, timeout)
-        # A process group is the only way for a backend to pass between Python and the bridge.
-        carrier: Any = dist.ProcessGroup(dist.PrefixStore("plugin", store), rank, size)
-        with _starting_batch_threads():
-            gloo = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, timeout)
-        _torch.backend_setter(carrier)(
-            torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo
-        )
         ranks = options.global_ranks_in_group
         is_job = not ranks or ranks == list(range(dist.get_world_size()))
-        milliseconds = timeout // timedelta(milliseconds=1)
-        torch.ops.graft_groups.add_backend(carrier.boxed(), milliseconds, is_job)
-        return _torch.backend_getter(carrier)(torch.device(device))
+        rank, size = options.group_rank, options.group_size
+        carrier = _connect(options.store, rank, size, options.timeout, is_job)
+        backend = _torch.backend_getter(carrier)(torch.device(device))
+        # new_group calls this, which only NCCL has, on the other ranks of a backend that can split.
+        if not hasattr(backend, "perform_nocolor_split"):
+            type(backend).perform_nocolor_split = lambda *_: None
+        return backend
 
     dist.Backend.register_backend(BACKEND, create, extended_api=True, devices=[device, "cpu"])
+    _library = _torch.dispatch_library("IMPL", "graft_groups", "", __file__, 0)
+    _library.impl("connect", _torch.DispatchKey.CPU, _runtime.untraced(_connect_split), False)
+    _patch_monitored_barrier(device)
+    _sync_batch_norm.widen_statistics(device)
+    _patches.when_imported("torch.distributed.tensor", _dtensor.serve_bridge)
     atexit.register(lambda: torch.ops.graft_groups.close_all())
+
+
+def _connect(store: "dist.Store", rank: int, size: int, timeout: timedelta, is_job: bool) -> Any:
+    """A process group is the only way for a backend to pass between Python and the bridge."""
+    _futures.watch_callbacks()
+    store = _fresh_store(store, rank, size, timeout)
+    carrier: Any = dist.ProcessGroup(dist.PrefixStore("plugin", store), rank, size)
+    with _starting_batch_threads():
+        gloo = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, timeout)
+    _torch.backend_setter(carrier)(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo)
+    torch.ops.graft_groups.add_backend(carrier.boxed(), timeout // MILLISECOND, is_job)
+    return carrier
+
+
+def _connect_split(boxed: Any, timeout_ms: int) -> Any:
+    """For split_group. The bridge's group has only a store, a rank and a size."""
+    group: Any = dist.ProcessGroup.unbox(boxed)
+    store = dist.PrefixStore(BACKEND, group.get_group_store())
+    return _connect(store, group.rank(), group.size(), timeout_ms * MILLISECOND, False).boxed()
+
+
+def _patch_monitored_barrier(device: str) -> None:
+    """PyTorch's asks only a group's backend for the CPU, which the default group lacks."""
+    original = dist.monitored_barrier
+
+    @functools.wraps(original)
+    def monitored_barrier(
+        group: Any = None, timeout: Any = None, wait_all_ranks: bool = False
+    ) -> Any:
+        chosen = dist.group.WORLD if group is None else group
+        is_member = isinstance(chosen, dist.ProcessGroup)
+        if is_member and torch.device(device) in _torch.devices_of_group(chosen):
+            backend = _torch.backend_getter(chosen)(torch.device(device))
+            if backend.name() == BACKEND:
+                if timeout is not None and not isinstance(timeout, timedelta):
+                    timeout = timedelta(seconds=timeout)
+                if timeout is not None and timeout < MILLISECOND:
+                    raise ValueError(f"monitored_barrier needs a positive timeout, not {timeout}")
+                return backend.monitored_barrier(timeout or GROUPS_TIMEOUT, wait_all_ranks)
+        return original(group, timeout, wait_all_ranks)
+
+    dist.monitored_barrier = dist.distributed_c10d.monitored_barrier = monitored_barrier
 
 
 @contextlib.contextmanager

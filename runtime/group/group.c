@@ -7,6 +7,7 @@
 #include "../stream.h"
 #include "communicator.h"
 #include "lane.h"
+#include "mailbox.h"
 #include "request.h"
 #include "rules.h"
 #include "watchdog.h"
@@ -45,9 +46,10 @@ void graft_group_abort(graft_group *group, graft_status reason) {
 
 /* ------------------------------------------------------------------------ Channels */
 
-static size_t channel_index(const graft_collective *c) {
+static size_t channel_index(const graft_group *group, const graft_collective *c) {
   if (!graft_pattern_is_message(c->pattern)) return GRAFT_COLLECTIVE_CHANNEL;
-  if (c->tag || c->peer == GRAFT_ANY_PEER) return GRAFT_TAGGED_CHANNEL;
+  if (c->tag || c->peer == GRAFT_ANY_PEER || c->peer == group->ranks.rank)
+    return GRAFT_TAGGED_CHANNEL;
   return GRAFT_FIRST_PEER_CHANNEL + 2 * (size_t)c->peer + (c->pattern == GRAFT_SEND);
 }
 
@@ -66,7 +68,7 @@ static graft_status bind_to_device(graft_channel *channel, graft_device *device)
 
 static graft_status place_on_channel(graft_group *group, graft_request *request) {
   const graft_collective *c = &request->collective;
-  const size_t index = channel_index(c);
+  const size_t index = channel_index(group, c);
   request->group = group;
   graft_channel *channel = request->channel = &group->channels[index];
   if (!c->stream) return NULL;
@@ -180,6 +182,7 @@ bool graft_group_close(graft_group *group, int64_t patience_ms) {
 void graft_group_release(graft_group *group) {
   if (!group || is_forked(group)) return;
   graft_status_free(group->failure);
+  graft_mailbox_release(group);
   pthread_cond_destroy(&group->has_watch);
   pthread_cond_destroy(&group->has_changed);
   pthread_cond_destroy(&group->has_work);

@@ -76,8 +76,6 @@ static graft_status check_peer(const graft_group *group, const graft_collective 
   }
   if (c->peer < 0 || c->peer >= group->ranks.size)
     return INVALID("there is no rank %d in a group of %d", c->peer, group->ranks.size);
-  if (is_message && c->peer == group->ranks.rank)
-    return INVALID("a rank cannot exchange a message with itself; use copy_");
   return NULL;
 }
 

@@ -16,7 +16,7 @@ typedef struct graft_corner {
 
 /* A route to other ranks that has a stream, and perhaps a communicator of the plugin. There is one
  * for collectives, one for each peer and direction, and one for the messages that only the
- * transport can match: those with a tag, or from any peer. */
+ * transport can match: those with a tag, from any peer, or to the rank itself. */
 typedef struct graft_channel {
   int32_t shared;       /* The id of its stream on any device. 0 before the first use. */
   graft_device *device; /* Of the communicator. */
@@ -76,6 +76,7 @@ struct graft_group {
   pid_t process;
   graft_channel *channels;
   atomic_uint large_messages; /* Sent over the transport. */
+  atomic_uint_fast64_t monitored_barriers;
 
   pthread_mutex_t communicators_mutex; /* Keeps aborting apart from connecting and disconnecting. */
   bool has_aborted_communicators;
@@ -84,8 +85,9 @@ struct graft_group {
   pthread_cond_t has_work, has_changed;
   graft_status failure;
   graft_lane *lanes;
-  struct graft_duty *holds; /* The threads that are in the callbacks of collectives. */
-  uint64_t latest_place;    /* Among the collectives that have begun. */
+  struct graft_letter *mailbox; /* See mailbox.h. */
+  struct graft_duty *holds;     /* The threads that are in the callbacks of collectives. */
+  uint64_t latest_place;        /* Among the collectives that have begun. */
   size_t unheld_lanes, idle_threads, thread_count;
   pthread_t *threads;
   bool is_closing, threads_must_end;

@@ -1,6 +1,7 @@
 #include "transport.h"
 
 #include "header.h"
+#include "mailbox.h"
 
 enum {
   GATHERED_BYTES = 64 << 10, /* The most that the ranks together send with their headers. */
@@ -153,6 +154,19 @@ static graft_status find_extremes(graft_group *group, graft_request *request,
 
 static int32_t public_tag(int32_t tag) { return tag < FIRST_PRIVATE_TAG ? tag : tag - TAG_FOLD; }
 
+static graft_status send_bytes(graft_group *group, const graft_message *message, int32_t tag,
+                               int64_t timeout_ms) {
+  if (message->peer == group->ranks.rank) return graft_mailbox_put(group, message, tag);
+  return group->transport->exchange(group->context, message, NULL, tag, timeout_ms);
+}
+
+static graft_status receive_bytes(graft_group *group, graft_message *message, int32_t tag,
+                                  int64_t timeout_ms) {
+  if (message->peer == group->ranks.rank)
+    return graft_mailbox_take(group, message, tag, timeout_ms);
+  return group->transport->exchange(group->context, NULL, message, tag, timeout_ms);
+}
+
 /* A large payload has a tag of its own, so that another receive cannot take it for a header. */
 static graft_status send_message(graft_group *group, const graft_request *request,
                                  const graft_tensor *data, graft_header *header) {
@@ -166,13 +180,11 @@ static graft_status send_message(graft_group *group, const graft_request *reques
     copy_bytes(header + 1, data->address, header->payload_bytes);
     message.size_bytes += header->payload_bytes;
   }
-  GRAFT_TRY(group->transport->exchange(group->context, &message, NULL, public_tag(c->tag),
-                                       c->timeout_ms));
+  GRAFT_TRY(send_bytes(group, &message, public_tag(c->tag), c->timeout_ms));
   if (!data || !header->payload_tag) return NULL;
   message.bytes = data->address;
   message.size_bytes = header->payload_bytes;
-  return group->transport->exchange(group->context, &message, NULL, header->payload_tag,
-                                    c->timeout_ms);
+  return send_bytes(group, &message, header->payload_tag, c->timeout_ms);
 }
 
 static graft_status receive_message(graft_group *group, graft_request *request,
@@ -180,8 +192,7 @@ static graft_status receive_message(graft_group *group, graft_request *request,
   const graft_collective *c = &request->collective;
   graft_message message = {
       .bytes = header, .size_bytes = sizeof *header + SMALL_MESSAGE_BYTES, .peer = c->peer};
-  GRAFT_TRY(group->transport->exchange(group->context, NULL, &message, public_tag(c->tag),
-                                       c->timeout_ms));
+  GRAFT_TRY(receive_bytes(group, &message, public_tag(c->tag), c->timeout_ms));
   request->sender = message.peer;
   const graft_header expected = graft_header_of(group, request);
   graft_status mismatch = graft_header_match(header, &expected, message.peer);
@@ -196,8 +207,7 @@ static graft_status receive_message(graft_group *group, graft_request *request,
   message.size_bytes = header->payload_bytes;
   message.bytes = mismatch || !data ? graft_heap_aligned(message.size_bytes) : data->address;
   if (!message.bytes) return mismatch;
-  graft_status status = group->transport->exchange(group->context, NULL, &message,
-                                                   header->payload_tag, c->timeout_ms);
+  graft_status status = receive_bytes(group, &message, header->payload_tag, c->timeout_ms);
   if (mismatch || !data) free(message.bytes);
   return graft_status_first(mismatch, status);
 }

@@ -417,7 +417,6 @@ def test_bad_calls_are_refused_and_the_group_goes_on(rank):
         (lambda: dist.all_reduce(sim([1], torch.uint64), Op.MAX), "uint64 has no"),
         (lambda: dist.all_reduce(one.expand(3)), "expanded tensor"),
         (lambda: world.broadcast(one, 5), "no rank 5 in a group of 2"),
-        (lambda: world.send([one], rank, 0), "with itself"),
         (lambda: world.send([one], 1 - rank, -3), "tag -3 is negative"),
     ]:
         with pytest.raises(RuntimeError, match=words):
