@@ -89,7 +89,9 @@ class Recording {
     // The copies may be in another stream's memory, which is free for reuse once they are dropped.
     for (const auto &[key, original] : originals_)
       if (is_ours(original.first)) stream_on(original.first.device()).synchronize();
-    for (auto &[generator, state] : generators_) generator.set_state(state);
+    // The first comes last, since generators may share their state.
+    for (auto kept = generators_.rbegin(); kept != generators_.rend(); ++kept)
+      kept->first.set_state(kept->second);
   }
 
   std::unordered_set<c10::Stream> streams;

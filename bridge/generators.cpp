@@ -4,6 +4,7 @@
 #include <ATen/EmptyTensor.h>
 
 #include <cstring>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -13,59 +14,104 @@
 namespace graft {
 namespace {
 
-// Callers hold mutex_, as they do for PyTorch's own generators. The state has CUDA's format.
-class Generator final : public c10::GeneratorImpl {
+// The next draw. Generators share one through their graph-safe state, so it has its own lock.
+class Position {
  public:
-  Generator(c10::DeviceIndex index, Draw next)
-      : GeneratorImpl({kDeviceType, index}, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
-        next_(next) {}
+  explicit Position(Draw next) : next_(next) {}
 
-  static c10::DeviceType device_type() { return kDeviceType; }
+  Draw get() const {
+    const std::lock_guard lock(mutex_);
+    return next_;
+  }
+
+  void set(Draw next) {
+    const std::lock_guard lock(mutex_);
+    next_ = next;
+  }
 
   Draw take() {
+    const std::lock_guard lock(mutex_);
     const Draw draw = next_;
     next_.offset += GRAFT_RANDOM_OFFSET_STEP;
     return draw;
   }
 
+ private:
+  mutable std::mutex mutex_;
+  Draw next_;
+};
+
+// Callers hold mutex_, as they do for PyTorch's own generators. The state has CUDA's format.
+class Generator final : public c10::GeneratorImpl {
+ public:
+  Generator(c10::DeviceIndex index, std::shared_ptr<Position> position)
+      : GeneratorImpl({kDeviceType, index}, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
+        position_(std::move(position)) {}
+
+  Generator(c10::DeviceIndex index, Draw next)
+      : Generator(index, std::make_shared<Position>(next)) {}
+
+  static c10::DeviceType device_type() { return kDeviceType; }
+
+  Draw take() { return position_->take(); }
+
   void set_current_seed(uint64_t seed) override { move_to({seed, 0}); }
-  uint64_t current_seed() const override { return next_.seed; }
-  void set_offset(uint64_t offset) override { move_to({next_.seed, offset}); }
-  uint64_t get_offset() const override { return next_.offset; }
+  uint64_t current_seed() const override { return position_->get().seed; }
+  void set_offset(uint64_t offset) override { move_to({current_seed(), offset}); }
+  uint64_t get_offset() const override { return position_->get().offset; }
 
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(true));
-    return next_.seed;
+    return current_seed();
   }
 
   void set_state(const c10::TensorImpl &state) override {
     at::detail::check_rng_state(state);
-    TORCH_CHECK(state.numel() == sizeof next_, "RNG state is wrong size: a ",
-                graft_backend_name(backend), " generator has ", sizeof next_, " bytes, not ",
-                state.numel());
     Draw next;
+    TORCH_CHECK(state.numel() == sizeof next, "RNG state is wrong size: a ",
+                graft_backend_name(backend), " generator has ", sizeof next, " bytes, not ",
+                state.numel());
     std::memcpy(&next, state.data(), sizeof next);
     move_to(next);
   }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-    at::TensorBase state = at::detail::empty_cpu({sizeof next_}, at::kByte);
-    std::memcpy(state.mutable_data_ptr(), &next_, sizeof next_);
+    const Draw next = position_->get();
+    at::TensorBase state = at::detail::empty_cpu({sizeof next}, at::kByte);
+    std::memcpy(state.mutable_data_ptr(), &next, sizeof next);
     return state.getIntrusivePtr();
+  }
+
+  // As on CUDA, such a state is a generator, and a draw from either of the two advances both.
+  c10::intrusive_ptr<GeneratorImpl> graphsafe_get_state() const override {
+    return c10::make_intrusive<Generator>(device().index(), position_);
+  }
+
+  void graphsafe_set_state(const c10::intrusive_ptr<GeneratorImpl> &state) override {
+    TORCH_CHECK(state->device().type() == kDeviceType, "expected the state of a ",
+                graft_backend_name(backend), " generator, but got one of ", state->device());
+    check_not_recorded();
+    position_ = static_cast<const Generator &>(*state).position_;
   }
 
  private:
   // A replay would not repeat it, and would draw other numbers than the program counts on.
-  void move_to(Draw next) {
+  void check_not_recorded() const {
     TORCH_CHECK(!is_recorded(device()),
                 "setting a generator's state cannot be captured; checkpointing does that, unless "
                 "it is given preserve_rng_state=False");
-    next_ = next;
   }
 
-  Generator *clone_impl() const override { return new Generator(device().index(), next_); }
+  void move_to(Draw next) {
+    check_not_recorded();
+    position_->set(next);
+  }
 
-  Draw next_;
+  Generator *clone_impl() const override {
+    return new Generator(device().index(), position_->get());
+  }
+
+  std::shared_ptr<Position> position_;
 };
 
 std::vector<at::Generator> *const default_generators = new std::vector<at::Generator>;

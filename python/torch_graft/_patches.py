@@ -17,6 +17,9 @@ from torch_graft import _layers, _requests, _torch, _tracing
 
 
 def apply(name: str, plugin_path: str) -> None:
+    from torch_graft import _data_parallel
+    from torch_graft._device import streams
+
     _patch_dlpack_device(name)
     setattr(torch.nn.Module, name, _MethodUnlessChild(name, getattr(torch.nn.Module, name)))
     ForkingPickler.register(torch.UntypedStorage, functools.partial(_reduce, name, plugin_path))
@@ -26,6 +29,8 @@ def apply(name: str, plugin_path: str) -> None:
     _layers.accumulate_as_the_cpu_does(name)
     _layers.zero_padding_as_the_cpu_does(name)
     _patch_kernel_registration(name)
+    _data_parallel.install()
+    streams.add_priority_to_streams()
     mend_template_filter()
     if torch.distributed.is_available() and torch.__version__ < "2.14":
         _patch_group_maker(name)
@@ -105,14 +110,15 @@ class _MethodUnlessChild:
 
 
 def _patch_dlpack_device(name: str) -> None:
-    """PyTorch's knows the device only under a name that it never has."""
+    """PyTorch's does not know the device's name, and takes all pinned memory for CUDA's."""
     original = torch.Tensor.__dlpack_device__
 
     @functools.wraps(original)
     def dlpack_device(self: torch.Tensor) -> Any:
-        if self.device.type != name:
-            return original(self)
-        return DLDeviceType.kDLExtDev, self.device.index
+        if self.device.type == name:
+            return DLDeviceType.kDLExtDev, self.device.index
+        kind, index = original(self)
+        return DLDeviceType.kDLCPU if self.is_cpu else kind, index
 
     torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]
 

@@ -74,3 +74,41 @@ def test_the_parts_of_an_op_keep_their_dtypes(dev):
     with torch.autocast(dev, dtype=torch.half):
         product = torch.mm(a, a, out_dtype=torch.float)
     assert_same(product, torch.full((2, 2), 131072.0))
+
+
+def test_the_modules_amp_has_the_arguments_of_cudas(dev, module):
+    amp, seen = module.amp, []
+
+    class Square(torch.autograd.Function):
+        @staticmethod
+        @amp.custom_fwd(cast_inputs=torch.float32)
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        @amp.custom_bwd
+        def backward(context, grad):
+            return 2 * context.saved_tensors[0] * grad
+
+    class Noted(torch.autograd.Function):
+        forward = staticmethod(amp.custom_fwd(lambda _, x: x.clone()))
+
+        @staticmethod
+        @amp.custom_bwd
+        def backward(_, grad):
+            seen.append(torch.is_autocast_enabled(dev))
+            return grad
+
+    weight, scaler = ramp(1, 2).to(dev).requires_grad_(), amp.GradScaler(4.0)
+    with amp.autocast():
+        y = F.linear(ramp(1, 2).to(dev), weight)
+        loss = Noted.apply(Square.apply(y)).sum()
+        with amp.autocast(False):
+            assert (weight @ weight.t()).dtype == torch.float32
+    assert (y.dtype, loss.item()) == (torch.float16, 25)
+    scaler.scale(loss).backward()
+    assert weight.grad.tolist() == [[40, 80]] and seen == [True]
+    scaler.step(torch.optim.SGD([weight], lr=0.5))
+    assert weight.tolist() == [[-4, -8]]
+    assert amp.autocast(dtype=torch.bfloat16)(torch.mm)(weight, weight.t()).dtype == torch.bfloat16

@@ -64,6 +64,13 @@ def test_dlpack_shares_memory(dev, module):
     assert ramp(1).__dlpack_device__() == (1, 0)
 
 
+def test_a_pinned_tensor_is_the_cpus_to_dlpack(dev):
+    pinned = ramp(3).pin_memory()
+    assert pinned.__dlpack_device__() == (1, 0)
+    torch.from_dlpack(pinned, device="cpu", copy=False).neg_()
+    assert pinned.tolist() == [-1, -2, -3]
+
+
 @pytest.mark.on("host")
 def test_visible_memory_has_its_real_address(dev):
     x = ramp(3).to(dev)

@@ -201,3 +201,13 @@ def test_threads_on_streams_with_random_delays(dev):
         GRAFT_OPTIONS="delay_us=200",
         GRAFT_CHECK_STREAMS="1",
     )
+
+
+def test_a_stream_tells_its_priority(dev, module):
+    assert module.Stream.priority_range() == module.Stream().priority_range() == (0, -1)
+    for asked, given in ((0, 0), (-1, -1), (-5, -1), (2, 0)):
+        assert {module.Stream(priority=asked).priority for _ in range(40)} == {given}
+    with module.stream(module.Stream(priority=-1)):
+        assert module.current_stream().priority == -1
+    assert module.default_stream().priority == 0
+    assert not hasattr(torch.Stream("cpu"), "priority")

@@ -1,6 +1,7 @@
 """The module `torch.<name>`, shaped like torch.cuda."""
 
-from torch_graft._device import memory, random
+from torch_graft._device import amp, memory, random
+from torch_graft._device._state import NAME as _NAME
 from torch_graft._device._state import backend as _backend
 from torch_graft._device.devices import (
     _exchange_device,
@@ -70,6 +71,7 @@ __all__ = [
     "Event",
     "Stream",
     "StreamContext",
+    "amp",
     "can_device_access_peer",
     "check_streams",
     "current_device",
@@ -125,6 +127,7 @@ __all__ = [
 
 # The rest is what PyTorch itself looks for in a device module.
 
+__name__ = f"torch.{_NAME}"  # Dynamo finds the result of get_device_module again by this.
 _is_in_bad_fork = _backend.is_forked
 _maybe_exchange_device = _exchange_device
 

@@ -1,12 +1,16 @@
 """Streams and events."""
 
 import contextlib
+import ctypes
+import gc
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from torch_graft._device._state import NAME, DeviceLike, backend, index_of
+
+URGENT_IDS = range(33, 65)  # As graft_stream_next_id hands them out.
 
 
 class _StandsFor(type):
@@ -27,6 +31,25 @@ class Stream(metaclass=_StandsFor):
         if identity:
             return torch.Stream(**identity)
         return torch.Stream(torch.device(NAME, index_of(device)), priority=priority)
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        """The least urgent and the most. Any other number counts as the nearer of these."""
+        return 0, -1
+
+
+def add_priority_to_streams() -> None:
+    """torch.Stream refuses setattr, so this adds to its dictionary, as a C extension would."""
+
+    def priority(stream: torch.Stream) -> int:
+        if stream.device.type != NAME:
+            raise AttributeError(f"a torch.Stream of {stream.device} has no priority")
+        return -1 if stream.stream_id in URGENT_IDS else 0
+
+    (members,) = gc.get_referents(vars(torch.Stream))
+    members.setdefault("priority", property(priority))
+    members.setdefault("priority_range", staticmethod(Stream.priority_range))
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(torch.Stream))
 
 
 class Event(metaclass=_StandsFor):
