@@ -24,9 +24,9 @@ class OddBoolPlacement(Placement):
         super().__init__(device)
         self._chance = torch.Generator().manual_seed(0)
 
-    def _move(self, flat: torch.Tensor) -> Region:
+    def move_storage(self, flat: torch.Tensor) -> Region:
         if flat.dtype != torch.bool:
-            return super()._move(flat)
+            return super().move_storage(flat)
         choices = torch.randint(len(TRUE_BYTES), flat.shape, generator=self._chance)
         odd = torch.tensor(TRUE_BYTES, dtype=torch.uint8)[choices] * flat
         # Copied as bytes, since the CPU's copy of bools may turn them into 1.

@@ -63,7 +63,7 @@ class Placement:
         if storage not in self.regions:
             unit = torch.uint8 if storage.nbytes() % tensor.itemsize else tensor.dtype
             flat = torch.empty(0, dtype=unit, device=tensor.device).set_(storage)
-            self.regions[storage] = self._move(flat)
+            self.regions[storage] = self.move_storage(flat)
         region = self.regions[storage]
         moved = torch.empty(0, dtype=tensor.dtype, device=self.device)
         moved.set_(
@@ -73,7 +73,7 @@ class Placement:
         moved = moved.conj() if tensor.is_conj() else moved
         return _torch.neg_view(moved) if tensor.is_neg() else moved
 
-    def _move(self, flat: torch.Tensor) -> Region:
+    def move_storage(self, flat: torch.Tensor) -> Region:
         return Region(flat, flat.to(self.device, copy=True), [])
 
 
