@@ -18,6 +18,8 @@ if TYPE_CHECKING:  # The few objects whose types matter. The others are Any.
 
 TEMPLATES = "torch.testing._internal.common_device_type"
 INTERFACES = "torch._dynamo.device_interface"
+DYNAMO_PACKAGE = "torch._dynamo"
+TRACE_RULES = f"{DYNAMO_PACKAGE}.trace_rules"
 LIBRARY_PACKAGE = "torch._library"
 TEST_PACKAGE = "torch.testing._internal"
 TEST_FLAG_MODULES = [f"{TEST_PACKAGE}.common_{name}" for name in ("utils", "cuda", "nn")]
@@ -102,6 +104,9 @@ def _members(prefix: str, names: str, since: str = "2.10") -> None:
 SCHEMA = _member("torch:ops.aten.add.Tensor._schema")
 PACKET_NAME = _member("torch:ops.aten.add._qualified_op_name")
 CHILDREN = _member("torch.nn:Module._modules")
+MARKED_CONSTANT = _member(
+    "torch._dynamo.utils:is_compile_supported._dynamo_marked_constant", since="2.16"
+)
 CUDA_SLEEP = _member("torch.cuda:_sleep")
 RESTORE_LOCATION = _member("torch.serialization:_get_restore_location")
 RUN_BACKWARD = _member("torch.autograd:_engine_run_backward")

@@ -14,6 +14,8 @@ torch.manual_seed(0)
 llama, prompt = transformers.LlamaForCausalLM(config), torch.arange(3, 7)[None]
 on_cpu = llama.generate(prompt, max_new_tokens=3).tolist()
 assert llama.cuda().generate(prompt.cuda(), max_new_tokens=3).tolist() == on_cpu
+compiled = torch.compile(llama, backend="eager", fullgraph=True)
+torch.testing.assert_close(compiled(prompt.cuda()).logits, llama(prompt.cuda()).logits)
 
 arguments = transformers.TrainingArguments("run", max_steps=2, bf16=True, report_to=[])
 rows = [{"input_ids": prompt[0], "labels": prompt[0]}] * 4

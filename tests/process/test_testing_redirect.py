@@ -234,6 +234,22 @@ SUITE = """
             return torch.sin(x) + torch.ones(2, device="cuda") + torch.ones(2).to("cuda")
         compiled = torch.compile(step, backend="eager", fullgraph=True)
         assert compiled(torch.zeros(2).cuda()).tolist() == [2, 2]
+
+    def test_dynamo_gets_the_programs_answers():
+        class Asking(nn.Module):
+            def forward(self, x):
+                return x + torch.cuda.is_available() + 2 * torch.is_autocast_enabled()
+        graphs = []
+        def backend(graph, inputs):
+            graphs.append(graph)
+            return graph
+        model, x = Asking(), torch.zeros(1).cuda()
+        model.compile(backend=backend, fullgraph=True)
+        for _ in range(2):
+            assert model(x).item() == 1
+            with torch.autocast("cuda"):
+                assert model(x).item() == 3
+        assert len(graphs) == 2
 """
 
 
@@ -241,7 +257,7 @@ def test_a_suite_written_for_cuda_passes(tmp_path):
     (tmp_path / "test_cuda.py").write_text(textwrap.dedent(SUITE))
     options = ("-p", "torch_graft.testing", "--graft-redirect-cuda", "--tb=short")
     done = run("-m", "pytest", *options, cwd=tmp_path, GRAFT_DEVICE="sim")
-    assert done.returncode == 0 and " 20 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and " 21 passed" in done.stdout, done.stdout + done.stderr
 
 
 def test_a_script_runs_with_its_arguments_and_its_children(tmp_path):

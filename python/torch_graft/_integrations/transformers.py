@@ -99,6 +99,7 @@ def offload_caches(cache_utils: Any, changes: Changes) -> None:
         return
     for name in ("prefetch", "offload"):
         require(cache_type, name, "layer_idx", "only_non_sliding")
+    device = changes.device  # Dynamo traces the wrapper, and cannot take `changes` in its closure.
 
     @changes.wrap(cache_type, "update")
     def update_layer(
@@ -110,7 +111,7 @@ def offload_caches(cache_utils: Any, changes: Changes) -> None:
         *args: Any,
         **keywords: Any,
     ) -> Any:
-        if not getattr(cache, "offloading", False) or key_states.device.type != changes.device:
+        if not getattr(cache, "offloading", False) or key_states.device.type != device:
             return original(cache, key_states, value_states, layer_idx, *args, **keywords)
         cache.prefetch_stream = torch.accelerator.current_stream(key_states.device)
         if layer_idx < len(cache.layers):  # A lone layer has no other to fetch it.

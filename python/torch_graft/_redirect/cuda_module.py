@@ -15,6 +15,8 @@ from torch_graft._redirect.target import Target
 
 _CYCLES_PER_PRODUCT = 1_000_000
 
+_CONSTANTS = ("device_count", "is_available", "is_bf16_supported")
+
 _OLD_NAMES = {
     "max_memory_cached": "max_memory_reserved",
     "memory_cached": "memory_reserved",
@@ -48,6 +50,7 @@ def install(patcher: Patcher, target: Target) -> None:
     offered = {name: getattr(target.module, name) for name in dir(target.module)}
     offered |= {old: offered[new] for old, new in _OLD_NAMES.items() if new in offered}
     offered |= _extras(target) | _hardware(target)
+    offered |= {name: _constant(offered[name]) for name in _CONSTANTS if name in offered}
 
     def disguise(module: ModuleType, counterparts: dict[str, Any]) -> None:
         members = {}
@@ -65,6 +68,16 @@ def install(patcher: Patcher, target: Target) -> None:
     # amp is redirected where it calls torch.amp, and nvtx needs no GPU.
     for name in ("comm", "gds", "graphs", "jiterator", "nccl", "profiler", "tunable"):
         patcher.when_imported(f"torch.cuda.{name}", lambda module: disguise(module, {}))
+
+
+def _constant(function: Any) -> Any:
+    """As torch.compiler.assume_constant_result, which would import Dynamo."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    setattr(call, _torch.MARKED_CONSTANT, True)
+    return call
 
 
 def _is_cudas_own(member: Any) -> bool:

@@ -85,19 +85,22 @@ def _is_stand_in(cls: type) -> bool:
 
 def _autocast_state(target: Target) -> dict[str, Callable[..., Any]]:
     """Without a device type, these mean CUDA."""
+    # Dynamo traces the functions below, and would find them again under these names.
+    real_is_enabled, real_set_enabled = torch.is_autocast_enabled, torch.set_autocast_enabled
+    real_get_dtype, real_set_dtype = torch.get_autocast_dtype, torch.set_autocast_dtype
 
     def set_enabled(*args: Any) -> None:
         device_type = args[0] if len(args) == 2 else "cuda"
-        torch.set_autocast_enabled(target.device(device_type), args[-1])
+        real_set_enabled(target.device(device_type), args[-1])
 
     def get_dtype(device_type: str = "cuda") -> torch.dtype:
-        return torch.get_autocast_dtype(target.device(device_type))
+        return real_get_dtype(target.device(device_type))
 
     def set_dtype(device_type: str, dtype: torch.dtype) -> None:
-        torch.set_autocast_dtype(target.device(device_type), dtype)
+        real_set_dtype(target.device(device_type), dtype)
 
     def is_enabled(device_type: str = "cuda") -> bool:
-        return torch.is_autocast_enabled(target.device(device_type))
+        return real_is_enabled(target.device(device_type))
 
     return {
         "is_autocast_enabled": is_enabled,

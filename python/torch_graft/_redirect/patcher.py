@@ -48,7 +48,7 @@ class Patcher(contextlib.ExitStack):
                 raise AttributeError(name)
             value = vars(module)[name]
             # A test's own mock outranks us.
-            return disguised if value is real and target.is_outsider_asking() else value
+            return disguised if value is real and target.is_outsider_looking_up(name) else value
 
         def put(module: ModuleType, value: object) -> None:
             # A mock ends by putting back what it saw.

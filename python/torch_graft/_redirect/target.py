@@ -6,12 +6,15 @@ from typing import Any
 
 import torch
 
+from torch_graft import _torch
 from torch_graft._errors import GraftError
 
 _CUDA = re.compile(r"cuda(:\d+)?")
 
 # They only count the devices, as for `torchrun --nproc-per-node gpu`.
 _LAUNCHERS = ("torch.distributed.run",)
+
+_COMPILER_AND_CALLERS = (_torch.DYNAMO_PACKAGE, "torch.nn.modules.module")
 
 
 class Target:
@@ -27,6 +30,20 @@ class Target:
     def is_outsider_asking(self) -> bool:
         """Whether the caller's caller is code that should believe in CUDA."""
         return self.is_outsider(sys._getframe(2).f_globals.get("__name__"))
+
+    def is_outsider_looking_up(self, name: str) -> bool:
+        """The same for a member of a module, which Dynamo looks up on the program's behalf.
+
+        Its guards do that again from C, under whichever frame calls the compiled code, and must
+        find the same object. So PyTorch gets the truth only where its own code asks for the name.
+        """
+        frame = sys._getframe(2)
+        module, names = frame.f_globals.get("__name__"), frame.f_code.co_names
+        if self.is_outsider(module):
+            return True
+        if name in names or module == _torch.TRACE_RULES:
+            return False
+        return "getattr" not in names or str(module).startswith(_COMPILER_AND_CALLERS)
 
     def is_outsider(self, module: object) -> bool:
         return module in _LAUNCHERS or str(module).partition(".")[0] not in self._insiders
