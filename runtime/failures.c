@@ -34,6 +34,7 @@ typedef struct thread_state {
   uint64_t first_raised; /* See graft_failures_hold. */
   graft_work *innermost;
   bool has_queued; /* Since its last wait. */
+  bool disowns_work;
 } thread_state;
 
 static _Thread_local thread_state this_thread;
@@ -86,7 +87,10 @@ static bool is_alive(uint64_t thread) {
   return state;
 }
 
+void graft_failures_disown_work(bool is_disowned) { this_thread.disowns_work = is_disowned; }
+
 graft_work_id graft_failures_current_work(void) {
+  if (this_thread.disowns_work) return (graft_work_id){{GRAFT_ANY_THREAD, ++last_number}};
   const graft_work *work = this_thread.innermost;
   const uint64_t thread = work ? work->range.thread : current_thread();
   return (graft_work_id){{thread, ++last_number}};
@@ -188,7 +192,10 @@ void graft_failures_fail_work(graft_work_id work, graft_status status) {
   if (!status) return;
   status = graft_status_note(status, "queued work failed");
   pthread_mutex_lock(&mutex);
-  add((graft_work_range){work.words[0], work.words[1], work.words[1]}, status);
+  if (work.words[0] == GRAFT_ANY_THREAD)
+    unowned = graft_status_first(unowned, status);
+  else
+    add((graft_work_range){work.words[0], work.words[1], work.words[1]}, status);
   pthread_mutex_unlock(&mutex);
 }
 
@@ -197,6 +204,14 @@ void graft_failures_add_unowned(graft_device *device, graft_status status) {
   status = name_device(device, status);
   pthread_mutex_lock(&mutex);
   unowned = graft_status_first(unowned, status);
+  pthread_mutex_unlock(&mutex);
+}
+
+void graft_failures_add_cause(graft_device *device, graft_status status) {
+  if (!status) return;
+  status = name_device(device, status);
+  pthread_mutex_lock(&mutex);
+  unowned = graft_status_first(status, unowned);
   pthread_mutex_unlock(&mutex);
 }
 
@@ -412,7 +427,8 @@ graft_status graft_failures_take(graft_wait_kind kind) {
   if (kind == GRAFT_WAIT_FOR_ALL_WORK && !is_holding) adopt_strays(thread);
   graft_status status = take_own(thread);
   if (!is_holding) {
-    status = graft_status_first(status, unowned);
+    /* Such as an aborted collective, of which the thread's own failure may be an effect. */
+    status = graft_status_first(unowned, status);
     unowned = NULL;
     this_thread.has_queued = false;
   }

@@ -20,6 +20,13 @@ void graft_failures_fail_work(graft_work_id work, graft_status status);
 /* Consumes a failure of nobody's work, which the next wait of any thread raises. Accepts NULL. */
 void graft_failures_add_unowned(graft_device *device, graft_status status);
 
+/* The same for one that explains failures which may have been found before it. */
+void graft_failures_add_cause(graft_device *device, graft_status status);
+
+/* While this is set, the work that the calling thread queues is nobody's. It is for a thread of the
+ * runtime's own, whose waits the program does not see. */
+void graft_failures_disown_work(bool is_disowned);
+
 /* The halves of graft_work_begin and graft_work_end. */
 graft_status graft_failures_enter(graft_work *work);
 void graft_failures_leave(graft_work *work, const graft_operand_span *written, size_t count);

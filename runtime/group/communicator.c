@@ -5,6 +5,7 @@
 #include "../clock.h"
 #include "../failures.h"
 #include "../stream.h"
+#include "lane.h"
 #include "watchdog.h"
 
 enum { LONGEST_PAUSE_MS = 50 };
@@ -127,7 +128,9 @@ graft_status graft_communicator_run(graft_group *group, graft_request *request,
   if (graft_pattern_is_message(pattern)) call->root = 0;
   graft_watch *watch;
   GRAFT_TRY(graft_watch_begin(group, request, &watch));
+  graft_failures_disown_work(graft_lanes_own_this_thread());
   graft_status status = GRAFT_PLUGIN_CALL(primitive_for(&group->ops, pattern)(call));
+  graft_failures_disown_work(false);
   graft_stream_note_work(stream);
   return graft_status_first(graft_watch_end_with_stream(watch), status);
 }

@@ -73,7 +73,7 @@ static graft_status verdict(const comparison *done) {
 
 static void inspect(graft_deferred *deferred) {
   comparison *done = GRAFT_CONTAINER_OF(deferred, comparison, deferred);
-  graft_failures_add_unowned(done->device, graft_status_note(verdict(done), "%s", done->op));
+  graft_failures_add_cause(done->device, graft_status_note(verdict(done), "%s", done->op));
   free(done);
 }
 

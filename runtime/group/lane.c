@@ -23,7 +23,10 @@ typedef struct graft_duty {
 } graft_duty;
 
 static _Thread_local graft_duty *duties;
+static _Thread_local bool is_groups_thread;
 static atomic_uint_fast64_t last_place;
+
+bool graft_lanes_own_this_thread(void) { return is_groups_thread; }
 
 bool graft_lanes_are_served_here(const graft_group *group) {
   const graft_duty *each = duties;
@@ -216,6 +219,7 @@ static void hold(graft_group *group, graft_lane *lane, bool is_borrowed) {
 
 static void *serve(void *argument) {
   graft_group *group = argument;
+  is_groups_thread = true;
   graft_duty own = {.group = group};
   duties = &own;
   pthread_mutex_lock(&group->mutex);

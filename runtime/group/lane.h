@@ -11,6 +11,9 @@ graft_status graft_lanes_take(graft_group *group, graft_request *request);
  * callback, and may be what others are waiting for. */
 bool graft_lanes_are_served_here(const graft_group *group);
 
+/* Whether a group has started the calling thread, and not only borrowed it. */
+bool graft_lanes_own_this_thread(void);
+
 /* These two do nothing unless the thread is in the callback of a collective. */
 
 /* Comes before a wait for a request that is not issued. If that is queued behind the callback, the

@@ -282,6 +282,22 @@ static void test_a_wait_hides_no_failure_of_another_group(void) {
   rig_stop();
 }
 
+static graft_status fail_later(const graft_collective_call *call) {
+  graft_failures_fail_work(graft_failures_current_work(),
+                           graft_status_make(GRAFT_CODE_FAILED, "link down"));
+  return NULL;
+}
+
+static void test_a_failure_of_what_the_groups_thread_queued_reaches_the_program(void) {
+  start(fail_later);
+  const graft_view data = RIG_FLOATS(1);
+  EXPECT_OK(run(summing(&data))); /* It connects, and so is on that thread. */
+  EXPECT_STATUS(graft_stream_drain(rig.streams[0]), GRAFT_CODE_FAILED, "link down");
+  graft_buffer_release(data.buffer);
+  close_group();
+  rig_stop();
+}
+
 static void test_sizes_that_differ_are_an_error(void) {
   for (int has_plugin = 0; has_plugin < 2; has_plugin++) {
     start(has_plugin ? describe_call : NULL);
@@ -397,6 +413,7 @@ int main(void) {
   GRAFT_RUN(test_a_plugin_that_copies_through_the_host_is_called_from_another_thread);
   GRAFT_RUN(test_the_sum_behind_a_float8_average_is_wider);
   GRAFT_RUN(test_a_wait_hides_no_failure_of_another_group);
+  GRAFT_RUN(test_a_failure_of_what_the_groups_thread_queued_reaches_the_program);
   GRAFT_RUN(test_sizes_that_differ_are_an_error);
   GRAFT_RUN(test_a_callback_keeps_the_place_where_it_was_attached);
   GRAFT_RUN(test_threads_share_a_group);
