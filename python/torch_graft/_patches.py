@@ -2,8 +2,9 @@
 
 import functools
 import sys
+import threading
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from multiprocessing.reduction import ForkingPickler
 from types import ModuleType, SimpleNamespace
 from typing import Any, ClassVar
@@ -170,12 +171,21 @@ def when_imported(name: str, patch: Callable[[Any], None]) -> None:
 
 class _ImportWatcher:
     waiting: ClassVar[dict[str, list[Callable[[Any], None]]]] = {}
+    searches: ClassVar[set[tuple[str, int]]] = set()
 
     @classmethod
     def find_spec(
         cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in cls.waiting else None
+        if name not in cls.waiting or (search := (name, threading.get_ident())) in cls.searches:
+            return None
+        # An editable install may have a finder of its own. Other watchers ask this one in turn.
+        cls.searches.add(search)
+        try:
+            finders = [each.find_spec for each in sys.meta_path if hasattr(each, "find_spec")]
+            spec = next(filter(None, (find(name, path, target) for find in finders)), None)
+        finally:
+            cls.searches.remove(search)
         if spec and spec.loader:
             execute = spec.loader.exec_module
 

@@ -68,6 +68,21 @@ def test_a_library_that_imports_pytorch_is_changed_once_it_is_whole(run, importe
     assert not done.stderr
 
 
+def test_a_library_with_a_finder_of_its_own_is_changed(run, tmp_path):
+    """As an editable install has."""
+    source = f"""
+        from importlib.machinery import PathFinder
+        class Finder:
+            def find_spec(self, name, path, target=None):
+                return PathFinder.find_spec(name, [{str(tmp_path)!r}]) if name == "lib" else None
+        sys.meta_path.append(Finder())
+        import lib
+        assert lib.find() == "sim"
+        """
+    first = "_integrations.HOOKS = {'lib': {'lib': 'early'}}"
+    run(source, first, {"__init__": LIBRARY["early"]}, PYTHONPATH=None)
+
+
 def test_a_library_that_copes_is_not_changed(run):
     files = {"early": "def find(): return 'sim'"}
     run("import lib.early; assert state() == 'not needed'", files=files)
