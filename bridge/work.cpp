@@ -55,15 +55,17 @@ void install_work() { Work::is_queued_ = graft_work_is_queued(backend); }
 // With no buffer if the tensor has no memory on a device.
 graft_operand_span Work::span_of(const at::Tensor &tensor, graft_access access) const {
   if (!tensor.defined() || !is_ours(tensor) || !tensor.has_storage() || !tensor.numel()) return {};
-  const c10::DataPtr &data = tensor.storage().data_ptr();
-  graft_buffer *buffer = buffer_of(data);
+  const c10::Storage &storage = tensor.storage();
+  graft_buffer *buffer = buffer_of(storage.data_ptr());
   if (!buffer || !(access & GRAFT_ACCESS_WRITE)) return {buffer, nullptr, 0, 0, access};
+  graft_stream *stream = is_call_ ? stream_ : current_stream(tensor.device().index());
+  if (tensor.nbytes() == storage.nbytes()) return {buffer, stream, 0, UINT64_MAX, access};
   graft_view view = geometry_of(tensor);
-  const bool is_here = graft_buffer_device(buffer) == graft_stream_device(stream_);
-  view.stream = is_here ? stream_ : current_stream(tensor.device().index());
+  view.stream = stream;
   const auto *start = static_cast<const char *>(graft_buffer_address(buffer));
-  graft_view_place(&view, buffer,
-                   static_cast<const char *>(data.get()) - start + offset_bytes_of(tensor));
+  graft_view_place(
+      &view, buffer,
+      static_cast<const char *>(storage.data_ptr().get()) - start + offset_bytes_of(tensor));
   return graft_operand_span_of(&view, access);
 }
 
@@ -76,7 +78,7 @@ void Work::add_operand(const at::Tensor &tensor, graft_access access) {
 }
 
 void Work::begin(Writes writes) {
-  work_ = {};
+  work_.downloads = false;
   work_.stream = stream_;
   work_.operands = operands_.data();
   work_.operand_count = operands_.size();
@@ -91,6 +93,7 @@ void Work::begin(const Call &call, Writes writes) {
     const Operator::Argument &arg = call.op.args[i];
     graft_access access = writes == Writes::kLater ? GRAFT_ACCESS_READ : arg.access;
     if (arg.may_write && call.op.is_pytorchs_own) access |= GRAFT_ACCESS_WRITE;
+    if (!is_queued_ && !(access & GRAFT_ACCESS_WRITE)) continue;
     for_each_tensor(call.args[i], [&](const at::Tensor &tensor) { add_operand(tensor, access); });
   }
   begin(writes);
@@ -103,9 +106,7 @@ void Work::add_result(const at::Tensor &tensor) {
 }
 
 void Work::end() noexcept {
-  attempt([&] {
-    for (const at::Tensor *tensor : written_tensors_) add_result(*tensor);
-  });
+  for (const at::Tensor *tensor : written_tensors_) attempt([&] { add_result(*tensor); });
   graft_work_end(&work_, written_.data(), written_.size());
 }
 

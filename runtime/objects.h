@@ -77,6 +77,7 @@ struct graft_backend {
 
   /* The work that is writing to its operands or waiting to, in order of arrival. See writers.c. */
   struct graft_work *writers;
+  struct graft_work *_Atomic lone_writer;
   pthread_mutex_t writers_mutex;
   pthread_cond_t writer_left;
 

@@ -16,6 +16,10 @@ graft_operand_span graft_operand_span_of(const graft_view *view, graft_access ac
 bool graft_work_is_queued(const graft_backend *backend) { return backend->tables.plugin.streams; }
 
 graft_status graft_work_begin(graft_work *work) {
+  work->next_writer = NULL;
+  work->is_writer = work->is_nested = false;
+  work->pending = NULL;
+  work->inputs.count = 0;
   graft_status status = graft_writers_enter(work);
   if (!status && graft_device_is_async(work->stream->device)) status = graft_failures_enter(work);
   if (status) graft_writers_leave(work, NULL, 0);

@@ -4,10 +4,13 @@
 #ifndef GRAFT_WORK_H
 #define GRAFT_WORK_H
 
+#include <pthread.h>
+
 #include "lineage.h"
 #include "view.h"
 
-/* The bytes that one operand spans. Of one that is only read, only the buffer counts. */
+/* The bytes that one operand spans, or more of its buffer. Of one that is only read, only the
+ * buffer counts. */
 typedef struct graft_operand_span {
   graft_buffer *buffer;
   graft_stream *stream; /* Of the buffer's device. */
@@ -29,12 +32,12 @@ typedef struct graft_work {
   /* It writes only what it changes, and so may run beside other such work. */
   bool writes_exactly;
 
-  /* The rest starts as zeros, and is the runtime's. */
+  /* The rest is the runtime's. */
   struct graft_work *outer; /* On this thread. */
 
   struct graft_work *next_writer;
-  const void *writing_thread; /* NULL if it writes to no operand. */
-  bool is_nested, may_write;
+  pthread_t writing_thread;
+  bool is_writer, is_nested, may_write;
 
   struct graft_pending_work *pending;
   graft_work_range range;

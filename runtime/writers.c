@@ -20,9 +20,12 @@ static bool spans_meet(const graft_operand_span *a, const graft_operand_span *b)
                                     a->stream->device->info.flags & GRAFT_DEVICE_UNPOOLED);
 }
 
+static bool is_same_thread(const graft_work *a, const graft_work *b) {
+  return pthread_equal(a->writing_thread, b->writing_thread);
+}
+
 static bool conflict(const graft_work *ours, const graft_work *theirs) {
-  if (ours->writing_thread == theirs->writing_thread ||
-      (ours->writes_exactly && theirs->writes_exactly))
+  if (is_same_thread(ours, theirs) || (ours->writes_exactly && theirs->writes_exactly))
     return false;
   EACH_WRITTEN(a, ours) {
     EACH_WRITTEN(b, theirs) {
@@ -53,14 +56,25 @@ static void await_turn(void *context) {
   pthread_mutex_unlock(&backend->writers_mutex);
 }
 
+/* A small op on a synchronous device cannot afford the lock. So a writer that is alone only puts
+ * itself in `lone_writer`. The next to come moves it to the list, and leaves this there. */
+static graft_work uses_list;
+
+static bool swap_lone_writer(graft_backend *backend, graft_work *expected, graft_work *desired) {
+  return atomic_compare_exchange_strong(&backend->lone_writer, &expected, desired);
+}
+
 static graft_status take_turn(graft_work *work) {
-  static _Thread_local char this_thread;
   graft_backend *backend = backend_of(work);
-  work->writing_thread = &this_thread;
+  work->is_writer = work->may_write = true;
+  work->writing_thread = pthread_self();
+  if (!graft_device_is_async(work->stream->device) && swap_lone_writer(backend, NULL, work))
+    return NULL;
   pthread_mutex_lock(&backend->writers_mutex);
+  graft_work *lone = atomic_exchange(&backend->lone_writer, &uses_list);
+  if (lone != &uses_list) backend->writers = lone;
   graft_work **link = &backend->writers;
-  for (; *link; link = &(*link)->next_writer)
-    work->is_nested |= (*link)->writing_thread == work->writing_thread;
+  for (; *link; link = &(*link)->next_writer) work->is_nested |= is_same_thread(*link, work);
   *link = work;
   const bool may_write = work->may_write = has_turn(work);
   pthread_mutex_unlock(&backend->writers_mutex);
@@ -122,21 +136,24 @@ static void note_write(const graft_work *work, const graft_operand_span *span) {
 
 graft_status graft_writers_enter(graft_work *work) {
   EACH_WRITTEN(span, work) {
-    if (!work->writing_thread) GRAFT_TRY(take_turn(work));
+    if (!work->is_writer) GRAFT_TRY(take_turn(work));
     if (graft_device_is_async(span->stream->device)) GRAFT_TRY(follow_writers(work, span));
   }
   return NULL;
 }
 
 void graft_writers_leave(graft_work *work, const graft_operand_span *written, size_t count) {
-  if (!work->writing_thread) return;
   graft_backend *backend = backend_of(work);
+  if (!work->is_writer || swap_lone_writer(backend, work, NULL)) return;
   pthread_mutex_lock(&backend->writers_mutex);
   for (size_t i = 0; i < count; i++) note_write(work, &written[i]);
   graft_work **link = &backend->writers;
   while (*link != work) link = &(*link)->next_writer;
   *link = work->next_writer;
-  if (backend->writers) pthread_cond_broadcast(&backend->writer_left);
+  if (backend->writers)
+    pthread_cond_broadcast(&backend->writer_left);
+  else
+    backend->lone_writer = NULL;
   pthread_mutex_unlock(&backend->writers_mutex);
 }
 
