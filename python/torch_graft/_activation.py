@@ -258,7 +258,7 @@ def _apply_variables(backend: _runtime.Backend) -> None:
 def _register_in_python(plugin: Plugin) -> None:
     import torch
 
-    from torch_graft import _device, _distributed, _patches, _sharing
+    from torch_graft import _device, _distributed, _patches
 
     if plugin.backend.has_programs():
         from torch_graft import _long_tail
@@ -276,7 +276,6 @@ def _register_in_python(plugin: Plugin) -> None:
 
         errors.serve_bridge()
     _patches.apply(plugin.name, selection_of(plugin))
-    _sharing.register(plugin.name, selection_of(plugin))
     for op, refusal in plugin.backend.kernel_rows():
         if refusal:
             tell(f"{plugin.name}'s kernel for {op} is refused: {refusal}")

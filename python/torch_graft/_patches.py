@@ -5,16 +5,13 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
-from multiprocessing.reduction import ForkingPickler
 from types import ModuleType, SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
-from torch.multiprocessing.reductions import reduce_storage
 from torch.utils.dlpack import DLDeviceType
 
-import torch_graft
-from torch_graft import _layers, _requests, _torch, _tracing
+from torch_graft import _layers, _requests, _sharing, _torch, _tracing
 
 
 def apply(name: str, plugin_path: str) -> None:
@@ -23,7 +20,7 @@ def apply(name: str, plugin_path: str) -> None:
 
     _patch_dlpack_device(name)
     setattr(torch.nn.Module, name, _MethodUnlessChild(name, getattr(torch.nn.Module, name)))
-    ForkingPickler.register(torch.UntypedStorage, functools.partial(_reduce, name, plugin_path))
+    _sharing.register(name, plugin_path)
     _patch_default_compiler(name)
     when_imported(_torch.INTERFACES, functools.partial(_register_with_dynamo, name))
     _tracing.follow_eager_layouts(name)
@@ -122,20 +119,6 @@ def _patch_dlpack_device(name: str) -> None:
         return DLDeviceType.kDLCPU if self.is_cpu else kind, index
 
     torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]
-
-
-def _reduce(name: str, plugin_path: str, storage: torch.UntypedStorage) -> Any:
-    """Processes cannot share a device's memory, so the receiver gets a copy."""
-    if storage.device.type != name:
-        return reduce_storage(storage)
-    return _rebuild, (plugin_path, storage.device.index, storage.cpu())
-
-
-def _rebuild(plugin_path: str, index: int, contents: torch.UntypedStorage) -> torch.UntypedStorage:
-    device = torch.device(torch_graft.use(plugin_path), index)
-    storage = torch.UntypedStorage(contents.nbytes(), device=device)
-    storage.copy_(contents)
-    return storage
 
 
 @functools.cache
