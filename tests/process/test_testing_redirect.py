@@ -219,6 +219,13 @@ SUITE = """
             torch.autograd.grad(y, x)
         assert places == ["sim:1"] * 5
 
+    def test_data_parallel():
+        model, x = nn.Linear(2, 1).cuda(), torch.arange(8.0).view(4, 2).cuda()
+        output = nn.DataParallel(model)(x)
+        torch.testing.assert_close(output, model(x))
+        output.sum().backward()
+        assert model.weight.grad.tolist() == [[12, 16]]
+
     def test_data_loader():
         loader = torch.utils.data.DataLoader(torch.arange(4), 4, pin_memory=True, num_workers=1)
         (batch,) = loader
@@ -257,7 +264,7 @@ def test_a_suite_written_for_cuda_passes(tmp_path):
     (tmp_path / "test_cuda.py").write_text(textwrap.dedent(SUITE))
     options = ("-p", "torch_graft.testing", "--graft-redirect-cuda", "--tb=short")
     done = run("-m", "pytest", *options, cwd=tmp_path, GRAFT_DEVICE="sim")
-    assert done.returncode == 0 and " 21 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and " 22 passed" in done.stdout, done.stdout + done.stderr
 
 
 def test_a_script_runs_with_its_arguments_and_its_children(tmp_path):

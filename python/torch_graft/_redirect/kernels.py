@@ -32,7 +32,6 @@ def install(patcher: Patcher, target: Target, mode: Translation) -> None:
         return
     device_key = _torch.dispatch_key_for_device(target.name)
     copies: dict[tuple[str, str], _Copy] = {}
-    patcher.callback(lambda: [copy.destroy() for copy in copies.values()])
     register = Library.impl
 
     def drop(op: str, key: str) -> None:
@@ -44,6 +43,7 @@ def install(patcher: Patcher, target: Target, mode: Translation) -> None:
         drop(op, key)
         if not (_torch.has_kernel(op) and _torch.has_kernel_for_key(op, key)):
             copies[op, key] = _Copy(op, key, kernel, with_keyset)
+            patcher.callback(copies[op, key].destroy)
             _torch.handles_of_library(library).append(copies[op, key])
 
     @functools.wraps(register)

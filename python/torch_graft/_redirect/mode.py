@@ -105,6 +105,7 @@ def legacy_dtype(kind: Any) -> torch.dtype | None:
 def install(patcher: Patcher, target: Target) -> Translation:
     mode = Translation(patcher, target)
     patcher.enter_context(mode)
+    owner: Any
     for owner, name in (
         (threading.Thread, "_bootstrap_inner"),
         (torch.autograd, _torch.RUN_BACKWARD),

@@ -14,6 +14,8 @@ _CUDA = re.compile(r"cuda(:\d+)?")
 # They only count the devices, as for `torchrun --nproc-per-node gpu`.
 _LAUNCHERS = ("torch.distributed.run",)
 
+# Dynamo and TorchScript know PyTorch's functions by their identity.
+_TABLES_OF_BUILTINS = (_torch.TRACE_RULES, "torch.jit")
 _COMPILER_AND_CALLERS = (_torch.DYNAMO_PACKAGE, "torch.nn.modules.module")
 
 
@@ -41,7 +43,7 @@ class Target:
         module, names = frame.f_globals.get("__name__"), frame.f_code.co_names
         if self.is_outsider(module):
             return True
-        if name in names or module == _torch.TRACE_RULES:
+        if name in names or str(module).startswith(_TABLES_OF_BUILTINS):
             return False
         return "getattr" not in names or str(module).startswith(_COMPILER_AND_CALLERS)
 
