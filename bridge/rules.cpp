@@ -10,6 +10,7 @@
 
 #include "layouts.h"
 #include "registration.h"
+#include "work.h"
 
 namespace graft {
 namespace {
@@ -71,7 +72,13 @@ bool run_rules(const Operator &op, int64_t stage, Arguments args, Results &resul
   const graft_meter_reading start = stage == kDevice ? graft_meter_start() : graft_meter_reading{};
   torch::jit::Stack stack{stage};
   stack.insert(stack.end(), args.begin(), args.end());
-  twin.callBoxedForDispatchKey(DispatchKey::CPU, stack);
+  {
+    // A rule for an op that changes a few elements may well write them all back.
+    std::optional<Work> work;
+    if (stage == kDevice && op.is_pytorchs_own && op.writes_operands)
+      work.emplace(Call{op, args, results, stream_for(args), {}}, writes_of(op));
+    twin.callBoxedForDispatchKey(DispatchKey::CPU, stack);
+  }
   std::move(stack.begin() + 1, stack.end(), results.begin());
   if (!stack[0].toBool()) return true;
   separate_results(op, args, results);

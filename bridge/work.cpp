@@ -57,9 +57,12 @@ graft_operand_span Work::span_of(const at::Tensor &tensor, graft_access access) 
   if (!tensor.defined() || !is_ours(tensor) || !tensor.has_storage() || !tensor.numel()) return {};
   const c10::Storage &storage = tensor.storage();
   graft_buffer *buffer = buffer_of(storage.data_ptr());
-  if (!buffer || !(access & GRAFT_ACCESS_WRITE)) return {buffer, nullptr, 0, 0, access};
-  graft_stream *stream = is_call_ ? stream_ : current_stream(tensor.device().index());
-  if (tensor.nbytes() == storage.nbytes()) return {buffer, stream, 0, UINT64_MAX, access};
+  if (!buffer || !(access & GRAFT_ACCESS_WRITE)) return {buffer, nullptr, 0, 0, access, false};
+  graft_stream *stream = graft_buffer_device(buffer) == graft_stream_device(stream_)
+                             ? stream_
+                             : current_stream(tensor.device().index());
+  if (!is_queued_ && tensor.nbytes() == storage.nbytes())
+    return {buffer, stream, 0, UINT64_MAX, access, false};
   graft_view view = geometry_of(tensor);
   view.stream = stream;
   const auto *start = static_cast<const char *>(graft_buffer_address(buffer));

@@ -18,7 +18,7 @@ class Work {
   explicit Work(graft_stream *stream) : stream_(stream) {}
 
   // Begins it too. Most calls on a synchronous device need nothing.
-  Work(const Call &call, Writes writes) : stream_(call.stream), is_call_(true) {
+  Work(const Call &call, Writes writes) : stream_(call.stream) {
     if (is_queued_ || call.op.writes_operands) begin(call, writes);
   }
 
@@ -51,7 +51,6 @@ class Work {
   graft_operand_span span_of(const at::Tensor &tensor, graft_access access) const;
 
   graft_stream *const stream_;
-  const bool is_call_ = false;  // Whose tensors are all on one device, unlike a graph's.
   bool has_begun_ = false;
   c10::SmallVector<graft_operand_span, 4> operands_, written_;
   c10::SmallVector<const at::Tensor *, 2> written_tensors_;

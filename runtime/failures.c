@@ -3,18 +3,27 @@
 #include "objects.h"
 #include "segment.h"
 
-/* Past these, a thread's failures count as one, and the oldest that nobody waits for is dropped. */
-enum { MOST_DUE_FAILURES = 64, MOST_FAILURES = 1024 };
+enum { NO_THREAD = 0 };
 
-/* A wait raises one failure, since most of the others are its effects. Those stay, no longer due,
- * and become due once more if something that they spoilt is used. */
+/* Past this, the oldest failure that nobody waits for is dropped, or a thread's count as one. */
+enum { MOST_FAILURES = 1024 };
+
+/* A failure lasts until it has been raised to its own thread. A wait raises one, since most of the
+ * others are its effects. Those stay, no longer due, until something that they spoilt is used. */
 typedef struct failure {
   struct failure *next;
   graft_work_range work; /* Its thread is the one to raise it to. */
   graft_status status;
-  bool is_due, was_passed_over, was_copied;
-  bool is_copy;      /* For a thread that used a result. No buffer's lineage is held against it. */
+  bool is_due;
+  uint64_t used_by; /* The last work of its thread that has used what it spoilt, or 0. */
+
+  bool is_copy; /* For another thread that used a result. No lineage is held against it. */
+  bool was_copied;
   bool reaches_host; /* Its thread has queued a copy to the host. */
+
+  /* If its thread has ended or has had an error, each other user is told only once. */
+  uint64_t told_threads[4];
+  size_t told_count;
 } failure;
 
 /* What one thread has queued on one stream, until that is known to have finished. */
@@ -38,13 +47,14 @@ typedef struct thread_state {
 } thread_state;
 
 static _Thread_local thread_state this_thread;
-static atomic_uint_fast64_t last_number; /* Of work and of threads. */
+static atomic_uint_fast64_t last_number, last_thread;
 static uint64_t (*_Atomic caller_of)(uint64_t thread);
 
 /* Guards the rest, and the lineage of buffers. Nothing that may block is called under it. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t call_ended = PTHREAD_COND_INITIALIZER;
 static failure *failures; /* Oldest first. */
+static uint64_t last_failed_number;
 static graft_status unowned;
 static pending_work *pending;
 static thread_state *live_threads;
@@ -69,7 +79,7 @@ static uint64_t current_thread(void) {
   if (!this_thread.number) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_key);
-    this_thread.number = ++last_number;
+    this_thread.number = ++last_thread;
     if (!pthread_setspecific(thread_key, &this_thread)) {
       pthread_mutex_lock(&mutex);
       this_thread.next = live_threads;
@@ -90,10 +100,14 @@ static bool is_alive(uint64_t thread) {
 void graft_failures_disown_work(bool is_disowned) { this_thread.disowns_work = is_disowned; }
 
 graft_work_id graft_failures_current_work(void) {
-  if (this_thread.disowns_work) return (graft_work_id){{GRAFT_ANY_THREAD, ++last_number}};
+  if (this_thread.disowns_work) return (graft_work_id){{NO_THREAD, ++last_number}};
   const graft_work *work = this_thread.innermost;
-  const uint64_t thread = work ? work->range.thread : current_thread();
-  return (graft_work_id){{thread, ++last_number}};
+  if (work) return (graft_work_id){{work->range.thread, work->range.first}};
+  return (graft_work_id){{current_thread(), ++last_number}};
+}
+
+static graft_work_range range_of(graft_work_id work) {
+  return graft_work_range_of(work.words[0], work.words[1]);
 }
 
 /* ------------------------------------------------------------------------ With the lock held */
@@ -111,7 +125,20 @@ static bool is_due_to(const failure *each, uint64_t thread) {
 }
 
 static bool spoils(const failure *each, const graft_lineage *lineage) {
-  return !each->is_copy && graft_lineage_meets(lineage, each->work);
+  return !each->is_copy && graft_lineage_meets(lineage, &each->work);
+}
+
+/* Where to start looking, so that old failures cost newer work nothing. */
+static failure *first_suspect(const graft_lineage *lineage) {
+  for (uint32_t i = 0; i < lineage->count; i++)
+    if (lineage->ranges[i].first <= last_failed_number) return failures;
+  return NULL;
+}
+
+static failure *find_cause(const graft_lineage *lineage) {
+  failure *each = first_suspect(lineage);
+  while (each && !spoils(each, lineage)) each = each->next;
+  return each;
 }
 
 static void make_room(void) {
@@ -131,9 +158,8 @@ static failure *append(graft_work_range work, graft_status status, bool is_copy)
     newest = *link;
     due_count++;
   }
-  if (due_count >= (is_copy ? 1 : MOST_DUE_FAILURES)) {
-    if (work.first < newest->work.first) newest->work.first = work.first;
-    if (work.last > newest->work.last) newest->work.last = work.last;
+  if (due_count >= (is_copy ? 1 : MOST_FAILURES)) {
+    graft_work_range_widen(&newest->work, &work);
     graft_status_free(status);
     return newest;
   }
@@ -148,38 +174,30 @@ static failure *append(graft_work_range work, graft_status status, bool is_copy)
   return *link = added;
 }
 
-/* `user` has used what the failure spoilt. If the failure's own thread has ended or has had its
- * error, the user takes the failure over, so that it is not raised for ever. */
+static bool was_told(const failure *each, uint64_t thread) {
+  for (size_t i = 0; i < GRAFT_COUNT_OF(each->told_threads); i++)
+    if (each->told_threads[i] == thread) return true;
+  return false;
+}
+
+/* `user` has used what the failure spoilt. */
 static void tell_user(failure *each, graft_work_range user) {
   if (each->work.thread == user.thread) {
     each->is_due = true;
-    return;
+    each->used_by = user.last;
+  } else if (user.thread != NO_THREAD && !was_told(each, user.thread)) {
+    each->was_copied = true;
+    append(user, graft_status_copy(each->status), true);
   }
-  append(user, graft_status_copy(each->status), true);
-  each->was_copied = true;
-  if (!each->is_due || !is_alive(each->work.thread)) {
-    each->is_due = false;
-    each->is_copy = true;
-  }
-}
-
-/* Failures that were taken over. */
-static void drop_spent(void) {
-  for (failure **link = &failures; *link;)
-    if ((*link)->is_copy && !(*link)->is_due)
-      graft_status_free(unlink_failure(link));
-    else
-      link = &(*link)->next;
 }
 
 static void add(graft_work_range work, graft_status status) {
   make_room();
+  if (work.last > last_failed_number) last_failed_number = work.last;
   failure *added = append(work, status, false);
   for (const pending_work *queued = pending; added && queued; queued = queued->next)
-    if (spoils(added, &queued->inputs))
-      tell_user(added,
-                (graft_work_range){queued->work.thread, queued->work.first, queued->work.first});
-  drop_spent();
+    if (queued->work.thread != work.thread && spoils(added, &queued->inputs))
+      tell_user(added, graft_work_range_of(queued->work.thread, queued->work.first));
 }
 
 /* ------------------------------------------------------------------------ Finding failures */
@@ -192,10 +210,10 @@ void graft_failures_fail_work(graft_work_id work, graft_status status) {
   if (!status) return;
   status = graft_status_note(status, "queued work failed");
   pthread_mutex_lock(&mutex);
-  if (work.words[0] == GRAFT_ANY_THREAD)
+  if (work.words[0] == NO_THREAD)
     unowned = graft_status_first(unowned, status);
   else
-    add((graft_work_range){work.words[0], work.words[1], work.words[1]}, status);
+    add(range_of(work), status);
   pthread_mutex_unlock(&mutex);
 }
 
@@ -227,24 +245,22 @@ void graft_failures_begin_call(graft_stream *stream) {
 }
 
 /* Gives a copy to each thread whose work it may be. Returns whether `waiter` is among them, or with
- * GRAFT_ANY_THREAD, whether a live thread is. The lock is held. */
+ * NO_THREAD, whether a live thread is. The lock is held. */
 static bool blame_suspects(const graft_stream *stream, graft_status status, uint64_t waiter) {
   const bool has_waited = stream->wait_ticket > stream->checked;
   bool is_told = false;
   for (const pending_work *queued = pending; queued; queued = queued->next) {
     if (queued->stream != stream && !has_waited) continue;
     if (!queued->open_count && queued->ticket <= queued->stream->checked) continue;
-    graft_work_range work = queued->work;
-    if (queued->open_count) work.last = last_number;
-    add(work, graft_status_copy(status));
-    is_told |= waiter ? waiter == work.thread : is_alive(work.thread);
+    add(queued->work, graft_status_copy(status));
+    is_told |= waiter ? waiter == queued->work.thread : is_alive(queued->work.thread);
   }
   return is_told;
 }
 
 graft_status graft_failures_end_call(graft_stream *stream, graft_status status, bool is_waiter) {
   if (names_failures(stream)) return status;
-  const uint64_t waiter = status && is_waiter ? current_thread() : GRAFT_ANY_THREAD;
+  const uint64_t waiter = status && is_waiter ? current_thread() : NO_THREAD;
   graft_status named = status ? name_device(stream->device, graft_status_copy(status)) : NULL;
   pthread_mutex_lock(&mutex);
   /* A communicator's work is queued by a thread that the program does not know. */
@@ -317,16 +333,28 @@ static pending_work *find_pending(graft_stream *stream, graft_work_range work) {
  * then matters only while it has a failure. The lock is held. */
 static graft_lineage *lineage_of(graft_buffer *buffer) {
   graft_lineage *lineage = &buffer->lineage;
-  if (!lineage->count || buffer->last_ticket > buffer->last_stream->checked) return lineage;
-  const failure *each = failures;
-  while (each && !spoils(each, lineage)) each = each->next;
-  if (!each) lineage->count = 0;
+  if (lineage->count && buffer->last_ticket <= buffer->last_stream->checked && !find_cause(lineage))
+    lineage->count = 0;
   return lineage;
 }
 
+graft_status graft_failures_find_cause(graft_buffer *buffer) {
+  pthread_mutex_lock(&mutex);
+  const failure *cause = find_cause(&buffer->lineage);
+  graft_status status = cause ? graft_status_copy(cause->status) : NULL;
+  pthread_mutex_unlock(&mutex);
+  return status;
+}
+
+static bool replaces_all(const graft_work *work, const graft_operand_span *span) {
+  const graft_buffer *buffer = span->buffer;
+  return span->access == GRAFT_ACCESS_WRITE && !work->rewrites && span->is_dense &&
+         span->first_byte <= buffer->offset_bytes &&
+         span->end_byte >= buffer->offset_bytes + buffer->requested_bytes;
+}
+
 graft_status graft_failures_enter(graft_work *work) {
-  const graft_work_id id = graft_failures_current_work();
-  work->range = (graft_work_range){id.words[0], id.words[1], id.words[1]};
+  work->range = range_of(graft_failures_current_work());
   pthread_mutex_lock(&mutex);
   pending_work *queued = work->pending = find_pending(work->stream, work->range);
   if (!queued) {
@@ -336,14 +364,16 @@ graft_status graft_failures_enter(graft_work *work) {
   for (size_t i = 0; i < work->operand_count; i++)
     if (work->operands[i].access & GRAFT_ACCESS_READ)
       graft_lineage_merge(&work->inputs, lineage_of(work->operands[i].buffer));
+  for (size_t i = 0; i < work->operand_count; i++)
+    if (replaces_all(work, &work->operands[i])) work->operands[i].buffer->lineage.count = 0;
   graft_lineage_merge(&queued->inputs, &work->inputs);
+  graft_work_range_widen(&queued->work, &work->range);
   queued->open_count++;
   queued->downloads |= work->downloads;
-  for (failure *each = failures; each; each = each->next) {
+  for (failure *each = first_suspect(&work->inputs); each; each = each->next)
     if (spoils(each, &work->inputs)) tell_user(each, work->range);
-    each->reaches_host |= work->downloads && is_due_to(each, work->range.thread);
-  }
-  drop_spent();
+  for (failure *each = work->downloads ? failures : NULL; each; each = each->next)
+    each->reaches_host |= is_due_to(each, work->range.thread);
   pthread_mutex_unlock(&mutex);
   work->outer = this_thread.innermost;
   this_thread.innermost = work;
@@ -355,13 +385,12 @@ void graft_failures_leave(graft_work *work, const graft_operand_span *written, s
   this_thread.innermost = work->outer;
   pending_work *queued = work->pending;
   pthread_mutex_lock(&mutex);
-  work->range.last = queued->work.last = last_number;
   queued->ticket = work->stream->submitted;
   queued->open_count--;
   for (const graft_operand_span *span = written; span < written + count; span++) {
     graft_lineage *lineage = lineage_of(span->buffer);
     graft_lineage_merge(lineage, &work->inputs);
-    graft_lineage_add(lineage, work->range);
+    graft_lineage_add(lineage, &work->range);
     span->buffer->last_stream = span->stream;
     span->buffer->last_ticket = span->stream->submitted;
   }
@@ -369,12 +398,11 @@ void graft_failures_leave(graft_work *work, const graft_operand_span *written, s
 }
 
 void graft_failures_inherit(graft_work_id work) {
-  const graft_work_id now = graft_failures_current_work();
+  const graft_work_range now = range_of(graft_failures_current_work());
+  if (now.thread == work.words[0]) return;
   pthread_mutex_lock(&mutex);
   for (failure *each = failures; each; each = each->next)
-    if (is_due_to(each, work.words[0]) && each->work.first < work.words[1])
-      tell_user(each, (graft_work_range){now.words[0], now.words[1], now.words[1]});
-  drop_spent();
+    if (is_due_to(each, work.words[0]) && each->work.first <= work.words[1]) tell_user(each, now);
   pthread_mutex_unlock(&mutex);
 }
 
@@ -391,6 +419,18 @@ static bool explains_wait(const failure *each) {
   return false;
 }
 
+/* Another failure has been raised to `thread`, for what the work numbered `used_by` has used, if
+ * that is not 0. Returns whether this one is spent. The lock is held. */
+static bool pass_over(failure *each, uint64_t thread, uint64_t used_by) {
+  if (is_ready(each, thread)) {
+    each->is_due = false;
+    return each->is_copy || explains_wait(each) || (used_by && each->used_by == used_by);
+  }
+  if (explains_wait(each) && !(each->is_due && is_alive(each->work.thread)))
+    each->told_threads[each->told_count++ % GRAFT_COUNT_OF(each->told_threads)] = thread;
+  return false;
+}
+
 /* The lock is held. */
 static graft_status take_own(uint64_t thread) {
   failure **chosen = NULL;
@@ -398,25 +438,23 @@ static graft_status take_own(uint64_t thread) {
     if (is_ready(*link, thread) && (!chosen || (!explains_wait(*chosen) && explains_wait(*link))))
       chosen = link;
   if (!chosen) return NULL;
+  const uint64_t used_by = (*chosen)->used_by;
   graft_status status = unlink_failure(chosen);
-  for (failure *each = failures; each; each = each->next) {
-    if (!is_ready(each, thread)) continue;
-    each->is_copy |= each->was_passed_over || explains_wait(each);
-    each->is_due = false;
-    each->was_passed_over = true;
-  }
-  drop_spent();
+  for (failure **link = &failures; *link;)
+    if (pass_over(*link, thread, used_by))
+      graft_status_free(unlink_failure(link));
+    else
+      link = &(*link)->next;
   return status;
 }
 
 /* The lock is held. */
 static void adopt_strays(uint64_t thread) {
-  const graft_work_range now = {thread, last_number, last_number};
   for (failure *each = failures; each; each = each->next) {
-    const bool is_stray = is_alive(each->work.thread)
-                              ? each->reaches_host && !this_thread.has_queued
-                              : !each->is_copy && !each->was_copied;
-    if (each->is_due && is_stray) tell_user(each, now);
+    if (!each->is_due || each->work.thread == thread) continue;
+    const bool is_orphan = !is_alive(each->work.thread);
+    if (is_orphan ? !each->was_copied : each->reaches_host)
+      tell_user(each, graft_work_range_of(thread, last_number));
   }
 }
 
@@ -424,7 +462,8 @@ graft_status graft_failures_take(graft_wait_kind kind) {
   const uint64_t thread = current_thread();
   const bool is_holding = this_thread.first_raised;
   pthread_mutex_lock(&mutex);
-  if (kind == GRAFT_WAIT_FOR_ALL_WORK && !is_holding) adopt_strays(thread);
+  if (kind == GRAFT_WAIT_FOR_ALL_WORK && !is_holding && !this_thread.has_queued)
+    adopt_strays(thread);
   graft_status status = take_own(thread);
   if (!is_holding) {
     /* Such as an aborted collective, of which the thread's own failure may be an effect. */

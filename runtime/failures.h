@@ -31,6 +31,9 @@ void graft_failures_disown_work(bool is_disowned);
 graft_status graft_failures_enter(graft_work *work);
 void graft_failures_leave(graft_work *work, const graft_operand_span *written, size_t count);
 
+/* A copy of a failure that has been found in the work behind the buffer's contents, or NULL. */
+graft_status graft_failures_find_cause(graft_buffer *buffer);
+
 /* These enclose each call of the plugin that may return a failure of the stream's queued work. The
  * second consumes the call's status. It returns a failure that it could give to no thread, or with
  * `is_waiter`, not to this one. */
@@ -44,9 +47,9 @@ graft_status graft_failures_check(graft_stream *stream, bool may_block);
 
 typedef enum graft_wait_kind {
   GRAFT_WAIT_FOR_OWN_WORK,
-  /* The program synchronizes. It also learns of failures that a thread left when it ended. If it
-   * has queued nothing since its last wait, it may be about to read what another thread is copying
-   * to the host, and learns of that thread's failures too. */
+  /* The program synchronizes. If it has queued nothing since its last wait, it waits for other
+   * threads. It then learns of the failures of those that have ended, or that are copying to the
+   * host what it may be about to read. */
   GRAFT_WAIT_FOR_ALL_WORK,
 } graft_wait_kind;
 

@@ -11,7 +11,8 @@ static const graft_layout_rule rules[] = {
      "diag_embed glu_backward huber_loss_backward log_sigmoid_forward masked_fill.Scalar "
      "masked_fill.Tensor mse_loss_backward native_layer_norm native_layer_norm_backward "
      "nll_loss2d_forward nonzero_static normal.Tensor_Tensor normal.Tensor_float "
-     "normal.float_Tensor roll smooth_l1_loss_backward"},
+     "normal.float_Tensor roll rrelu_with_noise "
+     "rrelu_with_noise_functional smooth_l1_loss_backward"},
     {GRAFT_LAYOUT_COLUMN_MAJOR, "", "linalg_eig nonzero"},
 
     {GRAFT_LAYOUT_ELEMENTWISE, "0", "abs angle celu hardswish isinf isnan logical_not logit relu"},

@@ -6,21 +6,30 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { GRAFT_ANY_THREAD = 0, GRAFT_LINEAGE_RANGES = 3 };
+enum { GRAFT_LINEAGE_RANGES = 3 };
 
-/* Work is numbered in one sequence. This is one thread's part of the numbers from first to last. */
+/* Work is numbered in one sequence. These are some of one thread's numbers from first to last. */
 typedef struct graft_work_range {
   uint64_t thread, first, last;
+  uint64_t residues; /* A bit for each of those numbers, modulo 64. */
 } graft_work_range;
 
-/* A range for each thread. When there is no room, the last range stands for any thread. */
+static inline graft_work_range graft_work_range_of(uint64_t thread, uint64_t number) {
+  return (graft_work_range){thread, number, number, UINT64_C(1) << number % 64};
+}
+
+/* Makes `range` cover the numbers of `other` too. */
+void graft_work_range_widen(graft_work_range *range, const graft_work_range *other);
+
+/* A range for each thread. When there is no room, the last range serves several. */
 typedef struct graft_lineage {
   uint32_t count;
+  uint64_t more_threads; /* Of the last range: a bit for each thread's number, modulo 64. */
   graft_work_range ranges[GRAFT_LINEAGE_RANGES];
 } graft_lineage;
 
-void graft_lineage_add(graft_lineage *lineage, graft_work_range range);
+void graft_lineage_add(graft_lineage *lineage, const graft_work_range *range);
 void graft_lineage_merge(graft_lineage *lineage, const graft_lineage *other);
-bool graft_lineage_meets(const graft_lineage *lineage, graft_work_range range);
+bool graft_lineage_meets(const graft_lineage *lineage, const graft_work_range *range);
 
 #endif

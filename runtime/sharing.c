@@ -184,16 +184,33 @@ static graft_status catch_up(graft_share *share, const graft_view *view) {
   return NULL;
 }
 
-graft_status graft_sharing_refresh(graft_sharing_scope *scope, const graft_view *view) {
-  if (!graft_buffer_is_shared(view->buffer)) return NULL;
-  if (!scope->is_counted) active_scopes++;
-  scope->is_counted = true;
-  graft_share *share = view->buffer->share;
+/* Work that writes to the buffer may need the share's lock, so its turn comes before that lock. The
+ * turn also orders the stream after other streams' writes. */
+static graft_status as_writer(graft_buffer *buffer, graft_stream *stream,
+                              graft_operand_span *out_span, graft_work *out_work) {
+  *out_span = (graft_operand_span){buffer, stream, .end_byte = UINT64_MAX, GRAFT_ACCESS_WRITE};
+  *out_work = (graft_work){stream, out_span, 1, .rewrites = true};
+  return graft_work_begin(out_work);
+}
+
+static graft_status refresh(graft_share *share, const graft_view *view) {
   GRAFT_TRY(lock(share, view->stream));
   const bool is_alone = share->is_open && graft_shared_file_is_alone(&share->file);
   graft_status status = share->is_open ? catch_up(share, view) : NULL;
   if (is_alone && !status) close_share(share);
   pthread_mutex_unlock(&share->mutex);
+  return status;
+}
+
+graft_status graft_sharing_refresh(graft_sharing_scope *scope, const graft_view *view) {
+  if (!graft_buffer_is_shared(view->buffer)) return NULL;
+  if (!scope->is_counted) active_scopes++;
+  scope->is_counted = true;
+  graft_operand_span span;
+  graft_work work;
+  GRAFT_TRY(as_writer(view->buffer, view->stream, &span, &work));
+  graft_status status = refresh(view->buffer->share, view);
+  graft_work_end(&work, NULL, 0);
   return status;
 }
 
@@ -248,7 +265,7 @@ static graft_status begin_sharing(graft_share *share, graft_buffer *buffer, graf
   return NULL;
 }
 
-graft_status graft_sharing_invite(graft_buffer *buffer, graft_stream *stream, int *out_file) {
+static graft_status invite(graft_buffer *buffer, graft_stream *stream, int *out_file) {
   graft_share *share;
   GRAFT_TRY(find_and_lock(buffer, stream, &share));
   graft_status status = share->is_open ? NULL : begin_sharing(share, buffer, stream);
@@ -259,6 +276,16 @@ graft_status graft_sharing_invite(graft_buffer *buffer, graft_stream *stream, in
     *out_file = share->file.descriptor;
   }
   pthread_mutex_unlock(&share->mutex);
+  return status;
+}
+
+graft_status graft_sharing_invite(graft_buffer *buffer, graft_stream *stream, int *out_file) {
+  GRAFT_TRY(graft_stream_drain(buffer->segment->stream)); /* The op that made it had no turn. */
+  graft_operand_span span;
+  graft_work work;
+  GRAFT_TRY(as_writer(buffer, stream, &span, &work));
+  graft_status status = invite(buffer, stream, out_file);
+  graft_work_end(&work, NULL, 0);
   return status;
 }
 

@@ -10,7 +10,8 @@ graft_operand_span graft_operand_span_of(const graft_view *view, graft_access ac
                               .stream = view->stream,
                               .first_byte = first_byte,
                               .end_byte = first_byte + graft_view_span_bytes(view),
-                              .access = access};
+                              .access = access,
+                              .is_dense = graft_view_is_dense(view)};
 }
 
 bool graft_work_is_queued(const graft_backend *backend) { return backend->tables.plugin.streams; }

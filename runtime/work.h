@@ -16,6 +16,7 @@ typedef struct graft_operand_span {
   graft_stream *stream; /* Of the buffer's device. */
   uint64_t first_byte, end_byte;
   graft_access access;
+  bool is_dense; /* Its elements are known to fill those bytes. */
 } graft_operand_span;
 
 /* For a device view with elements. */

@@ -114,9 +114,15 @@ static graft_status reserve_outputs(attempt *a) {
   return graft_row_reserve(&a->place, c->outputs, c->output_count, may_write_in_place(a), &a->dst);
 }
 
-/* Before the host touches what the stream has written, or will read. */
+/* Before the host touches what the stream has written, or will read. Other ranks must not take what
+ * failed work has left in an input for a number. */
 static graft_status settle(const attempt *a) {
-  return a->place.is_on_host && a->place.stream ? graft_stream_drain(a->place.stream) : NULL;
+  const graft_collective *c = &a->request->collective;
+  if (!a->place.stream) return NULL;
+  if (a->place.is_on_host) GRAFT_TRY(graft_stream_drain(a->place.stream));
+  for (const graft_view *input = c->inputs; input < c->inputs + c->input_count; input++)
+    if (input->buffer) GRAFT_TRY(graft_failures_find_cause(input->buffer));
+  return NULL;
 }
 
 static graft_status load_apart(attempt *a, bool may_alias) {

@@ -323,7 +323,9 @@ static graft_status replay_chain(void) {
   graft_status status = graft_replay_create(rig.backend, &graph, false, &replay);
   if (!status) status = find_cell(NULL, 0, true, rig.streams[0], &input);
   if (!status)
-    status = graft_replay_run(replay, &(graft_frame){NULL, call, find_stream, find_cell, drop});
+    status = graft_replay_run(replay,
+                              &(graft_frame){NULL, call, find_stream, find_cell, drop,
+                                             graft_settings_get(false, GRAFT_PRECISION_HIGHEST)});
   for (int32_t cell = 0; cell < CELLS; cell++) {
     GRAFT_EXPECT(status || !cell_buffers[cell] == !cells[cell].is_output);
     drop(NULL, cell);

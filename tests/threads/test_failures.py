@@ -117,23 +117,84 @@ def test_a_copy_that_another_thread_waits_for(look_up, worker, waits_for_event):
         worker(torch.accelerator.synchronize)
 
 
-@pytest.mark.parametrize("reads", [False, True])
-def test_a_thread_that_has_ended(look_up, reads):
-    (spoilt,) = side_by_side(lambda: look_up(False))
-    assert look_up(True)[1, 0].item() == 16
+def test_an_ended_threads_failure_goes_to_a_wait_for_others(look_up):
+    side_by_side(lambda: look_up(False))
+    look_up(True)
+    torch.accelerator.synchronize()
     with fails():
-        for _ in range(1 if reads else 1000):  # A thread ends a moment after it has been joined.
-            spoilt.cpu() if reads else torch.accelerator.synchronize()
+        for _ in range(1000):  # A thread ends a moment after it has been joined.
+            torch.accelerator.synchronize()
             time.sleep(0.01)
 
 
-def test_each_of_two_results_raises(look_up):
-    first, second = look_up(False), look_up(False)
+def test_an_ended_threads_result_raises_in_each_reader(look_up):
+    def read():
+        with fails():
+            derived.cpu()
+
+    (spoilt,) = side_by_side(lambda: look_up(False))
+    (derived,) = side_by_side(lambda: spoilt + spoilt)
+    side_by_side(read, read)
+    read()
+    with contextlib.suppress(RuntimeError):  # The second thread has ended with its copy untold.
+        for _ in range(10):
+            time.sleep(0.01)
+            torch.accelerator.synchronize()
+
+
+def test_good_work_around_a_failure(look_up, worker):
+    def compute():
+        before = look_up(True)
+        look_up(False)
+        return before + before
+
+    assert worker(compute)[0, 0].item() == 16
     with fails():
-        second.cpu()
-    assert look_up(True)[1, 0].item() == 16
+        worker(torch.accelerator.synchronize)
+
+
+def test_many_writers_of_one_tensor_are_not_blamed(dev, look_up):
+    table = torch.zeros(5, 4).to(dev)
+
+    def write(row):
+        for _ in range(ROUNDS):
+            table[row].add_(1)
+            total = table[row, 0].item()
+        assert total == ROUNDS
+
+    def fail():
+        for _ in range(2 * ROUNDS):
+            with fails():
+                look_up(False).cpu()
+
+    side_by_side(fail, *(lambda row=row: write(row) for row in range(5)))
+
+
+def test_overwriting_a_result_makes_it_good(look_up, worker):
+    spoilt = worker(lambda: look_up(False))
+    assert spoilt.copy_(look_up(True))[0, 0].item() == 8
+    with fails():
+        worker(torch.accelerator.synchronize)
+
+
+@pytest.mark.parametrize("derives", [False, True])
+def test_each_of_many_results_raises(look_up, derives):
+    first, *others = [look_up(False) for _ in range(100)]
     with fails():
         first.cpu()
+    assert look_up(True)[1, 0].item() == 16
+    for result in [each + each if derives else each for each in reversed(others)]:
+        with fails():
+            result.cpu()
+
+
+def test_what_many_failures_have_spoilt_raises_once_more(look_up):
+    total = sum(look_up(False) for _ in range(20))
+    for _ in range(2):
+        with fails():
+            total + total
+            torch.accelerator.synchronize()
+    total.cpu()
 
 
 def test_a_sum_of_failures_raises_once(look_up):

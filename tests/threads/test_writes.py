@@ -5,6 +5,7 @@ import threading
 
 import pytest
 import torch
+import torch_graft
 from together import side_by_side
 
 THREADS, ROUNDS, WIDTH = 3, 40, 512
@@ -100,6 +101,26 @@ def test_compiled(dev, has_call):
 
     additions = [addition, ADDITIONS["view"], addition]
     assert_all_land(torch.zeros(THREADS, WIDTH, device=dev), additions)
+
+
+def test_compiled_with_a_gradient(dev):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda table, index, one: table.index_add_(0, index, one * 1).sum())
+
+    def addition(table, row, index, one):
+        compiled(table.detach(), index, one.detach().requires_grad_())
+
+    additions = [addition, ADDITIONS["view"], addition]
+    assert_all_land(torch.zeros(THREADS, WIDTH, device=dev), additions)
+
+
+def test_by_a_rule(dev):
+    def out_of_place(table, dim, index, source):
+        return table.copy_(table.index_add(dim, index, source))
+
+    with torch_graft.register_rule("aten::index_add_", dev, out_of_place):
+        additions = [ADDITIONS[name] for name in ("index_add_", "view", "index_add_")]
+        assert_all_land(torch.zeros(THREADS, WIDTH, device=dev), additions)
 
 
 def test_a_custom_op_may_wait_for_another_threads(dev, monkeypatch):

@@ -47,10 +47,26 @@ def compile_graph(
     facts = context and context.fw_metadata
     if facts:
         facts.bw_donated_idxs = []  # Backward reuses no saved tensor, so it may run twice.
+        if facts.mutated_inp_runtime_indices:
+            # Where AOTAutograd has merged inputs, its numbers are not Dynamo's.
+            is_aligned = len(facts.input_info) == len(inputs)
+            places = facts.mutated_inp_runtime_indices if is_aligned else range(len(inputs))
+            compiled = _as_one_write(compiled, places)
     writes = bool(facts and any(argument.mutates_data for argument in facts.input_info))
     return uncompiled.where_the_trace_fails(
         compiled, module, inputs, writes, traced_ops, decomposed
     )
+
+
+def _as_one_write(compiled: Callable[..., Any], places: Sequence[int]) -> Callable[..., Any]:
+    """AOTAutograd copies to these inputs after the graph. No other thread may write in between."""
+    from torch_graft._compile import stages
+
+    def run(*inputs: Any) -> Any:
+        with stages.writing([inputs[place] for place in places]):
+            return compiled(*inputs)
+
+    return torch.compiler.disable(run)  # type: ignore[no-any-return]
 
 
 def _partition(recomputes: bool, joint: GraphModule, *args: Any, **keywords: Any) -> Any:

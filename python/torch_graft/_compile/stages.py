@@ -4,9 +4,10 @@ Python keeps only the nodes that a region cannot hold: control flow, sizes that 
 values other than tensors and plain numbers.
 """
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -20,6 +21,17 @@ from torch_graft._compile.symbols import Symbols
 MOST_SIZES_KEPT = 128
 
 Values = list[Any]
+
+
+@contextlib.contextmanager
+def writing(values: Values) -> Iterator[None]:
+    """Keeps other threads from writing to the tensors among these."""
+    plain = (torch.Tensor, torch.nn.Parameter)
+    write = torch.classes.graft_graphs.Write([each for each in values if type(each) in plain])
+    try:
+        yield
+    finally:
+        write.end()
 
 
 class Stages:
@@ -59,15 +71,16 @@ class Stages:
     def __call__(self, inputs: Values) -> Values:
         values = inputs + self._rest
         inputs.clear()
-        written = [values[place] for place in self._written]
-        write = torch.classes.graft_graphs.Write(written) if written else None
-        try:
-            for stage in self._stages:
-                stage(values)
-        finally:
-            if write is not None:
-                write.end()
+        if self._written:
+            with writing([values[place] for place in self._written]):
+                self._run(values)
+        else:
+            self._run(values)
         return [values[place] for place in self._outputs]
+
+    def _run(self, values: Values) -> None:
+        for stage in self._stages:
+            stage(values)
 
     def _place(self, node: Node) -> int:
         return self._places.setdefault(node, len(self._places))
