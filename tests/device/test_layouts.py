@@ -178,6 +178,13 @@ def test_the_trace_of_a_layer_agrees(dev, function, dynamic):
     assert traced(function, (x, y), dynamic=dynamic) == [_tracing.geometry_of(function(x, y))]
 
 
+def test_a_random_slope_is_traced_as_it_runs(dev):
+    function = functools.partial(F.rrelu, training=True)
+    x = Mover(dev)(channels_last(noise(2, 3, 4, 5)))
+    assert function(x).is_contiguous()
+    assert traced(function, (x,), dynamic=False) == [_tracing.geometry_of(function(x))]
+
+
 @pytest.mark.parametrize("name", ["shuffles", "moving", "nonzero", "reflect 2d", "batch_norm"])
 def test_each_device_has_the_cpus_layout(dev, name):
     inputs = [channels_last(noise(2, 4, 4, 6, seed=seed)) for seed in (0, 1)]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from compare import backlog
 from support import run
 
 
@@ -46,6 +47,13 @@ def test_a_write_on_either_side_reaches_the_other(dev, name):
         assert (reader + 0).tolist() == expected.tolist()
     mine.add_(1)
     assert theirs[1, 2].item() == expected[1, 2] + 1
+
+
+def test_a_write_that_another_stream_has_queued(dev):
+    mine, side = torch.zeros(256, 256).to(dev), torch.Stream(dev)
+    with side:
+        mine.add_(backlog(dev))
+    assert sent(mine).cpu().unique().tolist() == [1 / 256]
 
 
 def test_compiled_code_reads_and_writes_it(dev):

@@ -333,6 +333,15 @@ def test_calls_that_differ_between_ranks_are_errors(rank):
             dist.send(*ones(sent), 1, group)
 
 
+@in_ranks(timeout=5)
+def test_the_result_of_failed_work_reaches_no_rank(rank):
+    index = torch.tensor([99 * rank]).to("sim")
+    row = torch.ones(10, 4).to("sim").index_select(0, index)
+    with pytest.raises(dist.DistBackendError, match="out of range" if rank else None):
+        dist.all_reduce(row)
+    return "no barrier"
+
+
 @in_ranks()
 def test_extremes_and_odd_bools_do_not_depend_on_the_order_of_ranks(rank):
     nan, inf = float("nan"), float("inf")
