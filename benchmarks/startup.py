@@ -22,6 +22,8 @@ def milliseconds(run):
 total = milliseconds(lambda: point.load()())
 print(total, milliseconds(lambda: entry_points(group="graft.devices")))
 assert hasattr(torch, "host") == IS_ACTIVE
+if IS_ACTIVE:
+    torch.ones(1, device="host")  # Or Graft would say that the device went unused.
 """
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.library import Library
 
-from torch_graft import _autocast, _torch
+from torch_graft import _activation, _autocast, _requests, _torch
 from torch_graft._redirect.mode import Function, Translation
 from torch_graft._redirect.patcher import Patcher
 from torch_graft._redirect.target import Target
@@ -45,6 +45,8 @@ def install(patcher: Patcher, target: Target, mode: Translation) -> None:
             copies[op, key] = _Copy(op, key, kernel, with_keyset)
             patcher.callback(copies[op, key].destroy)
             _torch.handles_of_library(library).append(copies[op, key])
+            if _activation.active:  # Its rules and captures have to come before the kernel.
+                _requests.send("cover_new_kernel", op)
 
     @functools.wraps(register)
     def impl(self: Library, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
