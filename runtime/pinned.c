@@ -130,7 +130,9 @@ static graft_status create(graft_device *device, uint64_t size_bytes, graft_pinn
     if (!status) {
       tally(&cache->stats.blocks, &cache->stats.reserved_bytes, 1, block);
       *out_block = hand_out(cache, block);
-      budget_bytes = graft_cache_budget_note_miss(&cache->budget, evictions_of(cache, block), size_bytes, (uint64_t)cache->stats.active_bytes.current);
+      budget_bytes =
+          graft_cache_budget_note_miss(&cache->budget, evictions_of(cache, block), size_bytes,
+                                       (uint64_t)cache->stats.active_bytes.current);
     }
     pthread_mutex_unlock(&cache->mutex);
   }
