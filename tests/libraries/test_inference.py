@@ -153,6 +153,21 @@ def test_a_static_cache_compiles_itself():
     assert graphs_made(cache_implementation="offloaded_static") == 0
 
 
+@in_a_fork
+def test_continuous_batching_gives_the_same_tokens_and_fits_the_device():
+    module, room = torch.get_device_module(DEVICE), 32 << 20
+    prompts = [TOKENS[index, : 3 + index] for index in range(3)]
+    config = transformers.GenerationConfig(max_new_tokens=4, do_sample=False, eos_token_id=-1)
+    want = [llama().generate(row[None], config)[0, len(row) :].tolist() for row in prompts]
+    batching = transformers.ContinuousBatchingConfig(max_batch_tokens=8, max_requests_per_batch=2)
+    model = llama().to(SECOND).eval()
+    with mock.patch.object(module, "mem_get_info", return_value=(room, room)) as measure:
+        outputs = model.generate_batch([row.tolist() for row in prompts], config, batching)
+    measure.assert_called_once_with(model.device)
+    assert room / 2 < module.max_memory_allocated(SECOND) < room
+    assert [output.generated_tokens for output in outputs.values()] == want, outputs
+
+
 @pytest.mark.parametrize("kind", ["SentenceTransformer", "CrossEncoder"])
 @in_a_fork
 def test_sentence_transformers_use_the_device(kind):

@@ -36,6 +36,7 @@ HOOKS: dict[str, dict[str, str]] = {
         "transformers": "turn_off_hub_kernels",
         "transformers.cache_utils": "offload_caches",
         "transformers.distributed.utils": "add_backend",
+        "transformers.generation.continuous_batching": "batch_continuously",
         "transformers.generation.utils": "compile_decoding",
         "transformers.pipelines.base": "place_pipelines",
         "transformers.trainer": "checkpoint_generators",

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import os
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +125,36 @@ def offload_caches(cache_utils: Any, changes: Changes) -> None:
         cache.prefetch(layer_idx + 1, cache.only_non_sliding)
         cache.offload(layer_idx, cache.only_non_sliding)
         return states
+
+
+def batch_continuously(batching: Any, changes: Changes) -> None:
+    """For `generate_batch`, which would race, and size its cache by the host's memory."""
+    module = torch.get_device_module(changes.device)
+    utils = require(batching, "utils")
+
+    @changes.wrap(utils, "create_device_stream", "device")
+    def choose_stream(original: Any, device: torch.device) -> Any:
+        """It writes a batch's inputs in the default stream, for which its own does not wait."""
+        return module.default_stream(device) if device.type == changes.device else original(device)
+
+    sizing = ContextVar[torch.device | None]("sizing", default=None)
+
+    @changes.wrap(batching.ContinuousBatchingManager, "_get_batch_processor")
+    def make_processor(original: Any, manager: Any) -> Any:
+        token = sizing.set(manager.model.device)
+        try:
+            return original(manager)
+        finally:
+            sizing.reset(token)
+
+    @changes.wrap(utils, "get_device_and_memory_breakdown")
+    def measure_memory(original: Any) -> Any:
+        device = sizing.get()
+        if device is None or device.type != changes.device:
+            return original()
+        module.empty_cache()
+        free, total = module.mem_get_info(device)
+        return device, total, module.memory_reserved(device), total - free
 
 
 def compile_decoding(generation: Any, changes: Changes) -> None:
