@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import inspect
 import os
 import time
 from collections.abc import Iterator
@@ -40,6 +41,7 @@ def register(device: str) -> None:
     _library = _torch.dispatch_library("IMPL", "graft_groups", "", __file__, 0)
     _library.impl("connect", _torch.DispatchKey.CPU, _runtime.untraced(_connect_split), False)
     _patch_monitored_barrier(device)
+    _unbind_groups_of_the_cpu(device)
     _sync_batch_norm.widen_statistics(device)
     _patches.when_imported("torch.distributed.tensor", _dtensor.serve_bridge)
     atexit.register(lambda: torch.ops.graft_groups.close_all())
@@ -85,6 +87,28 @@ def _patch_monitored_barrier(device: str) -> None:
         return original(group, timeout, wait_all_ranks)
 
     dist.monitored_barrier = dist.distributed_c10d.monitored_barrier = monitored_barrier
+
+
+def _unbind_groups_of_the_cpu(device: str) -> None:
+    """A new group inherits the default one's `device_id`, and raises if it does not serve that.
+
+    Gloo serves CUDA, so programs count on making a group of it beside the default one.
+    """
+    c10d = dist.distributed_c10d
+    original = getattr(c10d, _torch.MAKE_GROUP)
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)
+    def make_group(*args: Any, **keywords: Any) -> Any:
+        call = signature.bind(*args, **keywords)
+        bound = call.arguments.get("device_id")
+        if dist.is_initialized() and bound is not None and bound.type == device:
+            served = c10d.BackendConfig(call.arguments["backend"]).get_device_backend_map()
+            if device not in served:
+                call.arguments["device_id"] = None
+        return original(*call.args, **call.kwargs)
+
+    setattr(c10d, _torch.MAKE_GROUP, make_group)
 
 
 @contextlib.contextmanager

@@ -145,6 +145,19 @@ def test_fabric_on_two_devices_and_on_one(package):
     assert fabric_losses(library.Fabric(accelerator="cpu"))[0] == "cpu"
 
 
+@in_a_fork
+def test_rank_zero_goes_first():
+    """As for `prepare_data`, the others wait in a group of Gloo, beside the device's."""
+
+    def prepare(fabric):
+        with fabric.rank_zero_first(), Path("order").open("a") as order:
+            order.write(str(fabric.global_rank))
+
+    use_loopback()
+    importlib.import_module("lightning").Fabric(strategy="ddp_fork").launch(prepare)
+    assert Path("order").read_text() == "01"
+
+
 def test_without_the_wrapped_names_both_libraries_work_on_the_cpu(tmp_path):
     before = """
         import warnings; warnings.resetwarnings()

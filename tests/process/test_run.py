@@ -43,23 +43,30 @@ def test_a_script_its_arguments_and_its_children(tmp_path):
     assert (done.returncode, done.stderr) == (7, "")
 
 
-def test_ddp_over_nccl_under_torchrun(tmp_path):
+@pytest.mark.parametrize("backend", ["nccl", "gloo"])
+def test_ddp_under_torchrun(backend, tmp_path):
     script = """
-        import os, torch, torch.distributed as dist
+        import os, sys, torch, torch.distributed as dist
 
         rank = int(os.environ["LOCAL_RANK"])
         torch.cuda.set_device(rank)
-        dist.init_process_group("nccl", device_id=torch.device("cuda", rank))
+        dist.init_process_group(sys.argv[1], device_id=torch.device("cuda", rank))
         model = torch.nn.Linear(1, 1, bias=False).cuda()
         parallel = torch.nn.parallel.DistributedDataParallel(model, device_ids=[rank])
         parallel(torch.full((1, 1), 2.0 * rank, device="cuda")).sum().backward()
         dist.barrier(device_ids=[rank])
+        dist.monitored_barrier(side := dist.new_group(backend="gloo"))
+        for total in (torch.ones(1), torch.ones(1).cuda()):
+            dist.all_reduce(total, group=side)
+            assert total.item() == 2
         os.write(1, f"{model.weight.device}={model.weight.grad.item()} ".encode())
         dist.destroy_process_group()
         """
     launch = ("torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=gpu")
     settings = {"GLOO_SOCKET_IFNAME": "lo", "GRAFT_CHECK_STREAMS": 1, "GRAFT_WARN_UNUSED": None}
-    done = graft_run(*launch, write(tmp_path / "ddp.py", script), GRAFT_DEVICE="sim", **settings)
+    done = graft_run(
+        *launch, write(tmp_path / "ddp.py", script), backend, GRAFT_DEVICE="sim", **settings
+    )
     assert sorted(done.stdout.split()) == ["sim:0=1.0", "sim:1=1.0"], done.stderr
     assert done.returncode == 0 and "graft:" not in done.stderr, done.stderr
 

@@ -38,6 +38,23 @@ def install(patcher: Patcher, target: Target) -> None:
             translate(owner, "new_group", "backend", target.backend)
         patcher.disguise(dist, {"is_nccl_available": lambda: bool(target.collective_backend)})
         translate(dist.device_mesh.DeviceMesh, "__init__", "device_type", target.device)
+        if target.name != "cpu" and target.collective_backend:
+            _extend_gloo(patcher, target.name, target.collective_backend)
+
+
+def _extend_gloo(patcher: Patcher, device: str, backend: str) -> None:
+    """A group of Gloo takes CUDA's tensors too, so it gets the device's backend for them."""
+    config_type = dist.distributed_c10d.BackendConfig
+    original = config_type.__init__
+
+    @functools.wraps(original)
+    def configure(config: Any, *args: Any, **kwargs: Any) -> None:
+        original(config, *args, **kwargs)
+        if config.device_backend_map.get("cuda") == "gloo":
+            del config.device_backend_map["cuda"]
+            config.device_backend_map.setdefault(device, backend)
+
+    patcher.replace(config_type, "__init__", configure)
 
 
 def _translating(function: Any, parameter: str, translation: Callable[[Any], Any]) -> Any:
