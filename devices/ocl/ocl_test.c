@@ -9,6 +9,7 @@
 
 enum { LANES = 16, GROUPS = 3, COUNT = LANES * GROUPS, THREADS = 4, ROUNDS = 200, SKIPPED = 77 };
 
+static const graft_settings settings = {.struct_size = sizeof settings};
 static const graft_plugin *plugin;
 static const graft_program_ops *programs;
 static graft_device_info info;
@@ -225,7 +226,7 @@ static void expect_product(int64_t count, int64_t m, int64_t n, int64_t k,
   matrix right = make_matrix(DIMS(count, k, n), right_strides, 2);
   matrix out = make_matrix(DIMS(count, m, n), DIMS(m * n, n, 1), 0);
   OK(programs->matmul(&(graft_matmul){sizeof(graft_matmul), device, stream, &out.tensor,
-                                      &left.tensor, &right.tensor}));
+                                      &left.tensor, &right.tensor, &settings}));
   download(out.tensor.handle, out.values, out.count * sizeof(float));
   for (size_t i = 0; i < out.count; i++) {
     GRAFT_EXPECT(!isnan(out.values[i]) == (i >= MARGIN && i < out.count - MARGIN));
@@ -265,6 +266,7 @@ static void keeps_products_past_32_bits_from_clblast(void) {
   const struct ocl_api real = cl;
   cl.EnqueueNDRangeKernel = refuse_launch;
   const graft_matmul product = {.struct_size = sizeof product,
+                                .settings = &settings,
                                 .device = device,
                                 .stream = stream,
                                 .out = &far,

@@ -222,7 +222,7 @@ def with_row(schema, function="idle"):
 FAULTS = [
     ("startup/loads", "counted 0 devices", {"DEVICES": 0}),
     ("startup/loads", "counted 128 devices", {"DEVICES": 128}),
-    ("startup/loads", "built for ABI 2.0", {"MAJOR": 2}),
+    ("startup/loads", "built for ABI 2.1", {"MAJOR": 2}),
     ("startup/loads", "lacks the required memory.read", {"IN_ENTRY": "memory.read = NULL"}),
     ("startup/loads", "SIGABRT in plugin.probe", {"IN_PROBE": "abort()"}),
     ("startup/loads", "exited with status 0 in plugin.probe", {"IN_PROBE": "exit(0)"}),
