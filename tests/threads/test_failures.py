@@ -117,14 +117,18 @@ def test_a_copy_that_another_thread_waits_for(look_up, worker, waits_for_event):
         worker(torch.accelerator.synchronize)
 
 
-def test_an_ended_threads_failure_goes_to_a_wait_for_others(look_up):
-    side_by_side(lambda: look_up(False))
-    look_up(True)
-    torch.accelerator.synchronize()
+def assert_a_stray_failure_is_raised():
     with fails():
         for _ in range(1000):  # A thread ends a moment after it has been joined.
             torch.accelerator.synchronize()
             time.sleep(0.01)
+
+
+def test_an_ended_threads_failure_goes_to_a_wait_for_others(look_up):
+    side_by_side(lambda: look_up(False))
+    look_up(True)
+    torch.accelerator.synchronize()
+    assert_a_stray_failure_is_raised()
 
 
 def test_an_ended_threads_result_raises_in_each_reader(look_up):
@@ -136,10 +140,7 @@ def test_an_ended_threads_result_raises_in_each_reader(look_up):
     (derived,) = side_by_side(lambda: spoilt + spoilt)
     side_by_side(read, read)
     read()
-    with contextlib.suppress(RuntimeError):  # The second thread has ended with its copy untold.
-        for _ in range(10):
-            time.sleep(0.01)
-            torch.accelerator.synchronize()
+    assert_a_stray_failure_is_raised()  # The second thread never waited.
 
 
 def test_good_work_around_a_failure(look_up, worker):
@@ -188,13 +189,16 @@ def test_each_of_many_results_raises(look_up, derives):
             result.cpu()
 
 
-def test_what_many_failures_have_spoilt_raises_once_more(look_up):
-    total = sum(look_up(False) for _ in range(20))
-    for _ in range(2):
-        with fails():
-            total + total
+def test_what_many_failures_have_spoilt_does_not_raise_for_each(look_up):
+    total, raised = sum(look_up(False) for _ in range(20)), []
+    for _ in range(5):
+        total + total
+        try:
             torch.accelerator.synchronize()
-    total.cpu()
+        except RuntimeError as error:
+            raised.append(error)
+    # The second is for failures that had not been found when the first wait's work was queued.
+    assert 1 <= len(raised) <= 2
 
 
 def test_a_sum_of_failures_raises_once(look_up):
