@@ -106,14 +106,14 @@ class GroupBackend final : public c10d::Backend {
                                     const c10::intrusive_ptr<Options> &options) override {
     const auto mine = std::find(ranks.begin(), ranks.end(), rank_);
     if (mine == ranks.end()) return nullptr;
-    if (const auto made = last_split_.lock(); made && last_split_name_ == options->group_name)
+    if (auto made = last_split_.lock(); made && last_split_name_ == options->group_name)
       return made;
 
     const auto carrier = c10::make_intrusive<c10d::ProcessGroup>(
         store, static_cast<int>(mine - ranks.begin()), static_cast<int>(ranks.size()));
     torch::jit::Stack stack{carrier, options->timeout.count()};
     op_named("graft_groups::connect").callBoxedForDispatchKey(c10::DispatchKey::CPU, stack);
-    const auto made = stack[0].toCustomClass<c10d::ProcessGroup>()->getBackend(kDeviceType);
+    auto made = stack[0].toCustomClass<c10d::ProcessGroup>()->getBackend(kDeviceType);
     last_split_ = made;
     last_split_name_ = options->group_name;
     return made;

@@ -92,7 +92,7 @@ struct Problem {
   }
 
   Tensor scores() const {
-    const Tensor result = wide(query).matmul(for_each_head(key).mT()).mul_(factor());
+    Tensor result = wide(query).matmul(for_each_head(key).mT()).mul_(factor());
     if (bias.defined()) result.add_(bias);
     if (!is_causal) return result;
     const auto options = query.options().dtype(at::kInt);

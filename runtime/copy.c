@@ -214,7 +214,8 @@ static graft_status fetch(planner *plan, const graft_view *src, staging *out_sta
   if (!status)
     status = by_spans ? graft_transfer(&spans.dst, &spans.src) : move_span(&out_staging->view, src);
   status = settle(status, src->stream, NULL);
-  return status ? unstage(status, out_staging) : NULL;
+  if (status) graft_status_free(unstage(NULL, out_staging));
+  return status;
 }
 
 static graft_status download(planner *plan, const pair *views, bool non_blocking) {
@@ -302,10 +303,9 @@ static graft_status copy(planner *plan, const pair *views, bool non_blocking,
   return copy_overlapping(plan, views, out_route);
 }
 
-static graft_status plan_and_copy(const graft_view *dst, const graft_view *src, bool non_blocking,
-                                  bool serves_another_op) {
+static graft_status plan_and_copy(const graft_view *dst, const graft_view *src,
+                                  graft_stream *stream, bool non_blocking, bool serves_another_op) {
   planner plan;
-  graft_stream *stream = dst->stream ? dst->stream : src->stream;
   plan.backend = stream->device->backend;
   plan.serves_another_op = serves_another_op;
   graft_arena_init(&plan.arena);
@@ -330,7 +330,7 @@ static graft_status copy_as_work(const graft_view *dst, const graft_view *src, b
   graft_work work = {dst->stream ? dst->stream : src->stream, spans, count,
                      .downloads = !dst->stream && non_blocking && !serves_another_op};
   GRAFT_TRY(graft_work_begin(&work));
-  graft_status status = plan_and_copy(dst, src, non_blocking, serves_another_op);
+  graft_status status = plan_and_copy(dst, src, work.stream, non_blocking, serves_another_op);
   graft_work_end(&work, spans, dst->stream ? 1 : 0);
   return status;
 }
