@@ -55,6 +55,10 @@ enum {
   GRAFT_CODE_OUT_OF_MEMORY = 2, /* Device memory. Raises torch.OutOfMemoryError. */
   GRAFT_CODE_INVALID = 3,       /* The caller's input is at fault. */
   GRAFT_CODE_FAILED = 4,        /* Anything else. */
+  /* Since 1.1. The device and its memory are gone, and none of its work touches host memory any
+   * more. Return it from any function of that device, or pass it to graft_host.fail_work. From then
+   * on the host raises at each use of the device, and calls only what gives things back. */
+  GRAFT_CODE_DEVICE_LOST = 5,
 };
 
 /* NULL on success, GRAFT_DECLINED, or the result of graft_host.fail. Returning one hands it over.
@@ -168,6 +172,11 @@ typedef struct graft_memory_ops {
    * once the work queued on `stream` so far is done with them. The bytes may be handed out again
    * at once, for any stream that has waited for that work. Default: nothing. */
   void (*forget)(void *device, void *stream, const graft_span *span);
+
+  /* Since 1.1, for memory that is not GRAFT_DEVICE_HOST_VISIBLE. The address by which the device's
+   * own code and other libraries know an allocation. It becomes data_ptr(), so no host memory, and
+   * no other allocation of any device, may have it. Default: data_ptr() is made up. */
+  void *(*device_address)(void *device, void *handle);
 } graft_memory_ops;
 
 /* ---------------------------------------------------------------------------------- Step 2 */
@@ -227,6 +236,10 @@ typedef struct graft_stream_ops {
    * stream with the source's. May decline. Default: through host memory. */
   graft_status (*peer_copy)(void *device, void *stream, const graft_span *dst, void *src_device,
                             const graft_span *src);
+
+  /* Since 1.1. The driver's own handle of a stream, such as a CUstream, on which other libraries
+   * may queue work. Default: the stream has none. */
+  void *(*native_handle)(void *device, void *stream);
 } graft_stream_ops;
 
 /* ---------------------------------------------------------------------------------- Step 3 */
@@ -307,6 +320,9 @@ typedef struct graft_settings {
   graft_precision matmul_precision; /* HIGHEST for an elementwise op. */
 } graft_settings;
 
+/* Since 1.1. The source of one call's temporary memory. See graft_host.allocate_scratch. */
+typedef struct graft_scratch graft_scratch;
+
 /* One call of a kernel. It is gone when the kernel returns, so queued work copies what it needs;
  * the operands' memory lasts until the stream has passed that work. */
 typedef struct graft_call {
@@ -332,6 +348,7 @@ typedef struct graft_call {
   uint64_t offset;
 
   const graft_settings *settings; /* Since 1.1. Lasts as long as the process. */
+  graft_scratch *scratch;         /* Since 1.1. */
 } graft_call;
 
 enum {
@@ -559,6 +576,15 @@ typedef struct graft_host {
    * it, and to those that use its results. Ownership: takes the status over, which may be NULL.
    * Threads: any, also under the plugin's own locks. It calls nothing of the plugin. */
   void (*fail_work)(graft_work_id work, graft_status status);
+
+  /* Since 1.1. Takes `size_bytes` (not 0) of device memory, with any contents, from the host's
+   * allocator, for the work that a kernel or a product queues on its stream. It may be called
+   * several times. The span is UINT8, and its offset a multiple of the device's alignment.
+   * Ownership: the host takes the memory back once the stream has passed that work.
+   * Threads: only the one on which the host made the call, until that returns.
+   * Failure: GRAFT_CODE_OUT_OF_MEMORY. Return the status, or discard it and do with less. */
+  graft_status (*allocate_scratch)(graft_scratch *scratch, uint64_t size_bytes,
+                                   graft_span *out_span);
 } graft_host;
 
 /* One `key=value` of GRAFT_OPTIONS, with spaces trimmed. No key comes twice. */
@@ -585,6 +611,12 @@ typedef struct graft_device_info {
   graft_dtype_set missing_dtypes; /* A tensor of one of these, but for UINT8, is an error. */
   uint64_t alignment_bytes;       /* Of storages in an allocation: a power of two. Default: 64. */
   uint64_t max_allocation_bytes;  /* Default: no limit. */
+
+  /* Since 1.1, with graft_memory_ops.device_address. The DLDeviceType and device id under which
+   * DLPack offers the memory to other libraries: 2 and the ordinal for CUDA. Default: it does not.
+   */
+  int32_t dlpack_device_type;
+  int32_t dlpack_device_id;
 } graft_device_info;
 
 enum {

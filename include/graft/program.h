@@ -105,6 +105,14 @@ typedef struct graft_target {
    * recently used, even if queued work uses it, and loads or compiles it again when it is needed.
    * Default: all are kept until `close`. */
   uint64_t most_kernels;
+
+  /* Since ABI 1.1. The most groups of one launch. The host divides a larger grid among several.
+   * Default: no limit. */
+  uint64_t most_groups;
+
+  /* Since ABI 1.1, with a dialect. FLOAT16, BFLOAT16 or both: factors of these go to
+   * graft_program_ops.matmul as they are. Default: they are widened to float32 first. */
+  graft_dtype_set narrow_matmul_dtypes;
 } graft_target;
 
 /* One value of a whole program. Its primitive says which of the fields after `operands` it uses.
@@ -181,6 +189,17 @@ typedef struct graft_translation {
   const graft_settings *settings;
 } graft_translation;
 
+/* Since ABI 1.1. A source to compile. */
+typedef struct graft_compilation {
+  size_t struct_size;
+  void *device;
+  const char *source;
+
+  /* For a profiler to show: a C identifier of at most 63 characters that the source does not use.
+   * It names the op that first needed the kernel, and tells that op's kernels apart. */
+  const char *label;
+} graft_compilation;
+
 /* One run of a kernel. */
 typedef struct graft_launch {
   size_t struct_size;
@@ -207,13 +226,17 @@ typedef struct graft_launch {
 /* out[b, i, j] = the sum over k of left[b, i, k] * right[b, k, j]. All three have rank 3, one
  * floating dtype and some elements. In each, one of the last two strides is 1, and the other at
  * least the size of that one's dimension. An input's first stride may be anything, even 0. `out`
- * is row-major, overlaps neither input, and holds any bytes, NaN among them. */
+ * is row-major, overlaps neither input, and holds any bytes, NaN among them.
+ *
+ * Factors of graft_target.narrow_matmul_dtypes are the exception: the sum is kept in float32 from
+ * start to end, and `out` is either float32, or of their dtype and rounded once. */
 typedef struct graft_matmul {
   size_t struct_size;
   void *device;
   void *stream;
   const graft_tensor *out, *left, *right;
   const graft_settings *settings; /* Since ABI 1.1. */
+  graft_scratch *scratch;         /* Since ABI 1.1. */
 } graft_matmul;
 
 typedef int32_t graft_program_use;
@@ -232,7 +255,7 @@ struct graft_program_ops {
   /* Required. Describes an open device. */
   graft_status (*describe)(void *device, graft_target *target);
 
-  /* Required. Compiles a source. A failure's text should hold the compiler's log.
+  /* Required, or else `build`. Compiles a source. A failure's text should hold the compiler's log.
    * Ownership: the host passes the kernel to `release` once, when no queued work uses it, but
    * see graft_target.most_kernels. */
   graft_status (*compile)(void *device, const char *source, void **out_kernel);
@@ -259,6 +282,9 @@ struct graft_program_ops {
    * kernel that runs all of the program, as text. Equal sources share their compiled code.
    * Default: the host fuses the program and writes each kernel in the target's dialect. */
   graft_status (*translate)(const graft_translation *program);
+
+  /* Since ABI 1.1. Does what `compile` does, and is called in its place. */
+  graft_status (*build)(const graft_compilation *compilation, void **out_kernel);
 };
 
 #ifdef __cplusplus

@@ -267,8 +267,13 @@ static graft_status launch_matmul(const running *state, const launch *next) {
                                 i ? GRAFT_ACCESS_READ : GRAFT_ACCESS_WRITE};
   }
   const graft_stream *stream = state->run->stream;
-  const graft_matmul request = {sizeof request, stream->device->impl, stream->impl,        tensors,
-                                tensors + 1,    tensors + 2,          state->run->settings};
+  const graft_matmul request = {.struct_size = sizeof request,
+                                .device = stream->device->impl,
+                                .stream = stream->impl,
+                                .out = &tensors[0],
+                                .left = &tensors[1],
+                                .right = &tensors[2],
+                                .settings = state->run->settings};
   return stream->device->backend->tables.programs.matmul(&request);
 }
 
