@@ -5,6 +5,7 @@
 #include "addon.h"
 #include "failures.h"
 #include "kernel.h"
+#include "scratch.h"
 
 /* A process has one frontend, and the services are not told whose they are. */
 static _Atomic(const graft_frontend *) threaded_frontend;
@@ -57,6 +58,7 @@ static const graft_host host_services = {
     .job_store = &job_store,
     .current_work = graft_failures_current_work,
     .fail_work = graft_failures_fail_work,
+    .allocate_scratch = graft_scratch_allocate,
 };
 
 const graft_host *graft_host_services(void) { return &host_services; }

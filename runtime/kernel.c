@@ -5,6 +5,7 @@
 #include "operand.h"
 #include "plan.h"
 #include "programs.h"
+#include "scratch.h"
 #include "settings.h"
 #include "stream.h"
 #include "timeline.h"
@@ -256,8 +257,12 @@ static bool hands_back_values(const graft_row *row) {
 static graft_status launch(attempt *run) {
   graft_stream *stream = run->invocation->stream;
   struct graft_timeline_entry *entry = graft_timeline_begin(stream);
+  graft_scratch scratch = {.stream = stream};
+  run->call.scratch = &scratch;
   graft_status status = GRAFT_PLUGIN_CALL(run->binding->row->kernel.run(&run->call));
+  run->call.scratch = NULL;
   graft_stream_note_work(stream);
+  graft_scratch_release(&scratch);
   graft_timeline_end(entry, run->binding->row->source.route, status ? NULL : run->call.name);
   if (!status && graft_device_is_async(stream->device) && hands_back_values(run->binding->row))
     status = graft_stream_report(stream);

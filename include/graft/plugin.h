@@ -581,7 +581,8 @@ typedef struct graft_host {
    * allocator, for the work that a kernel or a product queues on its stream. It may be called
    * several times. The span is UINT8, and its offset a multiple of the device's alignment.
    * Ownership: the host takes the memory back once the stream has passed that work.
-   * Threads: only the one on which the host made the call, until that returns.
+   * Threads: only the one on which the host made the call, until that returns. Hold no lock of
+   * the plugin's, since the host may allocate, free and wait for the device.
    * Failure: GRAFT_CODE_OUT_OF_MEMORY. Return the status, or discard it and do with less. */
   graft_status (*allocate_scratch)(graft_scratch *scratch, uint64_t size_bytes,
                                    graft_span *out_span);

@@ -2,6 +2,7 @@
 
 #include "../allocator.h"
 #include "../objects.h"
+#include "../scratch.h"
 #include "../stream.h"
 #include "alarm.h"
 #include "compiler.h"
@@ -248,7 +249,8 @@ static graft_status launch_kernel(const running *state, const launch *next) {
   return stream->device->backend->tables.programs.launch(&request);
 }
 
-static graft_status launch_matmul(const running *state, const launch *next) {
+static graft_status launch_matmul(const running *state, const launch *next,
+                                  graft_scratch *scratch) {
   graft_tensor tensors[3];
   uint32_t element_bytes = graft_dtype_size_bytes(next->dtype);
   for (int32_t i = 0; i < 3; i++) {
@@ -273,7 +275,8 @@ static graft_status launch_matmul(const running *state, const launch *next) {
                                 .out = &tensors[0],
                                 .left = &tensors[1],
                                 .right = &tensors[2],
-                                .settings = state->run->settings};
+                                .settings = state->run->settings,
+                                .scratch = scratch};
   return stream->device->backend->tables.programs.matmul(&request);
 }
 
@@ -283,9 +286,11 @@ static graft_status run_launches(const running *state) {
   for (int32_t number = 0; number < executable->launch_count; number++) {
     const launch *next = &executable->launches[number];
     for (int32_t i = 0; i < next->slot_count; i++) GRAFT_TRY(provide(state, next->slots[i]));
-    graft_status status =
-        GRAFT_PLUGIN_CALL((next->factors ? launch_matmul : launch_kernel)(state, next));
+    graft_scratch scratch = {.stream = stream};
+    graft_status status = GRAFT_PLUGIN_CALL(next->factors ? launch_matmul(state, next, &scratch)
+                                                          : launch_kernel(state, next));
     graft_stream_note_work(stream);
+    graft_scratch_release(&scratch);
     if (status) return graft_status_note(status, "launching a program"); /* Too late to decline. */
     atomic_fetch_add_explicit(&stream->device->backend->programs->launch_count, 1,
                               memory_order_relaxed);

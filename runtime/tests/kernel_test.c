@@ -201,6 +201,41 @@ static void lets_a_kernel_size_its_results(void) {
   stop();
 }
 
+#define STAGED_COPY "a::staged_copy(Tensor(a!) self, Tensor from, int spare_bytes) -> ()"
+
+/* Copies through scratch memory, after it has asked for some more that it does not use. */
+static graft_status staged_copy(graft_call *call) {
+  const graft_tensor *from = call->args[1].tensor;
+  const int64_t allocations = rig_gauge(0, GRAFT_GAUGE_ALLOCATIONS);
+  graft_span span, spare;
+  GRAFT_TRY(mock.host->allocate_scratch(call->scratch, 3 * sizeof(float), &span));
+  GRAFT_TRY(mock.host->allocate_scratch(call->scratch, (uint64_t)call->args[2].integer, &spare));
+  GRAFT_EXPECT(rig_gauge(0, GRAFT_GAUGE_ALLOCATIONS) == allocations + 2);
+  GRAFT_EXPECT(span.size_bytes == 3 * sizeof(float) && span.dtype == GRAFT_DTYPE_UINT8);
+  GRAFT_EXPECT(span.handle != spare.handle || span.offset_bytes != spare.offset_bytes);
+  graft_tensor stage = *from;
+  stage.handle = span.handle;
+  stage.offset_bytes = span.offset_bytes;
+  stage.access = span.access;
+  queue_copy(call, &stage, from);
+  queue_copy(call, call->args[0].tensor, &stage);
+  return NULL;
+}
+
+static void lends_scratch_memory_for_one_call(void) {
+  const graft_kernel row = {STAGED_COPY, .run = staged_copy};
+  start(&row, 1);
+  graft_view y = RIG_FLOATS(4, 5, 6);
+  EXPECT_STATUS(rig_run(STAGED_COPY, 0, ARGS(TENSOR(x), TENSOR(y), INT(0)), NULL),
+                GRAFT_CODE_INVALID, "a size that is not 0");
+  EXPECT_STATUS(rig_run(STAGED_COPY, 0, ARGS(TENSOR(x), TENSOR(y), INT(INT64_MAX)), NULL),
+                GRAFT_CODE_OUT_OF_MEMORY, "mock:0 out of memory");
+  EXPECT_OK(rig_run(STAGED_COPY, 0, ARGS(TENSOR(x), TENSOR(y), INT(100)), NULL));
+  GRAFT_EXPECT(rig_gauge(0, GRAFT_GAUGE_ALLOCATIONS) == 2 && RIG_HOLDS(&x, 4, 5, 6));
+  graft_buffer_release(y.buffer);
+  stop();
+}
+
 int main(void) {
   GRAFT_RUN(tries_rows_of_the_called_form_first);
   GRAFT_RUN(stops_at_a_row_that_fails);
@@ -209,4 +244,5 @@ int main(void) {
   GRAFT_RUN(returns_a_new_tensor_for_an_out_of_other_sizes);
   GRAFT_RUN(lays_out_the_items_of_lists);
   GRAFT_RUN(lets_a_kernel_size_its_results);
+  GRAFT_RUN(lends_scratch_memory_for_one_call);
 }
