@@ -107,7 +107,7 @@ static graft_status check_slots(const graft_tables *tables) {
       SLOT(streams, pinned_allocate, streams->pinned_free),
       SLOT(streams, pinned_free, streams->pinned_allocate),
       SLOT(programs, describe, programs->version),
-      SLOT(programs, compile, programs->version),
+      SLOT(programs, compile, programs->version && !programs->build),
       SLOT(programs, release, programs->version),
       SLOT(programs, launch, programs->version),
       SLOT(programs, save, programs->load),

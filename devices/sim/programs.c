@@ -1,4 +1,6 @@
 /* Step 4: kernels from the system's C compiler, queued and checked as any other. */
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/cc.h"
@@ -18,6 +20,20 @@ static graft_program_use use(void *context) { return sim_settings.programs; }
 static graft_status describe(void *device, graft_target *target) {
   graft_status status = cc_describe(device, target);
   target->argument_bytes = sizeof(uint64_t[MOST_WORDS]);
+  return status;
+}
+
+/* The kernel is compiled under its label, which a debugger then shows, and the entry calls it. */
+static graft_status build(const graft_compilation *request, void **out_kernel) {
+  char *source;
+  if (asprintf(&source,
+               "#define " GRAFT_PROGRAM_ENTRY " %s\n#line 1\n%s\n#undef " GRAFT_PROGRAM_ENTRY "\n"
+               "void " GRAFT_PROGRAM_ENTRY "(void *b, void *w, long long first, long long end) {\n"
+               "  %s(b, w, first, end);\n}\n",
+               request->label, request->source, request->label) < 0)
+    return sim_host->fail(GRAFT_CODE_FAILED, "there is no memory for a kernel's source");
+  graft_status status = cc_compile(request->device, source, out_kernel);
+  free(source);
   return status;
 }
 
@@ -47,10 +63,10 @@ const graft_program_ops sim_programs = {
     .struct_size = sizeof sim_programs,
     .version = GRAFT_PROGRAM_VERSION,
     .describe = describe,
-    .compile = cc_compile,
     .release = cc_release,
     .launch = launch,
     .save = cc_save,
     .load = cc_load,
     .use = use,
+    .build = build,
 };

@@ -196,7 +196,8 @@ typedef struct graft_compilation {
   const char *source;
 
   /* For a profiler to show: a C identifier of at most 63 characters that the source does not use.
-   * It names the op that first needed the kernel, and tells that op's kernels apart. */
+   * It names the op that first needed the kernel, and tells that op's kernels apart. `load` is
+   * not told it, so a plugin that needs it there has `save` write it. */
   const char *label;
 } graft_compilation;
 

@@ -2,14 +2,26 @@
 
 #include "../failures.h"
 #include "../objects.h"
+#include "../pinned.h"
 #include "../stream.h"
+#include "eager.h"
+
+enum { PAGE_WORDS = 512 };
+
+typedef struct graft_alarm_page {
+  graft_pinned *block;
+  uint32_t taken_count, returned_count;
+} alarm_page;
 
 typedef struct watch {
   graft_deferred deferred;
   graft_device *device;
   graft_work_id work;
   const char *op;
-  uint64_t token, found;
+  uint64_t token;
+  uint64_t *found;  /* Where the read goes: a word of `page`, or else `own_word`. */
+  alarm_page *page; /* NULL where the plugin has no pinned memory. */
+  uint64_t own_word;
   size_t size_bytes;
   char complaints[];
 } watch;
@@ -25,8 +37,52 @@ void graft_complaints_write(FILE *texts, const char *origin, const char *complai
   fwrite(complaint, 1, strlen(complaint) + 1, texts);
 }
 
+/* Gives the watch a word of the current page, if there is one once `fresh` has become that. */
+static void take_from_page(watch *pending, alarm_page *fresh) {
+  graft_alarm_pages *pages = &pending->device->backend->programs->alarm_pages;
+  pthread_mutex_lock(&pages->mutex);
+  if (fresh) pages->current = fresh;
+  alarm_page *page = pending->page = pages->current;
+  if (page) {
+    pending->found = (uint64_t *)graft_pinned_address(page->block) + page->taken_count++;
+    if (page->taken_count == PAGE_WORDS) pages->current = NULL;
+  }
+  pthread_mutex_unlock(&pages->mutex);
+}
+
+static graft_status take_word(watch *pending) {
+  pending->found = &pending->own_word;
+  if (!pending->device->backend->tables.streams.pinned_allocate) return NULL;
+  take_from_page(pending, NULL);
+  if (pending->page) return NULL;
+  alarm_page *fresh = graft_heap_zeroed(sizeof *fresh);
+  if (!fresh) return graft_status_no_memory();
+  graft_status status =
+      graft_pinned_allocate(pending->device, sizeof(uint64_t[PAGE_WORDS]), &fresh->block);
+  if (status)
+    free(fresh);
+  else
+    take_from_page(pending, fresh);
+  return status;
+}
+
+static void return_word(graft_alarm_pages *pages, alarm_page *page) {
+  pthread_mutex_lock(&pages->mutex);
+  const bool is_idle = ++page->returned_count == page->taken_count;
+  if (is_idle && pages->current == page) pages->current = NULL;
+  pthread_mutex_unlock(&pages->mutex);
+  if (!is_idle) return;
+  graft_pinned_release(page->block);
+  free(page);
+}
+
+static void release_watch(watch *done) {
+  if (done->page) return_word(&done->device->backend->programs->alarm_pages, done->page);
+  free(done);
+}
+
 static const char *complaint_of(const watch *done) {
-  uint64_t number = done->found - done->token;
+  uint64_t number = *done->found - done->token;
   for (size_t at = 0; number < done->size_bytes && at < done->size_bytes; number--) {
     if (!number) return done->complaints + at;
     at += strlen(done->complaints + at) + 1;
@@ -41,7 +97,7 @@ static void inspect(graft_deferred *deferred) {
     graft_failures_fail_work(done->work,
                              graft_status_make(GRAFT_CODE_INVALID, "%s: %s: %s", done->device->name,
                                                done->op, complaint));
-  free(done);
+  release_watch(done);
 }
 
 graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, uint64_t token,
@@ -52,10 +108,16 @@ graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, u
   *pending =
       (watch){.device = device, .op = op, .token = token, .size_bytes = complaints->size_bytes};
   memcpy(pending->complaints, complaints->texts, complaints->size_bytes);
+  graft_status status = take_word(pending);
+  if (status) {
+    release_watch(pending);
+    return status;
+  }
+  *pending->found = token - 1; /* No complaint, should a stream that has failed skip the read. */
   const graft_span span = {word->handle, word->offset_bytes, sizeof token, GRAFT_DTYPE_UINT64,
                            GRAFT_ACCESS_READ};
-  graft_status status = GRAFT_PLUGIN_CALL(
-      device->backend->tables.memory.read(device->impl, stream->impl, &pending->found, &span));
+  status = GRAFT_PLUGIN_CALL(
+      device->backend->tables.memory.read(device->impl, stream->impl, pending->found, &span));
   if (!status && graft_device_is_async(device)) {
     graft_stream_note_work(stream);
     pending->work = graft_failures_current_work();
@@ -66,6 +128,6 @@ graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, u
   }
   const char *complaint = status ? NULL : complaint_of(pending);
   if (complaint) status = graft_status_make(GRAFT_CODE_INVALID, "%s", complaint);
-  free(pending);
+  release_watch(pending);
   return status;
 }

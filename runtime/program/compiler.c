@@ -1,5 +1,6 @@
 #include "compiler.h"
 
+#include <ctype.h>
 #include <sched.h>
 
 #include "../objects.h"
@@ -8,7 +9,7 @@
 #include "kernel_cache.h"
 #include "render.h"
 
-enum { BUCKET_COUNT = 1024, LEAST_ARGUMENT_BYTES = 1024, MOST_BUILDERS = 16 };
+enum { BUCKET_COUNT = 1024, LEAST_ARGUMENT_BYTES = 1024, MOST_BUILDERS = 16, LABEL_BYTES = 64 };
 
 /* Codes are only ever added, at the head of a bucket, so finding one takes no lock. */
 struct graft_source {
@@ -171,6 +172,33 @@ static void write_code(void *key, const void *code, size_t size_bytes) {
   graft_disk_cache_write(key, code, size_bytes);
 }
 
+/* "aten::add.Tensor" gives "graft_add_3fa2c1". The number is the source's, so a kernel has the same
+ * in every process. */
+static void write_label(const graft_source *code, char label[LABEL_BYTES]) {
+  const char *name = strstr(code->origin, "::");
+  name = name ? name + 2 : code->origin;
+  name += strspn(name, "_"); /* C++ reserves names with two underscores in a row. */
+  const int most_length = LABEL_BYTES - (int)sizeof "graft__3fa2c1";
+  int length = (int)strcspn(name, ".");
+  if (length > most_length) length = most_length;
+  while (length && name[length - 1] == '_') length--;
+  const uint64_t hash = graft_hash_bytes(0, code->source, strlen(code->source));
+  snprintf(label, LABEL_BYTES, "graft_%.*s_%06x", length, name, (unsigned)(hash >> 16) & 0xffffff);
+  for (char *at = label; *at; at++)
+    if ((unsigned char)*at > 127 || !isalnum((unsigned char)*at)) *at = '_';
+}
+
+static graft_status compile(const graft_compiler *compiler, graft_source *code) {
+  const graft_program_ops *ops = ops_of(compiler);
+  void *device = compiler->device->impl;
+  if (!ops->build) return ops->compile(device, code->source, &code->kernel);
+  char label[LABEL_BYTES];
+  write_label(code, label);
+  const graft_compilation request = {
+      .struct_size = sizeof request, .device = device, .source = code->source, .label = label};
+  return ops->build(&request, &code->kernel);
+}
+
 static graft_status make_kernel(const graft_compiler *compiler, graft_source *code) {
   const graft_program_ops *ops = ops_of(compiler);
   void *device = compiler->device->impl;
@@ -181,7 +209,7 @@ static graft_status make_kernel(const graft_compiler *compiler, graft_source *co
     programs->loaded_count++;
     return NULL;
   }
-  graft_status status = GRAFT_PLUGIN_CALL(ops->compile(device, code->source, &code->kernel));
+  graft_status status = GRAFT_PLUGIN_CALL(compile(compiler, code));
   GRAFT_TRY(graft_status_note(
       status, "compiling a kernel for %s, which GRAFT_PRINT_PROGRAMS=1 shows", code->origin));
   programs->compiled_count++;

@@ -25,8 +25,8 @@ graft_kernel_cache *graft_compiler_kernel_cache(const graft_compiler *compiler);
 /* A source, and once it is built, the plugin's kernel for it. */
 typedef struct graft_source graft_source;
 
-/* Gives one that lasts as long as the compiler. `origin` names what it is for, in messages, and is
- * borrowed for good. */
+/* Gives one that lasts as long as the compiler. `origin` names the op that it is for, in messages
+ * and in its label, and is borrowed for good. */
 graft_status graft_compiler_find(graft_compiler *compiler, const char *source, const char *origin,
                                  graft_source **out_code);
 

@@ -121,7 +121,7 @@ static graft_status make(graft_device *device, const graft_call *call, const gra
   FILE *log = device->backend->programs->prints ? stderr : NULL;
   graft_arena arena;
   graft_arena_init(&arena);
-  graft_program program = {&arena, graft_compiler_abilities(device->compiler),
+  graft_program program = {&arena, graft_compiler_abilities(device->compiler), .name = call->name,
                            .is_deterministic = call->settings->is_deterministic};
   lower(&program, lowering,
         &(graft_lowered_call){&graft_kernel_binding(call)->row->schema, call->args, stage->results,

@@ -7,6 +7,7 @@
 
 #include "../arena.h"
 #include "../programs.h"
+#include "alarm.h"
 #include "disk_cache.h"
 #include "lowering.h"
 
@@ -20,6 +21,8 @@ struct graft_programs {
 
   pthread_mutex_t mutex; /* Guards the executables, by signature. */
   struct graft_kept_executable *kept[GRAFT_EXECUTABLE_SETS][GRAFT_EXECUTABLE_WAYS];
+
+  graft_alarm_pages alarm_pages;
 
   graft_arena arena; /* Holds the folder's name and the rows. */
 };

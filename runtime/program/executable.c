@@ -109,9 +109,9 @@ static graft_status add_launches(graft_executable *executable, graft_compiler *c
       GRAFT_TRY(graft_render(renderer, step, rendering));
       if (log)
         fprintf(log, "/* Kernel for %%%d */\n%s\n", step->stores[0].value->id, rendering->source);
-      const char *origin = step->stores[step->store_count - 1].value->origin;
+      const char *origin = step->origin ? step->origin : program->name;
       graft_status status =
-          add_kernel(executable, compiler, rendering, origin ? origin : "it", added);
+          add_kernel(executable, compiler, rendering, origin ? origin : "a program", added);
       free(rendering->source);
       GRAFT_TRY(status);
     }

@@ -60,6 +60,7 @@ typedef struct graft_program {
   graft_abilities abilities;
   graft_node *first, *last;
   int32_t node_count, slot_count;
+  const char *name;      /* The op, in a program of one. Borrowed for good. */
   const char *origin;    /* For the nodes that are added next. */
   bool is_deterministic; /* Its scatters join their updates in row-major order. */
   bool has_own_outputs;  /* None overlaps an input unless it says so. */

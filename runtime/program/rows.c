@@ -102,6 +102,7 @@ graft_status graft_programs_create(graft_programs **out_programs) {
   *out_programs = graft_heap_zeroed(sizeof **out_programs);
   if (!*out_programs) return graft_status_no_memory();
   pthread_mutex_init(&(*out_programs)->mutex, NULL);
+  pthread_mutex_init(&(*out_programs)->alarm_pages.mutex, NULL);
   graft_arena_init(&(*out_programs)->arena);
   return NULL;
 }
@@ -111,5 +112,6 @@ void graft_programs_release(graft_programs *programs) {
   graft_eager_forget(programs);
   graft_arena_release(&programs->arena);
   pthread_mutex_destroy(&programs->mutex);
+  pthread_mutex_destroy(&programs->alarm_pages.mutex);
   free(programs);
 }

@@ -30,6 +30,7 @@ typedef struct survey {
   int32_t last_used;    /* The last step that stores what it needs, and that it may share. */
   int32_t walk_count, word_count, reduction_count;
   int32_t slots[MOST_WALKS], slot_count; /* That it reads much of. */
+  const graft_node *first_reduction;
 } survey;
 
 static void store_node(scheduler *state, const graft_node *node);
@@ -77,6 +78,7 @@ static bool takes_in(survey *found, const graft_node *reduction) {
   found->shape = *shape;
   found->mask = reduction->mask;
   found->reduction_count++;
+  if (!found->first_reduction) found->first_reduction = reduction;
   return true;
 }
 
@@ -171,6 +173,8 @@ static int32_t add_store(scheduler *state, const survey *found, graft_kernel_sto
   if (!step) step = add_step(state, &found->shape);
   if (!step) return 0;
   step->is_matmul = store.value->primitive == GRAFT_PRIMITIVE_matmul && !may_join;
+  if (!step->reduction_count)
+    step->origin = (found->first_reduction ? found->first_reduction : store.value)->origin;
   step->mask |= found->mask;
   step->stores[step->store_count++] = store;
   step->walk_count += found->walk_count;

@@ -26,6 +26,7 @@ typedef struct graft_step {
   struct graft_step *next;
   int32_t number;
   bool is_matmul;
+  const char *origin; /* Of its first reduction, or else of its last store. */
   graft_shape shape;
   graft_dims mask;
   graft_kernel_store stores[GRAFT_MAX_STORES];

@@ -1,6 +1,7 @@
 """Step 4 from the outside: the cache on disk, other dialects, and the schedule for GPUs."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -203,3 +204,47 @@ def test_a_row_for_an_op_of_sync_batch_norm_goes_ahead_of_its_parts(tmp_path):
         assert torch.batch_norm_elemt(x, None, two, two, two, 0).tolist() == [[1, 2]]
     """
     forked(source, GRAFT_DEVICE="sim")
+
+
+SIM_PROGRAMS = {"GRAFT_DEVICE": "sim", "GRAFT_OPTIONS": "programs=all"}
+
+
+def test_a_kernel_is_labelled_with_its_op_and_found_by_its_source(cache):
+    """`sim` compiles a kernel under its label, so that is among the symbols on the disk."""
+    source = """
+        x = torch.rand(3, 8).to("sim")
+        {}
+        print(torch.sim.program_stats()["compiled"])
+    """
+
+    def compiled(work):
+        done = forked(source.format(work), **SIM_PROGRAMS, GRAFT_CACHE_DIR=cache)
+        return int(done.stdout.split()[0])
+
+    graph = "torch.compile(lambda x: x.sin().amax(1) + 1)(x)"
+    assert compiled(
+        f"torch.layer_norm(x, [8]), x.softmax(1), x.abs_(), x.hypot(x), x.t().hypot(x[:, 0]), {graph}"
+    )
+    code = b"".join(entry.read_bytes() for entry in (cache / "kernels").iterdir())
+    labels = set(re.findall(rb"graft_(\w+)_([0-9a-f]{6})\0", code))
+    ops = sorted(op.decode() for op, _ in labels)
+    assert ops == ["abs", "amax", "hypot", "hypot", "native_layer_norm", "softmax"]
+    assert compiled("x.absolute()") == 0
+
+
+def test_checks_in_flight_share_pages_of_pinned_memory():
+    source = """
+        import pytest
+        x, good, bad = (torch.tensor(values).to("sim") for values in ([1.0, 2.0], [1], [2]))
+        x[good].cpu()
+        for failing in (0, 511, 512):
+            with pytest.raises(Exception, match="out of (range|bounds)"):
+                for number in range(600):
+                    x[bad if number == failing else good]
+                torch.sim.synchronize()
+            torch.sim.synchronize()
+            stats = torch.sim.host_memory_stats()
+            assert stats["active_bytes.peak"] in (4096, 8192), stats
+            assert stats["active_bytes.current"] == 0
+    """
+    forked(source, GRAFT_DEVICE="sim", GRAFT_OPTIONS="programs=all,delay_us=200")
