@@ -45,6 +45,12 @@ graft_add_device(sim
   dtype.c elementwise.c indexing.c injection.c kernels.c launch.c matmul.c memory.c options.c
   programs.c sim.c stream.c transfer.c ../common/cc.c ../common/processor.c)
 
+graft_add_device(nv api.c matmul.c memory.c nv.c program.c stream.c target.c)
+# Where NVIDIA's wheels for CUDA 13 and 12 put NVRTC and cuBLASLt, as seen from the installed plugin.
+set(nvidia_folders cu13 cuda_nvrtc cublas)
+list(TRANSFORM nvidia_folders REPLACE ".+" "$ORIGIN/../../nvidia/\\0/lib")
+set_target_properties(graft_nv PROPERTIES INSTALL_RPATH "${nvidia_folders}")
+
 find_path(GRAFT_OPENCL_HEADERS CL/cl.h DOC "The folder that holds CL/cl.h, or OFF")
 block()
   # PoCL and its LLVM are neither clean nor quick under sanitizers.

@@ -1,0 +1,139 @@
+/* Step 4: compiling, launching and saving kernels. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "nv/nv.h"
+
+enum { LABEL_BYTES = 64, MOST_ARGUMENTS = 4096 / 8 };
+
+/* The saved form of a kernel. Its entry point is named by the label, which is what profilers show.
+ */
+typedef struct nv_image {
+  char label[LABEL_BYTES];
+  char code[]; /* A cubin, or PTX with its final NUL. */
+} nv_image;
+
+typedef struct nv_kernel {
+  CUmodule module;
+  CUfunction entry;
+  nv_image *image;
+  size_t image_bytes;
+} nv_kernel;
+
+static graft_status describe(void *device, graft_target *target) {
+  graft_target known = ((nv_device *)device)->target;
+  known.struct_size = target->struct_size;
+  *target = known;
+  return NULL;
+}
+
+static void release(void *device, void *compiled) {
+  nv_kernel *kernel = compiled;
+  if (kernel->module) (void)NV_CALL(device, ModuleUnload, kernel->module);
+  free(kernel->image);
+  free(kernel);
+}
+
+/* Takes the image over, which is NULL if there was no memory for it. */
+static graft_status create(void *device, nv_image *image, size_t image_bytes, void **out_kernel) {
+  *out_kernel = NULL;
+  nv_kernel *kernel = image ? malloc(sizeof *kernel) : NULL;
+  if (!kernel) {
+    free(image);
+    return NV_FAIL(FAILED, "out of host memory");
+  }
+  *kernel = (nv_kernel){.image = image, .image_bytes = image_bytes};
+  graft_status status = NV_CHECKED(device, ModuleLoadData, &kernel->module, image->code);
+  if (!status)
+    status = NV_CHECKED(device, ModuleGetFunction, &kernel->entry, kernel->module, image->label);
+  if (status)
+    release(device, kernel);
+  else
+    *out_kernel = kernel;
+  return status;
+}
+
+static graft_status compiler_failure(nvrtcProgram program, nvrtcResult result) {
+  size_t size_bytes = 0;
+  nvrtc.GetProgramLogSize(program, &size_bytes);
+  char *log = calloc(size_bytes + 1, 1);
+  if (log) nvrtc.GetProgramLog(program, log);
+  graft_status status =
+      NV_FAIL(FAILED, "compiling gave %s:\n%s", nvrtc.GetErrorString(result), log ? log : "");
+  free(log);
+  return status;
+}
+
+static nvrtcResult fetch_image(const nv_device *device, nvrtcProgram program, const char *label,
+                               nv_image **out_image, size_t *out_bytes) {
+  size_t code_bytes = 0;
+  const nvrtcResult result =
+      (device->takes_cubin ? nvrtc.GetCUBINSize : nvrtc.GetPTXSize)(program, &code_bytes);
+  if (result) return result;
+  *out_bytes = sizeof(nv_image) + code_bytes;
+  nv_image *image = *out_image = calloc(*out_bytes, 1);
+  if (!image) return NVRTC_ERROR_OUT_OF_MEMORY;
+  snprintf(image->label, sizeof image->label, "%s", label);
+  return (device->takes_cubin ? nvrtc.GetCUBIN : nvrtc.GetPTX)(program, image->code);
+}
+
+static graft_status build(const graft_compilation *compilation, void **out_kernel) {
+  nv_device *device = compilation->device;
+  char architecture[48], renaming[32 + LABEL_BYTES];
+  snprintf(architecture, sizeof architecture, "--gpu-architecture=%s_%d",
+           device->takes_cubin ? "sm" : "compute", device->architecture);
+  snprintf(renaming, sizeof renaming, "-D" GRAFT_PROGRAM_ENTRY "=%s", compilation->label);
+  /* By default NVRTC fuses multiplications with additions, which changes results. */
+  const char *flags[] = {architecture, renaming, "--fmad=false", "--disable-warnings"};
+
+  nvrtcProgram program = NULL;
+  nv_image *image = NULL;
+  size_t image_bytes = 0;
+  nvrtcResult result = nvrtc.CreateProgram(&program, compilation->source, NULL, 0, NULL, NULL);
+  if (!result) result = nvrtc.CompileProgram(program, sizeof flags / sizeof *flags, flags);
+  if (!result) result = fetch_image(device, program, compilation->label, &image, &image_bytes);
+  graft_status status = result ? compiler_failure(program, result) : NULL;
+  nvrtc.DestroyProgram(&program);
+  if (!status) return create(device, image, image_bytes, out_kernel);
+  free(image);
+  return status;
+}
+
+/* The driver takes the address of each argument: the buffers, and then the struct of words. */
+static graft_status launch(const graft_launch *run) {
+  const nv_device *device = run->device;
+  const nv_kernel *kernel = run->kernel;
+  void *arguments[MOST_ARGUMENTS];
+  for (size_t i = 0; i < run->handle_count; i++) arguments[i] = (void *)&run->handles[i];
+  arguments[run->handle_count] = (void *)run->words;
+  const CUresult result = NV_CALL(device, LaunchKernel, kernel->entry, (unsigned)run->group_count,
+                                  1, 1, NV_LANES, 1, 1, 0, run->stream, arguments, NULL);
+  return nv_check(device->index, result, run->name);
+}
+
+static graft_status save(void *device, void *compiled,
+                         void (*write)(void *file, const void *bytes, size_t size_bytes),
+                         void *file) {
+  const nv_kernel *kernel = compiled;
+  write(file, kernel->image, kernel->image_bytes);
+  return NULL;
+}
+
+static graft_status load(void *device, const void *bytes, size_t size_bytes, void **out_kernel) {
+  nv_image *image = malloc(size_bytes);
+  if (image) memcpy(image, bytes, size_bytes);
+  return create(device, image, size_bytes, out_kernel);
+}
+
+const graft_program_ops nv_program_ops = {
+    .struct_size = sizeof nv_program_ops,
+    .version = GRAFT_PROGRAM_VERSION,
+    .describe = describe,
+    .build = build,
+    .release = release,
+    .launch = launch,
+    .save = save,
+    .load = load,
+    .matmul = nv_matmul,
+};

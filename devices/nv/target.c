@@ -1,0 +1,73 @@
+/* What source for a GPU must look like: its limits, and the dialect of CUDA C. */
+#include <stdlib.h>
+
+#include "common/identity.h"
+#include "nv/nv.h"
+
+static const graft_dialect dialect = {
+    .struct_size = sizeof dialect,
+    /* Told the size of a block, the compiler rations registers so that one fits. */
+    .kernel = "extern \"C\" __global__ __launch_bounds__(256)",
+    .function = "static __device__ inline",
+    .group_index = "blockIdx.x",
+    .lane_index = "threadIdx.x",
+    .shared = "__shared__",
+    .barrier = "__syncthreads()",
+    .compare_and_swap32 = "atomicCAS",
+    .compare_and_swap64 = "atomicCAS",
+};
+_Static_assert(NV_LANES == 256, "the dialect names the number");
+
+/* The newest that NVRTC knows and that is not newer than the GPU. */
+static graft_status choose_architecture(nv_device *device, int capability) {
+  int count = 0;
+  nvrtc.GetNumSupportedArchs(&count);
+  int *known = calloc((size_t)count + 1, sizeof *known);
+  if (!known) return NV_FAIL(FAILED, "out of host memory");
+  nvrtc.GetSupportedArchs(known);
+  for (int i = 0; i < count; i++)
+    if (known[i] <= capability && known[i] > device->architecture) device->architecture = known[i];
+  free(known);
+  device->takes_cubin = device->architecture == capability;
+  if (device->architecture) return NULL;
+  return NV_FAIL(FAILED, "%s is too old for %s; name an older NVRTC with the option nvrtc",
+                 device->description, nv_nvrtc_path);
+}
+
+static graft_status identify(nv_device *device) {
+  size_t size_bytes;
+  FILE *text = open_memstream(&device->identity, &size_bytes);
+  if (!text) return NV_FAIL(FAILED, "out of host memory");
+  fprintf(text, "%s for %d", device->takes_cubin ? "cubin" : "PTX", device->architecture);
+  identity_write_file(text, nv_nvrtc_path);
+  return fclose(text) ? NV_FAIL(FAILED, "out of host memory") : NULL;
+}
+
+graft_status nv_target_prepare(nv_device *device) {
+  int major = 0, minor = 0, multiprocessors = 0, most_blocks = 0;
+#define ASK(name, variable) \
+  cu.DeviceGetAttribute(&(variable), CU_DEVICE_ATTRIBUTE_##name, device->id)
+  CUresult result = ASK(COMPUTE_CAPABILITY_MAJOR, major);
+  if (!result) result = ASK(COMPUTE_CAPABILITY_MINOR, minor);
+  if (!result) result = ASK(MULTIPROCESSOR_COUNT, multiprocessors);
+  if (!result) result = ASK(MAX_GRID_DIM_X, most_blocks);
+  graft_status status = nv_check(device->index, result, "cuDeviceGetAttribute");
+  if (!status) status = choose_architecture(device, 10 * major + minor);
+  if (!status) status = identify(device);
+  if (status) return status;
+
+  device->target = (graft_target){
+      .dialect = &dialect,
+      .identity = device->identity,
+      .lanes = NV_LANES,
+      .busy_groups = 4 * (uint32_t)multiprocessors,
+      .argument_bytes = 4096,
+      .most_groups = (uint64_t)most_blocks,
+  };
+  if (!nv_has_cublaslt) return NULL;
+  device->target.matmul_dtypes =
+      GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64);
+  device->target.narrow_matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16);
+  if (major >= 8) device->target.narrow_matmul_dtypes |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16);
+  return NULL;
+}
