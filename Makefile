@@ -14,7 +14,7 @@ C_FILES := $(shell find include runtime contract bridge devices python examples 
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
 .PHONY: demo test test-check test-check-ocl launches libraries conformance versions packaging fuzz \
-        stress bench setup lint clean not-installed
+        stress bench gpu gpu-offline setup lint clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -98,6 +98,30 @@ bench: setup
 	$(BIN)/python -m pip install --quiet matplotlib
 	bash -o pipefail -c '$(BIN)/python benchmarks/run.py | tee build/bench.txt'
 	$(BIN)/python benchmarks/plot.py build/bench.txt build/figures.svg
+
+# What `make gpu` needs on a machine with no network. Run it where there is one, and copy the folder.
+OFFLINE := build/offline
+gpu-offline: $(BUILD)/installed
+	$(BIN)/python -m pip download --quiet --no-deps --python-version 3.10 --platform any \
+	    --only-binary :all: --dest $(OFFLINE) expecttest tomli
+	cp -r $(VENV)/lib/*/site-packages/xla_plugins/*/include/pjrt_c_api.h /usr/include/CL $(OFFLINE)
+
+# Uses $(PYTHON) as it is, with its PyTorch, and installs nothing into it. docs/nv.md has the parts.
+PARTS ?=
+RESULTS ?= build/gpu/results
+GPU_SITE := $(abspath build/gpu/site)
+gpu: export PYTHONPATH := $(GPU_SITE):$(abspath benchmarks)
+gpu: export PATH := $(subst $(BIN):,,$(PATH))
+gpu: export HF_HUB_OFFLINE = 1
+gpu:
+	rm -rf $(GPU_SITE)
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target $(GPU_SITE) \
+	    --config-settings=build-dir=build/gpu/build \
+	    --config-settings=cmake.define.CMAKE_INCLUDE_PATH=$(abspath $(OFFLINE)) \
+	    . $(wildcard $(OFFLINE)/*.whl)
+	$(PYTHON) -c 'import nvidia, os; os.symlink(nvidia.__path__[0], "$(GPU_SITE)/nvidia")'
+	$(PYTHON) -m torch_graft build
+	$(PYTHON) -m gpu --results $(RESULTS) $(GPU_FLAGS) $(PARTS)
 
 setup: $(BUILD)/installed
 	$(BIN)/graft build

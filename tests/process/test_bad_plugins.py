@@ -99,7 +99,7 @@ def test_a_process_with_no_stderr_still_imports_torch(stderr):
 def test_an_unknown_name():
     phrases = (
         "no device named 'smi'",
-        "choose one of host, ocl, pjrt, sim",
+        "choose one of host, nv, ocl, pjrt, sim",
         "the path of a plugin",
     )
     assert_refused(*phrases, start=fresh, GRAFT_DEVICE="smi")

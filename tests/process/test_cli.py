@@ -73,6 +73,7 @@ def test_every_plugin_is_listed_with_why_it_is_unusable(tmp_path):
         "twin",
         "acme",
         "host",
+        "nv",
         "ocl",
         "pjrt",
         "sim",

@@ -1,0 +1,1 @@
+"""`make gpu`: the checks and the benchmarks that need a GPU."""
