@@ -19,11 +19,23 @@ GRACE_SECONDS = 15  # For a step that is out of time to write its report.
 GRAFT = [sys.executable, "-m", "torch_graft"]
 
 # One op of each kind of kernel, and of each use of the library.
-SAMPLE_OPS = (
-    "add addmm bmm cumsum erfinv index_add max.reduction_with_dim nn.functional.conv2d "
-    "nn.functional.embedding nn.functional.layer_norm nn.functional.scaled_dot_product_attention "
-    "nonzero softmax sort var"
-).split()
+SAMPLE_OPS = [
+    "add",
+    "addmm",
+    "bmm",
+    "cumsum",
+    "erfinv",
+    "index_add",
+    "max.reduction_with_dim",
+    "nn.functional.conv2d",
+    "nn.functional.embedding",
+    "nn.functional.layer_norm",
+    "nn.functional.scaled_dot_product_attention",
+    "nonzero",
+    "softmax",
+    "sort",
+    "var",
+]
 SAMPLE = ["contract", "runtime", "models", *(f"ops/{op}" for op in SAMPLE_OPS)]
 TINY_SAMPLE = ["contract/startup", "ops/add/float32/forward", "ops/bmm/bfloat16/forward"]
 
