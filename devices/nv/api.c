@@ -29,7 +29,9 @@ static bool parse_path(const setting *self, settings_text value) {
 
 static bool parse_path_or_switch(const setting *self, settings_text value) {
   choice *chosen = self->field;
-  return settings_parse_switch(value, &chosen->is_wanted) || parse_path(self, value);
+  if (settings_parse_switch(value, &chosen->is_wanted)) return true;
+  chosen->is_wanted = true;
+  return parse_path(self, value);
 }
 
 /* Opens the newest version that the driver can serve. The plugin's run path has the folders of
