@@ -1,11 +1,10 @@
 """What only a real GPU can show of `nv`. `make gpu` runs these."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 import torch
+from support import python
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -114,16 +113,10 @@ def test_running_out_of_memory_leaves_it_usable(dev, module):
     assert torch.ones(3, device=dev).sum().item() == 3
 
 
-def run(source):
-    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def test_kernels_come_from_the_disk_in_a_second_process():
     source = """import torch
 print(torch.ones(3, device="nv").sinh().sum().item(), torch.nv.program_stats()["compiled"])"""
-    first, second = (run(source).split() for _ in range(2))
+    first, second = (python(source).stdout.split()[:2] for _ in range(2))
     assert second == [first[0], "0"]
     assert float(first[0]) == pytest.approx(3.5256036)
 
@@ -138,6 +131,6 @@ for use in torch.cuda.synchronize, x.cpu, lambda: x + x, lambda: torch.empty_lik
         use()
     except RuntimeError as error:
         print("raised", repr(str(error)))"""
-    raised = [line for line in run(source).splitlines() if line.startswith("raised")]
+    raised = [line for line in python(source).stdout.splitlines() if line.startswith("raised")]
     assert len(raised) == 4
     assert all("CUDA_ERROR_ASSERT" in line for line in raised[1:])
