@@ -23,7 +23,7 @@ demo: setup build/minimal.so
 SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
           distributed.sim release.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
           threads.ocl threads.pjrt threads.sim threads.host threads.minimal threads.npy \
-          programs.plain kernels.lab
+          programs.plain products.watched kernels.lab
 JOBS ?= 2
 
 # Threads that spin while they wait would take the time of the other run.
@@ -41,7 +41,7 @@ test-check-ocl:
 	    $(OCL_SAMPLE:%=--only ops/%)
 
 test-compiled.sim: OPTIONS = programs=graphs
-test-threads.host: OPTIONS = programs=all
+test-threads.host test-products.watched: OPTIONS = programs=all
 test-threads.ocl: OPTIONS = lanes=64
 test-%:
 	$(BIN)/python -m pytest tests/$(basename $*) --device $(subst .,,$(suffix $*)) \

@@ -5,6 +5,7 @@
 #include <ATen/Context.h>
 #include <ATen/SDPBackend.h>
 #include <ATen/native/transformers/attention.h>
+#include <torch/csrc/api/include/torch/version.h>
 
 #include "parts.h"
 
@@ -47,6 +48,20 @@ std::optional<bool> fits_dtensor_rules(const Tensor &query, const Tensor &key, c
   return stack[0].toOptional<bool>();
 }
 
+// PyTorch's math backend widens 16-bit inputs, so those go to the ops of parts_attention.cpp. Only
+// the efficient op is given -inf where a boolean mask hides, on every PyTorch.
+SDPBackend choose_unfused(const Tensor &query, const Tensor &key, const Tensor &value,
+                          const MaybeTensor &mask, bool is_causal) {
+  if (!fits_narrow_attention(query, key, value)) return SDPBackend::math;
+  if (!is_given(mask)) return SDPBackend::cudnn_attention;
+  if (is_causal || !mask_fits(*mask, query, key)) return SDPBackend::math;
+  // An older shape rule of that op's backward knows nothing of shared heads.
+  const bool is_traced = query.key_set().has(c10::DispatchKey::Python);
+  if (TORCH_VERSION_MINOR < 16 && is_traced && key.sym_size(1) != query.sym_size(1))
+    return SDPBackend::math;
+  return SDPBackend::efficient_attention;
+}
+
 SDPBackend choose(const Tensor &query, const Tensor &key, const Tensor &value,
                   const MaybeTensor &mask, double dropout_p, bool is_causal, bool enable_gqa) {
   const at::Context &context = at::globalContext();
@@ -70,7 +85,7 @@ SDPBackend choose(const Tensor &query, const Tensor &key, const Tensor &value,
   const Attention best = best_attention();
   if (best == Attention::kUnfused || (is_given(mask) && mask->requires_grad()) ||
       !fits_fused_attention(query, key, value, mask, dropout_p, enable_gqa))
-    return SDPBackend::math;
+    return choose_unfused(query, key, value, mask, is_causal);
   // On any device but CUDA, "flash" means the CPU's fused op.
   return best == Attention::kPlugins ? SDPBackend::overrideable : SDPBackend::flash_attention;
 }
@@ -106,7 +121,19 @@ Attention best_attention() {
   return has_programs && !graft_op_has_kernels(cpus) ? Attention::kUnfused : Attention::kCpus;
 }
 
+bool fits_narrow_attention(const Tensor &query, const Tensor &key, const Tensor &value) {
+  static const graft_op *const lowered = record_of("graft::_attention");
+  const at::ScalarType dtype = query.scalar_type();
+  if ((dtype != at::kHalf && dtype != at::kBFloat16) || !graft_op_has_kernels(lowered))
+    return false;
+  for (const Tensor *tensor : {&query, &key, &value})
+    if (tensor->scalar_type() != dtype || tensor->sym_numel() == 0) return false;
+  const graft_device *device = device_at(resolve_index(query.device().index()));
+  return graft_programs_narrow_dtypes(device) & GRAFT_DTYPE_BIT(dtype_of(dtype));
+}
+
 void install_attention() {
+  permanent_fragment("graft").def(GRAFT_ATTENTION_SCHEMA).def(GRAFT_ATTENTION_BACKWARD_SCHEMA);
   permanent_fragment("graft_attention")
       .def("fits_dtensor_rules(Any inputs, float dropout_p) -> bool?");
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);

@@ -41,4 +41,7 @@ bool fits_fused_attention(const Tensor &query, const Tensor &key, const Tensor &
 enum class Attention { kPlugins, kCpus, kUnfused };
 Attention best_attention();
 
+// Whether programs take attention on these with products in 16 bits. They are of rank 4.
+bool fits_narrow_attention(const Tensor &query, const Tensor &key, const Tensor &value);
+
 }  // namespace graft

@@ -78,6 +78,8 @@ struct Problem {
     return fits ? best_attention() : Attention::kUnfused;
   }
 
+  bool is_narrow() const { return fits_narrow_attention(query, key, value); }
+
   int64_t repeats() const { return key.size(1) ? query.size(1) / key.size(1) : 1; }
   double factor() const {
     return scale.value_or(1 / std::sqrt(static_cast<double>(query.size(3))));
@@ -125,6 +127,31 @@ std::tuple<Tensor, Tensor> unfused(const Problem &p, Draw draw) {
   return {weights.matmul(p.for_each_head(p.value)).div_(total), (top + total.log()).squeeze(-1)};
 }
 
+// Calls an op of lower_attention.c, whose results have the position before the head.
+template <typename... More>
+torch::jit::Stack call_narrow(const c10::OperatorHandle &op, const Problem &p, const Forward &saved,
+                              More... more) {
+  torch::jit::Stack stack{p.query,      p.key,       p.value,     if_defined(p.bias), saved.seed,
+                          saved.offset, p.dropout_p, p.is_causal, p.factor(),         more...};
+  op.callBoxed(stack);
+  return stack;
+}
+
+std::tuple<Tensor, Tensor> narrow(const Problem &p, const Forward &drawn) {
+  static const c10::OperatorHandle op = op_named("graft::_attention");
+  const torch::jit::Stack results = call_narrow(op, p, drawn);
+  return {results[1].toTensor().transpose(1, 2), results[0].toTensor()};
+}
+
+Four narrow_backward(const Problem &p, const Tensor &grad_out, const Forward &saved,
+                     bool for_bias) {
+  static const c10::OperatorHandle op = op_named("graft::_attention_backward");
+  const torch::jit::Stack grads =
+      call_narrow(op, p, saved, grad_out, saved.output, saved.logsumexp, for_bias);
+  const auto grad = [&](size_t i) { return grads[i].toTensor().transpose(1, 2); };
+  return {grad(0), grad(1), grad(2), for_bias ? grads[3].toTensor() : Tensor()};
+}
+
 Forward forward(const Problem &p) {
   p.check();
   const auto integers = p.query.options().dtype(at::kLong);
@@ -147,7 +174,8 @@ Forward forward(const Problem &p) {
       std::tie(made.output, made.logsumexp) = at::_scaled_dot_product_flash_attention_for_cpu(
           p.query, p.key, p.value, 0, p.is_causal, if_defined(p.bias), p.scale);
       break;
-    case Attention::kUnfused: std::tie(made.output, made.logsumexp) = unfused(p, draw);
+    case Attention::kUnfused:
+      std::tie(made.output, made.logsumexp) = p.is_narrow() ? narrow(p, made) : unfused(p, draw);
   }
   return made;
 }
@@ -174,7 +202,9 @@ Four unfused_backward(const Problem &p, const Tensor &grad_out, const Forward &s
 Four backward(const Problem &p, const Tensor &grad_out, const Forward &saved, bool for_bias) {
   p.check();
   const Attention way = for_bias ? Attention::kUnfused : p.way();
-  if (way == Attention::kUnfused) return unfused_backward(p, grad_out, saved);
+  if (way == Attention::kUnfused)
+    return p.is_narrow() ? narrow_backward(p, grad_out, saved, for_bias)
+                         : unfused_backward(p, grad_out, saved);
   const auto call = way == Attention::kCpus
                         ? declined_backward
                         : at::_scaled_dot_product_fused_attention_overrideable_backward;
@@ -190,17 +220,23 @@ Four backward(const Problem &p, const Tensor &grad_out, const Forward &saved, bo
 
 int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
 
+// `result` is the caller's to give away, so it is copied only if it is laid out otherwise.
+Tensor moved_into(const Tensor &place, const Tensor &result) {
+  const bool fits = result.dtype() == place.dtype() && result.strides() == place.strides();
+  return fits ? result.tensor_data() : place.copy_(result);
+}
+
 Tensor laid_out_like(const Tensor &result, const Tensor &model) {
-  if (result.sizes() == model.sizes()) return at::empty_like(model).copy_(result);
+  if (result.sizes() == model.sizes()) return moved_into(at::empty_like(model), result);
   std::array<int64_t, 4> order{3, 2, 1, 0};
   const auto span = [&](int64_t dim) { return model.stride(dim) ? model.stride(dim) : INT64_MAX; };
   std::stable_sort(order.begin(), order.end(),
                    [&](int64_t a, int64_t b) { return span(a) > span(b); });
-  return at::empty_permuted(result.sizes(), order, model.options()).copy_(result);
+  return moved_into(at::empty_permuted(result.sizes(), order, model.options()), result);
 }
 
 Tensor with_heads_inside(const Tensor &result, const Tensor &like) {
-  return at::empty_permuted(result.sizes(), {0, 2, 1, 3}, like.options()).copy_(result);
+  return moved_into(at::empty_permuted(result.sizes(), {0, 2, 1, 3}, like.options()), result);
 }
 
 Nine cudnn(const Tensor &query, const Tensor &key, const Tensor &value, const MaybeTensor &bias,
@@ -254,7 +290,9 @@ Four efficient_backward(const Tensor &grad_out, const Tensor &query, const Tenso
   const bool for_bias = wanted[3] && bias.defined();
   // PyTorch asks for no logsumexp when only the bias needs a gradient.
   const Tensor rows =
-      logsumexp.size(2) ? logsumexp.narrow(2, 0, query.size(2)) : std::get<1>(unfused(p, {}));
+      logsumexp.size(2)
+          ? logsumexp.narrow(2, 0, query.size(2))
+          : std::get<1>(p.is_narrow() ? narrow(p, {{}, {}, seed, offset}) : unfused(p, {}));
   const auto [grad_query, grad_key, grad_value, grad_scores] =
       backward(p, grad_out, {output, rows, seed, offset}, for_bias);
   Tensor grad_bias;

@@ -43,7 +43,7 @@ graft_add_device(host host.c kernels.c loops.c programs.c ../common/cc.c ../comm
 set_source_files_properties(host/loops.c PROPERTIES COMPILE_OPTIONS -funroll-loops)
 graft_add_device(sim
   dtype.c elementwise.c indexing.c injection.c kernels.c launch.c matmul.c memory.c options.c
-  programs.c sim.c stream.c transfer.c ../common/cc.c ../common/processor.c)
+  products.c programs.c sim.c stream.c transfer.c ../common/cc.c ../common/processor.c)
 
 graft_add_device(nv api.c matmul.c memory.c nv.c program.c stream.c target.c)
 # Where NVIDIA's wheels for CUDA 13 and 12 put NVRTC and cuBLASLt, as seen from the installed plugin.

@@ -6,6 +6,17 @@
 
 typedef struct graft_programs graft_programs;
 
+/* Attention with products in 16 bits. The frontend defines both ops. See lower_attention.c. */
+#define GRAFT_ATTENTION_ARGUMENTS                                                      \
+  "Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor seed, Tensor offset, " \
+  "float dropout_p, bool is_causal, float scale"
+#define GRAFT_ATTENTION_SCHEMA \
+  "graft::_attention(" GRAFT_ATTENTION_ARGUMENTS ") -> (Tensor, Tensor)"
+#define GRAFT_ATTENTION_BACKWARD_SCHEMA                                \
+  "graft::_attention_backward(" GRAFT_ATTENTION_ARGUMENTS              \
+  ", Tensor grad_out, Tensor output, Tensor logsumexp, bool for_bias)" \
+  " -> (Tensor, Tensor, Tensor, Tensor)"
+
 /* Counts of kernels. */
 typedef struct graft_program_stats {
   uint64_t compiled, loaded, launched;
@@ -26,6 +37,9 @@ bool graft_programs_yield_to_host(const graft_backend *backend);
 /* Once single ops are to be programs, adds a kernel row of the lowest precedence for each lowered
  * op that the attached frontend has. Later calls do nothing. */
 graft_status graft_programs_add_rows(graft_backend *backend);
+
+/* The 16-bit floats that the device's library multiplies as they are. */
+graft_dtype_set graft_programs_narrow_dtypes(const graft_device *device);
 
 graft_program_stats graft_programs_get_stats(const graft_backend *backend);
 

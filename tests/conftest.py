@@ -1,7 +1,8 @@
 """PyTorch holds one device a process, so `--device` chooses it and `make test` runs each in turn.
 
-tests/device runs on that device, tests/kernels on `lab`, and tests/programs on `plain`, `ocl` and
-`pjrt`. tests/process and tests/distributed start processes of their own.
+tests/device runs on that device, tests/kernels on `lab`, tests/products on `watched`, and
+tests/programs on `plain`, `ocl` and `pjrt`. tests/process and tests/distributed start processes
+of their own.
 """
 
 import os
@@ -10,12 +11,13 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, compile_plugin
+from support import ROOT, bundled_plugin, compile_plugin
 
 SOURCES = {
     "minimal": "examples/minimal/minimal.c",
     "lab": "tests/plugins/lab.c",
     "plain": "tests/plugins/plain.c",
+    "watched": "tests/plugins/watched.c",
 }
 PYTHON_FILES = {"npy": "examples/python/numpy_device.py"}
 
@@ -40,6 +42,7 @@ def pytest_configure(config):
         os.environ.pop(variable, None)
     # Many processes here select a device only to see that it loads. test_unused.py has the line.
     os.environ["GRAFT_WARN_UNUSED"] = "0"
+    os.environ["WATCHED_PLUGIN"] = str(bundled_plugin("sim"))
     selection = config.getoption("device")
     if selection in SOURCES:
         folder = Path(tempfile.mkdtemp())

@@ -1,5 +1,6 @@
 """Helpers that need no PyTorch."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -10,6 +11,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+
+
+def bundled_plugin(name):
+    return Path(importlib.util.find_spec("torch_graft").origin).parent / "devices" / f"{name}.so"
 
 
 def compile_plugin(source, library, *flags, include=ROOT / "include"):

@@ -14,8 +14,7 @@ typedef struct sim_options {
   uint64_t seed;
   bool poison;
   bool pooled;
-  sim_injection fail, lose;
-  int32_t dlpack; /* A DLDeviceType, or 0. */
+  sim_injection fail;
   graft_program_use programs;
 } sim_options;
 

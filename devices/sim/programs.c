@@ -6,8 +6,10 @@
 #include "common/cc.h"
 #include "sim/launch.h"
 #include "sim/options.h"
+#include "sim/products.h"
 
 enum { MOST_WORDS = 2 * SIM_JOB_EXTENTS /* Each buffer has a word for its start. */ };
+enum { MOST_GROUPS = 65535 };
 
 typedef struct program_run {
   cc_function *function;
@@ -20,6 +22,10 @@ static graft_program_use use(void *context) { return sim_settings.programs; }
 static graft_status describe(void *device, graft_target *target) {
   graft_status status = cc_describe(device, target);
   target->argument_bytes = sizeof(uint64_t[MOST_WORDS]);
+  target->matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32);
+  target->narrow_matmul_dtypes =
+      GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16);
+  target->most_groups = MOST_GROUPS;
   return status;
 }
 
@@ -51,6 +57,9 @@ static graft_status launch(const graft_launch *request) {
       request->handle_count > SIM_JOB_EXTENTS)
     return sim_host->fail(GRAFT_CODE_INVALID, "sim:%d: %s: a launch has too many arguments",
                           device->index, request->name);
+  if (request->group_count > MOST_GROUPS)
+    return sim_host->fail(GRAFT_CODE_INVALID, "sim:%d: %s: a launch has too many groups",
+                          device->index, request->name);
   program_run run = {cc_function_of(request->kernel), request->group_count, {0}};
   memcpy(run.words, request->words, request->word_count * sizeof *run.words);
   sim_job job = {request->name, run_groups, .arguments = &run, .arguments_size_bytes = sizeof run};
@@ -67,6 +76,7 @@ const graft_program_ops sim_programs = {
     .launch = launch,
     .save = cc_save,
     .load = cc_load,
+    .matmul = sim_products_multiply,
     .use = use,
     .build = build,
 };

@@ -100,6 +100,8 @@ static graft_expr elementwise(graft_program *program, graft_node node, graft_exp
 
 graft_expr graft_build_convert(graft_program *program, graft_expr value, graft_dtype dtype) {
   if (!value || value->dtype == dtype) return value;
+  graft_expr product = graft_build_rounded_product(program, value, dtype);
+  if (product) return product;
   /* As in PyTorch, the way to and from 16 bits leads through float32. */
   bool has_half =
       graft_dtype_widen(dtype) != dtype || graft_dtype_widen(value->dtype) != value->dtype;
@@ -150,51 +152,6 @@ graft_expr graft_build_keep(graft_program *program, graft_expr value) {
       program, (graft_node){.primitive = GRAFT_PRIMITIVE_keep, .dtype = value->dtype}, &value, 1);
 }
 
-/* Whether a BLAS could take it, as graft_matmul promises. */
-static bool is_matrix(graft_expr factor) {
-  const int64_t *sizes = factor->shape.sizes, *strides = factor->layout.strides;
-  if (factor->primitive == GRAFT_PRIMITIVE_iota || !graft_primitive_is_strided(factor->primitive) ||
-      (sizes[0] > 1 && strides[0] < 0))
-    return false;
-  for (int32_t unit = 1, other = 2; unit <= 2; unit++, other--)
-    if ((sizes[unit] == 1 || strides[unit] == 1) &&
-        (sizes[other] == 1 || strides[other] >= sizes[unit]))
-      return true;
-  return false;
-}
-
-static graft_expr as_matrices(graft_program *program, graft_expr factor, int64_t batch) {
-  if (!is_matrix(factor)) factor = graft_build_packed(program, factor);
-  if (!factor) return NULL;
-  const graft_shape shape = {3, {batch, factor->shape.sizes[1], factor->shape.sizes[2]}};
-  return graft_build_in_memory(program, graft_build_expand(program, factor, &shape));
-}
-
-graft_expr graft_build_matmul(graft_program *program, graft_expr left, graft_expr right) {
-  if (program->failure) return NULL;
-  const int64_t *a = left->shape.sizes, *b = right->shape.sizes;
-  if (left->shape.rank != 3 || right->shape.rank != 3 || a[2] != b[1] ||
-      left->dtype != right->dtype)
-    return graft_program_fail(program, "the factors do not form a product");
-  const graft_shape shape = {3, {a[0] == 1 ? b[0] : a[0], a[1], b[2]}};
-  /* A product with a vector is bound by memory, and a library's GEMM would pad it to its tiles. */
-  if ((program->abilities.matmul_dtypes & GRAFT_DTYPE_BIT(left->dtype)) && a[2] &&
-      graft_shape_count(&shape) && (program->abilities.translates || (a[1] > 1 && b[2] > 1))) {
-    graft_expr factors[] = {as_matrices(program, left, shape.sizes[0]),
-                            as_matrices(program, right, shape.sizes[0])};
-    return graft_program_add(program, &(graft_node){.primitive = GRAFT_PRIMITIVE_matmul,
-                                                    .dtype = left->dtype,
-                                                    .shape = shape,
-                                                    .operand_count = 2,
-                                                    .operands = factors});
-  }
-  left = graft_build_reshape(program, left, &(graft_shape){4, {a[0], a[1], a[2], 1}});
-  right = graft_build_reshape(program, right, &(graft_shape){4, {b[0], 1, b[1], b[2]}});
-  graft_expr terms = graft_build_apply(program, GRAFT_PRIMITIVE_mul, left, right);
-  return graft_build_reshape(
-      program, graft_build_reduce(program, GRAFT_PRIMITIVE_add, terms, 1U << 2), &shape);
-}
-
 graft_expr graft_build_concatenate(graft_program *program, const graft_expr *parts, int32_t count,
                                    int32_t dim) {
   if (!count) return graft_program_fail(program, "there is nothing to concatenate");
@@ -222,8 +179,14 @@ static void gather_indices(graft_program *program, graft_expr *indexed, const gr
 graft_expr graft_build_gather(graft_program *program, graft_expr source,
                               const graft_expr *indices) {
   if (!source || program->failure) return NULL;
-  /* Converting what is read spares a converted copy of all the source. */
-  if (source->primitive == GRAFT_PRIMITIVE_convert)
+  /* Converting what is read spares a converted copy of all the source. But what has yet to be
+   * computed, as the input of a convolution may, is better stored as narrow as its product takes
+   * it. */
+  const bool is_better_narrow = source->primitive == GRAFT_PRIMITIVE_convert &&
+                                graft_program_multiplies_narrow(program, source->dtype) &&
+                                graft_primitive_is_elementwise(source->operands[0]->primitive) &&
+                                !graft_node_is_always_stored(source->operands[0]);
+  if (source->primitive == GRAFT_PRIMITIVE_convert && !is_better_narrow)
     return graft_build_convert(program, graft_build_gather(program, source->operands[0], indices),
                                source->dtype);
   graft_expr operands[1 + GRAFT_MAX_RANK] = {0};

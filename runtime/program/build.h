@@ -68,6 +68,15 @@ graft_expr graft_build_reduce(graft_program *program, graft_primitive combiner, 
 /* Of rank 3, where a first size of 1 stands for any. By the device's library if it has one. */
 graft_expr graft_build_matmul(graft_program *program, graft_expr left, graft_expr right);
 
+/* Whether the device's library takes factors of this 16-bit dtype as they are. */
+bool graft_program_multiplies_narrow(const graft_program *program, graft_dtype dtype);
+
+/* A float32 value, rounded to `dtype` and widened again if the library takes that dtype. */
+graft_expr graft_build_narrow_factor(graft_program *program, graft_expr value, graft_dtype dtype);
+
+/* If the value is a product of factors of `dtype`, that product in `dtype`. Otherwise NULL. */
+graft_expr graft_build_rounded_product(graft_program *program, graft_expr value, graft_dtype dtype);
+
 graft_expr graft_build_concatenate(graft_program *program, const graft_expr *parts, int32_t count,
                                    int32_t dim);
 

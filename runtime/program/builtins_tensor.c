@@ -65,6 +65,16 @@ GRAFT_BUILTIN(matmul) {
   return graft_term_of_tensor(graft_build_matmul(formula->program, left, right));
 }
 
+GRAFT_BUILTIN(multiplies) {
+  return graft_term_of_bool(graft_program_multiplies_narrow(formula->program, in[0].dtype));
+}
+
+/* (value, dtype) */
+GRAFT_BUILTIN(narrow_factor) {
+  return graft_term_of_tensor(
+      graft_build_narrow_factor(formula->program, in[0].tensor, in[1].dtype));
+}
+
 /* (like, dim, parts), in the dtype of `like`. */
 GRAFT_BUILTIN(concatenate) {
   const graft_term list = in[2].term;
@@ -85,11 +95,12 @@ GRAFT_BUILTIN(evaluate) {
 }
 
 const graft_builtin graft_tensor_builtins[] = {
-    GRAFT_BUILTIN_ROW(cast, "ay"),    GRAFT_BUILTIN_ROW(widen, "t"),
-    GRAFT_BUILTIN_ROW(where, "aaa"),  GRAFT_BUILTIN_ROW(check, "tta"),
-    GRAFT_BUILTIN_ROW(iota, "td"),    GRAFT_BUILTIN_ROW(positions, "tm"),
-    GRAFT_BUILTIN_ROW(random, "t"),   GRAFT_BUILTIN_ROW(reduce, "tmc"),
-    GRAFT_BUILTIN_ROW(scan, "tdc"),   GRAFT_BUILTIN_ROW(argsort, "tdi"),
-    GRAFT_BUILTIN_ROW(matmul, "tt"),  GRAFT_BUILTIN_ROW(concatenate, "tda"),
-    GRAFT_BUILTIN_ROW(evaluate, "a"), {0},
+    GRAFT_BUILTIN_ROW(cast, "ay"),          GRAFT_BUILTIN_ROW(widen, "t"),
+    GRAFT_BUILTIN_ROW(where, "aaa"),        GRAFT_BUILTIN_ROW(check, "tta"),
+    GRAFT_BUILTIN_ROW(iota, "td"),          GRAFT_BUILTIN_ROW(positions, "tm"),
+    GRAFT_BUILTIN_ROW(random, "t"),         GRAFT_BUILTIN_ROW(reduce, "tmc"),
+    GRAFT_BUILTIN_ROW(scan, "tdc"),         GRAFT_BUILTIN_ROW(argsort, "tdi"),
+    GRAFT_BUILTIN_ROW(matmul, "tt"),        GRAFT_BUILTIN_ROW(concatenate, "tda"),
+    GRAFT_BUILTIN_ROW(evaluate, "a"),       GRAFT_BUILTIN_ROW(multiplies, "y"),
+    GRAFT_BUILTIN_ROW(narrow_factor, "ty"), {0},
 };

@@ -8,8 +8,9 @@
 #include "eager.h"
 #include "kernel_cache.h"
 #include "render.h"
+#include "target.h"
 
-enum { BUCKET_COUNT = 1024, LEAST_ARGUMENT_BYTES = 1024, MOST_BUILDERS = 16, LABEL_BYTES = 64 };
+enum { BUCKET_COUNT = 1024, MOST_BUILDERS = 16, LABEL_BYTES = 64 };
 
 /* Codes are only ever added, at the head of a bucket, so finding one takes no lock. */
 struct graft_source {
@@ -33,26 +34,6 @@ static const graft_program_ops *ops_of(const graft_compiler *compiler) {
   return &compiler->device->backend->tables.programs;
 }
 
-static void fill_in(graft_dialect *dialect) {
-  if (!dialect->function) dialect->function = "static inline";
-  if (!dialect->int64) dialect->int64 = "long long";
-  if (!dialect->float_suffix) dialect->float_suffix = "f";
-  const char **texts[] = {&dialect->prelude,
-                          &dialect->kernel,
-                          &dialect->global,
-                          &dialect->group_index,
-                          &dialect->lane_index,
-                          &dialect->shared,
-                          &dialect->barrier,
-                          &dialect->vector_loop,
-                          &dialect->vector_total,
-                          &dialect->multiply_add,
-                          &dialect->compare_and_swap32,
-                          &dialect->compare_and_swap64};
-  for (size_t i = 0; i < GRAFT_COUNT_OF(texts); i++)
-    if (!*texts[i]) *texts[i] = "";
-}
-
 static graft_status complete_target(graft_compiler *compiler) {
   graft_target *target = &compiler->target;
   graft_dialect *dialect = &compiler->dialect;
@@ -64,20 +45,8 @@ static graft_status complete_target(graft_compiler *compiler) {
   size_t given_bytes = target->dialect->struct_size;
   memcpy(dialect, target->dialect, given_bytes < sizeof *dialect ? given_bytes : sizeof *dialect);
   target->dialect = dialect;
-  fill_in(dialect);
-  if (!target->lanes) target->lanes = 1;
-  if (target->lanes & (target->lanes - 1))
-    return graft_status_make(GRAFT_CODE_INVALID, "its lanes, %u, are no power of two",
-                             target->lanes);
-  if (target->lanes > 1 &&
-      !(*dialect->group_index && *dialect->lane_index && *dialect->shared && *dialect->barrier))
-    return graft_status_make(
-        GRAFT_CODE_INVALID,
-        "it has several lanes, so its dialect needs group_index, lane_index, shared and barrier");
-  if (target->matmul_dtypes && !ops_of(compiler)->matmul)
-    return graft_status_make(GRAFT_CODE_INVALID, "it has matmul_dtypes but no matmul");
-  if (!target->busy_groups) target->busy_groups = 1;
-  if (!target->argument_bytes) target->argument_bytes = LEAST_ARGUMENT_BYTES;
+  graft_dialect_fill_in(dialect);
+  GRAFT_TRY(graft_target_complete(target, ops_of(compiler)));
   if (target->argument_bytes > 8 * GRAFT_MAX_WORDS) target->argument_bytes = 8 * GRAFT_MAX_WORDS;
   return NULL;
 }
@@ -153,7 +122,8 @@ graft_abilities graft_compiler_abilities(const graft_compiler *compiler) {
                            *compiler->dialect.compare_and_swap64,
                            compiler->target.argument_bytes / 8,
                            compiler->target.busy_groups,
-                           false};
+                           false,
+                           compiler->target.narrow_matmul_dtypes};
 }
 
 static bool load(const graft_compiler *compiler, const graft_disk_key *key, void **out_kernel) {

@@ -11,18 +11,18 @@
 #include "whole.h"
 
 typedef struct matrices {
+  graft_dtype dtype;
   int64_t offset, sizes[3], strides[3];
 } matrices;
 
 /* A kernel, or else a product into the first of three slots. */
 typedef struct launch {
   graft_source *code;
-  uint64_t group_count;
+  uint64_t group_count, most_groups; /* In all, and of one of the launches that they take. */
   int32_t slot_count, word_count;
   int32_t *slots;
   graft_word *words;
   matrices *factors;
-  graft_dtype dtype;
 } launch;
 
 typedef struct temporary {
@@ -52,10 +52,12 @@ __attribute__((noinline)) static void *keep(graft_executable *executable, const 
 }
 
 /* The stride of a dimension of size 1 can be anything, so it is made what a BLAS expects. */
-static matrices matrices_at(const graft_shape *shape, const graft_layout *layout) {
-  const int64_t *sizes = shape->sizes, *strides = layout->strides;
-  matrices made = {
-      layout->offset, {sizes[0], sizes[1], sizes[2]}, {sizes[0] == 1 ? 0 : strides[0]}};
+static matrices matrices_at(const graft_node *node, const graft_layout *layout) {
+  const int64_t *sizes = node->shape.sizes, *strides = layout->strides;
+  matrices made = {node->dtype,
+                   layout->offset,
+                   {sizes[0], sizes[1], sizes[2]},
+                   {sizes[0] == 1 ? 0 : strides[0]}};
   bool is_row_major =
       (sizes[2] == 1 || strides[2] == 1) && (sizes[1] == 1 || strides[1] >= sizes[2]);
   int32_t unit = is_row_major ? 2 : 1, other = 3 - unit;
@@ -69,15 +71,14 @@ static graft_status add_matmul(graft_executable *executable, const graft_schedul
   const graft_node *product = step->stores[0].value;
   *out = (launch){.slot_count = 3,
                   .slots = keep(executable, NULL, 3, sizeof(int32_t)),
-                  .factors = keep(executable, NULL, 3, sizeof(matrices)),
-                  .dtype = product->dtype};
+                  .factors = keep(executable, NULL, 3, sizeof(matrices))};
   if (!out->slots || !out->factors) return graft_status_no_memory();
   graft_place place = step->stores[0].place;
   for (int32_t i = 0; i < 3; i++) {
     const graft_node *node = i ? product->operands[i - 1] : product;
     if (i) graft_schedule_locate(schedule, step, node, &place);
     out->slots[i] = place.slot;
-    out->factors[i] = matrices_at(&node->shape, &place.layout);
+    out->factors[i] = matrices_at(node, &place.layout);
   }
   return NULL;
 }
@@ -86,6 +87,7 @@ static graft_status add_kernel(graft_executable *executable, graft_compiler *com
                                const graft_rendering *rendering, const char *origin, launch *out) {
   *out = (launch){
       .group_count = rendering->group_count,
+      .most_groups = rendering->most_groups,
       .slot_count = rendering->slot_count,
       .word_count = rendering->word_count,
       .slots = keep(executable, rendering->slots, rendering->slot_count, sizeof(int32_t)),
@@ -235,27 +237,36 @@ static graft_status launch_kernel(const running *state, const launch *next) {
     words[i] = graft_word_value(word, state->run, memory, state->token);
   }
   const graft_stream *stream = state->run->stream;
-  const graft_launch request = {sizeof request,
-                                stream->device->impl,
-                                stream->impl,
-                                graft_source_kernel(next->code),
-                                state->run->name,
-                                handles,
-                                (size_t)next->slot_count,
-                                words,
-                                (size_t)next->word_count,
-                                next->group_count,
-                                .storages = NULL};
-  return stream->device->backend->tables.programs.launch(&request);
+  graft_launch request = {sizeof request,
+                          stream->device->impl,
+                          stream->impl,
+                          graft_source_kernel(next->code),
+                          state->run->name,
+                          handles,
+                          (size_t)next->slot_count,
+                          words,
+                          (size_t)next->word_count,
+                          next->group_count,
+                          .storages = NULL};
+  const graft_program_ops *ops = &stream->device->backend->tables.programs;
+  if (next->group_count <= next->most_groups) return ops->launch(&request);
+
+  for (uint64_t first = 0; first < next->group_count; first += request.group_count) {
+    const uint64_t left = next->group_count - first;
+    request.group_count = left < next->most_groups ? left : next->most_groups;
+    words[next->word_count - 1] = first;
+    GRAFT_TRY(ops->launch(&request));
+  }
+  return NULL;
 }
 
 static graft_status launch_matmul(const running *state, const launch *next,
                                   graft_scratch *scratch) {
   graft_tensor tensors[3];
-  uint32_t element_bytes = graft_dtype_size_bytes(next->dtype);
   for (int32_t i = 0; i < 3; i++) {
     const matrices *factor = &next->factors[i];
     const graft_tensor *memory = memory_of(state, next->slots[i]);
+    uint32_t element_bytes = graft_dtype_size_bytes(factor->dtype);
     int64_t offset_bytes = factor->offset * element_bytes;
     tensors[i] = (graft_tensor){memory->handle,
                                 memory->offset_bytes + (uint64_t)offset_bytes,
@@ -265,7 +276,7 @@ static graft_status launch_matmul(const running *state, const launch *next,
                                 factor->strides,
                                 3,
                                 element_bytes,
-                                next->dtype,
+                                factor->dtype,
                                 i ? GRAFT_ACCESS_READ : GRAFT_ACCESS_WRITE};
   }
   const graft_stream *stream = state->run->stream;

@@ -72,7 +72,8 @@ static graft_name_index lowerings;
 
 static void index_table(const graft_lowering *table) {
   for (const graft_lowering *row = table; row->ops; row++)
-    for (const char *at = row->ops; *at && !row->counts && row->formula; at += strspn(at, " ")) {
+    for (const char *at = row->ops; *at && !row->counts && row->formula && !strchr(at, '(');
+         at += strspn(at, " ")) {
       size_t length = strcspn(at, " ");
       graft_name_index_add(&lowerings, at, length, row);
       at += length;

@@ -26,10 +26,11 @@ const graft_lowering graft_layer_lowerings[] = {
                        " where(mask, 0, g - output * sum(g, given(dim) ? dim : -1))"),
 
     /* What torch.nn's attention and encoder layers call when they need no gradient. */
+    GRAFT_MACRO("layer_matmul(a, b) matmul(narrow_factor(a, out), narrow_factor(b, out))"),
     GRAFT_MACRO("projected(x, w, b)"
                 " _ = require(rank(w) == 2 & shape(b) == [size(w, 0)]);"
                 " rows = reshape(widen(x), [count(x, [0, 1]), size(x, 2)]);"
-                " y = matmul(rows, transpose(widen(w), 0, 1));"
+                " y = layer_matmul(rows, transpose(widen(w), 0, 1));"
                 " reshape(y, but_last(shape(x), 1) + shape(b)) + b"),
     /* `third` is 0, 1 and 2 for queries, keys and values. */
     GRAFT_MACRO("in_heads(x, third)"
@@ -52,10 +53,10 @@ const graft_lowering graft_layer_lowerings[] = {
                 " _ = require(numel(qkv_bias) == 3 * embed_dim);"
                 " n = size(query, 1);"
                 " q = in_heads(query, 0) * pow(embed_dim / heads, -0.5);"
-                " products = matmul(q, transpose(in_heads(key, 1), 1, 2));"
+                " products = layer_matmul(q, transpose(in_heads(key, 1), 1, 2));"
                 " scores = reshape(products, [size(query, 0), heads, n, n]);"
                 " weights = softmax(given(mask) ? hidden_scores(scores) : scores, 3);"
-                " mixed = matmul(reshape(weights, shape(products)), in_heads(value, 2));"
+                " mixed = layer_matmul(reshape(weights, shape(products)), in_heads(value, 2));"
                 " joined = transpose(reshape(mixed, [size(query, 0), heads, n, -1]), 1, 2);"
                 " projected(reshape(joined, shape(query)), proj_weight, proj_bias), weights"),
     GRAFT_LOWER_SHAPED(

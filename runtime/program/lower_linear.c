@@ -24,6 +24,17 @@ const graft_lowering graft_linear_lowerings[] = {
                 "y = plus_product(self, matmul(mat1, mat2));"
                 " use_gelu ? 0.5 * y * (1 + gelu_erf(y)) : max(y, 0)"),
     GRAFT_LOWER("baddbmm", WIDE, NUMBERS, "plus_product(self, matmul(batch1, batch2))"),
+    /* With an out_dtype. Elsewhere these run as parts, which store widened factors. */
+    GRAFT_MACRO("narrow_product(a, b)"
+                " _ = [out_dtype, require(multiplies(a) & same_dtype(a, b))];"
+                " _ = require(same_dtype(out, a) | dtype_of(out) == float32);"
+                " _ = require(rank(a) == rank(out) & rank(b) == rank(out));"
+                " matmul(widen(a), widen(b))"),
+    GRAFT_LOWER("mm.dtype bmm.dtype", RAW, FLOATS, "narrow_product(self, mat2)"),
+    GRAFT_LOWER("addmm.dtype", RAW, FLOATS,
+                "plus_product(widen(self), narrow_product(mat1, mat2))"),
+    GRAFT_LOWER("baddbmm.dtype", RAW, FLOATS,
+                "plus_product(widen(self), narrow_product(batch1, batch2))"),
     /* The sum over the batch is one product, with the matrices side by side. */
     GRAFT_LOWER("addbmm", WIDE, NUMBERS,
                 "depth = size(batch1, 0) * size(batch1, 2);"

@@ -3,18 +3,29 @@
 #include "../binding.h"
 #include "../heap.h"
 
-const graft_lowering *const graft_lowering_tables[] = {
-    graft_common_macros,         graft_elementwise_lowerings,
-    graft_activation_lowerings,  graft_special_lowerings,
-    graft_bessel_lowerings,      graft_loss_lowerings,
-    graft_reducing_lowerings,    graft_random_lowerings,
-    graft_moving_lowerings,      graft_indexing_lowerings,
-    graft_embedding_lowerings,   graft_normalizing_lowerings,
-    graft_convolution_lowerings, graft_layer_lowerings,
-    graft_pooling_lowerings,     graft_resampling_lowerings,
-    graft_grid_lowerings,        graft_searching_lowerings,
-    graft_linear_lowerings,      graft_optimizer_lowerings,
-    graft_ctc_lowerings,         NULL};
+const graft_lowering *const graft_lowering_tables[] = {graft_common_macros,
+                                                       graft_elementwise_lowerings,
+                                                       graft_activation_lowerings,
+                                                       graft_special_lowerings,
+                                                       graft_bessel_lowerings,
+                                                       graft_loss_lowerings,
+                                                       graft_reducing_lowerings,
+                                                       graft_random_lowerings,
+                                                       graft_moving_lowerings,
+                                                       graft_indexing_lowerings,
+                                                       graft_embedding_lowerings,
+                                                       graft_normalizing_lowerings,
+                                                       graft_convolution_lowerings,
+                                                       graft_layer_lowerings,
+                                                       graft_pooling_lowerings,
+                                                       graft_resampling_lowerings,
+                                                       graft_grid_lowerings,
+                                                       graft_searching_lowerings,
+                                                       graft_linear_lowerings,
+                                                       graft_optimizer_lowerings,
+                                                       graft_ctc_lowerings,
+                                                       graft_attention_lowerings,
+                                                       NULL};
 
 static const char *const result_names[GRAFT_MAX_LOWERED_RESULTS] = {"out", "out1", "out2", "out3"};
 

@@ -35,7 +35,7 @@ enum {
 };
 
 typedef struct graft_lowering {
-  const char *ops; /* Names in the namespace aten, with spaces between. */
+  const char *ops; /* Names in the namespace aten, with spaces between, or one whole schema. */
   graft_inputs inputs;
   uint32_t families;
   const char *formula; /* NULL if `shapes` and `counts` leave nothing to compute. */
@@ -71,7 +71,7 @@ extern const graft_lowering graft_common_macros[], graft_elementwise_lowerings[]
     graft_linear_lowerings[], graft_activation_lowerings[], graft_bessel_lowerings[],
     graft_indexing_lowerings[], graft_embedding_lowerings[], graft_normalizing_lowerings[],
     graft_convolution_lowerings[], graft_grid_lowerings[], graft_optimizer_lowerings[],
-    graft_ctc_lowerings[];
+    graft_ctc_lowerings[], graft_attention_lowerings[];
 extern const graft_lowering *const graft_lowering_tables[];
 
 /* NULL if there is none. It may be the lowering of the op's in-place form. */

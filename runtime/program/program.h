@@ -53,6 +53,7 @@ typedef struct graft_abilities {
   bool swaps32, swaps64;                /* Whether it can compare and swap that many bits. */
   uint32_t argument_words, busy_groups; /* See graft_target. */
   bool translates;                      /* Whether it takes programs whole. */
+  graft_dtype_set narrow_matmul_dtypes;
 } graft_abilities;
 
 typedef struct graft_program {

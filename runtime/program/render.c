@@ -148,11 +148,30 @@ void graft_renderer_coordinates(graft_renderer *renderer, const char *position, 
 
 /* ------------------------------------------------------------------------ The frame */
 
+/* Once the groups have been counted, and as the last of the head. */
+static void declare_group(graft_renderer *renderer) {
+  const graft_target *target = renderer->target;
+  const char *group_index = target->dialect->group_index;
+  graft_rendering *out = renderer->out;
+  out->most_groups = target->most_groups ? target->most_groups : UINT64_MAX;
+  if (out->group_count <= out->most_groups) {
+    if (*group_index)
+      fprintf(renderer->head, "  const graft_index group = (graft_index)%s;\n", group_index);
+    return;
+  }
+  const int32_t word = graft_renderer_word(renderer, "graft_index", (graft_word){0});
+  if (!*group_index) {
+    fprintf(renderer->head, "  first += w%d;\n  end += w%d;\n", word, word);
+    return;
+  }
+  fprintf(renderer->head, "  const graft_index group = (graft_index)%s + w%d", group_index, word);
+  /* With fewer lanes, the plugin has made more groups of each earlier launch too. */
+  if (target->lanes > 1) fprintf(renderer->head, " * (%u / GRAFT_LANES)", target->lanes);
+  fputs(";\n", renderer->head);
+}
+
 static void write_work(graft_renderer *renderer) {
-  const char *group_index = renderer->target->dialect->group_index;
-  if (*group_index)
-    LINE("const graft_index group = (graft_index)%s;", group_index);
-  else
+  if (!*renderer->target->dialect->group_index)
     LINE("for (graft_index group = (graft_index)first; group < end; group++) {");
   if (renderer->step->stores[0].is_ordered)
     graft_render_ordered(renderer);
@@ -161,6 +180,7 @@ static void write_work(graft_renderer *renderer) {
   else
     graft_render_loops(renderer);
   while (renderer->depth) LINE("}");
+  declare_group(renderer);
 }
 
 static void write_signature(const graft_renderer *renderer, FILE *file) {

@@ -12,7 +12,9 @@ enum { GRAFT_MAX_WORDS = 512 };
 
 typedef struct graft_rendering {
   char *source; /* Goes to free(). */
-  uint64_t group_count;
+  /* If there are more groups than one launch may have, the last word is the number of a launch's
+   * first. Other kernels have no such word, and so pay nothing for the limit. */
+  uint64_t group_count, most_groups;
   int32_t slot_count, word_count;
   int32_t slots[GRAFT_MAX_WORDS];
   graft_word words[GRAFT_MAX_WORDS];

@@ -1,6 +1,7 @@
 /* Turns the lowerings into kernel rows, and holds a backend's settings for them. */
 #include "../kernel_table.h"
 #include "../objects.h"
+#include "compiler.h"
 #include "eager.h"
 #include "lowering.h"
 #include "sizing.h"
@@ -27,6 +28,11 @@ static graft_kernel row_for(const graft_lowering *lowering, const char *schema) 
 /* With no `rows`, only counts how many there may be. */
 static graft_status add_lowering(graft_backend *backend, const graft_lowering *lowering,
                                  graft_kernel *rows, size_t *count) {
+  if (strchr(lowering->ops, '(')) {
+    if (rows) rows[*count] = row_for(lowering, lowering->ops);
+    ++*count;
+    return NULL;
+  }
   for (const char *at = lowering->ops; *at;) {
     char name[96];
     const char *schema = NULL;
@@ -41,8 +47,9 @@ static graft_status add_lowering(graft_backend *backend, const graft_lowering *l
 }
 
 static graft_status add_lowerings(graft_backend *backend, graft_kernel *rows, size_t *out_count) {
-  for (*out_count = 0; *out_count < GRAFT_COUNT_OF(evaluations); ++*out_count)
-    if (rows) rows[*out_count] = row_for(&evaluations[*out_count], evaluations[*out_count].ops);
+  *out_count = 0;
+  for (size_t i = 0; i < GRAFT_COUNT_OF(evaluations); i++)
+    GRAFT_TRY(add_lowering(backend, &evaluations[i], rows, out_count));
   for (size_t i = 0; graft_lowering_tables[i]; i++)
     for (const graft_lowering *lowering = graft_lowering_tables[i]; lowering->ops; lowering++)
       GRAFT_TRY(add_lowering(backend, lowering, rows, out_count));
@@ -90,6 +97,10 @@ graft_status graft_programs_configure(graft_backend *backend, const char *cache_
   programs->disk_cache.folder =
       graft_arena_string(&programs->arena, cache_folder, strlen(cache_folder));
   return programs->disk_cache.folder ? NULL : graft_status_no_memory();
+}
+
+graft_dtype_set graft_programs_narrow_dtypes(const graft_device *device) {
+  return device->compiler ? graft_compiler_abilities(device->compiler).narrow_matmul_dtypes : 0;
 }
 
 graft_program_stats graft_programs_get_stats(const graft_backend *backend) {

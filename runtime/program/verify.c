@@ -75,8 +75,11 @@ static const char *verify_matmul(const graft_node *node, const graft_abilities *
               left->sizes[2] == right->sizes[1] && graft_shape_equal(&product, &node->shape),
           "the shapes do not form a product");
   REQUIRE(graft_shape_count(left) && graft_shape_count(right), "a factor has no elements");
-  REQUIRE(node->operands[1]->dtype == node->dtype &&
-              (abilities->matmul_dtypes & GRAFT_DTYPE_BIT(node->dtype)),
+  const graft_dtype dtype = node->operands[0]->dtype;
+  const bool is_narrow = abilities->narrow_matmul_dtypes & GRAFT_DTYPE_BIT(dtype);
+  REQUIRE(node->operands[1]->dtype == dtype &&
+              (node->dtype == dtype || (is_narrow && node->dtype == GRAFT_DTYPE_FLOAT32)) &&
+              (is_narrow || abilities->matmul_dtypes & GRAFT_DTYPE_BIT(dtype)),
           "the device has no product of that dtype");
   return NULL;
 }
@@ -164,11 +167,12 @@ const char *graft_node_verify(const graft_node *node, const graft_abilities *abi
   const char *const wrong_count = "it has the wrong number of operands";
   if (node->primitive == GRAFT_PRIMITIVE_argsort)
     return count == 1 ? verify_argsort(node, abilities) : wrong_count;
+  if (node->primitive == GRAFT_PRIMITIVE_matmul)
+    return count == 2 ? verify_matmul(node, abilities) : wrong_count;
   REQUIRE(!count || node->operands[0]->dtype == node->dtype, "its dtype is not its operand's");
   switch (node->primitive) {
     case GRAFT_PRIMITIVE_view: return count == 1 ? verify_view(node) : wrong_count;
     case GRAFT_PRIMITIVE_reduce: return count == 1 ? verify_reduce(node) : wrong_count;
-    case GRAFT_PRIMITIVE_matmul: return count == 2 ? verify_matmul(node, abilities) : wrong_count;
     case GRAFT_PRIMITIVE_concatenate: return count ? verify_concatenate(node) : wrong_count;
     case GRAFT_PRIMITIVE_gather: return count ? verify_gather(node) : wrong_count;
     case GRAFT_PRIMITIVE_scatter: return count ? verify_scatter(node, abilities) : wrong_count;

@@ -81,7 +81,7 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
   graft_arena arena;
   graft_arena_init(&arena);
   graft_program program = {&arena,
-                           {0, GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32), true, false, 128, 1, false},
+                           {0, GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32), true, false, 128, 1, false, 0},
                            .failure = NULL};
   graft_formula formula = {&program, GRAFT_DTYPE_FLOAT32, .write_count = 0};
   graft_formula_bind(&formula, "x",

@@ -222,9 +222,8 @@ def test_a_kernel_is_labelled_with_its_op_and_found_by_its_source(cache):
         return int(done.stdout.split()[0])
 
     graph = "torch.compile(lambda x: x.sin().amax(1) + 1)(x)"
-    assert compiled(
-        f"torch.layer_norm(x, [8]), x.softmax(1), x.abs_(), x.hypot(x), x.t().hypot(x[:, 0]), {graph}"
-    )
+    eager = "torch.layer_norm(x, [8]), x.softmax(1), x.abs_(), x.hypot(x), x.t().hypot(x[:, 0])"
+    assert compiled(f"{eager}, {graph}")
     code = b"".join(entry.read_bytes() for entry in (cache / "kernels").iterdir())
     labels = set(re.findall(rb"graft_(\w+)_([0-9a-f]{6})\0", code))
     ops = sorted(op.decode() for op, _ in labels)
@@ -248,3 +247,19 @@ def test_checks_in_flight_share_pages_of_pinned_memory():
             assert stats["active_bytes.current"] == 0
     """
     forked(source, GRAFT_DEVICE="sim", GRAFT_OPTIONS="programs=all,delay_us=200")
+
+
+def test_a_target_of_abi_1_0_gets_only_wide_products(tmp_path):
+    """Whatever its matmul_dtypes say."""
+    source = """
+        import ctypes, os
+        x = torch.ones(2, 2, 4, 4, dtype=torch.bfloat16).to("watched")
+        assert (x @ x).eq(4).all() and torch.bmm(x[0], x[0], out_dtype=torch.float32).eq(4).all()
+        attended = torch.nn.functional.scaled_dot_product_attention(x.requires_grad_(), x, x)
+        assert "Attention" not in attended.grad_fn.name()
+        library = ctypes.CDLL(os.environ["GRAFT_DEVICE"])
+        products = (ctypes.c_int32 * 3 * 5).in_dll(library, "watched_products")
+        assert [each[:2] for each in products] == [[12, 12]] * 4 + [[0, 0]]  # 12 is float32.
+    """
+    plugin = compile_plugin(ROOT / "tests/plugins/watched.c", tmp_path / "watched.so")
+    forked(source, GRAFT_DEVICE=plugin, GRAFT_OPTIONS="programs=all", WATCHED_AS_1_0=1)

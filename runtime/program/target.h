@@ -1,0 +1,14 @@
+/* The defaults of a target that has a dialect, and what it may not say. The contract uses them too.
+ */
+#ifndef GRAFT_PROGRAM_TARGET_H
+#define GRAFT_PROGRAM_TARGET_H
+
+#include <graft/program.h>
+
+/* Leaves no text NULL. */
+void graft_dialect_fill_in(graft_dialect *dialect);
+
+/* Its dialect has been filled in. Fails with GRAFT_CODE_INVALID if it is not valid. */
+graft_status graft_target_complete(graft_target *target, const graft_program_ops *ops);
+
+#endif
