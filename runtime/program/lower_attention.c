@@ -49,6 +49,13 @@ const graft_lowering graft_attention_lowerings[] = {
         " top + log(total),"
         " heads_inside(factors * heads_like(matmul(weights, by_key_head(value)), query))"),
 
+    /* Of a row of the weights' gradient. It follows from the output too, but that has been rounded,
+     * and much of this cancels. So the output serves only where the keys are one block of several,
+     * as under context parallelism, and the others have weight. */
+    GRAFT_MACRO("weighted_mean(w, x)"
+                " from_output = stored(sum(widen(grad_out) * widen(output), 3));"
+                " share = sum(w, 3);"
+                " where(share > 0.9999, sum(w * x, 3) / share, from_output)"),
     /* As two parts of one tensor, the gradient of the scores and the weights share a kernel. */
     GRAFT_LOWER_SHAPED(
         GRAFT_ATTENTION_BACKWARD_SCHEMA, RAW, FLOATS,
@@ -64,8 +71,8 @@ const graft_lowering graft_attention_lowerings[] = {
         " g = by_key_head(grad_out);"
         " w = exp(attention_scores(q, k) - heads_like(logsumexp, query));"
         " grad_w = heads_like(matmul(g, transpose(by_key_head(value), 1, 2)), query);"
-        " mean = stored(sum(widen(grad_out) * widen(output), 3));"
-        " grad_s = w * (dropped_out(grad_w) * dropout_gain() - mean);"
+        " grad_kept = dropped_out(grad_w) * dropout_gain();"
+        " grad_s = w * (grad_kept - weighted_mean(w, grad_kept));"
         " both = concatenate(query, 0, [grad_s, dropped_out(w)]);"
         " ds = by_key_head(narrow(both, 0, 0, size(query, 0)));"
         " weights = by_key_head(narrow(both, 0, size(query, 0), size(query, 0)));"

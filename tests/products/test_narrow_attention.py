@@ -117,3 +117,22 @@ def test_the_math_backend_stays_wide_and_has_a_second_derivative(dev, record):
     (grad,) = torch.autograd.grad(out.sum(), query, create_graph=True)
     grad.square().sum().backward()
     assert set(record.factors()) == {"float32"} and key.grad.any()
+
+
+def test_blocks_of_keys_get_their_share_of_the_gradient(dev):
+    """As context parallelism asks for it, from the output and logsumexp of all blocks."""
+    aten = torch.ops.aten
+    query, key, value = (each.to(BF16).to(dev) for each in CALLS["plain"][0])
+    out, logsumexp, _, _, _, _, *draw, _ = aten._scaled_dot_product_cudnn_attention(
+        query, key, value, None, True
+    )
+    grad = noise(*out.shape, seed=7).to(out)
+    blocks = [
+        aten._scaled_dot_product_cudnn_attention_backward(
+            grad, query, keys, values, out, logsumexp, *draw, None, None, None, 6, 5, 0.0, False
+        )
+        for keys, values in zip(key.chunk(2, 2), value.chunk(2, 2), strict=True)
+    ]
+    queries, keys, values = zip(*blocks, strict=True)
+    exact = passes(F.scaled_dot_product_attention, CALLS["plain"][0], "cpu", BF16, torch.float64)
+    assert_near([out, sum(queries), torch.cat(keys, 2), torch.cat(values, 2)], exact, BF16)
