@@ -13,6 +13,7 @@ extern "C" {
 #include "runtime/event.h"
 #include "runtime/graph.h"
 #include "runtime/group.h"
+#include "runtime/interop.h"
 #include "runtime/kernel.h"
 #include "runtime/kernel_table.h"
 #include "runtime/meter.h"
@@ -101,6 +102,9 @@ graft_device *device_at(c10::DeviceIndex index);
 graft_stream *current_stream(c10::DeviceIndex index);
 graft_stream *stream_of(c10::Stream stream);
 
+// The native handle of a stream, or null if it has none.
+void *lend_stream(c10::Stream stream);
+
 inline c10::Device device_of(const graft_device *device) {
   return {kDeviceType, static_cast<c10::DeviceIndex>(graft_device_index(device))};
 }
@@ -122,6 +126,7 @@ void install_hooks();
 void install_storage_ops();
 void install_copies();
 void install_sharing();
+void install_interop();
 void install_attention();
 void install_autocast();
 void install_profiler();

@@ -105,7 +105,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     check(graft_status_first(failure, graft_device_synchronize(device)));
   }
 
-  // Older PyTorch declares neither this nor the next.
+  // Older PyTorch declares neither this nor the next two.
   // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
   virtual void waitStream(const c10::Stream &waiter, const c10::Stream &source) const {
     check(graft_stream_follow(stream_of(waiter), stream_of(source)));
@@ -115,6 +115,13 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 
   // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
   virtual bool isStreamCapturing(const c10::Stream &stream) const { return is_capturing(stream); }
+
+  // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
+  virtual void *getStreamNativeHandle(const c10::Stream stream) const {
+    void *handle = lend_stream(stream);
+    TORCH_CHECK(handle, "the streams of ", graft_backend_name(backend), " have no native handle");
+    return handle;
+  }
 
   void recordDataPtrOnStream(const c10::DataPtr &data, const c10::Stream &stream) const override {
     record_stream(data, stream);

@@ -62,6 +62,7 @@ void install(graft_backend *chosen) {
   install_storage_ops();
   install_copies();
   install_sharing();
+  install_interop();
   install_attention();
   install_autocast();
   install_profiler();

@@ -70,11 +70,12 @@ void publish_shared(c10::function_ref<void(UseTensor)> list_tensors) {
   });
 }
 
-void check_not_shared(const c10::Storage &storage) {
+void check_not_shared(const c10::Storage &storage, const char *action) {
   if (!graft_sharing_is_used()) return;
   run_on_shared([&](UseTensor use) { use(all_of(storage), false); }, [] {});
   TORCH_CHECK(!graft_buffer_is_shared(find_buffer(storage.data_ptr())),
-              "a storage that is shared with another process cannot be resized; clone it first");
+              "a storage that is shared with another process cannot be ", action,
+              "; clone it first");
 }
 
 void install_sharing() {

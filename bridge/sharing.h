@@ -25,7 +25,7 @@ void with_sharing(const List &list_tensors, const Run &run) {
   if (C10_UNLIKELY(graft_sharing_is_used())) publish_shared(list_tensors);
 }
 
-// Raises if another process has the storage, whose writes a new buffer would miss.
-void check_not_shared(const c10::Storage &storage);
+// Raises if another process has the storage. `action` is what would miss its writes: "resized".
+void check_not_shared(const c10::Storage &storage, const char *action);
 
 }  // namespace graft

@@ -178,7 +178,7 @@ void copy_bytes(void *dst, const void *src, size_t size_bytes) {
 
 void resize_storage(const c10::Storage &storage, size_t size_bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
-  check_not_shared(storage);
+  check_not_shared(storage, "resized");
   const c10::DeviceGuard guard(storage.device());
   c10::DataPtr data = device_allocator()->allocate(size_bytes);
   if (size_bytes && storage.data()) {

@@ -14,6 +14,7 @@
   X(device, info, "open writes valid info, and nothing past its struct_size.")                     \
   X(device, reopen, "close undoes open, so that the device can be opened again.")                  \
   X(device, all, "Every device that probe counted works, with all of them open.")                  \
+  X(device, lost, "A lost device leaves host memory alone, and all of it can be given back.")      \
   X(memory, sizes, "An allocation of any size holds what is written to it.")                       \
   X(memory, independent, "Live allocations share no bytes, and outlast the freeing of others.")    \
   X(memory, exhaustion, "An impossible size gives GRAFT_CODE_OUT_OF_MEMORY, and changes nothing.") \
@@ -23,6 +24,7 @@
   X(memory, replace, "GRAFT_ACCESS_REPLACE gives up one storage's old contents, and no more.")     \
   X(memory, query, "query reports a size of memory, and no more than that as free.")               \
   X(memory, address, "Host-visible memory has one aligned address, coherent with the device.")     \
+  X(memory, device_address, "An allocation keeps one aligned address, which no other has.")        \
   X(memory, wrap, "A wrapped handle names the host's memory itself, which stays the host's.")      \
   X(memory, forget, "forget harms neither queued work, nor other bytes, nor their next user.")     \
   X(streams, order, "A stream runs its work in order.")                                            \
@@ -30,6 +32,7 @@
   X(streams, many, "A device gives 127 streams that work.")                                        \
   X(streams, pinned, "Pinned memory is aligned to 64 bytes, and serves every device.")             \
   X(streams, peer_copy, "peer_copy moves exactly its spans from one device to another.")           \
+  X(streams, native_handle, "A stream keeps one native handle, which is not NULL.")                \
   X(events, synchronize, "After event_synchronize, the work before the event has had its effect.") \
   X(events, query, "event_query reports an event complete in the end, and not before its work.")   \
   X(events, prompt_query, "event_query does not block.")                                           \
@@ -45,7 +48,9 @@
   X(kernels, fill, "Rows of aten::fill_ write their result, in any layout, and nothing else.")     \
   X(kernels, zero, "Rows of aten::zero_ write their result, in any layout, and nothing else.")     \
   X(kernels, add, "Rows of aten::add write their result, in any layout, and nothing else.")        \
-  X(kernels, mul, "Rows of aten::mul write their result, in any layout, and nothing else.")
+  X(kernels, mul, "Rows of aten::mul write their result, in any layout, and nothing else.")        \
+  X(kernels, mm, "Rows of aten::mm write their result, and keep within their scratch memory.")     \
+  X(kernels, no_scratch, "A row that is refused scratch memory does without, or changes nothing.")
 
 enum {
   GRAFT_CONTRACT_HOLDS = 0,

@@ -1,6 +1,9 @@
-/* Clauses about `open` and `close`. */
+/* Clauses about `open` and `close`, and about a device that is lost. */
+#include <time.h>
+
 #include "clauses.h"
 #include "pattern.h"
+#include "services.h"
 #include "types.h"
 
 /* No clause could go on with invalid info, so device_open checks most of it. */
@@ -47,4 +50,52 @@ void clause_device_all(rig *r) {
     rig_doing(r, "a read of device %d after a write to each of %d", i, count);
     pattern_expect_buffer(r, "its allocation", streams[i], buffers[i], contents[i]);
   }
+}
+
+/* ------------------------------------------------------------------------ A lost device */
+
+static bool is_loss(rig *r, graft_code code) {
+  if (code != GRAFT_CODE_DEVICE_LOST) rig_require(r, code);
+  return code == GRAFT_CODE_DEVICE_LOST;
+}
+
+/* Transfers to and fro, until a call tells of a loss. False if none does. */
+static bool run_until_lost(rig *r, stream s, buffer b, const uint8_t *source, uint8_t *target) {
+  enum { MOST_ROUNDS = 16 };
+  const graft_span dst = buffer_part(b, 0, b.size_bytes, GRAFT_ACCESS_WRITE);
+  const graft_span src = buffer_part(b, 0, b.size_bytes, GRAFT_ACCESS_READ);
+  void *owner = s.device->impl;
+  for (int round = 0; round < MOST_ROUNDS; round++) {
+    if (is_loss(r, ATTEMPT(r, memory, write, owner, s.impl, &dst, source)) ||
+        is_loss(r, ATTEMPT(r, memory, read, owner, s.impl, target, &src)) ||
+        (r->tables.plugin.streams && is_loss(r, ATTEMPT(r, streams, synchronize, owner, s.impl))))
+      return true;
+  }
+  return false;
+}
+
+/* The checker cannot lose a device, so the plugin's options have to, at one of these calls. */
+void clause_device_lost(rig *r) {
+  const stream s = stream_start(r, 0);
+  const uint8_t *source = pattern_make(r, s.device, PINNED, SMALL_BYTES, 1);
+  uint8_t *target = host_allocate(r, s.device, PINNED, SMALL_BYTES);
+  const uint8_t *mark = pattern_make(r, s.device, PAGEABLE, SMALL_BYTES, 2);
+  const rig_holding *before_buffer = r->holdings;
+  const buffer b = buffer_allocate(r, s.device, SMALL_BYTES);
+  rig_doing(r, "transfers on a device that may get lost");
+  if (!run_until_lost(r, s, b, source, target))
+    rig_not_applicable(r, "no call returned GRAFT_CODE_DEVICE_LOST");
+  services_excuse_failed_work();
+  /* The host no longer waits for its streams. */
+  for (rig_holding *held = r->holdings; held; held = held->older) held->settle = NULL;
+
+  rig_doing(r, "the time after %s returned GRAFT_CODE_DEVICE_LOST", r->trail->function);
+  memcpy(target, mark, SMALL_BYTES);
+  nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+  rig_unwind(r, before_buffer);
+  pattern_expect(r, "the host memory of an earlier read", target, mark, SMALL_BYTES);
+
+  if (r->device_count < 2) return;
+  rig_doing(r, "use of device 1 after device 0 was lost");
+  pattern_round_trip(r, stream_start(r, 1), 3);
 }

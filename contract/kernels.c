@@ -4,6 +4,7 @@
 #include "dtype.h"
 #include "pattern.h"
 #include "rows.h"
+#include "scratch.h"
 #include "services.h"
 
 enum {
@@ -232,6 +233,7 @@ static bool try_call(rig *r, trial *t) {
   upload_operands(r, t);
   if (has_result && !sizes_result) result = tensor_value(&t->output);
   static const graft_settings defaults = {.struct_size = sizeof defaults};
+  graft_scratch *scratch = scratch_begin(r, t->stream, false);
   services_call made = {
       .call = {.struct_size = sizeof made.call,
                .device = t->stream.device->impl,
@@ -242,13 +244,15 @@ static bool try_call(rig *r, trial *t) {
                .arg_count = t->row->schema.arg_count,
                .results = &result,
                .result_count = 1,
-               .settings = &defaults},
+               .settings = &defaults,
+               .scratch = scratch},
       .result = sizes_result ? &t->output.tensor : NULL,
   };
   trail_enter(r->trail, name);
   const bool has_run = rig_accepted(r, rig_receive(r, kernel->run(&made.call)));
   /* The call is gone once the kernel returns, so queued work that kept a pointer must show. */
   t->output.tensor = t->inputs[0].tensor = t->inputs[1].tensor = (graft_tensor){0};
+  scratch_end(r, scratch);
   expect_effects(r, t, has_run);
   return has_run;
 }

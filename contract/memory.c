@@ -132,6 +132,43 @@ void clause_memory_wrap(rig *r) {
   if (!has_wrapped) rig_not_applicable(r, "memory.wrap declined");
 }
 
+/* ------------------------------------------------------------------------ Device addresses */
+
+static uintptr_t device_address_of(rig *r, const device *d, buffer b) {
+  trail_enter(r->trail, "memory.device_address");
+  void *address = r->tables.memory.device_address(d->impl, b.handle);
+  trail_leave(r->trail);
+  if ((uintptr_t)address % 16 || (!address && d->info.dlpack_device_type))
+    rig_broken(r, "memory.device_address gave %p, which is not an address aligned to 16 bytes",
+               address);
+  return (uintptr_t)address;
+}
+
+void clause_memory_device_address(rig *r) {
+  enum { COUNT = 8 };
+  static const size_t sizes[] = {SMALL_BYTES, 1, 1001};
+  NEED(r, memory, device_address);
+  const stream first = stream_start(r, 0);
+  if (device_has(first.device, GRAFT_DEVICE_HOST_VISIBLE))
+    rig_not_applicable(r, "the device is GRAFT_DEVICE_HOST_VISIBLE");
+  const stream last = r->device_count > 1 ? stream_start(r, r->device_count - 1) : first;
+  uintptr_t starts[COUNT], ends[COUNT];
+  for (unsigned i = 0; i < COUNT; i++) {
+    const stream s = i % 2 ? last : first;
+    const buffer b = buffer_allocate(r, s.device, sizes[i % GRAFT_COUNT_OF(sizes)]);
+    rig_doing(r, "the address of allocation %u, on device %d", i, s.device->index);
+    starts[i] = device_address_of(r, s.device, b);
+    if (!starts[i]) rig_not_applicable(r, "memory.device_address gave NULL");
+    ends[i] = starts[i] + b.size_bytes;
+    for (unsigned older = 0; older < i; older++)
+      if (starts[i] < ends[older] && starts[older] < ends[i])
+        rig_broken(r, "its range meets that of allocation %u", older);
+    pattern_upload(r, s, b, i);
+    if (device_address_of(r, s.device, b) != starts[i])
+      rig_broken(r, "it has changed since a write with GRAFT_ACCESS_REPLACE");
+  }
+}
+
 /* ------------------------------------------------------------------------ Storages */
 
 /* A storage as the host would place it: alone, or else between two others. */

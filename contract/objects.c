@@ -31,6 +31,10 @@ const device *device_open(rig *r, int32_t index) {
                d->info.alignment_bytes, index);
   if (device_has(d, GRAFT_DEVICE_HOST_VISIBLE) && !r->tables.memory.address)
     rig_broken(r, "device %d is GRAFT_DEVICE_HOST_VISIBLE, and there is no memory.address", index);
+  if (d->info.dlpack_device_type && !device_has(d, GRAFT_DEVICE_HOST_VISIBLE) &&
+      !r->tables.memory.device_address)
+    rig_broken(r, "device %d has a DLPack device type, and there is no memory.device_address",
+               index);
   return d;
 }
 

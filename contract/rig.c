@@ -74,6 +74,7 @@ const char *rig_code_name(graft_code code) {
     case GRAFT_CODE_DECLINED: return "GRAFT_DECLINED";
     case GRAFT_CODE_OUT_OF_MEMORY: return "GRAFT_CODE_OUT_OF_MEMORY";
     case GRAFT_CODE_INVALID: return "GRAFT_CODE_INVALID";
+    case GRAFT_CODE_DEVICE_LOST: return "GRAFT_CODE_DEVICE_LOST";
     default: return "GRAFT_CODE_FAILED";
   }
 }

@@ -76,6 +76,12 @@ static void discard(graft_status status) {
   pthread_mutex_unlock(&lock);
 }
 
+void services_excuse_failed_work(void) {
+  pthread_mutex_lock(&lock);
+  *failed_work = '\0';
+  pthread_mutex_unlock(&lock);
+}
+
 const char *services_misuse(void) {
   static char text[640];
   const char *misuse = NULL;
@@ -188,4 +194,5 @@ const graft_host services_host = {
     .job_store = &job_store,
     .current_work = current_work,
     .fail_work = fail_work,
+    .allocate_scratch = scratch_allocate,
 };

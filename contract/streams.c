@@ -104,3 +104,23 @@ void clause_streams_pinned(rig *r) {
     CALL_VOID(r, streams, pinned_free, first.device->impl, pinned);
   }
 }
+
+static void *native_handle_of(rig *r, stream s) {
+  trail_enter(r->trail, "streams.native_handle");
+  void *handle = r->tables.streams.native_handle(s.device->impl, s.impl);
+  trail_leave(r->trail);
+  if (!handle) rig_broken(r, "streams.native_handle gave NULL");
+  return handle;
+}
+
+void clause_streams_native_handle(rig *r) {
+  NEED(r, streams, native_handle);
+  const device *d = device_open(r, 0);
+  for (int urgent = 0; urgent < 2; urgent++) {
+    rig_doing(r, "the native handle of a new %s stream", urgent ? "urgent" : "ordinary");
+    const stream s = stream_create(r, d, urgent);
+    const void *handle = native_handle_of(r, s);
+    pattern_round_trip(r, s, 1);
+    if (native_handle_of(r, s) != handle) rig_broken(r, "it has changed since a transfer");
+  }
+}

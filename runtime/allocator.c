@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "blocks.h"
+#include "loss.h"
 #include "objects.h"
 #include "races.h"
 #include "sharing.h"
@@ -81,14 +82,21 @@ static bool has_waiting_buffers(graft_allocator *allocator) {
   return has;
 }
 
+/* The memory of a lost device goes back with no wait. */
+static graft_status drain_unless_lost(graft_device *device) {
+  if (!graft_device_is_lost(device)) return graft_device_drain(device);
+  graft_deferred_poll(device);
+  return NULL;
+}
+
 graft_status graft_allocator_empty_cache(graft_device *device) {
   graft_backend *backend = device->backend;
-  GRAFT_TRY(graft_device_drain(device)); /* Frees the buffers that wait for other streams. */
+  GRAFT_TRY(drain_unless_lost(device)); /* Frees the buffers that wait for other streams. */
   /* Those that are left wait for streams of other devices. */
   for (int32_t i = 0; i < backend->device_count && has_waiting_buffers(device->allocator); i++)
-    if (graft_device_is_open(backend, i)) GRAFT_TRY(graft_device_drain(&backend->devices[i]));
+    if (graft_device_is_open(backend, i)) GRAFT_TRY(drain_unless_lost(&backend->devices[i]));
   retire_idle_segments(device->allocator);
-  return graft_device_drain(device);
+  return drain_unless_lost(device);
 }
 
 /* ------------------------------------------------------------------------ Allocating */
@@ -236,6 +244,7 @@ static graft_status tell_checker(graft_buffer **buffer) {
 graft_status graft_buffer_allocate(graft_stream *stream, uint64_t size_bytes,
                                    graft_buffer **out_buffer) {
   *out_buffer = NULL;
+  GRAFT_TRY(graft_loss_check(stream->device));
   graft_status status = allocate(stream, size_bytes, out_buffer);
   return status ? explain(status, stream->device, size_bytes) : tell_checker(out_buffer);
 }

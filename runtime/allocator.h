@@ -28,7 +28,7 @@ void graft_buffer_hold(graft_buffer *buffer);
 /* Delays reuse, after the buffer's release, until `stream` has passed the work queued by then. */
 graft_status graft_buffer_record_stream(graft_buffer *buffer, graft_stream *stream);
 
-/* Unique among live buffers, and readable only on a host-visible device. */
+/* Unique among live buffers. The host can read it only on a host-visible device. */
 void *graft_buffer_address(const graft_buffer *buffer);
 
 graft_device *graft_buffer_device(const graft_buffer *buffer);

@@ -1,14 +1,20 @@
 #include "deferred.h"
 
 #include "failures.h"
+#include "loss.h"
 #include "objects.h"
 #include "stream.h"
+
+static bool has_passed(const graft_stream *stream, const graft_deferred *deferred) {
+  return deferred->ticket <= stream->finished || graft_device_is_lost(stream->device);
+}
 
 static void record_event(graft_stream *stream, graft_deferred *deferred) {
   graft_device *device = stream->device;
   uint64_t submitted = stream->submitted;
-  graft_status status = GRAFT_PLUGIN_CALL(device->backend->tables.streams.event_record(
-      device->impl, stream->impl, false, &deferred->event));
+  graft_status status =
+      GRAFT_DEVICE_CALL(device, device->backend->tables.streams.event_record(
+                                    device->impl, stream->impl, false, &deferred->event));
   deferred->has_event = !status;
   if (!status) deferred->ticket = submitted; /* A late event serves the actions behind it too. */
   graft_failures_add_unowned(device, status);
@@ -17,8 +23,9 @@ static void record_event(graft_stream *stream, graft_deferred *deferred) {
 static void add(graft_stream *stream, graft_deferred *deferred,
                 void (*run)(graft_deferred *deferred), bool is_check) {
   graft_device *device = stream->device;
-  *deferred = (graft_deferred){.run = run, .ticket = stream->submitted, .is_check = is_check};
-  if (deferred->ticket <= stream->finished) {
+  *deferred =
+      (graft_deferred){.run = run, .ticket = graft_stream_ticket(stream), .is_check = is_check};
+  if (has_passed(stream, deferred)) {
     run(deferred);
     return;
   }
@@ -46,14 +53,14 @@ void graft_deferred_add_check(graft_stream *stream, graft_deferred *deferred,
 }
 
 static bool is_due(graft_stream *stream, graft_deferred *deferred) {
-  if (deferred->ticket <= stream->finished) return true;
+  if (has_passed(stream, deferred)) return true;
   if (!deferred->has_event) record_event(stream, deferred);
   if (!deferred->has_event) return false;
   graft_device *device = stream->device;
   bool complete = false;
   graft_failures_begin_call(stream);
-  graft_status status = GRAFT_PLUGIN_CALL(
-      device->backend->tables.streams.event_query(device->impl, deferred->event, &complete));
+  graft_status status = GRAFT_DEVICE_CALL(device, device->backend->tables.streams.event_query(
+                                                      device->impl, deferred->event, &complete));
   complete = complete && !status;
   /* A query may be the one call that is told of a failed kernel, so its status is never dropped. */
   graft_failures_add_unowned(device, graft_failures_end_call(stream, status, false));

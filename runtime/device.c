@@ -8,6 +8,7 @@
 #include "allocator.h"
 #include "deferred.h"
 #include "failures.h"
+#include "loss.h"
 #include "objects.h"
 #include "program/compiler.h"
 #include "stream.h"
@@ -28,6 +29,7 @@ void graft_device_init(graft_device *device, graft_backend *backend, int32_t ind
 
 void graft_device_destroy(graft_device *device) {
   graft_status_free(device->unseen_failure);
+  graft_status_free(device->loss);
   pthread_mutex_destroy(&device->polling_mutex);
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++)
     pthread_mutex_destroy(&device->streams[id].mutex);
@@ -57,6 +59,10 @@ static graft_status complete_info(graft_device *device) {
   if (info->alignment_bytes < WIDEST_ELEMENT_BYTES) info->alignment_bytes = WIDEST_ELEMENT_BYTES;
   if (graft_device_is_visible(device) && !device->backend->tables.memory.address)
     return graft_status_make(GRAFT_CODE_INVALID, "it is host-visible but lacks memory.address");
+  if (info->dlpack_device_type && !graft_device_is_visible(device) &&
+      !device->backend->tables.memory.device_address)
+    return graft_status_make(GRAFT_CODE_INVALID,
+                             "it has a DLPack device type but lacks memory.device_address");
   return NULL;
 }
 
@@ -129,7 +135,7 @@ graft_status graft_device_query_memory(graft_device *device, uint64_t *out_free_
   const graft_memory_ops *memory = &device->backend->tables.memory;
   if (memory->query)
     return graft_status_note(
-        GRAFT_PLUGIN_CALL(memory->query(device->impl, out_free_bytes, out_total_bytes)),
+        GRAFT_DEVICE_CALL(device, memory->query(device->impl, out_free_bytes, out_total_bytes)),
         "querying the memory of %s", device->name);
   uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
   *out_free_bytes = (uint64_t)sysconf(_SC_AVPHYS_PAGES) * page_bytes;
@@ -146,6 +152,7 @@ static graft_status for_each_stream(graft_device *device, graft_status (*wait)(g
     if (device->streams[id].is_created)
       status = graft_status_first(status, wait(&device->streams[id]));
   graft_failures_release(outer_hold);
+  status = graft_status_first(graft_loss_check(device), status);
   return graft_status_first(graft_failures_take(kind), status);
 }
 

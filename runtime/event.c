@@ -2,6 +2,7 @@
 
 #include "clock.h"
 #include "failures.h"
+#include "loss.h"
 #include "objects.h"
 #include "races.h"
 #include "stream.h"
@@ -24,6 +25,7 @@ static const graft_stream_ops *ops_of(const graft_device *device) {
 graft_status graft_event_record(graft_stream *stream, bool timed, graft_event **out_event) {
   *out_event = NULL;
   graft_device *device = stream->device;
+  GRAFT_TRY(graft_loss_check(device));
   graft_event *event = graft_heap_zeroed(sizeof *event);
   if (!event) return graft_status_no_memory();
   event->device = device;
@@ -33,8 +35,8 @@ graft_status graft_event_record(graft_stream *stream, bool timed, graft_event **
   event->is_timed = timed;
   graft_status status = graft_races_take_clock(stream, &event->clock);
   if (!status && graft_device_is_async(device))
-    status = GRAFT_PLUGIN_CALL(
-        ops_of(device)->event_record(device->impl, stream->impl, timed, &event->impl));
+    status = GRAFT_DEVICE_CALL(
+        device, ops_of(device)->event_record(device->impl, stream->impl, timed, &event->impl));
   if (status) {
     free(event->clock);
     free(event);
@@ -63,11 +65,13 @@ graft_status graft_event_query(graft_event *event, bool *out_complete) {
   graft_device *device = event->device;
   graft_stream *stream = event->stream;
   graft_status status = NULL;
+  *out_complete = false;
+  GRAFT_TRY(graft_loss_check(device));
   *out_complete = !graft_device_is_async(device);
   if (!*out_complete) {
     graft_failures_begin_call(stream);
-    status =
-        GRAFT_PLUGIN_CALL(ops_of(device)->event_query(device->impl, event->impl, out_complete));
+    status = GRAFT_DEVICE_CALL(
+        device, ops_of(device)->event_query(device->impl, event->impl, out_complete));
     if (!status && *out_complete) graft_stream_note_finished(stream, event->ticket);
     status = graft_stream_end_wait(stream, graft_failures_end_call(stream, status, true), false);
     *out_complete &= event->ticket <= stream->checked;
@@ -82,10 +86,10 @@ graft_status graft_event_query(graft_event *event, bool *out_complete) {
 static graft_status wait_on_host(graft_event *event, bool reads_results) {
   graft_device *device = event->device;
   graft_stream *stream = event->stream;
-  if (!graft_device_is_async(device)) return NULL;
+  if (!graft_device_is_async(device)) return graft_loss_check(device);
   graft_failures_begin_call(stream);
   graft_status status =
-      graft_fault_after(ops_of(device)->event_synchronize(device->impl, event->impl));
+      GRAFT_DEVICE_WAIT(device, ops_of(device)->event_synchronize(device->impl, event->impl));
   if (!status) graft_stream_note_finished(stream, event->ticket);
   status = graft_stream_end_wait(stream, graft_failures_end_call(stream, status, true), true);
   if (reads_results) graft_failures_inherit(event->work);
@@ -99,10 +103,11 @@ graft_status graft_event_synchronize(graft_event *event) {
 
 graft_status graft_event_block(graft_event *event, graft_stream *stream) {
   graft_device *device = stream->device;
+  GRAFT_TRY(graft_loss_check(event->device));
   graft_races_note_event_wait(device->backend, event->clock, stream);
   if (!graft_device_is_async(device)) return NULL;
-  graft_status status = GRAFT_PLUGIN_CALL(
-      ops_of(device)->wait(device->impl, stream->impl, event->device->impl, event->impl));
+  graft_status status = GRAFT_DEVICE_CALL(
+      device, ops_of(device)->wait(device->impl, stream->impl, event->device->impl, event->impl));
   if (status == GRAFT_DECLINED) return wait_on_host(event, false);
   graft_stream_note_wait(stream, event->stream, status ? 0 : event->ticket);
   return graft_status_note(status, "making a stream of %s wait", device->name);
@@ -111,6 +116,7 @@ graft_status graft_event_block(graft_event *event, graft_stream *stream) {
 graft_status graft_event_elapsed(graft_event *start, graft_event *end, int64_t *out_nanoseconds) {
   *out_nanoseconds = 0;
   graft_device *device = start->device;
+  GRAFT_TRY(graft_loss_check(device));
   if (!start->is_timed || !end->is_timed || end->device != device)
     return graft_status_make(GRAFT_CODE_INVALID,
                              "both events must have timing enabled, and be of one device");
@@ -126,7 +132,8 @@ graft_status graft_event_elapsed(graft_event *start, graft_event *end, int64_t *
   if (!started || !ended)
     return graft_status_make(GRAFT_CODE_INVALID,
                              "both events must be completed before calculating elapsed time");
-  return graft_status_note(GRAFT_PLUGIN_CALL(ops_of(device)->event_elapsed(
-                               device->impl, start->impl, end->impl, out_nanoseconds)),
-                           "timing events on %s", device->name);
+  return graft_status_note(
+      GRAFT_DEVICE_CALL(device, ops_of(device)->event_elapsed(device->impl, start->impl, end->impl,
+                                                              out_nanoseconds)),
+      "timing events on %s", device->name);
 }

@@ -1,5 +1,6 @@
 #include "failures.h"
 
+#include "loss.h"
 #include "objects.h"
 #include "segment.h"
 
@@ -219,6 +220,11 @@ void graft_failures_fail_work(graft_work_id work, graft_status status) {
 
 void graft_failures_add_unowned(graft_device *device, graft_status status) {
   if (!status) return;
+  /* Each use of a lost device tells of it, and waits for the others go on. */
+  if (graft_device_is_lost(device)) {
+    graft_status_free(status);
+    return;
+  }
   status = name_device(device, status);
   pthread_mutex_lock(&mutex);
   unowned = graft_status_first(unowned, status);

@@ -1,5 +1,6 @@
 #include "kernel.h"
 
+#include "loss.h"
 #include "objects.h"
 #include "op_record.h"
 #include "operand.h"
@@ -259,7 +260,8 @@ static graft_status launch(attempt *run) {
   struct graft_timeline_entry *entry = graft_timeline_begin(stream);
   graft_scratch scratch = {.stream = stream};
   run->call.scratch = &scratch;
-  graft_status status = GRAFT_PLUGIN_CALL(run->binding->row->kernel.run(&run->call));
+  graft_status status =
+      GRAFT_DEVICE_CALL(stream->device, run->binding->row->kernel.run(&run->call));
   run->call.scratch = NULL;
   graft_stream_note_work(stream);
   graft_scratch_release(&scratch);

@@ -17,6 +17,7 @@ struct graft_stream {
   int32_t id;
   void *impl;
   atomic_bool is_created;
+  void *_Atomic native_handle; /* NULL until it has been lent to another library. */
 
   /* Calls that queued work, and how many of them are known to have finished. */
   atomic_uint_fast64_t submitted;
@@ -42,6 +43,7 @@ struct graft_device {
   int32_t index;
   char name[GRAFT_MAX_NAME_LENGTH + 16]; /* "sim:1" */
   atomic_bool is_open;
+  _Atomic(graft_status) loss; /* The first cause, once it is lost. See loss.h. */
   void *impl;
   graft_device_info info;
   struct graft_allocator *allocator;

@@ -5,6 +5,7 @@
 #include "cache_budget.h"
 #include "deferred.h"
 #include "free_list.h"
+#include "loss.h"
 #include "objects.h"
 #include "range_index.h"
 #include "stream.h"
@@ -118,7 +119,7 @@ static graft_status create(graft_device *device, uint64_t size_bytes, graft_pinn
   uint64_t budget_bytes = 0;
   graft_status status = NULL;
   if (ops->pinned_allocate) {
-    status = GRAFT_PLUGIN_CALL(ops->pinned_allocate(device->impl, size_bytes, &address));
+    status = GRAFT_DEVICE_CALL(device, ops->pinned_allocate(device->impl, size_bytes, &address));
   } else {
     address = graft_heap_aligned(size_bytes);
     if (!address) status = graft_status_no_memory();

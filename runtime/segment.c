@@ -1,6 +1,7 @@
 #include "segment.h"
 
 #include "addresses.h"
+#include "loss.h"
 #include "objects.h"
 
 static graft_segment *new_segment(graft_stream *stream, uint64_t size_bytes) {
@@ -13,17 +14,24 @@ static graft_segment *new_segment(graft_stream *stream, uint64_t size_bytes) {
   return segment;
 }
 
+static void *real_address(const graft_device *device, void *handle) {
+  const graft_memory_ops *memory = &device->backend->tables.memory;
+  if (graft_device_is_visible(device)) return memory->address(device->impl, handle);
+  return memory->device_address ? memory->device_address(device->impl, handle) : NULL;
+}
+
 /* PyTorch compares and offsets data pointers, so memory that has no address is given one. */
 static graft_status give_address(graft_segment *segment) {
-  graft_device *device = segment->stream->device;
-  if (graft_device_is_visible(device)) {
-    segment->range.address = device->backend->tables.memory.address(device->impl, segment->handle);
-    if (segment->range.address && (uintptr_t)segment->range.address % 16 == 0) return NULL;
+  const graft_device *device = segment->stream->device;
+  char *address = segment->range.address = real_address(device, segment->handle);
+  if (address || graft_device_is_visible(device) || device->info.dlpack_device_type) {
+    if (address && (uintptr_t)address % 16 == 0) return NULL;
     return graft_status_make(GRAFT_CODE_FAILED, "the plugin's address %p is null or misaligned",
-                             (void *)segment->range.address);
+                             (void *)address);
   }
   segment->range.address =
       graft_fault_fires() ? NULL : graft_addresses_reserve(segment->range.size_bytes);
+  segment->has_made_up_address = segment->range.address;
   return segment->range.address ? NULL : graft_status_no_memory();
 }
 
@@ -33,8 +41,8 @@ graft_status graft_segment_allocate(graft_stream *stream, uint64_t size_bytes,
   graft_device *device = stream->device;
   graft_segment *segment = new_segment(stream, size_bytes);
   if (!segment) return graft_status_no_memory();
-  graft_status status = GRAFT_PLUGIN_CALL(
-      device->backend->tables.memory.allocate(device->impl, size_bytes, &segment->handle));
+  graft_status status = GRAFT_DEVICE_CALL(
+      device, device->backend->tables.memory.allocate(device->impl, size_bytes, &segment->handle));
   if (status) {
     free(segment);
     return status;
@@ -56,7 +64,8 @@ graft_status graft_segment_wrap(graft_stream *stream, void *address, uint64_t si
   graft_device *device = stream->device;
   graft_segment *segment = new_segment(stream, size_bytes);
   if (!segment) return graft_status_no_memory();
-  graft_status status = GRAFT_PLUGIN_CALL(
+  graft_status status = GRAFT_DEVICE_CALL(
+      device,
       device->backend->tables.memory.wrap(device->impl, address, size_bytes, &segment->handle));
   if (status) {
     free(segment);
@@ -76,7 +85,7 @@ void graft_segment_release(graft_segment *segment) {
     segment->release_host_memory(segment->owner);
   } else {
     memory->free(device->impl, segment->handle);
-    if (!graft_device_is_visible(device) && segment->range.address)
+    if (segment->has_made_up_address)
       graft_addresses_release(segment->range.address, segment->range.size_bytes);
   }
   free(segment);

@@ -41,7 +41,8 @@ struct graft_buffer {
 };
 
 typedef struct graft_segment {
-  graft_range range; /* Real if the device is host-visible, else reserved and unreadable. */
+  graft_range range;
+  bool has_made_up_address; /* The range is reserved and unreadable. */
   void *handle;
 
   /* Its blocks are reused only on this stream, whose order makes that safe with no wait. */

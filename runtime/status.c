@@ -19,7 +19,8 @@ graft_status graft_status_make(graft_code code, const char *format, ...) {
   if (code == GRAFT_CODE_DECLINED) return GRAFT_DECLINED;
   graft_status status = malloc(sizeof *status);
   if (!status) return &no_memory;
-  bool known = code == GRAFT_CODE_OUT_OF_MEMORY || code == GRAFT_CODE_INVALID;
+  bool known = code == GRAFT_CODE_OUT_OF_MEMORY || code == GRAFT_CODE_INVALID ||
+               code == GRAFT_CODE_DEVICE_LOST;
   status->code = known ? code : GRAFT_CODE_FAILED;
   va_list values;
   va_start(values, format);
@@ -40,7 +41,8 @@ graft_status graft_status_note(graft_status status, const char *format, ...) {
   int length = vasprintf(&context, format, values);
   va_end(values);
   if (length < 0) return status == GRAFT_DECLINED ? &no_memory : status;
-  graft_code code = status == GRAFT_DECLINED ? GRAFT_CODE_FAILED : status->code;
+  graft_code code = graft_status_code(status);
+  if (code == GRAFT_CODE_DECLINED || code == GRAFT_CODE_DEVICE_LOST) code = GRAFT_CODE_FAILED;
   graft_status noted = graft_status_make(code, "%s: %s", context, graft_status_message(status));
   free(context);
   graft_status_free(status);

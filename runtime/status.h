@@ -17,7 +17,8 @@ graft_status graft_status_make(graft_code code, const char *format, ...) GRAFT_P
 graft_status graft_status_no_memory(void) __attribute__((returns_nonnull));
 
 /* Consumes `status`, and puts the context before its text. NULL stays NULL. GRAFT_DECLINED becomes
- * a failure, so test for it first wherever declining is allowed. */
+ * a failure, so test for it first wherever declining is allowed. So does GRAFT_CODE_DEVICE_LOST,
+ * which means something only as it comes from a function of that device. */
 graft_status graft_status_note(graft_status status, const char *format, ...) GRAFT_PRINTF(2);
 
 /* Consumes both, and returns the earlier failure. */

@@ -1,10 +1,13 @@
 #include "stream.h"
 
 #include <inttypes.h>
+#include <sched.h>
 
+#include "clock.h"
 #include "deferred.h"
 #include "event.h"
 #include "failures.h"
+#include "loss.h"
 #include "objects.h"
 #include "races.h"
 
@@ -14,7 +17,7 @@ static graft_status create_stream(graft_stream *stream) {
   void *impl = NULL;
   if (graft_device_is_async(device)) {
     bool urgent = stream->id > GRAFT_STREAMS_PER_PRIORITY;
-    graft_status status = GRAFT_PLUGIN_CALL(ops->create(device->impl, urgent, &impl));
+    graft_status status = GRAFT_DEVICE_CALL(device, ops->create(device->impl, urgent, &impl));
     if (status) return graft_status_note(status, "creating a stream on %s", device->name);
   }
   pthread_mutex_lock(&stream->mutex);
@@ -30,6 +33,7 @@ graft_status graft_stream_get(graft_device *device, int64_t id, graft_stream **o
   *out_stream = NULL;
   if (id < 0 || id >= GRAFT_MAX_STREAMS)
     return graft_status_make(GRAFT_CODE_INVALID, "%s has no stream %" PRId64, device->name, id);
+  GRAFT_TRY(graft_loss_check(device));
   graft_stream *stream = &device->streams[id];
   if (!stream->is_created) GRAFT_TRY(create_stream(stream));
   *out_stream = stream;
@@ -73,6 +77,10 @@ void graft_stream_note_work(graft_stream *stream) {
   if (graft_device_is_async(stream->device)) stream->submitted++;
 }
 
+uint64_t graft_stream_ticket(graft_stream *stream) {
+  return stream->native_handle ? ++stream->submitted : stream->submitted;
+}
+
 void graft_stream_note_finished(graft_stream *stream, uint64_t ticket) {
   uint_fast64_t finished = stream->finished;
   while (finished < ticket && !atomic_compare_exchange_weak(&stream->finished, &finished, ticket)) {
@@ -97,6 +105,7 @@ bool graft_stream_comes_after(const graft_stream *stream, const graft_stream *ot
 
 graft_status graft_stream_end_wait(graft_stream *stream, graft_status status, bool may_block) {
   status = graft_status_note(status, "work on %s failed", stream->device->name);
+  status = graft_status_first(graft_loss_check(stream->device), status);
   return graft_status_first(status, graft_failures_check(stream, may_block));
 }
 
@@ -107,13 +116,13 @@ graft_status graft_stream_report(graft_stream *stream) {
 
 static graft_status wait_for(graft_stream *stream, graft_wait_kind kind) {
   graft_device *device = stream->device;
-  if (!graft_device_is_async(device)) return NULL;
-  uint64_t submitted = stream->submitted;
+  if (!graft_device_is_async(device)) return graft_loss_check(device);
+  uint64_t submitted = graft_stream_ticket(stream);
   graft_status status = NULL;
   if (kind == GRAFT_WAIT_FOR_ALL_WORK || stream->finished < submitted) {
     graft_failures_begin_call(stream);
-    status =
-        graft_fault_after(device->backend->tables.streams.synchronize(device->impl, stream->impl));
+    status = GRAFT_DEVICE_WAIT(
+        device, device->backend->tables.streams.synchronize(device->impl, stream->impl));
     if (!status) graft_stream_note_finished(stream, submitted);
     status = graft_failures_end_call(stream, status, true);
   }
@@ -134,13 +143,24 @@ static void clear_marker(graft_deferred *marker) {
   GRAFT_CONTAINER_OF(marker, graft_stream, marker)->has_marker = false;
 }
 
+/* Only a new marker tells that a stream whose handle is lent is idle, so it gets time to pass. */
+static void poll_for_a_moment(graft_stream *stream, uint64_t ticket) {
+  enum { MOMENT_NANOSECONDS = 1000000 };
+  const int64_t deadline = graft_clock_nanoseconds() + MOMENT_NANOSECONDS;
+  while (stream->finished < ticket && graft_clock_nanoseconds() < deadline) {
+    sched_yield();
+    graft_deferred_poll(stream->device);
+  }
+}
+
 /* A marker takes time to pass even an idle stream, so one is kept from query to query. */
 graft_status graft_stream_query(graft_stream *stream, bool *out_idle) {
-  uint64_t submitted = stream->submitted;
+  uint64_t submitted = graft_stream_ticket(stream);
   graft_deferred_poll(stream->device);
   if (stream->finished < submitted && !atomic_exchange(&stream->has_marker, true)) {
     graft_deferred_add(stream, &stream->marker, clear_marker);
     graft_deferred_poll(stream->device);
+    if (stream->native_handle) poll_for_a_moment(stream, submitted);
   }
   graft_status status = graft_stream_report(stream);
   *out_idle = stream->checked >= submitted;

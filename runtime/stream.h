@@ -4,7 +4,7 @@
 
 #include "types.h"
 
-/* Lends stream `id` for the backend's life. 0 is the default stream. */
+/* Lends stream `id` for the backend's life. 0 is the default stream. Fails on a lost device. */
 graft_status graft_stream_get(graft_device *device, int64_t id, graft_stream **out_stream);
 
 /* The id of another stream. PyTorch never says when it is done with one, so ids come round again
@@ -40,6 +40,10 @@ graft_status graft_stream_follow(graft_stream *stream, graft_stream *earlier);
 
 /* Follows each plugin call that queued work, or may have. */
 void graft_stream_note_work(graft_stream *stream);
+
+/* A ticket that covers all that is queued now. Another library may have queued work unseen on a
+ * stream whose handle it has, so that stream's ticket is always one that has not finished. */
+uint64_t graft_stream_ticket(graft_stream *stream);
 
 /* The first `ticket` calls that queued work are known to have finished. */
 void graft_stream_note_finished(graft_stream *stream, uint64_t ticket);

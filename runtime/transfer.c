@@ -1,6 +1,7 @@
 #include "transfer.h"
 
 #include "failures.h"
+#include "loss.h"
 #include "meter.h"
 #include "objects.h"
 #include "stream.h"
@@ -25,11 +26,12 @@ static graft_span span_at(const graft_view *view, uint64_t at_bytes, uint64_t si
 
 /* A read may wait for the stream, as a Python device's does, and so meet any thread's failure. */
 static graft_status read_span(graft_stream *stream, void *dst, const graft_span *src) {
-  const graft_device *device = stream->device;
+  graft_device *device = stream->device;
   const graft_memory_ops *memory = &device->backend->tables.memory;
   if (!graft_device_is_async(device)) return memory->read(device->impl, NULL, dst, src);
   graft_failures_begin_call(stream);
-  graft_status status = memory->read(device->impl, stream->impl, dst, src);
+  graft_status status =
+      graft_loss_detect(device, memory->read(device->impl, stream->impl, dst, src));
   graft_status untold = graft_failures_end_call(stream, graft_status_copy(status), true);
   if (status && !untold) untold = graft_failures_take(GRAFT_WAIT_FOR_OWN_WORK);
   return graft_status_first(untold, status);
@@ -47,6 +49,7 @@ static graft_status move_run(const graft_view *dst, uint64_t dst_at, const graft
     return tables->memory.write(device, stream->impl, &to, (char *)src->tensor.address + src_at);
   if (src->stream->device == stream->device)
     return tables->memory.copy(device, stream->impl, &to, &from);
+  GRAFT_TRY(graft_loss_check(src->stream->device));
   return tables->streams.peer_copy(device, stream->impl, &to, src->stream->device->impl, &from);
 }
 
@@ -78,9 +81,10 @@ graft_status graft_transfer(const graft_view *dst, const graft_view *src) {
   graft_status status = NULL;
   struct graft_timeline_entry *entry = graft_timeline_begin(stream);
   for (int64_t element = 0; !status && element < count; element += length)
-    status = GRAFT_PLUGIN_CALL(move_run(dst, offset_of(&dst->tensor, element), src,
-                                        offset_of(&src->tensor, element),
-                                        (uint64_t)length * dst->tensor.element_size_bytes, access));
+    status = GRAFT_DEVICE_CALL(
+        stream->device,
+        move_run(dst, offset_of(&dst->tensor, element), src, offset_of(&src->tensor, element),
+                 (uint64_t)length * dst->tensor.element_size_bytes, access));
   graft_stream_note_work(stream);
   graft_timeline_end(entry, GRAFT_ROUTE_TRANSFER, status ? NULL : graft_transfer_name(dst, src));
   if (!status) graft_meter_note_transfer((uint64_t)count * dst->tensor.element_size_bytes);

@@ -1,6 +1,7 @@
 #include "work.h"
 
 #include "failures.h"
+#include "loss.h"
 #include "objects.h"
 #include "writers.h"
 
@@ -17,6 +18,7 @@ graft_operand_span graft_operand_span_of(const graft_view *view, graft_access ac
 bool graft_work_is_queued(const graft_backend *backend) { return backend->tables.plugin.streams; }
 
 graft_status graft_work_begin(graft_work *work) {
+  GRAFT_TRY(graft_loss_check(work->stream->device));
   work->next_writer = NULL;
   work->is_writer = work->is_nested = false;
   work->pending = NULL;

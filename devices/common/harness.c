@@ -49,6 +49,12 @@ static graft_status allocate_result(graft_call *call, size_t index, graft_dtype 
   return NULL;
 }
 
+/* graft-contract lends scratch memory. Here a kernel has to do without. */
+static graft_status allocate_scratch(graft_scratch *scratch, uint64_t size_bytes,
+                                     graft_span *out_span) {
+  return fail(GRAFT_CODE_OUT_OF_MEMORY, "the harness has no scratch memory");
+}
+
 static _Atomic(graft_status) first_failure;
 
 static graft_work_id current_work(void) { return (graft_work_id){{0}}; }
@@ -70,6 +76,7 @@ const graft_plugin *harness_load(void) {
       .allocate_result = allocate_result,
       .current_work = current_work,
       .fail_work = fail_work,
+      .allocate_scratch = allocate_scratch,
   };
   plugin = graft_plugin_entry(&host);
   GRAFT_EXPECT(plugin);

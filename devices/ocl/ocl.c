@@ -5,11 +5,17 @@
 
 const graft_host *ocl_host;
 
+static graft_code code_of(cl_int error) {
+  enum { CONTEXT_TERMINATED = -1121 }; /* Of cl_khr_terminate_context. */
+  if (error == CL_DEVICE_NOT_AVAILABLE || error == CONTEXT_TERMINATED)
+    return GRAFT_CODE_DEVICE_LOST;
+  return error == CL_MEM_OBJECT_ALLOCATION_FAILURE ? GRAFT_CODE_OUT_OF_MEMORY : GRAFT_CODE_FAILED;
+}
+
 graft_status ocl_check(const ocl_device *device, cl_int error, const char *action) {
   if (!error) return NULL;
-  const bool is_full = error == CL_MEM_OBJECT_ALLOCATION_FAILURE;
-  return ocl_host->fail(is_full ? GRAFT_CODE_OUT_OF_MEMORY : GRAFT_CODE_FAILED,
-                        "ocl:%d: %s failed with OpenCL error %d", device->index, action, error);
+  return ocl_host->fail(code_of(error), "ocl:%d: %s failed with OpenCL error %d", device->index,
+                        action, error);
 }
 
 static graft_status probe(void *context, const graft_option *options, size_t option_count,

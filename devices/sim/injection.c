@@ -20,20 +20,30 @@ const char *const sim_call_kind_names[SIM_CALL_KIND_COUNT] = {
     [SIM_CALL_FAULT] = "fault",
 };
 
-static sim_injection rule;
-static _Atomic uint64_t call_count;
+typedef struct counter {
+  sim_injection rule;
+  _Atomic uint64_t call_count;
+} counter;
 
-void sim_injection_arm(sim_injection injection) {
-  rule = injection;
-  call_count = 0;
+static counter failures, losses;
+
+void sim_injection_arm(sim_injection failure, sim_injection loss) {
+  failures.rule = failure;
+  losses.rule = loss;
+  failures.call_count = losses.call_count = 0;
 }
 
-bool sim_injection_fires(sim_call_kind kind) {
-  const bool counts = rule.kind == kind || (rule.kind == SIM_CALL_ANY && kind != SIM_CALL_FAULT);
-  if (rule.nth == 0 || !counts) return false;
-  const uint64_t number = ++call_count;
-  return rule.persists ? number >= rule.nth : number == rule.nth;
+static bool count_call(counter *calls, sim_call_kind kind) {
+  const sim_injection *rule = &calls->rule;
+  const bool counts = rule->kind == kind || (rule->kind == SIM_CALL_ANY && kind != SIM_CALL_FAULT);
+  if (rule->nth == 0 || !counts) return false;
+  const uint64_t number = ++calls->call_count;
+  return rule->persists ? number >= rule->nth : number == rule->nth;
 }
+
+bool sim_injection_fires(sim_call_kind kind) { return count_call(&failures, kind); }
+
+bool sim_injection_loses(sim_call_kind kind) { return count_call(&losses, kind); }
 
 graft_status sim_inject(sim_call_kind kind, int32_t device_index, const char *name) {
   if (!sim_injection_fires(kind)) return NULL;

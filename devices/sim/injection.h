@@ -1,4 +1,4 @@
-/* Failures on request: the option fail=<kind>:<N>. */
+/* Failures on request: the options fail=<kind>:<N> and lose=<kind>:<N>. */
 #ifndef GRAFT_DEVICES_SIM_INJECTION_H
 #define GRAFT_DEVICES_SIM_INJECTION_H
 
@@ -29,13 +29,16 @@ typedef struct sim_injection {
   bool persists;
 } sim_injection;
 
-/* Sets the rule, and starts counting anew. Threads: no other call may be under way. */
-void sim_injection_arm(sim_injection injection);
+/* Sets the rules, and starts counting anew. Threads: no other call may be under way. */
+void sim_injection_arm(sim_injection failure, sim_injection loss);
 
 /* Counts one call, and tells whether it is to fail. */
 bool sim_injection_fires(sim_call_kind kind);
 
-/* The same, as a status that names the call. */
+/* Counts one call, and tells whether it is to lose its device. */
+bool sim_injection_loses(sim_call_kind kind);
+
+/* sim_injection_fires, as a status that names the call. */
 graft_status sim_inject(sim_call_kind kind, int32_t device_index, const char *name);
 
 #endif

@@ -19,21 +19,24 @@ sim_extent sim_launch_extent(const graft_call *call, const graft_tensor *tensor)
 }
 
 typedef struct fault {
-  int32_t device_index;
+  sim_device *device;
   const char *name;
+  bool loses_device;
 } fault;
 
 static graft_status run_fault(char *const data[SIM_JOB_EXTENTS], const void *arguments) {
   const fault *site = arguments;
-  return sim_host->fail(GRAFT_CODE_FAILED, "sim:%d: %s: injected fault", site->device_index,
-                        site->name);
+  if (site->loses_device) site->device->is_lost = true;
+  return sim_host->fail(GRAFT_CODE_FAILED, "sim:%d: %s: injected %s", site->device->index,
+                        site->name, site->loses_device ? "loss" : "fault");
 }
 
 graft_status sim_launch_job(sim_device *device, void *stream, const sim_job *job) {
-  graft_status status = sim_inject(SIM_CALL_KERNEL, device->index, job->name);
+  graft_status status = sim_stream_admit(device, SIM_CALL_KERNEL, job->name);
   if (status) return status;
-  if (!sim_injection_fires(SIM_CALL_FAULT)) return sim_stream_submit(device, stream, job);
-  const fault site = {device->index, job->name};
+  const fault site = {device, job->name, sim_injection_loses(SIM_CALL_FAULT)};
+  if (!sim_injection_fires(SIM_CALL_FAULT) && !site.loses_device)
+    return sim_stream_submit(device, stream, job);
   sim_job faulty = *job;
   faulty.run = run_fault;
   faulty.arguments = &site;

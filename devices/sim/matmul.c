@@ -52,6 +52,47 @@ static graft_status run_mm(char *const data[SIM_JOB_EXTENTS], const void *argume
   return NULL;
 }
 
+static graft_status run_packing(char *const data[SIM_JOB_EXTENTS], const void *arguments) {
+  const product *shape = arguments;
+  float *packed = (float *)data[0];
+  const float *b = (float *)data[1];
+  for (int64_t k = 0; k < shape->depth; k++) {
+    for (int64_t j = 0; j < shape->columns; j++) {
+      *packed++ = b[k * shape->b.row + j * shape->b.column];
+    }
+  }
+  return NULL;
+}
+
+/* Each row of tiles gathers all of `b`. If there are several and that is a strided read, it is done
+ * once, into scratch memory. Declines if there is no room for that. */
+static graft_status multiply_packed(graft_call *call, product shape) {
+  const graft_tensor *b = call->args[1].tensor;
+  graft_span span;
+  graft_status status =
+      sim_host->allocate_scratch(call->scratch, (uint64_t)b->element_count * sizeof(float), &span);
+  if (status) {
+    sim_host->discard(status);
+    return GRAFT_DECLINED;
+  }
+  graft_tensor packed = *b;
+  packed.handle = span.handle;
+  packed.offset_bytes = span.offset_bytes;
+  packed.strides = (const int64_t[]){shape.columns, 1};
+  const sim_job packing = {
+      .name = call->name,
+      .run = run_packing,
+      .extents = {sim_launch_extent(call, &packed), sim_launch_extent(call, b)},
+      .arguments = &shape,
+      .arguments_size_bytes = sizeof shape,
+  };
+  status = sim_stream_submit(call->device, call->stream, &packing);
+  if (status) return status;
+  shape.b = (matrix_strides){shape.columns, 1};
+  const graft_tensor *tensors[] = {call->results[0].tensor, call->args[0].tensor, &packed};
+  return sim_launch(call, run_mm, tensors, &shape, sizeof shape);
+}
+
 graft_status sim_kernel_mm(graft_call *call) {
   const graft_tensor *out = call->results[0].tensor;
   const graft_tensor *a = call->args[0].tensor, *b = call->args[1].tensor;
@@ -68,5 +109,9 @@ graft_status sim_kernel_mm(graft_call *call) {
       .b = {b->strides[0], b->strides[1]},
   };
   if (shape.depth && out->element_count > MOST_MULTIPLY_ADDS / shape.depth) return GRAFT_DECLINED;
+  if (shape.rows > TILE_ROWS && shape.b.column > 1 && b->element_count) {
+    graft_status status = multiply_packed(call, shape);
+    if (status != GRAFT_DECLINED) return status;
+  }
   return sim_launch(call, run_mm, (const graft_tensor *[]){out, a, b}, &shape, sizeof shape);
 }

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sim/injection.h"
 #include "sim/options.h"
+#include "sim/stream.h"
 
 struct sim_allocation {
   uintptr_t handle; /* First, so that a pointer to a handle serves as a search key. */
@@ -61,7 +61,7 @@ static graft_status add_allocation(sim_device *device, uint64_t size_bytes,
 
 graft_status sim_memory_allocate(void *opened, uint64_t size_bytes, void **out_handle) {
   sim_device *device = opened;
-  graft_status status = sim_inject(SIM_CALL_ALLOCATE, device->index, "allocate");
+  graft_status status = sim_stream_admit(device, SIM_CALL_ALLOCATE, "allocate");
   if (status) return status;
   sim_allocation *allocation = NULL;
   pthread_mutex_lock(&device->lock);
@@ -87,6 +87,16 @@ void sim_memory_free(void *opened, void *handle) {
   /* Only work that is still queued can see these bytes again. */
   if (allocation->holders > 1) sim_memory_poison(allocation->data, allocation->size_bytes);
   sim_memory_drop(allocation);
+}
+
+/* Only on request, since code that reads a data_ptr() should fault, as on a discrete device. */
+void *sim_memory_address(void *opened, void *handle) {
+  sim_device *device = opened;
+  if (!sim_settings.dlpack) return NULL;
+  pthread_mutex_lock(&device->lock);
+  sim_allocation *allocation = find(device, handle);
+  pthread_mutex_unlock(&device->lock);
+  return allocation ? allocation->data : NULL;
 }
 
 graft_status sim_memory_query(void *opened, uint64_t *out_free_bytes, uint64_t *out_total_bytes) {
@@ -149,8 +159,8 @@ void sim_memory_drop(sim_allocation *allocation) {
 }
 
 graft_status sim_memory_pinned_allocate(void *opened, uint64_t size_bytes, void **out_address) {
-  const sim_device *device = opened;
-  graft_status status = sim_inject(SIM_CALL_PINNED, device->index, "pinned_allocate");
+  sim_device *device = opened;
+  graft_status status = sim_stream_admit(device, SIM_CALL_PINNED, "pinned_allocate");
   if (status) return status;
   if (posix_memalign(out_address, 64, size_bytes) != 0) {
     return sim_host->fail(GRAFT_CODE_FAILED, "sim:%d: cannot pin %" PRIu64 " bytes", device->index,

@@ -33,6 +33,7 @@ void sim_memory_drop(sim_allocation *allocation);
 /* Slots of the plugin's tables. */
 graft_status sim_memory_allocate(void *device, uint64_t size_bytes, void **out_handle);
 void sim_memory_free(void *device, void *handle);
+void *sim_memory_address(void *device, void *handle);
 graft_status sim_memory_query(void *device, uint64_t *out_free_bytes, uint64_t *out_total_bytes);
 graft_status sim_memory_pinned_allocate(void *device, uint64_t size_bytes, void **out_address);
 void sim_memory_pinned_free(void *device, void *address);

@@ -71,6 +71,13 @@ static bool parse_injection(const setting *self, settings_text value) {
   return settings_parse_number(number, &injection->nth) && injection->nth;
 }
 
+static bool parse_dlpack(const setting *self, settings_text value) {
+  static const char *const types[] = {"none", "cpu", "cuda"}; /* By DLDeviceType. */
+  const int type = find_name(types, sizeof types / sizeof *types, value);
+  *(int32_t *)self->field = type;
+  return type >= 0;
+}
+
 static void append_names(char *text, size_t size_bytes, const char *const names[], int count) {
   const char *separator = " ";
   for (int i = 0; i < count; i++) {
@@ -104,6 +111,11 @@ graft_status sim_options_load(const graft_option *options, size_t option_count) 
       settings_switch("pooled", &parsed.pooled),
       cc_programs_setting(&parsed.programs),
       {.key = "fail", .parse = parse_injection, .field = &parsed.fail, .expected = injections},
+      {.key = "lose", .parse = parse_injection, .field = &parsed.lose, .expected = injections},
+      {.key = "dlpack",
+       .parse = parse_dlpack,
+       .field = &parsed.dlpack,
+       .expected = "none, cpu or cuda"},
   };
   graft_status status = settings_load(sim_host, "sim", settings, sizeof settings / sizeof *settings,
                                       options, option_count);

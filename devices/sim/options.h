@@ -14,7 +14,8 @@ typedef struct sim_options {
   uint64_t seed;
   bool poison;
   bool pooled;
-  sim_injection fail;
+  sim_injection fail, lose;
+  int32_t dlpack; /* A DLDeviceType, or 0. */
   graft_program_use programs;
 } sim_options;
 

@@ -11,13 +11,15 @@
 #include "sim/stream.h"
 #include "sim/transfer.h"
 
+enum { DLPACK_CUDA = 2 };
+
 const graft_host *sim_host;
 
 static graft_status probe(void *context, const graft_option *options, size_t option_count,
                           int32_t *out_device_count) {
   graft_status status = sim_options_load(options, option_count);
   if (status) return status;
-  sim_injection_arm(sim_settings.fail);
+  sim_injection_arm(sim_settings.fail, sim_settings.lose);
   *out_device_count = (int32_t)sim_settings.devices;
   return NULL;
 }
@@ -28,12 +30,16 @@ static graft_status open_device(void *context, int32_t index, graft_device_info 
   if (status) return status;
   sim_device *device = malloc(sizeof *device);
   if (!device) return sim_host->fail(GRAFT_CODE_FAILED, "sim:%d: out of host memory", index);
-  *device = (sim_device){.index = index, .total_bytes = sim_settings.memory_mb << 20};
+  *device = (sim_device){.index = index,
+                         .total_bytes = sim_settings.memory_mb << 20,
+                         .is_lost = sim_injection_loses(SIM_CALL_OPEN)};
   pthread_mutex_init(&device->lock, NULL);
 
   info->description = "Simulated accelerator";
   info->missing_dtypes = sim_settings.missing_dtypes;
   info->flags = sim_settings.pooled ? 0 : GRAFT_DEVICE_UNPOOLED;
+  info->dlpack_device_type = sim_settings.dlpack;
+  info->dlpack_device_id = sim_settings.dlpack == DLPACK_CUDA ? index : 0;
   *out_device = device;
   return NULL;
 }
@@ -57,6 +63,7 @@ static const graft_memory_ops memory = {
     .copy = sim_transfer_copy,
     .query = sim_memory_query,
     .forget = sim_stream_poison,
+    .device_address = sim_memory_address,
 };
 
 static const graft_stream_ops streams = {
@@ -73,6 +80,7 @@ static const graft_stream_ops streams = {
     .pinned_allocate = sim_memory_pinned_allocate,
     .pinned_free = sim_memory_pinned_free,
     .peer_copy = sim_transfer_peer_copy,
+    .native_handle = sim_stream_native_handle,
 };
 
 static const graft_plugin plugin = {

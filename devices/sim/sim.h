@@ -4,11 +4,14 @@
 
 #include <graft/program.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 typedef struct sim_device {
   int32_t index;
   uint64_t total_bytes;
-  pthread_mutex_t lock; /* Guards the fields below. */
+  atomic_bool is_lost;
+  struct sim_stream *streams; /* Under the lock of stream.c. */
+  pthread_mutex_t lock;       /* Guards the fields below. */
   uint64_t used_bytes;
   void *allocations; /* A tsearch tree, by handle. */
 } sim_device;

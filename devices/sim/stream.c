@@ -43,6 +43,7 @@ typedef struct sim_task {
   graft_work_id work;
   sim_event *signals, *awaits;
   sim_job_function *run;
+  bool is_foreign; /* Queued through the native handle, so it may use any memory. */
   sim_allocation *allocations[SIM_JOB_EXTENTS];
   char *data[SIM_JOB_EXTENTS];
   uint64_t size_bytes[SIM_JOB_EXTENTS];
@@ -51,7 +52,9 @@ typedef struct sim_task {
 } sim_task;
 
 struct sim_stream {
-  const sim_device *device;
+  graft_sim_queue queue; /* First, so that the native handle leads back here. */
+  sim_device *device;
+  sim_stream *next; /* Of the device. */
   sim_task *head, *tail;
   uint64_t queued_count, finished_count;
   bool running; /* Some thread is running `head`. */
@@ -82,6 +85,12 @@ static void drop_allocations(sim_task *task) {
   for (int i = 0; i < SIM_JOB_EXTENTS; i++) sim_memory_drop(task->allocations[i]);
 }
 
+/* What a lost device leaves undone has failed, which the devices that waited for it must learn. */
+static graft_status run_task(const sim_device *device, sim_task *task) {
+  if (!device->is_lost) return task->run(task->data, task->arguments);
+  return sim_host->fail(GRAFT_CODE_FAILED, "sim:%d is lost, and did not run it", device->index);
+}
+
 /* ------------------------------------------------------------------------ With the lock held */
 
 static void drop_event(sim_event *event) {
@@ -105,7 +114,7 @@ static bool may_use(const sim_task *task, const remains *memory) {
         memory->data < task->data[i] + task->size_bytes[i])
       return true;
   }
-  return task->awaits;
+  return task->awaits || task->is_foreign;
 }
 
 static void retire(sim_task *task) {
@@ -135,7 +144,7 @@ static void advance(sim_stream *stream) {
 
   const uint64_t most_us = sim_settings.delay_us;
   if (most_us) sleep_us((uint64_t)rand_r(&stream->random_state) % (most_us + 1));
-  if (task->run) sim_host->fail_work(task->work, task->run(task->data, task->arguments));
+  if (task->run) sim_host->fail_work(task->work, run_task(stream->device, task));
   drop_allocations(task);
 
   pthread_mutex_lock(&lock);
@@ -182,6 +191,23 @@ static graft_status check_stream(const sim_device *device, const sim_stream *str
                         device->index, name);
 }
 
+/* Before it tells of a loss, it ends all of the device's work, as the ABI demands. */
+static graft_status check_loss(const sim_device *device, const char *name) {
+  if (!device->is_lost) return NULL;
+  pthread_mutex_lock(&lock);
+  for (sim_stream *stream = device->streams; stream; stream = stream->next) {
+    advance_to(stream, stream->queued_count);
+  }
+  pthread_mutex_unlock(&lock);
+  return sim_host->fail(GRAFT_CODE_DEVICE_LOST, "sim:%d: %s: injected loss", device->index, name);
+}
+
+graft_status sim_stream_admit(sim_device *device, sim_call_kind kind, const char *name) {
+  if (sim_injection_loses(kind)) device->is_lost = true;
+  graft_status status = check_loss(device, name);
+  return status ? status : sim_inject(kind, device->index, name);
+}
+
 /* Takes the task over. */
 static void enqueue(sim_stream *stream, sim_task *task) {
   pthread_mutex_lock(&lock);
@@ -194,15 +220,41 @@ static void enqueue(sim_stream *stream, sim_task *task) {
   pthread_mutex_unlock(&lock);
 }
 
+typedef struct foreign_call {
+  void (*run)(void *argument);
+  void *argument;
+} foreign_call;
+
+static graft_status run_foreign(char *const data[SIM_JOB_EXTENTS], const void *arguments) {
+  const foreign_call *call = arguments;
+  call->run(call->argument);
+  return NULL;
+}
+
+static bool submit_foreign(graft_sim_queue *queue, void (*run)(void *argument), void *argument) {
+  const foreign_call call = {run, argument};
+  sim_task *task = malloc(sizeof *task + sizeof call);
+  if (!task) return false;
+  *task = (sim_task){.work = sim_host->current_work(), .run = run_foreign, .is_foreign = true};
+  memcpy(task->arguments, &call, sizeof call);
+  enqueue((sim_stream *)queue, task);
+  return true;
+}
+
+void *sim_stream_native_handle(void *device, void *stream) {
+  return &((sim_stream *)stream)->queue;
+}
+
 graft_status sim_stream_create(void *opened, bool urgent, void **out_stream) {
-  const sim_device *device = opened;
-  graft_status status = sim_inject(SIM_CALL_STREAM, device->index, "create a stream");
+  sim_device *device = opened;
+  graft_status status = sim_stream_admit(opened, SIM_CALL_STREAM, "create a stream");
   if (status) return status;
   sim_stream *stream = calloc(1, sizeof *stream);
   if (!stream) return no_host_memory(device);
   pthread_mutex_lock(&lock);
   const uint64_t id = ++last_stream_id;
   pthread_mutex_unlock(&lock);
+  stream->queue = (graft_sim_queue){sizeof stream->queue, submit_foreign};
   stream->device = device;
   stream->random_state = (unsigned)(sim_settings.seed + (id << 16));
   pthread_cond_init(&stream->has_news, NULL);
@@ -219,6 +271,10 @@ graft_status sim_stream_create(void *opened, bool urgent, void **out_stream) {
     return sim_host->fail(GRAFT_CODE_FAILED, "sim:%d: cannot start a stream's thread: %s",
                           device->index, strerror(error));
   }
+  pthread_mutex_lock(&lock);
+  stream->next = device->streams;
+  device->streams = stream;
+  pthread_mutex_unlock(&lock);
   *out_stream = stream;
   return NULL;
 }
@@ -227,6 +283,9 @@ void sim_stream_release(void *device, void *created) {
   sim_stream *stream = created;
   pthread_mutex_lock(&lock);
   advance_to(stream, stream->queued_count);
+  sim_stream **link = &stream->device->streams;
+  while (*link != stream) link = &(*link)->next;
+  *link = stream->next;
   stream->stopping = true;
   pthread_cond_signal(&stream->has_news);
   pthread_mutex_unlock(&lock);
@@ -287,7 +346,7 @@ static graft_status finish(sim_stream *stream, graft_status injected) {
   pthread_mutex_lock(&lock);
   advance_to(stream, stream->queued_count);
   pthread_mutex_unlock(&lock);
-  return injected;
+  return injected ? injected : check_loss(stream->device, "synchronize");
 }
 
 graft_status sim_stream_finish(sim_device *device, void *stream) {
@@ -299,7 +358,7 @@ graft_status sim_stream_synchronize(void *opened, void *stream) {
   const sim_device *device = opened;
   graft_status status = check_stream(device, stream, "synchronize");
   if (status) return status;
-  return finish(stream, sim_inject(SIM_CALL_SYNCHRONIZE, device->index, "synchronize"));
+  return finish(stream, sim_stream_admit(opened, SIM_CALL_SYNCHRONIZE, "synchronize"));
 }
 
 /* ------------------------------------------------------------------------ Events */
@@ -307,7 +366,7 @@ graft_status sim_stream_synchronize(void *opened, void *stream) {
 graft_status sim_event_record(void *opened, void *stream, bool timed, void **out_event) {
   const sim_device *device = opened;
   graft_status status = check_stream(device, stream, "event_record");
-  if (!status) status = sim_inject(SIM_CALL_EVENT, device->index, "event_record");
+  if (!status) status = sim_stream_admit(opened, SIM_CALL_EVENT, "event_record");
   if (status) return status;
   sim_event *event = malloc(sizeof *event);
   sim_task *task = malloc(sizeof *task);
@@ -326,7 +385,7 @@ graft_status sim_event_record(void *opened, void *stream, bool timed, void **out
 graft_status sim_stream_wait(void *opened, void *stream, void *event_device, void *event) {
   const sim_device *device = opened;
   graft_status status = check_stream(device, stream, "wait");
-  if (!status) status = sim_inject(SIM_CALL_EVENT, device->index, "wait");
+  if (!status) status = sim_stream_admit(opened, SIM_CALL_EVENT, "wait");
   if (status) return status;
   sim_task *task = malloc(sizeof *task);
   if (!task) return no_host_memory(device);
@@ -345,22 +404,22 @@ graft_status sim_event_query(void *opened, void *recorded, bool *out_complete) {
   const sim_device *device = opened;
   const sim_event *event = recorded;
   *out_complete = false;
-  graft_status status = sim_inject(SIM_CALL_EVENT, device->index, "event_query");
+  graft_status status = sim_stream_admit(opened, SIM_CALL_EVENT, "event_query");
   if (status) return status;
   pthread_mutex_lock(&lock);
   *out_complete = !event->stream;
   pthread_mutex_unlock(&lock);
-  return NULL;
+  return check_loss(device, "event_query");
 }
 
 graft_status sim_event_synchronize(void *opened, void *recorded) {
   const sim_device *device = opened;
   const sim_event *event = recorded;
-  graft_status status = sim_inject(SIM_CALL_EVENT, device->index, "event_synchronize");
+  graft_status status = sim_stream_admit(opened, SIM_CALL_EVENT, "event_synchronize");
   pthread_mutex_lock(&lock);
   while (event->stream) advance(event->stream); /* Even after an injection, as in `finish`. */
   pthread_mutex_unlock(&lock);
-  return status;
+  return status ? status : check_loss(device, "event_synchronize");
 }
 
 static bool has_time(const sim_device *device, const sim_event *event) {

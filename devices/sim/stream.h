@@ -4,6 +4,7 @@
 
 #include <graft/sim.h>
 
+#include "sim/injection.h"
 #include "sim/memory.h"
 
 enum { SIM_JOB_EXTENTS = 48 };
@@ -20,6 +21,9 @@ typedef struct sim_job {
   size_t arguments_size_bytes;
 } sim_job;
 
+/* Counts a call for injection. Fails if it is to, or if the device is lost. */
+graft_status sim_stream_admit(sim_device *device, sim_call_kind kind, const char *name);
+
 /* Checks the job's extents and queues it. If the stream is far behind, it first lets it catch up.
  * Ownership: the job and its arguments are copied. */
 graft_status sim_stream_submit(sim_device *device, void *stream, const sim_job *job);
@@ -33,6 +37,7 @@ void sim_stream_poison(void *device, void *stream, const graft_span *span);
 /* Slots of graft_stream_ops. */
 graft_status sim_stream_create(void *device, bool urgent, void **out_stream);
 void sim_stream_release(void *device, void *stream);
+void *sim_stream_native_handle(void *device, void *stream);
 graft_status sim_stream_synchronize(void *device, void *stream);
 graft_status sim_stream_wait(void *device, void *stream, void *event_device, void *event);
 graft_status sim_event_record(void *device, void *stream, bool timed, void **out_event);

@@ -36,7 +36,7 @@ static graft_status submit(sim_call_kind kind, sim_device *device, void *stream,
       .arguments = &ends,
       .arguments_size_bytes = sizeof ends,
   };
-  graft_status status = sim_inject(kind, device->index, job.name);
+  graft_status status = sim_stream_admit(device, kind, job.name);
   return status ? status : sim_stream_submit(device, stream, &job);
 }
 

@@ -56,8 +56,11 @@ enum {
   GRAFT_CODE_INVALID = 3,       /* The caller's input is at fault. */
   GRAFT_CODE_FAILED = 4,        /* Anything else. */
   /* Since 1.1. The device and its memory are gone, and none of its work touches host memory any
-   * more. Return it from any function of that device, or pass it to graft_host.fail_work. From then
-   * on the host raises at each use of the device, and calls only what gives things back. */
+   * more. Return it from any function whose `device` that is. If queued work lost it, return it
+   * from each wait or query that covers that work, even with GRAFT_PLUGIN_NAMES_FAILED_WORK. Work
+   * of other devices that waited for its unfinished work has failed, and is reported as such.
+   * From then on the host raises at each use of the device, and calls only the functions that
+   * return nothing. Those must not block. Its pinned memory lasts until it is freed. */
   GRAFT_CODE_DEVICE_LOST = 5,
 };
 
@@ -174,8 +177,9 @@ typedef struct graft_memory_ops {
   void (*forget)(void *device, void *stream, const graft_span *span);
 
   /* Since 1.1, for memory that is not GRAFT_DEVICE_HOST_VISIBLE. The address by which the device's
-   * own code and other libraries know an allocation. It becomes data_ptr(), so no host memory, and
-   * no other allocation of any device, may have it. Default: data_ptr() is made up. */
+   * own code and other libraries know an allocation until it is freed, aligned to at least 16
+   * bytes. It becomes data_ptr(), so no other memory of the host or of any device may have it.
+   * Default, or if it gives NULL: data_ptr() is made up. */
   void *(*device_address)(void *device, void *handle);
 } graft_memory_ops;
 
@@ -238,7 +242,8 @@ typedef struct graft_stream_ops {
                             const graft_span *src);
 
   /* Since 1.1. The driver's own handle of a stream, such as a CUstream, on which other libraries
-   * may queue work. Default: the stream has none. */
+   * may queue work. It is not NULL and never changes, and the stream's events and waits cover that
+   * work too. Default: the stream has none. */
   void *(*native_handle)(void *device, void *stream);
 } graft_stream_ops;
 
@@ -613,9 +618,10 @@ typedef struct graft_device_info {
   uint64_t alignment_bytes;       /* Of storages in an allocation: a power of two. Default: 64. */
   uint64_t max_allocation_bytes;  /* Default: no limit. */
 
-  /* Since 1.1, with graft_memory_ops.device_address. The DLDeviceType and device id under which
-   * DLPack offers the memory to other libraries: 2 and the ordinal for CUDA. Default: it does not.
-   */
+  /* Since 1.1, for memory with a real address. The DLDeviceType and device id under which DLPack
+   * offers it to other libraries: 2 and the ordinal for CUDA. Those libraries use CUDA's legacy
+   * default stream, and expect it to be in order with PyTorch's, so create blocking streams.
+   * Default: it is kDLExtDev, which only PyTorch takes. */
   int32_t dlpack_device_type;
   int32_t dlpack_device_id;
 } graft_device_info;

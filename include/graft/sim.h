@@ -25,4 +25,13 @@ typedef struct graft_sim_launcher {
                          const void *arguments, size_t arguments_size_bytes);
 } graft_sim_launcher;
 
+/* Since ABI 1.1. What the native handle of a stream points at. */
+typedef struct graft_sim_queue {
+  size_t struct_size;
+
+  /* Has `run(argument)` called, on any thread, when the stream reaches it. Graft is not told.
+   * Returns false if it could not be queued. */
+  bool (*submit)(struct graft_sim_queue *queue, void (*run)(void *argument), void *argument);
+} graft_sim_queue;
+
 #endif

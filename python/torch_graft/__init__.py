@@ -8,7 +8,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-from torch_graft._errors import GraftError
+from torch_graft._errors import DeviceLostError, GraftError
 
 if TYPE_CHECKING:
     from torch_graft import modes, plugins
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AsyncDevice",
     "Device",
+    "DeviceLostError",
     "GraftError",
     "Operand",
     "call_next",

@@ -10,6 +10,10 @@ class GraftError(RuntimeError):
     """A plugin cannot be found, loaded or made PyTorch's device. The text names cause and cure."""
 
 
+class DeviceLostError(Exception):
+    """A Python device raises it to say that the device of that call is gone for good."""
+
+
 class StillImportingError(GraftError):
     """An entry point names an object that its package, halfway through its import, lacks so far."""
 

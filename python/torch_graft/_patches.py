@@ -9,16 +9,15 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
-from torch.utils.dlpack import DLDeviceType
 
 from torch_graft import _layers, _requests, _sharing, _torch, _tracing
 
 
 def apply(name: str, plugin_path: str) -> None:
-    from torch_graft import _data_parallel
+    from torch_graft import _data_parallel, _interop
     from torch_graft._device import streams
 
-    _patch_dlpack_device(name)
+    _interop.install()
     setattr(torch.nn.Module, name, _MethodUnlessChild(name, getattr(torch.nn.Module, name)))
     _sharing.register(name, plugin_path)
     _patch_default_compiler(name)
@@ -28,7 +27,7 @@ def apply(name: str, plugin_path: str) -> None:
     _layers.zero_padding_as_the_cpu_does(name)
     _patch_kernel_registration(name)
     _data_parallel.install()
-    streams.add_priority_to_streams()
+    streams.add_members(_interop.STREAM_MEMBERS)
     mend_template_filter()
     if torch.distributed.is_available() and torch.__version__ < "2.14":
         _patch_group_maker(name)
@@ -105,20 +104,6 @@ class _MethodUnlessChild:
         if module is not None and self.name in vars(module).get(_torch.CHILDREN, ()):
             return vars(module)[_torch.CHILDREN][self.name]
         return self.method.__get__(module, owner)
-
-
-def _patch_dlpack_device(name: str) -> None:
-    """PyTorch's does not know the device's name, and takes all pinned memory for CUDA's."""
-    original = torch.Tensor.__dlpack_device__
-
-    @functools.wraps(original)
-    def dlpack_device(self: torch.Tensor) -> Any:
-        if self.device.type == name:
-            return DLDeviceType.kDLExtDev, self.device.index
-        kind, index = original(self)
-        return DLDeviceType.kDLCPU if self.is_cpu else kind, index
-
-    torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]
 
 
 @functools.cache

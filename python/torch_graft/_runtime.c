@@ -203,6 +203,16 @@ static PyObject *describe_device(PyObject *self, PyObject *args) {
                        PyBool_FromLong(info->flags & GRAFT_DEVICE_HOST_VISIBLE));
 }
 
+static PyObject *dlpack_device(PyObject *self, PyObject *args) {
+  long long index;
+  if (!PyArg_ParseTuple(args, "L", &index)) return NULL;
+  graft_device *device;
+  graft_status status = open_device(self, index, &device);
+  if (status) return raise_plugins_status(status);
+  const graft_device_info *info = graft_device_get_info(device);
+  return Py_BuildValue("ii", info->dlpack_device_type, info->dlpack_device_id);
+}
+
 static PyObject *set_memory_limit(PyObject *self, PyObject *args) {
   long long index;
   unsigned long long limit_bytes;
@@ -370,6 +380,7 @@ static PyMethodDef backend_methods[] = {
     METHOD(remove_addon, METH_VARARGS),
     METHOD(fallback_policy, METH_NOARGS),
     METHOD(describe_device, METH_VARARGS),
+    METHOD(dlpack_device, METH_VARARGS),
     METHOD(set_memory_limit, METH_VARARGS),
     METHOD(routes, METH_NOARGS),
     METHOD(costs, METH_NOARGS),

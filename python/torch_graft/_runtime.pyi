@@ -46,6 +46,9 @@ class Backend:
     def describe_device(self, index: int, /) -> tuple[str, bool]:
         """Opens the device, and gives its description and whether it is host-visible."""
 
+    def dlpack_device(self, index: int, /) -> tuple[int, int]:
+        """Opens the device, and gives its DLDeviceType, or else 0, and its id."""
+
     def set_memory_limit(self, index: int, limit_bytes: int, /) -> None: ...
     def routes(self) -> list[tuple[str, str, int]]:
         """Op, route and count."""

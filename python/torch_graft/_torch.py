@@ -60,6 +60,7 @@ OBJECTS = {
     "storage_id": "torch._C:_storage_id",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
     "tree_map_only": "torch.utils._pytree:tree_map_only",
+    "typestr_of": "torch._tensor:_dtype_to_typestr",
     # Futures
     "Future": "torch._C:Future",
     # The compiler. Most of these import Dynamo.
@@ -107,6 +108,7 @@ CHILDREN = _member("torch.nn:Module._modules")
 MARKED_CONSTANT = _member(
     "torch._dynamo.utils:is_compile_supported._dynamo_marked_constant", since="2.16"
 )
+DLPACK_METHODS = _member("torch.utils.dlpack:ReadOnlyTensorWrapper._DLPACK_ALLOWED", since="2.16")
 CUDA_SLEEP = _member("torch.cuda:_sleep")
 RESTORE_LOCATION = _member("torch.serialization:_get_restore_location")
 RUN_BACKWARD = _member("torch.autograd:_engine_run_backward")

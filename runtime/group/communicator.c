@@ -4,6 +4,7 @@
 
 #include "../clock.h"
 #include "../failures.h"
+#include "../loss.h"
 #include "../stream.h"
 #include "lane.h"
 #include "watchdog.h"
@@ -83,8 +84,8 @@ static graft_status connect_channel(graft_group *group, graft_request *request) 
   }
   graft_channel *channel = request->channel;
   void *communicator = NULL;
-  graft_status status =
-      GRAFT_PLUGIN_CALL(group->ops.connect(channel->device->impl, &ranks, &communicator));
+  graft_status status = GRAFT_DEVICE_CALL(
+      channel->device, group->ops.connect(channel->device->impl, &ranks, &communicator));
   if (status && status != GRAFT_DECLINED) return graft_status_note(status, "connecting");
 
   pthread_mutex_lock(&group->communicators_mutex);
@@ -129,7 +130,8 @@ graft_status graft_communicator_run(graft_group *group, graft_request *request,
   graft_watch *watch;
   GRAFT_TRY(graft_watch_begin(group, request, &watch));
   graft_failures_disown_work(graft_lanes_own_this_thread());
-  graft_status status = GRAFT_PLUGIN_CALL(primitive_for(&group->ops, pattern)(call));
+  graft_status status =
+      GRAFT_DEVICE_CALL(stream->device, primitive_for(&group->ops, pattern)(call));
   graft_failures_disown_work(false);
   graft_stream_note_work(stream);
   return graft_status_first(graft_watch_end_with_stream(watch), status);

@@ -1,6 +1,7 @@
 #include "alarm.h"
 
 #include "../failures.h"
+#include "../loss.h"
 #include "../objects.h"
 #include "../pinned.h"
 #include "../stream.h"
@@ -116,8 +117,8 @@ graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, u
   *pending->found = token - 1; /* No complaint, should a stream that has failed skip the read. */
   const graft_span span = {word->handle, word->offset_bytes, sizeof token, GRAFT_DTYPE_UINT64,
                            GRAFT_ACCESS_READ};
-  status = GRAFT_PLUGIN_CALL(
-      device->backend->tables.memory.read(device->impl, stream->impl, pending->found, &span));
+  status = GRAFT_DEVICE_CALL(device, device->backend->tables.memory.read(device->impl, stream->impl,
+                                                                         pending->found, &span));
   if (!status && graft_device_is_async(device)) {
     graft_stream_note_work(stream);
     pending->work = graft_failures_current_work();

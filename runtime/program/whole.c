@@ -1,6 +1,7 @@
 #include "whole.h"
 
 #include "../allocator.h"
+#include "../loss.h"
 #include "../objects.h"
 #include "../stream.h"
 #include "compiler.h"
@@ -116,7 +117,7 @@ static void write_source(void *file, const void *bytes, size_t size_bytes) {
 
 static graft_status translate(const graft_export *program, const graft_run *run,
                               const binding *bound, graft_arena *arena, FILE *file) {
-  const graft_device *device = run->stream->device;
+  graft_device *device = run->stream->device;
   const size_t count = (size_t)program->instruction_count;
   graft_instruction *instructions = GRAFT_ARENA_NEW(arena, graft_instruction, count);
   graft_span *storages = GRAFT_ARENA_NEW(arena, graft_span, bound->storage_count);
@@ -135,8 +136,9 @@ static graft_status translate(const graft_export *program, const graft_run *run,
   const graft_translation request = {
       sizeof request,       device->impl,      instructions, count, storages,
       bound->storage_count, bound->word_count, write_source, file,  run->settings};
-  return graft_status_note(GRAFT_PLUGIN_CALL(device->backend->tables.programs.translate(&request)),
-                           "translating a program");
+  return graft_status_note(
+      GRAFT_DEVICE_CALL(device, device->backend->tables.programs.translate(&request)),
+      "translating a program");
 }
 
 static graft_status compile(const graft_export *program, const graft_run *run, const binding *bound,
@@ -219,7 +221,8 @@ static graft_status launch(graft_whole *whole, const graft_run *run, const graft
                                 .group_count = 1,
                                 .storages = bound.storages,
                                 .storage_count = bound.storage_count};
-  graft_status status = GRAFT_PLUGIN_CALL(backend->tables.programs.launch(&request));
+  graft_status status =
+      GRAFT_DEVICE_CALL(stream->device, backend->tables.programs.launch(&request));
   graft_stream_note_work(stream);
   graft_kernel_cache_drop(graft_compiler_kernel_cache(stream->device->compiler), kernel);
   GRAFT_TRY(graft_status_note(status, "launching a program"));

@@ -13,7 +13,7 @@ add_library(graft_empty_library MODULE empty_library.c)
 target_compile_definitions(loader_test PRIVATE EMPTY_LIBRARY="$<TARGET_FILE:graft_empty_library>")
 add_dependencies(loader_test graft_empty_library)
 
-foreach(test IN ITEMS group_test kernel_table_test thread_test)
+foreach(test IN ITEMS group_test interop_test kernel_table_test loss_test thread_test)
   target_compile_definitions(${test} PRIVATE SIM_LIBRARY="$<TARGET_FILE:graft_sim>")
   add_dependencies(${test} graft_sim)
 endforeach()

@@ -23,6 +23,11 @@
   X(wrong_oom_code)                                                              \
   X(swapped_query)                                                               \
   X(misaligned_pinned)                                                           \
+  X(shared_addresses) /* Each device counts them from the same start. */         \
+  X(moving_address)                                                              \
+  X(fresh_native_handles)                                                        \
+  X(lost_work_goes_on) /* Device 0 is lost at its first wait. */                 \
+  X(loss_spreads)      /* Likewise, and device 1 fails from then on. */          \
   X(eager_forget)                                                                \
   X(write_ignores_offset)                                                        \
   X(write_past_end)                                                              \
@@ -51,6 +56,9 @@
   X(kernel_crashes)         /* mm */                                             \
   X(kernel_hangs)           /* mm */                                             \
   X(unordered_sum)          /* mm, in deterministic mode too */                  \
+  X(scratch_taken_for_zero) /* mm */                                             \
+  X(scratch_overrun)        /* mm */                                             \
+  X(refusal_ignored)        /* mm, of scratch memory */                          \
   X(wrong_rounding)         /* copy_ from float32 to bfloat16 */                 \
   X(bool_as_byte)           /* copy_ from bool to float32 */                     \
   X(biased_random)          /* uniform_ */
@@ -182,11 +190,22 @@ static void release_stream(void *device, void *s) {
 }
 
 static graft_status synchronize(void *device, void *s) {
+  if (flaw == lost_work_goes_on || flaw == loss_spreads) {
+    pthread_mutex_lock(&lock);
+    if (flaw == loss_spreads) drain(s);
+    pthread_mutex_unlock(&lock);
+    return host->fail(GRAFT_CODE_DEVICE_LOST, "flawed: the device is gone");
+  }
   if (flaw == hang_in_synchronize && ((stream *)s)->is_urgent) hang(NULL);
   pthread_mutex_lock(&lock);
   if (flaw != early_synchronize) drain(s);
   pthread_mutex_unlock(&lock);
   return NULL;
+}
+
+static void *native_handle(void *device, void *s) {
+  static atomic_size_t call_count;
+  return (char *)s + (flaw == fresh_native_handles ? call_count++ % sizeof(stream) : 0);
 }
 
 static graft_status record_event(void *device, void *s, bool timed, void **out_event) {
@@ -307,6 +326,14 @@ static void release(void *device, void *handle) {
   pthread_mutex_lock(&lock);
   remove_block(device, handle);
   pthread_mutex_unlock(&lock);
+}
+
+/* With no flaw there is none, so that a data_ptr() faults if it is read. */
+static void *device_address(void *device, void *handle) {
+  static atomic_uintptr_t call_count;
+  const uintptr_t start = 1 << 20;
+  if (flaw == shared_addresses) return (void *)(start + 64 * ((pool *)device)->used_bytes);
+  return flaw == moving_address ? (void *)(start * ++call_count) : NULL;
 }
 
 static graft_status query(void *device, uint64_t *out_free_bytes, uint64_t *out_total_bytes) {
@@ -508,11 +535,40 @@ static void run_mm(const task *t) {
   }
 }
 
+/* Adds the left factor to what the scratch memory holds. */
+static void run_accumulation(const task *t) {
+  for (int64_t i = 0; i < t->count; i++) floats(&t->out)[i] += floats(&t->a)[i];
+}
+
+/* Has the product read its left factor from scratch memory, each time with a flaw. */
+static graft_status mm_through_scratch(graft_call *call, task *t) {
+  const int64_t count = call->args[0].tensor->element_count;
+  const uint64_t size_bytes = (uint64_t)count * sizeof(float);
+  graft_span span;
+  graft_status status = host->allocate_scratch(call->scratch, size_bytes, &span);
+  if (status && flaw == refusal_ignored) {
+    host->discard(status);
+    return NULL;
+  }
+  if (status) return status;
+  task staging = transfer(start_of(&span, none), t->a.data, size_bytes, flaw == scratch_overrun);
+  if (flaw == scratch_taken_for_zero) {
+    staging.run = run_accumulation;
+    staging.count = count;
+  }
+  t->a.data = staging.out.data;
+  status = enqueue(call->stream, &staging);
+  return status ? status : enqueue(call->stream, t);
+}
+
 static graft_status mm(graft_call *call) {
   if (flaw == kernel_crashes) raise(SIGSEGV);
   if (flaw == kernel_hangs) hang(NULL);
   task t = {.run = run_mm, .depth = call->args[0].tensor->sizes[1]};
-  return describe_binary(call, &t) ? enqueue(call->stream, &t) : GRAFT_DECLINED;
+  if (!describe_binary(call, &t)) return GRAFT_DECLINED;
+  if (flaw == scratch_taken_for_zero || flaw == scratch_overrun || flaw == refusal_ignored)
+    return mm_through_scratch(call, &t);
+  return enqueue(call->stream, &t);
 }
 
 static void run_assignment(const task *t) {
@@ -636,6 +692,7 @@ static const graft_memory_ops memory_ops = {
     .copy = copy,
     .query = query,
     .forget = forget,
+    .device_address = device_address,
 };
 
 static const graft_stream_ops stream_ops = {
@@ -652,6 +709,7 @@ static const graft_stream_ops stream_ops = {
     .pinned_allocate = allocate_pinned,
     .pinned_free = release_pinned,
     .peer_copy = copy_from_peer,
+    .native_handle = native_handle,
 };
 
 static const graft_kernel_ops kernel_ops = GRAFT_KERNEL_OPS(rows);

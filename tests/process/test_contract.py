@@ -72,6 +72,7 @@ def faulty(tmp_path):
 
 VISIBLE = "memory/address memory/wrap"
 STEP_1_OPTIONS = f"{VISIBLE} device/info device/reopen memory/copy memory/query memory/forget"
+MM = "kernels/mm kernels/no_scratch"
 SYNCHRONOUS = "streams/ events/ threads/shared_stream"
 
 
@@ -79,18 +80,19 @@ SYNCHRONOUS = "streams/ events/ threads/shared_stream"
     ("name", "options", "inapplicable"),
     [
         ("sim", "", VISIBLE),
-        ("sim", "pooled=0", f"{VISIBLE} memory/forget"),
-        ("sim", "delay_us=200", VISIBLE),
+        ("sim", "pooled=0,dlpack=cpu", f"{VISIBLE} memory/forget"),
+        ("sim", "delay_us=200,dlpack=cuda", VISIBLE),
         ("sim", "devices=1", f"{VISIBLE} device/all streams/peer_copy events/peer_wait"),
-        ("sim", "memory_mb=1,missing_dtypes=float32", f"{VISIBLE} kernels/add kernels/mul"),
-        ("host", "", f"{SYNCHRONOUS} device/reopen device/all memory/query memory/forget"),
+        ("sim", "memory_mb=1,missing_dtypes=float32", f"{VISIBLE} kernels/add kernels/mul {MM}"),
+        ("host", "", f"{SYNCHRONOUS} device/reopen device/all memory/query memory/forget {MM}"),
         ("minimal", "", f"{SYNCHRONOUS} {STEP_1_OPTIONS} device/all kernels/"),
         (
             "lab",
             "",
-            f"{SYNCHRONOUS} {STEP_1_OPTIONS} kernels/copy kernels/fill kernels/zero kernels/mul",
+            f"{SYNCHRONOUS} {STEP_1_OPTIONS} kernels/copy kernels/fill kernels/zero kernels/mul "
+            + MM,
         ),
-        ("flawed", "", f"{VISIBLE} device/reopen kernels/fill kernels/zero"),
+        ("flawed", "", f"{VISIBLE} device/reopen kernels/fill kernels/zero kernels/no_scratch"),
     ],
 )
 def test_correct_plugin_passes(plugins, clauses, name, options, inapplicable):
@@ -98,6 +100,7 @@ def test_correct_plugin_passes(plugins, clauses, name, options, inapplicable):
     found = verdicts(done)
     assert done.returncode == 0, done.stdout
     assert list(found) == list(clauses)
+    inapplicable += " device/lost" + ("" if "dlpack" in options else " memory/device_address")
     for clause, (verdict, message) in found.items():
         expected = "n/a" if clause.startswith(tuple(inapplicable.split())) else "pass"
         # On a busy machine, sim's threads may finish before the checker looks.
@@ -106,7 +109,21 @@ def test_correct_plugin_passes(plugins, clauses, name, options, inapplicable):
     assert re.search(r"^\d+ passed, 0 failed, \d+ not applicable$", done.stderr, re.MULTILINE)
 
 
+@pytest.mark.parametrize("call", ["write:3", "read:1", "synchronize:2"])
+def test_correct_loss_passes(plugins, call):
+    done = run("--options", f"lose={call},delay_us=500", plugins["sim"], "device/lost")
+    assert done.stdout == "pass\tdevice/lost\n"
+
+
 FLAWS = [
+    ("lost_work_goes_on", "device/lost", "DEVICE_LOST: byte 0 of the host memory of an earlier"),
+    ("loss_spreads", "device/lost", "device 1 after device 0 was lost: .* GRAFT_CODE_DEVICE_LOST"),
+    ("shared_addresses", "memory/device_address", "meets that of allocation"),
+    ("moving_address", "memory/device_address", "changed since a write"),
+    ("fresh_native_handles", "streams/native_handle", "changed since a transfer"),
+    ("scratch_taken_for_zero", "kernels/mm", "element 0 of the result is -?nan"),
+    ("scratch_overrun", "kernels/mm", "the scratch memory's byte 1 past the end"),
+    ("refusal_ignored", "kernels/no_scratch", "no scratch memory: element 0 .* is 12345"),
     ("probe_starts_thread", "startup/no_threads", "plugin.probe started a thread"),
     ("write_truncates_size", "memory/sizes", "allocation of 65537 bytes: byte 1 of what was read"),
     ("shared_allocations", "memory/independent", "allocation 0 .* allocation 1, so they share"),
@@ -253,6 +270,7 @@ FAULTS = [
         {"IN_OPEN": "info->alignment_bytes = 48"},
     ),
     ("device/info", "there is no memory.address", {"IN_OPEN": MAKE_VISIBLE}),
+    ("device/info", "no memory.device_address", {"IN_OPEN": "info->dlpack_device_type = 2"}),
     (
         "device/reopen",
         "plugin.open failed .* gone",

@@ -189,3 +189,21 @@ def test_a_method_may_use_pytorch_but_not_its_own_device():
         assert y.grad.tolist() == [4] * 3 and grid.sum() == 0
         """
     )
+
+
+def test_a_device_can_say_that_it_is_lost():
+    scene(
+        FAULTY
+        + """
+        from torch_graft import DeviceLostError
+
+        def unplug(*args):
+            raise DeviceLostError("the cable is out")
+
+        x, y = torch.ones(3, device="npy:0"), torch.ones(3, device="npy:1")
+        first = with_fault("mul", unplug, RuntimeError, lambda: x * x)
+        for error in (first, raised(RuntimeError, x.tolist)):
+            assert "npy:0 is lost" in str(error) and "the cable is out" in str(error)
+        assert (y * y).tolist() == [1, 1, 1]
+        """
+    )

@@ -38,8 +38,11 @@ class Stream(metaclass=_StandsFor):
         return 0, -1
 
 
-def add_priority_to_streams() -> None:
-    """torch.Stream refuses setattr, so this adds to its dictionary, as a C extension would."""
+def add_members(others: dict[str, property]) -> None:
+    """Gives torch.Stream the priorities and `others`, unless it has them.
+
+    It refuses setattr, so this adds to its dictionary, as a C extension would.
+    """
 
     def priority(stream: torch.Stream) -> int:
         if stream.device.type != NAME:
@@ -49,6 +52,8 @@ def add_priority_to_streams() -> None:
     (members,) = gc.get_referents(vars(torch.Stream))
     members.setdefault("priority", property(priority))
     members.setdefault("priority_range", staticmethod(Stream.priority_range))
+    for name, member in others.items():
+        members.setdefault(name, member)
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(torch.Stream))
 
 

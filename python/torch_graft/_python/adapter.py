@@ -13,14 +13,14 @@ from typing import Any, NoReturn
 
 import torch
 
-from torch_graft._errors import GraftError, summary
+from torch_graft._errors import DeviceLostError, GraftError, summary
 from torch_graft._python import errors
 from torch_graft._python.dtypes import dtype_set
 from torch_graft._python.pinned import ALIGNMENT_BYTES, PinnedBuffers
 from torch_graft._runtime import Operand, memory_at
 
 # GRAFT_CODE_*
-OUT_OF_MEMORY, FAILED = 2, 4
+OUT_OF_MEMORY, FAILED, DEVICE_LOST = 2, 4, 5
 
 Handle = tuple[Any, Callable[[Any], None]]  # An object, and what releases it.
 
@@ -38,9 +38,13 @@ class Adapter:
 
     def report(self, error: BaseException) -> tuple[int, bytes]:
         """The code and the text of the status for an exception."""
-        is_exhausted = isinstance(error, _ExhaustedError)
-        text = str(error) if is_exhausted else errors.keep(error)
-        return OUT_OF_MEMORY if is_exhausted else FAILED, text.encode(errors="backslashreplace")
+        if isinstance(error, _ExhaustedError):
+            code, text = OUT_OF_MEMORY, str(error)
+        elif isinstance(error, DeviceLostError):
+            code, text = DEVICE_LOST, summary(error)
+        else:
+            code, text = FAILED, errors.keep(error)
+        return code, text.encode(errors="backslashreplace")
 
     def refuse_result(self, result: object) -> NoReturn:
         raise GraftError(

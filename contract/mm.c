@@ -1,0 +1,128 @@
+/* Clauses that call the rows of aten::mm, which are the likeliest to take scratch memory. Elements
+ * are small whole numbers, so any order of summing gives one right answer. */
+#include "clauses.h"
+#include "pattern.h"
+#include "rows.h"
+#include "scratch.h"
+#include "services.h"
+
+enum { ROWS = 40, DEPTH = 9, COLUMNS = 7, UNTOUCHED = 12345 };
+
+typedef struct matrix {
+  int64_t sizes[2], strides[2];
+  float *values; /* As they were uploaded. */
+  buffer buffer;
+  graft_tensor tensor;
+} matrix;
+
+static matrix *upload(rig *r, stream s, int64_t rows, int64_t columns, bool is_transposed,
+                      graft_access access) {
+  const size_t count = (size_t)(rows * columns);
+  matrix *m = rig_heap(r, sizeof *m);
+  *m = (matrix){.sizes = {rows, columns},
+                .strides = {is_transposed ? 1 : columns, is_transposed ? rows : 1},
+                .values = rig_heap(r, count * sizeof(float))};
+  for (size_t i = 0; i < count; i++)
+    m->values[i] = access == GRAFT_ACCESS_READ ? (float)(i * 7 % 11) - 5 : UNTOUCHED;
+  m->buffer = buffer_allocate(r, s.device, count * sizeof(float));
+  graft_span whole = buffer_part(m->buffer, 0, m->buffer.size_bytes, GRAFT_ACCESS_WRITE);
+  whole.dtype = GRAFT_DTYPE_FLOAT32;
+  CALL(r, memory, write, s.device->impl, s.impl, &whole, m->values);
+  m->tensor = (graft_tensor){.handle = m->buffer.handle,
+                             .element_count = rows * columns,
+                             .sizes = m->sizes,
+                             .strides = m->strides,
+                             .rank = 2,
+                             .element_size_bytes = sizeof(float),
+                             .dtype = GRAFT_DTYPE_FLOAT32,
+                             .access = access};
+  if (device_has(s.device, GRAFT_DEVICE_HOST_VISIBLE))
+    m->tensor.address = buffer_address(r, s.device, m->buffer);
+  return m;
+}
+
+static float element(const matrix *m, int64_t i, int64_t j) {
+  return m->values[i * m->strides[0] + j * m->strides[1]];
+}
+
+static void expect_result(rig *r, const uint8_t *seen, const matrix *left, const matrix *right,
+                          bool has_run) {
+  for (int64_t nth = 0; nth < (int64_t)ROWS * COLUMNS; nth++) {
+    float got, expected = has_run ? 0 : UNTOUCHED;
+    memcpy(&got, seen + (size_t)nth * sizeof got, sizeof got);
+    for (int64_t k = 0; has_run && k < DEPTH; k++)
+      expected += element(left, nth / COLUMNS, k) * element(right, k, nth % COLUMNS);
+    if (got != expected)
+      rig_broken(r, "element %" PRId64 " of the result is %g, not %g", nth, (double)got,
+                 (double)expected);
+  }
+}
+
+/* Whether the call has shown anything: it ran, or if scratch memory is refused, it asked for some.
+ */
+static bool try_call(rig *r, stream s, const row *candidate, bool is_transposed, bool refuses) {
+  rig_doing(r, "row %zu on a %s right factor%s", candidate->index,
+            is_transposed ? "transposed" : "dense", refuses ? ", with no scratch memory" : "");
+  const matrix *left = upload(r, s, ROWS, DEPTH, false, GRAFT_ACCESS_READ);
+  const matrix *right = upload(r, s, DEPTH, COLUMNS, is_transposed, GRAFT_ACCESS_READ);
+  const matrix *out = upload(r, s, ROWS, COLUMNS, false, GRAFT_ACCESS_WRITE);
+  const bool sizes_result = candidate->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS;
+  const graft_value args[] = {{.kind = GRAFT_KIND_TENSOR, .tensor = &left->tensor},
+                              {.kind = GRAFT_KIND_TENSOR, .tensor = &right->tensor}};
+  graft_value result = {.kind = sizes_result ? GRAFT_KIND_NONE : GRAFT_KIND_TENSOR,
+                        .tensor = &out->tensor};
+  static const graft_settings defaults = {.struct_size = sizeof defaults};
+  graft_scratch *scratch = scratch_begin(r, s, refuses);
+  services_call made = {
+      .call = {.struct_size = sizeof made.call,
+               .device = s.device->impl,
+               .stream = s.impl,
+               .user_data = candidate->kernel.user_data,
+               .name = "aten::mm",
+               .args = args,
+               .arg_count = 2,
+               .results = &result,
+               .result_count = 1,
+               .settings = &defaults,
+               .scratch = scratch},
+      .result = sizes_result ? &out->tensor : NULL,
+  };
+  trail_enter(r->trail, made.call.name);
+  const graft_code code = rig_receive(r, candidate->kernel.run(&made.call));
+  const bool was_refused = refuses && code == GRAFT_CODE_OUT_OF_MEMORY;
+  const bool has_run = !was_refused && rig_accepted(r, code);
+  const size_t request_count = scratch_end(r, scratch);
+  expect_result(r, pattern_download(r, s, out->buffer), left, right, has_run);
+  return refuses ? request_count > 0 : has_run;
+}
+
+static bool is_float32_mm(const row *candidate) {
+  const graft_schema *schema = &candidate->schema;
+  const graft_dtype_set taken = candidate->kernel.dtypes;
+  return !strcmp(schema->full_name, "aten::mm") && schema->arg_count == 2 &&
+         !strcmp(schema->args[0].name, "self") && candidate->kernel.run &&
+         (!taken || (taken & GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32)));
+}
+
+static bool try_rows(rig *r, bool refuses) {
+  size_t count;
+  const row *rows = rows_load(r, &count);
+  const stream s = stream_start(r, 0);
+  if (s.device->info.missing_dtypes & GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32)) return false;
+  bool has_shown = false;
+  for (size_t i = 0; i < count; i++) {
+    if (!is_float32_mm(&rows[i])) continue;
+    has_shown |= try_call(r, s, &rows[i], false, refuses);
+    if (rows[i].kernel.flags & GRAFT_KERNEL_TAKES_STRIDES)
+      has_shown |= try_call(r, s, &rows[i], true, refuses);
+  }
+  return has_shown;
+}
+
+void clause_kernels_mm(rig *r) {
+  if (!try_rows(r, false)) rig_not_applicable(r, "no row of aten::mm took any of the calls");
+}
+
+void clause_kernels_no_scratch(rig *r) {
+  if (!try_rows(r, true)) rig_not_applicable(r, "no row of aten::mm asked for scratch memory");
+}
