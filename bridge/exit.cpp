@@ -1,21 +1,24 @@
 // `backward` returns while a device's autograd thread still holds the pass, and with it objects of
 // Python. If that thread lets go of them once the interpreter is ending, the process aborts.
-#include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
 
-#include "bridge.h"
 #include "registration.h"
+#include "tensors.h"
 
 namespace graft {
 namespace {
+
+// Not by an op, which a lost device would refuse.
+at::Tensor empty_on(c10::DeviceIndex index) {
+  return all_of(storage_of(nullptr, device_at(index)), caffe2::TypeMeta::Make<float>());
+}
 
 // A pass that holds no such object can end only after the thread is done with the one before it.
 void await_autograd_threads() {
   const c10::InferenceMode with_autograd(false);
   for (c10::DeviceIndex index = 0; index < GRAFT_MAX_DEVICES; index++) {
     if (!graft_device_is_open(backend, index)) continue;
-    const auto options = at::dtype(at::kFloat).device(kDeviceType, index);
-    attempt([&] { at::empty({0}, options).requires_grad_().backward(at::empty({0}, options)); });
+    attempt([&] { empty_on(index).requires_grad_().backward(empty_on(index)); });
   }
 }
 

@@ -47,3 +47,34 @@ SCENE = """
 @pytest.mark.parametrize("when", ["kernel", "fault"])
 def test_every_use_raises_and_the_rest_goes_on(dev, when):
     python(SCENE, GRAFT_OPTIONS=f"lose={when}:1", timeout=120)
+
+
+@pytest.mark.on("sim")
+def test_the_exit_waits_for_the_autograd_thread_of_a_lost_device(dev):
+    done = python(
+        """
+        import threading, time, pytest, torch
+        is_lost = threading.Event()
+
+        def lose_and_linger(gradient):
+            with pytest.raises(RuntimeError, match="is lost"):
+                gradient * gradient
+            is_lost.set()
+            time.sleep(0.5)
+            print("it has let go")
+
+        def fail(gradient):
+            is_lost.wait()
+            raise ValueError
+
+        ones = [torch.ones(1), torch.ones(1).sim()]
+        leaves = [one.clone().requires_grad_() for one in ones]
+        for leaf, hook in zip(leaves, (fail, lose_and_linger)):
+            leaf.register_hook(hook)
+        with pytest.raises(ValueError):
+            torch.autograd.backward(leaves, ones)
+        """,
+        GRAFT_OPTIONS="lose=kernel:1",
+        timeout=120,
+    )
+    assert "it has let go" in done.stdout
