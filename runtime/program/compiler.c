@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <sched.h>
 
+#include "../loss.h"
 #include "../objects.h"
 #include "disk_cache.h"
 #include "eager.h"
@@ -130,7 +131,8 @@ static bool load(const graft_compiler *compiler, const graft_disk_key *key, void
   size_t size_bytes;
   void *code = graft_disk_cache_read(key, &size_bytes);
   if (!code) return false;
-  graft_status status = GRAFT_PLUGIN_CALL(
+  graft_status status = GRAFT_DEVICE_CALL(
+      compiler->device,
       ops_of(compiler)->load(compiler->device->impl, code, size_bytes, out_kernel));
   bool is_loaded = !status;
   graft_status_free(status);
@@ -179,12 +181,13 @@ static graft_status make_kernel(const graft_compiler *compiler, graft_source *co
     programs->loaded_count++;
     return NULL;
   }
-  graft_status status = GRAFT_PLUGIN_CALL(compile(compiler, code));
+  graft_status status = GRAFT_DEVICE_CALL(compiler->device, compile(compiler, code));
   GRAFT_TRY(graft_status_note(
       status, "compiling a kernel for %s, which GRAFT_PRINT_PROGRAMS=1 shows", code->origin));
   programs->compiled_count++;
   if (uses_disk)
-    graft_status_free(GRAFT_PLUGIN_CALL(ops->save(device, code->kernel, write_code, &key)));
+    graft_status_free(
+        GRAFT_DEVICE_CALL(compiler->device, ops->save(device, code->kernel, write_code, &key)));
   return NULL;
 }
 

@@ -1,6 +1,7 @@
 #include "executable.h"
 
 #include "../allocator.h"
+#include "../loss.h"
 #include "../objects.h"
 #include "../scratch.h"
 #include "../stream.h"
@@ -298,8 +299,9 @@ static graft_status run_launches(const running *state) {
     const launch *next = &executable->launches[number];
     for (int32_t i = 0; i < next->slot_count; i++) GRAFT_TRY(provide(state, next->slots[i]));
     graft_scratch scratch = {.stream = stream};
-    graft_status status = GRAFT_PLUGIN_CALL(next->factors ? launch_matmul(state, next, &scratch)
-                                                          : launch_kernel(state, next));
+    graft_status status =
+        GRAFT_DEVICE_CALL(stream->device, next->factors ? launch_matmul(state, next, &scratch)
+                                                        : launch_kernel(state, next));
     graft_stream_note_work(stream);
     graft_scratch_release(&scratch);
     if (status) return graft_status_note(status, "launching a program"); /* Too late to decline. */

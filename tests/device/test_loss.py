@@ -78,3 +78,18 @@ def test_the_exit_waits_for_the_autograd_thread_of_a_lost_device(dev):
         timeout=120,
     )
     assert "it has let go" in done.stdout
+
+
+@pytest.mark.on("sim")
+def test_a_program_can_lose_its_device(dev):
+    python(
+        """
+        import pytest, torch
+        x = torch.ones(2).sim()
+        with torch.sim.fallback_policy("error"):
+            for use in (x.sin, lambda: torch.empty_like(x)):
+                with pytest.raises(RuntimeError, match="First cause: sim:0: aten::sin: injected"):
+                    use()
+        """,
+        GRAFT_OPTIONS="programs=all,lose=kernel:1",
+    )
