@@ -14,7 +14,7 @@ C_FILES := $(shell find include runtime contract bridge devices python examples 
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
 .PHONY: demo test test-check test-check-ocl launches libraries conformance versions packaging fuzz \
-        stress bench gpu gpu-offline setup lint clean not-installed
+        stress standin bench gpu gpu-offline setup lint clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -23,7 +23,7 @@ demo: setup build/minimal.so
 SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
           distributed.sim release.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
           threads.ocl threads.pjrt threads.sim threads.host threads.minimal threads.npy \
-          programs.plain products.watched kernels.lab
+          nv.standin programs.plain products.watched kernels.lab
 JOBS ?= 2
 
 # Threads that spin while they wait would take the time of the other run.
@@ -66,6 +66,15 @@ conformance: setup build/minimal.so
 	    $(BIN)/graft check $$device --html $$report.html --json $$report.json || status=1; \
 	done; exit $$status
 
+# With no GPU: the contract, each op in float32 and a sample in bfloat16, on nv over the stand-in.
+STANDIN_SAMPLE := add addmm amax bmm cat cumsum index_add logsumexp matmul mul sort sum var \
+                  $(addprefix nn.functional.,conv2d cross_entropy embedding gelu layer_norm linear \
+                      rms_norm scaled_dot_product_attention silu) softmax
+standin: setup
+	options=$$($(BIN)/python tests/standin.py) && GRAFT_OPTIONS=$$options $(BIN)/graft check nv \
+	    --jobs $(JOBS) --json build/standin.json --only contract --only 'ops/*/float32/forward' \
+	    $(STANDIN_SAMPLE:%=--only ops/%/bfloat16/forward)
+
 # One wheel and one plugin on each of these builds of PyTorch, which .ci/versions.py explains.
 TORCHES ?= 2.10 2.13 here conda:2.10 conda:2.13 conda:2.14
 versions: setup
@@ -98,6 +107,7 @@ bench: setup
 	$(BIN)/python -m pip install --quiet matplotlib
 	bash -o pipefail -c '$(BIN)/python benchmarks/run.py | tee build/bench.txt'
 	$(BIN)/python benchmarks/plot.py build/bench.txt build/figures.svg
+	$(BIN)/python benchmarks/counts.py
 
 # What `make gpu` needs on a machine with no network. Run it where there is one, and copy the folder.
 OFFLINE := build/offline

@@ -5,10 +5,12 @@ import subprocess
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from torch_graft import _bridge
 
 CLANG_TIDY = os.environ.get("CLANG_TIDY", "clang-tidy")  # PyTorch's headers need 16 or later.
+SITE = Path(sysconfig.get_path("platlib"))
 INCLUDES = ["-I.", "-Iinclude"]
 C_FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-Iruntime", "-Idevices", "-Idevices/common"]
 C_FLAGS += [
@@ -33,8 +35,10 @@ def main() -> int:
         included = [word for path in bridge[1:] for word in ("-include", path)]
         jobs += [[bridge[0], "--", *INCLUDES, *_bridge.compile_flags(), *included]]
     c_flags = [*INCLUDES, *C_FLAGS, "-isystem", sysconfig.get_path("include")]
-    c_flags += ["-isystem", f"{sysconfig.get_path('platlib')}/xla_plugins/xla_cpu_pjrt/include"]
+    c_flags += ["-isystem", f"{SITE}/xla_plugins/xla_cpu_pjrt/include"]
     c_flags += ["-isystem", f"/usr/include/{sysconfig.get_config_var('MULTIARCH')}/mpich"]
+    c_flags += ["-Itests/nv/standin"]
+    c_flags += [f"-isystem{folder}" for folder in SITE.glob("nvidia/*/include")]
     jobs += [[path, "--", *c_flags] for path in sys.argv[1:] if path.endswith(".c")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(pool.map(tidy, jobs)).count(False)

@@ -2,7 +2,8 @@
 
 tests/device runs on that device, tests/kernels on `lab`, tests/products on `watched`, and
 tests/programs on `plain`, `ocl` and `pjrt`. tests/process and tests/distributed start processes
-of their own.
+of their own. tests/nv runs on `standin`, which is `nv` on the stand-in for NVIDIA's driver, and
+tests/gpu on `nv` itself.
 """
 
 import os
@@ -11,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import standin
 from support import ROOT, bundled_plugin, compile_plugin
 
 SOURCES = {
@@ -23,9 +25,8 @@ PYTHON_FILES = {"npy": "examples/python/numpy_device.py"}
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--device", default="sim", choices=["sim", "host", "ocl", "pjrt", *SOURCES, *PYTHON_FILES]
-    )
+    devices = ["sim", "host", "ocl", "pjrt", "nv", "standin", *SOURCES, *PYTHON_FILES]
+    parser.addoption("--device", default="sim", choices=devices)
     parser.addoption("--options", default="", help="for the plugin, as in GRAFT_OPTIONS")
     parser.addoption("--exits", type=int, default=3, help="how many exits in a row to try")
 
@@ -37,6 +38,7 @@ def pytest_configure(config):
         "GRAFT_FALLBACK",
         "GRAFT_CHECK_STREAMS",
         "GRAFT_REDIRECT_CUDA",
+        "STANDIN_DRY",
         "TORCH_DEVICE_BACKEND_AUTOLOAD",
     ):
         os.environ.pop(variable, None)
@@ -50,14 +52,22 @@ def pytest_configure(config):
         selection = str(compile_plugin(ROOT / SOURCES[selection], folder / "plugin.so"))
     elif selection in PYTHON_FILES:
         selection = str(ROOT / PYTHON_FILES[selection])
+    elif selection == "standin":
+        standin.build()
+        selection, os.environ["GRAFT_OPTIONS"] = "nv", standin.OPTIONS
     os.environ["GRAFT_DEVICE"] = selection
     if options := config.getoption("options"):
         os.environ["GRAFT_OPTIONS"] = options
 
 
+def device_name(config):
+    selection = config.getoption("device")
+    return "nv" if selection == "standin" else selection
+
+
 def pytest_collection_modifyitems(config, items):
     """A test that is about one device is not collected for the others."""
-    name = config.getoption("device")
+    name = device_name(config)
     items[:] = [i for i in items if all(name in mark.args for mark in i.iter_markers("on"))]
 
 
@@ -72,7 +82,7 @@ def pytest_sessionfinish(session):
 def dev(request):
     import torch
 
-    name = request.config.getoption("device")
+    name = device_name(request.config)
     assert torch.accelerator.current_accelerator().type == name
     return name
 

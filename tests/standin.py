@@ -61,6 +61,11 @@ def counts() -> dict[str, int]:
     return found
 
 
+def gemms() -> dict[str, int]:
+    """The products among the counts, by the dtype of their factors, or under `tf32`."""
+    return {k.removeprefix("gemms_"): n for k, n in counts().items() if n and "gemms_" in k}
+
+
 if __name__ == "__main__":
     build()
     print(OPTIONS)

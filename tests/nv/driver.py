@@ -54,14 +54,15 @@ class Driver:
         return made
 
     @contextlib.contextmanager
-    def context(self):
-        """Makes device 0 current, with a stream."""
+    def context(self, stream_handle=None):
+        """Makes device 0 current, with that stream or a new one."""
         self.call("cuCtxPushCurrent_v2", self.make("cuDevicePrimaryCtxRetain", 0))
-        self.stream = self.make("cuStreamCreateWithPriority", 1, 0)
+        own_stream = self.make("cuStreamCreateWithPriority", 1, 0)
+        self.stream = c_void_p(stream_handle) if stream_handle else own_stream
         try:
             yield self
         finally:
-            self.library.cuStreamDestroy_v2(self.stream)
+            self.library.cuStreamDestroy_v2(own_stream)
             self.call("cuCtxPopCurrent_v2", None)
             self.call("cuDevicePrimaryCtxRelease_v2", 0)
 

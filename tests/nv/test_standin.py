@@ -157,3 +157,16 @@ def test_16_bit_floats_round_to_nearest_even(cu, name, dtype):
         asm("cvt.f32.{name} %0, %1;" : "=f"(x[i]) : "h"(narrow));"""
     (got,) = cu.run(kernel("float *x", body), x.float().numpy(), blocks=len(x) // 256)
     assert_array_equal(got, x.float().to(dtype).float())
+
+
+def test_a_read_is_hidden_unless_a_wait_follows():
+    with Driver(standin.build()).context() as cu:
+        x = cu.upload(LANES)
+        standin.reset_counts()
+        cu.download(x, LANES)
+        cu.call("cuStreamSynchronize", cu.stream)
+        assert standin.counts()["hidden_reads"] == 0
+        cu.download(x, LANES)
+        cu.upload(LANES)
+        cu.call("cuStreamSynchronize", cu.stream)
+        assert standin.counts()["hidden_reads"] == 1

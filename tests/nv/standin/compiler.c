@@ -17,10 +17,10 @@
 #include "ptx.h"
 
 /* Most kernels run once on a few elements, so optimising would cost more than it gains. */
-#define COMMAND                                                                            \
-  "exec cc -std=gnu11 -O0 -fwrapv -ffp-contract=off -frounding-math -fno-strict-aliasing " \
-  "-Werror=implicit-function-declaration -fno-asynchronous-unwind-tables -pipe -fPIC "     \
-  "-shared -nostdlib -s -x c - -o \"$0\""
+static char command[] =
+    "exec cc -std=gnu11 -O0 -fwrapv -ffp-contract=off -frounding-math -fno-strict-aliasing "
+    "-Werror=implicit-function-declaration -fno-asynchronous-unwind-tables -pipe -fPIC "
+    "-shared -nostdlib -s -x c - -o \"$0\"";
 
 /* The three headers that start each source, as one string. */
 extern const char standin_prelude[];
@@ -60,7 +60,7 @@ static bool run_compiler(const char *source, char *output) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-  char *const arguments[] = {"sh", "-c", COMMAND, output, NULL};
+  char *const arguments[] = {"sh", "-c", command, output, NULL};
   pid_t child;
   is_done = is_done && !posix_spawn(&child, "/bin/sh", &actions, NULL, arguments, environ);
   posix_spawn_file_actions_destroy(&actions);
@@ -84,7 +84,7 @@ static bool compile(const char *source, const char *path) {
 void *compiler_load(const char *source, thread_step **out_step) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, prepare);
-  const u64 hash = hash_on(hash_on(hash_on(0xcbf29ce484222325, COMMAND), standin_prelude), source);
+  const u64 hash = hash_on(hash_on(hash_on(0xcbf29ce484222325, command), standin_prelude), source);
   char path[PATH_MAX + 32];
   snprintf(path, sizeof path, "%s/%016llx.so", folder, hash);
   if (access(path, R_OK) && !compile(source, path)) return NULL;

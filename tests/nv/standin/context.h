@@ -27,7 +27,7 @@ struct CUctx_st {
   size_t queued_count;      /* stream.c's */
 };
 
-/* With STANDIN_DRY=1, no work runs and no memory is backed. A read gives zeros. */
+/* With STANDIN_DRY=1, no work runs and no memory is backed. Reads give made-up values. */
 extern bool is_dry;
 
 /* Fails before cuInit, after a fork, with no current context, or if that has a sticky error.

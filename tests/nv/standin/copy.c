@@ -62,7 +62,9 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size_bytes, CUstre
   side source;
   TRY(stream_enter(stream, &context));
   TRY(on_device(from, size_bytes, &source));
-  if (is_dry) memset(to, 0, size_bytes);
+  /* A single byte is mostly the bool by which a model asks whether all is as usual, as in
+   * `(mask == 1).all()`. The answer "true" keeps it on the path that real data takes. */
+  if (is_dry) memset(to, size_bytes == 1, size_bytes);
   queue_copy(stream, on_host(to), source, size_bytes, false);
   if (memory_is_pinned(to, size_bytes)) {
     count_add(COUNT_COPIES);

@@ -188,12 +188,12 @@ static bool shape_matches(const char *operands, const char *shape) {
   return !*shape;
 }
 
-bool instruction_find(const char *mnemonic, const char *shape, instruction_match *out_match) {
+instruction_match instruction_find(const char *mnemonic, const char *shape) {
   for (size_t i = 0; i < sizeof table / sizeof *table; i++) {
-    out_match->row = &table[i];
+    instruction_match match = {.row = &table[i]};
     if (shape_matches(table[i].operands, shape) &&
-        mnemonic_matches(table[i].mnemonic, mnemonic, out_match))
-      return true;
+        mnemonic_matches(table[i].mnemonic, mnemonic, &match))
+      return match;
   }
-  return false;
+  return (instruction_match){0};
 }

@@ -29,7 +29,7 @@ typedef struct instruction_match {
 } instruction_match;
 
 /* Finds the first row that takes all of `mnemonic`, and operands of that `shape`, in which each is
- * an `x`: "{x,x},[x]". Returns false if there is none. */
-bool instruction_find(const char *mnemonic, const char *shape, instruction_match *out_match);
+ * an `x`: "{x,x},[x]". The row is NULL if there is none. */
+instruction_match instruction_find(const char *mnemonic, const char *shape);
 
 #endif

@@ -229,8 +229,8 @@ void statement_translate(translator *t) {
     translate_return(t);
   } else {
     read_operands(t, &s);
-    if (!instruction_find(name, s.shape, &s.match))
-      lexer_refuse(&t->in, "unknown instruction `%s %s`", name, s.shape);
+    s.match = instruction_find(name, s.shape);
+    if (!s.match.row) lexer_refuse(&t->in, "unknown instruction `%s %s`", name, s.shape);
     write_meaning(t, &s);
   }
   lexer_expect(&t->in, ";");
