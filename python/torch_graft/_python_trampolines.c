@@ -295,9 +295,9 @@ static void fill_slots(python_plugin *plugin, PyObject *methods) {
 static PyObject *make_plugin(PyObject *module, PyObject *args) {
   const char *name;
   PyObject *adapter, *array, *methods, *descriptions;
-  int reuses_arrays;
-  if (!PyArg_ParseTuple(args, "sOOpO!O!", &name, &adapter, &array, &reuses_arrays, &PyDict_Type,
-                        &methods, &PyTuple_Type, &descriptions))
+  int reuses_arrays, names_failed_work;
+  if (!PyArg_ParseTuple(args, "sOOppO!O!", &name, &adapter, &array, &reuses_arrays,
+                        &names_failed_work, &PyDict_Type, &methods, &PyTuple_Type, &descriptions))
     return NULL;
   size_t count = (size_t)PyTuple_Size(descriptions);
   python_plugin *plugin = calloc(1, sizeof *plugin + count * sizeof(graft_kernel));
@@ -322,6 +322,7 @@ static PyObject *make_plugin(PyObject *module, PyObject *args) {
                                  .probe = probe,
                                  .open = open_device,
                                  .close = close_device};
+  if (names_failed_work) plugin->table.flags = GRAFT_PLUGIN_NAMES_FAILED_WORK;
   fill_slots(plugin, methods);
   for (int32_t i = 0; i < GRAFT_MAX_DEVICES; i++) plugin->devices[i] = (python_device){plugin, i};
   return PyLong_FromVoidPtr(plugin);
@@ -336,6 +337,26 @@ static PyObject *enter_plugin(PyObject *module, PyObject *args) {
   return PyLong_FromVoidPtr(&plugin->table);
 }
 
+static PyObject *current_work(PyObject *module, PyObject *args) {
+  python_plugin *plugin;
+  if (!PyArg_ParseTuple(args, "O&", take_address, &plugin)) return NULL;
+  const graft_work_id work = plugin->host->current_work();
+  return Py_BuildValue("(KK)", (unsigned long long)work.words[0],
+                       (unsigned long long)work.words[1]);
+}
+
+static PyObject *fail_work(PyObject *module, PyObject *args) {
+  python_plugin *plugin;
+  unsigned long long words[2];
+  PyObject *error;
+  if (!PyArg_ParseTuple(args, "O&(KK)O!", take_address, &plugin, &words[0], &words[1],
+                        PyExc_BaseException, &error))
+    return NULL;
+  PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+  plugin->host->fail_work((graft_work_id){{words[0], words[1]}}, python_failure(plugin));
+  Py_RETURN_NONE;
+}
+
 static PyObject *memory_at(PyObject *module, PyObject *args) {
   enum { WRITABLE = 0x200 }; /* PyBUF_WRITE, which the limited API has only from 3.11 on. */
   char *address;
@@ -348,6 +369,8 @@ int python_add_trampolines(PyObject *module) {
   static PyMethodDef functions[] = {
       {"make_plugin", make_plugin, METH_VARARGS, NULL},
       {"enter_plugin", enter_plugin, METH_VARARGS, NULL},
+      {"current_work", current_work, METH_VARARGS, NULL},
+      {"fail_work", fail_work, METH_VARARGS, NULL},
       {"memory_at", memory_at, METH_VARARGS, NULL},
       {0},
   };

@@ -156,6 +156,7 @@ def make_plugin(
     adapter: object,
     array: Callable[[Operand], Any],
     reuses_arrays: bool,
+    names_failed_work: bool,
     methods: dict[str, Any],
     rows: tuple[tuple[Any, ...], ...],
     /,
@@ -165,6 +166,8 @@ def make_plugin(
 def enter_plugin(plugin: int, host: int, /) -> int | None:
     """The body of its graft_plugin_entry."""
 
+def current_work(plugin: int) -> tuple[int, int]: ...
+def fail_work(plugin: int, work: tuple[int, int], error: BaseException) -> None: ...
 def memory_at(address: int, size_bytes: int, /) -> memoryview: ...
 def current_call() -> tuple[str, int, Any, int, int, bool, str]: ...
 def allocate_result(position: int, dtype: int, shape: tuple[int, ...], /) -> Any: ...

@@ -120,6 +120,36 @@ def test_memory_is_freed_behind_queued_work_with_no_wait():
     )
 
 
+def test_a_failure_of_named_work_spares_other_threads_on_its_stream():
+    scene(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        class Naming(Threaded):
+            names_failed_work = True
+            @kernel("aten::neg", dtypes=["float32"])
+            def neg(self, out, x):
+                work = self.current_work()
+                def job():
+                    try:
+                        self.go.wait() / 0
+                    except ZeroDivisionError as error:
+                        self.fail_work(work, error)
+                self.call.stream.jobs.put(job)
+        use(device := Naming())
+        x, culprit = torch.ones(4, device="threaded"), ThreadPoolExecutor(1)
+        device.go.clear()
+        spoilt = culprit.submit(torch.neg, x).result()
+        good = x + x
+        device.go.set()
+        assert good.tolist() == [2] * 4
+        error = culprit.submit(spoilt.cpu).exception()
+        assert isinstance(error, ZeroDivisionError) and functions_in(error)[-1] == "job"
+        assert culprit.submit(good.tolist).result() == [2] * 4
+        assert "names_failed_work = True" in str(raised(Exception, Threaded().current_work))
+        """
+    )
+
+
 def test_a_failure_of_unknown_work_is_raised_to_each_thread_on_its_stream():
     scene(
         START

@@ -7,6 +7,7 @@ from types import NotImplementedType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch_graft import _runtime
+from torch_graft._errors import GraftError
 from torch_graft._python.dtypes import dtype_number
 from torch_graft._runtime import Operand
 
@@ -100,13 +101,35 @@ class Device(ABC):
         return _runtime.allocate_result(position, dtype_number(dtype), sizes)
 
 
+# By the id of each device that names failed work, the address of its plugin. Neither ever dies.
+naming_plugins: dict[int, int] = {}
+
+
+def _naming_plugin(device: Device) -> int:
+    if id(device) not in naming_plugins:
+        raise GraftError(f"{type(device).__name__} names work, so set `names_failed_work = True`")
+    return naming_plugins[id(device)]
+
+
 class AsyncDevice(Device):
     """A device whose `write`, `copy` and kernels may queue their work on a stream, and return.
 
     The stream is `dst.stream` or `self.call.stream`. `read` is called once its stream is idle.
-    When queued work fails, the stream goes on, and the first wait or query that finds the work
-    finished raises, once.
+    When queued work fails, the stream goes on. The device calls `fail_work`, or else the first wait
+    or query that finds the work finished raises, once.
     """
+
+    names_failed_work: bool = False
+    """Whether each failure of queued work goes to `fail_work`. If not, Graft cannot tell whose it
+    is, and raises it in every thread that has unfinished work on the stream."""
+
+    def current_work(self) -> Any:
+        """Name the work that is being queued. Call it in the method or kernel that queues it."""
+        return _runtime.current_work(_naming_plugin(self))
+
+    def fail_work(self, work: Any, error: BaseException) -> None:
+        """Report, from any thread, that this work has failed, before any wait for it returns."""
+        _runtime.fail_work(_naming_plugin(self), work, error)
 
     @abstractmethod
     def stream_create(self, index: int, urgent: bool) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from torch_graft import _runtime
 from torch_graft._errors import GraftError, summary
 from torch_graft._python.adapter import Adapter
-from torch_graft._python.device import AsyncDevice, Device
+from torch_graft._python.device import AsyncDevice, Device, naming_plugins
 from torch_graft._python.rows import rows_of
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
@@ -37,7 +37,12 @@ def entry_address(device: Device) -> int:
     methods = _overrides(device)
     adapter = Adapter(device, methods)
     reuses_arrays, rows = _reuses_arrays(device), rows_of(device)
-    plugin = _runtime.make_plugin(name, adapter, device.array, reuses_arrays, methods, rows)
+    names_work = isinstance(device, AsyncDevice) and device.names_failed_work
+    plugin = _runtime.make_plugin(
+        name, adapter, device.array, reuses_arrays, names_work, methods, rows
+    )
+    if names_work:
+        naming_plugins[id(device)] = plugin
     _entries.append(entry := _Entry(lambda host: _runtime.enter_plugin(plugin, host)))
     return ctypes.c_void_p.from_buffer(entry).value or 0
 
