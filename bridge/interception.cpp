@@ -25,6 +25,8 @@ using ForeignKernel = std::shared_ptr<Foreign>;
 // Held while Graft registers a kernel or asks for one. No running op waits for it.
 std::mutex registration_mutex;
 
+std::atomic<bool> has_had_rule{false};
+
 std::mutex covered_mutex;
 auto &covered = *new std::unordered_map<c10::OperatorName, ForeignKernel>;
 
@@ -84,6 +86,12 @@ void for_each_op(const Visit &visit) {
     if (const auto op = dispatcher.findSchema(name)) visit(*op);
 }
 
+bool has_rule_row() {
+  for (size_t i = 0; i < graft_kernel_table_size(backend); i++)
+    if (graft_kernel_table_row(backend, i)->source.precedence == GRAFT_PRECEDENCE_RULE) return true;
+  return false;
+}
+
 // From the catch-all, by a composite kernel: one that it has, or that its library has yet to add.
 bool may_be_hidden(const c10::OperatorHandle &op) {
   return composite_key_of(op) || (!is_aten(op.operator_name()) && !computes_on_host(op));
@@ -120,6 +128,7 @@ class Cover final : public c10::OperatorKernel {
 
 void intercept(const c10::OperatorHandle &op, bool is_for_rule) {
   const std::lock_guard lock(registration_mutex);
+  if (is_for_rule) has_had_rule = true;
   if (const ForeignKernel foreign = is_for_rule ? find_foreign(op) : nullptr) {
     {
       const std::lock_guard covered_lock(covered_mutex);
@@ -152,7 +161,10 @@ void cover_new_kernel(const c10::OperatorHandle &op) {
     intercept(op, true);
 }
 
-void cover_new_kernels() { for_each_op(cover_new_kernel); }
+// The search takes tens of milliseconds, and most programs have no rule.
+void cover_new_kernels() {
+  if (is_any_stream_capturing || has_had_rule || has_rule_row()) for_each_op(cover_new_kernel);
+}
 
 bool run_covered_kernel(const Operator &op, Arguments args, Results &results) {
   const ForeignKernel foreign = newest_covered(op.handle);

@@ -1,16 +1,21 @@
 """The only changes that Graft makes to PyTorch's Python code, for what has no hook."""
 
+import contextlib
+import ctypes
 import functools
+import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
 
 from torch_graft import _layers, _requests, _sharing, _torch, _tracing
+
+SYMBOL_OF_LIBTORCH = "aoti_torch_device_type_cpu"
 
 
 def apply(name: str, plugin_path: str) -> None:
@@ -26,6 +31,7 @@ def apply(name: str, plugin_path: str) -> None:
     _layers.accumulate_as_the_cpu_does(name)
     _layers.zero_padding_as_the_cpu_does(name)
     _patch_kernel_registration(name)
+    _patch_library_loading()
     _data_parallel.install()
     streams.add_members(_interop.STREAM_MEMBERS)
     mend_template_filter()
@@ -69,6 +75,26 @@ def _patch_kernel_registration(name: str) -> None:
 
     torch.library.Library.impl = impl  # type: ignore[method-assign]
     type(torch.ops).load_library = load_library  # type: ignore[method-assign]
+
+
+def _patch_library_loading() -> None:
+    """A library that is linked with PyTorch may register kernels as it loads."""
+    open_library, run_module = ctypes.CDLL.__init__, ExtensionFileLoader.exec_module
+
+    @functools.wraps(open_library)
+    def init(self: ctypes.CDLL, *args: Any, **keywords: Any) -> None:
+        open_library(self, *args, **keywords)
+        if hasattr(self, SYMBOL_OF_LIBTORCH):  # The search goes on into its dependencies.
+            _requests.send("cover_new_kernels")
+
+    @functools.wraps(run_module)
+    def exec_module(self: ExtensionFileLoader, module: ModuleType) -> None:
+        run_module(self, module)
+        with contextlib.suppress(OSError):  # This loads nothing, and only gets to `init`.
+            ctypes.CDLL(self.path, os.RTLD_NOLOAD)
+
+    ctypes.CDLL.__init__ = init  # type: ignore[method-assign]
+    ExtensionFileLoader.exec_module = exec_module  # type: ignore[method-assign]
 
 
 def _patch_default_compiler(name: str) -> None:

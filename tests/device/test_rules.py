@@ -1,10 +1,14 @@
 """Rules for devices, subclasses and modes; add-ons; and PyTorch's own ways to extend an op."""
 
 import contextlib
+import ctypes
 import gc
+import importlib.util
 import itertools
 import sys
+import sysconfig
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -404,6 +408,24 @@ def test_a_later_kernel_does_not_hide_a_rule(x, addon, library, is_addon):
         torch.library.register_kernel(late, "sim", lambda a: a * 6, lib=library)
         assert late(x).tolist() == ([7, 7] if is_addon else [7, 13])
     assert late(x).tolist() == [6, 12]
+
+
+def import_extension(path):
+    spec = importlib.util.spec_from_file_location("late_extension", path)
+    spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+@pytest.mark.parametrize("load", [import_extension, ctypes.CDLL, torch.ops.load_library])
+def test_a_library_that_is_loaded_later_does_not_hide_a_rule(x, library, tmp_path, load):
+    flags = [f'-DNAMESPACE="{library.ns}"', "-I", sysconfig.get_path("include")]
+    flags += ["-Wl,--no-as-needed", "-L", Path(torch.__file__).parent / "lib", "-ltorch_cpu"]
+    built = compile_plugin(ROOT / "tests/plugins/late_extension.c", tmp_path / "late.so", *flags)
+    library.define("late(Tensor a) -> Tensor")
+    late = getattr(torch.ops, library.ns).late.default
+    with register_rule(late, "sim", plus(1)):
+        load(str(built))
+        assert late(x).tolist() == [2, 3]
+    assert late(x).tolist() == [1, 2]
 
 
 def test_a_removed_rule_leaves_a_composite_kernel_in_charge(x, library):
