@@ -218,25 +218,24 @@ void graft_failures_fail_work(graft_work_id work, graft_status status) {
   pthread_mutex_unlock(&mutex);
 }
 
-void graft_failures_add_unowned(graft_device *device, graft_status status) {
-  if (!status) return;
-  /* Each use of a lost device tells of it, and waits for the others go on. */
-  if (graft_device_is_lost(device)) {
-    graft_status_free(status);
-    return;
-  }
+static void add_unowned(graft_device *device, graft_status status, bool is_cause) {
   status = name_device(device, status);
   pthread_mutex_lock(&mutex);
-  unowned = graft_status_first(unowned, status);
+  unowned = is_cause ? graft_status_first(status, unowned) : graft_status_first(unowned, status);
   pthread_mutex_unlock(&mutex);
 }
 
-void graft_failures_add_cause(graft_device *device, graft_status status) {
+void graft_failures_add_unowned(graft_device *device, graft_status status) {
   if (!status) return;
-  status = name_device(device, status);
-  pthread_mutex_lock(&mutex);
-  unowned = graft_status_first(status, unowned);
-  pthread_mutex_unlock(&mutex);
+  /* Each use of a lost device tells of it, and waits for the others go on. */
+  if (graft_device_is_lost(device))
+    graft_status_free(status);
+  else
+    add_unowned(device, status, false);
+}
+
+void graft_failures_add_cause(graft_device *device, graft_status status) {
+  if (status) add_unowned(device, status, true);
 }
 
 static bool names_failures(const graft_stream *stream) {
