@@ -134,7 +134,7 @@ c10::IValue map_tensors(const c10::IValue &value, const Replace &replace) {
 }
 
 // Checks the devices, and sends the call to the first route that takes it.
-void route(const Operator &op, Arguments args, Results &results);
+[[gnu::noinline]] void route(const Operator &op, Arguments args, Results &results);
 
 // Its two halves. `results` has its size already.
 void route_through_rules(const Operator &op, Arguments args, Results &results);

@@ -50,7 +50,10 @@ struct Borrowed {
   }
 };
 
-c10::IValue borrow(const c10::Scalar &scalar) { return scalar; }
+c10::IValue borrow(const c10::Scalar &scalar) {
+  if (scalar.type() != at::kLong || scalar.isSymbolic()) return scalar;
+  return *static_cast<const int64_t *>(scalar.data_ptr());
+}
 
 c10::IValue borrow(const Tensor &tensor) {
   using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
@@ -62,7 +65,7 @@ template <typename Result, typename Self, typename... Rest>
 struct UnboxedKernel final : AtenKernel {
   using AtenKernel::AtenKernel;
 
-  Result operator()(Self self, const Rest &...rest) {
+  [[gnu::flatten]] Result operator()(Self self, const Rest &...rest) {
     const Borrowed<1 + sizeof...(Rest)> args{{borrow(self), borrow(rest)...}};
     Results results;
     route(op(), args.values, results);

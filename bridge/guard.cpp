@@ -181,10 +181,9 @@ graft_device *device_at(c10::DeviceIndex index) {
 graft_stream *current_stream(c10::DeviceIndex index) {
   const auto &thread = current;
   if (index == -1) index = thread.index;
-  graft_device *device = nullptr;
+  const bool is_valid = index >= 0 && index < GRAFT_MAX_DEVICES;
   graft_stream *stream = nullptr;
-  check(graft_device_get(backend, index, &device));
-  check(graft_stream_get(device, thread.stream_ids[index], &stream));
+  check(graft_stream_find(backend, index, is_valid ? thread.stream_ids[index] : 0, &stream));
   return stream;
 }
 

@@ -17,13 +17,23 @@ class Marshal {
   // False if some value has no faithful form in C.
   bool is_faithful() const { return is_faithful_; }
 
-  void write(const c10::IValue &given, graft_kind enum_kind, graft_value &out) {
+  C10_ALWAYS_INLINE void write(const c10::IValue &given, graft_kind enum_kind, graft_value &out) {
     out.kind = GRAFT_KIND_NONE;
     out.count = 0;
     if (given.isTensor()) {
       if (given.toTensor().defined()) write_tensor(given.toTensor(), out);
-    } else if (given.isInt()) {
-      out.kind = enum_kind ? enum_kind : GRAFT_KIND_INT;
+    } else if (given.isInt() && !enum_kind) {
+      out.kind = GRAFT_KIND_INT;
+      out.integer = given.toInt();
+    } else {
+      write_other(given, enum_kind, out);
+    }
+  }
+
+ private:
+  void write_other(const c10::IValue &given, graft_kind enum_kind, graft_value &out) {
+    if (given.isInt()) {
+      out.kind = enum_kind;
       out.integer = translate(given.toInt(), enum_kind);
     } else if (given.isScalar()) {
       write_number(given.toScalar(), out);
@@ -44,7 +54,6 @@ class Marshal {
     }
   }
 
- private:
   int64_t translate(int64_t number, graft_kind enum_kind) {
     static_assert(static_cast<int>(c10::MemoryFormat::Preserve) == GRAFT_FORMAT_PRESERVE &&
                   static_cast<int>(c10::MemoryFormat::ChannelsLast) == GRAFT_FORMAT_CHANNELS_LAST &&
@@ -79,23 +88,25 @@ class Marshal {
     }
   }
 
-  void write_tensor(const at::Tensor &given, graft_value &out) {
-    if (C10_UNLIKELY(find_)) {
-      out.kind = GRAFT_KIND_TENSOR;
-      out.tensor = (*find_)(given);
-      if (!out.tensor) write_number(at::native::_local_scalar_dense_cpu(given), out);
-      return;
-    }
-    auto *view = new (arena_new<graft_view>(arena_, 1)) graft_view(view_of(given, stream_));
-    if (!view->stream && !view->tensor.rank) {
-      auto *number = arena_new<graft_value>(arena_, 1);
-      const bool is_plain = !view->is_conjugated && !view->is_negated;
-      write_number(is_plain ? at::native::_local_scalar_dense_cpu(given) : given.item(), *number);
-      view->number = number;
-      view->is_weak = given.unsafeGetTensorImpl()->is_wrapped_number();
-    }
+  C10_ALWAYS_INLINE void write_tensor(const at::Tensor &given, graft_value &out) {
     out.kind = GRAFT_KIND_TENSOR;
+    if (C10_UNLIKELY(find_)) return write_found(given, out);
+    auto *view = new (arena_new<graft_view>(arena_, 1)) graft_view(view_of(given, stream_));
+    if (!view->stream && !view->tensor.rank) add_number(given, *view);
     out.tensor = &view->tensor;
+  }
+
+  void write_found(const at::Tensor &given, graft_value &out) {
+    out.tensor = (*find_)(given);
+    if (!out.tensor) write_number(at::native::_local_scalar_dense_cpu(given), out);
+  }
+
+  void add_number(const at::Tensor &given, graft_view &view) {
+    auto *number = arena_new<graft_value>(arena_, 1);
+    const bool is_plain = !view.is_conjugated && !view.is_negated;
+    write_number(is_plain ? at::native::_local_scalar_dense_cpu(given) : given.item(), *number);
+    view.number = number;
+    view.is_weak = given.unsafeGetTensorImpl()->is_wrapped_number();
   }
 
   void write_list(c10::ArrayRef<c10::IValue> given, graft_kind enum_kind, graft_value &out) {
@@ -174,6 +185,18 @@ bool resizes_an_input(const Call &call, const at::Tensor &out, const at::Tensor 
   return uses > 1;
 }
 
+// Moves new results into the out= tensors that had other sizes. False leaves the call to the host.
+bool deliver_resized(const Call &call, const graft_value *made) {
+  for (size_t i = 0; i < call.results.size(); i++) {
+    if (!call.op.returned_args[i] || made[i].kind != GRAFT_KIND_TENSOR) continue;
+    const at::Tensor &out = call.args[*call.op.returned_args[i]].toTensor();
+    if (!i && resizes_an_input(call, out, call.results[i].toTensor())) return false;
+    at::native::resize_output_check(out, call.results[i].toTensor().sizes());  // Warns.
+    deliver(out, call.results[i].toTensor());
+  }
+  return true;
+}
+
 }  // namespace
 
 const graft_value *describe_values(const Operator *op, Arguments values, graft_stream *stream,
@@ -204,9 +227,9 @@ bool run_on_plugin(const Call &call, bool is_for_rules_only) {
   graft_invocation invocation = invocation_of(call, is_for_rules_only, arena.get());
   if (!invocation.args) return false;
 
-  Work work(call, writes_of(call.op));
-  const auto &returns = call.op.handle.schema().returns();
-  auto *made = arena_new<graft_value>(arena.get(), returns.size());
+  Work work(call, writes_of(call.op), invocation.args);
+  const size_t result_count = call.op.returned_args.size();
+  auto *made = arena_new<graft_value>(arena.get(), result_count);
   graft_status status = graft_kernel_run(&invocation, made);
   if (status == GRAFT_DECLINED) {
     if (invocation.route == GRAFT_ROUTE_BORROWED) run_on_host(call, invocation.route);
@@ -216,17 +239,16 @@ bool run_on_plugin(const Call &call, bool is_for_rules_only) {
   check(status);
 
   // Every new buffer gets its owner before anything else can throw.
-  for (size_t i = 0; i < returns.size(); i++)
-    if (made[i].kind != GRAFT_KIND_NONE || !call.op.returned_args[i])
-      call.results[i] = own_result(made[i], *returns[i].type(), graft_stream_device(call.stream));
-  work.add_results(call.results);
-  for (size_t i = 0; i < returns.size(); i++) {
-    if (!call.op.returned_args[i] || made[i].kind != GRAFT_KIND_TENSOR) continue;
-    const at::Tensor &out = call.args[*call.op.returned_args[i]].toTensor();
-    if (!i && resizes_an_input(call, out, call.results[i].toTensor())) return false;
-    at::native::resize_output_check(out, call.results[i].toTensor().sizes());  // Warns.
-    deliver(out, call.results[i].toTensor());
+  bool resizes = false;
+  for (size_t i = 0; i < result_count; i++) {
+    const bool is_argument = call.op.returned_args[i].has_value();
+    if (is_argument && made[i].kind == GRAFT_KIND_NONE) continue;
+    resizes |= is_argument;
+    call.results[i] = own_result(made[i], *call.op.handle.schema().returns()[i].type(),
+                                 graft_stream_device(call.stream));
   }
+  work.add_results(call.results);
+  if (resizes && !deliver_resized(call, made)) return false;
   if (start.is_taken)
     check(graft_meter_stop(&start, call.op.record, invocation.route, call.stream));
   return true;

@@ -71,6 +71,23 @@ void run_last_routes(const Call &call) {
   work.add_results(call.results);
 }
 
+// The commonest call has numbers, and tensors of one of our devices. Returns -1 for any other.
+[[gnu::flatten]] c10::DeviceIndex sole_device(Arguments args) {
+  c10::DeviceIndex index = -1;
+  for (const c10::IValue &arg : args) {
+    if (arg.isTensor()) {
+      const c10::TensorImpl *tensor = arg.toTensor().unsafeGetTensorImpl();
+      if (!tensor->is_privateuseone()) return -1;
+      const c10::DeviceIndex own = tensor->device().index();
+      if (index != -1 && index != own) return -1;
+      index = own;
+    } else if (!arg.isInt() && !arg.isDouble() && !arg.isBool() && !arg.isNone()) {
+      return -1;
+    }
+  }
+  return index;
+}
+
 // As x.to(device) does. Neither a row nor a capture can take such a call whole.
 bool changes_device(Arguments args) {
   const auto is_device = [](const c10::IValue &arg) { return arg.isDevice(); };
@@ -138,7 +155,10 @@ c10::Device check_devices(const Operator &op, Arguments args) {
 }
 
 void route(const Operator &op, Arguments args, Results &results) {
-  results.resize(op.returned_args.size());
+  if (results.empty() && op.returned_args.size() == 1)
+    results.emplace_back();
+  else
+    results.resize(op.returned_args.size());
   if (C10_UNLIKELY(is_any_stream_capturing.load(std::memory_order_relaxed)) &&
       is_recorded_whole(op, args))
     return record_call(op, args, results, [&] { route(op, args, results); });
@@ -174,7 +194,8 @@ void route_past_rules(const Operator &op, Arguments args, Results &results, bool
   if (fetch_number(op, args)) return;
   if (C10_UNLIKELY(op.is_nondeterministic) && op.is_nondeterministic(op.handle.schema(), args))
     alert_if_deterministic(op.handle);
-  const c10::Device device = check_devices(op, args);
+  const c10::DeviceIndex sole = sole_device(args);
+  const c10::Device device = sole == -1 ? check_devices(op, args) : c10::Device(kDeviceType, sole);
   Call call{op, args, results, current_stream(device.index()), {}};
   // No lowering takes whole lists, and offering it long ones would be slow.
   if (op.splits_lists && !graft_op_is_claimed(op.record) && takes_detour(call)) return;

@@ -48,6 +48,11 @@ constexpr auto kTheirDtypes = [] {
   return table;
 }();
 
+[[noreturn, gnu::noinline]] void refuse_outside_storage(const at::Tensor &tensor) {
+  TORCH_CHECK(false, "a tensor of sizes ", tensor.sizes(), " lies outside its storage of ",
+              tensor.storage().nbytes(), " bytes");
+}
+
 }  // namespace
 
 graft_dtype dtype_of(c10::ScalarType type) { return kOurDtypes[static_cast<size_t>(type)]; }
@@ -88,19 +93,17 @@ graft_view view_of(const at::Tensor &tensor, graft_stream *stream) {
   if (!view.tensor.element_count) return view;
 
   // A storage can be shrunk under its tensors, as sharded training does.
-  const c10::Storage &storage = tensor.storage();
+  const c10::StorageImpl &storage = *tensor.storage().unsafeGetStorageImpl();
+  const c10::DataPtr &data = storage.data_ptr();
   const uint64_t offset_bytes = tensor.storage_offset() * view.tensor.element_size_bytes;
-  TORCH_CHECK(storage.data() && offset_bytes + graft_view_span_bytes(&view) <= storage.nbytes(),
-              "a tensor of sizes ", tensor.sizes(), " lies outside its storage of ",
-              storage.nbytes(), " bytes");
-  char *first = static_cast<char *>(storage.data_ptr().get()) + offset_bytes;
-  if (is_on_host) {
+  const uint64_t span_bytes =
+      tensor.is_contiguous() ? graft_view_size_bytes(&view) : graft_view_span_bytes(&view);
+  if (!data.get() || offset_bytes + span_bytes > storage.nbytes()) refuse_outside_storage(tensor);
+  char *first = static_cast<char *>(data.get()) + offset_bytes;
+  if (is_on_host)
     view.tensor.address = first;
-  } else {
-    graft_buffer *buffer = buffer_of(storage.data_ptr());
-    check(graft_callback_note_use(buffer, stream));
-    graft_view_place(&view, buffer, first - static_cast<char *>(graft_buffer_address(buffer)));
-  }
+  else
+    check(graft_view_attach(&view, buffer_of(data), first));
   return view;
 }
 

@@ -21,8 +21,9 @@ void check_dtype(const graft_device *device, c10::ScalarType type);
 // The geometry of any strided tensor, with no memory. It borrows the tensor's sizes and strides.
 graft_view geometry_of(const at::Tensor &tensor);
 
-// A CPU tensor, or one of the stream's device.
-graft_view view_of(const at::Tensor &tensor, graft_stream *stream);
+// A CPU tensor, or one of the stream's device. Every op calls it, and in a unit of the bridge's
+// size the compiler would leave PyTorch's accessors out of line.
+[[gnu::flatten]] graft_view view_of(const at::Tensor &tensor, graft_stream *stream);
 
 // Comes before the view of a tensor that is to be written, which may still share its memory with a
 // lazy clone.

@@ -80,6 +80,24 @@ void Work::add_operand(const at::Tensor &tensor, graft_access access) {
   if (is_written && is_queued_) written_tensors_.push_back(&tensor);
 }
 
+C10_ALWAYS_INLINE void Work::add_described(const at::Tensor &tensor, const graft_view &view,
+                                           graft_access access) {
+  const bool is_written = access & GRAFT_ACCESS_WRITE;
+  if (is_written && is_queued_) written_tensors_.push_back(&tensor);
+  if (!view.buffer) return;
+  // Set in place: copying a span that was just built stalls the processor.
+  graft_operand_span &span = operands_.emplace_back();
+  span.buffer = view.buffer;
+  span.access = access;
+  if (!is_written) return;
+  span.stream = view.stream;
+  span.first_byte = view.tensor.offset_bytes;
+  const bool is_contiguous = tensor.is_contiguous();
+  span.end_byte = span.first_byte +
+                  (is_contiguous ? graft_view_size_bytes(&view) : graft_view_span_bytes(&view));
+  span.is_dense = is_contiguous || graft_view_is_dense(&view);
+}
+
 void Work::begin(Writes writes) {
   work_.downloads = false;
   work_.stream = stream_;
@@ -91,13 +109,17 @@ void Work::begin(Writes writes) {
   has_begun_ = true;
 }
 
-void Work::begin(const Call &call, Writes writes) {
+void Work::begin(const Call &call, Writes writes, const graft_value *described) {
   for (size_t i = 0; i < call.args.size(); i++) {
     const Operator::Argument &arg = call.op.args[i];
+    if (!is_queued_ && !arg.may_change()) continue;
     graft_access access = writes == Writes::kLater ? GRAFT_ACCESS_READ : arg.access;
     if (arg.may_write && call.op.is_pytorchs_own) access |= GRAFT_ACCESS_WRITE;
     if (!is_queued_ && !(access & GRAFT_ACCESS_WRITE)) continue;
-    for_each_tensor(call.args[i], [&](const at::Tensor &tensor) { add_operand(tensor, access); });
+    if (described && described[i].kind == GRAFT_KIND_TENSOR)
+      add_described(call.args[i].toTensor(), *graft_view_of(&described[i]), access);
+    else
+      for_each_tensor(call.args[i], [&](const at::Tensor &tensor) { add_operand(tensor, access); });
   }
   begin(writes);
 }

@@ -17,9 +17,11 @@ class Work {
 
   explicit Work(graft_stream *stream) : stream_(stream) {}
 
-  // Begins it too. Most calls on a synchronous device need nothing.
-  Work(const Call &call, Writes writes) : stream_(call.stream) {
-    if (is_queued_ || call.op.writes_operands) begin(call, writes);
+  // Begins it too. Most calls on a synchronous device need nothing. `described` may have the
+  // arguments in C, which saves looking at their tensors again.
+  Work(const Call &call, Writes writes, const graft_value *described = nullptr)
+      : stream_(call.stream) {
+    if (is_queued_ || call.op.writes_operands) begin(call, writes, described);
   }
 
   ~Work() {
@@ -46,7 +48,8 @@ class Work {
   friend void install_work();
   static inline bool is_queued_ = false;
 
-  void begin(const Call &call, Writes writes);
+  void begin(const Call &call, Writes writes, const graft_value *described);
+  void add_described(const at::Tensor &tensor, const graft_view &view, graft_access access);
   void end() noexcept;
   graft_operand_span span_of(const at::Tensor &tensor, graft_access access) const;
 

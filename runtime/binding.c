@@ -31,7 +31,9 @@ graft_status graft_binding_create(const graft_row *row, const graft_schema *live
   if (!same_results(written, live)) return GRAFT_DECLINED;
   int32_t *sources = GRAFT_ARENA_NEW(arena, int32_t, written->arg_count);
   const graft_value **required = GRAFT_ARENA_NEW(arena, const graft_value *, live->arg_count);
-  if (!sources || !required) return graft_status_no_memory();
+  graft_uniform_plans *plans = GRAFT_ARENA_NEW(arena, graft_uniform_plans, 1);
+  if (!sources || !required || !plans) return graft_status_no_memory();
+  *plans = (graft_uniform_plans){0};
 
   for (size_t i = 0; i < live->arg_count; i++) {
     bool is_listed = find_arg(written, live->args[i].name) != GRAFT_BINDING_DEFAULT;
@@ -51,7 +53,7 @@ graft_status graft_binding_create(const graft_row *row, const graft_schema *live
     else if (strcmp(given->type, wanted->type) != 0 && !is_optional_of(wanted->type, given->type))
       return GRAFT_DECLINED;
   }
-  *out_binding = (graft_binding){row, form, live->arg_count, sources, required};
+  *out_binding = (graft_binding){row, form, live->arg_count, sources, required, plans};
   return NULL;
 }
 

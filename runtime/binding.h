@@ -3,6 +3,7 @@
 #define GRAFT_BINDING_H
 
 #include "kernel_table.h"
+#include "uniform_plans.h"
 
 typedef enum graft_form {
   GRAFT_FORM_SAME,     /* The row is written for the op that was called. */
@@ -22,6 +23,8 @@ typedef struct graft_binding {
 
   /* For each input that the row does not list, the value that it must have. Others are NULL. */
   const graft_value **required;
+
+  graft_uniform_plans *uniform_plans;
 } graft_binding;
 
 /* In the order in which they are tried. A list and its bindings never change, and outlast their

@@ -11,6 +11,9 @@
 #include "stream.h"
 #include "timeline.h"
 
+/* For the steps of every call. They have second callers, so a compiler would keep them apart. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
 /* One try of one row. */
 typedef struct attempt {
   graft_call call; /* First, so that the host's services can find the rest. */
@@ -46,7 +49,7 @@ static graft_status take_arg(attempt *run, const graft_value *given, graft_acces
   return NULL;
 }
 
-static graft_status take_args(attempt *run) {
+static ALWAYS_INLINE graft_status take_args(attempt *run) {
   const graft_binding *binding = run->binding;
   const graft_schema *schema = &binding->row->schema;
   graft_value *args = GRAFT_ARENA_NEW(run->operands.arena, graft_value, schema->arg_count);
@@ -79,8 +82,9 @@ static const graft_view *destination(const attempt *run, size_t index) {
 }
 
 /* Finds memory for a result with the geometry of `view`. */
-static graft_status place_result(attempt *run, size_t index, graft_view *view,
-                                 graft_value *out_seen, graft_value *out_handed_back) {
+static ALWAYS_INLINE graft_status place_result(attempt *run, size_t index, graft_view *view,
+                                               graft_value *out_seen,
+                                               graft_value *out_handed_back) {
   const graft_view *given = destination(run, index);
   bool fits = given && graft_view_same_sizes(given, view);
   /* Which casts an op allows is for its CPU kernel to say, as is the error for a wrong shape. */
@@ -116,7 +120,7 @@ static graft_status place_planned(attempt *run, size_t index, graft_value *plann
   return NULL;
 }
 
-static graft_status make_results(attempt *run, graft_invocation *invocation) {
+static ALWAYS_INLINE graft_status make_results(attempt *run, graft_invocation *invocation) {
   const graft_row *row = run->binding->row;
   size_t count = row->schema.result_count;
   run->call.results = GRAFT_ARENA_NEW(run->operands.arena, graft_value, count);
@@ -226,8 +230,8 @@ static bool is_elementwise(const graft_op *op, const graft_row *row) {
           row->schema.results[0].holds_tensors);
 }
 
-static void begin(attempt *run, graft_invocation *invocation, const graft_binding *binding,
-                  graft_value *results) {
+static ALWAYS_INLINE void begin(attempt *run, graft_invocation *invocation,
+                                const graft_binding *binding, graft_value *results) {
   const graft_row *row = binding->row;
   graft_stream *stream = invocation->stream;
   run->call = (graft_call){.struct_size = sizeof run->call,

@@ -117,8 +117,10 @@ static graft_status infer(graft_invocation *invocation, const graft_binding *bin
   return NULL;
 }
 
-graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *binding,
-                            graft_value *results) {
+/* Not inlined, so that a uniform call does not pay for its large frame. */
+__attribute__((noinline)) static graft_status get_by_signature(graft_invocation *invocation,
+                                                               const graft_binding *binding,
+                                                               graft_value *results) {
   const graft_op *op = invocation->op;
   const graft_schema *schema = &binding->row->schema;
   graft_plan_cache *cache = op->backend->plans;
@@ -148,6 +150,37 @@ graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *b
       holds_opaque(invocation->args, binding->input_count))
     return NULL;
   return store(cache, slot, &words, key_length);
+}
+
+/* Nobody vouches for what other libraries' shape rules make of an elementwise op. */
+static bool may_be_uniform(const graft_op *op) {
+  return op->traits == GRAFT_OP_ELEMENTWISE && op->is_pytorchs_own && !op->layout_rule &&
+         op->schema.result_count == 1;
+}
+
+graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *binding,
+                            graft_value *results) {
+  graft_uniform_call call = {0};
+  if (may_be_uniform(invocation->op))
+    call = graft_uniform_call_of(invocation, binding->input_count);
+  if (!call.shape) return get_by_signature(invocation, binding, results);
+
+  const graft_dtype dtype = graft_uniform_plans_find(binding->uniform_plans, call);
+  if (dtype == GRAFT_DTYPE_UNKNOWN) {
+    GRAFT_TRY(get_by_signature(invocation, binding, results));
+    graft_uniform_plans_add(binding->uniform_plans, call, results);
+    return NULL;
+  }
+  graft_view *view = GRAFT_ARENA_NEW(invocation->arena, graft_view, 1);
+  if (!view) return graft_status_no_memory();
+  *view = (graft_view){.tensor = {.dtype = dtype,
+                                  .element_size_bytes = graft_dtype_size_bytes(dtype),
+                                  .element_count = call.shape->element_count,
+                                  .rank = call.shape->rank,
+                                  .sizes = call.shape->sizes,
+                                  .strides = call.shape->strides}};
+  *results = (graft_value){.kind = GRAFT_KIND_TENSOR, .tensor = &view->tensor};
+  return NULL;
 }
 
 graft_status graft_plan_restride(graft_invocation *invocation, const graft_binding *binding,

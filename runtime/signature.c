@@ -6,18 +6,17 @@
 
 #include "view.h"
 
-/* Shape rules compare a number with zero, and with the ends of a dtype's range. */
-static int64_t range_of(double real) {
+int8_t graft_signature_range_of(double real) {
   const double size = fabs(real), most_float16 = 65504, most_bfloat16 = 0x1.fep127;
-  const int64_t passed = (size > 0) + (size > most_float16) + (size > most_bfloat16) +
-                         (size > FLT_MAX) + (size > DBL_MAX);
-  return isnan(real) ? INT64_MAX : real < 0 ? -passed : passed;
+  const int passed = (size > 0) + (size > most_float16) + (size > most_bfloat16) +
+                     (size > FLT_MAX) + (size > DBL_MAX);
+  return (int8_t)(isnan(real) ? INT8_MAX : real < 0 ? -passed : passed);
 }
 
 static void put_real(graft_signature *out, double real, bool is_exact) {
   int64_t word;
   memcpy(&word, &real, sizeof word);
-  graft_signature_put(out, is_exact ? word : range_of(real));
+  graft_signature_put(out, is_exact ? word : graft_signature_range_of(real));
 }
 
 static void put_view(graft_signature *out, const graft_view *view) {

@@ -21,6 +21,10 @@ static inline void graft_signature_put(graft_signature *out, int64_t word) {
  * dtypes hold it. */
 void graft_signature_put_value(graft_signature *out, const graft_value *value, bool is_exact);
 
+/* Shape rules compare a number with zero, and with the ends of a dtype's range. Two numbers have
+ * the same range if no such comparison tells them apart. */
+int8_t graft_signature_range_of(double real);
+
 /* Of one that is not too long. */
 uint32_t graft_signature_hash(const graft_signature *signature);
 

@@ -40,6 +40,25 @@ graft_status graft_stream_get(graft_device *device, int64_t id, graft_stream **o
   return NULL;
 }
 
+__attribute__((noinline)) static graft_status open_and_get(graft_backend *backend,
+                                                           int64_t device_index, int64_t id,
+                                                           graft_stream **out_stream) {
+  *out_stream = NULL;
+  graft_device *device;
+  GRAFT_TRY(graft_device_get(backend, device_index, &device));
+  return graft_stream_get(device, id, out_stream);
+}
+
+graft_status graft_stream_find(graft_backend *backend, int64_t device_index, int64_t id,
+                               graft_stream **out_stream) {
+  if (graft_device_is_open(backend, device_index) && id >= 0 && id < GRAFT_MAX_STREAMS) {
+    graft_device *device = &backend->devices[device_index];
+    *out_stream = &device->streams[id];
+    if ((*out_stream)->is_created && !graft_device_is_lost(device)) return NULL;
+  }
+  return open_and_get(backend, device_index, id, out_stream);
+}
+
 int32_t graft_stream_next_id(graft_device *device, bool urgent) {
   unsigned turn = device->streams_handed_out[urgent]++ % GRAFT_STREAMS_PER_PRIORITY;
   return 1 + (int32_t)turn + (urgent ? GRAFT_STREAMS_PER_PRIORITY : 0);

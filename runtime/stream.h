@@ -7,6 +7,10 @@
 /* Lends stream `id` for the backend's life. 0 is the default stream. Fails on a lost device. */
 graft_status graft_stream_get(graft_device *device, int64_t id, graft_stream **out_stream);
 
+/* graft_device_get and then graft_stream_get, in one call, since every op needs both. */
+graft_status graft_stream_find(graft_backend *backend, int64_t device_index, int64_t id,
+                               graft_stream **out_stream);
+
 /* The id of another stream. PyTorch never says when it is done with one, so ids come round again
  * after GRAFT_STREAMS_PER_PRIORITY calls, as CUDA's do. */
 int32_t graft_stream_next_id(graft_device *device, bool urgent);

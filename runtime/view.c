@@ -1,6 +1,7 @@
 #include "view.h"
 
 #include "allocator.h"
+#include "group.h"
 #include "objects.h"
 #include "segment.h"
 
@@ -45,6 +46,13 @@ void graft_view_place(graft_view *view, graft_buffer *buffer, uint64_t offset_by
   view->tensor.address = graft_device_is_visible(segment->stream->device)
                              ? segment->range.address + view->tensor.offset_bytes
                              : NULL;
+}
+
+graft_status graft_view_attach(graft_view *view, graft_buffer *buffer, const void *first) {
+  graft_view_place(view, buffer,
+                   (uint64_t)((const char *)first - (const char *)graft_buffer_address(buffer)));
+  if (view->stream == buffer->segment->stream) return NULL;
+  return graft_callback_note_use(buffer, view->stream);
 }
 
 uint64_t graft_view_span_bytes(const graft_view *view) {

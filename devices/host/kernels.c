@@ -58,6 +58,8 @@ static graft_status binary(const graft_call *call, walk_row *row, const scalar_e
 }
 
 static graft_status binary_with_alpha(const graft_call *call, walk_row *plain, walk_row *scaled) {
+  if (call->args[2].kind == GRAFT_KIND_INT && call->args[2].integer == 1)
+    return binary(call, plain, NULL);
   const graft_tensor *out = call->results[0].tensor;
   scalar_element alpha;
   if (!convert_number(&call->args[2], out->dtype, &alpha)) return GRAFT_DECLINED;

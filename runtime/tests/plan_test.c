@@ -7,10 +7,13 @@ static graft_status do_nothing(graft_call *call) { return NULL; }
 static const graft_kernel row = {"a::f(Tensor self, Any other) -> Tensor", do_nothing,
                                  .flags = GRAFT_KERNEL_TAKES_STRIDES};
 static graft_view x;
+static const char *schema;
 static int64_t shape_context;
+static graft_dtype default_dtype;
 
 static void start(const graft_kernel *only_row) {
   rig_start((mock_config){.rows = only_row, .row_count = 1});
+  schema = only_row->schema;
   x = RIG_FLOATS(1, 2, 3, 4);
 }
 
@@ -25,10 +28,11 @@ static bool is_cached(uint32_t traits, graft_view self, graft_value other) {
   graft_invocation invocation = {.stream = rig.streams[0],
                                  .arena = &arena,
                                  .args = ARGS(TENSOR(self), other),
-                                 .shape_context = shape_context};
+                                 .shape_context = shape_context,
+                                 .default_dtype = default_dtype};
   int inferences = rig.inferences;
   graft_value result;
-  EXPECT_OK(graft_op_get(rig.backend, row.schema, traits, &invocation.op));
+  EXPECT_OK(graft_op_get(rig.backend, schema, traits, &invocation.op));
   EXPECT_OK(graft_kernel_run(&invocation, &result));
   const graft_view *made = graft_view_of(&result);
   GRAFT_EXPECT(graft_view_same_sizes(made, &self) && made->tensor.dtype == self.tensor.dtype);
@@ -94,6 +98,44 @@ static void ignores_floats_only_for_elementwise_ops(void) {
   stop();
 }
 
+static const graft_kernel own_row = {"aten::f(Tensor self, Any other) -> Tensor", do_nothing,
+                                     .flags = GRAFT_KERNEL_TAKES_STRIDES};
+
+static graft_view floats_of(int32_t rank, const int64_t *sizes, const int64_t *strides) {
+  return view_on_device(view_make(GRAFT_DTYPE_FLOAT32, rank, sizes, strides), rig.streams[0],
+                        x.buffer, 0);
+}
+
+static void shares_a_plan_among_sizes_only_for_uniform_calls(void) {
+  const uint32_t traits = GRAFT_OP_ELEMENTWISE;
+  start(&own_row);
+  const graft_view square = floats_of(2, DIMS(2, 2), DIMS(2, 1));
+  const graft_view wide = floats_of(2, DIMS(1, 3), DIMS(3, 1));
+  const graft_view tall = floats_of(2, DIMS(3, 1), DIMS(1, 1));
+  GRAFT_EXPECT(!is_cached(traits, square, TENSOR(square)) && is_cached(traits, wide, TENSOR(wide)));
+  const graft_view one_row = floats_of(2, DIMS(1, 2), DIMS(2, 1));
+  GRAFT_EXPECT(!is_cached(traits, square, TENSOR(one_row)));
+  GRAFT_EXPECT(!is_cached(traits, x, TENSOR(x)));
+
+  graft_view weak = rig_number(&FLOAT(1)), strong = weak;
+  strong.is_weak = false;
+  const graft_value others[] = {NONE,       INT(0),     INT(1),       INT(-1),       FLOAT(0),
+                                FLOAT(0.1), FLOAT(7e4), TENSOR(weak), TENSOR(strong)};
+  for (size_t i = 0; i < GRAFT_COUNT_OF(others); i++)
+    GRAFT_EXPECT(!is_cached(traits, square, others[i]) && is_cached(traits, tall, others[i]));
+
+  GRAFT_EXPECT(!is_cached(traits, square, INT(2)) && !is_cached(traits, square, INT(2 + 256)));
+  GRAFT_EXPECT(!is_cached(traits, floats_of(2, DIMS(2, 2), DIMS(1, 2)), INT(2)));
+  GRAFT_EXPECT(!is_cached(traits, floats_of(2, DIMS(1, 2), DIMS(1, 1)), INT(2)));
+  graft_view ints = square;
+  ints.tensor.dtype = GRAFT_DTYPE_INT32;
+  GRAFT_EXPECT(!is_cached(traits, ints, INT(2)));
+  default_dtype = GRAFT_DTYPE_FLOAT64;
+  GRAFT_EXPECT(!is_cached(traits, wide, INT(2)));
+  GRAFT_EXPECT(!is_cached(0, square, NONE) && !is_cached(0, wide, NONE));
+  stop();
+}
+
 static void keeps_no_plan_that_its_key_does_not_determine(void) {
   static const graft_value many[2000];
   start(&row);
@@ -155,6 +197,7 @@ static void restores_lists_and_absent_results(void) {
 int main(void) {
   GRAFT_RUN(keys_on_all_that_may_decide_a_shape);
   GRAFT_RUN(ignores_floats_only_for_elementwise_ops);
+  GRAFT_RUN(shares_a_plan_among_sizes_only_for_uniform_calls);
   GRAFT_RUN(keeps_no_plan_that_its_key_does_not_determine);
   GRAFT_RUN(forgets_old_plans);
   GRAFT_RUN(restores_lists_and_absent_results);
