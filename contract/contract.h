@@ -1,4 +1,4 @@
-/* The promises of graft/plugin.h, as clauses that can be checked with no PyTorch and no runtime. */
+/* The promises of the ABI, as clauses that can be checked with no PyTorch and no runtime. */
 #ifndef GRAFT_CONTRACT_H
 #define GRAFT_CONTRACT_H
 
@@ -50,7 +50,22 @@
   X(kernels, add, "Rows of aten::add write their result, in any layout, and nothing else.")        \
   X(kernels, mul, "Rows of aten::mul write their result, in any layout, and nothing else.")        \
   X(kernels, mm, "Rows of aten::mm write their result, and keep within their scratch memory.")     \
-  X(kernels, no_scratch, "A row that is refused scratch memory does without, or changes nothing.")
+  X(kernels, no_scratch, "A row that is refused scratch memory does without, or changes nothing.") \
+  X(programs, target, "describe gives a valid target, and writes nothing past its struct_size.")   \
+  X(programs, launch, "A launch runs each lane once, in order, with its buffers and words.")       \
+  X(programs, most_groups, "A launch may have most_groups groups, or more than 16 bits count.")    \
+  X(programs, lanes, "The lanes of a group share memory, and wait for each other at a barrier.")   \
+  X(programs, swaps, "compare_and_swap32 and compare_and_swap64 are atomic.")                      \
+  X(programs, arithmetic, "The compiler neither fuses nor regroups, and keeps NaN and zeros.")     \
+  X(programs, labels, "build takes any label, even one that another kernel has.")                  \
+  X(programs, bad_source, "A source that does not compile gives a failure, and harms nothing.")    \
+  X(programs, save, "load makes the same kernel of what save wrote.")                              \
+  X(products, float32, "matmul takes float32 in any layout, and writes only its result.")          \
+  X(products, float64, "matmul takes float64 in any layout, and writes only its result.")          \
+  X(products, narrow, "matmul takes 16-bit floats in any layout, into their dtype or float32.")    \
+  X(products, large, "matmul heeds offsets and transposes in a batch of large matrices too.")      \
+  X(products, sums, "A sum of 16-bit factors is kept in float32, and rounded once.")               \
+  X(products, precision, "At GRAFT_PRECISION_HIGHEST, factors are used with all their digits.")
 
 enum {
   GRAFT_CONTRACT_HOLDS = 0,

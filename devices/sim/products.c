@@ -83,6 +83,7 @@ static bool is_as_promised(const graft_matmul *product) {
                          left->sizes[1] == out->sizes[1] && right->sizes[2] == out->sizes[2] &&
                          left->sizes[2] == right->sizes[1];
   const bool dtypes_fit = left->dtype == right->dtype &&
+                          left->element_size_bytes <= sizeof(float) &&
                           (out->dtype == left->dtype || out->dtype == GRAFT_DTYPE_FLOAT32);
   return sizes_fit && dtypes_fit && left->element_count && right->element_count &&
          runs_along(out, 2) && (runs_along(left, 1) || runs_along(left, 2)) &&

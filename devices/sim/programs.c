@@ -9,7 +9,6 @@
 #include "sim/products.h"
 
 enum { MOST_WORDS = 2 * SIM_JOB_EXTENTS /* Each buffer has a word for its start. */ };
-enum { MOST_GROUPS = 65535 };
 
 typedef struct program_run {
   cc_function *function;
@@ -25,7 +24,7 @@ static graft_status describe(void *device, graft_target *target) {
   target->matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32);
   target->narrow_matmul_dtypes =
       GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16);
-  target->most_groups = MOST_GROUPS;
+  target->most_groups = sim_settings.most_groups;
   return status;
 }
 
@@ -57,7 +56,7 @@ static graft_status launch(const graft_launch *request) {
       request->handle_count > SIM_JOB_EXTENTS)
     return sim_host->fail(GRAFT_CODE_INVALID, "sim:%d: %s: a launch has too many arguments",
                           device->index, request->name);
-  if (request->group_count > MOST_GROUPS)
+  if (request->group_count > sim_settings.most_groups)
     return sim_host->fail(GRAFT_CODE_INVALID, "sim:%d: %s: a launch has too many groups",
                           device->index, request->name);
   program_run run = {cc_function_of(request->kernel), request->group_count, {0}};

@@ -55,9 +55,9 @@ static graft_status describe(void *device, graft_target *target) {
   if (getenv("WATCHED_FLAW")) target->identity = NULL;
 
   target->lanes *= number_in("WATCHED_MORE_LANES", 1);
+  if (has_flaw("claims_float64")) target->matmul_dtypes |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64);
   if (has_flaw("odd_lanes")) target->lanes = 3;
-  if (has_flaw("ignores_struct_size") || getenv("WATCHED_MOST_GROUPS"))
-    target->most_groups = number_in("WATCHED_MOST_GROUPS", 65535);
+  if (getenv("WATCHED_MOST_GROUPS")) target->most_groups = number_in("WATCHED_MOST_GROUPS", 65535);
   if (getenv("WATCHED_AS_1_0")) {
     target->matmul_dtypes |= target->narrow_matmul_dtypes;
     target->narrow_matmul_dtypes = target->most_groups = 0;
@@ -162,7 +162,8 @@ GRAFT_EXPORT const graft_plugin *graft_plugin_entry(const graft_host *given) {
   const graft_plugin *(*entry)(const graft_host *) = NULL;
   if (library) *(void **)&entry = dlsym(library, "graft_plugin_entry");
   host = given;
-  inner = entry ? entry(host) : NULL;
+  /* `sim` fills in a whole target, and so refuses an older host. */
+  if (!inner || !has_flaw("ignores_struct_size")) inner = entry ? entry(host) : NULL;
   if (!inner) return NULL;
 
   static graft_program_ops programs;

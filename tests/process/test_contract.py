@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, compile_plugin, python
+from support import ROOT, bundled_plugin, compile_plugin, python
 
 PACKAGE = Path(importlib.util.find_spec("torch_graft").origin).parent
 PROGRAM = PACKAGE / "graft-contract"
@@ -17,6 +17,7 @@ SOURCES = {
     "minimal": "examples/minimal/minimal.c",
     "lab": "tests/plugins/lab.c",
     "flawed": "tests/plugins/flawed.c",
+    "watched": "tests/plugins/watched.c",
 }
 
 
@@ -80,11 +81,17 @@ SYNCHRONOUS = "streams/ events/ threads/shared_stream"
     ("name", "options", "inapplicable"),
     [
         ("sim", "", VISIBLE),
+        ("sim", "programs=all,most_groups=3", f"{VISIBLE} programs/lanes products/float64"),
         ("sim", "pooled=0,dlpack=cpu", f"{VISIBLE} memory/forget"),
         ("sim", "delay_us=200,dlpack=cuda", VISIBLE),
         ("sim", "devices=1", f"{VISIBLE} device/all streams/peer_copy events/peer_wait"),
         ("sim", "memory_mb=1,missing_dtypes=float32", f"{VISIBLE} kernels/add kernels/mul {MM}"),
-        ("host", "", f"{SYNCHRONOUS} device/reopen device/all memory/query memory/forget {MM}"),
+        (
+            "host",
+            "programs=all",
+            f"{SYNCHRONOUS} device/reopen device/all memory/query memory/forget {MM} "
+            "programs/lanes programs/labels products/",
+        ),
         ("minimal", "", f"{SYNCHRONOUS} {STEP_1_OPTIONS} device/all kernels/"),
         (
             "lab",
@@ -101,6 +108,7 @@ def test_correct_plugin_passes(plugins, clauses, name, options, inapplicable):
     assert done.returncode == 0, done.stdout
     assert list(found) == list(clauses)
     inapplicable += " device/lost" + ("" if "dlpack" in options else " memory/device_address")
+    inapplicable += "" if "programs" in options else " programs/ products/"
     for clause, (verdict, message) in found.items():
         expected = "n/a" if clause.startswith(tuple(inapplicable.split())) else "pass"
         # On a busy machine, sim's threads may finish before the checker looks.
@@ -328,8 +336,45 @@ def test_fault_is_named(faulty, clause, message, parts):
     assert re.search(message, failure(run(faulty(**parts), clause), clause))
 
 
+PROGRAM_FLAWS = [
+    ("odd_lanes", "programs/target", "its lanes, 3, are no power of two"),
+    ("ignores_struct_size", "programs/target", "ABI 1.0: programs.describe wrote byte 56"),
+    ("skips_a_group", "programs/launch", "element 4 of the result is 0, not 0xb"),
+    ("short_words", "programs/launch", "with 93 words.* element 0 of the result"),
+    ("small_grids", "programs/most_groups", "65535 groups.* element 0 of the result is 0"),
+    ("no_barrier", "programs/lanes", "shared memory: element"),
+    ("blind_swap", "programs/swaps", "compare_and_swap64: element"),
+    ("fast_maths", "programs/arithmetic", "must not simplify: `.*` of the bits"),
+    ("short_labels", "programs/labels", "sixty_three.* the name is too long"),
+    ("hides_errors", "programs/bad_source", "programs.build succeeded"),
+    ("loads_nothing", "programs/save", "saved, released and loaded: element 0"),
+    ("aligns_offsets", "products/float32", "at odd offsets, float32 .* of the result is nan"),
+    ("ignores_transposes", "products/float32", "5 by 3 transposed times 3 by 7, .* of the result"),
+    ("ignores_padding", "products/float32", "with padded rows.* of the result is nan"),
+    ("ignores_batch_stride", "products/float32", "^3 of 17 by 33 .* element 153 from the start"),
+    ("ignores_padding", "products/narrow", "padded rows, float16 into float16 .* is nan"),
+    ("aligns_offsets", "products/large", "136 by 144 .* at odd offsets"),
+    ("claims_float64", "products/float64", "float64 into float64 .* form no product"),
+    ("rounds_twice", "products/sums", "float16 into float16 .* of the result is inf"),
+    ("always_tf32", "products/precision", "float32 at the highest precision: element"),
+]
+
+
+@pytest.mark.parametrize(("flaw", "clause", "message"), PROGRAM_FLAWS)
+def test_flaw_of_step_4_is_named(plugins, flaw, clause, message):
+    device, options = ("ocl", "lanes=8") if clause == "programs/lanes" else ("sim", "programs=all")
+    variables = {"WATCHED_PLUGIN": str(bundled_plugin(device)), "WATCHED_FLAW": flaw}
+    done = run("--options", options, plugins["watched"], clause, env=os.environ | variables)
+    assert re.search(message, failure(done, clause))
+
+
+def test_groups_of_lanes_pass():
+    done = run("--options", "lanes=8", bundled_plugin("ocl"), "programs/lanes", "programs/swaps")
+    assert done.stdout == "pass\tprograms/lanes\npass\tprograms/swaps\n"
+
+
 def test_every_clause_is_shown_to_fail(clauses):
-    assert {row[1] for row in FLAWS} | {row[0] for row in FAULTS} == set(clauses)
+    assert {row[1] for row in FLAWS + PROGRAM_FLAWS} | {row[0] for row in FAULTS} == set(clauses)
 
 
 def test_row_that_sizes_its_result_is_checked(faulty):

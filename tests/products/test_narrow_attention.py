@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from compare import noise
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch_graft._trace.verify import Verification
 
 BF16 = torch.bfloat16
 QUERY, KEY, VALUE = (noise(2, 4, size, 8, seed=seed) for seed, size in enumerate([6, 10, 10]))
@@ -136,3 +137,12 @@ def test_blocks_of_keys_get_their_share_of_the_gradient(dev):
     queries, keys, values = zip(*blocks, strict=True)
     exact = passes(F.scaled_dot_product_attention, CALLS["plain"][0], "cpu", BF16, torch.float64)
     assert_near([out, sum(queries), torch.cat(keys, 2), torch.cat(values, 2)], exact, BF16)
+
+
+@pytest.mark.parametrize("call", ["shared heads", "boolean mask"])
+def test_graft_trace_can_verify_it(dev, call):
+    tensors, options = CALLS[call]
+    verification = Verification()
+    with verification.watching():
+        passes(F.scaled_dot_product_attention, tensors, dev, BF16, **options)
+    assert verification.has_passed and not verification.unverified, verification.verdict()

@@ -253,8 +253,34 @@ def _attention_backward(*args: Any, scale: float | None = None) -> Any:
     )
 
 
+def _cudnn_attention(*args: Any, scale: float | None = None) -> Any:
+    output, logsumexp = _attention(*args[:4], *args[5:], scale=scale)
+    return output, logsumexp.unsqueeze(-1)
+
+
+def _cudnn_attention_backward(*args: Any, scale: float | None = None) -> Any:
+    return aten._scaled_dot_product_flash_attention_for_cpu_backward(
+        *args[:5], args[5].squeeze(-1), *args[13:15], attn_mask=args[8], scale=scale
+    )
+
+
+def _efficient_attention(*args: Any, scale: float | None = None) -> Any:
+    return _cudnn_attention(*args, scale=scale)[:1]  # Its logsumexp is padded.
+
+
+def _efficient_attention_backward(*args: Any, scale: float | None = None) -> Any:
+    logsumexp, is_causal = args[6][..., : args[1].size(2)], any(args[11:])
+    return aten._scaled_dot_product_flash_attention_for_cpu_backward(
+        *args[:4], args[5], logsumexp, args[9], is_causal, attn_mask=args[4], scale=scale
+    )
+
+
 # For ops that the CPU has under another name.
 REFERENCES: dict[Any, Callable[..., Any]] = {
     aten._scaled_dot_product_fused_attention_overrideable.default: _attention,
     aten._scaled_dot_product_fused_attention_overrideable_backward.default: _attention_backward,
+    aten._scaled_dot_product_cudnn_attention.default: _cudnn_attention,
+    aten._scaled_dot_product_cudnn_attention_backward.default: _cudnn_attention_backward,
+    aten._scaled_dot_product_efficient_attention.default: _efficient_attention,
+    aten._scaled_dot_product_efficient_attention_backward.default: _efficient_attention_backward,
 }

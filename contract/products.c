@@ -1,0 +1,285 @@
+/* Clauses about graft_program_ops.matmul.
+ *
+ * Every factor, product and partial sum here is exact in float32, so a result does not depend on
+ * the order of its sum, and is compared with no tolerance. All that lies between and around the
+ * matrices is NaN, and so is the result at first. */
+#include <math.h>
+
+#include "../devices/common/halves.h"
+#include "clauses.h"
+#include "dtype.h"
+#include "pattern.h"
+#include "scratch.h"
+#include "target.h"
+
+enum { OUT, LEFT, RIGHT, OPERAND_COUNT, GUARD_ELEMENTS = 128 };
+
+typedef struct product_sizes {
+  int64_t batch, rows, columns, depth;
+} product_sizes;
+
+/* In elements. */
+typedef struct arrangement {
+  const char *name;
+  int64_t offsets[OPERAND_COUNT];
+  int64_t padding, gap; /* After each row or column of a factor, and after each of its matrices. */
+  int shared;           /* The factor whose first stride is 0, or OUT for neither. */
+} arrangement;
+
+typedef struct problem {
+  graft_dtype dtype, out_dtype;
+  product_sizes sizes;
+  const arrangement *arrangement;
+  bool is_transposed[OPERAND_COUNT];
+  graft_precision precision;
+  /* An element of a factor, given an integer from -3 to 3 and its place along the sum. */
+  double (*element)(const struct problem *p, int factor, int drawn, int64_t k);
+} problem;
+
+typedef struct operand {
+  int64_t sizes[3], strides[3], offset, element_count;
+  double *values; /* All of the allocation's, as they ought to be after the call. */
+  buffer buffer;
+  graft_tensor tensor;
+} operand;
+
+static const arrangement dense = {.name = "dense"};
+static const arrangement at_odd_offsets = {.name = "at odd offsets", .offsets = {1, 3, 5}};
+
+static double any_integer(const problem *p, int factor, int drawn, int64_t k) { return drawn; }
+
+/* ------------------------------------------------------------------------ Operands */
+
+static void encode(uint8_t *element, graft_dtype dtype, double value) {
+  if (dtype == GRAFT_DTYPE_FLOAT64)
+    memcpy(element, &value, sizeof value);
+  else if (dtype == GRAFT_DTYPE_FLOAT32)
+    memcpy(element, &(float){(float)value}, sizeof(float));
+  else
+    memcpy(element, &(uint16_t){halves_round((float)value, dtype)}, sizeof(uint16_t));
+}
+
+static double decode(const uint8_t *element, graft_dtype dtype) {
+  union {
+    double wide;
+    float single;
+    uint16_t half;
+  } read = {0};
+  memcpy(&read, element, dtypes[dtype].size_bytes);
+  if (dtype == GRAFT_DTYPE_FLOAT64) return read.wide;
+  return dtype == GRAFT_DTYPE_FLOAT32 ? read.single : halves_widen(read.half, dtype);
+}
+
+static double *element_at(const operand *o, int64_t b, int64_t i, int64_t j) {
+  return &o->values[o->offset + b * o->strides[0] + i * o->strides[1] + j * o->strides[2]];
+}
+
+static void lay_out(rig *r, const problem *p, int which, operand *o) {
+  const arrangement *how = p->arrangement;
+  o->sizes[0] = p->sizes.batch;
+  o->sizes[1] = which == RIGHT ? p->sizes.depth : p->sizes.rows;
+  o->sizes[2] = which == LEFT ? p->sizes.depth : p->sizes.columns;
+  const int unit = p->is_transposed[which] ? 1 : 2, other = 3 - unit;
+  o->strides[unit] = 1;
+  o->strides[other] = o->sizes[unit] + (which == OUT ? 0 : how->padding);
+  const int64_t matrix = o->strides[other] * o->sizes[other] + (which == OUT ? 0 : how->gap);
+  o->strides[0] = o->sizes[0] == 1 || (which != OUT && which == how->shared) ? 0 : matrix;
+  o->offset = GUARD_ELEMENTS + how->offsets[which];
+  o->element_count = o->offset + o->sizes[0] * matrix + GUARD_ELEMENTS;
+  o->values = rig_heap(r, (size_t)o->element_count * sizeof *o->values);
+  for (int64_t at = 0; at < o->element_count; at++) o->values[at] = NAN;
+}
+
+static void fill_factor(const problem *p, int which, const operand *o) {
+  uint64_t state = (uint64_t)which;
+  for (int64_t b = 0; b < o->sizes[0]; b++)
+    for (int64_t i = 0; i < o->sizes[1]; i++)
+      for (int64_t j = 0; j < o->sizes[2]; j++) {
+        state = state * UINT64_C(6364136223846793005) + 1;
+        const int drawn = (int)((state >> 33) % 7) - 3;
+        *element_at(o, b, i, j) = p->element(p, which, drawn, which == LEFT ? j : i);
+      }
+}
+
+static void upload(rig *r, stream s, graft_dtype dtype, graft_access access, operand *o) {
+  const size_t element_bytes = dtypes[dtype].size_bytes;
+  const size_t offset_bytes = (size_t)o->offset * element_bytes;
+  o->buffer = buffer_allocate(r, s.device, (size_t)o->element_count * element_bytes);
+  uint8_t *bytes = rig_heap(r, o->buffer.size_bytes);
+  for (int64_t at = 0; at < o->element_count; at++)
+    encode(bytes + (size_t)at * element_bytes, dtype, o->values[at]);
+  buffer_queue_write(r, s, o->buffer, bytes);
+  o->tensor = (graft_tensor){.handle = o->buffer.handle,
+                             .offset_bytes = offset_bytes,
+                             .element_count = o->sizes[0] * o->sizes[1] * o->sizes[2],
+                             .sizes = o->sizes,
+                             .strides = o->strides,
+                             .rank = 3,
+                             .element_size_bytes = (uint32_t)element_bytes,
+                             .dtype = dtype,
+                             .access = access};
+  if (device_has(s.device, GRAFT_DEVICE_HOST_VISIBLE))
+    o->tensor.address = buffer_address(r, s.device, o->buffer) + offset_bytes;
+}
+
+static void multiply_on_host(const problem *p, const operand *o) {
+  for (int64_t b = 0; b < p->sizes.batch; b++)
+    for (int64_t i = 0; i < p->sizes.rows; i++)
+      for (int64_t j = 0; j < p->sizes.columns; j++) {
+        double sum = 0;
+        for (int64_t k = 0; k < p->sizes.depth; k++)
+          sum += *element_at(&o[LEFT], b, i, k) * *element_at(&o[RIGHT], b, k, j);
+        uint8_t rounded[sizeof sum];
+        encode(rounded, p->out_dtype, sum);
+        *element_at(&o[OUT], b, i, j) = decode(rounded, p->out_dtype);
+      }
+}
+
+static void expect_values(rig *r, stream s, const char *name, const operand *o) {
+  const uint8_t *bytes = pattern_download(r, s, o->buffer);
+  for (int64_t at = 0; at < o->element_count; at++) {
+    const double seen = decode(bytes + at * o->tensor.element_size_bytes, o->tensor.dtype);
+    if (seen != o->values[at] && !(isnan(seen) && isnan(o->values[at])))
+      rig_broken(r, "element %" PRId64 " from the start of %s is %.12g, not %.12g", at - o->offset,
+                 name, seen, o->values[at]);
+  }
+}
+
+static void check_product(rig *r, stream s, const problem *p) {
+  static const char *const names[] = {"the result", "the left factor", "the right factor"};
+  static const char *const precisions[] = {"highest", "high", "medium"};
+  rig_doing(r,
+            "%" PRId64 " of %" PRId64 " by %" PRId64 "%s times %" PRId64 " by %" PRId64
+            "%s, %s, %s into %s at the %s precision",
+            p->sizes.batch, p->sizes.rows, p->sizes.depth,
+            p->is_transposed[LEFT] ? " transposed" : "", p->sizes.depth, p->sizes.columns,
+            p->is_transposed[RIGHT] ? " transposed" : "", p->arrangement->name,
+            dtypes[p->dtype].name, dtypes[p->out_dtype].name, precisions[p->precision]);
+  const rig_holding *mark = r->holdings;
+  operand o[OPERAND_COUNT];
+  for (int i = 0; i < OPERAND_COUNT; i++) {
+    lay_out(r, p, i, &o[i]);
+    if (i != OUT) fill_factor(p, i, &o[i]);
+    upload(r, s, i == OUT ? p->out_dtype : p->dtype,
+           i == OUT ? GRAFT_ACCESS_WRITE : GRAFT_ACCESS_READ, &o[i]);
+  }
+  const graft_settings settings = {.struct_size = sizeof settings,
+                                   .matmul_precision = p->precision};
+  const graft_matmul request = {.struct_size = sizeof request,
+                                .device = s.device->impl,
+                                .stream = s.impl,
+                                .out = &o[OUT].tensor,
+                                .left = &o[LEFT].tensor,
+                                .right = &o[RIGHT].tensor,
+                                .settings = &settings,
+                                .scratch = scratch_begin(r, s, false)};
+  CALL(r, programs, matmul, &request);
+  scratch_end(r, request.scratch);
+  multiply_on_host(p, o);
+  for (int i = 0; i < OPERAND_COUNT; i++) expect_values(r, s, names[i], &o[i]);
+  rig_unwind(r, mark);
+}
+
+/* ------------------------------------------------------------------------ Clauses */
+
+#define FLOAT32 GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32)
+#define FLOAT64 GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64)
+#define NARROW (GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16))
+
+/* Calls `check` with each of these dtypes that the target takes, and each dtype of its result. */
+static void for_each_dtype(rig *r, graft_dtype_set wanted,
+                           void (*check)(rig *r, stream s, problem p)) {
+  const stream s = stream_start(r, 0);
+  const graft_target target = target_describe(r, s.device);
+  wanted &= (target.matmul_dtypes & ~NARROW) | target.narrow_matmul_dtypes;
+  wanted &= ~s.device->info.missing_dtypes;
+  if (!wanted) rig_not_applicable(r, "the target has no products of such factors");
+  for (graft_dtype dtype = 0; dtype < DTYPE_END; dtype++) {
+    if (!(wanted & GRAFT_DTYPE_BIT(dtype))) continue;
+    problem p = {.dtype = dtype, .out_dtype = dtype, .arrangement = &dense, .element = any_integer};
+    check(r, s, p);
+    p.out_dtype = GRAFT_DTYPE_FLOAT32;
+    if (NARROW & GRAFT_DTYPE_BIT(dtype)) check(r, s, p);
+  }
+}
+
+static void check_transposes(rig *r, stream s, problem p) {
+  for (int both = 0; both < 4; both++) {
+    p.is_transposed[LEFT] = both & 1;
+    p.is_transposed[RIGHT] = both & 2;
+    check_product(r, s, &p);
+  }
+}
+
+/* Libraries have other kernels for sizes that suit their tiles. */
+static void check_layouts(rig *r, stream s, problem p) {
+  static const product_sizes sizes[] = {
+      {1, 5, 7, 3}, {3, 17, 9, 33}, {2, 4, 6, 1}, {2, 1, 5, 4}, {2, 32, 64, 48}};
+  const arrangement arrangements[] = {
+      dense,
+      at_odd_offsets,
+      {.name = "with padded rows", .padding = 3},
+      {.name = "with gaps between matrices", .gap = 1},
+      {.name = "with one left matrix for all", .shared = LEFT},
+      {.name = "with one right matrix for all", .shared = RIGHT},
+  };
+  for (size_t i = 0; i < GRAFT_COUNT_OF(sizes); i++)
+    for (size_t j = 0; j < GRAFT_COUNT_OF(arrangements); j++) {
+      p.sizes = sizes[i];
+      p.arrangement = &arrangements[j];
+      check_transposes(r, s, p);
+    }
+}
+
+/* A library may compile its kernels at first use, so one clause for all could seem to hang. */
+void clause_products_float32(rig *r) { for_each_dtype(r, FLOAT32, check_layouts); }
+void clause_products_float64(rig *r) { for_each_dtype(r, FLOAT64, check_layouts); }
+void clause_products_narrow(rig *r) { for_each_dtype(r, NARROW, check_layouts); }
+
+static void check_large(rig *r, stream s, problem p) {
+  p.sizes = (product_sizes){2, 136, 130, 144};
+  p.arrangement = &at_odd_offsets;
+  check_transposes(r, s, p);
+}
+
+void clause_products_large(rig *r) { for_each_dtype(r, FLOAT32 | NARROW, check_large); }
+
+/* The sum climbs past the largest float16 for half of its terms, and comes down again. */
+static double up_and_down(const problem *p, int factor, int drawn, int64_t k) {
+  const int size = drawn < 0 ? -drawn : drawn + 1;
+  return factor == LEFT && 2 * k >= p->sizes.depth ? -size : size;
+}
+
+/* With so small a result, a library splits the sum. */
+static void check_sums(rig *r, stream s, problem p) {
+  p.sizes = (product_sizes){1, 8, 8, 32768};
+  p.element = up_and_down;
+  check_product(r, s, &p);
+}
+
+void clause_products_sums(rig *r) { for_each_dtype(r, NARROW, check_sums); }
+
+/* With more digits than the next narrower format has: TensorFloat-32, or for float64, float32. */
+static double fine_on_left(const problem *p, int factor, int drawn, int64_t k) {
+  const double unit = p->dtype == GRAFT_DTYPE_FLOAT32 ? 0x1p-12 : 0x1p-30;
+  return factor == LEFT ? drawn + unit : drawn;
+}
+
+static double fine_on_right(const problem *p, int factor, int drawn, int64_t k) {
+  return fine_on_left(p, factor == LEFT ? RIGHT : LEFT, drawn, k);
+}
+
+/* The highest precision comes last, so that a plugin which remembers an earlier one shows. */
+static void check_precisions(rig *r, stream s, problem p) {
+  p.sizes = (product_sizes){1, 128, 128, 128};
+  for (p.precision = GRAFT_PRECISION_MEDIUM; p.precision >= GRAFT_PRECISION_HIGHEST;
+       p.precision--) {
+    const bool may_round = p.precision != GRAFT_PRECISION_HIGHEST && p.dtype == GRAFT_DTYPE_FLOAT32;
+    p.element = may_round ? any_integer : fine_on_left;
+    check_product(r, s, &p);
+    p.element = fine_on_right;
+    if (!may_round) check_product(r, s, &p);
+  }
+}
+
+void clause_products_precision(rig *r) { for_each_dtype(r, FLOAT32 | FLOAT64, check_precisions); }
