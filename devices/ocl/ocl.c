@@ -5,10 +5,13 @@
 
 const graft_host *ocl_host;
 
-static graft_code code_of(cl_int error) {
+bool ocl_is_loss(cl_int error) {
   enum { CONTEXT_TERMINATED = -1121 }; /* Of cl_khr_terminate_context. */
-  if (error == CL_DEVICE_NOT_AVAILABLE || error == CONTEXT_TERMINATED)
-    return GRAFT_CODE_DEVICE_LOST;
+  return error == CL_DEVICE_NOT_AVAILABLE || error == CONTEXT_TERMINATED;
+}
+
+static graft_code code_of(cl_int error) {
+  if (ocl_is_loss(error)) return GRAFT_CODE_DEVICE_LOST;
   return error == CL_MEM_OBJECT_ALLOCATION_FAILURE ? GRAFT_CODE_OUT_OF_MEMORY : GRAFT_CODE_FAILED;
 }
 

@@ -30,6 +30,7 @@ typedef struct ocl_device {
 
   pthread_mutex_t lock; /* Guards the fields below, and each stream's commands. */
   struct ocl_stream *streams;
+  cl_int loss; /* The state of a command that has lost the device, or 0. */
 } ocl_device;
 
 typedef struct ocl_stream {
@@ -50,6 +51,9 @@ extern const graft_program_ops ocl_program_ops;
 
 /* NULL for CL_SUCCESS, else a status which says that `action` failed. */
 graft_status ocl_check(const ocl_device *device, cl_int error, const char *action);
+
+/* Whether the error says that the device is gone for good. */
+bool ocl_is_loss(cl_int error);
 
 graft_status ocl_options_load(const graft_option *options, size_t option_count);
 

@@ -179,6 +179,25 @@ static void reports_a_failed_command_once(void) {
   plugin->memory->free(device, handle);
 }
 
+static cl_int say_lost(cl_event event, cl_event_info name, size_t size, void *value, size_t *out) {
+  *(cl_int *)value = CL_DEVICE_NOT_AVAILABLE;
+  return CL_SUCCESS;
+}
+
+static void tells_each_wait_of_a_command_that_lost_the_device(void) {
+  void *handle = upload((float[COUNT]){0}, sizeof(float[COUNT]));
+  OK(launch(adder, stream, handle, 2, 0, 0));
+  const struct ocl_api real = cl;
+  cl.GetEventInfo = say_lost;
+  for (int wait = 0; wait < 2; wait++) {
+    graft_status status = plugin->streams->synchronize(device, stream);
+    GRAFT_EXPECT(harness_failed(status, GRAFT_CODE_DEVICE_LOST, "OpenCL error -2"));
+    cl = real;
+  }
+  GRAFT_EXPECT(harness_failed(harness_take_failure(), GRAFT_CODE_DEVICE_LOST, "aten::test"));
+  plugin->memory->free(device, handle);
+}
+
 static cl_int say_full(cl_command_queue queue) { return CL_OUT_OF_RESOURCES; }
 
 static void runs_out_of_memory_when_allocating(void) {
@@ -332,6 +351,7 @@ int main(int argc, char **argv) {
   GRAFT_EXPECT(target.matmul_dtypes || !getenv("CI"));
   if (target.matmul_dtypes && argc == 1) GRAFT_RUN(multiplies_matrices);
   GRAFT_RUN(keeps_products_past_32_bits_from_clblast);
+  GRAFT_RUN(tells_each_wait_of_a_command_that_lost_the_device);
   programs->release(device, adder);
   stop();
   GRAFT_EXPECT(harness_live_errors() == 0);

@@ -24,6 +24,7 @@ static void retire(ocl_stream *stream) {
   for (command *oldest; (oldest = stream->oldest);) {
     const cl_int state = state_of(oldest->event);
     if (state > CL_COMPLETE) return;
+    if (ocl_is_loss(state)) device->loss = state;
     ocl_host->fail_work(oldest->work, ocl_check(device, state, oldest->name));
     cl.ReleaseEvent(oldest->event);
     stream->oldest = oldest->next;
@@ -35,6 +36,7 @@ static void retire(ocl_stream *stream) {
 static graft_status report(ocl_device *device, cl_int error) {
   pthread_mutex_lock(&device->lock);
   for (ocl_stream *stream = device->streams; stream; stream = stream->next) retire(stream);
+  if (device->loss) error = device->loss;
   pthread_mutex_unlock(&device->lock);
   /* That error only repeats a command's own. */
   if (error == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) return NULL;

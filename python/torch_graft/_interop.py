@@ -41,7 +41,7 @@ def install() -> None:
     torch.from_dlpack = dlpack.from_dlpack = _keeping_the_device(dlpack.from_dlpack)
     # Newer PyTorch has a subclass that refuses all but these two, which it knows by identity.
     if wrapper := getattr(dlpack, "ReadOnlyTensorWrapper", None):
-        allowed = getattr(wrapper, _torch.DLPACK_METHODS, frozenset())
+        allowed: frozenset[Any] = getattr(wrapper, _torch.DLPACK_METHODS, frozenset())
         methods = {tensor.__dlpack__, tensor.__dlpack_device__}
         setattr(wrapper, _torch.DLPACK_METHODS, allowed | methods)
 
@@ -104,7 +104,7 @@ def _export(original: Callable[..., Any], tensor: torch.Tensor, **options: Any) 
 
     name = _capsule_name(capsule)
     address = _capsule_pointer(capsule, name) + _DEVICE_OFFSETS[name]
-    (ctypes.c_int32 * 2).from_address(address)[:] = offered
+    (ctypes.c_int32 * 2).from_address(address)[:] = list(offered)
     return capsule
 
 
