@@ -45,6 +45,7 @@ struct Operator {
   int64_t serial;  // Tells an op from an earlier one that had its name.
   bool is_pytorchs_own;
   bool is_elementwise;
+  bool convolves;
   bool is_data_dependent;
   bool is_out_form;
   bool writes_operands = false;
@@ -224,8 +225,15 @@ std::optional<c10::DispatchKey> composite_key_of(const c10::OperatorHandle &op);
 // Why no plugin may have a kernel for the op, or null.
 const char *kernel_refusal(const c10::OperatorHandle &op);
 
-// Reading the precision takes time, so without `may_multiply` it is left at the highest.
-const graft_settings *current_settings(bool may_multiply);
+// What a call may multiply, which decides how far its float32 factors may be rounded.
+struct Products {
+  bool are_possible = false;  // Reading the precision takes time, so otherwise it is the highest.
+  bool in_convolution = false, of_float16 = false;
+};
+
+bool is_convolution(const c10::OperatorName &name);
+
+const graft_settings *current_settings(Products products = {});
 
 Nondeterminism find_nondeterminism(const c10::OperatorName &name);
 

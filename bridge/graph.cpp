@@ -236,6 +236,9 @@ void Graph::finish(std::vector<int32_t> inputs, std::vector<Window> outputs) {
   inputs_ = std::move(inputs);
   outputs_ = std::move(outputs);
   is_written_ = written_cells();
+  for (const Step &step : steps_)
+    products_.in_convolution |= is_convolution(step.op.operator_name());
+  for (const Cell &cell : cells_) products_.of_float16 |= cell.dtype == at::kHalf;
   is_input_.resize(cells_.size());
   for (const int32_t cell : inputs_) is_input_[cell] = true;
   const auto on_device = std::find_if(cells_.begin(), cells_.end(), [](const Cell &cell) {
@@ -251,7 +254,7 @@ void Graph::finish(std::vector<int32_t> inputs, std::vector<Window> outputs) {
   for (size_t i = 0; i < steps_.size(); i++) ops[i] = describe(steps_[i], is_apart);
   description_ = {cells, ops, cells_.size(), steps_.size(),
                   dtype_of(c10::get_default_dtype_as_scalartype())};
-  current_replay(current_settings(false)->is_deterministic);
+  current_replay(current_settings()->is_deterministic);
 }
 
 std::shared_ptr<graft_replay> Graph::current_replay(bool is_deterministic) {
@@ -266,7 +269,7 @@ std::shared_ptr<graft_replay> Graph::current_replay(bool is_deterministic) {
 }
 
 size_t Graph::fused_count() {
-  return graft_replay_fused_count(current_replay(current_settings(false)->is_deterministic).get());
+  return graft_replay_fused_count(current_replay(current_settings()->is_deterministic).get());
 }
 
 std::string Graph::origin_of(int32_t cell) const {
@@ -439,7 +442,7 @@ std::vector<at::Tensor> Graph::run_as_work(std::vector<at::Tensor> inputs, at::T
 
 std::vector<at::Tensor> Graph::run_steps(std::vector<at::Tensor> inputs) {
   const PlainOps plain;
-  const graft_settings *settings = current_settings(true);
+  const graft_settings *settings = current_settings(products_);
   const auto replay = current_replay(settings->is_deterministic);
   for (const Step *step : nondeterministic_steps_) alert_if_deterministic(step->op);
   const bool goes_op_by_op = is_being_recorded() || overwrites_shared_memory(inputs);

@@ -71,6 +71,7 @@ class Graph {
   std::optional<c10::DeviceIndex> device_index_;      // Of its first cell on a device.
   std::vector<const Step *> nondeterministic_steps_;  // That a program may stand in for.
   std::unordered_set<int32_t> overwritten_;           // The inputs that a program may write.
+  Products products_{true};                           // One precision serves all steps.
 
   Arena arena_;
   graft_graph description_{};

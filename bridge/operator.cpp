@@ -135,6 +135,7 @@ Operator::Operator(const c10::OperatorHandle &op) : handle(op) {
   }
   is_random = generator_index || op.hasTag(at::Tag::nondeterministic_seeded);
 
+  convolves = is_convolution(op.operator_name());
   is_nondeterministic = find_nondeterminism(op.operator_name());
   detour = find_detour(op.operator_name());
   writes_partly = graft_op_writes_partly(graft_op_name(record));

@@ -152,6 +152,15 @@ c10::IValue own_result(const graft_value &value, const c10::Type &type,
   }
 }
 
+Products products_of(const Call &call) {
+  if (call.op.is_elementwise) return {};
+  const bool of_float16 =
+      std::any_of(call.args.begin(), call.args.end(), [](const c10::IValue &arg) {
+        return arg.isTensor() && arg.toTensor().scalar_type() == at::kHalf;
+      });
+  return {true, call.op.convolves, of_float16};
+}
+
 // Its `args` are null if some argument has no faithful form in C.
 C10_ALWAYS_INLINE graft_invocation invocation_of(const Call &call, bool is_for_rules_only,
                                                  graft_arena *arena) {
@@ -173,7 +182,7 @@ C10_ALWAYS_INLINE graft_invocation invocation_of(const Call &call, bool is_for_r
           dtype_of(default_dtype),
           is_for_rules_only,
           GRAFT_ROUTE_KERNEL,
-          current_settings(!call.op.is_elementwise)};
+          current_settings(products_of(call))};
 }
 
 // PyTorch rejects that for some ops. The CPU's kernel knows which.

@@ -23,20 +23,33 @@ bool takes_maxima(const c10::FunctionSchema &schema, Arguments args) {
   return argument(schema, args, "mode").toInt() == kMaxMode;
 }
 
+// The one getter for all devices raises once a program has used both of PyTorch's interfaces.
+graft_precision precision_of(Products products) {
+  using at::Float32Backend, at::Float32Op, at::Float32Precision;
+  const at::Context &context = at::globalContext();
+  const auto allows_tf32 = [&](Float32Op op) {
+    return context.float32Precision(Float32Backend::CUDA, op) == Float32Precision::TF32;
+  };
+  if (!allows_tf32(Float32Op::MATMUL) || (products.in_convolution && !allows_tf32(Float32Op::CONV)))
+    return GRAFT_PRECISION_HIGHEST;
+  // PyTorch lets neither of these be rounded to bfloat16. TensorFloat-32 holds a widened float16.
+  if (products.in_convolution || products.of_float16) return GRAFT_PRECISION_HIGH;
+  return context.float32Precision(Float32Backend::MKLDNN, Float32Op::MATMUL) ==
+                 Float32Precision::BF16
+             ? GRAFT_PRECISION_MEDIUM
+             : GRAFT_PRECISION_HIGH;
+}
+
 }  // namespace
 
-const graft_settings *current_settings(bool may_multiply) {
-  const at::Context &context = at::globalContext();
-  const auto setting = [&](at::Float32Backend library) {
-    return context.float32Precision(library, at::Float32Op::MATMUL);
-  };
-  // The one getter for all devices raises once a program has used both of PyTorch's interfaces.
-  graft_precision precision = GRAFT_PRECISION_HIGHEST;
-  if (may_multiply && setting(at::Float32Backend::CUDA) == at::Float32Precision::TF32)
-    precision = setting(at::Float32Backend::MKLDNN) == at::Float32Precision::BF16
-                    ? GRAFT_PRECISION_MEDIUM
-                    : GRAFT_PRECISION_HIGH;
-  return graft_settings_get(context.deterministicAlgorithms(), precision);
+bool is_convolution(const c10::OperatorName &name) {
+  return name.name.find("convolution") != std::string::npos;
+}
+
+const graft_settings *current_settings(Products products) {
+  return graft_settings_get(
+      at::globalContext().deterministicAlgorithms(),
+      products.are_possible ? precision_of(products) : GRAFT_PRECISION_HIGHEST);
 }
 
 // These are the calls that raise on CUDA, so that a program means the same on every accelerator.

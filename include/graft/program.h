@@ -106,8 +106,8 @@ typedef struct graft_target {
    * Default: all are kept until `close`. */
   uint64_t most_kernels;
 
-  /* Since ABI 1.1. The most groups of one launch. The host divides a larger grid among several.
-   * Default: no limit. */
+  /* Since ABI 1.1. The most groups of one launch. The host divides a larger grid among several. A
+   * plugin that lowers GRAFT_LANES leaves room for the groups that it adds. Default: no limit. */
   uint64_t most_groups;
 
   /* Since ABI 1.1, with a dialect. FLOAT16, BFLOAT16 or both: factors of these go to
