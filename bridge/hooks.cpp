@@ -11,7 +11,12 @@ namespace {
 class Hooks final : public at::PrivateUse1HooksInterface {
  public:
   bool isBuilt() const override { return true; }
-  bool isAvailable() const override { return deviceCount() > 0; }
+
+  // It starts no plugin that probes late: PyTorch 2.11 asks whenever it names the accelerator.
+  bool isAvailable() const override {
+    return !graft_backend_is_probed(backend) || deviceCount() > 0;
+  }
+
   c10::DeviceIndex deviceCount() const override { return guard_.deviceCount(); }
 
   bool hasPrimaryContext(c10::DeviceIndex index) const override {

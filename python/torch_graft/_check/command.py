@@ -76,6 +76,8 @@ def _prepare(options: argparse.Namespace) -> tuple[Description, str]:
     """Activates the device and imports the databases here, but opens it only in other processes."""
     torch.set_num_threads(1)  # OpenMP's threads would not survive a fork.
     warnings.simplefilter("ignore")  # The samples provoke hundreds.
+    # PyTorch's test helpers would start NVIDIA's driver here, and then no worker could use it.
+    mock.patch.multiple(torch.cuda, is_available=lambda: False, device_count=lambda: 0).start()
     candidate = _discovery.find(options.device)
 
     def probe() -> int:
