@@ -150,6 +150,14 @@ void graft_renderer_neutral(graft_renderer *renderer, const graft_node *total) {
   fputs(";\n", renderer->body);
 }
 
+/* A library's erf or tanh may stop just short of 1, as libclc's erf does. GELU multiplies that gap
+ * by its input, so gelu(-1e12) would be -30,000. Past these limits even a double rounds to 1. */
+static void write_saturation(graft_renderer *renderer, graft_primitive primitive, const char *x) {
+  if (primitive != GRAFT_PRIMITIVE_erf && primitive != GRAFT_PRIMITIVE_tanh) return;
+  const int limit = primitive == GRAFT_PRIMITIVE_erf ? 6 : 20;
+  fprintf(renderer->body, "%s > %d ? 1 : %s < -%d ? -1 : ", x, limit, x, limit);
+}
+
 static void write_arithmetic(graft_renderer *renderer, graft_primitive primitive, graft_dtype dtype,
                              const char *left, const char *right) {
   uint32_t own = graft_support_maths_for(primitive);
@@ -172,6 +180,7 @@ static void write_arithmetic(graft_renderer *renderer, graft_primitive primitive
       return;
     }
   }
+  write_saturation(renderer, primitive, left);
   const char *suffix = dtype == GRAFT_DTYPE_FLOAT32 ? renderer->target->dialect->float_suffix : "";
   for (const char *at = graft_primitive_pattern(primitive, dtype); *at; at++) {
     if (*at != '$')
