@@ -13,8 +13,8 @@ C_FILES := $(shell find include runtime contract bridge devices python examples 
 # Each environment has its own build folder.
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
-.PHONY: demo test test-check test-check-ocl launches libraries conformance versions packaging fuzz \
-        stress standin bench gpu gpu-offline setup lint clean not-installed
+.PHONY: demo test test-check test-check-ocl test-lanes lanes launches libraries conformance versions \
+        packaging fuzz stress standin bench gpu gpu-offline setup lint clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -30,7 +30,7 @@ JOBS ?= 2
 test: export OMP_WAIT_POLICY = PASSIVE
 test: setup
 	$(MAKE) --no-print-directory --output-sync --keep-going --jobs $(JOBS) \
-	    $(SUITES:%=test-%) test-check test-check-ocl
+	    $(SUITES:%=test-%) test-check test-check-ocl test-lanes
 
 test-check:
 	$(BIN)/graft check sim --quick
@@ -40,12 +40,36 @@ test-check-ocl:
 	$(BIN)/graft check ocl --quick --jobs 1 --dtype float32 \
 	    $(OCL_SAMPLE:%=--only ops/%)
 
+# One test for each kind of kernel that a GPU gets. Ordered scatters are in tests/threads.
+LANES_SAMPLE := \
+    programs/test_fusion.py::test_reductions_and_their_consumers_are_one_kernel \
+    programs/test_formulas.py::test_saturating_functions_reach_their_limits \
+    $(addprefix programs/test_semantics.py::test_, \
+        every_16_bit_float_converts_both_ways \
+        nan_and_infinity_propagate \
+        more_elements_than_32_bits_count \
+        an_index_out_of_range_touches_nothing_and_raises_once \
+        large_columns_are_reduced_and_transposed_to_their_ends \
+        updates_to_one_element_all_count \
+        new_sizes_and_numbers_compile_nothing \
+        random_bits_are_those_of_philox) \
+    $(foreach case,reduced shifted swap,compiled/test_graphs.py::test_writes_to_inputs[$(case)])
+test-lanes:
+	$(BIN)/python -m pytest $(LANES_SAMPLE:%='tests/%') --device ocl --options lanes=64
+
 test-compiled.sim: OPTIONS = programs=graphs
 test-threads.host test-products.watched: OPTIONS = programs=all
 test-threads.ocl: OPTIONS = lanes=64
 test-%:
 	$(BIN)/python -m pytest tests/$(basename $*) --device $(subst .,,$(suffix $*)) \
 	    --options '$(OPTIONS)' -m 'not sweep'
+
+# All that `make test` runs on ocl, with the schedule that GPUs get.
+lanes: export OMP_WAIT_POLICY = PASSIVE
+lanes: export GRAFT_OPTIONS = lanes=64
+lanes: setup
+	$(MAKE) --no-print-directory --output-sync --keep-going --jobs $(JOBS) OPTIONS=$(GRAFT_OPTIONS) \
+	    $(addprefix test-,$(filter %.ocl,$(SUITES))) test-check-ocl
 
 # Data-parallel training under torchrun and under spawn, on each device.
 launches: setup

@@ -11,7 +11,7 @@
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
-enum { SMALL_BUFFER_BYTES = 1 << 20, SMALL_GROUP = 8, SMALL_LOCAL_BYTES = 64 };
+enum { SMALL_BUFFER_BYTES = 1 << 20, SMALL_GROUP = 8, SMALL_LOCAL_BYTES = 64, MANY_UNITS = 132 };
 
 static bool has(const char *quirk) {
   const char *quirks = getenv("QUIRKS");
@@ -36,6 +36,7 @@ cl_int clGetDeviceInfo(cl_device_id id, cl_device_info name, size_t room, void *
   if (name == CL_DEVICE_PROFILE && is_embedded) return ANSWER_TEXT("EMBEDDED_PROFILE");
   if (name == CL_DEVICE_EXTENSIONS && has("int64")) return ANSWER_TEXT("cles_khr_int64");
   if (name == CL_DEVICE_TYPE && has("gpu")) return ANSWER(cl_device_type, CL_DEVICE_TYPE_GPU);
+  if (name == CL_DEVICE_MAX_COMPUTE_UNITS && has("many units")) return ANSWER(cl_uint, MANY_UNITS);
   if (name == CL_DEVICE_MAX_MEM_ALLOC_SIZE && has("small buffers"))
     return ANSWER(cl_ulong, SMALL_BUFFER_BYTES);
   if (name == CL_DEVICE_LOCAL_MEM_SIZE && has("small local memory"))
@@ -109,6 +110,11 @@ static const char inexact_prelude[] =
     "#undef sqrt\n"
     "#define sqrt skewed_sqrt\n";
 
+/* PoCL takes lanes and groups in rising order, which no GPU promises. Not for CLBlast's kernels. */
+static const char backwards_prelude[] =
+    "#define get_local_id(dim) (get_local_size(dim) - 1 - get_local_id(dim))\n"
+    "#define get_group_id(dim) (get_num_groups(dim) - 1 - get_group_id(dim))\n";
+
 /* Writes the source with each match of the pattern replaced, by a format that takes its 2 parts. */
 static void rewrite(FILE *out, const char *source, const char *pattern, const char *format) {
   regex_t compiled;
@@ -125,7 +131,7 @@ static void rewrite(FILE *out, const char *source, const char *pattern, const ch
 
 cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **sources,
                                      const size_t *lengths, cl_int *error) {
-  if (!has("inexact") && !has("short loops"))
+  if (!has("inexact") && !has("short loops") && !has("backwards"))
     return REAL(clCreateProgramWithSource)(context, count, sources, lengths, error);
   char *source;
   size_t length;
@@ -133,6 +139,8 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
   if (has("inexact")) {
     fputs(inexact_prelude, out);
     rewrite(out, *sources, "([(=] ?)([a-z0-9]+ / [a-z0-9]+)", "%.*sSKEW(%.*s)");
+  } else if (has("backwards")) {
+    fprintf(out, "%s%s", backwards_prelude, *sources);
   } else {
     rewrite(out, *sources, "(for \\([^;]*;)([^;]+);",
             "for (int turns = 0; !turns; turns = -1) %.*s (%.*s) && turns++ < 65535;");

@@ -79,6 +79,49 @@ def test_a_kernel_that_does_not_fit_is_made_smaller(on, limit):
     assert [run.stdout.split()[0] for run in runs] == ["True", "False"]
 
 
+def test_a_large_gpu_divides_long_rows_among_its_groups(on):
+    """On a CPU of a few cores, only a single row is reduced in two stages."""
+    source = """
+        x = whole(5, 70_001)
+        assert_same(lambda x: x.sum(1), x)
+        assert torch.ocl.program_stats()["launched"] > 1
+        assert_same(lambda x: x.sum(0), x.t().contiguous())
+        assert_same(lambda x: torch.stack(x.max(1)), x)
+
+        def normalised(images):
+            mean, variance = images.new_zeros(3), images.new_ones(3)
+            result = torch.nn.functional.batch_norm(images, mean, variance, training=True)
+            return result.float(), mean.float(), variance.float()
+
+        images = whole(64, 3, 33, 33) + 2
+        got, want = normalised(images.to("ocl")), normalised(images.double())
+        torch.testing.assert_close(got, want, check_device=False)
+        """
+    forked(source, **on("gpu, many units, backwards"))
+
+
+def test_no_result_depends_on_the_order_of_lanes_and_groups(on):
+    source = """
+        rows, table, updates = torch.arange(300) % 7, whole(7, 90), whole(300, 90)
+        copied = table.to("ocl").index_copy(0, rows.to("ocl"), updates.to("ocl")).cpu()
+        assert not torch.equal(copied, table.index_copy(0, rows, updates)), "the order is as ever"
+
+        def renormed(table, rows):
+            return torch.embedding_renorm_(table.clone(), rows, 1.0, 1.0)
+
+        got = renormed(table.to("ocl"), rows.to("ocl"))
+        torch.testing.assert_close(got.cpu(), renormed(table, rows))
+
+        def largest(table, places, updates):
+            return table.scatter_reduce(0, places, updates, "amax", include_self=False)
+
+        assert_same(largest, table, rows[:, None].repeat(1, 90), updates - 5)
+        torch.use_deterministic_algorithms(True)
+        assert_same(lambda x, i, new: x.index_copy(0, i, new), table, rows, updates)
+        """
+    forked(source, **on("gpu, backwards"))
+
+
 def test_division_and_roots_are_correctly_rounded_where_the_devices_are_not(on):
     source = """
         torch.manual_seed(0)
