@@ -1,5 +1,6 @@
 #include "kernel.h"
 
+#include "bools.h"
 #include "loss.h"
 #include "objects.h"
 #include "op_record.h"
@@ -308,6 +309,7 @@ static graft_status try_rows(graft_invocation *invocation, graft_value *results,
       return graft_operands_end(&run.operands, GRAFT_DECLINED);
     if (!status) status = make_results(&run, invocation);
     if (!status) status = graft_operands_prepare(&run.operands);
+    if (!status && binding->row->needs_plain_bools) status = graft_bools_normalize(&run.operands);
     if (!status) status = launch(&run);
     status = graft_operands_end(&run.operands, status);
   }

@@ -139,6 +139,7 @@ static graft_status insert(graft_backend *backend, batch *added) {
     entry *each = &added->entries[i];
     each->row.index = start + i;
     each->row.table_start = start;
+    each->row.needs_plain_bools = !added->kernels.abi_minor;
     bucket *home = bucket_of(table, &each->row.schema);
     each->next_in_bucket = home->newest;
     home->newest = table->entries[start + i] = each;

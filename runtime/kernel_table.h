@@ -30,7 +30,8 @@ typedef struct graft_row {
   const char *refusal; /* Why it is never run, or NULL. */
   graft_row_source source;
   size_t index;
-  size_t table_start; /* The index of the first row of its table. */
+  size_t table_start;     /* The index of the first row of its table. */
+  bool needs_plain_bools; /* It was built against ABI 1.0. See bools.h. */
 } graft_row;
 
 /* How the framework hears of new rows. Both are called with no lock held. */

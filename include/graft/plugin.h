@@ -412,11 +412,18 @@ typedef struct graft_kernel_ops {
   const graft_kernel *rows;
   size_t row_count;
   size_t row_size_bytes; /* sizeof(graft_kernel), so that rows can grow. */
+
+  /* Since 1.1. GRAFT_ABI_MINOR. With 0, the rows get no bool but 0 and 1, as 1.0 promised, for
+   * which the host downloads each operand of bools that they read. */
+  uint64_t abi_minor;
 } graft_kernel_ops;
 
 /* Initialises a graft_kernel_ops from an array of rows. */
-#define GRAFT_KERNEL_OPS(rows) \
-  { sizeof(graft_kernel_ops), (rows), sizeof(rows) / sizeof *(rows), sizeof *(rows) }
+#define GRAFT_KERNEL_OPS(rows)                                                       \
+  {                                                                                  \
+    sizeof(graft_kernel_ops), (rows), sizeof(rows) / sizeof *(rows), sizeof *(rows), \
+        GRAFT_ABI_MINOR                                                              \
+  }
 
 /* ---------------------------------------------------------------------------------- Step 4 */
 

@@ -313,7 +313,8 @@ static PyObject *make_plugin(PyObject *module, PyObject *args) {
   plugin->adapter = adapter;
   plugin->array = array;
   plugin->reuses_arrays = reuses_arrays;
-  plugin->kernels = (graft_kernel_ops){sizeof plugin->kernels, rows, count, sizeof *rows};
+  plugin->kernels =
+      (graft_kernel_ops){sizeof plugin->kernels, rows, count, sizeof *rows, GRAFT_ABI_MINOR};
   plugin->table = (graft_plugin){.struct_size = sizeof plugin->table,
                                  .abi_major = GRAFT_ABI_MAJOR,
                                  .abi_minor = GRAFT_ABI_MINOR,

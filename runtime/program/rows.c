@@ -74,7 +74,7 @@ static graft_status add_rows(graft_backend *backend) {
   graft_kernel *rows = GRAFT_ARENA_NEW(&backend->programs->arena, graft_kernel, count);
   if (!rows) return graft_status_no_memory();
   GRAFT_TRY(add_lowerings(backend, rows, &count));
-  const graft_kernel_ops kernels = {sizeof kernels, rows, count, sizeof *rows};
+  const graft_kernel_ops kernels = {sizeof kernels, rows, count, sizeof *rows, GRAFT_ABI_MINOR};
   return graft_kernel_table_add(
       backend, &kernels,
       &(graft_row_source){"Graft's programs", GRAFT_PRECEDENCE_LAST, GRAFT_ROUTE_PROGRAM, 0});

@@ -120,7 +120,8 @@ static void runs_a_newer_minor_version(void) {
       {mock_row(ADD, 0), {1, 2, 3}},
   };
   configure_everything();
-  mock.kernels = (graft_kernel_ops){0, &rows[0].row, GRAFT_COUNT_OF(rows), sizeof *rows};
+  mock.kernels =
+      (graft_kernel_ops){0, &rows[0].row, GRAFT_COUNT_OF(rows), sizeof *rows, GRAFT_ABI_MINOR};
   void *tables[] = {resize(&mock.memory, sizeof mock.memory, sizeof mock.memory + EXTRA),
                     resize(&mock.streams, sizeof mock.streams, sizeof mock.streams + EXTRA),
                     resize(&mock.kernels, sizeof mock.kernels, sizeof mock.kernels + EXTRA)};

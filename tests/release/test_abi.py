@@ -116,6 +116,31 @@ def test_a_plugin_of_all_five_steps_built_against_1_0(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+ODD_BOOLS = """
+    import torch_graft
+    torch_graft.load_addon({addon!r})
+    def odd(*values):
+        return torch.tensor(values, dtype=torch.uint8).to("sim").view(torch.bool)
+    def bytes_of(tensor):
+        return tensor.view(torch.uint8).tolist()
+    a, b = odd(9, 2, 0, 255, 1), odd(1, 1, 128, 1, 4, 1, 1, 0)
+    print(bytes_of(a[1:].logical_and(b[:4])), bytes_of(a[1:].logical_and(b[::2])), bytes_of(a))
+    a[1:4].bitwise_and_(b[:3])
+    print(bytes_of(a), bytes_of(odd(1, 0).logical_and(odd(1, 1))))
+    assert not torch.sim.route_counts()["fallback"]
+"""
+
+
+def test_a_kernel_built_against_1_0_gets_plain_bools(tmp_path):
+    def outputs(name, include):
+        addon = compile_plugin(ROOT / "tests/plugins/old_bools.c", tmp_path / name, include=include)
+        return forked(ODD_BOOLS.format(addon=str(addon)), GRAFT_DEVICE="sim").stdout.splitlines()
+
+    right = ["[1, 0, 1, 1] [1, 0, 1, 1] [9, 2, 0, 255, 1]", "[9, 1, 0, 1, 1] [1, 0]"]
+    assert outputs("old.so", FROZEN)[:2] == right
+    assert outputs("new.so", CURRENT)[0].startswith("[0, 0, 128, 1]")  # It gets the bytes.
+
+
 def with_headers_changed(folder, header, pattern, replacement):
     path = shutil.copytree(FROZEN / "graft", folder / "graft") / header
     text, count = re.subn(pattern, replacement, path.read_text(), flags=re.M)
