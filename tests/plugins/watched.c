@@ -22,11 +22,13 @@ static const graft_host *host;
 static const graft_plugin *inner;
 
 static uint32_t number_in(const char *variable, uint32_t otherwise) {
-  return getenv(variable) ? (uint32_t)atoi(getenv(variable)) : otherwise;
+  const char *text = getenv(variable);
+  return text ? (uint32_t)strtoul(text, NULL, 10) : otherwise;
 }
 
 static bool has_flaw(const char *name) {
-  return getenv("WATCHED_FLAW") && !strcmp(getenv("WATCHED_FLAW"), name);
+  const char *chosen = getenv("WATCHED_FLAW");
+  return chosen && !strcmp(chosen, name);
 }
 
 /* ------------------------------------------------------------------------ The record */
