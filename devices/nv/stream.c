@@ -3,13 +3,13 @@
 
 #include "nv/nv.h"
 
-/* Non-blocking, so that work on CUDA's default stream, such as PyTorch's, does not hold it up. */
+/* It takes turns with CUDA's default stream, where other libraries use our tensors unless told. */
 static graft_status create(void *device, bool urgent, void **out_stream) {
   int lowest = 0, highest = 0;
   CUstream stream = NULL;
   graft_status status = NV_CHECKED(device, CtxGetStreamPriorityRange, &lowest, &highest);
   if (!status)
-    status = NV_CHECKED(device, StreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING,
+    status = NV_CHECKED(device, StreamCreateWithPriority, &stream, CU_STREAM_DEFAULT,
                         urgent ? highest : lowest);
   *out_stream = stream;
   return status;
