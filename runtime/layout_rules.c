@@ -6,6 +6,7 @@
 
 #include "heap.h"
 
+/* A name that starts with a dot stands for that overload of every op. */
 static const graft_layout_rule rules[] = {
     {GRAFT_LAYOUT_ROW_MAJOR, "",
      "diag_embed glu_backward huber_loss_backward log_sigmoid_forward masked_fill.Scalar "
@@ -21,14 +22,23 @@ static const graft_layout_rule rules[] = {
      "div.Scalar_mode floor_divide fmod.Scalar hardswish_backward hardtanh_backward ldexp.Tensor "
      "logical_and logical_or logical_xor mish_backward mul.Scalar native_dropout_backward polar "
      "remainder.Scalar sub.Scalar"},
+    /* These differ only in dimensions of size 1, by which a later convolution chooses its layout.
+     */
+    {GRAFT_LAYOUT_ELEMENTWISE, "01",
+     ".n_scalar .other_scalar .self_scalar .x_scalar __lshift__.Scalar __lshift__.Tensor "
+     "__rshift__.Scalar __rshift__.Tensor bitwise_and.Scalar_Tensor "
+     "bitwise_left_shift.Scalar_Tensor bitwise_left_shift.Tensor_Scalar bitwise_or.Scalar_Tensor "
+     "bitwise_right_shift.Scalar_Tensor bitwise_right_shift.Tensor_Scalar "
+     "bitwise_xor.Scalar_Tensor copysign.Scalar remainder.Scalar_Tensor xlogy.Scalar_Other "
+     "xlogy.Scalar_Self"},
     {GRAFT_LAYOUT_ELEMENTWISE, "10", "rsub.Scalar rsub.Tensor"},
     {GRAFT_LAYOUT_ELEMENTWISE, "012", "where.self"},
 
     {GRAFT_LAYOUT_PRESERVED, "0",
      "_conj_physical _scaled_dot_product_fused_attention_overrideable binary_cross_entropy "
-     "empty_like flip full_like huber_loss index_fill.int_Scalar index_fill.int_Tensor "
-     "log_sigmoid_backward ones_like zeros_like"},
-    {GRAFT_LAYOUT_PRESERVED, "00", "native_dropout sort sort.stable"},
+     "deg2rad empty_like flip full_like hardtanh huber_loss index_fill.int_Scalar "
+     "index_fill.int_Tensor log_sigmoid_backward nan_to_num ones_like rad2deg zeros_like"},
+    {GRAFT_LAYOUT_PRESERVED, "00", "frexp.Tensor native_dropout sort sort.stable"},
     {GRAFT_LAYOUT_PRESERVED, "1", "binary_cross_entropy_backward"},
     {GRAFT_LAYOUT_PRESERVED, "123", "_scaled_dot_product_fused_attention_overrideable_backward"},
 
@@ -59,8 +69,10 @@ static bool has_word(const char *list, const char *word) {
 const graft_layout_rule *graft_layout_rule_find(const char *full_name) {
   static const char prefix[] = "aten::";
   if (strncmp(full_name, prefix, sizeof prefix - 1) != 0) return NULL;
+  const char *name = full_name + sizeof prefix - 1, *overload = strchr(name, '.');
   for (size_t i = 0; i < GRAFT_COUNT_OF(rules); i++)
-    if (has_word(rules[i].ops, full_name + sizeof prefix - 1)) return &rules[i];
+    if (has_word(rules[i].ops, name) || (overload && has_word(rules[i].ops, overload)))
+      return &rules[i];
   return NULL;
 }
 

@@ -1,5 +1,6 @@
 """Gives the device's fake tensors the strides of its real ones. See bridge/layouts.cpp."""
 
+import contextlib
 import functools
 import math
 import threading
@@ -15,6 +16,7 @@ RESAMPLING = (
     "_upsample_nearest_exact2d _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d "
     "upsample_bicubic2d upsample_trilinear3d"
 )
+WITH_FACTOR = ("addcdiv", "addcmul")
 
 
 class _Thread(threading.local):
@@ -59,6 +61,18 @@ def laid_out(tensor: Any, want: Geometry | None) -> Any:
     return packed.permute([order.index(d) for d in dims])
 
 
+def one_by_one(name: str, *args: Any, **keywords: Any) -> list[Any]:
+    """What the op `_foreach_<name>` does, on a device that has no kernel for it."""
+    single = getattr(torch, {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name))
+    count = next(len(arg) for arg in args if isinstance(arg, list | tuple))
+    results = []
+    for i in range(count):
+        operands = [arg[i] if isinstance(arg, list | tuple) else arg for arg in args]
+        factor = {"value": operands.pop()} if name in WITH_FACTOR and len(args) == 4 else {}
+        results.append(single(*operands, **factor, **keywords))
+    return results
+
+
 def _patch_fake_dispatch(name: str) -> None:
     original = _torch.FakeTensorMode.dispatch
 
@@ -72,11 +86,13 @@ def _patch_fake_dispatch(name: str) -> None:
             made = original(mode, op, types, args, kwargs)
         finally:
             _thread.is_in_shape_rule = False
-        results = made if isinstance(made, tuple) else (made,)
+        is_foreach = isinstance(made, list) and _is_aten(op) and _elementwise_foreach(op)
+        results = tuple(made) if is_foreach or isinstance(made, tuple) else (made,)
         device = getattr(results[0], "fake_device", None) if results else None
         if device is None or device.type != name or mode.propagate_real_tensors:
             return made
-        if not (layouts := _eager_layouts(op, args, kwargs or {}, results)):
+        find_layouts = _foreach_layouts if is_foreach else _eager_layouts
+        if not (layouts := find_layouts(op, args, kwargs or {}, results)):
             return made
 
         def restrided(result: Any, layout: Geometry | None) -> Any:
@@ -87,6 +103,8 @@ def _patch_fake_dispatch(name: str) -> None:
             return original(mode, empty, (), (result.shape, strides), options)
 
         results = tuple(map(restrided, results, layouts))
+        if is_foreach:
+            return list(results)
         return results if isinstance(made, tuple) else results[0]
 
     _torch.FakeTensorMode.dispatch = dispatch
@@ -174,6 +192,30 @@ def _eager_layouts(op: Any, args: Any, kwargs: Any, results: tuple[Any, ...]) ->
 
     layouts = devices.resume(op, stages.Stage.LAYOUTS, args, kwargs)
     return [layout and Geometry(*layout) for layout in layouts]
+
+
+@functools.cache
+def _elementwise_foreach(op: Any) -> str | None:
+    """The name of the op that it applies to each item."""
+    prefix, _, name = op.name().partition(".")[0].partition("_foreach_")
+    if prefix != "aten::" or not hasattr(torch, name) or not hasattr(torch.ops.aten, name):
+        return None
+    packet = getattr(torch.ops.aten, name)
+    overloads = (getattr(packet, overload) for overload in packet.overloads())
+    is_elementwise = any(torch.Tag.pointwise in each.tags for each in overloads)
+    return name if is_elementwise and name != "max" else None  # That one reduces.
+
+
+def _foreach_layouts(op: Any, args: Any, kwargs: Any, results: tuple[Any, ...]) -> Any:
+    """The shape rule goes by the first operand alone, where eagerly each item has its own op."""
+    name = _elementwise_foreach(op) or ""
+    leaves = _torch.tree_leaves((args, results))
+    with _torch.DisableTorchFunction():
+        with contextlib.suppress(_UnknownError):
+            if all(_is_row_major(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)):
+                return ()
+        operands = args[:3] if name in WITH_FACTOR else args
+        return [*map(geometry_of, one_by_one(name, *operands, **kwargs))]
 
 
 def _other_strides(result: Any, want: Geometry | None) -> list[Any] | None:

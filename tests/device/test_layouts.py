@@ -178,6 +178,31 @@ def test_the_trace_of_a_layer_agrees(dev, function, dynamic):
     assert traced(function, (x, y), dynamic=dynamic) == [_tracing.geometry_of(function(x, y))]
 
 
+ODD_LAYOUTS = {
+    "add": lambda x, y: torch._foreach_add([x, y], [y, x], alpha=2),
+    "mul": lambda x, y: torch._foreach_mul([x, y], [2, 3]),
+    "sin": lambda x, y: torch._foreach_sin([x, y]),
+    "maximum": lambda x, y: torch._foreach_maximum([x, y], 0.5),
+    "pow": lambda x, y: torch._foreach_pow(2.0, [x, y]),
+    "addcmul": lambda x, y: torch._foreach_addcmul([x], [y], [y], [2]),
+    "max": lambda x, y: torch._foreach_max([x, y]),
+    "hardtanh": lambda x, y: F.hardtanh(x),
+    "numbers": lambda x, y: (x.copysign(1), torch.xlogy(2, x), torch.special.zeta(x, 2)),
+    "shifts": lambda x, y: (x.long() << 1, x.long() >> y.long().abs()),
+    "like the input": lambda x, y: (x.deg2rad(), x.nan_to_num(), x.frexp()),
+}
+
+
+@pytest.mark.on("sim")
+@pytest.mark.parametrize("name", ODD_LAYOUTS)
+def test_the_trace_agrees_on_lists_and_on_dimensions_of_size_1(dev, name):
+    for sizes in (2, 4, 4, 6), (2, 1, 4, 6), (1, 4, 1, 6):
+        for layouts in LAYOUT_PAIRS:
+            inputs = [Mover(dev)(lay(noise(*sizes))) for lay in layouts]
+            want = [*map(_tracing.geometry_of, tree_leaves(ODD_LAYOUTS[name](*inputs)))]
+            assert traced(ODD_LAYOUTS[name], inputs) == want
+
+
 def test_a_random_slope_is_traced_as_it_runs(dev):
     function = functools.partial(F.rrelu, training=True)
     x = Mover(dev)(channels_last(noise(2, 3, 4, 5)))

@@ -55,7 +55,6 @@ def known() -> dict[OpOverload, Callable[..., Any]]:
         for op in (getattr(packet, overload) for overload in packet.overloads()):
             if not _torch.schema_of(op).is_mutable:
                 table[op] = functools.partial(_one_by_one, name)
-    table[aten._foreach_pow.ScalarAndTensor] = _powers_of
     return table
 
 
@@ -77,18 +76,7 @@ def _pad(tensor: torch.Tensor, widths: list[Any], value: Any = 0) -> Any:
     return tensor
 
 
-def _powers_of(base: Any, exponents: list[torch.Tensor]) -> Any:
-    return [torch.pow(base, exponent) for exponent in exponents]
-
-
-def _one_by_one(name: str, tensors: list[torch.Tensor], *rest: Any, **keywords: Any) -> Any:
-    has_factor = name in ("addcdiv", "addcmul") and len(rest) == 3
-    if has_factor and isinstance(rest[2], torch.Tensor):
+def _one_by_one(name: str, *args: Any, **keywords: Any) -> Any:
+    if name in _tracing.WITH_FACTOR and isinstance(args[-1], torch.Tensor):
         return NotImplemented
-    single = getattr(torch, {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name))
-    results = []
-    for i, tensor in enumerate(tensors):
-        others = [other[i] if isinstance(other, list | tuple) else other for other in rest]
-        factor = {"value": others.pop()} if has_factor else {}
-        results.append(single(tensor, *others, **factor, **keywords))
-    return results
+    return _tracing.one_by_one(name, *args, **keywords)
