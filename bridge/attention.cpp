@@ -57,7 +57,7 @@ SDPBackend choose_unfused(const Tensor &query, const Tensor &key, const Tensor &
   if (is_causal || !mask_fits(*mask, query, key)) return SDPBackend::math;
   // An older shape rule of that op's backward knows nothing of shared heads.
   const bool is_traced = query.key_set().has(c10::DispatchKey::Python);
-  if (TORCH_VERSION_MINOR < 16 && is_traced && key.sym_size(1) != query.sym_size(1))
+  if (is_traced && TORCH_VERSION_MINOR < 16 && key.sym_size(1) != query.sym_size(1))
     return SDPBackend::math;
   return SDPBackend::efficient_attention;
 }
