@@ -72,9 +72,8 @@ def resnet(depth: int, sizes: Sizes) -> Task:
     }[depth]
     if sizes == TINY:
         shape |= {"embedding_size": 8, "depths": [1, 1], "hidden_sizes": [16, 32]}
-    model = transformers.ResNetForImageClassification(
-        transformers.ResNetConfig(num_labels=1000, **shape)
-    )
+    shape |= {"num_labels": 1000}
+    model = transformers.ResNetForImageClassification(transformers.ResNetConfig(**shape))
     images = torch.randn(sizes.images, 3, sizes.side, sizes.side)
     labels = torch.randint(1000, (sizes.images,))
     return Task(
