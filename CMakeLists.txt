@@ -28,7 +28,7 @@ endif()
 if(GRAFT_BUILD_TESTS)
   enable_testing()
   add_library(graft_testing INTERFACE)
-  target_include_directories(graft_testing INTERFACE runtime)
+  target_include_directories(graft_testing INTERFACE .)
 endif()
 
 add_subdirectory(runtime)
@@ -61,7 +61,6 @@ if(SKBUILD)
   endif()
   # Any other bridge is compiled on the user's machine, against the PyTorch that is there.
   install(DIRECTORY bridge runtime DESTINATION torch_graft/src
-    FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h" PATTERN tests EXCLUDE PATTERN program EXCLUDE
-    PATTERN group EXCLUDE
-    PATTERN testing.h EXCLUDE)
+    FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h" PATTERN tests EXCLUDE PATTERN testing.h EXCLUDE)
+  install(FILES compiler/graph.h compiler/programs.h DESTINATION torch_graft/src/compiler)
 endif()

@@ -5,9 +5,9 @@ PYTHON ?= python3
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-SOURCES := $(shell find cmake include runtime contract bridge devices python -type f -not -path 'runtime/tests/*' \
+SOURCES := $(shell find cmake include runtime compiler contract bridge devices python -type f -not -path 'runtime/tests/*' \
                         -not -name '*.pyc') CMakeLists.txt pyproject.toml
-C_FILES := $(shell find include runtime contract bridge devices python examples tests benchmarks \
+C_FILES := $(shell find include runtime compiler contract bridge devices python examples tests benchmarks \
                         -name '*.[ch]' -o -name '*.cpp')
 
 # Each environment has its own build folder.
@@ -111,13 +111,13 @@ packaging: setup
 
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 60
-FUZZED := $(wildcard runtime/*.c runtime/group/*.c runtime/program/*.c) \
+FUZZED := $(filter-out runtime/tests/%,$(wildcard runtime/*/*.c compiler/*/*.c)) \
           $(addprefix devices/,common/cc.c common/identity.c common/processor.c common/settings.c \
                                pjrt/options.c sim/dtype.c sim/injection.c sim/options.c)
 fuzz: setup
 	@mkdir -p build/fuzz/corpus
 	$(FUZZ_CC) -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GNU_SOURCE \
-	    -Iinclude -Iruntime -Idevices -isystem $(firstword $(wildcard $(VENV)/lib/*/site-packages/xla_plugins/*/include)) \
+	    -I. -Iinclude -Idevices -isystem $(firstword $(wildcard $(VENV)/lib/*/site-packages/xla_plugins/*/include)) \
 	    tests/fuzz/parsers.c $(FUZZED) -o build/fuzz/parsers
 	build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=5 -max_len=512 -artifact_prefix=build/fuzz/ \
 	    build/fuzz/corpus tests/fuzz/seeds

@@ -12,7 +12,7 @@ from torch_graft import _bridge
 CLANG_TIDY = os.environ.get("CLANG_TIDY", "clang-tidy")  # PyTorch's headers need 16 or later.
 SITE = Path(sysconfig.get_path("platlib"))
 INCLUDES = ["-I.", "-Iinclude"]
-C_FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-Iruntime", "-Idevices", "-Idevices/common"]
+C_FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-Idevices", "-Idevices/common"]
 C_FLAGS += [
     '-DEMPTY_LIBRARY=""',
     '-DSIM_LIBRARY=""',

@@ -1,10 +1,10 @@
-// Shape rules, and the one layout of an op's results: see runtime/layout.h.
+// Shape rules, and the one layout of an op's results: see runtime/dispatch/layout.h.
 #pragma once
 
 #include "call.h"
 
 extern "C" {
-#include "runtime/layout.h"
+#include "runtime/dispatch/layout.h"
 }
 
 namespace graft {

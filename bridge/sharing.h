@@ -6,7 +6,7 @@
 #include "tensors.h"
 
 extern "C" {
-#include "runtime/sharing.h"
+#include "runtime/copy/sharing.h"
 }
 
 namespace graft {

@@ -9,13 +9,14 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   set(CMAKE_C_STANDARD 11)
 endif()
 
-set(reused arena.c fault.c loader.c options.c program/target.c schema.c status.c)
-list(TRANSFORM reused PREPEND ../runtime/)
+set(reused compiler/emit/target.c runtime/base/arena.c runtime/base/fault.c runtime/base/options.c
+  runtime/base/status.c runtime/device/loader.c runtime/dispatch/schema.c)
+list(TRANSFORM reused PREPEND ../)
 add_library(graft_contract_clauses OBJECT ${reused}
   ballast.c child.c clauses.c device.c dtype.c escape.c events.c kernels.c lag.c memory.c mm.c
   objects.c pattern.c products.c programs.c rig.c rows.c scratch.c services.c startup.c streams.c
   target.c threads.c trail.c transfers.c)
-target_include_directories(graft_contract_clauses PUBLIC ../runtime)
+target_include_directories(graft_contract_clauses PUBLIC ..)
 target_link_libraries(graft_contract_clauses PUBLIC graft_abi Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(graft_contract SHARED contract.c)

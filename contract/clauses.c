@@ -1,7 +1,7 @@
 #include "clauses.h"
 
 #include "escape.h"
-#include "options.h"
+#include "runtime/base/options.h"
 #include "services.h"
 
 typedef struct trial {

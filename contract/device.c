@@ -3,8 +3,8 @@
 
 #include "clauses.h"
 #include "pattern.h"
+#include "runtime/base/types.h"
 #include "services.h"
-#include "types.h"
 
 /* No clause could go on with invalid info, so device_open checks most of it. */
 void clause_device_info(rig *r) {

@@ -3,8 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "runtime/base/types.h"
 #include "services.h"
-#include "types.h"
 
 static void give_back_all(rig *r) {
   rig_doing(r, "the clean-up");

@@ -9,8 +9,8 @@
 #include <setjmp.h>
 
 #include "contract.h"
-#include "heap.h"
-#include "loader.h"
+#include "runtime/base/heap.h"
+#include "runtime/device/loader.h"
 #include "trail.h"
 
 typedef struct rig rig;

@@ -3,7 +3,7 @@
 #define CONTRACT_ROWS_H
 
 #include "rig.h"
-#include "schema.h"
+#include "runtime/dispatch/schema.h"
 
 typedef struct row {
   size_t index;

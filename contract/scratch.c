@@ -1,8 +1,8 @@
 #include "scratch.h"
 
 #include "pattern.h"
+#include "runtime/base/types.h"
 #include "services.h"
-#include "types.h"
 
 enum { GARBAGE = 0xFF }; /* NaN, in every floating dtype. */
 

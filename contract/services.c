@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "loader.h"
+#include "runtime/device/loader.h"
 
 typedef struct loan {
   struct loan *next;

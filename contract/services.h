@@ -2,7 +2,7 @@
 #ifndef CONTRACT_SERVICES_H
 #define CONTRACT_SERVICES_H
 
-#include "status.h"
+#include "runtime/base/status.h"
 
 extern const graft_host services_host;
 

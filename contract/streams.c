@@ -2,7 +2,7 @@
 #include "clauses.h"
 #include "lag.h"
 #include "pattern.h"
-#include "types.h"
+#include "runtime/base/types.h"
 
 /* Each step overwrites what the one before it used, and nothing waits until the end. */
 static void check_chain(rig *r, const ballast *load, host_kind kind, unsigned seed) {

@@ -3,7 +3,7 @@
 #include <stddef.h>
 
 #include "clauses.h"
-#include "program/target.h"
+#include "compiler/emit/target.h"
 #include "services.h"
 
 static graft_target describe_within(rig *r, const device *d, size_t struct_size) {

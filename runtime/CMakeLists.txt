@@ -1,5 +1,7 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c group/*.c program/*.c)
+file(GLOB sources CONFIGURE_DEPENDS */*.c ../compiler/*/*.c)
+list(FILTER sources EXCLUDE REGEX "/tests/[^/]*$")
 add_library(graft SHARED ${sources})
+target_include_directories(graft PUBLIC ..)
 target_link_libraries(graft PUBLIC graft_abi PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 
 # An op's path crosses many small files, and has to cost less than PyTorch's own.

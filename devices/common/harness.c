@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "testing.h"
+#include "runtime/base/testing.h"
 
 struct graft_error {
   graft_code code;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/harness.h"
-#include "testing.h"
+#include "runtime/base/testing.h"
 
 enum { GUARD = 0xA5 };
 

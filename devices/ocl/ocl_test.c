@@ -3,7 +3,7 @@
 
 #include "common/harness.h"
 #include "ocl/ocl.h"
-#include "testing.h"
+#include "runtime/base/testing.h"
 
 #define OK(call) GRAFT_EXPECT(succeeded(call))
 

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "common/harness.h"
-#include "testing.h"
+#include "runtime/base/testing.h"
 
 enum { ARENA_BYTES = 1 << 18, GUARD_BYTES = 16 };
 

@@ -45,7 +45,7 @@ def _file_name() -> str:
     build = (torch.__version__, torch.version.git_version, platform.machine(), _torch_flags())
     sizes = [(libraries / name).stat().st_size for name in ("libc10.so", "libtorch_cpu.so")]
     digest = hashlib.sha256(repr((build, sizes)).encode())
-    for source in (Path(__file__), *sorted([*SOURCES.glob("*/*"), *PACKAGE.glob("include/*/*")])):
+    for source in (Path(__file__), *sorted([*SOURCES.rglob("*.*"), *PACKAGE.glob("include/*/*")])):
         digest.update(source.read_bytes())
     return f"bridge-torch{torch.__version__}-{digest.hexdigest()[:16]}.so"
 

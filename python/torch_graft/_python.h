@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "runtime/backend.h"
+#include "runtime/backend/backend.h"
 
 typedef struct python_plugin python_plugin;
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "testing.h"
+#include "runtime/base/testing.h"
 
 graft_view view_make(graft_dtype dtype, int32_t rank, const int64_t *sizes,
                      const int64_t *strides) {

@@ -1,4 +1,4 @@
-#include "footprint.h"
+#include "runtime/device/footprint.h"
 
 #include "rig.h"
 

@@ -1,4 +1,4 @@
-#include "free_list.h"
+#include "runtime/memory/free_list.h"
 
 #include "rig.h"
 

@@ -1,18 +1,18 @@
 /* One rank of a group on `sim`, whose peers are played by the transport and the plugin: to each,
  * they all hold the same values. */
-#include "group.h"
-#include "failures.h"
+#include "runtime/collectives/group.h"
+#include "runtime/device/failures.h"
 
 #include <pthread.h>
 #include <unistd.h>
 
-#include "addon.h"
-#include "deferred.h"
-#include "fault.h"
-#include "group/header.h"
-#include "loader.h"
-#include "objects.h"
 #include "rig.h"
+#include "runtime/backend/addon.h"
+#include "runtime/base/fault.h"
+#include "runtime/collectives/header.h"
+#include "runtime/device/deferred.h"
+#include "runtime/device/loader.h"
+#include "runtime/device/objects.h"
 
 enum { RANKS = 2, THREADS = 4, ROUNDS = 50 };
 

@@ -1,10 +1,10 @@
 /* Rows that come and go, add-ons, and rehearsals. */
-#include "kernel_table.h"
+#include "runtime/dispatch/kernel_table.h"
 
 #include <pthread.h>
 
-#include "addon.h"
 #include "rig.h"
+#include "runtime/backend/addon.h"
 
 static graft_view x;
 static _Thread_local char tried[16];

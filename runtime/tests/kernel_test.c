@@ -1,5 +1,5 @@
-#include "kernel_table.h"
 #include "rig.h"
+#include "runtime/dispatch/kernel_table.h"
 
 static graft_view x;
 

@@ -1,9 +1,9 @@
-#include "loader.h"
+#include "runtime/device/loader.h"
 
 #include <unistd.h>
 
-#include "kernel_table.h"
 #include "rig.h"
+#include "runtime/dispatch/kernel_table.h"
 
 /* ------------------------------------------------------------------------ Files */
 

@@ -1,4 +1,4 @@
-#include "meter.h"
+#include "runtime/device/meter.h"
 
 #include "rig.h"
 

@@ -1,4 +1,4 @@
-#include "mirror.h"
+#include "runtime/copy/mirror.h"
 
 #include "rig.h"
 

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "allocator.h"
 #include "element.h"
-#include "objects.h"
 #include "rig.h"
-#include "stream.h"
+#include "runtime/device/objects.h"
+#include "runtime/device/stream.h"
+#include "runtime/memory/allocator.h"
 
 mock_state mock;
 

@@ -4,7 +4,7 @@
 #ifndef GRAFT_TESTS_MOCK_H
 #define GRAFT_TESTS_MOCK_H
 
-#include "view.h"
+#include "runtime/copy/view.h"
 
 enum {
   MOCK_VISIBLE = 1 << 0,

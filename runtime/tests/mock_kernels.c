@@ -4,8 +4,8 @@
 
 #include "element.h"
 #include "mock.h"
-#include "status.h"
-#include "testing.h"
+#include "runtime/base/status.h"
+#include "runtime/base/testing.h"
 
 static uint32_t flags_of(const graft_call *call) { return (uint32_t)(uintptr_t)call->user_data; }
 

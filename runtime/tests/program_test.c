@@ -2,11 +2,11 @@
  */
 #include <stdatomic.h>
 
-#include "graph.h"
-#include "program/executable.h"
-#include "program/formula.h"
+#include "compiler/exec/executable.h"
+#include "compiler/graph.h"
+#include "compiler/lang/formula.h"
 #include "rig.h"
-#include "settings.h"
+#include "runtime/base/settings.h"
 
 static atomic_int live_kernels;
 static int launches, products;

@@ -1,7 +1,7 @@
 #include "rig.h"
 
-#include "kernel_table.h"
-#include "op_record.h"
+#include "runtime/dispatch/kernel_table.h"
+#include "runtime/dispatch/op_record.h"
 
 rig_state rig;
 

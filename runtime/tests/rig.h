@@ -4,21 +4,21 @@
 
 #include <stdatomic.h>
 
-#include "allocator.h"
-#include "backend.h"
-#include "copy.h"
-#include "device.h"
 #include "element.h"
-#include "event.h"
-#include "heap.h"
-#include "kernel.h"
 #include "mock.h"
 #include "mock_kernels.h"
-#include "pinned.h"
-#include "races.h"
-#include "stream.h"
-#include "testing.h"
-#include "timeline.h"
+#include "runtime/backend/backend.h"
+#include "runtime/base/heap.h"
+#include "runtime/base/testing.h"
+#include "runtime/copy/copy.h"
+#include "runtime/device/device.h"
+#include "runtime/device/event.h"
+#include "runtime/device/races.h"
+#include "runtime/device/stream.h"
+#include "runtime/device/timeline.h"
+#include "runtime/dispatch/kernel.h"
+#include "runtime/memory/allocator.h"
+#include "runtime/memory/pinned.h"
 
 #define KIB UINT64_C(1024)
 #define MIB (KIB * KIB)

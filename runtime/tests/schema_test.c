@@ -1,4 +1,4 @@
-#include "schema.h"
+#include "runtime/dispatch/schema.h"
 
 #include "rig.h"
 

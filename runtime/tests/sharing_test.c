@@ -1,5 +1,5 @@
 /* Two buffers of one process stand for two processes: each has its own description of the file. */
-#include "sharing.h"
+#include "runtime/copy/sharing.h"
 
 #include "rig.h"
 

@@ -2,10 +2,10 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "deferred.h"
-#include "failures.h"
-#include "objects.h"
 #include "rig.h"
+#include "runtime/device/deferred.h"
+#include "runtime/device/failures.h"
+#include "runtime/device/objects.h"
 
 enum { THREAD_COUNT = 8, MOST_FLOATS = 300, ROWS = 200 };
 

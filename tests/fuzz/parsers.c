@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "options.h"
+#include "compiler/lang/formula.h"
 #include "pjrt/options.h"
-#include "program/formula.h"
-#include "schema.h"
+#include "runtime/base/options.h"
+#include "runtime/base/testing.h"
+#include "runtime/dispatch/schema.h"
 #include "sim/options.h"
-#include "testing.h"
 
 static const graft_host host = {.fail = graft_status_make, .discard = graft_status_free};
 const graft_host *pjrt_host = &host, *sim_host = &host;

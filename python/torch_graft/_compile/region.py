@@ -1,4 +1,4 @@
-"""A run of traced nodes, described as the runtime's graphs are: see runtime/graph.h."""
+"""A run of traced nodes, described as the runtime's graphs are: see compiler/graph.h."""
 
 import operator
 from collections.abc import Sequence

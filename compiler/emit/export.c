@@ -1,0 +1,257 @@
+/* Checks and random numbers are spelt out here, so that no plugin has to. */
+#include "compiler/emit/export.h"
+
+#include "runtime/base/heap.h"
+
+enum { MOST_FOR_RANDOM = 256, MOST_FOR_CHECK = 7 };
+
+typedef struct exporter {
+  graft_program *program;
+  graft_arena *arena;
+  graft_export *out;
+  int32_t *numbers;  /* By node. */
+  bool *is_in_float; /* By node: an integer from which a float is made. */
+  int32_t alarm;     /* The number of a failed check so far, or -1 before the first check. */
+  uint64_t check_count;
+  FILE *complaints;
+} exporter;
+
+static const graft_shape scalar = {0};
+
+static const void *kept(exporter *state, const void *items, int32_t count, size_t size_bytes) {
+  void *copy = graft_arena_take(state->arena, (size_t)count * size_bytes);
+  if (copy) return count ? memcpy(copy, items, (size_t)count * size_bytes) : copy;
+  state->program->is_out_of_memory = true;
+  return graft_program_fail(state->program, "the host is out of memory");
+}
+
+static graft_instruction *at(const exporter *state, int32_t number) {
+  return &state->out->instructions[number];
+}
+
+static int32_t add(exporter *state, const char *primitive, graft_dtype dtype,
+                   const graft_shape *shape, const int32_t *operands, int32_t operand_count) {
+  *at(state, state->out->instruction_count) =
+      (graft_instruction){primitive,     dtype,
+                          shape->rank,   kept(state, shape->sizes, shape->rank, sizeof(int64_t)),
+                          operand_count, kept(state, operands, operand_count, sizeof(int32_t)),
+                          .storage = -1, .word = -1};
+  return state->out->instruction_count++;
+}
+
+static int32_t add_constant(exporter *state, graft_dtype dtype, const graft_shape *shape,
+                            uint64_t bits) {
+  int32_t number = add(state, "constant", dtype, shape, NULL, 0);
+  at(state, number)->bits = bits;
+  return number;
+}
+
+static int32_t add_parameter(exporter *state, graft_dtype dtype, const graft_shape *shape,
+                             graft_word word) {
+  int32_t number = add(state, "parameter", dtype, shape, NULL, 0);
+  state->out->words[state->out->word_count] = word;
+  at(state, number)->word = state->out->word_count++;
+  return number;
+}
+
+/* ------------------------------------------------------------------------ Random numbers */
+
+/* Arithmetic on uint64 values of one shape. */
+typedef struct mixer {
+  exporter *state;
+  const graft_shape *shape;
+} mixer;
+
+static int32_t apply(const mixer *in, const char *primitive, int32_t left, int32_t right) {
+  return add(in->state, primitive, GRAFT_DTYPE_UINT64, in->shape, (int32_t[]){left, right}, 2);
+}
+
+static int32_t number_of(const mixer *in, uint64_t bits) {
+  return add_constant(in->state, GRAFT_DTYPE_UINT64, in->shape, bits);
+}
+
+/* The same Philox as in support.c, with each 32-bit word in a uint64. */
+static int32_t add_random(exporter *state, const graft_shape *shape, int32_t counter) {
+  const mixer *in = &(mixer){state, shape};
+  const graft_dtype wide = GRAFT_DTYPE_UINT64;
+  const int32_t low = number_of(in, UINT32_MAX), half = number_of(in, 32);
+  const int32_t given[] = {
+      add(state, "convert", wide, shape, &counter, 1),
+      add_parameter(state, wide, shape, (graft_word){.kind = GRAFT_WORD_OFFSET}),
+      add_parameter(state, wide, shape, (graft_word){.kind = GRAFT_WORD_SEED})};
+  int32_t lows[3], highs[3];
+  for (int i = 0; i < 3; i++) {
+    lows[i] = apply(in, "bit_and", given[i], low);
+    highs[i] = apply(in, "shift_right", given[i], half);
+  }
+  const int32_t factors[] = {number_of(in, 0xcd9e8d57), number_of(in, 0xd2511f53)};
+  const uint64_t key_steps[] = {0x9e3779b9, 0xbb67ae85};
+  const int32_t keys[] = {lows[2], highs[2]};
+  for (uint64_t turn = 0; turn < 10; turn++) {
+    const int32_t products[] = {apply(in, "mul", lows[1], factors[0]),
+                                apply(in, "mul", lows[0], factors[1])};
+    for (int i = 0; i < 2; i++) {
+      int32_t key = apply(in, "add", keys[i], number_of(in, turn * key_steps[i]));
+      int32_t mixed = apply(in, "bit_xor", apply(in, "shift_right", products[i], half), highs[i]);
+      lows[i] = apply(in, "bit_and", apply(in, "bit_xor", mixed, key), low);
+      highs[i] = apply(in, "bit_and", products[i], low);
+    }
+  }
+  return apply(in, "bit_or", apply(in, "shift_left", highs[0], half), lows[0]);
+}
+
+/* ------------------------------------------------------------------------ Checks */
+
+static void add_check(exporter *state, const graft_node *check) {
+  graft_complaints_write(state->complaints, check->origin, check->complaint);
+  const graft_node *condition = check->operands[1];
+  const graft_shape ones = graft_shape_reduced(&condition->shape, ~0U);
+  int32_t holds = state->numbers[condition->id];
+  if (graft_shape_count(&condition->shape) > 1) {
+    holds = add(state, "reduce", GRAFT_DTYPE_BOOL, &ones, &holds, 1);
+    at(state, holds)->combiner = "min";
+    at(state, holds)->dims = (1U << ones.rank) - 1;
+  }
+  holds = add(state, "view", GRAFT_DTYPE_BOOL, &scalar, &holds, 1);
+  const graft_dtype wide = GRAFT_DTYPE_UINT64;
+  if (state->alarm < 0) state->alarm = add_constant(state, wide, &scalar, UINT64_MAX);
+  const int32_t choice[] = {holds, state->alarm,
+                            add_constant(state, wide, &scalar, state->check_count++)};
+  state->alarm = add(state, "select", wide, &scalar, choice, 3);
+}
+
+/* ------------------------------------------------------------------------ Nodes */
+
+static uint64_t reach_bytes(const graft_node *node) {
+  int64_t last = node->layout.offset;
+  for (int32_t d = 0; d < node->shape.rank; d++)
+    if (node->layout.strides[d] > 0) last += (node->shape.sizes[d] - 1) * node->layout.strides[d];
+  return (uint64_t)(last + 1) * graft_dtype_size_bytes(node->dtype);
+}
+
+static void note_use(exporter *state, const graft_node *node) {
+  graft_slot_use *use = &state->out->slots[node->slot];
+  if (use->access && use->dtype != node->dtype)
+    graft_program_fail(state->program, "a tensor is used with two dtypes");
+  use->dtype = node->dtype;
+  const uint64_t reach = reach_bytes(node);
+  if (reach > use->reach_bytes) {
+    use->reach_bytes = reach;
+    use->access &= ~(graft_access)GRAFT_ACCESS_REPLACE;
+  }
+  const bool writes = node->primitive == GRAFT_PRIMITIVE_output;
+  use->access |= writes ? GRAFT_ACCESS_WRITE : GRAFT_ACCESS_READ;
+  /* An output writes no element twice. */
+  if (writes && use->reach_bytes ==
+                    (uint64_t)graft_shape_count(&node->shape) * graft_dtype_size_bytes(node->dtype))
+    use->access |= GRAFT_ACCESS_REPLACE;
+}
+
+static int32_t add_as_it_is(exporter *state, const graft_node *node) {
+  int32_t *operands =
+      graft_program_take(state->program, (size_t)node->operand_count, sizeof(int32_t));
+  if (state->program->failure) return 0;
+  for (int32_t i = 0; i < node->operand_count; i++)
+    operands[i] = state->numbers[node->operands[i]->id];
+  int32_t number = add(state, graft_primitive_name(node->primitive), node->dtype, &node->shape,
+                       operands, node->operand_count);
+  graft_instruction *made = at(state, number);
+  const bool has_slot =
+      node->primitive == GRAFT_PRIMITIVE_input || node->primitive == GRAFT_PRIMITIVE_output;
+  if (has_slot || graft_primitive_is_strided(node->primitive)) {
+    made->offset = node->layout.offset;
+    made->strides = kept(state, node->layout.strides, node->shape.rank, sizeof(int64_t));
+  }
+  if (has_slot) {
+    made->storage = node->slot;
+    note_use(state, node);
+  }
+  made->dims = node->mask;
+  if (graft_node_has_combiner(node)) made->combiner = graft_primitive_name(node->combiner);
+  return number;
+}
+
+/* The node's operand, which may still have to be broadcast. */
+static int32_t add_same(exporter *state, const graft_node *node) {
+  int32_t value = state->numbers[node->operands[0]->id];
+  if (graft_shape_equal(&node->shape, &node->operands[0]->shape)) return value;
+  const int32_t choice[] = {add_constant(state, GRAFT_DTYPE_BOOL, &node->shape, 1), value, value};
+  return add(state, "select", node->dtype, &node->shape, choice, 3);
+}
+
+static int32_t add_node(exporter *state, const graft_node *node) {
+  if (!graft_shape_count(&node->shape)) return add_constant(state, node->dtype, &node->shape, 0);
+  switch (node->primitive) {
+    case GRAFT_PRIMITIVE_check: add_check(state, node); return add_same(state, node);
+    case GRAFT_PRIMITIVE_keep: return add_same(state, node);
+    case GRAFT_PRIMITIVE_random:
+      return add_random(state, &node->shape, state->numbers[node->operands[0]->id]);
+    case GRAFT_PRIMITIVE_parameter:
+      /* A graph is planned for its numbers, so its compiler may know them. Floats it would merge,
+       * and lose the epsilon of 1 - p + 1e-8, or divide by them inexactly. */
+      if (!state->program->has_own_outputs || graft_dtype_is_floating(node->dtype) ||
+          state->is_in_float[node->id])
+        return add_parameter(state, node->dtype, &node->shape, (graft_word){.value = node->bits});
+      return add_constant(state, node->dtype, &node->shape, node->bits);
+    case GRAFT_PRIMITIVE_constant:
+      /* It would drop the addition of a zero that it knows, although -0 + 0 is 0. */
+      if (state->program->has_own_outputs && !node->bits &&
+          (graft_dtype_is_floating(node->dtype) || state->is_in_float[node->id]))
+        return add_parameter(state, node->dtype, &node->shape, (graft_word){.value = 0});
+      return add_constant(state, node->dtype, &node->shape, node->bits);
+    default: return add_as_it_is(state, node);
+  }
+}
+
+static void mark_as_in_float(exporter *state, const graft_node *node) {
+  const bool is_number = graft_dtype_is_integer(node->dtype) || !node->operand_count;
+  if (!is_number || state->is_in_float[node->id]) return;
+  state->is_in_float[node->id] = true;
+  for (int32_t i = 0; i < node->operand_count; i++) mark_as_in_float(state, node->operands[i]);
+}
+
+static void add_nodes(exporter *state, const bool *is_used) {
+  graft_program *program = state->program;
+  for (const graft_node *node = program->first; node; node = node->next)
+    if (is_used[node->id] && node->primitive == GRAFT_PRIMITIVE_convert &&
+        graft_dtype_is_floating(node->dtype))
+      mark_as_in_float(state, node->operands[0]);
+  for (const graft_node *node = program->first; node && !program->failure; node = node->next)
+    if (is_used[node->id]) state->numbers[node->id] = add_node(state, node);
+  if (state->alarm < 0 || program->failure) return;
+  graft_export *out = state->out;
+  at(state, add(state, "output", GRAFT_DTYPE_UINT64, &scalar, &state->alarm, 1))->storage =
+      out->slot_count;
+  out->slots[out->slot_count++] = (graft_slot_use){GRAFT_ACCESS_WRITE | GRAFT_ACCESS_REPLACE,
+                                                   GRAFT_DTYPE_UINT64, sizeof(uint64_t)};
+}
+
+graft_status graft_export_make(graft_program *program, graft_arena *arena, graft_export *out) {
+  *out = (graft_export){.slot_count = program->slot_count};
+  const bool *is_used = graft_program_find_used(program);
+  exporter state = {program,
+                    arena,
+                    out,
+                    graft_program_take(program, (size_t)program->node_count, sizeof(int32_t)),
+                    graft_program_take(program, (size_t)program->node_count, sizeof(bool)),
+                    .alarm = -1};
+  GRAFT_TRY(graft_program_status(program));
+  size_t most = 1, most_words = 0, slot_bytes = ((size_t)out->slot_count + 1) * sizeof *out->slots;
+  for (const graft_node *node = program->first; node; node = node->next) {
+    if (!is_used[node->id]) continue;
+    const bool is_random = node->primitive == GRAFT_PRIMITIVE_random;
+    most += is_random                                  ? MOST_FOR_RANDOM
+            : node->primitive == GRAFT_PRIMITIVE_check ? MOST_FOR_CHECK
+                                                       : 1;
+    most_words += is_random ? 2 : !node->operand_count;
+  }
+  out->instructions = GRAFT_ARENA_NEW(arena, graft_instruction, most);
+  out->words = GRAFT_ARENA_NEW(arena, graft_word, most_words);
+  out->slots = graft_arena_take(arena, slot_bytes);
+  if (!out->instructions || !out->words || !out->slots) return graft_status_no_memory();
+  state.complaints = open_memstream(&out->complaints.texts, &out->complaints.size_bytes);
+  if (!state.complaints) return graft_status_no_memory();
+  memset(out->slots, 0, slot_bytes);
+  add_nodes(&state, is_used);
+  return fclose(state.complaints) ? graft_status_no_memory() : graft_program_status(program);
+}

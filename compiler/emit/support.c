@@ -1,0 +1,103 @@
+#include "compiler/emit/support.h"
+
+static const graft_support_function functions[] = {
+    {GRAFT_SUPPORT_BITS32 | GRAFT_SUPPORT_RANK32 | GRAFT_SUPPORT_FLOAT16 | GRAFT_SUPPORT_BFLOAT16,
+     "float graft_float32(unsigned bits) {\n"
+     "  union { unsigned bits; float real; } both;\n"
+     "  both.bits = bits;\n"
+     "  return both.real;\n"},
+    {GRAFT_SUPPORT_BITS32 | GRAFT_SUPPORT_RANK32 | GRAFT_SUPPORT_FLOAT16 | GRAFT_SUPPORT_BFLOAT16,
+     "unsigned graft_bits32(float real) {\n"
+     "  union { unsigned bits; float real; } both;\n"
+     "  both.real = real;\n"
+     "  return both.bits;\n"},
+    {GRAFT_SUPPORT_BITS64 | GRAFT_SUPPORT_RANK64,
+     "double graft_float64(graft_uint64 bits) {\n"
+     "  union { graft_uint64 bits; double real; } both;\n"
+     "  both.bits = bits;\n"
+     "  return both.real;\n"},
+    {GRAFT_SUPPORT_BITS64 | GRAFT_SUPPORT_RANK64,
+     "graft_uint64 graft_bits64(double real) {\n"
+     "  union { graft_uint64 bits; double real; } both;\n"
+     "  both.real = real;\n"
+     "  return both.bits;\n"},
+    {GRAFT_SUPPORT_RANK32,
+     "int graft_rank32(float real, int is_nan_lowest) {\n"
+     "  int bits = real == real ? (int)graft_bits32(real) : is_nan_lowest ? -1 : 0x7fc00000;\n"
+     "  return bits ^ (bits >> 31 & 0x7fffffff);\n"},
+    {GRAFT_SUPPORT_RANK32,
+     "float graft_unrank32(int rank) {\n"
+     "  int bits = rank ^ (rank >> 31 & 0x7fffffff);\n"
+     "  return graft_float32((unsigned)(bits == -1 ? 0x7fc00000 : bits));\n"},
+    {GRAFT_SUPPORT_RANK64,
+     "graft_int64 graft_rank64(double real, int is_nan_lowest) {\n"
+     "  graft_int64 nan = is_nan_lowest ? -1 : 0x7ff8000000000000;\n"
+     "  graft_int64 bits = real == real ? (graft_int64)graft_bits64(real) : nan;\n"
+     "  return bits ^ (bits >> 63 & 0x7fffffffffffffff);\n"},
+    {GRAFT_SUPPORT_RANK64,
+     "double graft_unrank64(graft_int64 rank) {\n"
+     "  graft_int64 bits = rank ^ (rank >> 63 & 0x7fffffffffffffff);\n"
+     "  return graft_float64((graft_uint64)(bits == -1 ? 0x7ff8000000000000 : bits));\n"},
+    {GRAFT_SUPPORT_FLOAT16,
+     "float graft_from_float16(unsigned bits) {\n"
+     "  unsigned size = bits & 0x7fffu, wide = (size << 13) + 0x38000000u;\n"
+     "  if (size >= 0x7c00u) wide |= 0x7f800000u;\n"
+     "  if (size < 0x400u) wide = graft_bits32((float)size * 5.9604644775390625e-8f);\n"
+     "  return graft_float32((bits & 0x8000u) << 16 | wide);\n"},
+    /* Adding 0.5 leaves a tiny value rounded to multiples of 2^-24, as a subnormal is. */
+    {GRAFT_SUPPORT_FLOAT16,
+     "unsigned graft_to_float16(float real) {\n"
+     "  unsigned bits = graft_bits32(real), size = bits & 0x7fffffffu;\n"
+     "  unsigned narrow = (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;\n"
+     "  if (size < 0x38800000u) narrow = graft_bits32(graft_float32(size) + 0.5f) - 0x3f000000u;\n"
+     "  if (size >= 0x477ff000u) narrow = size > 0x7f800000u ? 0x7e00u : 0x7c00u;\n"
+     "  return (bits >> 16 & 0x8000u) | narrow;\n"},
+    {GRAFT_SUPPORT_BFLOAT16,
+     "float graft_from_bfloat16(unsigned bits) {\n"
+     "  return graft_float32(bits << 16);\n"},
+    {GRAFT_SUPPORT_BFLOAT16,
+     "unsigned graft_to_bfloat16(float real) {\n"
+     "  unsigned bits = graft_bits32(real);\n"
+     "  return real != real ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;\n"},
+    /* Philox 4x32-10, by Salmon, Moraes, Dror and Shaw (2011). */
+    {GRAFT_SUPPORT_RANDOM,
+     "graft_uint64 graft_random(graft_uint64 seed, graft_uint64 offset, graft_uint64 count) {\n"
+     "  unsigned a = (unsigned)count, b = (unsigned)(count >> 32);\n"
+     "  unsigned c = (unsigned)offset, d = (unsigned)(offset >> 32);\n"
+     "  for (unsigned turn = 0; turn < 10; turn++) {\n"
+     "    graft_uint64 left = (graft_uint64)a * 0xd2511f53u, right = (graft_uint64)c * "
+     "0xcd9e8d57u;\n"
+     "    a = (unsigned)(right >> 32) ^ b ^ ((unsigned)seed + turn * 0x9e3779b9u);\n"
+     "    c = (unsigned)(left >> 32) ^ d ^ ((unsigned)(seed >> 32) + turn * 0xbb67ae85u);\n"
+     "    b = (unsigned)right;\n"
+     "    d = (unsigned)left;\n"
+     "  }\n"
+     "  return (graft_uint64)b << 32 | a;\n"},
+    {0},
+};
+
+static void write_wanted(const graft_dialect *dialect, const graft_support_function *table,
+                         uint32_t wanted, FILE *file) {
+  for (const graft_support_function *row = table; row->text; row++)
+    if (row->serves & wanted) fprintf(file, "%s %s}\n", dialect->function, row->text);
+}
+
+void graft_support_write(const graft_dialect *dialect, uint32_t wanted, FILE *file) {
+  fprintf(file, "%s\ntypedef %s graft_int64;\ntypedef unsigned %s graft_uint64;\n",
+          dialect->prelude, dialect->int64, dialect->int64);
+  write_wanted(dialect, functions, wanted, file);
+  if (wanted >= GRAFT_SUPPORT_EXP) fprintf(file, "#define FMA %s\n", dialect->multiply_add);
+  write_wanted(dialect, graft_support_maths, wanted, file);
+}
+
+const char *graft_support_type(graft_dtype dtype) {
+  if (graft_dtype_family(dtype) == GRAFT_FAMILY_REAL)
+    return dtype == GRAFT_DTYPE_FLOAT32 ? "float" : "double";
+  bool is_signed = graft_dtype_family(dtype) == GRAFT_FAMILY_SIGNED;
+  switch (graft_dtype_size_bytes(dtype)) {
+    case 1: return is_signed ? "signed char" : "unsigned char";
+    case 2: return is_signed ? "short" : "unsigned short";
+    case 4: return is_signed ? "int" : "unsigned";
+    default: return is_signed ? "graft_int64" : "graft_uint64";
+  }
+}

@@ -1,0 +1,50 @@
+#include "compiler/emit/target.h"
+
+#include "runtime/base/heap.h"
+#include "runtime/base/status.h"
+
+enum { LEAST_ARGUMENT_BYTES = 1024 };
+
+void graft_dialect_fill_in(graft_dialect *dialect) {
+  if (!dialect->function) dialect->function = "static inline";
+  if (!dialect->int64) dialect->int64 = "long long";
+  if (!dialect->float_suffix) dialect->float_suffix = "f";
+  const char **texts[] = {&dialect->prelude,
+                          &dialect->kernel,
+                          &dialect->global,
+                          &dialect->group_index,
+                          &dialect->lane_index,
+                          &dialect->shared,
+                          &dialect->barrier,
+                          &dialect->vector_loop,
+                          &dialect->vector_total,
+                          &dialect->multiply_add,
+                          &dialect->compare_and_swap32,
+                          &dialect->compare_and_swap64};
+  for (size_t i = 0; i < GRAFT_COUNT_OF(texts); i++)
+    if (!*texts[i]) *texts[i] = "";
+}
+
+graft_status graft_target_complete(graft_target *target, const graft_program_ops *ops) {
+  const graft_dialect *dialect = target->dialect;
+  if (!target->lanes) target->lanes = 1;
+  if (target->lanes & (target->lanes - 1))
+    return graft_status_make(GRAFT_CODE_INVALID, "its lanes, %u, are no power of two",
+                             target->lanes);
+  if (target->lanes > 1 &&
+      !(*dialect->group_index && *dialect->lane_index && *dialect->shared && *dialect->barrier))
+    return graft_status_make(
+        GRAFT_CODE_INVALID,
+        "it has several lanes, so its dialect needs group_index, lane_index, shared and barrier");
+  if (target->matmul_dtypes && !ops->matmul)
+    return graft_status_make(GRAFT_CODE_INVALID, "it has matmul_dtypes but no matmul");
+  if (target->narrow_matmul_dtypes &
+      ~(GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16)))
+    return graft_status_make(GRAFT_CODE_INVALID,
+                             "its narrow_matmul_dtypes has more than float16 and bfloat16");
+  if (target->narrow_matmul_dtypes && !ops->matmul)
+    return graft_status_make(GRAFT_CODE_INVALID, "it has narrow_matmul_dtypes but no matmul");
+  if (!target->busy_groups) target->busy_groups = 1;
+  if (!target->argument_bytes) target->argument_bytes = LEAST_ARGUMENT_BYTES;
+  return NULL;
+}

@@ -1,0 +1,200 @@
+/* Runs one op as a program, and keeps the executable for the next call of that signature. A call
+ * with other sizes or numbers is lowered again, but finds its kernels compiled. */
+#include "compiler/exec/eager.h"
+
+#include "compiler/exec/compiler.h"
+#include "compiler/exec/executable.h"
+#include "runtime/device/objects.h"
+#include "runtime/dispatch/binding.h"
+#include "runtime/dispatch/kernel.h"
+#include "runtime/dispatch/signature.h"
+
+typedef struct graft_kept_executable {
+  graft_executable *executable; /* NULL if the call is declined. */
+  size_t length;
+  int64_t words[]; /* The key's, and after them the stage's findings. */
+} kept_executable;
+
+static void release_kept(kept_executable *kept) {
+  if (kept) graft_executable_release(kept->executable);
+  free(kept);
+}
+
+void graft_eager_forget(graft_programs *programs) {
+  for (size_t set = 0; set < GRAFT_EXECUTABLE_SETS; set++)
+    for (size_t way = 0; way < GRAFT_EXECUTABLE_WAYS; way++) release_kept(programs->kept[set][way]);
+}
+
+static bool look_up(graft_programs *programs, kept_executable **set, const graft_signature *key,
+                    const graft_stage *stage, graft_executable **out_executable) {
+  bool is_found = false;
+  pthread_mutex_lock(&programs->mutex);
+  for (size_t way = 0; !is_found && way < GRAFT_EXECUTABLE_WAYS; way++) {
+    is_found = set[way] && set[way]->length == key->length &&
+               !memcmp(set[way]->words, key->words, key->length * sizeof *key->words);
+    if (!is_found || !set[way]->executable) continue;
+    *out_executable = graft_executable_retain(set[way]->executable);
+    if (stage->findings)
+      memcpy(stage->findings, set[way]->words + key->length, stage->findings_bytes);
+  }
+  pthread_mutex_unlock(&programs->mutex);
+  return is_found;
+}
+
+static void keep(graft_programs *programs, kept_executable **set, const graft_signature *key,
+                 const graft_stage *stage, graft_executable *executable) {
+  kept_executable *added = graft_heap_resize(
+      NULL, sizeof *added + key->length * sizeof *key->words + stage->findings_bytes);
+  if (!added) return;
+  added->executable = executable ? graft_executable_retain(executable) : NULL;
+  added->length = key->length;
+  memcpy(added->words, key->words, key->length * sizeof *key->words);
+  if (executable && stage->findings)
+    memcpy(added->words + key->length, stage->findings, stage->findings_bytes);
+  pthread_mutex_lock(&programs->mutex);
+  kept_executable *evicted = set[GRAFT_EXECUTABLE_WAYS - 1];
+  memmove(set + 1, set, (GRAFT_EXECUTABLE_WAYS - 1) * sizeof(kept_executable *));
+  set[0] = added;
+  pthread_mutex_unlock(&programs->mutex);
+  release_kept(evicted);
+}
+
+/* Counts the tensors, and lists them if there is a list. */
+static size_t find_tensors(const graft_value *values, size_t count,
+                           const graft_tensor **out_tensors) {
+  size_t found = 0;
+  for (const graft_value *value = values; value < values + count; value++) {
+    if (value->kind == GRAFT_KIND_TENSOR && out_tensors) out_tensors[found] = value->tensor;
+    found += value->kind == GRAFT_KIND_TENSOR;
+    if (value->kind == GRAFT_KIND_LIST)
+      found += find_tensors(value->items, value->count, out_tensors ? out_tensors + found : NULL);
+  }
+  return found;
+}
+
+/* Each tensor of the arguments and then the results has a slot, in order. */
+typedef struct slots {
+  graft_program *program;
+  const graft_tensor **tensors;
+  int32_t read_count;
+} slots;
+
+static const graft_tensor **list_tensors(const graft_call *call, const graft_stage *stage,
+                                         graft_arena *arena) {
+  size_t arg_count = find_tensors(call->args, call->arg_count, NULL);
+  const graft_tensor **tensors =
+      GRAFT_ARENA_NEW(arena, const graft_tensor *, arg_count + stage->result_count);
+  if (!tensors) return NULL;
+  find_tensors(call->args, call->arg_count, tensors);
+  find_tensors(stage->results, stage->result_count, tensors + arg_count);
+  return tensors;
+}
+
+static graft_expr read_slot(void *context, const graft_tensor *tensor) {
+  slots *bound = context;
+  return graft_build_input(bound->program, bound->read_count++, tensor);
+}
+
+static void write_slot(void *context, const graft_tensor *tensor, graft_expr value) {
+  const slots *bound = context;
+  int32_t slot = 0;
+  while (bound->tensors[slot] != tensor) slot++;
+  graft_build_output(bound->program,
+                     graft_node_like(bound->program, GRAFT_PRIMITIVE_output, slot, tensor), value);
+}
+
+static void lower(graft_program *program, const graft_lowering *lowering,
+                  const graft_lowered_call *call, const graft_stage *stage) {
+  switch (stage->kind) {
+    case GRAFT_STAGE_FORMULA: graft_lower(program, lowering, call); break;
+    case GRAFT_STAGE_SHAPES: graft_lower_shapes(program, lowering, call, stage->findings); break;
+    case GRAFT_STAGE_COUNTS:
+      *(int32_t *)stage->findings = graft_lower_counts(program, lowering, call);
+      break;
+  }
+}
+
+static graft_status make(graft_device *device, const graft_call *call, const graft_stage *stage,
+                         const graft_tensor **tensors, graft_dtype common_dtype,
+                         graft_executable **out_executable) {
+  const graft_lowering *lowering = call->user_data;
+  FILE *log = device->backend->programs->prints ? stderr : NULL;
+  graft_arena arena;
+  graft_arena_init(&arena);
+  graft_program program = {&arena, graft_compiler_abilities(device->compiler), .name = call->name,
+                           .is_deterministic = call->settings->is_deterministic};
+  lower(&program, lowering,
+        &(graft_lowered_call){&graft_kernel_binding(call)->row->schema, call->args, stage->results,
+                              common_dtype, read_slot, write_slot, &(slots){&program, tensors, 0},
+                              stage->counts},
+        stage);
+  if (stage->kind == GRAFT_STAGE_SHAPES && !program.failure) log = NULL; /* It computes nothing. */
+  if (log) fprintf(log, "/* %s */\n", call->name);
+  if (log && !program.failure) graft_program_print(&program, log);
+  graft_status status = graft_program_status(&program);
+  if (!status)
+    status = graft_executable_create(device, &program, !lowering->is_unfused, log, out_executable);
+  if (log && status == GRAFT_DECLINED)
+    fprintf(log, "declined: %s\n",
+            program.failure ? program.failure : "a kernel has too many arguments");
+  graft_arena_release(&arena);
+  GRAFT_TRY(status);
+  status = graft_executables_build(device, out_executable, 1);
+  if (status) {
+    graft_executable_release(*out_executable);
+    *out_executable = NULL;
+  }
+  return status;
+}
+
+static void put_call(graft_signature *key, const graft_call *call, const graft_stage *stage) {
+  for (size_t i = 0; i < call->arg_count; i++) graft_signature_put_value(key, &call->args[i], true);
+  for (size_t i = 0; i < stage->result_count; i++)
+    graft_signature_put_value(key, &stage->results[i], true);
+  for (int32_t i = 0; stage->counts && i < stage->counts->length; i++)
+    graft_signature_put(key, stage->counts->values[i]);
+}
+
+graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *stage) {
+  const graft_invocation *invocation = graft_kernel_invocation(call);
+  const graft_binding *binding = graft_kernel_binding(call);
+  const graft_lowering *lowering = call->user_data;
+  graft_device *device = invocation->stream->device;
+  graft_programs *programs = device->backend->programs;
+  const graft_tensor **tensors = list_tensors(call, stage, invocation->arena);
+  if (!tensors) return graft_status_no_memory();
+  graft_dtype common_dtype =
+      lowering->inputs == GRAFT_IN_COMMON
+          ? graft_lowering_common_dtype(&binding->row->schema, invocation->args,
+                                        binding->input_count, invocation->default_dtype)
+          : GRAFT_DTYPE_UNKNOWN;
+  graft_signature key;
+  key.length = 0;
+  graft_signature_put(&key, (int64_t)binding->row->index << 18 | (int64_t)stage->kind << 16 |
+                                device->index << 8 | common_dtype);
+  graft_signature_put(&key, call->settings->is_deterministic);
+  put_call(&key, call, stage);
+
+  bool has_key = key.length <= GRAFT_LONGEST_SIGNATURE_WORDS;
+  kept_executable **set =
+      programs->kept[has_key ? graft_signature_hash(&key) % GRAFT_EXECUTABLE_SETS : 0];
+  graft_executable *executable = NULL;
+  if (!has_key || !look_up(programs, set, &key, stage, &executable)) {
+    graft_status status = make(device, call, stage, tensors, common_dtype, &executable);
+    if (status && status != GRAFT_DECLINED) return status;
+    if (has_key) keep(programs, set, &key, stage, executable);
+  }
+  const graft_run run = {invocation->stream, call->name,   tensors,
+                         call->seed,         call->offset, call->settings};
+  graft_status status = !executable ? GRAFT_DECLINED
+                        : stage->kind == GRAFT_STAGE_SHAPES
+                            ? NULL
+                            : graft_executable_run(executable, &run);
+  graft_executable_release(executable);
+  return status;
+}
+
+graft_status graft_eager_run(graft_call *call) {
+  return graft_eager_run_stage(
+      call, &(graft_stage){GRAFT_STAGE_FORMULA, call->results, .result_count = call->result_count});
+}

@@ -1,0 +1,51 @@
+/* What a backend keeps for the programs of its eager ops. */
+#ifndef GRAFT_PROGRAM_EAGER_H
+#define GRAFT_PROGRAM_EAGER_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "compiler/exec/alarm.h"
+#include "compiler/exec/disk_cache.h"
+#include "compiler/ops/lowering.h"
+#include "compiler/programs.h"
+#include "runtime/base/arena.h"
+
+enum { GRAFT_EXECUTABLE_SETS = 2048, GRAFT_EXECUTABLE_WAYS = 2 };
+
+struct graft_programs {
+  graft_disk_cache disk_cache;
+  bool prints, is_for_graphs;
+  atomic_bool has_rows;
+  atomic_uint_fast64_t compiled_count, loaded_count, launch_count;
+
+  pthread_mutex_t mutex; /* Guards the executables, by signature. */
+  struct graft_kept_executable *kept[GRAFT_EXECUTABLE_SETS][GRAFT_EXECUTABLE_WAYS];
+
+  graft_alarm_pages alarm_pages;
+
+  graft_arena arena; /* Holds the folder's name and the rows. */
+};
+
+/* One of a row's formulas, as it is run for a call. */
+typedef struct graft_stage {
+  enum { GRAFT_STAGE_FORMULA, GRAFT_STAGE_COUNTS, GRAFT_STAGE_SHAPES } kind;
+  const graft_value *results; /* What it writes. Each tensor is a graft_view. */
+  size_t result_count;
+  const graft_counts *counts;
+
+  /* Receives what lowering tells besides the program, which is kept with the executable: the number
+   * of counts as an int32_t, or a graft_result_shape for each result. */
+  void *findings;
+  size_t findings_bytes;
+} graft_stage;
+
+/* The call's user data is a graft_lowering. */
+graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *stage);
+
+/* The function of each row that has only a formula. */
+graft_status graft_eager_run(graft_call *call);
+
+void graft_eager_forget(graft_programs *programs);
+
+#endif

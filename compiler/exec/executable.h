@@ -1,0 +1,25 @@
+/* A program, compiled for one device and ready to be run on any memory of the same layout. */
+#ifndef GRAFT_PROGRAM_EXECUTABLE_H
+#define GRAFT_PROGRAM_EXECUTABLE_H
+
+#include "compiler/exec/run.h"
+#include "compiler/ir/program.h"
+
+typedef struct graft_executable graft_executable;
+
+/* Keeps nothing of the program, but borrows the origins of its nodes for good. Declines if the
+ * device cannot take it. With `log`, prints the source of each kernel there. */
+graft_status graft_executable_create(graft_device *device, graft_program *program, bool fuses,
+                                     FILE *log, graft_executable **out_executable);
+
+/* Compiles their kernels, which has to come before a run. Declines if the plugin does. */
+graft_status graft_executables_build(graft_device *device, graft_executable *const *executables,
+                                     size_t count);
+
+graft_executable *graft_executable_retain(graft_executable *executable);
+void graft_executable_release(graft_executable *executable);
+
+/* Queues it. */
+graft_status graft_executable_run(const graft_executable *executable, const graft_run *run);
+
+#endif

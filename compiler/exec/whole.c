@@ -1,0 +1,247 @@
+#include "compiler/exec/whole.h"
+
+#include "compiler/emit/export.h"
+#include "compiler/exec/compiler.h"
+#include "compiler/exec/eager.h"
+#include "compiler/exec/kernel_cache.h"
+#include "runtime/device/loss.h"
+#include "runtime/device/objects.h"
+#include "runtime/device/stream.h"
+#include "runtime/memory/allocator.h"
+
+/* Where a slot is. Both are 0 if it is unused. */
+typedef struct place {
+  uint64_t storage, storage_bytes;
+} place;
+
+typedef struct variant {
+  struct variant *next;
+  graft_kernel_ticket ticket;
+  const graft_settings *settings;
+  place places[]; /* By slot. */
+} variant;
+
+struct graft_whole {
+  graft_export program;
+  pthread_mutex_t mutex; /* Guards the variants. */
+  variant *variants;
+};
+
+/* The storages and words of one run. */
+typedef struct binding {
+  place *places;
+  int32_t *start_words; /* By slot: -1 if it is known to start where its storage does. */
+  graft_span *storages;
+  uint64_t *words;
+  size_t storage_count, word_count;
+} binding;
+
+graft_status graft_whole_create(graft_program *program, graft_arena *arena,
+                                graft_whole **out_whole) {
+  graft_whole *whole = *out_whole = GRAFT_ARENA_NEW(arena, graft_whole, 1);
+  if (!whole) return graft_status_no_memory();
+  pthread_mutex_init(&whole->mutex, NULL);
+  whole->variants = NULL;
+  return graft_export_make(program, arena, &whole->program);
+}
+
+void graft_whole_release(graft_whole *whole) {
+  if (!whole) return;
+  for (variant *each = whole->variants, *next; each; each = next) {
+    next = each->next;
+    free(each);
+  }
+  pthread_mutex_destroy(&whole->mutex);
+  free(whole->program.complaints.texts);
+}
+
+/* ------------------------------------------------------------------------ Binding */
+
+/* `index` is a hash table of one more than the numbers of storages, and is never full. */
+static size_t find_storage(binding *bound, size_t *index, size_t index_size, void *handle) {
+  size_t at = (uintptr_t)handle / sizeof(void *) % index_size;
+  while (index[at] && bound->storages[index[at] - 1].handle != handle) at = (at + 1) % index_size;
+  if (!index[at]) {
+    bound->storages[bound->storage_count++] = (graft_span){.handle = handle};
+    index[at] = bound->storage_count;
+  }
+  return index[at] - 1;
+}
+
+static void bind_slot(binding *bound, int32_t slot, const graft_slot_use *use,
+                      const graft_view *view, size_t number) {
+  graft_span *storage = &bound->storages[number];
+  const uint32_t element_bytes = graft_dtype_size_bytes(use->dtype);
+  storage->size_bytes = graft_buffer_size_bytes(view->buffer);
+  const bool is_typed = (!storage->access || storage->dtype == use->dtype) &&
+                        storage->size_bytes % element_bytes == 0;
+  storage->dtype = is_typed ? use->dtype : GRAFT_DTYPE_UINT8;
+  const bool is_all = use->reach_bytes == storage->size_bytes;
+  storage->access |= is_all ? use->access : use->access & ~(graft_access)GRAFT_ACCESS_REPLACE;
+  bound->places[slot] = (place){number, storage->size_bytes};
+  if (is_all) return;
+  bound->start_words[slot] = (int32_t)bound->word_count;
+  bound->words[bound->word_count++] = view->tensor.offset_bytes / element_bytes;
+}
+
+static graft_status bind(const graft_export *program, const graft_run *run, const graft_view *alarm,
+                         graft_arena *arena, binding *out) {
+  const size_t count = (size_t)program->slot_count, index_size = 2 * count + 1;
+  *out = (binding){GRAFT_ARENA_NEW(arena, place, count), GRAFT_ARENA_NEW(arena, int32_t, count),
+                   GRAFT_ARENA_NEW(arena, graft_span, count),
+                   GRAFT_ARENA_NEW(arena, uint64_t, (size_t)program->word_count + count),
+                   .word_count = (size_t)program->word_count};
+  size_t *index = GRAFT_ARENA_NEW(arena, size_t, index_size);
+  if (!out->places || !out->start_words || !out->storages || !out->words || !index)
+    return graft_status_no_memory();
+  memset(index, 0, index_size * sizeof *index);
+  for (int32_t i = 0; i < program->word_count; i++)
+    out->words[i] = graft_word_value(&program->words[i], run, &alarm->tensor, 0);
+  for (int32_t slot = 0; slot < program->slot_count; slot++) {
+    out->places[slot] = (place){0, 0};
+    out->start_words[slot] = -1;
+    if (!program->slots[slot].access) continue;
+    const bool is_alarm = alarm->buffer && slot == program->slot_count - 1;
+    const graft_view *view = is_alarm ? alarm : (const graft_view *)run->tensors[slot];
+    bind_slot(out, slot, &program->slots[slot], view,
+              find_storage(out, index, index_size, view->tensor.handle));
+  }
+  return NULL;
+}
+
+/* ------------------------------------------------------------------------ Translating */
+
+static void write_source(void *file, const void *bytes, size_t size_bytes) {
+  fwrite(bytes, 1, size_bytes, file);
+}
+
+static graft_status translate(const graft_export *program, const graft_run *run,
+                              const binding *bound, graft_arena *arena, FILE *file) {
+  graft_device *device = run->stream->device;
+  const size_t count = (size_t)program->instruction_count;
+  graft_instruction *instructions = GRAFT_ARENA_NEW(arena, graft_instruction, count);
+  graft_span *storages = GRAFT_ARENA_NEW(arena, graft_span, bound->storage_count);
+  if (!instructions || !storages) return graft_status_no_memory();
+  for (size_t i = 0; i < count; i++) {
+    instructions[i] = program->instructions[i];
+    const int32_t slot = instructions[i].storage;
+    if (slot < 0) continue;
+    instructions[i].storage = (int32_t)bound->places[slot].storage;
+    instructions[i].word = bound->start_words[slot];
+  }
+  for (size_t i = 0; i < bound->storage_count; i++) {
+    storages[i] = bound->storages[i];
+    storages[i].handle = NULL;
+  }
+  const graft_translation request = {
+      sizeof request,       device->impl,      instructions, count, storages,
+      bound->storage_count, bound->word_count, write_source, file,  run->settings};
+  return graft_status_note(
+      GRAFT_DEVICE_CALL(device, device->backend->tables.programs.translate(&request)),
+      "translating a program");
+}
+
+static graft_status compile(const graft_export *program, const graft_run *run, const binding *bound,
+                            graft_arena *arena, graft_kernel_ticket *out_ticket,
+                            graft_cached_kernel **out_kernel) {
+  graft_device *device = run->stream->device;
+  char *source = NULL;
+  size_t size_bytes;
+  FILE *file = open_memstream(&source, &size_bytes);
+  if (!file) return graft_status_no_memory();
+  graft_status status = translate(program, run, bound, arena, file);
+  if ((ferror(file) | fclose(file)) && !status) status = graft_status_no_memory();
+  if (!status && device->backend->programs->prints)
+    fprintf(stderr, "/* Kernel for %s */\n%s\n", run->name, source);
+  graft_kernel_cache *cache = graft_compiler_kernel_cache(device->compiler);
+  if (!status) status = graft_kernel_cache_build(cache, source, run->name, out_ticket, out_kernel);
+  free(source);
+  return status;
+}
+
+/* Also forgets the variants whose kernels have left the cache. */
+static void add_variant(graft_whole *whole, graft_kernel_cache *cache, variant *added) {
+  pthread_mutex_lock(&whole->mutex);
+  for (variant **link = &whole->variants, *each; (each = *link);) {
+    if (graft_kernel_cache_has(cache, each->ticket)) {
+      link = &each->next;
+    } else {
+      *link = each->next;
+      free(each);
+    }
+  }
+  added->next = whole->variants;
+  whole->variants = added;
+  pthread_mutex_unlock(&whole->mutex);
+}
+
+static graft_status find_kernel(graft_whole *whole, const graft_run *run, const binding *bound,
+                                graft_arena *arena, graft_cached_kernel **out_kernel) {
+  graft_kernel_cache *cache = graft_compiler_kernel_cache(run->stream->device->compiler);
+  const size_t key_bytes = (size_t)whole->program.slot_count * sizeof(place);
+  pthread_mutex_lock(&whole->mutex);
+  const variant *found = whole->variants;
+  while (found &&
+         (found->settings != run->settings || memcmp(found->places, bound->places, key_bytes) != 0))
+    found = found->next;
+  *out_kernel = found ? graft_kernel_cache_take(cache, found->ticket) : NULL;
+  pthread_mutex_unlock(&whole->mutex);
+  if (*out_kernel) return NULL;
+
+  variant *added = graft_heap_resize(NULL, sizeof *added + key_bytes);
+  if (!added) return graft_status_no_memory();
+  added->settings = run->settings;
+  memcpy(added->places, bound->places, key_bytes);
+  graft_status status = compile(&whole->program, run, bound, arena, &added->ticket, out_kernel);
+  if (status)
+    free(added);
+  else
+    add_variant(whole, cache, added);
+  return status;
+}
+
+/* ------------------------------------------------------------------------ Running */
+
+static graft_status launch(graft_whole *whole, const graft_run *run, const graft_view *alarm,
+                           graft_arena *arena) {
+  binding bound;
+  graft_cached_kernel *kernel;
+  GRAFT_TRY(bind(&whole->program, run, alarm, arena, &bound));
+  if (!bound.storage_count) return NULL;
+  GRAFT_TRY(find_kernel(whole, run, &bound, arena, &kernel));
+  graft_stream *stream = run->stream;
+  graft_backend *backend = stream->device->backend;
+  const graft_launch request = {sizeof request,
+                                stream->device->impl,
+                                stream->impl,
+                                graft_cached_kernel_impl(kernel),
+                                run->name,
+                                .words = bound.words,
+                                .word_count = bound.word_count,
+                                .group_count = 1,
+                                .storages = bound.storages,
+                                .storage_count = bound.storage_count};
+  graft_status status =
+      GRAFT_DEVICE_CALL(stream->device, backend->tables.programs.launch(&request));
+  graft_stream_note_work(stream);
+  graft_kernel_cache_drop(graft_compiler_kernel_cache(stream->device->compiler), kernel);
+  GRAFT_TRY(graft_status_note(status, "launching a program"));
+  atomic_fetch_add_explicit(&backend->programs->launch_count, 1, memory_order_relaxed);
+  if (!alarm->buffer) return NULL;
+  return graft_alarm_watch(stream, &alarm->tensor, 0, run->name, &whole->program.complaints);
+}
+
+graft_status graft_whole_run(graft_whole *whole, const graft_run *run) {
+  graft_view alarm = {.stream = run->stream};
+  if (whole->program.complaints.size_bytes) {
+    graft_buffer *buffer;
+    GRAFT_TRY(graft_buffer_allocate(run->stream, sizeof(uint64_t), &buffer));
+    graft_view_place(&alarm, buffer, 0);
+  }
+  graft_arena arena;
+  graft_arena_init(&arena);
+  graft_status status = launch(whole, run, &alarm, &arena);
+  graft_arena_release(&arena);
+  graft_buffer_release(alarm.buffer);
+  return status;
+}

@@ -1,0 +1,236 @@
+/* Building: the ends of a program, numbers, and the primitives that compute. */
+#include "compiler/ir/build.h"
+
+#include <string.h>
+
+graft_expr graft_build_input(graft_program *program, int32_t slot, const graft_tensor *tensor) {
+  graft_node node = graft_node_like(program, GRAFT_PRIMITIVE_input, slot, tensor);
+  return graft_program_add(program, &node);
+}
+
+void graft_build_output(graft_program *program, graft_node output, graft_expr value) {
+  if (program->failure || !graft_shape_count(&output.shape)) return;
+  if (graft_shape_count(&value->shape) != graft_shape_count(&output.shape))
+    value = graft_build_expand(program, value, &output.shape);
+  else if (graft_layout_reshape(&output.layout, &output.shape, &value->shape))
+    output.shape = value->shape; /* Reshaping the destination never costs a kernel. */
+  else
+    value = graft_build_reshape(program, value, &output.shape);
+  value = graft_build_convert(program, value, output.dtype);
+  output.operand_count = 1;
+  output.operands = &value;
+  graft_program_add(program, &output);
+}
+
+static uint64_t bits_of(graft_dtype dtype, const graft_value *number) {
+  bool is_real = number->kind == GRAFT_KIND_FLOAT;
+  int64_t integer = is_real                           ? 0
+                    : number->kind == GRAFT_KIND_BOOL ? number->boolean
+                                                      : number->integer;
+  uint64_t bits = 0;
+  if (dtype == GRAFT_DTYPE_FLOAT32) {
+    float narrow = is_real ? (float)number->real : (float)integer;
+    uint32_t low;
+    memcpy(&low, &narrow, sizeof low);
+    return low;
+  }
+  if (dtype == GRAFT_DTYPE_FLOAT64) {
+    double wide = is_real ? number->real : (double)integer;
+    memcpy(&bits, &wide, sizeof bits);
+    return bits;
+  }
+  if (dtype == GRAFT_DTYPE_BOOL) return is_real ? number->real != 0 : integer != 0;
+  return (uint64_t)(is_real ? (int64_t)number->real : integer);
+}
+
+graft_expr graft_build_number(graft_program *program, graft_dtype dtype, graft_value number,
+                              bool is_literal) {
+  bool may_wrap = graft_dtype_is_floating(dtype) ||
+                  (graft_dtype_is_integer(dtype) && number.kind != GRAFT_KIND_FLOAT);
+  if (!may_wrap && !graft_dtype_holds(dtype, &number))
+    return graft_program_fail(program, "a number does not fit its dtype");
+  graft_node node = {.primitive = is_literal ? GRAFT_PRIMITIVE_constant : GRAFT_PRIMITIVE_parameter,
+                     .dtype = graft_dtype_widen(dtype)};
+  node.bits = bits_of(node.dtype, &number);
+  return graft_build_convert(program, graft_program_add(program, &node), dtype);
+}
+
+graft_expr graft_build_size(graft_program *program, int64_t size) {
+  const graft_value number = {.kind = GRAFT_KIND_INT, .integer = size};
+  return graft_build_number(program, GRAFT_DTYPE_INT64, number, false);
+}
+
+graft_expr graft_build_iota(graft_program *program, const graft_shape *shape, int32_t dim,
+                            int64_t first, int64_t step) {
+  graft_node node = {.primitive = GRAFT_PRIMITIVE_iota,
+                     .dtype = GRAFT_DTYPE_INT64,
+                     .shape = graft_shape_reduced(shape, ~(1U << dim)),
+                     .layout.offset = first};
+  node.layout.strides[dim] = step;
+  return graft_program_add(program, &node);
+}
+
+graft_expr graft_build_positions(graft_program *program, const graft_shape *shape) {
+  return graft_program_add(program, &(graft_node){.primitive = GRAFT_PRIMITIVE_iota,
+                                                  .dtype = GRAFT_DTYPE_INT64,
+                                                  .shape = *shape,
+                                                  .layout = graft_layout_row_major(shape)});
+}
+
+/* Gives the values one rank, and finds the shape that they broadcast to. */
+static graft_shape align(graft_program *program, graft_expr *values, int32_t count) {
+  graft_shape shape = {0};
+  for (int32_t i = 0; i < count; i++)
+    while (values[i] && shape.rank < values[i]->shape.rank) shape.sizes[shape.rank++] = 1;
+  for (int32_t i = 0; i < count; i++) {
+    values[i] = graft_build_raise_rank(program, values[i], shape.rank);
+    if (values[i] && !graft_shape_join(&shape, &values[i]->shape))
+      graft_program_fail(program, "the operands do not broadcast");
+  }
+  return shape;
+}
+
+static graft_expr elementwise(graft_program *program, graft_node node, graft_expr *operands,
+                              int32_t count) {
+  node.shape = align(program, operands, count);
+  node.operands = operands;
+  node.operand_count = count;
+  return graft_program_add(program, &node);
+}
+
+graft_expr graft_build_convert(graft_program *program, graft_expr value, graft_dtype dtype) {
+  if (!value || value->dtype == dtype) return value;
+  graft_expr product = graft_build_rounded_product(program, value, dtype);
+  if (product) return product;
+  /* As in PyTorch, the way to and from 16 bits leads through float32. */
+  bool has_half =
+      graft_dtype_widen(dtype) != dtype || graft_dtype_widen(value->dtype) != value->dtype;
+  if (has_half && dtype != GRAFT_DTYPE_FLOAT32)
+    value = graft_build_convert(program, value, GRAFT_DTYPE_FLOAT32);
+  return elementwise(program, (graft_node){.primitive = GRAFT_PRIMITIVE_convert, .dtype = dtype},
+                     &value, 1);
+}
+
+graft_expr graft_build_apply(graft_program *program, graft_primitive primitive, graft_expr left,
+                             graft_expr right) {
+  if (program->failure) return NULL;
+  graft_dtype dtype = graft_primitive_compares(primitive) ? GRAFT_DTYPE_BOOL : left->dtype;
+  return elementwise(program, (graft_node){.primitive = primitive, .dtype = dtype},
+                     (graft_expr[]){left, right}, graft_primitive_arity(primitive));
+}
+
+graft_expr graft_build_select(graft_program *program, graft_expr condition, graft_expr then,
+                              graft_expr otherwise) {
+  if (program->failure) return NULL;
+  return elementwise(program,
+                     (graft_node){.primitive = GRAFT_PRIMITIVE_select, .dtype = then->dtype},
+                     (graft_expr[]){condition, then, otherwise}, 3);
+}
+
+graft_expr graft_build_check(graft_program *program, graft_expr value, graft_expr condition,
+                             const char *complaint) {
+  if (program->failure) return NULL;
+  graft_expr operands[] = {value, condition};
+  graft_node node = {.primitive = GRAFT_PRIMITIVE_check,
+                     .dtype = value->dtype,
+                     .shape = align(program, operands, 2),
+                     .operand_count = 2,
+                     .operands = operands,
+                     .complaint = complaint};
+  node.first_check = program->node_count;
+  return graft_program_add(program, &node);
+}
+
+graft_expr graft_build_random(graft_program *program, graft_expr counter) {
+  graft_node node = {.primitive = GRAFT_PRIMITIVE_random, .dtype = GRAFT_DTYPE_UINT64};
+  return elementwise(program, node, &counter, 1);
+}
+
+graft_expr graft_build_keep(graft_program *program, graft_expr value) {
+  if (program->failure) return NULL;
+  return elementwise(
+      program, (graft_node){.primitive = GRAFT_PRIMITIVE_keep, .dtype = value->dtype}, &value, 1);
+}
+
+graft_expr graft_build_concatenate(graft_program *program, const graft_expr *parts, int32_t count,
+                                   int32_t dim) {
+  if (!count) return graft_program_fail(program, "there is nothing to concatenate");
+  if (program->failure || count == 1) return program->failure ? NULL : parts[0];
+  graft_node node = {.primitive = GRAFT_PRIMITIVE_concatenate,
+                     .dtype = parts[0]->dtype,
+                     .shape = parts[0]->shape,
+                     .operand_count = count,
+                     .operands = parts,
+                     .mask = 1U << dim};
+  for (int32_t i = 1; i < count; i++) node.shape.sizes[dim] += parts[i]->shape.sizes[dim];
+  return graft_program_add(program, &node);
+}
+
+/* Reading a scalar by no index is reading a vector by index 0. */
+static void gather_indices(graft_program *program, graft_expr *indexed, const graft_expr *indices,
+                           graft_expr *out_indices) {
+  int32_t rank = (*indexed)->shape.rank;
+  for (int32_t d = 0; d < rank; d++) out_indices[d] = indices[d];
+  if (rank) return;
+  out_indices[0] = graft_build_size(program, 0);
+  *indexed = graft_build_raise_rank(program, *indexed, 1);
+}
+
+graft_expr graft_build_gather(graft_program *program, graft_expr source,
+                              const graft_expr *indices) {
+  if (!source || program->failure) return NULL;
+  /* Converting what is read spares a converted copy of all the source. But what has yet to be
+   * computed, as the input of a convolution may, is better stored as narrow as its product takes
+   * it. */
+  const bool is_better_narrow = source->primitive == GRAFT_PRIMITIVE_convert &&
+                                graft_program_multiplies_narrow(program, source->dtype) &&
+                                graft_primitive_is_elementwise(source->operands[0]->primitive) &&
+                                !graft_node_is_always_stored(source->operands[0]);
+  if (source->primitive == GRAFT_PRIMITIVE_convert && !is_better_narrow)
+    return graft_build_convert(program, graft_build_gather(program, source->operands[0], indices),
+                               source->dtype);
+  graft_expr operands[1 + GRAFT_MAX_RANK] = {0};
+  gather_indices(program, &source, indices, operands + 1);
+  operands[0] = graft_build_in_memory(program, source);
+  if (program->failure) return NULL;
+  graft_node node = {.primitive = GRAFT_PRIMITIVE_gather,
+                     .dtype = source->dtype,
+                     .shape = align(program, operands + 1, source->shape.rank),
+                     .operand_count = 1 + source->shape.rank,
+                     .operands = operands};
+  if (graft_shape_count(&node.shape)) return graft_program_add(program, &node);
+  const graft_value zero = {.kind = GRAFT_KIND_INT};
+  return graft_build_expand(program, graft_build_number(program, node.dtype, zero, true),
+                            &node.shape);
+}
+
+graft_expr graft_build_scatter(graft_program *program, graft_primitive combiner, graft_expr base,
+                               const graft_expr *indices, graft_expr updates) {
+  if (program->failure) return NULL;
+  graft_expr operands[2 + GRAFT_MAX_RANK] = {base, updates};
+  gather_indices(program, &operands[0], indices, operands + 2);
+  if (program->failure) return NULL;
+  int32_t count = 2 + operands[0]->shape.rank;
+  graft_shape shape = align(program, operands + 1, count - 1);
+  if (!graft_shape_count(&shape)) return program->failure ? NULL : base;
+  operands[1] = graft_build_expand(program, operands[1], &shape);
+  graft_expr scattered =
+      graft_program_add(program, &(graft_node){.primitive = GRAFT_PRIMITIVE_scatter,
+                                               .dtype = base->dtype,
+                                               .shape = operands[0]->shape,
+                                               .operand_count = count,
+                                               .operands = operands,
+                                               .combiner = combiner});
+  return graft_build_reshape(program, scattered, &base->shape);
+}
+
+graft_expr graft_build_take_along(graft_program *program, graft_expr source, int32_t dim,
+                                  graft_expr index) {
+  if (program->failure) return NULL;
+  if (index->shape.rank != source->shape.rank)
+    return graft_program_fail(program, "the index has another rank");
+  graft_expr indices[GRAFT_MAX_RANK] = {0};
+  for (int32_t d = 0; d < source->shape.rank; d++)
+    indices[d] = d == dim ? index : graft_build_iota(program, &index->shape, d, 0, 1);
+  return graft_build_gather(program, source, indices);
+}

@@ -1,0 +1,102 @@
+#include "compiler/ir/dtype.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "runtime/base/heap.h"
+
+static const struct {
+  const char *name;
+  graft_family family;
+  double largest; /* Of a floating dtype's finite values. */
+} facts[] = {
+    [GRAFT_DTYPE_UNKNOWN] = {"unknown", GRAFT_FAMILY_NONE, 0},
+    [GRAFT_DTYPE_BOOL] = {"bool", GRAFT_FAMILY_BOOL, 0},
+    [GRAFT_DTYPE_UINT8] = {"uint8", GRAFT_FAMILY_UNSIGNED, 0},
+    [GRAFT_DTYPE_UINT16] = {"uint16", GRAFT_FAMILY_UNSIGNED, 0},
+    [GRAFT_DTYPE_UINT32] = {"uint32", GRAFT_FAMILY_UNSIGNED, 0},
+    [GRAFT_DTYPE_UINT64] = {"uint64", GRAFT_FAMILY_UNSIGNED, 0},
+    [GRAFT_DTYPE_INT8] = {"int8", GRAFT_FAMILY_SIGNED, 0},
+    [GRAFT_DTYPE_INT16] = {"int16", GRAFT_FAMILY_SIGNED, 0},
+    [GRAFT_DTYPE_INT32] = {"int32", GRAFT_FAMILY_SIGNED, 0},
+    [GRAFT_DTYPE_INT64] = {"int64", GRAFT_FAMILY_SIGNED, 0},
+    [GRAFT_DTYPE_FLOAT16] = {"float16", GRAFT_FAMILY_HALF, 65504},
+    [GRAFT_DTYPE_BFLOAT16] = {"bfloat16", GRAFT_FAMILY_HALF, 0x1.FEp127},
+    [GRAFT_DTYPE_FLOAT32] = {"float32", GRAFT_FAMILY_REAL, FLT_MAX},
+    [GRAFT_DTYPE_FLOAT64] = {"float64", GRAFT_FAMILY_REAL, DBL_MAX},
+    [GRAFT_DTYPE_COMPLEX32] = {"complex32", GRAFT_FAMILY_OPAQUE, 0},
+    [GRAFT_DTYPE_COMPLEX64] = {"complex64", GRAFT_FAMILY_OPAQUE, 0},
+    [GRAFT_DTYPE_COMPLEX128] = {"complex128", GRAFT_FAMILY_NONE, 0},
+    [GRAFT_DTYPE_FLOAT8_E4M3FN] = {"float8_e4m3fn", GRAFT_FAMILY_OPAQUE, 0},
+    [GRAFT_DTYPE_FLOAT8_E4M3FNUZ] = {"float8_e4m3fnuz", GRAFT_FAMILY_OPAQUE, 0},
+    [GRAFT_DTYPE_FLOAT8_E5M2] = {"float8_e5m2", GRAFT_FAMILY_OPAQUE, 0},
+    [GRAFT_DTYPE_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", GRAFT_FAMILY_OPAQUE, 0},
+    /* It has no zero, which any other dtype has as bytes of zero. */
+    [GRAFT_DTYPE_FLOAT8_E8M0FNU] = {"float8_e8m0fnu", GRAFT_FAMILY_NONE, 0},
+};
+
+static size_t row_of(graft_dtype dtype) {
+  return dtype > 0 && (size_t)dtype < GRAFT_COUNT_OF(facts) ? (size_t)dtype : 0;
+}
+
+graft_family graft_dtype_family(graft_dtype dtype) { return facts[row_of(dtype)].family; }
+
+const char *graft_dtype_name(graft_dtype dtype) { return facts[row_of(dtype)].name; }
+
+double graft_dtype_largest(graft_dtype dtype) { return facts[row_of(dtype)].largest; }
+
+graft_dtype graft_dtype_named(const char *name, size_t length) {
+  for (size_t i = 1; i < GRAFT_COUNT_OF(facts); i++)
+    if (!strncmp(facts[i].name, name, length) && !facts[i].name[length]) return (graft_dtype)i;
+  return GRAFT_DTYPE_UNKNOWN;
+}
+
+graft_dtype graft_dtype_promote(graft_dtype a, graft_dtype b) {
+  if (a == b) return a;
+  graft_dtype low = a < b ? a : b, high = a < b ? b : a;
+  if (low == GRAFT_DTYPE_UNKNOWN || high > GRAFT_DTYPE_FLOAT64) return GRAFT_DTYPE_UNKNOWN;
+  if (low == GRAFT_DTYPE_FLOAT16 && high == GRAFT_DTYPE_BFLOAT16) return GRAFT_DTYPE_FLOAT32;
+  if (graft_dtype_is_floating(high)) return high;
+  for (graft_dtype wide = GRAFT_DTYPE_UINT16; wide <= GRAFT_DTYPE_UINT64; wide++)
+    if (a == wide || b == wide) return GRAFT_DTYPE_UNKNOWN;
+  return low == GRAFT_DTYPE_UINT8 && high == GRAFT_DTYPE_INT8 ? GRAFT_DTYPE_INT16 : high;
+}
+
+graft_dtype graft_dtype_promote_weak(graft_dtype strong, graft_dtype weak) {
+  if (graft_dtype_family(weak) == GRAFT_FAMILY_OPAQUE || !graft_dtype_family(weak))
+    return strong == weak ? weak : GRAFT_DTYPE_UNKNOWN;
+  if (graft_dtype_is_floating(strong) || graft_dtype_family(strong) == GRAFT_FAMILY_OPAQUE)
+    return strong;
+  return strong == GRAFT_DTYPE_BOOL || graft_dtype_is_floating(weak) ? weak : strong;
+}
+
+graft_value graft_dtype_highest(graft_dtype dtype) {
+  if (graft_dtype_is_floating(dtype))
+    return (graft_value){.kind = GRAFT_KIND_FLOAT, .real = INFINITY};
+  uint32_t bits = dtype == GRAFT_DTYPE_BOOL ? 1 : 8 * graft_dtype_size_bytes(dtype);
+  bits -= graft_dtype_family(dtype) == GRAFT_FAMILY_SIGNED;
+  return (graft_value){.kind = GRAFT_KIND_INT, .integer = (int64_t)(UINT64_MAX >> (64 - bits))};
+}
+
+graft_value graft_dtype_lowest(graft_dtype dtype) {
+  if (graft_dtype_is_floating(dtype))
+    return (graft_value){.kind = GRAFT_KIND_FLOAT, .real = -INFINITY};
+  bool is_signed = graft_dtype_family(dtype) == GRAFT_FAMILY_SIGNED;
+  return (graft_value){.kind = GRAFT_KIND_INT,
+                       .integer = is_signed ? ~graft_dtype_highest(dtype).integer : 0};
+}
+
+bool graft_dtype_holds(graft_dtype dtype, const graft_value *number) {
+  if (dtype == GRAFT_DTYPE_BOOL) return true;
+  if (number->kind == GRAFT_KIND_BOOL)
+    return !number->boolean || graft_dtype_family(dtype) != GRAFT_FAMILY_OPAQUE;
+  double real = number->kind == GRAFT_KIND_INT ? (double)number->integer : number->real;
+  if (graft_dtype_is_floating(dtype))
+    return !isfinite(real) || fabs(real) <= facts[row_of(dtype)].largest;
+  if (!graft_dtype_is_integer(dtype)) return real == 0 && !signbit(real);
+  int64_t lowest = graft_dtype_lowest(dtype).integer;
+  int64_t highest = dtype == GRAFT_DTYPE_UINT64 ? INT64_MAX : graft_dtype_highest(dtype).integer;
+  if (number->kind == GRAFT_KIND_INT)
+    return number->integer >= lowest && number->integer <= highest;
+  return real >= (double)lowest && real <= (double)highest && real < 0x1p63;
+}

@@ -1,0 +1,57 @@
+/* What programs know of dtypes. */
+#ifndef GRAFT_PROGRAM_DTYPE_H
+#define GRAFT_PROGRAM_DTYPE_H
+
+#include "runtime/copy/view.h"
+
+/* In the order of type promotion. */
+typedef enum graft_family {
+  GRAFT_FAMILY_NONE, /* Programs have no such tensors. */
+  GRAFT_FAMILY_BOOL,
+  GRAFT_FAMILY_UNSIGNED,
+  GRAFT_FAMILY_SIGNED,
+  GRAFT_FAMILY_HALF, /* Only moved and converted. */
+  GRAFT_FAMILY_REAL,
+  GRAFT_FAMILY_OPAQUE, /* Only moved. */
+} graft_family;
+
+graft_family graft_dtype_family(graft_dtype dtype);
+const char *graft_dtype_name(graft_dtype dtype);
+
+/* GRAFT_DTYPE_UNKNOWN if there is none of that name. */
+graft_dtype graft_dtype_named(const char *name, size_t length);
+
+static inline bool graft_dtype_is_integer(graft_dtype dtype) {
+  graft_family family = graft_dtype_family(dtype);
+  return family == GRAFT_FAMILY_UNSIGNED || family == GRAFT_FAMILY_SIGNED;
+}
+
+static inline bool graft_dtype_is_floating(graft_dtype dtype) {
+  graft_family family = graft_dtype_family(dtype);
+  return family == GRAFT_FAMILY_HALF || family == GRAFT_FAMILY_REAL;
+}
+
+/* The dtype in which it is computed with. */
+static inline graft_dtype graft_dtype_widen(graft_dtype dtype) {
+  return graft_dtype_family(dtype) == GRAFT_FAMILY_HALF ? GRAFT_DTYPE_FLOAT32 : dtype;
+}
+
+/* As torch.promote_types. GRAFT_DTYPE_UNKNOWN where that raises, and for opaque dtypes. */
+graft_dtype graft_dtype_promote(graft_dtype a, graft_dtype b);
+
+/* The dtype of an op on operands of two standings, such as a tensor and a number. The weak one
+ * counts only if it is an integer beside a bool, or floating beside neither. */
+graft_dtype graft_dtype_promote_weak(graft_dtype strong, graft_dtype weak);
+
+/* Whether a BOOL, INT or FLOAT value is within the dtype's range. NaN and infinities are, if the
+ * dtype has them. An opaque dtype holds only zero. */
+bool graft_dtype_holds(graft_dtype dtype, const graft_value *number);
+
+/* Of a floating dtype's finite values. */
+double graft_dtype_largest(graft_dtype dtype);
+
+/* The range of a dtype that is not opaque, with infinities where it has them. */
+graft_value graft_dtype_lowest(graft_dtype dtype);
+graft_value graft_dtype_highest(graft_dtype dtype);
+
+#endif

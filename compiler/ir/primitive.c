@@ -1,0 +1,56 @@
+#include "compiler/ir/primitive.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "compiler/lang/name_index.h"
+
+static const struct {
+  const char *name;
+  int32_t arity;
+  const char *real, *signed_integer, *unsigned_integer, *boolean;
+} table[GRAFT_PRIMITIVE_COUNT] = {
+#define NAMED(word) [GRAFT_PRIMITIVE_##word] = {.name = #word}
+#define ROW(word, ...) [GRAFT_PRIMITIVE_##word] = {#word, __VA_ARGS__},
+#define UNARY(word) ROW(word, 1, #word "$f($0)", NULL, NULL, NULL)
+#define BINARY(word) ROW(word, 2, #word "$f($0, $1)", NULL, NULL, NULL)
+    NAMED(input),       NAMED(iota),
+    NAMED(view),        NAMED(constant),
+    NAMED(parameter),   NAMED(reduce),
+    NAMED(matmul),      NAMED(gather),
+    NAMED(concatenate), NAMED(argsort),
+    NAMED(scatter),     NAMED(output),
+    NAMED(convert),     NAMED(select),
+    NAMED(check),       NAMED(keep),
+    NAMED(random),      GRAFT_ARITHMETIC(ROW) GRAFT_COMPARISONS(ROW) GRAFT_MATHS(UNARY, BINARY)};
+
+const char *graft_primitive_name(graft_primitive primitive) { return table[primitive].name; }
+
+static graft_name_index by_name;
+
+static void index_names(void) {
+  static graft_primitive rows[GRAFT_PRIMITIVE_COUNT];
+  for (graft_primitive each = GRAFT_PRIMITIVE_add; each < GRAFT_PRIMITIVE_COUNT; each++) {
+    rows[each] = each;
+    graft_name_index_add(&by_name, table[each].name, strlen(table[each].name), &rows[each]);
+  }
+}
+
+graft_primitive graft_primitive_named(const char *name, size_t length) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, index_names);
+  const graft_primitive *found = graft_name_index_find(&by_name, name, length);
+  return found ? *found : GRAFT_PRIMITIVE_COUNT;
+}
+
+int32_t graft_primitive_arity(graft_primitive primitive) { return table[primitive].arity; }
+
+const char *graft_primitive_pattern(graft_primitive primitive, graft_dtype operands) {
+  switch (graft_dtype_family(operands)) {
+    case GRAFT_FAMILY_REAL: return table[primitive].real;
+    case GRAFT_FAMILY_SIGNED: return table[primitive].signed_integer;
+    case GRAFT_FAMILY_UNSIGNED: return table[primitive].unsigned_integer;
+    case GRAFT_FAMILY_BOOL: return table[primitive].boolean;
+    default: return NULL;
+  }
+}

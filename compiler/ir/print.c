@@ -1,0 +1,55 @@
+/* The printed form of a program. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "compiler/ir/program.h"
+
+static void print_list(const int64_t *numbers, int32_t count, FILE *file) {
+  fputc('[', file);
+  for (int32_t i = 0; i < count; i++) fprintf(file, "%s%" PRId64, i ? ", " : "", numbers[i]);
+  fputc(']', file);
+}
+
+static void print_number(const graft_node *node, FILE *file) {
+  float narrow;
+  double wide;
+  uint32_t low = (uint32_t)node->bits;
+  memcpy(&narrow, &low, sizeof narrow);
+  memcpy(&wide, &node->bits, sizeof wide);
+  if (graft_dtype_family(node->dtype) == GRAFT_FAMILY_REAL)
+    fprintf(file, " %g", node->dtype == GRAFT_DTYPE_FLOAT32 ? narrow : wide);
+  else
+    fprintf(file, " %" PRId64, (int64_t)node->bits);
+}
+
+static void print_attributes(const graft_node *node, FILE *file) {
+  graft_primitive primitive = node->primitive;
+  if (primitive == GRAFT_PRIMITIVE_input || primitive == GRAFT_PRIMITIVE_output)
+    fprintf(file, " slot %d", node->slot);
+  if (graft_primitive_is_strided(primitive) || primitive == GRAFT_PRIMITIVE_output) {
+    fputs(" strides ", file);
+    print_list(node->layout.strides, node->shape.rank, file);
+    if (node->layout.offset) fprintf(file, " offset %" PRId64, node->layout.offset);
+  }
+  if (primitive == GRAFT_PRIMITIVE_constant || primitive == GRAFT_PRIMITIVE_parameter)
+    print_number(node, file);
+  if (graft_node_has_combiner(node)) fprintf(file, " by %s", graft_primitive_name(node->combiner));
+  if (node->mask) fputs(" along", file);
+  for (int32_t d = 0; d < node->shape.rank; d++)
+    if (node->mask >> d & 1) fprintf(file, " %d", d);
+  if (node->complaint) fprintf(file, " or \"%s\"", node->complaint);
+}
+
+void graft_program_print(graft_program *program, FILE *file) {
+  const bool *is_used = graft_program_find_used(program);
+  for (const graft_node *node = program->first; is_used && node; node = node->next) {
+    if (!is_used[node->id]) continue;
+    fprintf(file, "%%%d: %s", node->id, graft_dtype_name(node->dtype));
+    print_list(node->shape.sizes, node->shape.rank, file);
+    fprintf(file, " = %s", graft_primitive_name(node->primitive));
+    for (int32_t i = 0; i < node->operand_count; i++) fprintf(file, " %%%d", node->operands[i]->id);
+    print_attributes(node, file);
+    if (node->origin) fprintf(file, " /* %s */", node->origin);
+    fputc('\n', file);
+  }
+}

@@ -1,0 +1,141 @@
+/* A program: a graph of primitives on tensors of known sizes, from input slots to output slots. */
+#ifndef GRAFT_PROGRAM_PROGRAM_H
+#define GRAFT_PROGRAM_PROGRAM_H
+
+#include <graft/program.h>
+#include <stdio.h>
+
+#include "compiler/ir/primitive.h"
+
+enum { GRAFT_MAX_RANK = GRAFT_PROGRAM_MAX_RANK, GRAFT_MAX_NODES = 1 << 16 };
+
+typedef struct graft_shape {
+  int32_t rank;
+  int64_t sizes[GRAFT_MAX_RANK];
+} graft_shape;
+
+/* In elements. A stride may be negative. */
+typedef struct graft_layout {
+  int64_t offset;
+  int64_t strides[GRAFT_MAX_RANK];
+} graft_layout;
+
+typedef uint32_t graft_dims; /* A bit for each dimension. */
+
+/* Never changes once it is in a program. primitive.h says which fields each primitive has. */
+typedef struct graft_node {
+  graft_primitive primitive;
+  graft_dtype dtype;
+  graft_shape shape;
+  int32_t operand_count;
+  const struct graft_node *const *operands;
+
+  int32_t slot;
+  bool overwrites;
+  graft_layout layout;
+  uint64_t bits; /* Of the value as it is stored, or for a signed integer, as an int64. */
+  graft_dims mask;
+  graft_primitive combiner;
+  const char *complaint; /* Of a check. */
+  const char *origin;    /* The op that it stems from, in a program of several. */
+
+  /* Of a check: the id of the check as first built, of which views make copies. A copy that leaves
+   * out some of its elements has -1. */
+  int32_t first_check;
+
+  int32_t id; /* Its operands' are lower. */
+  struct graft_node *next;
+} graft_node;
+
+/* What a program may use. */
+typedef struct graft_abilities {
+  graft_dtype_set missing_dtypes, matmul_dtypes;
+  bool swaps32, swaps64;                /* Whether it can compare and swap that many bits. */
+  uint32_t argument_words, busy_groups; /* See graft_target. */
+  bool translates;                      /* Whether it takes programs whole. */
+  graft_dtype_set narrow_matmul_dtypes;
+} graft_abilities;
+
+typedef struct graft_program {
+  graft_arena *arena;
+  graft_abilities abilities;
+  graft_node *first, *last;
+  int32_t node_count, slot_count;
+  const char *name;      /* The op, in a program of one. Borrowed for good. */
+  const char *origin;    /* For the nodes that are added next. */
+  bool is_deterministic; /* Its scatters join their updates in row-major order. */
+  bool has_own_outputs;  /* None overlaps an input unless it says so. */
+
+  /* The first thing that went wrong. From then on nothing is added, and builders return NULL, which
+   * they also accept. So a long construction needs one check, at its end. */
+  const char *failure;
+  bool is_out_of_memory;
+} graft_program;
+
+/* An input or an output with the tensor's dtype and geometry, yet to be added. */
+graft_node graft_node_like(graft_program *program, graft_primitive primitive, int32_t slot,
+                           const graft_tensor *tensor);
+
+/* Verifies the node, and adds a copy of it and of its list of operands. */
+const graft_node *graft_program_add(graft_program *program, const graft_node *node);
+
+/* Why the node would be illegal, or NULL. */
+const char *graft_node_verify(const graft_node *node, const graft_abilities *abilities);
+
+/* Sets `failure`, which is borrowed for good, and returns NULL. */
+const graft_node *graft_program_fail(graft_program *program, const char *failure);
+
+/* Zeroed memory that lasts as long as the program, or NULL once it has failed. */
+void *graft_program_take(graft_program *program, size_t count, size_t size_bytes);
+
+/* GRAFT_DECLINED for a failure other than the heap's. */
+graft_status graft_program_status(const graft_program *program);
+
+/* By node: whether an output depends on it. Building leaves others behind. */
+const bool *graft_program_find_used(graft_program *program);
+
+void graft_program_print(graft_program *program, FILE *file);
+
+/* Whether no kernel can compute it on its way to something else. */
+static inline bool graft_node_is_whole_step(const graft_node *node) {
+  return node->primitive == GRAFT_PRIMITIVE_matmul || node->primitive == GRAFT_PRIMITIVE_scatter ||
+         node->primitive == GRAFT_PRIMITIVE_concatenate ||
+         node->primitive == GRAFT_PRIMITIVE_argsort;
+}
+
+static inline bool graft_node_has_combiner(const graft_node *node) {
+  return node->primitive == GRAFT_PRIMITIVE_reduce || node->primitive == GRAFT_PRIMITIVE_scatter ||
+         node->primitive == GRAFT_PRIMITIVE_argsort;
+}
+
+static inline bool graft_node_is_always_stored(const graft_node *node) {
+  return graft_node_is_whole_step(node) || node->primitive == GRAFT_PRIMITIVE_keep;
+}
+
+/* The first operand that has the node's own coordinates. One before it is indexed. */
+static inline int32_t graft_node_first_aligned(const graft_node *node) {
+  return node->primitive == GRAFT_PRIMITIVE_gather || node->primitive == GRAFT_PRIMITIVE_scatter;
+}
+
+/* Of two strided nodes, or outputs. */
+bool graft_node_same_geometry(const graft_node *a, const graft_node *b);
+
+/* -1 if it overflows. */
+int64_t graft_shape_count(const graft_shape *shape);
+bool graft_shape_equal(const graft_shape *a, const graft_shape *b);
+
+/* With a size of 1 in these dimensions. */
+graft_shape graft_shape_reduced(const graft_shape *shape, graft_dims mask);
+
+/* Widens `shape` to cover `other` of the same rank. False if they do not broadcast. */
+bool graft_shape_join(graft_shape *shape, const graft_shape *other);
+
+graft_layout graft_layout_row_major(const graft_shape *shape);
+
+/* Whatever its offset. */
+bool graft_layout_is_row_major(const graft_layout *layout, const graft_shape *shape);
+
+/* Rewrites a layout for the same elements in another shape, if strides can say that. */
+bool graft_layout_reshape(graft_layout *layout, const graft_shape *from, const graft_shape *to);
+
+#endif

@@ -1,0 +1,187 @@
+/* What is legal in a program. Later stages take all of it for granted. */
+#include "compiler/ir/program.h"
+
+#define REQUIRE(condition, fault) \
+  if (!(condition)) return (fault)
+
+static const char *verify_covers(const graft_shape *shape, const graft_node *const *operands,
+                                 int32_t count) {
+  graft_shape joined = graft_shape_reduced(shape, ~0U);
+  for (int32_t i = 0; i < count; i++)
+    REQUIRE(graft_shape_join(&joined, &operands[i]->shape), "the operands do not broadcast");
+  REQUIRE(graft_shape_equal(&joined, shape), "its shape is not that of its operands");
+  return NULL;
+}
+
+static bool is_convertible(graft_dtype from, graft_dtype to) {
+  graft_family a = graft_dtype_family(from), b = graft_dtype_family(to);
+  if (a == GRAFT_FAMILY_OPAQUE || b == GRAFT_FAMILY_OPAQUE) return false;
+  if (a == GRAFT_FAMILY_HALF) return to == GRAFT_DTYPE_FLOAT32;
+  return b != GRAFT_FAMILY_HALF || from == GRAFT_DTYPE_FLOAT32;
+}
+
+static bool has_elementwise_dtypes(const graft_node *node) {
+  const graft_node *const *in = node->operands;
+  int32_t count = node->operand_count;
+  switch (node->primitive) {
+    case GRAFT_PRIMITIVE_convert: return count == 1 && is_convertible(in[0]->dtype, node->dtype);
+    case GRAFT_PRIMITIVE_keep: return count == 1 && in[0]->dtype == node->dtype;
+    case GRAFT_PRIMITIVE_select:
+      return count == 3 && in[0]->dtype == GRAFT_DTYPE_BOOL && in[1]->dtype == node->dtype &&
+             in[2]->dtype == node->dtype;
+    case GRAFT_PRIMITIVE_check:
+      return count == 2 && in[0]->dtype == node->dtype && in[1]->dtype == GRAFT_DTYPE_BOOL;
+    case GRAFT_PRIMITIVE_random:
+      return count == 1 && in[0]->dtype == GRAFT_DTYPE_INT64 && node->dtype == GRAFT_DTYPE_UINT64;
+    default:
+      return count == graft_primitive_arity(node->primitive) &&
+             in[count - 1]->dtype == in[0]->dtype &&
+             graft_primitive_pattern(node->primitive, in[0]->dtype) &&
+             node->dtype ==
+                 (graft_primitive_compares(node->primitive) ? GRAFT_DTYPE_BOOL : in[0]->dtype);
+  }
+}
+
+static const char *verify_view(const graft_node *node) {
+  int64_t lowest = node->layout.offset, highest = lowest;
+  for (int32_t d = 0; d < node->shape.rank; d++) {
+    int64_t reach = (node->shape.sizes[d] - 1) * node->layout.strides[d];
+    *(reach < 0 ? &lowest : &highest) += reach;
+  }
+  bool is_inside = lowest >= 0 && highest < graft_shape_count(&node->operands[0]->shape);
+  REQUIRE(is_inside || !graft_shape_count(&node->shape), "a view reaches outside its operand");
+  return NULL;
+}
+
+static bool combines(graft_primitive combiner, graft_dtype dtype) {
+  return (combiner == GRAFT_PRIMITIVE_add || combiner == GRAFT_PRIMITIVE_mul ||
+          combiner == GRAFT_PRIMITIVE_max || combiner == GRAFT_PRIMITIVE_min) &&
+         graft_primitive_pattern(combiner, dtype);
+}
+
+static const char *verify_reduce(const graft_node *node) {
+  graft_shape reduced = graft_shape_reduced(&node->operands[0]->shape, node->mask);
+  REQUIRE(node->mask && !(node->mask >> reduced.rank) && graft_shape_equal(&reduced, &node->shape),
+          "a reduction has the wrong dimensions");
+  REQUIRE(graft_shape_count(&node->operands[0]->shape), "a reduction has no elements");
+  REQUIRE(combines(node->combiner, node->dtype), "it cannot reduce that way");
+  return NULL;
+}
+
+static const char *verify_matmul(const graft_node *node, const graft_abilities *abilities) {
+  const graft_shape *left = &node->operands[0]->shape, *right = &node->operands[1]->shape;
+  const graft_shape product = {3, {left->sizes[0], left->sizes[1], right->sizes[2]}};
+  REQUIRE(left->rank == 3 && right->rank == 3 && left->sizes[0] == right->sizes[0] &&
+              left->sizes[2] == right->sizes[1] && graft_shape_equal(&product, &node->shape),
+          "the shapes do not form a product");
+  REQUIRE(graft_shape_count(left) && graft_shape_count(right), "a factor has no elements");
+  const graft_dtype dtype = node->operands[0]->dtype;
+  const bool is_narrow = abilities->narrow_matmul_dtypes & GRAFT_DTYPE_BIT(dtype);
+  REQUIRE(node->operands[1]->dtype == dtype &&
+              (node->dtype == dtype || (is_narrow && node->dtype == GRAFT_DTYPE_FLOAT32)) &&
+              (is_narrow || abilities->matmul_dtypes & GRAFT_DTYPE_BIT(dtype)),
+          "the device has no product of that dtype");
+  return NULL;
+}
+
+static bool is_along_one_dimension(const graft_node *node) {
+  return __builtin_popcount(node->mask) == 1 && !(node->mask >> node->shape.rank);
+}
+
+static const char *verify_argsort(const graft_node *node, const graft_abilities *abilities) {
+  const graft_node *keys = node->operands[0];
+  REQUIRE(abilities->translates, "the device has no sort");
+  REQUIRE(is_along_one_dimension(node), "it must be along one dimension");
+  REQUIRE(node->dtype == GRAFT_DTYPE_INT64 && graft_shape_equal(&keys->shape, &node->shape),
+          "it gives an int64 for each key");
+  REQUIRE((node->combiner == GRAFT_PRIMITIVE_min || node->combiner == GRAFT_PRIMITIVE_max) &&
+              graft_primitive_pattern(GRAFT_PRIMITIVE_lt, keys->dtype),
+          "it cannot sort that way");
+  return NULL;
+}
+
+static const char *verify_concatenate(const graft_node *node) {
+  REQUIRE(is_along_one_dimension(node), "it must be along one dimension");
+  graft_shape across = graft_shape_reduced(&node->shape, node->mask);
+  int64_t length = node->shape.sizes[__builtin_ctz(node->mask)];
+  for (int32_t i = 0; i < node->operand_count; i++) {
+    const graft_node *part = node->operands[i];
+    graft_shape its = graft_shape_reduced(&part->shape, node->mask);
+    REQUIRE(part->dtype == node->dtype && graft_shape_equal(&its, &across), "the parts do not fit");
+    length -= part->shape.sizes[__builtin_ctz(node->mask)];
+  }
+  REQUIRE(!length, "the parts do not add up");
+  return NULL;
+}
+
+static const char *verify_indices(const graft_node *node, int32_t first) {
+  REQUIRE(
+      node->operand_count == first + node->operands[0]->shape.rank && node->operand_count > first,
+      "it needs an index for each dimension");
+  for (int32_t i = first; i < node->operand_count; i++)
+    REQUIRE(node->operands[i]->dtype == GRAFT_DTYPE_INT64, "an index is not an int64");
+  REQUIRE(graft_shape_count(&node->operands[0]->shape), "it indexes a tensor with no elements");
+  return NULL;
+}
+
+static const char *verify_gather(const graft_node *node) {
+  graft_primitive source = node->operands[0]->primitive;
+  REQUIRE(source == GRAFT_PRIMITIVE_input || source == GRAFT_PRIMITIVE_view,
+          "its source is not in memory");
+  const char *fault = verify_indices(node, 1);
+  return fault ? fault : verify_covers(&node->shape, node->operands + 1, node->operand_count - 1);
+}
+
+static const char *verify_scatter(const graft_node *node, const graft_abilities *abilities) {
+  const char *fault = verify_indices(node, 2);
+  if (fault) return fault;
+  const graft_node *updates = node->operands[1];
+  REQUIRE(
+      updates->dtype == node->dtype && graft_shape_equal(&node->operands[0]->shape, &node->shape),
+      "its operands do not fit it");
+  uint32_t size_bytes = graft_dtype_size_bytes(node->dtype);
+  bool swaps = size_bytes == 4 ? abilities->swaps32 : size_bytes == 8 && abilities->swaps64;
+  REQUIRE(
+      node->combiner == GRAFT_PRIMITIVE_select || (swaps && combines(node->combiner, node->dtype)),
+      "the device cannot accumulate that dtype");
+  return verify_covers(&updates->shape, node->operands + 1, node->operand_count - 1);
+}
+
+const char *graft_node_verify(const graft_node *node, const graft_abilities *abilities) {
+  REQUIRE(node->primitive < GRAFT_PRIMITIVE_COUNT, "there is no such primitive");
+  REQUIRE(node->shape.rank >= 0 && node->shape.rank <= GRAFT_MAX_RANK &&
+              graft_shape_count(&node->shape) >= 0,
+          "its shape is out of range");
+  REQUIRE(graft_dtype_family(node->dtype) &&
+              !(abilities->missing_dtypes & GRAFT_DTYPE_BIT(node->dtype)),
+          "the device has no programs of that dtype");
+  int32_t count = node->operand_count;
+  for (int32_t i = 0; i < count; i++)
+    REQUIRE(node->operands[i] && node->operands[i]->primitive != GRAFT_PRIMITIVE_output,
+            "an operand has no value");
+
+  if (graft_primitive_is_elementwise(node->primitive)) {
+    REQUIRE(has_elementwise_dtypes(node), "a primitive does not take those dtypes");
+    return verify_covers(&node->shape, node->operands, count);
+  }
+  const char *const wrong_count = "it has the wrong number of operands";
+  if (node->primitive == GRAFT_PRIMITIVE_argsort)
+    return count == 1 ? verify_argsort(node, abilities) : wrong_count;
+  if (node->primitive == GRAFT_PRIMITIVE_matmul)
+    return count == 2 ? verify_matmul(node, abilities) : wrong_count;
+  REQUIRE(!count || node->operands[0]->dtype == node->dtype, "its dtype is not its operand's");
+  switch (node->primitive) {
+    case GRAFT_PRIMITIVE_view: return count == 1 ? verify_view(node) : wrong_count;
+    case GRAFT_PRIMITIVE_reduce: return count == 1 ? verify_reduce(node) : wrong_count;
+    case GRAFT_PRIMITIVE_concatenate: return count ? verify_concatenate(node) : wrong_count;
+    case GRAFT_PRIMITIVE_gather: return count ? verify_gather(node) : wrong_count;
+    case GRAFT_PRIMITIVE_scatter: return count ? verify_scatter(node, abilities) : wrong_count;
+    case GRAFT_PRIMITIVE_output:
+      return count == 1 ? verify_covers(&node->shape, node->operands, 1) : wrong_count;
+    case GRAFT_PRIMITIVE_iota:
+      REQUIRE(node->dtype == GRAFT_DTYPE_INT64, "an iota is an int64");
+      break;
+    default: break;
+  }
+  return count ? wrong_count : NULL;
+}

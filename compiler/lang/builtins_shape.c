@@ -1,0 +1,166 @@
+/* Builtins that ask about tensors, make lists, and make views. */
+#include "compiler/lang/builtin.h"
+
+static graft_term list_of(graft_formula *formula, const int64_t *numbers, int32_t count) {
+  graft_term *items, list = graft_term_list(formula, count, &items);
+  for (int32_t i = 0; items && i < count; i++) items[i] = graft_term_of_integer(numbers[i]);
+  return list;
+}
+
+GRAFT_BUILTIN(require) {
+  return graft_term_is_true(formula, in[0].term)
+             ? in[0].term
+             : graft_term_fail(formula, "the lowering does not cover these arguments");
+}
+
+GRAFT_BUILTIN(given) { return graft_term_of_bool(in[0].term.kind != GRAFT_TERM_NONE); }
+GRAFT_BUILTIN(is_number) { return graft_term_of_bool(in[0].term.kind == GRAFT_TERM_NUMBER); }
+GRAFT_BUILTIN(is_scalar) {
+  return graft_term_of_bool(in[0].term.kind == GRAFT_TERM_NUMBER || in[0].term.had_no_rank);
+}
+GRAFT_BUILTIN(len) { return graft_term_of_integer(in[0].term.count); }
+GRAFT_BUILTIN(dtype_of) { return (graft_term){GRAFT_TERM_DTYPE, .dtype = in[0].dtype}; }
+GRAFT_BUILTIN(is_floating) { return graft_term_of_bool(graft_dtype_is_floating(in[0].dtype)); }
+
+GRAFT_BUILTIN(holds) {
+  return graft_term_of_bool(in[1].term.kind != GRAFT_TERM_NUMBER ||
+                            graft_dtype_holds(in[0].dtype, &in[1].term.number));
+}
+
+GRAFT_BUILTIN(shape) {
+  return list_of(formula, in[0].tensor->shape.sizes, in[0].tensor->shape.rank);
+}
+
+/* The product of the sizes in these dimensions. */
+GRAFT_BUILTIN(count) {
+  graft_shape chosen = graft_shape_reduced(&in[0].tensor->shape, ~in[1].mask);
+  return graft_term_of_integer(graft_shape_count(&chosen));
+}
+
+GRAFT_BUILTIN(axis) { return graft_term_of_integer(in[1].dim); }
+
+/* The integers from the first up to the second. */
+GRAFT_BUILTIN(range) {
+  int64_t numbers[GRAFT_MAX_RANK], count = in[1].integer - in[0].integer;
+  if (count < 0 || count > GRAFT_MAX_RANK)
+    return graft_term_fail(formula, "a range is out of range");
+  for (int32_t i = 0; i < count; i++) numbers[i] = in[0].integer + i;
+  return list_of(formula, numbers, (int32_t)count);
+}
+
+/* (list, first, end) */
+GRAFT_BUILTIN(part) {
+  graft_term list = in[0].term;
+  int64_t first = in[1].integer, end = in[2].integer;
+  if (list.kind != GRAFT_TERM_LIST || first < 0 || first > end || end > list.count)
+    return graft_term_fail(formula, "a list has no such part");
+  list.items += first;
+  list.count = (int32_t)(end - first);
+  return list;
+}
+
+/* Evaluates the text with `it` and `so_far` bound. */
+static graft_term evaluate_on(graft_formula *formula, graft_term text, graft_term item,
+                              graft_term so_far) {
+  if (text.kind != GRAFT_TERM_TEXT) return graft_term_fail(formula, "a text was expected");
+  graft_name *outer = formula->newest;
+  graft_formula_bind(formula, "it", item);
+  graft_formula_bind(formula, "so_far", so_far);
+  graft_term values = graft_formula_evaluate(formula, text.text);
+  formula->newest = outer;
+  return values.count == 1 ? values.items[0] : values;
+}
+
+/* (list, 'formula'): the formula's values, with each item in turn as `it`. */
+GRAFT_BUILTIN(each) {
+  const graft_term list = in[0].term;
+  graft_term *items, mapped = graft_term_list(formula, list.count, &items);
+  for (int32_t i = 0; items && i < list.count; i++)
+    items[i] = evaluate_on(formula, in[1].term, list.items[i], (graft_term){0});
+  return mapped;
+}
+
+/* (list, start, 'formula'): the last of those values, where `so_far` is the one before. */
+GRAFT_BUILTIN(fold) {
+  graft_term so_far = in[1].term;
+  for (int32_t i = 0; i < in[0].term.count; i++)
+    so_far = evaluate_on(formula, in[2].term, in[0].term.items[i], so_far);
+  return so_far;
+}
+
+/* Computed by an earlier kernel than those that use it, and so only once. */
+GRAFT_BUILTIN(stored) {
+  return graft_term_of_tensor(graft_build_in_memory(formula->program, in[0].tensor));
+}
+
+/* One size may be -1. */
+GRAFT_BUILTIN(reshape) {
+  graft_shape shape = in[1].list;
+  for (int32_t d = 0; d < shape.rank; d++) {
+    if (shape.sizes[d] != -1) continue;
+    shape.sizes[d] = 1;
+    int64_t rest = graft_shape_count(&shape);
+    shape.sizes[d] = rest > 0 ? graft_shape_count(&in[0].tensor->shape) / rest : 0;
+  }
+  return graft_term_of_tensor(graft_build_reshape(formula->program, in[0].tensor, &shape));
+}
+
+/* (like, dims, value): reshapes the value to the sizes that `like` has in `dims`, and 1 elsewhere.
+ */
+GRAFT_BUILTIN(along) {
+  graft_shape shape = graft_shape_reduced(&in[0].tensor->shape, ~in[1].mask);
+  return graft_term_of_tensor(graft_build_reshape(formula->program, in[2].tensor, &shape));
+}
+
+GRAFT_BUILTIN(expand) {
+  return graft_term_of_tensor(graft_build_expand(formula->program, in[0].tensor, &in[1].list));
+}
+
+GRAFT_BUILTIN(transpose) {
+  int32_t order[GRAFT_MAX_RANK];
+  for (int32_t d = 0; d < GRAFT_MAX_RANK; d++)
+    order[d] = d == in[1].dim ? in[2].dim : d == in[2].dim ? in[1].dim : d;
+  return graft_term_of_tensor(graft_build_permute(formula->program, in[0].tensor, order));
+}
+
+/* (value, dim, first, count) */
+GRAFT_BUILTIN(narrow) {
+  return graft_term_of_tensor(graft_build_slice(formula->program, in[0].tensor, in[1].dim,
+                                                in[2].integer, in[3].integer, 1));
+}
+
+GRAFT_BUILTIN(flip) {
+  graft_expr value = in[0].tensor;
+  const graft_shape *shape = &in[0].tensor->shape;
+  for (int32_t d = 0; d < shape->rank; d++)
+    if (in[1].mask >> d & 1)
+      value =
+          graft_build_slice(formula->program, value, d, shape->sizes[d] - 1, shape->sizes[d], -1);
+  return graft_term_of_tensor(value);
+}
+
+const graft_builtin graft_shape_builtins[] = {
+    GRAFT_BUILTIN_ROW(require, "a"),
+    GRAFT_BUILTIN_ROW(given, "a"),
+    GRAFT_BUILTIN_ROW(is_number, "a"),
+    GRAFT_BUILTIN_ROW(is_scalar, "a"),
+    GRAFT_BUILTIN_ROW(len, "a"),
+    GRAFT_BUILTIN_ROW(dtype_of, "y"),
+    GRAFT_BUILTIN_ROW(is_floating, "y"),
+    GRAFT_BUILTIN_ROW(holds, "ya"),
+    GRAFT_BUILTIN_ROW(shape, "t"),
+    GRAFT_BUILTIN_ROW(count, "tm"),
+    GRAFT_BUILTIN_ROW(axis, "td"),
+    GRAFT_BUILTIN_ROW(range, "ii"),
+    GRAFT_BUILTIN_ROW(part, "aii"),
+    GRAFT_BUILTIN_ROW(each, "aa"),
+    GRAFT_BUILTIN_ROW(fold, "aaa"),
+    GRAFT_BUILTIN_ROW(stored, "t"),
+    GRAFT_BUILTIN_ROW(reshape, "tl"),
+    GRAFT_BUILTIN_ROW(along, "tmt"),
+    GRAFT_BUILTIN_ROW(expand, "tl"),
+    GRAFT_BUILTIN_ROW(transpose, "tdd"),
+    GRAFT_BUILTIN_ROW(narrow, "tdii"),
+    GRAFT_BUILTIN_ROW(flip, "tm"),
+    {0},
+};

@@ -1,0 +1,106 @@
+/* Builtins that compute. */
+#include "compiler/lang/builtin.h"
+
+GRAFT_BUILTIN(cast) {
+  return graft_term_of_tensor(graft_term_as_tensor(formula, in[0].term, in[1].dtype));
+}
+
+GRAFT_BUILTIN(widen) {
+  return graft_term_of_tensor(
+      graft_build_convert(formula->program, in[0].tensor, graft_dtype_widen(in[0].tensor->dtype)));
+}
+
+GRAFT_BUILTIN(where) {
+  graft_dtype dtype = graft_term_common_dtype(formula, in[1].term, in[2].term);
+  graft_expr condition = graft_term_as_tensor(formula, in[0].term, GRAFT_DTYPE_BOOL);
+  graft_expr then = graft_term_as_tensor(formula, in[1].term, dtype);
+  graft_expr otherwise = graft_term_as_tensor(formula, in[2].term, dtype);
+  return graft_term_of_tensor(graft_build_select(formula->program, condition, then, otherwise));
+}
+
+/* (value, condition, complaint) */
+GRAFT_BUILTIN(check) {
+  if (in[2].term.kind != GRAFT_TERM_TEXT) return graft_term_fail(formula, "a text was expected");
+  return graft_term_of_tensor(
+      graft_build_check(formula->program, in[0].tensor, in[1].tensor, in[2].term.text));
+}
+
+GRAFT_BUILTIN(iota) {
+  return graft_term_of_tensor(
+      graft_build_iota(formula->program, &in[0].tensor->shape, in[1].dim, 0, 1));
+}
+
+/* Numbers the elements along these dimensions, in row-major order. */
+GRAFT_BUILTIN(positions) {
+  graft_shape shape = graft_shape_reduced(&in[0].tensor->shape, ~in[1].mask);
+  return graft_term_of_tensor(graft_build_positions(formula->program, &shape));
+}
+
+GRAFT_BUILTIN(random) {
+  return graft_term_of_tensor(graft_build_random(formula->program, in[0].tensor));
+}
+
+/* The dimensions stay, with a size of 1. */
+GRAFT_BUILTIN(reduce) {
+  return graft_term_of_tensor(
+      graft_build_reduce(formula->program, in[2].combiner, in[0].tensor, in[1].mask));
+}
+
+GRAFT_BUILTIN(scan) {
+  if (in[2].combiner == GRAFT_PRIMITIVE_COUNT)
+    return graft_term_fail(formula, "there is no such combiner");
+  return graft_term_of_tensor(
+      graft_build_scan(formula->program, in[2].combiner, in[0].tensor, in[1].dim));
+}
+
+/* (value, dim, descending) */
+GRAFT_BUILTIN(argsort) {
+  return graft_term_of_tensor(
+      graft_build_argsort(formula->program, in[0].tensor, in[1].dim, in[2].integer));
+}
+
+GRAFT_BUILTIN(matmul) {
+  graft_expr left = graft_build_raise_rank(formula->program, in[0].tensor, 3);
+  graft_expr right = graft_build_raise_rank(formula->program, in[1].tensor, 3);
+  return graft_term_of_tensor(graft_build_matmul(formula->program, left, right));
+}
+
+GRAFT_BUILTIN(multiplies) {
+  return graft_term_of_bool(graft_program_multiplies_narrow(formula->program, in[0].dtype));
+}
+
+/* (value, dtype) */
+GRAFT_BUILTIN(narrow_factor) {
+  return graft_term_of_tensor(
+      graft_build_narrow_factor(formula->program, in[0].tensor, in[1].dtype));
+}
+
+/* (like, dim, parts), in the dtype of `like`. */
+GRAFT_BUILTIN(concatenate) {
+  const graft_term list = in[2].term;
+  graft_expr *parts = graft_program_take(formula->program, (size_t)list.count, sizeof(graft_expr));
+  int32_t count = 0;
+  for (int32_t i = 0; parts && i < list.count; i++) {
+    graft_expr part = graft_term_as_tensor(formula, list.items[i], in[0].tensor->dtype);
+    if (part && graft_shape_count(&part->shape)) parts[count++] = part;
+  }
+  if (!graft_shape_count(&in[0].tensor->shape)) return graft_term_of_tensor(in[0].tensor);
+  return graft_term_of_tensor(graft_build_concatenate(formula->program, parts, count, in[1].dim));
+}
+
+GRAFT_BUILTIN(evaluate) {
+  if (in[0].term.kind != GRAFT_TERM_TEXT) return graft_term_fail(formula, "a text was expected");
+  graft_term results = graft_formula_evaluate(formula, in[0].term.text);
+  return results.count == 1 ? results.items[0] : results;
+}
+
+const graft_builtin graft_tensor_builtins[] = {
+    GRAFT_BUILTIN_ROW(cast, "ay"),          GRAFT_BUILTIN_ROW(widen, "t"),
+    GRAFT_BUILTIN_ROW(where, "aaa"),        GRAFT_BUILTIN_ROW(check, "tta"),
+    GRAFT_BUILTIN_ROW(iota, "td"),          GRAFT_BUILTIN_ROW(positions, "tm"),
+    GRAFT_BUILTIN_ROW(random, "t"),         GRAFT_BUILTIN_ROW(reduce, "tmc"),
+    GRAFT_BUILTIN_ROW(scan, "tdc"),         GRAFT_BUILTIN_ROW(argsort, "tdi"),
+    GRAFT_BUILTIN_ROW(matmul, "tt"),        GRAFT_BUILTIN_ROW(concatenate, "tda"),
+    GRAFT_BUILTIN_ROW(evaluate, "a"),       GRAFT_BUILTIN_ROW(multiplies, "y"),
+    GRAFT_BUILTIN_ROW(narrow_factor, "ty"), {0},
+};

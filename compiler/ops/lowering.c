@@ -1,0 +1,280 @@
+#include "compiler/ops/lowering.h"
+
+#include "runtime/base/heap.h"
+#include "runtime/dispatch/binding.h"
+
+const graft_lowering *const graft_lowering_tables[] = {graft_common_macros,
+                                                       graft_elementwise_lowerings,
+                                                       graft_activation_lowerings,
+                                                       graft_special_lowerings,
+                                                       graft_bessel_lowerings,
+                                                       graft_loss_lowerings,
+                                                       graft_reducing_lowerings,
+                                                       graft_random_lowerings,
+                                                       graft_moving_lowerings,
+                                                       graft_indexing_lowerings,
+                                                       graft_embedding_lowerings,
+                                                       graft_normalizing_lowerings,
+                                                       graft_convolution_lowerings,
+                                                       graft_layer_lowerings,
+                                                       graft_pooling_lowerings,
+                                                       graft_resampling_lowerings,
+                                                       graft_grid_lowerings,
+                                                       graft_searching_lowerings,
+                                                       graft_linear_lowerings,
+                                                       graft_optimizer_lowerings,
+                                                       graft_ctc_lowerings,
+                                                       graft_attention_lowerings,
+                                                       NULL};
+
+static const char *const result_names[GRAFT_MAX_LOWERED_RESULTS] = {"out", "out1", "out2", "out3"};
+
+/* These decide only what the shape rule has decided already, or where the draw comes from. */
+static const char *const settled_arguments[] = {
+    "bias_sizes",    "ceil_mode",   "device",         "dtype",      "generator",
+    "half_to_float", "input_dtype", "keepdim",        "layout",     "memory_format",
+    "non_blocking",  "output_mask", "output_padding", "pin_memory", "unsafe",
+};
+
+static const char *const index_arguments[] = {"index",      "indices", "mask",
+                                              "offset2bag", "offsets", "target"};
+
+typedef struct lowerer {
+  graft_formula formula;
+  const graft_lowering *lowering;
+  graft_dtype dtype; /* Before 16-bit floats are widened. */
+  const graft_lowered_call *call;
+  graft_name **args;
+} lowerer;
+
+static graft_dtype first_dtype(const graft_value *values, size_t count) {
+  graft_dtype dtype = GRAFT_DTYPE_UNKNOWN;
+  for (size_t i = 0; !dtype && i < count; i++) {
+    if (values[i].kind == GRAFT_KIND_TENSOR) dtype = values[i].tensor->dtype;
+    if (values[i].kind == GRAFT_KIND_LIST) dtype = first_dtype(values[i].items, values[i].count);
+  }
+  return dtype;
+}
+
+static bool is_named(const graft_parameter *arg, const char *const *names, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (!strcmp(arg->name, names[i])) return true;
+  return false;
+}
+
+/* Whether all tensors are converted to one dtype. */
+static bool promotes(graft_inputs inputs) { return inputs <= GRAFT_IN_COMMON; }
+
+static bool has_one_value(const graft_tensor *tensor) {
+  for (int32_t d = 0; d < tensor->rank; d++)
+    if (tensor->sizes[d] > 1 && tensor->strides[d]) return false;
+  return true;
+}
+
+static graft_dtype leading_dtype(const graft_lowering *lowering, const graft_lowered_call *call) {
+  if (lowering->inputs == GRAFT_IN_COMMON) return call->common_dtype;
+  graft_dtype given = first_dtype(call->args, call->schema->arg_count);
+  return !call->results || (given && !promotes(lowering->inputs))
+             ? given
+             : first_dtype(call->results, call->schema->result_count);
+}
+
+static graft_term take_tensor(lowerer *state, const graft_tensor *tensor,
+                              const graft_parameter *arg) {
+  graft_program *program = state->formula.program;
+  graft_inputs inputs = state->lowering->inputs;
+  graft_expr value = state->call->read(state->call->context, tensor);
+  if (inputs == GRAFT_IN_WIDE && tensor->dtype != state->dtype &&
+      graft_dtype_is_floating(state->dtype) &&
+      (graft_dtype_is_floating(tensor->dtype) ||
+       !is_named(arg, index_arguments, GRAFT_COUNT_OF(index_arguments))))
+    graft_program_fail(program, "the dtypes are mixed");
+  graft_dtype dtype = promotes(inputs) ? state->dtype : tensor->dtype;
+  if (inputs == GRAFT_IN_FACTOR && !strcmp(arg->name, "other") && has_one_value(tensor))
+    dtype = graft_dtype_widen(dtype);
+  value = graft_build_convert(program, value, dtype);
+  return graft_term_of_tensor(inputs == GRAFT_IN_RAW
+                                  ? value
+                                  : graft_build_convert(program, value, graft_dtype_widen(dtype)));
+}
+
+/* Ops differ in whether a number that is out of range raises, wraps or saturates, and the CPU's
+ * kernel knows. But arithmetic in a 16-bit float takes any number that float32 does. */
+static graft_term take_number(lowerer *state, const graft_value *number, const char *type) {
+  graft_formula *formula = &state->formula;
+  graft_inputs inputs = state->lowering->inputs;
+  graft_term term = {GRAFT_TERM_NUMBER, .number = *number};
+  bool is_tensor = !strncmp(type, "Tensor", strlen("Tensor")),
+       is_scalar = !strncmp(type, "Scalar", strlen("Scalar"));
+  if (!promotes(inputs))
+    return is_tensor && inputs != GRAFT_IN_RAW ? graft_term_fail(formula, "a tensor is on the CPU")
+                                               : term;
+  if ((is_tensor || is_scalar) &&
+      !graft_dtype_holds(is_tensor ? formula->dtype : state->dtype, number))
+    return graft_term_fail(formula, "a number does not fit the dtype");
+  if (inputs == GRAFT_IN_COMMON && (is_tensor || is_scalar))
+    term = graft_term_of_tensor(graft_term_as_tensor(formula, term, state->dtype));
+  else if (!is_tensor)
+    return term;
+  return graft_term_of_tensor(graft_term_as_tensor(formula, term, formula->dtype));
+}
+
+static graft_term take(lowerer *state, const graft_value *value, const graft_parameter *arg) {
+  graft_term *items, list;
+  switch (value->kind) {
+    case GRAFT_KIND_TENSOR: return take_tensor(state, value->tensor, arg);
+    case GRAFT_KIND_BOOL:
+    case GRAFT_KIND_INT:
+    case GRAFT_KIND_FLOAT: return take_number(state, value, arg->type);
+    case GRAFT_KIND_STRING: return (graft_term){GRAFT_TERM_TEXT, .text = value->string};
+    case GRAFT_KIND_LIST:
+      list = graft_term_list(&state->formula, (int32_t)value->count, &items);
+      for (size_t i = 0; items && i < value->count; i++)
+        items[i] = take(state, &value->items[i], arg);
+      return list;
+    case GRAFT_KIND_COMPLEX:
+    case GRAFT_KIND_OPAQUE: return graft_term_fail(&state->formula, "programs have no such values");
+    default: return (graft_term){0};
+  }
+}
+
+static graft_term with_a_dimension(graft_program *program, graft_term term) {
+  if (term.kind != GRAFT_TERM_TENSOR || term.tensor->shape.rank) return term;
+  term = graft_term_of_tensor(graft_build_raise_rank(program, term.tensor, 1));
+  term.had_no_rank = true;
+  return term;
+}
+
+static graft_term zeros_like(graft_program *program, const graft_value *result) {
+  if (result->kind != GRAFT_KIND_TENSOR) return (graft_term){0};
+  const graft_node *like = graft_build_input(program, 0, result->tensor);
+  graft_expr zero = graft_build_number(program, result->tensor->dtype,
+                                       (graft_value){.kind = GRAFT_KIND_INT}, true);
+  return like ? with_a_dimension(
+                    program, graft_term_of_tensor(graft_build_expand(program, zero, &like->shape)))
+              : (graft_term){0};
+}
+
+static bool may_go_unmentioned(const graft_parameter *arg, const graft_value *value) {
+  return is_named(arg, settled_arguments, GRAFT_COUNT_OF(settled_arguments)) ||
+         (arg->default_value && graft_value_equal(arg->default_value, value));
+}
+
+static void write_to(lowerer *state, const graft_value *target, graft_term value) {
+  if (target->kind == GRAFT_KIND_LIST && value.kind == GRAFT_TERM_LIST)
+    for (size_t i = 0; i < target->count && i < (size_t)value.count; i++)
+      write_to(state, &target->items[i], value.items[i]);
+  if (target->kind != GRAFT_KIND_TENSOR || !target->tensor->element_count) return;
+  graft_expr tensor = value.kind == GRAFT_TERM_TENSOR
+                          ? value.tensor
+                          : graft_term_as_tensor(&state->formula, value, target->tensor->dtype);
+  if (tensor) state->call->write(state->call->context, target->tensor, tensor);
+}
+
+static void bind_counts(graft_formula *formula, const graft_counts *counts) {
+  graft_term *items, list = graft_term_list(formula, counts->length, &items);
+  for (int32_t i = 0; items && i < counts->length; i++)
+    items[i] = graft_term_of_integer(counts->values[i]);
+  graft_formula_bind(formula, "counts", list);
+}
+
+/* Binds the arguments. */
+static lowerer begin(graft_program *program, const graft_lowering *lowering,
+                     const graft_lowered_call *call) {
+  const graft_schema *schema = call->schema;
+  graft_dtype dtype = leading_dtype(lowering, call);
+  lowerer state = {{program, graft_dtype_widen(dtype), NULL, 0}, lowering, dtype, call, NULL};
+  if (!(lowering->families >> graft_dtype_family(dtype) & 1) ||
+      schema->result_count > GRAFT_MAX_LOWERED_RESULTS)
+    graft_program_fail(program, "the lowering does not take that dtype");
+  state.args = graft_program_take(program, schema->arg_count, sizeof(graft_name *));
+  if (call->counts) bind_counts(&state.formula, call->counts);
+  for (size_t i = 0; state.args && i < schema->arg_count; i++) {
+    graft_term value = take(&state, &call->args[i], &schema->args[i]);
+    state.args[i] =
+        graft_formula_bind(&state.formula, schema->args[i].name, with_a_dimension(program, value));
+  }
+  return state;
+}
+
+/* A formula's values may also come as one list, as a macro's do. */
+static graft_term evaluate(lowerer *state, const char *text) {
+  graft_term values = graft_formula_evaluate(&state->formula, text);
+  return values.count == 1 && values.items[0].kind == GRAFT_TERM_LIST ? values.items[0] : values;
+}
+
+static graft_term value_at(graft_term values, size_t index) {
+  return (int32_t)index < values.count ? values.items[index] : (graft_term){0};
+}
+
+void graft_lower(graft_program *program, const graft_lowering *lowering,
+                 const graft_lowered_call *call) {
+  const graft_schema *schema = call->schema;
+  lowerer state = begin(program, lowering, call);
+  if (!lowering->formula) graft_program_fail(program, "the lowering has no formula");
+  if (program->failure) return;
+  for (size_t i = 0; i < schema->result_count; i++)
+    graft_formula_bind(&state.formula, result_names[i], zeros_like(program, &call->results[i]));
+  graft_term values = evaluate(&state, lowering->formula);
+
+  for (size_t i = 0; !program->failure && i < schema->result_count; i++)
+    write_to(&state, &call->results[i], value_at(values, i));
+  for (size_t i = 0; !program->failure && i < schema->arg_count; i++)
+    if (!state.args[i]->is_mentioned && !may_go_unmentioned(&schema->args[i], &call->args[i]))
+      graft_program_fail(program, "the lowering does not know an argument");
+  for (int32_t turn = 1; turn <= state.formula.write_count; turn++)
+    for (size_t i = 0; !program->failure && i < schema->arg_count; i++)
+      if (state.args[i]->write_turn == turn && state.args[i]->written.kind)
+        write_to(&state, &call->args[i], state.args[i]->written);
+}
+
+int32_t graft_lower_counts(graft_program *program, const graft_lowering *lowering,
+                           const graft_lowered_call *call) {
+  lowerer state = begin(program, lowering, call);
+  graft_term values = evaluate(&state, lowering->counts);
+  if (values.count > GRAFT_MAX_COUNTS) graft_program_fail(program, "there are too many counts");
+  for (int32_t i = 0; !program->failure && i < values.count; i++)
+    write_to(&state, &call->results[i], values.items[i]);
+  return values.count;
+}
+
+void graft_lower_shapes(graft_program *program, const graft_lowering *lowering,
+                        const graft_lowered_call *call, graft_result_shape *out_shapes) {
+  lowerer state = begin(program, lowering, call);
+  graft_term values = evaluate(&state, lowering->shapes);
+  for (size_t i = 0; !program->failure && i < call->schema->result_count; i++) {
+    graft_term like = value_at(values, i);
+    out_shapes[i] = (graft_result_shape){.number.kind = GRAFT_KIND_NONE};
+    if (like.kind == GRAFT_TERM_NUMBER) out_shapes[i].number = like.number;
+    if (like.kind != GRAFT_TERM_TENSOR) continue;
+    out_shapes[i].dtype = like.tensor->dtype;
+    if (!like.had_no_rank) out_shapes[i].shape = like.tensor->shape;
+  }
+}
+
+graft_dtype graft_lowering_common_dtype(const graft_schema *schema, const graft_value *args,
+                                        size_t count, graft_dtype default_dtype) {
+  enum { NUMBER, SCALAR_TENSOR, TENSOR, STANDINGS };
+  graft_dtype by_standing[STANDINGS] = {0}, common = GRAFT_DTYPE_BOOL;
+  for (size_t i = 0; i < count; i++) {
+    const graft_value *arg = &args[i];
+    int standing = NUMBER;
+    if (arg->kind == GRAFT_KIND_TENSOR && graft_view_of(arg)->is_weak)
+      arg = graft_view_of(arg)->number;
+    else if (arg->kind == GRAFT_KIND_TENSOR)
+      standing = arg->tensor->rank ? TENSOR : SCALAR_TENSOR;
+    else if (strcmp(schema->args[i].type, "Scalar") != 0 &&
+             strcmp(schema->args[i].type, "Tensor") != 0)
+      continue;
+    graft_dtype dtype = arg->kind == GRAFT_KIND_TENSOR  ? arg->tensor->dtype
+                        : arg->kind == GRAFT_KIND_FLOAT ? default_dtype
+                        : arg->kind == GRAFT_KIND_INT   ? GRAFT_DTYPE_INT64
+                                                        : GRAFT_DTYPE_BOOL;
+    by_standing[standing] =
+        graft_dtype_promote(by_standing[standing] ? by_standing[standing] : dtype, dtype);
+    if (!by_standing[standing]) return GRAFT_DTYPE_UNKNOWN;
+  }
+  for (int standing = NUMBER; standing < STANDINGS; standing++)
+    if (by_standing[standing]) common = graft_dtype_promote_weak(by_standing[standing], common);
+  return common;
+}

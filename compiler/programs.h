@@ -1,0 +1,49 @@
+/* Step 4 for eager ops. All that lies behind it is in the folders beside this file. */
+#ifndef GRAFT_PROGRAMS_H
+#define GRAFT_PROGRAMS_H
+
+#include "runtime/base/types.h"
+
+typedef struct graft_programs graft_programs;
+
+/* Attention with products in 16 bits. The frontend defines both ops. See lower_attention.c. */
+#define GRAFT_ATTENTION_ARGUMENTS                                                      \
+  "Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor seed, Tensor offset, " \
+  "float dropout_p, bool is_causal, float scale"
+#define GRAFT_ATTENTION_SCHEMA \
+  "graft::_attention(" GRAFT_ATTENTION_ARGUMENTS ") -> (Tensor, Tensor)"
+#define GRAFT_ATTENTION_BACKWARD_SCHEMA                                \
+  "graft::_attention_backward(" GRAFT_ATTENTION_ARGUMENTS              \
+  ", Tensor grad_out, Tensor output, Tensor logsumexp, bool for_bias)" \
+  " -> (Tensor, Tensor, Tensor, Tensor)"
+
+/* Counts of kernels. */
+typedef struct graft_program_stats {
+  uint64_t compiled, loaded, launched;
+} graft_program_stats;
+
+/* Before any device is opened. The kernels in the folder are kept within `cache_bytes`. With
+ * `prints`, each new program and its source go to stderr. */
+graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
+                                      uint64_t cache_bytes, bool prints);
+
+/* Once, after `probe` unless that is late. A plugin that wants programs for nothing has no step 4
+ * from then on. */
+void graft_programs_ask_use(graft_backend *backend);
+
+/* Whether the fallback is to take what GRAFT_PROGRAMS_FOR_GRAPHS says. */
+bool graft_programs_yield_to_host(const graft_backend *backend);
+
+/* Once single ops are to be programs, adds a kernel row of the lowest precedence for each lowered
+ * op that the attached frontend has. Later calls do nothing. */
+graft_status graft_programs_add_rows(graft_backend *backend);
+
+/* The 16-bit floats that the device's library multiplies as they are. */
+graft_dtype_set graft_programs_narrow_dtypes(const graft_device *device);
+
+graft_program_stats graft_programs_get_stats(const graft_backend *backend);
+
+graft_status graft_programs_create(graft_programs **out_programs);
+void graft_programs_release(graft_programs *programs);
+
+#endif

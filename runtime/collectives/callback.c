@@ -1,0 +1,85 @@
+#include "runtime/collectives/callback.h"
+
+#include "runtime/collectives/lane.h"
+#include "runtime/memory/allocator.h"
+#include "runtime/memory/segment.h"
+
+struct graft_callback {
+  uint64_t place;
+  uint32_t origin;
+  graft_callback *next, **link; /* In `pending`, if `link` is set. */
+
+  /* While it runs: the callback that it runs within, and that one's place. */
+  graft_callback *outer;
+  uint64_t outer_place;
+};
+
+static pthread_mutex_t pending_mutex = PTHREAD_MUTEX_INITIALIZER;
+static graft_callback *pending;
+static _Thread_local graft_callback *running;
+
+static void unlist(graft_callback *callback) {
+  pthread_mutex_lock(&pending_mutex);
+  if (callback->link) {
+    *callback->link = callback->next;
+    if (callback->next) callback->next->link = callback->link;
+    callback->link = NULL;
+  }
+  pthread_mutex_unlock(&pending_mutex);
+}
+
+graft_status graft_callback_create(uint32_t origin, graft_callback **out_callback) {
+  /* Two callbacks with one place could not be ordered. After this the future of an earlier
+   * collective is complete, so one that is attached to it within a callback runs at once. */
+  graft_lanes_await_earlier();
+  graft_callback *callback = *out_callback = graft_heap_zeroed(sizeof *callback);
+  if (!callback) return graft_status_no_memory();
+  callback->place = graft_program_place();
+  callback->origin = origin;
+  pthread_mutex_lock(&pending_mutex);
+  callback->link = &pending;
+  callback->next = pending;
+  if (pending) pending->link = &callback->next;
+  pending = callback;
+  pthread_mutex_unlock(&pending_mutex);
+  return NULL;
+}
+
+void graft_callback_enter(graft_callback *callback) {
+  callback->outer = running;
+  running = callback;
+  if (!graft_lanes_are_served_here(NULL)) {
+    unlist(callback); /* It runs in the program's own order. */
+    return;
+  }
+  const uint64_t present = graft_program_place();
+  if (callback->outer && callback->place <= present) return;
+  if (callback->outer) callback->outer_place = present;
+  graft_program_resume_at(callback->place);
+}
+
+void graft_callback_leave(graft_callback *callback) {
+  running = callback->outer;
+  unlist(callback);
+  if (callback->outer_place) graft_program_resume_at(callback->outer_place);
+}
+
+graft_status graft_callback_note_use(graft_buffer *buffer, graft_stream *stream) {
+  if (stream == buffer->segment->stream || !stream || !running) return NULL;
+  return graft_buffer_record_stream(buffer, stream);
+}
+
+void graft_callback_release(graft_callback *callback) {
+  unlist(callback);
+  free(callback);
+}
+
+uint32_t graft_callback_origin(void) { return running ? running->origin : 0; }
+
+bool graft_callbacks_are_pending_before(uint64_t place) {
+  pthread_mutex_lock(&pending_mutex);
+  const graft_callback *each = pending;
+  while (each && each->place >= place) each = each->next;
+  pthread_mutex_unlock(&pending_mutex);
+  return each;
+}

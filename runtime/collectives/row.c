@@ -1,0 +1,126 @@
+#include "runtime/collectives/row.h"
+
+#include "runtime/collectives/rules.h"
+#include "runtime/copy/copy.h"
+#include "runtime/device/objects.h"
+#include "runtime/memory/allocator.h"
+
+/* Where it starts among the memory that it could touch: its buffer's, or the host's. */
+static uint64_t start_of(const graft_view *view) {
+  return view->tensor.address ? (uintptr_t)view->tensor.address : view->tensor.offset_bytes;
+}
+
+/* The first view that has elements, if the views can serve as the row. */
+static const graft_view *find_alias(const graft_row_place *place, const graft_view *views,
+                                    size_t count) {
+  const graft_view *first = NULL;
+  uint64_t end = 0;
+  for (const graft_view *view = views; view < views + count; view++) {
+    if (!view->tensor.element_count) continue;
+    if (!graft_view_is_contiguous(view) || !graft_view_same_encoding(view, &place->element) ||
+        (place->is_on_host && !view->tensor.address) ||
+        (first && (view->buffer != first->buffer || start_of(view) != end)))
+      return NULL;
+    if (!first) first = view;
+    end = start_of(view) + graft_view_size_bytes(view);
+  }
+  return first;
+}
+
+static graft_status allocate(graft_element_row *row) {
+  const graft_row_place *place = &row->place;
+  const uint64_t needed_bytes = graft_view_size_bytes(&row->view);
+  if (!place->is_on_host) {
+    GRAFT_TRY(graft_buffer_allocate(place->stream, needed_bytes, &row->buffer));
+    graft_view_place(&row->view, row->buffer, 0);
+  } else if (place->stream) {
+    GRAFT_TRY(graft_pinned_allocate(place->stream->device, needed_bytes, &row->pinned));
+    row->view.tensor.address = graft_pinned_address(row->pinned);
+  } else {
+    row->view.tensor.address = row->heap = graft_heap_aligned(needed_bytes);
+    if (!row->heap) return graft_status_no_memory();
+  }
+  return NULL;
+}
+
+graft_status graft_row_reserve(const graft_row_place *place, const graft_view *views, size_t count,
+                               bool may_alias, graft_element_row *out_row) {
+  static const int64_t unit_stride = 1;
+  *out_row =
+      (graft_element_row){*place, place->element, .count = graft_views_element_count(views, count)};
+  graft_view *view = &out_row->view;
+  view->stream = place->is_on_host ? NULL : place->stream;
+  view->tensor.element_count = out_row->count;
+  view->tensor.rank = 1;
+  view->tensor.sizes = &out_row->count;
+  view->tensor.strides = &unit_stride;
+  if (!out_row->count) return NULL;
+
+  const graft_view *first = may_alias ? find_alias(place, views, count) : NULL;
+  if (!first) return allocate(out_row);
+  out_row->is_alias = true;
+  view->tensor.address = first->tensor.address;
+  if (place->is_on_host) return NULL;
+  view->buffer = first->buffer;
+  view->tensor.handle = first->tensor.handle;
+  view->tensor.offset_bytes = first->tensor.offset_bytes;
+  return NULL;
+}
+
+/* The part of the row that holds `model`, with its sizes. */
+static graft_status part_like(const graft_element_row *row, int64_t first_element,
+                              const graft_view *model, graft_arena *arena, graft_view *out_part) {
+  graft_view packed = *model;
+  GRAFT_TRY(graft_view_pack(&packed, false, arena));
+  *out_part = row->view;
+  graft_tensor *tensor = &out_part->tensor;
+  const uint64_t skipped_bytes = (uint64_t)first_element * tensor->element_size_bytes;
+  tensor->element_count = packed.tensor.element_count;
+  tensor->rank = packed.tensor.rank;
+  tensor->sizes = packed.tensor.sizes;
+  tensor->strides = packed.tensor.strides;
+  if (out_part->buffer) tensor->offset_bytes += skipped_bytes;
+  if (tensor->address) tensor->address = (char *)tensor->address + skipped_bytes;
+  return NULL;
+}
+
+static graft_status copy_all(graft_element_row *row, int64_t at, const graft_view *views,
+                             size_t count, bool is_filling) {
+  graft_arena arena;
+  graft_arena_init(&arena);
+  graft_status status = NULL;
+  for (const graft_view *view = views; !status && !row->is_alias && view < views + count; view++) {
+    if (!view->tensor.element_count) continue;
+    graft_view part;
+    status = part_like(row, at, view, &arena, &part);
+    const graft_view *dst = is_filling ? &part : view, *src = is_filling ? view : &part;
+    if (!status)
+      status = row->place.stream ? graft_copy(dst, src, true)
+                                 : row->place.backend->frontend->convert(dst, src);
+    at += view->tensor.element_count;
+  }
+  graft_arena_release(&arena);
+  return status;
+}
+
+graft_status graft_row_fill(graft_element_row *row, const graft_view *views, size_t count) {
+  return copy_all(row, 0, views, count, true);
+}
+
+graft_status graft_row_spill(graft_element_row *row, int64_t first_element, const graft_view *views,
+                             size_t count) {
+  return copy_all(row, first_element, views, count, false);
+}
+
+bool graft_rows_overlap(const graft_element_row *a, const graft_element_row *b) {
+  const graft_view *x = &a->view, *y = &b->view;
+  return a->is_alias && b->is_alias && x->buffer == y->buffer &&
+         start_of(x) < start_of(y) + graft_view_size_bytes(y) &&
+         start_of(y) < start_of(x) + graft_view_size_bytes(x);
+}
+
+void graft_row_release(graft_element_row *row) {
+  if (row->buffer) graft_buffer_release(row->buffer);
+  graft_pinned_release(row->pinned);
+  free(row->heap);
+}

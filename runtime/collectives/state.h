@@ -1,0 +1,122 @@
+/* The layout of a group, for the files of this folder. */
+#ifndef GRAFT_GROUP_STATE_H
+#define GRAFT_GROUP_STATE_H
+
+#include <sys/types.h>
+
+#include "runtime/collectives/group.h"
+#include "runtime/device/objects.h"
+
+/* The keys of the group's store that start with a prefix. */
+typedef struct graft_corner {
+  graft_store store;
+  graft_group *group;
+  char prefix[48];
+} graft_corner;
+
+/* A route to other ranks that has a stream, and perhaps a communicator of the plugin. There is one
+ * for collectives, one for each peer and direction, and one for the messages that only the
+ * transport can match: those with a tag, from any peer, or to the rank itself. */
+typedef struct graft_channel {
+  int32_t shared;       /* The id of its stream on any device. 0 before the first use. */
+  graft_device *device; /* Of the communicator. */
+  int32_t reserved;     /* The id of its stream there, or 0 if that can be shared. */
+  bool has_connected;   /* Or has been declined. */
+  atomic_bool has_communicator;
+  atomic_bool declines_headers; /* See comparison.h. */
+  void *communicator;
+  graft_corner corner;
+} graft_channel;
+
+enum { GRAFT_COLLECTIVE_CHANNEL, GRAFT_TAGGED_CHANNEL, GRAFT_FIRST_PEER_CHANNEL };
+
+/* Requests that run one at a time and by their turns: the collectives, or the messages that could
+ * match each other's partners. A lane exists only while it has work. */
+typedef struct graft_lane {
+  struct graft_lane *next;
+  graft_pattern pattern; /* SEND, RECEIVE, or BARRIER for the collectives. */
+  int32_t peer, tag;
+  graft_request *first, *last;
+  bool is_held;
+} graft_lane;
+
+struct graft_request {
+  graft_collective collective;
+  graft_request *next;
+  const graft_group *group; /* Only to compare, as it may be gone. */
+  graft_channel *channel;
+  graft_stream *stream; /* The channel's, on the device of the views. */
+  graft_event *start, *end;
+  uint64_t *clock; /* The stream checker's, from when it was submitted. */
+  int32_t sender;
+  size_t held_inputs, held_outputs; /* The views whose buffers it holds. */
+  bool is_counted, was_declined;    /* Among its device's unissued ones; by the plugin. */
+  bool has_begun, is_compared;
+
+  /* Its place in the program's order, and in its lane. The turn is later only if the group could
+   * not hold the place open. */
+  uint64_t place, turn;
+  uint32_t origin; /* Of the callback that started it, or 0. */
+  bool is_early;   /* It began while something with an earlier place had yet to run. */
+  bool is_late;    /* It began after a collective with a later place. */
+
+  pthread_mutex_t mutex;
+  pthread_cond_t issued;
+  bool is_issued;
+  graft_status failure;
+  graft_arena arena;
+};
+
+struct graft_group {
+  graft_backend *backend;
+  graft_meeting ranks;
+  const graft_transport *transport;
+  void *context;
+  graft_collective_ops ops; /* All zero without step 5. */
+  pid_t process;
+  graft_channel *channels;
+  atomic_uint large_messages; /* Sent over the transport. */
+  atomic_uint_fast64_t monitored_barriers;
+
+  pthread_mutex_t communicators_mutex; /* Keeps aborting apart from connecting and disconnecting. */
+  bool has_aborted_communicators;
+
+  pthread_mutex_t mutex; /* Guards the rest, and the channels. */
+  pthread_cond_t has_work, has_changed;
+  graft_status failure;
+  graft_lane *lanes;
+  struct graft_letter *mailbox; /* See mailbox.h. */
+  struct graft_duty *holds;     /* The threads that are in the callbacks of collectives. */
+  uint64_t latest_place;        /* Among the collectives that have begun. */
+  size_t unheld_lanes, idle_threads, thread_count;
+  pthread_t *threads;
+  bool is_closing, threads_must_end;
+
+  /* See watchdog.h. */
+  struct graft_watch *watches;
+  pthread_cond_t has_watch;
+  int64_t next_look_ms;
+  bool has_watchdog;
+  pthread_t watchdog;
+};
+
+static inline size_t graft_group_channel_count(const graft_group *group) {
+  return GRAFT_FIRST_PEER_CHANNEL + 2 * (size_t)group->ranks.size;
+}
+
+static inline bool graft_pattern_is_message(graft_pattern pattern) {
+  return pattern == GRAFT_SEND || pattern == GRAFT_RECEIVE;
+}
+
+static inline bool graft_pattern_reduces(graft_pattern pattern) {
+  return pattern == GRAFT_ALL_REDUCE || pattern == GRAFT_REDUCE_SCATTER;
+}
+
+static inline bool graft_reduction_compares(graft_reduction reduction) {
+  return reduction == GRAFT_REDUCTION_MIN || reduction == GRAFT_REDUCTION_MAX;
+}
+
+/* A copy of the reason why the group is broken, or NULL. */
+graft_status graft_group_failure(graft_group *group);
+
+#endif

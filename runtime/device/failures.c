@@ -1,0 +1,500 @@
+#include "runtime/device/failures.h"
+
+#include "runtime/device/loss.h"
+#include "runtime/device/objects.h"
+#include "runtime/memory/segment.h"
+
+enum { NO_THREAD = 0 };
+
+/* Past this, the oldest failure that nobody waits for is dropped, or a thread's count as one. */
+enum { MOST_FAILURES = 1024 };
+
+/* A failure lasts until it has been raised to its own thread. A wait raises one, since most of the
+ * others are its effects. Those stay, no longer due, until something that they spoilt is used. */
+typedef struct failure {
+  struct failure *next;
+  graft_work_range work; /* Its thread is the one to raise it to. */
+  graft_status status;
+  bool is_due;
+  uint64_t used_by; /* The last work of its thread that has used what it spoilt, or 0. */
+
+  bool is_copy; /* For another thread that used a result. No lineage is held against it. */
+  bool was_copied;
+  bool reaches_host; /* Its thread has queued a copy to the host. */
+
+  /* If its thread has ended or has had an error, each other user is told only once. */
+  uint64_t told_threads[4];
+  size_t told_count;
+} failure;
+
+/* What one thread has queued on one stream, until that is known to have finished. */
+typedef struct graft_pending_work {
+  struct graft_pending_work *next;
+  graft_stream *stream;
+  graft_work_range work;
+  graft_lineage inputs;
+  uint64_t ticket;
+  size_t open_count; /* Of work that has begun and not ended. */
+  bool downloads;
+} pending_work;
+
+typedef struct thread_state {
+  struct thread_state *next;
+  uint64_t number;
+  uint64_t first_raised; /* See graft_failures_hold. */
+  graft_work *innermost;
+  bool has_queued; /* Since its last wait. */
+  bool disowns_work;
+} thread_state;
+
+static _Thread_local thread_state this_thread;
+static atomic_uint_fast64_t last_number, last_thread;
+static uint64_t (*_Atomic caller_of)(uint64_t thread);
+
+/* Guards the rest, and the lineage of buffers. Nothing that may block is called under it. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t call_ended = PTHREAD_COND_INITIALIZER;
+static failure *failures; /* Oldest first. */
+static uint64_t last_failed_number;
+static graft_status unowned;
+static pending_work *pending;
+static thread_state *live_threads;
+
+/* ------------------------------------------------------------------------ Threads */
+
+static pthread_key_t thread_key;
+
+static void end_thread(void *state) {
+  const thread_state *ended = state;
+  pthread_mutex_lock(&mutex);
+  thread_state **link = &live_threads;
+  while (*link != ended) link = &(*link)->next;
+  *link = ended->next;
+  pthread_mutex_unlock(&mutex);
+}
+
+static void create_key(void) { pthread_key_create(&thread_key, end_thread); }
+
+/* The number of the thread that this one works for. The lock is not held. */
+static uint64_t current_thread(void) {
+  if (!this_thread.number) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, create_key);
+    this_thread.number = ++last_thread;
+    if (!pthread_setspecific(thread_key, &this_thread)) {
+      pthread_mutex_lock(&mutex);
+      this_thread.next = live_threads;
+      live_threads = &this_thread;
+      pthread_mutex_unlock(&mutex);
+    }
+  }
+  uint64_t (*const find_caller)(uint64_t) = caller_of;
+  return find_caller ? find_caller(this_thread.number) : this_thread.number;
+}
+
+static bool is_alive(uint64_t thread) {
+  const thread_state *state = live_threads;
+  while (state && state->number != thread) state = state->next;
+  return state;
+}
+
+void graft_failures_disown_work(bool is_disowned) { this_thread.disowns_work = is_disowned; }
+
+graft_work_id graft_failures_current_work(void) {
+  if (this_thread.disowns_work) return (graft_work_id){{NO_THREAD, ++last_number}};
+  const graft_work *work = this_thread.innermost;
+  if (work) return (graft_work_id){{work->range.thread, work->range.first}};
+  return (graft_work_id){{current_thread(), ++last_number}};
+}
+
+static graft_work_range range_of(graft_work_id work) {
+  return graft_work_range_of(work.words[0], work.words[1]);
+}
+
+/* ------------------------------------------------------------------------ With the lock held */
+
+static graft_status unlink_failure(failure **link) {
+  failure *found = *link;
+  graft_status status = found->status;
+  *link = found->next;
+  free(found);
+  return status;
+}
+
+static bool is_due_to(const failure *each, uint64_t thread) {
+  return each->is_due && each->work.thread == thread;
+}
+
+static bool spoils(const failure *each, const graft_lineage *lineage) {
+  return !each->is_copy && graft_lineage_meets(lineage, &each->work);
+}
+
+/* Where to start looking, so that old failures cost newer work nothing. */
+static failure *first_suspect(const graft_lineage *lineage) {
+  for (uint32_t i = 0; i < lineage->count; i++)
+    if (lineage->ranges[i].first <= last_failed_number) return failures;
+  return NULL;
+}
+
+static failure *find_cause(const graft_lineage *lineage) {
+  failure *each = first_suspect(lineage);
+  while (each && !spoils(each, lineage)) each = each->next;
+  return each;
+}
+
+static void make_room(void) {
+  size_t count = 0;
+  failure **oldest = NULL;
+  for (failure **link = &failures; *link; link = &(*link)->next, count++)
+    if (!oldest && !((*link)->is_due && is_alive((*link)->work.thread))) oldest = link;
+  if (count >= MOST_FAILURES && oldest) graft_status_free(unlink_failure(oldest));
+}
+
+/* Takes the status over. Returns the failure that stands for it, or NULL if it became unowned. */
+static failure *append(graft_work_range work, graft_status status, bool is_copy) {
+  size_t due_count = 0;
+  failure **link = &failures, *newest = NULL;
+  for (; *link; link = &(*link)->next) {
+    if (!is_due_to(*link, work.thread) || (*link)->is_copy != is_copy) continue;
+    newest = *link;
+    due_count++;
+  }
+  if (due_count >= (is_copy ? 1 : MOST_FAILURES)) {
+    graft_work_range_widen(&newest->work, &work);
+    graft_status_free(status);
+    return newest;
+  }
+  failure *added = calloc(1, sizeof *added);
+  if (!added) {
+    unowned = graft_status_first(unowned, status);
+    return NULL;
+  }
+  *added = (failure){.work = work, .status = status, .is_due = true, .is_copy = is_copy};
+  for (const pending_work *queued = pending; queued; queued = queued->next)
+    added->reaches_host |= queued->work.thread == work.thread && queued->downloads;
+  return *link = added;
+}
+
+static bool was_told(const failure *each, uint64_t thread) {
+  for (size_t i = 0; i < GRAFT_COUNT_OF(each->told_threads); i++)
+    if (each->told_threads[i] == thread) return true;
+  return false;
+}
+
+/* `user` has used what the failure spoilt. */
+static void tell_user(failure *each, graft_work_range user) {
+  if (each->work.thread == user.thread) {
+    each->is_due = true;
+    each->used_by = user.last;
+  } else if (user.thread != NO_THREAD && !was_told(each, user.thread)) {
+    each->was_copied = true;
+    append(user, graft_status_copy(each->status), true);
+  }
+}
+
+static void add(graft_work_range work, graft_status status) {
+  make_room();
+  if (work.last > last_failed_number) last_failed_number = work.last;
+  failure *added = append(work, status, false);
+  for (const pending_work *queued = pending; added && queued; queued = queued->next)
+    if (queued->work.thread != work.thread && spoils(added, &queued->inputs))
+      tell_user(added, graft_work_range_of(queued->work.thread, queued->work.first));
+}
+
+/* ------------------------------------------------------------------------ Finding failures */
+
+static graft_status name_device(const graft_device *device, graft_status status) {
+  return graft_status_note(status, "work on %s failed", device->name);
+}
+
+void graft_failures_fail_work(graft_work_id work, graft_status status) {
+  if (!status) return;
+  status = graft_status_note(status, "queued work failed");
+  pthread_mutex_lock(&mutex);
+  if (work.words[0] == NO_THREAD)
+    unowned = graft_status_first(unowned, status);
+  else
+    add(range_of(work), status);
+  pthread_mutex_unlock(&mutex);
+}
+
+static void add_unowned(graft_device *device, graft_status status, bool is_cause) {
+  status = name_device(device, status);
+  pthread_mutex_lock(&mutex);
+  unowned = is_cause ? graft_status_first(status, unowned) : graft_status_first(unowned, status);
+  pthread_mutex_unlock(&mutex);
+}
+
+void graft_failures_add_unowned(graft_device *device, graft_status status) {
+  if (!status) return;
+  /* Each use of a lost device tells of it, and waits for the others go on. */
+  if (graft_device_is_lost(device))
+    graft_status_free(status);
+  else
+    add_unowned(device, status, false);
+}
+
+void graft_failures_add_cause(graft_device *device, graft_status status) {
+  if (status) add_unowned(device, status, true);
+}
+
+static bool names_failures(const graft_stream *stream) {
+  return stream->device->backend->tables.plugin.flags & GRAFT_PLUGIN_NAMES_FAILED_WORK;
+}
+
+void graft_failures_begin_call(graft_stream *stream) {
+  if (names_failures(stream)) return;
+  pthread_mutex_lock(&mutex);
+  stream->open_call_count++;
+  pthread_mutex_unlock(&mutex);
+}
+
+/* Gives a copy to each thread whose work it may be. Returns whether `waiter` is among them, or with
+ * NO_THREAD, whether a live thread is. The lock is held. */
+static bool blame_suspects(const graft_stream *stream, graft_status status, uint64_t waiter) {
+  const bool has_waited = stream->wait_ticket > stream->checked;
+  bool is_told = false;
+  for (const pending_work *queued = pending; queued; queued = queued->next) {
+    if (queued->stream != stream && !has_waited) continue;
+    if (!queued->open_count && queued->ticket <= queued->stream->checked) continue;
+    add(queued->work, graft_status_copy(status));
+    is_told |= waiter ? waiter == queued->work.thread : is_alive(queued->work.thread);
+  }
+  return is_told;
+}
+
+graft_status graft_failures_end_call(graft_stream *stream, graft_status status, bool is_waiter) {
+  if (names_failures(stream)) return status;
+  const uint64_t waiter = status && is_waiter ? current_thread() : NO_THREAD;
+  graft_status named = status ? name_device(stream->device, graft_status_copy(status)) : NULL;
+  pthread_mutex_lock(&mutex);
+  /* A communicator's work is queued by a thread that the program does not know. */
+  const bool is_told = status && blame_suspects(stream, named, waiter) &&
+                       (is_waiter || stream->id < GRAFT_POOLED_STREAMS);
+  if (!--stream->open_call_count) pthread_cond_broadcast(&call_ended);
+  pthread_mutex_unlock(&mutex);
+  graft_status_free(named);
+  if (!is_told) return status;
+  graft_status_free(status);
+  return NULL;
+}
+
+typedef struct quiet_point {
+  graft_stream *stream;
+  uint64_t ticket;
+} quiet_point;
+
+static void await_calls(void *context) {
+  quiet_point *point = context;
+  pthread_mutex_lock(&mutex);
+  while (point->stream->open_call_count) pthread_cond_wait(&call_ended, &mutex);
+  point->ticket = point->stream->finished;
+  pthread_mutex_unlock(&mutex);
+}
+
+static void drop_finished(void) {
+  for (pending_work **link = &pending, *queued; (queued = *link);) {
+    if (queued->open_count || queued->ticket > queued->stream->checked) {
+      link = &queued->next;
+    } else {
+      *link = queued->next;
+      free(queued);
+    }
+  }
+}
+
+graft_status graft_failures_check(graft_stream *stream, bool may_block) {
+  graft_backend *backend = stream->device->backend;
+  pthread_mutex_lock(&mutex);
+  const bool is_quiet = !stream->open_call_count;
+  quiet_point point = {stream, is_quiet ? stream->finished : 0};
+  pthread_mutex_unlock(&mutex);
+  if (!is_quiet && may_block && stream->checked < stream->finished)
+    GRAFT_TRY(graft_backend_block(backend, await_calls, &point));
+  /* This reads the checks of programs. What was waited for may stem from any device. */
+  graft_deferred_poll_all(backend);
+  pthread_mutex_lock(&mutex);
+  if (point.ticket > stream->checked) stream->checked = point.ticket;
+  drop_finished();
+  pthread_mutex_unlock(&mutex);
+  return NULL;
+}
+
+/* ------------------------------------------------------------------------ Following work */
+
+/* The lock is held. */
+static pending_work *find_pending(graft_stream *stream, graft_work_range work) {
+  pending_work *queued = pending;
+  while (queued && (queued->stream != stream || queued->work.thread != work.thread))
+    queued = queued->next;
+  if (queued) return queued;
+  queued = graft_heap_zeroed(sizeof *queued);
+  if (!queued) return NULL;
+  *queued = (pending_work){.next = pending, .stream = stream, .work = work};
+  return pending = queued;
+}
+
+/* Once a buffer's last write has been checked, so has all that came before that write. Its lineage
+ * then matters only while it has a failure. The lock is held. */
+static graft_lineage *lineage_of(graft_buffer *buffer) {
+  graft_lineage *lineage = &buffer->lineage;
+  if (lineage->count && buffer->last_ticket <= buffer->last_stream->checked && !find_cause(lineage))
+    lineage->count = 0;
+  return lineage;
+}
+
+graft_status graft_failures_find_cause(graft_buffer *buffer) {
+  pthread_mutex_lock(&mutex);
+  const failure *cause = find_cause(&buffer->lineage);
+  graft_status status = cause ? graft_status_copy(cause->status) : NULL;
+  pthread_mutex_unlock(&mutex);
+  return status;
+}
+
+static bool replaces_all(const graft_work *work, const graft_operand_span *span) {
+  const graft_buffer *buffer = span->buffer;
+  return span->access == GRAFT_ACCESS_WRITE && !work->rewrites && span->is_dense &&
+         span->first_byte <= buffer->offset_bytes &&
+         span->end_byte >= buffer->offset_bytes + buffer->requested_bytes;
+}
+
+graft_status graft_failures_enter(graft_work *work) {
+  work->range = range_of(graft_failures_current_work());
+  pthread_mutex_lock(&mutex);
+  pending_work *queued = work->pending = find_pending(work->stream, work->range);
+  if (!queued) {
+    pthread_mutex_unlock(&mutex);
+    return graft_status_no_memory();
+  }
+  for (size_t i = 0; i < work->operand_count; i++)
+    if (work->operands[i].access & GRAFT_ACCESS_READ)
+      graft_lineage_merge(&work->inputs, lineage_of(work->operands[i].buffer));
+  for (size_t i = 0; i < work->operand_count; i++)
+    if (replaces_all(work, &work->operands[i])) work->operands[i].buffer->lineage.count = 0;
+  graft_lineage_merge(&queued->inputs, &work->inputs);
+  graft_work_range_widen(&queued->work, &work->range);
+  queued->open_count++;
+  queued->downloads |= work->downloads;
+  for (failure *each = first_suspect(&work->inputs); each; each = each->next)
+    if (spoils(each, &work->inputs)) tell_user(each, work->range);
+  for (failure *each = work->downloads ? failures : NULL; each; each = each->next)
+    each->reaches_host |= is_due_to(each, work->range.thread);
+  pthread_mutex_unlock(&mutex);
+  work->outer = this_thread.innermost;
+  this_thread.innermost = work;
+  this_thread.has_queued = true;
+  return NULL;
+}
+
+void graft_failures_leave(graft_work *work, const graft_operand_span *written, size_t count) {
+  this_thread.innermost = work->outer;
+  pending_work *queued = work->pending;
+  pthread_mutex_lock(&mutex);
+  queued->ticket = work->stream->submitted;
+  queued->open_count--;
+  for (const graft_operand_span *span = written; span < written + count; span++) {
+    graft_lineage *lineage = lineage_of(span->buffer);
+    graft_lineage_merge(lineage, &work->inputs);
+    graft_lineage_add(lineage, &work->range);
+    span->buffer->last_stream = span->stream;
+    span->buffer->last_ticket = span->stream->submitted;
+  }
+  pthread_mutex_unlock(&mutex);
+}
+
+void graft_failures_inherit(graft_work_id work) {
+  const graft_work_range now = range_of(graft_failures_current_work());
+  if (now.thread == work.words[0]) return;
+  pthread_mutex_lock(&mutex);
+  for (failure *each = failures; each; each = each->next)
+    if (is_due_to(each, work.words[0]) && each->work.first <= work.words[1]) tell_user(each, now);
+  pthread_mutex_unlock(&mutex);
+}
+
+/* ------------------------------------------------------------------------ Raising */
+
+static bool is_ready(const failure *each, uint64_t thread) {
+  return is_due_to(each, thread) && each->work.last >= this_thread.first_raised;
+}
+
+/* Whether it is the cause of what the work that waits was about to read. */
+static bool explains_wait(const failure *each) {
+  for (const graft_work *work = this_thread.innermost; work; work = work->outer)
+    if (spoils(each, &work->inputs)) return true;
+  return false;
+}
+
+/* Another failure has been raised to `thread`, for what the work numbered `used_by` has used, if
+ * that is not 0. Returns whether this one is spent. The lock is held. */
+static bool pass_over(failure *each, uint64_t thread, uint64_t used_by) {
+  if (is_ready(each, thread)) {
+    each->is_due = false;
+    return each->is_copy || explains_wait(each) || (used_by && each->used_by == used_by);
+  }
+  if (explains_wait(each) && !(each->is_due && is_alive(each->work.thread)))
+    each->told_threads[each->told_count++ % GRAFT_COUNT_OF(each->told_threads)] = thread;
+  return false;
+}
+
+/* The lock is held. */
+static graft_status take_own(uint64_t thread) {
+  failure **chosen = NULL;
+  for (failure **link = &failures; *link; link = &(*link)->next)
+    if (is_ready(*link, thread) && (!chosen || (!explains_wait(*chosen) && explains_wait(*link))))
+      chosen = link;
+  if (!chosen) return NULL;
+  const uint64_t used_by = (*chosen)->used_by;
+  graft_status status = unlink_failure(chosen);
+  for (failure **link = &failures; *link;)
+    if (pass_over(*link, thread, used_by))
+      graft_status_free(unlink_failure(link));
+    else
+      link = &(*link)->next;
+  return status;
+}
+
+/* The lock is held. */
+static void adopt_strays(uint64_t thread) {
+  for (failure *each = failures; each; each = each->next) {
+    if (!each->is_due || each->work.thread == thread) continue;
+    const bool is_orphan = !is_alive(each->work.thread);
+    if (is_orphan ? !each->was_copied : each->reaches_host)
+      tell_user(each, graft_work_range_of(thread, last_number));
+  }
+}
+
+graft_status graft_failures_take(graft_wait_kind kind) {
+  const uint64_t thread = current_thread();
+  const bool is_holding = this_thread.first_raised;
+  pthread_mutex_lock(&mutex);
+  if (kind == GRAFT_WAIT_FOR_ALL_WORK && !is_holding && !this_thread.has_queued)
+    adopt_strays(thread);
+  graft_status status = take_own(thread);
+  if (!is_holding) {
+    /* Such as an aborted collective, of which the thread's own failure may be an effect. */
+    status = graft_status_first(unowned, status);
+    unowned = NULL;
+    this_thread.has_queued = false;
+  }
+  pthread_mutex_unlock(&mutex);
+  return status;
+}
+
+uint64_t graft_failures_hold(void) {
+  const uint64_t old_setting = this_thread.first_raised;
+  this_thread.first_raised = ++last_number + 1;
+  return old_setting;
+}
+
+void graft_failures_release(uint64_t old_setting) { this_thread.first_raised = old_setting; }
+
+void graft_failures_attach(uint64_t (*find_caller)(uint64_t thread)) { caller_of = find_caller; }
+
+void graft_failures_detach(void) {
+  pthread_mutex_lock(&mutex);
+  while (failures) graft_status_free(unlink_failure(&failures));
+  for (pending_work *queued; (queued = pending); free(queued)) pending = queued->next;
+  graft_status_free(unowned);
+  unowned = NULL;
+  pthread_mutex_unlock(&mutex);
+}

@@ -1,0 +1,27 @@
+#include "runtime/device/interop.h"
+
+#include "runtime/device/objects.h"
+#include "runtime/device/stream.h"
+#include "runtime/memory/allocator.h"
+
+void *graft_stream_lend(graft_stream *stream) {
+  const graft_device *device = stream->device;
+  const graft_stream_ops *ops = &device->backend->tables.streams;
+  if (!stream->native_handle && ops->native_handle)
+    stream->native_handle = ops->native_handle(device->impl, stream->impl);
+  return stream->native_handle;
+}
+
+/* A library can only know a handle that has been lent. */
+static graft_stream *find_lent(graft_device *device, const void *native_handle) {
+  for (int32_t id = 0; native_handle && id < GRAFT_MAX_STREAMS; id++)
+    if (device->streams[id].native_handle == native_handle) return &device->streams[id];
+  return NULL;
+}
+
+graft_status graft_buffer_lend(graft_buffer *buffer, graft_stream *stream, const void *consumer) {
+  graft_stream *own = find_lent(stream->device, consumer);
+  if (!own) return graft_stream_synchronize(stream);
+  if (own != stream) GRAFT_TRY(graft_stream_follow(own, stream));
+  return buffer ? graft_buffer_record_stream(buffer, own) : NULL;
+}

@@ -1,0 +1,43 @@
+/* Measures what each op costs by each route. While it is on, every op waits for its stream. */
+#ifndef GRAFT_METER_H
+#define GRAFT_METER_H
+
+#include "runtime/dispatch/op.h"
+
+typedef struct graft_cost {
+  uint64_t count;
+  uint64_t nanoseconds;
+  uint64_t moved_bytes; /* By the plugin's copy functions. */
+} graft_cost;
+
+/* Where the calling thread's meter stood when an op began. */
+typedef struct graft_meter_reading {
+  bool is_taken;
+  uint64_t nanoseconds, moved_bytes;
+} graft_meter_reading;
+
+/* For the process. Returns whether it was on. */
+bool graft_meter_enable(bool enable);
+bool graft_meter_is_on(void);
+
+/* For the calling thread, whose own use of the device is then left out. Returns whether it was. */
+bool graft_meter_pause(bool pause);
+
+/* Whether it is on, and not paused for the calling thread. */
+bool graft_meter_is_watching(void);
+
+/* These two enclose an op that succeeds; one that does not needs no `stop`. What an op inside it
+ * costs is that op's alone. `stop` waits for the stream, and returns what the wait does. */
+graft_meter_reading graft_meter_start(void);
+graft_status graft_meter_stop(const graft_meter_reading *start, graft_op *op, graft_route route,
+                              graft_stream *stream);
+
+void graft_meter_note_transfer(uint64_t size_bytes);
+
+/* Calls `visit` for each op and route that was measured. */
+void graft_meter_visit(graft_backend *backend,
+                       void (*visit)(void *context, const char *op, graft_route route,
+                                     const graft_cost *cost),
+                       void *context);
+
+#endif

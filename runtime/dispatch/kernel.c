@@ -1,0 +1,389 @@
+#include "runtime/dispatch/kernel.h"
+
+#include "compiler/programs.h"
+#include "runtime/base/settings.h"
+#include "runtime/device/loss.h"
+#include "runtime/device/objects.h"
+#include "runtime/device/stream.h"
+#include "runtime/device/timeline.h"
+#include "runtime/dispatch/bools.h"
+#include "runtime/dispatch/op_record.h"
+#include "runtime/dispatch/operand.h"
+#include "runtime/dispatch/plan.h"
+#include "runtime/memory/scratch.h"
+
+/* For the steps of every call. They have second callers, so a compiler would keep them apart. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
+/* One try of one row. */
+typedef struct attempt {
+  graft_call call; /* First, so that the host's services can find the rest. */
+  graft_invocation *invocation;
+  const graft_binding *binding;
+  graft_operands operands;
+  graft_value *handed_back; /* The results as the caller gets them. */
+} attempt;
+
+static bool is_list_type(const graft_parameter *parameter) { return strchr(parameter->type, '['); }
+
+/* ------------------------------------------------------------------------ Arguments */
+
+static graft_status take_arg(attempt *run, const graft_value *given, graft_access access,
+                             graft_value *out_value) {
+  *out_value = *given;
+  if (given->kind == GRAFT_KIND_TENSOR) {
+    const graft_view *view = graft_view_of(given);
+    if (view->number && (run->operands.row->flags & GRAFT_KERNEL_TAKES_NUMBERS)) {
+      *out_value = *view->number;
+      return NULL;
+    }
+    graft_operand *operand;
+    GRAFT_TRY(graft_operands_add(&run->operands, view, access, &operand));
+    out_value->tensor = &operand->seen.tensor;
+  } else if (given->kind == GRAFT_KIND_LIST) {
+    graft_value *items = GRAFT_ARENA_NEW(run->operands.arena, graft_value, given->count);
+    if (!items) return graft_status_no_memory();
+    out_value->items = items;
+    for (size_t i = 0; i < given->count; i++)
+      GRAFT_TRY(take_arg(run, &given->items[i], access, &items[i]));
+  }
+  return NULL;
+}
+
+static ALWAYS_INLINE graft_status take_args(attempt *run) {
+  const graft_binding *binding = run->binding;
+  const graft_schema *schema = &binding->row->schema;
+  graft_value *args = GRAFT_ARENA_NEW(run->operands.arena, graft_value, schema->arg_count);
+  if (!args) return graft_status_no_memory();
+  run->call.args = args;
+  for (size_t i = 0; i < schema->arg_count; i++) {
+    int32_t source = binding->sources[i];
+    if (source == GRAFT_BINDING_DEFAULT) {
+      args[i] = *schema->args[i].default_value;
+      continue;
+    }
+    const graft_arg_facts *facts = &run->invocation->op->args[source];
+    bool is_replaced = binding->form == GRAFT_FORM_IN_PLACE && source == 0;
+    graft_access access = is_replaced ? GRAFT_ACCESS_READ : facts->access;
+    if (facts->writes_unannounced) access |= GRAFT_ACCESS_WRITE;
+    GRAFT_TRY(take_arg(run, &run->invocation->args[source], access, &args[i]));
+    if (is_replaced && args[i].kind == GRAFT_KIND_TENSOR)
+      run->operands.newest->is_replaced_in_place = true;
+  }
+  return NULL;
+}
+
+/* ------------------------------------------------------------------------ Results */
+
+/* The caller's tensor in which result `index` belongs, if the form has one. */
+static const graft_view *destination(const attempt *run, size_t index) {
+  if (run->binding->form == GRAFT_FORM_SAME) return NULL;
+  size_t arg = run->binding->form == GRAFT_FORM_OUT ? run->binding->input_count + index : 0;
+  return graft_view_of(&run->invocation->args[arg]);
+}
+
+/* Finds memory for a result with the geometry of `view`. */
+static ALWAYS_INLINE graft_status place_result(attempt *run, size_t index, graft_view *view,
+                                               graft_value *out_seen,
+                                               graft_value *out_handed_back) {
+  const graft_view *given = destination(run, index);
+  bool fits = given && graft_view_same_sizes(given, view);
+  /* Which casts an op allows is for its CPU kernel to say, as is the error for a wrong shape. */
+  if (given &&
+      (given->tensor.dtype != view->tensor.dtype ||
+       (!fits && (run->binding->form == GRAFT_FORM_IN_PLACE || graft_view_repeats(given)))))
+    return GRAFT_DECLINED;
+  /* Resized, it might reach into an input. */
+  for (const graft_operand *other = run->operands.newest; given && !fits && other;
+       other = other->next)
+    if (given->buffer && other->seen.buffer == given->buffer) return GRAFT_DECLINED;
+  graft_operand *operand;
+  GRAFT_TRY(fits ? graft_operands_add(&run->operands, given, GRAFT_ACCESS_WRITE, &operand)
+                 : graft_operands_add_new(&run->operands, view, &operand));
+  *out_seen = (graft_value){.kind = GRAFT_KIND_TENSOR, .tensor = &operand->seen.tensor};
+  *out_handed_back =
+      (graft_value){.kind = fits ? GRAFT_KIND_NONE : GRAFT_KIND_TENSOR, .tensor = &view->tensor};
+  return NULL;
+}
+
+/* `planned` becomes what is handed back. */
+static graft_status place_planned(attempt *run, size_t index, graft_value *planned,
+                                  graft_value *out_seen) {
+  *out_seen = *planned;
+  if (planned->kind == GRAFT_KIND_TENSOR)
+    return place_result(run, index, (graft_view *)planned->tensor, out_seen, planned);
+  if (planned->kind != GRAFT_KIND_LIST) return NULL;
+  graft_value *items = GRAFT_ARENA_NEW(run->operands.arena, graft_value, planned->count);
+  if (!items) return graft_status_no_memory();
+  out_seen->items = items;
+  for (size_t i = 0; i < planned->count; i++)
+    GRAFT_TRY(place_planned(run, index, (graft_value *)&planned->items[i], &items[i]));
+  return NULL;
+}
+
+static ALWAYS_INLINE graft_status make_results(attempt *run, graft_invocation *invocation) {
+  const graft_row *row = run->binding->row;
+  size_t count = row->schema.result_count;
+  run->call.results = GRAFT_ARENA_NEW(run->operands.arena, graft_value, count);
+  if (!run->call.results) return graft_status_no_memory();
+  bool makes_tensors = false;
+  for (size_t i = 0; i < count; i++) {
+    const graft_parameter *result = &row->schema.results[i];
+    run->call.results[i] = run->handed_back[i] = (graft_value){.kind = GRAFT_KIND_NONE};
+    makes_tensors = makes_tensors || (result->holds_tensors && !result->is_mutable);
+  }
+  if (!makes_tensors || (row->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS)) return NULL;
+  GRAFT_TRY(graft_plan_get(invocation, run->binding, run->handed_back));
+  for (size_t i = 0; i < count; i++)
+    GRAFT_TRY(place_planned(run, i, &run->handed_back[i], &run->call.results[i]));
+  return NULL;
+}
+
+/* Capacities are powers of two, so a list needs no field for its own. */
+static graft_value *append(graft_value *list, graft_arena *arena) {
+  size_t count = list->count;
+  if (!(count & (count - 1))) {
+    graft_value *items = GRAFT_ARENA_NEW(arena, graft_value, count ? 2 * count : 1);
+    if (!items) return NULL;
+    if (count) memcpy(items, list->items, count * sizeof *items);
+    list->items = items;
+  }
+  list->kind = GRAFT_KIND_LIST;
+  return (graft_value *)&list->items[list->count++];
+}
+
+static graft_status describe_new(graft_dtype dtype, int32_t rank, const int64_t *sizes,
+                                 graft_arena *arena, graft_view *out_view) {
+  int64_t element_bytes = graft_dtype_size_bytes(dtype), size_bytes = element_bytes;
+  bool is_valid = element_bytes && rank >= 0;
+  for (int32_t d = 0; is_valid && d < rank; d++)
+    is_valid = sizes[d] >= 0 && !__builtin_mul_overflow(size_bytes, sizes[d], &size_bytes);
+  if (!is_valid)
+    return graft_status_make(GRAFT_CODE_INVALID, "allocate_result got an invalid dtype or size");
+  int64_t *kept_sizes = GRAFT_ARENA_NEW(arena, int64_t, rank);
+  if (!kept_sizes) return graft_status_no_memory();
+  for (int32_t d = 0; d < rank; d++) kept_sizes[d] = sizes[d];
+  *out_view = (graft_view){.tensor = {.dtype = dtype,
+                                      .element_size_bytes = (uint32_t)element_bytes,
+                                      .element_count = size_bytes / element_bytes,
+                                      .rank = rank,
+                                      .sizes = kept_sizes}};
+  return graft_view_pack(out_view, false, arena);
+}
+
+graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_dtype dtype,
+                                          int32_t rank, const int64_t *sizes,
+                                          const graft_tensor **out_tensor) {
+  *out_tensor = NULL;
+  attempt *run = (attempt *)call;
+  const graft_row *row = run->binding->row;
+  const graft_parameter *result = index < call->result_count ? &row->schema.results[index] : NULL;
+  if (!(row->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS) || !result || !result->holds_tensors ||
+      result->is_mutable || call->results[index].kind == GRAFT_KIND_TENSOR)
+    return graft_status_make(GRAFT_CODE_INVALID, "result %zu is not the kernel's to allocate",
+                             index);
+
+  graft_arena *arena = run->operands.arena;
+  graft_view *view = GRAFT_ARENA_NEW(arena, graft_view, 1);
+  if (!view) return graft_status_no_memory();
+  GRAFT_TRY(describe_new(dtype, rank, sizes, arena, view));
+  if (!is_list_type(result))
+    GRAFT_TRY(graft_plan_restride(run->invocation, run->binding, index, view));
+  graft_value *seen = &call->results[index], *handed_back = &run->handed_back[index];
+  if (is_list_type(result)) {
+    seen = append(seen, arena);
+    handed_back = append(handed_back, arena);
+    if (!seen || !handed_back) return graft_status_no_memory();
+    *seen = *handed_back = (graft_value){.kind = GRAFT_KIND_NONE};
+  }
+  GRAFT_TRY(place_result(run, index, view, seen, handed_back));
+  /* A plugin is promised a contiguous result, even where it takes strides. */
+  if (row->source.route != GRAFT_ROUTE_PROGRAM && !graft_view_is_contiguous(view))
+    run->operands.newest->needs_scratch = true;
+  GRAFT_TRY(graft_operands_prepare_late(&run->operands, run->operands.newest));
+  *out_tensor = seen->tensor;
+  return NULL;
+}
+
+static bool is_number(const graft_value *value) {
+  return value->kind >= GRAFT_KIND_BOOL && value->kind <= GRAFT_KIND_COMPLEX;
+}
+
+/* Hands back the numbers that the kernel stored, and checks that no result is left unmade. */
+static graft_status collect_results(attempt *run) {
+  const graft_schema *schema = &run->binding->row->schema;
+  for (size_t i = 0; i < schema->result_count; i++) {
+    const graft_value *made = &run->call.results[i];
+    bool is_made = destination(run, i) ? made->kind == GRAFT_KIND_TENSOR
+                                       : schema->results[i].holds_tensors || is_number(made);
+    if (!is_made) return graft_status_make(GRAFT_CODE_FAILED, "it did not produce result %zu", i);
+    if (!schema->results[i].holds_tensors) run->handed_back[i] = *made;
+  }
+  return NULL;
+}
+
+/* ------------------------------------------------------------------------ Running */
+
+/* aten::equal is tagged so, and its lowering takes tensors of any sizes. */
+static bool is_elementwise(const graft_op *op, const graft_row *row) {
+  return (op->traits & GRAFT_OP_ELEMENTWISE) &&
+         (row->source.route != GRAFT_ROUTE_PROGRAM || !row->schema.result_count ||
+          row->schema.results[0].holds_tensors);
+}
+
+static ALWAYS_INLINE void begin(attempt *run, graft_invocation *invocation,
+                                const graft_binding *binding, graft_value *results) {
+  const graft_row *row = binding->row;
+  graft_stream *stream = invocation->stream;
+  run->call = (graft_call){.struct_size = sizeof run->call,
+                           .device = stream->device->impl,
+                           .stream = stream->impl,
+                           .user_data = row->kernel.user_data,
+                           .name = invocation->op->schema.full_name,
+                           .arg_count = row->schema.arg_count,
+                           .result_count = row->schema.result_count,
+                           .seed = invocation->seed,
+                           .offset = invocation->offset,
+                           .settings = invocation->settings};
+  if (!run->call.settings) run->call.settings = graft_settings_get(false, GRAFT_PRECISION_HIGHEST);
+  run->invocation = invocation;
+  run->binding = binding;
+  run->operands = (graft_operands){stream, invocation->arena, &row->kernel,
+                                   .is_elementwise = is_elementwise(invocation->op, row)};
+  run->handed_back = results;
+}
+
+/* Such a kernel may have waited for the stream, and read what failed work left there. */
+static bool hands_back_values(const graft_row *row) {
+  return row->source.route != GRAFT_ROUTE_PROGRAM &&
+         ((row->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS) ||
+          (row->schema.result_count && !row->schema.results[0].holds_tensors));
+}
+
+static graft_status launch(attempt *run) {
+  graft_stream *stream = run->invocation->stream;
+  struct graft_timeline_entry *entry = graft_timeline_begin(stream);
+  graft_scratch scratch = {.stream = stream};
+  run->call.scratch = &scratch;
+  graft_status status =
+      GRAFT_DEVICE_CALL(stream->device, run->binding->row->kernel.run(&run->call));
+  run->call.scratch = NULL;
+  graft_stream_note_work(stream);
+  graft_scratch_release(&scratch);
+  graft_timeline_end(entry, run->binding->row->source.route, status ? NULL : run->call.name);
+  if (!status && graft_device_is_async(stream->device) && hands_back_values(run->binding->row))
+    status = graft_stream_report(stream);
+  if (!status) status = collect_results(run);
+  if (!status || status == GRAFT_DECLINED) return status;
+  return graft_status_note(status, "%s on %s", run->call.name, stream->device->name);
+}
+
+static const graft_binding_list *bindings_of(const graft_invocation *invocation) {
+  return atomic_load_explicit(&invocation->op->bindings, memory_order_acquire);
+}
+
+static bool is_candidate(const graft_invocation *invocation, const graft_binding *binding) {
+  if (invocation->is_for_rules_only && binding->row->source.precedence != GRAFT_PRECEDENCE_RULE)
+    return false;
+  const graft_device *device = invocation->stream->device;
+  graft_route route = binding->row->source.route;
+  if (route == GRAFT_ROUTE_PROGRAM && graft_programs_yield_to_host(device->backend)) return false;
+  if (route == GRAFT_ROUTE_BORROWED && !(device->info.flags & GRAFT_DEVICE_HOST_VISIBLE))
+    return false;
+  return graft_binding_accepts(binding, invocation->args);
+}
+
+static graft_status try_rows(graft_invocation *invocation, graft_value *results,
+                             bool (*admits)(const attempt *run)) {
+  const graft_binding_list *bindings = bindings_of(invocation);
+  graft_status status = GRAFT_DECLINED;
+  for (size_t i = 0; status == GRAFT_DECLINED && i < bindings->count; i++) {
+    const graft_binding *binding = bindings->items[i];
+    if (!is_candidate(invocation, binding)) continue;
+    attempt run;
+    begin(&run, invocation, binding, results);
+    status = take_args(&run);
+    if (!status && admits && !admits(&run)) status = GRAFT_DECLINED;
+    if (!status) invocation->route = binding->row->source.route;
+    if (invocation->route == GRAFT_ROUTE_BORROWED)
+      return graft_operands_end(&run.operands, GRAFT_DECLINED);
+    if (!status) status = make_results(&run, invocation);
+    if (!status) status = graft_operands_prepare(&run.operands);
+    if (!status && binding->row->needs_plain_bools) status = graft_bools_normalize(&run.operands);
+    if (!status) status = launch(&run);
+    status = graft_operands_end(&run.operands, status);
+  }
+  return status;
+}
+
+graft_status graft_kernel_run(graft_invocation *invocation, graft_value *results) {
+  GRAFT_TRY(try_rows(invocation, results, NULL));
+  graft_op_count(invocation->op, invocation->route);
+  return NULL;
+}
+
+static graft_status rehearse(graft_invocation *invocation, const graft_binding *binding) {
+  size_t result_count = binding->row->schema.result_count;
+  graft_value *results = GRAFT_ARENA_NEW(invocation->arena, graft_value, result_count);
+  if (!results) return graft_status_no_memory();
+  attempt run;
+  begin(&run, invocation, binding, results);
+  run.operands.is_rehearsal = true;
+  graft_status status = take_args(&run);
+  if (binding->row->source.route == GRAFT_ROUTE_BORROWED) {
+    graft_status_free(graft_operands_end(&run.operands, GRAFT_DECLINED));
+    return status;
+  }
+  /* The shape rule of such an op would run kernels. */
+  if (!status && !(invocation->op->traits & GRAFT_OP_DATA_DEPENDENT))
+    status = make_results(&run, invocation);
+  if (!status) status = graft_operands_prepare(&run.operands);
+  graft_status_free(graft_operands_end(&run.operands, GRAFT_DECLINED));
+  return status;
+}
+
+graft_status graft_kernel_rehearse(graft_invocation *invocation,
+                                   void (*visit)(void *context, size_t row_index), void *context) {
+  const graft_binding_list *bindings = bindings_of(invocation);
+  for (size_t i = 0; i < bindings->count; i++) {
+    const graft_binding *binding = bindings->items[i];
+    if (!is_candidate(invocation, binding)) continue;
+    graft_status status = rehearse(invocation, binding);
+    if (!status) visit(context, binding->row->index);
+    if (status && status != GRAFT_DECLINED) return status;
+  }
+  return NULL;
+}
+
+/* Laying out the operands of a copy would take a copy. */
+static bool needs_no_layout(const attempt *run) {
+  bool takes_strides = run->operands.row->flags & GRAFT_KERNEL_TAKES_STRIDES;
+  for (const graft_operand *operand = run->operands.newest; operand; operand = operand->next)
+    if (operand->needs_scratch || !(takes_strides || graft_view_is_contiguous(&operand->seen)))
+      return false;
+  return true;
+}
+
+graft_status graft_kernel_copy(const graft_view *dst, const graft_view *src, graft_arena *arena,
+                               graft_route *out_route) {
+  graft_view to = *dst, from = *src;
+  if (graft_view_same_encoding(dst, src))
+    to.is_conjugated = to.is_negated = from.is_conjugated = from.is_negated = false;
+  const graft_value args[] = {{.kind = GRAFT_KIND_TENSOR, .tensor = &to.tensor},
+                              {.kind = GRAFT_KIND_TENSOR, .tensor = &from.tensor},
+                              {.kind = GRAFT_KIND_BOOL, .boolean = false}};
+  graft_invocation invocation = {graft_op_copy(dst->stream->device->backend), dst->stream, arena,
+                                 .args = args};
+  graft_value result;
+  GRAFT_TRY(try_rows(&invocation, &result, needs_no_layout));
+  *out_route = invocation.route;
+  return NULL;
+}
+
+const graft_invocation *graft_kernel_invocation(const graft_call *call) {
+  return ((const attempt *)call)->invocation;
+}
+
+const graft_binding *graft_kernel_binding(const graft_call *call) {
+  return ((const attempt *)call)->binding;
+}

@@ -1,0 +1,35 @@
+/* The one layout that an op's results have, by every route and in a trace.
+ *
+ * It is that of PyTorch's shape rule, unless layout_rules.c has a rule for the op. Even the stride
+ * of a dimension of size 1 counts, since by that later ops tell whether a tensor is channels-last.
+ */
+#ifndef GRAFT_LAYOUT_H
+#define GRAFT_LAYOUT_H
+
+#include "runtime/copy/view.h"
+#include "runtime/dispatch/layout_rules.h"
+#include "runtime/dispatch/op.h"
+
+/* These two are as graft_layout_rule_find and graft_layout_keeps_row_major, but quick. */
+const graft_layout_rule *graft_op_layout_rule(const graft_op *op);
+bool graft_op_keeps_row_major(const graft_op *op);
+
+/* Whether each stride is the product of the later sizes. */
+bool graft_strides_are_row_major(const graft_tensor *tensor);
+
+/* The same for all tensors among the values. */
+bool graft_values_are_row_major(const graft_value *values, size_t count);
+
+/* The arguments of a call, and which of its results is meant. */
+typedef struct graft_layout_query {
+  const graft_value *args;
+  size_t arg_count;
+  size_t result_index, result_count;
+} graft_layout_query;
+
+/* Replaces the strides of `result` with the rule's, which are dense and lie in the arena. It leaves
+ * a result that is empty, or that the rule does not cover. */
+graft_status graft_layout_apply(const graft_layout_rule *rule, const graft_layout_query *query,
+                                graft_arena *arena, graft_tensor *result);
+
+#endif

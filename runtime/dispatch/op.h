@@ -1,0 +1,59 @@
+/* What the runtime keeps for each op: its kernel rows, and what it writes. */
+#ifndef GRAFT_OP_H
+#define GRAFT_OP_H
+
+#include "runtime/dispatch/routes.h"
+
+typedef struct graft_op_registry graft_op_registry;
+
+/* What PyTorch knows of an op beyond its schema. */
+enum {
+  GRAFT_OP_ELEMENTWISE = 1,
+  GRAFT_OP_DATA_DEPENDENT = 2, /* The sizes of its results may depend on values. */
+};
+
+/* Lends the op with this schema for the backend's life, and makes it at the first call. */
+graft_status graft_op_get(graft_backend *backend, const char *schema, uint32_t traits,
+                          graft_op **out_op);
+
+/* aten::copy_, which the runtime routes itself. */
+graft_op *graft_op_copy(graft_backend *backend);
+
+const char *graft_op_name(const graft_op *op);
+
+/* What may change about an op while others call it, in one word so that a call pays one load. */
+enum {
+  GRAFT_OP_HAS_KERNELS = 1,
+  GRAFT_OP_HAS_RULE_ROWS = 2,
+  GRAFT_OP_FIRST_FRONTEND_BIT = 4, /* This bit and those above it are the frontend's own. */
+};
+
+/* Built-ins rather than _Atomic, which C++ cannot read. */
+static inline uint32_t graft_op_state(const graft_op *op) {
+  return __atomic_load_n((const uint32_t *)(const void *)op, __ATOMIC_RELAXED);
+}
+
+static inline bool graft_op_has_kernels(const graft_op *op) {
+  return graft_op_state(op) & GRAFT_OP_HAS_KERNELS;
+}
+
+/* Replaces the bits of `mask` with `bits`. */
+void graft_op_set_state(graft_op *op, uint32_t mask, uint32_t bits);
+
+/* What the op does to the tensors of an argument: READ, WRITE or both. */
+graft_access graft_op_access(const graft_op *op, size_t arg_index);
+
+/* Whether the op may write an argument that it is only said to read. Nobody vouches for the schemas
+ * of other libraries, and a few of PyTorch's own are known to be wrong. */
+bool graft_op_may_write(const graft_op *op, size_t arg_index);
+
+/* Whether CUDA takes this argument from the CPU whatever its size, as it does indices. */
+bool graft_op_takes_from_host(const graft_op *op, size_t arg_index);
+
+/* Whether CUDA takes this argument from any device, since it only reads one number from it. */
+bool graft_op_reads_as_number(const graft_op *op, size_t arg_index);
+
+graft_status graft_op_registry_create(graft_backend *backend);
+void graft_op_registry_release(graft_op_registry *registry);
+
+#endif

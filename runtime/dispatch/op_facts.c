@@ -1,0 +1,186 @@
+/* What PyTorch's schemas leave unsaid about ops and their arguments. */
+#include "runtime/dispatch/op_facts.h"
+
+#include "runtime/base/heap.h"
+#include "runtime/dispatch/op_record.h"
+
+typedef enum fact { OVERWRITTEN, WRITTEN_UNANNOUNCED, FROM_HOST, NUMBER } fact;
+
+/* Each row holds for all overloads of its op. */
+static const struct {
+  const char *op, *arg;
+  fact fact;
+} known_facts[] = {
+    {"aten::bernoulli_", "self", OVERWRITTEN},
+    {"aten::cauchy_", "self", OVERWRITTEN},
+    {"aten::copy_", "self", OVERWRITTEN},
+    {"aten::exponential_", "self", OVERWRITTEN},
+    {"aten::fill_", "self", OVERWRITTEN},
+    {"aten::geometric_", "self", OVERWRITTEN},
+    {"aten::log_normal_", "self", OVERWRITTEN},
+    {"aten::normal_", "self", OVERWRITTEN},
+    {"aten::random_", "self", OVERWRITTEN},
+    {"aten::uniform_", "self", OVERWRITTEN},
+    {"aten::zero_", "self", OVERWRITTEN},
+
+    {"aten::_saturate_weight_to_fp16", "weight", WRITTEN_UNANNOUNCED},
+    {"aten::batch_norm_update_stats", "running_mean", WRITTEN_UNANNOUNCED},
+    {"aten::batch_norm_update_stats", "running_var", WRITTEN_UNANNOUNCED},
+    {"aten::batch_norm_gather_stats", "running_mean", WRITTEN_UNANNOUNCED},
+    {"aten::batch_norm_gather_stats", "running_var", WRITTEN_UNANNOUNCED},
+    {"aten::batch_norm_gather_stats_with_counts", "running_mean", WRITTEN_UNANNOUNCED},
+    {"aten::batch_norm_gather_stats_with_counts", "running_var", WRITTEN_UNANNOUNCED},
+    {"aten::native_batch_norm", "running_mean", WRITTEN_UNANNOUNCED},
+    {"aten::native_batch_norm", "running_var", WRITTEN_UNANNOUNCED},
+
+    {"aten::_ctc_loss", "input_lengths", FROM_HOST},
+    {"aten::_ctc_loss", "target_lengths", FROM_HOST},
+    {"aten::_ctc_loss_backward", "input_lengths", FROM_HOST},
+    {"aten::_ctc_loss_backward", "target_lengths", FROM_HOST},
+    {"aten::_fused_adagrad_", "lr", FROM_HOST},
+    {"aten::_fused_adam_", "lr", FROM_HOST},
+    {"aten::_fused_adamw_", "lr", FROM_HOST},
+    {"aten::_fused_sgd_", "lr", FROM_HOST},
+    {"aten::_index_put_impl_", "indices", FROM_HOST},
+    {"aten::_scaled_dot_product_fused_attention_overrideable_backward", "philox_offset", FROM_HOST},
+    {"aten::_scaled_dot_product_fused_attention_overrideable_backward", "philox_seed", FROM_HOST},
+    {"aten::bernoulli_", "p", FROM_HOST},
+    {"aten::index", "indices", FROM_HOST},
+    {"aten::index_put", "indices", FROM_HOST},
+    {"aten::index_put_", "indices", FROM_HOST},
+
+    {"aten::fill_", "value", NUMBER},
+    {"aten::index_fill_", "value", NUMBER},
+    {"aten::masked_fill_", "value", NUMBER},
+};
+
+/* Each is the start of a name. A final dot stands for the name's end, and for no overload. */
+static const char *const host_only_ops[] = {
+    "aten::_convolution.",
+    "aten::_grid_sampler_2d_cpu_fallback.",
+    "aten::_grid_sampler_2d_cpu_fallback_backward.",
+    "aten::_nnpack_spatial_convolution.",
+    "aten::_reshape_from_tensor.",
+    "aten::_rowwise_prune.",
+    "aten::_saturate_weight_to_fp16.",
+    "aten::_sobol_engine_",
+    "aten::choose_qparams_optimized.",
+    "aten::conj_physical_.",
+    "aten::convolution.",
+    "aten::convolution_backward.",
+    "aten::fbgemm_",
+    "aten::kaiser_window",
+    "aten::mkldnn_convolution.",
+    "aten::mode.values",
+    "aten::range.out_",
+};
+
+static bool starts_with(const char *text, const char *start) {
+  return !strncmp(text, start, strlen(start));
+}
+
+static bool is_listed(const char *full_name, const char *const *list, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    size_t length = strlen(list[i]);
+    bool is_whole = list[i][length - 1] == '.';
+    if (!strncmp(full_name, list[i], length - is_whole) && !(is_whole && full_name[length - 1]))
+      return true;
+  }
+  return false;
+}
+
+bool graft_op_is_host_only(const char *full_name) {
+  return is_listed(full_name, host_only_ops, GRAFT_COUNT_OF(host_only_ops));
+}
+
+bool graft_op_has_hidden_cpu_kernel(const char *full_name) {
+  return starts_with(full_name, "aten::ldexp");
+}
+
+bool graft_op_is_untagged_elementwise(const char *full_name) {
+  return !strcmp(full_name, "aten::where.self_out");
+}
+
+bool graft_op_widens_floats(const char *full_name) {
+  return starts_with(full_name, "aten::") && !strstr(full_name, "linalg_");
+}
+
+bool graft_op_writes_partly(const char *full_name) {
+  static const char *const starts[] = {"aten::_index_put_impl",
+                                       "aten::embedding_renorm_",
+                                       "aten::index_add",
+                                       "aten::index_copy",
+                                       "aten::index_fill",
+                                       "aten::index_put",
+                                       "aten::index_reduce",
+                                       "aten::masked_fill",
+                                       "aten::masked_scatter",
+                                       "aten::put",
+                                       "aten::scatter",
+                                       "aten::tril",
+                                       "aten::triu",
+                                       "aten::where"};
+  return !starts_with(full_name, "aten::") || is_listed(full_name, starts, GRAFT_COUNT_OF(starts));
+}
+
+bool graft_op_splits_lists(const char *full_name) {
+  static const char *const starts[] = {"aten::_amp_foreach_non_finite_check_and_unscale_",
+                                       "aten::_fused_adagrad_", "aten::_fused_adam_",
+                                       "aten::_fused_adamw_", "aten::_fused_sgd_"};
+  return is_listed(full_name, starts, GRAFT_COUNT_OF(starts));
+}
+
+bool graft_op_widens_integers(const char *full_name) {
+  return starts_with(full_name, "aten::histc");
+}
+
+int graft_op_chances_index(const char *full_name) {
+  if (!strcmp(full_name, "aten::bernoulli.out")) return 0;
+  return strcmp(full_name, "aten::bernoulli_.Tensor") ? -1 : 1;
+}
+
+static bool is_known(const graft_schema *schema, const graft_parameter *arg, fact wanted) {
+  for (size_t i = 0; i < GRAFT_COUNT_OF(known_facts); i++)
+    if (known_facts[i].fact == wanted && !strcmp(known_facts[i].arg, arg->name) &&
+        strlen(known_facts[i].op) == schema->name_length &&
+        !strncmp(known_facts[i].op, schema->full_name, schema->name_length))
+      return true;
+  return false;
+}
+
+graft_status graft_op_learn_facts(graft_op *op) {
+  const graft_schema *schema = &op->schema;
+  op->is_pytorchs_own = starts_with(schema->full_name, "aten::");
+  op->args = GRAFT_ARENA_NEW(&op->arena, graft_arg_facts, schema->arg_count);
+  if (!op->args) return graft_status_no_memory();
+  for (size_t i = 0; i < schema->arg_count; i++) {
+    const graft_parameter *arg = &schema->args[i];
+    bool is_overwritten =
+        (op->is_pytorchs_own && graft_parameter_is_out(arg)) || is_known(schema, arg, OVERWRITTEN);
+    op->args[i] = (graft_arg_facts){
+        .access =
+            (is_overwritten ? 0U : GRAFT_ACCESS_READ) | (arg->is_mutable ? GRAFT_ACCESS_WRITE : 0U),
+        .writes_unannounced = is_known(schema, arg, WRITTEN_UNANNOUNCED),
+        .takes_from_host = is_known(schema, arg, FROM_HOST),
+        .is_read_as_number = is_known(schema, arg, NUMBER),
+    };
+  }
+  return NULL;
+}
+
+graft_access graft_op_access(const graft_op *op, size_t arg_index) {
+  return op->args[arg_index].access;
+}
+
+bool graft_op_may_write(const graft_op *op, size_t arg_index) {
+  const graft_arg_facts *arg = &op->args[arg_index];
+  return !(arg->access & GRAFT_ACCESS_WRITE) && (arg->writes_unannounced || !op->is_pytorchs_own);
+}
+
+bool graft_op_takes_from_host(const graft_op *op, size_t arg_index) {
+  return op->args[arg_index].takes_from_host;
+}
+
+bool graft_op_reads_as_number(const graft_op *op, size_t arg_index) {
+  return op->args[arg_index].is_read_as_number;
+}

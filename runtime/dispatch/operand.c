@@ -1,0 +1,238 @@
+#include "runtime/dispatch/operand.h"
+
+#include <math.h>
+
+#include "runtime/copy/copy.h"
+#include "runtime/memory/allocator.h"
+
+#define EACH_OPERAND(operand, operands) \
+  for (graft_operand *operand = (operands)->newest; operand; (operand) = (operand)->next)
+
+static bool is_written(const graft_operand *operand) {
+  return operand->seen.tensor.access & GRAFT_ACCESS_WRITE;
+}
+
+static bool takes(const graft_operands *operands, graft_dtype dtype) {
+  return operands->row->dtypes & GRAFT_DTYPE_BIT(dtype);
+}
+
+graft_status graft_operands_add(graft_operands *operands, const graft_view *view,
+                                graft_access access, graft_operand **out_operand) {
+  if (!view->number && !takes(operands, view->tensor.dtype)) return GRAFT_DECLINED;
+  /* Whether a repeating tensor may be written differs by op, and the CPU's kernel knows. */
+  if ((access & GRAFT_ACCESS_WRITE) && view->tensor.element_count && graft_view_repeats(view))
+    return GRAFT_DECLINED;
+  graft_operand *operand = GRAFT_ARENA_NEW(operands->arena, graft_operand, 1);
+  if (!operand) return graft_status_no_memory();
+  operand->seen = *view;
+  operand->seen.tensor.access = access;
+  operand->scratch = NULL;
+  operand->needs_scratch = !view->stream || view->is_conjugated || view->is_negated;
+  operand->dtype = view->tensor.dtype;
+  operand->is_replaced_in_place = false;
+  operand->result = NULL;
+  operand->next = operands->newest;
+  operands->newest = operand;
+  operands->count++;
+  *out_operand = operand;
+  return NULL;
+}
+
+static graft_status allocate(const graft_operands *operands, graft_view *view) {
+  view->stream = operands->stream;
+  uint64_t size_bytes = graft_view_span_bytes(view);
+  if (!size_bytes || operands->is_rehearsal) return NULL;
+  graft_buffer *buffer;
+  GRAFT_TRY(graft_buffer_allocate(operands->stream, size_bytes, &buffer));
+  graft_view_place(view, buffer, 0);
+  return NULL;
+}
+
+graft_status graft_operands_add_new(graft_operands *operands, graft_view *view,
+                                    graft_operand **out_operand) {
+  if (!takes(operands, view->tensor.dtype)) return GRAFT_DECLINED;
+  GRAFT_TRY(allocate(operands, view));
+  graft_status status = graft_operands_add(operands, view, GRAFT_ACCESS_WRITE, out_operand);
+  if (status)
+    graft_buffer_release(view->buffer);
+  else
+    (*out_operand)->result = view;
+  return status;
+}
+
+/* ------------------------------------------------------------------------ Numbers */
+
+static bool is_wide_floating(graft_dtype dtype) {
+  return dtype == GRAFT_DTYPE_FLOAT32 || dtype == GRAFT_DTYPE_FLOAT64 ||
+         dtype == GRAFT_DTYPE_COMPLEX64 || dtype == GRAFT_DTYPE_COMPLEX128;
+}
+
+/* Whether PyTorch would compute with the value that the number has as a `dtype`. It rounds to the
+ * wide floating dtypes, but keeps more precision than the narrow ones have. */
+static bool number_fits(const graft_value *number, graft_dtype dtype) {
+  if (number->kind == GRAFT_KIND_BOOL) return true;
+  if (number->kind == GRAFT_KIND_COMPLEX)
+    return dtype == GRAFT_DTYPE_COMPLEX64 || dtype == GRAFT_DTYPE_COMPLEX128;
+  if (is_wide_floating(dtype)) return true;
+  if (dtype == GRAFT_DTYPE_FLOAT16 || dtype == GRAFT_DTYPE_BFLOAT16) {
+    int exponent;
+    double real = number->kind == GRAFT_KIND_INT ? (double)number->integer : number->real;
+    double digits =
+        ldexp(frexp(real, &exponent), 8); /* Both have 8 bits, within these exponents. */
+    return digits == trunc(digits) && exponent > -14 && exponent < 16;
+  }
+  bool is_unsigned = dtype >= GRAFT_DTYPE_UINT8 && dtype <= GRAFT_DTYPE_UINT64;
+  bool is_signed = dtype >= GRAFT_DTYPE_INT8 && dtype <= GRAFT_DTYPE_INT64;
+  if (number->kind != GRAFT_KIND_INT || !(is_signed || is_unsigned)) return false;
+  if (is_unsigned && number->integer < 0) return false;
+  uint64_t magnitude = (uint64_t)(number->integer < 0 ? ~number->integer : number->integer);
+  uint32_t bits = 8 * graft_dtype_size_bytes(dtype) - is_signed;
+  return bits == 64 || !(magnitude >> bits);
+}
+
+/* The dtype in which a number is uploaded: that of the other tensors, masks aside. */
+static graft_status dtype_for_number(const graft_operands *operands, const graft_view *number,
+                                     graft_dtype *out_dtype) {
+  graft_dtype dtype = GRAFT_DTYPE_UNKNOWN;
+  bool outranks_number = number->is_weak;
+  EACH_OPERAND(operand, operands) {
+    const graft_tensor *tensor = &operand->seen.tensor;
+    if (operand->seen.number || tensor->dtype == GRAFT_DTYPE_BOOL) continue;
+    if (dtype && dtype != tensor->dtype) return GRAFT_DECLINED;
+    dtype = tensor->dtype;
+    outranks_number = outranks_number || tensor->rank;
+  }
+  *out_dtype = dtype && outranks_number ? dtype : number->tensor.dtype;
+  bool fits = *out_dtype == number->tensor.dtype || number_fits(number->number, *out_dtype);
+  return fits && takes(operands, *out_dtype) ? NULL : GRAFT_DECLINED;
+}
+
+/* ------------------------------------------------------------------------ Layout */
+
+/* With no result to broadcast to, a kernel gets only tensors that need no broadcasting. */
+static graft_status check_same_sizes(const graft_operands *operands) {
+  EACH_OPERAND(operand, operands) {
+    if (!graft_view_same_sizes(&operand->seen, &operands->newest->seen)) return GRAFT_DECLINED;
+  }
+  return NULL;
+}
+
+static graft_status broadcast(graft_operands *operands) {
+  graft_operand *lead = NULL;
+  EACH_OPERAND(operand, operands) if (is_written(operand)) lead = operand;
+  if (!lead) return check_same_sizes(operands);
+  EACH_OPERAND(operand, operands) {
+    if (is_written(operand) && !graft_view_same_sizes(&operand->seen, &lead->seen))
+      return GRAFT_DECLINED;
+    GRAFT_TRY(graft_view_broadcast(&operand->seen, &lead->seen, operands->arena));
+  }
+  return NULL;
+}
+
+/* Lets operands that share an order of dimensions, such as channels-last, count as contiguous. */
+static graft_status merge_dimensions(graft_operands *operands) {
+  bool is_needed = false;
+  EACH_OPERAND(operand, operands) is_needed |= !graft_view_is_contiguous(&operand->seen);
+  if (!is_needed) return NULL;
+  graft_view **views = GRAFT_ARENA_NEW(operands->arena, graft_view *, operands->count);
+  if (!views) return graft_status_no_memory();
+  size_t count = 0;
+  EACH_OPERAND(operand, operands) if (is_written(operand)) views[count++] = &operand->seen;
+  if (!count) return NULL;
+  EACH_OPERAND(operand, operands) if (!is_written(operand)) views[count++] = &operand->seen;
+  return graft_view_simplify(views, count, operands->arena);
+}
+
+/* Sends a written operand through scratch memory if it may overlap another. */
+static graft_status separate(const graft_operands *operands, graft_operand *written) {
+  if (written->result || !is_written(written)) return NULL;
+  EACH_OPERAND(other, operands) {
+    if (other == written || !graft_view_spans_meet(&written->seen, &other->seen)) continue;
+    bool is_same = graft_view_same_elements(&written->seen, &other->seen);
+    if (is_same && operands->is_elementwise && !is_written(other)) continue;
+    /* PyTorch rejects some of the overlaps that it can prove. The CPU's kernel knows which. */
+    if (graft_view_is_dense(&written->seen) && graft_view_is_dense(&other->seen) &&
+        !(is_same && other->is_replaced_in_place))
+      return GRAFT_DECLINED;
+    written->needs_scratch = true;
+  }
+  return NULL;
+}
+
+static void note_replacement(graft_view *seen) {
+  if (seen->tensor.access == GRAFT_ACCESS_WRITE && graft_view_fills_buffer(seen))
+    seen->tensor.access |= GRAFT_ACCESS_REPLACE;
+}
+
+static graft_status lay_out(graft_operands *operands, graft_operand *operand) {
+  graft_view *seen = &operand->seen;
+  bool takes_strides = operands->row->flags & GRAFT_KERNEL_TAKES_STRIDES;
+  if (operand->needs_scratch || (!takes_strides && !graft_view_is_contiguous(seen))) {
+    operand->home = *seen;
+    seen->is_conjugated = seen->is_negated = false;
+    seen->tensor.dtype = operand->dtype;
+    seen->tensor.element_size_bytes = graft_dtype_size_bytes(operand->dtype);
+    GRAFT_TRY(graft_view_pack(seen, takes_strides && !is_written(operand), operands->arena));
+    GRAFT_TRY(allocate(operands, seen));
+    operand->scratch = seen->buffer;
+    if (operand->scratch && (seen->tensor.access & GRAFT_ACCESS_READ))
+      GRAFT_TRY(graft_copy_for_op(seen, &operand->home));
+  }
+  note_replacement(seen);
+  return NULL;
+}
+
+/* The commonest call, which needs none of the steps above. */
+static bool are_plain_and_alike(const graft_operands *operands) {
+  const graft_view *last = &operands->newest->seen;
+  if (!graft_view_is_contiguous(last)) return false;
+  EACH_OPERAND(operand, operands) {
+    const graft_view *seen = &operand->seen;
+    if (operand->needs_scratch || seen->tensor.rank != last->tensor.rank) return false;
+    for (int32_t d = 0; d < seen->tensor.rank; d++)
+      if (seen->tensor.sizes[d] != last->tensor.sizes[d] ||
+          seen->tensor.strides[d] != last->tensor.strides[d])
+        return false;
+    if (seen == last) continue;
+    bool is_in_place = operands->is_elementwise &&
+                       seen->tensor.offset_bytes == last->tensor.offset_bytes &&
+                       seen->tensor.dtype == last->tensor.dtype;
+    if (is_written(operand) || (seen->buffer == last->buffer && !is_in_place)) return false;
+  }
+  return true;
+}
+
+graft_status graft_operands_prepare(graft_operands *operands) {
+  if (operands->newest && are_plain_and_alike(operands)) {
+    note_replacement(&operands->newest->seen);
+    return NULL;
+  }
+  EACH_OPERAND(operand, operands) {
+    if (operand->seen.number)
+      GRAFT_TRY(dtype_for_number(operands, &operand->seen, &operand->dtype));
+    GRAFT_TRY(separate(operands, operand));
+  }
+  if (operands->is_elementwise) {
+    GRAFT_TRY(broadcast(operands));
+    GRAFT_TRY(merge_dimensions(operands));
+  }
+  EACH_OPERAND(operand, operands) GRAFT_TRY(lay_out(operands, operand));
+  return NULL;
+}
+
+graft_status graft_operands_prepare_late(graft_operands *operands, graft_operand *operand) {
+  GRAFT_TRY(separate(operands, operand));
+  return lay_out(operands, operand);
+}
+
+graft_status graft_operands_end(graft_operands *operands, graft_status status) {
+  EACH_OPERAND(operand, operands) {
+    if (!operand->scratch) continue;
+    if (!status && is_written(operand)) status = graft_copy_for_op(&operand->home, &operand->seen);
+    graft_buffer_release(operand->scratch);
+  }
+  if (!status) return NULL;
+  EACH_OPERAND(operand, operands)
+  if (operand->result) graft_buffer_release(operand->result->buffer);
+  return status;
+}

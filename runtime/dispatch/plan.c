@@ -1,0 +1,221 @@
+#include "runtime/dispatch/plan.h"
+
+#include "runtime/device/objects.h"
+#include "runtime/dispatch/layout.h"
+#include "runtime/dispatch/op_record.h"
+#include "runtime/dispatch/signature.h"
+
+enum { SLOT_COUNT = 4096, WAYS = 2 };
+
+/* The words of the key, then those of the plan. */
+typedef struct entry {
+  size_t key_length, length;
+  int64_t words[];
+} entry;
+
+struct graft_plan_cache {
+  pthread_mutex_t mutex;
+  entry *slots[SLOT_COUNT][WAYS];
+};
+
+static bool holds_opaque(const graft_value *values, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (values[i].kind == GRAFT_KIND_OPAQUE ||
+        (values[i].kind == GRAFT_KIND_LIST && holds_opaque(values[i].items, values[i].count)))
+      return true;
+  return false;
+}
+
+/* Reads results, which are only tensors, lists of them and NONE. The views point into `*words`. */
+static graft_status read_values(const int64_t **words, graft_arena *arena, graft_value *values,
+                                size_t count) {
+  for (graft_value *value = values; value < values + count; value++) {
+    *value = (graft_value){.kind = (graft_kind) * (*words)++};
+    if (value->kind == GRAFT_KIND_LIST) {
+      value->count = (size_t) * (*words)++;
+      graft_value *items = GRAFT_ARENA_NEW(arena, graft_value, value->count);
+      if (!items) return graft_status_no_memory();
+      value->items = items;
+      GRAFT_TRY(read_values(words, arena, items, value->count));
+    } else if (value->kind == GRAFT_KIND_TENSOR) {
+      graft_view *view = GRAFT_ARENA_NEW(arena, graft_view, 1);
+      if (!view) return graft_status_no_memory();
+      const int64_t *at = *words;
+      graft_dtype dtype = (graft_dtype)at[0];
+      int32_t rank = (int32_t)(at[1] >> 2);
+      uint64_t elements = 1;
+      for (int32_t d = 0; d < rank; d++) elements *= (uint64_t)at[2 + d];
+      *view = (graft_view){.tensor = {.dtype = dtype,
+                                      .element_size_bytes = graft_dtype_size_bytes(dtype),
+                                      .element_count = (int64_t)elements,
+                                      .rank = rank,
+                                      .sizes = at + 2,
+                                      .strides = at + 2 + rank}};
+      value->tensor = &view->tensor;
+      *words = at + 2 + 2 * (size_t)rank;
+    }
+  }
+  return NULL;
+}
+
+/* Copies the plan out, since another thread may evict it. Declines on a miss. */
+static graft_status look_up(graft_plan_cache *cache, entry **slot, const graft_signature *key,
+                            graft_arena *arena, const int64_t **out_plan) {
+  graft_status status = GRAFT_DECLINED;
+  pthread_mutex_lock(&cache->mutex);
+  for (size_t way = 0; way < WAYS; way++) {
+    const entry *found = slot[way];
+    if (!found || found->key_length != key->length ||
+        memcmp(found->words, key->words, key->length * sizeof *key->words) != 0)
+      continue;
+    size_t length = found->length - found->key_length;
+    int64_t *plan = GRAFT_ARENA_NEW(arena, int64_t, length);
+    if (plan) memcpy(plan, found->words + found->key_length, length * sizeof *plan);
+    *out_plan = plan;
+    status = plan ? NULL : graft_status_no_memory();
+    break;
+  }
+  pthread_mutex_unlock(&cache->mutex);
+  return status;
+}
+
+static graft_status store(graft_plan_cache *cache, entry **slot, const graft_signature *words,
+                          size_t key_length) {
+  entry *added = graft_heap_resize(NULL, sizeof *added + words->length * sizeof *words->words);
+  if (!added) return graft_status_no_memory();
+  added->key_length = key_length;
+  added->length = words->length;
+  memcpy(added->words, words->words, words->length * sizeof *words->words);
+  pthread_mutex_lock(&cache->mutex);
+  entry *evicted = slot[WAYS - 1];
+  memmove(slot + 1, slot, (WAYS - 1) * sizeof(entry *));
+  slot[0] = added;
+  pthread_mutex_unlock(&cache->mutex);
+  free(evicted);
+  return NULL;
+}
+
+static graft_status apply_layout_rule(const graft_layout_rule *rule,
+                                      const graft_invocation *invocation,
+                                      const graft_binding *binding, size_t index,
+                                      graft_view *result) {
+  const graft_layout_query query = {.args = invocation->args,
+                                    .arg_count = binding->input_count,
+                                    .result_index = index,
+                                    .result_count = binding->row->schema.result_count};
+  return graft_layout_apply(rule, &query, invocation->arena, &result->tensor);
+}
+
+static graft_status infer(graft_invocation *invocation, const graft_binding *binding,
+                          graft_value *results) {
+  const graft_schema *schema = &binding->row->schema;
+  GRAFT_TRY(invocation->op->backend->frontend->infer(invocation, schema->full_name, results));
+  const graft_layout_rule *rule = graft_layout_rule_find(schema->full_name);
+  for (size_t i = 0; rule && i < schema->result_count; i++)
+    if (results[i].kind == GRAFT_KIND_TENSOR)
+      GRAFT_TRY(apply_layout_rule(rule, invocation, binding, i, (graft_view *)results[i].tensor));
+  return NULL;
+}
+
+/* Not inlined, so that a uniform call does not pay for its large frame. */
+__attribute__((noinline)) static graft_status get_by_signature(graft_invocation *invocation,
+                                                               const graft_binding *binding,
+                                                               graft_value *results) {
+  const graft_op *op = invocation->op;
+  const graft_schema *schema = &binding->row->schema;
+  graft_plan_cache *cache = op->backend->plans;
+  graft_signature words;
+  words.length = 0;
+  graft_signature_put(&words, (int64_t)(uintptr_t)binding);
+  graft_signature_put(&words, invocation->shape_context);
+  /* A learning rate changes at each step and cannot change the shape of an elementwise op, so only
+   * its range is in the key. For other ops a float may well decide a size. */
+  for (size_t i = 0; i < binding->input_count; i++)
+    graft_signature_put_value(&words, &invocation->args[i], !(op->traits & GRAFT_OP_ELEMENTWISE));
+
+  size_t key_length = words.length;
+  entry **slot = NULL;
+  if (key_length <= GRAFT_LONGEST_SIGNATURE_WORDS && !(op->traits & GRAFT_OP_DATA_DEPENDENT)) {
+    slot = cache->slots[graft_signature_hash(&words) % SLOT_COUNT];
+    const int64_t *plan = NULL;
+    graft_status status = look_up(cache, slot, &words, invocation->arena, &plan);
+    if (!status) return read_values(&plan, invocation->arena, results, schema->result_count);
+    if (status != GRAFT_DECLINED) return status;
+  }
+
+  GRAFT_TRY(infer(invocation, binding, results));
+  for (size_t i = 0; i < schema->result_count; i++)
+    graft_signature_put_value(&words, &results[i], false);
+  if (!slot || words.length > GRAFT_LONGEST_SIGNATURE_WORDS ||
+      holds_opaque(invocation->args, binding->input_count))
+    return NULL;
+  return store(cache, slot, &words, key_length);
+}
+
+/* Nobody vouches for what other libraries' shape rules make of an elementwise op. */
+static bool may_be_uniform(const graft_op *op) {
+  return op->traits == GRAFT_OP_ELEMENTWISE && op->is_pytorchs_own && !op->layout_rule &&
+         op->schema.result_count == 1;
+}
+
+graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *binding,
+                            graft_value *results) {
+  graft_uniform_call call = {0};
+  if (may_be_uniform(invocation->op))
+    call = graft_uniform_call_of(invocation, binding->input_count);
+  if (!call.shape) return get_by_signature(invocation, binding, results);
+
+  const graft_dtype dtype = graft_uniform_plans_find(binding->uniform_plans, call);
+  if (dtype == GRAFT_DTYPE_UNKNOWN) {
+    GRAFT_TRY(get_by_signature(invocation, binding, results));
+    graft_uniform_plans_add(binding->uniform_plans, call, results);
+    return NULL;
+  }
+  graft_view *view = GRAFT_ARENA_NEW(invocation->arena, graft_view, 1);
+  if (!view) return graft_status_no_memory();
+  *view = (graft_view){.tensor = {.dtype = dtype,
+                                  .element_size_bytes = graft_dtype_size_bytes(dtype),
+                                  .element_count = call.shape->element_count,
+                                  .rank = call.shape->rank,
+                                  .sizes = call.shape->sizes,
+                                  .strides = call.shape->strides}};
+  *results = (graft_value){.kind = GRAFT_KIND_TENSOR, .tensor = &view->tensor};
+  return NULL;
+}
+
+graft_status graft_plan_restride(graft_invocation *invocation, const graft_binding *binding,
+                                 size_t index, graft_view *result) {
+  const graft_op *op = invocation->op;
+  if (!op->is_pytorchs_own || binding->form != GRAFT_FORM_SAME || result->tensor.rank < 2)
+    return NULL;
+  if (op->keeps_row_major && graft_values_are_row_major(invocation->args, binding->input_count))
+    return NULL;
+  if (op->layout_rule)
+    return apply_layout_rule(op->layout_rule, invocation, binding, index, result);
+
+  size_t count = binding->row->schema.result_count;
+  graft_value *planned = GRAFT_ARENA_NEW(invocation->arena, graft_value, count);
+  if (!planned) return graft_status_no_memory();
+  graft_status status = graft_plan_get(invocation, binding, planned);
+  if (status) return status == GRAFT_DECLINED ? NULL : status;
+  const graft_view *model =
+      planned[index].kind == GRAFT_KIND_TENSOR ? graft_view_of(&planned[index]) : NULL;
+  if (model && graft_view_same_sizes(model, result) && graft_view_is_dense(model))
+    result->tensor.strides = model->tensor.strides;
+  return NULL;
+}
+
+graft_status graft_plan_cache_create(graft_plan_cache **out_cache) {
+  *out_cache = graft_heap_zeroed(sizeof **out_cache);
+  if (!*out_cache) return graft_status_no_memory();
+  pthread_mutex_init(&(*out_cache)->mutex, NULL);
+  return NULL;
+}
+
+void graft_plan_cache_release(graft_plan_cache *cache) {
+  if (!cache) return;
+  for (size_t slot = 0; slot < SLOT_COUNT; slot++)
+    for (size_t way = 0; way < WAYS; way++) free(cache->slots[slot][way]);
+  pthread_mutex_destroy(&cache->mutex);
+  free(cache);
+}

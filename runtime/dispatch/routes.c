@@ -1,0 +1,67 @@
+#include "runtime/dispatch/routes.h"
+
+#include "compiler/programs.h"
+#include "runtime/device/objects.h"
+#include "runtime/dispatch/op_record.h"
+
+static const char *const policy_names[] = {"allow", "warn", "error"};
+
+graft_status graft_op_admit_fallback(graft_op *op) {
+  graft_fallback_policy policy = op->backend->fallback_policy;
+  if (policy == GRAFT_FALLBACK_ALLOW) return NULL;
+  if (policy == GRAFT_FALLBACK_WARN && atomic_exchange(&op->has_warned, true)) return NULL;
+  graft_status status = graft_status_make(
+      GRAFT_CODE_FAILED, "%s falls back to the host, as %s has no kernel %s (GRAFT_FALLBACK=%s)",
+      graft_op_name(op), graft_backend_name(op->backend),
+      graft_op_has_kernels(op) ? "that takes these arguments" : "for it", policy_names[policy]);
+  if (policy == GRAFT_FALLBACK_ERROR) return status;
+  op->backend->frontend->warn(graft_status_message(status));
+  graft_status_free(status);
+  return NULL;
+}
+
+void graft_op_count(graft_op *op, graft_route route) {
+  atomic_fetch_add_explicit(&op->counts[route], 1, memory_order_relaxed);
+}
+
+const char *graft_route_name(graft_route route) {
+  static const char *const names[GRAFT_ROUTE_COUNT] = {"kernel",   "program", "transfer",
+                                                       "fallback", "rule",    "borrowed"};
+  return names[route];
+}
+
+void graft_routes_visit(graft_backend *backend,
+                        void (*visit)(void *context, const char *op, graft_route route,
+                                      uint64_t count),
+                        void *context) {
+  for (graft_op *op = graft_op_newest(backend); op; op = op->next)
+    for (graft_route route = 0; route < GRAFT_ROUTE_COUNT; route++) {
+      uint64_t count = op->counts[route];
+      if (count) visit(context, graft_op_name(op), route, count);
+    }
+}
+
+void graft_routes_reset(graft_backend *backend) {
+  for (graft_op *op = graft_op_newest(backend); op; op = op->next)
+    for (graft_route route = 0; route < GRAFT_ROUTE_COUNT; route++) op->counts[route] = 0;
+}
+
+bool graft_routes_allow_fallback(const graft_backend *backend) {
+  return backend->fallback_policy == GRAFT_FALLBACK_ALLOW;
+}
+
+const char *graft_routes_policy(const graft_backend *backend) {
+  return policy_names[backend->fallback_policy];
+}
+
+graft_status graft_routes_set_policy(graft_backend *backend, const char *name,
+                                     const char **out_previous) {
+  for (graft_fallback_policy policy = 0; policy < GRAFT_COUNT_OF(policy_names); policy++) {
+    if (strcmp(name, policy_names[policy]) != 0) continue;
+    *out_previous = policy_names[atomic_exchange(&backend->fallback_policy, policy)];
+    for (graft_op *op = graft_op_newest(backend); op; op = op->next) op->has_warned = false;
+    return backend->frontend ? graft_programs_add_rows(backend) : NULL;
+  }
+  return graft_status_make(GRAFT_CODE_INVALID,
+                           "'%s' is not a fallback policy; use allow, warn or error", name);
+}
