@@ -245,7 +245,7 @@ static void expect_product(int64_t count, int64_t m, int64_t n, int64_t k,
   matrix right = make_matrix(DIMS(count, k, n), right_strides, 2);
   matrix out = make_matrix(DIMS(count, m, n), DIMS(m * n, n, 1), 0);
   OK(programs->matmul(&(graft_matmul){sizeof(graft_matmul), device, stream, &out.tensor,
-                                      &left.tensor, &right.tensor, &settings}));
+                                      &left.tensor, &right.tensor, &settings, .scratch = NULL}));
   download(out.tensor.handle, out.values, out.count * sizeof(float));
   for (size_t i = 0; i < out.count; i++) {
     GRAFT_EXPECT(!isnan(out.values[i]) == (i >= MARGIN && i < out.count - MARGIN));
