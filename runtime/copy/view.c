@@ -51,7 +51,6 @@ void graft_view_place(graft_view *view, graft_buffer *buffer, uint64_t offset_by
 graft_status graft_view_attach(graft_view *view, graft_buffer *buffer, const void *first) {
   graft_view_place(view, buffer,
                    (uint64_t)((const char *)first - (const char *)graft_buffer_address(buffer)));
-  if (view->stream == buffer->segment->stream) return NULL;
   return graft_callback_note_use(buffer, view->stream);
 }
 
