@@ -14,7 +14,7 @@ C_FILES := $(shell find include runtime compiler contract bridge devices python 
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
 .PHONY: demo test test-check test-check-ocl test-lanes lanes launches libraries conformance versions \
-        packaging fuzz stress standin bench gpu gpu-offline setup lint clean not-installed
+        packaging pins fuzz stress standin bench gpu gpu-offline setup lint clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -23,7 +23,7 @@ demo: setup build/minimal.so
 SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
           distributed.sim release.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
           threads.ocl threads.pjrt threads.sim threads.host threads.minimal threads.npy \
-          nv.standin programs.plain products.watched kernels.lab
+          nv.standin programs.plain products.watched kernels.lab pins.dry
 JOBS ?= 2
 
 # Threads that spin while they wait would take the time of the other run.
@@ -70,6 +70,10 @@ lanes: export GRAFT_OPTIONS = lanes=64
 lanes: setup
 	$(MAKE) --no-print-directory --output-sync --keep-going --jobs $(JOBS) OPTIONS=$(GRAFT_OPTIONS) \
 	    $(addprefix test-,$(filter %.ocl,$(SUITES))) test-check-ocl
+
+# Rewrites the routes, launch counts and printed programs that tests/pins expects.
+pins: setup
+	$(BIN)/python -m pytest tests/pins --device dry --repin
 
 # Data-parallel training under torchrun and under spawn, on each device.
 launches: setup

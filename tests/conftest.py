@@ -3,7 +3,7 @@
 tests/device runs on that device, tests/kernels on `lab`, tests/products on `watched`, and
 tests/programs on `plain`, `ocl` and `pjrt`. tests/process and tests/distributed start processes
 of their own. tests/nv runs on `standin`, which is `nv` on the stand-in for NVIDIA's driver, and
-tests/gpu on `nv` itself.
+tests/gpu on `nv` itself. tests/pins runs on `dry`.
 """
 
 import os
@@ -17,6 +17,7 @@ from support import ROOT, bundled_plugin, compile_plugin
 
 SOURCES = {
     "minimal": "examples/minimal/minimal.c",
+    "dry": "tests/plugins/dry.c",
     "lab": "tests/plugins/lab.c",
     "plain": "tests/plugins/plain.c",
     "watched": "tests/plugins/watched.c",
@@ -28,6 +29,7 @@ def pytest_addoption(parser):
     devices = ["sim", "host", "ocl", "pjrt", "nv", "standin", *SOURCES, *PYTHON_FILES]
     parser.addoption("--device", default="sim", choices=devices)
     parser.addoption("--options", default="", help="for the plugin, as in GRAFT_OPTIONS")
+    parser.addoption("--repin", action="store_true", help="rewrite what tests/pins expects")
     parser.addoption("--exits", type=int, default=3, help="how many exits in a row to try")
 
 

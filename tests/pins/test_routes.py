@@ -1,0 +1,74 @@
+"""The route of each OpInfo entry in float32, forward and backward."""
+
+import contextlib
+import warnings
+
+import torch
+
+from torch_graft import _databases
+from torch_graft._check.cases import NO_ROUTE, ROUTES
+from torch_graft._compare import same_way, trees
+
+
+def samples_of(op, dtype):
+    torch.manual_seed(0)
+    differentiates = dtype in op.supported_backward_dtypes("cpu")
+    return list(op.sample_inputs_func(op, "cpu", dtype, differentiates))
+
+
+def forward(op, sample, device):
+    def place(tensor):
+        return tensor.detach().to(device).requires_grad_(tensor.requires_grad)
+
+    first = trees.map_tensors(place, sample.input)
+    args, kwargs = sample.args, trees.map_tensors(place, sample.kwargs)
+    if op.name not in same_way.HOST_ARGUMENTS:
+        args = trees.map_tensors(place, args)
+    if op.is_factory_function or "device" in kwargs:
+        kwargs = {**kwargs, "device": device}
+    return op.op(first, *args, **kwargs)
+
+
+def backward(result):
+    outputs = [tensor for tensor in trees.tensors(result) if tensor.requires_grad]
+    seeds = [torch.ones(each.shape, dtype=each.dtype).to(each.device) for each in outputs]
+    torch.autograd.backward(outputs, seeds)
+
+
+def run_each(function, items):
+    """On `dry` every result is zeros, which some ops refuse. Their routes count all the same."""
+    results = []
+    for item in items:
+        with contextlib.suppress(RuntimeError, IndexError, ValueError, AssertionError):
+            results.append(function(item))
+    return results
+
+
+def take_route(module):
+    """The worst route since the last call, and the ops that ran."""
+    counts = module.route_counts()
+    module.reset_route_counts()
+    worst = next((route for route in ROUTES if counts.get(route)), NO_ROUTE)
+    return worst, sorted({op for ops in counts.values() for op in ops})
+
+
+def routes_of(op, module, device):
+    samples = samples_of(op, torch.float32)
+    module.reset_route_counts()
+    results = run_each(lambda sample: forward(op, sample, device), samples)
+    forward_route, forward_ops = take_route(module)
+    run_each(backward, results)
+    backward_route, backward_ops = take_route(module)
+    calls = [trees.call_summary((each.input, *each.args), each.kwargs) for each in samples]
+    return (forward_route, backward_route), (calls, forward_ops, backward_ops)
+
+
+def test_each_entry_keeps_its_routes(dev, module, assert_pinned):
+    with warnings.catch_warnings(), module.fallback_policy("allow"):
+        warnings.simplefilter("ignore")
+        rows = {
+            name: routes_of(op, module, dev)
+            for name, op in _databases.OPS.items()
+            if torch.float32 in op.supported_dtypes("cpu")
+        }
+    assert_pinned("routes.txt", rows, ["torch"])
