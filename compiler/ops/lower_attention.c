@@ -49,13 +49,16 @@ const graft_lowering graft_attention_lowerings[] = {
         " top + log(total),"
         " heads_inside(factors * heads_like(matmul(weights, by_key_head(value)), query))"),
 
+    /* A row's weights sum to 1, unless the keys are one block of several, as under context
+     * parallelism. But a large logsumexp has lost its last digits: where a mask adds -1e9 to a
+     * whole row, each weight comes back as 1. So a sum that rounding may explain is made 1 again.
+     */
+    GRAFT_MACRO("has_all_keys(share, lse) share > 0.9999 * exp(abs(lse) * -pow(2.0, -23))"),
     /* Of a row of the weights' gradient. It follows from the output too, but that has been rounded,
-     * and much of this cancels. So the output serves only where the keys are one block of several,
-     * as under context parallelism, and the others have weight. */
-    GRAFT_MACRO("weighted_mean(w, x)"
+     * and much of this cancels. So the output serves only for a block of keys. */
+    GRAFT_MACRO("weighted_mean(w, x, share, is_whole)"
                 " from_output = stored(sum(widen(grad_out) * widen(output), 3));"
-                " share = sum(w, 3);"
-                " where(share > 0.9999, sum(w * x, 3) / share, from_output)"),
+                " where(is_whole, sum(w * x, 3) / share, from_output)"),
     /* As two parts of one tensor, the gradient of the scores and the weights share a kernel. */
     GRAFT_LOWER_SHAPED(
         GRAFT_ATTENTION_BACKWARD_SCHEMA, RAW, FLOATS,
@@ -69,10 +72,14 @@ const graft_lowering graft_attention_lowerings[] = {
         " q = by_key_head(query);"
         " k = by_key_head(key);"
         " g = by_key_head(grad_out);"
-        " w = exp(attention_scores(q, k) - heads_like(logsumexp, query));"
+        " lse = heads_like(logsumexp, query);"
+        " e = exp(attention_scores(q, k) - lse);"
+        " share = sum(e, 3);"
+        " is_whole = has_all_keys(share, lse);"
+        " w = e * where(is_whole, 1 / share, 1);"
         " grad_w = heads_like(matmul(g, transpose(by_key_head(value), 1, 2)), query);"
         " grad_kept = dropped_out(grad_w) * dropout_gain();"
-        " grad_s = w * (grad_kept - weighted_mean(w, grad_kept));"
+        " grad_s = w * (grad_kept - weighted_mean(e, grad_kept, share, is_whole));"
         " both = concatenate(query, 0, [grad_s, dropped_out(w)]);"
         " ds = by_key_head(narrow(both, 0, 0, size(query, 0)));"
         " weights = by_key_head(narrow(both, 0, size(query, 0), size(query, 0)));"

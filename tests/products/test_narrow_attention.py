@@ -70,6 +70,16 @@ def test_it_compiles(dev, record, call):
     check(dev, record, attend, call, BF16)
 
 
+@pytest.mark.parametrize("hidden", [torch.finfo(BF16).min, -1e9, -1e6])
+def test_a_finite_mask_may_hide_a_whole_row(dev, hidden):
+    """As left padding does in Transformers. The row's logsumexp then loses its last digits."""
+    tensors = [QUERY * 0, KEY, VALUE, torch.zeros(6, 10).index_fill(0, torch.tensor(3), hidden)]
+    got = passes(F.scaled_dot_product_attention, tensors, dev, BF16)
+    with sdpa_kernel(SDPBackend.MATH):
+        exact = passes(F.scaled_dot_product_attention, tensors, "cpu", BF16, torch.float64)
+    assert_near(got, exact, BF16)
+
+
 def test_one_kernel_of_each_pass_goes_through_the_scores(dev, record):
     """With one sequence, no factor has to be copied."""
     tensors = [each[:1].to(BF16).to(dev).requires_grad_() for each in CALLS["heads inside"][0]]
