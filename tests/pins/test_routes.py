@@ -4,7 +4,6 @@ import contextlib
 import warnings
 
 import torch
-
 from torch_graft import _databases
 from torch_graft._check.cases import NO_ROUTE, ROUTES
 from torch_graft._compare import same_way, trees
