@@ -38,7 +38,8 @@ bool graft_programs_yield_to_host(const graft_backend *backend);
  * op that the attached frontend has. Later calls do nothing. */
 graft_status graft_programs_add_rows(graft_backend *backend);
 
-/* The 16-bit floats that the device's library multiplies as they are. */
+/* The 16-bit floats for which the two ops of attention always run. None if programs are for graphs:
+ * they yield to the host once the fallback policy changes, and the host has no such ops. */
 graft_dtype_set graft_programs_narrow_dtypes(const graft_device *device);
 
 graft_program_stats graft_programs_get_stats(const graft_backend *backend);

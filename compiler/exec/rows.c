@@ -100,7 +100,8 @@ graft_status graft_programs_configure(graft_backend *backend, const char *cache_
 }
 
 graft_dtype_set graft_programs_narrow_dtypes(const graft_device *device) {
-  return device->compiler ? graft_compiler_abilities(device->compiler).narrow_matmul_dtypes : 0;
+  if (!device->compiler || device->backend->programs->is_for_graphs) return 0;
+  return graft_compiler_abilities(device->compiler).narrow_matmul_dtypes;
 }
 
 graft_program_stats graft_programs_get_stats(const graft_backend *backend) {

@@ -4,9 +4,22 @@ import functools
 
 import pytest
 import torch
+import torch.nn.functional as F
 from attending import BACKENDS, CALLS, check_backend
 
 
 @pytest.mark.parametrize("backend", BACKENDS[:-1], ids=lambda backend: backend.name)
 def test_a_fused_backend_alone_compiles(dev, backend):
     check_backend(dev, backend, CALLS[2:3], functools.partial(torch.compile, fullgraph=True))
+
+
+@pytest.mark.on("sim")
+def test_16_bit_attention_outlasts_a_change_of_the_fallback_policy(dev, module):
+    """Where programs are for graphs, single ops run as programs only while fallbacks are errors."""
+    value = torch.eye(8).repeat(1, 2, 1, 1).bfloat16().to(dev).requires_grad_()
+    attend = functools.partial(F.scaled_dot_product_attention, *[value.detach()] * 2, value)
+    with module.fallback_policy("error"):
+        earlier = attend(dropout_p=0.5)
+    for weights in (earlier, attend(dropout_p=0.5)):
+        (grad,) = torch.autograd.grad(weights, value, value.detach())
+        torch.testing.assert_close(grad.mT.cpu(), weights.cpu())
