@@ -183,6 +183,8 @@ Forward forward(const Problem &p) {
 Four unfused_backward(const Problem &p, const Tensor &grad_out, const Forward &saved) {
   const Tensor grad = wide(grad_out);
   const Tensor weights = p.scores().sub_(saved.logsumexp.unsqueeze(-1)).exp_();
+  // Where the bias adds -1e9 to a whole row, the logsumexp has lost the sum, and each weight is 1.
+  if (p.bias.defined()) weights.div_(weights.sum(-1, true).clamp_min_(1));
   const Tensor grad_weights = grad.matmul(p.for_each_head(p.value).mT());
   Tensor used_weights = weights;
   if (p.dropout_p != 0) {

@@ -38,3 +38,18 @@ def test_cudas_ops_lay_out_their_results_as_their_shape_rules_say(dev):
         assert (each.shape, each.stride(), each.dtype) == (model.shape, model.stride(), model.dtype)
     assert_same(got[-2], got[0].cpu())
     assert_same(got[-1].squeeze(-1), got[1][..., :6].cpu())
+
+
+def test_a_row_that_a_finite_mask_hides_has_its_gradient(dev):
+    """By the op that DTensor gets. Beside -1e9, the row's logsumexp has lost its last digits."""
+    bias = torch.zeros(1, 1, 6, 6).index_fill(2, torch.tensor(3), -1e9)
+
+    def gradients(attend, device):
+        tensors = [*(noise(1, 1, 6, 8, seed=seed) for seed in range(3)), bias]
+        leaves = [each.to(device, copy=True).requires_grad_() for each in tensors]
+        return torch.autograd.grad(attend(*leaves), leaves, noise(1, 1, 6, 8, seed=7).to(device))
+
+    efficient = torch.ops.aten._scaled_dot_product_efficient_attention
+    got = gradients(lambda *leaves: efficient(*leaves, True)[0], dev)
+    want = gradients(lambda q, k, v, bias: (q @ k.mT / 8**0.5 + bias).softmax(-1) @ v, "cpu")
+    torch.testing.assert_close([each.cpu() for each in got], list(want))
