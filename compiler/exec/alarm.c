@@ -98,6 +98,7 @@ static void inspect(graft_deferred *deferred) {
     graft_failures_fail_work(done->work,
                              graft_status_make(GRAFT_CODE_INVALID, "%s: %s: %s", done->device->name,
                                                done->op, complaint));
+  done->device->unread_asserts--;
   release_watch(done);
 }
 
@@ -122,6 +123,7 @@ graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, u
   if (!status && graft_device_is_async(device)) {
     graft_stream_note_work(stream);
     pending->work = graft_failures_current_work();
+    device->unread_asserts++;
     graft_deferred_add_check(stream, &pending->deferred, inspect);
     /* So that no wait which may have missed the check counts as having checked this work. */
     graft_stream_note_work(stream);

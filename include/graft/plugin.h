@@ -491,7 +491,11 @@ typedef struct graft_collective_call {
  * for different communicators may overlap, and those of `connect` must not wait for each other.
  * With step 2, a primitive is called as the program asks for it, on its thread, unless it has to
  * wait its turn behind a `connect` or a call that was declined. Failure: `dst` holds anything, and
- * the host calls no more primitives on the communicator. */
+ * the host calls no more primitives on the communicator.
+ *
+ * The host gives a primitive no input that it knows to be the result of failed work. It cannot know
+ * of a kernel of the plugin that is still queued. If that fails, the plugin has to keep the other
+ * ranks from finishing the collective, as it does if the failure loses the device. */
 typedef struct graft_collective_ops {
   size_t struct_size;
 

@@ -295,6 +295,9 @@ graft_status graft_request_carry(graft_group *group, graft_request *request, boo
   const uint64_t outer_hold = graft_failures_hold(); /* They are not this group's. */
   graft_stream *stream = request->stream;
   graft_status status = stream ? graft_event_block(request->start, stream) : NULL;
+  /* Work that fails an assert leaves its result unwritten, which must not reach other ranks. */
+  if (!status && stream && request->collective.input_count)
+    status = graft_event_await_asserts(request->start);
   if (!status) status = carry_shared(group, request, must_not_block);
   if (!status && stream) status = graft_event_record(stream, false, &request->end);
   graft_failures_release(outer_hold);

@@ -101,6 +101,12 @@ graft_status graft_event_synchronize(graft_event *event) {
   return wait_on_host(event, true);
 }
 
+graft_status graft_event_await_asserts(graft_event *event) {
+  graft_device *device = event->device;
+  if (device->unread_asserts) graft_deferred_poll(device);
+  return device->unread_asserts ? wait_on_host(event, false) : NULL;
+}
+
 graft_status graft_event_block(graft_event *event, graft_stream *stream) {
   graft_device *device = stream->device;
   GRAFT_TRY(graft_loss_check(event->device));

@@ -53,6 +53,7 @@ struct graft_device {
   atomic_uint streams_handed_out[2]; /* By urgency. */
   atomic_bool is_reserved[GRAFT_RESERVABLE_STREAMS];
   atomic_size_t deferred_count;
+  atomic_size_t unread_asserts;  /* Device-side asserts whose outcome is still on its way. */
   pthread_mutex_t polling_mutex; /* Held while a deferred action is found to be due. */
 
   size_t unissued_requests; /* These three are group/request.c's. */

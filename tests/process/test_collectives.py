@@ -143,6 +143,32 @@ if __name__ == "__main__":
     assert done.stdout == "[1, 0]\n", done.stderr
 
 
+def test_a_queued_collective_takes_no_input_that_fails_its_index_check(tmp_path):
+    source = """
+import sys, datetime, torch, torch_graft, torch.distributed as dist
+def look_up(rank, addon):
+    torch_graft.load_addon(addon)
+    dist.init_process_group(timeout=datetime.timedelta(seconds=60))
+    group = dist.new_group(timeout=datetime.timedelta(seconds=5))
+    table = torch.ones(10, 4, dtype=torch.float64).to("sim")
+    good, bad = torch.tensor([0]).to("sim"), torch.tensor([99 * rank]).to("sim")
+    dist.all_reduce(table[good])
+    dist.all_reduce(table[good], group=group)
+    torch.sim.synchronize()
+    try:
+        dist.all_reduce(row := table[bad], group=group)
+        return row.tolist()
+    except RuntimeError as error:
+        return "out of range" if "out of" in str(error) else "raised"
+if __name__ == "__main__":
+    print(torch_graft.spawn(look_up, (sys.argv[1],)))
+"""
+    (tmp_path / "look_up.py").write_text(source)
+    addon = compile_mpi_addon(tmp_path / "mpi.so", QUEUED)
+    done = run(tmp_path / "look_up.py", addon, GRAFT_OPTIONS="programs=all,delay_us=50000")
+    assert done.stdout == "['raised', 'out of range']\n", done.stderr
+
+
 def test_a_wrong_collective_is_found(tmp_path):
     install(tmp_path, "sim", QUEUED, "-DFLAWED")
     done, tests = check(tmp_path, "sim", "--only=collectives/all_reduce/int64")
