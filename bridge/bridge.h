@@ -15,18 +15,18 @@ extern "C" {
 #include "runtime/copy/mirror.h"
 #include "runtime/device/device.h"
 #include "runtime/device/event.h"
-#include "runtime/device/interop.h"
 #include "runtime/device/meter.h"
 #include "runtime/device/races.h"
 #include "runtime/device/random.h"
 #include "runtime/device/stream.h"
 #include "runtime/device/timeline.h"
-#include "runtime/device/work.h"
 #include "runtime/dispatch/kernel.h"
 #include "runtime/dispatch/kernel_table.h"
 #include "runtime/dispatch/op_facts.h"
 #include "runtime/memory/allocator.h"
+#include "runtime/memory/interop.h"
 #include "runtime/memory/pinned.h"
+#include "runtime/memory/work.h"
 }
 
 namespace graft {

@@ -3,8 +3,8 @@
 #ifndef GRAFT_GRAPH_H
 #define GRAFT_GRAPH_H
 
-#include "runtime/copy/view.h"
 #include "runtime/dispatch/op.h"
+#include "runtime/memory/view.h"
 
 /* A tensor with memory of its own: an input, or a result of an op. */
 typedef struct graft_cell {

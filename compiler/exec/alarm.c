@@ -3,7 +3,7 @@
 #include "compiler/exec/eager.h"
 #include "runtime/device/failures.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/pinned.h"
 

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 /* Pinning is slow, so the reads that are in flight share a page, each with the next of its words.
  * The page goes back to the pinned cache when the last of them has been looked at. */

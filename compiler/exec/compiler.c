@@ -9,7 +9,7 @@
 #include "compiler/exec/eager.h"
 #include "compiler/exec/kernel_cache.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 
 enum { BUCKET_COUNT = 1024, MOST_BUILDERS = 16, LABEL_BYTES = 64 };
 

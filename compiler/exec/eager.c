@@ -4,7 +4,7 @@
 
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/executable.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/dispatch/binding.h"
 #include "runtime/dispatch/kernel.h"
 #include "runtime/dispatch/signature.h"

@@ -6,7 +6,7 @@
 #include "compiler/exec/eager.h"
 #include "compiler/exec/whole.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/scratch.h"

@@ -3,7 +3,7 @@
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/eager.h"
 #include "compiler/ops/lowering.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/dispatch/op_record.h"
 
 enum { MOST_NODES_RECOMPUTED = 3, MOST_NODES_OF_NO_MEMORY = 16, MOST_PLAIN_STAGES = 2 };

@@ -2,8 +2,8 @@
 #include "compiler/exec/replay.h"
 
 #include "runtime/device/meter.h"
-#include "runtime/device/objects.h"
 #include "runtime/device/races.h"
+#include "runtime/device/state.h"
 #include "runtime/device/timeline.h"
 
 static const char name[] = "a compiled graph";

@@ -2,7 +2,7 @@
 #include "compiler/exec/replay.h"
 #include "compiler/ops/lowering.h"
 #include "compiler/programs.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/dispatch/op_record.h"
 
 /* Of its ops by themselves. Views multiply them, and a fusion that then is too long is halved. */

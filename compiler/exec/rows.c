@@ -3,7 +3,7 @@
 #include "compiler/exec/eager.h"
 #include "compiler/exec/sizing.h"
 #include "compiler/ops/lowering.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/dispatch/kernel_table.h"
 
 /* Run any formula, so that fusion can be tested against its absence. The caller defines the ops. */

@@ -2,7 +2,7 @@
 #ifndef GRAFT_PROGRAM_RUN_H
 #define GRAFT_PROGRAM_RUN_H
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 typedef struct graft_run {
   graft_stream *stream;

@@ -5,7 +5,7 @@
 #include "compiler/exec/eager.h"
 #include "compiler/exec/kernel_cache.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/allocator.h"
 

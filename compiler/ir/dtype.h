@@ -2,7 +2,7 @@
 #ifndef GRAFT_PROGRAM_DTYPE_H
 #define GRAFT_PROGRAM_DTYPE_H
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 /* In the order of type promotion. */
 typedef enum graft_family {

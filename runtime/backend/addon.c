@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "runtime/backend/host.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/dispatch/kernel_table.h"
 
 static _Atomic(graft_backend *) in_use;

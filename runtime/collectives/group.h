@@ -3,7 +3,7 @@
 #ifndef GRAFT_GROUP_H
 #define GRAFT_GROUP_H
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 typedef struct graft_group graft_group;
 typedef struct graft_request graft_request;

@@ -2,7 +2,7 @@
 
 #include "runtime/collectives/rules.h"
 #include "runtime/copy/copy.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/memory/allocator.h"
 
 /* Where it starts among the memory that it could touch: its buffer's, or the host's. */

@@ -2,8 +2,8 @@
 #ifndef GRAFT_GROUP_ROW_H
 #define GRAFT_GROUP_ROW_H
 
-#include "runtime/copy/view.h"
 #include "runtime/memory/pinned.h"
+#include "runtime/memory/view.h"
 
 /* Where a row lies, and how it is encoded. */
 typedef struct graft_row_place {

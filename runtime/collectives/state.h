@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 #include "runtime/collectives/group.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 
 /* The keys of the group's store that start with a prefix. */
 typedef struct graft_corner {

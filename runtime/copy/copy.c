@@ -2,14 +2,14 @@
 
 #include "runtime/copy/transfer.h"
 #include "runtime/device/meter.h"
-#include "runtime/device/objects.h"
 #include "runtime/device/races.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/device/timeline.h"
-#include "runtime/device/work.h"
 #include "runtime/dispatch/kernel.h"
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/pinned.h"
+#include "runtime/memory/work.h"
 
 enum {
   CALL_COST_BYTES = 16384, /* One call of the plugin takes about as long as moving this much. */

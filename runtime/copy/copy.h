@@ -2,8 +2,8 @@
 #ifndef GRAFT_COPY_H
 #define GRAFT_COPY_H
 
-#include "runtime/copy/view.h"
 #include "runtime/dispatch/op.h"
+#include "runtime/memory/view.h"
 
 /* The views have equal sizes, and at least one is on a device. Where `dst` repeats an element,
  * the first value for it is taken. Views of one device have one stream; between devices the copy is

@@ -3,7 +3,7 @@
 #ifndef GRAFT_MIRROR_H
 #define GRAFT_MIRROR_H
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 typedef struct graft_mirror {
   graft_view source; /* The bytes that its operands span, as one dimension. */

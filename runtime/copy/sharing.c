@@ -1,11 +1,11 @@
 #include "runtime/copy/sharing.h"
 
 #include "runtime/copy/copy.h"
-#include "runtime/device/objects.h"
+#include "runtime/copy/shared_file.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/segment.h"
-#include "runtime/memory/shared_file.h"
 
 enum { FEWEST_TO_SWEEP = 64, COMPARED_BYTES = 256 };
 

@@ -6,7 +6,7 @@
 #ifndef GRAFT_SHARING_H
 #define GRAFT_SHARING_H
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 /* Lets one more process join the buffer, whose contents are ready on `stream`.
  * Ownership: the file is lent until that process has joined, or the buffer is released. */

@@ -3,7 +3,7 @@
 #include "runtime/device/failures.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/meter.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/device/timeline.h"
 

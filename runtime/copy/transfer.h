@@ -2,7 +2,7 @@
 #ifndef GRAFT_TRANSFER_H
 #define GRAFT_TRANSFER_H
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 /* For a simplified pair of views: how many spans it takes to move one to the other. */
 uint64_t graft_transfer_count(const graft_view *dst, const graft_view *src);

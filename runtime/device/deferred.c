@@ -2,7 +2,7 @@
 
 #include "runtime/device/failures.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 
 static bool has_passed(const graft_stream *stream, const graft_deferred *deferred) {

@@ -9,7 +9,7 @@
 #include "runtime/device/deferred.h"
 #include "runtime/device/failures.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/allocator.h"
 

@@ -3,8 +3,8 @@
 #include "runtime/base/clock.h"
 #include "runtime/device/failures.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
 #include "runtime/device/races.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 
 struct graft_event {

@@ -1,7 +1,7 @@
 #include "runtime/device/failures.h"
 
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/memory/segment.h"
 
 enum { NO_THREAD = 0 };

@@ -11,7 +11,7 @@
 #ifndef GRAFT_FAILURES_H
 #define GRAFT_FAILURES_H
 
-#include "runtime/device/work.h"
+#include "runtime/memory/work.h"
 
 /* graft_host.current_work and graft_host.fail_work */
 graft_work_id graft_failures_current_work(void);

@@ -3,7 +3,7 @@
 #ifndef GRAFT_LOSS_H
 #define GRAFT_LOSS_H
 
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 
 static inline bool graft_device_is_lost(const graft_device *device) {
   return atomic_load_explicit(&device->loss, memory_order_acquire);

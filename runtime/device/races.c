@@ -1,7 +1,7 @@
 #include "runtime/device/races.h"
 
-#include "runtime/device/footprint.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
+#include "runtime/memory/footprint.h"
 #include "runtime/memory/pinned.h"
 #include "runtime/memory/segment.h"
 

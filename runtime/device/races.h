@@ -4,7 +4,7 @@
 #ifndef GRAFT_RACES_H
 #define GRAFT_RACES_H
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 typedef struct graft_races graft_races;
 

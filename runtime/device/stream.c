@@ -8,8 +8,8 @@
 #include "runtime/device/event.h"
 #include "runtime/device/failures.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
 #include "runtime/device/races.h"
+#include "runtime/device/state.h"
 
 static graft_status create_stream(graft_stream *stream) {
   graft_device *device = stream->device;

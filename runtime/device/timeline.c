@@ -3,7 +3,7 @@
 #include <time.h>
 
 #include "runtime/device/event.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 
 typedef struct graft_timeline_entry {
   struct graft_timeline_entry *next;

@@ -3,7 +3,7 @@
 #include "compiler/programs.h"
 #include "runtime/base/settings.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/device/timeline.h"
 #include "runtime/dispatch/bools.h"

@@ -2,8 +2,8 @@
 #ifndef GRAFT_KERNEL_H
 #define GRAFT_KERNEL_H
 
-#include "runtime/copy/view.h"
 #include "runtime/dispatch/op.h"
+#include "runtime/memory/view.h"
 
 struct graft_invocation {
   graft_op *op;

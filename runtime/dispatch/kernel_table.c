@@ -1,6 +1,6 @@
 #include "runtime/dispatch/kernel_table.h"
 
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/dispatch/op_record.h"
 
 enum { BUCKET_COUNT = 256 };

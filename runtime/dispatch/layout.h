@@ -6,9 +6,9 @@
 #ifndef GRAFT_LAYOUT_H
 #define GRAFT_LAYOUT_H
 
-#include "runtime/copy/view.h"
 #include "runtime/dispatch/layout_rules.h"
 #include "runtime/dispatch/op.h"
+#include "runtime/memory/view.h"
 
 /* These two are as graft_layout_rule_find and graft_layout_keeps_row_major, but quick. */
 const graft_layout_rule *graft_op_layout_rule(const graft_op *op);

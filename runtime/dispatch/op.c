@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/dispatch/op_record.h"
 
 /* Ops are only ever added, at the head, so readers need no lock. */

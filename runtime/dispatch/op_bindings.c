@@ -1,5 +1,5 @@
 /* Keeps each op's list of bindings in step with the kernel table. */
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/dispatch/op_record.h"
 
 static const graft_binding_list no_bindings;

@@ -2,7 +2,7 @@
 #ifndef GRAFT_OPERAND_H
 #define GRAFT_OPERAND_H
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 typedef struct graft_operand {
   graft_view seen; /* What the kernel gets. First, so that its graft_tensor leads back here. */

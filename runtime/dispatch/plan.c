@@ -1,6 +1,6 @@
 #include "runtime/dispatch/plan.h"
 
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/dispatch/layout.h"
 #include "runtime/dispatch/op_record.h"
 #include "runtime/dispatch/signature.h"

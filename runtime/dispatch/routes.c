@@ -1,7 +1,7 @@
 #include "runtime/dispatch/routes.h"
 
 #include "compiler/programs.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/dispatch/op_record.h"
 
 static const char *const policy_names[] = {"allow", "warn", "error"};

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 int8_t graft_signature_range_of(double real) {
   const double size = fabs(real), most_float16 = 65504, most_bfloat16 = 0x1.fep127;

@@ -5,8 +5,8 @@
 
 #include "runtime/copy/sharing.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
 #include "runtime/device/races.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/blocks.h"
 

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 
 static graft_free_list **free_list_of(graft_blocks *blocks, const graft_stream *stream,
                                       graft_pool pool) {

@@ -5,7 +5,7 @@
 #include "runtime/base/range_index.h"
 #include "runtime/device/deferred.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/cache_budget.h"
 #include "runtime/memory/free_list.h"

@@ -1,7 +1,7 @@
 #include "runtime/memory/segment.h"
 
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/memory/addresses.h"
 
 static graft_segment *new_segment(graft_stream *stream, uint64_t size_bytes) {

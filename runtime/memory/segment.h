@@ -6,9 +6,9 @@
 
 #include "runtime/base/range_index.h"
 #include "runtime/device/deferred.h"
-#include "runtime/device/writers.h"
 #include "runtime/memory/free_list.h"
 #include "runtime/memory/memory_stats.h"
+#include "runtime/memory/writers.h"
 
 typedef enum graft_buffer_state {
   GRAFT_BUFFER_FREE,

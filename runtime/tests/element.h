@@ -2,7 +2,7 @@
 #ifndef GRAFT_TESTS_ELEMENT_H
 #define GRAFT_TESTS_ELEMENT_H
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 /* Lasts as long as the enclosing block. */
 #define DIMS(...) ((const int64_t[]){__VA_ARGS__})

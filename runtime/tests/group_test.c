@@ -12,7 +12,7 @@
 #include "runtime/collectives/header.h"
 #include "runtime/device/deferred.h"
 #include "runtime/device/loader.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 
 enum { RANKS = 2, THREADS = 4, ROUNDS = 50 };
 

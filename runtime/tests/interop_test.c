@@ -1,5 +1,5 @@
 /* Work that another library queues on a stream of `sim`, through its native handle. */
-#include "runtime/device/interop.h"
+#include "runtime/memory/interop.h"
 
 #include <graft/sim.h>
 #include <semaphore.h>

@@ -4,7 +4,7 @@
 
 #include "element.h"
 #include "rig.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/allocator.h"
 

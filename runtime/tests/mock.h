@@ -4,7 +4,7 @@
 #ifndef GRAFT_TESTS_MOCK_H
 #define GRAFT_TESTS_MOCK_H
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 enum {
   MOCK_VISIBLE = 1 << 0,

@@ -5,7 +5,7 @@
 #include "rig.h"
 #include "runtime/device/deferred.h"
 #include "runtime/device/failures.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 
 enum { THREAD_COUNT = 8, MOST_FLOATS = 300, ROWS = 200 };
 

@@ -1,4 +1,4 @@
-#include "runtime/device/footprint.h"
+#include "runtime/memory/footprint.h"
 
 #include "runtime/base/heap.h"
 

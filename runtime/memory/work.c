@@ -1,9 +1,9 @@
-#include "runtime/device/work.h"
+#include "runtime/memory/work.h"
 
 #include "runtime/device/failures.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/objects.h"
-#include "runtime/device/writers.h"
+#include "runtime/device/state.h"
+#include "runtime/memory/writers.h"
 
 graft_operand_span graft_operand_span_of(const graft_view *view, graft_access access) {
   const uint64_t first_byte = view->tensor.offset_bytes;

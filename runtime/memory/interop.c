@@ -1,6 +1,6 @@
-#include "runtime/device/interop.h"
+#include "runtime/memory/interop.h"
 
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/allocator.h"
 

@@ -1,6 +1,6 @@
 /* Each holder has a read lock on its own description of the file, which the kernel drops even if
  * the process is killed. */
-#include "runtime/memory/shared_file.h"
+#include "runtime/copy/shared_file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -6,8 +6,8 @@
 
 #include <pthread.h>
 
-#include "runtime/copy/view.h"
 #include "runtime/device/lineage.h"
+#include "runtime/memory/view.h"
 
 /* The bytes that one operand spans, or more of its buffer. Of one that is only read, only the
  * buffer counts. */

@@ -1,7 +1,7 @@
-#include "runtime/device/writers.h"
+#include "runtime/memory/writers.h"
 
 #include "runtime/device/event.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/segment.h"
 

@@ -2,7 +2,7 @@
 #ifndef GRAFT_FOOTPRINT_H
 #define GRAFT_FOOTPRINT_H
 
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 enum { GRAFT_FOOTPRINT_RANK = 6 };
 

@@ -7,7 +7,7 @@
 #ifndef GRAFT_WRITERS_H
 #define GRAFT_WRITERS_H
 
-#include "runtime/device/work.h"
+#include "runtime/memory/work.h"
 
 /* A stream that has written to a buffer, and the tickets at which it last did. */
 typedef struct graft_writer {

@@ -1,7 +1,7 @@
-#include "runtime/copy/view.h"
+#include "runtime/memory/view.h"
 
 #include "runtime/collectives/group.h"
-#include "runtime/device/objects.h"
+#include "runtime/device/state.h"
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/segment.h"
 
