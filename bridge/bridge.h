@@ -26,6 +26,7 @@ extern "C" {
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/interop.h"
 #include "runtime/memory/pinned.h"
+#include "runtime/memory/race_uses.h"
 #include "runtime/memory/work.h"
 }
 

@@ -297,7 +297,7 @@ void run_on_host(const Call &call, graft_route route) {
   HostCall(call, route).run();
   correct_layouts(op, call.args, call.results);
   graft_op_count(op.record, route);
-  if (start.is_taken) check(graft_meter_stop(&start, op.record, route, call.stream));
+  if (start.is_taken) check(graft_op_stop_meter(op.record, &start, route, call.stream));
 }
 
 }  // namespace graft

@@ -259,7 +259,7 @@ bool run_on_plugin(const Call &call, bool is_for_rules_only) {
   work.add_results(call.results);
   if (resizes && !deliver_resized(call, made)) return false;
   if (start.is_taken)
-    check(graft_meter_stop(&start, call.op.record, invocation.route, call.stream));
+    check(graft_op_stop_meter(call.op.record, &start, invocation.route, call.stream));
   return true;
 }
 

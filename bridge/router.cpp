@@ -47,7 +47,7 @@ void run_in_parts(const Operator &op, Arguments args, Results &results) {
 
 bool takes_detour(const Call &call) {
   if (!call.op.detour || !graft_backend_tables(backend)->programs.version ||
-      graft_programs_yield_to_host(backend))
+      graft_routes_prefer_host(backend))
     return false;
   const auto exact = without_autocast();
   return call.op.detour(call);

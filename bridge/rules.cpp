@@ -86,7 +86,7 @@ bool run_rules(const Operator &op, int64_t stage, Arguments args, Results &resul
   if (stage != kDevice) return true;
   graft_op_count(op.record, GRAFT_ROUTE_RULE);
   if (start.is_taken)
-    check(graft_meter_stop(&start, op.record, GRAFT_ROUTE_RULE, stream_for(args)));
+    check(graft_op_stop_meter(op.record, &start, GRAFT_ROUTE_RULE, stream_for(args)));
   return true;
 }
 

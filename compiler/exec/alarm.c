@@ -33,11 +33,6 @@ uint64_t graft_alarm_token(void) {
   return next += UINT64_C(0x9E3779B97F4A7C15);
 }
 
-void graft_complaints_write(FILE *texts, const char *origin, const char *complaint) {
-  if (origin) fprintf(texts, "%s: ", origin);
-  fwrite(complaint, 1, strlen(complaint) + 1, texts);
-}
-
 /* Gives the watch a word of the current page, if there is one once `fresh` has become that. */
 static void take_from_page(watch *pending, alarm_page *fresh) {
   graft_alarm_pages *pages = &pending->device->backend->programs->alarm_pages;

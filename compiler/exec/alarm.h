@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "compiler/ir/complaints.h"
 #include "runtime/memory/view.h"
 
 /* Pinning is slow, so the reads that are in flight share a page, each with the next of its words.
@@ -19,15 +20,6 @@ typedef struct graft_alarm_pages {
 } graft_alarm_pages;
 
 uint64_t graft_alarm_token(void);
-
-/* Texts that each end with a NUL. */
-typedef struct graft_complaints {
-  char *texts;
-  size_t size_bytes;
-} graft_complaints;
-
-/* Appends a check's text. `origin` may be NULL. */
-void graft_complaints_write(FILE *texts, const char *origin, const char *complaint);
 
 /* If the word holds the token plus the number of a complaint, the work fails with that, or on a
  * synchronous device, this call does. `op` is borrowed for good. */

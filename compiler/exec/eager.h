@@ -15,7 +15,7 @@ enum { GRAFT_EXECUTABLE_SETS = 2048, GRAFT_EXECUTABLE_WAYS = 2 };
 
 struct graft_programs {
   graft_disk_cache disk_cache;
-  bool prints, is_for_graphs;
+  bool prints;
   atomic_bool has_rows;
   atomic_uint_fast64_t compiled_count, loaded_count, launch_count;
 

@@ -2,9 +2,9 @@
 #include "compiler/exec/replay.h"
 
 #include "runtime/device/meter.h"
-#include "runtime/device/races.h"
 #include "runtime/device/state.h"
 #include "runtime/device/timeline.h"
+#include "runtime/memory/race_uses.h"
 
 static const char name[] = "a compiled graph";
 
@@ -52,7 +52,7 @@ static graft_status run_fusion(const graft_graph *graph, const graft_replay_stag
   GRAFT_TRY(status);
   for (size_t i = 0; i < stage->op_count; i++)
     graft_op_count(graph->ops[stage->op_indices[i]].op, GRAFT_ROUTE_PROGRAM);
-  return start.is_taken ? graft_meter_stop(&start, last->op, GRAFT_ROUTE_PROGRAM, run.stream)
+  return start.is_taken ? graft_op_stop_meter(last->op, &start, GRAFT_ROUTE_PROGRAM, run.stream)
                         : NULL;
 }
 

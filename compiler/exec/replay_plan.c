@@ -187,7 +187,7 @@ graft_status graft_replay_create(graft_backend *backend, const graft_graph *grap
   replay->backend = backend;
   replay->graph = graph;
   replay->is_deterministic = is_deterministic;
-  replay->leaves_to_host = graft_programs_yield_to_host(backend);
+  replay->leaves_to_host = graft_routes_prefer_host(backend);
   graft_arena_init(&replay->arena);
   graft_status status = plan(replay);
   if (status)
@@ -208,7 +208,7 @@ void graft_replay_release(graft_replay *replay) {
 bool graft_replay_is_current(const graft_replay *replay) {
   for (size_t i = 0; i < replay->fused_kind_count; i++)
     if (graft_op_is_claimed(replay->fused_ops[i])) return false;
-  return replay->leaves_to_host == graft_programs_yield_to_host(replay->backend);
+  return replay->leaves_to_host == graft_routes_prefer_host(replay->backend);
 }
 
 size_t graft_replay_fused_count(const graft_replay *replay) { return replay->fused_count; }

@@ -56,18 +56,6 @@ static graft_status add_lowerings(graft_backend *backend, graft_kernel *rows, si
   return NULL;
 }
 
-void graft_programs_ask_use(graft_backend *backend) {
-  graft_program_ops *ops = &backend->tables.programs;
-  graft_program_use use =
-      ops->use ? ops->use(backend->tables.plugin.context) : GRAFT_PROGRAMS_FOR_ALL;
-  backend->programs->is_for_graphs = use == GRAFT_PROGRAMS_FOR_GRAPHS;
-  if (use == GRAFT_PROGRAMS_FOR_NONE) *ops = (graft_program_ops){0};
-}
-
-bool graft_programs_yield_to_host(const graft_backend *backend) {
-  return backend->programs->is_for_graphs && graft_routes_allow_fallback(backend);
-}
-
 static graft_status add_rows(graft_backend *backend) {
   size_t count;
   GRAFT_TRY(add_lowerings(backend, NULL, &count));
@@ -81,7 +69,7 @@ static graft_status add_rows(graft_backend *backend) {
 }
 
 graft_status graft_programs_add_rows(graft_backend *backend) {
-  if (!backend->tables.programs.version || graft_programs_yield_to_host(backend) ||
+  if (!backend->tables.programs.version || graft_routes_prefer_host(backend) ||
       atomic_exchange(&backend->programs->has_rows, true))
     return NULL;
   graft_status status = add_rows(backend);
@@ -110,20 +98,40 @@ graft_program_stats graft_programs_get_stats(const graft_backend *backend) {
                                programs->launch_count};
 }
 
-graft_status graft_programs_create(graft_programs **out_programs) {
-  *out_programs = graft_heap_zeroed(sizeof **out_programs);
-  if (!*out_programs) return graft_status_no_memory();
-  pthread_mutex_init(&(*out_programs)->mutex, NULL);
-  pthread_mutex_init(&(*out_programs)->alarm_pages.mutex, NULL);
-  graft_arena_init(&(*out_programs)->arena);
+static graft_status start(graft_backend *backend) {
+  graft_programs *programs = backend->programs = graft_heap_zeroed(sizeof *programs);
+  if (!programs) return graft_status_no_memory();
+  pthread_mutex_init(&programs->mutex, NULL);
+  pthread_mutex_init(&programs->alarm_pages.mutex, NULL);
+  graft_arena_init(&programs->arena);
   return NULL;
 }
 
-void graft_programs_release(graft_programs *programs) {
+static void stop(graft_backend *backend) {
+  graft_programs *programs = backend->programs;
   if (!programs) return;
   graft_eager_forget(programs);
   graft_arena_release(&programs->arena);
   pthread_mutex_destroy(&programs->mutex);
   pthread_mutex_destroy(&programs->alarm_pages.mutex);
   free(programs);
+}
+
+static graft_status attach_device(graft_device *device) {
+  return device->backend->tables.programs.version ? graft_compiler_create(device, &device->compiler)
+                                                  : NULL;
+}
+
+static void detach_device(graft_device *device) {
+  graft_compiler_release(device->compiler);
+  device->compiler = NULL;
+}
+
+const graft_compiler_hooks *graft_programs_hooks(void) {
+  static const graft_compiler_hooks hooks = {.start = start,
+                                             .stop = stop,
+                                             .attach_device = attach_device,
+                                             .detach_device = detach_device,
+                                             .add_rows = graft_programs_add_rows};
+  return &hooks;
 }

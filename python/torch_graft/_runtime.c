@@ -4,6 +4,7 @@
 #include "runtime/backend/addon.h"
 #include "runtime/backend/backend.h"
 #include "runtime/base/fault.h"
+#include "runtime/collectives/collectives.h"
 #include "runtime/device/device.h"
 #include "runtime/device/meter.h"
 #include "runtime/device/races.h"
@@ -54,9 +55,9 @@ static PyObject *backend_new(PyTypeObject *type, PyObject *args, PyObject *keywo
   graft_backend *backend = NULL;
   graft_status status = entry ? NULL : graft_loader_open(path, "graft_plugin_entry", &entry);
   if (!status)
-    status = graft_status_note(
-        graft_backend_create((graft_plugin_entry_function)entry, options, &backend),
-        "cannot use %s", path);
+    status = graft_status_note(graft_backend_create((graft_plugin_entry_function)entry, options,
+                                                    graft_programs_hooks(), &backend),
+                               "cannot use %s", path);
   if (status) return raise_status(status);
   graft_backend_set_blocker(backend, python_block);
   if (python_entry) graft_backend_set_interpreter(backend, &python_interpreter);
@@ -174,7 +175,7 @@ static PyObject *load_addon(PyObject *self, PyObject *args) {
         graft_addon_start(backend_of(self), (graft_addon_entry_function)entry, path, owner),
         "cannot use %s", path);
   graft_collective_ops collectives;
-  const bool has_collectives = graft_addon_collectives(backend_of(self), &collectives) == owner;
+  const bool has_collectives = graft_collectives_current(backend_of(self), &collectives) == owner;
   PyEval_RestoreThread(thread);
   return status ? none_or_raise(status) : PyBool_FromLong(has_collectives);
 }
@@ -248,7 +249,7 @@ static void append_cost(void *context, const char *op, graft_route route, const 
 
 static PyObject *costs(PyObject *self, PyObject *unused) {
   PyObject *list = PyList_New(0);
-  if (list) graft_meter_visit(backend_of(self), append_cost, list);
+  if (list) graft_routes_visit_costs(backend_of(self), append_cost, list);
   if (PyErr_Occurred()) Py_CLEAR(list);
   return list;
 }

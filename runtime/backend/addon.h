@@ -15,12 +15,6 @@ graft_status graft_addon_start(graft_backend *backend, graft_addon_entry_functio
 /* Takes away what an add-on has added. */
 graft_status graft_addon_remove(graft_backend *backend, uint64_t owner);
 
-/* The collectives in force, all zero if there are none. Returns their owner, or 0. */
-uint64_t graft_addon_collectives(graft_backend *backend, graft_collective_ops *out_collectives);
-
-/* With the backend. */
-void graft_addon_release_all(graft_backend *backend);
-
 /* The functions of graft_host with these names. */
 graft_status graft_addon_add_collectives(const char *device,
                                          const graft_collective_ops *collectives);
@@ -28,8 +22,7 @@ graft_status graft_addon_add_kernels(const char *device, const graft_kernel_ops 
 const void *graft_addon_find_extension(const char *device, const char *name);
 
 /* Several backends may have one name. It means the one whose plugin this thread is probing or
- * opening, as told here, and else the one that is in use. Returns the previous, to be put back. */
-graft_backend *graft_addon_set_starting(graft_backend *backend);
+ * opening, and else the one that is in use. */
 void graft_addon_set_in_use(graft_backend *backend, bool is_in_use);
 
 #endif

@@ -5,10 +5,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "compiler/programs.h"
 #include "runtime/backend/addon.h"
 #include "runtime/backend/host.h"
 #include "runtime/base/options.h"
+#include "runtime/collectives/collectives.h"
 #include "runtime/device/failures.h"
 #include "runtime/device/races.h"
 #include "runtime/device/state.h"
@@ -16,24 +16,9 @@
 #include "runtime/dispatch/kernel_table.h"
 #include "runtime/dispatch/op.h"
 #include "runtime/dispatch/plan.h"
+#include "runtime/memory/allocator.h"
 #include "runtime/memory/pinned.h"
-
-/* One more in a forked child than in its parent. */
-static atomic_uint process_generation = 1;
-
-static void enter_child(void) { process_generation++; }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, enter_child); }
-
-void graft_backend_note_open(graft_backend *backend) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_forks);
-  backend->opened_in_generation = process_generation;
-}
-
-bool graft_backend_is_forked(const graft_backend *backend) {
-  unsigned opened = backend->opened_in_generation;
-  return opened && opened != process_generation;
-}
+#include "runtime/memory/writers.h"
 
 static bool probes_late(const graft_backend *backend) {
   return backend->tables.plugin.flags & GRAFT_PLUGIN_PROBES_LATE;
@@ -48,9 +33,9 @@ graft_status graft_backend_probe(graft_backend *backend, const char *option_text
   const graft_plugin *plugin = &backend->tables.plugin;
   int32_t count = 0;
   if (probes_late(backend)) graft_backend_note_open(backend);
-  graft_backend *outer = graft_addon_set_starting(backend);
+  graft_backend *outer = graft_backend_set_starting(backend);
   status = GRAFT_PLUGIN_CALL(plugin->probe(plugin->context, options, option_count, &count));
-  graft_addon_set_starting(outer);
+  graft_backend_set_starting(outer);
   if (status) {
     bool blames_options = graft_status_code(status) == GRAFT_CODE_INVALID && option_count;
     graft_status explained =
@@ -96,38 +81,47 @@ int32_t graft_backend_count_apart(graft_backend *backend, const char *options) {
   return has_ended && WIFEXITED(fate) && WEXITSTATUS(fate) < FAILED ? WEXITSTATUS(fate) : -1;
 }
 
-bool graft_backend_is_probed(const graft_backend *backend) { return backend->is_probed; }
-
-graft_status graft_backend_start(const graft_backend *backend) {
-  return backend->is_probed || !backend->start ? NULL : backend->start(backend->start_context);
-}
-
 static graft_status add_own_rows(graft_backend *backend) {
   const graft_row_source own = {.precedence = GRAFT_PRECEDENCE_OWN, .route = GRAFT_ROUTE_KERNEL};
   const graft_kernel_ops *kernels = backend->tables.plugin.kernels;
   return kernels ? graft_kernel_table_add(backend, kernels, &own) : NULL;
 }
 
+static graft_status attach_device(graft_device *device) {
+  GRAFT_TRY(graft_allocator_create(device));
+  return device->backend->compiler_hooks->attach_device(device);
+}
+
+static void detach_device(graft_device *device) {
+  device->backend->compiler_hooks->detach_device(device);
+  graft_allocator_release(device);
+}
+
 graft_status graft_backend_create(graft_plugin_entry_function entry, const char *options,
+                                  const graft_compiler_hooks *compiler,
                                   graft_backend **out_backend) {
   *out_backend = NULL;
   graft_backend *backend = graft_heap_zeroed(sizeof *backend);
   if (!backend) return graft_status_no_memory();
   graft_arena_init(&backend->arena);
   pthread_mutex_init(&backend->open_mutex, NULL);
-  pthread_mutex_init(&backend->writers_mutex, NULL);
-  pthread_cond_init(&backend->writer_left, NULL);
+  backend->attach_device = attach_device;
+  backend->detach_device = detach_device;
+  backend->compiler_hooks = compiler;
 
   graft_status status = graft_loader_negotiate(entry, graft_host_services(), &backend->tables);
   if (!status) status = graft_kernel_table_create(&backend->kernel_table);
   if (!status) status = graft_plan_cache_create(&backend->plans);
   if (!status) status = graft_pinned_cache_create(&backend->pinned);
   if (!status) status = graft_timeline_create(&backend->timeline);
-  if (!status) status = graft_programs_create(&backend->programs);
+  if (!status) status = graft_writers_create(&backend->writers);
+  if (!status) status = graft_routes_create(&backend->routes);
+  if (!status) status = graft_collectives_create(&backend->collectives);
+  if (!status) status = compiler->start(backend);
   if (!status) status = graft_op_registry_create(backend);
   if (!status) status = add_own_rows(backend);
   if (!status && !probes_late(backend)) status = graft_backend_probe(backend, options);
-  if (!status) graft_programs_ask_use(backend);
+  if (!status) graft_routes_ask_plugin(backend);
   if (status) {
     graft_backend_release(backend);
     return status;
@@ -142,7 +136,7 @@ void graft_backend_release(graft_backend *backend) {
   /* Queued work may hold other devices' memory, so all finish before any closes. */
   for (int32_t i = 0; i < backend->device_count; i++)
     if (backend->devices[i].is_open) graft_status_free(graft_device_drain(&backend->devices[i]));
-  graft_programs_release(backend->programs);
+  backend->compiler_hooks->stop(backend);
   graft_timeline_release(backend->timeline);
   graft_pinned_cache_release(backend->pinned);
   for (int32_t i = 0; i < backend->device_count; i++) {
@@ -151,14 +145,14 @@ void graft_backend_release(graft_backend *backend) {
   }
   if (backend->frontend) graft_failures_detach();
   graft_races_release(backend->races);
-  graft_addon_release_all(backend);
+  graft_collectives_release(backend->collectives);
+  graft_routes_release(backend->routes);
+  graft_writers_release(backend->writers);
   graft_op_registry_release(backend->ops);
   graft_kernel_table_release(backend->kernel_table);
   graft_plan_cache_release(backend->plans);
   graft_arena_release(&backend->arena);
   pthread_mutex_destroy(&backend->open_mutex);
-  pthread_mutex_destroy(&backend->writers_mutex);
-  pthread_cond_destroy(&backend->writer_left);
   free(backend->devices);
   free(backend);
 }
@@ -173,28 +167,4 @@ void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend
     frontend->warn(
         "the plugin was built against another version of graft/program.h, so its ops with no "
         "kernel fall back to the host; rebuild it against this Graft");
-}
-
-void graft_backend_set_interpreter(graft_backend *backend, const graft_interpreter *interpreter) {
-  backend->interpreter = interpreter;
-}
-
-void graft_backend_set_blocker(graft_backend *backend, graft_blocker block) {
-  backend->block = block;
-}
-
-graft_status graft_backend_block(const graft_backend *backend, void (*wait)(void *context),
-                                 void *context) {
-  if (backend->block) return backend->block(wait, context);
-  wait(context);
-  return NULL;
-}
-
-const graft_tables *graft_backend_tables(const graft_backend *backend) { return &backend->tables; }
-
-const char *graft_backend_name(const graft_backend *backend) { return backend->tables.plugin.name; }
-
-int32_t graft_backend_device_count(const graft_backend *backend) {
-  graft_status_free(graft_backend_start(backend));
-  return backend->device_count;
 }

@@ -1,8 +1,7 @@
 #include "runtime/collectives/callback.h"
 
 #include "runtime/collectives/lane.h"
-#include "runtime/memory/allocator.h"
-#include "runtime/memory/segment.h"
+#include "runtime/memory/view.h"
 
 struct graft_callback {
   uint64_t place;
@@ -48,6 +47,9 @@ graft_status graft_callback_create(uint32_t origin, graft_callback **out_callbac
 void graft_callback_enter(graft_callback *callback) {
   callback->outer = running;
   running = callback;
+  /* PyTorch runs a callback on a stream of its pool, and DDP's hooks then drop tensors that this
+   * stream still uses. */
+  graft_view_record_streams(true);
   if (!graft_lanes_are_served_here(NULL)) {
     unlist(callback); /* It runs in the program's own order. */
     return;
@@ -60,13 +62,9 @@ void graft_callback_enter(graft_callback *callback) {
 
 void graft_callback_leave(graft_callback *callback) {
   running = callback->outer;
+  graft_view_record_streams(running);
   unlist(callback);
   if (callback->outer_place) graft_program_resume_at(callback->outer_place);
-}
-
-graft_status graft_callback_note_use(graft_buffer *buffer, graft_stream *stream) {
-  if (stream == buffer->segment->stream || !stream || !running) return NULL;
-  return graft_buffer_record_stream(buffer, stream);
 }
 
 void graft_callback_release(graft_callback *callback) {

@@ -12,6 +12,7 @@
 #include "runtime/device/stream.h"
 #include "runtime/dispatch/op.h"
 #include "runtime/memory/allocator.h"
+#include "runtime/memory/segment.h"
 
 /* One try at a request, by one carrier. Declining leaves the request's tensors as they were. */
 typedef struct attempt {
@@ -121,7 +122,7 @@ static graft_status settle(const attempt *a) {
   if (!a->place.stream) return NULL;
   if (a->place.is_on_host) GRAFT_TRY(graft_stream_drain(a->place.stream));
   for (const graft_view *input = c->inputs; input < c->inputs + c->input_count; input++)
-    if (input->buffer) GRAFT_TRY(graft_failures_find_cause(input->buffer));
+    if (input->buffer) GRAFT_TRY(graft_failures_find_cause(&input->buffer->history));
   return NULL;
 }
 

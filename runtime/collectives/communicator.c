@@ -54,7 +54,8 @@ static graft_corner corner_of(graft_group *group) {
 graft_status graft_communicator_join(graft_group *group, bool is_job) {
   if (!group->ops.join) return NULL;
   if (!is_job) {
-    if (group->backend->joined != group->ops.join) group->ops = (graft_collective_ops){0};
+    if (group->backend->collectives->joined != group->ops.join)
+      group->ops = (graft_collective_ops){0};
     return NULL;
   }
   graft_corner place = corner_of(group);
@@ -62,7 +63,7 @@ graft_status graft_communicator_join(graft_group *group, bool is_job) {
   graft_meeting job = group->ranks;
   job.store = &place.store;
   graft_status status = GRAFT_PLUGIN_CALL(group->ops.join(&job));
-  if (!status) group->backend->joined = group->ops.join;
+  if (!status) group->backend->collectives->joined = group->ops.join;
   return graft_status_note(status, "starting the collectives of %s",
                            graft_backend_name(group->backend));
 }

@@ -1,8 +1,8 @@
 /* A group's life, and the channel that each request takes. */
 #include <unistd.h>
 
-#include "runtime/backend/addon.h"
 #include "runtime/base/clock.h"
+#include "runtime/collectives/collectives.h"
 #include "runtime/collectives/communicator.h"
 #include "runtime/collectives/lane.h"
 #include "runtime/collectives/mailbox.h"
@@ -117,7 +117,7 @@ graft_status graft_group_create(graft_backend *backend, const graft_meeting *ran
   graft_clock_init_condition(&group->has_changed);
   graft_clock_init_condition(&group->has_watch);
   pthread_mutex_init(&group->communicators_mutex, NULL);
-  graft_addon_collectives(backend, &group->ops);
+  graft_collectives_current(backend, &group->ops);
   group->channels = graft_heap_zeroed(graft_group_channel_count(group) * sizeof *group->channels);
   graft_status status = group->channels ? NULL : graft_status_no_memory();
   if (!status) status = graft_communicator_join(group, is_job);

@@ -140,11 +140,6 @@ graft_status graft_callback_create(uint32_t origin, graft_callback **out_callbac
 void graft_callback_enter(graft_callback *callback);
 void graft_callback_leave(graft_callback *callback);
 
-/* Comes before each use of a buffer. PyTorch runs a callback on a stream of its pool, and DDP's
- * hooks then drop tensors that this stream still uses. So within a callback, the use is recorded.
- */
-graft_status graft_callback_note_use(graft_buffer *buffer, graft_stream *stream);
-
 /* Whether or not it has run. */
 void graft_callback_release(graft_callback *callback);
 

@@ -6,10 +6,15 @@
 #include "runtime/device/races.h"
 #include "runtime/dispatch/op.h"
 #include "runtime/memory/allocator.h"
+#include "runtime/memory/race_uses.h"
 
-/* For each device's `unissued_requests`, `unseen_failure` and `unseen_in`. */
+/* For each device's backlog. */
 static pthread_mutex_t tally_mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t tally_is_clear = PTHREAD_COND_INITIALIZER;
+
+static graft_backlog *backlog_of(const graft_device *device) {
+  return &device->backend->collectives->backlogs[device->index];
+}
 
 static graft_status copy_views(const graft_view **views, size_t count, graft_arena *arena) {
   graft_view *copies = GRAFT_ARENA_NEW(arena, graft_view, count);
@@ -79,7 +84,7 @@ graft_status graft_request_order(graft_request *request, graft_stream *stream) {
                   &request->held_outputs));
   GRAFT_TRY(graft_races_take_clock(stream, &request->clock));
   pthread_mutex_lock(&tally_mutex);
-  stream->device->unissued_requests++;
+  backlog_of(stream->device)->unissued_requests++;
   pthread_mutex_unlock(&tally_mutex);
   request->is_counted = true;
   return NULL;
@@ -95,33 +100,34 @@ static void leave_device(graft_request *request, graft_status failure) {
     return;
   }
   request->is_counted = false;
-  graft_device *device = request->stream->device;
+  graft_backlog *backlog = backlog_of(request->stream->device);
   pthread_mutex_lock(&tally_mutex);
-  if (failure && !device->unseen_failure) device->unseen_in = request->group;
-  if (failure && device->unseen_in != request->group) device->unseen_in = NULL;
-  device->unseen_failure = graft_status_first(device->unseen_failure, failure);
-  if (!--device->unissued_requests) pthread_cond_broadcast(&tally_is_clear);
+  if (failure && !backlog->unseen_failure) backlog->unseen_in = request->group;
+  if (failure && backlog->unseen_in != request->group) backlog->unseen_in = NULL;
+  backlog->unseen_failure = graft_status_first(backlog->unseen_failure, failure);
+  if (!--backlog->unissued_requests) pthread_cond_broadcast(&tally_is_clear);
   pthread_mutex_unlock(&tally_mutex);
 }
 
 graft_status graft_requests_await_all(graft_device *device) {
+  graft_backlog *backlog = backlog_of(device);
   const bool waits = !graft_lanes_are_served_here(NULL);
   graft_lanes_await_earlier();
   pthread_mutex_lock(&tally_mutex);
-  while (waits && device->unissued_requests) pthread_cond_wait(&tally_is_clear, &tally_mutex);
-  graft_status failure = device->unseen_failure;
-  device->unseen_failure = NULL;
+  while (waits && backlog->unissued_requests) pthread_cond_wait(&tally_is_clear, &tally_mutex);
+  graft_status failure = backlog->unseen_failure;
+  backlog->unseen_failure = NULL;
   pthread_mutex_unlock(&tally_mutex);
   return failure;
 }
 
 /* The program now knows that this request's group is broken, but of no other. */
 static void note_failure_seen(const graft_request *request) {
-  graft_device *device = request->stream->device;
+  graft_backlog *backlog = backlog_of(request->stream->device);
   pthread_mutex_lock(&tally_mutex);
-  if (device->unseen_in == request->group) {
-    graft_status_free(device->unseen_failure);
-    device->unseen_failure = NULL;
+  if (backlog->unseen_in == request->group) {
+    graft_status_free(backlog->unseen_failure);
+    backlog->unseen_failure = NULL;
   }
   pthread_mutex_unlock(&tally_mutex);
 }

@@ -119,4 +119,17 @@ static inline bool graft_reduction_compares(graft_reduction reduction) {
 /* A copy of the reason why the group is broken, or NULL. */
 graft_status graft_group_failure(graft_group *group);
 
+/* What a wait for a whole device has to know of the requests on it. See request.c. */
+typedef struct graft_backlog {
+  size_t unissued_requests;
+  graft_status unseen_failure;
+  const graft_group *unseen_in; /* NULL if several groups have failed. Only to compare. */
+} graft_backlog;
+
+struct graft_collectives {
+  struct graft_added_collectives *added; /* The newest first. Under the kernel table's lock. */
+  graft_status (*_Atomic joined)(const graft_meeting *job); /* The last to succeed. */
+  graft_backlog backlogs[GRAFT_MAX_DEVICES];
+};
+
 #endif

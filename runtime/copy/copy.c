@@ -2,13 +2,13 @@
 
 #include "runtime/copy/transfer.h"
 #include "runtime/device/meter.h"
-#include "runtime/device/races.h"
 #include "runtime/device/state.h"
 #include "runtime/device/stream.h"
+#include "runtime/device/tally.h"
 #include "runtime/device/timeline.h"
-#include "runtime/dispatch/kernel.h"
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/pinned.h"
+#include "runtime/memory/race_uses.h"
 #include "runtime/memory/work.h"
 
 enum {
@@ -70,7 +70,7 @@ static graft_status copy_in_place(planner *plan, const pair *views) {
       graft_timeline_begin(views->dst.stream ? views->dst.stream : views->src.stream);
   graft_status status = copy_on_host(plan, &views->dst, &views->src);
   if (views->dst.stream && views->src.stream)
-    graft_timeline_end(entry, GRAFT_ROUTE_FALLBACK, graft_op_name(graft_op_copy(plan->backend)));
+    graft_timeline_end(entry, GRAFT_ROUTE_FALLBACK, plan->backend->copy_op->name);
   else
     graft_timeline_end(entry, GRAFT_ROUTE_TRANSFER, graft_transfer_name(&views->dst, &views->src));
   return status;
@@ -231,6 +231,11 @@ static graft_status download(planner *plan, const pair *views, bool non_blocking
 
 /* ------------------------------------------------------------------------ Between devices */
 
+static graft_status admit_fallback(const planner *plan) {
+  const graft_copy_op *copy_op = plan->backend->copy_op;
+  return copy_op->admit_fallback(copy_op->op);
+}
+
 static graft_status copy_through_host(planner *plan, const pair *views) {
   if (views->dst.tensor.address && views->src.tensor.address) return copy_in_place(plan, views);
   staging staged;
@@ -246,7 +251,7 @@ static graft_status copy_within(planner *plan, const pair *views, graft_route *o
   if (is_one_span(views)) status = graft_transfer(&views->dst, &views->src);
   if (status != GRAFT_DECLINED) return status;
 
-  status = graft_kernel_copy(&views->dst, &views->src, &plan->arena, out_route);
+  status = plan->backend->copy_op->run_kernel(&views->dst, &views->src, &plan->arena, out_route);
   if (status != GRAFT_DECLINED) return status;
 
   *out_route = GRAFT_ROUTE_TRANSFER;
@@ -255,7 +260,7 @@ static graft_status copy_within(planner *plan, const pair *views, graft_route *o
   if (status != GRAFT_DECLINED) return status;
 
   *out_route = GRAFT_ROUTE_FALLBACK;
-  GRAFT_TRY(graft_op_admit_fallback(graft_op_copy(plan->backend)));
+  GRAFT_TRY(admit_fallback(plan));
   return copy_through_host(plan, views);
 }
 
@@ -281,7 +286,7 @@ static graft_status copy_to_peer(planner *plan, const pair *views, graft_route *
   graft_stream *to = views->dst.stream, *from = views->src.stream;
   if (!is_one_span(views)) {
     *out_route = GRAFT_ROUTE_FALLBACK;
-    GRAFT_TRY(graft_op_admit_fallback(graft_op_copy(plan->backend)));
+    GRAFT_TRY(admit_fallback(plan));
     return copy_through_host(plan, views);
   }
   GRAFT_TRY(graft_stream_follow(to, from));
@@ -316,8 +321,9 @@ static graft_status plan_and_copy(const graft_view *dst, const graft_view *src,
   if (!status) status = copy(&plan, &views, non_blocking, &route);
   graft_arena_release(&plan.arena);
   if (status || (serves_another_op && route != GRAFT_ROUTE_FALLBACK)) return status;
-  graft_op_count(graft_op_copy(plan.backend), route);
-  return graft_meter_stop(&start, graft_op_copy(plan.backend), route, stream);
+  graft_tally *tally = plan.backend->copy_op->tally;
+  graft_tally_count(tally, route);
+  return graft_meter_stop(&start, tally, route, stream);
 }
 
 static graft_status copy_as_work(const graft_view *dst, const graft_view *src, bool non_blocking,

@@ -2,7 +2,7 @@
 #ifndef GRAFT_COPY_H
 #define GRAFT_COPY_H
 
-#include "runtime/dispatch/op.h"
+#include "runtime/base/route.h"
 #include "runtime/memory/view.h"
 
 /* The views have equal sizes, and at least one is on a device. Where `dst` repeats an element,
@@ -25,5 +25,17 @@ graft_status graft_copy_changes(const graft_view *dst, const graft_view *after, 
 /* The same, for filling a whole buffer from host memory that holds elements of `dtype`. */
 graft_status graft_copy_fill_buffer(graft_buffer *buffer, graft_stream *stream, const void *src,
                                     graft_dtype dtype);
+
+/* aten::copy_ as an op, which the dispatch layer lends to the backend. */
+typedef struct graft_copy_op {
+  graft_op *op;
+  const char *name;
+  struct graft_tally *tally;
+
+  /* graft_kernel_copy and graft_op_admit_fallback */
+  graft_status (*run_kernel)(const graft_view *dst, const graft_view *src, graft_arena *arena,
+                             graft_route *out_route);
+  graft_status (*admit_fallback)(graft_op *op);
+} graft_copy_op;
 
 #endif

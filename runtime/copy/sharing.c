@@ -11,7 +11,8 @@ enum { FEWEST_TO_SWEEP = 64, COMPARED_BYTES = 256 };
 
 /* It lasts as long as its buffer, and is open while other processes may have that. */
 typedef struct graft_share {
-  pthread_mutex_t mutex; /* Guards the file and the snapshot, and is held across transfers. */
+  graft_attachment attachment; /* First, so that the buffer points to the share. */
+  pthread_mutex_t mutex;       /* Guards the file and the snapshot, and is held across transfers. */
   graft_shared_file file;
   char *snapshot;   /* What the buffer held when it was last refreshed or published. */
   uint64_t version; /* Of the file, when the snapshot was last equal to it. */
@@ -24,10 +25,12 @@ static graft_share *open_shares;
 static atomic_size_t open_count, active_scopes;
 static size_t count_after_sweep;
 
+static graft_share *share_of(const graft_buffer *buffer) { return (graft_share *)buffer->share; }
+
 bool graft_sharing_is_used(void) { return open_count; }
 
 bool graft_buffer_is_shared(const graft_buffer *buffer) {
-  const graft_share *share = buffer ? buffer->share : NULL;
+  const graft_share *share = buffer ? share_of(buffer) : NULL;
   return share && share->is_open;
 }
 
@@ -38,21 +41,6 @@ static void lock_mutex(void *mutex) { pthread_mutex_lock(mutex); }
 static graft_status lock(graft_share *share, const graft_stream *stream) {
   if (!pthread_mutex_trylock(&share->mutex)) return NULL;
   return graft_backend_block(stream->device->backend, lock_mutex, &share->mutex);
-}
-
-static graft_status find_and_lock(graft_buffer *buffer, const graft_stream *stream,
-                                  graft_share **out_share) {
-  if (!buffer->share) {
-    graft_share *made = graft_heap_zeroed(sizeof *made), *none = NULL;
-    if (!made) return graft_status_no_memory();
-    pthread_mutex_init(&made->mutex, NULL);
-    if (!atomic_compare_exchange_strong(&buffer->share, &none, made)) {
-      pthread_mutex_destroy(&made->mutex);
-      free(made);
-    }
-  }
-  *out_share = buffer->share;
-  return lock(*out_share, stream);
 }
 
 /* Under the list's mutex. */
@@ -72,6 +60,30 @@ static void close_share(graft_share *share) {
   pthread_mutex_lock(&list_mutex);
   close_listed(share);
   pthread_mutex_unlock(&list_mutex);
+}
+
+static void release_share(graft_attachment *attachment) {
+  graft_share *share = (graft_share *)attachment;
+  close_share(share);
+  pthread_mutex_destroy(&share->mutex);
+  free(share);
+}
+
+static graft_status find_and_lock(graft_buffer *buffer, const graft_stream *stream,
+                                  graft_share **out_share) {
+  if (!buffer->share) {
+    graft_share *made = graft_heap_zeroed(sizeof *made);
+    if (!made) return graft_status_no_memory();
+    made->attachment.release = release_share;
+    graft_attachment *none = NULL;
+    pthread_mutex_init(&made->mutex, NULL);
+    if (!atomic_compare_exchange_strong(&buffer->share, &none, &made->attachment)) {
+      pthread_mutex_destroy(&made->mutex);
+      free(made);
+    }
+  }
+  *out_share = share_of(buffer);
+  return lock(*out_share, stream);
 }
 
 /* Under the list's mutex. A buffer that no op uses again would keep its file open for nothing. */
@@ -102,13 +114,6 @@ static graft_status open_share(graft_share *share) {
   open_count++;
   pthread_mutex_unlock(&list_mutex);
   return NULL;
-}
-
-void graft_sharing_forget(graft_buffer *buffer) {
-  graft_share *share = atomic_exchange(&buffer->share, NULL);
-  close_share(share);
-  pthread_mutex_destroy(&share->mutex);
-  free(share);
 }
 
 /* ------------------------------------------------------------------------ Transfers */
@@ -209,7 +214,7 @@ graft_status graft_sharing_refresh(graft_sharing_scope *scope, const graft_view 
   graft_operand_span span;
   graft_work work;
   GRAFT_TRY(as_writer(view->buffer, view->stream, &span, &work));
-  graft_status status = refresh(view->buffer->share, view);
+  graft_status status = refresh(share_of(view->buffer), view);
   graft_work_end(&work, NULL, 0);
   return status;
 }
@@ -241,7 +246,7 @@ graft_status graft_sharing_publish(const graft_view *written) {
   const byte_range span = {first, first + graft_view_span_bytes(written)};
   char *bytes = graft_heap_aligned(span.end - span.first);
   if (!bytes) return graft_status_no_memory();
-  graft_share *share = written->buffer->share;
+  graft_share *share = share_of(written->buffer);
   graft_status status = lock(share, written->stream);
   if (!status) {
     if (share->is_open) status = move(written, span, bytes, false);

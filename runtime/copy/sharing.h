@@ -33,7 +33,4 @@ void graft_sharing_end(graft_sharing_scope *scope);
 /* As of its last refresh. */
 bool graft_buffer_is_shared(const graft_buffer *buffer);
 
-/* For the allocator, at the release of a buffer that has been shared. */
-void graft_sharing_forget(graft_buffer *buffer);
-
 #endif

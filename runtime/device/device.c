@@ -4,14 +4,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "compiler/exec/compiler.h"
-#include "runtime/backend/addon.h"
 #include "runtime/device/deferred.h"
 #include "runtime/device/failures.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
 #include "runtime/device/stream.h"
-#include "runtime/memory/allocator.h"
 
 enum { DEFAULT_ALIGNMENT_BYTES = 64, WIDEST_ELEMENT_BYTES = 16 };
 
@@ -28,7 +25,6 @@ void graft_device_init(graft_device *device, graft_backend *backend, int32_t ind
 }
 
 void graft_device_destroy(graft_device *device) {
-  graft_status_free(device->unseen_failure);
   graft_status_free(device->loss);
   pthread_mutex_destroy(&device->polling_mutex);
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++)
@@ -37,9 +33,7 @@ void graft_device_destroy(graft_device *device) {
 
 void graft_device_close(graft_device *device) {
   const graft_tables *tables = &device->backend->tables;
-  graft_compiler_release(device->compiler);
-  device->compiler = NULL;
-  graft_allocator_release(device);
+  device->backend->detach_device(device);
   device->is_open = false;
   for (int32_t id = 0; id < GRAFT_MAX_STREAMS; id++)
     if (graft_device_is_async(device) && device->streams[id].is_created)
@@ -74,9 +68,7 @@ static graft_status open_device(graft_device *device) {
     GRAFT_TRY(GRAFT_PLUGIN_CALL(
         plugin->open(plugin->context, device->index, &device->info, &device->impl)));
   graft_status status = complete_info(device);
-  if (!status) status = graft_allocator_create(device);
-  if (!status && device->backend->tables.programs.version)
-    status = graft_compiler_create(device, &device->compiler);
+  if (!status) status = device->backend->attach_device(device);
   if (status) graft_device_close(device);
   device->is_open = !status;
   return status;
@@ -88,9 +80,9 @@ static graft_status open_once(graft_device *device) {
   graft_backend *backend = device->backend;
   if (pthread_mutex_trylock(&backend->open_mutex))
     GRAFT_TRY(graft_backend_block(backend, lock_mutex, &backend->open_mutex));
-  graft_backend *outer = graft_addon_set_starting(backend);
+  graft_backend *outer = graft_backend_set_starting(backend);
   graft_status status = device->is_open ? NULL : open_device(device);
-  graft_addon_set_starting(outer);
+  graft_backend_set_starting(outer);
   pthread_mutex_unlock(&backend->open_mutex);
   return status;
 }

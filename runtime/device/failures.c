@@ -2,7 +2,6 @@
 
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
-#include "runtime/memory/segment.h"
 
 enum { NO_THREAD = 0 };
 
@@ -42,7 +41,7 @@ typedef struct thread_state {
   struct thread_state *next;
   uint64_t number;
   uint64_t first_raised; /* See graft_failures_hold. */
-  graft_work *innermost;
+  graft_tracked_work *innermost;
   bool has_queued; /* Since its last wait. */
   bool disowns_work;
 } thread_state;
@@ -102,7 +101,7 @@ void graft_failures_disown_work(bool is_disowned) { this_thread.disowns_work = i
 
 graft_work_id graft_failures_current_work(void) {
   if (this_thread.disowns_work) return (graft_work_id){{NO_THREAD, ++last_number}};
-  const graft_work *work = this_thread.innermost;
+  const graft_tracked_work *work = this_thread.innermost;
   if (work) return (graft_work_id){{work->range.thread, work->range.first}};
   return (graft_work_id){{current_thread(), ++last_number}};
 }
@@ -336,70 +335,63 @@ static pending_work *find_pending(graft_stream *stream, graft_work_range work) {
 
 /* Once a buffer's last write has been checked, so has all that came before that write. Its lineage
  * then matters only while it has a failure. The lock is held. */
-static graft_lineage *lineage_of(graft_buffer *buffer) {
-  graft_lineage *lineage = &buffer->lineage;
-  if (lineage->count && buffer->last_ticket <= buffer->last_stream->checked && !find_cause(lineage))
+static graft_lineage *lineage_of(graft_history *history) {
+  graft_lineage *lineage = &history->lineage;
+  if (lineage->count && history->last_ticket <= history->last_stream->checked &&
+      !find_cause(lineage))
     lineage->count = 0;
   return lineage;
 }
 
-graft_status graft_failures_find_cause(graft_buffer *buffer) {
+graft_status graft_failures_find_cause(const graft_history *history) {
   pthread_mutex_lock(&mutex);
-  const failure *cause = find_cause(&buffer->lineage);
+  const failure *cause = find_cause(&history->lineage);
   graft_status status = cause ? graft_status_copy(cause->status) : NULL;
   pthread_mutex_unlock(&mutex);
   return status;
 }
 
-static bool replaces_all(const graft_work *work, const graft_operand_span *span) {
-  const graft_buffer *buffer = span->buffer;
-  return span->access == GRAFT_ACCESS_WRITE && !work->rewrites && span->is_dense &&
-         span->first_byte <= buffer->offset_bytes &&
-         span->end_byte >= buffer->offset_bytes + buffer->requested_bytes;
+void graft_failures_lock(void) { pthread_mutex_lock(&mutex); }
+
+void graft_failures_unlock(void) { pthread_mutex_unlock(&mutex); }
+
+void graft_failures_note_read(graft_tracked_work *work, graft_history *history) {
+  graft_lineage_merge(&work->inputs, lineage_of(history));
 }
 
-graft_status graft_failures_enter(graft_work *work) {
-  work->range = range_of(graft_failures_current_work());
-  pthread_mutex_lock(&mutex);
-  pending_work *queued = work->pending = find_pending(work->stream, work->range);
-  if (!queued) {
-    pthread_mutex_unlock(&mutex);
-    return graft_status_no_memory();
-  }
-  for (size_t i = 0; i < work->operand_count; i++)
-    if (work->operands[i].access & GRAFT_ACCESS_READ)
-      graft_lineage_merge(&work->inputs, lineage_of(work->operands[i].buffer));
-  for (size_t i = 0; i < work->operand_count; i++)
-    if (replaces_all(work, &work->operands[i])) work->operands[i].buffer->lineage.count = 0;
+graft_status graft_failures_enter(graft_tracked_work *work, graft_work_id id, graft_stream *stream,
+                                  bool downloads) {
+  work->range = range_of(id);
+  pending_work *queued = work->pending = find_pending(stream, work->range);
+  if (!queued) return graft_status_no_memory();
   graft_lineage_merge(&queued->inputs, &work->inputs);
   graft_work_range_widen(&queued->work, &work->range);
   queued->open_count++;
-  queued->downloads |= work->downloads;
+  queued->downloads |= downloads;
   for (failure *each = first_suspect(&work->inputs); each; each = each->next)
     if (spoils(each, &work->inputs)) tell_user(each, work->range);
-  for (failure *each = work->downloads ? failures : NULL; each; each = each->next)
+  for (failure *each = downloads ? failures : NULL; each; each = each->next)
     each->reaches_host |= is_due_to(each, work->range.thread);
-  pthread_mutex_unlock(&mutex);
   work->outer = this_thread.innermost;
   this_thread.innermost = work;
   this_thread.has_queued = true;
   return NULL;
 }
 
-void graft_failures_leave(graft_work *work, const graft_operand_span *written, size_t count) {
+void graft_failures_leave(graft_tracked_work *work) {
   this_thread.innermost = work->outer;
   pending_work *queued = work->pending;
-  pthread_mutex_lock(&mutex);
-  queued->ticket = work->stream->submitted;
+  queued->ticket = queued->stream->submitted;
   queued->open_count--;
-  for (const graft_operand_span *span = written; span < written + count; span++) {
-    graft_lineage *lineage = lineage_of(span->buffer);
-    graft_lineage_merge(lineage, &work->inputs);
-    graft_lineage_add(lineage, &work->range);
-    span->buffer->last_stream = span->stream;
-    span->buffer->last_ticket = span->stream->submitted;
-  }
-  pthread_mutex_unlock(&mutex);
+}
+
+void graft_failures_note_write(const graft_tracked_work *work, graft_history *history,
+                               graft_stream *stream) {
+  graft_lineage *lineage = lineage_of(history);
+  graft_lineage_merge(lineage, &work->inputs);
+  graft_lineage_add(lineage, &work->range);
+  history->last_stream = stream;
+  history->last_ticket = stream->submitted;
 }
 
 void graft_failures_inherit(graft_work_id work) {
@@ -419,7 +411,7 @@ static bool is_ready(const failure *each, uint64_t thread) {
 
 /* Whether it is the cause of what the work that waits was about to read. */
 static bool explains_wait(const failure *each) {
-  for (const graft_work *work = this_thread.innermost; work; work = work->outer)
+  for (const graft_tracked_work *work = this_thread.innermost; work; work = work->outer)
     if (spoils(each, &work->inputs)) return true;
   return false;
 }

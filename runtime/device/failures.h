@@ -11,7 +11,7 @@
 #ifndef GRAFT_FAILURES_H
 #define GRAFT_FAILURES_H
 
-#include "runtime/memory/work.h"
+#include "runtime/device/lineage.h"
 
 /* graft_host.current_work and graft_host.fail_work */
 graft_work_id graft_failures_current_work(void);
@@ -27,12 +27,21 @@ void graft_failures_add_cause(graft_device *device, graft_status status);
  * runtime's own, whose waits the program does not see. */
 void graft_failures_disown_work(bool is_disowned);
 
-/* The halves of graft_work_begin and graft_work_end. */
-graft_status graft_failures_enter(graft_work *work);
-void graft_failures_leave(graft_work *work, const graft_operand_span *written, size_t count);
+/* The lock guards every graft_history. Nothing that may block is called under it. */
+void graft_failures_lock(void);
+void graft_failures_unlock(void);
 
-/* A copy of a failure that has been found in the work behind the buffer's contents, or NULL. */
-graft_status graft_failures_find_cause(graft_buffer *buffer);
+/* Under the lock, in this order, for graft_work_begin and graft_work_end. `id` is
+ * graft_failures_current_work. If entering fails, there is nothing to leave. */
+void graft_failures_note_read(graft_tracked_work *work, graft_history *history);
+graft_status graft_failures_enter(graft_tracked_work *work, graft_work_id id, graft_stream *stream,
+                                  bool downloads);
+void graft_failures_leave(graft_tracked_work *work);
+void graft_failures_note_write(const graft_tracked_work *work, graft_history *history,
+                               graft_stream *stream);
+
+/* A copy of a failure that has been found in the work behind a buffer's contents, or NULL. */
+graft_status graft_failures_find_cause(const graft_history *history);
 
 /* These enclose each call of the plugin that may return a failure of the stream's queued work. The
  * second consumes the call's status. It returns a failure that it could give to no thread, or with

@@ -3,8 +3,7 @@
 #ifndef GRAFT_LINEAGE_H
 #define GRAFT_LINEAGE_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "runtime/base/types.h"
 
 enum { GRAFT_LINEAGE_RANGES = 3 };
 
@@ -31,5 +30,20 @@ typedef struct graft_lineage {
 void graft_lineage_add(graft_lineage *lineage, const graft_work_range *range);
 void graft_lineage_merge(graft_lineage *lineage, const graft_lineage *other);
 bool graft_lineage_meets(const graft_lineage *lineage, const graft_work_range *range);
+
+/* What a buffer's contents stem from, and where the last of that work was queued. */
+typedef struct graft_history {
+  graft_lineage lineage;
+  graft_stream *last_stream;
+  uint64_t last_ticket;
+} graft_history;
+
+/* What failures.c keeps of a piece of work from its beginning to its end. */
+typedef struct graft_tracked_work {
+  struct graft_tracked_work *outer;   /* On this thread. */
+  struct graft_pending_work *pending; /* NULL if it is not tracked. */
+  graft_work_range range;
+  graft_lineage inputs;
+} graft_tracked_work;
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/device/stream.h"
-#include "runtime/dispatch/op_record.h"
+#include "runtime/device/tally.h"
 
 static atomic_bool is_on;
 
@@ -35,14 +35,14 @@ graft_meter_reading graft_meter_start(void) {
   return (graft_meter_reading){true, unclaimed_nanoseconds(), this_thread.unclaimed_bytes};
 }
 
-graft_status graft_meter_stop(const graft_meter_reading *start, graft_op *op, graft_route route,
-                              graft_stream *stream) {
+graft_status graft_meter_stop(const graft_meter_reading *start, graft_tally *tally,
+                              graft_route route, graft_stream *stream) {
   if (!start->is_taken) return NULL;
   graft_status status = graft_stream_drain(stream);
   uint64_t nanoseconds = unclaimed_nanoseconds() - start->nanoseconds;
-  op->costs[route].count++;
-  op->costs[route].nanoseconds += nanoseconds;
-  op->costs[route].moved_bytes += this_thread.unclaimed_bytes - start->moved_bytes;
+  tally->costs[route].count++;
+  tally->costs[route].nanoseconds += nanoseconds;
+  tally->costs[route].moved_bytes += this_thread.unclaimed_bytes - start->moved_bytes;
   this_thread.claimed_nanoseconds += nanoseconds;
   this_thread.unclaimed_bytes = start->moved_bytes;
   return status;
@@ -50,16 +50,4 @@ graft_status graft_meter_stop(const graft_meter_reading *start, graft_op *op, gr
 
 void graft_meter_note_transfer(uint64_t size_bytes) {
   if (graft_meter_is_on()) this_thread.unclaimed_bytes += size_bytes;
-}
-
-void graft_meter_visit(graft_backend *backend,
-                       void (*visit)(void *context, const char *op, graft_route route,
-                                     const graft_cost *cost),
-                       void *context) {
-  for (graft_op *op = graft_op_newest(backend); op; op = op->next)
-    for (graft_route route = 0; route < GRAFT_ROUTE_COUNT; route++) {
-      const graft_cost cost = {op->costs[route].count, op->costs[route].nanoseconds,
-                               op->costs[route].moved_bytes};
-      if (cost.count) visit(context, graft_op_name(op), route, &cost);
-    }
 }

@@ -2,7 +2,10 @@
 #ifndef GRAFT_METER_H
 #define GRAFT_METER_H
 
-#include "runtime/dispatch/op.h"
+#include "runtime/base/route.h"
+#include "runtime/base/types.h"
+
+struct graft_tally;
 
 typedef struct graft_cost {
   uint64_t count;
@@ -29,15 +32,9 @@ bool graft_meter_is_watching(void);
 /* These two enclose an op that succeeds; one that does not needs no `stop`. What an op inside it
  * costs is that op's alone. `stop` waits for the stream, and returns what the wait does. */
 graft_meter_reading graft_meter_start(void);
-graft_status graft_meter_stop(const graft_meter_reading *start, graft_op *op, graft_route route,
-                              graft_stream *stream);
+graft_status graft_meter_stop(const graft_meter_reading *start, struct graft_tally *tally,
+                              graft_route route, graft_stream *stream);
 
 void graft_meter_note_transfer(uint64_t size_bytes);
-
-/* Calls `visit` for each op and route that was measured. */
-void graft_meter_visit(graft_backend *backend,
-                       void (*visit)(void *context, const char *op, graft_route route,
-                                     const graft_cost *cost),
-                       void *context);
 
 #endif

@@ -1,16 +1,18 @@
-/* The layout of the objects that the runtime's own files share. Not for its callers. */
-#ifndef GRAFT_OBJECTS_H
-#define GRAFT_OBJECTS_H
+/* The layout of streams, devices and backends. Internal.
+ *
+ * A layer above keeps its state in a struct of its own, to which these only point. */
+#ifndef GRAFT_DEVICE_STATE_H
+#define GRAFT_DEVICE_STATE_H
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "runtime/backend/backend.h"
 #include "runtime/base/arena.h"
+#include "runtime/base/frontend.h"
 #include "runtime/base/heap.h"
 #include "runtime/device/deferred.h"
 #include "runtime/device/device.h"
-#include "runtime/dispatch/routes.h"
+#include "runtime/device/plugin.h"
 
 struct graft_stream {
   graft_device *device;
@@ -46,8 +48,6 @@ struct graft_device {
   _Atomic(graft_status) loss; /* The first cause, once it is lost. See loss.h. */
   void *impl;
   graft_device_info info;
-  struct graft_allocator *allocator;
-  struct graft_compiler *compiler; /* NULL without step 4. */
 
   graft_stream streams[GRAFT_MAX_STREAMS];
   atomic_uint streams_handed_out[2]; /* By urgency. */
@@ -56,9 +56,8 @@ struct graft_device {
   atomic_size_t unread_asserts;  /* Device-side asserts whose outcome is still on its way. */
   pthread_mutex_t polling_mutex; /* Held while a deferred action is found to be due. */
 
-  size_t unissued_requests; /* These three are group/request.c's. */
-  graft_status unseen_failure;
-  const struct graft_group *unseen_in; /* NULL if several groups have failed. Only to compare. */
+  struct graft_allocator *allocator;
+  struct graft_compiler *compiler; /* NULL without step 4. */
 };
 
 struct graft_backend {
@@ -78,28 +77,34 @@ struct graft_backend {
 
   graft_blocker block; /* NULL if callers hold no lock of their own. */
 
-  /* The work that is writing to its operands or waiting to, in order of arrival. See writers.c. */
-  struct graft_work *writers;
-  struct graft_work *_Atomic lone_writer;
-  pthread_mutex_t writers_mutex;
-  pthread_cond_t writer_left;
+  /* Make and release what the layers above keep for a device. `detach` also follows a failure. */
+  graft_status (*attach_device)(graft_device *device);
+  void (*detach_device)(graft_device *device);
 
-  struct graft_added_collectives *added_collectives;        /* The newest first. See addon.c. */
-  graft_status (*_Atomic joined)(const graft_meeting *job); /* The last to succeed. */
-  struct graft_kernel_table *kernel_table;
-  struct graft_op_registry *ops;
-  _Atomic(graft_fallback_policy) fallback_policy;
-  struct graft_plan_cache *plans;
-  struct graft_pinned_cache *pinned;
   struct graft_timeline *timeline;
-  struct graft_programs *programs;
-
   _Atomic(struct graft_races *) races; /* Made when it is first turned on. */
   atomic_bool checks_races;
+
+  /* Of the layers above, from the bottom up. */
+  struct graft_pinned_cache *pinned;
+  struct graft_writers *writers;
+  const struct graft_copy_op *copy_op;
+  struct graft_kernel_table *kernel_table;
+  struct graft_op_registry *ops;
+  struct graft_plan_cache *plans;
+  struct graft_routes *routes;
+  struct graft_collectives *collectives;
+  const struct graft_compiler_hooks *compiler_hooks;
+  struct graft_programs *programs;
 };
 
 /* Makes graft_backend_is_forked true in processes forked from now on. */
 void graft_backend_note_open(graft_backend *backend);
+
+/* The backend whose plugin or add-on this thread is starting, or NULL. The host's services go by
+ * it, since several backends may have one name. `set` returns the previous, to be put back. */
+graft_backend *graft_backend_starting(void);
+graft_backend *graft_backend_set_starting(graft_backend *backend);
 
 void graft_device_init(graft_device *device, graft_backend *backend, int32_t index);
 void graft_device_close(graft_device *device);

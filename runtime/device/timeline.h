@@ -2,7 +2,8 @@
 #ifndef GRAFT_TIMELINE_H
 #define GRAFT_TIMELINE_H
 
-#include "runtime/dispatch/op.h"
+#include "runtime/base/route.h"
+#include "runtime/base/types.h"
 
 typedef struct graft_timeline graft_timeline;
 

@@ -1,6 +1,5 @@
 #include "runtime/dispatch/kernel.h"
 
-#include "compiler/programs.h"
 #include "runtime/base/settings.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
@@ -287,7 +286,7 @@ static bool is_candidate(const graft_invocation *invocation, const graft_binding
     return false;
   const graft_device *device = invocation->stream->device;
   graft_route route = binding->row->source.route;
-  if (route == GRAFT_ROUTE_PROGRAM && graft_programs_yield_to_host(device->backend)) return false;
+  if (route == GRAFT_ROUTE_PROGRAM && graft_routes_prefer_host(device->backend)) return false;
   if (route == GRAFT_ROUTE_BORROWED && !(device->info.flags & GRAFT_DEVICE_HOST_VISIBLE))
     return false;
   return graft_binding_accepts(binding, invocation->args);

@@ -2,13 +2,15 @@
 
 #include <stdio.h>
 
+#include "runtime/copy/copy.h"
 #include "runtime/device/state.h"
+#include "runtime/dispatch/kernel.h"
 #include "runtime/dispatch/op_record.h"
 
 /* Ops are only ever added, at the head, so readers need no lock. */
 struct graft_op_registry {
   _Atomic(graft_op *) newest;
-  graft_op *copy;
+  graft_copy_op copy;
 };
 
 static void release_op(graft_op *op) {
@@ -63,7 +65,7 @@ graft_status graft_op_get(graft_backend *backend, const char *schema, uint32_t t
 
 graft_op *graft_op_newest(const graft_backend *backend) { return backend->ops->newest; }
 
-graft_op *graft_op_copy(graft_backend *backend) { return backend->ops->copy; }
+graft_op *graft_op_copy(graft_backend *backend) { return backend->ops->copy.op; }
 
 const char *graft_op_name(const graft_op *op) { return op->schema.full_name; }
 
@@ -79,9 +81,17 @@ void graft_op_set_state(graft_op *op, uint32_t mask, uint32_t bits) {
 graft_status graft_op_registry_create(graft_backend *backend) {
   backend->ops = graft_heap_zeroed(sizeof *backend->ops);
   if (!backend->ops) return graft_status_no_memory();
-  return add_op(backend,
-                "aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
-                GRAFT_OP_ELEMENTWISE, false, &backend->ops->copy);
+  graft_op *op;
+  GRAFT_TRY(add_op(
+      backend, "aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
+      GRAFT_OP_ELEMENTWISE, false, &op));
+  backend->ops->copy = (graft_copy_op){.op = op,
+                                       .name = graft_op_name(op),
+                                       .tally = &op->tally,
+                                       .run_kernel = graft_kernel_copy,
+                                       .admit_fallback = graft_op_admit_fallback};
+  backend->copy_op = &backend->ops->copy;
+  return NULL;
 }
 
 void graft_op_registry_release(graft_op_registry *registry) {

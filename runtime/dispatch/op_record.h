@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "runtime/device/tally.h"
 #include "runtime/dispatch/binding.h"
 #include "runtime/dispatch/layout_rules.h"
 #include "runtime/dispatch/op.h"
@@ -34,10 +35,7 @@ struct graft_op {
   size_t rows_seen; /* Rows with a lower index have had their chance to be bound. */
   const graft_binding_list *drafted;
 
-  atomic_uint_fast64_t counts[GRAFT_ROUTE_COUNT];
-  struct {
-    atomic_uint_fast64_t count, nanoseconds, moved_bytes;
-  } costs[GRAFT_ROUTE_COUNT]; /* See meter.h. */
+  graft_tally tally;
   atomic_bool has_warned;
   graft_arena arena;
 };

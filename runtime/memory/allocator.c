@@ -3,12 +3,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "runtime/copy/sharing.h"
 #include "runtime/device/loss.h"
-#include "runtime/device/races.h"
 #include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/blocks.h"
+#include "runtime/memory/race_uses.h"
 
 #define MIB (UINT64_C(1) << 20)
 #define SMALL_SEGMENT_BYTES (2 * MIB)
@@ -314,10 +313,13 @@ void graft_buffer_release(graft_buffer *buffer) {
     if (buffer->holds-- > 0) return;
     buffer->holds = 0;
   }
-  if (buffer->share) graft_sharing_forget(buffer);
+  if (buffer->share) {
+    graft_attachment *share = atomic_exchange(&buffer->share, NULL);
+    share->release(share);
+  }
   if (buffer->uses) graft_races_note_release(buffer);
   if (buffer->writer.stream) graft_writers_forget(buffer);
-  buffer->lineage.count = 0;
+  buffer->history.lineage.count = 0;
   if (!buffer->user_count) tell_plugin(buffer);
   graft_allocator *allocator = allocator_of(buffer->segment);
   pthread_mutex_lock(&allocator->mutex);

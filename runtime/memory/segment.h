@@ -16,6 +16,11 @@ typedef enum graft_buffer_state {
   GRAFT_BUFFER_WAITING, /* Released, but not yet in a free list. */
 } graft_buffer_state;
 
+/* The head of what a layer above keeps with a buffer, until that is released. */
+typedef struct graft_attachment {
+  void (*release)(struct graft_attachment *attachment);
+} graft_attachment;
+
 struct graft_buffer {
   graft_free_node node; /* Holds its size. */
   struct graft_segment *segment;
@@ -29,14 +34,12 @@ struct graft_buffer {
   size_t user_count;
   graft_deferred deferred;
 
-  struct graft_use_list *uses;       /* The stream checker's. */
-  struct graft_share *_Atomic share; /* NULL unless it has been shared with a process. */
+  struct graft_use_list *uses;     /* The stream checker's. */
+  graft_attachment *_Atomic share; /* NULL unless it has been shared with a process. */
 
-  /* On a device with streams: the work that its contents stem from, where the last of that was
-   * queued, and the streams that have written to it. */
-  graft_lineage lineage;
-  graft_stream *last_stream;
-  uint64_t last_ticket;
+  /* On a device with streams: the work that its contents stem from, and the streams that have
+   * written to it. */
+  graft_history history;
   graft_writer writer;
 };
 

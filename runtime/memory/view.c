@@ -1,6 +1,5 @@
 #include "runtime/memory/view.h"
 
-#include "runtime/collectives/group.h"
 #include "runtime/device/state.h"
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/segment.h"
@@ -48,10 +47,15 @@ void graft_view_place(graft_view *view, graft_buffer *buffer, uint64_t offset_by
                              : NULL;
 }
 
+static _Thread_local bool records_streams;
+
+void graft_view_record_streams(bool records) { records_streams = records; }
+
 graft_status graft_view_attach(graft_view *view, graft_buffer *buffer, const void *first) {
   graft_view_place(view, buffer,
                    (uint64_t)((const char *)first - (const char *)graft_buffer_address(buffer)));
-  return graft_callback_note_use(buffer, view->stream);
+  if (view->stream == buffer->segment->stream || !view->stream || !records_streams) return NULL;
+  return graft_buffer_record_stream(buffer, view->stream);
 }
 
 uint64_t graft_view_span_bytes(const graft_view *view) {

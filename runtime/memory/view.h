@@ -34,9 +34,12 @@ graft_view graft_view_flat(uint64_t size_bytes, graft_dtype dtype, int64_t *out_
 /* Puts the first element `offset_bytes` into the buffer. */
 void graft_view_place(graft_view *view, graft_buffer *buffer, uint64_t offset_bytes);
 
-/* The same for a frontend's tensor, whose first element has this address in the buffer's range. It
- * also notes the use on the view's stream, if a future's callback is running. */
+/* The same for a frontend's tensor, whose first element has this address in the buffer's range. */
 graft_status graft_view_attach(graft_view *view, graft_buffer *buffer, const void *first);
+
+/* While this is set for a thread, graft_view_attach also records the view's stream for the buffer.
+ */
+void graft_view_record_streams(bool records);
 
 /* From its first byte to its last. */
 uint64_t graft_view_span_bytes(const graft_view *view);

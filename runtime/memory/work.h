@@ -34,15 +34,11 @@ typedef struct graft_work {
   bool writes_exactly;
 
   /* The rest is the runtime's. */
-  struct graft_work *outer; /* On this thread. */
-
   struct graft_work *next_writer;
   pthread_t writing_thread;
   bool is_writer, is_nested, may_write;
 
-  struct graft_pending_work *pending;
-  graft_work_range range;
-  graft_lineage inputs;
+  graft_tracked_work tracked;
 } graft_work;
 
 /* Blocks while another thread's work writes to the same bytes.

@@ -10,7 +10,17 @@
        (span) < (work)->operands + (work)->operand_count; (span)++) \
     if ((span)->access & GRAFT_ACCESS_WRITE)
 
-static graft_backend *backend_of(const graft_work *work) { return work->stream->device->backend; }
+/* The work that is writing to its operands or waiting to, in order of arrival. */
+struct graft_writers {
+  graft_work *first;
+  graft_work *_Atomic lone_writer;
+  pthread_mutex_t mutex;
+  pthread_cond_t writer_left;
+};
+
+static graft_writers *writers_of(const graft_work *work) {
+  return work->stream->device->backend->writers;
+}
 
 /* ------------------------------------------------------------------------ Between threads */
 
@@ -39,7 +49,7 @@ static bool conflict(const graft_work *ours, const graft_work *theirs) {
  * may be waiting for the work around it. The lock is held. */
 static bool has_turn(const graft_work *work) {
   bool is_earlier = true;
-  for (const graft_work *other = backend_of(work)->writers; other; other = other->next_writer) {
+  for (const graft_work *other = writers_of(work)->first; other; other = other->next_writer) {
     is_earlier &= other != work;
     if ((other->may_write || (is_earlier && !work->is_nested)) && conflict(work, other))
       return false;
@@ -49,36 +59,36 @@ static bool has_turn(const graft_work *work) {
 
 static void await_turn(void *context) {
   graft_work *work = context;
-  graft_backend *backend = backend_of(work);
-  pthread_mutex_lock(&backend->writers_mutex);
-  while (!has_turn(work)) pthread_cond_wait(&backend->writer_left, &backend->writers_mutex);
+  graft_writers *writers = writers_of(work);
+  pthread_mutex_lock(&writers->mutex);
+  while (!has_turn(work)) pthread_cond_wait(&writers->writer_left, &writers->mutex);
   work->may_write = true;
-  pthread_mutex_unlock(&backend->writers_mutex);
+  pthread_mutex_unlock(&writers->mutex);
 }
 
 /* A small op on a synchronous device cannot afford the lock. So a writer that is alone only puts
  * itself in `lone_writer`. The next to come moves it to the list, and leaves this there. */
 static graft_work uses_list;
 
-static bool swap_lone_writer(graft_backend *backend, graft_work *expected, graft_work *desired) {
-  return atomic_compare_exchange_strong(&backend->lone_writer, &expected, desired);
+static bool swap_lone_writer(graft_writers *writers, graft_work *expected, graft_work *desired) {
+  return atomic_compare_exchange_strong(&writers->lone_writer, &expected, desired);
 }
 
 static graft_status take_turn(graft_work *work) {
-  graft_backend *backend = backend_of(work);
+  graft_writers *writers = writers_of(work);
   work->is_writer = work->may_write = true;
   work->writing_thread = pthread_self();
-  if (!graft_device_is_async(work->stream->device) && swap_lone_writer(backend, NULL, work))
+  if (!graft_device_is_async(work->stream->device) && swap_lone_writer(writers, NULL, work))
     return NULL;
-  pthread_mutex_lock(&backend->writers_mutex);
-  graft_work *lone = atomic_exchange(&backend->lone_writer, &uses_list);
-  if (lone != &uses_list) backend->writers = lone;
-  graft_work **link = &backend->writers;
+  pthread_mutex_lock(&writers->mutex);
+  graft_work *lone = atomic_exchange(&writers->lone_writer, &uses_list);
+  if (lone != &uses_list) writers->first = lone;
+  graft_work **link = &writers->first;
   for (; *link; link = &(*link)->next_writer) work->is_nested |= is_same_thread(*link, work);
   *link = work;
   const bool may_write = work->may_write = has_turn(work);
-  pthread_mutex_unlock(&backend->writers_mutex);
-  return may_write ? NULL : graft_backend_block(backend, await_turn, work);
+  pthread_mutex_unlock(&writers->mutex);
+  return may_write ? NULL : graft_backend_block(work->stream->device->backend, await_turn, work);
 }
 
 /* ------------------------------------------------------------------------ Between streams */
@@ -111,7 +121,7 @@ static graft_status follow_unseen(graft_stream *stream, graft_stream *earlier) {
 }
 
 static graft_status follow_writers(const graft_work *work, const graft_operand_span *span) {
-  pthread_mutex_t *mutex = &backend_of(work)->writers_mutex;
+  pthread_mutex_t *mutex = &writers_of(work)->mutex;
   graft_stream *unordered[GRAFT_MAX_STREAMS];
   size_t count = 0;
   pthread_mutex_lock(mutex);
@@ -143,18 +153,18 @@ graft_status graft_writers_enter(graft_work *work) {
 }
 
 void graft_writers_leave(graft_work *work, const graft_operand_span *written, size_t count) {
-  graft_backend *backend = backend_of(work);
-  if (!work->is_writer || swap_lone_writer(backend, work, NULL)) return;
-  pthread_mutex_lock(&backend->writers_mutex);
+  graft_writers *writers = writers_of(work);
+  if (!work->is_writer || swap_lone_writer(writers, work, NULL)) return;
+  pthread_mutex_lock(&writers->mutex);
   for (size_t i = 0; i < count; i++) note_write(work, &written[i]);
-  graft_work **link = &backend->writers;
+  graft_work **link = &writers->first;
   while (*link != work) link = &(*link)->next_writer;
   *link = work->next_writer;
-  if (backend->writers)
-    pthread_cond_broadcast(&backend->writer_left);
+  if (writers->first)
+    pthread_cond_broadcast(&writers->writer_left);
   else
-    backend->lone_writer = NULL;
-  pthread_mutex_unlock(&backend->writers_mutex);
+    writers->lone_writer = NULL;
+  pthread_mutex_unlock(&writers->mutex);
 }
 
 void graft_writers_forget(graft_buffer *buffer) {
@@ -163,4 +173,19 @@ void graft_writers_forget(graft_buffer *buffer) {
     free(writer);
   }
   buffer->writer = (graft_writer){0};
+}
+
+graft_status graft_writers_create(graft_writers **out_writers) {
+  graft_writers *writers = *out_writers = graft_heap_zeroed(sizeof *writers);
+  if (!writers) return graft_status_no_memory();
+  pthread_mutex_init(&writers->mutex, NULL);
+  pthread_cond_init(&writers->writer_left, NULL);
+  return NULL;
+}
+
+void graft_writers_release(graft_writers *writers) {
+  if (!writers) return;
+  pthread_mutex_destroy(&writers->mutex);
+  pthread_cond_destroy(&writers->writer_left);
+  free(writers);
 }

@@ -23,4 +23,8 @@ void graft_writers_leave(graft_work *work, const graft_operand_span *written, si
 /* For a buffer that nobody uses any more. */
 void graft_writers_forget(graft_buffer *buffer);
 
+typedef struct graft_writers graft_writers;
+graft_status graft_writers_create(graft_writers **out_writers);
+void graft_writers_release(graft_writers *writers);
+
 #endif

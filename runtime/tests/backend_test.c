@@ -4,7 +4,7 @@
 #include "rig.h"
 
 static graft_status create(const char *options) {
-  return graft_backend_create(mock_entry, options, &rig.backend);
+  return graft_backend_create(mock_entry, options, graft_programs_hooks(), &rig.backend);
 }
 
 static graft_status failing_probe(void *context, const graft_option *options, size_t option_count,

@@ -39,7 +39,8 @@ static graft_status check(const graft_view *view, double first, double step) {
 }
 
 static graft_status open_all(run *held) {
-  if (!rig.backend) GRAFT_TRY(graft_backend_create(mock_entry, "a=1", &rig.backend));
+  if (!rig.backend)
+    GRAFT_TRY(graft_backend_create(mock_entry, "a=1", graft_programs_hooks(), &rig.backend));
   graft_backend_attach(rig.backend, &rig_frontend);
   graft_device *peer;
   GRAFT_TRY(graft_device_get(rig.backend, 0, &held->device));

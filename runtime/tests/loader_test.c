@@ -57,7 +57,7 @@ static void survives_truncation_at_any_length(void) {
 
 static graft_status try_plugin(graft_plugin_entry_function entry) {
   graft_backend *backend;
-  graft_status status = graft_backend_create(entry, "", &backend);
+  graft_status status = graft_backend_create(entry, "", graft_programs_hooks(), &backend);
   GRAFT_EXPECT(!backend == !!status);
   graft_backend_release(backend);
   return status;

@@ -14,7 +14,7 @@ static void add_cost(void *context, const char *op, graft_route route, const gra
 
 static graft_cost cost_of(const graft_op *op) {
   query wanted = {graft_op_name(op), {0}};
-  graft_meter_visit(rig.backend, add_cost, &wanted);
+  graft_routes_visit_costs(rig.backend, add_cost, &wanted);
   return wanted.cost;
 }
 
@@ -24,9 +24,9 @@ static void run_moving(graft_op *op, uint64_t size_bytes, graft_op *inner) {
   graft_meter_reading inner_start = graft_meter_start();
   if (inner) {
     graft_meter_note_transfer(1000);
-    EXPECT_OK(graft_meter_stop(&inner_start, inner, GRAFT_ROUTE_FALLBACK, rig.streams[0]));
+    EXPECT_OK(graft_op_stop_meter(inner, &inner_start, GRAFT_ROUTE_FALLBACK, rig.streams[0]));
   }
-  EXPECT_OK(graft_meter_stop(&start, op, GRAFT_ROUTE_KERNEL, rig.streams[0]));
+  EXPECT_OK(graft_op_stop_meter(op, &start, GRAFT_ROUTE_KERNEL, rig.streams[0]));
 }
 
 static void charges_each_op_its_own_cost(void) {

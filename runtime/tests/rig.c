@@ -70,7 +70,7 @@ const graft_frontend rig_frontend = {convert, find_schema, infer, warn, NULL, NU
 
 void rig_start_plugin(graft_plugin_entry_function entry, const char *options) {
   graft_arena_init(&rig.arena);
-  EXPECT_OK(graft_backend_create(entry, options, &rig.backend));
+  EXPECT_OK(graft_backend_create(entry, options, graft_programs_hooks(), &rig.backend));
   graft_backend_attach(rig.backend, &rig_frontend);
   for (int i = 0; i < 2; i++) {
     EXPECT_OK(graft_device_get(rig.backend, i, &rig.devices[i]));

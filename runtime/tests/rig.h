@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "compiler/programs.h"
 #include "element.h"
 #include "mock.h"
 #include "mock_kernels.h"
@@ -13,12 +14,12 @@
 #include "runtime/copy/copy.h"
 #include "runtime/device/device.h"
 #include "runtime/device/event.h"
-#include "runtime/device/races.h"
 #include "runtime/device/stream.h"
 #include "runtime/device/timeline.h"
 #include "runtime/dispatch/kernel.h"
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/pinned.h"
+#include "runtime/memory/race_uses.h"
 
 #define KIB UINT64_C(1024)
 #define MIB (KIB * KIB)

@@ -6,6 +6,7 @@
 #include "runtime/device/deferred.h"
 #include "runtime/device/failures.h"
 #include "runtime/device/state.h"
+#include "runtime/memory/work.h"
 
 enum { THREAD_COUNT = 8, MOST_FLOATS = 300, ROWS = 200 };
 

@@ -1,0 +1,30 @@
+/* What the runtime leaves to the framework above it. */
+#ifndef GRAFT_FRONTEND_TABLE_H
+#define GRAFT_FRONTEND_TABLE_H
+
+#include "runtime/base/arena.h"
+#include "runtime/base/types.h"
+
+typedef struct graft_frontend {
+  /* Copies between host views of equal sizes, whatever their strides, dtypes and pending signs. */
+  graft_status (*convert)(const graft_view *dst, const graft_view *src);
+
+  /* The schema of an op named as "aten::add.Tensor", in the arena; NULL if there is no such op. */
+  graft_status (*find_schema)(const char *name, graft_arena *arena, const char **out_schema);
+
+  /* Applies the shape rule of op `name` to the invocation's inputs, and describes each new tensor
+   * in `results` by a view with no memory. Declines if there is no rule. */
+  graft_status (*infer)(graft_invocation *invocation, const char *name, graft_value *results);
+
+  void (*warn)(const char *message);
+
+  /* graft_host.parallel_for. Optional. */
+  void (*parallel_for)(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
+                       void *context);
+
+  /* Optional. Gives the number of the thread whose work the calling thread is doing, as autograd's
+   * threads do their caller's. That is `thread`, its own, or one that an earlier call was given. */
+  uint64_t (*find_caller)(uint64_t thread);
+} graft_frontend;
+
+#endif
