@@ -5,30 +5,7 @@
 #include <c10/core/Stream.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
-extern "C" {
-#include "compiler/graph.h"
-#include "compiler/programs.h"
-#include "runtime/backend/backend.h"
-#include "runtime/base/settings.h"
-#include "runtime/collectives/group.h"
-#include "runtime/copy/copy.h"
-#include "runtime/copy/mirror.h"
-#include "runtime/device/device.h"
-#include "runtime/device/event.h"
-#include "runtime/device/meter.h"
-#include "runtime/device/races.h"
-#include "runtime/device/random.h"
-#include "runtime/device/stream.h"
-#include "runtime/device/timeline.h"
-#include "runtime/dispatch/kernel.h"
-#include "runtime/dispatch/kernel_table.h"
-#include "runtime/dispatch/op_facts.h"
-#include "runtime/memory/allocator.h"
-#include "runtime/memory/interop.h"
-#include "runtime/memory/pinned.h"
-#include "runtime/memory/race_uses.h"
-#include "runtime/memory/work.h"
-}
+#include "runtime/api.h"
 
 namespace graft {
 

@@ -3,10 +3,6 @@
 
 #include "call.h"
 
-extern "C" {
-#include "runtime/dispatch/layout.h"
-}
-
 namespace graft {
 
 // Whether its shape rule is the C++ that the CPU's kernel runs too.

@@ -5,10 +5,6 @@
 
 #include "tensors.h"
 
-extern "C" {
-#include "runtime/copy/sharing.h"
-}
-
 namespace graft {
 
 // Takes any tensor, and whether the work may write to it.

@@ -57,24 +57,24 @@ typedef struct graft_frame {
 typedef struct graft_replay graft_replay;
 
 /* Plans and compiles, in time linear in the graph, which is borrowed for the replay's life. */
-graft_status graft_replay_create(graft_backend *backend, const graft_graph *graph,
-                                 bool is_deterministic, graft_replay **out_replay);
-void graft_replay_release(graft_replay *replay);
+GRAFT_API graft_status graft_replay_create(graft_backend *backend, const graft_graph *graph,
+                                           bool is_deterministic, graft_replay **out_replay);
+GRAFT_API void graft_replay_release(graft_replay *replay);
 
 /* False once an op that it fused has been given a rule or a kernel, or the fallback policy changed.
  */
-bool graft_replay_is_current(const graft_replay *replay);
+GRAFT_API bool graft_replay_is_current(const graft_replay *replay);
 
 /* Several threads may run it at once. */
-graft_status graft_replay_run(const graft_replay *replay, const graft_frame *frame);
+GRAFT_API graft_status graft_replay_run(const graft_replay *replay, const graft_frame *frame);
 
 /* How many of the graph's ops are in programs. */
-size_t graft_replay_fused_count(const graft_replay *replay);
+GRAFT_API size_t graft_replay_fused_count(const graft_replay *replay);
 
 /* Whether the plugin, an add-on or a rule has claimed the op, so that a graph has to call it. */
-bool graft_op_is_claimed(const graft_op *op);
+GRAFT_API bool graft_op_is_claimed(const graft_op *op);
 
 /* Whether a program of a graph could stand in for the op, given suitable arguments. */
-bool graft_op_is_fusible(const graft_op *op);
+GRAFT_API bool graft_op_is_fusible(const graft_op *op);
 
 #endif

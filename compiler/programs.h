@@ -24,20 +24,20 @@ typedef struct graft_program_stats {
 
 /* Before any device is opened. The kernels in the folder are kept within `cache_bytes`. With
  * `prints`, each new program and its source go to stderr. */
-graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
-                                      uint64_t cache_bytes, bool prints);
+GRAFT_API graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
+                                                uint64_t cache_bytes, bool prints);
 
 /* Once single ops are to be programs, adds a kernel row of the lowest precedence for each lowered
  * op that the attached frontend has. Later calls do nothing. */
-graft_status graft_programs_add_rows(graft_backend *backend);
+GRAFT_API graft_status graft_programs_add_rows(graft_backend *backend);
 
 /* The 16-bit floats for which the two ops of attention always run. None if programs are for graphs:
  * they yield to the host once the fallback policy changes, and the host has no such ops. */
-graft_dtype_set graft_programs_narrow_dtypes(const graft_device *device);
+GRAFT_API graft_dtype_set graft_programs_narrow_dtypes(const graft_device *device);
 
-graft_program_stats graft_programs_get_stats(const graft_backend *backend);
+GRAFT_API graft_program_stats graft_programs_get_stats(const graft_backend *backend);
 
 /* For graft_backend_create. */
-const graft_compiler_hooks *graft_programs_hooks(void);
+GRAFT_API const graft_compiler_hooks *graft_programs_hooks(void);
 
 #endif

@@ -4,6 +4,11 @@ add_library(graft SHARED ${sources})
 target_include_directories(graft PUBLIC ..)
 target_link_libraries(graft PUBLIC graft_abi PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 
+# The C tests call into every layer, so a build with them exports everything.
+if(NOT GRAFT_BUILD_TESTS)
+  set_target_properties(graft PROPERTIES C_VISIBILITY_PRESET hidden DEFINE_SYMBOL GRAFT_EXPORTS)
+endif()
+
 # An op's path crosses many small files, and has to cost less than PyTorch's own.
 target_compile_options(graft PRIVATE -fno-plt -fno-semantic-interposition)
 include(CheckCCompilerFlag)

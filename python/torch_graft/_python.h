@@ -11,8 +11,7 @@
 #include <structmember.h>
 #include <time.h>
 #include <unistd.h>
-
-#include "runtime/backend/backend.h"
+#include "runtime/api.h"
 
 typedef struct python_plugin python_plugin;
 

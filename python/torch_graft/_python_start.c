@@ -1,7 +1,5 @@
 /* Lets Python start a plugin that probes late, and lend plugins a key-value store. */
 #include "_python.h"
-#include "runtime/backend/host.h"
-#include "runtime/base/status.h"
 
 static PyObject *store; /* _starting.Store */
 

@@ -1,17 +1,5 @@
 /* The parts of the runtime that Python needs, on the limited API. */
 #include "_python.h"
-#include "compiler/programs.h"
-#include "runtime/backend/addon.h"
-#include "runtime/backend/backend.h"
-#include "runtime/base/fault.h"
-#include "runtime/collectives/collectives.h"
-#include "runtime/device/device.h"
-#include "runtime/device/meter.h"
-#include "runtime/device/races.h"
-#include "runtime/dispatch/kernel_table.h"
-#include "runtime/dispatch/op.h"
-#include "runtime/memory/allocator.h"
-#include "runtime/memory/pinned.h"
 
 /* A backend is never released: its plugin stays loaded, and tensors may outlive Python. */
 typedef struct backend_object {

@@ -9,11 +9,11 @@ typedef graft_status (*graft_addon_entry_function)(const graft_host *host);
 
 /* Runs an add-on for this backend. The rows that it adds meanwhile get this origin, and this owner,
  * which is not 0. If it fails they are removed. */
-graft_status graft_addon_start(graft_backend *backend, graft_addon_entry_function entry,
-                               const char *origin, uint64_t owner);
+GRAFT_API graft_status graft_addon_start(graft_backend *backend, graft_addon_entry_function entry,
+                                         const char *origin, uint64_t owner);
 
 /* Takes away what an add-on has added. */
-graft_status graft_addon_remove(graft_backend *backend, uint64_t owner);
+GRAFT_API graft_status graft_addon_remove(graft_backend *backend, uint64_t owner);
 
 /* The functions of graft_host with these names. */
 graft_status graft_addon_add_collectives(const char *device,

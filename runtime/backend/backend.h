@@ -10,26 +10,26 @@
 
 /* Checks and probes the plugin, and opens no device. `options` is the text of GRAFT_OPTIONS. A
  * plugin that probes late is only checked. `compiler` is borrowed for the backend's life. */
-graft_status graft_backend_create(graft_plugin_entry_function entry, const char *options,
-                                  const graft_compiler_hooks *compiler,
-                                  graft_backend **out_backend);
+GRAFT_API graft_status graft_backend_create(graft_plugin_entry_function entry, const char *options,
+                                            const graft_compiler_hooks *compiler,
+                                            graft_backend **out_backend);
 
 /* For a plugin that probes late, before any other use. Whenever its devices are needed and not yet
  * counted, `start` is called with no lock held, and has to call graft_backend_probe or fail. The
  * device type becomes `name`. */
-graft_status graft_backend_defer(graft_backend *backend, const char *name,
-                                 graft_status (*start)(void *context), void *context);
+GRAFT_API graft_status graft_backend_defer(graft_backend *backend, const char *name,
+                                           graft_status (*start)(void *context), void *context);
 
 /* Calls must not overlap, and none may follow one that succeeded. */
-graft_status graft_backend_probe(graft_backend *backend, const char *options);
+GRAFT_API graft_status graft_backend_probe(graft_backend *backend, const char *options);
 
 /* Probes in a child process, so that this one can still fork. -1 if that fails in any way. */
-int32_t graft_backend_count_apart(graft_backend *backend, const char *options);
+GRAFT_API int32_t graft_backend_count_apart(graft_backend *backend, const char *options);
 
 /* No other thread uses the backend, and all its buffers and events have been released. */
 void graft_backend_release(graft_backend *backend);
 
 /* Needed once, before the first copy or op. The table is borrowed for the backend's life. */
-void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend);
+GRAFT_API void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend);
 
 #endif

@@ -8,6 +8,6 @@ const graft_host *graft_host_services(void);
 
 /* What stands behind `parallel_for` and `job_store`. Each is borrowed for good. */
 void graft_host_set_threads(const graft_frontend *frontend);
-void graft_host_set_store(const graft_store *store);
+GRAFT_API void graft_host_set_store(const graft_store *store);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include "runtime/base/export.h"
 
 typedef struct graft_arena {
   char *next;
@@ -19,9 +20,9 @@ static inline void graft_arena_init(graft_arena *arena) {
   arena->chunks = NULL;
 }
 
-void graft_arena_release(graft_arena *arena);
+GRAFT_API void graft_arena_release(graft_arena *arena);
 
-void *graft_arena_grow(graft_arena *arena, size_t size_bytes);
+GRAFT_API void *graft_arena_grow(graft_arena *arena, size_t size_bytes);
 
 /* Uninitialised and aligned to 8 bytes; NULL only if the heap is exhausted. */
 static inline void *graft_arena_take(graft_arena *arena, size_t size_bytes) {
@@ -36,6 +37,6 @@ static inline void *graft_arena_take(graft_arena *arena, size_t size_bytes) {
 #define GRAFT_ARENA_NEW(arena, type, count) \
   ((type *)graft_arena_take(arena, (size_t)(count) * sizeof(type)))
 
-char *graft_arena_string(graft_arena *arena, const char *text, size_t length);
+GRAFT_API char *graft_arena_string(graft_arena *arena, const char *text, size_t length);
 
 #endif

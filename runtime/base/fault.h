@@ -6,10 +6,10 @@
 #include "runtime/base/status.h"
 
 /* Fails the `nth` fault point from now, counting from 1, and all later ones if `persistent`. */
-void graft_fault_arm(uint64_t nth, bool persistent);
+GRAFT_API void graft_fault_arm(uint64_t nth, bool persistent);
 
 /* Returns whether a fault was injected since graft_fault_arm. */
-bool graft_fault_disarm(void);
+GRAFT_API bool graft_fault_disarm(void);
 
 bool graft_fault_fires(void);
 graft_status graft_fault_status(void);

@@ -3,8 +3,10 @@
 #define GRAFT_SETTINGS_H
 
 #include <graft/plugin.h>
+#include "runtime/base/export.h"
 
 /* Lasts for good. Equal settings have one address, which can therefore be a cache's key. */
-const graft_settings *graft_settings_get(bool is_deterministic, graft_precision matmul_precision);
+GRAFT_API const graft_settings *graft_settings_get(bool is_deterministic,
+                                                   graft_precision matmul_precision);
 
 #endif

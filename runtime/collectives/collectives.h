@@ -12,7 +12,8 @@ graft_status graft_collectives_add(graft_backend *backend, const graft_collectiv
 void graft_collectives_remove(graft_backend *backend, uint64_t owner);
 
 /* The collectives in force, all zero if there are none. Returns their owner, or 0. */
-uint64_t graft_collectives_current(graft_backend *backend, graft_collective_ops *out_table);
+GRAFT_API uint64_t graft_collectives_current(graft_backend *backend,
+                                             graft_collective_ops *out_table);
 
 graft_status graft_collectives_create(graft_collectives **out_collectives);
 void graft_collectives_release(graft_collectives *collectives);

@@ -74,46 +74,46 @@ typedef struct graft_transport {
 
 /* All ranks call it. `is_job` is for the group of all processes. The transport, its context and the
  * meeting's store are borrowed until graft_group_close has succeeded. */
-graft_status graft_group_create(graft_backend *backend, const graft_meeting *ranks, bool is_job,
-                                const graft_transport *transport, void *context,
-                                graft_group **out_group);
+GRAFT_API graft_status graft_group_create(graft_backend *backend, const graft_meeting *ranks,
+                                          bool is_job, const graft_transport *transport,
+                                          void *context, graft_group **out_group);
 
 /* Ownership: the views are copied, and their memory is borrowed until `on_issued`. `*out_request`
  * is set before that, and goes to graft_request_release after it. Failure: nothing has changed, and
  * `on_issued` is not called. A request that fails later breaks the group, whose ranks are then out
  * of step: all that follow fail at once. */
-graft_status graft_group_submit(graft_group *group, const graft_collective *collective,
-                                graft_request **out_request);
+GRAFT_API graft_status graft_group_submit(graft_group *group, const graft_collective *collective,
+                                          graft_request **out_request);
 
 /* Comes before a barrier that is monitored. Rank 0 waits until all ranks have called it, and the
  * others return at once. Failure: names the ranks that are missing, and breaks the group. */
-graft_status graft_group_check_arrivals(graft_group *group, int64_t timeout_ms);
+GRAFT_API graft_status graft_group_check_arrivals(graft_group *group, int64_t timeout_ms);
 
 /* Breaks the group, and consumes the reason. Does not wait. */
-void graft_group_abort(graft_group *group, graft_status reason);
+GRAFT_API void graft_group_abort(graft_group *group, graft_status reason);
 
 /* Lets collectives and sends finish for up to `patience_ms`, aborts what is left, and ends the
  * threads. False if one is stuck in the transport: the group may then be closed again, but not
  * released. */
-bool graft_group_close(graft_group *group, int64_t patience_ms);
-void graft_group_release(graft_group *group);
+GRAFT_API bool graft_group_close(graft_group *group, int64_t patience_ms);
+GRAFT_API void graft_group_release(graft_group *group);
 
 /* Blocks until the request's last work is on its stream, or it has failed. With a timeout other
  * than 0, declines after that time. A request may outlive its group. */
-graft_status graft_request_await(graft_request *request, int64_t timeout_ms);
+GRAFT_API graft_status graft_request_await(graft_request *request, int64_t timeout_ms);
 
 /* Once that has succeeded: its own stream and the event that ends it there, both NULL if the caller
  * gave no stream, and who sent a message. */
-graft_stream *graft_request_stream(const graft_request *request);
-graft_event *graft_request_event(const graft_request *request);
-int32_t graft_request_peer(const graft_request *request);
+GRAFT_API graft_stream *graft_request_stream(const graft_request *request);
+GRAFT_API graft_event *graft_request_event(const graft_request *request);
+GRAFT_API int32_t graft_request_peer(const graft_request *request);
 
 /* The same for all requests on a device, or in a callback for its group's collectives up to its own
  * place. Returns a failure of theirs that no wait has told of. */
-graft_status graft_requests_await_all(graft_device *device);
+GRAFT_API graft_status graft_requests_await_all(graft_device *device);
 
-bool graft_request_is_issued(graft_request *request);
-void graft_request_release(graft_request *request);
+GRAFT_API bool graft_request_is_issued(graft_request *request);
+GRAFT_API void graft_request_release(graft_request *request);
 
 /* ------------------------------------------------------------------------ The program's order */
 
@@ -127,20 +127,20 @@ void graft_request_release(graft_request *request);
 typedef struct graft_callback graft_callback;
 
 /* A new place, or within `on_issued`, the one that the thread has reached. */
-uint64_t graft_program_place(void);
+GRAFT_API uint64_t graft_program_place(void);
 
 /* Within `on_issued`, moves the thread to a place. Elsewhere it does nothing. */
-void graft_program_resume_at(uint64_t place);
+GRAFT_API void graft_program_resume_at(uint64_t place);
 
 /* Comes just before a callback is attached. `origin` is not 0, and names the callback's code alike
  * on all ranks. Within another callback, it waits for the collectives that come before. */
-graft_status graft_callback_create(uint32_t origin, graft_callback **out_callback);
+GRAFT_API graft_status graft_callback_create(uint32_t origin, graft_callback **out_callback);
 
 /* Around the callback's one run, on its thread. */
-void graft_callback_enter(graft_callback *callback);
-void graft_callback_leave(graft_callback *callback);
+GRAFT_API void graft_callback_enter(graft_callback *callback);
+GRAFT_API void graft_callback_leave(graft_callback *callback);
 
 /* Whether or not it has run. */
-void graft_callback_release(graft_callback *callback);
+GRAFT_API void graft_callback_release(graft_callback *callback);
 
 #endif

@@ -12,19 +12,20 @@
  * Without `non_blocking`, a copy to or from the host has finished on return. With it, only pinned
  * memory may still be in use then: the source may not be changed, nor the destination read, until
  * the stream has passed. Either may be released at once. */
-graft_status graft_copy(const graft_view *dst, const graft_view *src, bool non_blocking);
+GRAFT_API graft_status graft_copy(const graft_view *dst, const graft_view *src, bool non_blocking);
 
 /* A copy that serves another op, and so is counted only if it is itself a fallback. It waits as
  * little as it can while being done with the caller's host memory on return. */
-graft_status graft_copy_for_op(const graft_view *dst, const graft_view *src);
+GRAFT_API graft_status graft_copy_for_op(const graft_view *dst, const graft_view *src);
 
 /* The same, but only of the bytes in which the host view `after` differs from `before`, an earlier
  * copy of its span. So it keeps what other threads have written to the rest since then. */
-graft_status graft_copy_changes(const graft_view *dst, const graft_view *after, const void *before);
+GRAFT_API graft_status graft_copy_changes(const graft_view *dst, const graft_view *after,
+                                          const void *before);
 
 /* The same, for filling a whole buffer from host memory that holds elements of `dtype`. */
-graft_status graft_copy_fill_buffer(graft_buffer *buffer, graft_stream *stream, const void *src,
-                                    graft_dtype dtype);
+GRAFT_API graft_status graft_copy_fill_buffer(graft_buffer *buffer, graft_stream *stream,
+                                              const void *src, graft_dtype dtype);
 
 /* aten::copy_ as an op, which the dispatch layer lends to the backend. */
 typedef struct graft_copy_op {

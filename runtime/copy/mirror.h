@@ -18,10 +18,10 @@ typedef struct graft_mirror_place {
 } graft_mirror_place;
 
 /* Gives each device view a place in a mirror. The mirrors live in the arena. */
-graft_status graft_mirror_plan(const graft_view *views, size_t count, graft_arena *arena,
-                               graft_mirror_place *out_places);
+GRAFT_API graft_status graft_mirror_plan(const graft_view *views, size_t count, graft_arena *arena,
+                                         graft_mirror_place *out_places);
 
 /* Fills `address` with the mirror's bytes, unless its operands are only written. */
-graft_status graft_mirror_fetch(const graft_mirror *mirror, void *address);
+GRAFT_API graft_status graft_mirror_fetch(const graft_mirror *mirror, void *address);
 
 #endif

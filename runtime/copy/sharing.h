@@ -10,14 +10,15 @@
 
 /* Lets one more process join the buffer, whose contents are ready on `stream`.
  * Ownership: the file is lent until that process has joined, or the buffer is released. */
-graft_status graft_sharing_invite(graft_buffer *buffer, graft_stream *stream, int *out_file);
+GRAFT_API graft_status graft_sharing_invite(graft_buffer *buffer, graft_stream *stream,
+                                            int *out_file);
 
 /* Fills a new buffer of the same size from an invitation. The file stays the caller's. */
-graft_status graft_sharing_join(graft_buffer *buffer, graft_stream *stream, int file);
+GRAFT_API graft_status graft_sharing_join(graft_buffer *buffer, graft_stream *stream, int file);
 
 /* Whether this process shares any buffer. If not, the calls below can be left out. A buffer may
  * become shared during an op, so ask again before publishing. */
-bool graft_sharing_is_used(void);
+GRAFT_API bool graft_sharing_is_used(void);
 
 /* One op's use of shared buffers. It starts zeroed, and has to be ended. */
 typedef struct graft_sharing_scope {
@@ -25,12 +26,12 @@ typedef struct graft_sharing_scope {
 } graft_sharing_scope;
 
 /* These wait for the view's stream if they move anything, and do nothing unless it is shared. */
-graft_status graft_sharing_refresh(graft_sharing_scope *scope, const graft_view *view);
-graft_status graft_sharing_publish(const graft_view *written);
+GRAFT_API graft_status graft_sharing_refresh(graft_sharing_scope *scope, const graft_view *view);
+GRAFT_API graft_status graft_sharing_publish(const graft_view *written);
 
-void graft_sharing_end(graft_sharing_scope *scope);
+GRAFT_API void graft_sharing_end(graft_sharing_scope *scope);
 
 /* As of its last refresh. */
-bool graft_buffer_is_shared(const graft_buffer *buffer);
+GRAFT_API bool graft_buffer_is_shared(const graft_buffer *buffer);
 
 #endif

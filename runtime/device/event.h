@@ -5,26 +5,28 @@
 
 #include "runtime/base/types.h"
 
-graft_status graft_event_record(graft_stream *stream, bool timed, graft_event **out_event);
+GRAFT_API graft_status graft_event_record(graft_stream *stream, bool timed,
+                                          graft_event **out_event);
 
 /* Accepts NULL. The event need not have completed. */
-void graft_event_release(graft_event *event);
+GRAFT_API void graft_event_release(graft_event *event);
 
-graft_status graft_event_query(graft_event *event, bool *out_complete);
-graft_status graft_event_synchronize(graft_event *event);
+GRAFT_API graft_status graft_event_query(graft_event *event, bool *out_complete);
+GRAFT_API graft_status graft_event_synchronize(graft_event *event);
 
 /* Learns the outcome of the device-side asserts before the event. It waits for the event only if
  * the device has asserts that have not been read. */
 graft_status graft_event_await_asserts(graft_event *event);
 
 /* Holds back later work on `stream`, of any device, until the event completes. */
-graft_status graft_event_block(graft_event *event, graft_stream *stream);
+GRAFT_API graft_status graft_event_block(graft_event *event, graft_stream *stream);
 
 /* For the stream checker, the event then stands for the point of this clock, which it takes over.
  */
 void graft_event_adopt_clock(graft_event *event, uint64_t *clock);
 
 /* Fails unless both are timed, complete and of one device. */
-graft_status graft_event_elapsed(graft_event *start, graft_event *end, int64_t *out_nanoseconds);
+GRAFT_API graft_status graft_event_elapsed(graft_event *start, graft_event *end,
+                                           int64_t *out_nanoseconds);
 
 #endif

@@ -27,7 +27,8 @@ typedef struct graft_tables {
 } graft_tables;
 
 /* Loads a library for good, and finds a function in it. `path` is absolute. */
-graft_status graft_loader_open(const char *path, const char *name, void (**out_function)(void));
+GRAFT_API graft_status graft_loader_open(const char *path, const char *name,
+                                         void (**out_function)(void));
 
 graft_status graft_loader_negotiate(graft_plugin_entry_function entry, const graft_host *host,
                                     graft_tables *out_tables);

@@ -20,20 +20,20 @@ typedef struct graft_meter_reading {
 } graft_meter_reading;
 
 /* For the process. Returns whether it was on. */
-bool graft_meter_enable(bool enable);
+GRAFT_API bool graft_meter_enable(bool enable);
 bool graft_meter_is_on(void);
 
 /* For the calling thread, whose own use of the device is then left out. Returns whether it was. */
-bool graft_meter_pause(bool pause);
+GRAFT_API bool graft_meter_pause(bool pause);
 
 /* Whether it is on, and not paused for the calling thread. */
-bool graft_meter_is_watching(void);
+GRAFT_API bool graft_meter_is_watching(void);
 
 /* These two enclose an op that succeeds; one that does not needs no `stop`. What an op inside it
  * costs is that op's alone. `stop` waits for the stream, and returns what the wait does. */
-graft_meter_reading graft_meter_start(void);
-graft_status graft_meter_stop(const graft_meter_reading *start, struct graft_tally *tally,
-                              graft_route route, graft_stream *stream);
+GRAFT_API graft_meter_reading graft_meter_start(void);
+GRAFT_API graft_status graft_meter_stop(const graft_meter_reading *start, struct graft_tally *tally,
+                                        graft_route route, graft_stream *stream);
 
 void graft_meter_note_transfer(uint64_t size_bytes);
 

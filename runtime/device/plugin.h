@@ -18,23 +18,24 @@ typedef struct graft_interpreter {
   void (*flush)(void);
 } graft_interpreter;
 
-bool graft_backend_is_probed(const graft_backend *backend);
+GRAFT_API bool graft_backend_is_probed(const graft_backend *backend);
 
 /* Has the devices counted, if they are not yet. */
-graft_status graft_backend_start(const graft_backend *backend);
+GRAFT_API graft_status graft_backend_start(const graft_backend *backend);
 
 /* Before any device is opened. The table is borrowed for the backend's life. */
-void graft_backend_set_interpreter(graft_backend *backend, const graft_interpreter *interpreter);
-void graft_backend_set_blocker(graft_backend *backend, graft_blocker block);
+GRAFT_API void graft_backend_set_interpreter(graft_backend *backend,
+                                             const graft_interpreter *interpreter);
+GRAFT_API void graft_backend_set_blocker(graft_backend *backend, graft_blocker block);
 
-const graft_tables *graft_backend_tables(const graft_backend *backend);
-const char *graft_backend_name(const graft_backend *backend);
+GRAFT_API const graft_tables *graft_backend_tables(const graft_backend *backend);
+GRAFT_API const char *graft_backend_name(const graft_backend *backend);
 
 /* Starts the backend, and gives 0 if that fails. */
-int32_t graft_backend_device_count(const graft_backend *backend);
+GRAFT_API int32_t graft_backend_device_count(const graft_backend *backend);
 
 /* True in a process that was forked after a device had been opened. There, releasing anything does
  * nothing, and graft_device_get fails. */
-bool graft_backend_is_forked(const graft_backend *backend);
+GRAFT_API bool graft_backend_is_forked(const graft_backend *backend);
 
 #endif

@@ -4,11 +4,13 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include "runtime/base/export.h"
 
 /* PyTorch's tools for splitting a generator between ranks move offsets in fours. */
 enum { GRAFT_RANDOM_OFFSET_STEP = 4 };
 
 /* Fills the state of a host generator from the pair, so that no two pairs share a sequence. */
-void graft_random_expand(uint64_t seed, uint64_t offset, uint32_t *out_words, size_t count);
+GRAFT_API void graft_random_expand(uint64_t seed, uint64_t offset, uint32_t *out_words,
+                                   size_t count);
 
 #endif

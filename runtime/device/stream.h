@@ -5,15 +5,16 @@
 #include "runtime/base/types.h"
 
 /* Lends stream `id` for the backend's life. 0 is the default stream. Fails on a lost device. */
-graft_status graft_stream_get(graft_device *device, int64_t id, graft_stream **out_stream);
+GRAFT_API graft_status graft_stream_get(graft_device *device, int64_t id,
+                                        graft_stream **out_stream);
 
 /* graft_device_get and then graft_stream_get, in one call, since every op needs both. */
-graft_status graft_stream_find(graft_backend *backend, int64_t device_index, int64_t id,
-                               graft_stream **out_stream);
+GRAFT_API graft_status graft_stream_find(graft_backend *backend, int64_t device_index, int64_t id,
+                                         graft_stream **out_stream);
 
 /* The id of another stream. PyTorch never says when it is done with one, so ids come round again
  * after GRAFT_STREAMS_PER_PRIORITY calls, as CUDA's do. */
-int32_t graft_stream_next_id(graft_device *device, bool urgent);
+GRAFT_API int32_t graft_stream_next_id(graft_device *device, bool urgent);
 
 /* The id of a stream that is handed to nobody else until it is given back. 0 on a device with no
  * step 2, whose streams hold no work. */
@@ -25,22 +26,22 @@ void graft_stream_unreserve(graft_device *device, int32_t id);
  * might never end. */
 bool graft_streams_await_other_ranks(const graft_device *device);
 
-graft_device *graft_stream_device(const graft_stream *stream);
-int32_t graft_stream_id(const graft_stream *stream);
+GRAFT_API graft_device *graft_stream_device(const graft_stream *stream);
+GRAFT_API int32_t graft_stream_id(const graft_stream *stream);
 
 /* A wait that the program asked for, and so may rely on. Reports failures of queued work. */
-graft_status graft_stream_synchronize(graft_stream *stream);
+GRAFT_API graft_status graft_stream_synchronize(graft_stream *stream);
 
 /* A wait for the runtime's own ends. Free if nothing was queued since the last one. */
-graft_status graft_stream_drain(graft_stream *stream);
+GRAFT_API graft_status graft_stream_drain(graft_stream *stream);
 
-graft_status graft_stream_query(graft_stream *stream, bool *out_idle);
+GRAFT_API graft_status graft_stream_query(graft_stream *stream, bool *out_idle);
 
 /* Returns a failure of this thread's finished work, without waiting for the rest. */
 graft_status graft_stream_report(graft_stream *stream);
 
 /* Orders later work on `stream` after all that is now queued on `earlier`. */
-graft_status graft_stream_follow(graft_stream *stream, graft_stream *earlier);
+GRAFT_API graft_status graft_stream_follow(graft_stream *stream, graft_stream *earlier);
 
 /* Follows each plugin call that queued work, or may have. */
 void graft_stream_note_work(graft_stream *stream);

@@ -16,18 +16,20 @@ typedef struct graft_activity {
 } graft_activity;
 
 /* Forgets what was recorded. `tag` is called on the thread that queues each activity. */
-void graft_timeline_start(graft_backend *backend, uint64_t (*tag)(void));
-void graft_timeline_stop(graft_backend *backend);
+GRAFT_API void graft_timeline_start(graft_backend *backend, uint64_t (*tag)(void));
+GRAFT_API void graft_timeline_stop(graft_backend *backend);
 
 /* Waits for the recorded work, visits each activity, and forgets them. */
-graft_status graft_timeline_collect(graft_backend *backend,
-                                    void (*visit)(void *context, const graft_activity *activity),
-                                    void *context);
+GRAFT_API graft_status graft_timeline_collect(graft_backend *backend,
+                                              void (*visit)(void *context,
+                                                            const graft_activity *activity),
+                                              void *context);
 
 /* These two enclose the queuing of an activity. `begin` returns NULL, which `end` accepts, unless
  * the timeline is recording. A NULL name discards the activity, and so does any failure. */
-struct graft_timeline_entry *graft_timeline_begin(graft_stream *stream);
-void graft_timeline_end(struct graft_timeline_entry *entry, graft_route route, const char *name);
+GRAFT_API struct graft_timeline_entry *graft_timeline_begin(graft_stream *stream);
+GRAFT_API void graft_timeline_end(struct graft_timeline_entry *entry, graft_route route,
+                                  const char *name);
 
 graft_status graft_timeline_create(graft_timeline **out_timeline);
 void graft_timeline_release(graft_timeline *timeline);

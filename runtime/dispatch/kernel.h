@@ -30,12 +30,13 @@ struct graft_invocation {
  * `results` has room for the schema's results. A tensor among them is a view in the arena whose
  * buffer, if it has elements, the caller now owns. A result that went straight into the caller's
  * in-place or out= tensor is NONE; one for an out= tensor of other sizes is returned as new. */
-graft_status graft_kernel_run(graft_invocation *invocation, graft_value *results);
+GRAFT_API graft_status graft_kernel_run(graft_invocation *invocation, graft_value *results);
 
 /* Visits, in order, the rows that graft_kernel_run would offer the call to. It applies the shape
  * rule, but allocates nothing, copies nothing and runs no row. */
-graft_status graft_kernel_rehearse(graft_invocation *invocation,
-                                   void (*visit)(void *context, size_t row_index), void *context);
+GRAFT_API graft_status graft_kernel_rehearse(graft_invocation *invocation,
+                                             void (*visit)(void *context, size_t row_index),
+                                             void *context);
 
 /* Tries the rows of aten::copy_ that take these simplified views as they are. Counts nothing. */
 graft_status graft_kernel_copy(const graft_view *dst, const graft_view *src, graft_arena *arena,

@@ -53,13 +53,13 @@ graft_status graft_kernel_table_add(graft_backend *backend, const graft_kernel_o
 graft_status graft_kernel_table_remove(graft_backend *backend, uint64_t owner);
 
 /* These three take no lock. Rows that were removed keep their place. */
-size_t graft_kernel_table_size(const graft_backend *backend);
-const graft_row *graft_kernel_table_row(const graft_backend *backend, size_t index);
-bool graft_row_is_removed(const graft_row *row);
+GRAFT_API size_t graft_kernel_table_size(const graft_backend *backend);
+GRAFT_API const graft_row *graft_kernel_table_row(const graft_backend *backend, size_t index);
+GRAFT_API bool graft_row_is_removed(const graft_row *row);
 
 /* Only before the first op. Each borrows its last argument for good. */
-void graft_kernel_table_refuse(graft_backend *backend, size_t index, const char *reason);
-void graft_kernel_table_watch(graft_backend *backend, const graft_row_watcher *watcher);
+GRAFT_API void graft_kernel_table_refuse(graft_backend *backend, size_t index, const char *reason);
+GRAFT_API void graft_kernel_table_watch(graft_backend *backend, const graft_row_watcher *watcher);
 
 /* For binding ops. The lock is never held across a call of the plugin. */
 void graft_kernel_table_lock(graft_backend *backend);

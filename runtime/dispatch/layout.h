@@ -11,11 +11,11 @@
 #include "runtime/memory/view.h"
 
 /* These two are as graft_layout_rule_find and graft_layout_keeps_row_major, but quick. */
-const graft_layout_rule *graft_op_layout_rule(const graft_op *op);
-bool graft_op_keeps_row_major(const graft_op *op);
+GRAFT_API const graft_layout_rule *graft_op_layout_rule(const graft_op *op);
+GRAFT_API bool graft_op_keeps_row_major(const graft_op *op);
 
 /* Whether each stride is the product of the later sizes. */
-bool graft_strides_are_row_major(const graft_tensor *tensor);
+GRAFT_API bool graft_strides_are_row_major(const graft_tensor *tensor);
 
 /* The same for all tensors among the values. */
 bool graft_values_are_row_major(const graft_value *values, size_t count);
@@ -29,7 +29,8 @@ typedef struct graft_layout_query {
 
 /* Replaces the strides of `result` with the rule's, which are dense and lie in the arena. It leaves
  * a result that is empty, or that the rule does not cover. */
-graft_status graft_layout_apply(const graft_layout_rule *rule, const graft_layout_query *query,
-                                graft_arena *arena, graft_tensor *result);
+GRAFT_API graft_status graft_layout_apply(const graft_layout_rule *rule,
+                                          const graft_layout_query *query, graft_arena *arena,
+                                          graft_tensor *result);
 
 #endif

@@ -4,6 +4,7 @@
 #define GRAFT_LAYOUT_RULES_H
 
 #include <stdbool.h>
+#include "runtime/base/export.h"
 
 typedef enum graft_layout_kind {
   GRAFT_LAYOUT_ROW_MAJOR,
@@ -22,9 +23,9 @@ typedef struct graft_layout_rule {
 } graft_layout_rule;
 
 /* By a name such as "aten::add.Scalar". NULL for most ops. */
-const graft_layout_rule *graft_layout_rule_find(const char *full_name);
+GRAFT_API const graft_layout_rule *graft_layout_rule_find(const char *full_name);
 
 /* Whether the op's results are row-major if all its arguments are. */
-bool graft_layout_keeps_row_major(const char *full_name);
+GRAFT_API bool graft_layout_keeps_row_major(const char *full_name);
 
 #endif

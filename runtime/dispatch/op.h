@@ -13,13 +13,13 @@ enum {
 };
 
 /* Lends the op with this schema for the backend's life, and makes it at the first call. */
-graft_status graft_op_get(graft_backend *backend, const char *schema, uint32_t traits,
-                          graft_op **out_op);
+GRAFT_API graft_status graft_op_get(graft_backend *backend, const char *schema, uint32_t traits,
+                                    graft_op **out_op);
 
 /* aten::copy_, which the runtime routes itself. */
-graft_op *graft_op_copy(graft_backend *backend);
+GRAFT_API graft_op *graft_op_copy(graft_backend *backend);
 
-const char *graft_op_name(const graft_op *op);
+GRAFT_API const char *graft_op_name(const graft_op *op);
 
 /* What may change about an op while others call it, in one word so that a call pays one load. */
 enum {
@@ -38,20 +38,20 @@ static inline bool graft_op_has_kernels(const graft_op *op) {
 }
 
 /* Replaces the bits of `mask` with `bits`. */
-void graft_op_set_state(graft_op *op, uint32_t mask, uint32_t bits);
+GRAFT_API void graft_op_set_state(graft_op *op, uint32_t mask, uint32_t bits);
 
 /* What the op does to the tensors of an argument: READ, WRITE or both. */
-graft_access graft_op_access(const graft_op *op, size_t arg_index);
+GRAFT_API graft_access graft_op_access(const graft_op *op, size_t arg_index);
 
 /* Whether the op may write an argument that it is only said to read. Nobody vouches for the schemas
  * of other libraries, and a few of PyTorch's own are known to be wrong. */
-bool graft_op_may_write(const graft_op *op, size_t arg_index);
+GRAFT_API bool graft_op_may_write(const graft_op *op, size_t arg_index);
 
 /* Whether CUDA takes this argument from the CPU whatever its size, as it does indices. */
-bool graft_op_takes_from_host(const graft_op *op, size_t arg_index);
+GRAFT_API bool graft_op_takes_from_host(const graft_op *op, size_t arg_index);
 
 /* Whether CUDA takes this argument from any device, since it only reads one number from it. */
-bool graft_op_reads_as_number(const graft_op *op, size_t arg_index);
+GRAFT_API bool graft_op_reads_as_number(const graft_op *op, size_t arg_index);
 
 graft_status graft_op_registry_create(graft_backend *backend);
 void graft_op_registry_release(graft_op_registry *registry);

@@ -3,28 +3,29 @@
 #define GRAFT_OP_FACTS_H
 
 #include <stdbool.h>
+#include "runtime/base/export.h"
 
 /* PyTorch calls it composite, but on other devices it leads nowhere or reads memory directly. */
-bool graft_op_is_host_only(const char *full_name);
+GRAFT_API bool graft_op_is_host_only(const char *full_name);
 
 /* Its composite kernel takes a more exact way on the CPU than on other devices. */
-bool graft_op_has_hidden_cpu_kernel(const char *full_name);
+GRAFT_API bool graft_op_has_hidden_cpu_kernel(const char *full_name);
 
 /* It lacks the `pointwise` tag that its other forms have. */
-bool graft_op_is_untagged_elementwise(const char *full_name);
+GRAFT_API bool graft_op_is_untagged_elementwise(const char *full_name);
 
 /* It may leave some elements of the tensor that it writes as they are. */
-bool graft_op_writes_partly(const char *full_name);
+GRAFT_API bool graft_op_writes_partly(const char *full_name);
 
 /* It treats each tensor of its lists by itself. */
-bool graft_op_splits_lists(const char *full_name);
+GRAFT_API bool graft_op_splits_lists(const char *full_name);
 
 /* Whether CUDA has kernels for it in 16-bit floats, or for integers, where the CPU has none. */
-bool graft_op_widens_floats(const char *full_name);
-bool graft_op_widens_integers(const char *full_name);
+GRAFT_API bool graft_op_widens_floats(const char *full_name);
+GRAFT_API bool graft_op_widens_integers(const char *full_name);
 
 /* The place of its tensor of probabilities, or -1. The CPU's kernel draws in that tensor's
  * precision, so in float32 it takes no chance to be less than 2^-24. */
-int graft_op_chances_index(const char *full_name);
+GRAFT_API int graft_op_chances_index(const char *full_name);
 
 #endif

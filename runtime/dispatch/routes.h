@@ -7,42 +7,42 @@
 #include "runtime/device/meter.h"
 
 /* Applies the policy before a fallback: fails, warns or does nothing. */
-graft_status graft_op_admit_fallback(graft_op *op);
+GRAFT_API graft_status graft_op_admit_fallback(graft_op *op);
 
-void graft_op_count(graft_op *op, graft_route route);
+GRAFT_API void graft_op_count(graft_op *op, graft_route route);
 
 /* graft_meter_stop, for the costs of this op. */
-graft_status graft_op_stop_meter(graft_op *op, const graft_meter_reading *start, graft_route route,
-                                 graft_stream *stream);
+GRAFT_API graft_status graft_op_stop_meter(graft_op *op, const graft_meter_reading *start,
+                                           graft_route route, graft_stream *stream);
 
-const char *graft_route_name(graft_route route);
+GRAFT_API const char *graft_route_name(graft_route route);
 
 /* Calls `visit` for each op and route with a count. Ops that share a name are visited apart. */
-void graft_routes_visit(graft_backend *backend,
-                        void (*visit)(void *context, const char *op, graft_route route,
-                                      uint64_t count),
-                        void *context);
-void graft_routes_reset(graft_backend *backend);
+GRAFT_API void graft_routes_visit(graft_backend *backend,
+                                  void (*visit)(void *context, const char *op, graft_route route,
+                                                uint64_t count),
+                                  void *context);
+GRAFT_API void graft_routes_reset(graft_backend *backend);
 
 /* Calls `visit` for each op and route that was measured. */
-void graft_routes_visit_costs(graft_backend *backend,
-                              void (*visit)(void *context, const char *op, graft_route route,
-                                            const graft_cost *cost),
-                              void *context);
+GRAFT_API void graft_routes_visit_costs(graft_backend *backend,
+                                        void (*visit)(void *context, const char *op,
+                                                      graft_route route, const graft_cost *cost),
+                                        void *context);
 
-const char *graft_routes_policy(const graft_backend *backend);
+GRAFT_API const char *graft_routes_policy(const graft_backend *backend);
 bool graft_routes_allow_fallback(const graft_backend *backend); /* And silently. */
 
 /* `name` is allow, warn or error. Each op may then warn again. Gives the name of the old policy. */
-graft_status graft_routes_set_policy(graft_backend *backend, const char *name,
-                                     const char **out_previous);
+GRAFT_API graft_status graft_routes_set_policy(graft_backend *backend, const char *name,
+                                               const char **out_previous);
 
 /* Once, after `probe` unless that is late. A plugin that wants programs for nothing has no step 4
  * from then on. */
 void graft_routes_ask_plugin(graft_backend *backend);
 
 /* Whether the fallback is to take what GRAFT_PROGRAMS_FOR_GRAPHS says. */
-bool graft_routes_prefer_host(const graft_backend *backend);
+GRAFT_API bool graft_routes_prefer_host(const graft_backend *backend);
 
 typedef struct graft_routes graft_routes;
 graft_status graft_routes_create(graft_routes **out_routes);

@@ -6,11 +6,12 @@
 
 /* The driver's handle of the stream, or NULL if it has none. From then on the stream is never taken
  * for idle without asking the plugin. See graft_stream_ticket. */
-void *graft_stream_lend(graft_stream *stream);
+GRAFT_API void *graft_stream_lend(graft_stream *stream);
 
 /* Orders another library's stream, given by its native handle, after the work that is queued on
  * `stream`. Unless that is one of the device's own streams, this waits on the host, which serves
  * any stream. `buffer` is what the library will use, and may be NULL. */
-graft_status graft_buffer_lend(graft_buffer *buffer, graft_stream *stream, const void *consumer);
+GRAFT_API graft_status graft_buffer_lend(graft_buffer *buffer, graft_stream *stream,
+                                         const void *consumer);
 
 #endif

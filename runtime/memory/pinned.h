@@ -14,28 +14,28 @@ typedef struct graft_pinned_stats {
 } graft_pinned_stats;
 
 /* Any of the backend's devices may use the block. `size_bytes` is not 0. */
-graft_status graft_pinned_allocate(graft_device *device, uint64_t size_bytes,
-                                   graft_pinned **out_block);
-void graft_pinned_release(graft_pinned *block);
+GRAFT_API graft_status graft_pinned_allocate(graft_device *device, uint64_t size_bytes,
+                                             graft_pinned **out_block);
+GRAFT_API void graft_pinned_release(graft_pinned *block);
 
-void *graft_pinned_address(const graft_pinned *block);
+GRAFT_API void *graft_pinned_address(const graft_pinned *block);
 
 /* The stream checker's. It goes to free() when the block is no longer in use. */
 struct graft_use_list **graft_pinned_uses(graft_pinned *block);
 
 /* Lends the block in use that holds `address`, or returns NULL. */
-graft_pinned *graft_pinned_find(graft_backend *backend, const void *address);
+GRAFT_API graft_pinned *graft_pinned_find(graft_backend *backend, const void *address);
 
 /* Keeps the block from being reused until `stream` has passed the work queued now. That holds
  * after a failure too. */
-graft_status graft_pinned_hold(graft_pinned *block, graft_stream *stream);
+GRAFT_API graft_status graft_pinned_hold(graft_pinned *block, graft_stream *stream);
 
 /* Whether `address` is in a block that queued work may still use. */
 bool graft_pinned_is_held(graft_backend *backend, const void *address);
 
-void graft_pinned_empty_cache(graft_backend *backend);
-void graft_pinned_get_stats(graft_backend *backend, graft_pinned_stats *out_stats);
-void graft_pinned_reset_stats(graft_backend *backend, void (*reset)(graft_stat *stat));
+GRAFT_API void graft_pinned_empty_cache(graft_backend *backend);
+GRAFT_API void graft_pinned_get_stats(graft_backend *backend, graft_pinned_stats *out_stats);
+GRAFT_API void graft_pinned_reset_stats(graft_backend *backend, void (*reset)(graft_stat *stat));
 
 graft_status graft_pinned_cache_create(graft_pinned_cache **out_cache);
 void graft_pinned_cache_release(graft_pinned_cache *cache);

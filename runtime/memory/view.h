@@ -29,20 +29,20 @@ uint32_t graft_dtype_size_bytes(graft_dtype dtype);
 
 /* One dimension over `size_bytes`, with no memory yet: of `dtype` if that is known and fits, else
  * of bytes. The view points at `*out_size`. */
-graft_view graft_view_flat(uint64_t size_bytes, graft_dtype dtype, int64_t *out_size);
+GRAFT_API graft_view graft_view_flat(uint64_t size_bytes, graft_dtype dtype, int64_t *out_size);
 
 /* Puts the first element `offset_bytes` into the buffer. */
-void graft_view_place(graft_view *view, graft_buffer *buffer, uint64_t offset_bytes);
+GRAFT_API void graft_view_place(graft_view *view, graft_buffer *buffer, uint64_t offset_bytes);
 
 /* The same for a frontend's tensor, whose first element has this address in the buffer's range. */
-graft_status graft_view_attach(graft_view *view, graft_buffer *buffer, const void *first);
+GRAFT_API graft_status graft_view_attach(graft_view *view, graft_buffer *buffer, const void *first);
 
 /* While this is set for a thread, graft_view_attach also records the view's stream for the buffer.
  */
 void graft_view_record_streams(bool records);
 
 /* From its first byte to its last. */
-uint64_t graft_view_span_bytes(const graft_view *view);
+GRAFT_API uint64_t graft_view_span_bytes(const graft_view *view);
 
 /* Of its elements alone. */
 static inline uint64_t graft_view_size_bytes(const graft_view *view) {
@@ -53,7 +53,7 @@ static inline uint64_t graft_view_size_bytes(const graft_view *view) {
 bool graft_view_is_contiguous(const graft_view *view);
 
 /* With no gaps and no repeats, in any order of dimensions. */
-bool graft_view_is_dense(const graft_view *view);
+GRAFT_API bool graft_view_is_dense(const graft_view *view);
 
 /* Whether a stride of 0 makes elements share memory. */
 bool graft_view_repeats(const graft_view *view);
@@ -67,10 +67,10 @@ bool graft_view_spans_meet(const graft_view *a, const graft_view *b);
 bool graft_view_same_sizes(const graft_view *a, const graft_view *b);
 
 /* Whether they name the same bytes, element by element. */
-bool graft_view_same_elements(const graft_view *a, const graft_view *b);
+GRAFT_API bool graft_view_same_elements(const graft_view *a, const graft_view *b);
 
 /* Whether equal values are equal bytes in both. */
-bool graft_view_same_encoding(const graft_view *a, const graft_view *b);
+GRAFT_API bool graft_view_same_encoding(const graft_view *a, const graft_view *b);
 
 /* Gives the view row-major strides and takes it off its memory. With `keep_repeats`, a dimension of
  * stride 0 stays so. */
@@ -80,7 +80,8 @@ graft_status graft_view_pack(graft_view *view, bool keep_repeats, graft_arena *a
 graft_status graft_view_drop_repeats(graft_view *lead, graft_view *other, graft_arena *arena);
 
 /* Gives `view` the sizes of `shape`. Declines if they do not broadcast. */
-graft_status graft_view_broadcast(graft_view *view, const graft_view *shape, graft_arena *arena);
+GRAFT_API graft_status graft_view_broadcast(graft_view *view, const graft_view *shape,
+                                            graft_arena *arena);
 
 /* Rewrites non-empty views of equal sizes with as few dimensions as keep their elements paired,
  * ordered by the first view's strides, largest first. The rank is then below 64. */

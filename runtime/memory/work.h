@@ -20,7 +20,7 @@ typedef struct graft_operand_span {
 } graft_operand_span;
 
 /* For a device view with elements. */
-graft_operand_span graft_operand_span_of(const graft_view *view, graft_access access);
+GRAFT_API graft_operand_span graft_operand_span_of(const graft_view *view, graft_access access);
 
 typedef struct graft_work {
   /* The caller sets these. The operands are borrowed until the end. */
@@ -43,13 +43,14 @@ typedef struct graft_work {
 
 /* Blocks while another thread's work writes to the same bytes.
  * Threads: any, and the same one ends it. Failure: there is nothing to end. */
-graft_status graft_work_begin(graft_work *work);
+GRAFT_API graft_status graft_work_begin(graft_work *work);
 
 /* `written` has the results and the written operands, which may have moved to other buffers. Call
  * it also if the work has failed. */
-void graft_work_end(graft_work *work, const graft_operand_span *written, size_t written_count);
+GRAFT_API void graft_work_end(graft_work *work, const graft_operand_span *written,
+                              size_t written_count);
 
 /* False if work that writes to no operand may leave out both calls. */
-bool graft_work_is_queued(const graft_backend *backend);
+GRAFT_API bool graft_work_is_queued(const graft_backend *backend);
 
 #endif

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import layers
 import pytest
 from support import ROOT
 
@@ -38,6 +39,7 @@ def test_c(sanitizers, tmp_path):
     ):
         succeeded, output = call(*command)
         assert succeeded, output
+    assert not {*layers.upward_calls(build)} - layers.TOLERATED
     # These are left out or skipped on a machine without OpenCL, which CI must not be.
     if os.environ.get("CI") and not sanitizers:
         for name in ("ocl_ocl_test", "ocl_contract", "ocl_oclgrind"):

@@ -1,0 +1,70 @@
+"""Finds what breaks the order of libgraft's folders, which docs/architecture.md describes.
+
+A folder may use only those below it, so no cycle can cross a folder.
+"""
+
+import re
+import subprocess
+from pathlib import Path
+
+RUNTIME = ["base", "device", "memory", "copy", "dispatch", "collectives", "backend"]
+COMPILER = ["ir", "lang", "ops", "passes", "schedule", "kernel", "emit", "exec"]
+LAYERS = [f"runtime/{name}" for name in RUNTIME] + [f"compiler/{name}" for name in COMPILER]
+OBJECTS = "runtime/CMakeFiles/graft.dir"  # In a build folder.
+
+# What is still to be cut. Add nothing to this.
+TOLERATED = {
+    "compiler/ir/primitive.c includes compiler/lang/name_index.h",
+    "compiler/ir/primitive.c uses graft_name_index_add of compiler/lang/name_index.c",
+    "compiler/ir/primitive.c uses graft_name_index_find of compiler/lang/name_index.c",
+    "compiler/lang/formula.c uses graft_macro_find of compiler/ops/macros.c",
+    "compiler/ops/lower_attention.c includes compiler/programs.h",
+    "compiler/emit/export.h includes compiler/exec/alarm.h",
+    "compiler/emit/export.h includes compiler/exec/run.h",
+    "compiler/emit/render.h includes compiler/exec/run.h",
+    "compiler/emit/render_value.c includes compiler/exec/alarm.h",
+}
+
+
+def rank(path: str) -> int:
+    """From the bottom. The compiler's public headers stand with its top layer."""
+    if re.fullmatch(r"compiler/\w+\.h", path):
+        return len(LAYERS) - 1
+    folder = "/".join(path.split("/")[:2])
+    assert folder in LAYERS, f"{path} is in none of the layers"
+    return LAYERS.index(folder)
+
+
+def upward_calls(build: Path) -> list[str]:
+    """By the symbols of the objects that CMake has built there, which no declaration can hide."""
+    objects = build / OBJECTS
+    homes, uses = {}, []
+    for path in sorted(objects.rglob("*.c.o")):
+        name = str(path.relative_to(objects)).removesuffix(".o")
+        source = name.removeprefix("__/") if name.startswith("__/") else f"runtime/{name}"
+        for line in subprocess.check_output(["nm", "-gP", path], text=True).splitlines():
+            symbol, kind = line.split()[:2]
+            if kind in "Uwv":
+                uses.append((source, symbol))
+            else:
+                homes[symbol] = source
+    calls = [(source, symbol, homes[symbol]) for source, symbol in uses if symbol in homes]
+    assert calls, f"nm finds no call between the objects in {objects}"
+    return [
+        f"{user} uses {name} of {home}" for user, name, home in calls if rank(home) > rank(user)
+    ]
+
+
+def includes(path: Path) -> list[str]:
+    return re.findall(r'^#include "((?:runtime|compiler)/.*)"', path.read_text(), re.MULTILINE)
+
+
+def upward_includes(root: Path) -> list[str]:
+    """A struct or an inline function of a higher layer leaves no symbol."""
+    return [
+        f"{path.relative_to(root)} includes {header}"
+        for layer in LAYERS
+        for path in sorted((root / layer).rglob("*.[ch]"))
+        for header in includes(path)
+        if rank(header) > LAYERS.index(layer)
+    ]

@@ -1,0 +1,50 @@
+"""The tree keeps its shape. test_c.py checks the calls, in the objects that it builds."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import layers
+import torch_graft
+from support import ROOT
+
+
+def test_no_layer_includes_one_above_it():
+    assert not {*layers.upward_includes(ROOT)} - layers.TOLERATED
+
+
+def test_an_upward_call_and_include_are_named(tmp_path):
+    sources = {
+        "runtime/base/low.c": "void high(void); void low(void) { high(); }",
+        "compiler/ir/high.c": "void low(void); void high(void) { low(); }",
+        "runtime/device/low.h": '#include "runtime/base/a.h"\n#include "runtime/memory/b.h"\n',
+    }
+    for name, text in sources.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    for name, built in (
+        ("runtime/base/low.c", "base/low.c.o"),
+        ("compiler/ir/high.c", "__/compiler/ir/high.c.o"),
+    ):
+        target = tmp_path / layers.OBJECTS / built
+        target.parent.mkdir(parents=True)
+        subprocess.run(["cc", "-c", tmp_path / name, "-o", target], check=True)
+    assert layers.upward_calls(tmp_path) == ["runtime/base/low.c uses high of compiler/ir/high.c"]
+    assert layers.upward_includes(tmp_path) == ["runtime/device/low.h includes runtime/memory/b.h"]
+
+
+def test_the_bridge_and_the_extension_include_only_the_api():
+    sources = [*(ROOT / "bridge").rglob("*.*"), *(ROOT / "python").rglob("*.[ch]")]
+    assert {header for path in sources for header in layers.includes(path)} == {"runtime/api.h"}
+
+
+def test_the_library_exports_only_what_the_api_marks():
+    command = ["cc", "-E", "-DGRAFT_EXPORTS", "-I.", "-Iinclude", "runtime/api.h"]
+    declarations = subprocess.check_output(command, cwd=ROOT, text=True)
+    marked = re.findall(r'visibility\("default"\)[^;]*?\b(graft_\w+)[(;]', declarations)
+    library = Path(torch_graft.__file__).with_name("libgraft.so")
+    symbols = subprocess.check_output(["nm", "-DP", "--defined-only", library], text=True)
+    assert {*re.findall(r"^graft\w+", symbols, re.MULTILINE)} == {*marked} - {
+        "graft_plugin_entry",
+        "graft_addon_entry",
+    }
