@@ -88,7 +88,7 @@ graft_status graft_programs_configure(graft_backend *backend, const char *cache_
 }
 
 graft_dtype_set graft_programs_narrow_dtypes(const graft_device *device) {
-  if (!device->compiler || device->backend->programs->is_for_graphs) return 0;
+  if (!device->compiler || graft_routes_keep_programs_for_graphs(device->backend)) return 0;
   return graft_compiler_abilities(device->compiler).narrow_matmul_dtypes;
 }
 
