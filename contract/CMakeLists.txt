@@ -9,11 +9,11 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   set(CMAKE_C_STANDARD 11)
 endif()
 
-set(reused compiler/emit/target.c runtime/base/arena.c runtime/base/fault.c runtime/base/options.c
-  runtime/base/status.c runtime/device/loader.c runtime/dispatch/schema.c)
+set(reused compiler/emit/target.c runtime/base/arena.c runtime/base/dtype.c runtime/base/fault.c
+  runtime/base/options.c runtime/base/status.c runtime/device/loader.c runtime/dispatch/schema.c)
 list(TRANSFORM reused PREPEND ../)
 add_library(graft_contract_clauses OBJECT ${reused}
-  ballast.c child.c clauses.c device.c dtype.c escape.c events.c kernels.c lag.c memory.c mm.c
+  ballast.c child.c clauses.c device.c escape.c events.c kernels.c lag.c memory.c mm.c
   objects.c pattern.c products.c programs.c rig.c rows.c scratch.c services.c startup.c streams.c
   target.c threads.c trail.c transfers.c)
 target_include_directories(graft_contract_clauses PUBLIC ..)

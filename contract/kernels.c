@@ -1,9 +1,9 @@
 /* Clauses that call the rows of a few elementwise ops. Elements are small whole numbers, so every
  * dtype has one right answer, and C can judge it without PyTorch. */
 #include "clauses.h"
-#include "dtype.h"
 #include "pattern.h"
 #include "rows.h"
+#include "runtime/base/dtype.h"
 #include "scratch.h"
 #include "services.h"
 
@@ -105,7 +105,7 @@ typedef struct trial {
 static void upload(rig *r, const trial *t, const placement *place, graft_access access,
                    operand *o) {
   const device *d = t->stream.device;
-  const size_t element_bytes = dtypes[t->dtype].size_bytes;
+  const size_t element_bytes = graft_dtype_size_bytes(t->dtype);
   o->buffer = buffer_allocate(r, d, STORAGE_ELEMENTS * element_bytes);
   uint8_t *bytes = host_allocate(r, d, PAGEABLE, o->buffer.size_bytes);
   for (int64_t i = 0; i < STORAGE_ELEMENTS; i++) store(t->dtype, bytes, i, o->values[i]);
@@ -228,8 +228,8 @@ static bool try_call(rig *r, trial *t) {
     if (!bind(t, &t->row->schema.args[i], &args[i])) return false;
 
   const char *name = shape->kind == IN_PLACE ? t->op->in_place_name : t->op->name;
-  rig_doing(r, "row %zu on %s %s operands%s", t->row->index, shape->name, dtypes[t->dtype].name,
-            t->alpha == 1 ? "" : " with an alpha");
+  rig_doing(r, "row %zu on %s %s operands%s", t->row->index, shape->name,
+            graft_dtype_name(t->dtype), t->alpha == 1 ? "" : " with an alpha");
   upload_operands(r, t);
   if (has_result && !sizes_result) result = tensor_value(&t->output);
   static const graft_settings defaults = {.struct_size = sizeof defaults};

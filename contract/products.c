@@ -7,8 +7,8 @@
 
 #include "../devices/common/halves.h"
 #include "clauses.h"
-#include "dtype.h"
 #include "pattern.h"
+#include "runtime/base/dtype.h"
 #include "scratch.h"
 #include "target.h"
 
@@ -65,7 +65,7 @@ static double decode(const uint8_t *element, graft_dtype dtype) {
     float single;
     uint16_t half;
   } read = {0};
-  memcpy(&read, element, dtypes[dtype].size_bytes);
+  memcpy(&read, element, graft_dtype_size_bytes(dtype));
   if (dtype == GRAFT_DTYPE_FLOAT64) return read.wide;
   return dtype == GRAFT_DTYPE_FLOAT32 ? read.single : halves_widen(read.half, dtype);
 }
@@ -102,7 +102,7 @@ static void fill_factor(const problem *p, int which, const operand *o) {
 }
 
 static void upload(rig *r, stream s, graft_dtype dtype, graft_access access, operand *o) {
-  const size_t element_bytes = dtypes[dtype].size_bytes;
+  const size_t element_bytes = graft_dtype_size_bytes(dtype);
   const size_t offset_bytes = (size_t)o->offset * element_bytes;
   o->buffer = buffer_allocate(r, s.device, (size_t)o->element_count * element_bytes);
   uint8_t *bytes = rig_heap(r, o->buffer.size_bytes);
@@ -154,7 +154,7 @@ static void check_product(rig *r, stream s, const problem *p) {
             p->sizes.batch, p->sizes.rows, p->sizes.depth,
             p->is_transposed[LEFT] ? " transposed" : "", p->sizes.depth, p->sizes.columns,
             p->is_transposed[RIGHT] ? " transposed" : "", p->arrangement->name,
-            dtypes[p->dtype].name, dtypes[p->out_dtype].name, precisions[p->precision]);
+            graft_dtype_name(p->dtype), graft_dtype_name(p->out_dtype), precisions[p->precision]);
   const rig_holding *mark = r->holdings;
   operand o[OPERAND_COUNT];
   for (int i = 0; i < OPERAND_COUNT; i++) {
@@ -194,7 +194,7 @@ static void for_each_dtype(rig *r, graft_dtype_set wanted,
   wanted &= (target.matmul_dtypes & ~NARROW) | target.narrow_matmul_dtypes;
   wanted &= ~s.device->info.missing_dtypes;
   if (!wanted) rig_not_applicable(r, "the target has no products of such factors");
-  for (graft_dtype dtype = 0; dtype < DTYPE_END; dtype++) {
+  for (graft_dtype dtype = 0; dtype < GRAFT_DTYPE_END; dtype++) {
     if (!(wanted & GRAFT_DTYPE_BIT(dtype))) continue;
     problem p = {.dtype = dtype, .out_dtype = dtype, .arrangement = &dense, .element = any_integer};
     check(r, s, p);

@@ -1,8 +1,8 @@
 /* Clauses that move one span, and look at every byte around both of its ends. They set up and
  * inspect memory with whole transfers only, so that a wrong offset is blamed on the right slot. */
 #include "clauses.h"
-#include "dtype.h"
 #include "pattern.h"
+#include "runtime/base/dtype.h"
 
 enum { BUFFER_BYTES = SMALL_BYTES };
 
@@ -28,11 +28,11 @@ static bool check_all_spans(rig *r, stream s, stream peer, transfer_check *check
   const rig_holding *mark = r->holdings;
   bool was_accepted = false;
   /* The plainest dtypes first, for the plainest message. */
-  for (graft_dtype next = GRAFT_DTYPE_UINT8; next <= DTYPE_END; next++) {
-    const graft_dtype dtype = next == DTYPE_END ? GRAFT_DTYPE_BOOL : next;
+  for (graft_dtype next = GRAFT_DTYPE_UINT8; next <= GRAFT_DTYPE_END; next++) {
+    const graft_dtype dtype = next == GRAFT_DTYPE_END ? GRAFT_DTYPE_BOOL : next;
     if (missing & GRAFT_DTYPE_BIT(dtype)) continue;
     for (size_t i = 0; i < 2 * GRAFT_COUNT_OF(spans); i++) {
-      const size_t element_bytes = dtypes[dtype].size_bytes;
+      const size_t element_bytes = graft_dtype_size_bytes(dtype);
       const size_t size = spans[i / 2].count * element_bytes;
       const int offset = spans[i / 2].offset;
       const size_t start = offset < 0 ? BUFFER_BYTES - size : (size_t)offset * element_bytes;
@@ -89,8 +89,8 @@ static host_end prepare_host_end(rig *r, const transfer *t, const char *what) {
   const host_kind kind = t->is_variant ? PINNED : PAGEABLE;
   rig_doing(r, "%s %s memory, of %zu bytes of %s at offset %zu", what,
             kind == PINNED && r->tables.streams.pinned_allocate ? "pinned" : "pageable",
-            t->size_bytes, dtypes[t->dtype].name, t->offset_bytes);
-  host_end end = {.data_offset_bytes = GUARD_BYTES + dtypes[t->dtype].size_bytes};
+            t->size_bytes, graft_dtype_name(t->dtype), t->offset_bytes);
+  host_end end = {.data_offset_bytes = GUARD_BYTES + graft_dtype_size_bytes(t->dtype)};
   end.guarded_bytes = end.data_offset_bytes + t->size_bytes + GUARD_BYTES;
   end.guarded = pattern_make(r, t->stream.device, kind, end.guarded_bytes, 2);
   end.data = end.guarded + end.data_offset_bytes;
@@ -134,9 +134,10 @@ static bool check_read(rig *r, const transfer *t) {
 static bool check_copy(rig *r, const transfer *t) {
   const stream s = t->stream, peer = t->peer;
   const bool is_local = peer.device == s.device, is_within = is_local && t->is_variant;
-  const size_t source_offset = BUFFER_BYTES / 2 + dtypes[t->dtype].size_bytes; /* Clear of all. */
+  const size_t source_offset =
+      BUFFER_BYTES / 2 + graft_dtype_size_bytes(t->dtype); /* Clear of all. */
   rig_doing(r, "a copy of %zu bytes of %s from offset %zu on device %d to offset %zu %s",
-            t->size_bytes, dtypes[t->dtype].name, source_offset, peer.device->index,
+            t->size_bytes, graft_dtype_name(t->dtype), source_offset, peer.device->index,
             t->offset_bytes,
             is_within  ? "of the same allocation"
             : is_local ? "of another allocation"

@@ -6,33 +6,32 @@
 #include "runtime/base/heap.h"
 
 static const struct {
-  const char *name;
   graft_family family;
   double largest; /* Of a floating dtype's finite values. */
 } facts[] = {
-    [GRAFT_DTYPE_UNKNOWN] = {"unknown", GRAFT_FAMILY_NONE, 0},
-    [GRAFT_DTYPE_BOOL] = {"bool", GRAFT_FAMILY_BOOL, 0},
-    [GRAFT_DTYPE_UINT8] = {"uint8", GRAFT_FAMILY_UNSIGNED, 0},
-    [GRAFT_DTYPE_UINT16] = {"uint16", GRAFT_FAMILY_UNSIGNED, 0},
-    [GRAFT_DTYPE_UINT32] = {"uint32", GRAFT_FAMILY_UNSIGNED, 0},
-    [GRAFT_DTYPE_UINT64] = {"uint64", GRAFT_FAMILY_UNSIGNED, 0},
-    [GRAFT_DTYPE_INT8] = {"int8", GRAFT_FAMILY_SIGNED, 0},
-    [GRAFT_DTYPE_INT16] = {"int16", GRAFT_FAMILY_SIGNED, 0},
-    [GRAFT_DTYPE_INT32] = {"int32", GRAFT_FAMILY_SIGNED, 0},
-    [GRAFT_DTYPE_INT64] = {"int64", GRAFT_FAMILY_SIGNED, 0},
-    [GRAFT_DTYPE_FLOAT16] = {"float16", GRAFT_FAMILY_HALF, 65504},
-    [GRAFT_DTYPE_BFLOAT16] = {"bfloat16", GRAFT_FAMILY_HALF, 0x1.FEp127},
-    [GRAFT_DTYPE_FLOAT32] = {"float32", GRAFT_FAMILY_REAL, FLT_MAX},
-    [GRAFT_DTYPE_FLOAT64] = {"float64", GRAFT_FAMILY_REAL, DBL_MAX},
-    [GRAFT_DTYPE_COMPLEX32] = {"complex32", GRAFT_FAMILY_OPAQUE, 0},
-    [GRAFT_DTYPE_COMPLEX64] = {"complex64", GRAFT_FAMILY_OPAQUE, 0},
-    [GRAFT_DTYPE_COMPLEX128] = {"complex128", GRAFT_FAMILY_NONE, 0},
-    [GRAFT_DTYPE_FLOAT8_E4M3FN] = {"float8_e4m3fn", GRAFT_FAMILY_OPAQUE, 0},
-    [GRAFT_DTYPE_FLOAT8_E4M3FNUZ] = {"float8_e4m3fnuz", GRAFT_FAMILY_OPAQUE, 0},
-    [GRAFT_DTYPE_FLOAT8_E5M2] = {"float8_e5m2", GRAFT_FAMILY_OPAQUE, 0},
-    [GRAFT_DTYPE_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", GRAFT_FAMILY_OPAQUE, 0},
+    [GRAFT_DTYPE_UNKNOWN] = {GRAFT_FAMILY_NONE, 0},
+    [GRAFT_DTYPE_BOOL] = {GRAFT_FAMILY_BOOL, 0},
+    [GRAFT_DTYPE_UINT8] = {GRAFT_FAMILY_UNSIGNED, 0},
+    [GRAFT_DTYPE_UINT16] = {GRAFT_FAMILY_UNSIGNED, 0},
+    [GRAFT_DTYPE_UINT32] = {GRAFT_FAMILY_UNSIGNED, 0},
+    [GRAFT_DTYPE_UINT64] = {GRAFT_FAMILY_UNSIGNED, 0},
+    [GRAFT_DTYPE_INT8] = {GRAFT_FAMILY_SIGNED, 0},
+    [GRAFT_DTYPE_INT16] = {GRAFT_FAMILY_SIGNED, 0},
+    [GRAFT_DTYPE_INT32] = {GRAFT_FAMILY_SIGNED, 0},
+    [GRAFT_DTYPE_INT64] = {GRAFT_FAMILY_SIGNED, 0},
+    [GRAFT_DTYPE_FLOAT16] = {GRAFT_FAMILY_HALF, 65504},
+    [GRAFT_DTYPE_BFLOAT16] = {GRAFT_FAMILY_HALF, 0x1.FEp127},
+    [GRAFT_DTYPE_FLOAT32] = {GRAFT_FAMILY_REAL, FLT_MAX},
+    [GRAFT_DTYPE_FLOAT64] = {GRAFT_FAMILY_REAL, DBL_MAX},
+    [GRAFT_DTYPE_COMPLEX32] = {GRAFT_FAMILY_OPAQUE, 0},
+    [GRAFT_DTYPE_COMPLEX64] = {GRAFT_FAMILY_OPAQUE, 0},
+    [GRAFT_DTYPE_COMPLEX128] = {GRAFT_FAMILY_NONE, 0},
+    [GRAFT_DTYPE_FLOAT8_E4M3FN] = {GRAFT_FAMILY_OPAQUE, 0},
+    [GRAFT_DTYPE_FLOAT8_E4M3FNUZ] = {GRAFT_FAMILY_OPAQUE, 0},
+    [GRAFT_DTYPE_FLOAT8_E5M2] = {GRAFT_FAMILY_OPAQUE, 0},
+    [GRAFT_DTYPE_FLOAT8_E5M2FNUZ] = {GRAFT_FAMILY_OPAQUE, 0},
     /* It has no zero, which any other dtype has as bytes of zero. */
-    [GRAFT_DTYPE_FLOAT8_E8M0FNU] = {"float8_e8m0fnu", GRAFT_FAMILY_NONE, 0},
+    [GRAFT_DTYPE_FLOAT8_E8M0FNU] = {GRAFT_FAMILY_NONE, 0},
 };
 
 static size_t row_of(graft_dtype dtype) {
@@ -41,15 +40,7 @@ static size_t row_of(graft_dtype dtype) {
 
 graft_family graft_dtype_family(graft_dtype dtype) { return facts[row_of(dtype)].family; }
 
-const char *graft_dtype_name(graft_dtype dtype) { return facts[row_of(dtype)].name; }
-
 double graft_dtype_largest(graft_dtype dtype) { return facts[row_of(dtype)].largest; }
-
-graft_dtype graft_dtype_named(const char *name, size_t length) {
-  for (size_t i = 1; i < GRAFT_COUNT_OF(facts); i++)
-    if (!strncmp(facts[i].name, name, length) && !facts[i].name[length]) return (graft_dtype)i;
-  return GRAFT_DTYPE_UNKNOWN;
-}
 
 graft_dtype graft_dtype_promote(graft_dtype a, graft_dtype b) {
   if (a == b) return a;

@@ -16,10 +16,6 @@ typedef enum graft_family {
 } graft_family;
 
 graft_family graft_dtype_family(graft_dtype dtype);
-const char *graft_dtype_name(graft_dtype dtype);
-
-/* GRAFT_DTYPE_UNKNOWN if there is none of that name. */
-graft_dtype graft_dtype_named(const char *name, size_t length);
 
 static inline bool graft_dtype_is_integer(graft_dtype dtype) {
   graft_family family = graft_dtype_family(dtype);

@@ -4,23 +4,6 @@
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/segment.h"
 
-uint32_t graft_dtype_size_bytes(graft_dtype dtype) {
-  static const uint8_t sizes[] = {
-      [GRAFT_DTYPE_BOOL] = 1,           [GRAFT_DTYPE_UINT8] = 1,
-      [GRAFT_DTYPE_UINT16] = 2,         [GRAFT_DTYPE_UINT32] = 4,
-      [GRAFT_DTYPE_UINT64] = 8,         [GRAFT_DTYPE_INT8] = 1,
-      [GRAFT_DTYPE_INT16] = 2,          [GRAFT_DTYPE_INT32] = 4,
-      [GRAFT_DTYPE_INT64] = 8,          [GRAFT_DTYPE_FLOAT16] = 2,
-      [GRAFT_DTYPE_BFLOAT16] = 2,       [GRAFT_DTYPE_FLOAT32] = 4,
-      [GRAFT_DTYPE_FLOAT64] = 8,        [GRAFT_DTYPE_COMPLEX32] = 4,
-      [GRAFT_DTYPE_COMPLEX64] = 8,      [GRAFT_DTYPE_COMPLEX128] = 16,
-      [GRAFT_DTYPE_FLOAT8_E4M3FN] = 1,  [GRAFT_DTYPE_FLOAT8_E4M3FNUZ] = 1,
-      [GRAFT_DTYPE_FLOAT8_E5M2] = 1,    [GRAFT_DTYPE_FLOAT8_E5M2FNUZ] = 1,
-      [GRAFT_DTYPE_FLOAT8_E8M0FNU] = 1,
-  };
-  return (uint32_t)dtype < GRAFT_COUNT_OF(sizes) ? sizes[dtype] : 0;
-}
-
 graft_view graft_view_flat(uint64_t size_bytes, graft_dtype dtype, int64_t *out_size) {
   static const int64_t unit_stride = 1;
   uint32_t element_bytes = graft_dtype_size_bytes(dtype);

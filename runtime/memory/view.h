@@ -3,6 +3,7 @@
 #define GRAFT_VIEW_H
 
 #include "runtime/base/arena.h"
+#include "runtime/base/dtype.h"
 #include "runtime/base/types.h"
 
 struct graft_view {
@@ -23,9 +24,6 @@ struct graft_view {
 static inline const graft_view *graft_view_of(const graft_value *value) {
   return (const graft_view *)value->tensor;
 }
-
-/* 0 for GRAFT_DTYPE_UNKNOWN and numbers that name no dtype. */
-uint32_t graft_dtype_size_bytes(graft_dtype dtype);
 
 /* One dimension over `size_bytes`, with no memory yet: of `dtype` if that is known and fits, else
  * of bytes. The view points at `*out_size`. */

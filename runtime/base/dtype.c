@@ -1,6 +1,12 @@
-#include "dtype.h"
+#include "runtime/base/dtype.h"
 
-const dtype_facts dtypes[DTYPE_END] = {
+#include <string.h>
+
+static const struct {
+  const char *name;
+  uint32_t size_bytes;
+} dtypes[GRAFT_DTYPE_END] = {
+    [GRAFT_DTYPE_UNKNOWN] = {"unknown", 0},
     [GRAFT_DTYPE_BOOL] = {"bool", 1},
     [GRAFT_DTYPE_UINT8] = {"uint8", 1},
     [GRAFT_DTYPE_UINT16] = {"uint16", 2},
@@ -23,3 +29,19 @@ const dtype_facts dtypes[DTYPE_END] = {
     [GRAFT_DTYPE_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", 1},
     [GRAFT_DTYPE_FLOAT8_E8M0FNU] = {"float8_e8m0fnu", 1},
 };
+
+static bool is_listed(graft_dtype dtype) { return (uint32_t)dtype < GRAFT_DTYPE_END; }
+
+uint32_t graft_dtype_size_bytes(graft_dtype dtype) {
+  return is_listed(dtype) ? dtypes[dtype].size_bytes : 0;
+}
+
+const char *graft_dtype_name(graft_dtype dtype) {
+  return dtypes[is_listed(dtype) ? dtype : GRAFT_DTYPE_UNKNOWN].name;
+}
+
+graft_dtype graft_dtype_named(const char *name, size_t length) {
+  for (graft_dtype dtype = GRAFT_DTYPE_BOOL; dtype < GRAFT_DTYPE_END; dtype++)
+    if (!strncmp(dtypes[dtype].name, name, length) && !dtypes[dtype].name[length]) return dtype;
+  return GRAFT_DTYPE_UNKNOWN;
+}
