@@ -7,56 +7,26 @@
 #include "runtime/device/state.h"
 #include "runtime/dispatch/binding.h"
 #include "runtime/dispatch/kernel.h"
-#include "runtime/dispatch/signature.h"
 
-typedef struct graft_kept_executable {
-  graft_executable *executable; /* NULL if the call is declined. */
-  size_t length;
-  int64_t words[]; /* The key's, and after them the stage's findings. */
-} kept_executable;
-
-static void release_kept(kept_executable *kept) {
-  if (kept) graft_executable_release(kept->executable);
-  free(kept);
-}
-
-void graft_eager_forget(graft_programs *programs) {
-  for (size_t set = 0; set < GRAFT_EXECUTABLE_SETS; set++)
-    for (size_t way = 0; way < GRAFT_EXECUTABLE_WAYS; way++) release_kept(programs->kept[set][way]);
-}
-
-static bool look_up(graft_programs *programs, kept_executable **set, const graft_signature *key,
+/* An entry has the executable and the stage's findings, or nothing for a call that is declined. */
+static bool look_up(graft_signature_cache *cache, const graft_signature *key,
                     const graft_stage *stage, graft_executable **out_executable) {
-  bool is_found = false;
-  pthread_mutex_lock(&programs->mutex);
-  for (size_t way = 0; !is_found && way < GRAFT_EXECUTABLE_WAYS; way++) {
-    is_found = set[way] && set[way]->length == key->length &&
-               !memcmp(set[way]->words, key->words, key->length * sizeof *key->words);
-    if (!is_found || !set[way]->executable) continue;
-    *out_executable = graft_executable_retain(set[way]->executable);
-    if (stage->findings)
-      memcpy(stage->findings, set[way]->words + key->length, stage->findings_bytes);
-  }
-  pthread_mutex_unlock(&programs->mutex);
-  return is_found;
+  const graft_cached_value *found = graft_signature_cache_find(cache, key);
+  if (!found) return false;
+  if (found->object) *out_executable = graft_executable_retain(found->object);
+  if (found->size_bytes) memcpy(stage->findings, found->bytes, found->size_bytes);
+  graft_signature_cache_unlock(cache);
+  return true;
 }
 
-static void keep(graft_programs *programs, kept_executable **set, const graft_signature *key,
-                 const graft_stage *stage, graft_executable *executable) {
-  kept_executable *added = graft_heap_resize(
-      NULL, sizeof *added + key->length * sizeof *key->words + stage->findings_bytes);
-  if (!added) return;
-  added->executable = executable ? graft_executable_retain(executable) : NULL;
-  added->length = key->length;
-  memcpy(added->words, key->words, key->length * sizeof *key->words);
-  if (executable && stage->findings)
-    memcpy(added->words + key->length, stage->findings, stage->findings_bytes);
-  pthread_mutex_lock(&programs->mutex);
-  kept_executable *evicted = set[GRAFT_EXECUTABLE_WAYS - 1];
-  memmove(set + 1, set, (GRAFT_EXECUTABLE_WAYS - 1) * sizeof(kept_executable *));
-  set[0] = added;
-  pthread_mutex_unlock(&programs->mutex);
-  release_kept(evicted);
+static void keep(graft_signature_cache *cache, const graft_signature *key, const graft_stage *stage,
+                 graft_executable *executable) {
+  graft_cached_value value = {0};
+  if (executable)
+    value = (graft_cached_value){.object = graft_executable_retain(executable),
+                                 .bytes = stage->findings,
+                                 .size_bytes = stage->findings ? stage->findings_bytes : 0};
+  graft_status_free(graft_signature_cache_add(cache, key, value)); /* The call can run without. */
 }
 
 /* Counts the tensors, and lists them if there is a list. */
@@ -175,14 +145,11 @@ graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *st
   graft_signature_put(&key, call->settings->is_deterministic);
   put_call(&key, call, stage);
 
-  bool has_key = key.length <= GRAFT_LONGEST_SIGNATURE_WORDS;
-  kept_executable **set =
-      programs->kept[has_key ? graft_signature_hash(&key) % GRAFT_EXECUTABLE_SETS : 0];
   graft_executable *executable = NULL;
-  if (!has_key || !look_up(programs, set, &key, stage, &executable)) {
+  if (!look_up(programs->executables, &key, stage, &executable)) {
     graft_status status = make(device, call, stage, tensors, common_dtype, &executable);
     if (status && status != GRAFT_DECLINED) return status;
-    if (has_key) keep(programs, set, &key, stage, executable);
+    keep(programs->executables, &key, stage, executable);
   }
   const graft_run run = {invocation->stream, call->name,   tensors,
                          call->seed,         call->offset, call->settings};

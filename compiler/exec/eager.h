@@ -10,8 +10,7 @@
 #include "compiler/ops/lowering.h"
 #include "compiler/programs.h"
 #include "runtime/base/arena.h"
-
-enum { GRAFT_EXECUTABLE_SETS = 2048, GRAFT_EXECUTABLE_WAYS = 2 };
+#include "runtime/dispatch/signature_cache.h"
 
 struct graft_programs {
   graft_disk_cache disk_cache;
@@ -19,9 +18,7 @@ struct graft_programs {
   atomic_bool has_rows;
   atomic_uint_fast64_t compiled_count, loaded_count, launch_count;
 
-  pthread_mutex_t mutex; /* Guards the executables, by signature. */
-  struct graft_kept_executable *kept[GRAFT_EXECUTABLE_SETS][GRAFT_EXECUTABLE_WAYS];
-
+  graft_signature_cache *executables;
   graft_alarm_pages alarm_pages;
 
   graft_arena arena; /* Holds the folder's name and the rows. */
@@ -45,7 +42,5 @@ graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *st
 
 /* The function of each row that has only a formula. */
 graft_status graft_eager_run(graft_call *call);
-
-void graft_eager_forget(graft_programs *programs);
 
 #endif

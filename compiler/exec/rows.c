@@ -1,6 +1,7 @@
 /* Turns the lowerings into kernel rows, and holds a backend's settings for them. */
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/eager.h"
+#include "compiler/exec/executable.h"
 #include "compiler/exec/sizing.h"
 #include "compiler/ops/lowering.h"
 #include "runtime/device/state.h"
@@ -98,21 +99,21 @@ graft_program_stats graft_programs_get_stats(const graft_backend *backend) {
                                programs->launch_count};
 }
 
+static void release_executable(void *executable) { graft_executable_release(executable); }
+
 static graft_status start(graft_backend *backend) {
   graft_programs *programs = backend->programs = graft_heap_zeroed(sizeof *programs);
   if (!programs) return graft_status_no_memory();
-  pthread_mutex_init(&programs->mutex, NULL);
   pthread_mutex_init(&programs->alarm_pages.mutex, NULL);
   graft_arena_init(&programs->arena);
-  return NULL;
+  return graft_signature_cache_create(release_executable, &programs->executables);
 }
 
 static void stop(graft_backend *backend) {
   graft_programs *programs = backend->programs;
   if (!programs) return;
-  graft_eager_forget(programs);
+  graft_signature_cache_release(programs->executables);
   graft_arena_release(&programs->arena);
-  pthread_mutex_destroy(&programs->mutex);
   pthread_mutex_destroy(&programs->alarm_pages.mutex);
   free(programs);
 }

@@ -15,7 +15,7 @@
 #include "runtime/device/timeline.h"
 #include "runtime/dispatch/kernel_table.h"
 #include "runtime/dispatch/op.h"
-#include "runtime/dispatch/plan.h"
+#include "runtime/dispatch/signature_cache.h"
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/pinned.h"
 #include "runtime/memory/writers.h"
@@ -111,7 +111,7 @@ graft_status graft_backend_create(graft_plugin_entry_function entry, const char 
 
   graft_status status = graft_loader_negotiate(entry, graft_host_services(), &backend->tables);
   if (!status) status = graft_kernel_table_create(&backend->kernel_table);
-  if (!status) status = graft_plan_cache_create(&backend->plans);
+  if (!status) status = graft_signature_cache_create(NULL, &backend->plans);
   if (!status) status = graft_pinned_cache_create(&backend->pinned);
   if (!status) status = graft_timeline_create(&backend->timeline);
   if (!status) status = graft_writers_create(&backend->writers);
@@ -150,7 +150,7 @@ void graft_backend_release(graft_backend *backend) {
   graft_writers_release(backend->writers);
   graft_op_registry_release(backend->ops);
   graft_kernel_table_release(backend->kernel_table);
-  graft_plan_cache_release(backend->plans);
+  graft_signature_cache_release(backend->plans);
   graft_arena_release(&backend->arena);
   pthread_mutex_destroy(&backend->open_mutex);
   free(backend->devices);

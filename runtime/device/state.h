@@ -91,7 +91,7 @@ struct graft_backend {
   const struct graft_copy_op *copy_op;
   struct graft_kernel_table *kernel_table;
   struct graft_op_registry *ops;
-  struct graft_plan_cache *plans;
+  struct graft_signature_cache *plans;
   struct graft_routes *routes;
   struct graft_collectives *collectives;
   const struct graft_compiler_hooks *compiler_hooks;

@@ -3,20 +3,7 @@
 #include "runtime/device/state.h"
 #include "runtime/dispatch/layout.h"
 #include "runtime/dispatch/op_record.h"
-#include "runtime/dispatch/signature.h"
-
-enum { SLOT_COUNT = 4096, WAYS = 2 };
-
-/* The words of the key, then those of the plan. */
-typedef struct entry {
-  size_t key_length, length;
-  int64_t words[];
-} entry;
-
-struct graft_plan_cache {
-  pthread_mutex_t mutex;
-  entry *slots[SLOT_COUNT][WAYS];
-};
+#include "runtime/dispatch/signature_cache.h"
 
 static bool holds_opaque(const graft_value *values, size_t count) {
   for (size_t i = 0; i < count; i++)
@@ -59,40 +46,15 @@ static graft_status read_values(const int64_t **words, graft_arena *arena, graft
 }
 
 /* Copies the plan out, since another thread may evict it. Declines on a miss. */
-static graft_status look_up(graft_plan_cache *cache, entry **slot, const graft_signature *key,
+static graft_status look_up(graft_signature_cache *cache, const graft_signature *key,
                             graft_arena *arena, const int64_t **out_plan) {
-  graft_status status = GRAFT_DECLINED;
-  pthread_mutex_lock(&cache->mutex);
-  for (size_t way = 0; way < WAYS; way++) {
-    const entry *found = slot[way];
-    if (!found || found->key_length != key->length ||
-        memcmp(found->words, key->words, key->length * sizeof *key->words) != 0)
-      continue;
-    size_t length = found->length - found->key_length;
-    int64_t *plan = GRAFT_ARENA_NEW(arena, int64_t, length);
-    if (plan) memcpy(plan, found->words + found->key_length, length * sizeof *plan);
-    *out_plan = plan;
-    status = plan ? NULL : graft_status_no_memory();
-    break;
-  }
-  pthread_mutex_unlock(&cache->mutex);
-  return status;
-}
-
-static graft_status store(graft_plan_cache *cache, entry **slot, const graft_signature *words,
-                          size_t key_length) {
-  entry *added = graft_heap_resize(NULL, sizeof *added + words->length * sizeof *words->words);
-  if (!added) return graft_status_no_memory();
-  added->key_length = key_length;
-  added->length = words->length;
-  memcpy(added->words, words->words, words->length * sizeof *words->words);
-  pthread_mutex_lock(&cache->mutex);
-  entry *evicted = slot[WAYS - 1];
-  memmove(slot + 1, slot, (WAYS - 1) * sizeof(entry *));
-  slot[0] = added;
-  pthread_mutex_unlock(&cache->mutex);
-  free(evicted);
-  return NULL;
+  const graft_cached_value *found = graft_signature_cache_find(cache, key);
+  if (!found) return GRAFT_DECLINED;
+  int64_t *plan = GRAFT_ARENA_NEW(arena, int64_t, found->size_bytes / sizeof *plan);
+  if (plan) memcpy(plan, found->bytes, found->size_bytes);
+  graft_signature_cache_unlock(cache);
+  *out_plan = plan;
+  return plan ? NULL : graft_status_no_memory();
 }
 
 static graft_status apply_layout_rule(const graft_layout_rule *rule,
@@ -123,7 +85,7 @@ __attribute__((noinline)) static graft_status get_by_signature(graft_invocation 
                                                                graft_value *results) {
   const graft_op *op = invocation->op;
   const graft_schema *schema = &binding->row->schema;
-  graft_plan_cache *cache = op->backend->plans;
+  graft_signature_cache *cache = op->backend->plans;
   graft_signature words;
   words.length = 0;
   graft_signature_put(&words, (int64_t)(uintptr_t)binding);
@@ -133,23 +95,25 @@ __attribute__((noinline)) static graft_status get_by_signature(graft_invocation 
   for (size_t i = 0; i < binding->input_count; i++)
     graft_signature_put_value(&words, &invocation->args[i], !(op->traits & GRAFT_OP_ELEMENTWISE));
 
-  size_t key_length = words.length;
-  entry **slot = NULL;
-  if (key_length <= GRAFT_LONGEST_SIGNATURE_WORDS && !(op->traits & GRAFT_OP_DATA_DEPENDENT)) {
-    slot = cache->slots[graft_signature_hash(&words) % SLOT_COUNT];
+  const bool is_cacheable = !(op->traits & GRAFT_OP_DATA_DEPENDENT);
+  if (is_cacheable) {
     const int64_t *plan = NULL;
-    graft_status status = look_up(cache, slot, &words, invocation->arena, &plan);
+    graft_status status = look_up(cache, &words, invocation->arena, &plan);
     if (!status) return read_values(&plan, invocation->arena, results, schema->result_count);
     if (status != GRAFT_DECLINED) return status;
   }
 
   GRAFT_TRY(infer(invocation, binding, results));
+  const size_t key_length = words.length; /* The plan is written after the key. */
   for (size_t i = 0; i < schema->result_count; i++)
     graft_signature_put_value(&words, &results[i], false);
-  if (!slot || words.length > GRAFT_LONGEST_SIGNATURE_WORDS ||
+  if (!is_cacheable || words.length > GRAFT_LONGEST_SIGNATURE_WORDS ||
       holds_opaque(invocation->args, binding->input_count))
     return NULL;
-  return store(cache, slot, &words, key_length);
+  const graft_cached_value plan = {.bytes = words.words + key_length,
+                                   .size_bytes = (words.length - key_length) * sizeof *words.words};
+  words.length = key_length;
+  return graft_signature_cache_add(cache, &words, plan);
 }
 
 /* Nobody vouches for what other libraries' shape rules make of an elementwise op. */
@@ -203,19 +167,4 @@ graft_status graft_plan_restride(graft_invocation *invocation, const graft_bindi
   if (model && graft_view_same_sizes(model, result) && graft_view_is_dense(model))
     result->tensor.strides = model->tensor.strides;
   return NULL;
-}
-
-graft_status graft_plan_cache_create(graft_plan_cache **out_cache) {
-  *out_cache = graft_heap_zeroed(sizeof **out_cache);
-  if (!*out_cache) return graft_status_no_memory();
-  pthread_mutex_init(&(*out_cache)->mutex, NULL);
-  return NULL;
-}
-
-void graft_plan_cache_release(graft_plan_cache *cache) {
-  if (!cache) return;
-  for (size_t slot = 0; slot < SLOT_COUNT; slot++)
-    for (size_t way = 0; way < WAYS; way++) free(cache->slots[slot][way]);
-  pthread_mutex_destroy(&cache->mutex);
-  free(cache);
 }

@@ -6,8 +6,6 @@
 #include "runtime/dispatch/binding.h"
 #include "runtime/dispatch/kernel.h"
 
-typedef struct graft_plan_cache graft_plan_cache;
-
 /* Fills `results` as graft_frontend.infer does, with views in the invocation's arena. */
 graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *binding,
                             graft_value *results);
@@ -16,8 +14,5 @@ graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *b
  * where all is row-major. */
 graft_status graft_plan_restride(graft_invocation *invocation, const graft_binding *binding,
                                  size_t index, graft_view *result);
-
-graft_status graft_plan_cache_create(graft_plan_cache **out_cache);
-void graft_plan_cache_release(graft_plan_cache *cache);
 
 #endif
