@@ -13,9 +13,7 @@ extern struct nv_nvrtc { NV_NVRTC_FUNCTIONS(NV_DECLARE) } nvrtc;
 extern struct nv_cublaslt { NV_CUBLASLT_FUNCTIONS(NV_DECLARE) } cublasLt;
 
 extern bool nv_has_cublaslt;
-
-/* The file that NVRTC was loaded from. */
-extern const char *nv_nvrtc_path;
+extern const char *nv_nvrtc_path; /* The file that NVRTC was loaded from. */
 
 /* Reads the options, and fills the three tables. Only cuBLASLt may be missing. */
 graft_status nv_api_load(const graft_option *options, size_t option_count);

@@ -22,9 +22,7 @@ typedef struct nv_kernel {
 } nv_kernel;
 
 static graft_status describe(void *device, graft_target *target) {
-  graft_target known = ((nv_device *)device)->target;
-  known.struct_size = target->struct_size;
-  *target = known;
+  *target = ((nv_device *)device)->target;
   return NULL;
 }
 

@@ -1,4 +1,5 @@
 /* What source for a GPU must look like: its limits, and the dialect of CUDA C. */
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #include "common/identity.h"
@@ -40,13 +41,14 @@ static graft_status identify(nv_device *device) {
   if (!text) return NV_FAIL(FAILED, "out of host memory");
   fprintf(text, "%s for %d", device->takes_cubin ? "cubin" : "PTX", device->architecture);
   identity_write_file(text, nv_nvrtc_path);
+  Dl_info plugin; /* Its own file stands for the compiler's flags, and for the saved form. */
+  if (dladdr(&dialect, &plugin)) identity_write_file(text, plugin.dli_fname);
   return fclose(text) ? NV_FAIL(FAILED, "out of host memory") : NULL;
 }
 
 graft_status nv_target_prepare(nv_device *device) {
   int major = 0, minor = 0, multiprocessors = 0, most_blocks = 0;
-#define ASK(name, variable) \
-  cu.DeviceGetAttribute(&(variable), CU_DEVICE_ATTRIBUTE_##name, device->id)
+#define ASK(name, out) cu.DeviceGetAttribute(&(out), CU_DEVICE_ATTRIBUTE_##name, device->id)
   CUresult result = ASK(COMPUTE_CAPABILITY_MAJOR, major);
   if (!result) result = ASK(COMPUTE_CAPABILITY_MINOR, minor);
   if (!result) result = ASK(MULTIPROCESSOR_COUNT, multiprocessors);
@@ -57,6 +59,7 @@ graft_status nv_target_prepare(nv_device *device) {
   if (status) return status;
 
   device->target = (graft_target){
+      .struct_size = sizeof device->target,
       .dialect = &dialect,
       .identity = device->identity,
       .lanes = NV_LANES,
