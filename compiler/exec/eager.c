@@ -14,7 +14,7 @@ static bool look_up(graft_signature_cache *cache, const graft_signature *key,
   const graft_cached_value *found = graft_signature_cache_find(cache, key);
   if (!found) return false;
   if (found->object) *out_executable = graft_executable_retain(found->object);
-  if (found->size_bytes) memcpy(stage->findings, found->bytes, found->size_bytes);
+  if (found->object && stage->findings) memcpy(stage->findings, found->bytes, found->size_bytes);
   graft_signature_cache_unlock(cache);
   return true;
 }
