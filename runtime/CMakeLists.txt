@@ -1,8 +1,10 @@
+add_subdirectory(../compiler/ops formulas)
+
 file(GLOB sources CONFIGURE_DEPENDS */*.c ../compiler/*/*.c)
 list(FILTER sources EXCLUDE REGEX "/tests/[^/]*$")
 add_library(graft SHARED ${sources})
 target_include_directories(graft PUBLIC ..)
-target_link_libraries(graft PUBLIC graft_abi PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(graft PUBLIC graft_abi PRIVATE graft_formulas Threads::Threads m ${CMAKE_DL_LIBS})
 
 # The C tests call into every layer, so a build with them exports everything.
 if(NOT GRAFT_BUILD_TESTS)

@@ -102,8 +102,7 @@ static graft_status make(graft_device *device, const graft_call *call, const gra
   if (log) fprintf(log, "/* %s */\n", call->name);
   if (log && !program.failure) graft_program_print(&program, log);
   graft_status status = graft_program_status(&program);
-  if (!status)
-    status = graft_executable_create(device, &program, !lowering->is_unfused, log, out_executable);
+  if (!status) status = graft_executable_create(device, &program, true, log, out_executable);
   if (log && status == GRAFT_DECLINED)
     fprintf(log, "declined: %s\n",
             program.failure ? program.failure : "a kernel has too many arguments");

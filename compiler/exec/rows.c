@@ -7,14 +7,6 @@
 #include "runtime/device/state.h"
 #include "runtime/dispatch/kernel_table.h"
 
-/* Run any formula, so that fusion can be tested against its absence. The caller defines the ops. */
-static const graft_lowering evaluations[] = {
-    {"graft::_fused(Tensor(a!) y, Tensor[] x, str formula) -> ()", GRAFT_IN_RAW, GRAFT_ON_VALUES,
-     "_ = x; y := evaluate(formula);", .is_unfused = false},
-    {"graft::_unfused(Tensor(a!) y, Tensor[] x, str formula) -> ()", GRAFT_IN_RAW, GRAFT_ON_VALUES,
-     "_ = x; y := evaluate(formula);", .is_unfused = true},
-};
-
 static graft_kernel row_for(const graft_lowering *lowering, const char *schema) {
   graft_dtype_set dtypes = 0;
   for (graft_dtype dtype = 0; dtype < 64; dtype++)
@@ -26,43 +18,30 @@ static graft_kernel row_for(const graft_lowering *lowering, const char *schema) 
                         (void *)lowering};
 }
 
-/* With no `rows`, only counts how many there may be. */
-static graft_status add_lowering(graft_backend *backend, const graft_lowering *lowering,
-                                 graft_kernel *rows, size_t *count) {
-  if (strchr(lowering->ops, '(')) {
-    if (rows) rows[*count] = row_for(lowering, lowering->ops);
-    ++*count;
-    return NULL;
+/* NULL if the running PyTorch lacks the op. The frontend defines Graft's own ops after its rows. */
+static graft_status find_schema(graft_backend *backend, const char *op, const char **out_schema) {
+  static const char *const own[] = {GRAFT_ATTENTION_SCHEMA, GRAFT_ATTENTION_BACKWARD_SCHEMA};
+  const size_t length = strlen(op);
+  for (size_t i = 0; i < GRAFT_COUNT_OF(own); i++) {
+    *out_schema = own[i];
+    if (!strncmp(own[i], op, length) && own[i][length] == '(') return NULL;
   }
-  for (const char *at = lowering->ops; *at;) {
-    char name[96];
-    const char *schema = NULL;
-    int length = (int)strcspn(at, " ");
-    snprintf(name, sizeof name, "aten::%.*s", length, at);
-    at += length + (at[length] == ' ');
-    if (rows) GRAFT_TRY(backend->frontend->find_schema(name, &backend->programs->arena, &schema));
-    if (schema) rows[*count] = row_for(lowering, schema);
-    *count += schema || !rows;
-  }
-  return NULL;
-}
-
-static graft_status add_lowerings(graft_backend *backend, graft_kernel *rows, size_t *out_count) {
-  *out_count = 0;
-  for (size_t i = 0; i < GRAFT_COUNT_OF(evaluations); i++)
-    GRAFT_TRY(add_lowering(backend, &evaluations[i], rows, out_count));
-  for (size_t i = 0; graft_lowering_tables[i]; i++)
-    for (const graft_lowering *lowering = graft_lowering_tables[i]; lowering->ops; lowering++)
-      GRAFT_TRY(add_lowering(backend, lowering, rows, out_count));
-  return NULL;
+  *out_schema = NULL;
+  return backend->frontend->find_schema(op, &backend->programs->arena, out_schema);
 }
 
 static graft_status add_rows(graft_backend *backend) {
-  size_t count;
-  GRAFT_TRY(add_lowerings(backend, NULL, &count));
-  graft_kernel *rows = GRAFT_ARENA_NEW(&backend->programs->arena, graft_kernel, count);
+  const graft_formulas *formulas = &graft_op_formulas;
+  graft_kernel *rows =
+      GRAFT_ARENA_NEW(&backend->programs->arena, graft_kernel, formulas->lowering_count);
   if (!rows) return graft_status_no_memory();
-  GRAFT_TRY(add_lowerings(backend, rows, &count));
+  size_t count = 0;
+  for (uint32_t i = 0; i < formulas->lowering_count; i++) {
+    const graft_lowering *lowering = &formulas->lowerings[i];
+    const char *schema = NULL;
+    if (!lowering->is_for_graphs) GRAFT_TRY(find_schema(backend, lowering->op, &schema));
+    if (schema) rows[count++] = row_for(lowering, schema);
+  }
   const graft_kernel_ops kernels = {sizeof kernels, rows, count, sizeof *rows, GRAFT_ABI_MINOR};
   return graft_kernel_table_add(
       backend, &kernels,

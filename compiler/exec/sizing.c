@@ -69,7 +69,7 @@ graft_status graft_sizing_run(graft_call *call) {
   graft_counts counts = {0};
   if (lowering->counts) GRAFT_TRY(count(call, lowering->shapes, &counts));
   if (lowering->shapes) GRAFT_TRY(make_results(call, &counts));
-  if (!lowering->formula) return NULL;
+  if (!lowering->results) return NULL;
   return graft_eager_run_stage(call, &(graft_stage){GRAFT_STAGE_FORMULA, call->results,
                                                     call->result_count, .counts = &counts});
 }

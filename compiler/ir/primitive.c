@@ -1,10 +1,5 @@
 #include "compiler/ir/primitive.h"
 
-#include <pthread.h>
-#include <string.h>
-
-#include "compiler/lang/name_index.h"
-
 static const struct {
   const char *name;
   int32_t arity;
@@ -25,23 +20,6 @@ static const struct {
     NAMED(random),      GRAFT_ARITHMETIC(ROW) GRAFT_COMPARISONS(ROW) GRAFT_MATHS(UNARY, BINARY)};
 
 const char *graft_primitive_name(graft_primitive primitive) { return table[primitive].name; }
-
-static graft_name_index by_name;
-
-static void index_names(void) {
-  static graft_primitive rows[GRAFT_PRIMITIVE_COUNT];
-  for (graft_primitive each = GRAFT_PRIMITIVE_add; each < GRAFT_PRIMITIVE_COUNT; each++) {
-    rows[each] = each;
-    graft_name_index_add(&by_name, table[each].name, strlen(table[each].name), &rows[each]);
-  }
-}
-
-graft_primitive graft_primitive_named(const char *name, size_t length) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, index_names);
-  const graft_primitive *found = graft_name_index_find(&by_name, name, length);
-  return found ? *found : GRAFT_PRIMITIVE_COUNT;
-}
 
 int32_t graft_primitive_arity(graft_primitive primitive) { return table[primitive].arity; }
 

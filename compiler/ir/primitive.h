@@ -103,9 +103,6 @@ static inline bool graft_primitive_compares(graft_primitive primitive) {
 
 const char *graft_primitive_name(graft_primitive primitive);
 
-/* GRAFT_PRIMITIVE_COUNT if no primitive of the three tables above has that name. */
-graft_primitive graft_primitive_named(const char *name, size_t length);
-
 /* These two are for arithmetic primitives. */
 int32_t graft_primitive_arity(graft_primitive primitive);
 const char *graft_primitive_pattern(graft_primitive primitive, graft_dtype operands);

@@ -1,10 +1,5 @@
 #include "compiler/lang/builtin.h"
 
-#include <pthread.h>
-
-#include "compiler/lang/name_index.h"
-#include "runtime/base/heap.h"
-
 static int64_t integer_of(graft_formula *formula, graft_term term) {
   if (term.kind == GRAFT_TERM_NUMBER && term.number.kind != GRAFT_KIND_FLOAT)
     return term.number.kind == GRAFT_KIND_BOOL ? term.number.boolean : term.number.integer;
@@ -40,10 +35,10 @@ static graft_dtype dtype_of(graft_formula *formula, graft_term term) {
   return term.kind == GRAFT_TERM_DTYPE ? term.dtype : graft_term_common_dtype(formula, term, term);
 }
 
-static graft_primitive combiner_of(graft_term term) {
-  if (term.kind != GRAFT_TERM_TEXT) return GRAFT_PRIMITIVE_COUNT;
-  return strcmp(term.text, "set") ? graft_primitive_named(term.text, strlen(term.text))
-                                  : GRAFT_PRIMITIVE_select;
+static graft_primitive combiner_of(graft_formula *formula, graft_term term) {
+  if (term.kind == GRAFT_TERM_COMBINER) return term.combiner;
+  graft_term_fail(formula, "a combiner was expected");
+  return GRAFT_PRIMITIVE_COUNT;
 }
 
 /* `rank` is the first argument's. */
@@ -59,7 +54,7 @@ static void convert(graft_formula *formula, char letter, graft_term term, int32_
     case 'i': out->integer = integer_of(formula, term); break;
     case 'd': out->dim = dim_of(formula, term, rank); break;
     case 'm': out->mask = mask_of(formula, term, rank); break;
-    case 'c': out->combiner = combiner_of(term); break;
+    case 'c': out->combiner = combiner_of(formula, term); break;
     case 'y': out->dtype = dtype_of(formula, term); break;
     case 'l':
       out->list.rank = term.count;
@@ -74,32 +69,20 @@ static void convert(graft_formula *formula, char letter, graft_term term, int32_
   }
 }
 
-static graft_name_index builtins;
+static const struct {
+  const char *letters;
+  graft_term (*run)(graft_formula *formula, const graft_argument *in);
+} builtins[] = {
+#define ROW(name, letters) {letters, graft_builtin_run_##name},
+    GRAFT_BUILTINS(ROW)};
 
-static void index_builtins(void) {
-  static const graft_builtin *const tables[] = {graft_shape_builtins, graft_tensor_builtins,
-                                                graft_index_builtins, graft_number_builtins};
-  for (size_t i = 0; i < GRAFT_COUNT_OF(tables); i++)
-    for (const graft_builtin *row = tables[i]; row->name; row++)
-      graft_name_index_add(&builtins, row->name, strlen(row->name), row);
-}
-
-static const graft_builtin *find(const char *name, size_t length) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, index_builtins);
-  return graft_name_index_find(&builtins, name, length);
-}
-
-bool graft_builtin_call(graft_formula *formula, const char *name, size_t length,
-                        const graft_term *args, int32_t count, graft_term *out_result) {
-  const graft_builtin *builtin = find(name, length);
-  if (!builtin) return false;
-  if ((size_t)count != strlen(builtin->letters))
-    graft_term_fail(formula, "a builtin got too many or too few arguments");
-  graft_argument in[GRAFT_MAX_FORMULA_ARGS] = {0};
-  for (int32_t i = 0; i < count && !formula->program->failure; i++)
-    convert(formula, builtin->letters[i], args[i],
-            i && builtin->letters[0] == 't' ? in[0].tensor->shape.rank : 0, &in[i]);
-  *out_result = formula->program->failure ? (graft_term){0} : builtin->run(formula, in);
-  return true;
+graft_term graft_builtin_call(graft_formula *formula, graft_builtin builtin,
+                              const graft_term *args) {
+  const char *letters = builtins[builtin].letters;
+  graft_argument in[GRAFT_MAX_BUILTIN_ARGUMENTS] = {0};
+  for (int32_t i = 0; letters[i] && !formula->program->failure; i++) {
+    const int32_t rank = i && letters[0] == 't' ? in[0].tensor->shape.rank : 0;
+    convert(formula, letters[i], args[i], rank, &in[i]);
+  }
+  return formula->program->failure ? (graft_term){0} : builtins[builtin].run(formula, in);
 }

@@ -1,6 +1,6 @@
 /* The functions of formulas that are written in C. */
-#ifndef GRAFT_PROGRAM_BUILTIN_H
-#define GRAFT_PROGRAM_BUILTIN_H
+#ifndef GRAFT_LANG_BUILTIN_H
+#define GRAFT_LANG_BUILTIN_H
 
 #include "compiler/lang/formula.h"
 
@@ -11,7 +11,7 @@
  *   m  mask       Dimensions of the first argument: one, a list, or all for none or an empty list.
  *   l  list       Of integers, in `sizes`.
  *   x  indices    A list with an integer tensor for each dimension of the first argument.
- *   c  combiner   A primitive by its name, or 'set'.
+ *   c  combiner   ADD, MUL, MAX, MIN or SET.
  *   y  dtype      A dtype, or a tensor's.
  *   a  term       Anything. */
 typedef union graft_argument {
@@ -26,18 +26,42 @@ typedef union graft_argument {
   graft_term term;
 } graft_argument;
 
-typedef struct graft_builtin {
-  const char *name, *letters;
-  graft_term (*run)(graft_formula *formula, const graft_argument *in);
+/* X(name, a letter for each argument) */
+/* clang-format off */
+#define GRAFT_BUILTINS(X)                                                                          \
+  /* builtins_shape.c */                                                                           \
+  X(given, "a") X(is_number, "a") X(is_scalar, "a") X(len, "a") X(dtype_of, "y")                   \
+  X(is_floating, "y") X(holds, "ya") X(shape, "t") X(count, "tm") X(axis, "td") X(range, "ii")     \
+  X(part, "aii") X(stored, "t") X(reshape, "tl") X(along, "tmt") X(expand, "tl")                   \
+  X(transpose, "tdd") X(narrow, "tdii") X(flip, "tm")                                              \
+  /* builtins_tensor.c */                                                                          \
+  X(cast, "ay") X(widen, "t") X(where, "aaa") X(check, "tta") X(iota, "td") X(positions, "tm")     \
+  X(random, "t") X(reduce, "tmc") X(scan, "tdc") X(argsort, "tdi") X(matmul, "tt")                 \
+  X(concatenate, "tda") X(multiplies, "y") X(narrow_factor, "ty")                                  \
+  /* builtins_index.c */                                                                           \
+  X(gather, "tx") X(scatter, "txac") X(inside, "tx") X(position_of, "txi") X(replacing, "tdt")     \
+  X(fits_within, "tdt") X(corner, "tt") X(indexing, "ta") X(windows, "ttillll")                    \
+  /* builtins_numbers.c */                                                                         \
+  X(digits, "y") X(largest, "y") X(widest, "y") X(from_to, "ii") X(halvings, "i")
+/* clang-format on */
+
+enum { GRAFT_MAX_BUILTIN_ARGUMENTS = 8 };
+
+typedef enum graft_builtin {
+#define GRAFT_ROW(name, letters) GRAFT_BUILTIN_##name,
+  GRAFT_BUILTINS(GRAFT_ROW)
+#undef GRAFT_ROW
 } graft_builtin;
 
-/* Each ends with a row that has no name. */
-extern const graft_builtin graft_shape_builtins[], graft_tensor_builtins[], graft_index_builtins[],
-    graft_number_builtins[];
-
 #define GRAFT_BUILTIN(name) \
-  static graft_term name##_builtin(graft_formula *formula, const graft_argument *in)
-#define GRAFT_BUILTIN_ROW(name, letters) \
-  { #name, letters, name##_builtin }
+  graft_term graft_builtin_run_##name(graft_formula *formula, const graft_argument *in)
+
+#define GRAFT_ROW(name, letters) GRAFT_BUILTIN(name);
+GRAFT_BUILTINS(GRAFT_ROW)
+#undef GRAFT_ROW
+
+/* `args` has a term for each of the builtin's letters. */
+graft_term graft_builtin_call(graft_formula *formula, graft_builtin builtin,
+                              const graft_term *args);
 
 #endif

@@ -199,11 +199,3 @@ GRAFT_BUILTIN(windows) {
   }
   return as_coordinates(formula, indices, rank, &shape);
 }
-
-const graft_builtin graft_index_builtins[] = {
-    GRAFT_BUILTIN_ROW(gather, "tx"),       GRAFT_BUILTIN_ROW(scatter, "txac"),
-    GRAFT_BUILTIN_ROW(inside, "tx"),       GRAFT_BUILTIN_ROW(position_of, "txi"),
-    GRAFT_BUILTIN_ROW(replacing, "tdt"),   GRAFT_BUILTIN_ROW(fits_within, "tdt"),
-    GRAFT_BUILTIN_ROW(corner, "tt"),       GRAFT_BUILTIN_ROW(indexing, "ta"),
-    GRAFT_BUILTIN_ROW(windows, "ttillll"), {0},
-};

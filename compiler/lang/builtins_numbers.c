@@ -63,9 +63,3 @@ GRAFT_BUILTIN(halvings) {
     items[i] = graft_term_of_integer(INT64_C(1) << (count - 1 - i));
   return list;
 }
-
-const graft_builtin graft_number_builtins[] = {
-    GRAFT_BUILTIN_ROW(digits, "y"),   GRAFT_BUILTIN_ROW(largest, "y"),
-    GRAFT_BUILTIN_ROW(widest, "y"),   GRAFT_BUILTIN_ROW(from_to, "ii"),
-    GRAFT_BUILTIN_ROW(halvings, "i"), {0},
-};

@@ -7,12 +7,6 @@ static graft_term list_of(graft_formula *formula, const int64_t *numbers, int32_
   return list;
 }
 
-GRAFT_BUILTIN(require) {
-  return graft_term_is_true(formula, in[0].term)
-             ? in[0].term
-             : graft_term_fail(formula, "the lowering does not cover these arguments");
-}
-
 GRAFT_BUILTIN(given) { return graft_term_of_bool(in[0].term.kind != GRAFT_TERM_NONE); }
 GRAFT_BUILTIN(is_number) { return graft_term_of_bool(in[0].term.kind == GRAFT_TERM_NUMBER); }
 GRAFT_BUILTIN(is_scalar) {
@@ -57,35 +51,6 @@ GRAFT_BUILTIN(part) {
   list.items += first;
   list.count = (int32_t)(end - first);
   return list;
-}
-
-/* Evaluates the text with `it` and `so_far` bound. */
-static graft_term evaluate_on(graft_formula *formula, graft_term text, graft_term item,
-                              graft_term so_far) {
-  if (text.kind != GRAFT_TERM_TEXT) return graft_term_fail(formula, "a text was expected");
-  graft_name *outer = formula->newest;
-  graft_formula_bind(formula, "it", item);
-  graft_formula_bind(formula, "so_far", so_far);
-  graft_term values = graft_formula_evaluate(formula, text.text);
-  formula->newest = outer;
-  return values.count == 1 ? values.items[0] : values;
-}
-
-/* (list, 'formula'): the formula's values, with each item in turn as `it`. */
-GRAFT_BUILTIN(each) {
-  const graft_term list = in[0].term;
-  graft_term *items, mapped = graft_term_list(formula, list.count, &items);
-  for (int32_t i = 0; items && i < list.count; i++)
-    items[i] = evaluate_on(formula, in[1].term, list.items[i], (graft_term){0});
-  return mapped;
-}
-
-/* (list, start, 'formula'): the last of those values, where `so_far` is the one before. */
-GRAFT_BUILTIN(fold) {
-  graft_term so_far = in[1].term;
-  for (int32_t i = 0; i < in[0].term.count; i++)
-    so_far = evaluate_on(formula, in[2].term, in[0].term.items[i], so_far);
-  return so_far;
 }
 
 /* Computed by an earlier kernel than those that use it, and so only once. */
@@ -138,29 +103,3 @@ GRAFT_BUILTIN(flip) {
           graft_build_slice(formula->program, value, d, shape->sizes[d] - 1, shape->sizes[d], -1);
   return graft_term_of_tensor(value);
 }
-
-const graft_builtin graft_shape_builtins[] = {
-    GRAFT_BUILTIN_ROW(require, "a"),
-    GRAFT_BUILTIN_ROW(given, "a"),
-    GRAFT_BUILTIN_ROW(is_number, "a"),
-    GRAFT_BUILTIN_ROW(is_scalar, "a"),
-    GRAFT_BUILTIN_ROW(len, "a"),
-    GRAFT_BUILTIN_ROW(dtype_of, "y"),
-    GRAFT_BUILTIN_ROW(is_floating, "y"),
-    GRAFT_BUILTIN_ROW(holds, "ya"),
-    GRAFT_BUILTIN_ROW(shape, "t"),
-    GRAFT_BUILTIN_ROW(count, "tm"),
-    GRAFT_BUILTIN_ROW(axis, "td"),
-    GRAFT_BUILTIN_ROW(range, "ii"),
-    GRAFT_BUILTIN_ROW(part, "aii"),
-    GRAFT_BUILTIN_ROW(each, "aa"),
-    GRAFT_BUILTIN_ROW(fold, "aaa"),
-    GRAFT_BUILTIN_ROW(stored, "t"),
-    GRAFT_BUILTIN_ROW(reshape, "tl"),
-    GRAFT_BUILTIN_ROW(along, "tmt"),
-    GRAFT_BUILTIN_ROW(expand, "tl"),
-    GRAFT_BUILTIN_ROW(transpose, "tdd"),
-    GRAFT_BUILTIN_ROW(narrow, "tdii"),
-    GRAFT_BUILTIN_ROW(flip, "tm"),
-    {0},
-};

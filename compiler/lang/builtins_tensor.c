@@ -47,8 +47,6 @@ GRAFT_BUILTIN(reduce) {
 }
 
 GRAFT_BUILTIN(scan) {
-  if (in[2].combiner == GRAFT_PRIMITIVE_COUNT)
-    return graft_term_fail(formula, "there is no such combiner");
   return graft_term_of_tensor(
       graft_build_scan(formula->program, in[2].combiner, in[0].tensor, in[1].dim));
 }
@@ -87,20 +85,3 @@ GRAFT_BUILTIN(concatenate) {
   if (!graft_shape_count(&in[0].tensor->shape)) return graft_term_of_tensor(in[0].tensor);
   return graft_term_of_tensor(graft_build_concatenate(formula->program, parts, count, in[1].dim));
 }
-
-GRAFT_BUILTIN(evaluate) {
-  if (in[0].term.kind != GRAFT_TERM_TEXT) return graft_term_fail(formula, "a text was expected");
-  graft_term results = graft_formula_evaluate(formula, in[0].term.text);
-  return results.count == 1 ? results.items[0] : results;
-}
-
-const graft_builtin graft_tensor_builtins[] = {
-    GRAFT_BUILTIN_ROW(cast, "ay"),          GRAFT_BUILTIN_ROW(widen, "t"),
-    GRAFT_BUILTIN_ROW(where, "aaa"),        GRAFT_BUILTIN_ROW(check, "tta"),
-    GRAFT_BUILTIN_ROW(iota, "td"),          GRAFT_BUILTIN_ROW(positions, "tm"),
-    GRAFT_BUILTIN_ROW(random, "t"),         GRAFT_BUILTIN_ROW(reduce, "tmc"),
-    GRAFT_BUILTIN_ROW(scan, "tdc"),         GRAFT_BUILTIN_ROW(argsort, "tdi"),
-    GRAFT_BUILTIN_ROW(matmul, "tt"),        GRAFT_BUILTIN_ROW(concatenate, "tda"),
-    GRAFT_BUILTIN_ROW(evaluate, "a"),       GRAFT_BUILTIN_ROW(multiplies, "y"),
-    GRAFT_BUILTIN_ROW(narrow_factor, "ty"), {0},
-};

@@ -1,180 +1,78 @@
-/* Evaluates a formula as it reads it. */
 #include "compiler/lang/formula.h"
 
-#include <ctype.h>
-#include <math.h>
-#include <stdlib.h>
+#include "compiler/lang/builtin.h"
 
-#include "runtime/base/heap.h"
-
-typedef struct reader {
-  graft_formula *formula;
-  const char *at;
-  bool is_skipping; /* Reads, and evaluates nothing. */
-} reader;
-
-typedef struct word {
-  const char *text;
-  size_t length;
-} word;
+enum { MOST_DEPTH = 500 }; /* Of nested nodes, so that endless recursion declines. */
 
 static const graft_term none;
 
-static graft_term read_expression(reader *in);
-static bool read_statement(reader *in);
+static graft_term evaluate(graft_formula *formula, const graft_syntax *node, graft_term *locals);
 
-static bool is_live(const reader *in) { return !in->is_skipping && !in->formula->program->failure; }
-
-static void skip_spaces(reader *in) {
-  while (*in->at == ' ') in->at++;
+static const graft_syntax *node_at(const graft_formula *formula, uint32_t index) {
+  return &formula->formulas->nodes[index];
 }
 
-static bool accept(reader *in, const char *token) {
-  skip_spaces(in);
-  const char *at = in->at;
-  while (*token && *at == *token) at++, token++;
-  if (*token || in->formula->program->failure) return false;
-  in->at = at;
-  return true;
+static const graft_syntax *first_child(const graft_formula *formula, const graft_syntax *node) {
+  return node_at(formula, node->first_child);
 }
 
-static void expect(reader *in, const char *token) {
-  if (!accept(in, token)) graft_term_fail(in->formula, "a formula is malformed");
+static const graft_syntax *next_sibling(const graft_formula *formula, const graft_syntax *node) {
+  return node_at(formula, node->next_sibling);
 }
 
-/* Not by isalnum, which obeys the locale. */
-static bool is_in_word(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
-}
-
-static word read_word(reader *in) {
-  skip_spaces(in);
-  const char *start = in->at;
-  while (is_in_word(*in->at)) in->at++;
-  return (word){start, (size_t)(in->at - start)};
-}
-
-static bool is_word(word given, const char *text) {
-  return !strncmp(given.text, text, given.length) && !text[given.length];
-}
-
-static graft_name *add_name(graft_formula *formula, word name, graft_term value) {
-  graft_name *added = graft_program_take(formula->program, 1, sizeof *added);
-  if (!added) return NULL;
-  *added = (graft_name){
-      .earlier = formula->newest, .text = name.text, .length = name.length, .value = value};
-  return formula->newest = added;
-}
-
-graft_name *graft_formula_bind(graft_formula *formula, const char *name, graft_term value) {
-  return add_name(formula, (word){name, strlen(name)}, value);
-}
-
-static graft_name *find(const graft_formula *formula, word wanted) {
-  graft_name *name = formula->newest;
-  while (name &&
-         (name->length != wanted.length || memcmp(name->text, wanted.text, wanted.length) != 0))
-    name = name->earlier;
-  if (name) name->is_mentioned = true;
-  return name;
-}
-
-/* Not by strtod, which obeys the locale. Exact digits and one exact power round correctly. */
-static graft_term read_number(reader *in) {
-  int64_t digits = 0;
-  long exponent = 0;
-  bool is_real = false;
-  for (; isdigit((unsigned char)*in->at) || *in->at == '.'; in->at++) {
-    if (*in->at == '.') {
-      is_real = true;
-    } else if (digits > (INT64_MAX - 9) / 10) {
-      return graft_term_fail(in->formula, "a number has too many digits");
-    } else {
-      digits = digits * 10 + (*in->at - '0');
-      exponent -= is_real;
-    }
-  }
-  if (*in->at == 'e') {
-    char *end;
-    exponent += (int16_t)strtol(in->at + 1, &end, 10);
-    in->at = end;
-    is_real = true;
-  }
-  double power = pow(10, (double)labs(exponent));
-  if (is_real)
-    return graft_term_of_literal(exponent < 0 ? (double)digits / power : (double)digits * power);
-  graft_term number = graft_term_of_integer(digits);
-  number.is_literal = true;
-  return number;
-}
-
-static graft_term read_text(reader *in) {
-  size_t length = strcspn(in->at, "'");
-  char *text = graft_program_take(in->formula->program, length + 1, 1);
-  if (text) memcpy(text, in->at, length);
-  in->at += length;
-  expect(in, "'");
-  return text ? (graft_term){GRAFT_TERM_TEXT, .text = text} : none;
-}
-
-/* Up to `closer`, or to the end if that is empty. */
-static graft_term read_list(reader *in, const char *closer) {
-  graft_term read[GRAFT_MAX_FORMULA_ARGS], *items;
+static int32_t count_from(const graft_formula *formula, uint32_t first) {
   int32_t count = 0;
-  skip_spaces(in);
-  if (*in->at != *closer) do
-      read[count++] = read_expression(in);
-    while (count < GRAFT_MAX_FORMULA_ARGS && accept(in, ","));
-  expect(in, closer);
-  graft_term list = graft_term_list(in->formula, count, &items);
-  if (items) memcpy(items, read, (size_t)count * sizeof *items);
+  for (uint32_t at = first; at; at = node_at(formula, at)->next_sibling) count++;
+  return count;
+}
+
+/* Evaluates a node and its later siblings, and gives the last value. */
+static graft_term run_from(graft_formula *formula, uint32_t first, graft_term *locals) {
+  graft_term value = none;
+  for (uint32_t at = first; at; at = node_at(formula, at)->next_sibling)
+    value = evaluate(formula, node_at(formula, at), locals);
+  return value;
+}
+
+static void evaluate_children(graft_formula *formula, const graft_syntax *node, graft_term *locals,
+                              graft_term *out_values) {
+  for (uint32_t at = node->first_child; at; at = node_at(formula, at)->next_sibling)
+    *out_values++ = evaluate(formula, node_at(formula, at), locals);
+}
+
+static graft_term evaluate_as_list(graft_formula *formula, const graft_syntax *node,
+                                   graft_term *locals) {
+  const graft_term list = evaluate(formula, node, locals);
+  return list.kind == GRAFT_TERM_LIST ? list : graft_term_fail(formula, "a list was expected");
+}
+
+static bool holds(graft_formula *formula, const graft_syntax *condition, graft_term *locals) {
+  return graft_term_is_true(formula, evaluate(formula, condition, locals));
+}
+
+/* ------------------------------------------------------------------------ Expressions */
+
+static graft_term make_list(graft_formula *formula, const graft_syntax *node, graft_term *locals) {
+  graft_term *items;
+  const graft_term list = graft_term_list(formula, count_from(formula, node->first_child), &items);
+  if (items) evaluate_children(formula, node, locals, items);
   return list;
 }
 
-static graft_term call_macro(graft_formula *formula, const char *definition, graft_term args) {
-  reader in = {formula, strchr(definition, '(') + 1, false};
-  graft_name *outer = formula->newest;
-  for (int32_t i = 0; i < args.count; i++) {
-    add_name(formula, read_word(&in), args.items[i]);
-    expect(&in, i + 1 < args.count ? "," : "");
+static graft_term comprehend(graft_formula *formula, const graft_syntax *node, graft_term *locals) {
+  const graft_syntax *item = next_sibling(formula, first_child(formula, node));
+  const graft_term source = evaluate_as_list(formula, first_child(formula, node), locals);
+  graft_term *items, list = graft_term_list(formula, source.count, &items);
+  list.count = 0;
+  for (int32_t i = 0; items && i < source.count; i++) {
+    locals[node->operand] = source.items[i];
+    if (!item->next_sibling || holds(formula, next_sibling(formula, item), locals))
+      items[list.count++] = evaluate(formula, item, locals);
   }
-  expect(&in, ")");
-  graft_term results = graft_formula_evaluate(formula, in.at);
-  formula->newest = outer;
-  return results.count == 1 ? results.items[0] : results;
+  return list;
 }
 
-static graft_term call(graft_formula *formula, word name, graft_term args) {
-  const graft_primitive primitive = graft_primitive_named(name.text, name.length);
-  if (primitive != GRAFT_PRIMITIVE_COUNT && args.count == graft_primitive_arity(primitive))
-    return graft_term_apply(formula, primitive, args.items[0], args.items[args.count - 1]);
-  graft_term result;
-  if (graft_builtin_call(formula, name.text, name.length, args.items, args.count, &result))
-    return result;
-  const char *macro = graft_macro_find(name.text, name.length);
-  return macro ? call_macro(formula, macro, args)
-               : graft_term_fail(formula, "a formula calls an unknown function");
-}
-
-static graft_term read_named(reader *in) {
-  word name = read_word(in);
-  if (!name.length) return graft_term_fail(in->formula, "a formula is malformed");
-  if (accept(in, "(")) {
-    graft_term args = read_list(in, ")");
-    return is_live(in) ? call(in->formula, name, args) : none;
-  }
-  const graft_name *bound = find(in->formula, name);
-  if (bound) return bound->value;
-  graft_dtype dtype = graft_dtype_named(name.text, name.length);
-  if (dtype) return (graft_term){GRAFT_TERM_DTYPE, .dtype = dtype};
-  if (is_word(name, "inf")) return graft_term_of_literal(INFINITY);
-  if (is_word(name, "nan")) return graft_term_of_literal(NAN);
-  if (is_word(name, "pi")) return graft_term_of_literal(3.141592653589793);
-  return is_word(name, "none") || in->is_skipping
-             ? none
-             : graft_term_fail(in->formula, "a formula has an unknown name");
-}
-
+/* A negative index counts from the end. */
 static graft_term item_of(graft_formula *formula, graft_term list, graft_term index) {
   if (list.kind != GRAFT_TERM_LIST || index.kind != GRAFT_TERM_NUMBER ||
       index.number.kind != GRAFT_KIND_INT || index.number.integer < -list.count ||
@@ -183,133 +81,150 @@ static graft_term item_of(graft_formula *formula, graft_term list, graft_term in
   return list.items[(index.number.integer + list.count) % list.count];
 }
 
-static graft_term read_operand(reader *in) {
-  graft_term value;
-  if (accept(in, "(")) {
-    value = read_expression(in);
-    expect(in, ")");
-  } else if (accept(in, "[")) {
-    value = read_list(in, "]");
-  } else if (accept(in, "'")) {
-    value = read_text(in);
-  } else {
-    value = isdigit((unsigned char)*in->at) ? read_number(in) : read_named(in);
-  }
-  while (accept(in, "[")) {
-    graft_term index = read_expression(in);
-    expect(in, "]");
-    if (is_live(in)) value = item_of(in->formula, value, index);
-  }
-  return value;
+static graft_term logical_not(graft_formula *formula, graft_term value) {
+  if (value.kind != GRAFT_TERM_TENSOR)
+    return graft_term_of_bool(!graft_term_is_true(formula, value));
+  value = graft_term_of_tensor(graft_term_as_tensor(formula, value, GRAFT_DTYPE_BOOL));
+  return graft_term_apply(formula, GRAFT_PRIMITIVE_bit_not, value, value);
 }
 
-static graft_term read_prefixed(reader *in) {
-  bool negates = accept(in, "-"), denies = !negates && accept(in, "!");
-  if (!negates && !denies && !accept(in, "~")) return read_operand(in);
-  graft_term value = read_prefixed(in);
-  if (!is_live(in)) return none;
-  if (denies && value.kind != GRAFT_TERM_TENSOR)
-    return graft_term_of_bool(!graft_term_is_true(in->formula, value));
-  if (denies)
-    value = graft_term_of_tensor(graft_term_as_tensor(in->formula, value, GRAFT_DTYPE_BOOL));
-  return graft_term_apply(in->formula, negates ? GRAFT_PRIMITIVE_neg : GRAFT_PRIMITIVE_bit_not,
-                          value, value);
-}
-
-static const struct {
-  const char *token;
-  int32_t tightness;
-  graft_primitive primitive;
-  bool swaps;
-} operators[] = {
-    {"|", 1, GRAFT_PRIMITIVE_bit_or, false},  {"^", 2, GRAFT_PRIMITIVE_bit_xor, false},
-    {"&", 3, GRAFT_PRIMITIVE_bit_and, false}, {"==", 4, GRAFT_PRIMITIVE_eq, false},
-    {"!=", 4, GRAFT_PRIMITIVE_ne, false},     {"<=", 5, GRAFT_PRIMITIVE_le, false},
-    {"<", 5, GRAFT_PRIMITIVE_lt, false},      {">=", 5, GRAFT_PRIMITIVE_le, true},
-    {">", 5, GRAFT_PRIMITIVE_lt, true},       {"+", 6, GRAFT_PRIMITIVE_add, false},
-    {"-", 6, GRAFT_PRIMITIVE_sub, false},     {"*", 7, GRAFT_PRIMITIVE_mul, false},
-    {"/", 7, GRAFT_PRIMITIVE_div, false},     {"%", 7, GRAFT_PRIMITIVE_rem, false},
-};
-
-static graft_term read_infix(reader *in, int32_t least_tightness) {
-  graft_term left = read_prefixed(in);
-  for (;;) {
-    size_t i = 0;
-    while (i < GRAFT_COUNT_OF(operators) &&
-           (operators[i].tightness < least_tightness || !accept(in, operators[i].token)))
-      i++;
-    if (i == GRAFT_COUNT_OF(operators)) return left;
-    graft_term right = read_infix(in, operators[i].tightness + 1);
-    if (is_live(in))
-      left = graft_term_apply(in->formula, operators[i].primitive,
-                              operators[i].swaps ? right : left, operators[i].swaps ? left : right);
+static graft_term apply_operator(graft_formula *formula, const graft_syntax *node,
+                                 graft_term *locals) {
+  const graft_syntax *first = first_child(formula, node);
+  const graft_term left = evaluate(formula, first, locals);
+  const graft_term right =
+      first->next_sibling ? evaluate(formula, next_sibling(formula, first), locals) : left;
+  if (formula->program->failure) return none;
+  const graft_primitive primitive = (graft_primitive)node->operand;
+  switch (node->kind) {
+    case GRAFT_SYNTAX_INDEX: return item_of(formula, left, right);
+    case GRAFT_SYNTAX_NOT: return logical_not(formula, left);
+    case GRAFT_SYNTAX_SWAPPED: return graft_term_apply(formula, primitive, right, left);
+    default: return graft_term_apply(formula, primitive, left, right);
   }
 }
 
-static graft_term read_expression(reader *in) {
-  graft_term condition = read_infix(in, 0);
-  if (!accept(in, "?")) return condition;
-  bool was_skipping = in->is_skipping,
-       holds = is_live(in) && graft_term_is_true(in->formula, condition);
-  in->is_skipping = was_skipping || !holds;
-  graft_term then = read_expression(in);
-  expect(in, ":");
-  in->is_skipping = was_skipping || holds;
-  graft_term otherwise = read_expression(in);
-  in->is_skipping = was_skipping;
-  return holds ? then : otherwise;
+static graft_term choose(graft_formula *formula, const graft_syntax *node, graft_term *locals) {
+  const graft_syntax *condition = first_child(formula, node);
+  const graft_syntax *then = next_sibling(formula, condition);
+  const bool is_then = holds(formula, condition, locals);
+  return evaluate(formula, is_then ? then : next_sibling(formula, then), locals);
 }
 
-/* What follows `for`. The body is read once for each item, and skipped if there is none. */
-static void read_loop(reader *in) {
-  word name = read_word(in);
-  expect(in, "in ");
-  graft_term list = read_expression(in);
-  expect(in, "{");
-  if (is_live(in) && list.kind != GRAFT_TERM_LIST)
-    graft_term_fail(in->formula, "a list was expected");
-  const reader body = *in;
-  int32_t count = is_live(in) ? list.count : 0, turn = 0;
-  do {
-    *in = body;
-    in->is_skipping = !count;
-    if (count) add_name(in->formula, name, list.items[turn]);
-    while (read_statement(in)) {
-    }
-  } while (++turn < count);
-  in->is_skipping = body.is_skipping;
-  expect(in, "}");
+/* ------------------------------------------------------------------------ Calls */
+
+static graft_term call_builtin(graft_formula *formula, const graft_syntax *call,
+                               graft_term *locals) {
+  const graft_term args = make_list(formula, call, locals);
+  if (formula->program->failure) return none;
+  return graft_builtin_call(formula, (graft_builtin)call->operand, args.items);
 }
 
-/* Returns false unless a statement comes next, and has then read nothing. */
-static bool read_statement(reader *in) {
-  if (accept(in, "for ")) {
-    read_loop(in);
-    return true;
-  }
-  const char *start = in->at;
-  word name = read_word(in);
-  bool writes = accept(in, ":=");
-  if (!name.length || !(writes || accept(in, "= "))) {
-    in->at = start;
-    return false;
-  }
-  graft_term value = read_expression(in);
-  expect(in, ";");
-  if (in->is_skipping) return true;
-  graft_name *target = writes ? find(in->formula, name) : add_name(in->formula, name, value);
-  if (!target) graft_term_fail(in->formula, "a formula has an unknown name");
-  if (target && writes) {
-    target->written = value;
-    target->write_turn = ++in->formula->write_count;
-  }
-  return target;
+static graft_term call_function(graft_formula *formula, const graft_syntax *function,
+                                const graft_syntax *call, graft_term *locals) {
+  graft_term *own = graft_program_take(formula->program, function->operand, sizeof *own);
+  if (!own) return none;
+  evaluate_children(formula, call, locals, own);
+  return run_from(formula, function->first_child, own);
 }
 
-graft_term graft_formula_evaluate(graft_formula *formula, const char *text) {
-  reader in = {formula, text, false};
-  while (read_statement(&in)) {
+/* A lambda's parameters are locals of the function around it. That is sound because a closure can
+ * only be passed down to a callee: it outlives no caller, and cannot be called while it runs. */
+static graft_term call_closure(graft_formula *formula, const graft_syntax *call,
+                               graft_term *locals) {
+  const graft_term callee = locals[call->operand];
+  const graft_syntax *code = node_at(formula, callee.closure.node);
+  if (code->kind == GRAFT_SYNTAX_FUNCTION) return call_function(formula, code, call, locals);
+  const graft_term args = make_list(formula, call, locals);
+  for (int32_t i = 0; i < args.count; i++)
+    callee.closure.locals[code->operand + (uint32_t)i] = args.items[i];
+  return run_from(formula, code->first_child, callee.closure.locals);
+}
+
+/* ------------------------------------------------------------------------ Statements */
+
+static void unpack(graft_formula *formula, const graft_syntax *node, graft_term *locals) {
+  const graft_syntax *target = first_child(formula, node);
+  const graft_term list = evaluate_as_list(formula, target, locals);
+  if (list.count != count_from(formula, target->next_sibling)) {
+    graft_term_fail(formula, "a list has the wrong length");
+    return;
   }
-  graft_term results = read_list(&in, "");
-  return *in.at ? graft_term_fail(formula, "a formula is malformed") : results;
+  for (int32_t i = 0; i < list.count; i++) {
+    target = next_sibling(formula, target);
+    locals[target->operand] = list.items[i];
+  }
+}
+
+static void write_argument(graft_formula *formula, const graft_syntax *node, graft_term *locals) {
+  graft_bound_argument *target = &formula->arguments[node->operand];
+  target->written = run_from(formula, node->first_child, locals);
+  target->write_turn = ++formula->write_count;
+}
+
+static void run_loop(graft_formula *formula, const graft_syntax *node, graft_term *locals) {
+  const graft_syntax *first = first_child(formula, node);
+  const graft_term list = evaluate_as_list(formula, first, locals);
+  for (int32_t i = 0; i < list.count; i++) {
+    locals[node->operand] = list.items[i];
+    run_from(formula, first->next_sibling, locals);
+  }
+}
+
+/* ------------------------------------------------------------------------ Any node */
+
+static graft_term dispatch(graft_formula *formula, const graft_syntax *node, graft_term *locals) {
+  switch ((graft_syntax_kind)node->kind) {
+    case GRAFT_SYNTAX_CONSTANT: return formula->formulas->constants[node->operand];
+    case GRAFT_SYNTAX_LOCAL: return locals[node->operand];
+    case GRAFT_SYNTAX_ARGUMENT: return formula->arguments[node->operand].value;
+    case GRAFT_SYNTAX_LIST: return make_list(formula, node, locals);
+    case GRAFT_SYNTAX_COMPREHENSION: return comprehend(formula, node, locals);
+    case GRAFT_SYNTAX_INDEX:
+    case GRAFT_SYNTAX_NOT:
+    case GRAFT_SYNTAX_PRIMITIVE:
+    case GRAFT_SYNTAX_SWAPPED: return apply_operator(formula, node, locals);
+    case GRAFT_SYNTAX_CHOICE: return choose(formula, node, locals);
+    case GRAFT_SYNTAX_DECLINE:
+      return graft_term_fail(formula, "the lowering does not cover these arguments");
+    case GRAFT_SYNTAX_BUILTIN: return call_builtin(formula, node, locals);
+    case GRAFT_SYNTAX_CALL:
+      return call_function(formula, node_at(formula, node->operand), node, locals);
+    case GRAFT_SYNTAX_CALL_CLOSURE: return call_closure(formula, node, locals);
+    case GRAFT_SYNTAX_CLOSURE:
+      return (graft_term){GRAFT_TERM_CLOSURE, .closure = {node->operand, locals}};
+    case GRAFT_SYNTAX_ASSIGN:
+      locals[node->operand] = run_from(formula, node->first_child, locals);
+      break;
+    case GRAFT_SYNTAX_UNPACK: unpack(formula, node, locals); break;
+    case GRAFT_SYNTAX_WRITE: write_argument(formula, node, locals); break;
+    case GRAFT_SYNTAX_FOR: run_loop(formula, node, locals); break;
+    case GRAFT_SYNTAX_FUNCTION:
+    case GRAFT_SYNTAX_LAMBDA: break; /* A call runs their children. */
+  }
+  return none;
+}
+
+static graft_term evaluate(graft_formula *formula, const graft_syntax *node, graft_term *locals) {
+  if (formula->program->failure) return none;
+  formula->depth++;
+  const graft_term value = formula->depth > MOST_DEPTH
+                               ? graft_term_fail(formula, "calls are nested too deeply")
+                               : dispatch(formula, node, locals);
+  formula->depth--;
+  if (!formula->program->failure) return value;
+  if (!formula->failed_at) formula->failed_at = node;
+  return none;
+}
+
+graft_term graft_formula_evaluate(graft_formula *formula, uint32_t stage) {
+  const graft_syntax *function = node_at(formula, stage);
+  graft_term *locals = graft_program_take(formula->program, function->operand, sizeof *locals);
+  if (!locals) return none;
+  const graft_term value = run_from(formula, function->first_child, locals);
+  if (value.kind == GRAFT_TERM_LIST) return value;
+  graft_term *items;
+  const graft_term list = graft_term_list(formula, 1, &items);
+  if (items) *items = value;
+  return list;
 }

@@ -1,4 +1,5 @@
-/* The values of formulas, and arithmetic on them. */
+#include "compiler/lang/term.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -149,6 +150,7 @@ static bool are_same(graft_term a, graft_term b) {
   if (a.kind != b.kind) return false;
   if (a.kind == GRAFT_TERM_TEXT) return !strcmp(a.text, b.text);
   if (a.kind == GRAFT_TERM_DTYPE) return a.dtype == b.dtype;
+  if (a.kind == GRAFT_TERM_COMBINER) return a.combiner == b.combiner;
   if (a.kind == GRAFT_TERM_NUMBER) return real_of(&a.number) == real_of(&b.number);
   bool is_same = a.kind != GRAFT_TERM_TENSOR && a.count == b.count;
   for (int32_t i = 0; is_same && i < a.count; i++) is_same = are_same(a.items[i], b.items[i]);

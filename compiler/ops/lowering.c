@@ -1,33 +1,11 @@
 #include "compiler/ops/lowering.h"
 
+#include <stdio.h>
+
 #include "runtime/base/heap.h"
 #include "runtime/dispatch/binding.h"
 
-const graft_lowering *const graft_lowering_tables[] = {graft_common_macros,
-                                                       graft_elementwise_lowerings,
-                                                       graft_activation_lowerings,
-                                                       graft_special_lowerings,
-                                                       graft_bessel_lowerings,
-                                                       graft_loss_lowerings,
-                                                       graft_reducing_lowerings,
-                                                       graft_random_lowerings,
-                                                       graft_moving_lowerings,
-                                                       graft_indexing_lowerings,
-                                                       graft_embedding_lowerings,
-                                                       graft_normalizing_lowerings,
-                                                       graft_convolution_lowerings,
-                                                       graft_layer_lowerings,
-                                                       graft_pooling_lowerings,
-                                                       graft_resampling_lowerings,
-                                                       graft_grid_lowerings,
-                                                       graft_searching_lowerings,
-                                                       graft_linear_lowerings,
-                                                       graft_optimizer_lowerings,
-                                                       graft_ctc_lowerings,
-                                                       graft_attention_lowerings,
-                                                       NULL};
-
-static const char *const result_names[GRAFT_MAX_LOWERED_RESULTS] = {"out", "out1", "out2", "out3"};
+enum { MOST_MESSAGE_BYTES = 200 };
 
 /* These decide only what the shape rule has decided already, or where the draw comes from. */
 static const char *const settled_arguments[] = {
@@ -44,7 +22,7 @@ typedef struct lowerer {
   const graft_lowering *lowering;
   graft_dtype dtype; /* Before 16-bit floats are widened. */
   const graft_lowered_call *call;
-  graft_name **args;
+  const graft_op_argument **known; /* For each argument of the schema, or NULL. */
 } lowerer;
 
 static graft_dtype first_dtype(const graft_value *values, size_t count) {
@@ -155,7 +133,7 @@ static graft_term zeros_like(graft_program *program, const graft_value *result) 
               : (graft_term){0};
 }
 
-static bool may_go_unmentioned(const graft_parameter *arg, const graft_value *value) {
+static bool may_be_unknown(const graft_parameter *arg, const graft_value *value) {
   return is_named(arg, settled_arguments, GRAFT_COUNT_OF(settled_arguments)) ||
          (arg->default_value && graft_value_equal(arg->default_value, value));
 }
@@ -171,66 +149,118 @@ static void write_to(lowerer *state, const graft_value *target, graft_term value
   if (tensor) state->call->write(state->call->context, target->tensor, tensor);
 }
 
-static void bind_counts(graft_formula *formula, const graft_counts *counts) {
+static graft_term list_of_counts(graft_formula *formula, const graft_counts *counts) {
   graft_term *items, list = graft_term_list(formula, counts->length, &items);
   for (int32_t i = 0; items && i < counts->length; i++)
     items[i] = graft_term_of_integer(counts->values[i]);
-  graft_formula_bind(formula, "counts", list);
+  return list;
 }
 
-/* Binds the arguments. */
-static lowerer begin(graft_program *program, const graft_lowering *lowering,
-                     const graft_lowered_call *call) {
+/* Fails the program, or rewords its failure, with a message that lasts as long as the program. */
+static void fail_with(graft_program *program, const char *message) {
+  if (program->is_out_of_memory) return;
+  program->failure = graft_arena_string(program->arena, message, strlen(message));
+  program->is_out_of_memory = !program->failure;
+  graft_program_fail(program, "the heap is exhausted");
+}
+
+static void fail_on_argument(graft_program *program, const char *problem, const char *name) {
+  char message[MOST_MESSAGE_BYTES];
+  snprintf(message, sizeof message, "%s '%s'", problem, name);
+  if (!program->failure) fail_with(program, message);
+}
+
+/* Pairs the arguments that the lowering knows with those of the running PyTorch's schema. */
+static void match_arguments(lowerer *state) {
+  graft_program *program = state->formula.program;
+  const graft_schema *schema = state->call->schema;
+  state->known = graft_program_take(program, schema->arg_count, sizeof(graft_op_argument *));
+  if (!state->known) return;
+  for (uint32_t k = 0; k < state->lowering->argument_count; k++) {
+    const graft_op_argument *known =
+        &graft_op_formulas.arguments[state->lowering->first_argument + k];
+    size_t i = 0;
+    while (i < schema->arg_count && strcmp(schema->args[i].name, known->name) != 0) i++;
+    if (i < schema->arg_count)
+      state->known[i] = known;
+    else if (!known->is_ignored)
+      fail_on_argument(program, "this PyTorch's op has no argument", known->name);
+  }
+  for (size_t i = 0; i < schema->arg_count; i++)
+    if (!state->known[i] && !may_be_unknown(&schema->args[i], &state->call->args[i]))
+      fail_on_argument(program, "the lowering does not know the argument", schema->args[i].name);
+}
+
+static void bind_arguments(lowerer *state, graft_program *program, const graft_lowering *lowering,
+                           const graft_lowered_call *call) {
   const graft_schema *schema = call->schema;
-  graft_dtype dtype = leading_dtype(lowering, call);
-  lowerer state = {{program, graft_dtype_widen(dtype), NULL, 0}, lowering, dtype, call, NULL};
+  const graft_dtype dtype = leading_dtype(lowering, call);
+  *state = (lowerer){.formula = {&graft_op_formulas, program, .dtype = graft_dtype_widen(dtype)},
+                     .lowering = lowering,
+                     .dtype = dtype,
+                     .call = call};
   if (!(lowering->families >> graft_dtype_family(dtype) & 1) ||
       schema->result_count > GRAFT_MAX_LOWERED_RESULTS)
     graft_program_fail(program, "the lowering does not take that dtype");
-  state.args = graft_program_take(program, schema->arg_count, sizeof(graft_name *));
-  if (call->counts) bind_counts(&state.formula, call->counts);
-  for (size_t i = 0; state.args && i < schema->arg_count; i++) {
-    graft_term value = take(&state, &call->args[i], &schema->args[i]);
-    state.args[i] =
-        graft_formula_bind(&state.formula, schema->args[i].name, with_a_dimension(program, value));
+  match_arguments(state);
+  graft_bound_argument *bound = state->formula.arguments;
+  if (call->counts)
+    bound[GRAFT_COUNTS_ARGUMENT].value = list_of_counts(&state->formula, call->counts);
+  for (size_t i = 0; !program->failure && i < schema->arg_count; i++) {
+    const graft_term value =
+        with_a_dimension(program, take(state, &call->args[i], &schema->args[i]));
+    if (state->known[i]) bound[state->known[i]->index].value = value;
   }
-  return state;
 }
 
-/* A formula's values may also come as one list, as a macro's do. */
-static graft_term evaluate(lowerer *state, const char *text) {
-  graft_term values = graft_formula_evaluate(&state->formula, text);
-  return values.count == 1 && values.items[0].kind == GRAFT_TERM_LIST ? values.items[0] : values;
+/* A failure gets the place in the formula files at which it happened. */
+static graft_term evaluate(lowerer *state, uint32_t stage) {
+  const graft_term values = graft_formula_evaluate(&state->formula, stage);
+  const graft_syntax *culprit = state->formula.failed_at;
+  if (culprit) {
+    char message[MOST_MESSAGE_BYTES];
+    snprintf(message, sizeof message, "%s (%s:%d)", state->formula.program->failure,
+             graft_op_formulas.file_names[culprit->file], culprit->line);
+    fail_with(state->formula.program, message);
+  }
+  return values;
 }
 
 static graft_term value_at(graft_term values, size_t index) {
   return (int32_t)index < values.count ? values.items[index] : (graft_term){0};
 }
 
+/* In the order of the formula's `:=`. */
+static void write_arguments(lowerer *state) {
+  const graft_formula *formula = &state->formula;
+  for (int32_t turn = 1; turn <= formula->write_count; turn++)
+    for (size_t i = 0; !formula->program->failure && i < state->call->schema->arg_count; i++) {
+      if (!state->known[i]) continue;
+      const graft_bound_argument *bound = &formula->arguments[state->known[i]->index];
+      if (bound->write_turn == turn && bound->written.kind)
+        write_to(state, &state->call->args[i], bound->written);
+    }
+}
+
 void graft_lower(graft_program *program, const graft_lowering *lowering,
                  const graft_lowered_call *call) {
-  const graft_schema *schema = call->schema;
-  lowerer state = begin(program, lowering, call);
-  if (!lowering->formula) graft_program_fail(program, "the lowering has no formula");
+  const size_t result_count = call->schema->result_count;
+  lowerer state;
+  bind_arguments(&state, program, lowering, call);
+  if (!lowering->results) graft_program_fail(program, "the lowering computes no results");
   if (program->failure) return;
-  for (size_t i = 0; i < schema->result_count; i++)
-    graft_formula_bind(&state.formula, result_names[i], zeros_like(program, &call->results[i]));
-  graft_term values = evaluate(&state, lowering->formula);
-
-  for (size_t i = 0; !program->failure && i < schema->result_count; i++)
+  for (size_t i = 0; i < result_count; i++)
+    state.formula.arguments[i].value = zeros_like(program, &call->results[i]);
+  const graft_term values = evaluate(&state, lowering->results);
+  for (size_t i = 0; !program->failure && i < result_count; i++)
     write_to(&state, &call->results[i], value_at(values, i));
-  for (size_t i = 0; !program->failure && i < schema->arg_count; i++)
-    if (!state.args[i]->is_mentioned && !may_go_unmentioned(&schema->args[i], &call->args[i]))
-      graft_program_fail(program, "the lowering does not know an argument");
-  for (int32_t turn = 1; turn <= state.formula.write_count; turn++)
-    for (size_t i = 0; !program->failure && i < schema->arg_count; i++)
-      if (state.args[i]->write_turn == turn && state.args[i]->written.kind)
-        write_to(&state, &call->args[i], state.args[i]->written);
+  write_arguments(&state);
 }
 
 int32_t graft_lower_counts(graft_program *program, const graft_lowering *lowering,
                            const graft_lowered_call *call) {
-  lowerer state = begin(program, lowering, call);
+  lowerer state;
+  bind_arguments(&state, program, lowering, call);
   graft_term values = evaluate(&state, lowering->counts);
   if (values.count > GRAFT_MAX_COUNTS) graft_program_fail(program, "there are too many counts");
   for (int32_t i = 0; !program->failure && i < values.count; i++)
@@ -240,7 +270,8 @@ int32_t graft_lower_counts(graft_program *program, const graft_lowering *lowerin
 
 void graft_lower_shapes(graft_program *program, const graft_lowering *lowering,
                         const graft_lowered_call *call, graft_result_shape *out_shapes) {
-  lowerer state = begin(program, lowering, call);
+  lowerer state;
+  bind_arguments(&state, program, lowering, call);
   graft_term values = evaluate(&state, lowering->shapes);
   for (size_t i = 0; !program->failure && i < call->schema->result_count; i++) {
     graft_term like = value_at(values, i);

@@ -1,5 +1,5 @@
 add_library(graft_rig STATIC element.c mock.c mock_kernels.c rig.c)
-target_link_libraries(graft_rig PUBLIC graft graft_testing Threads::Threads)
+target_link_libraries(graft_rig PUBLIC graft graft_parser graft_testing Threads::Threads)
 
 file(GLOB tests CONFIGURE_DEPENDS *_test.c)
 foreach(source IN LISTS tests)

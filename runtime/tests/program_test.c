@@ -5,6 +5,7 @@
 #include "compiler/exec/executable.h"
 #include "compiler/graph.h"
 #include "compiler/lang/formula.h"
+#include "compiler/lang/parser/parser.h"
 #include "rig.h"
 #include "runtime/base/settings.h"
 
@@ -69,6 +70,24 @@ static void stop(void) {
 
 static const char *failure;
 
+/* The values are the last statement of `text`, with no `return`. */
+static graft_parser *parse(const char *text) {
+  static const char prelude[] =
+      "def sum(x, dims) = reduce(x, dims, ADD);"
+      "def amax(x, dims) = reduce(x, dims, MAX);"
+      "def below(i, n) = check(i, i >= 0 & i < n, 'an index is out of range');";
+  const char *values = strrchr(text, ';') ? strrchr(text, ';') + 1 : text;
+  char op[512];
+  snprintf(op, sizeof op, "op test(x) on floats as raw { %.*s return %s; }", (int)(values - text),
+           text, values);
+  graft_parser *parser = graft_parser_create();
+  graft_parser_add(parser, "prelude", prelude, true);
+  const char *error = graft_parser_add(parser, "test", op, false);
+  if (error) fprintf(stderr, "%s\n", error);
+  GRAFT_EXPECT(!error);
+  return parser;
+}
+
 /* Runs a formula of `x`, which is 4 by 4, into another such tensor. A second result is written over
  * `x` before that. */
 static graft_status run(const char *text, bool fuses, FILE *log) {
@@ -83,10 +102,12 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
   graft_program program = {&arena,
                            {0, GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32), true, false, 128, 1, false, 0},
                            .failure = NULL};
-  graft_formula formula = {&program, GRAFT_DTYPE_FLOAT32, .write_count = 0};
-  graft_formula_bind(&formula, "x",
-                     graft_term_of_tensor(graft_build_input(&program, 0, &x.tensor)));
-  graft_term results = graft_formula_evaluate(&formula, text);
+  graft_parser *parser = parse(text);
+  const graft_formulas formulas = graft_parser_formulas(parser);
+  graft_formula formula = {&formulas, &program, .dtype = GRAFT_DTYPE_FLOAT32};
+  formula.arguments[formulas.arguments[0].index].value =
+      graft_term_of_tensor(graft_build_input(&program, 0, &x.tensor));
+  graft_term results = graft_formula_evaluate(&formula, formulas.lowerings[0].results);
   for (int32_t i = results.count - 1; i >= 0; i--)
     graft_build_output(&program,
                        graft_node_like(&program, GRAFT_PRIMITIVE_output, 1 - i, &y.tensor),
@@ -99,6 +120,7 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
   if (!status) status = graft_executables_build(rig.devices[0], &executable, 1);
   failure = program.failure;
   graft_arena_release(&arena);
+  graft_parser_release(parser);
   launches = products = 0;
   if (!status)
     status = graft_executable_run(
@@ -152,14 +174,10 @@ static void declines_what_is_illegal_and_says_why(void) {
       {"sum(x, [0, 0])", "twice"},
       {"x & x", "those dtypes"},
       {"cast(x, complex64)", "those dtypes"},
-      {"reduce(x, 0, 'sub')", "that way"},
-      {"scatter(cast(x, float64), [0, 0], 1, 'add')", "cannot accumulate"},
+      {"reduce(x, 0, SET)", "that way"},
+      {"scatter(cast(x, float64), [0, 0], 1, ADD)", "cannot accumulate"},
       {"x ? 1 : 2", "no truth"},
       {"x + 1 / 0", "overflows"},
-      {"y", "unknown name"},
-      {"f(x)", "unknown function"},
-      {"(x", "malformed"},
-      {"x 'x", "malformed"},
   };
   start();
   for (size_t i = 0; i < GRAFT_COUNT_OF(cases); i++) {
@@ -174,7 +192,7 @@ static void prints_only_what_is_used(void) {
   char *text = NULL;
   size_t size_bytes;
   FILE *log = open_memstream(&text, &size_bytes);
-  EXPECT_OK(run("unused = exp(x); x / amax(x, 1)", true, log));
+  EXPECT_OK(run("_unused = exp(x); x / amax(x, 1)", true, log));
   fclose(log);
   GRAFT_EXPECT(!strcmp(text,
                        "%0: float32[4, 4] = input slot 0 strides [4, 1]\n"
@@ -187,7 +205,7 @@ static void prints_only_what_is_used(void) {
 
 static void survives_each_fault(void) {
   const char *text =
-      "i = below(argsort(x, 1, 0), 4); scatter(matmul(x, x), [0, i, i], scan(x, 0, 'add'), 'add')";
+      "i = below(argsort(x, 1, 0), 4); scatter(matmul(x, x), [0, i, i], scan(x, 0, ADD), ADD)";
   for (uint64_t nth = 1, fired = 1; fired; nth++) {
     start();
     graft_fault_arm(nth, false);

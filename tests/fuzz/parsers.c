@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compiler/lang/formula.h"
+#include "compiler/lang/parser/parser.h"
 #include "pjrt/options.h"
 #include "runtime/base/options.h"
 #include "runtime/base/testing.h"
@@ -36,13 +37,27 @@ static graft_status parse_options(char device, const char *text, graft_arena *ar
   return status;
 }
 
-static graft_status parse_formula(const char *text, graft_arena *arena) {
+/* Evaluates the first op of a file that parses, with 3 for each argument. */
+static void evaluate_first(const graft_formulas *formulas, graft_arena *arena) {
+  if (!formulas->lowering_count || !formulas->lowerings[0].results) return;
   graft_program program = {.arena = arena};
-  graft_formula formula = {.program = &program};
-  graft_formula_bind(&formula, "n", graft_term_of_integer(3));
-  const graft_term results = graft_formula_evaluate(&formula, text);
-  GRAFT_EXPECT(program.failure || results.kind == GRAFT_TERM_LIST);
-  return graft_program_status(&program);
+  graft_formula formula = {.formulas = formulas, .program = &program};
+  for (int i = 0; i < GRAFT_MAX_OP_ARGUMENTS; i++)
+    formula.arguments[i].value = graft_term_of_integer(3);
+  const graft_term results = graft_formula_evaluate(&formula, formulas->lowerings[0].results);
+  GRAFT_EXPECT(program.failure ? formula.failed_at != NULL : results.kind == GRAFT_TERM_LIST);
+}
+
+static graft_status parse_formula(const char *text, graft_arena *arena) {
+  graft_parser *parser = graft_parser_create();
+  const char *error = graft_parser_add(parser, "file", text, false);
+  const graft_formulas formulas = graft_parser_formulas(parser);
+  if (error)
+    GRAFT_EXPECT(!strncmp(error, "file:", strlen("file:")) && strstr(error, ": error: "));
+  else
+    evaluate_first(&formulas, arena);
+  graft_parser_release(parser);
+  return NULL;
 }
 
 static graft_status parse(const char *text, graft_arena *arena) {

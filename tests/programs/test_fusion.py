@@ -1,71 +1,61 @@
-"""Seeded random programs give the same results fused, unfused and in PyTorch on the CPU."""
+"""Seeded random programs give the same results as one graph, op by op, and on the CPU."""
 
+import functools
 import random
 
 import pytest
 import torch
 from compare import assert_same, noise
-
-library = torch.library.Library("graft", "FRAGMENT")
-for name in ("_fused", "_unfused"):
-    library.define(f"{name}(Tensor(a!) y, Tensor[] x, str formula) -> ()")
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch_graft._compile.stages import Stages
 
 # All are continuous or exact, so that rounding cannot send the two sides different ways.
-UNARY = {
-    "tanh({})": torch.tanh,
-    "-{}": torch.neg,
-    "abs({})": torch.abs,
-    "sin({}) * 0.5": lambda x: x.sin() * 0.5,
-    "where({0} > 0, {0}, {0} * 0.25)": lambda x: torch.where(x > 0, x, x * 0.25),
-    "cast(cast({}, float64), float32)": torch.clone,
-}
-BINARY = {
-    "{} + {}": torch.add,
-    "{} - {}": torch.sub,
-    "{} * tanh({})": lambda a, b: a * b.tanh(),
-    "max({}, {})": torch.maximum,
-}
+UNARY = [
+    torch.tanh,
+    torch.neg,
+    torch.abs,
+    lambda x: x.sin() * 0.5,
+    lambda x: torch.where(x > 0, x, x * 0.25),
+    lambda x: x.double().float(),
+]
+BINARY = [torch.add, torch.sub, lambda a, b: a * b.tanh(), torch.maximum]
 
 
 def random_step(chance, values):
-    """A formula on some of the named values, and what it gives."""
-    name, x = chance.choice([*values.items()][-4:])
-    dim, other = chance.randrange(3), chance.randrange(3)
+    """A function, and the places of its operands among the values."""
+    place = chance.choice(range(len(values))[-4:])
+    x, dim, other = values[place], chance.randrange(3), chance.randrange(3)
     kind = chance.randrange(12)
     if kind < 2:
-        text, function = chance.choice([*UNARY.items()])
-        return text.format(name), function(x)
+        return chance.choice(UNARY), [place]
     if kind < 6:
         fitting = [
-            (key, y)
-            for key, y in values.items()
+            i
+            for i, y in enumerate(values)
             if all(1 in pair or pair[0] == pair[1] for pair in zip(x.shape, y.shape, strict=True))
         ]
-        (key, y), (text, function) = chance.choice(fitting), chance.choice([*BINARY.items()])
-        return text.format(name, key), function(x, y)
+        second = chance.choice(fitting)
+        return chance.choice(BINARY), [place, second]
     if kind < 9:
-        dims, reduction = sorted({dim, other}), chance.choice(["mean", "amax", "amin"])
-        return f"{reduction}({name}, {dims})", getattr(x, reduction)(dims, keepdim=True)
+        reduce = chance.choice([torch.mean, torch.amax, torch.amin])
+        return functools.partial(reduce, dim=sorted({dim, other}), keepdim=True), [place]
     first = chance.randrange(x.shape[dim])
     shape = chance.sample(list(x.shape), 3)
-    return chance.choice(
-        [
-            (f"transpose({name}, {dim}, {other})", x.transpose(dim, other)),
-            (f"flip({name}, {dim})", x.flip(dim)),
-            (
-                f"narrow({name}, {dim}, {first}, {x.shape[dim] - first})",
-                x.tensor_split([first], dim)[1],
-            ),
-            (f"reshape({name}, {shape})", x.reshape(shape)),
-            (f"concatenate({name}, {dim}, [{name}, -{name}])", torch.cat([x, -x], dim)),
-            (f"scan({name}, {dim}, 'max')", x.cummax(dim).values),
-            (f"take_along({name}, {dim}, argsort({name}, {dim}, 0))", x.sort(dim).values),
-            (f"matmul({name}, transpose({name}, 1, 2)) * 0.125", x @ x.mT * 0.125),
-        ]
-    )
+    moves = [
+        lambda x: x.transpose(dim, other),
+        lambda x: x.flip(dim),
+        lambda x: x.tensor_split([first], dim)[1],
+        lambda x: x.reshape(shape),
+        lambda x: torch.cat([x, -x], dim),
+        lambda x: x.cummax(dim).values,
+        lambda x: x.sort(dim).values,
+        lambda x: x @ x.mT * 0.125,
+    ]
+    return chance.choice(moves), [place]
 
 
 def random_program(seed):
+    """Inputs, and a function of them."""
     chance = random.Random(seed)
     sizes = [chance.choice([1, 2, 3, 7]), chance.choice([2, 5, 8]), chance.choice([3, 33, 70])]
     if seed % 2:  # Past the sizes at which loops are specialised, and work is divided.
@@ -76,20 +66,27 @@ def random_program(seed):
         noise(*reversed(sizes), seed=seed + 1).permute(2, 1, 0),
         noise(sizes[0], 1, sizes[2], seed=seed + 2),
     ]
-    values, statements = {f"x[{i}]": x for i, x in enumerate(inputs)}, []
-    for number in range(9):
-        text, values[f"v{number}"] = random_step(chance, values)
-        statements.append(f"v{number} = {text};")
-    total = " + ".join(f"mean({name}, none)" for name in chance.sample([*values], 2))
-    want = values["v8"] + sum(values[name[5:-7]].mean() for name in total.split(" + "))
-    return inputs, f"{' '.join(statements)} v8 + {total}", want
+    steps = []
+
+    def all_values(values):
+        for function, places in steps:
+            values = [*values, function(*(values[place] for place in places))]
+        return values
+
+    for _ in range(9):
+        steps.append(random_step(chance, all_values(inputs)))
+    first, second = chance.sample(range(len(inputs) + len(steps)), 2)
+
+    def program(*tensors):
+        values = all_values(tensors)
+        return [values[-1] + values[first].mean() + values[second].mean()]
+
+    return inputs, program
 
 
-def evaluate(op, module, dev, inputs, formula, like):
-    """The result, and how many kernels it took."""
-    moved, result = [x.to(dev) for x in inputs], torch.empty(like.shape, device=dev)
+def count_launches(module, function, inputs):
     before = module.program_stats()["launched"]
-    op(result, moved, formula)
+    (result,) = function(*inputs)
     return result, module.program_stats()["launched"] - before
 
 
@@ -101,12 +98,19 @@ def pytest_generate_tests(metafunc):
 
 
 def test_a_random_program(dev, module, seed):
-    inputs, formula, want = random_program(seed)
-    fused, few = evaluate(torch.ops.graft._fused, module, dev, inputs, formula, want)
-    unfused, many = evaluate(torch.ops.graft._unfused, module, dev, inputs, formula, want)
-    assert few < many or dev == "pjrt", formula  # That takes each program whole.
+    inputs, program = random_program(seed)
+    moved = [x.to(dev) for x in inputs]
+    # As torch.compile runs a graph, without the seconds that Dynamo takes.
+    graph = make_fx(program, tracing_mode="fake")(*moved)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    stages = Stages(graph, frees_inputs=False)
+    fused, few = count_launches(module, lambda *tensors: stages([*tensors]), moved)
+    unfused, many = count_launches(module, graph, moved)
+    assert few < many, graph.code
     for got in (fused, unfused):
-        assert_same(got, want, rtol=1e-5, atol=1e-5, msg=lambda text: f"{formula}\n{text}")
+        want = program(*inputs)[0]
+        assert_same(got, want, rtol=1e-5, atol=1e-5, msg=lambda text: f"{graph.code}\n{text}")
 
 
 @pytest.mark.parametrize(
