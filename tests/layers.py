@@ -19,10 +19,6 @@ TOLERATED = {
     "compiler/ir/primitive.c uses graft_name_index_find of compiler/lang/name_index.c",
     "compiler/lang/formula.c uses graft_macro_find of compiler/ops/macros.c",
     "compiler/ops/lower_attention.c includes compiler/programs.h",
-    "compiler/emit/export.h includes compiler/exec/alarm.h",
-    "compiler/emit/export.h includes compiler/exec/run.h",
-    "compiler/emit/render.h includes compiler/exec/run.h",
-    "compiler/emit/render_value.c includes compiler/exec/alarm.h",
 }
 
 

@@ -5,7 +5,7 @@
 #include <graft/program.h>
 #include <stdio.h>
 
-#include "compiler/ir/primitive.h"
+#include "compiler/ir/dtype.h"
 
 enum {
   GRAFT_SUPPORT_BITS32 = 1,   /* graft_float32, graft_bits32 */
@@ -31,9 +31,6 @@ typedef struct graft_support_function {
 } graft_support_function;
 
 extern const graft_support_function graft_support_maths[];
-
-/* What stands in for that primitive of float32, or 0. */
-uint32_t graft_support_maths_for(graft_primitive primitive);
 
 /* Writes the dialect's prelude, graft_int64 and graft_uint64, and the functions that are wanted. */
 void graft_support_write(const graft_dialect *dialect, uint32_t wanted, FILE *file);

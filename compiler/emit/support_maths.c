@@ -94,13 +94,3 @@ const graft_support_function graft_support_maths[] = {
      "  return (float)root * graft_float32((unsigned)(127 + scale) << 23);\n"},
     {0},
 };
-
-uint32_t graft_support_maths_for(graft_primitive primitive) {
-  switch (primitive) {
-    case GRAFT_PRIMITIVE_exp: return GRAFT_SUPPORT_EXP;
-    case GRAFT_PRIMITIVE_tanh: return GRAFT_SUPPORT_TANH;
-    case GRAFT_PRIMITIVE_erf: return GRAFT_SUPPORT_ERF;
-    case GRAFT_PRIMITIVE_log: return GRAFT_SUPPORT_LOG;
-    default: return 0;
-  }
-}

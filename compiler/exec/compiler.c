@@ -3,11 +3,11 @@
 #include <ctype.h>
 #include <sched.h>
 
-#include "compiler/emit/render.h"
 #include "compiler/emit/target.h"
 #include "compiler/exec/disk_cache.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/kernel_cache.h"
+#include "compiler/kernel/kir.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
 

@@ -1,6 +1,6 @@
 #include "compiler/exec/executable.h"
 
-#include "compiler/emit/render.h"
+#include "compiler/emit/codegen.h"
 #include "compiler/exec/alarm.h"
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/eager.h"
@@ -19,7 +19,7 @@ typedef struct matrices {
 /* A kernel, or else a product into the first of three slots. */
 typedef struct launch {
   graft_source *code;
-  uint64_t group_count, most_groups; /* In all, and of one of the launches that they take. */
+  uint64_t group_count, launch_groups; /* In all, and of one of the launches that they take. */
   int32_t slot_count, word_count;
   int32_t *slots;
   graft_word *words;
@@ -67,7 +67,7 @@ static matrices matrices_at(const graft_node *node, const graft_layout *layout) 
   return made;
 }
 
-static graft_status add_matmul(graft_executable *executable, const graft_schedule *schedule,
+static graft_status add_matmul(graft_executable *executable, const graft_partition *partition,
                                const graft_step *step, launch *out) {
   const graft_node *product = step->stores[0].value;
   *out = (launch){.slot_count = 3,
@@ -77,7 +77,7 @@ static graft_status add_matmul(graft_executable *executable, const graft_schedul
   graft_place place = step->stores[0].place;
   for (int32_t i = 0; i < 3; i++) {
     const graft_node *node = i ? product->operands[i - 1] : product;
-    if (i) graft_schedule_locate(schedule, step, node, &place);
+    if (i) graft_partition_locate(partition, step, node, &place);
     out->slots[i] = place.slot;
     out->factors[i] = matrices_at(node, &place.layout);
   }
@@ -85,37 +85,36 @@ static graft_status add_matmul(graft_executable *executable, const graft_schedul
 }
 
 static graft_status add_kernel(graft_executable *executable, graft_compiler *compiler,
-                               const graft_rendering *rendering, const char *origin, launch *out) {
-  *out = (launch){
-      .group_count = rendering->group_count,
-      .most_groups = rendering->most_groups,
-      .slot_count = rendering->slot_count,
-      .word_count = rendering->word_count,
-      .slots = keep(executable, rendering->slots, rendering->slot_count, sizeof(int32_t)),
-      .words = keep(executable, rendering->words, rendering->word_count, sizeof(graft_word))};
+                               const graft_generated *kernel, const char *origin, launch *out) {
+  *out = (launch){.group_count = kernel->group_count,
+                  .launch_groups = kernel->launch_groups,
+                  .slot_count = kernel->slot_count,
+                  .word_count = kernel->word_count,
+                  .slots = keep(executable, kernel->slots, kernel->slot_count, sizeof(int32_t)),
+                  .words = keep(executable, kernel->words, kernel->word_count, sizeof(graft_word))};
   if (!out->slots || !out->words) return graft_status_no_memory();
-  return graft_compiler_find(compiler, rendering->source, origin, &out->code);
+  return graft_compiler_find(compiler, kernel->source, origin, &out->code);
 }
 
 static graft_status add_launches(graft_executable *executable, graft_compiler *compiler,
-                                 graft_program *program, const graft_schedule *schedule,
+                                 graft_program *program, const graft_partition *partition,
                                  FILE *complaints, FILE *log) {
-  graft_renderer *renderer =
-      graft_renderer_create(program, schedule, graft_compiler_target(compiler), complaints);
-  graft_rendering *rendering = GRAFT_ARENA_NEW(program->arena, graft_rendering, 1);
-  if (!renderer || !rendering) return graft_status_no_memory();
-  for (const graft_step *step = schedule->first; step; step = step->next) {
+  graft_codegen *codegen =
+      graft_codegen_create(program, partition, graft_compiler_target(compiler));
+  if (!codegen) return graft_status_no_memory();
+  for (const graft_step *step = partition->first; step; step = step->next) {
     launch *added = &executable->launches[step->number];
     if (step->is_matmul) {
-      GRAFT_TRY(add_matmul(executable, schedule, step, added));
+      GRAFT_TRY(add_matmul(executable, partition, step, added));
     } else {
-      GRAFT_TRY(graft_render(renderer, step, rendering));
-      if (log)
-        fprintf(log, "/* Kernel for %%%d */\n%s\n", step->stores[0].value->id, rendering->source);
+      graft_generated kernel;
+      GRAFT_TRY(graft_codegen_run(codegen, step, log, &kernel));
+      for (int32_t i = 0; i < kernel.check_count; i++)
+        graft_complaints_write(complaints, kernel.checks[i]->origin, kernel.checks[i]->complaint);
       const char *origin = step->origin ? step->origin : program->name;
       graft_status status =
-          add_kernel(executable, compiler, rendering, origin ? origin : "a program", added);
-      free(rendering->source);
+          add_kernel(executable, compiler, &kernel, origin ? origin : "a program", added);
+      free(kernel.source);
       GRAFT_TRY(status);
     }
     for (int32_t i = 0; i < added->slot_count; i++)
@@ -126,25 +125,25 @@ static graft_status add_launches(graft_executable *executable, graft_compiler *c
 
 static graft_status add_steps(graft_executable *executable, graft_device *device,
                               graft_program *program, bool fuses, FILE *log) {
-  graft_schedule schedule;
-  GRAFT_TRY(graft_schedule_make(program, fuses, &schedule));
+  graft_partition partition;
+  GRAFT_TRY(graft_partition_make(program, fuses, &partition));
   executable->bound_count = program->slot_count;
-  executable->slot_count = schedule.slot_count + 1;
-  executable->launch_count = schedule.step_count;
+  executable->slot_count = partition.slot_count + 1;
+  executable->launch_count = partition.step_count;
   FILE *complaints =
       open_memstream(&executable->complaints.texts, &executable->complaints.size_bytes);
-  executable->launches = keep(executable, NULL, schedule.step_count, sizeof(launch));
+  executable->launches = keep(executable, NULL, partition.step_count, sizeof(launch));
   temporary *temporaries = executable->temporaries =
       keep(executable, NULL, executable->slot_count, sizeof(temporary));
   graft_status status =
       executable->launches && temporaries && complaints
-          ? add_launches(executable, device->compiler, program, &schedule, complaints, log)
+          ? add_launches(executable, device->compiler, program, &partition, complaints, log)
           : graft_status_no_memory();
   if (complaints && fclose(complaints) && !status) status = graft_status_no_memory();
   GRAFT_TRY(status);
-  for (int32_t slot = 0; slot < schedule.slot_count; slot++)
-    temporaries[slot].size_bytes = schedule.temporary_bytes[slot];
-  temporaries[schedule.slot_count] = (temporary){sizeof(uint64_t), schedule.step_count};
+  for (int32_t slot = 0; slot < partition.slot_count; slot++)
+    temporaries[slot].size_bytes = partition.temporary_bytes[slot];
+  temporaries[partition.slot_count] = (temporary){sizeof(uint64_t), partition.step_count};
   return NULL;
 }
 
@@ -250,12 +249,12 @@ static graft_status launch_kernel(const running *state, const launch *next) {
                           next->group_count,
                           .storages = NULL};
   const graft_program_ops *ops = &stream->device->backend->tables.programs;
-  if (next->group_count <= next->most_groups) return ops->launch(&request);
+  if (next->group_count <= next->launch_groups) return ops->launch(&request);
 
   for (uint64_t first = 0; first < next->group_count; first += request.group_count) {
     const uint64_t left = next->group_count - first;
-    request.group_count = left < next->most_groups ? left : next->most_groups;
-    words[next->word_count - 1] = first;
+    request.group_count = left < next->launch_groups ? left : next->launch_groups;
+    words[0] = first;
     GRAFT_TRY(ops->launch(&request));
   }
   return NULL;

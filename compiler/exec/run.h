@@ -2,6 +2,7 @@
 #ifndef GRAFT_PROGRAM_RUN_H
 #define GRAFT_PROGRAM_RUN_H
 
+#include "compiler/kernel/word.h"
 #include "runtime/memory/view.h"
 
 typedef struct graft_run {
@@ -14,20 +15,6 @@ typedef struct graft_run {
   uint64_t seed, offset;
   const graft_settings *settings; /* From graft_settings_get. */
 } graft_run;
-
-/* A kernel's argument. What is known only at launch is added to `value`. */
-typedef struct graft_word {
-  uint64_t value;
-  enum {
-    GRAFT_WORD_FIXED,
-    GRAFT_WORD_START, /* Where `slot` starts in its allocation, in elements. */
-    GRAFT_WORD_SEED,
-    GRAFT_WORD_OFFSET,
-    GRAFT_WORD_ALARM, /* The token, which a failed check writes to the slot after the schedule's. */
-  } kind;
-  int32_t slot;
-  uint32_t element_bytes;
-} graft_word;
 
 /* `memory` is that of its slot, if it has one. */
 static inline uint64_t graft_word_value(const graft_word *word, const graft_run *run,

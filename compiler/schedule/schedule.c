@@ -1,466 +1,278 @@
+/* The heuristics that choose a schedule from a target's description. */
 #include "compiler/schedule/schedule.h"
 
-#include <stdlib.h>
+#include <assert.h>
+#include <inttypes.h>
 
 enum {
-  MOST_FUSED_DEPTH = 256, /* Keeps the recursion shallow. */
-  MOST_WALKS = 36,
+  BLOCK_LENGTH = 32,
+  VECTOR_BLOCK_LENGTH = 512, /* Each element of the vector takes only a share of these. */
+
+  TINY_ELEMENTS = 4096, /* Fewer are not worth a kernel for their own pattern of strides. */
+  SHORTEST_VECTOR = 8,
+  USUAL_OUTER_RANK = 4,
+  USUAL_ROW_RANK = 2,
+  MOST_ACCESSES_PADDED = 8,
+
+  LEAST_GROUP_ELEMENTS = 16384, /* Fewer take less time than waking a thread. */
+  GROUPS_FOR_EACH_THREAD = 8,
+  COLUMN_MULTIPLE = 16,
+  MOST_ACCUMULATORS_ACROSS = 2048,
+  TRANSPOSED_LINES = 256,
+  TRANSPOSED_COLUMNS = 16,
+  SAME_SET_STRIDE = 1024, /* Such strides fall in one set of a cache, which holds half as many. */
+
+  /* Going across, a kernel reads from so many steps along the rows by turns, for the prefetcher. */
+  BUNDLE_STEPS = 8,
+  BUNDLE_COLUMNS = 64,
+  UNROLLED_STEPS = 4, /* Or from so many at once, if it has nothing else to do. */
+
+  MOST_CACHED_VALUES = 4,
+  LONGEST_CACHED_ROW = 4096,
+
+  TERMS_FOR_EACH_LANE = 4, /* Fewer are not worth sharing a row for. */
 };
 
-typedef struct scheduler {
-  graft_program *program;
-  graft_schedule *schedule;
-  bool fuses;
-  graft_step **steps;
-  const graft_node **homes; /* By node: the output in which it can be stored. */
-  int32_t *visited_by;      /* By node: the survey that saw it last. */
-  int32_t *readers;         /* By slot: one more than the last step that reads it. */
-  int32_t survey_count, first_joinable;
-  int32_t scalar_steps[GRAFT_MAX_RANK + 1]; /* By rank: one more than the last of one element. */
-  struct slot_use *uses;                    /* By slot, from the first output that overwrites. */
-} scheduler;
+static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static graft_dims first_loops(int32_t count) { return (1U << count) - 1; }
 
-/* What a value needs of the kernel that computes it. */
-typedef struct survey {
-  int32_t number;
-  const graft_shape *own_shape;
-  graft_shape shape;
-  graft_dims mask;
-  int32_t last_awaited; /* The last step that has to end first. */
-  int32_t last_used;    /* The last step that stores what it needs, and that it may share. */
-  int32_t walk_count, word_count, reduction_count;
-  int32_t slots[MOST_WALKS], slot_count; /* That it reads much of. */
-  const graft_node *first_reduction;
-} survey;
+/* ------------------------------------------------------------------------ Groups of one lane */
 
-static void store_node(scheduler *state, const graft_node *node);
-
-static int32_t later(int32_t a, int32_t b) { return a > b ? a : b; }
-
-/* ------------------------------------------------------------------------ Surveying */
-
-/* Each walk takes a buffer, a start and its strides, and the loops take about two walks' worth. */
-static bool has_room(const scheduler *state, const graft_shape *shape, int32_t walk_count,
-                     int32_t word_count) {
-  int32_t rank = 1;
-  for (int32_t d = 0; d < shape->rank; d++) rank += shape->sizes[d] > 1;
-  return walk_count <= MOST_WALKS && (uint32_t)((walk_count + 2) * (rank + 2) + word_count) <=
-                                         state->program->abilities.argument_words;
+static bool is_tiny(const graft_domain *domain) {
+  return domain->row_count * domain->row_length < TINY_ELEMENTS;
 }
 
-static void note_walk(survey *found, const graft_node *node, int32_t slot) {
-  found->walk_count++;
-  if (found->slot_count < MOST_WALKS &&
-      graft_shape_count(&node->shape) >= graft_shape_count(&found->shape))
-    found->slots[found->slot_count++] = slot;
+/* If some access has a long stride from column to column, the loop in which it is contiguous is
+ * moved next to the columns' loop. Returns that stride, or 0. */
+static int64_t arrange_transposition(graft_domain *domain) {
+  if (domain->row_length != 1 || is_tiny(domain)) return 0;
+  const int32_t column = domain->outer_rank - 1;
+  for (int32_t i = 0; i < domain->access_count; i++) {
+    const int64_t *strides = domain->accesses[i].place.layout.strides;
+    if (graft_strided_access_is_iota(&domain->accesses[i])) continue;
+    for (int32_t loop = 0; loop < column; loop++) {
+      if (strides[column] <= SHORTEST_VECTOR) break;
+      if (strides[loop] != 1 || domain->loops.sizes[loop] <= 1) continue;
+      graft_domain_move_loop(domain, loop, column - 1);
+      return strides[column];
+    }
+  }
+  return 0;
 }
 
-static void read_from_memory(scheduler *state, survey *found, const graft_node *node,
-                             bool may_share_step) {
-  const graft_residence *residence = &state->schedule->residences[node->id];
-  store_node(state, node);
-  int32_t *last = may_share_step ? &found->last_used : &found->last_awaited;
-  *last = later(*last, residence->step);
-  note_walk(found, node, residence->place.slot);
+/* Loops that go round once cost little, and let one kernel serve several ranks. */
+static void pad_loops(graft_domain *domain) {
+  while (domain->outer_rank < USUAL_OUTER_RANK)
+    if (!graft_domain_add_loop(domain, false)) break;
+  if (domain->row_length > 1 && domain->loops.rank - domain->outer_rank < USUAL_ROW_RANK)
+    graft_domain_add_loop(domain, true);
 }
 
-static bool fits(const graft_shape *own_shape, const graft_shape *shape, graft_dims mask) {
-  graft_shape rows = graft_shape_reduced(shape, mask);
-  return graft_shape_equal(own_shape, shape) || graft_shape_equal(own_shape, &rows);
+/* Among the accesses to memory that move with the loop `moving`, how many step by 1 in `loop`. */
+static int32_t count_contiguous(const graft_domain *domain, int32_t moving, int32_t loop) {
+  int32_t count = 0;
+  for (int32_t i = 0; i < domain->access_count; i++) {
+    const graft_strided_access *access = &domain->accesses[i];
+    const int64_t *strides = access->place.layout.strides;
+    count += !graft_strided_access_is_iota(access) && strides[moving] && strides[loop] == 1;
+  }
+  return count;
 }
 
-static bool takes_in(survey *found, const graft_node *reduction) {
-  const graft_shape *shape = &reduction->operands[0]->shape;
-  if (found->reduction_count == GRAFT_MAX_REDUCTIONS ||
-      !(found->mask ? found->mask == reduction->mask && graft_shape_equal(&found->shape, shape)
-                    : fits(found->own_shape, shape, reduction->mask)))
-    return false;
-  found->shape = *shape;
-  found->mask = reduction->mask;
-  found->reduction_count++;
-  if (!found->first_reduction) found->first_reduction = reduction;
+static bool should_go_across(const graft_domain *domain) {
+  const int32_t column = domain->outer_rank - 1;
+  const int32_t last = domain->loops.rank - 1;
+  if (last == column) return true;
+  if (is_tiny(domain) || domain->loops.sizes[column] < SHORTEST_VECTOR) return false;
+  return domain->loops.sizes[last] < SHORTEST_VECTOR ||
+         count_contiguous(domain, last, column) > count_contiguous(domain, last, last);
+}
+
+static bool has_only_unit_strides(const graft_analysis *analysis, const graft_domain *domain,
+                                  int32_t loop) {
+  for (int32_t i = 0; i < domain->access_count; i++) {
+    const graft_strided_access *access = &domain->accesses[i];
+    if (loop >= domain->outer_rank && graft_analysis_is_per_row(analysis, access->node)) continue;
+    if (access->place.layout.strides[loop] != 1) return false;
+  }
   return true;
 }
 
-static int32_t words_of(const graft_node *node) {
-  switch (node->primitive) {
-    case GRAFT_PRIMITIVE_parameter: return 1;
-    case GRAFT_PRIMITIVE_random:
-    case GRAFT_PRIMITIVE_check: return 3;
-    case GRAFT_PRIMITIVE_gather: return 2 * node->operand_count;
-    default: return 0;
+static bool only_copies(const graft_analysis *analysis) {
+  const graft_step *step = analysis->step;
+  return step->store_count == 1 && graft_analysis_is_access(analysis, step->stores[0].value);
+}
+
+static void choose_tile(const graft_target *target, const graft_analysis *analysis,
+                        graft_schedule *schedule) {
+  const graft_domain *domain = &schedule->domain;
+  const int64_t columns = domain->loops.sizes[domain->outer_rank - 1];
+  const int64_t lines = domain->row_count / columns;
+  const bool is_across = schedule->kind == GRAFT_SCHEDULE_ACROSS;
+  const bool has_arrays = is_across && analysis->sweep_count;
+
+  const int64_t busy = target->busy_groups;
+  int64_t groups = domain->row_count * domain->row_length / LEAST_GROUP_ELEMENTS;
+  groups = least(groups, has_arrays ? busy : busy * GROUPS_FOR_EACH_THREAD);
+  if (groups > busy) groups -= groups % busy;
+  if (groups == 0) groups = 1;
+
+  int64_t tile_lines = divide_up(lines, groups);
+  if (schedule->tile.strip_columns) tile_lines = least(tile_lines, TRANSPOSED_LINES);
+  int64_t tile_columns = divide_up(columns, divide_up(groups, lines));
+  if (is_across) tile_columns = divide_up(tile_columns, COLUMN_MULTIPLE) * COLUMN_MULTIPLE;
+  if (has_arrays) tile_columns = least(tile_columns, MOST_ACCUMULATORS_ACROSS);
+
+  schedule->tile.lines = tile_lines;
+  schedule->tile.columns = tile_columns;
+  schedule->group_count =
+      (uint64_t)(divide_up(lines, tile_lines) * divide_up(columns, tile_columns));
+}
+
+static void choose_along(graft_schedule *schedule) {
+  if (schedule->tile.is_vectorized) schedule->block_length = VECTOR_BLOCK_LENGTH;
+  if (schedule->domain.row_length > LONGEST_CACHED_ROW) return;
+  schedule->along.cache_count = MOST_CACHED_VALUES;
+  schedule->along.cache_length = LONGEST_CACHED_ROW;
+}
+
+static void choose_across(const graft_analysis *analysis, graft_schedule *schedule) {
+  schedule->across.array_length = MOST_ACCUMULATORS_ACROSS;
+  schedule->across.bundle_steps = BUNDLE_STEPS;
+  schedule->across.bundle_columns = BUNDLE_COLUMNS;
+  schedule->across.unrolled_steps = UNROLLED_STEPS;
+  for (int32_t i = 0; i < analysis->sweep_count; i++) {
+    const graft_sweep *sweep = &analysis->sweeps[i];
+    if (sweep->reduction_count == 1 && !sweep->stores &&
+        graft_analysis_is_access(analysis, sweep->reductions[0]->operands[0]))
+      schedule->across.unrolled_sweeps |= 1U << i;
   }
 }
 
-static void visit(scheduler *state, survey *found, const graft_node *node, int32_t depth) {
-  if (state->visited_by[node->id] == found->number || state->program->failure) return;
-  /* What is left of the room is for the operands of the nodes above. */
-  bool is_crowded =
-      depth > MOST_FUSED_DEPTH ||
-      !has_room(state, &found->shape, found->walk_count * 5 / 4 + 2, found->word_count);
-  if (node->primitive == GRAFT_PRIMITIVE_view) {
-    read_from_memory(state, found, node->operands[0], false);
-  } else if (node->primitive == GRAFT_PRIMITIVE_input) {
-    note_walk(found, node, node->slot);
-  } else if (!node->operand_count) {
-    found->walk_count += node->primitive == GRAFT_PRIMITIVE_iota;
-    found->word_count += words_of(node);
-  } else if (state->schedule->residences[node->id].is_stored || graft_node_is_whole_step(node) ||
-             (depth && graft_node_is_always_stored(node))) {
-    read_from_memory(state, found, node, !graft_node_is_whole_step(node));
-  } else if ((depth && (!state->fuses || is_crowded)) ||
-             (node->primitive == GRAFT_PRIMITIVE_reduce && !takes_in(found, node))) {
-    read_from_memory(state, found, node, false);
-  } else {
-    found->word_count += words_of(node);
-    for (int32_t i = 0; i < node->operand_count; i++)
-      visit(state, found, node->operands[i], depth + 1);
-  }
-  state->visited_by[node->id] = found->number;
-}
+static bool choose_loops(const graft_target *target, const graft_analysis *analysis,
+                         graft_schedule *schedule) {
+  graft_domain *domain = &schedule->domain;
+  const int64_t transposed_stride = arrange_transposition(domain);
+  if (transposed_stride)
+    schedule->tile.strip_columns =
+        transposed_stride % SAME_SET_STRIDE ? TRANSPOSED_COLUMNS : TRANSPOSED_COLUMNS / 2;
+  else if (domain->access_count <= MOST_ACCESSES_PADDED)
+    pad_loops(domain);
+  if (domain->outer_rank == 0 && !graft_domain_add_loop(domain, false)) return false;
 
-static survey begin_survey(scheduler *state, const graft_shape *shape) {
-  return (survey){++state->survey_count, shape, *shape, 0, -1, -1, .walk_count = 1};
-}
+  const bool is_across = should_go_across(domain);
+  const int32_t inner_loop = is_across ? domain->outer_rank - 1 : domain->loops.rank - 1;
+  schedule->kind = is_across ? GRAFT_SCHEDULE_ACROSS : GRAFT_SCHEDULE_ALONG;
+  schedule->inner_loops = 1U << inner_loop;
+  if (!is_tiny(domain) || has_only_unit_strides(analysis, domain, inner_loop))
+    schedule->specialized_loops = schedule->inner_loops;
 
-/* ------------------------------------------------------------------------ Steps */
-
-static graft_step *add_step(scheduler *state, const graft_shape *shape) {
-  graft_schedule *schedule = state->schedule;
-  if (schedule->step_count == 2 * state->program->node_count)
-    graft_program_fail(state->program, "it has too many steps");
-  graft_step *step = graft_program_take(state->program, 1, sizeof *step);
-  if (!step) return NULL;
-  *step = (graft_step){.number = schedule->step_count++, .shape = *shape};
-  *(step->number ? &state->steps[step->number - 1]->next : &schedule->first) = step;
-  if (graft_shape_count(shape) == 1) state->scalar_steps[shape->rank] = step->number + 1;
-  return state->steps[step->number] = step;
-}
-
-static bool can_join(const scheduler *state, int32_t number, const survey *found) {
-  if (number <= found->last_awaited || number < later(found->last_used, state->first_joinable))
-    return false;
-  const graft_step *step = state->steps[number];
-  if (step->is_matmul || step->stores[0].scatters || step->store_count == GRAFT_MAX_STORES ||
-      step->reduction_count + found->reduction_count > GRAFT_MAX_REDUCTIONS ||
-      !has_room(state, &step->shape, step->walk_count + found->walk_count,
-                step->word_count + found->word_count))
-    return false;
-  if (!found->mask) return fits(found->own_shape, &step->shape, step->mask);
-  return (!step->mask || step->mask == found->mask) &&
-         graft_shape_equal(&step->shape, &found->shape);
-}
-
-/* A step that makes or reads what the value needs, so that memory is gone through once. A single
- * number, of which an optimizer has several for each parameter, goes with any others. */
-static graft_step *step_to_join(const scheduler *state, const survey *found) {
-  int32_t number = state->schedule->step_count - 1;
-  if (state->program->has_own_outputs) {
-    number = found->last_used;
-    for (int32_t i = 0; i < found->slot_count && !can_join(state, number, found); i++)
-      number = state->readers[found->slots[i]] - 1;
-    if (graft_shape_count(&found->shape) == 1 && !can_join(state, number, found))
-      number = state->scalar_steps[found->shape.rank] - 1;
-  }
-  return can_join(state, number, found) ? state->steps[number] : NULL;
-}
-
-/* Returns the number of its step. */
-static int32_t add_store(scheduler *state, const survey *found, graft_kernel_store store,
-                         bool may_join) {
-  if (state->program->failure) return 0;
-  graft_step *step = may_join && state->fuses ? step_to_join(state, found) : NULL;
-  if (!step) step = add_step(state, &found->shape);
-  if (!step) return 0;
-  step->is_matmul = store.value->primitive == GRAFT_PRIMITIVE_matmul && !may_join;
-  if (!step->reduction_count)
-    step->origin = (found->first_reduction ? found->first_reduction : store.value)->origin;
-  step->mask |= found->mask;
-  step->stores[step->store_count++] = store;
-  step->walk_count += found->walk_count;
-  step->word_count += found->word_count;
-  step->reduction_count += found->reduction_count;
-  for (int32_t i = 0; i < found->slot_count && !step->is_matmul; i++)
-    state->readers[found->slots[i]] = later(state->readers[found->slots[i]], step->number + 1);
-  return step->number;
-}
-
-static int32_t compute_into(scheduler *state, const graft_node *value, const graft_place *place) {
-  if (!graft_shape_count(&value->shape)) return -1;
-  survey found = begin_survey(state, &value->shape);
-  visit(state, &found, value, 0);
-  return add_store(state, &found, (graft_kernel_store){value, *place, .scatters = false}, true);
-}
-
-/* ------------------------------------------------------------------------ Storing */
-
-static bool is_row_major(const graft_node *node) {
-  return graft_layout_is_row_major(&node->layout, &node->shape);
-}
-
-static bool is_already_at(const graft_node *node, const graft_place *place) {
-  return node->primitive == GRAFT_PRIMITIVE_input && node->slot == place->slot &&
-         node->layout.offset == place->layout.offset && is_row_major(node);
-}
-
-/* The dimensions that an index tells apart: those of an iota with no repeats. */
-static graft_dims dims_told_apart(const graft_node *index) {
-  if (index->primitive != GRAFT_PRIMITIVE_iota) return 0;
-  const int64_t *sizes = index->shape.sizes, *strides = index->layout.strides;
-  graft_dims found = 0;
-  for (int32_t d = 0; d < index->shape.rank; d++) {
-    if (sizes[d] == 1 || !strides[d]) continue;
-    int64_t inner_reach = 0;
-    for (int32_t inner = 0; inner < index->shape.rank; inner++)
-      if (inner != d && llabs(strides[inner]) <= llabs(strides[d]))
-        inner_reach += llabs(strides[inner]) * (sizes[inner] - 1);
-    if (inner_reach >= llabs(strides[d])) return 0;
-    found |= 1U << d;
-  }
-  return found;
-}
-
-/* Those along which updates may meet in one element, if their order could change the result. */
-static graft_dims dims_to_order(const graft_node *scatter) {
-  if (scatter->combiner != GRAFT_PRIMITIVE_select && !graft_dtype_is_floating(scatter->dtype))
-    return 0;
-  const graft_shape *shape = &scatter->operands[1]->shape;
-  graft_dims found = 0;
-  for (int32_t d = 0; d < shape->rank; d++) found |= (graft_dims)(shape->sizes[d] > 1) << d;
-  for (int32_t i = 2; i < scatter->operand_count; i++)
-    found &= ~dims_told_apart(scatter->operands[i]);
-  return found;
-}
-
-/* A matmul, or the updates of a scatter. */
-static int32_t store_alone(scheduler *state, const graft_node *node, const graft_place *place) {
-  bool scatters = node->primitive == GRAFT_PRIMITIVE_scatter;
-  if (scatters && !is_already_at(node->operands[0], place))
-    compute_into(state, node->operands[0], place);
-  survey found = begin_survey(state, &node->operands[1]->shape);
-  found.word_count = 2 * node->operand_count;
-  const graft_dims ordered = scatters && state->program->is_deterministic ? dims_to_order(node) : 0;
-  if (ordered) {
-    found.mask = ordered;
-    found.reduction_count = GRAFT_MAX_REDUCTIONS; /* So that it takes in none. */
-  }
-  for (int32_t i = scatters; i < node->operand_count; i++)
-    visit(state, &found, node->operands[i], 1);
-  const graft_kernel_store store = {node, *place, scatters, .is_ordered = ordered};
-  return add_store(state, &found, store, false);
-}
-
-static int32_t store_parts(scheduler *state, const graft_node *node, graft_place place) {
-  int32_t dim = __builtin_ctz(node->mask), last = -1;
-  for (int32_t i = 0; i < node->operand_count; i++) {
-    last = later(last, compute_into(state, node->operands[i], &place));
-    place.layout.offset += node->operands[i]->shape.sizes[dim] * place.layout.strides[dim];
-  }
-  return last;
-}
-
-/* In row-major order, which views count on: in its home, or else in a temporary. */
-static void store_node(scheduler *state, const graft_node *node) {
-  graft_schedule *schedule = state->schedule;
-  if (schedule->residences[node->id].is_stored) return;
-  const graft_node *home = state->homes[node->id];
-  graft_place place = {home ? home->slot : schedule->slot_count++,
-                       graft_layout_row_major(&node->shape)};
-  if (home)
-    place.layout.offset = home->layout.offset;
-  else if (__builtin_mul_overflow((uint64_t)graft_shape_count(&node->shape),
-                                  graft_dtype_size_bytes(node->dtype),
-                                  &schedule->temporary_bytes[place.slot]))
-    graft_program_fail(state->program, "a temporary is too large");
-  int32_t step = node->primitive == GRAFT_PRIMITIVE_concatenate ? store_parts(state, node, place)
-                 : graft_node_is_whole_step(node)               ? store_alone(state, node, &place)
-                                                                : compute_into(state, node, &place);
-  schedule->residences[node->id] = (graft_residence){true, step, place};
-}
-
-/* The node that can be stored straight into the output, if there is one. */
-static const graft_node *tenant_of(const graft_node *output) {
-  const graft_node *value = output->operands[0];
-  /* A view that only reshapes need not be a copy. */
-  if (value->primitive == GRAFT_PRIMITIVE_view && is_row_major(value) &&
-      graft_shape_count(&value->shape) == graft_shape_count(&value->operands[0]->shape))
-    value = value->operands[0];
-  return is_row_major(output) && !output->overwrites && value->operand_count &&
-                 value->primitive != GRAFT_PRIMITIVE_view
-             ? value
-             : NULL;
-}
-
-static void store_output(scheduler *state, const graft_node *output) {
-  const graft_node *tenant = tenant_of(output);
-  if (tenant && !state->homes[tenant->id] && !state->schedule->residences[tenant->id].is_stored)
-    state->homes[tenant->id] = output;
-  if (tenant && state->homes[tenant->id] == output)
-    store_node(state, tenant);
+  /* Gathering a vector from long strides costs more than moving the elements one by one. */
+  const bool only_transposes = transposed_stride && only_copies(analysis);
+  schedule->tile.is_vectorized = schedule->specialized_loops && *target->dialect->vector_loop &&
+                                 !only_transposes && !analysis->step->stores[0].scatters;
+  choose_tile(target, analysis, schedule);
+  if (is_across)
+    choose_across(analysis, schedule);
   else
-    compute_into(state, output->operands[0], &(graft_place){output->slot, output->layout});
+    choose_along(schedule);
+  return true;
 }
 
-/* ------------------------------------------------------------------------ Loads */
+/* ------------------------------------------------------------------------ Groups of lanes */
 
-typedef struct slot_use {
-  int32_t last_load;       /* One more than the last step that loads from it. */
-  const graft_node *way;   /* How that step does, or NULL if in several ways, or by indices. */
-  int32_t last_input_load; /* As `last_load`, for what the slot held at the start. */
-} slot_use;
-
-static void note_load(slot_use *use, const graft_step *step, const graft_node *node,
-                      const graft_node *way) {
-  if (node->primitive == GRAFT_PRIMITIVE_input)
-    use->last_input_load = later(use->last_input_load, step->number + 1);
-  if (use->last_load > step->number + 1) return;
-  bool differs = use->last_load == step->number + 1 &&
-                 !(use->way && way && graft_node_same_geometry(use->way, way));
-  use->last_load = step->number + 1;
-  use->way = differs ? NULL : way;
-}
-
-static void note_loads(scheduler *state, const graft_step *step, const graft_node *node,
-                       slot_use *uses) {
-  if (state->visited_by[node->id] == state->survey_count) return;
-  state->visited_by[node->id] = state->survey_count;
-  graft_place place;
-  if (graft_schedule_locate(state->schedule, step, node, &place)) {
-    note_load(&uses[place.slot], step, node, node);
-    return;
+static bool has_contiguous_rows(const graft_domain *domain) {
+  for (int32_t i = 0; i < domain->access_count; i++) {
+    const graft_strided_access *access = &domain->accesses[i];
+    if (graft_strided_access_is_iota(access)) continue;
+    if (access->place.layout.strides[domain->loops.rank - 1] == 1) return true;
   }
-  if (node->primitive == GRAFT_PRIMITIVE_gather &&
-      graft_schedule_locate(state->schedule, step, node->operands[0], &place))
-    note_load(&uses[place.slot], step, node->operands[0], NULL);
-  for (int32_t i = graft_node_first_aligned(node); i < node->operand_count; i++)
-    note_loads(state, step, node->operands[i], uses);
-}
-
-static slot_use *no_uses(const scheduler *state) {
-  return graft_program_take(state->program,
-                            (size_t)state->program->slot_count + (size_t)state->program->node_count,
-                            sizeof(slot_use));
-}
-
-static slot_use *uses_so_far(scheduler *state) {
-  slot_use *uses = no_uses(state);
-  for (const graft_step *step = state->schedule->first; uses && step; step = step->next) {
-    state->survey_count++;
-    for (int32_t i = 0; i < step->store_count; i++)
-      note_loads(state, step, step->stores[i].value, uses);
-  }
-  return uses;
-}
-
-/* Whether a kernel would load an input after an earlier one has written over it. */
-static bool loads_too_late(scheduler *state) {
-  const slot_use *uses = uses_so_far(state);
-  for (const graft_step *step = state->schedule->first; uses && step; step = step->next)
-    for (int32_t i = 0; i < step->store_count; i++)
-      if (uses[step->stores[i].place.slot].last_input_load > step->number + 1) return true;
   return false;
 }
 
-/* It may share the last kernel that loads from its slot, if each element is loaded where it is
- * stored. */
-static void store_over_input(scheduler *state, const graft_node *output) {
-  if (!state->uses) state->uses = uses_so_far(state);
-  if (!state->uses) return;
-  const slot_use *use = &state->uses[output->slot];
-  survey found = begin_survey(state, &output->shape);
-  visit(state, &found, output->operands[0], 1);
-  const graft_step *last = use->last_load ? state->steps[use->last_load - 1] : NULL;
-  bool may_share = last && !last->mask && use->way && graft_node_same_geometry(use->way, output);
-  int32_t *bound = may_share ? &found.last_used : &found.last_awaited;
-  *bound = later(*bound, use->last_load - 1);
-  add_store(
-      state, &found,
-      (graft_kernel_store){output->operands[0], {output->slot, output->layout}, .scatters = false},
-      true);
+/* Lanes side by side should read memory side by side. So they share a row that is contiguous, and
+ * any other only while the device would be idle. */
+static uint32_t choose_row_lanes(const graft_target *target, const graft_domain *domain) {
+  if (domain->row_length == 1) return 1;
+  const bool is_contiguous = has_contiguous_rows(domain);
+  const int64_t busy_lanes = (int64_t)target->busy_groups * target->lanes;
+  uint32_t lanes = 1;
+  while (lanes < target->lanes && (int64_t)lanes * TERMS_FOR_EACH_LANE < domain->row_length &&
+         (is_contiguous || domain->row_count * lanes < busy_lanes))
+    lanes *= 2;
+  return lanes;
 }
 
-/* A kept value whose users all came into its own kernel needs no memory after all. */
-static void drop_unread_stores(scheduler *state) {
-  slot_use *uses = no_uses(state);
-  for (int32_t number = state->schedule->step_count - 1; uses && number >= 0; number--) {
-    graft_step *step = state->steps[number];
-    state->survey_count++;
-    int32_t count = 0;
-    for (int32_t i = 0; i < step->store_count; i++) {
-      const graft_kernel_store *store = &step->stores[i];
-      if (store->place.slot >= state->program->slot_count && !uses[store->place.slot].last_load &&
-          (count || i + 1 < step->store_count))
-        continue;
-      note_loads(state, step, store->value, uses);
-      step->stores[count++] = *store;
-    }
-    step->store_count = count;
-  }
+static void choose_lanes(const graft_target *target, const graft_analysis *analysis,
+                         graft_schedule *schedule) {
+  const graft_domain *domain = &schedule->domain;
+  schedule->kind = GRAFT_SCHEDULE_LANES;
+  schedule->inner_loops = first_loops(domain->loops.rank) & ~first_loops(domain->outer_rank);
+  if (domain->outer_rank) schedule->specialized_loops |= 1U << (domain->outer_rank - 1);
+  if (domain->loops.rank) schedule->specialized_loops |= 1U << (domain->loops.rank - 1);
+  schedule->row_lanes = analysis->sweep_count ? choose_row_lanes(target, domain) : 1;
+  const int64_t group_rows = target->lanes / schedule->row_lanes;
+  schedule->group_count = (uint64_t)divide_up(domain->row_count, group_rows);
 }
 
-/* With `is_wary`, no output is written until the values of all are in temporaries. False if an
- * input would be loaded too late. */
-static bool attempt(graft_program *program, bool fuses, bool is_wary,
-                    graft_schedule *out_schedule) {
-  size_t count = (size_t)program->node_count, most_slots = (size_t)program->slot_count + count;
+/* ------------------------------------------------------------------------ Ordered scatters */
+
+/* On a CPU a lane takes many rows, so that each step along them reads side by side. */
+static void choose_ordered(const graft_target *target, graft_schedule *schedule) {
+  const graft_domain *domain = &schedule->domain;
+  schedule->kind = GRAFT_SCHEDULE_ORDERED;
+  schedule->inner_loops = first_loops(domain->loops.rank);
+  schedule->lane_rows = target->lanes > 1 ? 1 : divide_up(domain->row_count, target->busy_groups);
+  const int64_t group_rows = schedule->lane_rows * target->lanes;
+  schedule->group_count = (uint64_t)divide_up(domain->row_count, group_rows);
+}
+
+/* ------------------------------------------------------------------------ All of them */
+
+bool graft_schedule_choose(const graft_target *target, const graft_analysis *analysis,
+                           graft_schedule *out_schedule) {
   *out_schedule = (graft_schedule){
-      .slot_count = program->slot_count,
-      .residences = graft_program_take(program, count, sizeof(graft_residence)),
-      .temporary_bytes = graft_program_take(program, most_slots, sizeof(uint64_t)),
+      .domain = analysis->domain,
+      .block_length = BLOCK_LENGTH,
+      .lanes = target->lanes,
+      .launch_groups = target->most_groups ? target->most_groups : UINT64_MAX,
+      .has_own_maths = *target->dialect->multiply_add != '\0',
+      .corrects_division = target->dialect->flags & GRAFT_DIALECT_APPROXIMATE_DIVISION,
   };
-  scheduler state = {program,
-                     out_schedule,
-                     fuses,
-                     graft_program_take(program, 2 * count, sizeof(graft_step *)),
-                     graft_program_take(program, count, sizeof(graft_node *)),
-                     graft_program_take(program, count, sizeof(int32_t)),
-                     graft_program_take(program, most_slots, sizeof(int32_t)),
-                     .uses = NULL};
-  const bool *is_used = graft_program_find_used(program);
-  if (program->failure) return true;
-  for (const graft_node *node = program->first; node && is_wary; node = node->next)
-    if (node->primitive == GRAFT_PRIMITIVE_output && node->operands[0]->operand_count &&
-        node->operands[0]->primitive != GRAFT_PRIMITIVE_view)
-      store_node(&state, node->operands[0]);
-  state.first_joinable = out_schedule->step_count;
-  for (const graft_node *node = program->first; node && program->has_own_outputs;
-       node = node->next) {
-    const graft_node *tenant = node->primitive == GRAFT_PRIMITIVE_output ? tenant_of(node) : NULL;
-    if (tenant && !state.homes[tenant->id]) state.homes[tenant->id] = node;
-  }
-  /* In the program's own order, the recursion is shallow and values die as early as its author let
-   * them. */
-  for (const graft_node *node = program->first; node && !program->failure; node = node->next) {
-    if (node->overwrites)
-      store_over_input(&state, node);
-    else if (node->primitive == GRAFT_PRIMITIVE_output)
-      store_output(&state, node);
-    else if (program->has_own_outputs && is_used[node->id] && graft_node_is_always_stored(node))
-      store_node(&state, node);
-  }
-  drop_unread_stores(&state);
-  return program->failure || !loads_too_late(&state);
-}
-
-graft_status graft_schedule_make(graft_program *program, bool fuses, graft_schedule *out_schedule) {
-  if (!attempt(program, fuses, false, out_schedule) && !attempt(program, fuses, true, out_schedule))
-    graft_program_fail(program, "an input is needed after it is overwritten");
-  return graft_program_status(program);
-}
-
-bool graft_schedule_locate(const graft_schedule *schedule, const graft_step *step,
-                           const graft_node *node, graft_place *out_place) {
-  const graft_residence *residence = &schedule->residences[node->id];
-  if (node->primitive == GRAFT_PRIMITIVE_input) {
-    *out_place = (graft_place){node->slot, node->layout};
-  } else if (node->primitive == GRAFT_PRIMITIVE_view) {
-    const graft_place *whole = &schedule->residences[node->operands[0]->id].place;
-    *out_place = (graft_place){whole->slot, node->layout};
-    out_place->layout.offset += whole->layout.offset;
-  } else if (residence->is_stored && residence->step < step->number) {
-    *out_place = residence->place;
-  } else {
+  if (analysis->step->stores[0].is_ordered)
+    choose_ordered(target, out_schedule);
+  else if (target->lanes > 1)
+    choose_lanes(target, analysis, out_schedule);
+  else if (!choose_loops(target, analysis, out_schedule))
     return false;
-  }
+  assert(out_schedule->group_count > 0);
+
+  /* A plugin that lowers GRAFT_LANES may launch as many groups as there are lanes here in all. */
+  const bool has_many_lanes =
+      target->lanes > 1 && out_schedule->group_count > INT32_MAX / target->lanes;
+  const bool is_wide = analysis->domain.is_wide || has_many_lanes;
+  out_schedule->index_dtype = is_wide ? GRAFT_DTYPE_INT64 : GRAFT_DTYPE_INT32;
   return true;
+}
+
+void graft_schedule_print(const graft_schedule *schedule, FILE *file) {
+  static const char *const kinds[] = {
+      [GRAFT_SCHEDULE_ALONG] = "along",
+      [GRAFT_SCHEDULE_ACROSS] = "across",
+      [GRAFT_SCHEDULE_LANES] = "lanes",
+      [GRAFT_SCHEDULE_ORDERED] = "ordered",
+  };
+  const graft_domain *domain = &schedule->domain;
+  fprintf(file, "schedule %s: rows=%" PRId64 " row_length=%" PRId64 " groups=%" PRIu64 " lanes=%u",
+          kinds[schedule->kind], domain->row_count, domain->row_length, schedule->group_count,
+          schedule->lanes);
+  if (schedule->kind == GRAFT_SCHEDULE_LANES)
+    fprintf(file, " row_lanes=%u", schedule->row_lanes);
+  else if (schedule->kind == GRAFT_SCHEDULE_ORDERED)
+    fprintf(file, " lane_rows=%" PRId64, schedule->lane_rows);
+  else
+    fprintf(file, " tile=%" PRId64 "x%" PRId64 "%s", schedule->tile.lines, schedule->tile.columns,
+            schedule->tile.is_vectorized ? " vectorized" : "");
+  fputc('\n', file);
 }

@@ -1,57 +1,72 @@
-/* Fusion: decides which values go through memory, and groups the rest into kernels. */
-#ifndef GRAFT_PROGRAM_SCHEDULE_H
-#define GRAFT_PROGRAM_SCHEDULE_H
+/* A schedule: how one kernel divides its iteration domain among groups, lanes and loops. */
+#ifndef GRAFT_SCHEDULE_SCHEDULE_H
+#define GRAFT_SCHEDULE_SCHEDULE_H
 
-#include "compiler/ir/program.h"
+#include "compiler/schedule/analysis.h"
 
-enum { GRAFT_MAX_STORES = 16, GRAFT_MAX_REDUCTIONS = 16 };
+typedef enum graft_schedule_kind {
+  /* Groups of one lane, as on a CPU. The innermost loop over rows counts columns, and the others
+   * together count lines. A group takes a tile of lines and columns. Its innermost loop runs... */
+  GRAFT_SCHEDULE_ALONG,  /* ...along each row in turn; */
+  GRAFT_SCHEDULE_ACROSS, /* ...or across the columns, with an array for each accumulator. */
 
-/* Slots past the program's own are temporary. */
-typedef struct graft_place {
-  int32_t slot;
-  graft_layout layout;
-} graft_place;
+  /* Groups of several lanes, as on a GPU. A lane takes one row, or some lanes share one. */
+  GRAFT_SCHEDULE_LANES,
 
-typedef struct graft_kernel_store {
-  const graft_node *value;
-  graft_place place;
-  bool scatters;   /* The value is a scatter, and the place holds its base. */
-  bool is_ordered; /* One lane scatters each row, in row-major order. */
-} graft_kernel_store;
+  /* A scatter whose result must not depend on timing. A lane takes whole rows, in order. */
+  GRAFT_SCHEDULE_ORDERED,
+} graft_schedule_kind;
 
-/* A matmul, or one kernel. A kernel covers `shape`, row by row, where a row is all that lies along
- * the dimensions in `mask`. Its reductions are all of rows, and each of its stores has that shape
- * or one element for each row. */
-typedef struct graft_step {
-  struct graft_step *next;
-  int32_t number;
-  bool is_matmul;
-  const char *origin; /* Of its first reduction, or else of its last store. */
-  graft_shape shape;
-  graft_dims mask;
-  graft_kernel_store stores[GRAFT_MAX_STORES];
-  int32_t store_count;
-  int32_t walk_count, word_count, reduction_count; /* At most; the words are besides the walks'. */
-} graft_step;
-
-typedef struct graft_residence {
-  bool is_stored;
-  int32_t step; /* The last that writes it. */
-  graft_place place;
-} graft_residence;
-
+/* Every choice that is made for a kernel, as plain data. The lowering to kernel IR sees this and
+ * not the target, so a search can try other values without touching the lowering.
+ *
+ * The fields marked "argument" reach the kernel at launch. The others are part of its source, and
+ * take few values, so that a new shape compiles nothing. */
 typedef struct graft_schedule {
-  graft_step *first;
-  int32_t step_count, slot_count;
-  graft_residence *residences; /* By node. */
-  uint64_t *temporary_bytes;   /* By slot. */
+  graft_schedule_kind kind;
+  graft_domain domain; /* The analysis's, perhaps with loops moved or added. */
+  graft_dtype index_dtype;
+  graft_dims inner_loops;       /* Those that the kernel's innermost loop goes through. */
+  graft_dims specialized_loops; /* In these, a stride of 0 or 1 is a constant, not an argument. */
+  int32_t block_length;         /* A sum takes so many terms between compensated additions. */
+
+  uint32_t lanes;
+  uint64_t group_count;
+  uint64_t launch_groups; /* The most of one launch. With fewer than `group_count`, see lower.h. */
+
+  bool has_own_maths;     /* float32 exp, log, tanh and erf are Graft's, which can be vectorised. */
+  bool corrects_division; /* float32 quotients and square roots are corrected. */
+
+  /* ALONG and ACROSS. */
+  struct {
+    int64_t lines, columns; /* Arguments. */
+    int32_t strip_columns;  /* If not 0, all lines go through so many columns before the next. */
+    bool is_vectorized;
+  } tile;
+
+  /* ALONG. Costly values that a later sweep needs again are cached in arrays. */
+  struct {
+    int32_t cache_count, cache_length;
+  } along;
+
+  /* ACROSS. A step is one position along the rows. */
+  struct {
+    int32_t array_length;                 /* No less than `tile.columns`. */
+    int32_t bundle_steps, bundle_columns; /* So many steps take turns over so many columns. */
+    int32_t unrolled_steps;               /* In one iteration of the innermost loop... */
+    uint32_t unrolled_sweeps;             /* ...of the sweeps that have a bit here. */
+  } across;
+
+  uint32_t row_lanes; /* LANES. How many share a row: a power of two, and an argument. */
+  int64_t lane_rows;  /* ORDERED. How many rows a lane takes. An argument. */
 } graft_schedule;
 
-/* Without `fuses`, every primitive is a kernel. The result lives as long as the program. */
-graft_status graft_schedule_make(graft_program *program, bool fuses, graft_schedule *out_schedule);
+/* For the step that was analysed last. The target's defaults have been filled in. False if no
+ * schedule fits the step. */
+bool graft_schedule_choose(const graft_target *target, const graft_analysis *analysis,
+                           graft_schedule *out_schedule);
 
-/* Whether that step reads the node from memory, and if so, where. */
-bool graft_schedule_locate(const graft_schedule *schedule, const graft_step *step,
-                           const graft_node *node, graft_place *out_place);
+/* One line. */
+void graft_schedule_print(const graft_schedule *schedule, FILE *file);
 
 #endif

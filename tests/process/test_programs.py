@@ -18,7 +18,7 @@ ONE_KERNEL = """
     print("stats", stats["compiled"], stats["loaded"])
 """
 
-# Between them these use every part of the renderer.
+# Between them these use every part of the emitter.
 SAMPLE = """
     def sample(device):
         torch.manual_seed(0)

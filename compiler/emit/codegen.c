@@ -1,0 +1,75 @@
+#include "compiler/emit/codegen.h"
+
+#include "compiler/emit/emit.h"
+#include "runtime/base/status.h"
+
+struct graft_codegen {
+  const graft_target *target;
+  graft_analysis *analysis;
+  graft_lowerer *lowerer;
+
+  /* Of the latest step. */
+  graft_schedule schedule;
+  graft_lowered_step lowered;
+};
+
+graft_codegen *graft_codegen_create(graft_program *program, const graft_partition *partition,
+                                    const graft_target *target) {
+  /* It is large, and each step fills in what it uses, so it is not zeroed. */
+  graft_codegen *codegen = GRAFT_ARENA_NEW(program->arena, graft_codegen, 1);
+  if (!codegen) return NULL;
+  codegen->target = target;
+  codegen->analysis = graft_analysis_create(program, partition);
+  codegen->lowerer = graft_lowerer_create(program, codegen->analysis);
+  return program->failure ? NULL : codegen;
+}
+
+static void print_stages(const graft_codegen *codegen, const char *source, FILE *log) {
+  const int32_t id = codegen->analysis->step->stores[0].value->id;
+  fprintf(log, "/* Kernel IR for %%%d */\n", id);
+  graft_schedule_print(&codegen->schedule, log);
+  graft_kir_print(&codegen->lowered.kernel, log);
+  fprintf(log, "/* Kernel for %%%d */\n%s\n", id, source);
+}
+
+static graft_status write_source(graft_codegen *codegen, graft_arena *arena, FILE *log,
+                                 char **out_source) {
+  const graft_kir_kernel *kernel = &codegen->lowered.kernel;
+  GRAFT_TRY(graft_lower_step(codegen->lowerer, &codegen->schedule, arena, &codegen->lowered));
+  const uint32_t argument_bytes = 8 * (uint32_t)(kernel->buffer_count + kernel->word_count);
+  if (argument_bytes > codegen->target->argument_bytes) return GRAFT_DECLINED;
+  GRAFT_TRY(graft_kir_verify(kernel));
+  GRAFT_TRY(graft_emit(kernel, codegen->target->dialect, out_source));
+  if (log) print_stages(codegen, *out_source, log);
+  return NULL;
+}
+
+graft_status graft_codegen_run(graft_codegen *codegen, const graft_step *step, FILE *log,
+                               graft_generated *out_generated) {
+  *out_generated = (graft_generated){.source = NULL};
+  if (!graft_analysis_run(codegen->analysis, step)) return GRAFT_DECLINED;
+  if (!graft_schedule_choose(codegen->target, codegen->analysis, &codegen->schedule))
+    return GRAFT_DECLINED;
+
+  /* The kernel IR has an arena of its own, so that a graph of many kernels holds one at a time. */
+  graft_arena arena;
+  graft_arena_init(&arena);
+  char *source = NULL;
+  graft_status status = write_source(codegen, &arena, log, &source);
+  graft_arena_release(&arena);
+  if (status) return status;
+
+  const graft_lowered_step *lowered = &codegen->lowered;
+  *out_generated = (graft_generated){
+      .source = source,
+      .group_count = codegen->schedule.group_count,
+      .launch_groups = codegen->schedule.launch_groups,
+      .slot_count = lowered->kernel.buffer_count,
+      .word_count = lowered->kernel.word_count,
+      .check_count = lowered->check_count,
+      .slots = lowered->slots,
+      .words = lowered->words,
+      .checks = lowered->checks,
+  };
+  return NULL;
+}

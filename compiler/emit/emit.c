@@ -1,0 +1,254 @@
+/* Prints the statements of kernel IR, and the entry point that graft/program.h describes. */
+#include <stdlib.h>
+
+#include "compiler/emit/emitter.h"
+#include "runtime/base/status.h"
+
+static void emit_block(graft_emitter *emitter, const graft_kir_statement *first, int depth);
+
+static void emit_after(graft_emitter *emitter, const char *text, graft_kir_value expr) {
+  graft_emit_text(emitter, text);
+  graft_emit_expr(emitter, expr);
+}
+
+static void emit_indent(graft_emitter *emitter, int depth) {
+  for (int i = 0; i < depth; i++) graft_emit_text(emitter, "  ");
+}
+
+/* With a space after it, unless it is empty. */
+static void emit_word(graft_emitter *emitter, const char *word) {
+  graft_emit_text(emitter, word);
+  if (*word) graft_emit_text(emitter, " ");
+}
+
+/* ------------------------------------------------------------------------ Declarations */
+
+static void emit_declarator(graft_emitter *emitter, const char *qualifier,
+                            const graft_kir_variable *variable) {
+  emit_word(emitter, qualifier);
+  emit_word(emitter, graft_support_type(variable->type.dtype));
+  if (variable->storage == GRAFT_KIR_GLOBAL) graft_emit_text(emitter, "*const ");
+  graft_emit_name(emitter, variable);
+}
+
+static void emit_scalar_argument(graft_emitter *emitter, int32_t word) {
+  graft_emit_text(emitter, "words.at[");
+  graft_emit_number(emitter, word);
+  graft_emit_text(emitter, "]");
+}
+
+static void emit_declare(graft_emitter *emitter, const graft_kir_statement *statement) {
+  const graft_kir_variable *variable = statement->variable;
+  switch (variable->storage) {
+    case GRAFT_KIR_ARGUMENT:
+      emit_declarator(emitter, "const", variable);
+      graft_emit_text(emitter, " = ");
+      graft_emit_cast(emitter, variable->type.dtype);
+      emit_scalar_argument(emitter, variable->word);
+      break;
+    case GRAFT_KIR_IMMUTABLE:
+    case GRAFT_KIR_MUTABLE:
+      emit_declarator(emitter, variable->storage == GRAFT_KIR_IMMUTABLE ? "const" : "", variable);
+      emit_after(emitter, " = ", statement->value);
+      break;
+    case GRAFT_KIR_GLOBAL:
+      emit_declarator(emitter, emitter->dialect->global, variable);
+      graft_emit_text(emitter, " = b");
+      graft_emit_number(emitter, variable->buffer);
+      graft_emit_text(emitter, " + ");
+      emit_scalar_argument(emitter, variable->word);
+      break;
+    case GRAFT_KIR_PRIVATE:
+      emit_declarator(emitter, "", variable);
+      fprintf(emitter->file, "[%d]", variable->length);
+      break;
+    case GRAFT_KIR_WORKGROUP:
+      emit_declarator(emitter, emitter->dialect->shared, variable);
+      fprintf(emitter->file, "[%d * GRAFT_LANES]", variable->length);
+      break;
+  }
+}
+
+static void emit_compare_and_swap(graft_emitter *emitter, const graft_kir_statement *swap) {
+  const graft_dialect *dialect = emitter->dialect;
+  const graft_dtype bits = swap->result->type.dtype;
+  const char *function =
+      bits == GRAFT_DTYPE_UINT64 ? dialect->compare_and_swap64 : dialect->compare_and_swap32;
+  emit_declarator(emitter, "const", swap->result);
+  fprintf(emitter->file, " = %s((", function);
+  emit_word(emitter, dialect->global);
+  fprintf(emitter->file, "%s *)&", graft_support_type(bits));
+  graft_emit_element(emitter, swap->variable, swap->index);
+  emit_after(emitter, ", ", swap->expected);
+  emit_after(emitter, ", ", swap->value);
+  graft_emit_text(emitter, ")");
+}
+
+/* ------------------------------------------------------------------------ Loops */
+
+/* As OpenMP names it. */
+static const char *reduction_operator(const graft_kir_reduction *reduction) {
+  const bool is_bool = reduction->accumulator->type.dtype == GRAFT_DTYPE_BOOL;
+  if (reduction->combiner == GRAFT_PRIMITIVE_add) return is_bool ? "|" : "+";
+  if (reduction->combiner == GRAFT_PRIMITIVE_mul) return is_bool ? "&" : "*";
+  return graft_primitive_name(reduction->combiner);
+}
+
+static void emit_pragmas(graft_emitter *emitter, const graft_kir_statement *loop) {
+  const graft_dialect *dialect = emitter->dialect;
+  const bool is_vector = loop->vectorization == GRAFT_KIR_VECTOR;
+  if (is_vector) {
+    graft_emit_text(emitter, dialect->vector_loop);
+    const graft_kir_reduction *first = *dialect->vector_total ? loop->reductions : NULL;
+    for (const graft_kir_reduction *each = first; each; each = each->next) {
+      fprintf(emitter->file, "%s(%s:", dialect->vector_total, reduction_operator(each));
+      graft_emit_name(emitter, each->accumulator);
+      graft_emit_text(emitter, ")");
+    }
+    graft_emit_text(emitter, "\n");
+  }
+  /* LLVM 15 ends a loop of 16 or more elements a step with a narrower one, in which it may count
+   * from the start again (llvm-project issue 59459). */
+  fprintf(emitter->file, "#if __clang_major__ == 15\n#pragma clang loop %s\n#endif\n",
+          is_vector ? "vectorize_width(8)" : "vectorize(disable)");
+}
+
+static void emit_for(graft_emitter *emitter, const graft_kir_statement *loop) {
+  graft_emit_text(emitter, "for (");
+  emit_declarator(emitter, "", loop->variable);
+  emit_after(emitter, " = ", loop->value);
+  emit_after(emitter, "; ", loop->condition);
+  graft_emit_text(emitter, "; ");
+  graft_emit_name(emitter, loop->variable);
+  graft_kir_value step = graft_kir_loop_step(loop);
+  if (graft_kir_is_constant(step, 1))
+    graft_emit_text(emitter, "++");
+  else if (step)
+    emit_after(emitter, " += ", step);
+  else
+    emit_after(emitter, " = ", loop->successor);
+  graft_emit_text(emitter, ") ");
+}
+
+/* ------------------------------------------------------------------------ Statements */
+
+/* Up to its semicolon, or up to its body. Returns whether it has a body. */
+static bool emit_head(graft_emitter *emitter, const graft_kir_statement *statement) {
+  switch (statement->kind) {
+    case GRAFT_KIR_DECLARE: emit_declare(emitter, statement); return false;
+    case GRAFT_KIR_ASSIGN:
+      graft_emit_name(emitter, statement->variable);
+      emit_after(emitter, " = ", statement->value);
+      return false;
+    case GRAFT_KIR_STORE:
+      graft_emit_element(emitter, statement->variable, statement->index);
+      emit_after(emitter, " = ", statement->value);
+      return false;
+    case GRAFT_KIR_COMPARE_AND_SWAP: emit_compare_and_swap(emitter, statement); return false;
+    case GRAFT_KIR_BARRIER: graft_emit_text(emitter, emitter->dialect->barrier); return false;
+    case GRAFT_KIR_BREAK: graft_emit_text(emitter, "break"); return false;
+    case GRAFT_KIR_BLOCK: break;
+    case GRAFT_KIR_FOR: emit_for(emitter, statement); break;
+    case GRAFT_KIR_IF:
+    case GRAFT_KIR_WHILE:
+      emit_after(emitter, statement->kind == GRAFT_KIR_IF ? "if (" : "while (",
+                 statement->condition);
+      graft_emit_text(emitter, ") ");
+      break;
+  }
+  return true;
+}
+
+static void emit_statement(graft_emitter *emitter, const graft_kir_statement *statement,
+                           int depth) {
+  if (statement->vectorization != GRAFT_KIR_ANY) emit_pragmas(emitter, statement);
+  emit_indent(emitter, depth);
+  if (!emit_head(emitter, statement)) {
+    graft_emit_text(emitter, ";\n");
+    return;
+  }
+  graft_emit_text(emitter, "{\n");
+  emit_block(emitter, statement->body, depth + 1);
+  emit_indent(emitter, depth);
+  graft_emit_text(emitter, "}\n");
+}
+
+static void emit_block(graft_emitter *emitter, const graft_kir_statement *first, int depth) {
+  for (const graft_kir_statement *each = first; each; each = each->next)
+    emit_statement(emitter, each, depth);
+}
+
+/* ------------------------------------------------------------------------ The entry point */
+
+/* For a device that runs the groups itself. */
+static void emit_grid_entry(graft_emitter *emitter, const graft_kir_kernel *kernel) {
+  for (int32_t i = 0; i < kernel->buffer_count; i++) {
+    emit_word(emitter, emitter->dialect->global);
+    fprintf(emitter->file, "%s *b%d, ", graft_support_type(kernel->buffer_dtypes[i]), i);
+  }
+  graft_emit_text(emitter, "const graft_words words) {\n");
+  emit_block(emitter, kernel->prologue, 1);
+  emit_block(emitter, kernel->body, 1);
+}
+
+/* For a device whose threads each call the kernel with a range of groups. */
+static void emit_range_entry(graft_emitter *emitter, const graft_kir_kernel *kernel) {
+  graft_emit_text(emitter,
+                  "void *const *buffers, const void *given, graft_int64 first, graft_int64 end) {\n"
+                  "  const graft_words words = *(const graft_words *)given;\n");
+  for (int32_t i = 0; i < kernel->buffer_count; i++) {
+    const char *type = graft_support_type(kernel->buffer_dtypes[i]);
+    fprintf(emitter->file, "  %s *const b%d = (%s *)buffers[%d];\n", type, i, type, i);
+  }
+  emit_block(emitter, kernel->prologue, 1);
+  const char *index = graft_support_type(kernel->index_dtype);
+  fprintf(emitter->file, "  for (%s group = (%s)first; group < end; group++) {\n", index, index);
+  emit_block(emitter, kernel->body, 2);
+  graft_emit_text(emitter, "  }\n");
+}
+
+static void emit_kernel(graft_emitter *emitter, const graft_kir_kernel *kernel) {
+  if (kernel->lanes > 1)
+    fprintf(emitter->file, "#ifndef GRAFT_LANES\n#define GRAFT_LANES %u\n#endif\n", kernel->lanes);
+  fprintf(emitter->file, "typedef struct { graft_uint64 at[%d]; } graft_words;\n\n",
+          kernel->word_count);
+  emit_word(emitter, emitter->dialect->kernel);
+  graft_emit_text(emitter, "void " GRAFT_PROGRAM_ENTRY "(");
+  if (*emitter->dialect->group_index)
+    emit_grid_entry(emitter, kernel);
+  else
+    emit_range_entry(emitter, kernel);
+  graft_emit_text(emitter, "}\n");
+}
+
+/* Whether all of it was written. */
+static bool close_text(FILE *file) {
+  const bool is_whole = !ferror(file);
+  return !fclose(file) && is_whole;
+}
+
+/* The kernel is printed first, since that shows which functions have to stand before it. */
+graft_status graft_emit(const graft_kir_kernel *kernel, const graft_dialect *dialect,
+                        char **out_source) {
+  *out_source = NULL;
+  char *text = NULL;
+  size_t text_bytes = 0, source_bytes = 0;
+  graft_emitter emitter = {.dialect = dialect, .file = open_memstream(&text, &text_bytes)};
+  if (!emitter.file) return graft_status_no_memory();
+  emit_kernel(&emitter, kernel);
+  if (!close_text(emitter.file)) goto fail;
+
+  FILE *source = open_memstream(out_source, &source_bytes);
+  if (!source) goto fail;
+  graft_support_write(dialect, emitter.support, source);
+  fwrite(text, 1, text_bytes, source);
+  if (!close_text(source)) goto fail;
+  free(text);
+  return NULL;
+
+fail:
+  free(text);
+  free(*out_source);
+  *out_source = NULL;
+  return graft_status_no_memory();
+}

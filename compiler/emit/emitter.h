@@ -1,0 +1,29 @@
+/* What the two halves of the emitter share: emit.c prints statements, and expression.c the rest. */
+#ifndef GRAFT_EMIT_EMITTER_H
+#define GRAFT_EMIT_EMITTER_H
+
+#include "compiler/emit/emit.h"
+#include "compiler/emit/support.h"
+
+typedef struct graft_emitter {
+  const graft_dialect *dialect;
+  FILE *file;       /* No other thread has it. */
+  uint32_t support; /* The GRAFT_SUPPORT_ functions that have been called so far. */
+} graft_emitter;
+
+static inline void graft_emit_text(graft_emitter *emitter, const char *text) {
+  while (*text) putc_unlocked(*text++, emitter->file);
+}
+
+/* Not negative. */
+void graft_emit_number(graft_emitter *emitter, int64_t number);
+
+void graft_emit_name(graft_emitter *emitter, const graft_kir_variable *variable);
+void graft_emit_cast(graft_emitter *emitter, graft_dtype dtype);
+void graft_emit_element(graft_emitter *emitter, const graft_kir_variable *memory,
+                        graft_kir_value index);
+
+/* With no parentheses around it. */
+void graft_emit_expr(graft_emitter *emitter, graft_kir_value expr);
+
+#endif

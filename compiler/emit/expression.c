@@ -1,0 +1,271 @@
+/* Prints the expressions of kernel IR. */
+#include <inttypes.h>
+
+#include "compiler/emit/emitter.h"
+
+/* C's, from the loosest. */
+typedef enum precedence {
+  CONDITIONAL,
+  LOGICAL_AND,
+  BITWISE_AND,
+  EQUALITY,
+  RELATIONAL,
+  ADDITIVE,
+  MULTIPLICATIVE,
+  UNARY,
+} precedence;
+
+/* Comparisons and index arithmetic are C's own operators. */
+static const struct {
+  const char *symbol;
+  precedence binds;
+} operators[GRAFT_PRIMITIVE_COUNT] = {
+    [GRAFT_PRIMITIVE_add] = {" + ", ADDITIVE},
+    [GRAFT_PRIMITIVE_sub] = {" - ", ADDITIVE},
+    [GRAFT_PRIMITIVE_mul] = {" * ", MULTIPLICATIVE},
+    [GRAFT_PRIMITIVE_div] = {" / ", MULTIPLICATIVE},
+    [GRAFT_PRIMITIVE_rem] = {" % ", MULTIPLICATIVE},
+    [GRAFT_PRIMITIVE_bit_and] = {" & ", BITWISE_AND},
+    [GRAFT_PRIMITIVE_eq] = {" == ", EQUALITY},
+    [GRAFT_PRIMITIVE_ne] = {" != ", EQUALITY},
+    [GRAFT_PRIMITIVE_lt] = {" < ", RELATIONAL},
+    [GRAFT_PRIMITIVE_le] = {" <= ", RELATIONAL},
+};
+
+static const uint32_t function_support[GRAFT_KIR_FUNCTION_COUNT] = {
+    [GRAFT_KIR_EXP] = GRAFT_SUPPORT_EXP | GRAFT_SUPPORT_BITS32,
+    [GRAFT_KIR_LOG] = GRAFT_SUPPORT_LOG | GRAFT_SUPPORT_BITS32,
+    [GRAFT_KIR_TANH] = GRAFT_SUPPORT_TANH | GRAFT_SUPPORT_BITS32,
+    [GRAFT_KIR_ERF] = GRAFT_SUPPORT_ERF | GRAFT_SUPPORT_BITS32,
+    [GRAFT_KIR_DIVIDE] = GRAFT_SUPPORT_DIVIDE | GRAFT_SUPPORT_BITS32,
+    [GRAFT_KIR_CORRECT_SQRT] = GRAFT_SUPPORT_SQRT | GRAFT_SUPPORT_BITS32,
+    [GRAFT_KIR_RANDOM] = GRAFT_SUPPORT_RANDOM,
+    [GRAFT_KIR_RANK32] = GRAFT_SUPPORT_RANK32,
+    [GRAFT_KIR_RANK64] = GRAFT_SUPPORT_RANK64,
+    [GRAFT_KIR_UNRANK32] = GRAFT_SUPPORT_RANK32,
+    [GRAFT_KIR_UNRANK64] = GRAFT_SUPPORT_RANK64,
+};
+
+/* ------------------------------------------------------------------------ Names and numbers */
+
+/* A source has hundreds of these, and fprintf would take most of the time. */
+void graft_emit_number(graft_emitter *emitter, int64_t number) {
+  if (number >= 10) graft_emit_number(emitter, number / 10);
+  putc_unlocked('0' + (int)(number % 10), emitter->file);
+}
+
+void graft_emit_name(graft_emitter *emitter, const graft_kir_variable *variable) {
+  graft_emit_text(emitter, variable->name);
+  graft_emit_text(emitter, "_");
+  graft_emit_number(emitter, variable->id);
+}
+
+void graft_emit_cast(graft_emitter *emitter, graft_dtype dtype) {
+  graft_emit_text(emitter, "(");
+  graft_emit_text(emitter, graft_support_type(dtype));
+  graft_emit_text(emitter, ")");
+}
+
+void graft_emit_element(graft_emitter *emitter, const graft_kir_variable *memory,
+                        graft_kir_value index) {
+  graft_emit_name(emitter, memory);
+  graft_emit_text(emitter, "[");
+  graft_emit_expr(emitter, index);
+  graft_emit_text(emitter, "]");
+}
+
+static bool fits_int(int64_t integer) { return integer > INT32_MIN && integer <= INT32_MAX; }
+
+/* Whether the constant is printed as a plain int, which C widens where it is used. */
+static bool is_plain_int(graft_kir_value constant) {
+  const graft_dtype dtype = constant->type.dtype;
+  return fits_int(constant->integer) &&
+         (dtype == GRAFT_DTYPE_BOOL || dtype == GRAFT_DTYPE_INT32 || dtype == GRAFT_DTYPE_INT64);
+}
+
+static void emit_constant(graft_emitter *emitter, graft_kir_value constant) {
+  const int64_t integer = constant->integer;
+  if (constant->type.dtype == GRAFT_DTYPE_UINT32) {
+    fprintf(emitter->file, "0x%" PRIx32 "u", (uint32_t)integer);
+    return;
+  }
+  if (!is_plain_int(constant)) graft_emit_cast(emitter, constant->type.dtype);
+  if (!fits_int(integer)) {
+    fprintf(emitter->file, "0x%" PRIx64 "u", (uint64_t)integer);
+    return;
+  }
+  if (integer < 0) graft_emit_text(emitter, "-");
+  graft_emit_number(emitter, integer < 0 ? -integer : integer);
+}
+
+/* ------------------------------------------------------------------------ Operands */
+
+static bool is_infix(graft_kir_value expr) {
+  return expr->op == GRAFT_KIR_INDEX ||
+         (expr->op == GRAFT_KIR_APPLY && graft_primitive_compares(expr->primitive));
+}
+
+static precedence precedence_of(graft_kir_value expr) {
+  if (is_infix(expr)) return operators[expr->primitive].binds;
+  if (expr->op == GRAFT_KIR_SELECT) return CONDITIONAL;
+  if (expr->op == GRAFT_KIR_AND) return LOGICAL_AND;
+  if (expr->op == GRAFT_KIR_CONVERT && expr->type.dtype == GRAFT_DTYPE_BOOL) return EQUALITY;
+  return UNARY;
+}
+
+/* In parentheses if it binds less tightly than `least`. */
+static void emit_operand(graft_emitter *emitter, graft_kir_value expr, precedence least) {
+  const bool needs_parentheses = precedence_of(expr) < least;
+  if (needs_parentheses) graft_emit_text(emitter, "(");
+  graft_emit_expr(emitter, expr);
+  if (needs_parentheses) graft_emit_text(emitter, ")");
+}
+
+/* For a place where its width matters, such as the left of a shift. */
+static void emit_typed_operand(graft_emitter *emitter, graft_kir_value expr) {
+  const bool may_be_plain_int = precedence_of(expr) < UNARY || expr->op == GRAFT_KIR_LANE_COUNT ||
+                                (expr->op == GRAFT_KIR_CONSTANT && is_plain_int(expr));
+  if (may_be_plain_int) graft_emit_cast(emitter, expr->type.dtype);
+  emit_operand(emitter, expr, UNARY);
+}
+
+static void emit_infix(graft_emitter *emitter, graft_kir_value expr, const char *symbol) {
+  const precedence binds = precedence_of(expr);
+  const bool is_bitwise = binds == BITWISE_AND; /* Compilers warn of `a & b - 1`. */
+  emit_operand(emitter, expr->operands[0], is_bitwise ? UNARY : binds);
+  graft_emit_text(emitter, symbol);
+  emit_operand(emitter, expr->operands[1], is_bitwise ? UNARY : binds + 1);
+}
+
+static void emit_call(graft_emitter *emitter, const char *name, uint32_t support,
+                      graft_kir_value expr) {
+  emitter->support |= support;
+  graft_emit_text(emitter, name);
+  graft_emit_text(emitter, "(");
+  for (int32_t i = 0; i < expr->operand_count; i++) {
+    if (i) graft_emit_text(emitter, ", ");
+    graft_emit_expr(emitter, expr->operands[i]);
+  }
+  graft_emit_text(emitter, ")");
+}
+
+/* ------------------------------------------------------------------------ Ops */
+
+/* Fills in a pattern, whose notation primitive.h gives, and casts it to the result's type. */
+static void emit_pattern(graft_emitter *emitter, const char *pattern, graft_kir_value expr) {
+  const graft_dtype dtype = expr->operands[0]->type.dtype;
+  graft_emit_cast(emitter, expr->type.dtype);
+  graft_emit_text(emitter, "(");
+  for (const char *at = pattern; *at; at++) {
+    if (*at != '$') {
+      putc_unlocked(*at, emitter->file);
+      continue;
+    }
+    at++;
+    if (*at == '0' || *at == '1')
+      emit_typed_operand(emitter, expr->operands[*at - '0']);
+    else if (*at == 'B')
+      graft_emit_number(emitter, 8 * (int64_t)graft_dtype_size_bytes(dtype));
+    else if (*at == 'U')
+      graft_emit_text(emitter, graft_support_type(graft_kir_bits_dtype(dtype)));
+    else if (dtype == GRAFT_DTYPE_FLOAT32)
+      graft_emit_text(emitter, emitter->dialect->float_suffix);
+  }
+  graft_emit_text(emitter, ")");
+}
+
+/* C leaves a float that is out of range undefined. These give what x86 does. */
+#define TRUNCATE(type, limit, sign_bit) \
+  "$0 > -" limit " && $0 < " limit " ? (graft_uint64)(" type ")$0 : (graft_uint64)1 << " sign_bit
+#define TRUNCATE32 TRUNCATE("int", "2147483648.f", "31")
+#define TRUNCATE64 TRUNCATE("graft_int64", "9223372036854775808.f", "63")
+
+static const char *truncation_pattern(graft_dtype to) {
+  if (to == GRAFT_DTYPE_UINT64)
+    return "$0 >= 0 && $0 < 18446744073709551616.f ? (graft_uint64)$0 : " TRUNCATE64;
+  const bool is_narrow = graft_dtype_family(to) == GRAFT_FAMILY_SIGNED && to != GRAFT_DTYPE_INT64;
+  return is_narrow ? TRUNCATE32 : TRUNCATE64;
+}
+
+static void emit_cast_of_operand(graft_emitter *emitter, graft_kir_value expr) {
+  graft_emit_cast(emitter, expr->type.dtype);
+  emit_operand(emitter, expr->operands[0], UNARY);
+}
+
+static void emit_convert(graft_emitter *emitter, graft_kir_value expr) {
+  const graft_dtype from = expr->operands[0]->type.dtype;
+  const graft_dtype to = expr->type.dtype;
+  if (graft_dtype_family(to) == GRAFT_FAMILY_HALF) graft_emit_cast(emitter, to);
+  if (from == GRAFT_DTYPE_FLOAT16) {
+    emit_call(emitter, "graft_from_float16", GRAFT_SUPPORT_FLOAT16, expr);
+  } else if (to == GRAFT_DTYPE_FLOAT16) {
+    emit_call(emitter, "graft_to_float16", GRAFT_SUPPORT_FLOAT16, expr);
+  } else if (from == GRAFT_DTYPE_BFLOAT16) {
+    emit_call(emitter, "graft_from_bfloat16", GRAFT_SUPPORT_BFLOAT16, expr);
+  } else if (to == GRAFT_DTYPE_BFLOAT16) {
+    emit_call(emitter, "graft_to_bfloat16", GRAFT_SUPPORT_BFLOAT16, expr);
+  } else if (to == GRAFT_DTYPE_BOOL) {
+    emit_operand(emitter, expr->operands[0], EQUALITY);
+    graft_emit_text(emitter, " != 0");
+  } else if (graft_dtype_is_floating(from) && graft_dtype_is_integer(to)) {
+    emit_pattern(emitter, truncation_pattern(to), expr);
+  } else {
+    emit_cast_of_operand(emitter, expr);
+  }
+}
+
+/* One side is an unsigned integer. */
+static void emit_bitcast(graft_emitter *emitter, graft_kir_value expr) {
+  const graft_dtype from = expr->operands[0]->type.dtype;
+  const graft_dtype to = expr->type.dtype;
+  if (to == GRAFT_DTYPE_FLOAT32)
+    emit_call(emitter, "graft_float32", GRAFT_SUPPORT_BITS32, expr);
+  else if (to == GRAFT_DTYPE_FLOAT64)
+    emit_call(emitter, "graft_float64", GRAFT_SUPPORT_BITS64, expr);
+  else if (from == GRAFT_DTYPE_FLOAT32)
+    emit_call(emitter, "graft_bits32", GRAFT_SUPPORT_BITS32, expr);
+  else if (from == GRAFT_DTYPE_FLOAT64)
+    emit_call(emitter, "graft_bits64", GRAFT_SUPPORT_BITS64, expr);
+  else
+    emit_cast_of_operand(emitter, expr);
+}
+
+void graft_emit_expr(graft_emitter *emitter, graft_kir_value expr) {
+  const graft_dialect *dialect = emitter->dialect;
+  const graft_kir_value *in = expr->operands;
+  switch (expr->op) {
+    case GRAFT_KIR_CONSTANT: emit_constant(emitter, expr); break;
+    case GRAFT_KIR_READ: graft_emit_name(emitter, expr->variable); break;
+    case GRAFT_KIR_LOAD: graft_emit_element(emitter, expr->variable, in[0]); break;
+    case GRAFT_KIR_GROUP_INDEX:
+      graft_emit_cast(emitter, expr->type.dtype);
+      graft_emit_text(emitter, *dialect->group_index ? dialect->group_index : "group");
+      break;
+    case GRAFT_KIR_LANE_INDEX:
+      graft_emit_cast(emitter, expr->type.dtype);
+      graft_emit_text(emitter, dialect->lane_index);
+      break;
+    case GRAFT_KIR_LANE_COUNT: graft_emit_text(emitter, "GRAFT_LANES"); break;
+    case GRAFT_KIR_APPLY:
+    case GRAFT_KIR_INDEX:
+      if (is_infix(expr))
+        emit_infix(emitter, expr, operators[expr->primitive].symbol);
+      else
+        emit_pattern(emitter, graft_primitive_pattern(expr->primitive, in[0]->type.dtype), expr);
+      break;
+    case GRAFT_KIR_CONVERT: emit_convert(emitter, expr); break;
+    case GRAFT_KIR_BITCAST: emit_bitcast(emitter, expr); break;
+    case GRAFT_KIR_CALL:
+      emit_call(emitter, graft_kir_signatures[expr->function].name,
+                function_support[expr->function], expr);
+      break;
+    case GRAFT_KIR_SELECT:
+      emit_operand(emitter, in[0], LOGICAL_AND);
+      graft_emit_text(emitter, " ? ");
+      emit_operand(emitter, in[1], LOGICAL_AND);
+      graft_emit_text(emitter, " : ");
+      graft_emit_expr(emitter, in[2]);
+      break;
+    case GRAFT_KIR_AND: emit_infix(emitter, expr, " && "); break;
+  }
+}

@@ -1,0 +1,202 @@
+/* The lowering's frame: a kernel's arguments, its strided accesses and its coordinates. */
+#include <assert.h>
+#include <string.h>
+
+#include "compiler/kernel/lowerer.h"
+#include "runtime/base/status.h"
+
+/* ------------------------------------------------------------------------ Arguments */
+
+/* A kernel with too many is built to its end all the same, and then declined. */
+static bool has_room_for_word(const graft_lowerer *lowerer) {
+  return lowerer->out->kernel.word_count < GRAFT_MAX_WORDS;
+}
+
+static void bind_next_word(graft_lowerer *lowerer, graft_word word) {
+  if (has_room_for_word(lowerer)) lowerer->out->words[lowerer->out->kernel.word_count] = word;
+}
+
+graft_kir_value graft_lower_argument(graft_lowerer *lowerer, const char *name, graft_dtype dtype,
+                                     graft_word word) {
+  bind_next_word(lowerer, word);
+  return graft_kir_argument(&lowerer->builder, name, dtype);
+}
+
+graft_kir_value graft_lower_size(graft_lowerer *lowerer, const char *name, int64_t size) {
+  const graft_word word = {.value = (uint64_t)size};
+  return graft_lower_argument(lowerer, name, lowerer->schedule->index_dtype, word);
+}
+
+static int32_t find_buffer(graft_lowerer *lowerer, int32_t slot, graft_dtype dtype) {
+  graft_lowered_step *out = lowerer->out;
+  for (int32_t i = 0; i < out->kernel.buffer_count; i++)
+    if (out->slots[i] == slot && out->kernel.buffer_dtypes[i] == dtype) return i;
+  if (!has_room_for_word(lowerer)) return 0;
+  const int32_t buffer = graft_kir_add_buffer(&lowerer->builder, dtype);
+  out->slots[buffer] = slot;
+  return buffer;
+}
+
+const graft_kir_variable *graft_lower_memory(graft_lowerer *lowerer, const graft_place *place,
+                                             graft_dtype dtype) {
+  const int32_t buffer = find_buffer(lowerer, place->slot, dtype);
+  const graft_word start = {
+      .value = (uint64_t)place->layout.offset,
+      .kind = GRAFT_WORD_START,
+      .slot = place->slot,
+      .element_bytes = graft_dtype_size_bytes(dtype),
+  };
+  bind_next_word(lowerer, start);
+  return graft_kir_global(&lowerer->builder, "p", dtype, buffer);
+}
+
+/* ------------------------------------------------------------------------ Strided accesses */
+
+static graft_kir_value lower_stride(graft_lowerer *lowerer, int32_t loop, int64_t stride) {
+  const bool is_specialized = lowerer->schedule->specialized_loops >> loop & 1;
+  if (is_specialized && stride == 0) return NULL;
+  if (is_specialized && stride == 1) return graft_kir_number(&lowerer->builder, 1);
+  return graft_lower_size(lowerer, "stride", stride);
+}
+
+/* How many loops, from the outermost, an access can move with. */
+static int32_t count_moving_loops(const graft_lowerer *lowerer, int32_t access) {
+  const graft_domain *domain = &lowerer->schedule->domain;
+  if (access < lowerer->step->store_count && lowerer->step->stores[access].scatters) return 0;
+  if (graft_analysis_is_per_row(lowerer->analysis, domain->accesses[access].node))
+    return domain->outer_rank;
+  return domain->loops.rank;
+}
+
+static void lower_accesses(graft_lowerer *lowerer) {
+  const graft_domain *domain = &lowerer->schedule->domain;
+  for (int32_t i = 0; i < domain->access_count; i++) {
+    const graft_strided_access *access = &domain->accesses[i];
+    const graft_layout *layout = &access->place.layout;
+    graft_lowered_access *lowered = &lowerer->accesses[i];
+    *lowered = (graft_lowered_access){.memory = NULL};
+    if (graft_strided_access_is_iota(access)) {
+      const graft_word start = {.value = (uint64_t)layout->offset};
+      lowered->start = graft_lower_argument(lowerer, "start", GRAFT_DTYPE_INT64, start);
+    } else {
+      lowered->memory = graft_lower_memory(lowerer, &access->place, access->node->dtype);
+    }
+    const int32_t loop_count = count_moving_loops(lowerer, i);
+    for (int32_t loop = 0; loop < loop_count; loop++)
+      lowered->strides[loop] = lower_stride(lowerer, loop, layout->strides[loop]);
+  }
+}
+
+graft_kir_value graft_lower_offset(graft_lowerer *lowerer, int32_t access) {
+  graft_kir_builder *kir = &lowerer->builder;
+  graft_kir_value sum = NULL;
+  for (int32_t loop = 0; loop < lowerer->schedule->domain.loops.rank; loop++) {
+    graft_kir_value stride = lowerer->accesses[access].strides[loop];
+    if (!stride) continue;
+    graft_kir_value term = lowerer->coordinates[loop];
+    assert(term);
+    if (!graft_kir_is_constant(stride, 1)) term = graft_kir_mul(kir, term, stride);
+    sum = sum ? graft_kir_add(kir, sum, term) : term;
+  }
+  return sum ? sum : graft_kir_number(kir, 0);
+}
+
+/* Clears the state of the node and of all that it needs. Returns whether it varies. */
+static bool prepare_node(graft_lowerer *lowerer, const graft_node *node) {
+  const graft_schedule *schedule = lowerer->schedule;
+  graft_lowered_node *state = graft_lower_node(lowerer, node);
+  const int32_t stamp = lowerer->step->number + 1;
+  if (state->stamp == stamp) return state->varies;
+  *state = (graft_lowered_node){.stamp = stamp};
+
+  const int32_t access = lowerer->analysis->facts[node->id].access;
+  if (access >= 0) {
+    for (int32_t loop = 0; loop < schedule->domain.loops.rank; loop++)
+      if (schedule->inner_loops >> loop & 1 && lowerer->accesses[access].strides[loop])
+        state->varies = true;
+    return state->varies;
+  }
+  for (int32_t i = graft_node_first_aligned(node); i < node->operand_count; i++)
+    state->varies |= prepare_node(lowerer, node->operands[i]);
+  if (node->primitive == GRAFT_PRIMITIVE_reduce) {
+    const graft_dims outer_loops = (1U << schedule->domain.outer_rank) - 1;
+    state->varies = schedule->inner_loops & outer_loops;
+  }
+  return state->varies;
+}
+
+/* ------------------------------------------------------------------------ Coordinates */
+
+void graft_lower_loop_sizes(graft_lowerer *lowerer, int32_t first, int32_t end) {
+  const graft_shape *loops = &lowerer->schedule->domain.loops;
+  for (int32_t loop = first + 1; loop < end; loop++)
+    lowerer->sizes[loop] = graft_lower_size(lowerer, "size", loops->sizes[loop]);
+}
+
+void graft_lower_coordinates(graft_lowerer *lowerer, graft_kir_value position, int32_t first,
+                             int32_t end) {
+  if (first >= end) return;
+  graft_kir_builder *kir = &lowerer->builder;
+  for (int32_t loop = end - 1; loop > first; loop--) {
+    graft_kir_value size = lowerer->sizes[loop];
+    lowerer->coordinates[loop] = graft_kir_let(kir, "c", graft_kir_rem(kir, position, size));
+    position = graft_kir_let(kir, "c", graft_kir_div(kir, position, size));
+  }
+  lowerer->coordinates[first] = position;
+}
+
+/* ------------------------------------------------------------------------ Kernels */
+
+/* The group's number among those of all launches. */
+static graft_kir_value lower_group(graft_lowerer *lowerer) {
+  const graft_schedule *schedule = lowerer->schedule;
+  graft_kir_builder *kir = &lowerer->builder;
+  graft_kir_value group = graft_kir_builtin(kir, GRAFT_KIR_GROUP_INDEX);
+  if (schedule->group_count <= schedule->launch_groups) return graft_kir_let(kir, "group", group);
+
+  assert(lowerer->out->kernel.word_count == 0);
+  graft_kir_value first = graft_lower_size(lowerer, "first_group", 0);
+  if (schedule->lanes > 1) {
+    /* With fewer lanes, the plugin has made more groups of each earlier launch too. */
+    graft_kir_value lanes = graft_kir_builtin(kir, GRAFT_KIR_LANE_COUNT);
+    graft_kir_value factor = graft_kir_div(kir, graft_kir_number(kir, schedule->lanes), lanes);
+    first = graft_kir_mul(kir, first, factor);
+  }
+  return graft_kir_let(kir, "group", graft_kir_add(kir, group, first));
+}
+
+graft_status graft_lower_step(graft_lowerer *lowerer, const graft_schedule *schedule,
+                              graft_arena *arena, graft_lowered_step *out_step) {
+  lowerer->schedule = schedule;
+  lowerer->step = lowerer->analysis->step;
+  lowerer->out = out_step;
+  lowerer->position = NULL;
+  lowerer->is_active = NULL;
+  lowerer->free_cache_count = 0;
+  memset(lowerer->coordinates, 0, sizeof lowerer->coordinates);
+  out_step->check_count = 0;
+  graft_kir_begin(&lowerer->builder, arena, schedule->lanes, schedule->index_dtype,
+                  &out_step->kernel);
+
+  lowerer->group = lower_group(lowerer);
+  lower_accesses(lowerer);
+  for (int32_t i = 0; i < lowerer->step->store_count; i++)
+    prepare_node(lowerer, lowerer->step->stores[i].value);
+  switch (schedule->kind) {
+    case GRAFT_SCHEDULE_ALONG:
+    case GRAFT_SCHEDULE_ACROSS: graft_lower_loops(lowerer); break;
+    case GRAFT_SCHEDULE_LANES: graft_lower_lanes(lowerer); break;
+    case GRAFT_SCHEDULE_ORDERED: graft_lower_ordered(lowerer); break;
+  }
+  if (lowerer->builder.is_out_of_memory) return graft_status_no_memory();
+  return out_step->kernel.word_count > GRAFT_MAX_WORDS ? GRAFT_DECLINED : NULL;
+}
+
+graft_lowerer *graft_lowerer_create(graft_program *program, const graft_analysis *analysis) {
+  graft_lowerer *lowerer = graft_program_take(program, 1, sizeof *lowerer);
+  if (!lowerer) return NULL;
+  lowerer->analysis = analysis;
+  lowerer->nodes =
+      graft_program_take(program, (size_t)program->node_count, sizeof(graft_lowered_node));
+  return lowerer->nodes ? lowerer : NULL;
+}

@@ -1,0 +1,142 @@
+/* What the parts of the lowering share. lower_loops.c, lower_lanes.c and lower_ordered.c each build
+ * a kind of loop nest. lower_sweep.c and lower_value.c fill in its body, and lower.c gives it its
+ * arguments. */
+#ifndef GRAFT_KERNEL_LOWERER_H
+#define GRAFT_KERNEL_LOWERER_H
+
+#include "compiler/kernel/builder.h"
+#include "compiler/kernel/lower.h"
+
+/* A strided access, as the kernel computes it. */
+typedef struct graft_lowered_access {
+  const graft_kir_variable *memory;        /* NULL for an iota... */
+  graft_kir_value start;                   /* ...which has this instead. */
+  graft_kir_value strides[GRAFT_MAX_RANK]; /* By loop. NULL if it does not move with that loop. */
+} graft_lowered_access;
+
+/* What the kernel that is being built has of a node. */
+typedef struct graft_lowered_node {
+  int32_t stamp; /* The step's number plus one. With another, the rest is stale. */
+  int32_t visit; /* The last traversal that saw it. */
+  bool varies;   /* In the innermost loop. */
+
+  graft_kir_value value; /* Its latest, which serves for as long as `scope` is open. */
+  graft_kir_scope scope;
+
+  /* Where later sweeps find it, or NULL: a mutable variable, or an array that is indexed by
+   * graft_lowerer.position. */
+  const graft_kir_variable *saved;
+
+  /* Of a reduction, during its sweep. Each is a mutable variable or such an array. Terms may be
+   * combined into `partial` first, and reach the accumulator from there. */
+  const graft_kir_variable *accumulator, *partial;
+
+  /* Its scalar arguments and memory. They are declared once, however often it is computed. */
+  graft_kir_value *arguments;
+  const graft_kir_variable *memory;
+} graft_lowered_node;
+
+struct graft_lowerer {
+  const graft_analysis *analysis;
+  graft_lowered_node *nodes; /* By node. */
+  int32_t visit_count, check_count;
+
+  /* The rest is of the kernel that is being built. */
+  const graft_schedule *schedule;
+  const graft_step *step;
+  graft_lowered_step *out;
+  graft_kir_builder builder;
+  graft_lowered_access accesses[GRAFT_MAX_ACCESSES];
+  graft_kir_value group;
+  graft_kir_value sizes[GRAFT_MAX_RANK]; /* By loop. */
+
+  /* The loop nest keeps these up to date for its body. */
+  graft_kir_value coordinates[GRAFT_MAX_RANK]; /* By loop. */
+  graft_kir_value position;                    /* In the arrays of accumulators or saved values. */
+  graft_kir_value is_active; /* NULL, unless lanes with no row run too, on meaningless values. */
+  int32_t free_cache_count;  /* How many more costly values may be saved for a whole row. */
+};
+
+/* ------------------------------------------------------------------------ lower.c */
+
+graft_kir_value graft_lower_argument(graft_lowerer *lowerer, const char *name, graft_dtype dtype,
+                                     graft_word word);
+
+/* A scalar argument of the index dtype. */
+graft_kir_value graft_lower_size(graft_lowerer *lowerer, const char *name, int64_t size);
+
+/* The memory that starts at the place's offset. */
+const graft_kir_variable *graft_lower_memory(graft_lowerer *lowerer, const graft_place *place,
+                                             graft_dtype dtype);
+
+/* Declares the sizes that graft_lower_coordinates needs for loops `first` up to `end`. */
+void graft_lower_loop_sizes(graft_lowerer *lowerer, int32_t first, int32_t end);
+
+/* Sets the coordinates of those loops, from a position in their row-major order. */
+void graft_lower_coordinates(graft_lowerer *lowerer, graft_kir_value position, int32_t first,
+                             int32_t end);
+
+/* Of the element that a strided access is at, from its start. */
+graft_kir_value graft_lower_offset(graft_lowerer *lowerer, int32_t access);
+
+static inline graft_lowered_node *graft_lower_node(graft_lowerer *lowerer, const graft_node *node) {
+  return &lowerer->nodes[node->id];
+}
+
+/* ------------------------------------------------------------------------ lower_value.c */
+
+/* Computes the node and all that it needs, unless it is in scope. Its reductions have been saved.
+ */
+graft_kir_value graft_lower_value(graft_lowerer *lowerer, const graft_node *node);
+
+/* The step's store with that number. */
+void graft_lower_store(graft_lowerer *lowerer, int32_t store);
+
+/* Of a float32 or float64 too, and exactly. */
+graft_kir_value graft_lower_bits(graft_lowerer *lowerer, graft_dtype dtype, uint64_t bits);
+
+/* These two take a mutable variable, or an array, of which they use the element at `position`. */
+graft_kir_value graft_lower_get(graft_lowerer *lowerer, const graft_kir_variable *variable);
+void graft_lower_set(graft_lowerer *lowerer, const graft_kir_variable *variable,
+                     graft_kir_value value);
+
+/* ------------------------------------------------------------------------ lower_sweep.c */
+
+typedef void graft_lower_visitor(graft_lowerer *lowerer, const graft_node *node,
+                                 const void *context);
+
+/* Calls `visit` on the terms of the sweep's reductions and on the values of its stores, as one
+ * traversal, in which graft_lower_is_first_visit is true once for each node. */
+void graft_lower_visit_roots(graft_lowerer *lowerer, const graft_sweep *sweep,
+                             graft_lower_visitor *visit, const void *context);
+bool graft_lower_is_first_visit(graft_lowerer *lowerer, const graft_node *node);
+
+/* Computes what the sweep needs and its innermost loop would only repeat. */
+void graft_lower_hoist(graft_lowerer *lowerer, const graft_sweep *sweep);
+
+/* `stores` has a bit for each. */
+void graft_lower_stores(graft_lowerer *lowerer, uint32_t stores);
+
+/* The value that changes nothing in the reduction. */
+graft_kir_value graft_lower_identity(graft_lowerer *lowerer, const graft_node *reduction);
+
+void graft_lower_combine(graft_lowerer *lowerer, graft_primitive combiner,
+                         const graft_kir_variable *accumulator, graft_kir_value term);
+
+/* Combines one term into each reduction: into its partial if it is compensated, and otherwise into
+ * its accumulator. */
+void graft_lower_terms(graft_lowerer *lowerer, const graft_sweep *sweep);
+
+bool graft_lower_is_compensated(const graft_node *reduction);
+
+/* Kahan's summation: adds the partial to the accumulator, and leaves in it what was lost. */
+void graft_lower_compensate(graft_lowerer *lowerer, const graft_node *reduction);
+
+/* ------------------------------------------------------------------------ The loop nests
+ * Each may leave blocks open at its end. */
+
+void graft_lower_loops(graft_lowerer *lowerer);
+void graft_lower_lanes(graft_lowerer *lowerer);
+void graft_lower_ordered(graft_lowerer *lowerer);
+
+#endif

@@ -1,0 +1,40 @@
+/* The iteration domain of a kernel: its step's dimensions, reordered for memory and merged where
+ * they can be. */
+#ifndef GRAFT_SCHEDULE_DOMAIN_H
+#define GRAFT_SCHEDULE_DOMAIN_H
+
+#include "compiler/schedule/partition.h"
+
+/* More would not fit in any device's arguments. */
+enum { GRAFT_MAX_ACCESSES = 48 };
+
+/* A load, a store or an iota: anything whose index is linear in the loops' coordinates. */
+typedef struct graft_strided_access {
+  const graft_node *node; /* What is loaded or stored. */
+  graft_place place;      /* Its strides are by loop. An iota has the slot -1. */
+} graft_strided_access;
+
+typedef struct graft_domain {
+  graft_shape loops; /* Those over rows, and then those along a row; each outermost first. */
+  int32_t outer_rank;
+  int64_t row_count, row_length;
+  bool is_wide; /* Whether some index does not fit in 32 bits. */
+  int32_t access_count;
+  graft_strided_access accesses[GRAFT_MAX_ACCESSES]; /* The step's stores come first, in order. */
+} graft_domain;
+
+/* `seen_in` has a number for each node, of which none is yet this step's number plus one. Returns
+ * false if the step has too many accesses. */
+bool graft_domain_make(const graft_partition *partition, const graft_step *step, int32_t *seen_in,
+                       graft_domain *out_domain);
+
+void graft_domain_move_loop(graft_domain *domain, int32_t from, int32_t to);
+
+/* Of size 1 and with strides of 1, outside the others of its kind. False if there is no room. */
+bool graft_domain_add_loop(graft_domain *domain, bool is_along_row);
+
+static inline bool graft_strided_access_is_iota(const graft_strided_access *access) {
+  return access->place.slot < 0;
+}
+
+#endif
