@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "bridge.h"
+#include "bridge/bridge.h"
 
 namespace graft {
 namespace {

@@ -2,8 +2,8 @@
 // Python. If that thread lets go of them once the interpreter is ending, the process aborts.
 #include <c10/core/InferenceMode.h>
 
-#include "registration.h"
-#include "tensors.h"
+#include "bridge/registration.h"
+#include "bridge/tensors.h"
 
 namespace graft {
 namespace {

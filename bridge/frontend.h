@@ -1,7 +1,7 @@
 // The functions of graft_frontend, through which the runtime calls PyTorch.
 #pragma once
 
-#include "bridge.h"
+#include "bridge/bridge.h"
 
 namespace graft {
 

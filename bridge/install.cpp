@@ -4,8 +4,8 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/csrc/autograd/engine.h>
 
-#include "bridge.h"
-#include "frontend.h"
+#include "bridge/bridge.h"
+#include "bridge/frontend.h"
 
 namespace graft {
 

@@ -1,4 +1,4 @@
-#include "tensors.h"
+#include "bridge/tensors.h"
 
 #include <ATen/EmptyTensor.h>
 #include <c10/core/DeviceGuard.h>
@@ -7,7 +7,7 @@
 #include <array>
 #include <utility>
 
-#include "sharing.h"
+#include "bridge/device/sharing.h"
 
 namespace graft {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "bridge.h"
+#include "bridge/bridge.h"
 
 namespace graft {
 

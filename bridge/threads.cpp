@@ -2,7 +2,7 @@
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/from_blob.h>
 
-#include "frontend.h"
+#include "bridge/frontend.h"
 
 namespace graft {
 

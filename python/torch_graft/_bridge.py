@@ -172,9 +172,9 @@ def compile_flags() -> list[str]:
 def _build(compiler: list[str], bridge: Path) -> None:
     import torch
 
-    sources = sorted(SOURCES.glob("bridge/*.cpp"))
+    sources = sorted(SOURCES.glob("bridge/**/*.cpp"))
     if not torch.distributed.is_available():
-        sources = [source for source in sources if not source.name.startswith("group")]
+        sources = [source for source in sources if source.parent.name != "distributed"]
     count = min(len(os.sched_getaffinity(0)), MOST_COMPILERS)
     flags = [*compile_flags(), "-I", str(SOURCES), "-I", str(PACKAGE / "include")]
     log = bridge.with_suffix(".log")

@@ -1,4 +1,4 @@
-"""Tells bridge/attention.cpp which calls go to the attention ops that DTensor has rules for."""
+"""Tells bridge/dispatch/attention.cpp which calls go to the attention ops that DTensor has rules for."""
 
 import functools
 import math

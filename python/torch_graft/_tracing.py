@@ -1,4 +1,4 @@
-"""Gives the device's fake tensors the strides of its real ones. See bridge/layouts.cpp."""
+"""Gives the device's fake tensors the strides of its real ones. See bridge/dispatch/layouts.cpp."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""Traces the decomposition of one call into a graph, for bridge/decomposition.cpp."""
+"""Traces the decomposition of one call into a graph, for bridge/graph/decomposition.cpp."""
 
 import functools
 import operator

@@ -1,4 +1,4 @@
-"""Rules for a device, and for the modes inside the runtime. bridge/rules.cpp is the other half."""
+"""Rules for a device, and for the modes inside the runtime. bridge/dispatch/rules.cpp is the other half."""
 
 import functools
 from collections.abc import Callable

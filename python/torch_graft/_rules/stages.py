@@ -6,7 +6,7 @@ from torch_graft import _runtime
 
 
 class Stage(enum.IntEnum):
-    """In order, and numbered as in bridge/rules.cpp."""
+    """In order, and numbered as in bridge/dispatch/rules.cpp."""
 
     TRACE = 0
     STREAM_CHECK = 1

@@ -1,0 +1,95 @@
+// Copies to, from and between devices. The runtime plans them.
+#include <ATen/EmptyTensor.h>
+#include <ATen/ExpandUtils.h>
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/_local_scalar_dense_native.h>
+
+#include "bridge/device/sharing.h"
+#include "bridge/frontend.h"
+#include "bridge/graph/capture.h"
+#include "bridge/registration.h"
+#include "bridge/tensors.h"
+
+namespace graft {
+namespace {
+
+graft_view view_on_current_stream(const at::Tensor &tensor) {
+  return view_of(tensor, is_ours(tensor) ? current_stream(tensor.device().index()) : nullptr);
+}
+
+at::Tensor copy_from(const at::Tensor &src, const at::Tensor &dst, bool non_blocking) {
+  if (!(src.is_cpu() || is_ours(src)) || !(dst.is_cpu() || is_ours(dst)))
+    return dst.copy_(src.cpu());
+  if (C10_UNLIKELY(is_any_stream_capturing) && is_recorded((is_ours(dst) ? dst : src).device())) {
+    if (dst.is_cpu() && !(non_blocking && dst.is_pinned())) refuse_in_capture("a copy to the CPU");
+    Results results(1);
+    record_call(*operator_of(op_named("aten::copy_")), {dst, src, non_blocking}, results,
+                [&] { copy_from(src, dst, non_blocking); });
+    return dst;
+  }
+  if (src.sizes() != dst.sizes()) {
+    const at::DimVector sizes = at::infer_size_dimvector(dst.sizes(), src.sizes());
+    TORCH_CHECK(dst.sizes() == c10::IntArrayRef(sizes), "output with shape ", dst.sizes(),
+                " doesn't match the broadcast shape ", c10::IntArrayRef(sizes));
+  }
+  make_writable(dst);
+  const graft_view to = view_on_current_stream(dst);
+  graft_view from = view_on_current_stream(src);
+  if (to.buffer && graft_view_same_elements(&to, &from) && graft_view_same_encoding(&to, &from))
+    return dst;
+  at::assert_no_internal_overlap(dst);
+  at::assert_no_partial_overlap(dst, src);
+
+  Arena arena;
+  check(graft_view_broadcast(&from, &to, arena.get()));
+  const auto list_tensors = [&](UseTensor use) {
+    use(src, false);
+    use(dst, true);
+  };
+  with_sharing(list_tensors, [&] { check(graft_copy(&to, &from, non_blocking)); });
+  return dst;
+}
+
+// For another library's kernel that uses PyTorch's own cpu_fallback.
+at::Tensor copy_from_and_resize(const at::Tensor &src, const at::Tensor &dst) {
+  return copy_from(src, dst.resize_(src.sizes()), false);
+}
+
+c10::Scalar read_scalar(const at::Tensor &self) {
+  TORCH_CHECK(self.numel(), "_local_scalar_dense: Empty tensor not supported");
+  if (is_recorded(self.device())) refuse_in_capture("item()");
+  const at::Tensor value = at::detail::empty_cpu({}, self.scalar_type());
+  const graft_view to = view_of(value, nullptr);
+  graft_view first = view_on_current_stream(self);
+  first.tensor.rank = 0;
+  first.tensor.element_count = 1;
+  with_sharing([&](UseTensor use) { use(self, false); },
+               [&] { check(graft_copy(&to, &first, false)); });
+  return at::native::_local_scalar_dense_cpu(value);
+}
+
+}  // namespace
+
+graft_status convert_on_host(const graft_view *dst, const graft_view *src) noexcept {
+  return guarded([&]() -> graft_status {
+    const PlainOps plain(c10::python_ks);
+    borrow_on_host(*dst).copy_(borrow_on_host(*src));
+    return nullptr;
+  });
+}
+
+void install_copies() {
+  torch::Library &ops = permanent_library("aten", c10::DispatchKey::PrivateUse1);
+  ops.impl("_copy_from", TORCH_FN(copy_from));
+  ops.impl("_copy_from_and_resize", TORCH_FN(copy_from_and_resize));
+  ops.impl("_local_scalar_dense", TORCH_FN(read_scalar));
+
+  // PyTorch resolves a pending sign with a copy, so the copy itself must be left to see the sign.
+  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::_copy_from", "");
+  for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative})
+    if (!op.hasKernelForDispatchKey(key))
+      permanent_library("aten", key).impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
+
+}  // namespace graft

@@ -1,0 +1,190 @@
+// Brings to the router, for good, an op that got its first rule or row after the device started.
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+
+#include "bridge/graph/capture.h"
+
+namespace graft {
+namespace {
+
+using c10::DispatchKey;
+
+struct Foreign {
+  explicit Foreign(const c10::OperatorHandle &op)
+      : kernel(op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse1)) {}
+
+  const c10::SafeKernelFunction kernel;
+  std::atomic<bool> is_gone{false};
+  std::shared_ptr<Foreign> older;  // The kernel that was covered before this one.
+};
+
+using ForeignKernel = std::shared_ptr<Foreign>;
+
+// Held while Graft registers a kernel or asks for one. No running op waits for it.
+std::mutex registration_mutex;
+
+std::atomic<bool> has_had_rule{false};
+
+std::mutex covered_mutex;
+auto &covered = *new std::unordered_map<c10::OperatorName, ForeignKernel>;
+
+ForeignKernel newest_covered(const c10::OperatorHandle &op) {
+  const std::lock_guard lock(covered_mutex);
+  const auto found = covered.find(op.operator_name());
+  return found == covered.end() ? nullptr : found->second;
+}
+
+ForeignKernel find_foreign(const c10::OperatorHandle &op) {
+  if (!op.hasKernelForDispatchKey(DispatchKey::PrivateUse1)) return nullptr;
+  auto found = std::make_shared<Foreign>(op);
+  return found->kernel.debug().find(kBridgeName) == std::string::npos ? found : nullptr;
+}
+
+// Returns false if its library has taken the kernel back, which PyTorch tells in no other way.
+bool try_foreign(Foreign &foreign, const Operator &op, Arguments args, Results &results) {
+  if (foreign.is_gone) return false;
+  torch::jit::Stack stack(args.begin(), args.end());
+  try {
+    foreign.kernel.callBoxed(op.handle, c10::DispatchKeySet(DispatchKey::PrivateUse1), &stack);
+  } catch (const c10::Error &error) {
+    if (error.msg() != "SafeKernelFunction has been invalidated " + foreign.kernel.debug()) throw;
+    foreign.is_gone = true;
+    return false;
+  }
+  std::move(stack.begin(), stack.end(), results.begin());
+  return true;
+}
+
+// Runs the newest that is still there.
+bool run_foreign(Foreign &newest, const Operator &op, Arguments args, Results &results) {
+  for (Foreign *foreign = &newest; foreign; foreign = foreign->older.get())
+    if (try_foreign(*foreign, op, args, results)) return true;
+  return false;
+}
+
+// For a search of all ops. PyTorch keeps a note of each kernel that find_foreign asks it for.
+bool has_foreign_kernel(const c10::OperatorHandle &op) {
+  if (!op.hasKernelForDispatchKey(DispatchKey::PrivateUse1) || kernel_refusal(op)) return false;
+  const std::lock_guard lock(registration_mutex);
+  const std::string ours = c10::str("\nPrivateUse1: registered at ", kBridgeName);
+  return op.dumpState().find(ours) == std::string::npos;
+}
+
+// Not a view, a collective, or one of PyTorch's names for a few other ops.
+bool may_write_through_pointer(const c10::OperatorHandle &op) {
+  const std::string_view space = op.operator_name().getNamespace().value_or("");
+  return !is_view(op.schema()) && !op.hasTag(at::Tag::inplace_view) && space != "prims" &&
+         space.find("c10d") == std::string_view::npos;
+}
+
+template <typename Visit>
+void for_each_op(const Visit &visit) {
+  c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName &name : dispatcher.getAllOpNames())
+    if (const auto op = dispatcher.findSchema(name)) visit(*op);
+}
+
+bool has_rule_row() {
+  for (size_t i = 0; i < graft_kernel_table_size(backend); i++)
+    if (graft_kernel_table_row(backend, i)->source.precedence == GRAFT_PRECEDENCE_RULE) return true;
+  return false;
+}
+
+// From the catch-all, by a composite kernel: one that it has, or that its library has yet to add.
+bool may_be_hidden(const c10::OperatorHandle &op) {
+  return composite_key_of(op) || (!is_aten(op.operator_name()) && !computes_on_host(op));
+}
+
+// Lies over another library's kernel for the device, so that rules come ahead of that.
+class Cover final : public c10::OperatorKernel {
+ public:
+  explicit Cover(ForeignKernel beneath) : beneath_(std::move(beneath)) {}
+
+  void operator()(const c10::OperatorHandle &handle, c10::DispatchKeySet,
+                  torch::jit::Stack *stack) {
+    const auto op = operator_of(handle);
+    run_boxed(*op, *stack, [&](Arguments args, Results &results) {
+      results.resize(op->returned_args.size());
+      if (is_any_stream_capturing && is_recorded(torch_stream(stream_for(args)).device()))
+        return record_call(*op, args, results, [&] { run(*op, args, results); });
+      run(*op, args, results);
+    });
+  }
+
+ private:
+  void run(const Operator &op, Arguments args, Results &results) const {
+    if (beneath_ == newest_covered(op.handle)) return route_through_rules(op, args, results);
+    // A later kernel has called this one, so the rules have had their turn.
+    if (!run_foreign(*beneath_, op, args, results))
+      route_past_rules(op, args, results, graft_op_has_kernels(op.record));
+  }
+
+  ForeignKernel beneath_;
+};
+
+}  // namespace
+
+void intercept(const c10::OperatorHandle &op, bool is_for_rule) {
+  const std::lock_guard lock(registration_mutex);
+  if (is_for_rule) has_had_rule = true;
+  if (const ForeignKernel foreign = is_for_rule ? find_foreign(op) : nullptr) {
+    {
+      const std::lock_guard covered_lock(covered_mutex);
+      foreign->older = std::exchange(covered[op.operator_name()], foreign);
+    }
+    graft_op_set_state(operator_of(op)->record, kCoversForeignKernel, kCoversForeignKernel);
+    const QuietOverride quiet;
+    register_for_good(op.operator_name(),
+                      c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<Cover>(foreign)));
+  } else if (!op.hasKernelForDispatchKey(DispatchKey::PrivateUse1) && may_be_hidden(op)) {
+    // Like a composite kernel it has no state, so a racing call may see any mix of the two entries.
+    register_for_good(op.operator_name(), c10::KernelFunction::makeFromBoxedFunction<route_any>());
+  }
+}
+
+void expose_kernel_to_capture(const c10::OperatorHandle &op) {
+  if (kernel_refusal(op) || !may_write_through_pointer(op)) return;
+  if (has_foreign_kernel(op))
+    intercept(op, true);
+  else if (!is_aten(op.operator_name()) && composite_key_of(op))
+    intercept(op, false);
+}
+
+void expose_kernels_to_capture() { for_each_op(expose_kernel_to_capture); }
+
+void cover_new_kernel(const c10::OperatorHandle &op) {
+  if (is_any_stream_capturing) expose_kernel_to_capture(op);
+  constexpr uint32_t kHasRules = kStageBits | GRAFT_OP_HAS_RULE_ROWS;
+  if (has_foreign_kernel(op) && (graft_op_state(operator_of(op)->record) & kHasRules))
+    intercept(op, true);
+}
+
+// The search takes tens of milliseconds, and most programs have no rule.
+void cover_new_kernels() {
+  if (is_any_stream_capturing || has_had_rule || has_rule_row()) for_each_op(cover_new_kernel);
+}
+
+bool run_covered_kernel(const Operator &op, Arguments args, Results &results) {
+  const ForeignKernel foreign = newest_covered(op.handle);
+  return foreign && run_foreign(*foreign, op, args, results);
+}
+
+std::optional<std::string> foreign_kernel_on_top(const c10::OperatorHandle &op) {
+  const std::lock_guard lock(registration_mutex);
+  const ForeignKernel foreign = find_foreign(op);
+  return foreign ? std::optional(foreign->kernel.debug()) : std::nullopt;
+}
+
+std::optional<std::string> covered_kernel(const c10::OperatorHandle &op) {
+  const ForeignKernel foreign = newest_covered(op);
+  if (!foreign) return std::nullopt;
+  const std::string &place = foreign->kernel.debug();
+  const std::lock_guard lock(registration_mutex);
+  const bool is_there =
+      op.dumpState().find("PrivateUse1 (inactive): " + place) != std::string::npos;
+  return is_there ? std::optional(place) : std::nullopt;
+}
+
+}  // namespace graft

@@ -1,0 +1,124 @@
+// Registers the router for every op at the start, and for those that get rows later.
+#include <mutex>
+#include <unordered_set>
+
+#include "bridge/dispatch/call.h"
+
+namespace graft {
+namespace {
+
+using c10::DispatchKey;
+
+// The ops that had a kernel of the bridge's before the router was installed.
+auto &implemented_ops = *new std::unordered_set<c10::OperatorName>;
+
+const char *row_refusal(const graft_row *row) noexcept {
+  const char *refusal = "PyTorch cannot read the name of its op";
+  attempt([&] {
+    const c10::OperatorName name = torch::jit::parseName(row->schema.full_name);
+    const auto op = c10::Dispatcher::singleton().findSchema(name);
+    refusal = op ? kernel_refusal(*op) : nullptr;
+    if (!refusal && implemented_ops.count(name)) refusal = "Graft implements the op itself";
+    if (name.name == "aten::convolution_overrideable" ||
+        name.name == "aten::convolution_backward_overrideable")
+      refusal = "it is never called; write aten::convolution and aten::convolution_backward";
+  });
+  return refusal;
+}
+
+// The names, without overloads, under which these rows may be called.
+std::unordered_set<std::string> names_served(size_t first_index, size_t count) {
+  std::unordered_set<std::string> names;
+  for (size_t i = first_index; i < first_index + count; i++) {
+    const graft_row *row = graft_kernel_table_row(backend, i);
+    const std::string name(row->schema.full_name, row->schema.name_length);
+    if (!row->refusal) names.insert({name, name + "_"});
+  }
+  names.erase("aten::copy_");  // The copy planner calls these rows.
+  return names;
+}
+
+// Its library may not be loaded yet, and may bring a composite kernel that hides a fallback.
+void reserve_foreign_op(const graft_row *row) {
+  static std::mutex mutex;
+  static auto &reserved = *new std::unordered_set<c10::OperatorName>;
+  const c10::OperatorName name = torch::jit::parseName(row->schema.full_name);
+  const std::lock_guard lock(mutex);
+  if (!is_aten(name) && reserved.insert(name).second)
+    register_for_good(name, c10::KernelFunction::makeFromBoxedFunction<route_any>());
+}
+
+void intercept_rows(size_t first_index, size_t count) {
+  c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
+  for (size_t i = first_index; i < first_index + count; i++) {
+    const graft_row *row = graft_kernel_table_row(backend, i);
+    // Whoever loads an add-on is told by the loader. A lowering may be for a later PyTorch.
+    if (row->refusal && !row->source.owner && row->source.route != GRAFT_ROUTE_PROGRAM) {
+      TORCH_WARN(graft_backend_name(backend), "'s kernel for ", row->schema.full_name,
+                 " is refused: ", row->refusal);
+    }
+    if (!row->refusal && !find_op(row->schema.full_name)) reserve_foreign_op(row);
+  }
+  const auto names = names_served(first_index, count);
+  for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
+    const auto op = names.count(name.name) ? dispatcher.findSchema(name) : std::nullopt;
+    if (!op || kernel_refusal(*op) || is_view(op->schema()) || implemented_ops.count(name))
+      continue;
+    // Rows share a name with overloads that they do not serve.
+    const uint32_t state = graft_op_state(operator_of(*op)->record);
+    if (state & GRAFT_OP_HAS_KERNELS) intercept(*op, state & GRAFT_OP_HAS_RULE_ROWS);
+  }
+}
+
+void on_rows_added(size_t first_index, size_t count) noexcept {
+  attempt([&] {
+    try {
+      intercept_rows(first_index, count);
+    } catch (const c10::Error &error) {
+      TORCH_WARN("some added kernels will not be called: ", error.msg());
+    }
+  });
+}
+
+constexpr graft_row_watcher kRowWatcher = {row_refusal, on_rows_added};
+
+}  // namespace
+
+void register_for_good(const c10::OperatorName &name, c10::KernelFunction kernel) {
+  new c10::RegistrationHandleRAII(c10::Dispatcher::singleton().registerImpl(
+      name, DispatchKey::PrivateUse1, std::move(kernel), std::nullopt, nullptr, kBridgeName));
+}
+
+void install_router() {
+  c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
+  permanent_library("_", DispatchKey::PrivateUse1)
+      .fallback(torch::CppFunction::makeFromBoxedFunction<route_any>());
+
+  std::vector<c10::OperatorHandle> left;
+  for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
+    const auto op = is_aten(name) ? dispatcher.findSchema(name) : std::nullopt;
+    if (op && op->hasKernelForDispatchKey(DispatchKey::PrivateUse1))
+      implemented_ops.insert(name);
+    else if (op && !kernel_refusal(*op))
+      left.push_back(*op);
+  }
+
+  const size_t row_count = graft_kernel_table_size(backend);
+  for (size_t i = 0; i < row_count; i++) {
+    const graft_row *row = graft_kernel_table_row(backend, i);
+    if (const char *refusal = row_refusal(row)) graft_kernel_table_refuse(backend, i, refusal);
+    if (!row->refusal) reserve_foreign_op(row);
+  }
+  graft_kernel_table_watch(backend, &kRowWatcher);
+
+  // A composite kernel would hide an op from that fallback, so each op is registered by name too.
+  const auto row_names = names_served(0, row_count);
+  for (const c10::OperatorHandle &op : left) {
+    const c10::OperatorName &name = op.operator_name();
+    if (computes_on_host(op) || find_parts(name) ||
+        (row_names.count(name.name) && !is_view(op.schema())))
+      register_for_good(name, kernel_for(op));
+  }
+}
+
+}  // namespace graft

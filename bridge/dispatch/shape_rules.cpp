@@ -1,0 +1,193 @@
+// Asks PyTorch for the geometry of an op's results, without computing them.
+#include <ATen/EmptyTensor.h>
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "bridge/dispatch/layouts.h"
+#include "bridge/dispatch/nested_calls.h"
+#include "bridge/frontend.h"
+
+namespace graft {
+namespace {
+
+using c10::DispatchKey;
+
+// The size of a phantom's storage, so that no resizing has to grow it.
+constexpr int64_t kBoundlessBytes = std::numeric_limits<int64_t>::max();
+
+bool is_phantom(const at::Tensor &tensor) {
+  return is_ours(tensor) && tensor.storage().nbytes() == kBoundlessBytes;
+}
+
+// For aten::empty and aten::empty_strided. The second has strides after its sizes.
+at::Tensor make_phantom(Arguments args, bool has_strides) {
+  const at::DimVector sizes = args[0].toDimVector();
+  const Arguments options = args.slice(has_strides ? 2 : 1);
+  const at::ScalarType dtype = c10::dtype_or_default(options[0].toOptional<at::ScalarType>());
+  const at::TensorBase model =
+      has_strides ? at::detail::empty_strided_meta(sizes, args[1].toDimVector(), dtype)
+                  : at::detail::empty_meta(sizes, dtype, options[4].toOptional<at::MemoryFormat>());
+  return phantom(options[2].toDevice(), model.dtype(), sizes, model.strides());
+}
+
+// The rule of aten::index needs to know only how often a mask holds.
+at::Tensor phantom_positions(const at::Tensor &mask) {
+  static const graft_op *const counting =
+      operator_of(op_named("aten::count_nonzero.dim_IntList"))->record;
+  const NestedCalls for_real({});
+  const int64_t count =
+      (graft_op_has_kernels(counting) ? mask : mask.cpu()).count_nonzero().item<int64_t>();
+  return phantom(mask.device(), caffe2::TypeMeta::Make<int64_t>(), {count, mask.dim()}, {1, count});
+}
+
+// Serves the ops that a structured rule calls. Its tensors are phantoms, and no op fills them.
+bool run_on_phantoms(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
+  const Arguments args = arguments_of(op, stack);
+  if (!involves_device(args)) return false;
+  const auto give = [&](at::Tensor result) {
+    torch::jit::drop(stack, args.size());
+    stack.emplace_back(std::move(result));
+  };
+  const auto has_phantom = [](const c10::IValue &arg) {
+    return arg.isTensor() && arg.toTensor().defined() && is_phantom(arg.toTensor());
+  };
+  const c10::OperatorName &name = op.operator_name();
+  const bool writes = op.schema().is_mutable() && !op.hasTag(at::Tag::inplace_view);
+  if (name.name == "aten::empty" || name.name == "aten::empty_strided") {
+    give(make_phantom(args, name.name == "aten::empty_strided"));
+  } else if (name.name == "aten::nonzero" && !writes) {
+    give(phantom_positions(args[0].toTensor()));
+  } else if (kernel_refusal(op)) {
+    op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, stack);
+  } else if (writes && std::any_of(args.begin(), args.end(), has_phantom)) {
+    const auto skipped = operator_of(op);
+    run_boxed(*skipped, stack,
+              [&](Arguments, Results &results) { results.resize(skipped->returned_args.size()); });
+  } else if (const auto key = composite_key_of(op)) {
+    op.callBoxedForDispatchKey(*key, stack);
+  } else {
+    const NestedCalls for_real({});
+    op.callBoxed(stack);
+  }
+  return true;
+}
+
+void run_structured_rule(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
+  const NestedCalls without_memory(run_on_phantoms);
+  op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional, stack);
+}
+
+// The last resort: most of these are Python, slow, and check less than the CPU does.
+void run_meta_kernel(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
+  for (c10::IValue &arg : stack) {
+    if (arg.isDevice()) arg = c10::Device(at::kMeta);
+    if (arg.isGenerator()) arg = {};
+    arg = map_tensors(arg, [](const at::Tensor &tensor) -> at::Tensor {
+      if (tensor.is_cpu() && !tensor.dim()) return tensor;
+      return at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type());
+    });
+  }
+  const c10::KernelFunction *parts = find_parts(op.operator_name());
+  if (parts && !op.hasKernelForDispatchKey(DispatchKey::Meta))
+    parts->callBoxed(op, {}, &stack);
+  else
+    op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::Meta), &stack);
+}
+
+const int64_t *keep(c10::IntArrayRef numbers, graft_arena *arena) {
+  auto *kept = arena_new<int64_t>(arena, numbers.size());
+  std::copy(numbers.begin(), numbers.end(), kept);
+  return kept;
+}
+
+graft_value describe(const c10::IValue &result, const graft_device *device, graft_arena *arena) {
+  graft_value value{};
+  if (result.isTensor() && result.toTensor().defined()) {
+    const at::Tensor &tensor = result.toTensor();
+    check_dtype(device, tensor.scalar_type());
+    auto *view = arena_new<graft_view>(arena, 1);
+    *view = geometry_of(tensor);
+    view->tensor.sizes = keep(tensor.sizes(), arena);
+    view->tensor.strides = keep(tensor.strides(), arena);
+    view->is_conjugated = view->is_negated = false;
+    value.kind = GRAFT_KIND_TENSOR;
+    value.tensor = &view->tensor;
+  } else if (result.isList()) {
+    const auto list = result.toListRef();
+    auto *items = arena_new<graft_value>(arena, list.size());
+    for (size_t i = 0; i < list.size(); i++) items[i] = describe(list[i], device, arena);
+    value.kind = GRAFT_KIND_LIST;
+    value.count = list.size();
+    value.items = items;
+  }
+  return value;
+}
+
+graft_status infer(const Call &call, const c10::OperatorHandle &op, graft_arena *arena,
+                   graft_value *results) {
+  const c10::FunctionSchema &schema = op.schema();
+  torch::jit::Stack stack;
+  try {
+    stack = run_shape_rule(op, call.args.slice(0, schema.arguments().size()));
+  } catch (const std::exception &) {
+    // Whether a meta kernel is missing or the arguments are wrong, another route can say it better.
+    const bool has_other_route =
+        call.op.parts || call.op.handle.hasComputedKernelForDispatchKey(DispatchKey::CPU);
+    if (has_other_route && !is_structured(op)) return GRAFT_DECLINED;
+    throw;
+  }
+  for (size_t i = 0; i < stack.size(); i++)
+    results[i] = schema.returns()[i].alias_info()
+                     ? graft_value{}
+                     : describe(stack[i], graft_stream_device(call.stream), arena);
+  return nullptr;
+}
+
+}  // namespace
+
+// Their composite kernel is the CPU's own C++ shape rule, followed by a call of their out= form.
+bool is_structured(const c10::OperatorHandle &op) {
+  return is_aten(op.operator_name()) && op.hasKernelForDispatchKey(DispatchKey::CPU) &&
+         op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
+}
+
+at::Tensor phantom(c10::Device device, caffe2::TypeMeta dtype, c10::IntArrayRef sizes,
+                   c10::IntArrayRef strides) {
+  device.set_index(resolve_index(device.index()));
+  c10::Storage nowhere({}, kBoundlessBytes, c10::DataPtr(nullptr, device));
+  return tensor_on(std::move(nowhere), dtype, sizes, strides, 0);
+}
+
+torch::jit::Stack run_shape_rule(const c10::OperatorHandle &op, Arguments args) {
+  const PlainOps plain;
+  torch::jit::Stack stack(args.begin(), args.end());
+  if (is_structured(op))
+    run_structured_rule(op, stack);
+  else
+    run_meta_kernel(op, stack);
+  return stack;
+}
+
+graft_status find_schema(const char *name, graft_arena *arena, const char **out_schema) noexcept {
+  *out_schema = nullptr;
+  return guarded([&]() -> graft_status {
+    const auto op = find_op(name);
+    if (!op) return nullptr;
+    const std::string text = c10::toString(op->schema());
+    *out_schema = graft_arena_string(arena, text.data(), text.size());
+    return *out_schema ? nullptr : graft_status_no_memory();
+  });
+}
+
+graft_status infer_results(graft_invocation *invocation, const char *name,
+                           graft_value *results) noexcept {
+  return guarded([&] {
+    const auto op = find_op(name);
+    const auto *call = static_cast<const Call *>(invocation->frontend_data);
+    return op ? infer(*call, *op, invocation->arena, results) : GRAFT_DECLINED;
+  });
+}
+
+}  // namespace graft

@@ -1,0 +1,323 @@
+// The ops do run while they are captured, since only that tells their results' sizes in all cases.
+// What they wrote to memory that was there before is put back at the end.
+#include "bridge/graph/capture.h"
+
+#include <ATen/autocast_mode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/ScopeExit.h>
+
+#include <fstream>
+#include <map>
+#include <unordered_set>
+
+#include "bridge/graph/graph.h"
+
+#if __has_include(<ATen/core/GraphImplInterface.h>)
+#include <ATen/core/GraphImplInterface.h>
+#define GRAFT_HAS_CAPTURE
+#endif
+
+namespace graft {
+
+std::atomic<bool> is_any_stream_capturing{false};
+
+namespace {
+
+thread_local bool is_inside_recorded_call = false;
+
+[[nodiscard]] auto pause_recording() {
+  return c10::make_scope_exit(
+      [outer = std::exchange(is_inside_recorded_call, true)] { is_inside_recorded_call = outer; });
+}
+
+c10::Stream stream_on(c10::Device device) {
+  return c10::impl::VirtualGuardImpl(kDeviceType).getStream(device);
+}
+
+class Recording {
+ public:
+  explicit Recording(const c10::Stream &stream) : streams{stream} {
+    for (int32_t i = 0; i < graft_backend_device_count(backend); i++)
+      keep_state(default_generator(static_cast<c10::DeviceIndex>(i)));
+  }
+
+  void before(const Operator &op, Arguments args) {
+    if (op.generator_index && args[*op.generator_index].isGenerator())
+      keep_state(args[*op.generator_index].toGenerator());
+    for (size_t i = 0; i < args.size(); i++)
+      for_each_tensor(args[i], [&](const at::Tensor &tensor) {
+        if (!op.args[i].may_change() || results_.count(key_of(tensor)) ||
+            originals_.count(key_of(tensor)))
+          return;
+        const at::Tensor bytes = all_of(tensor.storage());
+        originals_.emplace(key_of(tensor), std::pair(bytes, bytes.clone()));
+      });
+  }
+
+  void after(const Operator &op, Arguments args, const Results &results) {
+    // Ahead of all reads, or an earlier argument would be written in a cell that has been left.
+    for (const c10::IValue &arg : args)
+      for_each_tensor(arg, [&](const at::Tensor &tensor) {
+        if (!cell_of(tensor)) settle(key_of(tensor));
+      });
+    Step step{op.handle, {}, {}, {}, {}};
+    if (at::autocast::is_autocast_enabled(kDeviceType))
+      step.autocast = at::autocast::get_autocast_dtype(kDeviceType);
+    for (const c10::IValue &arg : args)
+      step.args.push_back(
+          map_tensors(arg, [&](const at::Tensor &tensor) { return read(tensor, step); }));
+    std::vector<std::pair<at::Tensor, int32_t>> made;
+    for (size_t i = 0; i < results.size(); i++)
+      step.results.push_back(map_tensors(
+          op.returned_args[i] ? c10::IValue() : results[i], [&](const at::Tensor &tensor) {
+            made.emplace_back(tensor, graph->add_cell(tensor.device(), tensor.scalar_type(),
+                                                      tensor.sizes(), tensor.strides()));
+            step.makes.push_back(graph->whole(made.back().second));
+            return window_mark();
+          }));
+    graph->add_step(std::move(step));
+    for (const auto &[tensor, cell] : made) adopt(tensor, cell);
+  }
+
+  void finish() {
+    while (!results_.empty()) settle(results_.begin()->first);
+    graph->finish(input_cells_, {});
+  }
+
+  void undo() {
+    for (const auto &[key, original] : originals_) original.first.copy_(original.second);
+    // The copies may be in another stream's memory, which is free for reuse once they are dropped.
+    for (const auto &[key, original] : originals_)
+      if (is_ours(original.first)) stream_on(original.first.device()).synchronize();
+    // The first comes last, since generators may share their state.
+    for (auto kept = generators_.rbegin(); kept != generators_.rend(); ++kept)
+      kept->first.set_state(kept->second);
+  }
+
+  std::unordered_set<c10::Stream> streams;
+  std::unordered_set<void *> events;
+  std::shared_ptr<Graph> graph = std::make_shared<Graph>();
+  std::vector<at::Tensor> inputs;
+
+ private:
+  using Key = const c10::StorageImpl *;
+
+  // A result is the graph's own to place, unless the program still has it when the capture ends.
+  struct Result {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    caffe2::TypeMeta dtype;
+    size_t size_bytes;
+    int32_t cell;
+  };
+
+  static Key key_of(const at::Tensor &tensor) { return tensor.storage().unsafeGetStorageImpl(); }
+
+  static Window window_on(int32_t cell, const at::Tensor &tensor) {
+    return {cell, c10::DimVector(tensor.sizes()), c10::DimVector(tensor.strides()),
+            tensor.storage_offset()};
+  }
+
+  void keep_state(const at::Generator &generator) {
+    const auto is_it = [&](const auto &kept) { return kept.first == generator; };
+    if (generator.defined() && std::none_of(generators_.begin(), generators_.end(), is_it))
+      generators_.emplace_back(generator, generator.get_state());
+  }
+
+  static bool is_plain(const at::Tensor &tensor) { return !tensor.is_conj() && !tensor.is_neg(); }
+
+  // Of the result that the tensor is a window on, if any.
+  std::optional<int32_t> cell_of(const at::Tensor &tensor) const {
+    const auto result = results_.find(key_of(tensor));
+    const bool is_window = result != results_.end() && is_plain(tensor) &&
+                           result->second.dtype == tensor.dtype() &&
+                           result->second.size_bytes == tensor.storage().nbytes();
+    return is_window ? std::optional(result->second.cell) : std::nullopt;
+  }
+
+  at::Tensor read(const at::Tensor &tensor, Step &step) {
+    if (tensor.is_cpu() && !tensor.dim() && !tensor.is_pinned() &&
+        !originals_.count(key_of(tensor)))
+      return tensor.unsafeGetTensorImpl()->is_wrapped_number() ? tensor : tensor.clone();
+    const std::optional<int32_t> cell = cell_of(tensor);
+    if (!cell) settle(key_of(tensor));
+    if (!is_plain(tensor)) return tensor;
+    step.reads.push_back(window_on(cell ? *cell : input_for(tensor), tensor));
+    return window_mark();
+  }
+
+  int32_t input_for(const at::Tensor &tensor) {
+    const auto [found, is_new] =
+        inputs_.try_emplace({key_of(tensor), tensor.scalar_type(), tensor.storage().nbytes()});
+    if (is_new) {
+      const at::Tensor &all = inputs.emplace_back(all_of(tensor.storage(), tensor.dtype()));
+      found->second = graph->add_cell(all.device(), all.scalar_type(), all.sizes(), all.strides());
+      input_cells_.push_back(found->second);
+    }
+    return found->second;
+  }
+
+  void adopt(const at::Tensor &tensor, int32_t cell) {
+    const auto known = inputs_.lower_bound({key_of(tensor), {}, 0});
+    const bool is_shared =
+        results_.count(key_of(tensor)) ||
+        (known != inputs_.end() && std::get<Key>(known->first) == key_of(tensor));
+    if (!is_shared && tensor.is_non_overlapping_and_dense() && is_plain(tensor) &&
+        tensor.nbytes() == tensor.storage().nbytes())
+      results_.emplace(key_of(tensor), Result{tensor.storage().getWeakStorageImpl(), tensor.dtype(),
+                                              tensor.nbytes(), cell});
+    else
+      copy_out(tensor, cell);
+  }
+
+  // From here on, the result is where the capture left it.
+  void settle(Key key) {
+    const auto node = results_.extract(key);
+    const c10::Storage storage = node ? node.mapped().storage.lock() : nullptr;
+    if (!storage || storage.nbytes() < node.mapped().size_bytes) return;
+    const Window whole = graph->whole(node.mapped().cell);
+    copy_out(tensor_on(storage, node.mapped().dtype, whole.sizes, whole.strides, 0), whole.cell);
+  }
+
+  void copy_out(const at::Tensor &tensor, int32_t cell) {
+    Step step{op_named("aten::copy_"), {}, {c10::IValue()}, {}, {}};
+    step.args = {read(tensor, step), window_mark(), false};
+    step.reads.push_back(graph->whole(cell));
+    graph->add_step(std::move(step));
+  }
+
+  std::vector<std::pair<at::Generator, at::Tensor>> generators_;  // And their first states.
+  std::map<Key, Result> results_;
+  std::map<std::tuple<Key, c10::ScalarType, size_t>, int32_t> inputs_;
+  std::vector<int32_t> input_cells_;
+  std::map<Key, std::pair<at::Tensor, at::Tensor>> originals_;  // Memory, and what it held.
+};
+
+std::mutex capture_mutex;
+std::shared_ptr<Recording> &recording = *new std::shared_ptr<Recording>;
+
+std::shared_ptr<Recording> recording_of(const c10::Stream &stream) {
+  const std::lock_guard lock(capture_mutex);
+  return recording && recording->streams.count(stream) ? recording : nullptr;
+}
+
+#ifdef GRAFT_HAS_CAPTURE
+class CapturedGraph final : public at::GraphImplInterface {
+ public:
+  explicit CapturedGraph(const at::GraphImplArgs &) {}
+  ~CapturedGraph() override { take_recording(); }
+
+  void capture_begin(c10::MempoolId_t, at::GraphCaptureMode) override {
+    TORCH_CHECK(!graph_, "this graph has been captured; reset it first");
+    expose_kernels_to_capture();
+    auto made = std::make_shared<Recording>(stream_on(c10::Device(kDeviceType)));
+    const std::lock_guard lock(capture_mutex);
+    TORCH_CHECK(!recording, "a capture is under way, and there can be only one");
+    own_ = (recording = made).get();
+    is_any_stream_capturing = true;
+  }
+
+  void capture_end() override {
+    const auto ended = take_recording();
+    TORCH_CHECK(ended, "this graph is not being captured");
+    const PlainOps plain;
+    for (const c10::Stream &stream : ended->streams) stream.synchronize();
+    ended->undo();
+    ended->finish();
+    graph_ = ended->graph;
+    inputs_ = ended->inputs;
+  }
+
+  void replay() override { captured().run(inputs_); }
+
+  void reset() override {
+    graph_.reset();
+    inputs_.clear();
+  }
+
+  void debug_dump(const std::string &path) override {
+    std::ofstream file(path);
+    captured().print(file);
+    TORCH_CHECK(file.flush(), "cannot write ", path);
+  }
+
+  // It is compiled when the capture ends, and a replay borrows from the ordinary pool.
+  void instantiate() override { captured(); }
+  c10::MempoolId_t pool() const override { return {0, 0}; }
+  void enable_debug_mode() override {}
+
+ private:
+  Graph &captured() const {
+    TORCH_CHECK(graph_, "nothing has been captured in this graph");
+    return *graph_;
+  }
+
+  std::shared_ptr<Recording> take_recording() {
+    const std::lock_guard lock(capture_mutex);
+    if (!std::exchange(own_, nullptr)) return nullptr;
+    is_any_stream_capturing = false;
+    return std::exchange(recording, nullptr);
+  }
+
+  const Recording *own_ = nullptr;
+  std::shared_ptr<Graph> graph_;
+  std::vector<at::Tensor> inputs_;
+};
+#endif
+
+}  // namespace
+
+bool is_capturing(const c10::Stream &stream) {
+  return is_any_stream_capturing && recording_of(stream);
+}
+
+bool is_recorded(c10::Device device) {
+  return is_any_stream_capturing && !is_inside_recorded_call && recording_of(stream_on(device));
+}
+
+void refuse_in_capture(const char *op) {
+  TORCH_CHECK(false, op,
+              " gives the program something that depends on the device's data, so it "
+              "cannot be captured");
+}
+
+void record_call(const Operator &op, Arguments args, Results &results,
+                 c10::function_ref<void()> run) {
+  // Recording takes references to tensors, and so the GIL, which those who wait here do not hold.
+  static std::mutex order_mutex;
+  const auto pause = pause_recording();
+  const auto current = [] {
+    const std::lock_guard lock(capture_mutex);
+    return recording;
+  }();
+  if (!current) return run();
+  const std::lock_guard lock(order_mutex);
+  current->before(op, args);
+  run();
+  if (waits_on_any_device(op, args, results)) refuse_in_capture(graft_op_name(op.record));
+  current->after(op, args, results);
+}
+
+void capture_note_event(void *event, const c10::Stream &stream) {
+  if (!is_any_stream_capturing) return;
+  const std::lock_guard lock(capture_mutex);
+  if (recording && recording->streams.count(stream))
+    recording->events.insert(event);
+  else if (recording)
+    recording->events.erase(event);
+}
+
+void capture_note_wait(const c10::Stream &waiter, void *event) {
+  if (!is_any_stream_capturing) return;
+  const std::lock_guard lock(capture_mutex);
+  if (recording && recording->events.count(event)) recording->streams.insert(waiter);
+}
+
+void install_capture() {
+#ifdef GRAFT_HAS_CAPTURE
+  at::GraphImplRegistry()->Register(
+      c10::DeviceTypeName(kDeviceType, false),
+      [](at::GraphImplArgs args) { return std::make_unique<CapturedGraph>(args); });
+#endif
+}
+
+}  // namespace graft

@@ -1,0 +1,470 @@
+#include "bridge/graph/graph.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/autocast_mode.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/core/DefaultDtype.h>
+#include <c10/util/ScopeExit.h>
+
+#include "bridge/device/sharing.h"
+#include "bridge/dispatch/work.h"
+#include "bridge/graph/capture.h"
+
+namespace graft {
+namespace {
+
+graft_tensor geometry(caffe2::TypeMeta dtype, c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+  return {nullptr,
+          0,
+          nullptr,
+          c10::multiply_integers(sizes),
+          sizes.data(),
+          strides.data(),
+          static_cast<int32_t>(sizes.size()),
+          static_cast<uint32_t>(dtype.itemsize()),
+          dtype_of(dtype.toScalarType()),
+          0};
+}
+
+bool is_mark(const at::Tensor &tensor) { return tensor.is_same(window_mark()); }
+
+// So that autograd notices a write to the whole after the view was saved.
+void share_version(const at::Tensor &view, const at::Tensor &whole) {
+  if (!whole.is_inference() && !view.is_inference())
+    view.unsafeGetTensorImpl()->set_version_counter(whole.unsafeGetTensorImpl()->version_counter());
+}
+
+void call_under_autocast(const Step &step, torch::jit::Stack &stack) {
+  const auto restore =
+      c10::make_scope_exit([outer = at::autocast::get_autocast_dtype(kDeviceType)] {
+        at::autocast::set_autocast_enabled(kDeviceType, false);
+        at::autocast::set_autocast_dtype(kDeviceType, outer);
+      });
+  at::autocast::set_autocast_enabled(kDeviceType, true);
+  at::autocast::set_autocast_dtype(kDeviceType, *step.autocast);
+  step.op.callBoxed(stack);
+}
+
+void call_view(const Step &step, torch::jit::Stack &stack) {
+  const at::Tensor whole = stack[0].toTensor();
+  step.op.callBoxed(stack);
+  for (const c10::IValue &result : stack)
+    for_each_tensor(result, [&](const at::Tensor &view) { share_version(view, whole); });
+}
+
+bool has_effects(const c10::OperatorHandle &op) {
+  if (!is_aten(op.operator_name()) || op.schema().is_mutable() || op.schema().returns().empty())
+    return true;
+  if (kernel_refusal(op)) return false;
+  const auto found = operator_of(op);
+  return std::any_of(found->args.begin(), found->args.end(),
+                     std::mem_fn(&Operator::Argument::may_change));
+}
+
+}  // namespace
+
+const at::Tensor &window_mark() {
+  static const auto &mark = *new at::Tensor(at::detail::empty_meta({0}, at::kFloat));
+  return mark;
+}
+
+graft_op *fusion_candidate(const c10::OperatorHandle &op) {
+  if (has_effects(op) || kernel_refusal(op) || foreign_kernel_on_top(op)) return nullptr;
+  const auto found = operator_of(op);
+  // Calls keep their order, so a random op draws what it would without a graph.
+  return found->is_random ? nullptr : found->record;
+}
+
+// ---------------------------------------------------------------------------- Describing
+
+int32_t Graph::add_cell(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
+                        c10::IntArrayRef strides) {
+  TORCH_CHECK(sizes.size() == strides.size(), "a cell needs a stride for each size");
+  if (device.type() == kDeviceType) {
+    device.set_index(resolve_index(device.index()));
+    check_dtype(device_at(device.index()), dtype);
+  }
+  cells_.push_back({device,
+                    c10::scalarTypeToTypeMeta(dtype),
+                    {sizes.begin(), sizes.end()},
+                    {strides.begin(), strides.end()}});
+  return static_cast<int32_t>(cells_.size() - 1);
+}
+
+Window Graph::whole(int32_t cell) const {
+  return {cell, cells_.at(cell).sizes, cells_.at(cell).strides, 0};
+}
+
+void Graph::add_step(Step step) {
+  step.minds_strides =
+      is_view(step.op.schema()) || step.op.operator_name().name.rfind("aten::as_strided", 0) == 0;
+  steps_.push_back(std::move(step));
+}
+
+graft_window Graph::describe(const Window &window) const {
+  graft_window described{{}, window.cell, window.offset};
+  described.view.tensor = geometry(cells_.at(window.cell).dtype, window.sizes, window.strides);
+  return described;
+}
+
+bool Graph::is_nondeterministic(const Step &step) const {
+  const Nondeterminism test = find_nondeterminism(step.op.operator_name());
+  if (!test) return false;
+  const Window *next = step.reads.data();
+  torch::jit::Stack args;
+  for (const c10::IValue &arg : step.args)
+    args.push_back(map_tensors(arg, [&](const at::Tensor &tensor) -> at::Tensor {
+      if (!is_mark(tensor)) return tensor;
+      return at::detail::empty_meta({0}, cells_[next++->cell].dtype.toScalarType());
+    }));
+  return test(step.op.schema(), args);
+}
+
+graft_graph_op Graph::describe(const Step &step, const std::vector<bool> &is_apart) {
+  const size_t read_count = step.reads.size(), count = read_count + step.makes.size();
+  auto *windows = arena_new<graft_window>(arena_.get(), count);
+  for (size_t i = 0; i < count; i++)
+    windows[i] = describe(i < read_count ? step.reads[i] : step.makes[i - read_count]);
+  graft_graph_op op{windows,
+                    windows + read_count,
+                    read_count,
+                    step.makes.size(),
+                    has_effects(step.op),
+                    nullptr,
+                    nullptr,
+                    nullptr,
+                    nullptr};
+  const bool overwrites = step.op.operator_name() == c10::OperatorName("aten::copy_", "") &&
+                          read_count == 2 && is_apart[step.reads[0].cell];
+  if (step.makes.empty() && !overwrites) return op;
+
+  const c10::Device device = cells_[windows->cell].device;
+  const bool is_on_one_device = std::all_of(windows, windows + count, [&](const auto &window) {
+    return cells_[window.cell].device == device;
+  });
+  if (!is_on_one_device || device.type() != kDeviceType) return op;
+  graft_op *record = overwrites ? graft_op_copy(backend) : fusion_candidate(step.op);
+  if (!record || !graft_op_is_fusible(record)) return op;
+
+  graft_stream *stream = current_stream(device.index());
+  const graft_window *next = windows;
+  bool has_constants = false;
+  const auto find = [&](const at::Tensor &tensor) -> const graft_tensor * {
+    if (!is_mark(tensor) && !tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
+      has_constants = true;
+      return &windows->view.tensor;
+    }
+    return is_mark(tensor) ? &next++->view.tensor : nullptr;
+  };
+  const graft_value *args =
+      describe_values(operator_of(step.op).get(), step.args, stream, arena_.get(), find);
+  const graft_value *results = describe_values(nullptr, step.results, stream, arena_.get(), find);
+  if (args && results && !has_constants) {
+    op.device = graft_stream_device(stream);
+    op.op = record;
+    op.args = args;
+    op.results = results;
+    if (overwrites) overwritten_.insert(windows->cell);
+    if (is_nondeterministic(step)) nondeterministic_steps_.push_back(&step);
+  }
+  return op;
+}
+
+// By cell. Whether the inputs share memory with each other is seen only in a run.
+std::vector<bool> Graph::inputs_with_no_alias() const {
+  std::vector<bool> found = is_input_;
+  for (const Step &step : steps_) {
+    const auto &returns = step.op.schema().returns();
+    const bool may_alias = !is_aten(step.op.operator_name()) ||
+                           std::any_of(returns.begin(), returns.end(),
+                                       [](const auto &result) { return result.alias_info(); });
+    for (size_t i = 0; may_alias && !step.makes.empty() && i < step.reads.size(); i++)
+      found[step.reads[i].cell] = false;
+  }
+  return found;
+}
+
+// By cell.
+std::vector<bool> Graph::written_cells() const {
+  std::vector<bool> found(cells_.size());
+  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+    const c10::FunctionSchema &schema = step->op.schema();
+    const bool passes_on_a_write =
+        is_view(schema) && std::any_of(step->makes.begin(), step->makes.end(),
+                                       [&](const Window &made) { return found[made.cell]; });
+    const Window *next = step->reads.data();
+    for (size_t i = 0; i < step->args.size(); i++) {
+      const c10::AliasInfo *alias = schema.arguments()[i].alias_info();
+      const bool is_written = alias && (alias->isWrite() || passes_on_a_write);
+      for_each_tensor(step->args[i], [&](const at::Tensor &tensor) {
+        if (!is_mark(tensor)) return;
+        if (is_written) found[next->cell] = true;
+        next++;
+      });
+    }
+  }
+  return found;
+}
+
+bool Graph::overwrites_shared_memory(const std::vector<at::Tensor> &inputs) const {
+  if (overwritten_.empty()) return false;
+  std::vector<std::tuple<uintptr_t, uintptr_t, bool>> spans;
+  for (size_t i = 0; i < inputs.size(); i++) {
+    if (!inputs[i].defined() || !is_ours(inputs[i]) || !inputs[i].numel()) continue;
+    const graft_view view = geometry_of(inputs[i]);
+    const auto first = reinterpret_cast<uintptr_t>(inputs[i].const_data_ptr());
+    spans.emplace_back(first, first + graft_view_span_bytes(&view), overwritten_.count(inputs_[i]));
+  }
+  std::sort(spans.begin(), spans.end());
+  uintptr_t any_end = 0, written_end = 0;
+  for (const auto &[first, end, is_written] : spans) {
+    if (first < (is_written ? any_end : written_end)) return true;
+    any_end = std::max(any_end, end);
+    if (is_written) written_end = std::max(written_end, end);
+  }
+  return false;
+}
+
+// A capture has to see each call.
+bool Graph::is_being_recorded() const {
+  return is_any_stream_capturing && std::any_of(cells_.begin(), cells_.end(), [](const Cell &cell) {
+           return cell.device.type() == kDeviceType && is_recorded(cell.device);
+         });
+}
+
+void Graph::finish(std::vector<int32_t> inputs, std::vector<Window> outputs) {
+  inputs_ = std::move(inputs);
+  outputs_ = std::move(outputs);
+  is_written_ = written_cells();
+  for (const Step &step : steps_)
+    products_.in_convolution |= is_convolution(step.op.operator_name());
+  for (const Cell &cell : cells_) products_.of_float16 |= cell.dtype == at::kHalf;
+  is_input_.resize(cells_.size());
+  for (const int32_t cell : inputs_) is_input_[cell] = true;
+  const auto on_device = std::find_if(cells_.begin(), cells_.end(), [](const Cell &cell) {
+    return cell.device.type() == kDeviceType;
+  });
+  if (on_device != cells_.end()) device_index_ = on_device->device.index();
+  auto *cells = arena_new<graft_cell>(arena_.get(), cells_.size());
+  for (size_t i = 0; i < cells_.size(); i++)
+    cells[i] = {geometry(cells_[i].dtype, cells_[i].sizes, cells_[i].strides), false};
+  for (const Window &output : outputs_) cells[describe(output).cell].is_output = true;
+  auto *ops = arena_new<graft_graph_op>(arena_.get(), steps_.size());
+  const std::vector<bool> is_apart = inputs_with_no_alias();
+  for (size_t i = 0; i < steps_.size(); i++) ops[i] = describe(steps_[i], is_apart);
+  description_ = {cells, ops, cells_.size(), steps_.size(),
+                  dtype_of(c10::get_default_dtype_as_scalartype())};
+  current_replay(current_settings()->is_deterministic);
+}
+
+std::shared_ptr<graft_replay> Graph::current_replay(bool is_deterministic) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<graft_replay> &replay = replays_[is_deterministic];
+  if (!replay || !graft_replay_is_current(replay.get())) {
+    graft_replay *made = nullptr;
+    check(graft_replay_create(backend, &description_, is_deterministic, &made));
+    replay.reset(made, graft_replay_release);
+  }
+  return replay;
+}
+
+size_t Graph::fused_count() {
+  return graft_replay_fused_count(current_replay(current_settings()->is_deterministic).get());
+}
+
+std::string Graph::origin_of(int32_t cell) const {
+  for (const Step &step : steps_)
+    for (const Window &made : step.makes)
+      if (made.cell == cell) return c10::str("a result of ", step.op.operator_name());
+  return "an input of the graph";
+}
+
+void Graph::print(std::ostream &out) const {
+  const auto list = [&](const std::vector<Window> &windows) {
+    for (const Window &window : windows)
+      out << " %" << window.cell << c10::IntArrayRef(window.sizes);
+  };
+  for (const Step &step : steps_) {
+    out << step.op.operator_name();
+    list(step.reads);
+    out << " ->";
+    list(step.makes);
+    out << '\n';
+  }
+}
+
+// ---------------------------------------------------------------------------- Running
+
+class Graph::Frame {
+ public:
+  explicit Frame(const Graph &graph) : graph_(graph), tensors_(graph.cells_.size()) {}
+
+  void put(int32_t index, at::Tensor tensor) { tensors_[index] = std::move(tensor); }
+
+  at::Tensor get(const Window &window, bool minds_strides) {
+    const Cell &cell = graph_.cells_[window.cell];
+    if (!window.offset && window.sizes == cell.sizes && window.strides == cell.strides) {
+      // What a kernel saves for backward in a form of its own is passed on as it is.
+      const at::Tensor &tensor = tensors_[window.cell];
+      return minds_strides && tensor.defined() && tensor.sizes().equals(cell.sizes) &&
+                     tensor.dtype() == cell.dtype && tensor.device() == cell.device
+                 ? as_traced(window.cell)
+                 : tensor;
+    }
+    const at::Tensor &whole = as_traced(window.cell);
+    const int64_t offset = whole.storage_offset() + window.offset;
+    at::Tensor view = is_ours(whole) ? tensor_on(whole.storage(), whole.dtype(), window.sizes,
+                                                 window.strides, offset)
+                                     : whole.as_strided(window.sizes, window.strides, offset);
+    share_version(view, whole);
+    return view;
+  }
+
+  graft_frame for_runtime(const graft_settings *settings) {
+    return {
+        this,
+        [](void *self, size_t index) noexcept {
+          return guarded([&] { return static_cast<Frame *>(self)->call(index); });
+        },
+        [](void *, graft_device *device, graft_stream **out_stream) noexcept {
+          return guarded([&]() -> graft_status {
+            *out_stream = current_stream(device_of(device).index());
+            return nullptr;
+          });
+        },
+        [](void *self, int32_t cell, bool is_new, graft_stream *stream, graft_view *out) noexcept {
+          return guarded(
+              [&] { return static_cast<Frame *>(self)->find(cell, is_new, stream, *out); });
+        },
+        [](void *self, int32_t cell) noexcept {
+          static_cast<Frame *>(self)->tensors_[cell].reset();
+        },
+        settings,
+    };
+  }
+
+ private:
+  // Programs and windows count on what was traced. A kernel may have chosen other strides, or
+  // another dtype for what it saves for backward.
+  const at::Tensor &as_traced(int32_t index) {
+    const Cell &cell = graph_.cells_[index];
+    at::Tensor &tensor = tensors_[index];
+    TORCH_CHECK(tensor.defined() && tensor.sizes().equals(cell.sizes), graph_.origin_of(index),
+                " was traced with sizes ", c10::IntArrayRef(cell.sizes), ", but is ",
+                tensor.defined() ? c10::str("of sizes ", tensor.sizes()) : "None");
+    bool fits = tensor.dtype() == cell.dtype && tensor.device() == cell.device &&
+                !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
+    for (size_t d = 0; d < cell.sizes.size() && tensor.numel(); d++)
+      fits &= cell.sizes[d] == 1 || tensor.strides()[d] == cell.strides[d];
+    if (!fits)
+      tensor =
+          at::empty_strided(cell.sizes, cell.strides, at::dtype(cell.dtype).device(cell.device))
+              .copy_(tensor);
+    return tensor;
+  }
+
+  graft_status call(size_t index) {
+    const Step &step = graph_.steps_[index];
+    const Window *next = step.reads.data();
+    stack_.clear();
+    for (const c10::IValue &arg : step.args)
+      stack_.push_back(map_tensors(arg, [&](const at::Tensor &tensor) {
+        return is_mark(tensor) ? get(*next++, step.minds_strides) : tensor;
+      }));
+    if (step.minds_strides && is_view(step.op.schema()) && stack_[0].isTensor())
+      call_view(step, stack_);
+    else if (step.autocast)
+      call_under_autocast(step, stack_);
+    else
+      step.op.callBoxed(stack_);
+    next = step.makes.data();
+    for (size_t i = 0; i < step.results.size(); i++) take(step.results[i], stack_[i], next);
+    stack_.clear();
+    return nullptr;
+  }
+
+  void take(const c10::IValue &expected, c10::IValue &given, const Window *&next) {
+    if (expected.isTensor() && is_mark(expected.toTensor()))
+      return put(next++->cell, given.isTensor() ? std::move(given).toTensor() : at::Tensor());
+    for (size_t i = 0; expected.isList() && i < expected.toListRef().size(); i++) {
+      c10::IValue item = given.toList().get(i);
+      take(expected.toListRef()[i], item, next);
+    }
+  }
+
+  graft_status find(int32_t index, bool is_new, graft_stream *stream, graft_view &out) {
+    if (is_new) {
+      const Cell &cell = graph_.cells_[index];
+      const graft_tensor &tensor = graph_.description_.cells[index].geometry;
+      graft_buffer *buffer = nullptr;
+      if (tensor.element_count)
+        check(graft_buffer_allocate(stream, tensor.element_count * tensor.element_size_bytes,
+                                    &buffer));
+      tensors_[index] = tensor_on(storage_of(buffer, graft_stream_device(stream)), cell.dtype,
+                                  cell.sizes, cell.strides, 0);
+    }
+    out = view_of(is_new ? tensors_[index] : as_traced(index), stream);
+    return nullptr;
+  }
+
+  const Graph &graph_;
+  std::vector<at::Tensor> tensors_;  // By cell.
+  torch::jit::Stack stack_;
+};
+
+std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
+  TORCH_CHECK(inputs.size() == inputs_.size(), "the graph takes ", inputs_.size(), " tensors");
+  if (!device_index_) return run_steps(std::move(inputs));
+  std::vector<at::Tensor> written, outputs;  // The frame lets go of its own references.
+  for (size_t i = 0; i < inputs.size(); i++)
+    if (is_written_[inputs_[i]]) written.push_back(inputs[i]);
+  const auto list_tensors = [&](UseTensor use) {
+    for (const at::Tensor &tensor : inputs) use(tensor, false);
+    for (const at::Tensor &tensor : written) use(tensor, true);
+  };
+  with_sharing(list_tensors, [&] { outputs = run_as_work(std::exchange(inputs, {}), written); });
+  return outputs;
+}
+
+// The trace turns a write to a few elements into a read of them all and a write of them all.
+std::vector<at::Tensor> Graph::run_as_work(std::vector<at::Tensor> inputs, at::TensorList written) {
+  if (written.empty() && !Work::is_queued()) return run_steps(std::move(inputs));
+
+  Work work(current_stream(*device_index_));
+  for (const at::Tensor &tensor : inputs) work.add_operand(tensor, GRAFT_ACCESS_READ);
+  for (const at::Tensor &tensor : written) work.add_operand(tensor, GRAFT_ACCESS_WRITE);
+  work.begin(Work::Writes::kPartly);
+  std::vector<at::Tensor> outputs = run_steps(std::move(inputs));
+  for (size_t i = 0; i < outputs.size(); i++)
+    if (!is_input_[outputs_[i].cell]) work.add_result(outputs[i]);
+  return outputs;
+}
+
+std::vector<at::Tensor> Graph::run_steps(std::vector<at::Tensor> inputs) {
+  const PlainOps plain;
+  const graft_settings *settings = current_settings(products_);
+  const auto replay = current_replay(settings->is_deterministic);
+  for (const Step *step : nondeterministic_steps_) alert_if_deterministic(step->op);
+  const bool goes_op_by_op = is_being_recorded() || overwrites_shared_memory(inputs);
+  Frame frame(*this);
+  for (size_t i = 0; i < inputs.size(); i++) frame.put(inputs_[i], std::move(inputs[i]));
+  const graft_frame functions = frame.for_runtime(settings);
+  if (goes_op_by_op) {
+    for (size_t i = 0; i < steps_.size(); i++) check(functions.call(&frame, i));
+  } else {
+    check(graft_replay_run(replay.get(), &functions));
+  }
+  std::vector<at::Tensor> outputs;
+  outputs.reserve(outputs_.size());
+  std::vector<bool> is_given(cells_.size());
+  for (const Window &output : outputs_) {
+    at::Tensor &tensor = outputs.emplace_back(frame.get(output, true));
+    // A view of all of a cell, as `detach` gives, is still another tensor.
+    if (is_given[output.cell] && tensor.defined() && tensor.use_count() > 1)
+      tensor = tensor.tensor_data();
+    is_given[output.cell] = true;
+  }
+  return outputs;
+}
+
+}  // namespace graft

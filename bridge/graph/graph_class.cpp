@@ -1,0 +1,130 @@
+// How torch_graft._compile builds and runs a Graph: torch.classes.graft_graphs.Graph.
+#include <ATen/ScalarOps.h>
+#include <torch/custom_class.h>
+
+#include "bridge/dispatch/work.h"
+#include "bridge/graph/graph.h"
+
+namespace graft {
+namespace {
+
+using Items = c10::ArrayRef<c10::IValue>;
+
+Items items_of(const c10::IValue &tuple) { return tuple.toTupleRef().elements(); }
+
+c10::DimVector numbers_of(const c10::IValue &tuple) {
+  c10::DimVector numbers;
+  for (const c10::IValue &item : items_of(tuple)) numbers.push_back(item.toInt());
+  return numbers;
+}
+
+// (cell, sizes, strides, offset)
+Window window_of(const c10::IValue &tuple) {
+  const Items parts = items_of(tuple);
+  TORCH_CHECK(parts.size() == 4, "a window has four parts");
+  return {static_cast<int32_t>(parts[0].toInt()), numbers_of(parts[1]), numbers_of(parts[2]),
+          parts[3].toInt()};
+}
+
+// Python's values come with no types but their own, and with tuples for lists.
+c10::IValue as_type(const c10::IValue &given, const c10::TypePtr &type,
+                    std::vector<Window> &windows) {
+  switch (type->kind()) {
+    case c10::TypeKind::OptionalType:
+      return given.isNone() ? given : as_type(given, type->containedType(0), windows);
+    case c10::TypeKind::TensorType:
+      if (given.isNone()) return at::Tensor();
+      if (given.isScalar()) return at::native::wrapped_scalar_tensor(given.toScalar());
+      windows.push_back(window_of(given));
+      return window_mark();
+    case c10::TypeKind::ListType: {
+      c10::impl::GenericList list(type->containedType(0));
+      for (const c10::IValue &item : given.isTuple() ? items_of(given) : Items(given))
+        list.push_back(as_type(item, type->containedType(0), windows));
+      return list;
+    }
+    case c10::TypeKind::FloatType: return given.toScalar().toDouble();
+    case c10::TypeKind::IntType: return given.toScalar().toLong();
+    case c10::TypeKind::BoolType: return given.toScalar().toBool();
+    default: return given;
+  }
+}
+
+// A backward graph frees what was saved as it goes, so Python lets go between `load` and `run`.
+thread_local std::vector<at::Tensor> loaded_inputs;
+
+struct GraphClass final : torch::CustomClassHolder {
+  // cells: (device, dtype, sizes, strides). steps: (op, arguments, results), where a result that is
+  // of no use is None.
+  GraphClass(const c10::IValue &cells, const c10::IValue &steps, const c10::IValue &inputs,
+             const c10::IValue &outputs) {
+    for (const c10::IValue &cell : items_of(cells)) {
+      const Items parts = items_of(cell);
+      graph.add_cell(parts.at(0).toDevice(), parts.at(1).toScalarType(), numbers_of(parts.at(2)),
+                     numbers_of(parts.at(3)));
+    }
+    for (const c10::IValue &step : items_of(steps)) add_step(items_of(step));
+    const c10::DimVector input_cells = numbers_of(inputs);
+    std::vector<Window> windows;
+    for (const c10::IValue &output : items_of(outputs)) windows.push_back(window_of(output));
+    graph.finish({input_cells.begin(), input_cells.end()}, std::move(windows));
+  }
+
+  void add_step(Items parts) {
+    Step step{op_named(parts.at(0).toStringRef()), {}, {}, {}, {}};
+    const c10::FunctionSchema &schema = step.op.schema();
+    for (size_t i = 0; i < schema.arguments().size(); i++)
+      step.args.push_back(
+          as_type(items_of(parts.at(1)).at(i), schema.arguments()[i].type(), step.reads));
+    for (size_t i = 0; i < schema.returns().size(); i++) {
+      const c10::IValue &result = items_of(parts.at(2)).at(i);
+      step.results.push_back(
+          result.isNone() ? result : as_type(result, schema.returns()[i].type(), step.makes));
+    }
+    graph.add_step(std::move(step));
+  }
+
+  Graph graph;
+};
+
+// Makes one piece of work of several graphs and the calls between them, which write to `tensors`.
+struct WriteClass final : torch::CustomClassHolder {
+  explicit WriteClass(std::vector<at::Tensor> given) : tensors(std::move(given)) {
+    const auto first = std::find_if(tensors.begin(), tensors.end(), is_ours);
+    if (first == tensors.end()) return;
+    work.emplace(current_stream(first->device().index()));
+    for (const at::Tensor &tensor : tensors) work->add_operand(tensor, GRAFT_ACCESS_WRITE);
+    work->begin(Work::Writes::kPartly);
+  }
+
+  const std::vector<at::Tensor> tensors;
+  std::optional<Work> work;
+};
+
+using Self = c10::intrusive_ptr<GraphClass>;
+
+}  // namespace
+
+void install_graphs() {
+  torch::class_<WriteClass>("graft_graphs", "Write")
+      .def(torch::init<std::vector<at::Tensor>>())
+      .def("end", [](const c10::intrusive_ptr<WriteClass> &self) { self->work.reset(); });
+  torch::class_<GraphClass>("graft_graphs", "Graph")
+      .def(torch::init<c10::IValue, c10::IValue, c10::IValue, c10::IValue>())
+      .def("call",
+           [](const Self &self, std::vector<at::Tensor> inputs) {
+             return self->graph.run(std::move(inputs));
+           })
+      .def("load",
+           [](const Self &, std::vector<at::Tensor> inputs) { loaded_inputs = std::move(inputs); })
+      .def("run",
+           [](const Self &self) { return self->graph.run(std::exchange(loaded_inputs, {})); })
+      .def("fused_count",
+           [](const Self &self) { return static_cast<int64_t>(self->graph.fused_count()); })
+      .def_static("is_open", [](const std::string &name) {
+        const graft_op *record = fusion_candidate(op_named(name));
+        return record && !graft_op_is_claimed(record) && !graft_op_is_fusible(record);
+      });
+}
+
+}  // namespace graft
