@@ -1,5 +1,5 @@
 // Tells the stream checker what each call reads and writes.
-#include "bridge/dispatch/call.h"
+#include "bridge/dispatch/checking.h"
 
 namespace graft {
 namespace {

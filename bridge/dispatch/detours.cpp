@@ -8,7 +8,9 @@
 
 #include <unordered_map>
 
-#include "bridge/dispatch/call.h"
+#include "bridge/dispatch/detours.h"
+#include "bridge/dispatch/plugin_call.h"
+#include "bridge/dispatch/router.h"
 
 namespace graft {
 namespace {

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <memory>
 
-#include "bridge/dispatch/call.h"
+#include "bridge/dispatch/router.h"
 
 namespace graft {
 namespace {

@@ -4,6 +4,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "bridge/dispatch/interception.h"
+#include "bridge/dispatch/router.h"
 #include "bridge/graph/capture.h"
 
 namespace graft {

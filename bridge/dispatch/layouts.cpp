@@ -4,6 +4,8 @@
 #include <ATen/ops/empty_strided.h>
 
 #include <algorithm>
+#include "bridge/dispatch/plugin_call.h"
+#include "bridge/dispatch/router.h"
 
 namespace graft {
 namespace {

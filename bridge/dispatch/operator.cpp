@@ -3,7 +3,9 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "bridge/dispatch/call.h"
+#include "bridge/dispatch/detours.h"
+#include "bridge/dispatch/settings.h"
+#include "bridge/fallback/fallback.h"
 
 namespace graft {
 namespace {

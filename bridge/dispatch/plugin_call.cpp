@@ -3,7 +3,11 @@
 #include <ATen/ops/_local_scalar_dense_native.h>
 #include <c10/core/DefaultDtype.h>
 
+#include "bridge/dispatch/plugin_call.h"
+#include "bridge/dispatch/router.h"
+#include "bridge/dispatch/settings.h"
 #include "bridge/dispatch/work.h"
+#include "bridge/fallback/fallback.h"
 
 namespace graft {
 namespace {

@@ -2,7 +2,9 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "bridge/dispatch/call.h"
+#include "bridge/dispatch/interception.h"
+#include "bridge/dispatch/router.h"
+#include "bridge/fallback/fallback.h"
 
 namespace graft {
 namespace {

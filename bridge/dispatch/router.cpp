@@ -1,7 +1,12 @@
 // Checks each call's devices, and sends it to the first route that takes it.
+#include "bridge/dispatch/router.h"
 #include "bridge/device/sharing.h"
+#include "bridge/dispatch/checking.h"
 #include "bridge/dispatch/layouts.h"
+#include "bridge/dispatch/plugin_call.h"
+#include "bridge/dispatch/settings.h"
 #include "bridge/dispatch/work.h"
+#include "bridge/fallback/fallback.h"
 #include "bridge/graph/capture.h"
 
 namespace graft {

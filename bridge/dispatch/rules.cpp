@@ -8,7 +8,10 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "bridge/dispatch/interception.h"
 #include "bridge/dispatch/layouts.h"
+#include "bridge/dispatch/plugin_call.h"
+#include "bridge/dispatch/router.h"
 #include "bridge/dispatch/work.h"
 #include "bridge/registration.h"
 

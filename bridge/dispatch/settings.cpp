@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "bridge/dispatch/call.h"
+#include "bridge/dispatch/settings.h"
 
 namespace graft {
 namespace {

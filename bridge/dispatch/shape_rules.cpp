@@ -7,6 +7,7 @@
 
 #include "bridge/dispatch/layouts.h"
 #include "bridge/dispatch/nested_calls.h"
+#include "bridge/fallback/fallback.h"
 #include "bridge/frontend.h"
 
 namespace graft {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "bridge/dispatch/layouts.h"
+#include "bridge/fallback/fallback.h"
 
 namespace graft {
 namespace {

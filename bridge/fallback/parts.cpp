@@ -10,6 +10,7 @@
 #include <ATen/ops/zeros_like.h>
 
 #include <tuple>
+#include "bridge/fallback/fallback.h"
 
 namespace graft {
 namespace {

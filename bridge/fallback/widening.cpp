@@ -1,6 +1,6 @@
 // CUDA has kernels for narrow dtypes that the CPU's lack, and autocast leads programs to them. Such
 // a call is computed in the wider dtype that CUDA's kernel uses inside.
-#include "bridge/dispatch/call.h"
+#include "bridge/fallback/fallback.h"
 
 namespace graft {
 namespace {

@@ -14,6 +14,8 @@
 
 #if __has_include(<ATen/core/GraphImplInterface.h>)
 #include <ATen/core/GraphImplInterface.h>
+#include "bridge/dispatch/checking.h"
+#include "bridge/dispatch/interception.h"
 #define GRAFT_HAS_CAPTURE
 #endif
 

@@ -6,7 +6,7 @@
 #include <future>
 #include <unordered_set>
 
-#include "bridge/dispatch/call.h"
+#include "bridge/dispatch/detours.h"
 
 namespace graft {
 namespace {

@@ -7,6 +7,9 @@
 #include <c10/util/ScopeExit.h>
 
 #include "bridge/device/sharing.h"
+#include "bridge/dispatch/interception.h"
+#include "bridge/dispatch/plugin_call.h"
+#include "bridge/dispatch/settings.h"
 #include "bridge/dispatch/work.h"
 #include "bridge/graph/capture.h"
 

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "bridge/dispatch/call.h"
+#include "bridge/dispatch/settings.h"
 
 namespace graft {
 
