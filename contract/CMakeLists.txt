@@ -12,10 +12,8 @@ endif()
 set(reused compiler/emit/target.c runtime/base/arena.c runtime/base/dtype.c runtime/base/fault.c
   runtime/base/options.c runtime/base/status.c runtime/device/loader.c runtime/dispatch/schema.c)
 list(TRANSFORM reused PREPEND ../)
-add_library(graft_contract_clauses OBJECT ${reused}
-  ballast.c child.c clauses.c device.c escape.c events.c kernels.c lag.c memory.c mm.c
-  objects.c pattern.c products.c programs.c rig.c rows.c scratch.c services.c startup.c streams.c
-  target.c threads.c trail.c transfers.c)
+file(GLOB sources CONFIGURE_DEPENDS clauses/*.c fixture/*.c)
+add_library(graft_contract_clauses OBJECT ${reused} ${sources} child.c escape.c trail.c)
 target_include_directories(graft_contract_clauses PUBLIC ..)
 target_link_libraries(graft_contract_clauses PUBLIC graft_abi Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -1,4 +1,4 @@
-#include "child.h"
+#include "contract/child.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -9,9 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "clock.h"
-#include "contract.h"
-#include "trail.h"
+#include "contract/contract.h"
+#include "contract/fixture/clock.h"
+#include "contract/trail.h"
 
 typedef struct report {
   bool is_finished; /* A plugin that calls exit(0) has not passed. */

@@ -1,6 +1,6 @@
-#include "contract.h"
+#include "contract/contract.h"
 
-#include "clauses.h"
+#include "contract/clauses/clauses.h"
 
 int graft_contract_check(graft_plugin_entry_function entry, const char *options, const char *clause,
                          char *message, size_t message_bytes) {

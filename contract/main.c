@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "child.h"
-#include "clauses.h"
-#include "escape.h"
+#include "contract/child.h"
+#include "contract/clauses/clauses.h"
+#include "contract/escape.h"
 
 enum { EXIT_USAGE = 2, DEFAULT_TIMEOUT_SECONDS = 60, MESSAGE_BYTES = 1024 };
 

@@ -1,4 +1,4 @@
-#include "trail.h"
+#include "contract/trail.h"
 
 #include <stdio.h>
 #include <string.h>

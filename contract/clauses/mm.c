@@ -1,10 +1,10 @@
 /* Clauses that call the rows of aten::mm, which are the likeliest to take scratch memory. Elements
  * are small whole numbers, so any order of summing gives one right answer. */
-#include "clauses.h"
-#include "pattern.h"
-#include "rows.h"
-#include "scratch.h"
-#include "services.h"
+#include "contract/clauses/clauses.h"
+#include "contract/fixture/pattern.h"
+#include "contract/fixture/rows.h"
+#include "contract/fixture/scratch.h"
+#include "contract/fixture/services.h"
 
 enum { ROWS = 40, DEPTH = 9, COLUMNS = 7, UNTOUCHED = 12345 };
 

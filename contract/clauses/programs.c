@@ -1,9 +1,9 @@
 /* Clauses about the kernels of step 4, on sources that are written here in the target's dialect. */
 #include <stdio.h>
 
-#include "clauses.h"
-#include "pattern.h"
-#include "target.h"
+#include "contract/clauses/clauses.h"
+#include "contract/fixture/pattern.h"
+#include "contract/fixture/target.h"
 
 enum { MOST_BUFFERS = 3, MOST_WORDS = 512, SOURCE_BYTES = 8192, GUARD_ELEMENTS = 8 };
 

@@ -2,8 +2,8 @@
 #ifndef CONTRACT_CLAUSES_H
 #define CONTRACT_CLAUSES_H
 
-#include "contract.h"
-#include "rig.h"
+#include "contract/contract.h"
+#include "contract/fixture/rig.h"
 
 /* As graft_contract_check, on the trails that the process has. */
 int clauses_check(graft_plugin_entry_function entry, const char *options, const char *clause,

@@ -1,13 +1,13 @@
 /* Clauses about all that comes before `open`. */
-#include "startup.h"
+#include "contract/clauses/startup.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
 
-#include "child.h"
-#include "clauses.h"
-#include "pattern.h"
+#include "contract/child.h"
+#include "contract/clauses/clauses.h"
+#include "contract/fixture/pattern.h"
 
 static bool has_opened;
 

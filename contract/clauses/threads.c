@@ -1,8 +1,8 @@
 /* Clauses about calls that overlap. Each thread has a rig, and memory, of its own. */
 #include <pthread.h>
 
-#include "clauses.h"
-#include "pattern.h"
+#include "contract/clauses/clauses.h"
+#include "contract/fixture/pattern.h"
 
 enum { WORKER_COUNT = TRAIL_COUNT - 1, ROUNDS = 50 };
 

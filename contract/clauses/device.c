@@ -1,10 +1,10 @@
 /* Clauses about `open` and `close`, and about a device that is lost. */
 #include <time.h>
 
-#include "clauses.h"
-#include "pattern.h"
+#include "contract/clauses/clauses.h"
+#include "contract/fixture/pattern.h"
+#include "contract/fixture/services.h"
 #include "runtime/base/types.h"
-#include "services.h"
 
 /* No clause could go on with invalid info, so device_open checks most of it. */
 void clause_device_info(rig *r) {

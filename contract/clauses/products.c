@@ -5,12 +5,12 @@
  * matrices is NaN, and so is the result at first. */
 #include <math.h>
 
-#include "../devices/common/halves.h"
-#include "clauses.h"
-#include "pattern.h"
+#include "contract/clauses/clauses.h"
+#include "contract/fixture/pattern.h"
+#include "contract/fixture/scratch.h"
+#include "contract/fixture/target.h"
+#include "devices/common/halves.h"
 #include "runtime/base/dtype.h"
-#include "scratch.h"
-#include "target.h"
 
 enum { OUT, LEFT, RIGHT, OPERAND_COUNT, GUARD_ELEMENTS = 128 };
 

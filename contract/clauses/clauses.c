@@ -1,8 +1,8 @@
-#include "clauses.h"
+#include "contract/clauses/clauses.h"
 
-#include "escape.h"
+#include "contract/escape.h"
+#include "contract/fixture/services.h"
 #include "runtime/base/options.h"
-#include "services.h"
 
 typedef struct trial {
   rig rig; /* First, so that the body finds the rest. */

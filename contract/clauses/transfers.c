@@ -1,7 +1,7 @@
 /* Clauses that move one span, and look at every byte around both of its ends. They set up and
  * inspect memory with whole transfers only, so that a wrong offset is blamed on the right slot. */
-#include "clauses.h"
-#include "pattern.h"
+#include "contract/clauses/clauses.h"
+#include "contract/fixture/pattern.h"
 #include "runtime/base/dtype.h"
 
 enum { BUFFER_BYTES = SMALL_BYTES };

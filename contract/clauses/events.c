@@ -1,9 +1,9 @@
 /* Clauses about events. None fails a device for being quick or slow: an early event is known by
  * the data that is missing, and a blocking call by never finding its event incomplete. */
-#include "clauses.h"
-#include "clock.h"
-#include "lag.h"
-#include "pattern.h"
+#include "contract/clauses/clauses.h"
+#include "contract/fixture/clock.h"
+#include "contract/fixture/lag.h"
+#include "contract/fixture/pattern.h"
 
 /* A stream with lagging work, and an idle one. */
 typedef struct scene {

@@ -1,7 +1,7 @@
 /* Clauses about allocations, and the optional services around them. */
-#include "ballast.h"
-#include "clauses.h"
-#include "pattern.h"
+#include "contract/clauses/clauses.h"
+#include "contract/fixture/ballast.h"
+#include "contract/fixture/pattern.h"
 
 void clause_memory_sizes(rig *r) {
   static const size_t sizes[] = {1, 2, 3, 7, 63, 65, 4095, 4097, 65537, 1048583, (16 << 20) + 3};

@@ -1,11 +1,11 @@
 /* Clauses that call the rows of a few elementwise ops. Elements are small whole numbers, so every
  * dtype has one right answer, and C can judge it without PyTorch. */
-#include "clauses.h"
-#include "pattern.h"
-#include "rows.h"
+#include "contract/clauses/clauses.h"
+#include "contract/fixture/pattern.h"
+#include "contract/fixture/rows.h"
+#include "contract/fixture/scratch.h"
+#include "contract/fixture/services.h"
 #include "runtime/base/dtype.h"
-#include "scratch.h"
-#include "services.h"
 
 enum {
   MOST_ARGS = 8,

@@ -1,7 +1,7 @@
 /* Clauses about streams and pinned memory. */
-#include "clauses.h"
-#include "lag.h"
-#include "pattern.h"
+#include "contract/clauses/clauses.h"
+#include "contract/fixture/lag.h"
+#include "contract/fixture/pattern.h"
 #include "runtime/base/types.h"
 
 /* Each step overwrites what the one before it used, and nothing waits until the end. */
