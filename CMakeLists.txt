@@ -34,6 +34,9 @@ endif()
 add_subdirectory(runtime)
 add_subdirectory(devices)
 add_subdirectory(contract)
+if(GRAFT_BUILD_TESTS)
+  add_subdirectory(tests/runtime)
+endif()
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
@@ -61,6 +64,6 @@ if(SKBUILD)
   endif()
   # Any other bridge is compiled on the user's machine, against the PyTorch that is there.
   install(DIRECTORY bridge runtime DESTINATION torch_graft/src
-    FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h" PATTERN tests EXCLUDE PATTERN testing.h EXCLUDE)
+    FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h" PATTERN testing.h EXCLUDE)
   install(FILES compiler/graph.h compiler/programs.h DESTINATION torch_graft/src/compiler)
 endif()

@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-SOURCES := $(shell find cmake include runtime compiler contract bridge devices python -type f -not -path 'runtime/tests/*' \
+SOURCES := $(shell find cmake include runtime compiler contract bridge devices python -type f \
                         -not -name '*.pyc') CMakeLists.txt pyproject.toml
 C_FILES := $(shell find include runtime compiler contract bridge devices python examples tests benchmarks \
                         -name '*.[ch]' -o -name '*.cpp')

@@ -1,7 +1,6 @@
 add_subdirectory(../compiler/ops formulas)
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c ../compiler/*/*.c)
-list(FILTER sources EXCLUDE REGEX "/tests/[^/]*$")
 add_library(graft SHARED ${sources})
 target_include_directories(graft PUBLIC ..)
 target_link_libraries(graft PUBLIC graft_abi PRIVATE graft_formulas Threads::Threads m ${CMAKE_DL_LIBS})
@@ -23,7 +22,3 @@ target_link_options(graft PRIVATE LINKER:-Bsymbolic-functions)
 include(CheckIPOSupported)
 check_ipo_supported(RESULT can_link_time_optimize)
 set_target_properties(graft PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${can_link_time_optimize})
-
-if(GRAFT_BUILD_TESTS)
-  add_subdirectory(tests)
-endif()

@@ -1,0 +1,19 @@
+add_library(graft_rig STATIC support/element.c support/mock.c support/mock_kernels.c support/rig.c)
+target_link_libraries(graft_rig PUBLIC graft graft_parser graft_testing Threads::Threads)
+
+file(GLOB tests CONFIGURE_DEPENDS */*_test.c ../compiler/*_test.c)
+foreach(source IN LISTS tests)
+  cmake_path(GET source STEM test)
+  add_executable(${test} ${source})
+  target_link_libraries(${test} PRIVATE graft_rig)
+  add_test(NAME ${test} COMMAND ${test})
+endforeach()
+
+add_library(graft_empty_library MODULE support/empty_library.c)
+target_compile_definitions(loader_test PRIVATE EMPTY_LIBRARY="$<TARGET_FILE:graft_empty_library>")
+add_dependencies(loader_test graft_empty_library)
+
+foreach(test IN ITEMS group_test interop_test kernel_table_test loss_test thread_test)
+  target_compile_definitions(${test} PRIVATE SIM_LIBRARY="$<TARGET_FILE:graft_sim>")
+  add_dependencies(${test} graft_sim)
+endforeach()

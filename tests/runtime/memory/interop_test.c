@@ -1,0 +1,91 @@
+/* Work that another library queues on a stream of `sim`, through its native handle. */
+#include "runtime/memory/interop.h"
+
+#include <graft/sim.h>
+#include <semaphore.h>
+#include <unistd.h>
+
+#include "tests/runtime/support/rig.h"
+
+static void start_sim(const char *options) {
+  void (*entry)(void);
+  EXPECT_OK(graft_loader_open(SIM_LIBRARY, "graft_plugin_entry", &entry));
+  rig_start_plugin((graft_plugin_entry_function)entry, options);
+}
+
+static void submit(graft_stream *stream, void (*run)(void *argument), void *argument) {
+  graft_sim_queue *queue = graft_stream_lend(stream);
+  GRAFT_EXPECT(queue->submit(queue, run, argument));
+}
+
+static void set_late(void *byte) {
+  usleep(20000);
+  *(char *)byte = 'b';
+}
+
+static void pass_gate(void *gate) { sem_wait(gate); }
+
+static bool is_idle(graft_stream *stream) {
+  bool idle;
+  EXPECT_OK(graft_stream_query(stream, &idle));
+  return idle;
+}
+
+static void waits_for_work_that_it_has_not_seen(void) {
+  start_sim("dlpack=cpu");
+  graft_buffer *buffer = rig_upload(rig.streams[0], "a", 1);
+  char *byte = graft_buffer_address(buffer);
+  graft_stream_lend(rig.streams[0]);
+  EXPECT_OK(graft_stream_drain(rig.streams[0]));
+  GRAFT_EXPECT(*byte == 'a');
+  submit(rig.streams[0], set_late, byte);
+  EXPECT_OK(graft_stream_drain(rig.streams[0]));
+  GRAFT_EXPECT(*byte == 'b');
+  graft_buffer_release(buffer);
+  rig_stop();
+}
+
+static void neither_reuses_memory_nor_is_idle_ahead_of_it(void) {
+  start_sim("dlpack=cpu");
+  graft_stream *side = rig_stream(0, 1);
+  graft_buffer *buffer = rig_allocate(rig.streams[0], 1);
+  EXPECT_OK(graft_buffer_lend(buffer, rig.streams[0], graft_stream_lend(side)));
+  while (!is_idle(side)) {
+  }
+  sem_t gate;
+  sem_init(&gate, 0, 0);
+  submit(side, pass_gate, &gate);
+  graft_buffer_release(buffer);
+  for (int i = 0; i < 3; i++) GRAFT_EXPECT(!is_idle(side));
+  GRAFT_EXPECT(rig_gauge(0, GRAFT_GAUGE_ACTIVE) == 1);
+  sem_post(&gate);
+  while (!is_idle(side)) {
+  }
+  GRAFT_EXPECT(rig_gauge(0, GRAFT_GAUGE_ACTIVE) == 0);
+  rig_stop();
+}
+
+static void expect_set(void *byte) { GRAFT_EXPECT(*(char *)byte == 'b'); }
+
+static void orders_its_own_streams_without_waiting(void) {
+  start_sim("");
+  graft_stream *side = rig_stream(0, 1);
+  char byte = 'a';
+  sem_t gate;
+  sem_init(&gate, 0, 0);
+  submit(rig.streams[0], pass_gate, &gate);
+  submit(rig.streams[0], set_late, &byte);
+  EXPECT_OK(graft_buffer_lend(NULL, rig.streams[0], graft_stream_lend(rig.streams[0])));
+  EXPECT_OK(graft_buffer_lend(NULL, rig.streams[0], graft_stream_lend(side)));
+  submit(side, expect_set, &byte);
+  sem_post(&gate);
+  EXPECT_OK(graft_buffer_lend(NULL, rig.streams[0], &(char){0}));
+  expect_set(&byte);
+  rig_stop();
+}
+
+int main(void) {
+  GRAFT_RUN(waits_for_work_that_it_has_not_seen);
+  GRAFT_RUN(neither_reuses_memory_nor_is_idle_ahead_of_it);
+  GRAFT_RUN(orders_its_own_streams_without_waiting);
+}
