@@ -40,7 +40,7 @@ endif()
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
-  file(GLOB extension_sources CONFIGURE_DEPENDS python/torch_graft/*.c)
+  file(GLOB extension_sources CONFIGURE_DEPENDS python/csrc/*.c)
   python_add_library(_runtime MODULE USE_SABI 3.10 WITH_SOABI ${extension_sources})
   target_include_directories(_runtime PRIVATE .)
   target_link_libraries(_runtime PRIVATE graft Threads::Threads)

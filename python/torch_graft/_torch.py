@@ -135,7 +135,7 @@ backend_setter = attrgetter(_member("torch.distributed:ProcessGroup._register_ba
 default_backend_setter = attrgetter(_member("torch.distributed:ProcessGroup._set_default_backend"))
 devices_of_group = attrgetter(_member("torch.distributed:ProcessGroup._device_types"))
 
-# _python_dynamo.c looks this up by itself, since it may not import PyTorch.
+# csrc/dynamo.c looks this up by itself, since it may not import PyTorch.
 _member("torch._C._dynamo.eval_frame:set_eval_frame")
 
 # What Graft uses of the private modules and objects above, under names that look public.

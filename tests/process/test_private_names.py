@@ -146,7 +146,7 @@ def test_the_scan_passes_what_is_public_or_grafts(op_names):
 def test_what_the_c_files_look_up_is_listed():
     """They name a module in one string, and its attribute in the next."""
     looked_up = set()
-    for path in PACKAGE.glob("*.[ch]"):
+    for path in (ROOT / "python/csrc").glob("*.[ch]"):
         strings = re.findall(r'"((?:[^"\\\n]|\\.)*)"', path.read_text())
         pairs = zip(strings, [*strings[1:], ""], strict=False)
         looked_up |= {f"{module}:{name}" for module, name in pairs if paths_in(module)}

@@ -1,1 +1,1 @@
-"""Devices written in Python. The files _python_*.c beside this folder are their C half."""
+"""Devices written in Python. The extension in python/csrc is their C half."""

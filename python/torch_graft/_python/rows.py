@@ -24,7 +24,7 @@ MEMORY_FORMATS = (
 
 
 class Row(NamedTuple):
-    """As _python_kernel.c reads it."""
+    """As csrc/kernel.c reads it."""
 
     schema: str
     dtypes: int

@@ -1,6 +1,6 @@
 /* The plugin ABI's tables for a Python device. Each slot calls the adapter's method of its name,
  * which has checked what it returns. */
-#include "_python.h"
+#include "python/csrc/extension.h"
 
 /* ------------------------------------------------------------------------ Calling */
 

@@ -1,5 +1,5 @@
 /* Lets Python start a plugin that probes late, and lend plugins a key-value store. */
-#include "_python.h"
+#include "python/csrc/extension.h"
 
 static PyObject *store; /* _starting.Store */
 

@@ -1,7 +1,7 @@
 /* Dynamo compiles each frame that starts below a compiled function, even one that an eager op has
  * called. The code that implements an op must run as it is. torch.compiler.disable would do, but it
  * imports Dynamo, and costs more than a small op. */
-#include "_python.h"
+#include "python/csrc/extension.h"
 
 /* Returns the hook that this thread had, or NULL if PyTorch is not imported. Sets no exception. */
 static PyObject *exchange_hook(PyObject *hook) {

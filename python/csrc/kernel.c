@@ -1,5 +1,5 @@
 /* Calls a kernel that is a Python function. */
-#include "_python.h"
+#include "python/csrc/extension.h"
 
 /* A row's user data. */
 typedef struct kernel {

@@ -1,5 +1,5 @@
 /* Tells the process groups where in the program a future's callback was attached. */
-#include "_python.h"
+#include "python/csrc/extension.h"
 
 static void release_callback(PyObject *capsule) {
   graft_callback_release(PyCapsule_GetPointer(capsule, NULL));

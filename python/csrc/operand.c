@@ -1,6 +1,6 @@
 /* torch_graft.Operand, and the arrays that a device makes of it. An operand owns all that it tells
  * of, so it may be kept for any time. */
-#include "_python.h"
+#include "python/csrc/extension.h"
 
 typedef struct operand {
   PyVarObject ob_base; /* Its size counts `dimensions`. */

@@ -46,7 +46,7 @@ static inline PyObject *python_object_of(const void *handle) {
   return handle ? ((const python_handle *)handle)->object : Py_None;
 }
 
-/* ------------------------------------------------------------------ _python_interpreter.c */
+/* ------------------------------------------------------------------ interpreter.c */
 
 extern const graft_interpreter python_interpreter;
 graft_status python_block(void (*acquire)(void *lock), void *lock); /* A graft_blocker. */
@@ -69,22 +69,22 @@ int python_reraise(const char *message);
 
 int python_add_interpreter(PyObject *module);
 
-/* ------------------------------------------------------------------ _python_dynamo.c */
+/* ------------------------------------------------------------------ dynamo.c */
 
 /* Dynamo traces nothing on this thread until the result, which may be NULL, is given back. */
 PyObject *python_pause_dynamo(void);
 void python_resume_dynamo(PyObject *hook);
 int python_add_untraced(PyObject *module);
 
-/* ------------------------------------------------------------------ _python_exit.c */
+/* ------------------------------------------------------------------ exit.c */
 
 int python_add_exit(PyObject *module);
 
-/* ------------------------------------------------------------------ _python_futures.c */
+/* ------------------------------------------------------------------ futures.c */
 
 int python_add_futures(PyObject *module);
 
-/* ------------------------------------------------------------------ _python_operand.c */
+/* ------------------------------------------------------------------ operand.c */
 
 /* What Device.array makes of a kernel's tensor. */
 PyObject *python_array_of(const python_plugin *plugin, const graft_tensor *tensor,
@@ -94,20 +94,20 @@ PyObject *python_operand_of_span(const graft_span *span, const void *stream);
 PyObject *python_dtype_name(int64_t dtype);
 int python_add_operand(PyObject *module);
 
-/* ------------------------------------------------------------------ _python_kernel.c */
+/* ------------------------------------------------------------------ kernel.c */
 
 /* Fills a row from a `Row` of _python/rows.py, which must live as long as the process. */
 int python_kernel_init(graft_kernel *out_row, PyObject *description);
 int python_add_kernel_calls(PyObject *module);
 
-/* ------------------------------------------------------------------ _python_start.c */
+/* ------------------------------------------------------------------ start.c */
 
 /* Calls a function of no arguments, from any thread, whether or not it holds the GIL. */
 graft_status python_start(void *function);
 
 PyObject *python_lend_store(PyObject *module, PyObject *store);
 
-/* ------------------------------------------------------------------ _python_trampolines.c */
+/* ------------------------------------------------------------------ trampolines.c */
 
 int python_add_trampolines(PyObject *module);
 

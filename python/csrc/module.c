@@ -1,5 +1,5 @@
 /* The parts of the runtime that Python needs, on the limited API. */
-#include "_python.h"
+#include "python/csrc/extension.h"
 
 /* A backend is never released: its plugin stays loaded, and tensors may outlive Python. */
 typedef struct backend_object {

@@ -1,5 +1,5 @@
 /* A last line for a process that ends well. Python's own handlers are not told the status. */
-#include "_python.h"
+#include "python/csrc/extension.h"
 
 static void print_if_successful(int status, void *line) {
   if (status == 0) fputs(line, stderr);

@@ -4,7 +4,7 @@
  * - A release runs no Python, since a destructor may run under any lock, the author's included. It
  *   is queued, and carried out when a thread next comes through the door.
  * - A thread that is inside is refused a second entry, and any wait for the runtime's locks. */
-#include "_python.h"
+#include "python/csrc/extension.h"
 
 static _Thread_local struct {
   bool is_inside;
