@@ -7,7 +7,7 @@ import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from torch_graft import _bridge
+from torch_graft._startup import bridge_build
 
 CLANG_TIDY = os.environ.get("CLANG_TIDY", "clang-tidy")  # PyTorch's headers need 16 or later.
 SITE = Path(sysconfig.get_path("platlib"))
@@ -33,7 +33,7 @@ def main() -> int:
     # The bridge is checked as one unit, since each would spend a minute in PyTorch's headers.
     if bridge := [path for path in sys.argv[1:] if path.endswith(".cpp")]:
         included = [word for path in bridge[1:] for word in ("-include", path)]
-        jobs += [[bridge[0], "--", *INCLUDES, *_bridge.compile_flags(), *included]]
+        jobs += [[bridge[0], "--", *INCLUDES, *bridge_build.compile_flags(), *included]]
     c_flags = [*INCLUDES, *C_FLAGS, "-isystem", sysconfig.get_path("include")]
     c_flags += ["-isystem", f"{SITE}/xla_plugins/xla_cpu_pjrt/include"]
     c_flags += ["-isystem", f"/usr/include/{sysconfig.get_config_var('MULTIARCH')}/mpich"]

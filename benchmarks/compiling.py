@@ -121,10 +121,10 @@ def first_call(name: str, device: str) -> None:
 
 
 def cold(make: Callable[..., Work], device: str, folder: str) -> tuple[float, float]:
-    from torch_graft import _bridge
+    from torch_graft._startup import bridge_build
 
     Path(folder).mkdir()
-    Path(folder, _bridge.ensure().name).symlink_to(_bridge.ensure())
+    Path(folder, bridge_build.ensure().name).symlink_to(bridge_build.ensure())
     settings = {"GRAFT_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
     settings |= {"GRAFT_DEVICE": device if device != "cpu" else "", "CXX": "g++", "CC": "gcc"}
     command = [sys.executable, __file__, make.__name__, device]

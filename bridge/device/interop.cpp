@@ -1,4 +1,4 @@
-// What Python needs to hand tensors and streams to other libraries. See _interop.py.
+// What Python needs to hand tensors and streams to other libraries. See _compat/interop.py.
 #include "bridge/device/sharing.h"
 #include "bridge/graph/capture.h"
 #include "bridge/registration.h"

@@ -36,7 +36,8 @@ bool mask_fits(const Tensor &mask, const Tensor &query, const Tensor &key) {
   return true;
 }
 
-// Nothing unless the tensors are DTensors. _dtensor.py answers, once that class has been imported.
+// Nothing unless the tensors are DTensors. _distributed/dtensor.py answers, once that class has
+// been imported.
 std::optional<bool> fits_dtensor_rules(const Tensor &query, const Tensor &key, const Tensor &value,
                                        double dropout_p) {
   static const c10::OperatorHandle request = op_named("graft_attention::fits_dtensor_rules");

@@ -99,8 +99,8 @@ class GroupBackend final : public c10d::Backend {
 
   bool supportsSplitting() const override { return true; }
 
-  // A new group like any other, which _distributed.py connects. PyTorch may ask once for each of
-  // the parent's device types, and keeps only the first.
+  // A new group like any other, which _distributed/groups.py connects. PyTorch may ask once for
+  // each of the parent's device types, and keeps only the first.
   c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<c10d::Store> &store,
                                     const std::vector<int> &ranks,
                                     const c10::intrusive_ptr<Options> &options) override {

@@ -27,7 +27,7 @@ struct python_plugin {
   graft_stream_ops streams;
   graft_kernel_ops kernels;
   _Atomic(const graft_host *) host;
-  PyObject *adapter; /* _python/adapter.py */
+  PyObject *adapter; /* _pydevice/adapter.py */
   PyObject *array;   /* Device.array */
   int reuses_arrays;
   python_device devices[GRAFT_MAX_DEVICES];
@@ -96,7 +96,7 @@ int python_add_operand(PyObject *module);
 
 /* ------------------------------------------------------------------ kernel.c */
 
-/* Fills a row from a `Row` of _python/rows.py, which must live as long as the process. */
+/* Fills a row from a `Row` of _pydevice/rows.py, which must live as long as the process. */
 int python_kernel_init(graft_kernel *out_row, PyObject *description);
 int python_add_kernel_calls(PyObject *module);
 

@@ -187,7 +187,7 @@ graft_status python_failure(const python_plugin *plugin) {
 }
 
 int python_reraise(const char *message) {
-  PyObject *errors = PyImport_ImportModule("torch_graft._python.errors");
+  PyObject *errors = PyImport_ImportModule("torch_graft._pydevice.errors");
   PyObject *result = errors ? PyObject_CallMethod(errors, "reraise", "s", message) : NULL;
   Py_XDECREF(errors);
   Py_XDECREF(result);

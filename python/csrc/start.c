@@ -1,7 +1,7 @@
 /* Lets Python start a plugin that probes late, and lend plugins a key-value store. */
 #include "python/csrc/extension.h"
 
-static PyObject *store; /* _starting.Store */
+static PyObject *store; /* starting.Store */
 
 /* Needs the GIL, and consumes the result of a call. */
 static graft_status status_of(PyObject *result) {

@@ -12,14 +12,14 @@ from torch_graft._errors import DeviceLostError, GraftError
 
 if TYPE_CHECKING:
     from torch_graft import modes, plugins
-    from torch_graft._python.device import AsyncDevice, Device
-    from torch_graft._python.kernel import kernel
+    from torch_graft._distributed.spawn import spawn
+    from torch_graft._pydevice.device import AsyncDevice, Device
+    from torch_graft._pydevice.kernel import kernel
     from torch_graft._rules.addons import load_addon
     from torch_graft._rules.chain import call_next
     from torch_graft._rules.explaining import explain
     from torch_graft._rules.registering import register_rule
     from torch_graft._runtime import Operand
-    from torch_graft._spawn import spawn
 
 __all__ = [
     "AsyncDevice",
@@ -40,15 +40,15 @@ __all__ = [
 
 # Imported at their first use, since every `import torch` imports this package.
 _HOMES = {
-    "AsyncDevice": "_python.device",
-    "Device": "_python.device",
+    "AsyncDevice": "_pydevice.device",
+    "Device": "_pydevice.device",
     "Operand": "_runtime",
     "call_next": "_rules.chain",
     "explain": "_rules.explaining",
-    "kernel": "_python.kernel",
+    "kernel": "_pydevice.kernel",
     "load_addon": "_rules.addons",
     "register_rule": "_rules.registering",
-    "spawn": "_spawn",
+    "spawn": "_distributed.spawn",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
@@ -73,6 +73,6 @@ def use(plugin: "str | os.PathLike[str] | Device | type[Device]") -> str:
     A process can have one such device. Choose it before the first backward pass; choosing the same
     one again does nothing. Raises GraftError, and leaves PyTorch as it was, if it cannot be used.
     """
-    from torch_graft._activation import activate_by_hand
+    from torch_graft._startup.activation import activate_by_hand
 
     return activate_by_hand(plugin)

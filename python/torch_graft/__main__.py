@@ -1,3 +1,3 @@
-from torch_graft._cli import main
+from torch_graft._tools.cli import main
 
 raise SystemExit(main())

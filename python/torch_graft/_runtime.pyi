@@ -82,7 +82,7 @@ def load_bridge(path: bytes, /) -> None:
     """Checks that the bridge loads into this process. Registers nothing."""
 
 def lend_store(store: object, /) -> None:
-    """Gives plugins a _starting.Store, for good."""
+    """Gives plugins a starting.Store, for good."""
 
 def enable_meter(enable: bool, /) -> bool:
     """For the process. Returns whether it was on."""

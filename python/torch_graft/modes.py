@@ -5,6 +5,6 @@ A rule for one fires only while that mode is on, and runs with the mode suspende
 """
 
 from torch_graft._rules.stages import StreamCheck, Trace
-from torch_graft._trace.verify import VerifyMode as Verify
+from torch_graft._tools.trace.verify import VerifyMode as Verify
 
 __all__ = ["StreamCheck", "Trace", "Verify"]

@@ -7,8 +7,9 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 
-from torch_graft import _discovery, _settings
+from torch_graft import _settings
 from torch_graft._errors import GraftError
+from torch_graft._startup import discovery
 
 __all__ = ["DevicePlugin", "default", "register_plugin", "use_dynamic_plugins"]
 
@@ -48,13 +49,13 @@ def register_plugin(name: str, plugin: DevicePlugin) -> None:
     """Make `name` selectable, in any case of letters. If it is selected already, activate it."""
     if not isinstance(plugin, DevicePlugin):
         raise TypeError(f"expected an instance of DevicePlugin, but got {plugin!r}")
-    if not isinstance(name, str) or not name.strip() or _discovery.is_path(name):
+    if not isinstance(name, str) or not name.strip() or discovery.is_path(name):
         raise GraftError(f"{name!r} cannot be the name of a plugin")
     name = name.strip().lower()
-    activation = sys.modules.get("torch_graft._activation")
-    if activation and activation.active and activation.active.starter:
-        activation.active.starter.check_replaceable(name, plugin)
-    _discovery.registered[name] = plugin
+    loaded = sys.modules.get("torch_graft._startup.activation")
+    if loaded and loaded.active and loaded.active.starter:
+        loaded.active.starter.check_replaceable(name, plugin)
+    discovery.registered[name] = plugin
     if name == _wanted().lower() and (_is_dynamic or "torch" in sys.modules):
         _activate(name)
 
@@ -63,7 +64,7 @@ def use_dynamic_plugins() -> None:
     """Let PJRT_DEVICE select a plugin if GRAFT_DEVICE does not, now or when it is registered."""
     global _is_dynamic
     _is_dynamic = True
-    if (wanted := _wanted()) and _discovery.is_known(wanted):
+    if (wanted := _wanted()) and discovery.is_known(wanted):
         _activate(wanted)
 
 
@@ -71,25 +72,25 @@ def default() -> DevicePlugin:
     """The selected plugin. Raises GraftError if there is none."""
     import torch  # noqa: F401
 
-    from torch_graft import _activation, _starting
+    from torch_graft._startup import activation, starting
 
-    if not _activation.active:
+    if not activation.active:
         if not _wanted():
             raise GraftError(
                 "no plugin is selected; set GRAFT_DEVICE, or PJRT_DEVICE with use_dynamic_plugins"
             )
         _activate(_wanted())
-    assert _activation.active
-    return _starting.settings_of(_activation.active)
+    assert activation.active
+    return starting.settings_of(activation.active)
 
 
 def _wanted() -> str:
-    from torch_graft import _pjrt
+    from torch_graft._startup import pjrt
 
-    return _settings.text("GRAFT_DEVICE") or (_pjrt.selection() if _is_dynamic else "")
+    return _settings.text("GRAFT_DEVICE") or (pjrt.selection() if _is_dynamic else "")
 
 
 def _activate(wanted: str) -> None:
-    from torch_graft._activation import activate_by_hand
+    from torch_graft._startup.activation import activate_by_hand
 
     activate_by_hand(wanted)

@@ -13,6 +13,6 @@ def fresh_compiler(module):
 
 @pytest.fixture
 def fuses(dev):
-    from torch_graft import _activation
+    from torch_graft._startup import activation
 
-    return _activation.active.backend.has_programs()
+    return activation.active.backend.has_programs()

@@ -3,10 +3,10 @@
 import pytest
 import torch
 from compare import noise
-from torch_graft._compare.agreement import MismatchError, check_metadata, check_values
-from torch_graft._compare.distribution import check_distribution
-from torch_graft._compare.placement import ExactPlacement
-from torch_graft._compare.same_way import settle, settle_gradients
+from torch_graft._conformance.compare.agreement import MismatchError, check_metadata, check_values
+from torch_graft._conformance.compare.distribution import check_distribution
+from torch_graft._conformance.compare.placement import ExactPlacement
+from torch_graft._conformance.compare.same_way import settle, settle_gradients
 
 pytestmark = pytest.mark.on("sim")
 

@@ -12,7 +12,8 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
-from torch_graft import _tracing, explain, load_addon, register_rule
+from torch_graft import explain, load_addon, register_rule
+from torch_graft._compat import tracing
 from torch_graft._rules import devices
 from torch_graft._rules.stages import Stage
 
@@ -103,14 +104,14 @@ def traced(function, args, keywords=None, dynamic=False):
     fake = functools.partial(mode.from_tensor, static_shapes=not dynamic)
     args, keywords = tree_map_only(torch.Tensor, fake, (args, keywords or {}))
     with mode, enable_python_dispatcher():
-        return [*map(_tracing.geometry_of, tree_leaves(function(*args, **keywords)))]
+        return [*map(tracing.geometry_of, tree_leaves(function(*args, **keywords)))]
 
 
 def planned(op, args, keywords):
     """The geometry in which a kernel of the plugin would get each result."""
-    to_meta = functools.partial(tree_map_only, torch.Tensor, _tracing._concrete)
+    to_meta = functools.partial(tree_map_only, torch.Tensor, tracing._concrete)
     found = devices.resume(op, Stage.LAYOUTS, to_meta(args), to_meta(keywords))
-    return [each and _tracing.Geometry(*each) for each in found]
+    return [each and tracing.Geometry(*each) for each in found]
 
 
 class Recorder(TorchDispatchMode):
@@ -156,7 +157,7 @@ def test_the_cpu_the_fallback_a_kernel_and_the_trace_agree(dev, name):
         if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CPU"):
             answers.append(planned(op, args, keywords))
         for answer in answers:
-            for got, want in zip(answer, map(_tracing.geometry_of, results), strict=False):
+            for got, want in zip(answer, map(tracing.geometry_of, results), strict=False):
                 if got and want and got.sizes == want.sizes:  # Else it is saved for backward.
                     assert got.strides == want.strides, (op, strides_of(args))
 
@@ -175,7 +176,7 @@ def test_the_cpu_the_fallback_a_kernel_and_the_trace_agree(dev, name):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_the_trace_of_a_layer_agrees(dev, function, dynamic):
     x, y = map(Mover(dev), (channels_last(noise(2, 3, 4, 5)), reversed_order(noise(2, 3, 4, 5))))
-    assert traced(function, (x, y), dynamic=dynamic) == [_tracing.geometry_of(function(x, y))]
+    assert traced(function, (x, y), dynamic=dynamic) == [tracing.geometry_of(function(x, y))]
 
 
 ODD_LAYOUTS = {
@@ -199,7 +200,7 @@ def test_the_trace_agrees_on_lists_and_on_dimensions_of_size_1(dev, name):
     for sizes in (2, 4, 4, 6), (2, 1, 4, 6), (1, 4, 1, 6):
         for layouts in LAYOUT_PAIRS:
             inputs = [Mover(dev)(lay(noise(*sizes))) for lay in layouts]
-            want = [*map(_tracing.geometry_of, tree_leaves(ODD_LAYOUTS[name](*inputs)))]
+            want = [*map(tracing.geometry_of, tree_leaves(ODD_LAYOUTS[name](*inputs)))]
             assert traced(ODD_LAYOUTS[name], inputs) == want
 
 
@@ -207,7 +208,7 @@ def test_a_random_slope_is_traced_as_it_runs(dev):
     function = functools.partial(F.rrelu, training=True)
     x = Mover(dev)(channels_last(noise(2, 3, 4, 5)))
     assert function(x).is_contiguous()
-    assert traced(function, (x,), dynamic=False) == [_tracing.geometry_of(function(x))]
+    assert traced(function, (x,), dynamic=False) == [tracing.geometry_of(function(x))]
 
 
 @pytest.mark.parametrize("name", ["shuffles", "moving", "nonzero", "reflect 2d", "batch_norm"])

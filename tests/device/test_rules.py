@@ -17,7 +17,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch_graft import (
     GraftError,
-    _activation,
     _ops,
     _runtime,
     call_next,
@@ -26,9 +25,10 @@ from torch_graft import (
     modes,
     register_rule,
 )
-from torch_graft._check.cases import Result, Status
+from torch_graft._conformance.cases import Result, Status
 from torch_graft._rules import refusals
-from torch_graft._trace.verify import Verification
+from torch_graft._startup import activation
+from torch_graft._tools.trace.verify import Verification
 
 pytestmark = pytest.mark.on("sim")
 aten = torch.ops.aten
@@ -311,7 +311,7 @@ def tracing():
 
 
 def traced(op):
-    return sum(count for name, _, count, *_ in _activation.active.backend.costs() if name == op)
+    return sum(count for name, _, count, *_ in activation.active.backend.costs() if name == op)
 
 
 def test_a_trace_rule_runs_untraced_and_only_while_tracing(x):
@@ -328,7 +328,7 @@ def test_a_trace_rule_runs_untraced_and_only_while_tracing(x):
     assert traced("aten::neg") == before + 1
     with register_rule("tan", "sim", lambda a: a * 2), tracing():
         x.tan()
-    assert ("aten::tan", "rule") in [cost[:2] for cost in _activation.active.backend.costs()]
+    assert ("aten::tan", "rule") in [cost[:2] for cost in activation.active.backend.costs()]
 
 
 def test_a_stream_check_rule_can_excuse_an_op(x, module):
@@ -589,7 +589,7 @@ def test_a_rule_does_not_hide_a_read_from_a_capture(x):
 def test_a_useless_addon_is_refused(addon, tmp_path):
     for path, text in [
         (tmp_path / "none.so", "No such file"),
-        (_activation.active.path, "not a Graft add-on"),
+        (activation.active.path, "not a Graft add-on"),
         (addon('-DDEVICE="host"'), "kernels for 'host', and the device in use is sim"),
         (addon(schema="aten::add.Tensor("), "row 0 is malformed"),
         (addon(schema="aten::tahn(Tensor self) -> Tensor"), "did you mean 'aten::tan"),

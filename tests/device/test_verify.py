@@ -5,9 +5,10 @@ import dataclasses
 
 import pytest
 import torch
-from torch_graft import _description, call_next, register_rule
-from torch_graft._description import Scope, Tolerance
-from torch_graft._trace import verify
+from torch_graft import call_next, register_rule
+from torch_graft._conformance import description
+from torch_graft._conformance.description import Scope, Tolerance
+from torch_graft._tools.trace import verify
 
 pytestmark = pytest.mark.on("sim")
 
@@ -102,7 +103,7 @@ def test_what_ctc_loss_leaves_uninitialised_is_not_compared(dev):
 )
 def test_the_description_applies(dev, monkeypatch, field, entry, phrase):
     scope = Scope((), frozenset({"nn.functional.silu"}), frozenset())
-    described = dataclasses.replace(_description.describe("sim"), **{field: ((scope, entry),)})
+    described = dataclasses.replace(description.describe("sim"), **{field: ((scope, entry),)})
     monkeypatch.setattr(verify, "_describe", lambda device: described)
     x = torch.ones(3, device=dev)
     with register_rule("silu_", "sim", lambda x: x):

@@ -8,7 +8,7 @@ import sys
 
 import torch
 import torch.distributed as dist
-from torch_graft import _processes
+from torch_graft._distributed import processes
 
 
 def in_ranks(size=2, timeout=60):
@@ -29,10 +29,10 @@ def in_ranks(size=2, timeout=60):
 def run_ranks(body, size=2, timeout=60):
     """A body that returns something leaves with no last barrier."""
     tasks = [
-        _processes.Task(functools.partial(_serve, body, rank, size, timeout), {})
+        processes.Task(functools.partial(_serve, body, rank, size, timeout), {})
         for rank in range(size)
     ]
-    return _processes.run_all(tasks, 240, "fork")
+    return processes.run_all(tasks, 240, "fork")
 
 
 def _serve(body, rank, size, timeout, folder):

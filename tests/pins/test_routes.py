@@ -4,9 +4,9 @@ import contextlib
 import warnings
 
 import torch
-from torch_graft import _databases
-from torch_graft._check.cases import NO_ROUTE, ROUTES
-from torch_graft._compare import same_way, trees
+from torch_graft._conformance import databases
+from torch_graft._conformance.cases import NO_ROUTE, ROUTES
+from torch_graft._conformance.compare import same_way, trees
 
 
 def samples_of(op, dtype):
@@ -67,7 +67,7 @@ def test_each_entry_keeps_its_routes(dev, module, assert_pinned):
         warnings.simplefilter("ignore")
         rows = {
             name: routes_of(op, module, dev)
-            for name, op in _databases.OPS.items()
+            for name, op in databases.OPS.items()
             if torch.float32 in op.supported_dtypes("cpu")
         }
     assert_pinned("routes.txt", rows, ["torch"])

@@ -71,13 +71,17 @@ def forked(source, before="", **settings):
 
 def graft(*arguments, before="", **settings):
     """Run the command's main function."""
-    source = f"from torch_graft import _cli\n{before}\nraise SystemExit(_cli.main({[*arguments]}))"
+    source = (
+        f"from torch_graft._tools import cli\n{before}\nraise SystemExit(cli.main({[*arguments]}))"
+    )
     return _fork(source, **settings)
 
 
 def graft_check(*arguments, **settings):
     """In a copy of a process that has spent the ten seconds of importing PyTorch's databases."""
-    return graft("check", *map(str, arguments), imported="torch_graft._databases", **settings)
+    return graft(
+        "check", *map(str, arguments), imported="torch_graft._conformance.databases", **settings
+    )
 
 
 @functools.cache

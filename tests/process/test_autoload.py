@@ -36,8 +36,8 @@ def test_selects_by_a_short_path(tmp_path, text):
     # Graft's cache must stay where it is when the home folder moves.
     before = f"""
         import os
-        from torch_graft import _bridge
-        os.environ.update(GRAFT_CACHE_DIR=str(_bridge.cache_folder()), HOME={str(tmp_path)!r})
+        from torch_graft._startup import bridge_build
+        os.environ.update(GRAFT_CACHE_DIR=str(bridge_build.cache_folder()), HOME={str(tmp_path)!r})
         """
     assert_selects("acme", before=before, GRAFT_DEVICE=text, cwd=tmp_path)
 

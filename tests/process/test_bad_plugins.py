@@ -242,8 +242,8 @@ def test_variables_forgive_spaces_and_case():
 )
 def test_variables_take_the_ordinary_spellings(fallback, switch, expected):
     source = """
-        from torch_graft import _activation
-        backend = _activation.active.backend
+        from torch_graft._startup import activation
+        backend = activation.active.backend
         print(backend.fallback_policy(), backend.check_streams(False), torch.sim.device_count())
         """
     variables = {"GRAFT_FALLBACK": fallback, "GRAFT_CHECK_STREAMS": switch}

@@ -125,13 +125,13 @@ def test_old_bridges_go_unless_they_are_in_use(shop):
 
     running = f"""
         import fcntl, os
-        from torch_graft import _bridge, _bridge_cache
-        cache = _bridge.cache_folder()
-        _bridge_cache.hold(cache / "{names[10]}.so")
+        from torch_graft._startup import bridge_build, bridge_cache
+        cache = bridge_build.cache_folder()
+        bridge_cache.hold(cache / "{names[10]}.so")
         os.utime(cache / "{names[10]}.so", (0, 0))
         fcntl.flock(os.open(cache / "{names[11]}.lock", os.O_RDWR), fcntl.LOCK_EX)
         torch.version.git_version = ""
-        _bridge.ensure()
+        bridge_build.ensure()
         """
     forked(running, **shop.variables)
     left = [len(list(shop.cache.glob(f"{name}.*"))) for name in names]

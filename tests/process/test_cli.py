@@ -89,7 +89,7 @@ def test_every_plugin_is_listed_with_why_it_is_unusable(tmp_path):
 def test_a_probe_that_hangs_does_not_end_the_list(tmp_path):
     vendor(tmp_path, IN_PROBE="for (;;) pause()")
     library = plugin(tmp_path / "zenith.so", "zenith")
-    before = "_cli._listing.PROBE_LIMIT_SECONDS = 2"
+    before = "cli.listing.PROBE_LIMIT_SECONDS = 2"
     done = graft("devices", before=before, PYTHONPATH=tmp_path, GRAFT_DEVICE=library)
     assert "hung while loading or probing" in states(done)["acme"]
     assert listing(done)[-1][2] == f"path: {library}"

@@ -3,7 +3,7 @@
 import pytest
 from starting import assert_refused, assert_told, forked, graft
 from support import ROOT, compile_plugin
-from torch_graft import _bridge
+from torch_graft._startup import bridge_build
 
 HELPERS = """
 def whole(*sizes):
@@ -26,7 +26,7 @@ def shim(tmp_path_factory):
 @pytest.fixture
 def on(shim, tmp_path):
     """Settings for a process. Its cache is its own, as the quirks are no part of an identity."""
-    (tmp_path / _bridge.ensure().name).symlink_to(_bridge.ensure())
+    (tmp_path / bridge_build.ensure().name).symlink_to(bridge_build.ensure())
     return lambda quirks, options="": {
         "before": f"import ctypes; ctypes.CDLL({str(shim)!r}, ctypes.RTLD_GLOBAL)\n{HELPERS}",
         "QUIRKS": quirks,

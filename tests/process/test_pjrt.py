@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 from starting import assert_told, distribution, forked, fresh, graft, plugin
-from torch_graft import _bridge
+from torch_graft._startup import bridge_build
 
 IS_LOADED = """
     from pathlib import Path
@@ -188,7 +188,7 @@ def test_options_as_people_type_them(skewed, skewed_pjrt):
     options = "Preallocate=OFF, memory-fraction=1, visible_devices=0, node_id='3', num_nodes=,"
     options += f"Coordinator=no, LIBRARY=~/{quote(skewed_pjrt.name)}, COMPILER=off"
     settings = skewed | {"PJRT_LIBRARY_PATH": None, "HOME": skewed_pjrt.parent}
-    settings["GRAFT_CACHE_DIR"] = _bridge.cache_folder()
+    settings["GRAFT_CACHE_DIR"] = bridge_build.cache_folder()
     done = forked("assert_device('pjrt')", GRAFT_OPTIONS=options, **settings)
     assert [line.partition(" ")[2] for line in done.stdout.splitlines()][:5] == [
         *("preallocate: bool 0", "memory_fraction: float 1", "visible_devices: item 0;"),

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from starting import forked
 from support import ROOT, compile_plugin, python
-from torch_graft import _bridge
+from torch_graft._startup import bridge_build
 
 ONE_KERNEL = """
     assert (torch.tensor([1.0, 2.0]).to("ocl") * 3).tolist() == [3, 6]
@@ -31,7 +31,7 @@ SAMPLE = """
 @pytest.fixture
 def cache(tmp_path):
     """Empty but for the bridge."""
-    (tmp_path / _bridge.ensure().name).symlink_to(_bridge.ensure())
+    (tmp_path / bridge_build.ensure().name).symlink_to(bridge_build.ensure())
     return tmp_path
 
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from compare import noise
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_graft._trace.verify import Verification
+from torch_graft._tools.trace.verify import Verification
 
 BF16 = torch.bfloat16
 QUERY, KEY, VALUE = (noise(2, 4, size, 8, seed=seed) for seed, size in enumerate([6, 10, 10]))

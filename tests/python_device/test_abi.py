@@ -9,7 +9,7 @@ def test_another_host_drives_the_tables_from_its_own_threads(tmp_path):
     scene(
         f"""
         import ctypes
-        from torch_graft import _activation, _discovery
+        from torch_graft._startup import activation, discovery
         closed = []
         class Counted(Threaded):
             def stream_release(self, stream):
@@ -17,10 +17,10 @@ def test_another_host_drives_the_tables_from_its_own_threads(tmp_path):
             def close(self, index):
                 closed.append((index, self.calls["free"], self.calls["stream_release"]))
 
-        plugin = _activation.load(_discovery.find(Counted))
-        other = _activation.load(_discovery.find(NumpyDevice))
+        plugin = activation.load(discovery.find(Counted))
+        other = activation.load(discovery.find(NumpyDevice))
         assert other.entry_address != plugin.entry_address
-        assert _activation.load(_discovery.find("host")).entry_address is None
+        assert activation.load(discovery.find("host")).entry_address is None
         drive = ctypes.CDLL("{library}").drive
         failed_line = drive(ctypes.c_void_p(plugin.entry_address))
         assert (failed_line, closed) == (0, [(1, 4, 4)]), (failed_line, closed)

@@ -2,7 +2,7 @@
 
 from scenes import scene
 from torch_graft import kernel
-from torch_graft._python.kernel import kernels_of
+from torch_graft._pydevice.kernel import kernels_of
 
 BARE = """
         class Bare(NumpyDevice):
@@ -67,7 +67,7 @@ def test_a_kernel_that_this_pytorch_cannot_call_is_named():
 def test_every_schema_of_pytorch_keeps_its_arguments_in_a_row():
     scene(
         """
-        from torch_graft._python import rows
+        from torch_graft._pydevice import rows
         schemas = list(filter(None, map(rows.live_schema, torch._C._dispatch_get_all_op_names())))
         assert len(schemas) > 2000
         for schema in schemas:

@@ -24,7 +24,7 @@ def test_the_device_api_imports_no_torch_and_torch_imports_none_of_it():
         assert Device.__abstractmethods__ == {"allocate", "write", "read"}
         """
     )
-    source = "assert not any('_python' in name for name in sys.modules if 'torch_graft' in name)"
+    source = "assert not any('_pydevice' in name for name in sys.modules if 'torch_graft' in name)"
     starting.forked(source, GRAFT_DEVICE="host")
 
 
@@ -40,7 +40,8 @@ def test_the_device_outlives_every_reference():
             assert "has taken it" in refusal(use, Local()) + refusal(use, NumpyDevice)
             return weakref.ref(device)
         alive = register()
-        torch_graft._activation.active = torch_graft._activation.active._replace(device=None)
+        from torch_graft._startup import activation
+        activation.active = activation.active._replace(device=None)
         gc.collect()
         assert alive() is not None
         assert_device("local")

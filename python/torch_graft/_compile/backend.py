@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from torch_graft import _activation, _torch
+from torch_graft import _torch
 from torch_graft._compile import uncompiled
 from torch_graft._errors import GraftError
+from torch_graft._startup import activation
 from torch_graft._torch import tree_leaves
 
 
@@ -24,14 +25,14 @@ def uses_device(module: GraphModule, name: str) -> bool:
 def compile_graph(
     module: GraphModule, inputs: Sequence[Any], **inductor_settings: Any
 ) -> Callable[..., Any]:
-    if _activation.active is None:
+    if activation.active is None:
         raise GraftError("the backend 'graft' needs a device; select one with GRAFT_DEVICE")
     if uncompiled.enters_streams(module):
         return uncompiled.on_its_streams(module)
     from torch_graft._compile import decompositions, draws
 
     # Computing again in backward, and taking ops apart, pay only where the pieces are fused.
-    fuses = _activation.active.backend.has_programs()
+    fuses = activation.active.backend.has_programs()
     traced_ops: set[str] = set()
     decomposed: set[Any] = set()
     parts = decompositions.for_graphs(decomposed) if fuses else {}

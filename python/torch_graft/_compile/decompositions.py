@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
-from torch_graft import _long_tail, _torch, _tracing
-from torch_graft._compile import attention
+from torch_graft import _torch
+from torch_graft._compat import tracing
+from torch_graft._compile import attention, long_tail
 from torch_graft._torch import OpOverload, get_decompositions
 
 aten = torch.ops.aten
@@ -33,8 +34,8 @@ def _take_apart(op: OpOverload, used: set[OpOverload], /, *args: Any, **keywords
     with disable_proxy_modes_tracing():
         models = op(*args, **keywords)
     if isinstance(made, torch.Tensor):
-        return _tracing.laid_out(made, _tracing.geometry_of(models))
-    return type(made)(map(_tracing.laid_out, made, map(_tracing.geometry_of, models)))
+        return tracing.laid_out(made, tracing.geometry_of(models))
+    return type(made)(map(tracing.laid_out, made, map(tracing.geometry_of, models)))
 
 
 def is_open(op: OpOverload) -> bool:
@@ -44,7 +45,7 @@ def is_open(op: OpOverload) -> bool:
 
 @functools.cache
 def known() -> dict[OpOverload, Callable[..., Any]]:
-    table: dict[Any, Any] = get_decompositions([getattr(aten, name) for name in _long_tail.OPS])
+    table: dict[Any, Any] = get_decompositions([getattr(aten, name) for name in long_tail.OPS])
     table[aten._scaled_dot_product_flash_attention_for_cpu.default] = attention.forward
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention.backward
     table[torch.ops.prims.convert_element_type.default] = _convert
@@ -77,6 +78,6 @@ def _pad(tensor: torch.Tensor, widths: list[Any], value: Any = 0) -> Any:
 
 
 def _one_by_one(name: str, *args: Any, **keywords: Any) -> Any:
-    if name in _tracing.WITH_FACTOR and isinstance(args[-1], torch.Tensor):
+    if name in tracing.WITH_FACTOR and isinstance(args[-1], torch.Tensor):
         return NotImplemented
-    return _tracing.one_by_one(name, *args, **keywords)
+    return tracing.one_by_one(name, *args, **keywords)

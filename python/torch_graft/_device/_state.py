@@ -2,10 +2,10 @@
 
 import torch
 
-from torch_graft import _activation
+from torch_graft._startup import activation
 
-assert _activation.active, "the device module is imported only when a plugin has been activated"
-plugin = _activation.active
+assert activation.active, "the device module is imported only when a plugin has been activated"
+plugin = activation.active
 NAME = plugin.name
 backend = plugin.backend
 

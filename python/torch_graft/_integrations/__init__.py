@@ -67,7 +67,7 @@ class Integration:
         self.failure = ""
 
     def watch(self) -> None:
-        from torch_graft._patches import when_imported
+        from torch_graft._compat.patches import when_imported
 
         for name in dict.fromkeys([*self.packages, *self.hooks]):
             spec = getattr(sys.modules.get(name), "__spec__", None)

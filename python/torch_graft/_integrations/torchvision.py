@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from torch_graft import _autocast, _torch
+from torch_graft import _torch
+from torch_graft._compat import autocast
 from torch_graft._integrations.changes import Changes
 
 KEY = "AutocastPrivateUse1"
@@ -23,7 +24,7 @@ def add_autocast(_: Any, changes: Changes) -> None:
 
 
 def _kernel(op: Any, device: str) -> Callable[..., Any]:
-    in_float32 = _autocast.casting(op, device, torch.float32)
+    in_float32 = autocast.casting(op, device, torch.float32)
 
     def kernel(first: torch.Tensor, *others: Any) -> Any:
         def narrow(result: torch.Tensor) -> torch.Tensor:

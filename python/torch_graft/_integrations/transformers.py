@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from torch_graft._distributed import BACKEND
+from torch_graft._distributed.groups import BACKEND
 from torch_graft._integrations.changes import Changes, require
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import torch
 
-from torch_graft import _distributed
+from torch_graft._distributed import groups
 from torch_graft._errors import GraftError
 from torch_graft._redirect import cuda_module, functions, kernels, mode, tensors, upstream_tests
 from torch_graft._redirect.patcher import Patcher
@@ -43,7 +43,7 @@ def redirected(name: str, collective_backend: str | None) -> Iterator[None]:
 
 def start(name: str) -> None:
     """For the active Graft device, until the process ends."""
-    backend = _distributed.BACKEND if torch.distributed.is_available() else None
+    backend = groups.BACKEND if torch.distributed.is_available() else None
     stack = contextlib.ExitStack()
     stack.enter_context(redirected(name, backend))
     atexit.register(stack.close)

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch.library import Library
 
-from torch_graft import _activation, _autocast, _requests, _torch
+from torch_graft import _requests, _torch
+from torch_graft._compat import autocast
 from torch_graft._redirect.mode import Function, Translation
 from torch_graft._redirect.patcher import Patcher
 from torch_graft._redirect.target import Target
+from torch_graft._startup import activation
 
 _REGISTRARS = ("torch.library", f"{_torch.LIBRARY_PACKAGE}.", "torch_graft._redirect.")
 
@@ -45,7 +47,7 @@ def install(patcher: Patcher, target: Target, mode: Translation) -> None:
             copies[op, key] = _Copy(op, key, kernel, with_keyset)
             patcher.callback(copies[op, key].destroy)
             _torch.handles_of_library(library).append(copies[op, key])
-            if _activation.active:  # Its rules and captures have to come before the kernel.
+            if activation.active:  # Its rules and captures have to come before the kernel.
                 _requests.send("cover_new_kernel", op)
 
     @functools.wraps(register)
@@ -75,7 +77,7 @@ def _copy_autocast_rules(patcher: Patcher, target: Target) -> None:
             if device_type == "cuda" and not is_passed_on:
                 overload = _overload_of(op)
                 if not _torch.has_kernel_for_key(overload.name(), key):
-                    kernel = _autocast.casting(overload, target.name, cast_inputs)
+                    kernel = autocast.casting(overload, target.name, cast_inputs)
                     patcher.callback(_Copy(overload.name(), key, kernel, False).destroy)
             return result
 

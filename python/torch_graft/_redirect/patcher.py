@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
-from torch_graft import _patches
+from torch_graft._compat import patches
 from torch_graft._redirect.target import Target
 
 
@@ -57,4 +57,4 @@ class Patcher(contextlib.ExitStack):
         return property(get, put, lambda module: vars(module).__delitem__(name))
 
     def when_imported(self, name: str, patch: Callable[[Any], None]) -> None:
-        _patches.when_imported(name, lambda module: patch(module) if self.is_active else None)
+        patches.when_imported(name, lambda module: patch(module) if self.is_active else None)

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from torch_graft import _patches, _torch
+from torch_graft import _torch
+from torch_graft._compat import patches
 from torch_graft._redirect.patcher import Patcher
 from torch_graft._redirect.target import Target
 
@@ -23,7 +24,7 @@ def install(patcher: Patcher, target: Target) -> None:
 
     for name in _torch.TEST_FLAG_MODULES:
         patcher.when_imported(name, disguise_flags)
-    _patches.mend_template_filter()
+    patches.mend_template_filter()
     patcher.when_imported(_torch.TEMPLATES, functools.partial(_patch_templates, patcher, target))
 
 

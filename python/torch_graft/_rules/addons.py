@@ -5,9 +5,10 @@ import itertools
 import os
 from pathlib import Path
 
-from torch_graft import _activation, _ops, _torch
+from torch_graft import _ops, _torch
 from torch_graft._errors import GraftError, tell
 from torch_graft._rules.handle import Handle
+from torch_graft._startup import activation
 
 _owners = itertools.count(1)
 
@@ -19,11 +20,11 @@ def load_addon(path: str | os.PathLike[str]) -> Handle:
     Removing the handle takes that away; the library stays loaded.
     """
     library = Path(path).expanduser().absolute()
-    if not _activation.active:
+    if not activation.active:
         raise GraftError(
             f"cannot load {library}: no device is active; set GRAFT_DEVICE or call torch_graft.use"
         )
-    backend, owner = _activation.active.backend, next(_owners)
+    backend, owner = activation.active.backend, next(_owners)
     try:
         has_collectives = backend.load_addon(os.fsencode(library), owner)
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""Rules for a device, and for the modes inside the runtime. bridge/dispatch/rules.cpp is the other half."""
+"""Rules for a device, and for the modes inside the runtime. The bridge's half is rules.cpp."""
 
 import functools
 from collections.abc import Callable
@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torch_graft import _activation, _discovery, _ops, _requests, _runtime, _torch
+from torch_graft import _ops, _requests, _runtime, _torch
 from torch_graft._errors import GraftError, nearest, tell
 from torch_graft._ops import Op
 from torch_graft._rules import handle, refusals
 from torch_graft._rules.chain import Arguments, Chain, Keywords, Rule, items_of
 from torch_graft._rules.stages import RuntimeMode, Stage, StreamCheck, Trace
+from torch_graft._startup import activation, discovery
 
 Key = _torch.DispatchKey
 Place = tuple[int, str]  # An argument's position and name.
@@ -24,10 +25,10 @@ FUSED_ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
 def name_of(target: str | torch.device) -> str:
     """The device's name, if it is the active one or could still become that."""
     name, _, index = str(target).partition(":")
-    active = _activation.active
-    known = {str(each.name) for each in _discovery.bundled()} | ({active.name} if active else set())
+    active = activation.active
+    known = {str(each.name) for each in discovery.bundled()} | ({active.name} if active else set())
     if name not in known:
-        known |= {str(each.name) for each in _discovery.installed()}
+        known |= {str(each.name) for each in discovery.installed()}
     if name not in known:
         try:
             torch.device(name)
@@ -38,7 +39,7 @@ def name_of(target: str | torch.device) -> str:
             ) from None
         raise GraftError(f"{name} is not a device of Graft's; use torch.library.register_kernel")
     slot = _torch.slot_name()
-    if slot not in (name, _activation.UNNAMED_SLOT):
+    if slot not in (name, activation.UNNAMED_SLOT):
         raise GraftError(f"this process has '{slot}' as its one such device")
     if index:
         raise GraftError(f"a rule holds for all of '{name}'; it can decline the other indices")
@@ -46,7 +47,7 @@ def name_of(target: str | torch.device) -> str:
 
 
 def refusal(op: Op) -> str | None:
-    active = _activation.active if op.name().startswith(FUSED_ATTENTION) else None
+    active = activation.active if op.name().startswith(FUSED_ATTENTION) else None
     if active and FUSED_ATTENTION not in dict(active.backend.kernel_rows()):
         return f"PyTorch calls the op only on a device with a kernel for it, unlike {active.name}"
     return refusals.for_device(op)
@@ -253,7 +254,7 @@ class _Diversion:
 
 # By schema, since another library's op may be defined anew.
 _diversions: dict[str, _Diversion] = {}
-_is_active = _activation.active is not None
+_is_active = activation.active is not None
 
 
 def _is_current(diversion: _Diversion) -> bool:

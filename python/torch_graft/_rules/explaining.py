@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torch_graft import _activation, _ops, _torch
+from torch_graft import _ops, _torch
 from torch_graft._errors import GraftError, printable
 from torch_graft._ops import Op
 from torch_graft._rules import classes, devices, refusals
 from torch_graft._rules.chain import Arguments, Keywords, Rule, items_of
 from torch_graft._rules.stages import Stage
+from torch_graft._startup import activation
 
 
 class Step(NamedTuple):
@@ -97,7 +98,7 @@ def _steps(op: Op, modes: list[Any], args: Arguments, kwargs: Keywords) -> Itera
     places = [tensor.device.type for tensor in tensors]
     if device := kwargs.get("device"):
         places.append(torch.device(device).type)
-    active = _activation.active
+    active = activation.active
     if not active or active.name not in places:
         place = next((place for place in places if place != "cpu"), "cpu")
         yield Step("built-in", f"the dispatcher's kernel for {place}", "PyTorch")
@@ -138,7 +139,7 @@ def _home(function: Any) -> str:
 
 
 def _device_steps(
-    op: Op, plugin: _activation.Plugin, args: Arguments, kwargs: Keywords
+    op: Op, plugin: activation.Plugin, args: Arguments, kwargs: Keywords
 ) -> Iterator[Step]:
     findings = devices.resume(op, Stage.REHEARSAL, args, kwargs)
     rows = plugin.backend.describe_rows()

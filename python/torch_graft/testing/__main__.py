@@ -4,8 +4,8 @@ import argparse
 import atexit
 from pathlib import Path
 
-from torch_graft import _script
 from torch_graft._errors import GraftError
+from torch_graft._tools import script
 from torch_graft.testing import _selection
 
 
@@ -23,7 +23,7 @@ def main() -> None:
         _selection.select(options.device, options.description, redirect=True)
     except GraftError as error:
         parser.error(str(error))
-    _script.run(options.script, options.arguments)
+    script.run(options.script, options.arguments)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from unittest import mock
 import torch
 
 from torch_graft import _torch
-from torch_graft._description import DTYPES, Description, Tolerance, dtype_name
+from torch_graft._conformance.description import DTYPES, Description, Tolerance, dtype_name
 
 _Answer = TypeVar("_Answer")
 
@@ -74,7 +74,7 @@ def _op_of(parameters: Mapping[str, Any]) -> str | None:
         if isinstance(entry, str):
             return entry
         if hasattr(entry, "get_decorators"):
-            from torch_graft import _databases  # It takes seconds to import.
+            from torch_graft._conformance import databases  # It takes seconds to import.
 
-            return _databases.name_of(entry)
+            return databases.name_of(entry)
     return None

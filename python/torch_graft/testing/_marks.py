@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 import pytest
 import torch
 
-from torch_graft._description import CAPABILITIES, DTYPES, Description, dtype_name
+from torch_graft._conformance.description import CAPABILITIES, DTYPES, Description, dtype_name
 from torch_graft._errors import nearest
 from torch_graft.testing._selection import Selection
 

@@ -13,7 +13,7 @@ from torch_graft.testing import _selection
 if TYPE_CHECKING:
     import torch
 
-    from torch_graft._description import Description
+    from torch_graft._conformance.description import Description
     from torch_graft.testing._cases import Case
 
 _SELECTION = pytest.StashKey[_selection.Selection]()
@@ -103,7 +103,7 @@ def compile_backend(_graft_compile_backend: str) -> str:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    from torch_graft._description import dtype_name
+    from torch_graft._conformance.description import dtype_name
 
     selection = metafunc.config.stash[_SELECTION]
     if mark := metafunc.definition.get_closest_marker("graft_dtypes"):

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from torch_graft import _processes
+from torch_graft._distributed import processes
 from torch_graft.testing import _selection
 
 _Result = TypeVar("_Result")
@@ -50,13 +50,13 @@ def run_ranks(
         raise unittest.SkipTest(f"needs {world_size} devices, and {selection.name} has {found}")
 
     tasks = [
-        _processes.Task(
+        processes.Task(
             functools.partial(_run, _Job(rank, world_size, device, backend, timeout, call)),
-            _processes.rank_variables(rank, world_size),
+            processes.rank_variables(rank, world_size),
         )
         for rank, device in enumerate(devices)
     ]
-    return _processes.run_all(tasks, timeout)
+    return processes.run_all(tasks, timeout)
 
 
 def _run(job: _Job, folder: Path) -> bytes:

@@ -11,7 +11,7 @@ from unittest import mock
 import torch
 
 from torch_graft import _redirect
-from torch_graft._description import describe
+from torch_graft._conformance.description import describe
 from torch_graft.testing import _selection
 
 

@@ -15,7 +15,7 @@ from torch_graft._errors import GraftError
 if TYPE_CHECKING:
     import torch
 
-    from torch_graft._description import Description
+    from torch_graft._conformance.description import Description
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +55,7 @@ def select(
     if redirect and device is None:
         require_accelerator()
 
-    from torch_graft._description import describe
+    from torch_graft._conformance.description import describe
     from torch_graft.testing import _redirect, _templates
 
     described = describe(chosen, description)
@@ -95,13 +95,13 @@ def load(device: str | None) -> tuple[torch.device, str]:
 
     import torch
 
-    from torch_graft import _activation
+    from torch_graft._startup import activation
 
     try:
         chosen = torch.empty(0, device=name if index is None else f"{name}:{index}").device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise GraftError(f"cannot use {device or name}: {str(error).splitlines()[0]}") from None
-    plugin = _activation.active
+    plugin = activation.active
     return chosen, str(plugin.path.resolve()) if plugin and plugin.name == name else name
 
 
@@ -121,9 +121,9 @@ def load_type(name: str) -> str:
 def _default_type() -> str:
     import torch
 
-    from torch_graft import _activation
+    from torch_graft._startup import activation
 
-    if not _activation.active and (wanted := _settings.text("GRAFT_DEVICE")):
+    if not activation.active and (wanted := _settings.text("GRAFT_DEVICE")):
         return torch_graft.use(wanted)  # Autoloading only warns, and the CPU would be tested.
     if not torch.accelerator.is_available():
         return "cpu"

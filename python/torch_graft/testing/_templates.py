@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from torch_graft import _patches, _torch
-from torch_graft._description import DTYPES
+from torch_graft import _torch
+from torch_graft._compat import patches
+from torch_graft._conformance.description import DTYPES
 from torch_graft.testing import _selection
 from torch_graft.testing._cases import Case
 
@@ -18,8 +19,8 @@ from torch_graft.testing._cases import Case
 @functools.cache
 def install() -> None:
     """Each patch calls the original while no device is selected."""
-    _patches.mend_template_filter()
-    _patches.when_imported(_torch.TEMPLATES, _patch)
+    patches.mend_template_filter()
+    patches.when_imported(_torch.TEMPLATES, _patch)
 
 
 def _patch(templates: Any) -> None:

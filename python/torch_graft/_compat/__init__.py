@@ -1,0 +1,1 @@
+"""Graft's changes to PyTorch's Python, for what has no hook."""

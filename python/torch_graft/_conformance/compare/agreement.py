@@ -1,0 +1,231 @@
+"""When a device's results count as the CPU's, and what to say when they do not."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_graft._conformance.compare import trees
+from torch_graft._conformance.compare.placement import (
+    WIDEST,
+    ExactPlacement,
+    NudgedPlacement,
+    Placement,
+)
+from torch_graft._conformance.description import Tolerance, dtype_name
+
+# Those of torch.testing.assert_close. Other dtypes must be equal.
+DEFAULT_TOLERANCES = {
+    **dict.fromkeys([torch.float16, torch.complex32], Tolerance(1e-3, 1e-5)),
+    torch.bfloat16: Tolerance(1.6e-2, 1e-5),
+    **dict.fromkeys([torch.float32, torch.complex64], Tolerance(1.3e-6, 1e-5)),
+    **dict.fromkeys([torch.float64, torch.complex128], Tolerance(1e-7, 1e-7)),
+}
+
+# How many times the CPU's own rounding error a device may be from the exact result.
+ROUNDING_FACTOR = 3
+NEARBY_RUNS = 7
+
+# Elements so many times the size of the small ones, as under a mask, excuse no error of the rest,
+# if that has enough elements to show the CPU's usual error.
+GIANT_FACTOR = 1e5
+ENOUGH_ELEMENTS = 16
+
+# Runs on the copies that the placement makes, and returns named results.
+Computation = Callable[[Placement], dict[str, Any]]
+
+
+class MismatchError(AssertionError):
+    pass
+
+
+def on_host(tensor: torch.Tensor) -> torch.Tensor:
+    """In a dtype that the CPU can compute with."""
+    tensor = tensor.detach().cpu()
+    if tensor.dtype == torch.bool:  # Any byte but 0 is true.
+        return tensor.view(torch.uint8) != 0
+    if tensor.is_complex() and tensor.itemsize == 4:
+        return tensor.to(torch.complex64)
+    if tensor.is_floating_point() and tensor.itemsize == 1:
+        return tensor.float()
+    return tensor
+
+
+def check_metadata(got: Any, want: Any, device: str | None) -> None:
+    """Also that each tensor is on that type of device, if one is given."""
+    ours, theirs = trees.leaves(got), trees.leaves(want)
+    if len(ours) != len(theirs):
+        raise MismatchError(f"got {trees.summary(got)}; the CPU gives {trees.summary(want)}")
+    for (name, a), (_, b) in zip(ours, theirs, strict=True):
+        is_tensor = isinstance(b, torch.Tensor)
+        if is_tensor != isinstance(a, torch.Tensor) or (
+            is_tensor and (a.dtype, a.shape, a.layout) != (b.dtype, b.shape, b.layout)
+        ):
+            raise MismatchError(f"{name} is {trees.summary(a)}; on the CPU, {trees.summary(b)}")
+        if is_tensor and device and b.is_cpu and a.device.type != device:
+            raise MismatchError(f"{name} is on {a.device}, not on {device}")
+
+
+def check_values(
+    got: Any,
+    want: Any,
+    compute: Computation,
+    tolerance: Tolerance | None = None,
+    is_elementwise: bool = False,
+) -> None:
+    """The metadata must agree already.
+
+    Two correct sums differ by their order, and by more than any fixed tolerance where they cancel.
+    So values that differ from the CPU's are still accepted if they are about as near as the CPU's
+    to the result in double precision.
+    """
+
+    judge = functools.cache(lambda: _Judge(want, compute))
+    for (name, ours), (_, theirs) in zip(trees.leaves(got), trees.leaves(want), strict=True):
+        if isinstance(theirs, float | complex):
+            dtype = torch.complex128 if isinstance(theirs, complex) else torch.float64
+            ours, theirs = torch.tensor(ours, dtype=dtype), torch.tensor(theirs, dtype=dtype)
+        if not isinstance(theirs, torch.Tensor):
+            if isinstance(theirs, int | None) and ours != theirs:
+                raise MismatchError(f"{name} is {ours!r}; on the CPU, {theirs!r}")
+            continue
+        dtype = theirs.dtype
+        ours, theirs = (on_host(t if trees.is_dense(t) else t.to_dense()) for t in (ours, theirs))
+        if torch.equal(ours, theirs):
+            continue
+        if dtype in DEFAULT_TOLERANCES:
+            allowed = tolerance or DEFAULT_TOLERANCES[dtype]
+            wrong = ~_is_close(ours, theirs, allowed)
+            if dtype in WIDEST and wrong.any():
+                wrong &= ~judge().accepts(name, ours, allowed, is_elementwise)
+        else:
+            wrong = (ours != theirs) & ((ours == ours) | (theirs == theirs))
+        if wrong.any():
+            raise MismatchError(describe_difference(name, ours, theirs, wrong, dtype))
+
+
+def _as_real(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.to(torch.complex128).resolve_conj())
+    return tensor.double().unsqueeze(-1)
+
+
+def _is_close(ours: torch.Tensor, theirs: torch.Tensor, allowed: Tolerance) -> torch.Tensor:
+    wide = WIDEST.get(theirs.dtype, theirs.dtype)
+    return torch.isclose(ours.to(wide), theirs.to(wide), *allowed, equal_nan=True)
+
+
+class _Judge:
+    """The results in double precision, and how far the CPU's are from them."""
+
+    def __init__(self, want: Any, compute: Computation) -> None:
+        self.compute = compute
+        self.exact = self._attempt(ExactPlacement())
+        self.cpu_errors = _errors(dict(trees.leaves(want)), self.exact)
+
+    def _attempt(self, place: Placement) -> dict[str, Any]:
+        try:
+            return dict(trees.leaves(self.compute(place)))
+        except Exception:  # Then there is no judge, and the difference stands.
+            return {}
+
+    @functools.cached_property
+    def nearby_errors(self) -> list[dict[str, torch.Tensor]]:
+        return [
+            _errors(self._attempt(NudgedPlacement(seed)), self._attempt(ExactPlacement(seed)))
+            for seed in range(1, NEARBY_RUNS + 1)
+        ]
+
+    def accepts(
+        self, name: str, ours: torch.Tensor, allowed: Tolerance, is_elementwise: bool
+    ) -> torch.Tensor:
+        if name not in self.cpu_errors:
+            return torch.tensor(False)
+        exact, noise = self.exact[name].detach(), self.cpu_errors[name]
+        if not is_elementwise:
+            # On one input the CPU may be lucky, so its usual error on nearby ones counts too.
+            runs = [noise, *(errors.get(name, noise) for errors in self.nearby_errors)]
+            noise = _usual_error(runs)
+            if (is_ordinary := ~_is_giant(exact, allowed)).sum() >= ENOUGH_ELEMENTS:
+                noise = noise.where(~is_ordinary, _usual_error([run[is_ordinary] for run in runs]))
+        error = (ours - exact).abs()
+        limit = ROUNDING_FACTOR * noise + allowed.atol + allowed.rtol * exact.abs()
+        return torch.isfinite(error) & torch.le(error, limit)
+
+
+def _usual_error(runs: list[torch.Tensor]) -> torch.Tensor:
+    own, *nearby = (errors.max() for errors in runs)
+    return torch.maximum(own, torch.stack(nearby).median())
+
+
+def _is_giant(exact: torch.Tensor, allowed: Tolerance) -> torch.Tensor:
+    sizes = exact.abs()
+    ordered = sizes[sizes > allowed.atol].sort().values  # What passes for zero sets no scale.
+    return sizes > GIANT_FACTOR * (ordered[len(ordered) // 10] if len(ordered) else 0)
+
+
+def _error(result: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
+    """Where the dtype cannot hold the exact result, the difference is no rounding."""
+    is_held = exact.abs() <= torch.finfo(result.dtype).max
+    return (on_host(result) - exact).abs().nan_to_num(0, 0, 0).where(is_held, 0)
+
+
+def _errors(rounded: dict[str, Any], exact: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return {
+        name: _error(result, exact[name].detach())
+        for name, result in rounded.items()
+        if isinstance(result, torch.Tensor)
+        and result.dtype in WIDEST
+        and trees.is_dense(result)
+        and result.numel()
+        and getattr(exact.get(name), "shape", None) == result.shape
+    }
+
+
+def describe_difference(
+    name: str, ours: torch.Tensor, theirs: torch.Tensor, wrong: torch.Tensor, dtype: torch.dtype
+) -> str:
+    distance = (_as_real(ours) - _as_real(theirs)).abs().amax(-1).nan_to_num(torch.inf)
+    worst = torch.unravel_index(distance.masked_fill(~wrong, -1).argmax(), wrong.shape or (1,))
+    at = tuple(int(index) for index in worst)[: wrong.dim()]
+    return (
+        f"{name} ({dtype_name(dtype)}) differs from the CPU's in {int(wrong.sum())} of "
+        f"{wrong.numel()} elements, most at {list(at)}: {ours[at].item()} for {theirs[at].item()}"
+    )
+
+
+def check_memory(ours: Placement, theirs: Placement, inputs_may_change: bool = False) -> None:
+    """The device must leave alone the arguments' storages wherever the CPU does."""
+    for region, reference in zip(ours.regions.values(), theirs.regions.values(), strict=True):
+        after, expected = region.copy.cpu().view(torch.uint8), reference.copy.view(torch.uint8)
+        if torch.equal(after, expected):
+            continue
+        before = region.original.view(torch.uint8)
+        stray = (after != before) & (expected == before)
+        if not inputs_may_change and torch.equal(expected, before):
+            raise MismatchError(f"it changed its input {trees.summary(region.tenants[0])}")
+        check_surroundings(stray, reference.tenants)
+
+
+def check_surroundings(changed: torch.Tensor, tenants: list[torch.Tensor]) -> None:
+    """`changed` has a flag for each byte of a storage. Only the tenants' may be set."""
+    stray = changed.clone()
+    for tenant in tenants:
+        if tenant.untyped_storage().nbytes() != len(stray):
+            return  # It was resized.
+        size, strides = tenant.itemsize, tenant.stride()
+        if tenant.numel():
+            layout = [*tenant.shape, size], [*(stride * size for stride in strides), 1]
+            stray.as_strided(*layout, int(tenant.storage_offset()) * size).fill_(False)
+    if stray.any():
+        raise MismatchError(_describe_stray(stray, tenants[0]))
+
+
+def _describe_stray(stray: torch.Tensor, tenant: torch.Tensor) -> str:
+    first = int(stray.nonzero()[0]) // tenant.itemsize - int(tenant.storage_offset())
+    last_own = sum(
+        (n - 1) * stride for n, stride in zip(tenant.shape, tenant.stride(), strict=True)
+    )
+    where = "before the start" if first < 0 else "past the end" if first > last_own else None
+    return f"it wrote {where or 'between the elements'} of {trees.summary(tenant)}"

@@ -1,0 +1,96 @@
+"""Where PyTorch leaves a choice to the device, or makes it by name, takes it out of a test."""
+
+from typing import Any
+
+import torch
+
+from torch_graft._conformance.compare import trees
+from torch_graft._conformance.compare.agreement import MismatchError
+
+UNINITIALISED = {
+    *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided")
+}
+RESIZING = {"resize_", "resize_as_"}
+# PyTorch reads the arguments after the first on the CPU, whatever the device.
+HOST_ARGUMENTS = {"tensor_split"}
+# The CPU's kernel reads the wrong memory unless its last dimension is contiguous.
+NEEDS_CONTIGUOUS = {"torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"}
+
+# Beside their result, these give statistics whose dtype and size differ between the CPU and CUDA.
+NORMALISATIONS = {
+    *("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"),
+    *("native_layer_norm", "native_group_norm"),
+}
+
+# These may take any of several equal values. With the names of their arguments after the first.
+ORDERINGS = {
+    **dict.fromkeys(["sort", "argsort", "msort", "mode", "median", "nanmedian"], ("dim",)),
+    "topk": ("k", "dim", "largest", "sorted"),
+    "kthvalue": ("k", "dim"),
+}
+
+
+def smooth(module: torch.nn.Module) -> None:
+    """In 16 bits, rounding decides on which side of a ReLU's kink a hidden value lies."""
+    for layer in module.modules():
+        if getattr(layer, "activation", None) is torch.nn.functional.relu:
+            vars(layer)["activation"] = torch.nn.functional.gelu
+
+
+def settle(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """What must agree of an op's result. It is worked out on the CPU, and put back."""
+    if name in NORMALISATIONS:  # Backward shows whether the statistics are right.
+        return result[0]
+    has_indices = name == "argsort" or not isinstance(result, torch.Tensor)
+    if not (has_indices and _may_reorder(name, kwargs)):
+        return result
+    # Of equal values, any may be taken first, but none twice.
+    given = dict(zip(ORDERINGS[name], args[1:], strict=False)) | kwargs
+    dim, parts = given.get("dim", -1), trees.tensors(result)
+    source, *values, indices = (
+        torch.atleast_1d(each.cpu().unsqueeze(dim) if each.dim() < args[0].dim() else each.cpu())
+        for each in (args[0], *parts)
+    )
+    if ((indices < 0) | (indices >= source.size(dim))).any():
+        raise MismatchError("it gave an index that is out of range")
+    values.append(source.gather(dim, indices))
+    if not given.get("sorted", True):
+        order = values[0].argsort(dim=dim)
+        values = [each.gather(dim, order) for each in values]
+    repeats = indices.sort(dim).values.diff(dim=dim).eq(0).any()
+    forms = [torch.zeros(part.shape, dtype=part.dtype).to(part.device) for part in parts]
+    return [each.to(parts[0].device) for each in values], bool(repeats), forms
+
+
+def settle_gradients(
+    name: str, gradients: dict[str, Any], args: Any, kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """Any of several equal values may get a gradient, so each is given the sum of theirs."""
+    if not _may_reorder(name, kwargs):
+        return gradients
+    ((label, gradient),) = gradients.items()
+    groups = args[0].detach().cpu().double().flatten().unique(return_inverse=True)[1]
+    sums = torch.zeros(len(groups), dtype=torch.float64)
+    sums.index_add_(0, groups, gradient.cpu().double().flatten())
+    return {label: sums[groups].view(gradient.shape).to(gradient.dtype).to(gradient.device)}
+
+
+def writes_an_element_twice(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Then any of the values may win. The arguments are on the CPU, as the dispatcher has them."""
+    name = name.strip("_").removeprefix("unsafe_").removesuffix("_impl")
+    if name not in ("index_put", "put", "index_copy", "scatter") or "reduce" in kwargs:
+        return False
+    places = torch.arange(args[0].numel()).view(args[0].shape)
+    if name == "index_copy":
+        written = places.index_select(args[1], args[2])
+    elif name == "scatter" and isinstance(args[3], torch.Tensor):
+        written = places.gather(args[1], args[2].long())
+    elif name == "scatter" or any(args[3:4]):  # It writes one number, or accumulates.
+        return False
+    else:
+        written = places.take(args[1]) if name == "put" else torch.ops.aten.index(places, args[1])
+    return bool(written.unique().numel() < written.numel())
+
+
+def _may_reorder(name: str, kwargs: dict[str, Any]) -> bool:
+    return name in ORDERINGS and not kwargs.get("stable")

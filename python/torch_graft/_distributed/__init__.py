@@ -1,0 +1,1 @@
+"""Process groups, and the processes of a job."""

@@ -1,0 +1,1 @@
+"""The `graft` command and its parts, but for `graft check`."""
