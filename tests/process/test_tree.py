@@ -2,11 +2,14 @@
 
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import layers
 import torch_graft
 from support import ROOT
+
+MOST_FILES = 35  # In one folder. Aim for 30.
 
 
 def test_no_layer_includes_one_above_it():
@@ -48,3 +51,10 @@ def test_the_library_exports_only_what_the_api_marks():
         "graft_plugin_entry",
         "graft_addon_entry",
     }
+
+
+def test_no_folder_is_crowded():
+    tops = "bridge", "compiler", "contract", "devices", "python", "runtime", "tests"
+    paths = [path for top in tops for path in (ROOT / top).rglob("*")]
+    counts = Counter(path.parent for path in paths if path.suffix in (".c", ".cpp", ".h", ".py"))
+    assert not {folder: count for folder, count in counts.items() if count > MOST_FILES}
