@@ -115,7 +115,7 @@ packaging: setup
 
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 60
-FUZZED := $(filter-out runtime/tests/% %/main.c, \
+FUZZED := $(filter-out %/main.c, \
               $(wildcard runtime/*/*.c compiler/ir/*.c compiler/lang/*.c compiler/lang/parser/*.c)) \
           $(addprefix devices/,common/cc.c common/identity.c common/processor.c common/settings.c \
                                pjrt/options.c sim/dtype.c sim/injection.c sim/options.c)
