@@ -12,5 +12,6 @@ graft_status infer_results(graft_invocation *invocation, const char *name,
 void parallel_for(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
                   void *context) noexcept;
 uint64_t find_caller(uint64_t thread) noexcept;
+graft_dtype promoted_dtype(const graft_promoted *operands, size_t count) noexcept;
 
 }  // namespace graft

@@ -26,7 +26,7 @@ void warn(const char *message) noexcept {
 }
 
 constexpr graft_frontend kFrontend = {convert_on_host, find_schema, infer_results, warn,
-                                      parallel_for,    find_caller};
+                                      parallel_for,    find_caller, promoted_dtype};
 
 graft_status check_slot() {
   if (c10::is_privateuse1_backend_registered() || at::isPrivateUse1HooksRegistered() ||

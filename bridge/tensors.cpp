@@ -1,6 +1,7 @@
 #include "bridge/tensors.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/native/TypeProperties.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <utility>
 
 #include "bridge/device/sharing.h"
+#include "bridge/frontend.h"
 
 namespace graft {
 namespace {
@@ -60,6 +62,22 @@ graft_dtype dtype_of(c10::ScalarType type) { return kOurDtypes[static_cast<size_
 c10::ScalarType scalar_type_of(const graft_view &view) {
   return view.foreign_dtype ? static_cast<c10::ScalarType>(view.foreign_dtype)
                             : kTheirDtypes[view.tensor.dtype];
+}
+
+graft_dtype promoted_dtype(const graft_promoted *operands, size_t count) noexcept {
+  graft_dtype result = GRAFT_DTYPE_UNKNOWN;
+  attempt([&] {
+    at::native::ResultTypeState state;
+    for (const graft_promoted &operand : c10::ArrayRef<graft_promoted>(operands, count)) {
+      c10::ScalarType &so_far = operand.is_number        ? state.wrappedResult
+                                : operand.has_dimensions ? state.dimResult
+                                                         : state.zeroResult;
+      const c10::ScalarType type = kTheirDtypes[operand.dtype];
+      so_far = so_far == c10::ScalarType::Undefined ? type : c10::promoteTypes(so_far, type);
+    }
+    result = dtype_of(at::native::result_type(state));
+  });
+  return result;
 }
 
 // Not a TypeError, which Python's operators would turn into "unsupported operand type".

@@ -6,7 +6,7 @@
 
 typedef struct graft_programs graft_programs;
 
-/* Attention with products in 16 bits. The frontend defines both ops. See lower_attention.c. */
+/* Attention with products in 16 bits. The frontend defines both ops. See attention.formula. */
 #define GRAFT_ATTENTION_ARGUMENTS                                                      \
   "Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor seed, Tensor offset, " \
   "float dropout_p, bool is_causal, float scale"

@@ -12,15 +12,6 @@ COMPILER = ["ir", "lang", "ops", "passes", "schedule", "kernel", "emit", "exec"]
 LAYERS = [f"runtime/{name}" for name in RUNTIME] + [f"compiler/{name}" for name in COMPILER]
 OBJECTS = "runtime/CMakeFiles/graft.dir"  # In a build folder.
 
-# What is still to be cut. Add nothing to this.
-TOLERATED = {
-    "compiler/ir/primitive.c includes compiler/lang/name_index.h",
-    "compiler/ir/primitive.c uses graft_name_index_add of compiler/lang/name_index.c",
-    "compiler/ir/primitive.c uses graft_name_index_find of compiler/lang/name_index.c",
-    "compiler/lang/formula.c uses graft_macro_find of compiler/ops/macros.c",
-    "compiler/ops/lower_attention.c includes compiler/programs.h",
-}
-
 
 def rank(path: str) -> int:
     """From the bottom. The compiler's public headers stand with its top layer."""

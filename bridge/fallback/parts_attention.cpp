@@ -127,7 +127,7 @@ std::tuple<Tensor, Tensor> unfused(const Problem &p, Draw draw) {
   return {weights.matmul(p.for_each_head(p.value)).div_(total), (top + total.log()).squeeze(-1)};
 }
 
-// Calls an op of lower_attention.c, whose results have the position before the head.
+// Calls an op of attention.formula, whose results have the position before the head.
 template <typename... More>
 torch::jit::Stack call_narrow(const c10::OperatorHandle &op, const Problem &p, const Forward &saved,
                               More... more) {

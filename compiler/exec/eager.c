@@ -134,8 +134,9 @@ graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *st
   if (!tensors) return graft_status_no_memory();
   graft_dtype common_dtype =
       lowering->inputs == GRAFT_IN_COMMON
-          ? graft_lowering_common_dtype(&binding->row->schema, invocation->args,
-                                        binding->input_count, invocation->default_dtype)
+          ? graft_lowering_common_dtype(device->backend->frontend, &binding->row->schema,
+                                        invocation->args, binding->input_count,
+                                        invocation->default_dtype)
           : GRAFT_DTYPE_UNKNOWN;
   graft_signature key;
   key.length = 0;

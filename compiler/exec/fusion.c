@@ -215,10 +215,11 @@ static void lower_op(builder *state, const graft_graph_op *op) {
   if (state->is_in_place) schema.result_count = 0;
   state->op = op;
   state->program.origin = schema.full_name;
-  graft_dtype common_dtype = lowering->inputs == GRAFT_IN_COMMON
-                                 ? graft_lowering_common_dtype(&schema, op->args, schema.arg_count,
-                                                               state->fuser->graph->default_dtype)
-                                 : GRAFT_DTYPE_UNKNOWN;
+  graft_dtype common_dtype =
+      lowering->inputs == GRAFT_IN_COMMON
+          ? graft_lowering_common_dtype(op->device->backend->frontend, &schema, op->args,
+                                        schema.arg_count, state->fuser->graph->default_dtype)
+          : GRAFT_DTYPE_UNKNOWN;
   graft_lower(&state->program, lowering,
               &(graft_lowered_call){&schema, op->args, op->results, common_dtype, read_window,
                                     write_window, state, NULL});

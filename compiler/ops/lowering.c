@@ -283,29 +283,32 @@ void graft_lower_shapes(graft_program *program, const graft_lowering *lowering,
   }
 }
 
-graft_dtype graft_lowering_common_dtype(const graft_schema *schema, const graft_value *args,
-                                        size_t count, graft_dtype default_dtype) {
-  enum { NUMBER, SCALAR_TENSOR, TENSOR, STANDINGS };
-  graft_dtype by_standing[STANDINGS] = {0}, common = GRAFT_DTYPE_BOOL;
+static graft_promoted promoted_number(const graft_value *number, graft_dtype default_dtype) {
+  graft_promoted operand = {.dtype = GRAFT_DTYPE_BOOL, .is_number = true};
+  if (number->kind == GRAFT_KIND_INT) operand.dtype = GRAFT_DTYPE_INT64;
+  if (number->kind == GRAFT_KIND_FLOAT) operand.dtype = default_dtype;
+  return operand;
+}
+
+graft_dtype graft_lowering_common_dtype(const graft_frontend *frontend, const graft_schema *schema,
+                                        const graft_value *args, size_t count,
+                                        graft_dtype default_dtype) {
+  graft_promoted operands[GRAFT_MAX_OP_ARGUMENTS];
+  if (count > GRAFT_COUNT_OF(operands)) return GRAFT_DTYPE_UNKNOWN;
+  size_t operand_count = 0;
   for (size_t i = 0; i < count; i++) {
     const graft_value *arg = &args[i];
-    int standing = NUMBER;
-    if (arg->kind == GRAFT_KIND_TENSOR && graft_view_of(arg)->is_weak)
-      arg = graft_view_of(arg)->number;
-    else if (arg->kind == GRAFT_KIND_TENSOR)
-      standing = arg->tensor->rank ? TENSOR : SCALAR_TENSOR;
-    else if (strcmp(schema->args[i].type, "Scalar") != 0 &&
-             strcmp(schema->args[i].type, "Tensor") != 0)
-      continue;
-    graft_dtype dtype = arg->kind == GRAFT_KIND_TENSOR  ? arg->tensor->dtype
-                        : arg->kind == GRAFT_KIND_FLOAT ? default_dtype
-                        : arg->kind == GRAFT_KIND_INT   ? GRAFT_DTYPE_INT64
-                                                        : GRAFT_DTYPE_BOOL;
-    by_standing[standing] =
-        graft_dtype_promote(by_standing[standing] ? by_standing[standing] : dtype, dtype);
-    if (!by_standing[standing]) return GRAFT_DTYPE_UNKNOWN;
+    const char *type = schema->args[i].type;
+    if (arg->kind != GRAFT_KIND_TENSOR) {
+      if (!strcmp(type, "Scalar") || !strcmp(type, "Tensor"))
+        operands[operand_count++] = promoted_number(arg, default_dtype);
+    } else if (graft_view_of(arg)->is_weak) {
+      operands[operand_count++] = promoted_number(graft_view_of(arg)->number, default_dtype);
+    } else {
+      if (arg->tensor->dtype == GRAFT_DTYPE_UNKNOWN) return GRAFT_DTYPE_UNKNOWN;
+      operands[operand_count++] =
+          (graft_promoted){.dtype = arg->tensor->dtype, .has_dimensions = arg->tensor->rank > 0};
+    }
   }
-  for (int standing = NUMBER; standing < STANDINGS; standing++)
-    if (by_standing[standing]) common = graft_dtype_promote_weak(by_standing[standing], common);
-  return common;
+  return frontend->result_type(operands, operand_count);
 }

@@ -4,6 +4,7 @@
 #define GRAFT_OPS_LOWERING_H
 
 #include "compiler/lang/formula.h"
+#include "runtime/base/frontend.h"
 #include "runtime/dispatch/schema.h"
 
 /* The build generates this from the formula files in this folder. */
@@ -51,9 +52,10 @@ typedef struct graft_result_shape {
 void graft_lower_shapes(graft_program *program, const graft_lowering *lowering,
                         const graft_lowered_call *call, graft_result_shape *out_shapes);
 
-/* As torch.result_type, of the first `count` arguments. Their tensors are graft_views, and the
- * caller's own, since broadcasting hides their ranks. */
-graft_dtype graft_lowering_common_dtype(const graft_schema *schema, const graft_value *args,
-                                        size_t count, graft_dtype default_dtype);
+/* What the first `count` arguments promote to, by PyTorch's own rules. Their tensors are
+ * graft_views, and the caller's own, since broadcasting hides their ranks. */
+graft_dtype graft_lowering_common_dtype(const graft_frontend *frontend, const graft_schema *schema,
+                                        const graft_value *args, size_t count,
+                                        graft_dtype default_dtype);
 
 #endif

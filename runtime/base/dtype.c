@@ -1,7 +1,5 @@
 #include "runtime/base/dtype.h"
 
-#include <string.h>
-
 static const struct {
   const char *name;
   uint32_t size_bytes;
@@ -38,10 +36,4 @@ uint32_t graft_dtype_size_bytes(graft_dtype dtype) {
 
 const char *graft_dtype_name(graft_dtype dtype) {
   return dtypes[is_listed(dtype) ? dtype : GRAFT_DTYPE_UNKNOWN].name;
-}
-
-graft_dtype graft_dtype_named(const char *name, size_t length) {
-  for (graft_dtype dtype = GRAFT_DTYPE_BOOL; dtype < GRAFT_DTYPE_END; dtype++)
-    if (!strncmp(dtypes[dtype].name, name, length) && !dtypes[dtype].name[length]) return dtype;
-  return GRAFT_DTYPE_UNKNOWN;
 }

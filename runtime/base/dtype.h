@@ -10,7 +10,4 @@ enum { GRAFT_DTYPE_END = GRAFT_DTYPE_FLOAT8_E8M0FNU + 1 };
 uint32_t graft_dtype_size_bytes(graft_dtype dtype);
 const char *graft_dtype_name(graft_dtype dtype);
 
-/* GRAFT_DTYPE_UNKNOWN if there is none of that name. */
-graft_dtype graft_dtype_named(const char *name, size_t length);
-
 #endif

@@ -5,6 +5,13 @@
 #include "runtime/base/arena.h"
 #include "runtime/base/types.h"
 
+/* An operand, as type promotion sees it. */
+typedef struct graft_promoted {
+  graft_dtype dtype;
+  bool is_number; /* A Python number, and no tensor. */
+  bool has_dimensions;
+} graft_promoted;
+
 typedef struct graft_frontend {
   /* Copies between host views of equal sizes, whatever their strides, dtypes and pending signs. */
   graft_status (*convert)(const graft_view *dst, const graft_view *src);
@@ -25,6 +32,9 @@ typedef struct graft_frontend {
   /* Optional. Gives the number of the thread whose work the calling thread is doing, as autograd's
    * threads do their caller's. That is `thread`, its own, or one that an earlier call was given. */
   uint64_t (*find_caller)(uint64_t thread);
+
+  /* As torch.result_type, or GRAFT_DTYPE_UNKNOWN where that raises. Only programs need it. */
+  graft_dtype (*result_type)(const graft_promoted *operands, size_t count);
 } graft_frontend;
 
 #endif

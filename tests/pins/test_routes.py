@@ -7,10 +7,11 @@ import torch
 from torch_graft._conformance import databases
 from torch_graft._conformance.cases import NO_ROUTE, ROUTES
 from torch_graft._conformance.compare import same_way, trees
+from torch_graft._conformance.trial import seed_everything
 
 
 def samples_of(op, dtype):
-    torch.manual_seed(0)
+    seed_everything()
     differentiates = dtype in op.supported_backward_dtypes("cpu")
     return list(op.sample_inputs_func(op, "cpu", dtype, differentiates))
 
@@ -59,7 +60,7 @@ def routes_of(op, module, device):
     run_each(backward, results)
     backward_route, backward_ops = take_route(module)
     calls = [trees.call_summary((each.input, *each.args), each.kwargs) for each in samples]
-    return (forward_route, backward_route), (calls, forward_ops, backward_ops)
+    return (forward_route, backward_route), (sorted(calls), forward_ops, backward_ops)
 
 
 def test_each_entry_keeps_its_routes(dev, module, assert_pinned):

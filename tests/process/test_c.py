@@ -39,7 +39,7 @@ def test_c(sanitizers, tmp_path):
     ):
         succeeded, output = call(*command)
         assert succeeded, output
-    assert not {*layers.upward_calls(build)} - layers.TOLERATED
+    assert not layers.upward_calls(build)
     # These are left out or skipped on a machine without OpenCL, which CI must not be.
     if os.environ.get("CI") and not sanitizers:
         for name in ("ocl_ocl_test", "ocl_contract", "ocl_oclgrind"):

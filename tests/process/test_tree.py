@@ -13,7 +13,7 @@ MOST_FILES = 35  # In one folder. Aim for 30.
 
 
 def test_no_layer_includes_one_above_it():
-    assert not {*layers.upward_includes(ROOT)} - layers.TOLERATED
+    assert not layers.upward_includes(ROOT)
 
 
 def test_an_upward_call_and_include_are_named(tmp_path):

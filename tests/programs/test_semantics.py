@@ -135,6 +135,13 @@ def test_promotion_goes_by_rank_and_kind(dev):
     assert_like_cpu(dev, compute)
 
 
+def test_dtypes_that_pytorch_does_not_promote_raise(dev, module):
+    mask, number = torch.tensor([True]), torch.tensor(1, dtype=torch.uint16)
+    for device in ("cpu", dev):
+        with module.fallback_policy("allow"), pytest.raises(RuntimeError, match="Promotion for"):
+            torch.logical_and(mask.to(device), number.to(device))
+
+
 def test_nan_and_infinity_propagate(dev):
     values = torch.tensor(
         [[1, NAN, 3, NAN], [INF, 1, INF, 0], [-INF, -INF, -INF, -INF], [0, 2, 2, 1]]

@@ -64,7 +64,7 @@ static graft_status infer(graft_invocation *invocation, const char *name, graft_
 
 static void warn(const char *message) { rig.warnings++; }
 
-const graft_frontend rig_frontend = {convert, find_schema, infer, warn, NULL, NULL};
+const graft_frontend rig_frontend = {convert, find_schema, infer, warn, NULL, NULL, NULL};
 
 /* ------------------------------------------------------------------------ The backend */
 
