@@ -145,7 +145,7 @@ gpu-offline: $(BUILD)/installed
 	    --only-binary :all: --dest $(OFFLINE) expecttest tomli
 	cp -r $(VENV)/lib/*/site-packages/xla_plugins/*/include/pjrt_c_api.h /usr/include/CL $(OFFLINE)
 
-# Uses $(PYTHON) as it is, with its PyTorch, and installs nothing into it. docs/nv.md has the parts.
+# Uses $(PYTHON) as it is, with its PyTorch, and installs nothing into it. docs/user/nv.md has the parts.
 PARTS ?=
 RESULTS ?= build/gpu/results
 GPU_SITE := $(abspath build/gpu/site)

@@ -1,4 +1,4 @@
-"""Finds what breaks the order of libgraft's folders, which docs/architecture.md describes.
+"""Finds what breaks the order of libgraft's folders, which docs/internals/architecture.md describes.
 
 A folder may use only those below it, so no cycle can cross a folder.
 """

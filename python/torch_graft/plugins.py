@@ -1,6 +1,6 @@
 """Plugins that are registered and configured while the program runs.
 
-Importing this loads neither PyTorch nor any library. See docs/registering.md.
+Importing this loads neither PyTorch nor any library. See docs/user/registering.md.
 """
 
 import os

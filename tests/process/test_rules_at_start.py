@@ -106,6 +106,6 @@ def test_distilgpt2_runs_in_int8_on_the_addons_kernel(tmp_path):
     figures = {name: float(n) for name, n in re.findall(r"^(.*): ([\d.]+)$", done.stdout, re.M)}
     assert figures["calls of the add-on's kernel"] == figures["int8 layers"] == 24
     assert f"({addon})" in done.stdout
-    # The figures of docs/rules.md.
+    # The figures of docs/user/rules.md.
     assert 0 < figures["relative error of the logits"] < 0.02
     assert abs(figures["loss in int8"] - figures["loss in float32"]) < 0.02

@@ -1,4 +1,4 @@
-"""The code of docs/guide.md."""
+"""The code of docs/vendor/guide.md."""
 
 import re
 
@@ -7,7 +7,7 @@ from support import ROOT
 
 def steps():
     """Each step's blocks of code, by language."""
-    sections = re.split(r"^## Step", (ROOT / "docs/guide.md").read_text(), flags=re.M)[1:]
+    sections = re.split(r"^## Step", (ROOT / "docs/vendor/guide.md").read_text(), flags=re.M)[1:]
     return [dict(re.findall(r"^```(\w+)\n(.*?)^```", s, flags=re.M | re.S)) for s in sections]
 
 

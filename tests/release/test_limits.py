@@ -1,4 +1,4 @@
-"""What docs/limits.md says happens at each limit, and past it."""
+"""What docs/user/limits.md says happens at each limit, and past it."""
 
 from starting import forked
 

@@ -17,7 +17,7 @@ from torch_graft._startup import activation
 
 
 class Step(NamedTuple):
-    kind: str  # docs/rules.md lists them.
+    kind: str  # docs/user/rules.md lists them.
     what: str
     origin: str  # A file and line, a library, "Graft" or "PyTorch".
 
