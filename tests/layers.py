@@ -1,4 +1,4 @@
-"""Finds what breaks the order of libgraft's folders, which docs/internals/architecture.md describes.
+"""Finds what breaks the order of libgraft's folders. See docs/internals/architecture.md.
 
 A folder may use only those below it, so no cycle can cross a folder.
 """
