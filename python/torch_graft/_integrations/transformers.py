@@ -26,12 +26,8 @@ def report_bfloat16(utils: Any, changes: Changes) -> None:
 
 
 def add_backend(utils: Any, changes: Changes) -> None:
-    """For `from_pretrained` with tensor parallelism, which starts the process group itself.
-
-    A version with no such table asks for the default backend, which is the device's.
-    """
-    if hasattr(utils, "DISTRIBUTED_BACKEND_MAP"):
-        changes.add(utils.DISTRIBUTED_BACKEND_MAP, changes.device, BACKEND)
+    """For `from_pretrained` with tensor parallelism, which starts the process group itself."""
+    changes.add(require(utils, "DISTRIBUTED_BACKEND_MAP"), changes.device, BACKEND)
 
 
 def train_on_device(training_args: Any, changes: Changes) -> None:
