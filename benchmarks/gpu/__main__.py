@@ -61,11 +61,11 @@ def check(name: str, device: str, tests: list[str], options: argparse.Namespace)
 
 
 def is_usable(device: str, environment: dict[str, str]) -> bool:
-    settings = os.environ | environment | {"GRAFT_DEVICE": device}
-    probe = f"import torch; torch.ones(1, device='{device}').cpu()"
+    settings = os.environ | environment
+    probe = f"import torch, torch_graft; torch_graft.use('{device}'); torch.ones(1).to('{device}')"
     result = subprocess.run([sys.executable, "-c", probe], env=settings, capture_output=True)
     if result.returncode:
-        print(f"{device} is left out: {result.stderr.decode(errors='replace').splitlines()[-1:]}")
+        print(f"{device} is left out:", *result.stderr.decode(errors="replace").splitlines()[-1:])
     return not result.returncode
 
 
@@ -96,9 +96,11 @@ def benchmark(group: str) -> Callable[[argparse.Namespace], Iterator[Step]]:
     return steps
 
 
-def sweep(name: str, tests: list[str]) -> Callable[[argparse.Namespace], Iterator[Step]]:
+def sweep(name: str, tests: list[str], tiny: str) -> Callable[[argparse.Namespace], Iterator[Step]]:
+    """`tiny` narrows the tests for a rehearsal."""
+
     def steps(options: argparse.Namespace) -> Iterator[Step]:
-        chosen = [*tests, *["--quick", "--op=neg"] * options.tiny]
+        chosen = [*tests, *["--quick", tiny] * options.tiny]
         yield Step(name, check(name, "nv", chosen, options))
 
     return steps
@@ -112,10 +114,12 @@ PARTS = {
     "ops": benchmark("ops"),
     "models": benchmark("models"),
     **{
-        name: sweep(name, [*OP_SUITES, *(f"--dtype={dtype}" for dtype in dtypes.split())])
+        name: sweep(
+            name, [*OP_SUITES, *(f"--dtype={dtype}" for dtype in dtypes.split())], "--op=neg"
+        )
         for name, dtypes in DTYPES.items()
     },
-    "rest": sweep("rest", OTHER_SUITES),
+    "rest": sweep("rest", OTHER_SUITES, "--dtype=int8"),
 }
 
 
