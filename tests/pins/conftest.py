@@ -36,6 +36,7 @@ def assert_pinned(repins):
         names = pinned.keys() | found.keys()
         if pinned_heading != heading:
             names = {n for n in pinned.keys() & found.keys() if pinned[n][-1] == found[n][-1]}
+        assert names, "No row can be compared with these packages. Run `make pins`."
         changes = [
             f"{name}: {pinned.get(name, ())[:-1]} has become {found.get(name, ())[:-1]}"
             for name in sorted(names)
