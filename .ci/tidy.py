@@ -15,10 +15,11 @@ INCLUDES = ["-I.", "-Iinclude"]
 C_FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-Idevices", "-Idevices/common"]
 C_FLAGS += [
     '-DEMPTY_LIBRARY=""',
+    '-DNAMESPACE=""',
     '-DSIM_LIBRARY=""',
     '-DUNBUILT_NAME=""',
     '-DUNBUILT_NEED=""',
-]  # From CMake.
+]  # From CMake, or from the test that compiles the file.
 
 
 def tidy(arguments: list[str]) -> bool:

@@ -5,7 +5,8 @@
 static const graft_sim_launcher *sim;
 
 static graft_status run_and(char *const data[], const void *count) {
-  for (int64_t i = 0; i < *(const int64_t *)count; i++) data[0][i] = data[1][i] & data[2][i];
+  for (int64_t i = 0; i < *(const int64_t *)count; i++)
+    data[0][i] = (char)(data[1][i] & data[2][i]);
   return NULL;
 }
 
