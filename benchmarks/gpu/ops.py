@@ -10,8 +10,6 @@ from torch.nn import functional
 
 from gpu.case import Case, Work
 
-COPY = "copy"  # The peer's is the card's bandwidth.
-
 # Between two right results: a few roundings in float32, and one in bfloat16 or TF32.
 TOLERANCES = {float32: 1e-5, bfloat16: 1e-2}
 TF32_TOLERANCE = 1e-3
@@ -64,7 +62,7 @@ def _small() -> Iterator[Case]:
 def _memory_bound(rows: int, width: int) -> Iterator[Case]:
     case: Any = functools.partial(_case, is_memory_bound=True)
     matrix, row = (rows, width), (width,)
-    yield case(COPY, Tensor.clone, matrix)
+    yield case("copy", Tensor.clone, matrix)  # The peer's gives the card's bandwidth.
     for dtype in TOLERANCES:
         yield case("add", torch.add, matrix, matrix, dtype=dtype)
         yield case("GELU", functional.gelu, matrix, dtype=dtype)

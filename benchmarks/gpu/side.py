@@ -1,11 +1,9 @@
 """One side of a comparison: these functions run in a process that has one device."""
 
-import contextlib
 import gc
 import importlib
 import os
 import time
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gpu.case import Case, Work
@@ -52,16 +50,6 @@ def describe() -> tuple[str, list[tuple[str, float, str]]]:
     return f"{hardware}, PyTorch {torch.__version__}", listed
 
 
-@contextlib.contextmanager
-def _fallbacks() -> Iterator[list[str]]:
-    found: list[str] = []
-    if _device == "nv":
-        _module().reset_route_counts()
-    yield found
-    if _device == "nv":
-        found += _module().route_counts()["fallback"]
-
-
 def release() -> None:
     """Gives back the memory that is cached, since other processes share the card."""
     gc.collect()
@@ -75,9 +63,11 @@ def prepare(number: int) -> Prepared:
     _work = None
     release()
     _work = _cases[number].make(_device)
-    with _fallbacks() as fallbacks:
-        for _ in range(WARM_CALLS):
-            result = _work.call()
+    if _device == "nv":
+        _module().reset_route_counts()
+    for _ in range(WARM_CALLS):
+        result = _work.call()
+    fallbacks = [*_module().route_counts()["fallback"]] if _device == "nv" else []
     flat = result.flatten()
     sample = flat[:: flat.numel() // SAMPLE_SIZE | 1].cpu().double().tolist()
     release()
