@@ -2,9 +2,9 @@
 #ifndef GRAFT_PROGRAM_EXPORT_H
 #define GRAFT_PROGRAM_EXPORT_H
 
-#include "compiler/ir/complaints.h"
+#include "compiler/ir/assert_messages.h"
 #include "compiler/ir/program.h"
-#include "compiler/kernel/word.h"
+#include "compiler/kernel/scalar_arg.h"
 
 typedef struct graft_slot_use {
   graft_access access; /* 0 if it is unused. REPLACE if an output covers all of `reach_bytes`. */

@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "compiler/exec/alarm.h"
+#include "compiler/exec/device_assert.h"
 #include "compiler/exec/disk_cache.h"
 #include "compiler/ops/lowering.h"
 #include "compiler/programs.h"

@@ -1,10 +1,10 @@
 #include "compiler/exec/executable.h"
 
 #include "compiler/emit/codegen.h"
-#include "compiler/exec/alarm.h"
+#include "compiler/exec/device_assert.h"
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/eager.h"
-#include "compiler/exec/whole.h"
+#include "compiler/exec/translated.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
 #include "runtime/device/stream.h"

@@ -2,7 +2,7 @@
 #ifndef GRAFT_PROGRAM_RUN_H
 #define GRAFT_PROGRAM_RUN_H
 
-#include "compiler/kernel/word.h"
+#include "compiler/kernel/scalar_arg.h"
 #include "runtime/memory/view.h"
 
 typedef struct graft_run {

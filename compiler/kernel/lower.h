@@ -4,7 +4,7 @@
 #define GRAFT_KERNEL_LOWER_H
 
 #include "compiler/kernel/kir.h"
-#include "compiler/kernel/word.h"
+#include "compiler/kernel/scalar_arg.h"
 #include "compiler/schedule/schedule.h"
 
 /* A kernel, and what to launch it with.

@@ -1,4 +1,4 @@
-#include "compiler/exec/whole.h"
+#include "compiler/exec/translated.h"
 
 #include "compiler/emit/export.h"
 #include "compiler/exec/compiler.h"

@@ -1,4 +1,4 @@
-#include "compiler/ir/complaints.h"
+#include "compiler/ir/assert_messages.h"
 
 #include <string.h>
 

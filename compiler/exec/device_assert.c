@@ -1,4 +1,4 @@
-#include "compiler/exec/alarm.h"
+#include "compiler/exec/device_assert.h"
 
 #include "compiler/exec/eager.h"
 #include "runtime/device/failures.h"

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "compiler/ir/complaints.h"
+#include "compiler/ir/assert_messages.h"
 #include "runtime/memory/view.h"
 
 /* Pinning is slow, so the reads that are in flight share a page, each with the next of its words.
