@@ -7,49 +7,49 @@
 #include "runtime/memory/view.h"
 
 /* A tensor with memory of its own: an input, or a result of an op. */
-typedef struct graft_cell {
+typedef struct graft_graph_buffer {
   graft_tensor geometry;
   bool is_output;
-} graft_cell;
+} graft_graph_buffer;
 
 /* What the graph's values point to where they are tensors. Views are no ops, but only these. */
-typedef struct graft_window {
-  graft_view view; /* Without memory. */
-  int32_t cell;
-  int64_t offset; /* From the cell's first element. */
-} graft_window;
+typedef struct graft_graph_view {
+  graft_view geometry; /* Without memory. */
+  int32_t buffer;
+  int64_t offset; /* From the buffer's first element. */
+} graft_graph_view;
 
 typedef struct graft_graph_op {
-  const graft_window *reads, *makes; /* One array. Each that it makes is all of a new cell. */
+  const graft_graph_view *reads, *makes; /* One array. Each that it makes is all of a new buffer. */
   size_t read_count, make_count;
   bool has_effects; /* Besides its results. No op is moved past it. */
 
   /* The rest is NULL unless a program may stand in for it, with all its tensors on `device`.
-   * Among ops with effects, that is only an aten::copy_ to a cell whose memory no other has. */
+   * Among ops with effects, that is only an aten::copy_ to a buffer whose memory no other has. */
   graft_device *device;
   graft_op *op;
   const graft_value *args, *results;
 } graft_graph_op;
 
 typedef struct graft_graph {
-  const graft_cell *cells;
+  const graft_graph_buffer *buffers;
   const graft_graph_op *ops; /* In an order in which they can run. */
-  size_t cell_count, op_count;
+  size_t buffer_count, op_count;
   graft_dtype default_dtype;
 } graft_graph;
 
-/* The frontend holds the cells' tensors during a run. */
+/* The frontend holds the buffers' tensors during a run. */
 typedef struct graft_frame {
   void *context;
   graft_status (*call)(void *context, size_t op_index);
   graft_status (*find_stream)(void *context, graft_device *device, graft_stream **out_stream);
 
-  /* Describes a cell's tensor. With `is_new`, it first allocates it. */
-  graft_status (*find_cell)(void *context, int32_t cell, bool is_new, graft_stream *stream,
-                            graft_view *out_view);
+  /* Describes a buffer's tensor. With `is_new`, it first allocates it. */
+  graft_status (*find_buffer)(void *context, int32_t buffer, bool is_new, graft_stream *stream,
+                              graft_view *out_view);
 
-  /* After the last use of a cell that is no output. */
-  void (*drop)(void *context, int32_t cell);
+  /* After the last use of a buffer that is no output. */
+  void (*drop)(void *context, int32_t buffer);
 
   const graft_settings *settings; /* As deterministic as the replay was planned. */
 } graft_frame;

@@ -57,10 +57,10 @@ class Recording {
   }
 
   void after(const Operator &op, Arguments args, const Results &results) {
-    // Ahead of all reads, or an earlier argument would be written in a cell that has been left.
+    // Ahead of all reads, or an earlier argument would be written in a buffer that has been left.
     for (const c10::IValue &arg : args)
       for_each_tensor(arg, [&](const at::Tensor &tensor) {
-        if (!cell_of(tensor)) settle(key_of(tensor));
+        if (!buffer_of(tensor)) settle(key_of(tensor));
       });
     Step step{op.handle, {}, {}, {}, {}};
     if (at::autocast::is_autocast_enabled(kDeviceType))
@@ -72,18 +72,18 @@ class Recording {
     for (size_t i = 0; i < results.size(); i++)
       step.results.push_back(map_tensors(
           op.returned_args[i] ? c10::IValue() : results[i], [&](const at::Tensor &tensor) {
-            made.emplace_back(tensor, graph->add_cell(tensor.device(), tensor.scalar_type(),
-                                                      tensor.sizes(), tensor.strides()));
+            made.emplace_back(tensor, graph->add_buffer(tensor.device(), tensor.scalar_type(),
+                                                        tensor.sizes(), tensor.strides()));
             step.makes.push_back(graph->whole(made.back().second));
-            return window_mark();
+            return view_mark();
           }));
     graph->add_step(std::move(step));
-    for (const auto &[tensor, cell] : made) adopt(tensor, cell);
+    for (const auto &[tensor, buffer] : made) adopt(tensor, buffer);
   }
 
   void finish() {
     while (!results_.empty()) settle(results_.begin()->first);
-    graph->finish(input_cells_, {});
+    graph->finish(input_buffers_, {});
   }
 
   void undo() {
@@ -109,13 +109,13 @@ class Recording {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
     caffe2::TypeMeta dtype;
     size_t size_bytes;
-    int32_t cell;
+    int32_t buffer;
   };
 
   static Key key_of(const at::Tensor &tensor) { return tensor.storage().unsafeGetStorageImpl(); }
 
-  static Window window_on(int32_t cell, const at::Tensor &tensor) {
-    return {cell, c10::DimVector(tensor.sizes()), c10::DimVector(tensor.strides()),
+  static View view_on(int32_t buffer, const at::Tensor &tensor) {
+    return {buffer, c10::DimVector(tensor.sizes()), c10::DimVector(tensor.strides()),
             tensor.storage_offset()};
   }
 
@@ -127,24 +127,24 @@ class Recording {
 
   static bool is_plain(const at::Tensor &tensor) { return !tensor.is_conj() && !tensor.is_neg(); }
 
-  // Of the result that the tensor is a window on, if any.
-  std::optional<int32_t> cell_of(const at::Tensor &tensor) const {
+  // Of the result that the tensor is a view on, if any.
+  std::optional<int32_t> buffer_of(const at::Tensor &tensor) const {
     const auto result = results_.find(key_of(tensor));
-    const bool is_window = result != results_.end() && is_plain(tensor) &&
-                           result->second.dtype == tensor.dtype() &&
-                           result->second.size_bytes == tensor.storage().nbytes();
-    return is_window ? std::optional(result->second.cell) : std::nullopt;
+    const bool is_view = result != results_.end() && is_plain(tensor) &&
+                         result->second.dtype == tensor.dtype() &&
+                         result->second.size_bytes == tensor.storage().nbytes();
+    return is_view ? std::optional(result->second.buffer) : std::nullopt;
   }
 
   at::Tensor read(const at::Tensor &tensor, Step &step) {
     if (tensor.is_cpu() && !tensor.dim() && !tensor.is_pinned() &&
         !originals_.count(key_of(tensor)))
       return tensor.unsafeGetTensorImpl()->is_wrapped_number() ? tensor : tensor.clone();
-    const std::optional<int32_t> cell = cell_of(tensor);
-    if (!cell) settle(key_of(tensor));
+    const std::optional<int32_t> buffer = buffer_of(tensor);
+    if (!buffer) settle(key_of(tensor));
     if (!is_plain(tensor)) return tensor;
-    step.reads.push_back(window_on(cell ? *cell : input_for(tensor), tensor));
-    return window_mark();
+    step.reads.push_back(view_on(buffer ? *buffer : input_for(tensor), tensor));
+    return view_mark();
   }
 
   int32_t input_for(const at::Tensor &tensor) {
@@ -152,13 +152,14 @@ class Recording {
         inputs_.try_emplace({key_of(tensor), tensor.scalar_type(), tensor.storage().nbytes()});
     if (is_new) {
       const at::Tensor &all = inputs.emplace_back(all_of(tensor.storage(), tensor.dtype()));
-      found->second = graph->add_cell(all.device(), all.scalar_type(), all.sizes(), all.strides());
-      input_cells_.push_back(found->second);
+      found->second =
+          graph->add_buffer(all.device(), all.scalar_type(), all.sizes(), all.strides());
+      input_buffers_.push_back(found->second);
     }
     return found->second;
   }
 
-  void adopt(const at::Tensor &tensor, int32_t cell) {
+  void adopt(const at::Tensor &tensor, int32_t buffer) {
     const auto known = inputs_.lower_bound({key_of(tensor), {}, 0});
     const bool is_shared =
         results_.count(key_of(tensor)) ||
@@ -166,9 +167,9 @@ class Recording {
     if (!is_shared && tensor.is_non_overlapping_and_dense() && is_plain(tensor) &&
         tensor.nbytes() == tensor.storage().nbytes())
       results_.emplace(key_of(tensor), Result{tensor.storage().getWeakStorageImpl(), tensor.dtype(),
-                                              tensor.nbytes(), cell});
+                                              tensor.nbytes(), buffer});
     else
-      copy_out(tensor, cell);
+      copy_out(tensor, buffer);
   }
 
   // From here on, the result is where the capture left it.
@@ -176,21 +177,21 @@ class Recording {
     const auto node = results_.extract(key);
     const c10::Storage storage = node ? node.mapped().storage.lock() : nullptr;
     if (!storage || storage.nbytes() < node.mapped().size_bytes) return;
-    const Window whole = graph->whole(node.mapped().cell);
-    copy_out(tensor_on(storage, node.mapped().dtype, whole.sizes, whole.strides, 0), whole.cell);
+    const View whole = graph->whole(node.mapped().buffer);
+    copy_out(tensor_on(storage, node.mapped().dtype, whole.sizes, whole.strides, 0), whole.buffer);
   }
 
-  void copy_out(const at::Tensor &tensor, int32_t cell) {
+  void copy_out(const at::Tensor &tensor, int32_t buffer) {
     Step step{op_named("aten::copy_"), {}, {c10::IValue()}, {}, {}};
-    step.args = {read(tensor, step), window_mark(), false};
-    step.reads.push_back(graph->whole(cell));
+    step.args = {read(tensor, step), view_mark(), false};
+    step.reads.push_back(graph->whole(buffer));
     graph->add_step(std::move(step));
   }
 
   std::vector<std::pair<at::Generator, at::Tensor>> generators_;  // And their first states.
   std::map<Key, Result> results_;
   std::map<std::tuple<Key, c10::ScalarType, size_t>, int32_t> inputs_;
-  std::vector<int32_t> input_cells_;
+  std::vector<int32_t> input_buffers_;
   std::map<Key, std::pair<at::Tensor, at::Tensor>> originals_;  // Memory, and what it held.
 };
 

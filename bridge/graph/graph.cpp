@@ -29,7 +29,7 @@ graft_tensor geometry(caffe2::TypeMeta dtype, c10::IntArrayRef sizes, c10::IntAr
           0};
 }
 
-bool is_mark(const at::Tensor &tensor) { return tensor.is_same(window_mark()); }
+bool is_mark(const at::Tensor &tensor) { return tensor.is_same(view_mark()); }
 
 // So that autograd notices a write to the whole after the view was saved.
 void share_version(const at::Tensor &view, const at::Tensor &whole) {
@@ -66,7 +66,7 @@ bool has_effects(const c10::OperatorHandle &op) {
 
 }  // namespace
 
-const at::Tensor &window_mark() {
+const at::Tensor &view_mark() {
   static const auto &mark = *new at::Tensor(at::detail::empty_meta({0}, at::kFloat));
   return mark;
 }
@@ -80,22 +80,22 @@ graft_op *fusion_candidate(const c10::OperatorHandle &op) {
 
 // ---------------------------------------------------------------------------- Describing
 
-int32_t Graph::add_cell(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
-                        c10::IntArrayRef strides) {
-  TORCH_CHECK(sizes.size() == strides.size(), "a cell needs a stride for each size");
+int32_t Graph::add_buffer(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
+                          c10::IntArrayRef strides) {
+  TORCH_CHECK(sizes.size() == strides.size(), "a buffer needs a stride for each size");
   if (device.type() == kDeviceType) {
     device.set_index(resolve_index(device.index()));
     check_dtype(device_at(device.index()), dtype);
   }
-  cells_.push_back({device,
-                    c10::scalarTypeToTypeMeta(dtype),
-                    {sizes.begin(), sizes.end()},
-                    {strides.begin(), strides.end()}});
-  return static_cast<int32_t>(cells_.size() - 1);
+  buffers_.push_back({device,
+                      c10::scalarTypeToTypeMeta(dtype),
+                      {sizes.begin(), sizes.end()},
+                      {strides.begin(), strides.end()}});
+  return static_cast<int32_t>(buffers_.size() - 1);
 }
 
-Window Graph::whole(int32_t cell) const {
-  return {cell, cells_.at(cell).sizes, cells_.at(cell).strides, 0};
+View Graph::whole(int32_t buffer) const {
+  return {buffer, buffers_.at(buffer).sizes, buffers_.at(buffer).strides, 0};
 }
 
 void Graph::add_step(Step step) {
@@ -104,32 +104,32 @@ void Graph::add_step(Step step) {
   steps_.push_back(std::move(step));
 }
 
-graft_window Graph::describe(const Window &window) const {
-  graft_window described{{}, window.cell, window.offset};
-  described.view.tensor = geometry(cells_.at(window.cell).dtype, window.sizes, window.strides);
+graft_graph_view Graph::describe(const View &view) const {
+  graft_graph_view described{{}, view.buffer, view.offset};
+  described.geometry.tensor = geometry(buffers_.at(view.buffer).dtype, view.sizes, view.strides);
   return described;
 }
 
 bool Graph::is_nondeterministic(const Step &step) const {
   const Nondeterminism test = find_nondeterminism(step.op.operator_name());
   if (!test) return false;
-  const Window *next = step.reads.data();
+  const View *next = step.reads.data();
   torch::jit::Stack args;
   for (const c10::IValue &arg : step.args)
     args.push_back(map_tensors(arg, [&](const at::Tensor &tensor) -> at::Tensor {
       if (!is_mark(tensor)) return tensor;
-      return at::detail::empty_meta({0}, cells_[next++->cell].dtype.toScalarType());
+      return at::detail::empty_meta({0}, buffers_[next++->buffer].dtype.toScalarType());
     }));
   return test(step.op.schema(), args);
 }
 
 graft_graph_op Graph::describe(const Step &step, const std::vector<bool> &is_apart) {
   const size_t read_count = step.reads.size(), count = read_count + step.makes.size();
-  auto *windows = arena_new<graft_window>(arena_.get(), count);
+  auto *views = arena_new<graft_graph_view>(arena_.get(), count);
   for (size_t i = 0; i < count; i++)
-    windows[i] = describe(i < read_count ? step.reads[i] : step.makes[i - read_count]);
-  graft_graph_op op{windows,
-                    windows + read_count,
+    views[i] = describe(i < read_count ? step.reads[i] : step.makes[i - read_count]);
+  graft_graph_op op{views,
+                    views + read_count,
                     read_count,
                     step.makes.size(),
                     has_effects(step.op),
@@ -138,26 +138,26 @@ graft_graph_op Graph::describe(const Step &step, const std::vector<bool> &is_apa
                     nullptr,
                     nullptr};
   const bool overwrites = step.op.operator_name() == c10::OperatorName("aten::copy_", "") &&
-                          read_count == 2 && is_apart[step.reads[0].cell];
+                          read_count == 2 && is_apart[step.reads[0].buffer];
   if (step.makes.empty() && !overwrites) return op;
 
-  const c10::Device device = cells_[windows->cell].device;
-  const bool is_on_one_device = std::all_of(windows, windows + count, [&](const auto &window) {
-    return cells_[window.cell].device == device;
+  const c10::Device device = buffers_[views->buffer].device;
+  const bool is_on_one_device = std::all_of(views, views + count, [&](const auto &view) {
+    return buffers_[view.buffer].device == device;
   });
   if (!is_on_one_device || device.type() != kDeviceType) return op;
   graft_op *record = overwrites ? graft_op_copy(backend) : fusion_candidate(step.op);
   if (!record || !graft_op_is_fusible(record)) return op;
 
   graft_stream *stream = current_stream(device.index());
-  const graft_window *next = windows;
+  const graft_graph_view *next = views;
   bool has_constants = false;
   const auto find = [&](const at::Tensor &tensor) -> const graft_tensor * {
     if (!is_mark(tensor) && !tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
       has_constants = true;
-      return &windows->view.tensor;
+      return &views->geometry.tensor;
     }
-    return is_mark(tensor) ? &next++->view.tensor : nullptr;
+    return is_mark(tensor) ? &next++->geometry.tensor : nullptr;
   };
   const graft_value *args =
       describe_values(operator_of(step.op).get(), step.args, stream, arena_.get(), find);
@@ -167,13 +167,13 @@ graft_graph_op Graph::describe(const Step &step, const std::vector<bool> &is_apa
     op.op = record;
     op.args = args;
     op.results = results;
-    if (overwrites) overwritten_.insert(windows->cell);
+    if (overwrites) overwritten_.insert(views->buffer);
     if (is_nondeterministic(step)) nondeterministic_steps_.push_back(&step);
   }
   return op;
 }
 
-// By cell. Whether the inputs share memory with each other is seen only in a run.
+// By buffer. Whether the inputs share memory with each other is seen only in a run.
 std::vector<bool> Graph::inputs_with_no_alias() const {
   std::vector<bool> found = is_input_;
   for (const Step &step : steps_) {
@@ -182,26 +182,26 @@ std::vector<bool> Graph::inputs_with_no_alias() const {
                            std::any_of(returns.begin(), returns.end(),
                                        [](const auto &result) { return result.alias_info(); });
     for (size_t i = 0; may_alias && !step.makes.empty() && i < step.reads.size(); i++)
-      found[step.reads[i].cell] = false;
+      found[step.reads[i].buffer] = false;
   }
   return found;
 }
 
-// By cell.
-std::vector<bool> Graph::written_cells() const {
-  std::vector<bool> found(cells_.size());
+// By buffer.
+std::vector<bool> Graph::written_buffers() const {
+  std::vector<bool> found(buffers_.size());
   for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
     const c10::FunctionSchema &schema = step->op.schema();
     const bool passes_on_a_write =
         is_view(schema) && std::any_of(step->makes.begin(), step->makes.end(),
-                                       [&](const Window &made) { return found[made.cell]; });
-    const Window *next = step->reads.data();
+                                       [&](const View &made) { return found[made.buffer]; });
+    const View *next = step->reads.data();
     for (size_t i = 0; i < step->args.size(); i++) {
       const c10::AliasInfo *alias = schema.arguments()[i].alias_info();
       const bool is_written = alias && (alias->isWrite() || passes_on_a_write);
       for_each_tensor(step->args[i], [&](const at::Tensor &tensor) {
         if (!is_mark(tensor)) return;
-        if (is_written) found[next->cell] = true;
+        if (is_written) found[next->buffer] = true;
         next++;
       });
     }
@@ -230,32 +230,33 @@ bool Graph::overwrites_shared_memory(const std::vector<at::Tensor> &inputs) cons
 
 // A capture has to see each call.
 bool Graph::is_being_recorded() const {
-  return is_any_stream_capturing && std::any_of(cells_.begin(), cells_.end(), [](const Cell &cell) {
-           return cell.device.type() == kDeviceType && is_recorded(cell.device);
+  return is_any_stream_capturing &&
+         std::any_of(buffers_.begin(), buffers_.end(), [](const Buffer &buffer) {
+           return buffer.device.type() == kDeviceType && is_recorded(buffer.device);
          });
 }
 
-void Graph::finish(std::vector<int32_t> inputs, std::vector<Window> outputs) {
+void Graph::finish(std::vector<int32_t> inputs, std::vector<View> outputs) {
   inputs_ = std::move(inputs);
   outputs_ = std::move(outputs);
-  is_written_ = written_cells();
+  is_written_ = written_buffers();
   for (const Step &step : steps_)
     products_.in_convolution |= is_convolution(step.op.operator_name());
-  for (const Cell &cell : cells_) products_.of_float16 |= cell.dtype == at::kHalf;
-  is_input_.resize(cells_.size());
-  for (const int32_t cell : inputs_) is_input_[cell] = true;
-  const auto on_device = std::find_if(cells_.begin(), cells_.end(), [](const Cell &cell) {
-    return cell.device.type() == kDeviceType;
+  for (const Buffer &buffer : buffers_) products_.of_float16 |= buffer.dtype == at::kHalf;
+  is_input_.resize(buffers_.size());
+  for (const int32_t buffer : inputs_) is_input_[buffer] = true;
+  const auto on_device = std::find_if(buffers_.begin(), buffers_.end(), [](const Buffer &buffer) {
+    return buffer.device.type() == kDeviceType;
   });
-  if (on_device != cells_.end()) device_index_ = on_device->device.index();
-  auto *cells = arena_new<graft_cell>(arena_.get(), cells_.size());
-  for (size_t i = 0; i < cells_.size(); i++)
-    cells[i] = {geometry(cells_[i].dtype, cells_[i].sizes, cells_[i].strides), false};
-  for (const Window &output : outputs_) cells[describe(output).cell].is_output = true;
+  if (on_device != buffers_.end()) device_index_ = on_device->device.index();
+  auto *buffers = arena_new<graft_graph_buffer>(arena_.get(), buffers_.size());
+  for (size_t i = 0; i < buffers_.size(); i++)
+    buffers[i] = {geometry(buffers_[i].dtype, buffers_[i].sizes, buffers_[i].strides), false};
+  for (const View &output : outputs_) buffers[describe(output).buffer].is_output = true;
   auto *ops = arena_new<graft_graph_op>(arena_.get(), steps_.size());
   const std::vector<bool> is_apart = inputs_with_no_alias();
   for (size_t i = 0; i < steps_.size(); i++) ops[i] = describe(steps_[i], is_apart);
-  description_ = {cells, ops, cells_.size(), steps_.size(),
+  description_ = {buffers, ops, buffers_.size(), steps_.size(),
                   dtype_of(c10::get_default_dtype_as_scalartype())};
   current_replay(current_settings()->is_deterministic);
 }
@@ -275,17 +276,16 @@ size_t Graph::fused_count() {
   return graft_replay_fused_count(current_replay(current_settings()->is_deterministic).get());
 }
 
-std::string Graph::origin_of(int32_t cell) const {
+std::string Graph::origin_of(int32_t buffer) const {
   for (const Step &step : steps_)
-    for (const Window &made : step.makes)
-      if (made.cell == cell) return c10::str("a result of ", step.op.operator_name());
+    for (const View &made : step.makes)
+      if (made.buffer == buffer) return c10::str("a result of ", step.op.operator_name());
   return "an input of the graph";
 }
 
 void Graph::print(std::ostream &out) const {
-  const auto list = [&](const std::vector<Window> &windows) {
-    for (const Window &window : windows)
-      out << " %" << window.cell << c10::IntArrayRef(window.sizes);
+  const auto list = [&](const std::vector<View> &views) {
+    for (const View &view : views) out << " %" << view.buffer << c10::IntArrayRef(view.sizes);
   };
   for (const Step &step : steps_) {
     out << step.op.operator_name();
@@ -300,27 +300,27 @@ void Graph::print(std::ostream &out) const {
 
 class Graph::Frame {
  public:
-  explicit Frame(const Graph &graph) : graph_(graph), tensors_(graph.cells_.size()) {}
+  explicit Frame(const Graph &graph) : graph_(graph), tensors_(graph.buffers_.size()) {}
 
   void put(int32_t index, at::Tensor tensor) { tensors_[index] = std::move(tensor); }
 
-  at::Tensor get(const Window &window, bool minds_strides) {
-    const Cell &cell = graph_.cells_[window.cell];
-    if (!window.offset && window.sizes == cell.sizes && window.strides == cell.strides) {
+  at::Tensor get(const View &view, bool minds_strides) {
+    const Buffer &buffer = graph_.buffers_[view.buffer];
+    if (!view.offset && view.sizes == buffer.sizes && view.strides == buffer.strides) {
       // What a kernel saves for backward in a form of its own is passed on as it is.
-      const at::Tensor &tensor = tensors_[window.cell];
-      return minds_strides && tensor.defined() && tensor.sizes().equals(cell.sizes) &&
-                     tensor.dtype() == cell.dtype && tensor.device() == cell.device
-                 ? as_traced(window.cell)
+      const at::Tensor &tensor = tensors_[view.buffer];
+      return minds_strides && tensor.defined() && tensor.sizes().equals(buffer.sizes) &&
+                     tensor.dtype() == buffer.dtype && tensor.device() == buffer.device
+                 ? as_traced(view.buffer)
                  : tensor;
     }
-    const at::Tensor &whole = as_traced(window.cell);
-    const int64_t offset = whole.storage_offset() + window.offset;
-    at::Tensor view = is_ours(whole) ? tensor_on(whole.storage(), whole.dtype(), window.sizes,
-                                                 window.strides, offset)
-                                     : whole.as_strided(window.sizes, window.strides, offset);
-    share_version(view, whole);
-    return view;
+    const at::Tensor &whole = as_traced(view.buffer);
+    const int64_t offset = whole.storage_offset() + view.offset;
+    at::Tensor viewed =
+        is_ours(whole) ? tensor_on(whole.storage(), whole.dtype(), view.sizes, view.strides, offset)
+                       : whole.as_strided(view.sizes, view.strides, offset);
+    share_version(viewed, whole);
+    return viewed;
   }
 
   graft_frame for_runtime(const graft_settings *settings) {
@@ -335,40 +335,41 @@ class Graph::Frame {
             return nullptr;
           });
         },
-        [](void *self, int32_t cell, bool is_new, graft_stream *stream, graft_view *out) noexcept {
+        [](void *self, int32_t buffer, bool is_new, graft_stream *stream,
+           graft_view *out) noexcept {
           return guarded(
-              [&] { return static_cast<Frame *>(self)->find(cell, is_new, stream, *out); });
+              [&] { return static_cast<Frame *>(self)->find(buffer, is_new, stream, *out); });
         },
-        [](void *self, int32_t cell) noexcept {
-          static_cast<Frame *>(self)->tensors_[cell].reset();
+        [](void *self, int32_t buffer) noexcept {
+          static_cast<Frame *>(self)->tensors_[buffer].reset();
         },
         settings,
     };
   }
 
  private:
-  // Programs and windows count on what was traced. A kernel may have chosen other strides, or
+  // Programs and views count on what was traced. A kernel may have chosen other strides, or
   // another dtype for what it saves for backward.
   const at::Tensor &as_traced(int32_t index) {
-    const Cell &cell = graph_.cells_[index];
+    const Buffer &buffer = graph_.buffers_[index];
     at::Tensor &tensor = tensors_[index];
-    TORCH_CHECK(tensor.defined() && tensor.sizes().equals(cell.sizes), graph_.origin_of(index),
-                " was traced with sizes ", c10::IntArrayRef(cell.sizes), ", but is ",
+    TORCH_CHECK(tensor.defined() && tensor.sizes().equals(buffer.sizes), graph_.origin_of(index),
+                " was traced with sizes ", c10::IntArrayRef(buffer.sizes), ", but is ",
                 tensor.defined() ? c10::str("of sizes ", tensor.sizes()) : "None");
-    bool fits = tensor.dtype() == cell.dtype && tensor.device() == cell.device &&
+    bool fits = tensor.dtype() == buffer.dtype && tensor.device() == buffer.device &&
                 !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
-    for (size_t d = 0; d < cell.sizes.size() && tensor.numel(); d++)
-      fits &= cell.sizes[d] == 1 || tensor.strides()[d] == cell.strides[d];
+    for (size_t d = 0; d < buffer.sizes.size() && tensor.numel(); d++)
+      fits &= buffer.sizes[d] == 1 || tensor.strides()[d] == buffer.strides[d];
     if (!fits)
-      tensor =
-          at::empty_strided(cell.sizes, cell.strides, at::dtype(cell.dtype).device(cell.device))
-              .copy_(tensor);
+      tensor = at::empty_strided(buffer.sizes, buffer.strides,
+                                 at::dtype(buffer.dtype).device(buffer.device))
+                   .copy_(tensor);
     return tensor;
   }
 
   graft_status call(size_t index) {
     const Step &step = graph_.steps_[index];
-    const Window *next = step.reads.data();
+    const View *next = step.reads.data();
     stack_.clear();
     for (const c10::IValue &arg : step.args)
       stack_.push_back(map_tensors(arg, [&](const at::Tensor &tensor) {
@@ -386,9 +387,9 @@ class Graph::Frame {
     return nullptr;
   }
 
-  void take(const c10::IValue &expected, c10::IValue &given, const Window *&next) {
+  void take(const c10::IValue &expected, c10::IValue &given, const View *&next) {
     if (expected.isTensor() && is_mark(expected.toTensor()))
-      return put(next++->cell, given.isTensor() ? std::move(given).toTensor() : at::Tensor());
+      return put(next++->buffer, given.isTensor() ? std::move(given).toTensor() : at::Tensor());
     for (size_t i = 0; expected.isList() && i < expected.toListRef().size(); i++) {
       c10::IValue item = given.toList().get(i);
       take(expected.toListRef()[i], item, next);
@@ -397,21 +398,21 @@ class Graph::Frame {
 
   graft_status find(int32_t index, bool is_new, graft_stream *stream, graft_view &out) {
     if (is_new) {
-      const Cell &cell = graph_.cells_[index];
-      const graft_tensor &tensor = graph_.description_.cells[index].geometry;
-      graft_buffer *buffer = nullptr;
+      const Buffer &buffer = graph_.buffers_[index];
+      const graft_tensor &tensor = graph_.description_.buffers[index].geometry;
+      graft_buffer *memory = nullptr;
       if (tensor.element_count)
         check(graft_buffer_allocate(stream, tensor.element_count * tensor.element_size_bytes,
-                                    &buffer));
-      tensors_[index] = tensor_on(storage_of(buffer, graft_stream_device(stream)), cell.dtype,
-                                  cell.sizes, cell.strides, 0);
+                                    &memory));
+      tensors_[index] = tensor_on(storage_of(memory, graft_stream_device(stream)), buffer.dtype,
+                                  buffer.sizes, buffer.strides, 0);
     }
     out = view_of(is_new ? tensors_[index] : as_traced(index), stream);
     return nullptr;
   }
 
   const Graph &graph_;
-  std::vector<at::Tensor> tensors_;  // By cell.
+  std::vector<at::Tensor> tensors_;  // By buffer.
   torch::jit::Stack stack_;
 };
 
@@ -439,7 +440,7 @@ std::vector<at::Tensor> Graph::run_as_work(std::vector<at::Tensor> inputs, at::T
   work.begin(Work::Writes::kPartly);
   std::vector<at::Tensor> outputs = run_steps(std::move(inputs));
   for (size_t i = 0; i < outputs.size(); i++)
-    if (!is_input_[outputs_[i].cell]) work.add_result(outputs[i]);
+    if (!is_input_[outputs_[i].buffer]) work.add_result(outputs[i]);
   return outputs;
 }
 
@@ -459,13 +460,13 @@ std::vector<at::Tensor> Graph::run_steps(std::vector<at::Tensor> inputs) {
   }
   std::vector<at::Tensor> outputs;
   outputs.reserve(outputs_.size());
-  std::vector<bool> is_given(cells_.size());
-  for (const Window &output : outputs_) {
+  std::vector<bool> is_given(buffers_.size());
+  for (const View &output : outputs_) {
     at::Tensor &tensor = outputs.emplace_back(frame.get(output, true));
-    // A view of all of a cell, as `detach` gives, is still another tensor.
-    if (is_given[output.cell] && tensor.defined() && tensor.use_count() > 1)
+    // A view of all of a buffer, as `detach` gives, is still another tensor.
+    if (is_given[output.buffer] && tensor.defined() && tensor.use_count() > 1)
       tensor = tensor.tensor_data();
-    is_given[output.cell] = true;
+    is_given[output.buffer] = true;
   }
   return outputs;
 }

@@ -10,33 +10,33 @@
 
 namespace graft {
 
-// Where a tensor lies in a cell, from that one's first element.
-struct Window {
-  int32_t cell;
+// Where a tensor lies in a buffer, from that one's first element.
+struct View {
+  int32_t buffer;
   c10::DimVector sizes, strides;
   int64_t offset;
 };
 
-// In a step's arguments and results, it stands for each tensor that is a window.
-const at::Tensor &window_mark();
+// In a step's arguments and results, it stands for each tensor that is a view.
+const at::Tensor &view_mark();
 
 struct Step {
   c10::OperatorHandle op;
   torch::jit::Stack args, results;
-  std::vector<Window> reads, makes;           // For the marks, in order.
+  std::vector<View> reads, makes;             // For the marks, in order.
   bool minds_strides = false;                 // What it gives depends on those of its arguments.
   std::optional<c10::ScalarType> autocast{};  // Which the ops within it were captured under.
 };
 
 class Graph {
  public:
-  int32_t add_cell(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
-                   c10::IntArrayRef strides);
-  Window whole(int32_t cell) const;
+  int32_t add_buffer(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
+                     c10::IntArrayRef strides);
+  View whole(int32_t buffer) const;
   void add_step(Step step);
 
   // Compiles it. Nothing is added after this.
-  void finish(std::vector<int32_t> inputs, std::vector<Window> outputs);
+  void finish(std::vector<int32_t> inputs, std::vector<View> outputs);
 
   // Lets go of each input after its last use.
   std::vector<at::Tensor> run(std::vector<at::Tensor> inputs);
@@ -45,31 +45,31 @@ class Graph {
   void print(std::ostream &out) const;
 
  private:
-  struct Cell {
+  struct Buffer {
     c10::Device device;
     caffe2::TypeMeta dtype;
     c10::DimVector sizes, strides;
   };
   class Frame;
 
-  graft_window describe(const Window &window) const;
+  graft_graph_view describe(const View &view) const;
   graft_graph_op describe(const Step &step, const std::vector<bool> &is_apart);
   std::vector<bool> inputs_with_no_alias() const;
-  std::vector<bool> written_cells() const;
+  std::vector<bool> written_buffers() const;
   std::vector<at::Tensor> run_as_work(std::vector<at::Tensor> inputs, at::TensorList written);
   std::vector<at::Tensor> run_steps(std::vector<at::Tensor> inputs);
   bool overwrites_shared_memory(const std::vector<at::Tensor> &inputs) const;
   bool is_being_recorded() const;
   bool is_nondeterministic(const Step &step) const;
   std::shared_ptr<graft_replay> current_replay(bool is_deterministic);
-  std::string origin_of(int32_t cell) const;
+  std::string origin_of(int32_t buffer) const;
 
-  std::deque<Cell> cells_;
+  std::deque<Buffer> buffers_;
   std::deque<Step> steps_;
   std::vector<int32_t> inputs_;
-  std::vector<Window> outputs_;
-  std::vector<bool> is_input_, is_written_;           // By cell.
-  std::optional<c10::DeviceIndex> device_index_;      // Of its first cell on a device.
+  std::vector<View> outputs_;
+  std::vector<bool> is_input_, is_written_;           // By buffer.
+  std::optional<c10::DeviceIndex> device_index_;      // Of its first buffer on a device.
   std::vector<const Step *> nondeterministic_steps_;  // That a program may stand in for.
   std::unordered_set<int32_t> overwritten_;           // The inputs that a program may write.
   Products products_{true};                           // One precision serves all steps.

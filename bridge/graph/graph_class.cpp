@@ -18,29 +18,28 @@ c10::DimVector numbers_of(const c10::IValue &tuple) {
   return numbers;
 }
 
-// (cell, sizes, strides, offset)
-Window window_of(const c10::IValue &tuple) {
+// (buffer, sizes, strides, offset)
+View view_of(const c10::IValue &tuple) {
   const Items parts = items_of(tuple);
-  TORCH_CHECK(parts.size() == 4, "a window has four parts");
+  TORCH_CHECK(parts.size() == 4, "a view has four parts");
   return {static_cast<int32_t>(parts[0].toInt()), numbers_of(parts[1]), numbers_of(parts[2]),
           parts[3].toInt()};
 }
 
 // Python's values come with no types but their own, and with tuples for lists.
-c10::IValue as_type(const c10::IValue &given, const c10::TypePtr &type,
-                    std::vector<Window> &windows) {
+c10::IValue as_type(const c10::IValue &given, const c10::TypePtr &type, std::vector<View> &views) {
   switch (type->kind()) {
     case c10::TypeKind::OptionalType:
-      return given.isNone() ? given : as_type(given, type->containedType(0), windows);
+      return given.isNone() ? given : as_type(given, type->containedType(0), views);
     case c10::TypeKind::TensorType:
       if (given.isNone()) return at::Tensor();
       if (given.isScalar()) return at::native::wrapped_scalar_tensor(given.toScalar());
-      windows.push_back(window_of(given));
-      return window_mark();
+      views.push_back(view_of(given));
+      return view_mark();
     case c10::TypeKind::ListType: {
       c10::impl::GenericList list(type->containedType(0));
       for (const c10::IValue &item : given.isTuple() ? items_of(given) : Items(given))
-        list.push_back(as_type(item, type->containedType(0), windows));
+        list.push_back(as_type(item, type->containedType(0), views));
       return list;
     }
     case c10::TypeKind::FloatType: return given.toScalar().toDouble();
@@ -54,20 +53,20 @@ c10::IValue as_type(const c10::IValue &given, const c10::TypePtr &type,
 thread_local std::vector<at::Tensor> loaded_inputs;
 
 struct GraphClass final : torch::CustomClassHolder {
-  // cells: (device, dtype, sizes, strides). steps: (op, arguments, results), where a result that is
-  // of no use is None.
-  GraphClass(const c10::IValue &cells, const c10::IValue &steps, const c10::IValue &inputs,
+  // buffers: (device, dtype, sizes, strides). steps: (op, arguments, results), where a result that
+  // is of no use is None.
+  GraphClass(const c10::IValue &buffers, const c10::IValue &steps, const c10::IValue &inputs,
              const c10::IValue &outputs) {
-    for (const c10::IValue &cell : items_of(cells)) {
-      const Items parts = items_of(cell);
-      graph.add_cell(parts.at(0).toDevice(), parts.at(1).toScalarType(), numbers_of(parts.at(2)),
-                     numbers_of(parts.at(3)));
+    for (const c10::IValue &buffer : items_of(buffers)) {
+      const Items parts = items_of(buffer);
+      graph.add_buffer(parts.at(0).toDevice(), parts.at(1).toScalarType(), numbers_of(parts.at(2)),
+                       numbers_of(parts.at(3)));
     }
     for (const c10::IValue &step : items_of(steps)) add_step(items_of(step));
-    const c10::DimVector input_cells = numbers_of(inputs);
-    std::vector<Window> windows;
-    for (const c10::IValue &output : items_of(outputs)) windows.push_back(window_of(output));
-    graph.finish({input_cells.begin(), input_cells.end()}, std::move(windows));
+    const c10::DimVector input_buffers = numbers_of(inputs);
+    std::vector<View> views;
+    for (const c10::IValue &output : items_of(outputs)) views.push_back(view_of(output));
+    graph.finish({input_buffers.begin(), input_buffers.end()}, std::move(views));
   }
 
   void add_step(Items parts) {

@@ -8,14 +8,14 @@ struct graft_codegen {
   graft_analysis *analysis;
   graft_lowerer *lowerer;
 
-  /* Of the latest step. */
+  /* Of the latest region. */
   graft_schedule schedule;
-  graft_lowered_step lowered;
+  graft_lowered_region lowered;
 };
 
 graft_codegen *graft_codegen_create(graft_program *program, const graft_partition *partition,
                                     const graft_target *target) {
-  /* It is large, and each step fills in what it uses, so it is not zeroed. */
+  /* It is large, and each region fills in what it uses, so it is not zeroed. */
   graft_codegen *codegen = GRAFT_ARENA_NEW(program->arena, graft_codegen, 1);
   if (!codegen) return NULL;
   codegen->target = target;
@@ -25,7 +25,7 @@ graft_codegen *graft_codegen_create(graft_program *program, const graft_partitio
 }
 
 static void print_stages(const graft_codegen *codegen, const char *source, FILE *log) {
-  const int32_t id = codegen->analysis->step->stores[0].value->id;
+  const int32_t id = codegen->analysis->region->stores[0].value->id;
   fprintf(log, "/* Kernel IR for %%%d */\n", id);
   graft_schedule_print(&codegen->schedule, log);
   graft_kir_print(&codegen->lowered.kernel, log);
@@ -35,8 +35,8 @@ static void print_stages(const graft_codegen *codegen, const char *source, FILE 
 static graft_status write_source(graft_codegen *codegen, graft_arena *arena, FILE *log,
                                  char **out_source) {
   const graft_kir_kernel *kernel = &codegen->lowered.kernel;
-  GRAFT_TRY(graft_lower_step(codegen->lowerer, &codegen->schedule, arena, &codegen->lowered));
-  const uint32_t argument_bytes = 8 * (uint32_t)(kernel->buffer_count + kernel->word_count);
+  GRAFT_TRY(graft_lower_region(codegen->lowerer, &codegen->schedule, arena, &codegen->lowered));
+  const uint32_t argument_bytes = 8 * (uint32_t)(kernel->buffer_count + kernel->scalar_arg_count);
   if (argument_bytes > codegen->target->argument_bytes) return GRAFT_DECLINED;
   GRAFT_TRY(graft_kir_verify(kernel));
   GRAFT_TRY(graft_emit(kernel, codegen->target->dialect, out_source));
@@ -44,10 +44,10 @@ static graft_status write_source(graft_codegen *codegen, graft_arena *arena, FIL
   return NULL;
 }
 
-graft_status graft_codegen_run(graft_codegen *codegen, const graft_step *step, FILE *log,
+graft_status graft_codegen_run(graft_codegen *codegen, const graft_region *region, FILE *log,
                                graft_generated *out_generated) {
   *out_generated = (graft_generated){.source = NULL};
-  if (!graft_analysis_run(codegen->analysis, step)) return GRAFT_DECLINED;
+  if (!graft_analysis_run(codegen->analysis, region)) return GRAFT_DECLINED;
   if (!graft_schedule_choose(codegen->target, codegen->analysis, &codegen->schedule))
     return GRAFT_DECLINED;
 
@@ -59,16 +59,16 @@ graft_status graft_codegen_run(graft_codegen *codegen, const graft_step *step, F
   graft_arena_release(&arena);
   if (status) return status;
 
-  const graft_lowered_step *lowered = &codegen->lowered;
+  const graft_lowered_region *lowered = &codegen->lowered;
   *out_generated = (graft_generated){
       .source = source,
       .group_count = codegen->schedule.group_count,
       .launch_groups = codegen->schedule.launch_groups,
-      .slot_count = lowered->kernel.buffer_count,
-      .word_count = lowered->kernel.word_count,
+      .buffer_count = lowered->kernel.buffer_count,
+      .scalar_arg_count = lowered->kernel.scalar_arg_count,
       .check_count = lowered->check_count,
-      .slots = lowered->slots,
-      .words = lowered->words,
+      .buffer_indices = lowered->buffer_indices,
+      .scalar_args = lowered->scalar_args,
       .checks = lowered->checks,
   };
   return NULL;

@@ -1,32 +1,33 @@
-/* Takes a fused step through the stages of code generation: analysis, the choice of a schedule,
+/* Takes a fused region through the stages of code generation: analysis, the choice of a schedule,
  * lowering to kernel IR, verification, and emission. */
 #ifndef GRAFT_EMIT_CODEGEN_H
 #define GRAFT_EMIT_CODEGEN_H
 
 #include "compiler/kernel/lower.h"
 
-/* A kernel's source, and what to launch it with. The arrays are lent until the next step. */
+/* A kernel's source, and what to launch it with. The arrays are lent until the next region. */
 typedef struct graft_generated {
   char *source; /* Goes to free(). */
 
-  /* With more groups than one launch may have, word 0 is the number of a launch's first. */
+  /* With more groups than one launch may have, scalar argument 0 is the number of a launch's first.
+   */
   uint64_t group_count, launch_groups;
 
-  int32_t slot_count, word_count, check_count;
-  const int32_t *slots;
-  const graft_word *words;
-  const graft_node *const *checks; /* See graft_lowered_step. */
+  int32_t buffer_count, scalar_arg_count, check_count;
+  const int32_t *buffer_indices;
+  const graft_scalar_arg *scalar_args;
+  const graft_node *const *checks; /* See graft_lowered_region. */
 } graft_generated;
 
-/* For the steps of one partition. The target's defaults have been filled in. It lives as long as
+/* For the regions of one partition. The target's defaults have been filled in. It lives as long as
  * the program, and is NULL if there is no memory. */
 typedef struct graft_codegen graft_codegen;
 graft_codegen *graft_codegen_create(graft_program *program, const graft_partition *partition,
                                     const graft_target *target);
 
-/* Takes each step at most once. Prints each stage to `log`, unless that is NULL.
+/* Takes each region at most once. Prints each stage to `log`, unless that is NULL.
  * Failure: declines if the kernel's arguments would not fit the target. There is no source then. */
-graft_status graft_codegen_run(graft_codegen *codegen, const graft_step *step, FILE *log,
+graft_status graft_codegen_run(graft_codegen *codegen, const graft_region *region, FILE *log,
                                graft_generated *out_generated);
 
 #endif

@@ -16,24 +16,24 @@ static void emit_indent(graft_emitter *emitter, int depth) {
 }
 
 /* With a space after it, unless it is empty. */
-static void emit_word(graft_emitter *emitter, const char *word) {
-  graft_emit_text(emitter, word);
-  if (*word) graft_emit_text(emitter, " ");
+static void emit_keyword(graft_emitter *emitter, const char *keyword) {
+  graft_emit_text(emitter, keyword);
+  if (*keyword) graft_emit_text(emitter, " ");
 }
 
 /* ------------------------------------------------------------------------ Declarations */
 
 static void emit_declarator(graft_emitter *emitter, const char *qualifier,
                             const graft_kir_variable *variable) {
-  emit_word(emitter, qualifier);
-  emit_word(emitter, graft_support_type(variable->type.dtype));
+  emit_keyword(emitter, qualifier);
+  emit_keyword(emitter, graft_support_type(variable->type.dtype));
   if (variable->storage == GRAFT_KIR_GLOBAL) graft_emit_text(emitter, "*const ");
   graft_emit_name(emitter, variable);
 }
 
-static void emit_scalar_argument(graft_emitter *emitter, int32_t word) {
+static void emit_scalar_argument(graft_emitter *emitter, int32_t scalar_arg) {
   graft_emit_text(emitter, "words.at[");
-  graft_emit_number(emitter, word);
+  graft_emit_number(emitter, scalar_arg);
   graft_emit_text(emitter, "]");
 }
 
@@ -44,7 +44,7 @@ static void emit_declare(graft_emitter *emitter, const graft_kir_statement *stat
       emit_declarator(emitter, "const", variable);
       graft_emit_text(emitter, " = ");
       graft_emit_cast(emitter, variable->type.dtype);
-      emit_scalar_argument(emitter, variable->word);
+      emit_scalar_argument(emitter, variable->scalar_arg);
       break;
     case GRAFT_KIR_IMMUTABLE:
     case GRAFT_KIR_MUTABLE:
@@ -56,7 +56,7 @@ static void emit_declare(graft_emitter *emitter, const graft_kir_statement *stat
       graft_emit_text(emitter, " = b");
       graft_emit_number(emitter, variable->buffer);
       graft_emit_text(emitter, " + ");
-      emit_scalar_argument(emitter, variable->word);
+      emit_scalar_argument(emitter, variable->scalar_arg);
       break;
     case GRAFT_KIR_PRIVATE:
       emit_declarator(emitter, "", variable);
@@ -76,7 +76,7 @@ static void emit_compare_and_swap(graft_emitter *emitter, const graft_kir_statem
       bits == GRAFT_DTYPE_UINT64 ? dialect->compare_and_swap64 : dialect->compare_and_swap32;
   emit_declarator(emitter, "const", swap->result);
   fprintf(emitter->file, " = %s((", function);
-  emit_word(emitter, dialect->global);
+  emit_keyword(emitter, dialect->global);
   fprintf(emitter->file, "%s *)&", graft_support_type(bits));
   graft_emit_element(emitter, swap->variable, swap->index);
   emit_after(emitter, ", ", swap->expected);
@@ -183,7 +183,7 @@ static void emit_block(graft_emitter *emitter, const graft_kir_statement *first,
 /* For a device that runs the groups itself. */
 static void emit_grid_entry(graft_emitter *emitter, const graft_kir_kernel *kernel) {
   for (int32_t i = 0; i < kernel->buffer_count; i++) {
-    emit_word(emitter, emitter->dialect->global);
+    emit_keyword(emitter, emitter->dialect->global);
     fprintf(emitter->file, "%s *b%d, ", graft_support_type(kernel->buffer_dtypes[i]), i);
   }
   graft_emit_text(emitter, "const graft_words words) {\n");
@@ -211,8 +211,8 @@ static void emit_kernel(graft_emitter *emitter, const graft_kir_kernel *kernel) 
   if (kernel->lanes > 1)
     fprintf(emitter->file, "#ifndef GRAFT_LANES\n#define GRAFT_LANES %u\n#endif\n", kernel->lanes);
   fprintf(emitter->file, "typedef struct { graft_uint64 at[%d]; } graft_words;\n\n",
-          kernel->word_count);
-  emit_word(emitter, emitter->dialect->kernel);
+          kernel->scalar_arg_count);
+  emit_keyword(emitter, emitter->dialect->kernel);
   graft_emit_text(emitter, "void " GRAFT_PROGRAM_ENTRY "(");
   if (*emitter->dialect->group_index)
     emit_grid_entry(emitter, kernel);

@@ -3,22 +3,23 @@
 
 #include "runtime/base/heap.h"
 
-enum { MOST_FOR_RANDOM = 256, MOST_FOR_CHECK = 7 };
+enum { MAX_FOR_RANDOM = 256, MAX_FOR_CHECK = 7 };
 
 typedef struct exporter {
   graft_program *program;
   graft_arena *arena;
   graft_export *out;
-  int32_t *numbers;  /* By node. */
-  bool *is_in_float; /* By node: an integer from which a float is made. */
-  int32_t alarm;     /* The number of a failed check so far, or -1 before the first check. */
+  int32_t *numbers;     /* By node. */
+  bool *is_in_float;    /* By node: an integer from which a float is made. */
+  int32_t failed_check; /* The number of a failed check so far, or -1 before the first check. */
   uint64_t check_count;
-  FILE *complaints;
+  FILE *messages;
 } exporter;
 
 static const graft_shape scalar = {0};
 
-static const void *kept(exporter *state, const void *items, int32_t count, size_t size_bytes) {
+static const void *copy_to_arena(exporter *state, const void *items, int32_t count,
+                                 size_t size_bytes) {
   void *copy = graft_arena_take(state->arena, (size_t)count * size_bytes);
   if (copy) return count ? memcpy(copy, items, (size_t)count * size_bytes) : copy;
   state->program->is_out_of_memory = true;
@@ -31,11 +32,11 @@ static graft_instruction *at(const exporter *state, int32_t number) {
 
 static int32_t add(exporter *state, const char *primitive, graft_dtype dtype,
                    const graft_shape *shape, const int32_t *operands, int32_t operand_count) {
-  *at(state, state->out->instruction_count) =
-      (graft_instruction){primitive,     dtype,
-                          shape->rank,   kept(state, shape->sizes, shape->rank, sizeof(int64_t)),
-                          operand_count, kept(state, operands, operand_count, sizeof(int32_t)),
-                          .storage = -1, .word = -1};
+  *at(state, state->out->instruction_count) = (graft_instruction){
+      primitive,     dtype,
+      shape->rank,   copy_to_arena(state, shape->sizes, shape->rank, sizeof(int64_t)),
+      operand_count, copy_to_arena(state, operands, operand_count, sizeof(int32_t)),
+      .storage = -1, .word = -1};
   return state->out->instruction_count++;
 }
 
@@ -47,10 +48,10 @@ static int32_t add_constant(exporter *state, graft_dtype dtype, const graft_shap
 }
 
 static int32_t add_parameter(exporter *state, graft_dtype dtype, const graft_shape *shape,
-                             graft_word word) {
+                             graft_scalar_arg scalar_arg) {
   int32_t number = add(state, "parameter", dtype, shape, NULL, 0);
-  state->out->words[state->out->word_count] = word;
-  at(state, number)->word = state->out->word_count++;
+  state->out->scalar_args[state->out->scalar_arg_count] = scalar_arg;
+  at(state, number)->word = state->out->scalar_arg_count++;
   return number;
 }
 
@@ -77,8 +78,8 @@ static int32_t add_random(exporter *state, const graft_shape *shape, int32_t cou
   const int32_t low = number_of(in, UINT32_MAX), half = number_of(in, 32);
   const int32_t given[] = {
       add(state, "convert", wide, shape, &counter, 1),
-      add_parameter(state, wide, shape, (graft_word){.kind = GRAFT_WORD_OFFSET}),
-      add_parameter(state, wide, shape, (graft_word){.kind = GRAFT_WORD_SEED})};
+      add_parameter(state, wide, shape, (graft_scalar_arg){.kind = GRAFT_SCALAR_ARG_OFFSET}),
+      add_parameter(state, wide, shape, (graft_scalar_arg){.kind = GRAFT_SCALAR_ARG_SEED})};
   int32_t lows[3], highs[3];
   for (int i = 0; i < 3; i++) {
     lows[i] = apply(in, "bit_and", given[i], low);
@@ -103,7 +104,7 @@ static int32_t add_random(exporter *state, const graft_shape *shape, int32_t cou
 /* ------------------------------------------------------------------------ Checks */
 
 static void add_check(exporter *state, const graft_node *check) {
-  graft_complaints_write(state->complaints, check->origin, check->complaint);
+  graft_assert_messages_write(state->messages, check->origin, check->message);
   const graft_node *condition = check->operands[1];
   const graft_shape ones = graft_shape_reduced(&condition->shape, ~0U);
   int32_t holds = state->numbers[condition->id];
@@ -114,10 +115,10 @@ static void add_check(exporter *state, const graft_node *check) {
   }
   holds = add(state, "view", GRAFT_DTYPE_BOOL, &scalar, &holds, 1);
   const graft_dtype wide = GRAFT_DTYPE_UINT64;
-  if (state->alarm < 0) state->alarm = add_constant(state, wide, &scalar, UINT64_MAX);
-  const int32_t choice[] = {holds, state->alarm,
+  if (state->failed_check < 0) state->failed_check = add_constant(state, wide, &scalar, UINT64_MAX);
+  const int32_t choice[] = {holds, state->failed_check,
                             add_constant(state, wide, &scalar, state->check_count++)};
-  state->alarm = add(state, "select", wide, &scalar, choice, 3);
+  state->failed_check = add(state, "select", wide, &scalar, choice, 3);
 }
 
 /* ------------------------------------------------------------------------ Nodes */
@@ -130,7 +131,7 @@ static uint64_t reach_bytes(const graft_node *node) {
 }
 
 static void note_use(exporter *state, const graft_node *node) {
-  graft_slot_use *use = &state->out->slots[node->slot];
+  graft_buffer_use *use = &state->out->buffers[node->buffer_index];
   if (use->access && use->dtype != node->dtype)
     graft_program_fail(state->program, "a tensor is used with two dtypes");
   use->dtype = node->dtype;
@@ -156,14 +157,14 @@ static int32_t add_as_it_is(exporter *state, const graft_node *node) {
   int32_t number = add(state, graft_primitive_name(node->primitive), node->dtype, &node->shape,
                        operands, node->operand_count);
   graft_instruction *made = at(state, number);
-  const bool has_slot =
+  const bool has_buffer =
       node->primitive == GRAFT_PRIMITIVE_input || node->primitive == GRAFT_PRIMITIVE_output;
-  if (has_slot || graft_primitive_is_strided(node->primitive)) {
+  if (has_buffer || graft_primitive_is_strided(node->primitive)) {
     made->offset = node->layout.offset;
-    made->strides = kept(state, node->layout.strides, node->shape.rank, sizeof(int64_t));
+    made->strides = copy_to_arena(state, node->layout.strides, node->shape.rank, sizeof(int64_t));
   }
-  if (has_slot) {
-    made->storage = node->slot;
+  if (has_buffer) {
+    made->storage = node->buffer_index;
     note_use(state, node);
   }
   made->dims = node->mask;
@@ -183,7 +184,7 @@ static int32_t add_node(exporter *state, const graft_node *node) {
   if (!graft_shape_count(&node->shape)) return add_constant(state, node->dtype, &node->shape, 0);
   switch (node->primitive) {
     case GRAFT_PRIMITIVE_check: add_check(state, node); return add_same(state, node);
-    case GRAFT_PRIMITIVE_keep: return add_same(state, node);
+    case GRAFT_PRIMITIVE_materialize: return add_same(state, node);
     case GRAFT_PRIMITIVE_random:
       return add_random(state, &node->shape, state->numbers[node->operands[0]->id]);
     case GRAFT_PRIMITIVE_parameter:
@@ -191,13 +192,14 @@ static int32_t add_node(exporter *state, const graft_node *node) {
        * and lose the epsilon of 1 - p + 1e-8, or divide by them inexactly. */
       if (!state->program->has_own_outputs || graft_dtype_is_floating(node->dtype) ||
           state->is_in_float[node->id])
-        return add_parameter(state, node->dtype, &node->shape, (graft_word){.value = node->bits});
+        return add_parameter(state, node->dtype, &node->shape,
+                             (graft_scalar_arg){.value = node->bits});
       return add_constant(state, node->dtype, &node->shape, node->bits);
     case GRAFT_PRIMITIVE_constant:
       /* It would drop the addition of a zero that it knows, although -0 + 0 is 0. */
       if (state->program->has_own_outputs && !node->bits &&
           (graft_dtype_is_floating(node->dtype) || state->is_in_float[node->id]))
-        return add_parameter(state, node->dtype, &node->shape, (graft_word){.value = 0});
+        return add_parameter(state, node->dtype, &node->shape, (graft_scalar_arg){.value = 0});
       return add_constant(state, node->dtype, &node->shape, node->bits);
     default: return add_as_it_is(state, node);
   }
@@ -218,40 +220,41 @@ static void add_nodes(exporter *state, const bool *is_used) {
       mark_as_in_float(state, node->operands[0]);
   for (const graft_node *node = program->first; node && !program->failure; node = node->next)
     if (is_used[node->id]) state->numbers[node->id] = add_node(state, node);
-  if (state->alarm < 0 || program->failure) return;
+  if (state->failed_check < 0 || program->failure) return;
   graft_export *out = state->out;
-  at(state, add(state, "output", GRAFT_DTYPE_UINT64, &scalar, &state->alarm, 1))->storage =
-      out->slot_count;
-  out->slots[out->slot_count++] = (graft_slot_use){GRAFT_ACCESS_WRITE | GRAFT_ACCESS_REPLACE,
-                                                   GRAFT_DTYPE_UINT64, sizeof(uint64_t)};
+  at(state, add(state, "output", GRAFT_DTYPE_UINT64, &scalar, &state->failed_check, 1))->storage =
+      out->buffer_count;
+  out->buffers[out->buffer_count++] = (graft_buffer_use){GRAFT_ACCESS_WRITE | GRAFT_ACCESS_REPLACE,
+                                                         GRAFT_DTYPE_UINT64, sizeof(uint64_t)};
 }
 
 graft_status graft_export_make(graft_program *program, graft_arena *arena, graft_export *out) {
-  *out = (graft_export){.slot_count = program->slot_count};
+  *out = (graft_export){.buffer_count = program->buffer_count};
   const bool *is_used = graft_program_find_used(program);
   exporter state = {program,
                     arena,
                     out,
                     graft_program_take(program, (size_t)program->node_count, sizeof(int32_t)),
                     graft_program_take(program, (size_t)program->node_count, sizeof(bool)),
-                    .alarm = -1};
+                    .failed_check = -1};
   GRAFT_TRY(graft_program_status(program));
-  size_t most = 1, most_words = 0, slot_bytes = ((size_t)out->slot_count + 1) * sizeof *out->slots;
+  size_t most = 1, max_scalar_args = 0,
+         uses_bytes = ((size_t)out->buffer_count + 1) * sizeof *out->buffers;
   for (const graft_node *node = program->first; node; node = node->next) {
     if (!is_used[node->id]) continue;
     const bool is_random = node->primitive == GRAFT_PRIMITIVE_random;
-    most += is_random                                  ? MOST_FOR_RANDOM
-            : node->primitive == GRAFT_PRIMITIVE_check ? MOST_FOR_CHECK
+    most += is_random                                  ? MAX_FOR_RANDOM
+            : node->primitive == GRAFT_PRIMITIVE_check ? MAX_FOR_CHECK
                                                        : 1;
-    most_words += is_random ? 2 : !node->operand_count;
+    max_scalar_args += is_random ? 2 : !node->operand_count;
   }
   out->instructions = GRAFT_ARENA_NEW(arena, graft_instruction, most);
-  out->words = GRAFT_ARENA_NEW(arena, graft_word, most_words);
-  out->slots = graft_arena_take(arena, slot_bytes);
-  if (!out->instructions || !out->words || !out->slots) return graft_status_no_memory();
-  state.complaints = open_memstream(&out->complaints.texts, &out->complaints.size_bytes);
-  if (!state.complaints) return graft_status_no_memory();
-  memset(out->slots, 0, slot_bytes);
+  out->scalar_args = GRAFT_ARENA_NEW(arena, graft_scalar_arg, max_scalar_args);
+  out->buffers = graft_arena_take(arena, uses_bytes);
+  if (!out->instructions || !out->scalar_args || !out->buffers) return graft_status_no_memory();
+  state.messages = open_memstream(&out->messages.texts, &out->messages.size_bytes);
+  if (!state.messages) return graft_status_no_memory();
+  memset(out->buffers, 0, uses_bytes);
   add_nodes(&state, is_used);
-  return fclose(state.complaints) ? graft_status_no_memory() : graft_program_status(program);
+  return fclose(state.messages) ? graft_status_no_memory() : graft_program_status(program);
 }

@@ -3,7 +3,7 @@
 #include "runtime/base/heap.h"
 #include "runtime/base/status.h"
 
-enum { LEAST_ARGUMENT_BYTES = 1024 };
+enum { MIN_ARGUMENT_BYTES = 1024 };
 
 void graft_dialect_fill_in(graft_dialect *dialect) {
   if (!dialect->function) dialect->function = "static inline";
@@ -45,6 +45,6 @@ graft_status graft_target_complete(graft_target *target, const graft_program_ops
   if (target->narrow_matmul_dtypes && !ops->matmul)
     return graft_status_make(GRAFT_CODE_INVALID, "it has narrow_matmul_dtypes but no matmul");
   if (!target->busy_groups) target->busy_groups = 1;
-  if (!target->argument_bytes) target->argument_bytes = LEAST_ARGUMENT_BYTES;
+  if (!target->argument_bytes) target->argument_bytes = MIN_ARGUMENT_BYTES;
   return NULL;
 }

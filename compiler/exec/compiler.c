@@ -11,7 +11,7 @@
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
 
-enum { BUCKET_COUNT = 1024, MOST_BUILDERS = 16, LABEL_BYTES = 64 };
+enum { BUCKET_COUNT = 1024, MAX_BUILDERS = 16, LABEL_BYTES = 64 };
 
 /* Codes are only ever added, at the head of a bucket, so finding one takes no lock. */
 struct graft_source {
@@ -48,7 +48,8 @@ static graft_status complete_target(graft_compiler *compiler) {
   target->dialect = dialect;
   graft_dialect_fill_in(dialect);
   GRAFT_TRY(graft_target_complete(target, ops_of(compiler)));
-  if (target->argument_bytes > 8 * GRAFT_MAX_WORDS) target->argument_bytes = 8 * GRAFT_MAX_WORDS;
+  if (target->argument_bytes > 8 * GRAFT_MAX_SCALAR_ARGS)
+    target->argument_bytes = 8 * GRAFT_MAX_SCALAR_ARGS;
   return NULL;
 }
 
@@ -109,22 +110,22 @@ graft_kernel_cache *graft_compiler_kernel_cache(const graft_compiler *compiler) 
   return compiler->kernel_cache;
 }
 
-graft_abilities graft_compiler_abilities(const graft_compiler *compiler) {
+graft_capabilities graft_compiler_capabilities(const graft_compiler *compiler) {
   if (ops_of(compiler)->translate)
-    return (graft_abilities){compiler->device->info.missing_dtypes,
-                             compiler->target.matmul_dtypes,
-                             .swaps32 = true,
-                             .swaps64 = true,
-                             .busy_groups = 1,
-                             .translates = true};
-  return (graft_abilities){compiler->device->info.missing_dtypes,
-                           compiler->target.matmul_dtypes,
-                           *compiler->dialect.compare_and_swap32,
-                           *compiler->dialect.compare_and_swap64,
-                           compiler->target.argument_bytes / 8,
-                           compiler->target.busy_groups,
-                           false,
-                           compiler->target.narrow_matmul_dtypes};
+    return (graft_capabilities){compiler->device->info.missing_dtypes,
+                                compiler->target.matmul_dtypes,
+                                .has_cas32 = true,
+                                .has_cas64 = true,
+                                .busy_groups = 1,
+                                .translates = true};
+  return (graft_capabilities){compiler->device->info.missing_dtypes,
+                              compiler->target.matmul_dtypes,
+                              *compiler->dialect.compare_and_swap32,
+                              *compiler->dialect.compare_and_swap64,
+                              compiler->target.argument_bytes / 8,
+                              compiler->target.busy_groups,
+                              false,
+                              compiler->target.narrow_matmul_dtypes};
 }
 
 static bool load(const graft_compiler *compiler, const graft_disk_key *key, void **out_kernel) {
@@ -150,9 +151,9 @@ static void write_label(const graft_source *code, char label[LABEL_BYTES]) {
   const char *name = strstr(code->origin, "::");
   name = name ? name + 2 : code->origin;
   name += strspn(name, "_"); /* C++ reserves names with two underscores in a row. */
-  const int most_length = LABEL_BYTES - (int)sizeof "graft__3fa2c1";
+  const int max_length = LABEL_BYTES - (int)sizeof "graft__3fa2c1";
   int length = (int)strcspn(name, ".");
-  if (length > most_length) length = most_length;
+  if (length > max_length) length = max_length;
   while (length && name[length - 1] == '_') length--;
   const uint64_t hash = graft_hash_bytes(0, code->source, strlen(code->source));
   snprintf(label, LABEL_BYTES, "graft_%.*s_%06x", length, name, (unsigned)(hash >> 16) & 0xffffff);
@@ -247,10 +248,9 @@ graft_status graft_compiler_build(graft_compiler *compiler, graft_source **codes
     while (seen < work.count && codes[seen] != codes[i]) seen++;
     if (seen == work.count && !codes[i]->is_built) codes[work.count++] = codes[i];
   }
-  pthread_t helpers[MOST_BUILDERS];
+  pthread_t helpers[MAX_BUILDERS];
   size_t helper_count = 0, cores = work.count > 1 ? count_cores() : 1;
-  while (helper_count + 1 < work.count && helper_count + 1 < cores &&
-         helper_count < MOST_BUILDERS &&
+  while (helper_count + 1 < work.count && helper_count + 1 < cores && helper_count < MAX_BUILDERS &&
          !pthread_create(&helpers[helper_count], NULL, build_some, &work))
     helper_count++;
   build_some(&work);

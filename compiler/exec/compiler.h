@@ -17,7 +17,7 @@ void graft_compiler_release(graft_compiler *compiler);
 
 /* With all defaults filled in. */
 const graft_target *graft_compiler_target(const graft_compiler *compiler);
-graft_abilities graft_compiler_abilities(const graft_compiler *compiler);
+graft_capabilities graft_compiler_capabilities(const graft_compiler *compiler);
 
 /* NULL unless the device translates. */
 graft_kernel_cache *graft_compiler_kernel_cache(const graft_compiler *compiler);

@@ -9,10 +9,10 @@
 
 enum { PAGE_WORDS = 512 };
 
-typedef struct graft_alarm_page {
+typedef struct graft_assert_page {
   graft_pinned *block;
   uint32_t taken_count, returned_count;
-} alarm_page;
+} assert_page;
 
 typedef struct watch {
   graft_deferred deferred;
@@ -20,25 +20,25 @@ typedef struct watch {
   graft_work_id work;
   const char *op;
   uint64_t token;
-  uint64_t *found;  /* Where the read goes: a word of `page`, or else `own_word`. */
-  alarm_page *page; /* NULL where the plugin has no pinned memory. */
+  uint64_t *found;   /* Where the read goes: a word of `page`, or else `own_word`. */
+  assert_page *page; /* NULL where the plugin has no pinned memory. */
   uint64_t own_word;
   size_t size_bytes;
-  char complaints[];
+  char messages[];
 } watch;
 
 /* Stale data is as likely to look like one of these as to be any other 64 bits. */
-uint64_t graft_alarm_token(void) {
+uint64_t graft_device_assert_token(void) {
   static atomic_uint_fast64_t next = UINT64_C(0xA1A2B3C5D8E13F21);
   return next += UINT64_C(0x9E3779B97F4A7C15);
 }
 
 /* Gives the watch a word of the current page, if there is one once `fresh` has become that. */
-static void take_from_page(watch *pending, alarm_page *fresh) {
-  graft_alarm_pages *pages = &pending->device->backend->programs->alarm_pages;
+static void take_from_page(watch *pending, assert_page *fresh) {
+  graft_assert_pages *pages = &pending->device->backend->programs->assert_pages;
   pthread_mutex_lock(&pages->mutex);
   if (fresh) pages->current = fresh;
-  alarm_page *page = pending->page = pages->current;
+  assert_page *page = pending->page = pages->current;
   if (page) {
     pending->found = (uint64_t *)graft_pinned_address(page->block) + page->taken_count++;
     if (page->taken_count == PAGE_WORDS) pages->current = NULL;
@@ -51,7 +51,7 @@ static graft_status take_word(watch *pending) {
   if (!pending->device->backend->tables.streams.pinned_allocate) return NULL;
   take_from_page(pending, NULL);
   if (pending->page) return NULL;
-  alarm_page *fresh = graft_heap_zeroed(sizeof *fresh);
+  assert_page *fresh = graft_heap_zeroed(sizeof *fresh);
   if (!fresh) return graft_status_no_memory();
   graft_status status =
       graft_pinned_allocate(pending->device, sizeof(uint64_t[PAGE_WORDS]), &fresh->block);
@@ -62,7 +62,7 @@ static graft_status take_word(watch *pending) {
   return status;
 }
 
-static void return_word(graft_alarm_pages *pages, alarm_page *page) {
+static void return_word(graft_assert_pages *pages, assert_page *page) {
   pthread_mutex_lock(&pages->mutex);
   const bool is_idle = ++page->returned_count == page->taken_count;
   if (is_idle && pages->current == page) pages->current = NULL;
@@ -73,44 +73,44 @@ static void return_word(graft_alarm_pages *pages, alarm_page *page) {
 }
 
 static void release_watch(watch *done) {
-  if (done->page) return_word(&done->device->backend->programs->alarm_pages, done->page);
+  if (done->page) return_word(&done->device->backend->programs->assert_pages, done->page);
   free(done);
 }
 
-static const char *complaint_of(const watch *done) {
+static const char *message_of(const watch *done) {
   uint64_t number = *done->found - done->token;
   for (size_t at = 0; number < done->size_bytes && at < done->size_bytes; number--) {
-    if (!number) return done->complaints + at;
-    at += strlen(done->complaints + at) + 1;
+    if (!number) return done->messages + at;
+    at += strlen(done->messages + at) + 1;
   }
   return NULL;
 }
 
 static void inspect(graft_deferred *deferred) {
   watch *done = GRAFT_CONTAINER_OF(deferred, watch, deferred);
-  const char *complaint = complaint_of(done);
-  if (complaint)
-    graft_failures_fail_work(done->work,
-                             graft_status_make(GRAFT_CODE_INVALID, "%s: %s: %s", done->device->name,
-                                               done->op, complaint));
+  const char *message = message_of(done);
+  if (message)
+    graft_failures_fail_work(done->work, graft_status_make(GRAFT_CODE_INVALID, "%s: %s: %s",
+                                                           done->device->name, done->op, message));
   done->device->unread_asserts--;
   release_watch(done);
 }
 
-graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, uint64_t token,
-                               const char *op, const graft_complaints *complaints) {
+graft_status graft_device_assert_watch(graft_stream *stream, const graft_tensor *word,
+                                       uint64_t token, const char *op,
+                                       const graft_assert_messages *messages) {
   graft_device *device = stream->device;
-  watch *pending = graft_heap_zeroed(sizeof *pending + complaints->size_bytes);
+  watch *pending = graft_heap_zeroed(sizeof *pending + messages->size_bytes);
   if (!pending) return graft_status_no_memory();
   *pending =
-      (watch){.device = device, .op = op, .token = token, .size_bytes = complaints->size_bytes};
-  memcpy(pending->complaints, complaints->texts, complaints->size_bytes);
+      (watch){.device = device, .op = op, .token = token, .size_bytes = messages->size_bytes};
+  memcpy(pending->messages, messages->texts, messages->size_bytes);
   graft_status status = take_word(pending);
   if (status) {
     release_watch(pending);
     return status;
   }
-  *pending->found = token - 1; /* No complaint, should a stream that has failed skip the read. */
+  *pending->found = token - 1; /* No message, should a stream that has failed skip the read. */
   const graft_span span = {word->handle, word->offset_bytes, sizeof token, GRAFT_DTYPE_UINT64,
                            GRAFT_ACCESS_READ};
   status = GRAFT_DEVICE_CALL(device, device->backend->tables.memory.read(device->impl, stream->impl,
@@ -124,8 +124,8 @@ graft_status graft_alarm_watch(graft_stream *stream, const graft_tensor *word, u
     graft_stream_note_work(stream);
     return NULL;
   }
-  const char *complaint = status ? NULL : complaint_of(pending);
-  if (complaint) status = graft_status_make(GRAFT_CODE_INVALID, "%s", complaint);
+  const char *message = status ? NULL : message_of(pending);
+  if (message) status = graft_status_make(GRAFT_CODE_INVALID, "%s", message);
   release_watch(pending);
   return status;
 }

@@ -108,7 +108,7 @@ static entry *list_entries(DIR *folder, size_t *out_count) {
 }
 
 /* Keeps the most recently used files that fit. Processes that trim at once choose the same ones. */
-static void trim(const char *path, uint64_t most_bytes) {
+static void trim(const char *path, uint64_t max_bytes) {
   DIR *folder = opendir(path);
   if (!folder) return;
   size_t count;
@@ -117,9 +117,9 @@ static void trim(const char *path, uint64_t most_bytes) {
   uint64_t total_bytes = 0;
   for (size_t i = 0; i < count; i++) {
     /* One that could never fit does not push out all that are older. */
-    const bool is_too_large = entries[i].size_bytes > most_bytes;
+    const bool is_too_large = entries[i].size_bytes > max_bytes;
     if (!is_too_large) total_bytes += entries[i].size_bytes;
-    if (is_too_large || total_bytes > most_bytes) unlinkat(dirfd(folder), entries[i].name, 0);
+    if (is_too_large || total_bytes > max_bytes) unlinkat(dirfd(folder), entries[i].name, 0);
   }
   free(entries);
   closedir(folder);
@@ -128,9 +128,9 @@ static void trim(const char *path, uint64_t most_bytes) {
 static void count_write(graft_disk_cache *cache, uint64_t size_bytes) {
   const int64_t taken_bytes = (int64_t)graft_round_up(size_bytes, BLOCK_BYTES);
   if (atomic_fetch_sub(&cache->spare_bytes, taken_bytes) >= taken_bytes) return;
-  const uint64_t spare_bytes = cache->most_bytes / SPARE_PART;
+  const uint64_t spare_bytes = cache->max_bytes / SPARE_PART;
   cache->spare_bytes = (int64_t)spare_bytes;
-  trim(cache->folder, cache->most_bytes - spare_bytes);
+  trim(cache->folder, cache->max_bytes - spare_bytes);
 }
 
 void graft_disk_cache_write(const graft_disk_key *key, const void *code, size_t size_bytes) {

@@ -10,7 +10,7 @@
 
 typedef struct graft_disk_cache {
   const char *folder; /* NULL for no cache. */
-  uint64_t most_bytes;
+  uint64_t max_bytes;
   atomic_int_fast64_t spare_bytes; /* What this process may write before it trims. Starts at 0. */
 } graft_disk_cache;
 

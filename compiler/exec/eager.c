@@ -19,8 +19,8 @@ static bool look_up(graft_signature_cache *cache, const graft_signature *key,
   return true;
 }
 
-static void keep(graft_signature_cache *cache, const graft_signature *key, const graft_stage *stage,
-                 graft_executable *executable) {
+static void remember(graft_signature_cache *cache, const graft_signature *key,
+                     const graft_stage *stage, graft_executable *executable) {
   graft_cached_value value = {0};
   if (executable)
     value = (graft_cached_value){.object = graft_executable_retain(executable),
@@ -42,12 +42,12 @@ static size_t find_tensors(const graft_value *values, size_t count,
   return found;
 }
 
-/* Each tensor of the arguments and then the results has a slot, in order. */
-typedef struct slots {
+/* Each tensor of the arguments and then the results gets the next buffer index. */
+typedef struct bound_tensors {
   graft_program *program;
   const graft_tensor **tensors;
   int32_t read_count;
-} slots;
+} bound_tensors;
 
 static const graft_tensor **list_tensors(const graft_call *call, const graft_stage *stage,
                                          graft_arena *arena) {
@@ -60,17 +60,18 @@ static const graft_tensor **list_tensors(const graft_call *call, const graft_sta
   return tensors;
 }
 
-static graft_expr read_slot(void *context, const graft_tensor *tensor) {
-  slots *bound = context;
+static graft_expr read_tensor(void *context, const graft_tensor *tensor) {
+  bound_tensors *bound = context;
   return graft_build_input(bound->program, bound->read_count++, tensor);
 }
 
-static void write_slot(void *context, const graft_tensor *tensor, graft_expr value) {
-  const slots *bound = context;
-  int32_t slot = 0;
-  while (bound->tensors[slot] != tensor) slot++;
+static void write_tensor(void *context, const graft_tensor *tensor, graft_expr value) {
+  const bound_tensors *bound = context;
+  int32_t buffer_index = 0;
+  while (bound->tensors[buffer_index] != tensor) buffer_index++;
   graft_build_output(bound->program,
-                     graft_node_like(bound->program, GRAFT_PRIMITIVE_output, slot, tensor), value);
+                     graft_node_like(bound->program, GRAFT_PRIMITIVE_output, buffer_index, tensor),
+                     value);
 }
 
 static void lower(graft_program *program, const graft_lowering *lowering,
@@ -91,12 +92,13 @@ static graft_status make(graft_device *device, const graft_call *call, const gra
   FILE *log = device->backend->programs->prints ? stderr : NULL;
   graft_arena arena;
   graft_arena_init(&arena);
-  graft_program program = {&arena, graft_compiler_abilities(device->compiler), .name = call->name,
+  graft_program program = {&arena, graft_compiler_capabilities(device->compiler),
+                           .name = call->name,
                            .is_deterministic = call->settings->is_deterministic};
   lower(&program, lowering,
         &(graft_lowered_call){&graft_kernel_binding(call)->row->schema, call->args, stage->results,
-                              common_dtype, read_slot, write_slot, &(slots){&program, tensors, 0},
-                              stage->counts},
+                              common_dtype, read_tensor, write_tensor,
+                              &(bound_tensors){&program, tensors, 0}, stage->counts},
         stage);
   if (stage->kind == GRAFT_STAGE_SHAPES && !program.failure) log = NULL; /* It computes nothing. */
   if (log) fprintf(log, "/* %s */\n", call->name);
@@ -149,7 +151,7 @@ graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *st
   if (!look_up(programs->executables, &key, stage, &executable)) {
     graft_status status = make(device, call, stage, tensors, common_dtype, &executable);
     if (status && status != GRAFT_DECLINED) return status;
-    keep(programs->executables, &key, stage, executable);
+    remember(programs->executables, &key, stage, executable);
   }
   const graft_run run = {invocation->stream, call->name,   tensors,
                          call->seed,         call->offset, call->settings};

@@ -19,7 +19,7 @@ struct graft_programs {
   atomic_uint_fast64_t compiled_count, loaded_count, launch_count;
 
   graft_signature_cache *executables;
-  graft_alarm_pages alarm_pages;
+  graft_assert_pages assert_pages;
 
   graft_arena arena; /* Holds the folder's name and the rows. */
 };

@@ -61,7 +61,7 @@ graft_status graft_programs_configure(graft_backend *backend, const char *cache_
                                       uint64_t cache_bytes, bool prints) {
   graft_programs *programs = backend->programs;
   programs->prints = prints;
-  programs->disk_cache.most_bytes = cache_bytes;
+  programs->disk_cache.max_bytes = cache_bytes;
   programs->disk_cache.folder =
       graft_arena_string(&programs->arena, cache_folder, strlen(cache_folder));
   return programs->disk_cache.folder ? NULL : graft_status_no_memory();
@@ -69,7 +69,7 @@ graft_status graft_programs_configure(graft_backend *backend, const char *cache_
 
 graft_dtype_set graft_programs_narrow_dtypes(const graft_device *device) {
   if (!device->compiler || graft_routes_keep_programs_for_graphs(device->backend)) return 0;
-  return graft_compiler_abilities(device->compiler).narrow_matmul_dtypes;
+  return graft_compiler_capabilities(device->compiler).narrow_matmul_dtypes;
 }
 
 graft_program_stats graft_programs_get_stats(const graft_backend *backend) {
@@ -83,7 +83,7 @@ static void release_executable(void *executable) { graft_executable_release(exec
 static graft_status start(graft_backend *backend) {
   graft_programs *programs = backend->programs = graft_heap_zeroed(sizeof *programs);
   if (!programs) return graft_status_no_memory();
-  pthread_mutex_init(&programs->alarm_pages.mutex, NULL);
+  pthread_mutex_init(&programs->assert_pages.mutex, NULL);
   graft_arena_init(&programs->arena);
   return graft_signature_cache_create(release_executable, &programs->executables);
 }
@@ -93,7 +93,7 @@ static void stop(graft_backend *backend) {
   if (!programs) return;
   graft_signature_cache_release(programs->executables);
   graft_arena_release(&programs->arena);
-  pthread_mutex_destroy(&programs->alarm_pages.mutex);
+  pthread_mutex_destroy(&programs->assert_pages.mutex);
   free(programs);
 }
 

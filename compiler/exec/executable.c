@@ -1,8 +1,8 @@
 #include "compiler/exec/executable.h"
 
 #include "compiler/emit/codegen.h"
-#include "compiler/exec/device_assert.h"
 #include "compiler/exec/compiler.h"
+#include "compiler/exec/device_assert.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/translated.h"
 #include "runtime/device/loss.h"
@@ -16,13 +16,13 @@ typedef struct matrices {
   int64_t offset, sizes[3], strides[3];
 } matrices;
 
-/* A kernel, or else a product into the first of three slots. */
+/* A kernel, or else a product into the first of three buffers. */
 typedef struct launch {
   graft_source *code;
   uint64_t group_count, launch_groups; /* In all, and of one of the launches that they take. */
-  int32_t slot_count, word_count;
-  int32_t *slots;
-  graft_word *words;
+  int32_t buffer_count, scalar_arg_count;
+  int32_t *buffer_indices;
+  graft_scalar_arg *scalar_args;
   matrices *factors;
 } launch;
 
@@ -33,19 +33,20 @@ typedef struct temporary {
 
 struct graft_executable {
   atomic_size_t references;
-  graft_whole *whole; /* For a device that translates. There are no launches then. */
-  int32_t bound_count, slot_count, launch_count;
+  graft_translated *translated; /* For a device that translates. There are no launches then. */
+  int32_t bound_count, buffer_count, launch_count;
   launch *launches;
-  temporary *temporaries; /* By slot. The last is the alarm's. */
-  graft_complaints complaints;
+  temporary *temporaries; /* By buffer. The last is the device-side asserts' flag. */
+  graft_assert_messages messages;
   graft_arena arena;
 };
 
 /* ------------------------------------------------------------------------ Making */
 
 /* Inlined, it has GCC 12 warn of an overflow that cannot happen. */
-__attribute__((noinline)) static void *keep(graft_executable *executable, const void *items,
-                                            int32_t count, size_t size_bytes) {
+__attribute__((noinline)) static void *copy_to_arena(graft_executable *executable,
+                                                     const void *items, int32_t count,
+                                                     size_t size_bytes) {
   void *kept = graft_arena_take(&executable->arena, (size_t)count * size_bytes);
   if (!kept) return NULL;
   return items ? memcpy(kept, items, (size_t)count * size_bytes)
@@ -68,17 +69,17 @@ static matrices matrices_at(const graft_node *node, const graft_layout *layout) 
 }
 
 static graft_status add_matmul(graft_executable *executable, const graft_partition *partition,
-                               const graft_step *step, launch *out) {
-  const graft_node *product = step->stores[0].value;
-  *out = (launch){.slot_count = 3,
-                  .slots = keep(executable, NULL, 3, sizeof(int32_t)),
-                  .factors = keep(executable, NULL, 3, sizeof(matrices))};
-  if (!out->slots || !out->factors) return graft_status_no_memory();
-  graft_place place = step->stores[0].place;
+                               const graft_region *region, launch *out) {
+  const graft_node *product = region->stores[0].value;
+  *out = (launch){.buffer_count = 3,
+                  .buffer_indices = copy_to_arena(executable, NULL, 3, sizeof(int32_t)),
+                  .factors = copy_to_arena(executable, NULL, 3, sizeof(matrices))};
+  if (!out->buffer_indices || !out->factors) return graft_status_no_memory();
+  graft_place place = region->stores[0].place;
   for (int32_t i = 0; i < 3; i++) {
     const graft_node *node = i ? product->operands[i - 1] : product;
-    if (i) graft_partition_locate(partition, step, node, &place);
-    out->slots[i] = place.slot;
+    if (i) graft_partition_locate(partition, region, node, &place);
+    out->buffer_indices[i] = place.buffer_index;
     out->factors[i] = matrices_at(node, &place.layout);
   }
   return NULL;
@@ -88,62 +89,63 @@ static graft_status add_kernel(graft_executable *executable, graft_compiler *com
                                const graft_generated *kernel, const char *origin, launch *out) {
   *out = (launch){.group_count = kernel->group_count,
                   .launch_groups = kernel->launch_groups,
-                  .slot_count = kernel->slot_count,
-                  .word_count = kernel->word_count,
-                  .slots = keep(executable, kernel->slots, kernel->slot_count, sizeof(int32_t)),
-                  .words = keep(executable, kernel->words, kernel->word_count, sizeof(graft_word))};
-  if (!out->slots || !out->words) return graft_status_no_memory();
+                  .buffer_count = kernel->buffer_count,
+                  .scalar_arg_count = kernel->scalar_arg_count,
+                  .buffer_indices = copy_to_arena(executable, kernel->buffer_indices,
+                                                  kernel->buffer_count, sizeof(int32_t)),
+                  .scalar_args = copy_to_arena(executable, kernel->scalar_args,
+                                               kernel->scalar_arg_count, sizeof(graft_scalar_arg))};
+  if (!out->buffer_indices || !out->scalar_args) return graft_status_no_memory();
   return graft_compiler_find(compiler, kernel->source, origin, &out->code);
 }
 
 static graft_status add_launches(graft_executable *executable, graft_compiler *compiler,
                                  graft_program *program, const graft_partition *partition,
-                                 FILE *complaints, FILE *log) {
+                                 FILE *messages, FILE *log) {
   graft_codegen *codegen =
       graft_codegen_create(program, partition, graft_compiler_target(compiler));
   if (!codegen) return graft_status_no_memory();
-  for (const graft_step *step = partition->first; step; step = step->next) {
-    launch *added = &executable->launches[step->number];
-    if (step->is_matmul) {
-      GRAFT_TRY(add_matmul(executable, partition, step, added));
+  for (const graft_region *region = partition->first; region; region = region->next) {
+    launch *added = &executable->launches[region->number];
+    if (region->is_matmul) {
+      GRAFT_TRY(add_matmul(executable, partition, region, added));
     } else {
       graft_generated kernel;
-      GRAFT_TRY(graft_codegen_run(codegen, step, log, &kernel));
+      GRAFT_TRY(graft_codegen_run(codegen, region, log, &kernel));
       for (int32_t i = 0; i < kernel.check_count; i++)
-        graft_complaints_write(complaints, kernel.checks[i]->origin, kernel.checks[i]->complaint);
-      const char *origin = step->origin ? step->origin : program->name;
+        graft_assert_messages_write(messages, kernel.checks[i]->origin, kernel.checks[i]->message);
+      const char *origin = region->origin ? region->origin : program->name;
       graft_status status =
           add_kernel(executable, compiler, &kernel, origin ? origin : "a program", added);
       free(kernel.source);
       GRAFT_TRY(status);
     }
-    for (int32_t i = 0; i < added->slot_count; i++)
-      executable->temporaries[added->slots[i]].last_launch = step->number;
+    for (int32_t i = 0; i < added->buffer_count; i++)
+      executable->temporaries[added->buffer_indices[i]].last_launch = region->number;
   }
   return NULL;
 }
 
-static graft_status add_steps(graft_executable *executable, graft_device *device,
-                              graft_program *program, bool fuses, FILE *log) {
+static graft_status add_regions(graft_executable *executable, graft_device *device,
+                                graft_program *program, bool fuses, FILE *log) {
   graft_partition partition;
   GRAFT_TRY(graft_partition_make(program, fuses, &partition));
-  executable->bound_count = program->slot_count;
-  executable->slot_count = partition.slot_count + 1;
-  executable->launch_count = partition.step_count;
-  FILE *complaints =
-      open_memstream(&executable->complaints.texts, &executable->complaints.size_bytes);
-  executable->launches = keep(executable, NULL, partition.step_count, sizeof(launch));
+  executable->bound_count = program->buffer_count;
+  executable->buffer_count = partition.buffer_count + 1;
+  executable->launch_count = partition.region_count;
+  FILE *messages = open_memstream(&executable->messages.texts, &executable->messages.size_bytes);
+  executable->launches = copy_to_arena(executable, NULL, partition.region_count, sizeof(launch));
   temporary *temporaries = executable->temporaries =
-      keep(executable, NULL, executable->slot_count, sizeof(temporary));
+      copy_to_arena(executable, NULL, executable->buffer_count, sizeof(temporary));
   graft_status status =
-      executable->launches && temporaries && complaints
-          ? add_launches(executable, device->compiler, program, &partition, complaints, log)
+      executable->launches && temporaries && messages
+          ? add_launches(executable, device->compiler, program, &partition, messages, log)
           : graft_status_no_memory();
-  if (complaints && fclose(complaints) && !status) status = graft_status_no_memory();
+  if (messages && fclose(messages) && !status) status = graft_status_no_memory();
   GRAFT_TRY(status);
-  for (int32_t slot = 0; slot < partition.slot_count; slot++)
-    temporaries[slot].size_bytes = partition.temporary_bytes[slot];
-  temporaries[partition.slot_count] = (temporary){sizeof(uint64_t), partition.step_count};
+  for (int32_t buffer_index = 0; buffer_index < partition.buffer_count; buffer_index++)
+    temporaries[buffer_index].size_bytes = partition.temporary_bytes[buffer_index];
+  temporaries[partition.buffer_count] = (temporary){sizeof(uint64_t), partition.region_count};
   return NULL;
 }
 
@@ -154,9 +156,10 @@ graft_status graft_executable_create(graft_device *device, graft_program *progra
   if (!executable) return graft_status_no_memory();
   atomic_init(&executable->references, 1);
   graft_arena_init(&executable->arena);
-  graft_status status = program->abilities.translates
-                            ? graft_whole_create(program, &executable->arena, &executable->whole)
-                            : add_steps(executable, device, program, fuses, log);
+  graft_status status =
+      program->capabilities.translates
+          ? graft_translated_create(program, &executable->arena, &executable->translated)
+          : add_regions(executable, device, program, fuses, log);
   if (status)
     graft_executable_release(executable);
   else
@@ -186,55 +189,56 @@ graft_executable *graft_executable_retain(graft_executable *executable) {
 
 void graft_executable_release(graft_executable *executable) {
   if (!executable || --executable->references) return;
-  graft_whole_release(executable->whole);
+  graft_translated_release(executable->translated);
   graft_arena_release(&executable->arena);
-  free(executable->complaints.texts);
+  free(executable->messages.texts);
   free(executable);
 }
 
 /* ------------------------------------------------------------------------ Running */
 
-typedef struct running {
+typedef struct run_state {
   const graft_executable *executable;
   const graft_run *run;
-  graft_view *temporaries; /* From the first slot that is not bound. */
+  graft_view *temporaries; /* From the first buffer that is not bound. */
   uint64_t token;
-} running;
+} run_state;
 
-static const graft_tensor *memory_of(const running *state, int32_t slot) {
+static const graft_tensor *memory_of(const run_state *state, int32_t buffer_index) {
   int32_t bound_count = state->executable->bound_count;
-  return slot < bound_count ? state->run->tensors[slot]
-                            : &state->temporaries[slot - bound_count].tensor;
+  return buffer_index < bound_count ? state->run->tensors[buffer_index]
+                                    : &state->temporaries[buffer_index - bound_count].tensor;
 }
 
-static graft_status provide(const running *state, int32_t slot) {
-  if (slot < state->executable->bound_count) return NULL;
-  graft_view *view = &state->temporaries[slot - state->executable->bound_count];
+static graft_status allocate_temporary(const run_state *state, int32_t buffer_index) {
+  if (buffer_index < state->executable->bound_count) return NULL;
+  graft_view *view = &state->temporaries[buffer_index - state->executable->bound_count];
   if (view->buffer) return NULL;
   graft_buffer *buffer;
-  GRAFT_TRY(graft_buffer_allocate(state->run->stream,
-                                  state->executable->temporaries[slot].size_bytes, &buffer));
+  GRAFT_TRY(graft_buffer_allocate(
+      state->run->stream, state->executable->temporaries[buffer_index].size_bytes, &buffer));
   graft_view_place(view, buffer, 0);
   return NULL;
 }
 
-static void give_back(const running *state, int32_t slot) {
-  if (slot < state->executable->bound_count) return;
-  graft_view *view = &state->temporaries[slot - state->executable->bound_count];
+static void release_temporary(const run_state *state, int32_t buffer_index) {
+  if (buffer_index < state->executable->bound_count) return;
+  graft_view *view = &state->temporaries[buffer_index - state->executable->bound_count];
   graft_buffer_release(view->buffer);
   view->buffer = NULL;
 }
 
-static graft_status launch_kernel(const running *state, const launch *next) {
-  void *handles[GRAFT_MAX_WORDS];
-  uint64_t words[GRAFT_MAX_WORDS];
-  for (int32_t i = 0; i < next->slot_count; i++)
-    handles[i] = memory_of(state, next->slots[i])->handle;
-  for (int32_t i = 0; i < next->word_count; i++) {
-    const graft_word *word = &next->words[i];
-    const graft_tensor *memory =
-        word->kind == GRAFT_WORD_START ? memory_of(state, word->slot) : NULL;
-    words[i] = graft_word_value(word, state->run, memory, state->token);
+static graft_status launch_kernel(const run_state *state, const launch *next) {
+  void *handles[GRAFT_MAX_SCALAR_ARGS];
+  uint64_t scalar_args[GRAFT_MAX_SCALAR_ARGS];
+  for (int32_t i = 0; i < next->buffer_count; i++)
+    handles[i] = memory_of(state, next->buffer_indices[i])->handle;
+  for (int32_t i = 0; i < next->scalar_arg_count; i++) {
+    const graft_scalar_arg *scalar_arg = &next->scalar_args[i];
+    const graft_tensor *memory = scalar_arg->kind == GRAFT_SCALAR_ARG_START
+                                     ? memory_of(state, scalar_arg->buffer_index)
+                                     : NULL;
+    scalar_args[i] = graft_scalar_arg_value(scalar_arg, state->run, memory, state->token);
   }
   const graft_stream *stream = state->run->stream;
   graft_launch request = {sizeof request,
@@ -243,9 +247,9 @@ static graft_status launch_kernel(const running *state, const launch *next) {
                           graft_source_kernel(next->code),
                           state->run->name,
                           handles,
-                          (size_t)next->slot_count,
-                          words,
-                          (size_t)next->word_count,
+                          (size_t)next->buffer_count,
+                          scalar_args,
+                          (size_t)next->scalar_arg_count,
                           next->group_count,
                           .storages = NULL};
   const graft_program_ops *ops = &stream->device->backend->tables.programs;
@@ -254,18 +258,18 @@ static graft_status launch_kernel(const running *state, const launch *next) {
   for (uint64_t first = 0; first < next->group_count; first += request.group_count) {
     const uint64_t left = next->group_count - first;
     request.group_count = left < next->launch_groups ? left : next->launch_groups;
-    words[0] = first;
+    scalar_args[0] = first;
     GRAFT_TRY(ops->launch(&request));
   }
   return NULL;
 }
 
-static graft_status launch_matmul(const running *state, const launch *next,
+static graft_status launch_matmul(const run_state *state, const launch *next,
                                   graft_scratch *scratch) {
   graft_tensor tensors[3];
   for (int32_t i = 0; i < 3; i++) {
     const matrices *factor = &next->factors[i];
-    const graft_tensor *memory = memory_of(state, next->slots[i]);
+    const graft_tensor *memory = memory_of(state, next->buffer_indices[i]);
     uint32_t element_bytes = graft_dtype_size_bytes(factor->dtype);
     int64_t offset_bytes = factor->offset * element_bytes;
     tensors[i] = (graft_tensor){memory->handle,
@@ -291,12 +295,13 @@ static graft_status launch_matmul(const running *state, const launch *next,
   return stream->device->backend->tables.programs.matmul(&request);
 }
 
-static graft_status run_launches(const running *state) {
+static graft_status run_launches(const run_state *state) {
   const graft_executable *executable = state->executable;
   graft_stream *stream = state->run->stream;
   for (int32_t number = 0; number < executable->launch_count; number++) {
     const launch *next = &executable->launches[number];
-    for (int32_t i = 0; i < next->slot_count; i++) GRAFT_TRY(provide(state, next->slots[i]));
+    for (int32_t i = 0; i < next->buffer_count; i++)
+      GRAFT_TRY(allocate_temporary(state, next->buffer_indices[i]));
     graft_scratch scratch = {.stream = stream};
     graft_status status =
         GRAFT_DEVICE_CALL(stream->device, next->factors ? launch_matmul(state, next, &scratch)
@@ -306,22 +311,22 @@ static graft_status run_launches(const running *state) {
     if (status) return graft_status_note(status, "launching a program"); /* Too late to decline. */
     atomic_fetch_add_explicit(&stream->device->backend->programs->launch_count, 1,
                               memory_order_relaxed);
-    for (int32_t i = 0; i < next->slot_count; i++)
-      if (executable->temporaries[next->slots[i]].last_launch == number)
-        give_back(state, next->slots[i]);
+    for (int32_t i = 0; i < next->buffer_count; i++)
+      if (executable->temporaries[next->buffer_indices[i]].last_launch == number)
+        release_temporary(state, next->buffer_indices[i]);
   }
-  if (!executable->complaints.size_bytes) return NULL;
-  return graft_alarm_watch(stream, memory_of(state, executable->slot_count - 1), state->token,
-                           state->run->name, &executable->complaints);
+  if (!executable->messages.size_bytes) return NULL;
+  return graft_device_assert_watch(stream, memory_of(state, executable->buffer_count - 1),
+                                   state->token, state->run->name, &executable->messages);
 }
 
 graft_status graft_executable_run(const graft_executable *executable, const graft_run *run) {
-  if (executable->whole) return graft_whole_run(executable->whole, run);
-  size_t count = (size_t)(executable->slot_count - executable->bound_count);
+  if (executable->translated) return graft_translated_run(executable->translated, run);
+  size_t count = (size_t)(executable->buffer_count - executable->bound_count);
   graft_arena arena;
   graft_arena_init(&arena);
-  const running state = {executable, run, GRAFT_ARENA_NEW(&arena, graft_view, count),
-                         executable->complaints.size_bytes ? graft_alarm_token() : 0};
+  const run_state state = {executable, run, GRAFT_ARENA_NEW(&arena, graft_view, count),
+                           executable->messages.size_bytes ? graft_device_assert_token() : 0};
   if (!state.temporaries) return graft_status_no_memory();
   for (size_t i = 0; i < count; i++) state.temporaries[i] = (graft_view){.stream = run->stream};
   graft_status status = run_launches(&state);

@@ -6,23 +6,23 @@
 #include "runtime/device/state.h"
 #include "runtime/dispatch/op_record.h"
 
-enum { MOST_NODES_RECOMPUTED = 3, MOST_NODES_OF_NO_MEMORY = 16, MOST_PLAIN_STAGES = 2 };
+enum { MAX_NODES_RECOMPUTED = 3, MAX_NODES_OF_NO_MEMORY = 16, MAX_PLAIN_VIEWS = 2 };
 
-typedef struct cell_state {
+typedef struct buffer_state {
   int32_t read_count; /* In all of the graph. */
 
   int32_t build; /* If it is another, the rest is stale. */
-  int32_t reads_here, slot;
-  bool is_spread;   /* Some reader here needs each element more than once. */
-  bool is_copied;   /* Over another cell, which its value may still have to read. */
-  graft_expr value; /* In row-major order of its sizes, but in any shape. */
+  int32_t reads_here, buffer_index;
+  bool is_broadcast; /* Some reader here needs each element more than once. */
+  bool is_copied;    /* Over another buffer, which its value may still have to read. */
+  graft_expr value;  /* In row-major order of its sizes, but in any shape. */
   graft_expr last_input;
-} cell_state;
+} buffer_state;
 
 struct graft_fuser {
   const graft_graph *graph;
   graft_arena *arena;
-  cell_state *cells;
+  buffer_state *buffers;
   int32_t build_count;
   bool is_deterministic;
 };
@@ -32,8 +32,8 @@ typedef struct builder {
   graft_arena arena;
   graft_program program;
   const graft_graph_op *op;
-  struct graft_fusion_slot *slots;
-  int32_t slot_count;
+  struct graft_fusion_binding *bindings;
+  int32_t binding_count;
   int32_t *node_ends; /* By op: how many nodes there were once it was lowered. */
   bool is_in_place;   /* The op's lowering. */
   bool writes_all;    /* Even what nothing reads. */
@@ -42,29 +42,29 @@ typedef struct builder {
 graft_fuser *graft_fuser_create(const graft_graph *graph, bool is_deterministic,
                                 graft_arena *arena) {
   graft_fuser *fuser = GRAFT_ARENA_NEW(arena, graft_fuser, 1);
-  cell_state *cells = GRAFT_ARENA_NEW(arena, cell_state, graph->cell_count);
-  if (!fuser || !cells) return NULL;
-  memset(cells, 0, graph->cell_count * sizeof *cells);
+  buffer_state *buffers = GRAFT_ARENA_NEW(arena, buffer_state, graph->buffer_count);
+  if (!fuser || !buffers) return NULL;
+  memset(buffers, 0, graph->buffer_count * sizeof *buffers);
   for (const graft_graph_op *op = graph->ops; op < graph->ops + graph->op_count; op++)
-    for (size_t i = 0; i < op->read_count; i++) cells[op->reads[i].cell].read_count++;
-  *fuser = (graft_fuser){graph, arena, cells, 0, is_deterministic};
+    for (size_t i = 0; i < op->read_count; i++) buffers[op->reads[i].buffer].read_count++;
+  *fuser = (graft_fuser){graph, arena, buffers, 0, is_deterministic};
   return fuser;
 }
 
-static cell_state *state_of(const builder *state, int32_t cell) {
-  cell_state *found = &state->fuser->cells[cell];
+static buffer_state *state_of(const builder *state, int32_t buffer) {
+  buffer_state *found = &state->fuser->buffers[buffer];
   if (found->build != state->fuser->build_count)
-    *found = (cell_state){found->read_count, state->fuser->build_count, .slot = -1};
+    *found = (buffer_state){found->read_count, state->fuser->build_count, .buffer_index = -1};
   return found;
 }
 
-static int32_t slot_of(builder *state, int32_t cell, bool is_new) {
-  cell_state *found = state_of(state, cell);
-  if (found->slot < 0) {
-    state->slots[state->slot_count] = (struct graft_fusion_slot){cell, is_new, is_new};
-    found->slot = state->slot_count++;
+static int32_t bind_buffer(builder *state, int32_t buffer, bool is_new) {
+  buffer_state *found = state_of(state, buffer);
+  if (found->buffer_index < 0) {
+    state->bindings[state->binding_count] = (struct graft_fusion_binding){buffer, is_new, is_new};
+    found->buffer_index = state->binding_count++;
   }
-  return found->slot;
+  return found->buffer_index;
 }
 
 /* ------------------------------------------------------------------------ Reading */
@@ -82,23 +82,23 @@ static graft_expr in_memory_order(graft_program *program, graft_expr value,
   return graft_build_permute(program, value, order);
 }
 
-static graft_expr read_window(void *context, const graft_tensor *tensor) {
+static graft_expr read_view(void *context, const graft_tensor *tensor) {
   builder *state = context;
   graft_program *program = &state->program;
-  const graft_window *window = (const graft_window *)tensor;
-  cell_state *cell = state_of(state, window->cell);
+  const graft_graph_view *view = (const graft_graph_view *)tensor;
+  buffer_state *buffer = state_of(state, view->buffer);
   graft_node seen = graft_node_like(program, GRAFT_PRIMITIVE_input, 0, tensor);
-  seen.layout.offset = window->offset;
+  seen.layout.offset = view->offset;
   if (!tensor->element_count) return graft_program_add(program, &seen);
-  if (!cell->value) {
-    seen.slot = slot_of(state, window->cell, false);
-    if (!cell->last_input || !graft_node_same_geometry(cell->last_input, &seen))
-      cell->last_input = graft_program_add(program, &seen);
-    return cell->last_input;
+  if (!buffer->value) {
+    seen.buffer_index = bind_buffer(state, view->buffer, false);
+    if (!buffer->last_input || !graft_node_same_geometry(buffer->last_input, &seen))
+      buffer->last_input = graft_program_add(program, &seen);
+    return buffer->last_input;
   }
   const graft_node whole = graft_node_like(program, GRAFT_PRIMITIVE_input, 0,
-                                           &state->fuser->graph->cells[window->cell].geometry);
-  graft_expr value = cell->value;
+                                           &state->fuser->graph->buffers[view->buffer].geometry);
+  graft_expr value = buffer->value;
   if (!graft_layout_is_row_major(&whole.layout, &whole.shape)) {
     value = graft_build_reshape(program, value, &whole.shape);
     if (graft_node_same_geometry(&whole, &seen)) return value;
@@ -115,39 +115,40 @@ typedef struct cost {
 
 static void add_cost(graft_expr node, cost *total) {
   if (node->primitive == GRAFT_PRIMITIVE_input || node->primitive == GRAFT_PRIMITIVE_view ||
-      graft_node_is_always_stored(node)) {
+      graft_node_is_always_materialized(node)) {
     total->loads++;
     return;
   }
   bool is_cheap =
       graft_primitive_is_elementwise(node->primitive) && node->primitive < GRAFT_PRIMITIVE_sqrt;
-  total->nodes += !node->operand_count ? 0 : is_cheap ? 1 : MOST_NODES_OF_NO_MEMORY + 1;
-  for (int32_t i = 0; i < node->operand_count && total->nodes <= MOST_NODES_OF_NO_MEMORY; i++)
+  total->nodes += !node->operand_count ? 0 : is_cheap ? 1 : MAX_NODES_OF_NO_MEMORY + 1;
+  for (int32_t i = 0; i < node->operand_count && total->nodes <= MAX_NODES_OF_NO_MEMORY; i++)
     add_cost(node->operands[i], total);
 }
 
-static bool is_worth_keeping(graft_expr value, const cell_state *cell, bool leaves) {
-  if (cell->is_copied) return !graft_node_is_always_stored(value);
-  if (!cell->reads_here || !(leaves || cell->reads_here > 1 || cell->is_spread) ||
-      graft_node_is_always_stored(value))
+static bool should_materialize(graft_expr value, const buffer_state *buffer, bool escapes) {
+  if (buffer->is_copied) return !graft_node_is_always_materialized(value);
+  if (!buffer->reads_here || !(escapes || buffer->reads_here > 1 || buffer->is_broadcast) ||
+      graft_node_is_always_materialized(value))
     return false;
   cost total = {0};
   add_cost(value, &total);
-  if (!total.loads) return total.nodes > MOST_NODES_OF_NO_MEMORY;
-  return leaves || total.loads > 1 || total.nodes > MOST_NODES_RECOMPUTED;
+  if (!total.loads) return total.nodes > MAX_NODES_OF_NO_MEMORY;
+  return escapes || total.loads > 1 || total.nodes > MAX_NODES_RECOMPUTED;
 }
 
-/* The kept value that an elementwise one reads in another shape, and that was made last. */
+/* The materialized value that an elementwise one reads in another shape, and that was made last. */
 static graft_expr reshaped_source(graft_expr node, const graft_shape *shape, int32_t *budget) {
   if (node->primitive == GRAFT_PRIMITIVE_view) {
     graft_expr whole = node->operands[0];
-    return whole->primitive == GRAFT_PRIMITIVE_keep && graft_shape_equal(&node->shape, shape) &&
+    return whole->primitive == GRAFT_PRIMITIVE_materialize &&
+                   graft_shape_equal(&node->shape, shape) &&
                    graft_shape_count(&whole->shape) == graft_shape_count(shape) &&
                    graft_layout_is_row_major(&node->layout, shape)
                ? whole
                : NULL;
   }
-  if (graft_node_is_always_stored(node)) return node;
+  if (graft_node_is_always_materialized(node)) return node;
   if (node->primitive == GRAFT_PRIMITIVE_reduce) *budget = 0;
   graft_expr newest = NULL;
   for (int32_t i = graft_node_first_aligned(node); i < node->operand_count && --*budget > 0; i++) {
@@ -161,50 +162,50 @@ static graft_expr reshaped_source(graft_expr node, const graft_shape *shape, int
 static graft_expr in_shape_of_source(graft_program *program, graft_expr value) {
   int32_t budget = 64;
   graft_expr source = reshaped_source(value, &value->shape, &budget);
-  if (!source || source->primitive != GRAFT_PRIMITIVE_keep ||
+  if (!source || source->primitive != GRAFT_PRIMITIVE_materialize ||
       graft_shape_count(&source->shape) != graft_shape_count(&value->shape))
     return value;
   graft_expr reshaped = graft_build_reshape(program, value, &source->shape);
   return reshaped && reshaped->primitive == GRAFT_PRIMITIVE_view ? value : reshaped;
 }
 
-static void overwrite(builder *state, const graft_window *window, graft_expr value) {
-  int32_t slot = slot_of(state, window->cell, false);
-  graft_node output =
-      graft_node_like(&state->program, GRAFT_PRIMITIVE_output, slot, &window->view.tensor);
-  output.layout.offset = window->offset;
-  output.overwrites = state->slots[slot].is_written = true;
+static void overwrite(builder *state, const graft_graph_view *view, graft_expr value) {
+  int32_t buffer_index = bind_buffer(state, view->buffer, false);
+  graft_node output = graft_node_like(&state->program, GRAFT_PRIMITIVE_output, buffer_index,
+                                      &view->geometry.tensor);
+  output.layout.offset = view->offset;
+  output.overwrites = state->bindings[buffer_index].is_written = true;
   graft_build_output(&state->program, output, value);
 }
 
-static void write_window(void *context, const graft_tensor *tensor, graft_expr value) {
+static void write_view(void *context, const graft_tensor *tensor, graft_expr value) {
   builder *state = context;
   graft_program *program = &state->program;
   /* What an in-place lowering writes to its argument is the result of the functional op. */
-  const graft_window *window = (const graft_window *)tensor;
+  const graft_graph_view *view = (const graft_graph_view *)tensor;
   if (state->op->has_effects) {
-    overwrite(state, window, value);
+    overwrite(state, view, value);
     return;
   }
-  if (state->is_in_place) window = state->op->makes;
-  if (window < state->op->makes) graft_program_fail(program, "it writes to an argument");
-  tensor = &window->view.tensor;
+  if (state->is_in_place) view = state->op->makes;
+  if (view < state->op->makes) graft_program_fail(program, "it writes to an argument");
+  tensor = &view->geometry.tensor;
 
-  cell_state *cell = state_of(state, window->cell);
+  buffer_state *buffer = state_of(state, view->buffer);
   graft_node whole = graft_node_like(program, GRAFT_PRIMITIVE_output, 0, tensor);
   if (graft_shape_count(&value->shape) != tensor->element_count)
     value = graft_build_expand(program, value, &whole.shape);
   value = graft_build_convert(program, value, tensor->dtype);
   if (!value) return;
-  bool leaves = state->writes_all || cell->reads_here < cell->read_count ||
-                state->fuser->graph->cells[window->cell].is_output;
-  bool is_kept = is_worth_keeping(value, cell, leaves);
-  if ((is_kept || leaves) && graft_layout_is_row_major(&whole.layout, &whole.shape))
+  bool escapes = state->writes_all || buffer->reads_here < buffer->read_count ||
+                 state->fuser->graph->buffers[view->buffer].is_output;
+  bool is_materialized = should_materialize(value, buffer, escapes);
+  if ((is_materialized || escapes) && graft_layout_is_row_major(&whole.layout, &whole.shape))
     value = in_shape_of_source(program, value);
-  cell->value = is_kept ? graft_build_keep(program, value) : value;
-  if (!leaves) return;
-  whole.slot = slot_of(state, window->cell, true);
-  graft_build_output(program, whole, cell->value);
+  buffer->value = is_materialized ? graft_build_materialize(program, value) : value;
+  if (!escapes) return;
+  whole.buffer_index = bind_buffer(state, view->buffer, true);
+  graft_build_output(program, whole, buffer->value);
 }
 
 /* ------------------------------------------------------------------------ Building */
@@ -221,24 +222,25 @@ static void lower_op(builder *state, const graft_graph_op *op) {
                                         schema.arg_count, state->fuser->graph->default_dtype)
           : GRAFT_DTYPE_UNKNOWN;
   graft_lower(&state->program, lowering,
-              &(graft_lowered_call){&schema, op->args, op->results, common_dtype, read_window,
-                                    write_window, state, NULL});
-  for (const graft_window *made = op->makes; made < op->makes + op->make_count; made++) {
-    if (!graft_view_is_dense(&made->view) ||
-        (made->view.tensor.element_count && !state_of(state, made->cell)->value))
+              &(graft_lowered_call){&schema, op->args, op->results, common_dtype, read_view,
+                                    write_view, state, NULL});
+  for (const graft_graph_view *made = op->makes; made < op->makes + op->make_count; made++) {
+    if (!graft_view_is_dense(&made->geometry) ||
+        (made->geometry.tensor.element_count && !state_of(state, made->buffer)->value))
       graft_program_fail(&state->program, "a result has gaps or no value");
-    if (!made->view.tensor.element_count) slot_of(state, made->cell, true);
+    if (!made->geometry.tensor.element_count) bind_buffer(state, made->buffer, true);
   }
 }
 
 static void note_reads(const builder *state, const graft_graph_op *op) {
-  for (const graft_window *read = op->reads; read < op->reads + op->read_count; read++) {
-    cell_state *cell = state_of(state, read->cell);
-    int64_t count = state->fuser->graph->cells[read->cell].geometry.element_count;
-    cell->reads_here++;
-    cell->is_copied |= op->has_effects;
-    cell->is_spread |= op->make_count != 1 || op->makes->view.tensor.element_count > count ||
-                       read->view.tensor.element_count > count;
+  for (const graft_graph_view *read = op->reads; read < op->reads + op->read_count; read++) {
+    buffer_state *buffer = state_of(state, read->buffer);
+    int64_t count = state->fuser->graph->buffers[read->buffer].geometry.element_count;
+    buffer->reads_here++;
+    buffer->is_copied |= op->has_effects;
+    buffer->is_broadcast |= op->make_count != 1 ||
+                            op->makes->geometry.tensor.element_count > count ||
+                            read->geometry.tensor.element_count > count;
   }
 }
 
@@ -248,18 +250,18 @@ static graft_status build(builder *state, graft_fuser *fuser, const size_t *op_i
   const graft_graph_op *ops = fuser->graph->ops;
   graft_arena_init(&state->arena);
   state->fuser = fuser;
-  state->program =
-      (graft_program){&state->arena, graft_compiler_abilities(ops[op_indices[0]].device->compiler),
-                      .is_deterministic = fuser->is_deterministic, .has_own_outputs = true};
-  state->slot_count = 0;
+  state->program = (graft_program){
+      &state->arena, graft_compiler_capabilities(ops[op_indices[0]].device->compiler),
+      .is_deterministic = fuser->is_deterministic, .has_own_outputs = true};
+  state->binding_count = 0;
   state->writes_all = writes_all;
   fuser->build_count++;
-  size_t most_slots = 0;
+  size_t max_bindings = 0;
   for (size_t i = 0; i < count; i++) {
     note_reads(state, &ops[op_indices[i]]);
-    most_slots += ops[op_indices[i]].read_count + ops[op_indices[i]].make_count;
+    max_bindings += ops[op_indices[i]].read_count + ops[op_indices[i]].make_count;
   }
-  state->slots = graft_program_take(&state->program, most_slots, sizeof *state->slots);
+  state->bindings = graft_program_take(&state->program, max_bindings, sizeof *state->bindings);
   state->node_ends = graft_program_take(&state->program, count, sizeof *state->node_ends);
   for (size_t i = 0; i < count && !state->program.failure; i++) {
     lower_op(state, &ops[op_indices[i]]);
@@ -288,7 +290,8 @@ static bool demand_dropped_checks(builder *state, const size_t *op_indices) {
       continue;
     while (state->node_ends[i] <= node->id) i++;
     const graft_graph_op *op = &state->fuser->graph->ops[op_indices[i]];
-    for (size_t k = 0; k < op->make_count; k++) state->fuser->cells[op->makes[k].cell].read_count++;
+    for (size_t k = 0; k < op->make_count; k++)
+      state->fuser->buffers[op->makes[k].buffer].read_count++;
     has_dropped = true;
   }
   return has_dropped;
@@ -302,19 +305,21 @@ static bool is_plain(graft_program *program) {
     counts[node->primitive] += is_used[node->id];
   return !counts[GRAFT_PRIMITIVE_scatter] &&
          !(counts[GRAFT_PRIMITIVE_gather] &&
-           (counts[GRAFT_PRIMITIVE_reduce] || counts[GRAFT_PRIMITIVE_view] > MOST_PLAIN_STAGES));
+           (counts[GRAFT_PRIMITIVE_reduce] || counts[GRAFT_PRIMITIVE_view] > MAX_PLAIN_VIEWS));
 }
 
 /* A lowering may ignore an argument, whose tensor then need not be as it was traced. */
-static void forget_unread_slots(builder *state) {
+static void forget_unread_bindings(builder *state) {
   const bool *is_used = graft_program_find_used(&state->program);
-  bool *is_read = graft_program_take(&state->program, (size_t)state->slot_count, sizeof *is_read);
+  bool *is_read =
+      graft_program_take(&state->program, (size_t)state->binding_count, sizeof *is_read);
   for (const graft_node *node = state->program.first; is_read && node; node = node->next)
     if (is_used[node->id] && node->primitive == GRAFT_PRIMITIVE_input &&
         graft_shape_count(&node->shape))
-      is_read[node->slot] = true;
-  for (int32_t slot = 0; is_read && slot < state->slot_count; slot++)
-    if (!is_read[slot] && !state->slots[slot].is_written) state->slots[slot].cell = -1;
+      is_read[node->buffer_index] = true;
+  for (int32_t buffer_index = 0; is_read && buffer_index < state->binding_count; buffer_index++)
+    if (!is_read[buffer_index] && !state->bindings[buffer_index].is_written)
+      state->bindings[buffer_index].buffer = -1;
 }
 
 static FILE *log_of(const graft_graph_op *op) {
@@ -348,14 +353,15 @@ graft_status graft_fusion_create(graft_fuser *fuser, const size_t *op_indices, s
     status = build(&state, fuser, op_indices, count, false);
   }
   if (!status) status = graft_program_status(&state.program);
-  *out_fusion =
-      (graft_fusion){NULL, state.slot_count,
-                     GRAFT_ARENA_NEW(fuser->arena, struct graft_fusion_slot, state.slot_count)};
-  if (!status && !out_fusion->slots) status = graft_status_no_memory();
+  *out_fusion = (graft_fusion){
+      NULL, state.binding_count,
+      GRAFT_ARENA_NEW(fuser->arena, struct graft_fusion_binding, state.binding_count)};
+  if (!status && !out_fusion->bindings) status = graft_status_no_memory();
   if (!status) {
-    forget_unread_slots(&state);
-    memcpy(out_fusion->slots, state.slots, (size_t)state.slot_count * sizeof *state.slots);
-    state.program.slot_count = state.slot_count;
+    forget_unread_bindings(&state);
+    memcpy(out_fusion->bindings, state.bindings,
+           (size_t)state.binding_count * sizeof *state.bindings);
+    state.program.buffer_count = state.binding_count;
     if (log) fprintf(log, "/* %zu ops of a graph */\n", count);
     if (log) graft_program_print(&state.program, log);
     status =

@@ -10,14 +10,14 @@ typedef struct graft_fuser graft_fuser;
 
 typedef struct graft_fusion {
   graft_executable *executable;
-  int32_t slot_count;
-  struct graft_fusion_slot {
-    int32_t cell; /* Or -1 if the slot is unused. */
+  int32_t binding_count;
+  struct graft_fusion_binding {
+    int32_t buffer; /* Or -1 if the binding is unused. */
     bool is_new, is_written;
-  } * slots;
+  } * bindings;
 } graft_fusion;
 
-/* It lives in the arena, and so do the fusions' slots. NULL if the heap is exhausted. */
+/* It lives in the arena, and so do the fusions' bindings. NULL if the heap is exhausted. */
 graft_fuser *graft_fuser_create(const graft_graph *graph, bool is_deterministic,
                                 graft_arena *arena);
 
@@ -27,7 +27,7 @@ graft_status graft_fusion_measure(graft_fuser *fuser, size_t op_index, bool must
                                   int32_t *out_node_count);
 
 /* Of ops on one device that have been measured. Copies with effects come last, and each is to a
- * cell of its own, from one that no copy is to. Its executable is yet to be built. */
+ * buffer of its own, from one that no copy is to. Its executable is yet to be built. */
 graft_status graft_fusion_create(graft_fuser *fuser, const size_t *op_indices, size_t count,
                                  graft_fusion *out_fusion);
 

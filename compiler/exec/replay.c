@@ -11,15 +11,15 @@ static const char name[] = "a compiled graph";
 static graft_status find_tensors(const graft_fusion *fusion, const graft_frame *frame,
                                  graft_stream *stream, graft_arena *arena,
                                  const graft_tensor ***out_tensors) {
-  graft_view *views = GRAFT_ARENA_NEW(arena, graft_view, fusion->slot_count);
-  *out_tensors = GRAFT_ARENA_NEW(arena, const graft_tensor *, fusion->slot_count);
+  graft_view *views = GRAFT_ARENA_NEW(arena, graft_view, fusion->binding_count);
+  *out_tensors = GRAFT_ARENA_NEW(arena, const graft_tensor *, fusion->binding_count);
   if (!views || !*out_tensors) return graft_status_no_memory();
   bool is_checked = graft_races_are_checked(stream->device->backend);
-  for (int32_t i = 0; i < fusion->slot_count; i++) {
-    if (fusion->slots[i].cell < 0) continue;
-    bool is_written = fusion->slots[i].is_written;
-    GRAFT_TRY(frame->find_cell(frame->context, fusion->slots[i].cell, fusion->slots[i].is_new,
-                               stream, &views[i]));
+  for (int32_t i = 0; i < fusion->binding_count; i++) {
+    if (fusion->bindings[i].buffer < 0) continue;
+    bool is_written = fusion->bindings[i].is_written;
+    GRAFT_TRY(frame->find_buffer(frame->context, fusion->bindings[i].buffer,
+                                 fusion->bindings[i].is_new, stream, &views[i]));
     (*out_tensors)[i] = &views[i].tensor;
     if (is_checked)
       GRAFT_TRY(graft_races_note_use(&views[i], is_written ? GRAFT_ACCESS_WRITE : GRAFT_ACCESS_READ,
@@ -36,33 +36,32 @@ static graft_status launch(const graft_executable *executable, const graft_run *
   return graft_status_note(status, "%s on %s", name, device->name);
 }
 
-static graft_status run_fusion(const graft_graph *graph, const graft_replay_stage *stage,
+static graft_status run_fusion(const graft_graph *graph, const graft_replay_task *task,
                                const graft_frame *frame) {
-  const graft_graph_op *last = &graph->ops[stage->op_indices[stage->op_count - 1]];
+  const graft_graph_op *last = &graph->ops[task->op_indices[task->op_count - 1]];
   const graft_meter_reading start = graft_meter_start();
   graft_run run = {.name = name, .settings = frame->settings};
   GRAFT_TRY(frame->find_stream(frame->context, last->device, &run.stream));
   graft_arena arena;
   graft_arena_init(&arena);
   const graft_tensor **tensors;
-  graft_status status = find_tensors(&stage->fusion, frame, run.stream, &arena, &tensors);
+  graft_status status = find_tensors(&task->fusion, frame, run.stream, &arena, &tensors);
   run.tensors = tensors;
-  if (!status) status = launch(stage->fusion.executable, &run);
+  if (!status) status = launch(task->fusion.executable, &run);
   graft_arena_release(&arena);
   GRAFT_TRY(status);
-  for (size_t i = 0; i < stage->op_count; i++)
-    graft_op_count(graph->ops[stage->op_indices[i]].op, GRAFT_ROUTE_PROGRAM);
+  for (size_t i = 0; i < task->op_count; i++)
+    graft_op_count(graph->ops[task->op_indices[i]].op, GRAFT_ROUTE_PROGRAM);
   return start.is_taken ? graft_op_stop_meter(last->op, &start, GRAFT_ROUTE_PROGRAM, run.stream)
                         : NULL;
 }
 
 graft_status graft_replay_run(const graft_replay *replay, const graft_frame *frame) {
-  for (size_t number = 0; number < replay->stage_count; number++) {
-    const graft_replay_stage *stage = &replay->stages[number];
-    GRAFT_TRY(stage->fusion.executable ? run_fusion(replay->graph, stage, frame)
-                                       : frame->call(frame->context, stage->op_indices[0]));
-    for (size_t i = 0; i < stage->dropped_count; i++)
-      frame->drop(frame->context, stage->dropped[i]);
+  for (size_t number = 0; number < replay->task_count; number++) {
+    const graft_replay_task *task = &replay->tasks[number];
+    GRAFT_TRY(task->fusion.executable ? run_fusion(replay->graph, task, frame)
+                                      : frame->call(frame->context, task->op_indices[0]));
+    for (size_t i = 0; i < task->dropped_count; i++) frame->drop(frame->context, task->dropped[i]);
   }
   return NULL;
 }

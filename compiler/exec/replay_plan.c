@@ -1,4 +1,4 @@
-/* Divides a graph into fusions and calls, and finds where each cell is last needed. */
+/* Divides a graph into fusions and calls, and finds where each buffer is last needed. */
 #include "compiler/exec/replay.h"
 #include "compiler/ops/lowering.h"
 #include "compiler/programs.h"
@@ -6,17 +6,17 @@
 #include "runtime/dispatch/op_record.h"
 
 /* Of its ops by themselves. Views multiply them, and a fusion that then is too long is halved. */
-enum { MOST_FUSION_NODES = GRAFT_MAX_NODES / 4 };
+enum { MAX_FUSION_NODES = GRAFT_MAX_NODES / 4 };
 
 typedef struct planner {
   graft_replay *replay;
   graft_fuser *fuser;
-  size_t *order, placed_count; /* The ops of the stages so far. */
+  size_t *order, placed_count; /* The ops of the tasks so far. */
 
   size_t *open, open_count; /* The ops of the fusion that is still growing. */
   int32_t open_nodes;
   size_t fusion_number;
-  size_t *made_in, *overwritten_in; /* By cell: the number of a fusion. */
+  size_t *made_in, *overwritten_in; /* By buffer: the number of a fusion. */
   bool overwrites;
 } planner;
 
@@ -36,11 +36,11 @@ bool graft_op_is_fusible(const graft_op *op) {
          graft_lowering_for_graph(&op->schema, &is_in_place);
 }
 
-static void add_stage(planner *state, const size_t *op_indices, size_t count, graft_fusion fusion) {
+static void add_task(planner *state, const size_t *op_indices, size_t count, graft_fusion fusion) {
   size_t *placed = memcpy(state->order + state->placed_count, op_indices, count * sizeof *placed);
   state->placed_count += count;
-  state->replay->stages[state->replay->stage_count++] =
-      (graft_replay_stage){placed, count, fusion, NULL, 0};
+  state->replay->tasks[state->replay->task_count++] =
+      (graft_replay_task){placed, count, fusion, NULL, 0};
 }
 
 static void note_fused(graft_replay *replay, const graft_op *op) {
@@ -59,7 +59,7 @@ static graft_status add_fusion(planner *state, const size_t *op_indices, size_t 
     return add_fusion(state, op_indices + count / 2, count - count / 2);
   }
   if (status && status != GRAFT_DECLINED) return status;
-  add_stage(state, op_indices, count, fusion);
+  add_task(state, op_indices, count, fusion);
   for (size_t i = 0; !status && i < count; i++)
     note_fused(state->replay, state->replay->graph->ops[op_indices[i]].op);
   return NULL;
@@ -76,16 +76,17 @@ static graft_status close_fusion(planner *state) {
 
 static bool needs_open_fusion(const planner *state, const graft_graph_op *op) {
   for (size_t i = 0; i < op->read_count; i++)
-    if (state->made_in[op->reads[i].cell] == state->fusion_number) return true;
+    if (state->made_in[op->reads[i].buffer] == state->fusion_number) return true;
   return op->has_effects || state->overwrites;
 }
 
-/* A copy of what the fusion makes, over a cell that was there before, can be part of it. */
+/* A copy of what the fusion makes, over a buffer that was there before, can be part of it. */
 static bool can_overwrite(const planner *state, const graft_graph_op *copy) {
-  const graft_window *to = &copy->reads[0], *from = &copy->reads[1];
-  return state->made_in[from->cell] == state->fusion_number &&
-         state->made_in[to->cell] != state->fusion_number &&
-         state->overwritten_in[to->cell] != state->fusion_number && graft_view_is_dense(&to->view);
+  const graft_graph_view *to = &copy->reads[0], *from = &copy->reads[1];
+  return state->made_in[from->buffer] == state->fusion_number &&
+         state->made_in[to->buffer] != state->fusion_number &&
+         state->overwritten_in[to->buffer] != state->fusion_number &&
+         graft_view_is_dense(&to->geometry);
 }
 
 static graft_status place(planner *state, size_t index) {
@@ -93,63 +94,62 @@ static graft_status place(planner *state, size_t index) {
   int32_t node_count = 0;
   graft_status status =
       op->op && graft_op_is_fusible(op->op) && (!op->has_effects || can_overwrite(state, op))
-          ? graft_fusion_measure(state->fuser, index, state->replay->leaves_to_host, &node_count)
+          ? graft_fusion_measure(state->fuser, index, state->replay->prefers_fallback, &node_count)
           : GRAFT_DECLINED;
   if (status == GRAFT_DECLINED) {
     /* A call that needs nothing of the fusion goes ahead of it, and lets it grow. */
     if (needs_open_fusion(state, op)) GRAFT_TRY(close_fusion(state));
-    add_stage(state, &index, 1, (graft_fusion){0});
+    add_task(state, &index, 1, (graft_fusion){0});
     return NULL;
   }
   GRAFT_TRY(status);
   if (op->has_effects) {
     state->overwrites = true;
-    state->overwritten_in[op->reads[0].cell] = state->fusion_number;
+    state->overwritten_in[op->reads[0].buffer] = state->fusion_number;
   } else if (state->open_count && (state->overwrites || ops[state->open[0]].device != op->device ||
-                                   state->open_nodes + node_count > MOST_FUSION_NODES)) {
+                                   state->open_nodes + node_count > MAX_FUSION_NODES)) {
     GRAFT_TRY(close_fusion(state));
   }
   state->open[state->open_count++] = index;
   state->open_nodes += node_count;
   for (size_t i = 0; i < op->make_count; i++)
-    state->made_in[op->makes[i].cell] = state->fusion_number;
+    state->made_in[op->makes[i].buffer] = state->fusion_number;
   return NULL;
 }
 
 static graft_status plan_drops(graft_replay *replay) {
   const graft_graph *graph = replay->graph;
-  bool *is_needed = GRAFT_ARENA_NEW(&replay->arena, bool, graph->cell_count);
-  int32_t *next = GRAFT_ARENA_NEW(&replay->arena, int32_t, graph->cell_count);
+  bool *is_needed = GRAFT_ARENA_NEW(&replay->arena, bool, graph->buffer_count);
+  int32_t *next = GRAFT_ARENA_NEW(&replay->arena, int32_t, graph->buffer_count);
   if (!is_needed || !next) return graft_status_no_memory();
-  for (size_t cell = 0; cell < graph->cell_count; cell++)
-    is_needed[cell] = graph->cells[cell].is_output;
-  for (size_t number = replay->stage_count; number--;) {
-    graft_replay_stage *stage = &replay->stages[number];
-    stage->dropped = next;
-    for (size_t i = 0; i < stage->op_count; i++) {
-      const graft_graph_op *op = &graph->ops[stage->op_indices[i]];
+  for (size_t buffer = 0; buffer < graph->buffer_count; buffer++)
+    is_needed[buffer] = graph->buffers[buffer].is_output;
+  for (size_t number = replay->task_count; number--;) {
+    graft_replay_task *task = &replay->tasks[number];
+    task->dropped = next;
+    for (size_t i = 0; i < task->op_count; i++) {
+      const graft_graph_op *op = &graph->ops[task->op_indices[i]];
       for (size_t k = 0; k < op->read_count + op->make_count; k++) {
-        int32_t cell = (k < op->read_count ? op->reads[k] : op->makes[k - op->read_count]).cell;
-        if (!is_needed[cell]) *next++ = cell;
-        is_needed[cell] = true;
+        int32_t buffer = (k < op->read_count ? op->reads[k] : op->makes[k - op->read_count]).buffer;
+        if (!is_needed[buffer]) *next++ = buffer;
+        is_needed[buffer] = true;
       }
     }
-    stage->dropped_count = (size_t)(next - stage->dropped);
+    task->dropped_count = (size_t)(next - task->dropped);
   }
   return NULL;
 }
 
 static graft_status compile(graft_replay *replay) {
-  graft_executable **made =
-      GRAFT_ARENA_NEW(&replay->arena, graft_executable *, replay->stage_count);
+  graft_executable **made = GRAFT_ARENA_NEW(&replay->arena, graft_executable *, replay->task_count);
   if (!made) return graft_status_no_memory();
   for (int32_t index = 0; index < replay->backend->device_count; index++) {
     graft_device *device = &replay->backend->devices[index];
     size_t count = 0;
-    for (const graft_replay_stage *stage = replay->stages;
-         stage < replay->stages + replay->stage_count; stage++)
-      if (stage->fusion.executable && replay->graph->ops[stage->op_indices[0]].device == device)
-        made[count++] = stage->fusion.executable;
+    for (const graft_replay_task *task = replay->tasks; task < replay->tasks + replay->task_count;
+         task++)
+      if (task->fusion.executable && replay->graph->ops[task->op_indices[0]].device == device)
+        made[count++] = task->fusion.executable;
     if (count)
       GRAFT_TRY(
           graft_status_note(graft_executables_build(device, made, count), "on %s", device->name));
@@ -165,14 +165,14 @@ static graft_status plan(graft_replay *replay) {
                    .order = GRAFT_ARENA_NEW(arena, size_t, graph->op_count),
                    .open = GRAFT_ARENA_NEW(arena, size_t, graph->op_count),
                    .fusion_number = 1,
-                   .made_in = GRAFT_ARENA_NEW(arena, size_t, 2 * graph->cell_count)};
-  replay->stages = GRAFT_ARENA_NEW(arena, graft_replay_stage, graph->op_count);
+                   .made_in = GRAFT_ARENA_NEW(arena, size_t, 2 * graph->buffer_count)};
+  replay->tasks = GRAFT_ARENA_NEW(arena, graft_replay_task, graph->op_count);
   replay->fused_ops = GRAFT_ARENA_NEW(arena, const graft_op *, graph->op_count);
-  if (!state.fuser || !state.order || !state.open || !state.made_in || !replay->stages ||
+  if (!state.fuser || !state.order || !state.open || !state.made_in || !replay->tasks ||
       !replay->fused_ops)
     return graft_status_no_memory();
-  memset(state.made_in, 0, 2 * graph->cell_count * sizeof *state.made_in);
-  state.overwritten_in = state.made_in + graph->cell_count;
+  memset(state.made_in, 0, 2 * graph->buffer_count * sizeof *state.made_in);
+  state.overwritten_in = state.made_in + graph->buffer_count;
   for (size_t index = 0; index < graph->op_count; index++) GRAFT_TRY(place(&state, index));
   GRAFT_TRY(close_fusion(&state));
   GRAFT_TRY(plan_drops(replay));
@@ -187,7 +187,7 @@ graft_status graft_replay_create(graft_backend *backend, const graft_graph *grap
   replay->backend = backend;
   replay->graph = graph;
   replay->is_deterministic = is_deterministic;
-  replay->leaves_to_host = graft_routes_prefer_host(backend);
+  replay->prefers_fallback = graft_routes_prefer_host(backend);
   graft_arena_init(&replay->arena);
   graft_status status = plan(replay);
   if (status)
@@ -199,8 +199,8 @@ graft_status graft_replay_create(graft_backend *backend, const graft_graph *grap
 
 void graft_replay_release(graft_replay *replay) {
   if (!replay) return;
-  for (size_t i = 0; i < replay->stage_count; i++)
-    graft_executable_release(replay->stages[i].fusion.executable);
+  for (size_t i = 0; i < replay->task_count; i++)
+    graft_executable_release(replay->tasks[i].fusion.executable);
   graft_arena_release(&replay->arena);
   free(replay);
 }
@@ -208,7 +208,7 @@ void graft_replay_release(graft_replay *replay) {
 bool graft_replay_is_current(const graft_replay *replay) {
   for (size_t i = 0; i < replay->fused_kind_count; i++)
     if (graft_op_is_claimed(replay->fused_ops[i])) return false;
-  return replay->leaves_to_host == graft_routes_prefer_host(replay->backend);
+  return replay->prefers_fallback == graft_routes_prefer_host(replay->backend);
 }
 
 size_t graft_replay_fused_count(const graft_replay *replay) { return replay->fused_count; }

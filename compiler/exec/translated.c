@@ -9,7 +9,7 @@
 #include "runtime/device/stream.h"
 #include "runtime/memory/allocator.h"
 
-/* Where a slot is. Both are 0 if it is unused. */
+/* Where a buffer is. Both are 0 if it is unused. */
 typedef struct place {
   uint64_t storage, storage_bytes;
 } place;
@@ -18,41 +18,41 @@ typedef struct variant {
   struct variant *next;
   graft_kernel_ticket ticket;
   const graft_settings *settings;
-  place places[]; /* By slot. */
+  place places[]; /* By buffer. */
 } variant;
 
-struct graft_whole {
+struct graft_translated {
   graft_export program;
   pthread_mutex_t mutex; /* Guards the variants. */
   variant *variants;
 };
 
-/* The storages and words of one run. */
+/* The storages and scalar arguments of one run. */
 typedef struct binding {
   place *places;
-  int32_t *start_words; /* By slot: -1 if it is known to start where its storage does. */
+  int32_t *start_scalar_args; /* By buffer: -1 if it is known to start where its storage does. */
   graft_span *storages;
-  uint64_t *words;
-  size_t storage_count, word_count;
+  uint64_t *scalar_args;
+  size_t storage_count, scalar_arg_count;
 } binding;
 
-graft_status graft_whole_create(graft_program *program, graft_arena *arena,
-                                graft_whole **out_whole) {
-  graft_whole *whole = *out_whole = GRAFT_ARENA_NEW(arena, graft_whole, 1);
-  if (!whole) return graft_status_no_memory();
-  pthread_mutex_init(&whole->mutex, NULL);
-  whole->variants = NULL;
-  return graft_export_make(program, arena, &whole->program);
+graft_status graft_translated_create(graft_program *program, graft_arena *arena,
+                                     graft_translated **out_translated) {
+  graft_translated *translated = *out_translated = GRAFT_ARENA_NEW(arena, graft_translated, 1);
+  if (!translated) return graft_status_no_memory();
+  pthread_mutex_init(&translated->mutex, NULL);
+  translated->variants = NULL;
+  return graft_export_make(program, arena, &translated->program);
 }
 
-void graft_whole_release(graft_whole *whole) {
-  if (!whole) return;
-  for (variant *each = whole->variants, *next; each; each = next) {
+void graft_translated_release(graft_translated *translated) {
+  if (!translated) return;
+  for (variant *each = translated->variants, *next; each; each = next) {
     next = each->next;
     free(each);
   }
-  pthread_mutex_destroy(&whole->mutex);
-  free(whole->program.complaints.texts);
+  pthread_mutex_destroy(&translated->mutex);
+  free(translated->program.messages.texts);
 }
 
 /* ------------------------------------------------------------------------ Binding */
@@ -68,8 +68,8 @@ static size_t find_storage(binding *bound, size_t *index, size_t index_size, voi
   return index[at] - 1;
 }
 
-static void bind_slot(binding *bound, int32_t slot, const graft_slot_use *use,
-                      const graft_view *view, size_t number) {
+static void bind_buffer(binding *bound, int32_t buffer_index, const graft_buffer_use *use,
+                        const graft_view *view, size_t number) {
   graft_span *storage = &bound->storages[number];
   const uint32_t element_bytes = graft_dtype_size_bytes(use->dtype);
   storage->size_bytes = graft_buffer_size_bytes(view->buffer);
@@ -78,33 +78,35 @@ static void bind_slot(binding *bound, int32_t slot, const graft_slot_use *use,
   storage->dtype = is_typed ? use->dtype : GRAFT_DTYPE_UINT8;
   const bool is_all = use->reach_bytes == storage->size_bytes;
   storage->access |= is_all ? use->access : use->access & ~(graft_access)GRAFT_ACCESS_REPLACE;
-  bound->places[slot] = (place){number, storage->size_bytes};
+  bound->places[buffer_index] = (place){number, storage->size_bytes};
   if (is_all) return;
-  bound->start_words[slot] = (int32_t)bound->word_count;
-  bound->words[bound->word_count++] = view->tensor.offset_bytes / element_bytes;
+  bound->start_scalar_args[buffer_index] = (int32_t)bound->scalar_arg_count;
+  bound->scalar_args[bound->scalar_arg_count++] = view->tensor.offset_bytes / element_bytes;
 }
 
-static graft_status bind(const graft_export *program, const graft_run *run, const graft_view *alarm,
-                         graft_arena *arena, binding *out) {
-  const size_t count = (size_t)program->slot_count, index_size = 2 * count + 1;
+static graft_status bind(const graft_export *program, const graft_run *run,
+                         const graft_view *assert_flag, graft_arena *arena, binding *out) {
+  const size_t count = (size_t)program->buffer_count, index_size = 2 * count + 1;
   *out = (binding){GRAFT_ARENA_NEW(arena, place, count), GRAFT_ARENA_NEW(arena, int32_t, count),
                    GRAFT_ARENA_NEW(arena, graft_span, count),
-                   GRAFT_ARENA_NEW(arena, uint64_t, (size_t)program->word_count + count),
-                   .word_count = (size_t)program->word_count};
+                   GRAFT_ARENA_NEW(arena, uint64_t, (size_t)program->scalar_arg_count + count),
+                   .scalar_arg_count = (size_t)program->scalar_arg_count};
   size_t *index = GRAFT_ARENA_NEW(arena, size_t, index_size);
-  if (!out->places || !out->start_words || !out->storages || !out->words || !index)
+  if (!out->places || !out->start_scalar_args || !out->storages || !out->scalar_args || !index)
     return graft_status_no_memory();
   memset(index, 0, index_size * sizeof *index);
-  for (int32_t i = 0; i < program->word_count; i++)
-    out->words[i] = graft_word_value(&program->words[i], run, &alarm->tensor, 0);
-  for (int32_t slot = 0; slot < program->slot_count; slot++) {
-    out->places[slot] = (place){0, 0};
-    out->start_words[slot] = -1;
-    if (!program->slots[slot].access) continue;
-    const bool is_alarm = alarm->buffer && slot == program->slot_count - 1;
-    const graft_view *view = is_alarm ? alarm : (const graft_view *)run->tensors[slot];
-    bind_slot(out, slot, &program->slots[slot], view,
-              find_storage(out, index, index_size, view->tensor.handle));
+  for (int32_t i = 0; i < program->scalar_arg_count; i++)
+    out->scalar_args[i] =
+        graft_scalar_arg_value(&program->scalar_args[i], run, &assert_flag->tensor, 0);
+  for (int32_t buffer_index = 0; buffer_index < program->buffer_count; buffer_index++) {
+    out->places[buffer_index] = (place){0, 0};
+    out->start_scalar_args[buffer_index] = -1;
+    if (!program->buffers[buffer_index].access) continue;
+    const bool is_assert_flag = assert_flag->buffer && buffer_index == program->buffer_count - 1;
+    const graft_view *view =
+        is_assert_flag ? assert_flag : (const graft_view *)run->tensors[buffer_index];
+    bind_buffer(out, buffer_index, &program->buffers[buffer_index], view,
+                find_storage(out, index, index_size, view->tensor.handle));
   }
   return NULL;
 }
@@ -124,18 +126,25 @@ static graft_status translate(const graft_export *program, const graft_run *run,
   if (!instructions || !storages) return graft_status_no_memory();
   for (size_t i = 0; i < count; i++) {
     instructions[i] = program->instructions[i];
-    const int32_t slot = instructions[i].storage;
-    if (slot < 0) continue;
-    instructions[i].storage = (int32_t)bound->places[slot].storage;
-    instructions[i].word = bound->start_words[slot];
+    const int32_t buffer_index = instructions[i].storage;
+    if (buffer_index < 0) continue;
+    instructions[i].storage = (int32_t)bound->places[buffer_index].storage;
+    instructions[i].word = bound->start_scalar_args[buffer_index];
   }
   for (size_t i = 0; i < bound->storage_count; i++) {
     storages[i] = bound->storages[i];
     storages[i].handle = NULL;
   }
-  const graft_translation request = {
-      sizeof request,       device->impl,      instructions, count, storages,
-      bound->storage_count, bound->word_count, write_source, file,  run->settings};
+  const graft_translation request = {sizeof request,
+                                     device->impl,
+                                     instructions,
+                                     count,
+                                     storages,
+                                     bound->storage_count,
+                                     bound->scalar_arg_count,
+                                     write_source,
+                                     file,
+                                     run->settings};
   return graft_status_note(
       GRAFT_DEVICE_CALL(device, device->backend->tables.programs.translate(&request)),
       "translating a program");
@@ -160,9 +169,9 @@ static graft_status compile(const graft_export *program, const graft_run *run, c
 }
 
 /* Also forgets the variants whose kernels have left the cache. */
-static void add_variant(graft_whole *whole, graft_kernel_cache *cache, variant *added) {
-  pthread_mutex_lock(&whole->mutex);
-  for (variant **link = &whole->variants, *each; (each = *link);) {
+static void add_variant(graft_translated *translated, graft_kernel_cache *cache, variant *added) {
+  pthread_mutex_lock(&translated->mutex);
+  for (variant **link = &translated->variants, *each; (each = *link);) {
     if (graft_kernel_cache_has(cache, each->ticket)) {
       link = &each->next;
     } else {
@@ -170,45 +179,47 @@ static void add_variant(graft_whole *whole, graft_kernel_cache *cache, variant *
       free(each);
     }
   }
-  added->next = whole->variants;
-  whole->variants = added;
-  pthread_mutex_unlock(&whole->mutex);
+  added->next = translated->variants;
+  translated->variants = added;
+  pthread_mutex_unlock(&translated->mutex);
 }
 
-static graft_status find_kernel(graft_whole *whole, const graft_run *run, const binding *bound,
-                                graft_arena *arena, graft_cached_kernel **out_kernel) {
+static graft_status find_kernel(graft_translated *translated, const graft_run *run,
+                                const binding *bound, graft_arena *arena,
+                                graft_cached_kernel **out_kernel) {
   graft_kernel_cache *cache = graft_compiler_kernel_cache(run->stream->device->compiler);
-  const size_t key_bytes = (size_t)whole->program.slot_count * sizeof(place);
-  pthread_mutex_lock(&whole->mutex);
-  const variant *found = whole->variants;
+  const size_t key_bytes = (size_t)translated->program.buffer_count * sizeof(place);
+  pthread_mutex_lock(&translated->mutex);
+  const variant *found = translated->variants;
   while (found &&
          (found->settings != run->settings || memcmp(found->places, bound->places, key_bytes) != 0))
     found = found->next;
   *out_kernel = found ? graft_kernel_cache_take(cache, found->ticket) : NULL;
-  pthread_mutex_unlock(&whole->mutex);
+  pthread_mutex_unlock(&translated->mutex);
   if (*out_kernel) return NULL;
 
   variant *added = graft_heap_resize(NULL, sizeof *added + key_bytes);
   if (!added) return graft_status_no_memory();
   added->settings = run->settings;
   memcpy(added->places, bound->places, key_bytes);
-  graft_status status = compile(&whole->program, run, bound, arena, &added->ticket, out_kernel);
+  graft_status status =
+      compile(&translated->program, run, bound, arena, &added->ticket, out_kernel);
   if (status)
     free(added);
   else
-    add_variant(whole, cache, added);
+    add_variant(translated, cache, added);
   return status;
 }
 
 /* ------------------------------------------------------------------------ Running */
 
-static graft_status launch(graft_whole *whole, const graft_run *run, const graft_view *alarm,
-                           graft_arena *arena) {
+static graft_status launch(graft_translated *translated, const graft_run *run,
+                           const graft_view *assert_flag, graft_arena *arena) {
   binding bound;
   graft_cached_kernel *kernel;
-  GRAFT_TRY(bind(&whole->program, run, alarm, arena, &bound));
+  GRAFT_TRY(bind(&translated->program, run, assert_flag, arena, &bound));
   if (!bound.storage_count) return NULL;
-  GRAFT_TRY(find_kernel(whole, run, &bound, arena, &kernel));
+  GRAFT_TRY(find_kernel(translated, run, &bound, arena, &kernel));
   graft_stream *stream = run->stream;
   graft_backend *backend = stream->device->backend;
   const graft_launch request = {sizeof request,
@@ -216,8 +227,8 @@ static graft_status launch(graft_whole *whole, const graft_run *run, const graft
                                 stream->impl,
                                 graft_cached_kernel_impl(kernel),
                                 run->name,
-                                .words = bound.words,
-                                .word_count = bound.word_count,
+                                .words = bound.scalar_args,
+                                .word_count = bound.scalar_arg_count,
                                 .group_count = 1,
                                 .storages = bound.storages,
                                 .storage_count = bound.storage_count};
@@ -227,21 +238,22 @@ static graft_status launch(graft_whole *whole, const graft_run *run, const graft
   graft_kernel_cache_drop(graft_compiler_kernel_cache(stream->device->compiler), kernel);
   GRAFT_TRY(graft_status_note(status, "launching a program"));
   atomic_fetch_add_explicit(&backend->programs->launch_count, 1, memory_order_relaxed);
-  if (!alarm->buffer) return NULL;
-  return graft_alarm_watch(stream, &alarm->tensor, 0, run->name, &whole->program.complaints);
+  if (!assert_flag->buffer) return NULL;
+  return graft_device_assert_watch(stream, &assert_flag->tensor, 0, run->name,
+                                   &translated->program.messages);
 }
 
-graft_status graft_whole_run(graft_whole *whole, const graft_run *run) {
-  graft_view alarm = {.stream = run->stream};
-  if (whole->program.complaints.size_bytes) {
+graft_status graft_translated_run(graft_translated *translated, const graft_run *run) {
+  graft_view assert_flag = {.stream = run->stream};
+  if (translated->program.messages.size_bytes) {
     graft_buffer *buffer;
     GRAFT_TRY(graft_buffer_allocate(run->stream, sizeof(uint64_t), &buffer));
-    graft_view_place(&alarm, buffer, 0);
+    graft_view_place(&assert_flag, buffer, 0);
   }
   graft_arena arena;
   graft_arena_init(&arena);
-  graft_status status = launch(whole, run, &alarm, &arena);
+  graft_status status = launch(translated, run, &assert_flag, &arena);
   graft_arena_release(&arena);
-  graft_buffer_release(alarm.buffer);
+  graft_buffer_release(assert_flag.buffer);
   return status;
 }

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-void graft_complaints_write(FILE *texts, const char *origin, const char *complaint) {
+void graft_assert_messages_write(FILE *texts, const char *origin, const char *message) {
   if (origin) fprintf(texts, "%s: ", origin);
-  fwrite(complaint, 1, strlen(complaint) + 1, texts);
+  fwrite(message, 1, strlen(message) + 1, texts);
 }

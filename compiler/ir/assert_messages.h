@@ -1,16 +1,16 @@
 /* The messages of a program's device-side asserts. */
-#ifndef GRAFT_PROGRAM_COMPLAINTS_H
-#define GRAFT_PROGRAM_COMPLAINTS_H
+#ifndef GRAFT_IR_ASSERT_MESSAGES_H
+#define GRAFT_IR_ASSERT_MESSAGES_H
 
 #include <stdio.h>
 
 /* Texts that each end with a NUL. */
-typedef struct graft_complaints {
+typedef struct graft_assert_messages {
   char *texts;
   size_t size_bytes;
-} graft_complaints;
+} graft_assert_messages;
 
 /* Appends a check's text. `origin` may be NULL. */
-void graft_complaints_write(FILE *texts, const char *origin, const char *complaint);
+void graft_assert_messages_write(FILE *texts, const char *origin, const char *message);
 
 #endif

@@ -3,8 +3,9 @@
 
 #include <string.h>
 
-graft_expr graft_build_input(graft_program *program, int32_t slot, const graft_tensor *tensor) {
-  graft_node node = graft_node_like(program, GRAFT_PRIMITIVE_input, slot, tensor);
+graft_expr graft_build_input(graft_program *program, int32_t buffer_index,
+                             const graft_tensor *tensor) {
+  graft_node node = graft_node_like(program, GRAFT_PRIMITIVE_input, buffer_index, tensor);
   return graft_program_add(program, &node);
 }
 
@@ -84,7 +85,7 @@ static graft_shape align(graft_program *program, graft_expr *values, int32_t cou
     while (values[i] && shape.rank < values[i]->shape.rank) shape.sizes[shape.rank++] = 1;
   for (int32_t i = 0; i < count; i++) {
     values[i] = graft_build_raise_rank(program, values[i], shape.rank);
-    if (values[i] && !graft_shape_join(&shape, &values[i]->shape))
+    if (values[i] && !graft_shape_broadcast(&shape, &values[i]->shape))
       graft_program_fail(program, "the operands do not broadcast");
   }
   return shape;
@@ -128,7 +129,7 @@ graft_expr graft_build_select(graft_program *program, graft_expr condition, graf
 }
 
 graft_expr graft_build_check(graft_program *program, graft_expr value, graft_expr condition,
-                             const char *complaint) {
+                             const char *message) {
   if (program->failure) return NULL;
   graft_expr operands[] = {value, condition};
   graft_node node = {.primitive = GRAFT_PRIMITIVE_check,
@@ -136,7 +137,7 @@ graft_expr graft_build_check(graft_program *program, graft_expr value, graft_exp
                      .shape = align(program, operands, 2),
                      .operand_count = 2,
                      .operands = operands,
-                     .complaint = complaint};
+                     .message = message};
   node.first_check = program->node_count;
   return graft_program_add(program, &node);
 }
@@ -146,10 +147,11 @@ graft_expr graft_build_random(graft_program *program, graft_expr counter) {
   return elementwise(program, node, &counter, 1);
 }
 
-graft_expr graft_build_keep(graft_program *program, graft_expr value) {
+graft_expr graft_build_materialize(graft_program *program, graft_expr value) {
   if (program->failure) return NULL;
-  return elementwise(
-      program, (graft_node){.primitive = GRAFT_PRIMITIVE_keep, .dtype = value->dtype}, &value, 1);
+  return elementwise(program,
+                     (graft_node){.primitive = GRAFT_PRIMITIVE_materialize, .dtype = value->dtype},
+                     &value, 1);
 }
 
 graft_expr graft_build_concatenate(graft_program *program, const graft_expr *parts, int32_t count,
@@ -185,7 +187,7 @@ graft_expr graft_build_gather(graft_program *program, graft_expr source,
   const bool is_better_narrow = source->primitive == GRAFT_PRIMITIVE_convert &&
                                 graft_program_multiplies_narrow(program, source->dtype) &&
                                 graft_primitive_is_elementwise(source->operands[0]->primitive) &&
-                                !graft_node_is_always_stored(source->operands[0]);
+                                !graft_node_is_always_materialized(source->operands[0]);
   if (source->primitive == GRAFT_PRIMITIVE_convert && !is_better_narrow)
     return graft_build_convert(program, graft_build_gather(program, source->operands[0], indices),
                                source->dtype);

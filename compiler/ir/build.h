@@ -9,7 +9,8 @@
 typedef const graft_node *graft_expr;
 
 /* Only the geometry and dtype of `tensor` count. */
-graft_expr graft_build_input(graft_program *program, int32_t slot, const graft_tensor *tensor);
+graft_expr graft_build_input(graft_program *program, int32_t buffer_index,
+                             const graft_tensor *tensor);
 
 /* `output` is from graft_node_like. Converts the value, and reshapes it or else broadcasts it, to
  * fit. */
@@ -37,9 +38,9 @@ graft_expr graft_build_apply(graft_program *program, graft_primitive primitive, 
 graft_expr graft_build_select(graft_program *program, graft_expr condition, graft_expr then,
                               graft_expr otherwise);
 
-/* `complaint` is borrowed as long as the program. */
+/* `message` is borrowed as long as the program. */
 graft_expr graft_build_check(graft_program *program, graft_expr value, graft_expr condition,
-                             const char *complaint);
+                             const char *message);
 graft_expr graft_build_random(graft_program *program, graft_expr counter);
 
 graft_expr graft_build_reshape(graft_program *program, graft_expr value, const graft_shape *shape);
@@ -57,7 +58,7 @@ graft_expr graft_build_restride(graft_program *program, graft_expr value, const 
 graft_expr graft_build_in_memory(graft_program *program, graft_expr value);
 graft_expr graft_build_packed(graft_program *program, graft_expr value);
 
-graft_expr graft_build_keep(graft_program *program, graft_expr value);
+graft_expr graft_build_materialize(graft_program *program, graft_expr value);
 
 /* With leading sizes of 1, up to that rank. */
 graft_expr graft_build_raise_rank(graft_program *program, graft_expr value, int32_t rank);

@@ -62,7 +62,7 @@ static graft_expr sorting_network(graft_program *program, graft_expr value, int3
 graft_expr graft_build_argsort(graft_program *program, graft_expr value, int32_t dim,
                                bool descending) {
   if (program->failure) return NULL;
-  if (!program->abilities.translates || !graft_shape_count(&value->shape) ||
+  if (!program->capabilities.translates || !graft_shape_count(&value->shape) ||
       value->shape.sizes[dim] < 2)
     return sorting_network(program, value, dim, descending);
   /* A graph compiler would take seconds over the network's passes, and has a sort of its own. */

@@ -5,7 +5,7 @@
 #include "compiler/ir/build.h"
 
 bool graft_program_multiplies_narrow(const graft_program *program, graft_dtype dtype) {
-  return program->abilities.narrow_matmul_dtypes & GRAFT_DTYPE_BIT(dtype);
+  return program->capabilities.narrow_matmul_dtypes & GRAFT_DTYPE_BIT(dtype);
 }
 
 /* The same view, of a value in another dtype. */
@@ -79,8 +79,8 @@ graft_expr graft_build_matmul(graft_program *program, graft_expr left, graft_exp
     right = narrow_right;
   }
   /* A product with a vector is bound by memory, and a library's GEMM would pad it to its tiles. */
-  if ((is_narrow || program->abilities.matmul_dtypes & GRAFT_DTYPE_BIT(dtype)) && a[2] &&
-      graft_shape_count(&shape) && (program->abilities.translates || (a[1] > 1 && b[2] > 1))) {
+  if ((is_narrow || program->capabilities.matmul_dtypes & GRAFT_DTYPE_BIT(dtype)) && a[2] &&
+      graft_shape_count(&shape) && (program->capabilities.translates || (a[1] > 1 && b[2] > 1))) {
     graft_expr factors[] = {as_matrices(program, left, shape.sizes[0]),
                             as_matrices(program, right, shape.sizes[0])};
     return graft_program_add(program, &(graft_node){.primitive = GRAFT_PRIMITIVE_matmul,

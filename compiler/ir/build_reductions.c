@@ -1,8 +1,8 @@
-/* Building: reductions. One whose rows are long, and too few to keep a device busy, has two stages.
+/* Building: reductions. One whose rows are long, and too few to keep a device busy, has two passes.
  */
 #include "compiler/ir/build.h"
 
-enum { SHORTEST_SPLIT_ROW = 1 << 16, SHORTEST_PIECE = 1 << 12, PIECES_FOR_EACH_GROUP = 4 };
+enum { MIN_SPLIT_ROW = 1 << 16, MIN_PIECE = 1 << 12, PIECES_PER_GROUP = 4 };
 
 static graft_expr reduce_at_once(graft_program *program, graft_primitive combiner, graft_expr value,
                                  graft_dims mask) {
@@ -33,23 +33,24 @@ static graft_expr reduce_pieces(graft_program *program, graft_primitive combiner
   return graft_build_reshape(program, value, &pieces);
 }
 
-static graft_expr reduce_in_stages(graft_program *program, graft_primitive combiner,
-                                   graft_expr value, graft_dims mask, int64_t piece_count) {
+static graft_expr reduce_in_two_passes(graft_program *program, graft_primitive combiner,
+                                       graft_expr value, graft_dims mask, int64_t piece_count) {
   const int64_t *sizes = value->shape.sizes;
   int32_t dim = __builtin_ctz(mask);
   for (int32_t d = dim; d < value->shape.rank && sizes[dim] < piece_count; d++)
     if (mask >> d & 1 && sizes[d] > sizes[dim]) dim = d;
   graft_shape across = graft_shape_reduced(&value->shape, ~mask | 1U << dim);
-  if (sizes[dim] < piece_count || graft_shape_count(&across) >= SHORTEST_PIECE / 16)
+  if (sizes[dim] < piece_count || graft_shape_count(&across) >= MIN_PIECE / 16)
     return reduce_at_once(program, combiner,
                           reduce_at_once(program, combiner, value, mask & ~(1U << dim)), mask);
 
-  graft_expr total = reduce_at_once(
+  graft_expr combined = reduce_at_once(
       program, combiner, reduce_pieces(program, combiner, value, mask, dim, piece_count), mask);
   int64_t left = sizes[dim] % piece_count;
-  if (!left) return total;
+  if (!left) return combined;
   graft_expr rest = graft_build_slice(program, value, dim, sizes[dim] - left, left, 1);
-  return graft_build_apply(program, combiner, total, reduce_at_once(program, combiner, rest, mask));
+  return graft_build_apply(program, combiner, combined,
+                           reduce_at_once(program, combiner, rest, mask));
 }
 
 graft_expr graft_build_reduce(graft_program *program, graft_primitive combiner, graft_expr value,
@@ -61,17 +62,18 @@ graft_expr graft_build_reduce(graft_program *program, graft_primitive combiner, 
     if (combiner != GRAFT_PRIMITIVE_add && combiner != GRAFT_PRIMITIVE_mul &&
         graft_shape_count(&shape))
       return graft_program_fail(program, "nothing has an extreme");
-    const graft_value neutral = {.kind = GRAFT_KIND_INT,
-                                 .integer = combiner == GRAFT_PRIMITIVE_mul};
-    return graft_build_expand(program, graft_build_number(program, value->dtype, neutral, true),
+    const graft_value identity = {.kind = GRAFT_KIND_INT,
+                                  .integer = combiner == GRAFT_PRIMITIVE_mul};
+    return graft_build_expand(program, graft_build_number(program, value->dtype, identity, true),
                               &shape);
   }
   int64_t rows = graft_shape_count(&shape), length = graft_shape_count(&value->shape) / rows;
-  int64_t busy = program->abilities.busy_groups, piece_count = 2;
-  if (rows >= busy || length < SHORTEST_SPLIT_ROW || shape.rank == GRAFT_MAX_RANK)
+  int64_t busy = program->capabilities.busy_groups, piece_count = 2;
+  if (rows >= busy || length < MIN_SPLIT_ROW || shape.rank == GRAFT_MAX_RANK)
     return reduce_at_once(program, combiner, value, mask);
-  while (piece_count * rows < PIECES_FOR_EACH_GROUP * busy && length / piece_count > SHORTEST_PIECE)
+  while (piece_count * rows < PIECES_PER_GROUP * busy && length / piece_count > MIN_PIECE)
     piece_count *= 2;
   /* In memory, it is no obstacle to cutting up a second reduction, as that of a variance. */
-  return graft_build_packed(program, reduce_in_stages(program, combiner, value, mask, piece_count));
+  return graft_build_packed(program,
+                            reduce_in_two_passes(program, combiner, value, mask, piece_count));
 }

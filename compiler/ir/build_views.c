@@ -2,7 +2,7 @@
  * value that has none, or is costly to repeat, is put in memory first. */
 #include "compiler/ir/build.h"
 
-enum { MOST_NODES_REPEATED = 96 };
+enum { MAX_NODES_REPEATED = 96 };
 
 typedef struct view {
   enum { RESHAPE, EXPAND, PERMUTE, SLICE, RESTRIDE } kind;
@@ -14,7 +14,7 @@ typedef struct view {
 
   /* The nodes under the value, each once, and what they become. */
   int32_t count;
-  graft_expr before[MOST_NODES_REPEATED], after[MOST_NODES_REPEATED];
+  graft_expr before[MAX_NODES_REPEATED], after[MAX_NODES_REPEATED];
 } view;
 
 /* Reads each picked position as digits, one for each run of evenly spaced elements in `layout`.
@@ -70,12 +70,13 @@ static int32_t index_of(const view *change, graft_expr value) {
 
 static bool can_sink(view *change, graft_expr value) {
   if (index_of(change, value) < change->count) return true;
-  if (change->count == MOST_NODES_REPEATED || value->primitive == GRAFT_PRIMITIVE_reduce)
+  if (change->count == MAX_NODES_REPEATED || value->primitive == GRAFT_PRIMITIVE_reduce)
     return false;
   change->before[change->count++] = value;
-  if (graft_primitive_is_strided(value->primitive) || graft_node_is_always_stored(value)) {
-    graft_layout layout =
-        graft_node_is_always_stored(value) ? graft_layout_row_major(&value->shape) : value->layout;
+  if (graft_primitive_is_strided(value->primitive) || graft_node_is_always_materialized(value)) {
+    graft_layout layout = graft_node_is_always_materialized(value)
+                              ? graft_layout_row_major(&value->shape)
+                              : value->layout;
     return restride(change, &value->shape, &layout);
   }
   for (int32_t i = graft_node_first_aligned(value); i < value->operand_count; i++)
@@ -100,7 +101,7 @@ static graft_expr sink_into_strides(graft_program *program, const view *change, 
   restride(change, &value->shape, &node.layout);
   /* Views that undo each other leave a value that can share a kernel with its maker. */
   graft_expr whole = node.primitive == GRAFT_PRIMITIVE_view ? node.operands[0] : NULL;
-  if (whole && whole->primitive == GRAFT_PRIMITIVE_keep &&
+  if (whole && whole->primitive == GRAFT_PRIMITIVE_materialize &&
       graft_shape_equal(&whole->shape, &node.shape) &&
       graft_layout_is_row_major(&node.layout, &node.shape))
     return whole;
@@ -122,7 +123,7 @@ static bool keeps_all(const view *change) {
 static graft_expr sink(graft_program *program, view *change, graft_expr value) {
   graft_expr *made = &change->after[index_of(change, value)];
   if (*made || program->failure) return *made;
-  if (graft_node_is_always_stored(value)) value = graft_build_packed(program, value);
+  if (graft_node_is_always_materialized(value)) value = graft_build_packed(program, value);
   if (!value || graft_primitive_is_strided(value->primitive))
     return *made = sink_into_strides(program, change, value);
   graft_node node = *value;
@@ -184,8 +185,8 @@ graft_expr graft_build_raise_rank(graft_program *program, graft_expr value, int3
 graft_expr graft_build_expand(graft_program *program, graft_expr value, const graft_shape *shape) {
   value = graft_build_raise_rank(program, value, shape->rank);
   if (!value || graft_shape_equal(&value->shape, shape)) return value;
-  graft_shape joined = value->shape;
-  if (!graft_shape_join(&joined, shape) || !graft_shape_equal(&joined, shape))
+  graft_shape broadcast = value->shape;
+  if (!graft_shape_broadcast(&broadcast, shape) || !graft_shape_equal(&broadcast, shape))
     return graft_program_fail(program, "it does not broadcast to that shape");
   return apply(program, (view){EXPAND, .to = *shape}, value);
 }

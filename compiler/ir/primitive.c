@@ -16,7 +16,7 @@ static const struct {
     NAMED(concatenate), NAMED(argsort),
     NAMED(scatter),     NAMED(output),
     NAMED(convert),     NAMED(select),
-    NAMED(check),       NAMED(keep),
+    NAMED(check),       NAMED(materialize),
     NAMED(random),      GRAFT_ARITHMETIC(ROW) GRAFT_COMPARISONS(ROW) GRAFT_MATHS(UNARY, BINARY)};
 
 const char *graft_primitive_name(graft_primitive primitive) { return table[primitive].name; }

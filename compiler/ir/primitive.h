@@ -47,7 +47,7 @@
 
 typedef enum graft_primitive {
   /* Element (i, j, ...) of these three is at offset + i * strides[0] + j * strides[1] + ... */
-  GRAFT_PRIMITIVE_input, /* That element of a slot's memory. */
+  GRAFT_PRIMITIVE_input, /* That element of a buffer's memory. */
   GRAFT_PRIMITIVE_iota,  /* That number itself, as an int64. */
   GRAFT_PRIMITIVE_view,  /* That element of the operand, in row-major order. */
 
@@ -66,19 +66,21 @@ typedef enum graft_primitive {
   /* (source, an int64 index for each of its dimensions). Zero where an index is out of range. */
   GRAFT_PRIMITIVE_gather,
 
-  /* (base, updates, an index for each dimension of base). Joins each update with its element by
+  /* (base, updates, an index for each dimension of base). Combines each update with its element by
    * `combiner`, in any order, or replaces the element if that is `select`. Leaves out an update
    * whose index is out of range. */
   GRAFT_PRIMITIVE_scatter,
 
-  /* Writes the operand where an input would read. One that `overwrites` the slot of an input comes
-   * after all others, and whatever it takes from that slot, it takes through `keep`. */
+  /* Writes the operand where an input would read. One that `overwrites` the buffer of an input
+   * comes after all others, and whatever it takes from that buffer, it takes through `materialize`.
+   */
   GRAFT_PRIMITIVE_output,
 
   /* The rest are elementwise. Their operands have one rank, and a size of 1 stands for any. */
   GRAFT_PRIMITIVE_convert,
-  GRAFT_PRIMITIVE_keep, /* The operand. Kernels that need it read it, and do not compute it anew. */
-  GRAFT_PRIMITIVE_select, /* (condition, then, otherwise) */
+  GRAFT_PRIMITIVE_materialize, /* The operand. Kernels that need it read it, and do not compute it
+                                  anew. */
+  GRAFT_PRIMITIVE_select,      /* (condition, then, otherwise) */
   GRAFT_PRIMITIVE_check,  /* (value, condition). The value; the run fails if the condition does. */
   GRAFT_PRIMITIVE_random, /* A uint64 that depends on the int64 operand and the run's draw alone. */
 #define GRAFT_ROW(name, ...) GRAFT_PRIMITIVE_##name,

@@ -25,7 +25,7 @@ static void print_number(const graft_node *node, FILE *file) {
 static void print_attributes(const graft_node *node, FILE *file) {
   graft_primitive primitive = node->primitive;
   if (primitive == GRAFT_PRIMITIVE_input || primitive == GRAFT_PRIMITIVE_output)
-    fprintf(file, " slot %d", node->slot);
+    fprintf(file, " buffer %d", node->buffer_index);
   if (graft_primitive_is_strided(primitive) || primitive == GRAFT_PRIMITIVE_output) {
     fputs(" strides ", file);
     print_list(node->layout.strides, node->shape.rank, file);
@@ -37,7 +37,7 @@ static void print_attributes(const graft_node *node, FILE *file) {
   if (node->mask) fputs(" along", file);
   for (int32_t d = 0; d < node->shape.rank; d++)
     if (node->mask >> d & 1) fprintf(file, " %d", d);
-  if (node->complaint) fprintf(file, " or \"%s\"", node->complaint);
+  if (node->message) fprintf(file, " or \"%s\"", node->message);
 }
 
 void graft_program_print(graft_program *program, FILE *file) {

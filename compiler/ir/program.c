@@ -21,9 +21,9 @@ graft_status graft_program_status(const graft_program *program) {
   return program->failure ? GRAFT_DECLINED : NULL;
 }
 
-graft_node graft_node_like(graft_program *program, graft_primitive primitive, int32_t slot,
+graft_node graft_node_like(graft_program *program, graft_primitive primitive, int32_t buffer_index,
                            const graft_tensor *tensor) {
-  graft_node node = {.primitive = primitive, .dtype = tensor->dtype, .slot = slot};
+  graft_node node = {.primitive = primitive, .dtype = tensor->dtype, .buffer_index = buffer_index};
   if (tensor->rank > GRAFT_MAX_RANK) graft_program_fail(program, "a tensor's rank is too high");
   for (int32_t d = 0; !program->failure && d < tensor->rank; d++) {
     node.shape.sizes[node.shape.rank++] = tensor->sizes[d];
@@ -35,7 +35,7 @@ graft_node graft_node_like(graft_program *program, graft_primitive primitive, in
 const graft_node *graft_program_add(graft_program *program, const graft_node *node) {
   if (program->failure) return NULL;
   if (program->node_count == GRAFT_MAX_NODES) return graft_program_fail(program, "it is too long");
-  const char *fault = graft_node_verify(node, &program->abilities);
+  const char *fault = graft_node_verify(node, &program->capabilities);
   if (fault) return graft_program_fail(program, fault);
 
   size_t count = (size_t)node->operand_count;
@@ -50,9 +50,10 @@ const graft_node *graft_program_add(graft_program *program, const graft_node *no
   if (!added->origin) added->origin = program->origin;
   *(program->last ? &program->last->next : &program->first) = added;
   program->last = added;
-  bool has_slot =
+  bool has_buffer =
       node->primitive == GRAFT_PRIMITIVE_input || node->primitive == GRAFT_PRIMITIVE_output;
-  if (has_slot && node->slot >= program->slot_count) program->slot_count = node->slot + 1;
+  if (has_buffer && node->buffer_index >= program->buffer_count)
+    program->buffer_count = node->buffer_index + 1;
   return added;
 }
 

@@ -1,4 +1,5 @@
-/* A program: a graph of primitives on tensors of known sizes, from input slots to output slots. */
+/* A program: a graph of primitives on tensors of known sizes, from input buffers to output buffers.
+ */
 #ifndef GRAFT_PROGRAM_PROGRAM_H
 #define GRAFT_PROGRAM_PROGRAM_H
 
@@ -30,14 +31,14 @@ typedef struct graft_node {
   int32_t operand_count;
   const struct graft_node *const *operands;
 
-  int32_t slot;
+  int32_t buffer_index;
   bool overwrites;
   graft_layout layout;
   uint64_t bits; /* Of the value as it is stored, or for a signed integer, as an int64. */
   graft_dims mask;
   graft_primitive combiner;
-  const char *complaint; /* Of a check. */
-  const char *origin;    /* The op that it stems from, in a program of several. */
+  const char *message; /* Of a check. */
+  const char *origin;  /* The op that it stems from, in a program of several. */
 
   /* Of a check: the id of the check as first built, of which views make copies. A copy that leaves
    * out some of its elements has -1. */
@@ -48,22 +49,22 @@ typedef struct graft_node {
 } graft_node;
 
 /* What a program may use. */
-typedef struct graft_abilities {
+typedef struct graft_capabilities {
   graft_dtype_set missing_dtypes, matmul_dtypes;
-  bool swaps32, swaps64;                /* Whether it can compare and swap that many bits. */
-  uint32_t argument_words, busy_groups; /* See graft_target. */
-  bool translates;                      /* Whether it takes programs whole. */
+  bool has_cas32, has_cas64;             /* Whether it can compare and swap that many bits. */
+  uint32_t max_scalar_args, busy_groups; /* See graft_target. */
+  bool translates;                       /* Whether it takes programs whole. */
   graft_dtype_set narrow_matmul_dtypes;
-} graft_abilities;
+} graft_capabilities;
 
 typedef struct graft_program {
   graft_arena *arena;
-  graft_abilities abilities;
+  graft_capabilities capabilities;
   graft_node *first, *last;
-  int32_t node_count, slot_count;
+  int32_t node_count, buffer_count;
   const char *name;      /* The op, in a program of one. Borrowed for good. */
   const char *origin;    /* For the nodes that are added next. */
-  bool is_deterministic; /* Its scatters join their updates in row-major order. */
+  bool is_deterministic; /* Its scatters combine their updates in row-major order. */
   bool has_own_outputs;  /* None overlaps an input unless it says so. */
 
   /* The first thing that went wrong. From then on nothing is added, and builders return NULL, which
@@ -73,14 +74,14 @@ typedef struct graft_program {
 } graft_program;
 
 /* An input or an output with the tensor's dtype and geometry, yet to be added. */
-graft_node graft_node_like(graft_program *program, graft_primitive primitive, int32_t slot,
+graft_node graft_node_like(graft_program *program, graft_primitive primitive, int32_t buffer_index,
                            const graft_tensor *tensor);
 
 /* Verifies the node, and adds a copy of it and of its list of operands. */
 const graft_node *graft_program_add(graft_program *program, const graft_node *node);
 
 /* Why the node would be illegal, or NULL. */
-const char *graft_node_verify(const graft_node *node, const graft_abilities *abilities);
+const char *graft_node_verify(const graft_node *node, const graft_capabilities *capabilities);
 
 /* Sets `failure`, which is borrowed for good, and returns NULL. */
 const graft_node *graft_program_fail(graft_program *program, const char *failure);
@@ -97,7 +98,7 @@ const bool *graft_program_find_used(graft_program *program);
 void graft_program_print(graft_program *program, FILE *file);
 
 /* Whether no kernel can compute it on its way to something else. */
-static inline bool graft_node_is_whole_step(const graft_node *node) {
+static inline bool graft_node_is_standalone(const graft_node *node) {
   return node->primitive == GRAFT_PRIMITIVE_matmul || node->primitive == GRAFT_PRIMITIVE_scatter ||
          node->primitive == GRAFT_PRIMITIVE_concatenate ||
          node->primitive == GRAFT_PRIMITIVE_argsort;
@@ -108,8 +109,8 @@ static inline bool graft_node_has_combiner(const graft_node *node) {
          node->primitive == GRAFT_PRIMITIVE_argsort;
 }
 
-static inline bool graft_node_is_always_stored(const graft_node *node) {
-  return graft_node_is_whole_step(node) || node->primitive == GRAFT_PRIMITIVE_keep;
+static inline bool graft_node_is_always_materialized(const graft_node *node) {
+  return graft_node_is_standalone(node) || node->primitive == GRAFT_PRIMITIVE_materialize;
 }
 
 /* The first operand that has the node's own coordinates. One before it is indexed. */
@@ -128,7 +129,7 @@ bool graft_shape_equal(const graft_shape *a, const graft_shape *b);
 graft_shape graft_shape_reduced(const graft_shape *shape, graft_dims mask);
 
 /* Widens `shape` to cover `other` of the same rank. False if they do not broadcast. */
-bool graft_shape_join(graft_shape *shape, const graft_shape *other);
+bool graft_shape_broadcast(graft_shape *shape, const graft_shape *other);
 
 graft_layout graft_layout_row_major(const graft_shape *shape);
 

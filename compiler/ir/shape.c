@@ -22,7 +22,7 @@ graft_shape graft_shape_reduced(const graft_shape *shape, graft_dims mask) {
   return reduced;
 }
 
-bool graft_shape_join(graft_shape *shape, const graft_shape *other) {
+bool graft_shape_broadcast(graft_shape *shape, const graft_shape *other) {
   if (shape->rank != other->rank) return false;
   for (int32_t d = 0; d < shape->rank; d++) {
     if (shape->sizes[d] == 1) shape->sizes[d] = other->sizes[d];

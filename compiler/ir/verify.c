@@ -6,10 +6,11 @@
 
 static const char *verify_covers(const graft_shape *shape, const graft_node *const *operands,
                                  int32_t count) {
-  graft_shape joined = graft_shape_reduced(shape, ~0U);
+  graft_shape broadcast = graft_shape_reduced(shape, ~0U);
   for (int32_t i = 0; i < count; i++)
-    REQUIRE(graft_shape_join(&joined, &operands[i]->shape), "the operands do not broadcast");
-  REQUIRE(graft_shape_equal(&joined, shape), "its shape is not that of its operands");
+    REQUIRE(graft_shape_broadcast(&broadcast, &operands[i]->shape),
+            "the operands do not broadcast");
+  REQUIRE(graft_shape_equal(&broadcast, shape), "its shape is not that of its operands");
   return NULL;
 }
 
@@ -25,7 +26,7 @@ static bool has_elementwise_dtypes(const graft_node *node) {
   int32_t count = node->operand_count;
   switch (node->primitive) {
     case GRAFT_PRIMITIVE_convert: return count == 1 && is_convertible(in[0]->dtype, node->dtype);
-    case GRAFT_PRIMITIVE_keep: return count == 1 && in[0]->dtype == node->dtype;
+    case GRAFT_PRIMITIVE_materialize: return count == 1 && in[0]->dtype == node->dtype;
     case GRAFT_PRIMITIVE_select:
       return count == 3 && in[0]->dtype == GRAFT_DTYPE_BOOL && in[1]->dtype == node->dtype &&
              in[2]->dtype == node->dtype;
@@ -68,7 +69,7 @@ static const char *verify_reduce(const graft_node *node) {
   return NULL;
 }
 
-static const char *verify_matmul(const graft_node *node, const graft_abilities *abilities) {
+static const char *verify_matmul(const graft_node *node, const graft_capabilities *capabilities) {
   const graft_shape *left = &node->operands[0]->shape, *right = &node->operands[1]->shape;
   const graft_shape product = {3, {left->sizes[0], left->sizes[1], right->sizes[2]}};
   REQUIRE(left->rank == 3 && right->rank == 3 && left->sizes[0] == right->sizes[0] &&
@@ -76,10 +77,10 @@ static const char *verify_matmul(const graft_node *node, const graft_abilities *
           "the shapes do not form a product");
   REQUIRE(graft_shape_count(left) && graft_shape_count(right), "a factor has no elements");
   const graft_dtype dtype = node->operands[0]->dtype;
-  const bool is_narrow = abilities->narrow_matmul_dtypes & GRAFT_DTYPE_BIT(dtype);
+  const bool is_narrow = capabilities->narrow_matmul_dtypes & GRAFT_DTYPE_BIT(dtype);
   REQUIRE(node->operands[1]->dtype == dtype &&
               (node->dtype == dtype || (is_narrow && node->dtype == GRAFT_DTYPE_FLOAT32)) &&
-              (is_narrow || abilities->matmul_dtypes & GRAFT_DTYPE_BIT(dtype)),
+              (is_narrow || capabilities->matmul_dtypes & GRAFT_DTYPE_BIT(dtype)),
           "the device has no product of that dtype");
   return NULL;
 }
@@ -88,9 +89,9 @@ static bool is_along_one_dimension(const graft_node *node) {
   return __builtin_popcount(node->mask) == 1 && !(node->mask >> node->shape.rank);
 }
 
-static const char *verify_argsort(const graft_node *node, const graft_abilities *abilities) {
+static const char *verify_argsort(const graft_node *node, const graft_capabilities *capabilities) {
   const graft_node *keys = node->operands[0];
-  REQUIRE(abilities->translates, "the device has no sort");
+  REQUIRE(capabilities->translates, "the device has no sort");
   REQUIRE(is_along_one_dimension(node), "it must be along one dimension");
   REQUIRE(node->dtype == GRAFT_DTYPE_INT64 && graft_shape_equal(&keys->shape, &node->shape),
           "it gives an int64 for each key");
@@ -132,7 +133,7 @@ static const char *verify_gather(const graft_node *node) {
   return fault ? fault : verify_covers(&node->shape, node->operands + 1, node->operand_count - 1);
 }
 
-static const char *verify_scatter(const graft_node *node, const graft_abilities *abilities) {
+static const char *verify_scatter(const graft_node *node, const graft_capabilities *capabilities) {
   const char *fault = verify_indices(node, 2);
   if (fault) return fault;
   const graft_node *updates = node->operands[1];
@@ -140,20 +141,21 @@ static const char *verify_scatter(const graft_node *node, const graft_abilities 
       updates->dtype == node->dtype && graft_shape_equal(&node->operands[0]->shape, &node->shape),
       "its operands do not fit it");
   uint32_t size_bytes = graft_dtype_size_bytes(node->dtype);
-  bool swaps = size_bytes == 4 ? abilities->swaps32 : size_bytes == 8 && abilities->swaps64;
+  bool swaps =
+      size_bytes == 4 ? capabilities->has_cas32 : size_bytes == 8 && capabilities->has_cas64;
   REQUIRE(
       node->combiner == GRAFT_PRIMITIVE_select || (swaps && combines(node->combiner, node->dtype)),
       "the device cannot accumulate that dtype");
   return verify_covers(&updates->shape, node->operands + 1, node->operand_count - 1);
 }
 
-const char *graft_node_verify(const graft_node *node, const graft_abilities *abilities) {
+const char *graft_node_verify(const graft_node *node, const graft_capabilities *capabilities) {
   REQUIRE(node->primitive < GRAFT_PRIMITIVE_COUNT, "there is no such primitive");
   REQUIRE(node->shape.rank >= 0 && node->shape.rank <= GRAFT_MAX_RANK &&
               graft_shape_count(&node->shape) >= 0,
           "its shape is out of range");
   REQUIRE(graft_dtype_family(node->dtype) &&
-              !(abilities->missing_dtypes & GRAFT_DTYPE_BIT(node->dtype)),
+              !(capabilities->missing_dtypes & GRAFT_DTYPE_BIT(node->dtype)),
           "the device has no programs of that dtype");
   int32_t count = node->operand_count;
   for (int32_t i = 0; i < count; i++)
@@ -166,16 +168,16 @@ const char *graft_node_verify(const graft_node *node, const graft_abilities *abi
   }
   const char *const wrong_count = "it has the wrong number of operands";
   if (node->primitive == GRAFT_PRIMITIVE_argsort)
-    return count == 1 ? verify_argsort(node, abilities) : wrong_count;
+    return count == 1 ? verify_argsort(node, capabilities) : wrong_count;
   if (node->primitive == GRAFT_PRIMITIVE_matmul)
-    return count == 2 ? verify_matmul(node, abilities) : wrong_count;
+    return count == 2 ? verify_matmul(node, capabilities) : wrong_count;
   REQUIRE(!count || node->operands[0]->dtype == node->dtype, "its dtype is not its operand's");
   switch (node->primitive) {
     case GRAFT_PRIMITIVE_view: return count == 1 ? verify_view(node) : wrong_count;
     case GRAFT_PRIMITIVE_reduce: return count == 1 ? verify_reduce(node) : wrong_count;
     case GRAFT_PRIMITIVE_concatenate: return count ? verify_concatenate(node) : wrong_count;
     case GRAFT_PRIMITIVE_gather: return count ? verify_gather(node) : wrong_count;
-    case GRAFT_PRIMITIVE_scatter: return count ? verify_scatter(node, abilities) : wrong_count;
+    case GRAFT_PRIMITIVE_scatter: return count ? verify_scatter(node, capabilities) : wrong_count;
     case GRAFT_PRIMITIVE_output:
       return count == 1 ? verify_covers(&node->shape, node->operands, 1) : wrong_count;
     case GRAFT_PRIMITIVE_iota:

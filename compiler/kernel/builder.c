@@ -70,7 +70,7 @@ static graft_kir_variable *declare_in_prologue(graft_kir_builder *builder,
 
 int32_t graft_kir_add_buffer(graft_kir_builder *builder, graft_dtype dtype) {
   graft_kir_kernel *kernel = builder->kernel;
-  assert(kernel->buffer_count < GRAFT_MAX_WORDS);
+  assert(kernel->buffer_count < GRAFT_MAX_SCALAR_ARGS);
   kernel->buffer_dtypes[kernel->buffer_count] = dtype;
   return kernel->buffer_count++;
 }
@@ -78,14 +78,14 @@ int32_t graft_kir_add_buffer(graft_kir_builder *builder, graft_dtype dtype) {
 graft_kir_value graft_kir_argument(graft_kir_builder *builder, const char *name,
                                    graft_dtype dtype) {
   graft_kir_variable *variable = declare_in_prologue(builder, GRAFT_KIR_ARGUMENT, name, dtype);
-  variable->word = builder->kernel->word_count++;
+  variable->scalar_arg = builder->kernel->scalar_arg_count++;
   return graft_kir_read(builder, variable);
 }
 
 const graft_kir_variable *graft_kir_global(graft_kir_builder *builder, const char *name,
                                            graft_dtype dtype, int32_t buffer) {
   graft_kir_variable *variable = declare_in_prologue(builder, GRAFT_KIR_GLOBAL, name, dtype);
-  variable->word = builder->kernel->word_count++;
+  variable->scalar_arg = builder->kernel->scalar_arg_count++;
   variable->buffer = buffer;
   return variable;
 }

@@ -10,7 +10,7 @@
 
 #include "compiler/ir/primitive.h"
 
-enum { GRAFT_MAX_WORDS = 512, GRAFT_KIR_MAX_OPERANDS = 3 };
+enum { GRAFT_MAX_SCALAR_ARGS = 512, GRAFT_KIR_MAX_OPERANDS = 3 };
 
 /* Every type is a scalar. It is a struct so that a vector's width or a matrix fragment's shape can
  * join the dtype, with graft_kir_type_equal as the one place that compares them. */
@@ -26,12 +26,12 @@ static inline bool graft_kir_type_equal(graft_kir_type a, graft_kir_type b) {
 
 typedef enum graft_kir_storage {
   /* These hold one value. */
-  GRAFT_KIR_ARGUMENT,  /* The low bits of the scalar argument numbered `word`. */
+  GRAFT_KIR_ARGUMENT,  /* The low bits of the scalar argument numbered `scalar_arg`. */
   GRAFT_KIR_IMMUTABLE, /* Set where it is declared. A `for` loop's counter is one. */
   GRAFT_KIR_MUTABLE,
 
   /* These are memory, which is loaded from and stored to by index. */
-  GRAFT_KIR_GLOBAL,    /* `buffer`, from the element that the scalar argument `word` names. */
+  GRAFT_KIR_GLOBAL,    /* `buffer`, from the element that the scalar argument `scalar_arg` names. */
   GRAFT_KIR_PRIVATE,   /* `length` elements of the lane's own. */
   GRAFT_KIR_WORKGROUP, /* `length` elements for each lane, which the whole group shares. */
 } graft_kir_storage;
@@ -41,7 +41,7 @@ typedef struct graft_kir_variable {
   graft_kir_type type; /* For memory, that of an element. */
   int32_t id;          /* Below graft_kir_kernel.variable_count, and no other variable's. */
   const char *name;    /* For readers. Printed as <name>_<id>. */
-  int32_t word, buffer, length;
+  int32_t scalar_arg, buffer, length;
 } graft_kir_variable;
 
 static inline bool graft_kir_is_memory(const graft_kir_variable *variable) {
@@ -175,8 +175,8 @@ typedef struct graft_kir_statement {
 typedef struct graft_kir_kernel {
   uint32_t lanes;
   graft_dtype index_dtype; /* Of the group's and the lane's index. */
-  int32_t buffer_count, word_count, variable_count;
-  graft_dtype buffer_dtypes[GRAFT_MAX_WORDS];
+  int32_t buffer_count, scalar_arg_count, variable_count;
+  graft_dtype buffer_dtypes[GRAFT_MAX_SCALAR_ARGS];
 
   /* The prologue only declares arguments and memory. Arguments, global memory and workgroup memory
    * are declared nowhere else. */

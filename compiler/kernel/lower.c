@@ -8,45 +8,46 @@
 /* ------------------------------------------------------------------------ Arguments */
 
 /* A kernel with too many is built to its end all the same, and then declined. */
-static bool has_room_for_word(const graft_lowerer *lowerer) {
-  return lowerer->out->kernel.word_count < GRAFT_MAX_WORDS;
+static bool has_room_for_scalar_arg(const graft_lowerer *lowerer) {
+  return lowerer->out->kernel.scalar_arg_count < GRAFT_MAX_SCALAR_ARGS;
 }
 
-static void bind_next_word(graft_lowerer *lowerer, graft_word word) {
-  if (has_room_for_word(lowerer)) lowerer->out->words[lowerer->out->kernel.word_count] = word;
+static void bind_next_scalar_arg(graft_lowerer *lowerer, graft_scalar_arg scalar_arg) {
+  if (has_room_for_scalar_arg(lowerer))
+    lowerer->out->scalar_args[lowerer->out->kernel.scalar_arg_count] = scalar_arg;
 }
 
 graft_kir_value graft_lower_argument(graft_lowerer *lowerer, const char *name, graft_dtype dtype,
-                                     graft_word word) {
-  bind_next_word(lowerer, word);
+                                     graft_scalar_arg scalar_arg) {
+  bind_next_scalar_arg(lowerer, scalar_arg);
   return graft_kir_argument(&lowerer->builder, name, dtype);
 }
 
 graft_kir_value graft_lower_size(graft_lowerer *lowerer, const char *name, int64_t size) {
-  const graft_word word = {.value = (uint64_t)size};
-  return graft_lower_argument(lowerer, name, lowerer->schedule->index_dtype, word);
+  const graft_scalar_arg scalar_arg = {.value = (uint64_t)size};
+  return graft_lower_argument(lowerer, name, lowerer->schedule->index_dtype, scalar_arg);
 }
 
-static int32_t find_buffer(graft_lowerer *lowerer, int32_t slot, graft_dtype dtype) {
-  graft_lowered_step *out = lowerer->out;
+static int32_t find_buffer(graft_lowerer *lowerer, int32_t buffer_index, graft_dtype dtype) {
+  graft_lowered_region *out = lowerer->out;
   for (int32_t i = 0; i < out->kernel.buffer_count; i++)
-    if (out->slots[i] == slot && out->kernel.buffer_dtypes[i] == dtype) return i;
-  if (!has_room_for_word(lowerer)) return 0;
+    if (out->buffer_indices[i] == buffer_index && out->kernel.buffer_dtypes[i] == dtype) return i;
+  if (!has_room_for_scalar_arg(lowerer)) return 0;
   const int32_t buffer = graft_kir_add_buffer(&lowerer->builder, dtype);
-  out->slots[buffer] = slot;
+  out->buffer_indices[buffer] = buffer_index;
   return buffer;
 }
 
 const graft_kir_variable *graft_lower_memory(graft_lowerer *lowerer, const graft_place *place,
                                              graft_dtype dtype) {
-  const int32_t buffer = find_buffer(lowerer, place->slot, dtype);
-  const graft_word start = {
+  const int32_t buffer = find_buffer(lowerer, place->buffer_index, dtype);
+  const graft_scalar_arg start = {
       .value = (uint64_t)place->layout.offset,
-      .kind = GRAFT_WORD_START,
-      .slot = place->slot,
+      .kind = GRAFT_SCALAR_ARG_START,
+      .buffer_index = place->buffer_index,
       .element_bytes = graft_dtype_size_bytes(dtype),
   };
-  bind_next_word(lowerer, start);
+  bind_next_scalar_arg(lowerer, start);
   return graft_kir_global(&lowerer->builder, "p", dtype, buffer);
 }
 
@@ -62,7 +63,7 @@ static graft_kir_value lower_stride(graft_lowerer *lowerer, int32_t loop, int64_
 /* How many loops, from the outermost, an access can move with. */
 static int32_t count_moving_loops(const graft_lowerer *lowerer, int32_t access) {
   const graft_domain *domain = &lowerer->schedule->domain;
-  if (access < lowerer->step->store_count && lowerer->step->stores[access].scatters) return 0;
+  if (access < lowerer->region->store_count && lowerer->region->stores[access].scatters) return 0;
   if (graft_analysis_is_per_row(lowerer->analysis, domain->accesses[access].node))
     return domain->outer_rank;
   return domain->loops.rank;
@@ -76,7 +77,7 @@ static void lower_accesses(graft_lowerer *lowerer) {
     graft_lowered_access *lowered = &lowerer->accesses[i];
     *lowered = (graft_lowered_access){.memory = NULL};
     if (graft_strided_access_is_iota(access)) {
-      const graft_word start = {.value = (uint64_t)layout->offset};
+      const graft_scalar_arg start = {.value = (uint64_t)layout->offset};
       lowered->start = graft_lower_argument(lowerer, "start", GRAFT_DTYPE_INT64, start);
     } else {
       lowered->memory = graft_lower_memory(lowerer, &access->place, access->node->dtype);
@@ -105,7 +106,7 @@ graft_kir_value graft_lower_offset(graft_lowerer *lowerer, int32_t access) {
 static bool prepare_node(graft_lowerer *lowerer, const graft_node *node) {
   const graft_schedule *schedule = lowerer->schedule;
   graft_lowered_node *state = graft_lower_node(lowerer, node);
-  const int32_t stamp = lowerer->step->number + 1;
+  const int32_t stamp = lowerer->region->number + 1;
   if (state->stamp == stamp) return state->varies;
   *state = (graft_lowered_node){.stamp = stamp};
 
@@ -154,7 +155,7 @@ static graft_kir_value lower_group(graft_lowerer *lowerer) {
   graft_kir_value group = graft_kir_builtin(kir, GRAFT_KIR_GROUP_INDEX);
   if (schedule->group_count <= schedule->launch_groups) return graft_kir_let(kir, "group", group);
 
-  assert(lowerer->out->kernel.word_count == 0);
+  assert(lowerer->out->kernel.scalar_arg_count == 0);
   graft_kir_value first = graft_lower_size(lowerer, "first_group", 0);
   if (schedule->lanes > 1) {
     /* With fewer lanes, the plugin has made more groups of each earlier launch too. */
@@ -165,23 +166,23 @@ static graft_kir_value lower_group(graft_lowerer *lowerer) {
   return graft_kir_let(kir, "group", graft_kir_add(kir, group, first));
 }
 
-graft_status graft_lower_step(graft_lowerer *lowerer, const graft_schedule *schedule,
-                              graft_arena *arena, graft_lowered_step *out_step) {
+graft_status graft_lower_region(graft_lowerer *lowerer, const graft_schedule *schedule,
+                                graft_arena *arena, graft_lowered_region *out_region) {
   lowerer->schedule = schedule;
-  lowerer->step = lowerer->analysis->step;
-  lowerer->out = out_step;
+  lowerer->region = lowerer->analysis->region;
+  lowerer->out = out_region;
   lowerer->position = NULL;
   lowerer->is_active = NULL;
   lowerer->free_cache_count = 0;
   memset(lowerer->coordinates, 0, sizeof lowerer->coordinates);
-  out_step->check_count = 0;
+  out_region->check_count = 0;
   graft_kir_begin(&lowerer->builder, arena, schedule->lanes, schedule->index_dtype,
-                  &out_step->kernel);
+                  &out_region->kernel);
 
   lowerer->group = lower_group(lowerer);
   lower_accesses(lowerer);
-  for (int32_t i = 0; i < lowerer->step->store_count; i++)
-    prepare_node(lowerer, lowerer->step->stores[i].value);
+  for (int32_t i = 0; i < lowerer->region->store_count; i++)
+    prepare_node(lowerer, lowerer->region->stores[i].value);
   switch (schedule->kind) {
     case GRAFT_SCHEDULE_ALONG:
     case GRAFT_SCHEDULE_ACROSS: graft_lower_loops(lowerer); break;
@@ -189,7 +190,7 @@ graft_status graft_lower_step(graft_lowerer *lowerer, const graft_schedule *sche
     case GRAFT_SCHEDULE_ORDERED: graft_lower_ordered(lowerer); break;
   }
   if (lowerer->builder.is_out_of_memory) return graft_status_no_memory();
-  return out_step->kernel.word_count > GRAFT_MAX_WORDS ? GRAFT_DECLINED : NULL;
+  return out_region->kernel.scalar_arg_count > GRAFT_MAX_SCALAR_ARGS ? GRAFT_DECLINED : NULL;
 }
 
 graft_lowerer *graft_lowerer_create(graft_program *program, const graft_analysis *analysis) {

@@ -6,8 +6,8 @@ void graft_lower_visit_roots(graft_lowerer *lowerer, const graft_sweep *sweep,
   lowerer->visit_count++;
   for (int32_t i = 0; i < sweep->reduction_count; i++)
     visit(lowerer, sweep->reductions[i]->operands[0], context);
-  for (int32_t i = 0; i < lowerer->step->store_count; i++)
-    if (sweep->stores >> i & 1) visit(lowerer, lowerer->step->stores[i].value, context);
+  for (int32_t i = 0; i < lowerer->region->store_count; i++)
+    if (sweep->stores >> i & 1) visit(lowerer, lowerer->region->stores[i].value, context);
 }
 
 bool graft_lower_is_first_visit(graft_lowerer *lowerer, const graft_node *node) {
@@ -37,11 +37,11 @@ void graft_lower_hoist(graft_lowerer *lowerer, const graft_sweep *sweep) {
 
 /* All values first, since a store may replace what a later value reads. */
 void graft_lower_stores(graft_lowerer *lowerer, uint32_t stores) {
-  const graft_step *step = lowerer->step;
-  for (int32_t i = 0; i < step->store_count; i++)
-    if (stores >> i & 1 && !step->stores[i].scatters)
-      graft_lower_value(lowerer, step->stores[i].value);
-  for (int32_t i = 0; i < step->store_count; i++)
+  const graft_region *region = lowerer->region;
+  for (int32_t i = 0; i < region->store_count; i++)
+    if (stores >> i & 1 && !region->stores[i].scatters)
+      graft_lower_value(lowerer, region->stores[i].value);
+  for (int32_t i = 0; i < region->store_count; i++)
     if (stores >> i & 1) graft_lower_store(lowerer, i);
 }
 

@@ -92,8 +92,8 @@ static graft_kir_value lower_strided_load(graft_lowerer *lowerer, int32_t access
 static void declare_numbers(graft_lowerer *lowerer, const char *name, graft_dtype dtype,
                             const int64_t *numbers, int32_t count, graft_kir_value *out_values) {
   for (int32_t i = 0; i < count; i++) {
-    const graft_word word = {.value = (uint64_t)numbers[i]};
-    out_values[i] = graft_lower_argument(lowerer, name, dtype, word);
+    const graft_scalar_arg scalar_arg = {.value = (uint64_t)numbers[i]};
+    out_values[i] = graft_lower_argument(lowerer, name, dtype, scalar_arg);
   }
 }
 
@@ -136,7 +136,7 @@ static void declare_gather(graft_lowerer *lowerer, const graft_node *source,
                            graft_lowered_node *state) {
   const int32_t rank = source->shape.rank;
   graft_place place;
-  graft_partition_locate(lowerer->analysis->partition, lowerer->step, source, &place);
+  graft_partition_locate(lowerer->analysis->partition, lowerer->region, source, &place);
   declare_numbers(lowerer, "size", GRAFT_DTYPE_UINT64, source->shape.sizes, rank, state->arguments);
   state->memory = graft_lower_memory(lowerer, &place, source->dtype);
   declare_numbers(lowerer, "stride", GRAFT_DTYPE_INT64, place.layout.strides, rank,
@@ -145,10 +145,11 @@ static void declare_gather(graft_lowerer *lowerer, const graft_node *source,
 
 static void declare_check(graft_lowerer *lowerer, const graft_node *check,
                           graft_lowered_node *state) {
-  graft_lowered_step *out = lowerer->out;
-  if (out->check_count < GRAFT_MAX_WORDS) out->checks[out->check_count++] = check;
-  const graft_place flag = {.slot = lowerer->analysis->partition->slot_count};
-  const graft_word token = {.value = (uint64_t)lowerer->check_count++, .kind = GRAFT_WORD_ALARM};
+  graft_lowered_region *out = lowerer->out;
+  if (out->check_count < GRAFT_MAX_SCALAR_ARGS) out->checks[out->check_count++] = check;
+  const graft_place flag = {.buffer_index = lowerer->analysis->partition->buffer_count};
+  const graft_scalar_arg token = {.value = (uint64_t)lowerer->check_count++,
+                                  .kind = GRAFT_SCALAR_ARG_ASSERT_TOKEN};
   state->memory = graft_lower_memory(lowerer, &flag, GRAFT_DTYPE_UINT64);
   state->arguments[0] = graft_lower_argument(lowerer, "token", GRAFT_DTYPE_UINT64, token);
 }
@@ -168,11 +169,12 @@ static bool declare_arguments(graft_lowerer *lowerer, const graft_node *node) {
   } else if (node->primitive == GRAFT_PRIMITIVE_check) {
     declare_check(lowerer, node, state);
   } else if (node->primitive == GRAFT_PRIMITIVE_random) {
-    const graft_word seed = {.kind = GRAFT_WORD_SEED}, offset = {.kind = GRAFT_WORD_OFFSET};
+    const graft_scalar_arg seed = {.kind = GRAFT_SCALAR_ARG_SEED},
+                           offset = {.kind = GRAFT_SCALAR_ARG_OFFSET};
     state->arguments[0] = graft_lower_argument(lowerer, "seed", GRAFT_DTYPE_UINT64, seed);
     state->arguments[1] = graft_lower_argument(lowerer, "offset", GRAFT_DTYPE_UINT64, offset);
   } else {
-    const graft_word bits = {.value = node->bits};
+    const graft_scalar_arg bits = {.value = node->bits};
     state->arguments[0] =
         graft_lower_argument(lowerer, "parameter", carrier_dtype(node->dtype), bits);
   }
@@ -202,7 +204,7 @@ static void lower_device_assert(graft_lowerer *lowerer, const graft_lowered_node
 }
 
 static graft_kir_value compute(graft_lowerer *lowerer, const graft_node *node) {
-  assert(node->primitive != GRAFT_PRIMITIVE_reduce && !graft_node_is_whole_step(node));
+  assert(node->primitive != GRAFT_PRIMITIVE_reduce && !graft_node_is_standalone(node));
   graft_kir_builder *kir = &lowerer->builder;
   graft_kir_value in[1 + GRAFT_MAX_RANK] = {NULL};
   for (int32_t i = graft_node_first_aligned(node); i < node->operand_count; i++)
@@ -216,7 +218,7 @@ static graft_kir_value compute(graft_lowerer *lowerer, const graft_node *node) {
     case GRAFT_PRIMITIVE_parameter: return graft_kir_bitcast(kir, arguments[0], node->dtype);
     case GRAFT_PRIMITIVE_convert: return graft_kir_convert(kir, in[0], node->dtype);
     case GRAFT_PRIMITIVE_select: return graft_kir_select(kir, in[0], in[1], in[2]);
-    case GRAFT_PRIMITIVE_keep: return in[0];
+    case GRAFT_PRIMITIVE_materialize: return in[0];
     case GRAFT_PRIMITIVE_check: lower_device_assert(lowerer, state, in[1]); return in[0];
     case GRAFT_PRIMITIVE_gather: return lower_gather(kir, node, state, in + 1);
     case GRAFT_PRIMITIVE_random: {
@@ -307,7 +309,7 @@ static void lower_scatter(graft_lowerer *lowerer, const graft_kernel_store *stor
 }
 
 void graft_lower_store(graft_lowerer *lowerer, int32_t store) {
-  const graft_kernel_store *stored = &lowerer->step->stores[store];
+  const graft_kernel_store *stored = &lowerer->region->stores[store];
   const graft_kir_variable *memory = lowerer->accesses[store].memory;
   if (stored->scatters) {
     lower_scatter(lowerer, stored, memory);

@@ -16,7 +16,7 @@ typedef struct graft_lowered_access {
 
 /* What the kernel that is being built has of a node. */
 typedef struct graft_lowered_node {
-  int32_t stamp; /* The step's number plus one. With another, the rest is stale. */
+  int32_t stamp; /* The region's number plus one. With another, the rest is stale. */
   int32_t visit; /* The last traversal that saw it. */
   bool varies;   /* In the innermost loop. */
 
@@ -43,8 +43,8 @@ struct graft_lowerer {
 
   /* The rest is of the kernel that is being built. */
   const graft_schedule *schedule;
-  const graft_step *step;
-  graft_lowered_step *out;
+  const graft_region *region;
+  graft_lowered_region *out;
   graft_kir_builder builder;
   graft_lowered_access accesses[GRAFT_MAX_ACCESSES];
   graft_kir_value group;
@@ -60,7 +60,7 @@ struct graft_lowerer {
 /* ------------------------------------------------------------------------ lower.c */
 
 graft_kir_value graft_lower_argument(graft_lowerer *lowerer, const char *name, graft_dtype dtype,
-                                     graft_word word);
+                                     graft_scalar_arg scalar_arg);
 
 /* A scalar argument of the index dtype. */
 graft_kir_value graft_lower_size(graft_lowerer *lowerer, const char *name, int64_t size);
@@ -89,7 +89,7 @@ static inline graft_lowered_node *graft_lower_node(graft_lowerer *lowerer, const
  */
 graft_kir_value graft_lower_value(graft_lowerer *lowerer, const graft_node *node);
 
-/* The step's store with that number. */
+/* The region's store with that number. */
 void graft_lower_store(graft_lowerer *lowerer, int32_t store);
 
 /* Of a float32 or float64 too, and exactly. */

@@ -82,9 +82,9 @@ static void print_declaration(const graft_kir_variable *variable, FILE *file) {
   print_name(variable, file);
   fprintf(file, ": %s", graft_dtype_name(variable->type.dtype));
   switch (variable->storage) {
-    case GRAFT_KIR_ARGUMENT: fprintf(file, " = word %d", variable->word); break;
+    case GRAFT_KIR_ARGUMENT: fprintf(file, " = scalar %d", variable->scalar_arg); break;
     case GRAFT_KIR_GLOBAL:
-      fprintf(file, "[] = buffer %d from word %d", variable->buffer, variable->word);
+      fprintf(file, "[] = buffer %d from scalar %d", variable->buffer, variable->scalar_arg);
       break;
     case GRAFT_KIR_PRIVATE: fprintf(file, "[%d]", variable->length); break;
     case GRAFT_KIR_WORKGROUP: fprintf(file, "[%d * lane_count]", variable->length); break;
@@ -148,8 +148,8 @@ static void print_block(const graft_kir_statement *first, int depth, FILE *file)
 }
 
 void graft_kir_print(const graft_kir_kernel *kernel, FILE *file) {
-  fprintf(file, "kernel lanes=%u buffers=%d words=%d\n", kernel->lanes, kernel->buffer_count,
-          kernel->word_count);
+  fprintf(file, "kernel lanes=%u buffers=%d scalars=%d\n", kernel->lanes, kernel->buffer_count,
+          kernel->scalar_arg_count);
   print_block(kernel->prologue, 1, file);
   print_block(kernel->body, 1, file);
 }

@@ -3,8 +3,8 @@
 #include "runtime/base/heap.h"
 #include "runtime/base/status.h"
 
-#define REQUIRE(condition, rule) \
-  if (!(condition)) return (rule)
+#define REQUIRE(condition, violation) \
+  if (!(condition)) return (violation)
 
 #define VERIFY(call)              \
   do {                            \
@@ -218,7 +218,7 @@ static const char *verify_declare(verifier *state, const graft_kir_statement *st
   REQUIRE(around.is_prologue || storage == GRAFT_KIR_PRIVATE,
           "an argument or shared memory is declared outside the prologue");
   if (storage == GRAFT_KIR_ARGUMENT || storage == GRAFT_KIR_GLOBAL) {
-    REQUIRE(variable->word >= 0 && variable->word < kernel->word_count,
+    REQUIRE(variable->scalar_arg >= 0 && variable->scalar_arg < kernel->scalar_arg_count,
             "there is no such scalar argument");
   } else {
     REQUIRE(variable->length > 0, "an array is empty");
@@ -371,7 +371,7 @@ static const char *verify_kernel(verifier *state) {
   REQUIRE(kernel->lanes && !(kernel->lanes & (kernel->lanes - 1)), "its lanes are no power of two");
   REQUIRE(kernel->index_dtype == GRAFT_DTYPE_INT32 || kernel->index_dtype == GRAFT_DTYPE_INT64,
           "an index is not an int32 or an int64");
-  REQUIRE(kernel->word_count > 0 && kernel->word_count <= GRAFT_MAX_WORDS,
+  REQUIRE(kernel->scalar_arg_count > 0 && kernel->scalar_arg_count <= GRAFT_MAX_SCALAR_ARGS,
           "it has no scalar argument, or too many");
   VERIFY(verify_block(state, kernel->prologue, (context){.is_prologue = true}));
   return verify_block(state, kernel->body, (context){.is_uniform = true});

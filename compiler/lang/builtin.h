@@ -32,7 +32,7 @@ typedef union graft_argument {
   /* builtins_shape.c */                                                                           \
   X(given, "a") X(is_number, "a") X(is_scalar, "a") X(len, "a") X(dtype_of, "y")                   \
   X(is_floating, "y") X(holds, "ya") X(shape, "t") X(count, "tm") X(axis, "td") X(range, "ii")     \
-  X(part, "aii") X(stored, "t") X(reshape, "tl") X(along, "tmt") X(expand, "tl")                   \
+  X(part, "aii") X(materialize, "t") X(reshape, "tl") X(along, "tmt") X(expand, "tl")                   \
   X(transpose, "tdd") X(narrow, "tdii") X(flip, "tm")                                              \
   /* builtins_tensor.c */                                                                          \
   X(cast, "ay") X(widen, "t") X(where, "aaa") X(check, "tta") X(iota, "td") X(positions, "tm")     \

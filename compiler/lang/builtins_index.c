@@ -26,8 +26,8 @@ GRAFT_BUILTIN(scatter) {
   graft_expr base = graft_build_convert(program, in[0].tensor, wide);
   graft_expr updates =
       graft_build_convert(program, graft_term_as_tensor(formula, in[2].term, dtype), wide);
-  graft_expr joined = graft_build_scatter(program, in[3].combiner, base, in[1].indices, updates);
-  return graft_term_of_tensor(graft_build_convert(program, joined, dtype));
+  graft_expr combined = graft_build_scatter(program, in[3].combiner, base, in[1].indices, updates);
+  return graft_term_of_tensor(graft_build_convert(program, combined, dtype));
 }
 
 GRAFT_BUILTIN(inside) {
@@ -59,7 +59,7 @@ GRAFT_BUILTIN(position_of) {
 /* (like, dim, index): the coordinates of `like`, with `index` in place of that along `dim`. */
 GRAFT_BUILTIN(replacing) {
   graft_shape shape = graft_shape_reduced(&in[0].tensor->shape, 1U << in[1].dim);
-  if (!graft_shape_join(&shape, &in[2].tensor->shape))
+  if (!graft_shape_broadcast(&shape, &in[2].tensor->shape))
     return graft_term_fail(formula, "the index does not broadcast");
   graft_expr indices[GRAFT_MAX_RANK];
   for (int32_t d = 0; d < shape.rank; d++)
@@ -115,7 +115,7 @@ static graft_shape index_shape(graft_program *program, graft_expr *indices, int3
   }
   for (int32_t d = 0; d < rank; d++) {
     graft_expr raised = indices[d] ? graft_build_raise_rank(program, indices[d], shape.rank) : NULL;
-    if (raised && !graft_shape_join(&shape, &raised->shape))
+    if (raised && !graft_shape_broadcast(&shape, &raised->shape))
       graft_program_fail(program, "the indices do not broadcast");
   }
   return shape;

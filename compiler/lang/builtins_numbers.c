@@ -4,7 +4,7 @@
 
 #include "compiler/lang/builtin.h"
 
-enum { MOST_TURNS = 1024 };
+enum { MAX_TURNS = 1024 };
 
 static graft_term literal_integer(int64_t integer) {
   graft_term number = graft_term_of_integer(integer);
@@ -35,7 +35,7 @@ GRAFT_BUILTIN(largest) {
 
 /* For floats, the most precise dtype that the device has. Any other stays. */
 GRAFT_BUILTIN(widest) {
-  const graft_dtype_set missing = formula->program->abilities.missing_dtypes;
+  const graft_dtype_set missing = formula->program->capabilities.missing_dtypes;
   const graft_dtype real =
       missing & GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64) ? GRAFT_DTYPE_FLOAT32 : GRAFT_DTYPE_FLOAT64;
   return (graft_term){GRAFT_TERM_DTYPE,
@@ -46,8 +46,8 @@ GRAFT_BUILTIN(widest) {
  * literals, so a kernel that computes with them is compiled for each list. */
 GRAFT_BUILTIN(from_to) {
   int64_t first = in[0].integer, span;
-  if (__builtin_sub_overflow(in[1].integer, first, &span) || span <= -MOST_TURNS ||
-      span >= MOST_TURNS)
+  if (__builtin_sub_overflow(in[1].integer, first, &span) || span <= -MAX_TURNS ||
+      span >= MAX_TURNS)
     return graft_term_fail(formula, "a range is out of range");
   graft_term *items, list = graft_term_list(formula, abs((int32_t)span) + 1, &items);
   for (int32_t i = 0; items && i < list.count; i++)

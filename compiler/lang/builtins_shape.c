@@ -54,7 +54,7 @@ GRAFT_BUILTIN(part) {
 }
 
 /* Computed by an earlier kernel than those that use it, and so only once. */
-GRAFT_BUILTIN(stored) {
+GRAFT_BUILTIN(materialize) {
   return graft_term_of_tensor(graft_build_in_memory(formula->program, in[0].tensor));
 }
 

@@ -18,7 +18,7 @@ GRAFT_BUILTIN(where) {
   return graft_term_of_tensor(graft_build_select(formula->program, condition, then, otherwise));
 }
 
-/* (value, condition, complaint) */
+/* (value, condition, message) */
 GRAFT_BUILTIN(check) {
   if (in[2].term.kind != GRAFT_TERM_TEXT) return graft_term_fail(formula, "a text was expected");
   return graft_term_of_tensor(

@@ -2,7 +2,7 @@
 
 #include "compiler/lang/builtin.h"
 
-enum { MOST_DEPTH = 500 }; /* Of nested nodes, so that endless recursion declines. */
+enum { MAX_DEPTH = 500 }; /* Of nested nodes, so that endless recursion declines. */
 
 static const graft_term none;
 
@@ -208,7 +208,7 @@ static graft_term dispatch(graft_formula *formula, const graft_syntax *node, gra
 static graft_term evaluate(graft_formula *formula, const graft_syntax *node, graft_term *locals) {
   if (formula->program->failure) return none;
   formula->depth++;
-  const graft_term value = formula->depth > MOST_DEPTH
+  const graft_term value = formula->depth > MAX_DEPTH
                                ? graft_term_fail(formula, "calls are nested too deeply")
                                : dispatch(formula, node, locals);
   formula->depth--;

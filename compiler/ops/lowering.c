@@ -5,7 +5,7 @@
 #include "runtime/base/heap.h"
 #include "runtime/dispatch/binding.h"
 
-enum { MOST_MESSAGE_BYTES = 200 };
+enum { MAX_MESSAGE_BYTES = 200 };
 
 /* These decide only what the shape rule has decided already, or where the draw comes from. */
 static const char *const settled_arguments[] = {
@@ -165,7 +165,7 @@ static void fail_with(graft_program *program, const char *message) {
 }
 
 static void fail_on_argument(graft_program *program, const char *problem, const char *name) {
-  char message[MOST_MESSAGE_BYTES];
+  char message[MAX_MESSAGE_BYTES];
   snprintf(message, sizeof message, "%s '%s'", problem, name);
   if (!program->failure) fail_with(program, message);
 }
@@ -218,7 +218,7 @@ static graft_term evaluate(lowerer *state, uint32_t stage) {
   const graft_term values = graft_formula_evaluate(&state->formula, stage);
   const graft_syntax *culprit = state->formula.failed_at;
   if (culprit) {
-    char message[MOST_MESSAGE_BYTES];
+    char message[MAX_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s (%s:%d)", state->formula.program->failure,
              graft_op_formulas.file_names[culprit->file], culprit->line);
     fail_with(state->formula.program, message);

@@ -14,12 +14,12 @@ graft_analysis *graft_analysis_create(graft_program *program, const graft_partit
 }
 
 bool graft_analysis_is_per_row(const graft_analysis *analysis, const graft_node *node) {
-  const graft_shape rows = graft_shape_reduced(&node->shape, analysis->step->mask);
+  const graft_shape rows = graft_shape_reduced(&node->shape, analysis->region->mask);
   return graft_shape_equal(&rows, &node->shape);
 }
 
 static int32_t find_load(const graft_analysis *analysis, const graft_node *node) {
-  for (int32_t i = analysis->step->store_count; i < analysis->domain.access_count; i++)
+  for (int32_t i = analysis->region->store_count; i < analysis->domain.access_count; i++)
     if (analysis->domain.accesses[i].node == node) return i;
   return -1;
 }
@@ -37,7 +37,7 @@ static bool add_reduction(graft_analysis *analysis, const graft_node *reduction,
  * sweep that can have it. */
 static bool visit(graft_analysis *analysis, const graft_node *node) {
   graft_node_facts *facts = &analysis->facts[node->id];
-  const int32_t stamp = analysis->step->number + 1;
+  const int32_t stamp = analysis->region->number + 1;
   if (facts->stamp == stamp) return true;
   *facts = (graft_node_facts){.stamp = stamp, .access = find_load(analysis, node)};
   if (facts->access >= 0) return true;
@@ -53,11 +53,11 @@ static bool visit(graft_analysis *analysis, const graft_node *node) {
 }
 
 static void place_stores(graft_analysis *analysis) {
-  const graft_step *step = analysis->step;
+  const graft_region *region = analysis->region;
   const int32_t last_level = analysis->sweep_count;
-  for (int32_t i = 0; i < step->store_count; i++) {
-    const graft_node *value = step->stores[i].value;
-    const graft_node *elements = step->stores[i].scatters ? value->operands[1] : value;
+  for (int32_t i = 0; i < region->store_count; i++) {
+    const graft_node *value = region->stores[i].value;
+    const graft_node *elements = region->stores[i].scatters ? value->operands[1] : value;
     if (graft_analysis_is_per_row(analysis, elements)) {
       analysis->row_stores |= 1U << i;
       continue;
@@ -70,19 +70,19 @@ static void place_stores(graft_analysis *analysis) {
   }
 }
 
-bool graft_analysis_run(graft_analysis *analysis, const graft_step *step) {
-  assert(!step->is_matmul && step->store_count > 0);
-  analysis->step = step;
+bool graft_analysis_run(graft_analysis *analysis, const graft_region *region) {
+  assert(!region->is_matmul && region->store_count > 0);
+  analysis->region = region;
   analysis->sweep_count = 0;
   analysis->row_stores = 0;
   for (int32_t i = 0; i <= GRAFT_MAX_REDUCTIONS; i++) {
     analysis->sweeps[i].reduction_count = 0;
     analysis->sweeps[i].stores = 0;
   }
-  if (!graft_domain_make(analysis->partition, step, analysis->seen_in, &analysis->domain))
+  if (!graft_domain_make(analysis->partition, region, analysis->seen_in, &analysis->domain))
     return false;
-  for (int32_t i = 0; i < step->store_count; i++)
-    if (!visit(analysis, step->stores[i].value)) return false;
+  for (int32_t i = 0; i < region->store_count; i++)
+    if (!visit(analysis, region->stores[i].value)) return false;
   place_stores(analysis);
   return true;
 }

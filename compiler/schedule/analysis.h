@@ -9,16 +9,16 @@
 typedef struct graft_sweep {
   const graft_node *reductions[GRAFT_MAX_REDUCTIONS];
   int32_t reduction_count;
-  uint32_t stores; /* A bit for each of the step's. */
+  uint32_t stores; /* A bit for each of the region's. */
 } graft_sweep;
 
 typedef struct graft_node_facts {
-  int32_t stamp;  /* The step's number plus one. With another, the rest is stale. */
+  int32_t stamp;  /* The region's number plus one. With another, the rest is stale. */
   int32_t access; /* Its place in graft_domain.accesses, or -1 if the kernel computes it. */
   int32_t level;  /* How many sweeps have to end before it is known. */
 } graft_node_facts;
 
-/* One serves all steps of a partition in turn, so that a step costs no time for the nodes of
+/* One serves all regions of a partition in turn, so that a region costs no time for the nodes of
  * others. */
 typedef struct graft_analysis {
   const graft_program *program;
@@ -26,8 +26,8 @@ typedef struct graft_analysis {
   int32_t *seen_in;        /* By node, for graft_domain_make. */
   graft_node_facts *facts; /* By node. */
 
-  /* The rest is of the step that was analysed last. */
-  const graft_step *step;
+  /* The rest is of the region that was analysed last. */
+  const graft_region *region;
   graft_domain domain;
   graft_sweep sweeps[GRAFT_MAX_REDUCTIONS + 1];
   int32_t sweep_count;
@@ -37,8 +37,8 @@ typedef struct graft_analysis {
 /* Lives as long as the program. NULL if there is no memory. */
 graft_analysis *graft_analysis_create(graft_program *program, const graft_partition *partition);
 
-/* Takes each step at most once. False if it has too many accesses or reductions for a kernel. */
-bool graft_analysis_run(graft_analysis *analysis, const graft_step *step);
+/* Takes each region at most once. False if it has too many accesses or reductions for a kernel. */
+bool graft_analysis_run(graft_analysis *analysis, const graft_region *region);
 
 /* Whether the node has one element for each row. */
 bool graft_analysis_is_per_row(const graft_analysis *analysis, const graft_node *node);

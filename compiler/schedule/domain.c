@@ -4,7 +4,7 @@
 
 typedef struct collector {
   const graft_partition *partition;
-  const graft_step *step;
+  const graft_region *region;
   int32_t *seen_in;
   graft_domain *domain;
 } collector;
@@ -27,36 +27,37 @@ static bool collect_operands(const collector *from, const graft_node *node) {
 }
 
 static bool collect(const collector *from, const graft_node *node) {
-  if (from->seen_in[node->id] == from->step->number + 1) return true;
-  from->seen_in[node->id] = from->step->number + 1;
+  if (from->seen_in[node->id] == from->region->number + 1) return true;
+  from->seen_in[node->id] = from->region->number + 1;
   graft_place place = {-1, node->layout};
   if (node->primitive == GRAFT_PRIMITIVE_iota ||
-      graft_partition_locate(from->partition, from->step, node, &place))
+      graft_partition_locate(from->partition, from->region, node, &place))
     return add_access(from->domain, node, &node->shape, place);
   return collect_operands(from, node);
 }
 
 /* The first access through memory that tells the two apart decides which is outside. */
-static bool belongs_outside(const graft_domain *domain, const graft_step *step, int32_t dim,
+static bool belongs_outside(const graft_domain *domain, const graft_region *region, int32_t dim,
                             int32_t other) {
-  const graft_dims mask = step->mask;
+  const graft_dims mask = region->mask;
   if ((mask >> dim & 1) != (mask >> other & 1)) return mask >> other & 1;
-  if (step->stores[0].is_ordered && mask >> dim & 1) return false;
+  if (region->stores[0].is_ordered && mask >> dim & 1) return false;
   for (int32_t i = 0; i < domain->access_count; i++) {
     const graft_strided_access *access = &domain->accesses[i];
     int64_t a = llabs(access->place.layout.strides[dim]),
             b = llabs(access->place.layout.strides[other]);
-    if (access->place.slot >= 0 && a && b && a != b) return a > b;
+    if (access->place.buffer_index >= 0 && a && b && a != b) return a > b;
   }
   return false;
 }
 
-static int32_t order_dims(const graft_domain *domain, const graft_step *step, int32_t *out_order) {
+static int32_t order_dims(const graft_domain *domain, const graft_region *region,
+                          int32_t *out_order) {
   int32_t count = 0;
-  for (int32_t dim = 0; dim < step->shape.rank; dim++) {
-    if (step->shape.sizes[dim] == 1) continue;
+  for (int32_t dim = 0; dim < region->shape.rank; dim++) {
+    if (region->shape.sizes[dim] == 1) continue;
     int32_t at = count++;
-    for (; at && belongs_outside(domain, step, dim, out_order[at - 1]); at--)
+    for (; at && belongs_outside(domain, region, dim, out_order[at - 1]); at--)
       out_order[at] = out_order[at - 1];
     out_order[at] = dim;
   }
@@ -72,14 +73,14 @@ static bool can_merge(const graft_domain *domain, int32_t outer, int32_t inner,
   return true;
 }
 
-static void make_loops(graft_domain *domain, const graft_step *step) {
+static void make_loops(graft_domain *domain, const graft_region *region) {
   int32_t order[GRAFT_MAX_RANK], innermost[GRAFT_MAX_RANK] = {0},
-                                 count = order_dims(domain, step, order);
+                                 count = order_dims(domain, region, order);
   graft_shape *loops = &domain->loops;
   for (int32_t i = 0; i < count; i++) {
-    int64_t size = step->shape.sizes[order[i]];
-    bool is_along_row = step->mask >> order[i] & 1;
-    if (!i || is_along_row != (step->mask >> order[i - 1] & 1) ||
+    int64_t size = region->shape.sizes[order[i]];
+    bool is_along_row = region->mask >> order[i] & 1;
+    if (!i || is_along_row != (region->mask >> order[i - 1] & 1) ||
         !can_merge(domain, order[i - 1], order[i], size))
       loops->sizes[loops->rank++] = 1;
     loops->sizes[loops->rank - 1] *= size;
@@ -108,18 +109,18 @@ static bool is_wide(const graft_domain *domain) {
   return found;
 }
 
-bool graft_domain_make(const graft_partition *partition, const graft_step *step, int32_t *seen_in,
-                       graft_domain *out_domain) {
+bool graft_domain_make(const graft_partition *partition, const graft_region *region,
+                       int32_t *seen_in, graft_domain *out_domain) {
   out_domain->loops.rank = out_domain->outer_rank = out_domain->access_count = 0;
   out_domain->row_count = out_domain->row_length = 1;
-  const graft_kernel_store *end = step->stores + step->store_count;
-  for (const graft_kernel_store *store = step->stores; store < end; store++)
+  const graft_kernel_store *end = region->stores + region->store_count;
+  for (const graft_kernel_store *store = region->stores; store < end; store++)
     add_access(out_domain, store->value, store->scatters ? &(graft_shape){0} : &store->value->shape,
                store->place);
-  const collector from = {partition, step, seen_in, out_domain};
-  for (const graft_kernel_store *store = step->stores; store < end; store++)
+  const collector from = {partition, region, seen_in, out_domain};
+  for (const graft_kernel_store *store = region->stores; store < end; store++)
     if (!(store->scatters ? collect_operands : collect)(&from, store->value)) return false;
-  make_loops(out_domain, step);
+  make_loops(out_domain, region);
   out_domain->is_wide = is_wide(out_domain);
   return true;
 }
@@ -128,8 +129,8 @@ void graft_domain_move_loop(graft_domain *domain, int32_t from, int32_t to) {
   for (int32_t list = -1; list < domain->access_count; list++) {
     int64_t *numbers = list < 0 ? domain->loops.sizes : domain->accesses[list].place.layout.strides;
     int64_t moved = numbers[from];
-    for (int32_t at = from, step = to > from ? 1 : -1; at != to; at += step)
-      numbers[at] = numbers[at + step];
+    for (int32_t at = from, direction = to > from ? 1 : -1; at != to; at += direction)
+      numbers[at] = numbers[at + direction];
     numbers[to] = moved;
   }
 }

@@ -1,4 +1,4 @@
-/* The iteration domain of a kernel: its step's dimensions, reordered for memory and merged where
+/* The iteration domain of a kernel: its region's dimensions, reordered for memory and merged where
  * they can be. */
 #ifndef GRAFT_SCHEDULE_DOMAIN_H
 #define GRAFT_SCHEDULE_DOMAIN_H
@@ -11,7 +11,7 @@ enum { GRAFT_MAX_ACCESSES = 48 };
 /* A load, a store or an iota: anything whose index is linear in the loops' coordinates. */
 typedef struct graft_strided_access {
   const graft_node *node; /* What is loaded or stored. */
-  graft_place place;      /* Its strides are by loop. An iota has the slot -1. */
+  graft_place place;      /* Its strides are by loop. An iota has the buffer index -1. */
 } graft_strided_access;
 
 typedef struct graft_domain {
@@ -20,13 +20,13 @@ typedef struct graft_domain {
   int64_t row_count, row_length;
   bool is_wide; /* Whether some index does not fit in 32 bits. */
   int32_t access_count;
-  graft_strided_access accesses[GRAFT_MAX_ACCESSES]; /* The step's stores come first, in order. */
+  graft_strided_access accesses[GRAFT_MAX_ACCESSES]; /* The region's stores come first, in order. */
 } graft_domain;
 
-/* `seen_in` has a number for each node, of which none is yet this step's number plus one. Returns
- * false if the step has too many accesses. */
-bool graft_domain_make(const graft_partition *partition, const graft_step *step, int32_t *seen_in,
-                       graft_domain *out_domain);
+/* `seen_in` has a number for each node, of which none is yet this region's number plus one. Returns
+ * false if the region has too many accesses. */
+bool graft_domain_make(const graft_partition *partition, const graft_region *region,
+                       int32_t *seen_in, graft_domain *out_domain);
 
 void graft_domain_move_loop(graft_domain *domain, int32_t from, int32_t to);
 
@@ -34,7 +34,7 @@ void graft_domain_move_loop(graft_domain *domain, int32_t from, int32_t to);
 bool graft_domain_add_loop(graft_domain *domain, bool is_along_row);
 
 static inline bool graft_strided_access_is_iota(const graft_strided_access *access) {
-  return access->place.slot < 0;
+  return access->place.buffer_index < 0;
 }
 
 #endif

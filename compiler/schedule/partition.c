@@ -3,66 +3,66 @@
 #include <stdlib.h>
 
 enum {
-  MOST_FUSED_DEPTH = 256, /* Keeps the recursion shallow. */
-  MOST_ACCESSES = 36,
+  MAX_FUSED_DEPTH = 256, /* Keeps the recursion shallow. */
+  MAX_ACCESSES = 36,
 };
 
 typedef struct partitioner {
   graft_program *program;
   graft_partition *partition;
   bool fuses;
-  graft_step **steps;
-  const graft_node **homes; /* By node: the output in which it can be stored. */
-  int32_t *visited_by;      /* By node: the survey that saw it last. */
-  int32_t *readers;         /* By slot: one more than the last step that reads it. */
-  int32_t survey_count, first_joinable;
-  int32_t scalar_steps[GRAFT_MAX_RANK + 1]; /* By rank: one more than the last of one element. */
-  struct slot_use *uses;                    /* By slot, from the first output that overwrites. */
+  graft_region **regions;
+  const graft_node **destinations; /* By node: the output in which it can be stored. */
+  int32_t *visited_by;             /* By node: the analysis that saw it last. */
+  int32_t *readers;                /* By buffer: one more than the last region that reads it. */
+  int32_t analysis_count, first_fusible;
+  int32_t scalar_regions[GRAFT_MAX_RANK + 1]; /* By rank: one more than the last of one element. */
+  struct buffer_use *uses; /* By buffer, from the first output that overwrites. */
 } partitioner;
 
 /* What a value needs of the kernel that computes it. */
-typedef struct survey {
+typedef struct fusion_analysis {
   int32_t number;
   const graft_shape *own_shape;
   graft_shape shape;
   graft_dims mask;
-  int32_t last_awaited; /* The last step that has to end first. */
-  int32_t last_used;    /* The last step that stores what it needs, and that it may share. */
-  int32_t access_count, word_count, reduction_count;
-  int32_t slots[MOST_ACCESSES], slot_count; /* That it reads much of. */
+  int32_t last_awaited; /* The last region that has to end first. */
+  int32_t last_used;    /* The last region that stores what it needs, and that it may share. */
+  int32_t access_count, scalar_arg_count, reduction_count;
+  int32_t buffer_indices[MAX_ACCESSES], buffer_count; /* That it reads much of. */
   const graft_node *first_reduction;
-} survey;
+} fusion_analysis;
 
-static void store_node(partitioner *state, const graft_node *node);
+static void materialize(partitioner *state, const graft_node *node);
 
-static int32_t later(int32_t a, int32_t b) { return a > b ? a : b; }
+static int32_t max_of(int32_t a, int32_t b) { return a > b ? a : b; }
 
-/* ------------------------------------------------------------------------ Surveying */
+/* ------------------------------------------------------------------------ Fusion analysis */
 
 /* A strided access takes a buffer, a start and its strides. The loops take about as much as two. */
 static bool has_room(const partitioner *state, const graft_shape *shape, int32_t access_count,
-                     int32_t word_count) {
+                     int32_t scalar_arg_count) {
   int32_t rank = 1;
   for (int32_t d = 0; d < shape->rank; d++) rank += shape->sizes[d] > 1;
-  return access_count <= MOST_ACCESSES &&
-         (uint32_t)((access_count + 2) * (rank + 2) + word_count) <=
-             state->program->abilities.argument_words;
+  return access_count <= MAX_ACCESSES &&
+         (uint32_t)((access_count + 2) * (rank + 2) + scalar_arg_count) <=
+             state->program->capabilities.max_scalar_args;
 }
 
-static void note_access(survey *found, const graft_node *node, int32_t slot) {
+static void note_access(fusion_analysis *found, const graft_node *node, int32_t buffer_index) {
   found->access_count++;
-  if (found->slot_count < MOST_ACCESSES &&
+  if (found->buffer_count < MAX_ACCESSES &&
       graft_shape_count(&node->shape) >= graft_shape_count(&found->shape))
-    found->slots[found->slot_count++] = slot;
+    found->buffer_indices[found->buffer_count++] = buffer_index;
 }
 
-static void read_from_memory(partitioner *state, survey *found, const graft_node *node,
-                             bool may_share_step) {
-  const graft_residence *residence = &state->partition->residences[node->id];
-  store_node(state, node);
-  int32_t *last = may_share_step ? &found->last_used : &found->last_awaited;
-  *last = later(*last, residence->step);
-  note_access(found, node, residence->place.slot);
+static void read_from_memory(partitioner *state, fusion_analysis *found, const graft_node *node,
+                             bool may_share_region) {
+  const graft_buffer_assignment *assignment = &state->partition->assignments[node->id];
+  materialize(state, node);
+  int32_t *last = may_share_region ? &found->last_used : &found->last_awaited;
+  *last = max_of(*last, assignment->region);
+  note_access(found, node, assignment->place.buffer_index);
 }
 
 static bool fits(const graft_shape *own_shape, const graft_shape *shape, graft_dims mask) {
@@ -70,7 +70,7 @@ static bool fits(const graft_shape *own_shape, const graft_shape *shape, graft_d
   return graft_shape_equal(own_shape, shape) || graft_shape_equal(own_shape, &rows);
 }
 
-static bool takes_in(survey *found, const graft_node *reduction) {
+static bool try_add_reduction(fusion_analysis *found, const graft_node *reduction) {
   const graft_shape *shape = &reduction->operands[0]->shape;
   if (found->reduction_count == GRAFT_MAX_REDUCTIONS ||
       !(found->mask ? found->mask == reduction->mask && graft_shape_equal(&found->shape, shape)
@@ -83,7 +83,7 @@ static bool takes_in(survey *found, const graft_node *reduction) {
   return true;
 }
 
-static int32_t words_of(const graft_node *node) {
+static int32_t count_scalar_args(const graft_node *node) {
   switch (node->primitive) {
     case GRAFT_PRIMITIVE_parameter: return 1;
     case GRAFT_PRIMITIVE_random:
@@ -93,102 +93,104 @@ static int32_t words_of(const graft_node *node) {
   }
 }
 
-static void visit(partitioner *state, survey *found, const graft_node *node, int32_t depth) {
+static void visit(partitioner *state, fusion_analysis *found, const graft_node *node,
+                  int32_t depth) {
   if (state->visited_by[node->id] == found->number || state->program->failure) return;
   /* What is left of the room is for the operands of the nodes above. */
-  bool is_crowded =
-      depth > MOST_FUSED_DEPTH ||
-      !has_room(state, &found->shape, found->access_count * 5 / 4 + 2, found->word_count);
+  bool is_out_of_arguments =
+      depth > MAX_FUSED_DEPTH ||
+      !has_room(state, &found->shape, found->access_count * 5 / 4 + 2, found->scalar_arg_count);
   if (node->primitive == GRAFT_PRIMITIVE_view) {
     read_from_memory(state, found, node->operands[0], false);
   } else if (node->primitive == GRAFT_PRIMITIVE_input) {
-    note_access(found, node, node->slot);
+    note_access(found, node, node->buffer_index);
   } else if (!node->operand_count) {
     found->access_count += node->primitive == GRAFT_PRIMITIVE_iota;
-    found->word_count += words_of(node);
-  } else if (state->partition->residences[node->id].is_stored || graft_node_is_whole_step(node) ||
-             (depth && graft_node_is_always_stored(node))) {
-    read_from_memory(state, found, node, !graft_node_is_whole_step(node));
-  } else if ((depth && (!state->fuses || is_crowded)) ||
-             (node->primitive == GRAFT_PRIMITIVE_reduce && !takes_in(found, node))) {
+    found->scalar_arg_count += count_scalar_args(node);
+  } else if (state->partition->assignments[node->id].is_materialized ||
+             graft_node_is_standalone(node) || (depth && graft_node_is_always_materialized(node))) {
+    read_from_memory(state, found, node, !graft_node_is_standalone(node));
+  } else if ((depth && (!state->fuses || is_out_of_arguments)) ||
+             (node->primitive == GRAFT_PRIMITIVE_reduce && !try_add_reduction(found, node))) {
     read_from_memory(state, found, node, false);
   } else {
-    found->word_count += words_of(node);
+    found->scalar_arg_count += count_scalar_args(node);
     for (int32_t i = 0; i < node->operand_count; i++)
       visit(state, found, node->operands[i], depth + 1);
   }
   state->visited_by[node->id] = found->number;
 }
 
-static survey begin_survey(partitioner *state, const graft_shape *shape) {
-  return (survey){++state->survey_count, shape, *shape, 0, -1, -1, .access_count = 1};
+static fusion_analysis begin_analysis(partitioner *state, const graft_shape *shape) {
+  return (fusion_analysis){++state->analysis_count, shape, *shape, 0, -1, -1, .access_count = 1};
 }
 
-/* ------------------------------------------------------------------------ Steps */
+/* ------------------------------------------------------------------------ Regions */
 
-static graft_step *add_step(partitioner *state, const graft_shape *shape) {
+static graft_region *add_region(partitioner *state, const graft_shape *shape) {
   graft_partition *partition = state->partition;
-  if (partition->step_count == 2 * state->program->node_count)
-    graft_program_fail(state->program, "it has too many steps");
-  graft_step *step = graft_program_take(state->program, 1, sizeof *step);
-  if (!step) return NULL;
-  *step = (graft_step){.number = partition->step_count++, .shape = *shape};
-  *(step->number ? &state->steps[step->number - 1]->next : &partition->first) = step;
-  if (graft_shape_count(shape) == 1) state->scalar_steps[shape->rank] = step->number + 1;
-  return state->steps[step->number] = step;
+  if (partition->region_count == 2 * state->program->node_count)
+    graft_program_fail(state->program, "it has too many regions");
+  graft_region *region = graft_program_take(state->program, 1, sizeof *region);
+  if (!region) return NULL;
+  *region = (graft_region){.number = partition->region_count++, .shape = *shape};
+  *(region->number ? &state->regions[region->number - 1]->next : &partition->first) = region;
+  if (graft_shape_count(shape) == 1) state->scalar_regions[shape->rank] = region->number + 1;
+  return state->regions[region->number] = region;
 }
 
-static bool can_join(const partitioner *state, int32_t number, const survey *found) {
-  if (number <= found->last_awaited || number < later(found->last_used, state->first_joinable))
+static bool can_fuse(const partitioner *state, int32_t number, const fusion_analysis *found) {
+  if (number <= found->last_awaited || number < max_of(found->last_used, state->first_fusible))
     return false;
-  const graft_step *step = state->steps[number];
-  if (step->is_matmul || step->stores[0].scatters || step->store_count == GRAFT_MAX_STORES ||
-      step->reduction_count + found->reduction_count > GRAFT_MAX_REDUCTIONS ||
-      !has_room(state, &step->shape, step->access_count + found->access_count,
-                step->word_count + found->word_count))
+  const graft_region *region = state->regions[number];
+  if (region->is_matmul || region->stores[0].scatters || region->store_count == GRAFT_MAX_STORES ||
+      region->reduction_count + found->reduction_count > GRAFT_MAX_REDUCTIONS ||
+      !has_room(state, &region->shape, region->access_count + found->access_count,
+                region->scalar_arg_count + found->scalar_arg_count))
     return false;
-  if (!found->mask) return fits(found->own_shape, &step->shape, step->mask);
-  return (!step->mask || step->mask == found->mask) &&
-         graft_shape_equal(&step->shape, &found->shape);
+  if (!found->mask) return fits(found->own_shape, &region->shape, region->mask);
+  return (!region->mask || region->mask == found->mask) &&
+         graft_shape_equal(&region->shape, &found->shape);
 }
 
-/* A step that makes or reads what the value needs, so that memory is gone through once. A single
+/* A region that makes or reads what the value needs, so that memory is gone through once. A single
  * number, of which an optimizer has several for each parameter, goes with any others. */
-static graft_step *step_to_join(const partitioner *state, const survey *found) {
-  int32_t number = state->partition->step_count - 1;
+static graft_region *region_to_fuse_into(const partitioner *state, const fusion_analysis *found) {
+  int32_t number = state->partition->region_count - 1;
   if (state->program->has_own_outputs) {
     number = found->last_used;
-    for (int32_t i = 0; i < found->slot_count && !can_join(state, number, found); i++)
-      number = state->readers[found->slots[i]] - 1;
-    if (graft_shape_count(&found->shape) == 1 && !can_join(state, number, found))
-      number = state->scalar_steps[found->shape.rank] - 1;
+    for (int32_t i = 0; i < found->buffer_count && !can_fuse(state, number, found); i++)
+      number = state->readers[found->buffer_indices[i]] - 1;
+    if (graft_shape_count(&found->shape) == 1 && !can_fuse(state, number, found))
+      number = state->scalar_regions[found->shape.rank] - 1;
   }
-  return can_join(state, number, found) ? state->steps[number] : NULL;
+  return can_fuse(state, number, found) ? state->regions[number] : NULL;
 }
 
-/* Returns the number of its step. */
-static int32_t add_store(partitioner *state, const survey *found, graft_kernel_store store,
-                         bool may_join) {
+/* Returns the number of its region. */
+static int32_t add_store(partitioner *state, const fusion_analysis *found, graft_kernel_store store,
+                         bool may_fuse) {
   if (state->program->failure) return 0;
-  graft_step *step = may_join && state->fuses ? step_to_join(state, found) : NULL;
-  if (!step) step = add_step(state, &found->shape);
-  if (!step) return 0;
-  step->is_matmul = store.value->primitive == GRAFT_PRIMITIVE_matmul && !may_join;
-  if (!step->reduction_count)
-    step->origin = (found->first_reduction ? found->first_reduction : store.value)->origin;
-  step->mask |= found->mask;
-  step->stores[step->store_count++] = store;
-  step->access_count += found->access_count;
-  step->word_count += found->word_count;
-  step->reduction_count += found->reduction_count;
-  for (int32_t i = 0; i < found->slot_count && !step->is_matmul; i++)
-    state->readers[found->slots[i]] = later(state->readers[found->slots[i]], step->number + 1);
-  return step->number;
+  graft_region *region = may_fuse && state->fuses ? region_to_fuse_into(state, found) : NULL;
+  if (!region) region = add_region(state, &found->shape);
+  if (!region) return 0;
+  region->is_matmul = store.value->primitive == GRAFT_PRIMITIVE_matmul && !may_fuse;
+  if (!region->reduction_count)
+    region->origin = (found->first_reduction ? found->first_reduction : store.value)->origin;
+  region->mask |= found->mask;
+  region->stores[region->store_count++] = store;
+  region->access_count += found->access_count;
+  region->scalar_arg_count += found->scalar_arg_count;
+  region->reduction_count += found->reduction_count;
+  for (int32_t i = 0; i < found->buffer_count && !region->is_matmul; i++)
+    state->readers[found->buffer_indices[i]] =
+        max_of(state->readers[found->buffer_indices[i]], region->number + 1);
+  return region->number;
 }
 
 static int32_t compute_into(partitioner *state, const graft_node *value, const graft_place *place) {
   if (!graft_shape_count(&value->shape)) return -1;
-  survey found = begin_survey(state, &value->shape);
+  fusion_analysis found = begin_analysis(state, &value->shape);
   visit(state, &found, value, 0);
   return add_store(state, &found, (graft_kernel_store){value, *place, .scatters = false}, true);
 }
@@ -200,7 +202,7 @@ static bool is_row_major(const graft_node *node) {
 }
 
 static bool is_already_at(const graft_node *node, const graft_place *place) {
-  return node->primitive == GRAFT_PRIMITIVE_input && node->slot == place->slot &&
+  return node->primitive == GRAFT_PRIMITIVE_input && node->buffer_index == place->buffer_index &&
          node->layout.offset == place->layout.offset && is_row_major(node);
 }
 
@@ -234,12 +236,13 @@ static graft_dims dims_to_order(const graft_node *scatter) {
 }
 
 /* A matmul, or the updates of a scatter. */
-static int32_t store_alone(partitioner *state, const graft_node *node, const graft_place *place) {
+static int32_t store_standalone(partitioner *state, const graft_node *node,
+                                const graft_place *place) {
   bool scatters = node->primitive == GRAFT_PRIMITIVE_scatter;
   if (scatters && !is_already_at(node->operands[0], place))
     compute_into(state, node->operands[0], place);
-  survey found = begin_survey(state, &node->operands[1]->shape);
-  found.word_count = 2 * node->operand_count;
+  fusion_analysis found = begin_analysis(state, &node->operands[1]->shape);
+  found.scalar_arg_count = 2 * node->operand_count;
   const graft_dims ordered = scatters && state->program->is_deterministic ? dims_to_order(node) : 0;
   if (ordered) {
     found.mask = ordered;
@@ -251,36 +254,37 @@ static int32_t store_alone(partitioner *state, const graft_node *node, const gra
   return add_store(state, &found, store, false);
 }
 
-static int32_t store_parts(partitioner *state, const graft_node *node, graft_place place) {
+static int32_t store_concatenation(partitioner *state, const graft_node *node, graft_place place) {
   int32_t dim = __builtin_ctz(node->mask), last = -1;
   for (int32_t i = 0; i < node->operand_count; i++) {
-    last = later(last, compute_into(state, node->operands[i], &place));
+    last = max_of(last, compute_into(state, node->operands[i], &place));
     place.layout.offset += node->operands[i]->shape.sizes[dim] * place.layout.strides[dim];
   }
   return last;
 }
 
-/* In row-major order, which views count on: in its home, or else in a temporary. */
-static void store_node(partitioner *state, const graft_node *node) {
+/* In row-major order, which views count on: in its destination, or else in a temporary. */
+static void materialize(partitioner *state, const graft_node *node) {
   graft_partition *partition = state->partition;
-  if (partition->residences[node->id].is_stored) return;
-  const graft_node *home = state->homes[node->id];
-  graft_place place = {home ? home->slot : partition->slot_count++,
+  if (partition->assignments[node->id].is_materialized) return;
+  const graft_node *destination = state->destinations[node->id];
+  graft_place place = {destination ? destination->buffer_index : partition->buffer_count++,
                        graft_layout_row_major(&node->shape)};
-  if (home)
-    place.layout.offset = home->layout.offset;
+  if (destination)
+    place.layout.offset = destination->layout.offset;
   else if (__builtin_mul_overflow((uint64_t)graft_shape_count(&node->shape),
                                   graft_dtype_size_bytes(node->dtype),
-                                  &partition->temporary_bytes[place.slot]))
+                                  &partition->temporary_bytes[place.buffer_index]))
     graft_program_fail(state->program, "a temporary is too large");
-  int32_t step = node->primitive == GRAFT_PRIMITIVE_concatenate ? store_parts(state, node, place)
-                 : graft_node_is_whole_step(node)               ? store_alone(state, node, &place)
-                                                                : compute_into(state, node, &place);
-  partition->residences[node->id] = (graft_residence){true, step, place};
+  int32_t region = node->primitive == GRAFT_PRIMITIVE_concatenate
+                       ? store_concatenation(state, node, place)
+                   : graft_node_is_standalone(node) ? store_standalone(state, node, &place)
+                                                    : compute_into(state, node, &place);
+  partition->assignments[node->id] = (graft_buffer_assignment){true, region, place};
 }
 
 /* The node that can be stored straight into the output, if there is one. */
-static const graft_node *tenant_of(const graft_node *output) {
+static const graft_node *producer_of(const graft_node *output) {
   const graft_node *value = output->operands[0];
   /* A view that only reshapes need not be a copy. */
   if (value->primitive == GRAFT_PRIMITIVE_view && is_row_major(value) &&
@@ -293,141 +297,146 @@ static const graft_node *tenant_of(const graft_node *output) {
 }
 
 static void store_output(partitioner *state, const graft_node *output) {
-  const graft_node *tenant = tenant_of(output);
-  if (tenant && !state->homes[tenant->id] && !state->partition->residences[tenant->id].is_stored)
-    state->homes[tenant->id] = output;
-  if (tenant && state->homes[tenant->id] == output)
-    store_node(state, tenant);
+  const graft_node *producer = producer_of(output);
+  if (producer && !state->destinations[producer->id] &&
+      !state->partition->assignments[producer->id].is_materialized)
+    state->destinations[producer->id] = output;
+  if (producer && state->destinations[producer->id] == output)
+    materialize(state, producer);
   else
-    compute_into(state, output->operands[0], &(graft_place){output->slot, output->layout});
+    compute_into(state, output->operands[0], &(graft_place){output->buffer_index, output->layout});
 }
 
 /* ------------------------------------------------------------------------ Loads */
 
-typedef struct slot_use {
-  int32_t last_load;       /* One more than the last step that loads from it. */
-  const graft_node *way;   /* How that step does, or NULL if in several ways, or by indices. */
-  int32_t last_input_load; /* As `last_load`, for what the slot held at the start. */
-} slot_use;
+typedef struct buffer_use {
+  int32_t last_load;         /* One more than the last region that loads from it. */
+  const graft_node *pattern; /* How that region does, or NULL if in several ways, or by indices. */
+  int32_t last_input_load;   /* As `last_load`, for what the buffer held at the start. */
+} buffer_use;
 
-static void note_load(slot_use *use, const graft_step *step, const graft_node *node,
-                      const graft_node *way) {
+static void note_load(buffer_use *use, const graft_region *region, const graft_node *node,
+                      const graft_node *pattern) {
   if (node->primitive == GRAFT_PRIMITIVE_input)
-    use->last_input_load = later(use->last_input_load, step->number + 1);
-  if (use->last_load > step->number + 1) return;
-  bool differs = use->last_load == step->number + 1 &&
-                 !(use->way && way && graft_node_same_geometry(use->way, way));
-  use->last_load = step->number + 1;
-  use->way = differs ? NULL : way;
+    use->last_input_load = max_of(use->last_input_load, region->number + 1);
+  if (use->last_load > region->number + 1) return;
+  bool differs = use->last_load == region->number + 1 &&
+                 !(use->pattern && pattern && graft_node_same_geometry(use->pattern, pattern));
+  use->last_load = region->number + 1;
+  use->pattern = differs ? NULL : pattern;
 }
 
-static void note_loads(partitioner *state, const graft_step *step, const graft_node *node,
-                       slot_use *uses) {
-  if (state->visited_by[node->id] == state->survey_count) return;
-  state->visited_by[node->id] = state->survey_count;
+static void note_loads(partitioner *state, const graft_region *region, const graft_node *node,
+                       buffer_use *uses) {
+  if (state->visited_by[node->id] == state->analysis_count) return;
+  state->visited_by[node->id] = state->analysis_count;
   graft_place place;
-  if (graft_partition_locate(state->partition, step, node, &place)) {
-    note_load(&uses[place.slot], step, node, node);
+  if (graft_partition_locate(state->partition, region, node, &place)) {
+    note_load(&uses[place.buffer_index], region, node, node);
     return;
   }
   if (node->primitive == GRAFT_PRIMITIVE_gather &&
-      graft_partition_locate(state->partition, step, node->operands[0], &place))
-    note_load(&uses[place.slot], step, node->operands[0], NULL);
+      graft_partition_locate(state->partition, region, node->operands[0], &place))
+    note_load(&uses[place.buffer_index], region, node->operands[0], NULL);
   for (int32_t i = graft_node_first_aligned(node); i < node->operand_count; i++)
-    note_loads(state, step, node->operands[i], uses);
+    note_loads(state, region, node->operands[i], uses);
 }
 
-static slot_use *no_uses(const partitioner *state) {
-  return graft_program_take(state->program,
-                            (size_t)state->program->slot_count + (size_t)state->program->node_count,
-                            sizeof(slot_use));
+static buffer_use *no_uses(const partitioner *state) {
+  return graft_program_take(
+      state->program, (size_t)state->program->buffer_count + (size_t)state->program->node_count,
+      sizeof(buffer_use));
 }
 
-static slot_use *uses_so_far(partitioner *state) {
-  slot_use *uses = no_uses(state);
-  for (const graft_step *step = state->partition->first; uses && step; step = step->next) {
-    state->survey_count++;
-    for (int32_t i = 0; i < step->store_count; i++)
-      note_loads(state, step, step->stores[i].value, uses);
+static buffer_use *uses_so_far(partitioner *state) {
+  buffer_use *uses = no_uses(state);
+  for (const graft_region *region = state->partition->first; uses && region;
+       region = region->next) {
+    state->analysis_count++;
+    for (int32_t i = 0; i < region->store_count; i++)
+      note_loads(state, region, region->stores[i].value, uses);
   }
   return uses;
 }
 
 /* Whether a kernel would load an input after an earlier one has written over it. */
 static bool loads_too_late(partitioner *state) {
-  const slot_use *uses = uses_so_far(state);
-  for (const graft_step *step = state->partition->first; uses && step; step = step->next)
-    for (int32_t i = 0; i < step->store_count; i++)
-      if (uses[step->stores[i].place.slot].last_input_load > step->number + 1) return true;
+  const buffer_use *uses = uses_so_far(state);
+  for (const graft_region *region = state->partition->first; uses && region; region = region->next)
+    for (int32_t i = 0; i < region->store_count; i++)
+      if (uses[region->stores[i].place.buffer_index].last_input_load > region->number + 1)
+        return true;
   return false;
 }
 
-/* It may share the last kernel that loads from its slot, if each element is loaded where it is
+/* It may share the last kernel that loads from its buffer, if each element is loaded where it is
  * stored. */
 static void store_over_input(partitioner *state, const graft_node *output) {
   if (!state->uses) state->uses = uses_so_far(state);
   if (!state->uses) return;
-  const slot_use *use = &state->uses[output->slot];
-  survey found = begin_survey(state, &output->shape);
+  const buffer_use *use = &state->uses[output->buffer_index];
+  fusion_analysis found = begin_analysis(state, &output->shape);
   visit(state, &found, output->operands[0], 1);
-  const graft_step *last = use->last_load ? state->steps[use->last_load - 1] : NULL;
-  bool may_share = last && !last->mask && use->way && graft_node_same_geometry(use->way, output);
+  const graft_region *last = use->last_load ? state->regions[use->last_load - 1] : NULL;
+  bool may_share =
+      last && !last->mask && use->pattern && graft_node_same_geometry(use->pattern, output);
   int32_t *bound = may_share ? &found.last_used : &found.last_awaited;
-  *bound = later(*bound, use->last_load - 1);
-  add_store(
-      state, &found,
-      (graft_kernel_store){output->operands[0], {output->slot, output->layout}, .scatters = false},
-      true);
+  *bound = max_of(*bound, use->last_load - 1);
+  add_store(state, &found,
+            (graft_kernel_store){
+                output->operands[0], {output->buffer_index, output->layout}, .scatters = false},
+            true);
 }
 
-/* A kept value whose users all came into its own kernel needs no memory after all. */
+/* A materialized value whose users all came into its own kernel needs no memory after all. */
 static void drop_unread_stores(partitioner *state) {
-  slot_use *uses = no_uses(state);
-  for (int32_t number = state->partition->step_count - 1; uses && number >= 0; number--) {
-    graft_step *step = state->steps[number];
-    state->survey_count++;
+  buffer_use *uses = no_uses(state);
+  for (int32_t number = state->partition->region_count - 1; uses && number >= 0; number--) {
+    graft_region *region = state->regions[number];
+    state->analysis_count++;
     int32_t count = 0;
-    for (int32_t i = 0; i < step->store_count; i++) {
-      const graft_kernel_store *store = &step->stores[i];
-      if (store->place.slot >= state->program->slot_count && !uses[store->place.slot].last_load &&
-          (count || i + 1 < step->store_count))
+    for (int32_t i = 0; i < region->store_count; i++) {
+      const graft_kernel_store *store = &region->stores[i];
+      if (store->place.buffer_index >= state->program->buffer_count &&
+          !uses[store->place.buffer_index].last_load && (count || i + 1 < region->store_count))
         continue;
-      note_loads(state, step, store->value, uses);
-      step->stores[count++] = *store;
+      note_loads(state, region, store->value, uses);
+      region->stores[count++] = *store;
     }
-    step->store_count = count;
+    region->store_count = count;
   }
 }
 
-/* With `is_wary`, no output is written until the values of all are in temporaries. False if an
- * input would be loaded too late. */
-static bool attempt(graft_program *program, bool fuses, bool is_wary,
-                    graft_partition *out_partition) {
-  size_t count = (size_t)program->node_count, most_slots = (size_t)program->slot_count + count;
+/* With `defers_outputs`, no output is written until the values of all are in temporaries. False if
+ * an input would be loaded too late. */
+static bool try_partition(graft_program *program, bool fuses, bool defers_outputs,
+                          graft_partition *out_partition) {
+  size_t count = (size_t)program->node_count, max_buffers = (size_t)program->buffer_count + count;
   *out_partition = (graft_partition){
-      .slot_count = program->slot_count,
-      .residences = graft_program_take(program, count, sizeof(graft_residence)),
-      .temporary_bytes = graft_program_take(program, most_slots, sizeof(uint64_t)),
+      .buffer_count = program->buffer_count,
+      .assignments = graft_program_take(program, count, sizeof(graft_buffer_assignment)),
+      .temporary_bytes = graft_program_take(program, max_buffers, sizeof(uint64_t)),
   };
   partitioner state = {program,
                        out_partition,
                        fuses,
-                       graft_program_take(program, 2 * count, sizeof(graft_step *)),
+                       graft_program_take(program, 2 * count, sizeof(graft_region *)),
                        graft_program_take(program, count, sizeof(graft_node *)),
                        graft_program_take(program, count, sizeof(int32_t)),
-                       graft_program_take(program, most_slots, sizeof(int32_t)),
+                       graft_program_take(program, max_buffers, sizeof(int32_t)),
                        .uses = NULL};
   const bool *is_used = graft_program_find_used(program);
   if (program->failure) return true;
-  for (const graft_node *node = program->first; node && is_wary; node = node->next)
+  for (const graft_node *node = program->first; node && defers_outputs; node = node->next)
     if (node->primitive == GRAFT_PRIMITIVE_output && node->operands[0]->operand_count &&
         node->operands[0]->primitive != GRAFT_PRIMITIVE_view)
-      store_node(&state, node->operands[0]);
-  state.first_joinable = out_partition->step_count;
+      materialize(&state, node->operands[0]);
+  state.first_fusible = out_partition->region_count;
   for (const graft_node *node = program->first; node && program->has_own_outputs;
        node = node->next) {
-    const graft_node *tenant = node->primitive == GRAFT_PRIMITIVE_output ? tenant_of(node) : NULL;
-    if (tenant && !state.homes[tenant->id]) state.homes[tenant->id] = node;
+    const graft_node *producer =
+        node->primitive == GRAFT_PRIMITIVE_output ? producer_of(node) : NULL;
+    if (producer && !state.destinations[producer->id]) state.destinations[producer->id] = node;
   }
   /* In the program's own order, the recursion is shallow and values die as early as its author let
    * them. */
@@ -436,8 +445,9 @@ static bool attempt(graft_program *program, bool fuses, bool is_wary,
       store_over_input(&state, node);
     else if (node->primitive == GRAFT_PRIMITIVE_output)
       store_output(&state, node);
-    else if (program->has_own_outputs && is_used[node->id] && graft_node_is_always_stored(node))
-      store_node(&state, node);
+    else if (program->has_own_outputs && is_used[node->id] &&
+             graft_node_is_always_materialized(node))
+      materialize(&state, node);
   }
   drop_unread_stores(&state);
   return program->failure || !loads_too_late(&state);
@@ -445,23 +455,23 @@ static bool attempt(graft_program *program, bool fuses, bool is_wary,
 
 graft_status graft_partition_make(graft_program *program, bool fuses,
                                   graft_partition *out_partition) {
-  if (!attempt(program, fuses, false, out_partition) &&
-      !attempt(program, fuses, true, out_partition))
+  if (!try_partition(program, fuses, false, out_partition) &&
+      !try_partition(program, fuses, true, out_partition))
     graft_program_fail(program, "an input is needed after it is overwritten");
   return graft_program_status(program);
 }
 
-bool graft_partition_locate(const graft_partition *partition, const graft_step *step,
+bool graft_partition_locate(const graft_partition *partition, const graft_region *region,
                             const graft_node *node, graft_place *out_place) {
-  const graft_residence *residence = &partition->residences[node->id];
+  const graft_buffer_assignment *assignment = &partition->assignments[node->id];
   if (node->primitive == GRAFT_PRIMITIVE_input) {
-    *out_place = (graft_place){node->slot, node->layout};
+    *out_place = (graft_place){node->buffer_index, node->layout};
   } else if (node->primitive == GRAFT_PRIMITIVE_view) {
-    const graft_place *whole = &partition->residences[node->operands[0]->id].place;
-    *out_place = (graft_place){whole->slot, node->layout};
+    const graft_place *whole = &partition->assignments[node->operands[0]->id].place;
+    *out_place = (graft_place){whole->buffer_index, node->layout};
     out_place->layout.offset += whole->layout.offset;
-  } else if (residence->is_stored && residence->step < step->number) {
-    *out_place = residence->place;
+  } else if (assignment->is_materialized && assignment->region < region->number) {
+    *out_place = assignment->place;
   } else {
     return false;
   }

@@ -9,15 +9,15 @@ enum {
   VECTOR_BLOCK_LENGTH = 512, /* Each element of the vector takes only a share of these. */
 
   TINY_ELEMENTS = 4096, /* Fewer are not worth a kernel for their own pattern of strides. */
-  SHORTEST_VECTOR = 8,
+  MIN_VECTOR = 8,
   USUAL_OUTER_RANK = 4,
   USUAL_ROW_RANK = 2,
-  MOST_ACCESSES_PADDED = 8,
+  MAX_ACCESSES_PADDED = 8,
 
-  LEAST_GROUP_ELEMENTS = 16384, /* Fewer take less time than waking a thread. */
-  GROUPS_FOR_EACH_THREAD = 8,
+  MIN_GROUP_ELEMENTS = 16384, /* Fewer take less time than waking a thread. */
+  GROUPS_PER_THREAD = 8,
   COLUMN_MULTIPLE = 16,
-  MOST_ACCUMULATORS_ACROSS = 2048,
+  MAX_ACCUMULATORS_ACROSS = 2048,
   TRANSPOSED_LINES = 256,
   TRANSPOSED_COLUMNS = 16,
   SAME_SET_STRIDE = 1024, /* Such strides fall in one set of a cache, which holds half as many. */
@@ -27,10 +27,10 @@ enum {
   BUNDLE_COLUMNS = 64,
   UNROLLED_STEPS = 4, /* Or from so many at once, if it has nothing else to do. */
 
-  MOST_CACHED_VALUES = 4,
-  LONGEST_CACHED_ROW = 4096,
+  MAX_CACHED_VALUES = 4,
+  MAX_CACHED_ROW = 4096,
 
-  TERMS_FOR_EACH_LANE = 4, /* Fewer are not worth sharing a row for. */
+  TERMS_PER_LANE = 4, /* Fewer are not worth sharing a row for. */
 };
 
 static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -52,7 +52,7 @@ static int64_t arrange_transposition(graft_domain *domain) {
     const int64_t *strides = domain->accesses[i].place.layout.strides;
     if (graft_strided_access_is_iota(&domain->accesses[i])) continue;
     for (int32_t loop = 0; loop < column; loop++) {
-      if (strides[column] <= SHORTEST_VECTOR) break;
+      if (strides[column] <= MIN_VECTOR) break;
       if (strides[loop] != 1 || domain->loops.sizes[loop] <= 1) continue;
       graft_domain_move_loop(domain, loop, column - 1);
       return strides[column];
@@ -84,8 +84,8 @@ static bool should_go_across(const graft_domain *domain) {
   const int32_t column = domain->outer_rank - 1;
   const int32_t last = domain->loops.rank - 1;
   if (last == column) return true;
-  if (is_tiny(domain) || domain->loops.sizes[column] < SHORTEST_VECTOR) return false;
-  return domain->loops.sizes[last] < SHORTEST_VECTOR ||
+  if (is_tiny(domain) || domain->loops.sizes[column] < MIN_VECTOR) return false;
+  return domain->loops.sizes[last] < MIN_VECTOR ||
          count_contiguous(domain, last, column) > count_contiguous(domain, last, last);
 }
 
@@ -100,8 +100,8 @@ static bool has_only_unit_strides(const graft_analysis *analysis, const graft_do
 }
 
 static bool only_copies(const graft_analysis *analysis) {
-  const graft_step *step = analysis->step;
-  return step->store_count == 1 && graft_analysis_is_access(analysis, step->stores[0].value);
+  const graft_region *region = analysis->region;
+  return region->store_count == 1 && graft_analysis_is_access(analysis, region->stores[0].value);
 }
 
 static void choose_tile(const graft_target *target, const graft_analysis *analysis,
@@ -113,8 +113,8 @@ static void choose_tile(const graft_target *target, const graft_analysis *analys
   const bool has_arrays = is_across && analysis->sweep_count;
 
   const int64_t busy = target->busy_groups;
-  int64_t groups = domain->row_count * domain->row_length / LEAST_GROUP_ELEMENTS;
-  groups = least(groups, has_arrays ? busy : busy * GROUPS_FOR_EACH_THREAD);
+  int64_t groups = domain->row_count * domain->row_length / MIN_GROUP_ELEMENTS;
+  groups = least(groups, has_arrays ? busy : busy * GROUPS_PER_THREAD);
   if (groups > busy) groups -= groups % busy;
   if (groups == 0) groups = 1;
 
@@ -122,7 +122,7 @@ static void choose_tile(const graft_target *target, const graft_analysis *analys
   if (schedule->tile.strip_columns) tile_lines = least(tile_lines, TRANSPOSED_LINES);
   int64_t tile_columns = divide_up(columns, divide_up(groups, lines));
   if (is_across) tile_columns = divide_up(tile_columns, COLUMN_MULTIPLE) * COLUMN_MULTIPLE;
-  if (has_arrays) tile_columns = least(tile_columns, MOST_ACCUMULATORS_ACROSS);
+  if (has_arrays) tile_columns = least(tile_columns, MAX_ACCUMULATORS_ACROSS);
 
   schedule->tile.lines = tile_lines;
   schedule->tile.columns = tile_columns;
@@ -132,13 +132,13 @@ static void choose_tile(const graft_target *target, const graft_analysis *analys
 
 static void choose_along(graft_schedule *schedule) {
   if (schedule->tile.is_vectorized) schedule->block_length = VECTOR_BLOCK_LENGTH;
-  if (schedule->domain.row_length > LONGEST_CACHED_ROW) return;
-  schedule->along.cache_count = MOST_CACHED_VALUES;
-  schedule->along.cache_length = LONGEST_CACHED_ROW;
+  if (schedule->domain.row_length > MAX_CACHED_ROW) return;
+  schedule->along.cache_count = MAX_CACHED_VALUES;
+  schedule->along.cache_length = MAX_CACHED_ROW;
 }
 
 static void choose_across(const graft_analysis *analysis, graft_schedule *schedule) {
-  schedule->across.array_length = MOST_ACCUMULATORS_ACROSS;
+  schedule->across.array_length = MAX_ACCUMULATORS_ACROSS;
   schedule->across.bundle_steps = BUNDLE_STEPS;
   schedule->across.bundle_columns = BUNDLE_COLUMNS;
   schedule->across.unrolled_steps = UNROLLED_STEPS;
@@ -157,7 +157,7 @@ static bool choose_loops(const graft_target *target, const graft_analysis *analy
   if (transposed_stride)
     schedule->tile.strip_columns =
         transposed_stride % SAME_SET_STRIDE ? TRANSPOSED_COLUMNS : TRANSPOSED_COLUMNS / 2;
-  else if (domain->access_count <= MOST_ACCESSES_PADDED)
+  else if (domain->access_count <= MAX_ACCESSES_PADDED)
     pad_loops(domain);
   if (domain->outer_rank == 0 && !graft_domain_add_loop(domain, false)) return false;
 
@@ -171,7 +171,7 @@ static bool choose_loops(const graft_target *target, const graft_analysis *analy
   /* Gathering a vector from long strides costs more than moving the elements one by one. */
   const bool only_transposes = transposed_stride && only_copies(analysis);
   schedule->tile.is_vectorized = schedule->specialized_loops && *target->dialect->vector_loop &&
-                                 !only_transposes && !analysis->step->stores[0].scatters;
+                                 !only_transposes && !analysis->region->stores[0].scatters;
   choose_tile(target, analysis, schedule);
   if (is_across)
     choose_across(analysis, schedule);
@@ -198,7 +198,7 @@ static uint32_t choose_row_lanes(const graft_target *target, const graft_domain 
   const bool is_contiguous = has_contiguous_rows(domain);
   const int64_t busy_lanes = (int64_t)target->busy_groups * target->lanes;
   uint32_t lanes = 1;
-  while (lanes < target->lanes && (int64_t)lanes * TERMS_FOR_EACH_LANE < domain->row_length &&
+  while (lanes < target->lanes && (int64_t)lanes * TERMS_PER_LANE < domain->row_length &&
          (is_contiguous || domain->row_count * lanes < busy_lanes))
     lanes *= 2;
   return lanes;
@@ -240,7 +240,7 @@ bool graft_schedule_choose(const graft_target *target, const graft_analysis *ana
       .has_own_maths = *target->dialect->multiply_add != '\0',
       .corrects_division = target->dialect->flags & GRAFT_DIALECT_APPROXIMATE_DIVISION,
   };
-  if (analysis->step->stores[0].is_ordered)
+  if (analysis->region->stores[0].is_ordered)
     choose_ordered(target, out_schedule);
   else if (target->lanes > 1)
     choose_lanes(target, analysis, out_schedule);

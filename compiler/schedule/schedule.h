@@ -61,8 +61,8 @@ typedef struct graft_schedule {
   int64_t lane_rows;  /* ORDERED. How many rows a lane takes. An argument. */
 } graft_schedule;
 
-/* For the step that was analysed last. The target's defaults have been filled in. False if no
- * schedule fits the step. */
+/* For the region that was analysed last. The target's defaults have been filled in. False if no
+ * schedule fits the region. */
 bool graft_schedule_choose(const graft_target *target, const graft_analysis *analysis,
                            graft_schedule *out_schedule);
 

@@ -177,9 +177,9 @@ static void prints_and_emits_a_sum(void) {
   graft_kir_print(&kernel, file);
   GRAFT_EXPECT(!fclose(file));
   GRAFT_EXPECT(!strcmp(text,
-                       "kernel lanes=1 buffers=1 words=2\n"
-                       "  global p_0: float32[] = buffer 0 from word 0\n"
-                       "  argument count_1: int32 = word 1\n"
+                       "kernel lanes=1 buffers=1 scalars=2\n"
+                       "  global p_0: float32[] = buffer 0 from scalar 0\n"
+                       "  argument count_1: int32 = scalar 1\n"
                        "  var sum_2: float32 = 2\n"
                        "  vector for i_3 = 0 while lt(i_3, count_1) then i_3 + 1"
                        " reduce sum_2 by add\n"

@@ -195,10 +195,10 @@ static void prints_only_what_is_used(void) {
   EXPECT_OK(run("_unused = exp(x); x / amax(x, 1)", true, log));
   fclose(log);
   GRAFT_EXPECT(!strcmp(text,
-                       "%0: float32[4, 4] = input slot 0 strides [4, 1]\n"
+                       "%0: float32[4, 4] = input buffer 0 strides [4, 1]\n"
                        "%2: float32[4, 1] = reduce %0 by max along 1\n"
                        "%3: float32[4, 4] = div %0 %2\n"
-                       "%4: float32[4, 4] = output %3 slot 1 strides [4, 1]\n"));
+                       "%4: float32[4, 4] = output %3 buffer 1 strides [4, 1]\n"));
   free(text);
   stop();
 }
@@ -284,25 +284,25 @@ static void composes_views_only_where_that_is_right(void) {
 
 /* ------------------------------------------------------------------------ Graphs */
 
-enum { CELLS = 5 };
-static graft_buffer *cell_buffers[CELLS];
-static const int64_t cell_size = 8, cell_stride = 1;
+enum { BUFFERS = 5 };
+static graft_buffer *allocations[BUFFERS];
+static const int64_t buffer_size = 8, buffer_stride = 1;
 static int calls;
 
-static graft_status find_cell(void *context, int32_t cell, bool is_new, graft_stream *stream,
-                              graft_view *out_view) {
-  GRAFT_EXPECT(is_new == !cell_buffers[cell]);
-  if (is_new) GRAFT_TRY(graft_buffer_allocate(stream, sizeof(float[8]), &cell_buffers[cell]));
-  *out_view = view_on_device(view_make(GRAFT_DTYPE_FLOAT32, 1, &cell_size, &cell_stride), stream,
-                             cell_buffers[cell], 0);
+static graft_status find_buffer(void *context, int32_t buffer, bool is_new, graft_stream *stream,
+                                graft_view *out_view) {
+  GRAFT_EXPECT(is_new == !allocations[buffer]);
+  if (is_new) GRAFT_TRY(graft_buffer_allocate(stream, sizeof(float[8]), &allocations[buffer]));
+  *out_view = view_on_device(view_make(GRAFT_DTYPE_FLOAT32, 1, &buffer_size, &buffer_stride),
+                             stream, allocations[buffer], 0);
   return NULL;
 }
 
 static graft_status call(void *context, size_t op_index) {
   graft_view made;
-  GRAFT_EXPECT(cell_buffers[op_index] && launches == 1);
+  GRAFT_EXPECT(allocations[op_index] && launches == 1);
   calls++;
-  return find_cell(NULL, (int32_t)op_index + 1, true, rig.streams[0], &made);
+  return find_buffer(NULL, (int32_t)op_index + 1, true, rig.streams[0], &made);
 }
 
 static graft_status find_stream(void *context, graft_device *device, graft_stream **out_stream) {
@@ -310,43 +310,44 @@ static graft_status find_stream(void *context, graft_device *device, graft_strea
   return NULL;
 }
 
-static void drop(void *context, int32_t cell) {
-  graft_buffer_release(cell_buffers[cell]);
-  cell_buffers[cell] = NULL;
+static void drop(void *context, int32_t buffer) {
+  graft_buffer_release(allocations[buffer]);
+  allocations[buffer] = NULL;
 }
 
-/* A chain in which each op makes the next cell, and the third has no lowering. */
+/* A chain in which each op makes the next buffer, and the third has no lowering. */
 static graft_status replay_chain(void) {
   static const char *const schemas[] = {
       "aten::exp(Tensor self) -> Tensor", "aten::sin(Tensor self) -> Tensor",
       "aten::odd(Tensor self) -> Tensor", "aten::cos(Tensor self) -> Tensor"};
-  graft_cell cells[CELLS];
-  graft_window windows[CELLS];
-  graft_value values[CELLS];
-  graft_graph_op ops[CELLS - 1];
-  for (int32_t i = 0; i < CELLS; i++) {
-    windows[i] = (graft_window){view_make(GRAFT_DTYPE_FLOAT32, 1, &cell_size, &cell_stride), i, 0};
-    cells[i] = (graft_cell){windows[i].view.tensor, i == CELLS - 1};
-    values[i] = (graft_value){.kind = GRAFT_KIND_TENSOR, .tensor = &windows[i].view.tensor};
+  graft_graph_buffer buffers[BUFFERS];
+  graft_graph_view views[BUFFERS];
+  graft_value values[BUFFERS];
+  graft_graph_op ops[BUFFERS - 1];
+  for (int32_t i = 0; i < BUFFERS; i++) {
+    views[i] =
+        (graft_graph_view){view_make(GRAFT_DTYPE_FLOAT32, 1, &buffer_size, &buffer_stride), i, 0};
+    buffers[i] = (graft_graph_buffer){views[i].geometry.tensor, i == BUFFERS - 1};
+    values[i] = (graft_value){.kind = GRAFT_KIND_TENSOR, .tensor = &views[i].geometry.tensor};
   }
-  for (int32_t i = 0; i < CELLS - 1; i++) {
-    ops[i] = (graft_graph_op){&windows[i], &windows[i + 1], 1, 1, false, rig.devices[0], NULL,
-                              &values[i],  &values[i + 1]};
+  for (int32_t i = 0; i < BUFFERS - 1; i++) {
+    ops[i] = (graft_graph_op){&views[i],  &views[i + 1], 1, 1, false, rig.devices[0], NULL,
+                              &values[i], &values[i + 1]};
     GRAFT_TRY(graft_op_get(rig.backend, schemas[i], 0, &ops[i].op));
   }
-  const graft_graph graph = {cells, ops, CELLS, CELLS - 1, GRAFT_DTYPE_FLOAT32};
+  const graft_graph graph = {buffers, ops, BUFFERS, BUFFERS - 1, GRAFT_DTYPE_FLOAT32};
   graft_replay *replay = NULL;
   graft_view input;
   launches = calls = 0;
   graft_status status = graft_replay_create(rig.backend, &graph, false, &replay);
-  if (!status) status = find_cell(NULL, 0, true, rig.streams[0], &input);
+  if (!status) status = find_buffer(NULL, 0, true, rig.streams[0], &input);
   if (!status)
     status = graft_replay_run(replay,
-                              &(graft_frame){NULL, call, find_stream, find_cell, drop,
+                              &(graft_frame){NULL, call, find_stream, find_buffer, drop,
                                              graft_settings_get(false, GRAFT_PRECISION_HIGHEST)});
-  for (int32_t cell = 0; cell < CELLS; cell++) {
-    GRAFT_EXPECT(status || !cell_buffers[cell] == !cells[cell].is_output);
-    drop(NULL, cell);
+  for (int32_t buffer = 0; buffer < BUFFERS; buffer++) {
+    GRAFT_EXPECT(status || !allocations[buffer] == !buffers[buffer].is_output);
+    drop(NULL, buffer);
   }
   GRAFT_EXPECT(status || (launches == 2 && calls == 1 && graft_replay_fused_count(replay) == 3));
   graft_replay_release(replay);

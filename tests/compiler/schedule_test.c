@@ -18,8 +18,8 @@
 enum {
   PROGRAM_COUNT = 48,
   RANK = 3,
-  MOST_ELEMENTS = 9000,
-  MOST_SLOTS = 64,
+  MAX_ELEMENTS = 9000,
+  MAX_BUFFERS = 64,
   HEAP_BYTES = 64 << 20,
   LANES = 8,
 };
@@ -73,8 +73,8 @@ typedef struct generator {
   graft_program program;
   graft_dtype dtype;
   graft_shape shape;
-  void *slots[MOST_SLOTS];
-  int32_t slot_count;
+  void *buffers[MAX_BUFFERS];
+  int32_t buffer_count;
 } generator;
 
 static int32_t draw(generator *from, int32_t bound) {
@@ -115,15 +115,15 @@ static value input(generator *from, graft_dtype dtype, graft_shape shape, int32_
                    int32_t shift) {
   static const int32_t orders[][RANK] = {{2, 1, 0}, {2, 1, 0}, {1, 2, 0}, {0, 1, 2}, {2, 0, 1}};
   const int32_t *order = orders[draw(from, GRAFT_COUNT_OF(orders))];
-  graft_node node = {GRAFT_PRIMITIVE_input, dtype, shape, .slot = from->slot_count++};
+  graft_node node = {GRAFT_PRIMITIVE_input, dtype, shape, .buffer_index = from->buffer_count++};
   int64_t count = 1;
   for (int32_t i = 0; i < RANK; count *= shape.sizes[order[i++]])
     node.layout.strides[order[i]] = count;
   const value made = value_of(from, graft_program_add(&from->program, &node));
-  from->slots[node.slot] = take_from_heap((size_t)count * 8);
+  from->buffers[node.buffer_index] = take_from_heap((size_t)count * 8);
   for (int64_t at = 0; at < count; at++) {
     made.elements[at] = draw(from, bound) - shift;
-    write_element(from->slots[node.slot], dtype, locate(&shape, at, &shape, &node.layout),
+    write_element(from->buffers[node.buffer_index], dtype, locate(&shape, at, &shape, &node.layout),
                   made.elements[at]);
   }
   return made;
@@ -202,25 +202,25 @@ static value random_value(generator *from, int32_t depth) {
 
 static graft_shape random_shape(generator *from) {
   static const int64_t sizes[] = {1, 2, 3, 5, 9, 17, 33, 70, 150, 601};
-  const int64_t least = draw(from, 2) ? MOST_ELEMENTS / 2 : 2;
+  const int64_t least = draw(from, 2) ? MAX_ELEMENTS / 2 : 2;
   graft_shape shape = {.rank = RANK};
-  while (graft_shape_count(&shape) < least || graft_shape_count(&shape) > MOST_ELEMENTS)
+  while (graft_shape_count(&shape) < least || graft_shape_count(&shape) > MAX_ELEMENTS)
     for (int32_t d = 0; d < RANK; d++) shape.sizes[d] = sizes[draw(from, GRAFT_COUNT_OF(sizes))];
   return shape;
 }
 
 /* ------------------------------------------------------------------------ Running them */
 
-static void write_launch(const graft_generated *kernel, bool has_lanes, void *const *slots,
+static void write_launch(const graft_generated *kernel, bool has_lanes, void *const *buffers,
                          uint64_t first, uint64_t group_count) {
   static int launch_count;
   fprintf(kernels, "static void launch%d(void) {\n  graft_kernel(%s", launch_count,
           has_lanes ? "" : "(void *[]){");
-  for (int32_t i = 0; i < kernel->slot_count; i++)
-    fprintf(kernels, "(void *)(heap + %td), ", (char *)slots[kernel->slots[i]] - heap);
+  for (int32_t i = 0; i < kernel->buffer_count; i++)
+    fprintf(kernels, "(void *)(heap + %td), ", (char *)buffers[kernel->buffer_indices[i]] - heap);
   fprintf(kernels, "%s(graft_words){{", has_lanes ? "" : "}, &");
-  for (int32_t i = 0; i < kernel->word_count; i++)
-    fprintf(kernels, "%" PRIu64 "u, ", kernel->words[i].value + (i ? 0 : first));
+  for (int32_t i = 0; i < kernel->scalar_arg_count; i++)
+    fprintf(kernels, "%" PRIu64 "u, ", kernel->scalar_args[i].value + (i ? 0 : first));
   if (has_lanes) {
     fputs("}});\n}\n", kernels);
     fprintf(launches,
@@ -234,13 +234,13 @@ static void write_launch(const graft_generated *kernel, bool has_lanes, void *co
   launch_count++;
 }
 
-static void write_kernel(const graft_generated *kernel, bool has_lanes, void *const *slots) {
+static void write_kernel(const graft_generated *kernel, bool has_lanes, void *const *buffers) {
   fprintf(kernels, "#define graft_kernel kernel%d\n#define graft_words words%d\n%s", kernel_count,
           kernel_count, strstr(kernel->source, "typedef struct"));
   kernel_count++;
   for (uint64_t first = 0; first < kernel->group_count; first += kernel->launch_groups) {
     const uint64_t left = kernel->group_count - first;
-    write_launch(kernel, has_lanes, slots, first,
+    write_launch(kernel, has_lanes, buffers, first,
                  left < kernel->launch_groups ? left : kernel->launch_groups);
   }
   fputs("#undef graft_kernel\n#undef graft_words\n", kernels);
@@ -257,7 +257,7 @@ static outcome write_program(int seed, const graft_target *target) {
   generator from = {
       .state = (uint64_t)seed,
       .program = {.arena = &arena,
-                  .abilities = {.swaps32 = true, .swaps64 = true, .argument_words = 128}},
+                  .capabilities = {.has_cas32 = true, .has_cas64 = true, .max_scalar_args = 128}},
       .dtype = seed % 3 ? GRAFT_DTYPE_FLOAT32 : GRAFT_DTYPE_INT64,
   };
   graft_program *program = &from.program;
@@ -268,29 +268,31 @@ static outcome write_program(int seed, const graft_target *target) {
   if (seed % 4 == 0) result = scatter_add(&from, result);
 
   const graft_shape *shape = &result.node->shape;
-  const graft_node output = {GRAFT_PRIMITIVE_output, from.dtype, *shape, .slot = from.slot_count,
+  const graft_node output = {GRAFT_PRIMITIVE_output, from.dtype, *shape,
+                             .buffer_index = from.buffer_count,
                              .layout = graft_layout_row_major(shape)};
   graft_build_output(program, output, result.node);
   const size_t size_bytes = (size_t)graft_shape_count(shape) * graft_dtype_size_bytes(from.dtype);
-  from.slots[output.slot] = take_from_heap(size_bytes);
+  from.buffers[output.buffer_index] = take_from_heap(size_bytes);
   void *expected = take_from_heap(size_bytes);
   for (int64_t at = 0; at < graft_shape_count(shape); at++)
     write_element(expected, from.dtype, at, result.elements[at]);
 
   graft_partition partition;
   EXPECT_OK(graft_partition_make(program, true, &partition));
-  GRAFT_EXPECT(partition.slot_count <= MOST_SLOTS);
-  for (int32_t slot = program->slot_count; slot < partition.slot_count; slot++)
-    from.slots[slot] = take_from_heap(partition.temporary_bytes[slot]);
+  GRAFT_EXPECT(partition.buffer_count <= MAX_BUFFERS);
+  for (int32_t buffer_index = program->buffer_count; buffer_index < partition.buffer_count;
+       buffer_index++)
+    from.buffers[buffer_index] = take_from_heap(partition.temporary_bytes[buffer_index]);
   graft_codegen *codegen = graft_codegen_create(program, &partition, target);
-  for (const graft_step *step = partition.first; step; step = step->next) {
+  for (const graft_region *region = partition.first; region; region = region->next) {
     graft_generated kernel;
-    EXPECT_OK(graft_codegen_run(codegen, step, log_file, &kernel));
-    write_kernel(&kernel, target->lanes > 1, from.slots);
+    EXPECT_OK(graft_codegen_run(codegen, region, log_file, &kernel));
+    write_kernel(&kernel, target->lanes > 1, from.buffers);
     free(kernel.source);
   }
   graft_arena_release(&arena);
-  return (outcome){from.slots[output.slot], expected, size_bytes};
+  return (outcome){from.buffers[output.buffer_index], expected, size_bytes};
 }
 
 /* As numbers, since a remainder may be -0. */

@@ -86,7 +86,7 @@ def test_ops_on_one_stream_are_units(dev):
     assert total.cpu().unique().tolist() == [-THREADS * ROUNDS]
 
 
-@pytest.mark.parametrize("has_call", [False, True], ids=["one region", "two regions"])
+@pytest.mark.parametrize("has_call", [False, True], ids=["one subgraph", "two subgraphs"])
 def test_compiled(dev, has_call):
     def add(table, index, one, counter):
         table.scatter_add_(0, spread(index), one)

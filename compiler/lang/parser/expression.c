@@ -1,10 +1,10 @@
 /* Parses expressions, by precedence climbing. */
 #include "compiler/lang/parser/state.h"
 
-enum { MOST_DEPTH = 200 };
+enum { MAX_DEPTH = 200 };
 
 void graft_parser_descend(graft_parser *parser) {
-  if (++parser->depth > MOST_DEPTH)
+  if (++parser->depth > MAX_DEPTH)
     graft_parser_fail(parser, graft_tokens_peek(parser, 0), "this is nested too deeply");
 }
 

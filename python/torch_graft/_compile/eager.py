@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from torch_graft import _ops, _torch
 from torch_graft._compile import decompositions
-from torch_graft._compile.region import Region, UnfitError
+from torch_graft._compile.subgraph import Subgraph, UnfitError
 from torch_graft._compile.symbols import Symbols
 from torch_graft._torch import (
     FakeTensorMode,
@@ -67,15 +67,15 @@ def _trace_or_decline(name: str, signature: Any, _default_dtype: torch.dtype) ->
     try:
         with _tracing, FakeTensorMode():
             nodes = _record(_ops.find(name), signature)
-        region = Region(Symbols())
-        if not all(region.add(node) for node in nodes.nodes if node.op == "call_function"):
+        subgraph = Subgraph(Symbols())
+        if not all(subgraph.add(node) for node in nodes.nodes if node.op == "call_function"):
             return None
     except Exception:  # The CPU's kernel says best what is wrong with the arguments.
         return None
-    region.finish()
+    subgraph.finish()
     places = {node: place for place, node in enumerate(nodes.find_nodes(op="placeholder"))}
-    inputs = [places[node] for node in region.inputs]
-    return Traced(region.specialise(())[0], region.step_count, inputs)
+    inputs = [places[node] for node in subgraph.inputs]
+    return Traced(subgraph.specialise(())[0], subgraph.step_count, inputs)
 
 
 def _record(op: OpOverload, signature: Any) -> torch.fx.Graph:

@@ -1,6 +1,6 @@
-"""Runs a traced graph. As a rule it is one region, which the runtime replays.
+"""Runs a traced graph. As a rule it is one subgraph, which the runtime replays.
 
-Python keeps only the nodes that a region cannot hold: control flow, sizes that depend on data, and
+Python keeps the nodes that a subgraph cannot hold: control flow, sizes that depend on data, and
 values other than tensors and plain numbers.
 """
 
@@ -14,10 +14,10 @@ import torch
 from torch.fx import Node, map_arg
 
 from torch_graft._compile import rewrites
-from torch_graft._compile.region import NUMBERS, Region
+from torch_graft._compile.subgraph import NUMBERS, Subgraph
 from torch_graft._compile.symbols import Symbols
 
-# A region is planned anew for each set of dynamic sizes, and finds its kernels compiled.
+# A subgraph is planned anew for each set of dynamic sizes, and finds its kernels compiled.
 MOST_SIZES_KEPT = 128
 
 Values = list[Any]
@@ -50,12 +50,12 @@ class Stages:
         self._stages = []
         for i, part in enumerate(parts):
             spent = [self._places[node] for node in needs[i] if last_needed[node] == i]
-            if isinstance(part, Region):
+            if isinstance(part, Subgraph):
                 self._stages.append(self._replaying(part, spent))
             else:
                 self._stages.append(self._calling(part, spent))
 
-        # One region keeps other threads from writing between its read of an input and its write.
+        # One subgraph keeps other threads from writing between its read of an input and its write.
         written = rewrites.written_inputs(graph) if len(parts) > 1 else []
         self._written = [self._places[node] for node in written]
 
@@ -97,16 +97,16 @@ class Stages:
 
         return call
 
-    def _replaying(self, region: Region, spent: Sequence[int]) -> Callable[[Values], None]:
-        inputs = [self._places[node] for node in region.inputs]
-        readers = [(self._places[node], read) for node, read in region.symbol_sources]
-        tensor_places = [self._place(node) for node in region.tensor_outputs]
-        other_places = [self._place(node) for node in region.other_outputs]
+    def _replaying(self, subgraph: Subgraph, spent: Sequence[int]) -> Callable[[Values], None]:
+        inputs = [self._places[node] for node in subgraph.inputs]
+        readers = [(self._places[node], read) for node, read in subgraph.symbol_sources]
+        tensor_places = [self._place(node) for node in subgraph.tensor_outputs]
+        other_places = [self._place(node) for node in subgraph.other_outputs]
         frees_inputs = self._frees_inputs
 
         @functools.lru_cache(MOST_SIZES_KEPT)
         def specialise(*numbers: int) -> tuple[Any, ...]:
-            graph, others = region.specialise(numbers)
+            graph, others = subgraph.specialise(numbers)
             return graph.call, graph.load, graph.run, [*zip(other_places, others, strict=True)]
 
         if not readers:
@@ -151,7 +151,7 @@ def _checks(graph: torch.fx.Graph) -> set[Node]:
 
 
 def _in_running_order(graph: torch.fx.Graph) -> list[Node]:
-    """An op's results are picked out right after it, so that they are in its region."""
+    """An op's results are picked out right after it, so that they are in its subgraph."""
     order: dict[Node, None] = {}
 
     def place(node: Node) -> None:
@@ -166,22 +166,22 @@ def _in_running_order(graph: torch.fx.Graph) -> list[Node]:
     return [*order]
 
 
-def _divide(graph: torch.fx.Graph, given: Sequence[Node]) -> list[Region | Node]:
+def _divide(graph: torch.fx.Graph, given: Sequence[Node]) -> list[Subgraph | Node]:
     symbols = Symbols()
     symbols.learn_from(given)
     checks = _checks(graph)
-    parts: list[Region | Node] = []
-    region = Region(symbols)
+    parts: list[Subgraph | Node] = []
+    subgraph = Subgraph(symbols)
     for node in _in_running_order(graph):
-        if node not in checks and region.add(node):
+        if node not in checks and subgraph.add(node):
             continue
-        parts += [region, node]
+        parts += [subgraph, node]
         symbols.learn_from([node])
-        region = Region(symbols)
-    return [part for part in [*parts, region] if not isinstance(part, Region) or part.finish()]
+        subgraph = Subgraph(symbols)
+    return [part for part in [*parts, subgraph] if not isinstance(part, Subgraph) or part.finish()]
 
 
-def _needs(part: Region | Node) -> list[Node]:
+def _needs(part: Subgraph | Node) -> list[Node]:
     if isinstance(part, Node):
         return part.all_input_nodes
     return [*part.inputs, *(node for node, _ in part.symbol_sources)]

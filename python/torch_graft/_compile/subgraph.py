@@ -31,12 +31,12 @@ NUMBERED = {  # As C++ has them.
     torch.channels_last_3d: 3,
 }
 
-# Its offset counts from the start of the storage, which is not where a cell need start.
+# Its offset counts from the start of the storage, which is not where a buffer need start.
 VIEWS_THAT_ARE_CALLED = (aten.as_strided.default,)
 
 
-class Window(NamedTuple):
-    cell: int
+class View(NamedTuple):
+    buffer: int
     sizes: tuple[Any, ...]
     strides: tuple[Any, ...]
     offset: Any
@@ -46,13 +46,13 @@ class UnfitError(Exception):
     """The node has to run in Python."""
 
 
-class Region:
+class Subgraph:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
-        self._cells: list[tuple[Any, ...]] = []
+        self._buffers: list[tuple[Any, ...]] = []
         self._steps: list[tuple[str, tuple[Any, ...], tuple[Any, ...]]] = []
         self._made: dict[Node, Any] = {}
-        self.inputs: dict[Node, Window] = {}
+        self.inputs: dict[Node, View] = {}
         self.tensor_outputs: list[Node] = []
         self.other_outputs: list[Node] = []
         self.symbol_sources: list[Source] = []
@@ -62,11 +62,11 @@ class Region:
         return len(self._steps)
 
     def add(self, node: Node) -> bool:
-        cell_count, input_count = len(self._cells), len(self.inputs)
+        buffer_count, input_count = len(self._buffers), len(self.inputs)
         try:
             self._made[node] = self._describe(node)
         except UnfitError:
-            del self._cells[cell_count:]
+            del self._buffers[buffer_count:]
             while len(self.inputs) > input_count:
                 self.inputs.popitem()
             return False
@@ -76,13 +76,11 @@ class Region:
         """Returns whether there is anything to run."""
         for node, made in self._made.items():
             if any(user not in self._made for user in node.users):
-                (self.tensor_outputs if isinstance(made, Window) else self.other_outputs).append(
-                    node
-                )
+                (self.tensor_outputs if isinstance(made, View) else self.other_outputs).append(node)
         self._description = (
-            tuple(self._cells),
+            tuple(self._buffers),
             tuple(self._steps),
-            tuple(window.cell for window in self.inputs.values()),
+            tuple(view.buffer for view in self.inputs.values()),
             tuple(self._made[node] for node in self.tensor_outputs),
             tuple(self._made[node] for node in self.other_outputs),
         )
@@ -150,7 +148,7 @@ class Region:
             if not isinstance(value := given.meta.get("val"), torch.Tensor):
                 return self._number(value) if isinstance(value, NUMBERS) else _refuse()
             if given not in self.inputs:
-                self.inputs[given] = self._new_cell(value)
+                self.inputs[given] = self._new_buffer(value)
             return self.inputs[given]
         if isinstance(given, torch.layout | torch.memory_format) and given in NUMBERED:
             return NUMBERED[given]
@@ -162,7 +160,7 @@ class Region:
         if isinstance(value, list | tuple):
             return tuple(map(self._result, value))
         if isinstance(value, torch.Tensor):
-            return self._new_cell(value)
+            return self._new_buffer(value)
         return (
             value
             if value is None
@@ -178,17 +176,17 @@ class Region:
             raise UnfitError
         return tuple(map(self._number, tensor.shape)), tuple(map(self._number, tensor.stride()))
 
-    def _new_cell(self, tensor: torch.Tensor) -> Window:
+    def _new_buffer(self, tensor: torch.Tensor) -> View:
         geometry = self._geometry(tensor)
-        self._cells.append((tensor.device, tensor.dtype, *geometry))
-        return Window(len(self._cells) - 1, *geometry, 0)
+        self._buffers.append((tensor.device, tensor.dtype, *geometry))
+        return View(len(self._buffers) - 1, *geometry, 0)
 
-    def _view(self, view: Any, base: torch.Tensor, window: Window) -> Any:
-        if isinstance(view, list | tuple):
-            return tuple(self._view(item, base, window) for item in view)
-        start = difference(plain(base.storage_offset()), window.offset)
-        offset = self._number(difference(plain(view.storage_offset()), start))
-        return Window(window.cell, *self._geometry(view), offset)
+    def _view(self, viewed: Any, base: torch.Tensor, view: View) -> Any:
+        if isinstance(viewed, list | tuple):
+            return tuple(self._view(item, base, view) for item in viewed)
+        start = difference(plain(base.storage_offset()), view.offset)
+        offset = self._number(difference(plain(viewed.storage_offset()), start))
+        return View(view.buffer, *self._geometry(viewed), offset)
 
 
 def _refuse() -> Any:
