@@ -26,7 +26,8 @@ static void emit_keyword(graft_emitter *emitter, const char *keyword) {
 static void emit_declarator(graft_emitter *emitter, const char *qualifier,
                             const graft_kir_variable *variable) {
   emit_keyword(emitter, qualifier);
-  emit_keyword(emitter, graft_support_type(variable->type.dtype));
+  graft_emit_type(emitter, variable->type);
+  graft_emit_text(emitter, " ");
   if (variable->storage == GRAFT_KIR_GLOBAL) graft_emit_text(emitter, "*const ");
   graft_emit_name(emitter, variable);
 }
@@ -61,6 +62,8 @@ static void emit_declare(graft_emitter *emitter, const graft_kir_statement *stat
     case GRAFT_KIR_PRIVATE:
       emit_declarator(emitter, "", variable);
       fprintf(emitter->file, "[%d]", variable->length);
+      if (variable->alignment_bytes)
+        fprintf(emitter->file, " __attribute__((aligned(%d)))", variable->alignment_bytes);
       break;
     case GRAFT_KIR_WORKGROUP:
       emit_declarator(emitter, emitter->dialect->shared, variable);
@@ -141,7 +144,7 @@ static bool emit_head(graft_emitter *emitter, const graft_kir_statement *stateme
       emit_after(emitter, " = ", statement->value);
       return false;
     case GRAFT_KIR_STORE:
-      graft_emit_element(emitter, statement->variable, statement->index);
+      graft_emit_access(emitter, statement->variable, statement->index, statement->value->type);
       emit_after(emitter, " = ", statement->value);
       return false;
     case GRAFT_KIR_COMPARE_AND_SWAP: emit_compare_and_swap(emitter, statement); return false;
@@ -241,6 +244,7 @@ graft_status graft_emit(const graft_kir_kernel *kernel, const graft_dialect *dia
   FILE *source = open_memstream(out_source, &source_bytes);
   if (!source) goto fail;
   graft_support_write(dialect, emitter.support, source);
+  graft_vector_define(&emitter.vectors, dialect, source);
   fwrite(text, 1, text_bytes, source);
   if (!close_text(source)) goto fail;
   free(text);

@@ -4,10 +4,12 @@
 
 #include "compiler/emit/emit.h"
 #include "compiler/emit/support.h"
+#include "compiler/emit/vectors.h"
 
 typedef struct graft_emitter {
   const graft_dialect *dialect;
-  FILE *file;       /* No other thread has it. */
+  FILE *file; /* No other thread has it. */
+  graft_vector_uses vectors;
   uint32_t support; /* The GRAFT_SUPPORT_ functions that have been called so far. */
 } graft_emitter;
 
@@ -20,8 +22,13 @@ void graft_emit_number(graft_emitter *emitter, int64_t number);
 
 void graft_emit_name(graft_emitter *emitter, const graft_kir_variable *variable);
 void graft_emit_cast(graft_emitter *emitter, graft_dtype dtype);
+void graft_emit_type(graft_emitter *emitter, graft_kir_type type);
 void graft_emit_element(graft_emitter *emitter, const graft_kir_variable *memory,
                         graft_kir_value index);
+
+/* That element, or the vector that starts there. */
+void graft_emit_access(graft_emitter *emitter, const graft_kir_variable *memory,
+                       graft_kir_value index, graft_kir_type type);
 
 /* With no parentheses around it. */
 void graft_emit_expr(graft_emitter *emitter, graft_kir_value expr);

@@ -15,7 +15,7 @@ typedef enum precedence {
   UNARY,
 } precedence;
 
-/* Comparisons and index arithmetic are C's own operators. */
+/* Comparisons, and the arithmetic of indices and of vectors, are C's own operators. */
 static const struct {
   const char *symbol;
   precedence binds;
@@ -74,6 +74,26 @@ void graft_emit_element(graft_emitter *emitter, const graft_kir_variable *memory
   graft_emit_text(emitter, "]");
 }
 
+void graft_emit_type(graft_emitter *emitter, graft_kir_type type) {
+  if (type.width)
+    graft_vector_use(&emitter->vectors, type, GRAFT_VECTOR_TYPE, emitter->file);
+  else
+    graft_emit_text(emitter, graft_support_type(type.dtype));
+}
+
+void graft_emit_access(graft_emitter *emitter, const graft_kir_variable *memory,
+                       graft_kir_value index, graft_kir_type type) {
+  if (type.width) {
+    const graft_dialect *dialect = emitter->dialect;
+    graft_emit_text(emitter, "*(");
+    if (memory->storage == GRAFT_KIR_GLOBAL) fprintf(emitter->file, "%s ", dialect->global);
+    if (memory->storage == GRAFT_KIR_WORKGROUP) fprintf(emitter->file, "%s ", dialect->shared);
+    graft_emit_type(emitter, type);
+    graft_emit_text(emitter, " *)&");
+  }
+  graft_emit_element(emitter, memory, index);
+}
+
 static bool fits_int(int64_t integer) { return integer > INT32_MIN && integer <= INT32_MAX; }
 
 /* Whether the constant is printed as a plain int, which C widens where it is used. */
@@ -101,8 +121,8 @@ static void emit_constant(graft_emitter *emitter, graft_kir_value constant) {
 /* ------------------------------------------------------------------------ Operands */
 
 static bool is_infix(graft_kir_value expr) {
-  return expr->op == GRAFT_KIR_INDEX ||
-         (expr->op == GRAFT_KIR_APPLY && graft_primitive_compares(expr->primitive));
+  if (expr->op != GRAFT_KIR_APPLY) return expr->op == GRAFT_KIR_INDEX;
+  return expr->type.width || graft_primitive_compares(expr->primitive);
 }
 
 static precedence precedence_of(graft_kir_value expr) {
@@ -147,6 +167,12 @@ static void emit_call(graft_emitter *emitter, const char *name, uint32_t support
     graft_emit_expr(emitter, expr->operands[i]);
   }
   graft_emit_text(emitter, ")");
+}
+
+static void emit_vector_call(graft_emitter *emitter, graft_vector_part function,
+                             graft_kir_value expr) {
+  graft_vector_use(&emitter->vectors, expr->type, function, emitter->file);
+  emit_call(emitter, "", 0, expr);
 }
 
 /* ------------------------------------------------------------------------ Ops */
@@ -236,7 +262,7 @@ void graft_emit_expr(graft_emitter *emitter, graft_kir_value expr) {
   switch (expr->op) {
     case GRAFT_KIR_CONSTANT: emit_constant(emitter, expr); break;
     case GRAFT_KIR_READ: graft_emit_name(emitter, expr->variable); break;
-    case GRAFT_KIR_LOAD: graft_emit_element(emitter, expr->variable, in[0]); break;
+    case GRAFT_KIR_LOAD: graft_emit_access(emitter, expr->variable, in[0], expr->type); break;
     case GRAFT_KIR_GROUP_INDEX:
       graft_emit_cast(emitter, expr->type.dtype);
       graft_emit_text(emitter, *dialect->group_index ? dialect->group_index : "group");
@@ -258,6 +284,11 @@ void graft_emit_expr(graft_emitter *emitter, graft_kir_value expr) {
     case GRAFT_KIR_CALL:
       emit_call(emitter, graft_kir_signatures[expr->function].name,
                 function_support[expr->function], expr);
+      break;
+    case GRAFT_KIR_MULTIPLY_ADD: emit_vector_call(emitter, GRAFT_VECTOR_MULTIPLY_ADD, expr); break;
+    case GRAFT_KIR_SPLAT: emit_vector_call(emitter, GRAFT_VECTOR_SPLAT, expr); break;
+    case GRAFT_KIR_INTERLEAVE:
+      emit_vector_call(emitter, expr->integer ? GRAFT_VECTOR_HIGH : GRAFT_VECTOR_LOW, expr);
       break;
     case GRAFT_KIR_SELECT:
       emit_operand(emitter, in[0], LOGICAL_AND);

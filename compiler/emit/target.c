@@ -3,12 +3,13 @@
 #include "runtime/base/heap.h"
 #include "runtime/base/status.h"
 
-enum { MIN_ARGUMENT_BYTES = 1024 };
+enum { MIN_ARGUMENT_BYTES = 1024, MIN_PRIVATE_BYTES = 65536 };
 
 void graft_dialect_fill_in(graft_dialect *dialect) {
   if (!dialect->function) dialect->function = "static inline";
   if (!dialect->int64) dialect->int64 = "long long";
   if (!dialect->float_suffix) dialect->float_suffix = "f";
+  if (!dialect->fast_multiply_add) dialect->fast_multiply_add = "return a * b + c;";
   const char **texts[] = {&dialect->prelude,
                           &dialect->kernel,
                           &dialect->global,
@@ -44,6 +45,11 @@ graft_status graft_target_complete(graft_target *target, const graft_program_ops
                              "its narrow_matmul_dtypes has more than float16 and bfloat16");
   if (target->narrow_matmul_dtypes && !ops->matmul)
     return graft_status_make(GRAFT_CODE_INVALID, "it has narrow_matmul_dtypes but no matmul");
+  const uint32_t vector_bytes = target->vector_bytes;
+  if (vector_bytes && vector_bytes != 16 && vector_bytes != 32 && vector_bytes != 64)
+    return graft_status_make(GRAFT_CODE_INVALID, "its vector_bytes, %u, are not 16, 32 or 64",
+                             vector_bytes);
+  if (target->private_bytes < MIN_PRIVATE_BYTES) target->private_bytes = MIN_PRIVATE_BYTES;
   if (!target->busy_groups) target->busy_groups = 1;
   if (!target->argument_bytes) target->argument_bytes = MIN_ARGUMENT_BYTES;
   return NULL;

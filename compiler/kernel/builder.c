@@ -62,7 +62,8 @@ static graft_kir_statement *append(graft_kir_builder *builder, graft_kir_stateme
 static graft_kir_variable *declare_in_prologue(graft_kir_builder *builder,
                                                graft_kir_storage storage, const char *name,
                                                graft_dtype dtype) {
-  graft_kir_variable *variable = new_variable(builder, storage, name, (graft_kir_type){dtype});
+  graft_kir_variable *variable =
+      new_variable(builder, storage, name, (graft_kir_type){.dtype = dtype});
   append_at(builder, &builder->prologue_end,
             (graft_kir_statement){.kind = GRAFT_KIR_DECLARE, .variable = variable});
   return variable;
@@ -101,8 +102,9 @@ const graft_kir_variable *graft_kir_kernel_array(graft_kir_builder *builder,
 /* ------------------------------------------------------------------------ Expressions */
 
 graft_kir_value graft_kir_constant(graft_kir_builder *builder, graft_dtype dtype, int64_t integer) {
-  return new_expr(builder,
-                  (graft_kir_expr){.op = GRAFT_KIR_CONSTANT, .type = {dtype}, .integer = integer});
+  return new_expr(
+      builder,
+      (graft_kir_expr){.op = GRAFT_KIR_CONSTANT, .type = {.dtype = dtype}, .integer = integer});
 }
 
 graft_kir_value graft_kir_number(graft_kir_builder *builder, int64_t integer) {
@@ -122,7 +124,8 @@ graft_kir_value graft_kir_load(graft_kir_builder *builder, const graft_kir_varia
 }
 
 graft_kir_value graft_kir_builtin(graft_kir_builder *builder, graft_kir_op op) {
-  return new_expr(builder, (graft_kir_expr){.op = op, .type = {builder->kernel->index_dtype}});
+  return new_expr(builder,
+                  (graft_kir_expr){.op = op, .type = {.dtype = builder->kernel->index_dtype}});
 }
 
 graft_kir_value graft_kir_apply(graft_kir_builder *builder, graft_primitive primitive,
@@ -154,7 +157,8 @@ graft_kir_value graft_kir_index(graft_kir_builder *builder, graft_primitive prim
 static graft_kir_value cast(graft_kir_builder *builder, graft_kir_op op, graft_kir_value value,
                             graft_dtype dtype) {
   if (value->type.dtype == dtype) return value;
-  return new_expr(builder, (graft_kir_expr){.op = op, .type = {dtype}, .operands = {value}});
+  return new_expr(builder,
+                  (graft_kir_expr){.op = op, .type = {.dtype = dtype}, .operands = {value}});
 }
 
 graft_kir_value graft_kir_convert(graft_kir_builder *builder, graft_kir_value value,
@@ -170,7 +174,8 @@ graft_kir_value graft_kir_bitcast(graft_kir_builder *builder, graft_kir_value va
 graft_kir_value graft_kir_call(graft_kir_builder *builder, graft_kir_function function,
                                const graft_kir_value *operands) {
   const graft_kir_signature *signature = &graft_kir_signatures[function];
-  graft_kir_expr call = {.op = GRAFT_KIR_CALL, .type = {signature->result}, .function = function};
+  graft_kir_expr call = {
+      .op = GRAFT_KIR_CALL, .type = {.dtype = signature->result}, .function = function};
   for (int32_t i = 0; i < signature->operand_count; i++) call.operands[i] = operands[i];
   return new_expr(builder, call);
 }
@@ -185,7 +190,7 @@ graft_kir_value graft_kir_select(graft_kir_builder *builder, graft_kir_value con
 graft_kir_value graft_kir_and(graft_kir_builder *builder, graft_kir_value left,
                               graft_kir_value right) {
   const graft_kir_expr both = {
-      .op = GRAFT_KIR_AND, .type = {GRAFT_DTYPE_BOOL}, .operands = {left, right}};
+      .op = GRAFT_KIR_AND, .type = {.dtype = GRAFT_DTYPE_BOOL}, .operands = {left, right}};
   return new_expr(builder, both);
 }
 
@@ -212,7 +217,7 @@ const graft_kir_variable *graft_kir_mutable(graft_kir_builder *builder, const ch
 const graft_kir_variable *graft_kir_array(graft_kir_builder *builder, const char *name,
                                           graft_dtype dtype, int32_t length) {
   graft_kir_variable *array =
-      new_variable(builder, GRAFT_KIR_PRIVATE, name, (graft_kir_type){dtype});
+      new_variable(builder, GRAFT_KIR_PRIVATE, name, (graft_kir_type){.dtype = dtype});
   array->length = length;
   return declare(builder, array, NULL);
 }
@@ -253,6 +258,66 @@ void graft_kir_break(graft_kir_builder *builder) {
   append(builder, (graft_kir_statement){.kind = GRAFT_KIR_BREAK});
 }
 
+/* ------------------------------------------------------------------------ Vectors */
+
+static graft_kir_type vector_of(graft_dtype dtype, int32_t width) {
+  return (graft_kir_type){dtype, width > 1 ? width : 0};
+}
+
+graft_kir_value graft_kir_load_vector(graft_kir_builder *builder, const graft_kir_variable *memory,
+                                      graft_kir_value index, int32_t width) {
+  const graft_kir_expr load = {
+      .op = GRAFT_KIR_LOAD,
+      .type = vector_of(memory->type.dtype, width),
+      .operands = {index},
+      .variable = memory,
+  };
+  return new_expr(builder, load);
+}
+
+graft_kir_value graft_kir_splat(graft_kir_builder *builder, graft_kir_value scalar, int32_t width) {
+  if (width == 1) return scalar;
+  const graft_kir_type type = vector_of(scalar->type.dtype, width);
+  return new_expr(builder,
+                  (graft_kir_expr){.op = GRAFT_KIR_SPLAT, .type = type, .operands = {scalar}});
+}
+
+graft_kir_value graft_kir_multiply_add(graft_kir_builder *builder, graft_kir_value a,
+                                       graft_kir_value b, graft_kir_value c) {
+  if (!graft_dtype_is_floating(c->type.dtype)) {
+    graft_kir_value product = graft_kir_apply(builder, GRAFT_PRIMITIVE_mul, a, b);
+    return graft_kir_apply(builder, GRAFT_PRIMITIVE_add, product, c);
+  }
+  const graft_kir_expr sum = {.op = GRAFT_KIR_MULTIPLY_ADD, .type = c->type, .operands = {a, b, c}};
+  return new_expr(builder, sum);
+}
+
+const graft_kir_variable *graft_kir_vector_array(graft_kir_builder *builder, const char *name,
+                                                 graft_dtype dtype, int32_t length, int32_t width) {
+  graft_kir_variable *array = new_variable(builder, GRAFT_KIR_PRIVATE, name, vector_of(dtype, 1));
+  array->length = length;
+  if (width > 1) array->alignment_bytes = width * (int32_t)graft_dtype_size_bytes(dtype);
+  return declare(builder, array, NULL);
+}
+
+/* Each round is a perfect shuffle, which rotates the bits of an element's place by one. */
+void graft_kir_transpose(graft_kir_builder *builder, graft_kir_value *rows, int32_t width) {
+  assert(width <= GRAFT_KIR_MAX_WIDTH);
+  for (int32_t done = 1; done < width; done *= 2) {
+    graft_kir_value shuffled[GRAFT_KIR_MAX_WIDTH];
+    for (int32_t i = 0; i < width; i++) {
+      const graft_kir_expr pair = {
+          .op = GRAFT_KIR_INTERLEAVE,
+          .type = rows[0]->type,
+          .operands = {rows[i / 2], rows[(i + width) / 2]},
+          .integer = i % 2,
+      };
+      shuffled[i] = graft_kir_let(builder, "t", new_expr(builder, pair));
+    }
+    for (int32_t i = 0; i < width; i++) rows[i] = shuffled[i];
+  }
+}
+
 /* ------------------------------------------------------------------------ Blocks */
 
 static graft_kir_statement *open_body(graft_kir_builder *builder, graft_kir_statement statement) {
@@ -277,7 +342,7 @@ void graft_kir_open_while(graft_kir_builder *builder, graft_kir_value condition)
 }
 
 graft_kir_value graft_kir_counter(graft_kir_builder *builder, const char *name, graft_dtype dtype) {
-  const graft_kir_type type = {dtype};
+  const graft_kir_type type = {.dtype = dtype};
   return graft_kir_read(builder, new_variable(builder, GRAFT_KIR_IMMUTABLE, name, type));
 }
 

@@ -5,7 +5,7 @@
 #include "compiler/kernel/kir.h"
 #include "runtime/base/arena.h"
 
-enum { GRAFT_KIR_MAX_DEPTH = 24 };
+enum { GRAFT_KIR_MAX_DEPTH = 24, GRAFT_KIR_MAX_WIDTH = 16 };
 
 /* Names a block, so that one can ask later whether what it declared is still in scope. */
 typedef struct graft_kir_scope {
@@ -103,6 +103,22 @@ graft_kir_value graft_kir_select(graft_kir_builder *builder, graft_kir_value con
                                  graft_kir_value then, graft_kir_value otherwise);
 graft_kir_value graft_kir_and(graft_kir_builder *builder, graft_kir_value left,
                               graft_kir_value right);
+
+/* ------------------------------------------------------------------------ Vectors
+ * A width of 1 gives a scalar, so that one lowering serves targets with and without vectors. */
+
+graft_kir_value graft_kir_load_vector(graft_kir_builder *builder, const graft_kir_variable *memory,
+                                      graft_kir_value index, int32_t width);
+graft_kir_value graft_kir_splat(graft_kir_builder *builder, graft_kir_value scalar, int32_t width);
+graft_kir_value graft_kir_multiply_add(graft_kir_builder *builder, graft_kir_value a,
+                                       graft_kir_value b, graft_kir_value c);
+
+/* Private memory that is aligned for such vectors, until the end of the block. */
+const graft_kir_variable *graft_kir_vector_array(graft_kir_builder *builder, const char *name,
+                                                 graft_dtype dtype, int32_t length, int32_t width);
+
+/* Replaces the rows of a square, which are `width` vectors of that width, with its columns. */
+void graft_kir_transpose(graft_kir_builder *builder, graft_kir_value *rows, int32_t width);
 
 /* ------------------------------------------------------------------------ Statements */
 

@@ -12,14 +12,16 @@
 
 enum { GRAFT_MAX_SCALAR_ARGS = 512, GRAFT_KIR_MAX_OPERANDS = 3 };
 
-/* Every type is a scalar. It is a struct so that a vector's width or a matrix fragment's shape can
- * join the dtype, with graft_kir_type_equal as the one place that compares them. */
+/* A scalar, or a vector of float32, float64 or int32. Vectors are only for a target that has
+ * `vector_bytes`. They can be held in variables, loaded, stored, added, subtracted and multiplied,
+ * and have three ops of their own. */
 typedef struct graft_kir_type {
   graft_dtype dtype;
+  int32_t width; /* 0 for a scalar, and otherwise a power of two from 2 on. */
 } graft_kir_type;
 
 static inline bool graft_kir_type_equal(graft_kir_type a, graft_kir_type b) {
-  return a.dtype == b.dtype;
+  return a.dtype == b.dtype && a.width == b.width;
 }
 
 /* ------------------------------------------------------------------------ Variables */
@@ -42,6 +44,7 @@ typedef struct graft_kir_variable {
   int32_t id;          /* Below graft_kir_kernel.variable_count, and no other variable's. */
   const char *name;    /* For readers. Printed as <name>_<id>. */
   int32_t scalar_arg, buffer, length;
+  int32_t alignment_bytes; /* If not 0, of a private array from which vectors are loaded. */
 } graft_kir_variable;
 
 static inline bool graft_kir_is_memory(const graft_kir_variable *variable) {
@@ -84,7 +87,10 @@ typedef enum graft_kir_op {
    * float64 that is no whole number is a BITCAST of a constant. */
   GRAFT_KIR_CONSTANT,
   GRAFT_KIR_READ, /* The value of `variable`. */
-  GRAFT_KIR_LOAD, /* (index). That element of `variable`. A bool in memory may be any byte. */
+
+  /* (index). That element of `variable`, or a vector of those from there on, at any alignment. A
+   * bool in memory may be any byte. */
+  GRAFT_KIR_LOAD,
 
   GRAFT_KIR_GROUP_INDEX, /* Within the launch. */
   GRAFT_KIR_LANE_INDEX,
@@ -99,6 +105,13 @@ typedef enum graft_kir_op {
   GRAFT_KIR_CONVERT, /* As in the tensor IR. */
   GRAFT_KIR_BITCAST, /* To or from uint32 or uint64. */
   GRAFT_KIR_CALL,    /* Of `function`. */
+
+  GRAFT_KIR_MULTIPLY_ADD, /* (a, b, c). a * b + c of scalars or vectors, fused or not. */
+  GRAFT_KIR_SPLAT,        /* A vector with the operand in each element. */
+
+  /* (a, b). a[0], b[0], a[1], b[1], ... if `integer` is 0, and if it is 1, the same from the middle
+   * of each. */
+  GRAFT_KIR_INTERLEAVE,
 
   /* These two evaluate only the operands that they need, so they can guard a load. */
   GRAFT_KIR_SELECT, /* (condition, then, otherwise) */
@@ -128,7 +141,7 @@ typedef enum graft_kir_statement_kind {
    * `value`, and an array's elements start undefined. */
   GRAFT_KIR_DECLARE,
   GRAFT_KIR_ASSIGN, /* variable = value */
-  GRAFT_KIR_STORE,  /* variable[index] = value */
+  GRAFT_KIR_STORE,  /* variable[index] = value. A vector goes to the elements from there on. */
 
   /* Atomically: if the bits of variable[index] are `expected`, they become `value`. Declares
    * `result` as the bits that were there. All three are unsigned integers of the element's size. */

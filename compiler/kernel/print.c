@@ -9,6 +9,10 @@ static void print_name(const graft_kir_variable *variable, FILE *file) {
   fprintf(file, "%s_%d", variable->name, variable->id);
 }
 
+static void print_width(graft_kir_type type, FILE *file) {
+  if (type.width) fprintf(file, "x%d", type.width);
+}
+
 static void print_element(const graft_kir_variable *memory, graft_kir_value index, FILE *file) {
   print_name(memory, file);
   fputc('[', file);
@@ -50,7 +54,10 @@ static void print_expr(graft_kir_value expr, FILE *file) {
         fprintf(file, "%" PRId64, expr->integer);
       break;
     case GRAFT_KIR_READ: print_name(expr->variable, file); break;
-    case GRAFT_KIR_LOAD: print_element(expr->variable, expr->operands[0], file); break;
+    case GRAFT_KIR_LOAD:
+      print_element(expr->variable, expr->operands[0], file);
+      print_width(expr->type, file);
+      break;
     case GRAFT_KIR_GROUP_INDEX: fputs("group_index", file); break;
     case GRAFT_KIR_LANE_INDEX: fputs("lane_index", file); break;
     case GRAFT_KIR_LANE_COUNT: fputs("lane_count", file); break;
@@ -62,6 +69,11 @@ static void print_expr(graft_kir_value expr, FILE *file) {
       print_call(graft_dtype_name(expr->type.dtype), expr, file);
       break;
     case GRAFT_KIR_CALL: print_call(graft_kir_signatures[expr->function].name, expr, file); break;
+    case GRAFT_KIR_MULTIPLY_ADD: print_call("multiply_add", expr, file); break;
+    case GRAFT_KIR_SPLAT: print_call("splat", expr, file); break;
+    case GRAFT_KIR_INTERLEAVE:
+      print_call(expr->integer ? "interleave_high" : "interleave_low", expr, file);
+      break;
     case GRAFT_KIR_SELECT: print_call("select", expr, file); break;
     case GRAFT_KIR_AND: print_call("and", expr, file); break;
   }
@@ -81,6 +93,7 @@ static void print_declaration(const graft_kir_variable *variable, FILE *file) {
   fprintf(file, "%s ", keywords[variable->storage]);
   print_name(variable, file);
   fprintf(file, ": %s", graft_dtype_name(variable->type.dtype));
+  print_width(variable->type, file);
   switch (variable->storage) {
     case GRAFT_KIR_ARGUMENT: fprintf(file, " = scalar %d", variable->scalar_arg); break;
     case GRAFT_KIR_GLOBAL:

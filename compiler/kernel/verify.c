@@ -34,7 +34,7 @@ typedef struct context {
 /* ------------------------------------------------------------------------ Expressions */
 
 static bool has_dtype(graft_kir_value value, graft_dtype dtype) {
-  return graft_kir_type_equal(value->type, (graft_kir_type){dtype});
+  return graft_kir_type_equal(value->type, (graft_kir_type){.dtype = dtype});
 }
 
 static bool is_index(graft_kir_value value) {
@@ -56,9 +56,12 @@ static int32_t arity_of(graft_kir_value expr) {
   switch (expr->op) {
     case GRAFT_KIR_LOAD:
     case GRAFT_KIR_CONVERT:
+    case GRAFT_KIR_SPLAT:
     case GRAFT_KIR_BITCAST: return 1;
     case GRAFT_KIR_INDEX:
+    case GRAFT_KIR_INTERLEAVE:
     case GRAFT_KIR_AND: return 2;
+    case GRAFT_KIR_MULTIPLY_ADD:
     case GRAFT_KIR_SELECT: return 3;
     case GRAFT_KIR_APPLY: return graft_primitive_arity(expr->primitive);
     case GRAFT_KIR_CALL: return graft_kir_signatures[expr->function].operand_count;
@@ -73,9 +76,11 @@ static const char *verify_apply(graft_kir_value expr) {
           "the operands differ in type");
   REQUIRE(graft_primitive_pattern(expr->primitive, type.dtype),
           "a primitive does not take that dtype");
-  REQUIRE(
-      has_dtype(expr, graft_primitive_compares(expr->primitive) ? GRAFT_DTYPE_BOOL : type.dtype),
-      "a primitive does not give that type");
+  REQUIRE(!type.width || expr->primitive <= GRAFT_PRIMITIVE_mul,
+          "a primitive does not take vectors");
+  REQUIRE(graft_primitive_compares(expr->primitive) ? has_dtype(expr, GRAFT_DTYPE_BOOL)
+                                                    : graft_kir_type_equal(expr->type, type),
+          "a primitive does not give that type");
   return NULL;
 }
 
@@ -117,15 +122,30 @@ static const char *verify_call(graft_kir_value expr) {
   return NULL;
 }
 
+static const char *verify_type(graft_kir_type type) {
+  REQUIRE(graft_dtype_family(type.dtype), "kernels have no such dtype");
+  if (!type.width) return NULL;
+  REQUIRE(type.width > 1 && !(type.width & (type.width - 1)), "a width is no power of two");
+  REQUIRE(graft_dtype_family(type.dtype) == GRAFT_FAMILY_REAL || type.dtype == GRAFT_DTYPE_INT32,
+          "there are no vectors of that dtype");
+  return NULL;
+}
+
+static bool has_type_of_operands(graft_kir_value expr) {
+  for (int32_t i = 0; i < expr->operand_count; i++)
+    if (!graft_kir_type_equal(expr->type, expr->operands[i]->type)) return false;
+  return true;
+}
+
 static const char *verify_expr(const verifier *state, graft_kir_value expr) {
   REQUIRE(expr, "an expression is missing");
-  REQUIRE(graft_dtype_family(expr->type.dtype), "kernels have no such dtype");
+  VERIFY(verify_type(expr->type));
   REQUIRE(expr->operand_count == arity_of(expr), "an op has the wrong number of operands");
   const graft_kir_value *in = expr->operands;
   for (int32_t i = 0; i < expr->operand_count; i++) VERIFY(verify_expr(state, in[i]));
 
   switch (expr->op) {
-    case GRAFT_KIR_CONSTANT: return NULL;
+    case GRAFT_KIR_CONSTANT: return expr->type.width ? "a constant is a vector" : NULL;
     case GRAFT_KIR_READ:
     case GRAFT_KIR_LOAD:
       VERIFY(verify_use(state, expr->variable));
@@ -133,7 +153,8 @@ static const char *verify_expr(const verifier *state, graft_kir_value expr) {
               "memory needs an index, and nothing else takes one");
       REQUIRE(expr->op == GRAFT_KIR_READ || is_index(in[0]),
               "an index is not an int32 or an int64");
-      REQUIRE(graft_kir_type_equal(expr->type, expr->variable->type),
+      REQUIRE(expr->op == GRAFT_KIR_READ ? graft_kir_type_equal(expr->type, expr->variable->type)
+                                         : expr->type.dtype == expr->variable->type.dtype,
               "a value does not have its variable's type");
       return NULL;
     case GRAFT_KIR_GROUP_INDEX:
@@ -145,9 +166,23 @@ static const char *verify_expr(const verifier *state, graft_kir_value expr) {
       return NULL;
     case GRAFT_KIR_APPLY: return verify_apply(expr);
     case GRAFT_KIR_INDEX: return verify_index_arithmetic(expr);
-    case GRAFT_KIR_CONVERT: return verify_convert(in[0]->type.dtype, expr->type.dtype);
-    case GRAFT_KIR_BITCAST: return verify_bitcast(in[0]->type.dtype, expr->type.dtype);
+    case GRAFT_KIR_CONVERT:
+    case GRAFT_KIR_BITCAST:
+      REQUIRE(!in[0]->type.width && !expr->type.width, "a vector is converted");
+      return (expr->op == GRAFT_KIR_CONVERT ? verify_convert : verify_bitcast)(in[0]->type.dtype,
+                                                                               expr->type.dtype);
     case GRAFT_KIR_CALL: return verify_call(expr);
+    case GRAFT_KIR_MULTIPLY_ADD:
+      REQUIRE(graft_dtype_family(expr->type.dtype) == GRAFT_FAMILY_REAL,
+              "a primitive does not take that dtype");
+      return has_type_of_operands(expr) ? NULL : "the operands differ in type";
+    case GRAFT_KIR_SPLAT:
+      REQUIRE(expr->type.width && has_dtype(in[0], expr->type.dtype),
+              "a splat does not make a vector of a scalar");
+      return NULL;
+    case GRAFT_KIR_INTERLEAVE:
+      REQUIRE(expr->type.width, "scalars are interleaved");
+      return has_type_of_operands(expr) ? NULL : "the operands differ in type";
     case GRAFT_KIR_SELECT:
       REQUIRE(has_dtype(in[0], GRAFT_DTYPE_BOOL), "a condition is not a bool");
       REQUIRE(graft_kir_type_equal(expr->type, in[1]->type) &&
@@ -270,7 +305,7 @@ static const char *verify_swap(verifier *state, const graft_kir_statement *state
   REQUIRE(statement->variable->storage == GRAFT_KIR_GLOBAL && graft_dtype_size_bytes(dtype) >= 4,
           "a compare-and-swap is not of 4 or 8 bytes of global memory");
   REQUIRE(!around.vector_loop, "a vector loop has a compare-and-swap");
-  const graft_kir_type bits = {graft_kir_bits_dtype(dtype)};
+  const graft_kir_type bits = {.dtype = graft_kir_bits_dtype(dtype)};
   VERIFY(verify_typed(state, statement->expected, bits));
   VERIFY(verify_typed(state, statement->value, bits));
   VERIFY(enter_scope(state, statement->result, around, false));
@@ -329,7 +364,10 @@ static const char *verify_statement(verifier *state, const graft_kir_statement *
     case GRAFT_KIR_ASSIGN: return verify_assign(state, statement, around);
     case GRAFT_KIR_STORE:
       VERIFY(verify_element(state, statement));
-      return verify_typed(state, statement->value, statement->variable->type);
+      VERIFY(verify_expr(state, statement->value));
+      REQUIRE(statement->value->type.dtype == statement->variable->type.dtype,
+              "a value does not have its variable's type");
+      return NULL;
     case GRAFT_KIR_COMPARE_AND_SWAP: return verify_swap(state, statement, around);
     case GRAFT_KIR_BARRIER:
       REQUIRE(state->kernel->lanes > 1, "a kernel of one lane has a barrier");

@@ -29,6 +29,14 @@
   "exec $1 " FLAGS " -shared -nostartfiles -s -Wl,-z,noseparate-code -x c - -lm -o \"$2\""
 #define INTRODUCE "export LC_ALL=C; $1 --version && exec $1 " FLAGS " -dM -E -x c /dev/null"
 
+/* GCC has no other way to fuse one operation on vectors, while it leaves the rest unfused. */
+#define X86_MULTIPLY_ADD                                                      \
+  "if (sizeof(graft_element) == 4)\n"                                         \
+  "  __asm__(\"vfmadd231ps %2, %1, %0\" : \"+v\"(c) : \"v\"(a), \"v\"(b));\n" \
+  "else\n"                                                                    \
+  "  __asm__(\"vfmadd231pd %2, %1, %0\" : \"+v\"(c) : \"v\"(a), \"v\"(b));\n" \
+  "return c;"
+
 enum { NO_SUCH_COMMAND = 127, MOST_LOG_BYTES = 4000 };
 
 typedef struct cc_kernel {
@@ -41,6 +49,7 @@ typedef struct cc_kernel {
 static const graft_host *services;
 static char compiler[PATH_MAX] = "cc"; /* Read once, so that it stays the one of the identity. */
 static char *identity;
+static uint32_t vector_bytes = 16;
 
 static graft_dialect dialect = {
     .struct_size = sizeof dialect,
@@ -156,6 +165,8 @@ static void study_machine(void) {
   char *features = processor_features();
   if (!features) return;
   if (strstr(features, " fma") || strstr(features, " asimd")) dialect.multiply_add = "fmaf";
+  if (strstr(features, " avx2")) vector_bytes = strstr(features, " avx512f") ? 64 : 32;
+  if (strstr(features, " fma")) dialect.fast_multiply_add = X86_MULTIPLY_ADD;
   identify(features);
   free(features);
 }
@@ -166,6 +177,9 @@ graft_status cc_describe(void *device, graft_target *target) {
   target->dialect = &dialect;
   target->identity = identity;
   target->argument_bytes = 4096;
+  target->vector_bytes = vector_bytes;
+  target->vector_registers = processor_vector_registers(vector_bytes);
+  target->private_bytes = 192 << 10; /* Kernels run on the stacks of the program's threads. */
   target->busy_groups = (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
   return NULL;
 }

@@ -16,3 +16,11 @@ char *processor_features(void) {
   if (!found) free(line);
   return found;
 }
+
+uint32_t processor_vector_registers(uint32_t vector_bytes) {
+#ifdef __x86_64__
+  return vector_bytes == 64 ? 32 : 16;
+#else
+  return 32;
+#endif
+}

@@ -16,6 +16,7 @@ static const graft_dialect dialect = {
     .barrier = "__syncthreads()",
     .compare_and_swap32 = "atomicCAS",
     .compare_and_swap64 = "atomicCAS",
+    .fast_multiply_add = "return fma(a, b, c);",
 };
 _Static_assert(NV_LANES == 256, "the dialect names the number");
 

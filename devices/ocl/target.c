@@ -1,8 +1,10 @@
 /* What source for a device must look like: its limits, and its dialect of OpenCL C. */
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/identity.h"
+#include "common/processor.h"
 #include "ocl/ocl.h"
 
 static graft_status choose_lanes(ocl_device *device) {
@@ -20,6 +22,22 @@ static graft_status choose_lanes(ocl_device *device) {
   device->target.lanes = lanes;
   device->target.busy_groups = is_cpu ? units : 4 * units; /* A GPU hides latency with more. */
   return NULL;
+}
+
+/* The compilers of all OpenCL drivers for CPUs are Clang, which has GCC's vector extensions. */
+static void describe_vectors(ocl_device *device) {
+  cl_uint width = 0;
+  OCL_INFO(device->id, NATIVE_VECTOR_WIDTH_FLOAT, width);
+  if (device->target.lanes > 1 || strcmp(ocl_api_type(device->id), "cpu") != 0) return;
+  if (width != 4 && width != 8 && width != 16) return;
+  device->target.vector_bytes = width * sizeof(float);
+  device->target.vector_registers = processor_vector_registers(device->target.vector_bytes);
+
+  enum { USUAL_CACHE_BYTES = 512 << 10, MAX_CACHE_BYTES = 1 << 20 }; /* Stacks are finite. */
+  long cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (cache_bytes <= 0) cache_bytes = USUAL_CACHE_BYTES;
+  if (cache_bytes > MAX_CACHE_BYTES) cache_bytes = MAX_CACHE_BYTES;
+  device->target.private_bytes = (uint64_t)cache_bytes / 8 * 5;
 }
 
 static void write_dialect(ocl_device *device, bool has_float64, bool has_atomics64) {
@@ -44,6 +62,7 @@ static void write_dialect(ocl_device *device, bool has_float64, bool has_atomics
       .vector_loop = "#pragma clang loop vectorize(assume_safety)",
       .compare_and_swap32 = "atomic_cmpxchg",
       .compare_and_swap64 = has_atomics64 ? "atom_cmpxchg" : NULL,
+      .fast_multiply_add = "#pragma OPENCL FP_CONTRACT ON\n  return a * b + c;",
   };
 }
 
@@ -75,6 +94,7 @@ static graft_status identify(ocl_device *device) {
 graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info) {
   graft_status status = choose_lanes(device);
   if (status) return status;
+  describe_vectors(device);
   char extensions[OCL_MOST_EXTENSION_BYTES] = "";
   cl_device_fp_config float32 = 0;
   size_t argument_bytes = 0;

@@ -71,6 +71,11 @@ typedef struct graft_dialect {
   const char *compare_and_swap64;
 
   uint64_t flags; /* Since ABI 1.1. GRAFT_DIALECT_APPROXIMATE_DIVISION */
+
+  /* Since ABI 1.1. The body of a function of `a`, `b` and `c`, which are scalars or vectors of the
+   * floating type graft_element. It returns a * b + c in the fastest way, fused or not. Tiled
+   * products spend their time in it. Default: "return a * b + c;". */
+  const char *fast_multiply_add;
 } graft_dialect;
 
 /* What a device takes. It arrives zeroed but for `struct_size`: write no field that lies past
@@ -113,6 +118,15 @@ typedef struct graft_target {
   /* Since ABI 1.1, with a dialect. FLOAT16, BFLOAT16 or both: factors of these go to
    * graft_program_ops.matmul as they are. Default: they are widened to float32 first. */
   graft_dtype_set narrow_matmul_dtypes;
+
+  /* Since ABI 1.1, for groups of one lane, if the compiler has GCC's vector extensions. The size of
+   * a vector register, which is 16, 32 or 64, and how many there are. Tiled products keep their
+   * sums in these. Default: in scalars, which is several times slower. */
+  uint32_t vector_bytes, vector_registers;
+
+  /* Since ABI 1.1, for groups of one lane. How much a tiled product may keep in local arrays, which
+   * is best a little over half of a core's own cache. At least, and by default, 65536. */
+  uint64_t private_bytes;
 } graft_target;
 
 /* One value of a whole program. Its primitive says which of the fields after `operands` it uses.

@@ -55,6 +55,20 @@ static graft_kir_statement *open_vector_loop(graft_kir_value step) {
   return loop;
 }
 
+static void refuses_wrong_vectors(void) {
+  begin(1);
+  graft_kir_value vector = graft_kir_splat(kir, real, 4);
+  expect_value_refused(graft_kir_apply(kir, GRAFT_PRIMITIVE_exp, vector, NULL), "take vectors");
+  begin(1);
+  vector = graft_kir_load_vector(kir, memory, zero, 4);
+  expect_value_refused(graft_kir_multiply_add(kir, vector, real, vector), "differ in type");
+  begin(1);
+  vector = graft_kir_splat(kir, real, 4);
+  expect_value_refused(graft_kir_convert(kir, vector, i32), "a vector is converted");
+  begin(1);
+  expect_value_refused(graft_kir_splat(kir, real, 3), "no power of two");
+}
+
 static void refuses_wrong_types(void) {
   begin(1);
   expect_value_refused(graft_kir_apply(kir, GRAFT_PRIMITIVE_add, real, count), "differ in type");
@@ -199,6 +213,7 @@ static void prints_and_emits_a_sum(void) {
 
 int main(void) {
   GRAFT_RUN(refuses_wrong_types);
+  GRAFT_RUN(refuses_wrong_vectors);
   GRAFT_RUN(refuses_variables_out_of_place);
   GRAFT_RUN(a_barrier_is_for_all_lanes);
   GRAFT_RUN(a_vector_loop_has_independent_iterations);
