@@ -17,3 +17,10 @@ foreach(test IN ITEMS group_test interop_test kernel_table_test loss_test thread
   target_compile_definitions(${test} PRIVATE SIM_LIBRARY="$<TARGET_FILE:graft_sim>")
   add_dependencies(${test} graft_sim)
 endforeach()
+
+file(GLOB random_sources CONFIGURE_DEPENDS ../compiler/interpreter/*.c ../compiler/random/*.c)
+target_sources(random_test PRIVATE ${random_sources})
+target_link_libraries(random_test PRIVATE m ${CMAKE_DL_LIBS})
+# The kernels that it compiles call the simulator.
+set_target_properties(random_test PROPERTIES ENABLE_EXPORTS ON)
+set_source_files_properties(../compiler/random/lanes.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)

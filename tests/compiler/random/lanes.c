@@ -1,0 +1,66 @@
+/* Built without sanitizers, which cannot follow these switches of stack. */
+#include "tests/compiler/random/lanes.h"
+
+#include <ucontext.h>
+
+#include "runtime/base/testing.h"
+
+enum { STACK_BYTES = 256 << 10 };
+
+/* For __builtin_setjmp. swapcontext would make a system call at each switch. */
+typedef void *resume_point[5];
+
+typedef enum lane_state { READY, AT_BARRIER, ENDED } lane_state;
+
+static struct {
+  lane_state state;
+  bool has_stack;
+  resume_point resume;
+} lanes[LANES_MAX];
+
+static resume_point scheduler;
+static void (*lane_body)(void);
+int lanes_current;
+
+__attribute__((noinline)) static void jump(resume_point to) { __builtin_longjmp(to, 1); }
+
+__attribute__((noinline)) static void yield(lane_state state) {
+  lanes[lanes_current].state = state;
+  if (!__builtin_setjmp(lanes[lanes_current].resume)) jump(scheduler);
+}
+
+static void serve(void) {
+  for (;;) {
+    lane_body();
+    yield(ENDED);
+  }
+}
+
+__attribute__((noinline)) static void start_on_own_stack(int lane) {
+  static char stacks[LANES_MAX][STACK_BYTES];
+  ucontext_t context;
+  GRAFT_EXPECT(!getcontext(&context));
+  context.uc_stack = (stack_t){.ss_sp = stacks[lane], .ss_size = STACK_BYTES};
+  context.uc_link = NULL;
+  makecontext(&context, serve, 0);
+  lanes[lane].has_stack = true;
+  setcontext(&context);
+}
+
+__attribute__((noinline)) static void resume(int lane) {
+  lanes_current = lane;
+  if (__builtin_setjmp(scheduler)) return;
+  if (lanes[lanes_current].has_stack) jump(lanes[lanes_current].resume);
+  start_on_own_stack(lanes_current);
+}
+
+void lanes_barrier(void) { yield(AT_BARRIER); }
+
+void lanes_run(int count, bool is_reversed, void (*body)(void)) {
+  GRAFT_EXPECT(count <= LANES_MAX);
+  lane_body = body;
+  do {
+    for (int i = 0; i < count; i++) resume(is_reversed ? count - 1 - i : i);
+    for (int lane = 1; lane < count; lane++) GRAFT_EXPECT(lanes[lane].state == lanes[0].state);
+  } while (lanes[0].state != ENDED);
+}

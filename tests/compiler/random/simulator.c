@@ -1,0 +1,240 @@
+#include "tests/compiler/random/simulator.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "runtime/base/heap.h"
+#include "runtime/base/testing.h"
+#include "tests/compiler/interpreter/scalar.h"
+#include "tests/compiler/random/batch.h"
+#include "tests/compiler/random/lanes.h"
+
+/* ------------------------------------------------------------------------ Targets */
+
+#define PRELUDE                                                                    \
+  "#include <math.h>\n"                                                            \
+  "#define SWAP(at, old, new) (*(at) == (old) ? (*(at) = (new), (old)) : *(at))\n" \
+  "extern int simulator_group, lanes_current;\n"                                   \
+  "void lanes_barrier(void);\n"
+
+#define ANY_DIALECT                                                                       \
+  .struct_size = sizeof(graft_dialect), .prelude = PRELUDE, .compare_and_swap32 = "SWAP", \
+  .compare_and_swap64 = "SWAP"
+
+#define LANES_DIALECT                                                           \
+  ANY_DIALECT, .group_index = "simulator_group", .lane_index = "lanes_current", \
+               .shared = BATCH_SHARED, .barrier = "lanes_barrier()"
+
+static const graft_dialect plain_loops = {ANY_DIALECT};
+
+static const graft_dialect vector_loops = {
+    ANY_DIALECT,
+    .vector_loop = "#pragma omp simd",
+    .vector_total = " reduction",
+    .multiply_add = "fmaf",
+};
+
+static const graft_dialect plain_lanes = {
+    LANES_DIALECT,
+    .multiply_add = "fmaf",
+    .flags = GRAFT_DIALECT_APPROXIMATE_DIVISION,
+};
+
+static const graft_dialect gpu_lanes = {LANES_DIALECT};
+
+#define LIBRARY                                          \
+  .matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32), \
+  .narrow_matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16)
+
+typedef struct device {
+  const char *name;
+  graft_target target;
+  uint32_t lowered_lanes; /* If not 0, kernels are compiled with this GRAFT_LANES. */
+  batch *batch;
+} device;
+
+static device devices[SIMULATOR_DEVICES] = {
+    {"cpu", .target = {.dialect = &vector_loops,
+                       .busy_groups = 4,
+                       .argument_bytes = 4096,
+                       .vector_bytes = 32,
+                       .vector_registers = 16,
+                       .private_bytes = 1 << 18}},
+    {"cpu with a library", .target = {.dialect = &vector_loops,
+                                      .busy_groups = 2,
+                                      .vector_bytes = 16,
+                                      .vector_registers = 32,
+                                      LIBRARY}},
+    {"plain cpu", .target = {.dialect = &plain_loops, .busy_groups = 7, .most_groups = 3}},
+    {"gpu",
+     .target = {.dialect = &gpu_lanes, .lanes = 256, .busy_groups = 8, .argument_bytes = 4096}},
+    {"gpu with a library",
+     .target = {.dialect = &gpu_lanes, .lanes = 64, .busy_groups = 2, LIBRARY}},
+    {"plain gpu",
+     .target = {.dialect = &plain_lanes, .lanes = 32, .busy_groups = 16, .most_groups = 5},
+     .lowered_lanes = 8},
+};
+
+const char *simulator_device_name(int32_t index) { return devices[index].name; }
+
+/* ------------------------------------------------------------------------ Memory */
+
+enum { ALIGNMENT_BYTES = 16, GUARD = 0xFD, POISON = 0xFF };
+
+/* It lies before the unmapped page that comes before the allocation's own pages. */
+typedef struct mapping {
+  size_t size_bytes, room_bytes;
+} mapping;
+
+static size_t page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
+
+/* Allocations lie against the end and the start of their pages by turns. */
+static graft_status allocate(void *impl, uint64_t size_bytes, void **out_handle) {
+  static bool is_at_end;
+  const size_t page = page_bytes(), room_bytes = graft_round_up(size_bytes + 1, page);
+  char *start =
+      mmap(NULL, room_bytes + 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  GRAFT_EXPECT(start != MAP_FAILED);
+  *(mapping *)start = (mapping){size_bytes, room_bytes};
+  char *room = memset(start + 2 * page, GUARD, room_bytes);
+  GRAFT_EXPECT(!mprotect(room - page, page, PROT_NONE));
+  GRAFT_EXPECT(!mprotect(room + room_bytes, page, PROT_NONE));
+  is_at_end = !is_at_end;
+  const size_t slack_bytes = room_bytes - graft_round_up(size_bytes, ALIGNMENT_BYTES);
+  *out_handle = memset(room + (is_at_end ? slack_bytes % page : 0), POISON, size_bytes);
+  return NULL;
+}
+
+static void release(void *impl, void *handle) {
+  const size_t page = page_bytes(), before_bytes = (uintptr_t)handle % page;
+  unsigned char *room = (unsigned char *)handle - before_bytes;
+  mapping *whole = (mapping *)(room - 2 * page);
+  for (size_t i = 0; i < before_bytes; i++) GRAFT_EXPECT(room[i] == GUARD);
+  for (size_t i = before_bytes + whole->size_bytes; i < whole->room_bytes; i++)
+    GRAFT_EXPECT(room[i] == GUARD);
+  GRAFT_EXPECT(!munmap(whole, whole->room_bytes + 3 * page));
+}
+
+static graft_status upload(void *impl, void *stream, const graft_span *dst, const void *src) {
+  memcpy((char *)dst->handle + dst->offset_bytes, src, dst->size_bytes);
+  return NULL;
+}
+
+static graft_status download(void *impl, void *stream, void *dst, const graft_span *src) {
+  memcpy(dst, (const char *)src->handle + src->offset_bytes, src->size_bytes);
+  return NULL;
+}
+
+/* ------------------------------------------------------------------------ Programs */
+
+int simulator_group;
+static const graft_launch *running;
+
+static void run_lane(void) {
+  const batch_kernel *kernel = running->kernel;
+  kernel->function(running->handles, running->words, simulator_group, simulator_group + 1);
+}
+
+static graft_status launch(const graft_launch *request) {
+  static bool is_reversed;
+  const device *self = request->device;
+  const batch_kernel *kernel = request->kernel;
+  if (!kernel->function) batch_compile(self->batch);
+  GRAFT_EXPECT(!self->target.most_groups || request->group_count <= self->target.most_groups);
+  const uint32_t lanes = self->lowered_lanes ? self->lowered_lanes : self->target.lanes;
+  const int count = (int)(request->group_count * (lanes ? self->target.lanes / lanes : 1));
+  running = request;
+  is_reversed = !is_reversed;
+  for (int i = 0; i < count; i++) {
+    simulator_group = is_reversed ? count - 1 - i : i;
+    if (kernel->shared) memset(kernel->shared, POISON, kernel->shared_bytes);
+    if (lanes)
+      lanes_run((int)lanes, i % 2 != is_reversed, run_lane);
+    else
+      run_lane();
+  }
+  return NULL;
+}
+
+static char *address_of(const graft_tensor *matrices, int64_t b, int64_t i, int64_t j) {
+  const int64_t *strides = matrices->strides;
+  return (char *)matrices->handle + matrices->offset_bytes +
+         (b * strides[0] + i * strides[1] + j * strides[2]) * matrices->element_size_bytes;
+}
+
+static double real_at(const graft_tensor *matrices, int64_t b, int64_t i, int64_t j) {
+  return scalar_to_real(matrices->dtype,
+                        scalar_load(matrices->dtype, address_of(matrices, b, i, j), 0));
+}
+
+static graft_status matmul(const graft_matmul *product) {
+  const graft_tensor *out = product->out;
+  for (int64_t b = 0; b < out->sizes[0]; b++)
+    for (int64_t i = 0; i < out->sizes[1]; i++)
+      for (int64_t j = 0; j < out->sizes[2]; j++) {
+        double sum = 0;
+        for (int64_t k = 0; k < product->left->sizes[2]; k++)
+          sum += real_at(product->left, b, i, k) * real_at(product->right, b, k, j);
+        scalar_store(out->dtype, address_of(out, b, i, j), 0, scalar_of_real(out->dtype, sum));
+      }
+  return NULL;
+}
+
+static graft_status describe(void *impl, graft_target *target) {
+  *target = ((device *)impl)->target;
+  target->struct_size = sizeof *target;
+  return NULL;
+}
+
+static graft_status compile(void *impl, const char *source, void **out_kernel) {
+  *out_kernel = batch_add(((device *)impl)->batch, source);
+  return NULL;
+}
+
+static void release_kernel(void *impl, void *kernel) {} /* The batch owns it. */
+
+/* ------------------------------------------------------------------------ The plugin */
+
+static graft_status probe(void *context, const graft_option *options, size_t option_count,
+                          int32_t *out_device_count) {
+  *out_device_count = SIMULATOR_DEVICES;
+  return NULL;
+}
+
+static graft_status open_device(void *context, int32_t index, graft_device_info *info,
+                                void **out_device) {
+  info->flags = GRAFT_DEVICE_UNPOOLED;
+  info->alignment_bytes = ALIGNMENT_BYTES;
+  devices[index].batch = batch_create(devices[index].lowered_lanes);
+  *out_device = &devices[index];
+  return NULL;
+}
+
+static void close_device(void *impl) { batch_release(((device *)impl)->batch); }
+
+const graft_plugin *simulator_entry(const graft_host *host) {
+  static const graft_memory_ops memory = {sizeof memory, allocate, release, upload,
+                                          .read = download};
+  static const graft_program_ops programs = {
+      .struct_size = sizeof programs,
+      .version = GRAFT_PROGRAM_VERSION,
+      .describe = describe,
+      .compile = compile,
+      .release = release_kernel,
+      .launch = launch,
+      .matmul = matmul,
+  };
+  static const graft_plugin plugin = {
+      .struct_size = sizeof plugin,
+      .abi_major = GRAFT_ABI_MAJOR,
+      .abi_minor = GRAFT_ABI_MINOR,
+      .name = "simulator",
+      .probe = probe,
+      .open = open_device,
+      .close = close_device,
+      .memory = &memory,
+      .programs = &programs,
+  };
+  return &plugin;
+}

@@ -1,0 +1,23 @@
+/* A plugin that runs generated kernels on the calling thread, and is hostile to wrong ones.
+ *
+ * - Each allocation has guard bytes on both sides, and an unmapped page next to one of them.
+ * - New memory, and workgroup memory at the start of each group, hold NaN.
+ * - Groups and lanes run forwards and backwards by turns.
+ * - Kernels trap on a signed overflow, an index outside an array and a misaligned access.
+ *
+ * It has a device for each kind of target. Starting the C compiler costs more than a kernel does,
+ * so a device compiles all its new kernels together, at the first launch of one. */
+#ifndef GRAFT_TESTS_SIMULATOR_H
+#define GRAFT_TESTS_SIMULATOR_H
+
+#include <graft/program.h>
+
+/* Devices of each schedule. Those of one lane come first. */
+enum { SIMULATOR_VARIANTS = 3, SIMULATOR_DEVICES = 2 * SIMULATOR_VARIANTS };
+
+/* A handle is the allocation's address. */
+const graft_plugin *simulator_entry(const graft_host *host);
+
+const char *simulator_device_name(int32_t index);
+
+#endif

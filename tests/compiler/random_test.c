@@ -1,0 +1,212 @@
+/* Seeded random programs give the same results in the interpreter, and in generated kernels under
+ * both schedules. docs/internals/interpreter.md says how to run more, and how to read a failure.
+ *
+ * Usage: random_test [first seed] [count] [recipe] */
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "compiler/exec/compiler.h"
+#include "compiler/exec/executable.h"
+#include "runtime/base/settings.h"
+#include "runtime/device/state.h"
+#include "tests/compiler/random/generator.h"
+#include "tests/compiler/random/simulator.h"
+#include "tests/runtime/support/rig.h"
+
+/* Each build takes other seeds. There are no threads here for TSan to watch. */
+#if defined(__SANITIZE_THREAD__)
+enum { FIRST_SEED = 2000, SEED_COUNT = 6 };
+#elif defined(__SANITIZE_ADDRESS__)
+enum { FIRST_SEED = 1000, SEED_COUNT = 60 };
+#else
+enum { FIRST_SEED = 0, SEED_COUNT = 240 };
+#endif
+
+enum { BATCH_SEEDS = 120 };
+
+/* One seed's program on one device. */
+typedef struct trial {
+  uint64_t seed;
+  int32_t device_index;
+  generator generator;
+  graft_executable *executable;
+  char *expected[GENERATOR_MAX_BUFFERS];
+  bool fails_check;
+} trial;
+
+static graft_backend *backend;
+static const char *family;
+static FILE *log_file;
+
+/* ------------------------------------------------------------------------ Failures */
+
+static char context[256];
+
+static void name_context(const trial *t) {
+  snprintf(context, sizeof context,
+           "on the simulated %s. To see it: GRAFT_PRINT_PROGRAMS=1 random_test %" PRIu64 " 1 %s\n",
+           simulator_device_name(t->device_index), t->seed, family ? family : "");
+}
+
+static void report_context(int signal_number) {
+  if (write(STDERR_FILENO, context, strlen(context)) < 0) _exit(1);
+}
+
+static void catch_failures(void) {
+  static const int signals[] = {SIGABRT, SIGSEGV, SIGILL, SIGTRAP, SIGFPE, SIGBUS};
+  const struct sigaction action = {.sa_handler = report_context, .sa_flags = (int)SA_RESETHAND};
+  for (size_t i = 0; i < GRAFT_COUNT_OF(signals); i++) sigaction(signals[i], &action, NULL);
+}
+
+static size_t size_bytes_of(const generated_buffer *buffer) {
+  return (size_t)buffer->count * graft_dtype_size_bytes(buffer->dtype);
+}
+
+/* Of whole allocations, so that a store to an input or between an output's elements shows. */
+static void expect_contents(const trial *t, int32_t index, const char *found, const char *source) {
+  const generated_buffer *buffer = &t->generator.buffers[index];
+  if (!memcmp(found, t->expected[index], size_bytes_of(buffer))) return;
+  const graft_dtype dtype = buffer->dtype == GRAFT_DTYPE_BOOL ? GRAFT_DTYPE_UINT8 : buffer->dtype;
+  for (int64_t i = 0; i < buffer->count; i++) {
+    const scalar a = scalar_load(dtype, found, i), b = scalar_load(dtype, t->expected[index], i);
+    if (generator_agrees(&t->generator, dtype, a, b, buffer->tolerance)) continue;
+    fprintf(stderr, "%s: element %" PRId64 " of buffer %d is %.17g, not %.17g\n", source,
+            i - buffer->start, index, scalar_to_real(dtype, a), scalar_to_real(dtype, b));
+    abort();
+  }
+}
+
+/* ------------------------------------------------------------------------ Trials */
+
+/* On copies of the buffers. Returns whether a check failed. */
+static bool interpret(trial *t, const graft_program *program, char **out_contents) {
+  generator *g = &t->generator;
+  void *starts[GENERATOR_MAX_BUFFERS];
+  for (int32_t i = 0; i < g->buffer_count; i++) {
+    const generated_buffer *buffer = &g->buffers[i];
+    out_contents[i] = graft_arena_take(&g->arena, size_bytes_of(buffer));
+    GRAFT_EXPECT(out_contents[i]);
+    memcpy(out_contents[i], buffer->contents, size_bytes_of(buffer));
+    starts[i] = out_contents[i] + buffer->start * graft_dtype_size_bytes(buffer->dtype);
+  }
+  interpreter state = {
+      .buffers = starts, .seed = g->interpreter.seed, .offset = g->interpreter.offset};
+  interpreter_run(&state, program->first);
+  interpreter_release(&state);
+  return state.has_failed_check;
+}
+
+static graft_device *device_of(const trial *t) {
+  graft_device *device;
+  EXPECT_OK(graft_device_get(backend, t->device_index, &device));
+  return device;
+}
+
+static void prepare(trial *t) {
+  name_context(t);
+  graft_device *device = device_of(t);
+  graft_program *program = &t->generator.program;
+  generator_make(&t->generator, t->seed, family, graft_compiler_capabilities(device->compiler));
+  fprintf(log_file, "/* Seed %" PRIu64 " on the simulated %s */\n", t->seed,
+          simulator_device_name(t->device_index));
+  graft_program_print(program, log_file);
+  t->fails_check = interpret(t, program, t->expected);
+
+  const bool fuses = t->seed % 16 != 15;
+  EXPECT_OK(graft_executable_create(device, program, fuses, log_file, &t->executable));
+  EXPECT_OK(graft_executables_build(device, &t->executable, 1));
+}
+
+static void run(trial *t) {
+  name_context(t);
+  generator *g = &t->generator;
+  graft_stream *stream;
+  EXPECT_OK(graft_stream_get(device_of(t), 0, &stream));
+  graft_view views[GENERATOR_MAX_BUFFERS];
+  const graft_tensor *tensors[GENERATOR_MAX_BUFFERS];
+  for (int32_t i = 0; i < g->buffer_count; i++) {
+    const generated_buffer *given = &g->buffers[i];
+    graft_buffer *buffer;
+    EXPECT_OK(graft_buffer_allocate(stream, size_bytes_of(given), &buffer));
+    views[i] = (graft_view){.stream = stream};
+    graft_view_place(&views[i], buffer,
+                     (uint64_t)given->start * graft_dtype_size_bytes(given->dtype));
+    memcpy(views[i].tensor.handle, given->contents, size_bytes_of(given));
+    tensors[i] = &views[i].tensor;
+  }
+
+  const graft_run request = {
+      .stream = stream,
+      .name = "a random program",
+      .tensors = tensors,
+      .seed = g->interpreter.seed,
+      .offset = g->interpreter.offset,
+      .settings = graft_settings_get(g->program.is_deterministic, GRAFT_PRECISION_HIGHEST),
+  };
+  graft_status status = graft_executable_run(t->executable, &request);
+  if (t->fails_check)
+    EXPECT_STATUS(status, GRAFT_CODE_INVALID, "a random check");
+  else
+    EXPECT_OK(status);
+  for (int32_t i = 0; i < g->buffer_count; i++) {
+    expect_contents(t, i, views[i].tensor.handle, "the kernels");
+    graft_buffer_release(views[i].buffer);
+  }
+  graft_executable_release(t->executable);
+  generator_release(g);
+}
+
+/* Each seed goes to one device of each schedule. All are prepared before the first runs, so that a
+ * device compiles their kernels at once. */
+static void try_seeds(uint64_t first, size_t count) {
+  trial *trials = calloc(2 * count, sizeof *trials);
+  GRAFT_EXPECT(trials);
+  for (size_t i = 0; i < 2 * count; i++) {
+    trials[i].seed = first + i / 2;
+    trials[i].device_index =
+        (int32_t)(i % 2 * SIMULATOR_VARIANTS + trials[i].seed % SIMULATOR_VARIANTS);
+    prepare(&trials[i]);
+  }
+  for (size_t i = 0; i < 2 * count; i++) run(&trials[i]);
+  free(trials);
+}
+
+/* So that a change of the heuristics cannot leave a kind of kernel untried. */
+static void expect_every_kind_of_kernel(const char *log) {
+  static const char *const kinds[] = {
+      "schedule along", "schedule across",  "schedule lanes", "schedule ordered", "vector for",
+      "scalar for",     "compare_and_swap", "barrier",        "first_group",      "private cache",
+  };
+  for (size_t i = 0; i < GRAFT_COUNT_OF(kinds); i++) {
+    snprintf(context, sizeof context, "no kernel had '%s'\n", kinds[i]);
+    GRAFT_EXPECT(strstr(log, kinds[i]));
+  }
+}
+
+int main(int argc, char **argv) {
+  const uint64_t first = argc > 1 ? strtoull(argv[1], NULL, 10) : FIRST_SEED;
+  const uint64_t count = argc > 2 ? strtoull(argv[2], NULL, 10) : SEED_COUNT;
+  family = argc > 3 ? argv[3] : NULL;
+  const bool is_usual_run = argc == 1 && FIRST_SEED == 0;
+
+  char *log = NULL;
+  size_t log_bytes;
+  if (is_usual_run)
+    log_file = open_memstream(&log, &log_bytes);
+  else
+    log_file = getenv("GRAFT_PRINT_PROGRAMS") ? stderr : fopen("/dev/null", "w");
+  GRAFT_EXPECT(log_file);
+  catch_failures();
+
+  EXPECT_OK(graft_backend_create(simulator_entry, "", graft_programs_hooks(), &backend));
+  for (uint64_t done = 0; done < count; done += BATCH_SEEDS)
+    try_seeds(first + done, count - done < BATCH_SEEDS ? count - done : BATCH_SEEDS);
+  graft_backend_release(backend);
+
+  GRAFT_EXPECT(!fclose(log_file));
+  if (is_usual_run) expect_every_kind_of_kernel(log);
+  free(log);
+  return 0;
+}
