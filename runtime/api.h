@@ -17,7 +17,7 @@ extern "C" {
 #include "runtime/collectives/collectives.h"
 #include "runtime/collectives/group.h"
 #include "runtime/copy/copy.h"
-#include "runtime/copy/mirror.h"
+#include "runtime/copy/staging.h"
 #include "runtime/copy/sharing.h"
 #include "runtime/device/device.h"
 #include "runtime/device/event.h"

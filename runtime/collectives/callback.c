@@ -1,6 +1,6 @@
 #include "runtime/collectives/callback.h"
 
-#include "runtime/collectives/lane.h"
+#include "runtime/collectives/queue.h"
 #include "runtime/memory/view.h"
 
 struct graft_callback {

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "runtime/base/clock.h"
-#include "runtime/collectives/lane.h"
+#include "runtime/collectives/queue.h"
 #include "runtime/collectives/watchdog.h"
 #include "runtime/device/failures.h"
 #include "runtime/device/loss.h"

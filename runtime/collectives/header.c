@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "runtime/collectives/rules.h"
+#include "runtime/collectives/validate.h"
 
 #define MISMATCH(...) graft_status_make(GRAFT_CODE_FAILED, __VA_ARGS__)
 

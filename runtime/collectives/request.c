@@ -1,7 +1,7 @@
 #include "runtime/collectives/request.h"
 
 #include "runtime/base/clock.h"
-#include "runtime/collectives/lane.h"
+#include "runtime/collectives/queue.h"
 #include "runtime/device/event.h"
 #include "runtime/device/races.h"
 #include "runtime/dispatch/op.h"

@@ -1,12 +1,12 @@
 /* The one layout that an op's results have, by every route and in a trace.
  *
- * It is that of PyTorch's shape rule, unless layout_rules.c has a rule for the op. Even the stride
+ * It is that of PyTorch's shape rule, unless layout_specs.c has a rule for the op. Even the stride
  * of a dimension of size 1 counts, since by that later ops tell whether a tensor is channels-last.
  */
 #ifndef GRAFT_LAYOUT_H
 #define GRAFT_LAYOUT_H
 
-#include "runtime/dispatch/layout_rules.h"
+#include "runtime/dispatch/layout_specs.h"
 #include "runtime/dispatch/op.h"
 #include "runtime/memory/view.h"
 

@@ -6,7 +6,7 @@
 
 #include "runtime/device/tally.h"
 #include "runtime/dispatch/binding.h"
-#include "runtime/dispatch/layout_rules.h"
+#include "runtime/dispatch/layout_specs.h"
 #include "runtime/dispatch/op.h"
 
 typedef struct graft_arg_facts {

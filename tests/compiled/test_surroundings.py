@@ -13,7 +13,7 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
-from torch_graft._compile.stages import Stages
+from torch_graft._compile.runner import Stages
 
 OF_OTHER_STRIDES = {
     "as_strided": lambda y: y.as_strided(y.shape, y.stride()).sin(),

@@ -7,7 +7,7 @@ import pytest
 import torch
 from compare import assert_same, noise
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch_graft._compile.stages import Stages
+from torch_graft._compile.runner import Stages
 
 # All are continuous or exact, so that rounding cannot send the two sides different ways.
 UNARY = [

@@ -9,7 +9,7 @@ from torch_graft import _runtime
 from torch_graft._errors import GraftError, summary
 from torch_graft._pydevice.adapter import Adapter
 from torch_graft._pydevice.device import AsyncDevice, Device, naming_plugins
-from torch_graft._pydevice.rows import rows_of
+from torch_graft._pydevice.entries import rows_of
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
 _entries: list[Any] = []  # A plugin is never unloaded.

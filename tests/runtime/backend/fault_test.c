@@ -1,6 +1,6 @@
 /* Fails each fault point of one run in turn. The run gives an error or the right values, gives back
  * all that it took, and leaves a backend on which it can be repeated. */
-#include "runtime/copy/mirror.h"
+#include "runtime/copy/staging.h"
 #include "tests/runtime/support/rig.h"
 
 enum { COUNT = 24 };

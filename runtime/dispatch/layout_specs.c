@@ -1,6 +1,6 @@
 /* Each rule is what the CPU's kernel does. Those of convolutions and of roll are CUDA's, since
  * the CPU's depend on the way that it takes. tests/device/test_layouts.py holds them to PyTorch. */
-#include "runtime/dispatch/layout_rules.h"
+#include "runtime/dispatch/layout_specs.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
-#include "runtime/collectives/row.h"
+#include "runtime/collectives/flat_buffer.h"
 
-#include "runtime/collectives/rules.h"
+#include "runtime/collectives/validate.h"
 #include "runtime/copy/copy.h"
 #include "runtime/device/state.h"
 #include "runtime/memory/allocator.h"

@@ -1,4 +1,4 @@
-#include "runtime/copy/mirror.h"
+#include "runtime/copy/staging.h"
 
 #include "tests/runtime/support/rig.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/collectives/rules.h"
+#include "runtime/collectives/validate.h"
 
 #include <inttypes.h>
 

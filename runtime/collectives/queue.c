@@ -1,10 +1,10 @@
-#include "runtime/collectives/lane.h"
+#include "runtime/collectives/queue.h"
 
 #include <inttypes.h>
 
 #include "runtime/base/clock.h"
 #include "runtime/collectives/callback.h"
-#include "runtime/collectives/carry.h"
+#include "runtime/collectives/execute.h"
 #include "runtime/collectives/request.h"
 #include "runtime/dispatch/op.h"
 

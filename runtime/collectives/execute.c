@@ -1,9 +1,9 @@
-#include "runtime/collectives/carry.h"
+#include "runtime/collectives/execute.h"
 
 #include "runtime/collectives/communicator.h"
 #include "runtime/collectives/comparison.h"
-#include "runtime/collectives/row.h"
-#include "runtime/collectives/rules.h"
+#include "runtime/collectives/flat_buffer.h"
+#include "runtime/collectives/validate.h"
 #include "runtime/collectives/transport.h"
 #include "runtime/copy/sharing.h"
 #include "runtime/device/event.h"
