@@ -52,7 +52,7 @@ void keep_backward_on_this_thread_if_synchronous() {
 void install(graft_backend *chosen) {
   backend = chosen;
   graft_backend_attach(backend, &kFrontend);
-  check(graft_programs_add_rows(backend));
+  check(graft_programs_add_entries(backend));
   c10::register_privateuse1_backend(graft_backend_name(backend));
   install_work();
   install_guard();

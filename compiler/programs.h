@@ -27,9 +27,9 @@ typedef struct graft_program_stats {
 GRAFT_API graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
                                                 uint64_t cache_bytes, bool prints);
 
-/* Once single ops are to be programs, adds a kernel row of the lowest precedence for each lowered
+/* Once single ops are to be programs, adds a kernel entry of the lowest precedence for each lowered
  * op that the attached frontend has. Later calls do nothing. */
-GRAFT_API graft_status graft_programs_add_rows(graft_backend *backend);
+GRAFT_API graft_status graft_programs_add_entries(graft_backend *backend);
 
 /* The 16-bit floats for which the two ops of attention always run. None if programs are for graphs:
  * they yield to the host once the fallback policy changes, and the host has no such ops. */

@@ -56,7 +56,7 @@ SDPBackend choose_unfused(const Tensor &query, const Tensor &key, const Tensor &
   if (!fits_narrow_attention(query, key, value)) return SDPBackend::math;
   if (!is_given(mask)) return SDPBackend::cudnn_attention;
   if (is_causal || !mask_fits(*mask, query, key)) return SDPBackend::math;
-  // An older shape rule of that op's backward knows nothing of shared heads.
+  // An older shape function of that op's backward knows nothing of shared heads.
   const bool is_traced = query.key_set().has(c10::DispatchKey::Python);
   if (is_traced && TORCH_VERSION_MINOR < 16 && key.sym_size(1) != query.sym_size(1))
     return SDPBackend::math;

@@ -1,4 +1,4 @@
-// Brings to the router, for good, an op that got its first rule or row after the device started.
+// Brings to the router, for good, an op that got its first rule or entry after the device started.
 #include <atomic>
 #include <mutex>
 #include <unordered_map>
@@ -19,7 +19,7 @@ struct Foreign {
 
   const c10::SafeKernelFunction kernel;
   std::atomic<bool> is_gone{false};
-  std::shared_ptr<Foreign> older;  // The kernel that was covered before this one.
+  std::shared_ptr<Foreign> older;  // The kernel that was overridden before this one.
 };
 
 using ForeignKernel = std::shared_ptr<Foreign>;
@@ -29,13 +29,13 @@ std::mutex registration_mutex;
 
 std::atomic<bool> has_had_rule{false};
 
-std::mutex covered_mutex;
-auto &covered = *new std::unordered_map<c10::OperatorName, ForeignKernel>;
+std::mutex overridden_mutex;
+auto &overridden = *new std::unordered_map<c10::OperatorName, ForeignKernel>;
 
-ForeignKernel newest_covered(const c10::OperatorHandle &op) {
-  const std::lock_guard lock(covered_mutex);
-  const auto found = covered.find(op.operator_name());
-  return found == covered.end() ? nullptr : found->second;
+ForeignKernel newest_overridden(const c10::OperatorHandle &op) {
+  const std::lock_guard lock(overridden_mutex);
+  const auto found = overridden.find(op.operator_name());
+  return found == overridden.end() ? nullptr : found->second;
 }
 
 ForeignKernel find_foreign(const c10::OperatorHandle &op) {
@@ -88,9 +88,10 @@ void for_each_op(const Visit &visit) {
     if (const auto op = dispatcher.findSchema(name)) visit(*op);
 }
 
-bool has_rule_row() {
+bool has_rule_entry() {
   for (size_t i = 0; i < graft_kernel_table_size(backend); i++)
-    if (graft_kernel_table_row(backend, i)->source.precedence == GRAFT_PRECEDENCE_RULE) return true;
+    if (graft_kernel_table_entry(backend, i)->source.precedence == GRAFT_PRECEDENCE_RULE)
+      return true;
   return false;
 }
 
@@ -100,9 +101,9 @@ bool may_be_hidden(const c10::OperatorHandle &op) {
 }
 
 // Lies over another library's kernel for the device, so that rules come ahead of that.
-class Cover final : public c10::OperatorKernel {
+class Override final : public c10::OperatorKernel {
  public:
-  explicit Cover(ForeignKernel beneath) : beneath_(std::move(beneath)) {}
+  explicit Override(ForeignKernel beneath) : beneath_(std::move(beneath)) {}
 
   void operator()(const c10::OperatorHandle &handle, c10::DispatchKeySet,
                   torch::jit::Stack *stack) {
@@ -117,7 +118,7 @@ class Cover final : public c10::OperatorKernel {
 
  private:
   void run(const Operator &op, Arguments args, Results &results) const {
-    if (beneath_ == newest_covered(op.handle)) return route_through_rules(op, args, results);
+    if (beneath_ == newest_overridden(op.handle)) return route_through_rules(op, args, results);
     // A later kernel has called this one, so the rules have had their turn.
     if (!run_foreign(*beneath_, op, args, results))
       route_past_rules(op, args, results, graft_op_has_kernels(op.record));
@@ -133,13 +134,13 @@ void intercept(const c10::OperatorHandle &op, bool is_for_rule) {
   if (is_for_rule) has_had_rule = true;
   if (const ForeignKernel foreign = is_for_rule ? find_foreign(op) : nullptr) {
     {
-      const std::lock_guard covered_lock(covered_mutex);
-      foreign->older = std::exchange(covered[op.operator_name()], foreign);
+      const std::lock_guard overridden_lock(overridden_mutex);
+      foreign->older = std::exchange(overridden[op.operator_name()], foreign);
     }
     graft_op_set_state(operator_of(op)->record, kCoversForeignKernel, kCoversForeignKernel);
     const QuietOverride quiet;
-    register_for_good(op.operator_name(),
-                      c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<Cover>(foreign)));
+    register_for_good(op.operator_name(), c10::KernelFunction::makeFromBoxedFunctor(
+                                              std::make_unique<Override>(foreign)));
   } else if (!op.hasKernelForDispatchKey(DispatchKey::PrivateUse1) && may_be_hidden(op)) {
     // Like a composite kernel it has no state, so a racing call may see any mix of the two entries.
     register_for_good(op.operator_name(), c10::KernelFunction::makeFromBoxedFunction<route_any>());
@@ -156,20 +157,20 @@ void expose_kernel_to_capture(const c10::OperatorHandle &op) {
 
 void expose_kernels_to_capture() { for_each_op(expose_kernel_to_capture); }
 
-void cover_new_kernel(const c10::OperatorHandle &op) {
+void override_new_kernel(const c10::OperatorHandle &op) {
   if (is_any_stream_capturing) expose_kernel_to_capture(op);
-  constexpr uint32_t kHasRules = kStageBits | GRAFT_OP_HAS_RULE_ROWS;
+  constexpr uint32_t kHasRules = kStageBits | GRAFT_OP_HAS_RULE_ENTRIES;
   if (has_foreign_kernel(op) && (graft_op_state(operator_of(op)->record) & kHasRules))
     intercept(op, true);
 }
 
 // The search takes tens of milliseconds, and most programs have no rule.
-void cover_new_kernels() {
-  if (is_any_stream_capturing || has_had_rule || has_rule_row()) for_each_op(cover_new_kernel);
+void override_new_kernels() {
+  if (is_any_stream_capturing || has_had_rule || has_rule_entry()) for_each_op(override_new_kernel);
 }
 
-bool run_covered_kernel(const Operator &op, Arguments args, Results &results) {
-  const ForeignKernel foreign = newest_covered(op.handle);
+bool run_overridden_kernel(const Operator &op, Arguments args, Results &results) {
+  const ForeignKernel foreign = newest_overridden(op.handle);
   return foreign && run_foreign(*foreign, op, args, results);
 }
 
@@ -179,8 +180,8 @@ std::optional<std::string> foreign_kernel_on_top(const c10::OperatorHandle &op) 
   return foreign ? std::optional(foreign->kernel.debug()) : std::nullopt;
 }
 
-std::optional<std::string> covered_kernel(const c10::OperatorHandle &op) {
-  const ForeignKernel foreign = newest_covered(op);
+std::optional<std::string> overridden_kernel(const c10::OperatorHandle &op) {
+  const ForeignKernel foreign = newest_overridden(op);
   if (!foreign) return std::nullopt;
   const std::string &place = foreign->kernel.debug();
   const std::lock_guard lock(registration_mutex);

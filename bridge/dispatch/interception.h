@@ -21,15 +21,15 @@ void expose_kernel_to_capture(const c10::OperatorHandle &op);
 void expose_kernels_to_capture();
 
 // After a library has registered a kernel, or any number: gets the rules ahead of it again.
-void cover_new_kernel(const c10::OperatorHandle &op);
-void cover_new_kernels();
+void override_new_kernel(const c10::OperatorHandle &op);
+void override_new_kernels();
 
 // Runs the kernel that `intercept` got ahead of. Returns false if there is none.
-bool run_covered_kernel(const Operator &op, Arguments args, Results &results);
+bool run_overridden_kernel(const Operator &op, Arguments args, Results &results);
 
 // Where another library registered its kernel for the device, if one hides the router or lies
 // beneath it.
 std::optional<std::string> foreign_kernel_on_top(const c10::OperatorHandle &op);
-std::optional<std::string> covered_kernel(const c10::OperatorHandle &op);
+std::optional<std::string> overridden_kernel(const c10::OperatorHandle &op);
 
 }  // namespace graft

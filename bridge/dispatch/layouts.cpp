@@ -62,7 +62,7 @@ void visit_ruled_strides(const Operator &op, Arguments args, Arguments results,
     if (!is_tensor(results[i])) continue;
     graft_tensor result = geometry_of(results[i].toTensor()).tensor;
     const graft_layout_query query{values, args.size(), i, results.size()};
-    check(graft_layout_apply(graft_op_layout_rule(op.record), &query, arena.get(), &result));
+    check(graft_layout_apply(graft_op_layout_spec(op.record), &query, arena.get(), &result));
     visit(i, c10::IntArrayRef(result.strides, static_cast<size_t>(result.rank)));
   }
 }
@@ -83,7 +83,7 @@ void give_strides(c10::IValue &result, c10::IntArrayRef strides) {
   }
 }
 
-void follow_layout_rule(const Operator &op, Arguments args, Results &results) {
+void follow_layout_spec(const Operator &op, Arguments args, Results &results) {
   visit_ruled_strides(op, args, results, [&](size_t index, c10::IntArrayRef strides) {
     give_strides(results[index], strides);
   });
@@ -104,15 +104,15 @@ void follow_shape_rule(const Operator &op, Arguments args, Results &results) {
 std::tuple<bool, bool> describe_op(const std::string &name) {
   const c10::OperatorHandle op = op_named(name);
   const bool is_known =
-      graft_layout_rule_find(name.c_str()) || (is_structured(op) && !op.schema().is_mutable());
+      graft_layout_spec_find(name.c_str()) || (is_structured(op) && !op.schema().is_mutable());
   return {is_known && !kernel_refusal(op), graft_layout_keeps_row_major(name.c_str())};
 }
 
 }  // namespace
 
 void correct_layouts(const Operator &op, Arguments args, Results &results) {
-  if (graft_op_layout_rule(op.record)) {
-    if (!is_plain(op, args, results)) follow_layout_rule(op, args, results);
+  if (graft_op_layout_spec(op.record)) {
+    if (!is_plain(op, args, results)) follow_layout_spec(op, args, results);
   } else if (may_convert_strided_operand(op, args, results) && is_structured(op.handle)) {
     follow_shape_rule(op, args, results);
   }
@@ -120,14 +120,14 @@ void correct_layouts(const Operator &op, Arguments args, Results &results) {
 
 void impose_layouts(const Operator &op, Arguments args, Results &results) {
   if (!op.is_pytorchs_own || !makes_tensors(op, results) || is_plain(op, args, results)) return;
-  if (graft_op_layout_rule(op.record))
-    follow_layout_rule(op, args, results);
+  if (graft_op_layout_spec(op.record))
+    follow_layout_spec(op, args, results);
   else
     follow_shape_rule(op, args, results);
 }
 
 c10::IValue predict_layouts(const Operator &op, Arguments args) {
-  // None of the tracer's modes may see the shape rule.
+  // None of the tracer's modes may see the shape function.
   const c10::impl::ForceDispatchKeyGuard untraced(c10::default_included_set,
                                                   c10::default_excluded_set);
   std::vector<c10::IValue> phantoms;
@@ -142,7 +142,7 @@ c10::IValue predict_layouts(const Operator &op, Arguments args) {
   const auto note = [&](size_t index, c10::IntArrayRef strides) {
     layouts[index] = c10::ivalue::Tuple::create(models[index].toTensor().sizes(), strides);
   };
-  if (graft_op_layout_rule(op.record)) {
+  if (graft_op_layout_spec(op.record)) {
     visit_ruled_strides(op, phantoms, models, note);
   } else {
     for (size_t i = 0; i < models.size(); i++)

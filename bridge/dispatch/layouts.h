@@ -1,23 +1,23 @@
-// Shape rules, and the one layout of an op's results: see runtime/dispatch/layout.h.
+// Shape functions, and the one layout of an op's results: see runtime/dispatch/layout.h.
 #pragma once
 
 #include "bridge/dispatch/call.h"
 
 namespace graft {
 
-// Whether its shape rule is the C++ that the CPU's kernel runs too.
+// Whether its shape function is the C++ that the CPU's kernel runs too.
 bool is_structured(const c10::OperatorHandle &op);
 
 // A tensor of the device that has no memory, and that may be resized at will.
 at::Tensor phantom(c10::Device device, caffe2::TypeMeta dtype, c10::IntArrayRef sizes,
                    c10::IntArrayRef strides);
 
-// The results of PyTorch's shape rule, which have no memory. Raises if there is no rule, or if it
-// refuses the arguments.
+// The results of PyTorch's shape function, which have no memory. Raises if there is no rule, or if
+// it refuses the arguments.
 torch::jit::Stack run_shape_rule(const c10::OperatorHandle &op, Arguments args);
 
 // Each copies the results that have another layout than the op's. The first is for results of
-// PyTorch's own kernels, and never runs a shape rule that is Python.
+// PyTorch's own kernels, and never runs a shape function that is Python.
 void correct_layouts(const Operator &op, Arguments args, Results &results);
 void impose_layouts(const Operator &op, Arguments args, Results &results);
 

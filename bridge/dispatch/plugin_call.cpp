@@ -221,7 +221,7 @@ const graft_value *describe_values(const Operator *op, Arguments values, graft_s
   return marshal.is_faithful() ? described : nullptr;
 }
 
-std::vector<int64_t> rehearse_rows(const Operator &op, Arguments args, bool is_for_rules_only) {
+std::vector<int64_t> dry_run_entries(const Operator &op, Arguments args, bool is_for_rules_only) {
   Results unused;
   const Call call{op, args, unused, current_stream(check_devices(op, args).index()), {}};
   Arena arena;
@@ -230,7 +230,7 @@ std::vector<int64_t> rehearse_rows(const Operator &op, Arguments args, bool is_f
   const auto note = [](void *found, size_t index) noexcept {
     static_cast<std::vector<int64_t> *>(found)->push_back(static_cast<int64_t>(index));
   };
-  if (invocation.args) check(graft_kernel_rehearse(&invocation, note, &indices));
+  if (invocation.args) check(graft_kernel_dry_run(&invocation, note, &indices));
   return indices;
 }
 

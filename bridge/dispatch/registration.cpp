@@ -1,4 +1,4 @@
-// Registers the router for every op at the start, and for those that get rows later.
+// Registers the router for every op at the start, and for those that get entries later.
 #include <mutex>
 #include <unordered_set>
 
@@ -14,10 +14,10 @@ using c10::DispatchKey;
 // The ops that had a kernel of the bridge's before the router was installed.
 auto &implemented_ops = *new std::unordered_set<c10::OperatorName>;
 
-const char *row_refusal(const graft_row *row) noexcept {
+const char *entry_refusal(const graft_kernel_entry *entry) noexcept {
   const char *refusal = "PyTorch cannot read the name of its op";
   attempt([&] {
-    const c10::OperatorName name = torch::jit::parseName(row->schema.full_name);
+    const c10::OperatorName name = torch::jit::parseName(entry->schema.full_name);
     const auto op = c10::Dispatcher::singleton().findSchema(name);
     refusal = op ? kernel_refusal(*op) : nullptr;
     if (!refusal && implemented_ops.count(name)) refusal = "Graft implements the op itself";
@@ -28,61 +28,61 @@ const char *row_refusal(const graft_row *row) noexcept {
   return refusal;
 }
 
-// The names, without overloads, under which these rows may be called.
+// The names, without overloads, under which these entries may be called.
 std::unordered_set<std::string> names_served(size_t first_index, size_t count) {
   std::unordered_set<std::string> names;
   for (size_t i = first_index; i < first_index + count; i++) {
-    const graft_row *row = graft_kernel_table_row(backend, i);
-    const std::string name(row->schema.full_name, row->schema.name_length);
-    if (!row->refusal) names.insert({name, name + "_"});
+    const graft_kernel_entry *entry = graft_kernel_table_entry(backend, i);
+    const std::string name(entry->schema.full_name, entry->schema.name_length);
+    if (!entry->refusal) names.insert({name, name + "_"});
   }
-  names.erase("aten::copy_");  // The copy planner calls these rows.
+  names.erase("aten::copy_");  // The copy planner calls these entries.
   return names;
 }
 
 // Its library may not be loaded yet, and may bring a composite kernel that hides a fallback.
-void reserve_foreign_op(const graft_row *row) {
+void reserve_foreign_op(const graft_kernel_entry *entry) {
   static std::mutex mutex;
   static auto &reserved = *new std::unordered_set<c10::OperatorName>;
-  const c10::OperatorName name = torch::jit::parseName(row->schema.full_name);
+  const c10::OperatorName name = torch::jit::parseName(entry->schema.full_name);
   const std::lock_guard lock(mutex);
   if (!is_aten(name) && reserved.insert(name).second)
     register_for_good(name, c10::KernelFunction::makeFromBoxedFunction<route_any>());
 }
 
-void intercept_rows(size_t first_index, size_t count) {
+void intercept_entries(size_t first_index, size_t count) {
   c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
   for (size_t i = first_index; i < first_index + count; i++) {
-    const graft_row *row = graft_kernel_table_row(backend, i);
+    const graft_kernel_entry *entry = graft_kernel_table_entry(backend, i);
     // Whoever loads an add-on is told by the loader. A lowering may be for a later PyTorch.
-    if (row->refusal && !row->source.owner && row->source.route != GRAFT_ROUTE_PROGRAM) {
-      TORCH_WARN(graft_backend_name(backend), "'s kernel for ", row->schema.full_name,
-                 " is refused: ", row->refusal);
+    if (entry->refusal && !entry->source.owner && entry->source.route != GRAFT_ROUTE_PROGRAM) {
+      TORCH_WARN(graft_backend_name(backend), "'s kernel for ", entry->schema.full_name,
+                 " is refused: ", entry->refusal);
     }
-    if (!row->refusal && !find_op(row->schema.full_name)) reserve_foreign_op(row);
+    if (!entry->refusal && !find_op(entry->schema.full_name)) reserve_foreign_op(entry);
   }
   const auto names = names_served(first_index, count);
   for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
     const auto op = names.count(name.name) ? dispatcher.findSchema(name) : std::nullopt;
     if (!op || kernel_refusal(*op) || is_view(op->schema()) || implemented_ops.count(name))
       continue;
-    // Rows share a name with overloads that they do not serve.
+    // Entries share a name with overloads that they do not serve.
     const uint32_t state = graft_op_state(operator_of(*op)->record);
-    if (state & GRAFT_OP_HAS_KERNELS) intercept(*op, state & GRAFT_OP_HAS_RULE_ROWS);
+    if (state & GRAFT_OP_HAS_KERNELS) intercept(*op, state & GRAFT_OP_HAS_RULE_ENTRIES);
   }
 }
 
-void on_rows_added(size_t first_index, size_t count) noexcept {
+void on_entries_added(size_t first_index, size_t count) noexcept {
   attempt([&] {
     try {
-      intercept_rows(first_index, count);
+      intercept_entries(first_index, count);
     } catch (const c10::Error &error) {
       TORCH_WARN("some added kernels will not be called: ", error.msg());
     }
   });
 }
 
-constexpr graft_row_watcher kRowWatcher = {row_refusal, on_rows_added};
+constexpr graft_entry_watcher kEntryWatcher = {entry_refusal, on_entries_added};
 
 }  // namespace
 
@@ -105,20 +105,20 @@ void install_router() {
       left.push_back(*op);
   }
 
-  const size_t row_count = graft_kernel_table_size(backend);
-  for (size_t i = 0; i < row_count; i++) {
-    const graft_row *row = graft_kernel_table_row(backend, i);
-    if (const char *refusal = row_refusal(row)) graft_kernel_table_refuse(backend, i, refusal);
-    if (!row->refusal) reserve_foreign_op(row);
+  const size_t entry_count = graft_kernel_table_size(backend);
+  for (size_t i = 0; i < entry_count; i++) {
+    const graft_kernel_entry *entry = graft_kernel_table_entry(backend, i);
+    if (const char *refusal = entry_refusal(entry)) graft_kernel_table_refuse(backend, i, refusal);
+    if (!entry->refusal) reserve_foreign_op(entry);
   }
-  graft_kernel_table_watch(backend, &kRowWatcher);
+  graft_kernel_table_watch(backend, &kEntryWatcher);
 
   // A composite kernel would hide an op from that fallback, so each op is registered by name too.
-  const auto row_names = names_served(0, row_count);
+  const auto entry_names = names_served(0, entry_count);
   for (const c10::OperatorHandle &op : left) {
     const c10::OperatorName &name = op.operator_name();
     if (computes_on_host(op) || find_parts(name) ||
-        (row_names.count(name.name) && !is_view(op.schema())))
+        (entry_names.count(name.name) && !is_view(op.schema())))
       register_for_good(name, kernel_for(op));
   }
 }

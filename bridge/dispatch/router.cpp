@@ -52,7 +52,7 @@ void run_in_parts(const Operator &op, Arguments args, Results &results) {
 
 bool takes_detour(const Call &call) {
   if (!call.op.detour || !graft_backend_tables(backend)->programs.version ||
-      graft_routes_prefer_host(backend))
+      graft_routes_prefer_fallback(backend))
     return false;
   const auto exact = without_autocast();
   return call.op.detour(call);
@@ -93,7 +93,7 @@ void run_last_routes(const Call &call) {
   return index;
 }
 
-// As x.to(device) does. Neither a row nor a capture can take such a call whole.
+// As x.to(device) does. Neither an entry nor a capture can take such a call whole.
 bool changes_device(Arguments args) {
   const auto is_device = [](const c10::IValue &arg) { return arg.isDevice(); };
   const auto *wanted = std::find_if(args.begin(), args.end(), is_device);
@@ -174,14 +174,14 @@ void route(const Operator &op, Arguments args, Results &results) {
   };
   with_sharing(list_tensors, [&] {
     const uint32_t state = graft_op_state(op.record);
-    // Under a cover, only the foreign kernel can have called, and the rules have had their turn.
+    // Under an override, only the foreign kernel can have called, and the rules have already run.
     if (C10_UNLIKELY(state & kStageBits) && !(state & kCoversForeignKernel))
       return route_through_rules(op, args, results);
     route_past_rules(op, args, results, state & GRAFT_OP_HAS_KERNELS);
   });
 }
 
-bool run_on_rule_rows(const Operator &op, Arguments args, Results &results) {
+bool run_on_rule_entries(const Operator &op, Arguments args, Results &results) {
   if (is_only_parts(op, args, true)) return false;
   const c10::Device device = check_devices(op, args);
   Call call{op, args, results, current_stream(device.index()), {}};

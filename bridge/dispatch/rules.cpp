@@ -21,7 +21,7 @@ namespace {
 using c10::DispatchKey;
 
 // Numbered as in _rules/stages.py. Those before kUsualRoute each have a bit in an op's state.
-enum Stage : int64_t { kTrace, kStreamCheck, kDevice, kUsualRoute, kRehearsal, kLayouts };
+enum Stage : int64_t { kTrace, kStreamCheck, kDevice, kUsualRoute, kDryRun, kLayouts };
 
 constexpr uint32_t bit_of(int64_t stage) { return kFirstStageBit << stage; }
 static_assert(kStageBits == (bit_of(kTrace) | bit_of(kStreamCheck) | bit_of(kDevice)));
@@ -98,14 +98,14 @@ void route_from(int64_t stage, const Operator &op, Arguments args, Results &resu
     if (has_rules_at(op, stage) && run_rules(op, stage, args, results)) return;
   const uint32_t state = graft_op_state(op.record);
   if (state & kCoversForeignKernel) {
-    if ((state & GRAFT_OP_HAS_RULE_ROWS) && run_on_rule_rows(op, args, results)) return;
-    if (run_covered_kernel(op, args, results)) return;
+    if ((state & GRAFT_OP_HAS_RULE_ENTRIES) && run_on_rule_entries(op, args, results)) return;
+    if (run_overridden_kernel(op, args, results)) return;
   }
   route_past_rules(op, args, results, state & GRAFT_OP_HAS_KERNELS);
 }
 
 // Pairs of a kind and a detail, in the order of route_from.
-c10::IValue rehearse(const Operator &op, Arguments args) {
+c10::IValue dry_run(const Operator &op, Arguments args) {
   std::vector<c10::IValue> found;
   const auto note = [&](const char *kind, c10::IValue detail) {
     found.emplace_back(c10::ivalue::Tuple::create(kind, std::move(detail)));
@@ -114,10 +114,11 @@ c10::IValue rehearse(const Operator &op, Arguments args) {
   if (!foreign) {
     for (int64_t stage = kTrace; stage < kUsualRoute; stage++)
       if (has_rules_at(op, stage)) note("stage", stage);
-    foreign = covered_kernel(op.handle);
-    const uint32_t rows = foreign ? GRAFT_OP_HAS_RULE_ROWS : GRAFT_OP_HAS_KERNELS;
-    if (graft_op_state(op.record) & rows)
-      for (const int64_t index : rehearse_rows(op, args, foreign.has_value())) note("row", index);
+    foreign = overridden_kernel(op.handle);
+    const uint32_t entries = foreign ? GRAFT_OP_HAS_RULE_ENTRIES : GRAFT_OP_HAS_KERNELS;
+    if (graft_op_state(op.record) & entries)
+      for (const int64_t index : dry_run_entries(op, args, foreign.has_value()))
+        note("entry", index);
   }
   if (foreign)
     note("foreign", *foreign);
@@ -135,8 +136,8 @@ void resume(const c10::OperatorHandle &handle, torch::jit::Stack *stack) {
     if (resumption.numbers >> i & 1)
       (*stack)[i].toTensor().unsafeGetTensorImpl()->set_wrapped_number(true);
   const auto op = operator_of(handle);
-  if (stage == kRehearsal || stage == kLayouts) {
-    const auto answer = stage == kRehearsal ? rehearse : predict_layouts;
+  if (stage == kDryRun || stage == kLayouts) {
+    const auto answer = stage == kDryRun ? dry_run : predict_layouts;
     *stack = {answer(*op, torch::jit::last(*stack, op->args.size()))};
     return;
   }
@@ -181,8 +182,8 @@ std::string make_twin(const std::string &name) {
 void intercept_named(const std::string &name) { intercept(op_named(name), true); }
 
 // The op's schema may be yet to come.
-void cover_named(const std::string &name) {
-  if (const auto op = find_op(name)) cover_new_kernel(*op);
+void override_named(const std::string &name) {
+  if (const auto op = find_op(name)) override_new_kernel(*op);
 }
 
 void divert(const std::string &name, int64_t stages) {
@@ -203,8 +204,8 @@ void install_rules() {
   offer("resume_at(int stage, int numbers) -> ()", TORCH_FN(resume_at));
   offer("make_twin(str op) -> str", TORCH_FN(make_twin));
   offer("intercept(str op) -> ()", TORCH_FN(intercept_named));
-  offer("cover_new_kernel(str op) -> ()", TORCH_FN(cover_named));
-  offer("cover_new_kernels() -> ()", TORCH_FN(cover_new_kernels));
+  offer("override_new_kernel(str op) -> ()", TORCH_FN(override_named));
+  offer("override_new_kernels() -> ()", TORCH_FN(override_new_kernels));
   offer("divert(str op, int stages) -> ()", TORCH_FN(divert));
 }
 

@@ -148,7 +148,7 @@ graft_status infer(const Call &call, const c10::OperatorHandle &op, graft_arena 
 
 }  // namespace
 
-// Their composite kernel is the CPU's own C++ shape rule, followed by a call of their out= form.
+// Their composite kernel is the CPU's own C++ shape function, and then a call of their out= form.
 bool is_structured(const c10::OperatorHandle &op) {
   return is_aten(op.operator_name()) && op.hasKernelForDispatchKey(DispatchKey::CPU) &&
          op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);

@@ -65,9 +65,9 @@ auto &open_groups = *new std::vector<c10::intrusive_ptr<GroupBackend>>;
 
 class GroupBackend final : public c10d::Backend {
  public:
-  GroupBackend(c10d::ProcessGroup &carrier, int64_t timeout_ms, bool is_job)
-      : Backend(carrier.getRank(), carrier.getSize()),
-        transport_(carrier.getBackend(at::kCPU), carrier.getStore()),
+  GroupBackend(c10d::ProcessGroup &owner, int64_t timeout_ms, bool is_job)
+      : Backend(owner.getRank(), owner.getSize()),
+        transport_(owner.getBackend(at::kCPU), owner.getStore()),
         options_(c10::make_intrusive<Options>("graft", std::chrono::milliseconds(timeout_ms))) {
     const graft_meeting ranks{sizeof ranks, rank_, size_, &transport_.store, timeout_ms};
     check(graft_group_create(backend, &ranks, is_job, &Transport::functions, &transport_, &group_));
@@ -109,9 +109,9 @@ class GroupBackend final : public c10d::Backend {
     if (auto made = last_split_.lock(); made && last_split_name_ == options->group_name)
       return made;
 
-    const auto carrier = c10::make_intrusive<c10d::ProcessGroup>(
+    const auto owner = c10::make_intrusive<c10d::ProcessGroup>(
         store, static_cast<int>(mine - ranks.begin()), static_cast<int>(ranks.size()));
-    torch::jit::Stack stack{carrier, options->timeout.count()};
+    torch::jit::Stack stack{owner, options->timeout.count()};
     op_named("graft_groups::connect").callBoxedForDispatchKey(c10::DispatchKey::CPU, stack);
     auto made = stack[0].toCustomClass<c10d::ProcessGroup>()->getBackend(kDeviceType);
     last_split_ = made;
@@ -383,11 +383,11 @@ class GroupBackend final : public c10d::Backend {
   std::string last_split_name_;
 };
 
-// `carrier` comes with a store, and with Gloo for the CPU.
-void add_backend(const c10::intrusive_ptr<c10d::ProcessGroup> &carrier, int64_t timeout_ms,
+// `owner` comes with a store, and with Gloo for the CPU.
+void add_backend(const c10::intrusive_ptr<c10d::ProcessGroup> &owner, int64_t timeout_ms,
                  bool is_job) {
-  const auto made = c10::make_intrusive<GroupBackend>(*carrier, timeout_ms, is_job);
-  carrier->setBackend(kDeviceType, c10d::ProcessGroup::CUSTOM, made);
+  const auto made = c10::make_intrusive<GroupBackend>(*owner, timeout_ms, is_job);
+  owner->setBackend(kDeviceType, c10d::ProcessGroup::CUSTOM, made);
   const std::lock_guard lock(open_groups_mutex);
   open_groups.push_back(made);
 }

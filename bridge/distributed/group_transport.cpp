@@ -123,7 +123,7 @@ graft_status exchange_messages(void *context, const graft_message *sent, graft_m
   });
 }
 
-graft_status combine_rows(const graft_tensor *total, void *other,
+graft_status combine_flat(const graft_tensor *total, void *other,
                           graft_reduction reduction) noexcept {
   return in_words([&]() -> graft_status {
     graft_tensor part = *total;
@@ -149,19 +149,19 @@ void interrupt_messages(void *context) noexcept {
   for (c10d::Work *work : transport.messages) work->abort();
 }
 
-graft_status scale_row(const graft_view *view, double factor, int64_t divisor) noexcept {
+graft_status scale_flat(const graft_view *view, double factor, int64_t divisor) noexcept {
   return in_words([&]() -> graft_status {
     c10::OptionalStreamGuard guard;
-    at::Tensor row;
+    at::Tensor flat;
     if (view->stream) {
       guard.reset_stream(torch_stream(view->stream));
-      row = borrow_on_device(*view);
+      flat = borrow_on_device(*view);
     } else {
-      row = borrow_on_host(*view);
+      flat = borrow_on_host(*view);
     }
-    if (factor != 1) row.mul_(factor);
-    if (divisor != 1 && row.is_floating_point()) row.div_(divisor);
-    if (divisor != 1 && !row.is_floating_point()) row.div_(divisor, "trunc");
+    if (factor != 1) flat.mul_(factor);
+    if (divisor != 1 && flat.is_floating_point()) flat.div_(divisor);
+    if (divisor != 1 && !flat.is_floating_point()) flat.div_(divisor, "trunc");
     return nullptr;
   });
 }
@@ -195,8 +195,8 @@ graft_status get_key(const graft_store *store, const char *key, int64_t,
 
 }  // namespace
 
-const graft_transport Transport::functions = {run_on_gloo, exchange_messages, combine_rows,
-                                              interrupt_messages, scale_row};
+const graft_transport Transport::functions = {run_on_gloo, exchange_messages, combine_flat,
+                                              interrupt_messages, scale_flat};
 
 Transport::Transport(c10::intrusive_ptr<c10d::Backend> gloo, c10::intrusive_ptr<c10d::Store> keys)
     : store{{sizeof(graft_store), put_key, get_key}, std::move(keys)}, gloo(std::move(gloo)) {}

@@ -138,7 +138,7 @@ c10::intrusive_ptr<c10::ivalue::Future> GroupWork::getFuture() {
   const bool is_finished =
       is_sealed_ && std::all_of(requests_.begin(), requests_.end(), graft_request_is_issued);
   is_future_pending_ = !is_finished;
-  future_place_ = graft_program_place();
+  future_place_ = graft_program_position();
   lock.unlock();
   if (is_finished) complete(*future_);
   return future_;

@@ -12,8 +12,8 @@
 namespace graft {
 namespace {
 
-// A CPU storage that stands in for a window on a device storage.
-struct HostWindow {
+// A CPU storage that aliases, or is a staging copy of part of, a device storage.
+struct CpuStorage {
   c10::Storage host;
   const c10::StorageImpl *device;  // Kept alive by an operand.
   int64_t start_bytes;             // Where the host storage starts in the device storage.
@@ -47,7 +47,7 @@ class HostCall {
     if (is_visible_)
       check(graft_stream_drain(call_.stream));
     else
-      plan_mirrors();
+      plan_staging();
     torch::jit::Stack stack;
     stack.reserve(call_.args.size());
     for (size_t i = 0; i < call_.args.size(); i++) stack.push_back(to_host(i));
@@ -65,7 +65,7 @@ class HostCall {
 
  private:
   void widen_chances(torch::jit::Stack &stack) const {
-    const int index = graft_op_chances_index(graft_op_name(call_.op.record));
+    const int index = graft_op_probabilities_index(graft_op_name(call_.op.record));
     if (index < 0) return;
     c10::IValue &chances = stack[static_cast<size_t>(index)];
     if (chances.toTensor().is_floating_point()) chances = chances.toTensor().to(at::kDouble);
@@ -105,7 +105,7 @@ class HostCall {
 
   // ------------------------------------------------------------------ To the host
 
-  void plan_mirrors() {
+  void plan_staging() {
     c10::SmallVector<graft_view, 8> views, storages;
     for (size_t i = 0; i < call_.args.size(); i++)
       for_each_tensor(call_.args[i], [&](const at::Tensor &tensor) {
@@ -116,8 +116,8 @@ class HostCall {
         if (!call_.op.is_pytorchs_own && tensor.numel()) storages.push_back(whole_storage(tensor));
       });
     views.append(storages.begin(), storages.end());
-    places_ = arena_new<graft_mirror_place>(arena_.get(), views.size());
-    check(graft_mirror_plan(views.data(), views.size(), arena_.get(), places_));
+    places_ = arena_new<graft_staging_place>(arena_.get(), views.size());
+    check(graft_staging_plan(views.data(), views.size(), arena_.get(), places_));
   }
 
   graft_view whole_storage(const at::Tensor &tensor) {
@@ -133,7 +133,7 @@ class HostCall {
     if (index == call_.op.generator_index) return host_generator(call_.draw);
     return map_tensors(value, [&](const at::Tensor &tensor) {
       if (!is_ours(tensor)) return tensor;
-      operands_.push_back({&tensor, stand_in(tensor), &call_.op.args[index], {}});
+      operands_.push_back({&tensor, cpu_tensor_for(tensor), &call_.op.args[index], {}});
       Operand &operand = operands_.back();
       if ((operand.arg->may_write || !call_.op.is_pytorchs_own) && !is_visible_)
         operand.before = bytes_of(operand.host);
@@ -141,47 +141,46 @@ class HostCall {
     });
   }
 
-  at::Tensor stand_in(const at::Tensor &tensor) {
+  at::Tensor cpu_tensor_for(const at::Tensor &tensor) {
     // Kernels ask whether two arguments are the same tensor, but not of the items of long lists.
     constexpr size_t kMostCompared = 16;
     for (size_t i = 0; i < std::min(operands_.size(), kMostCompared); i++)
       if (operands_[i].device->is_same(tensor)) return operands_[i].host;
     if (!tensor.numel()) return tensor_like(tensor, host_storage(0), 0);
-    const HostWindow &window =
-        is_visible_ ? alias(tensor) : mirror(tensor, places_[operands_.size()]);
+    const CpuStorage &cpu = is_visible_ ? alias(tensor) : stage(tensor, places_[operands_.size()]);
     const int64_t offset_bytes = is_visible_
                                      ? offset_bytes_of(tensor)
                                      : static_cast<int64_t>(places_[operands_.size()].offset_bytes);
-    return tensor_like(tensor, window.host, offset_bytes);
+    return tensor_like(tensor, cpu.host, offset_bytes);
   }
 
-  const HostWindow &alias(const at::Tensor &tensor) {
+  const CpuStorage &alias(const at::Tensor &tensor) {
     view_of(tensor, call_.stream);  // Checks its bounds.
     const c10::Storage &storage = tensor.storage();
-    for (const HostWindow &window : windows_)
-      if (window.device == storage.unsafeGetStorageImpl()) return window;
+    for (const CpuStorage &cpu : storages_)
+      if (cpu.device == storage.unsafeGetStorageImpl()) return cpu;
     // The alias keeps the device's storage alive, in case the kernel keeps the alias.
     c10::DataPtr data(storage.data_ptr().get(), c10::Storage(storage).unsafeReleaseStorageImpl(),
                       drop_storage, at::kCPU);
-    return add_window({{}, storage.nbytes(), std::move(data), c10::GetCPUAllocator(), true}, tensor,
-                      0);
+    return add_storage({{}, storage.nbytes(), std::move(data), c10::GetCPUAllocator(), true},
+                       tensor, 0);
   }
 
-  const HostWindow &mirror(const at::Tensor &tensor, const graft_mirror_place &place) {
-    size_t &number = place.mirror->number;
-    if (number) return windows_[number - 1];
-    c10::Storage host = host_storage(place.mirror->size_bytes);
-    check(graft_mirror_fetch(place.mirror, host.mutable_data()));
-    number = windows_.size() + 1;
-    return add_window(std::move(host), tensor,
-                      offset_bytes_of(tensor) - static_cast<int64_t>(place.offset_bytes));
+  const CpuStorage &stage(const at::Tensor &tensor, const graft_staging_place &place) {
+    size_t &number = place.staging->number;
+    if (number) return storages_[number - 1];
+    c10::Storage host = host_storage(place.staging->size_bytes);
+    check(graft_staging_fetch(place.staging, host.mutable_data()));
+    number = storages_.size() + 1;
+    return add_storage(std::move(host), tensor,
+                       offset_bytes_of(tensor) - static_cast<int64_t>(place.offset_bytes));
   }
 
-  const HostWindow &add_window(c10::Storage host, const at::Tensor &tensor, int64_t start_bytes) {
+  const CpuStorage &add_storage(c10::Storage host, const at::Tensor &tensor, int64_t start_bytes) {
     const void *address = host.data();
-    windows_.push_back(
+    storages_.push_back(
         {std::move(host), tensor.storage().unsafeGetStorageImpl(), start_bytes, address});
-    return windows_.back();
+    return storages_.back();
   }
 
   // ------------------------------------------------------------------ And back
@@ -203,7 +202,7 @@ class HostCall {
     if (has_moved) {
       if (!device.storage().nbytes() && host.numel()) return deliver(device, move_to_device(host));
       restride(device, host.sizes(), host.strides());
-      // It may have grown into an input, unseen by a kernel that had them in separate mirrors.
+      // The out= tensor may have grown into an input that the kernel had in another staging copy.
       for (const Operand &other : operands_)
         if (!other.host.is_alias_of(host)) at::assert_no_partial_overlap(device, *other.device);
     }
@@ -222,21 +221,21 @@ class HostCall {
         result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
         call_.op.handle.operator_name(), ": ", graft_backend_name(backend), kOnlyDense);
     check_dtype(device_, result.scalar_type());
-    for (const HostWindow &window : windows_)
-      if (window.host.is_alias_of(result.storage()) && window.host.data() == window.first_address)
-        return tensor_like(result, owner_of(window), window.start_bytes + offset_bytes_of(result));
+    for (const CpuStorage &cpu : storages_)
+      if (cpu.host.is_alias_of(result.storage()) && cpu.host.data() == cpu.first_address)
+        return tensor_like(result, owner_of(cpu), cpu.start_bytes + offset_bytes_of(result));
     at::Tensor moved = move_to_device(result);
     // Other results may be views of the same storage.
     if (result.storage().use_count() > 1) {
-      add_window(result.storage(), moved, 0);
+      add_storage(result.storage(), moved, 0);
       shared_results_.push_back(moved);
     }
     return moved;
   }
 
-  static c10::Storage owner_of(const HostWindow &window) {
+  static c10::Storage owner_of(const CpuStorage &cpu) {
     return c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(
-        const_cast<c10::StorageImpl *>(window.device));
+        const_cast<c10::StorageImpl *>(cpu.device));
   }
 
   at::Tensor move_to_device(const at::Tensor &host) {
@@ -268,7 +267,7 @@ class HostCall {
 
   bool is_private(const at::Tensor &host) const {
     if (host.storage().use_count() != 1) return false;
-    // An out= stand-in is also held by its operand, and a result only by the stack.
+    // An out= CPU tensor is also held by its operand, and a result only by the stack.
     return host.use_count() == 1 ||
            std::any_of(operands_.begin(), operands_.end(),
                        [&](const Operand &operand) { return &operand.host == &host; });
@@ -279,9 +278,9 @@ class HostCall {
   const graft_device *device_;
   const bool is_visible_;
   Arena arena_;
-  graft_mirror_place *places_ = nullptr;  // By operand.
+  graft_staging_place *places_ = nullptr;  // By operand.
   c10::SmallVector<Operand, 6> operands_;
-  c10::SmallVector<HostWindow, 6> windows_;
+  c10::SmallVector<CpuStorage, 6> storages_;
   std::vector<at::Tensor> shared_results_;
 };
 

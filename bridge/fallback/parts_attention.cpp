@@ -217,8 +217,8 @@ Four backward(const Problem &p, const Tensor &grad_out, const Forward &saved, bo
 
 // ---------------------------------------------------------------------------- CUDA's ops
 
-// DTensor has rules only for CUDA's ops. It takes their results' layouts from their shape rules, so
-// these have to agree with those.
+// DTensor has rules only for CUDA's ops. It takes their results' layouts from their shape
+// functions, so these have to agree with those.
 
 int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
 

@@ -62,22 +62,22 @@ class Recording {
       for_each_tensor(arg, [&](const at::Tensor &tensor) {
         if (!buffer_of(tensor)) settle(key_of(tensor));
       });
-    Step step{op.handle, {}, {}, {}, {}};
+    Node node{op.handle, {}, {}, {}, {}};
     if (at::autocast::is_autocast_enabled(kDeviceType))
-      step.autocast = at::autocast::get_autocast_dtype(kDeviceType);
+      node.autocast = at::autocast::get_autocast_dtype(kDeviceType);
     for (const c10::IValue &arg : args)
-      step.args.push_back(
-          map_tensors(arg, [&](const at::Tensor &tensor) { return read(tensor, step); }));
+      node.args.push_back(
+          map_tensors(arg, [&](const at::Tensor &tensor) { return read(tensor, node); }));
     std::vector<std::pair<at::Tensor, int32_t>> made;
     for (size_t i = 0; i < results.size(); i++)
-      step.results.push_back(map_tensors(
+      node.results.push_back(map_tensors(
           op.returned_args[i] ? c10::IValue() : results[i], [&](const at::Tensor &tensor) {
             made.emplace_back(tensor, graph->add_buffer(tensor.device(), tensor.scalar_type(),
                                                         tensor.sizes(), tensor.strides()));
-            step.makes.push_back(graph->whole(made.back().second));
+            node.makes.push_back(graph->whole(made.back().second));
             return view_mark();
           }));
-    graph->add_step(std::move(step));
+    graph->add_node(std::move(node));
     for (const auto &[tensor, buffer] : made) adopt(tensor, buffer);
   }
 
@@ -136,14 +136,14 @@ class Recording {
     return is_view ? std::optional(result->second.buffer) : std::nullopt;
   }
 
-  at::Tensor read(const at::Tensor &tensor, Step &step) {
+  at::Tensor read(const at::Tensor &tensor, Node &node) {
     if (tensor.is_cpu() && !tensor.dim() && !tensor.is_pinned() &&
         !originals_.count(key_of(tensor)))
       return tensor.unsafeGetTensorImpl()->is_wrapped_number() ? tensor : tensor.clone();
     const std::optional<int32_t> buffer = buffer_of(tensor);
     if (!buffer) settle(key_of(tensor));
     if (!is_plain(tensor)) return tensor;
-    step.reads.push_back(view_on(buffer ? *buffer : input_for(tensor), tensor));
+    node.reads.push_back(view_on(buffer ? *buffer : input_for(tensor), tensor));
     return view_mark();
   }
 
@@ -174,18 +174,19 @@ class Recording {
 
   // From here on, the result is where the capture left it.
   void settle(Key key) {
-    const auto node = results_.extract(key);
-    const c10::Storage storage = node ? node.mapped().storage.lock() : nullptr;
-    if (!storage || storage.nbytes() < node.mapped().size_bytes) return;
-    const View whole = graph->whole(node.mapped().buffer);
-    copy_out(tensor_on(storage, node.mapped().dtype, whole.sizes, whole.strides, 0), whole.buffer);
+    const auto extracted = results_.extract(key);
+    const c10::Storage storage = extracted ? extracted.mapped().storage.lock() : nullptr;
+    if (!storage || storage.nbytes() < extracted.mapped().size_bytes) return;
+    const View whole = graph->whole(extracted.mapped().buffer);
+    copy_out(tensor_on(storage, extracted.mapped().dtype, whole.sizes, whole.strides, 0),
+             whole.buffer);
   }
 
   void copy_out(const at::Tensor &tensor, int32_t buffer) {
-    Step step{op_named("aten::copy_"), {}, {c10::IValue()}, {}, {}};
-    step.args = {read(tensor, step), view_mark(), false};
-    step.reads.push_back(graph->whole(buffer));
-    graph->add_step(std::move(step));
+    Node node{op_named("aten::copy_"), {}, {c10::IValue()}, {}, {}};
+    node.args = {read(tensor, node), view_mark(), false};
+    node.reads.push_back(graph->whole(buffer));
+    graph->add_node(std::move(node));
   }
 
   std::vector<std::pair<at::Generator, at::Tensor>> generators_;  // And their first states.

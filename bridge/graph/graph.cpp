@@ -37,20 +37,20 @@ void share_version(const at::Tensor &view, const at::Tensor &whole) {
     view.unsafeGetTensorImpl()->set_version_counter(whole.unsafeGetTensorImpl()->version_counter());
 }
 
-void call_under_autocast(const Step &step, torch::jit::Stack &stack) {
+void call_under_autocast(const Node &node, torch::jit::Stack &stack) {
   const auto restore =
       c10::make_scope_exit([outer = at::autocast::get_autocast_dtype(kDeviceType)] {
         at::autocast::set_autocast_enabled(kDeviceType, false);
         at::autocast::set_autocast_dtype(kDeviceType, outer);
       });
   at::autocast::set_autocast_enabled(kDeviceType, true);
-  at::autocast::set_autocast_dtype(kDeviceType, *step.autocast);
-  step.op.callBoxed(stack);
+  at::autocast::set_autocast_dtype(kDeviceType, *node.autocast);
+  node.op.callBoxed(stack);
 }
 
-void call_view(const Step &step, torch::jit::Stack &stack) {
+void call_view(const Node &node, torch::jit::Stack &stack) {
   const at::Tensor whole = stack[0].toTensor();
-  step.op.callBoxed(stack);
+  node.op.callBoxed(stack);
   for (const c10::IValue &result : stack)
     for_each_tensor(result, [&](const at::Tensor &view) { share_version(view, whole); });
 }
@@ -98,10 +98,10 @@ View Graph::whole(int32_t buffer) const {
   return {buffer, buffers_.at(buffer).sizes, buffers_.at(buffer).strides, 0};
 }
 
-void Graph::add_step(Step step) {
-  step.minds_strides =
-      is_view(step.op.schema()) || step.op.operator_name().name.rfind("aten::as_strided", 0) == 0;
-  steps_.push_back(std::move(step));
+void Graph::add_node(Node node) {
+  node.minds_strides =
+      is_view(node.op.schema()) || node.op.operator_name().name.rfind("aten::as_strided", 0) == 0;
+  nodes_.push_back(std::move(node));
 }
 
 graft_graph_view Graph::describe(const View &view) const {
@@ -110,43 +110,43 @@ graft_graph_view Graph::describe(const View &view) const {
   return described;
 }
 
-bool Graph::is_nondeterministic(const Step &step) const {
-  const Nondeterminism test = find_nondeterminism(step.op.operator_name());
+bool Graph::is_nondeterministic(const Node &node) const {
+  const Nondeterminism test = find_nondeterminism(node.op.operator_name());
   if (!test) return false;
-  const View *next = step.reads.data();
+  const View *next = node.reads.data();
   torch::jit::Stack args;
-  for (const c10::IValue &arg : step.args)
+  for (const c10::IValue &arg : node.args)
     args.push_back(map_tensors(arg, [&](const at::Tensor &tensor) -> at::Tensor {
       if (!is_mark(tensor)) return tensor;
       return at::detail::empty_meta({0}, buffers_[next++->buffer].dtype.toScalarType());
     }));
-  return test(step.op.schema(), args);
+  return test(node.op.schema(), args);
 }
 
-graft_graph_op Graph::describe(const Step &step, const std::vector<bool> &is_apart) {
-  const size_t read_count = step.reads.size(), count = read_count + step.makes.size();
+graft_graph_op Graph::describe(const Node &node, const std::vector<bool> &is_apart) {
+  const size_t read_count = node.reads.size(), count = read_count + node.makes.size();
   auto *views = arena_new<graft_graph_view>(arena_.get(), count);
   for (size_t i = 0; i < count; i++)
-    views[i] = describe(i < read_count ? step.reads[i] : step.makes[i - read_count]);
+    views[i] = describe(i < read_count ? node.reads[i] : node.makes[i - read_count]);
   graft_graph_op op{views,
                     views + read_count,
                     read_count,
-                    step.makes.size(),
-                    has_effects(step.op),
+                    node.makes.size(),
+                    has_effects(node.op),
                     nullptr,
                     nullptr,
                     nullptr,
                     nullptr};
-  const bool overwrites = step.op.operator_name() == c10::OperatorName("aten::copy_", "") &&
-                          read_count == 2 && is_apart[step.reads[0].buffer];
-  if (step.makes.empty() && !overwrites) return op;
+  const bool overwrites = node.op.operator_name() == c10::OperatorName("aten::copy_", "") &&
+                          read_count == 2 && is_apart[node.reads[0].buffer];
+  if (node.makes.empty() && !overwrites) return op;
 
   const c10::Device device = buffers_[views->buffer].device;
   const bool is_on_one_device = std::all_of(views, views + count, [&](const auto &view) {
     return buffers_[view.buffer].device == device;
   });
   if (!is_on_one_device || device.type() != kDeviceType) return op;
-  graft_op *record = overwrites ? graft_op_copy(backend) : fusion_candidate(step.op);
+  graft_op *record = overwrites ? graft_op_copy(backend) : fusion_candidate(node.op);
   if (!record || !graft_op_is_fusible(record)) return op;
 
   graft_stream *stream = current_stream(device.index());
@@ -160,15 +160,15 @@ graft_graph_op Graph::describe(const Step &step, const std::vector<bool> &is_apa
     return is_mark(tensor) ? &next++->geometry.tensor : nullptr;
   };
   const graft_value *args =
-      describe_values(operator_of(step.op).get(), step.args, stream, arena_.get(), find);
-  const graft_value *results = describe_values(nullptr, step.results, stream, arena_.get(), find);
+      describe_values(operator_of(node.op).get(), node.args, stream, arena_.get(), find);
+  const graft_value *results = describe_values(nullptr, node.results, stream, arena_.get(), find);
   if (args && results && !has_constants) {
     op.device = graft_stream_device(stream);
     op.op = record;
     op.args = args;
     op.results = results;
     if (overwrites) overwritten_.insert(views->buffer);
-    if (is_nondeterministic(step)) nondeterministic_steps_.push_back(&step);
+    if (is_nondeterministic(node)) nondeterministic_nodes_.push_back(&node);
   }
   return op;
 }
@@ -176,13 +176,13 @@ graft_graph_op Graph::describe(const Step &step, const std::vector<bool> &is_apa
 // By buffer. Whether the inputs share memory with each other is seen only in a run.
 std::vector<bool> Graph::inputs_with_no_alias() const {
   std::vector<bool> found = is_input_;
-  for (const Step &step : steps_) {
-    const auto &returns = step.op.schema().returns();
-    const bool may_alias = !is_aten(step.op.operator_name()) ||
+  for (const Node &node : nodes_) {
+    const auto &returns = node.op.schema().returns();
+    const bool may_alias = !is_aten(node.op.operator_name()) ||
                            std::any_of(returns.begin(), returns.end(),
                                        [](const auto &result) { return result.alias_info(); });
-    for (size_t i = 0; may_alias && !step.makes.empty() && i < step.reads.size(); i++)
-      found[step.reads[i].buffer] = false;
+    for (size_t i = 0; may_alias && !node.makes.empty() && i < node.reads.size(); i++)
+      found[node.reads[i].buffer] = false;
   }
   return found;
 }
@@ -190,16 +190,16 @@ std::vector<bool> Graph::inputs_with_no_alias() const {
 // By buffer.
 std::vector<bool> Graph::written_buffers() const {
   std::vector<bool> found(buffers_.size());
-  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-    const c10::FunctionSchema &schema = step->op.schema();
+  for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+    const c10::FunctionSchema &schema = node->op.schema();
     const bool passes_on_a_write =
-        is_view(schema) && std::any_of(step->makes.begin(), step->makes.end(),
+        is_view(schema) && std::any_of(node->makes.begin(), node->makes.end(),
                                        [&](const View &made) { return found[made.buffer]; });
-    const View *next = step->reads.data();
-    for (size_t i = 0; i < step->args.size(); i++) {
+    const View *next = node->reads.data();
+    for (size_t i = 0; i < node->args.size(); i++) {
       const c10::AliasInfo *alias = schema.arguments()[i].alias_info();
       const bool is_written = alias && (alias->isWrite() || passes_on_a_write);
-      for_each_tensor(step->args[i], [&](const at::Tensor &tensor) {
+      for_each_tensor(node->args[i], [&](const at::Tensor &tensor) {
         if (!is_mark(tensor)) return;
         if (is_written) found[next->buffer] = true;
         next++;
@@ -240,8 +240,8 @@ void Graph::finish(std::vector<int32_t> inputs, std::vector<View> outputs) {
   inputs_ = std::move(inputs);
   outputs_ = std::move(outputs);
   is_written_ = written_buffers();
-  for (const Step &step : steps_)
-    products_.in_convolution |= is_convolution(step.op.operator_name());
+  for (const Node &node : nodes_)
+    products_.in_convolution |= is_convolution(node.op.operator_name());
   for (const Buffer &buffer : buffers_) products_.of_float16 |= buffer.dtype == at::kHalf;
   is_input_.resize(buffers_.size());
   for (const int32_t buffer : inputs_) is_input_[buffer] = true;
@@ -253,10 +253,10 @@ void Graph::finish(std::vector<int32_t> inputs, std::vector<View> outputs) {
   for (size_t i = 0; i < buffers_.size(); i++)
     buffers[i] = {geometry(buffers_[i].dtype, buffers_[i].sizes, buffers_[i].strides), false};
   for (const View &output : outputs_) buffers[describe(output).buffer].is_output = true;
-  auto *ops = arena_new<graft_graph_op>(arena_.get(), steps_.size());
+  auto *ops = arena_new<graft_graph_op>(arena_.get(), nodes_.size());
   const std::vector<bool> is_apart = inputs_with_no_alias();
-  for (size_t i = 0; i < steps_.size(); i++) ops[i] = describe(steps_[i], is_apart);
-  description_ = {buffers, ops, buffers_.size(), steps_.size(),
+  for (size_t i = 0; i < nodes_.size(); i++) ops[i] = describe(nodes_[i], is_apart);
+  description_ = {buffers, ops, buffers_.size(), nodes_.size(),
                   dtype_of(c10::get_default_dtype_as_scalartype())};
   current_replay(current_settings()->is_deterministic);
 }
@@ -277,9 +277,9 @@ size_t Graph::fused_count() {
 }
 
 std::string Graph::origin_of(int32_t buffer) const {
-  for (const Step &step : steps_)
-    for (const View &made : step.makes)
-      if (made.buffer == buffer) return c10::str("a result of ", step.op.operator_name());
+  for (const Node &node : nodes_)
+    for (const View &made : node.makes)
+      if (made.buffer == buffer) return c10::str("a result of ", node.op.operator_name());
   return "an input of the graph";
 }
 
@@ -287,11 +287,11 @@ void Graph::print(std::ostream &out) const {
   const auto list = [&](const std::vector<View> &views) {
     for (const View &view : views) out << " %" << view.buffer << c10::IntArrayRef(view.sizes);
   };
-  for (const Step &step : steps_) {
-    out << step.op.operator_name();
-    list(step.reads);
+  for (const Node &node : nodes_) {
+    out << node.op.operator_name();
+    list(node.reads);
     out << " ->";
-    list(step.makes);
+    list(node.makes);
     out << '\n';
   }
 }
@@ -368,21 +368,21 @@ class Graph::Frame {
   }
 
   graft_status call(size_t index) {
-    const Step &step = graph_.steps_[index];
-    const View *next = step.reads.data();
+    const Node &node = graph_.nodes_[index];
+    const View *next = node.reads.data();
     stack_.clear();
-    for (const c10::IValue &arg : step.args)
+    for (const c10::IValue &arg : node.args)
       stack_.push_back(map_tensors(arg, [&](const at::Tensor &tensor) {
-        return is_mark(tensor) ? get(*next++, step.minds_strides) : tensor;
+        return is_mark(tensor) ? get(*next++, node.minds_strides) : tensor;
       }));
-    if (step.minds_strides && is_view(step.op.schema()) && stack_[0].isTensor())
-      call_view(step, stack_);
-    else if (step.autocast)
-      call_under_autocast(step, stack_);
+    if (node.minds_strides && is_view(node.op.schema()) && stack_[0].isTensor())
+      call_view(node, stack_);
+    else if (node.autocast)
+      call_under_autocast(node, stack_);
     else
-      step.op.callBoxed(stack_);
-    next = step.makes.data();
-    for (size_t i = 0; i < step.results.size(); i++) take(step.results[i], stack_[i], next);
+      node.op.callBoxed(stack_);
+    next = node.makes.data();
+    for (size_t i = 0; i < node.results.size(); i++) take(node.results[i], stack_[i], next);
     stack_.clear();
     return nullptr;
   }
@@ -418,7 +418,7 @@ class Graph::Frame {
 
 std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
   TORCH_CHECK(inputs.size() == inputs_.size(), "the graph takes ", inputs_.size(), " tensors");
-  if (!device_index_) return run_steps(std::move(inputs));
+  if (!device_index_) return run_nodes(std::move(inputs));
   std::vector<at::Tensor> written, outputs;  // The frame lets go of its own references.
   for (size_t i = 0; i < inputs.size(); i++)
     if (is_written_[inputs_[i]]) written.push_back(inputs[i]);
@@ -432,29 +432,29 @@ std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
 
 // The trace turns a write to a few elements into a read of them all and a write of them all.
 std::vector<at::Tensor> Graph::run_as_work(std::vector<at::Tensor> inputs, at::TensorList written) {
-  if (written.empty() && !Work::is_queued()) return run_steps(std::move(inputs));
+  if (written.empty() && !Work::is_queued()) return run_nodes(std::move(inputs));
 
   Work work(current_stream(*device_index_));
   for (const at::Tensor &tensor : inputs) work.add_operand(tensor, GRAFT_ACCESS_READ);
   for (const at::Tensor &tensor : written) work.add_operand(tensor, GRAFT_ACCESS_WRITE);
   work.begin(Work::Writes::kPartly);
-  std::vector<at::Tensor> outputs = run_steps(std::move(inputs));
+  std::vector<at::Tensor> outputs = run_nodes(std::move(inputs));
   for (size_t i = 0; i < outputs.size(); i++)
     if (!is_input_[outputs_[i].buffer]) work.add_result(outputs[i]);
   return outputs;
 }
 
-std::vector<at::Tensor> Graph::run_steps(std::vector<at::Tensor> inputs) {
+std::vector<at::Tensor> Graph::run_nodes(std::vector<at::Tensor> inputs) {
   const PlainOps plain;
   const graft_settings *settings = current_settings(products_);
   const auto replay = current_replay(settings->is_deterministic);
-  for (const Step *step : nondeterministic_steps_) alert_if_deterministic(step->op);
+  for (const Node *node : nondeterministic_nodes_) alert_if_deterministic(node->op);
   const bool goes_op_by_op = is_being_recorded() || overwrites_shared_memory(inputs);
   Frame frame(*this);
   for (size_t i = 0; i < inputs.size(); i++) frame.put(inputs_[i], std::move(inputs[i]));
   const graft_frame functions = frame.for_runtime(settings);
   if (goes_op_by_op) {
-    for (size_t i = 0; i < steps_.size(); i++) check(functions.call(&frame, i));
+    for (size_t i = 0; i < nodes_.size(); i++) check(functions.call(&frame, i));
   } else {
     check(graft_replay_run(replay.get(), &functions));
   }

@@ -17,10 +17,10 @@ struct View {
   int64_t offset;
 };
 
-// In a step's arguments and results, it stands for each tensor that is a view.
+// In a node's arguments and results, it stands for each tensor that is a view.
 const at::Tensor &view_mark();
 
-struct Step {
+struct Node {
   c10::OperatorHandle op;
   torch::jit::Stack args, results;
   std::vector<View> reads, makes;             // For the marks, in order.
@@ -33,7 +33,7 @@ class Graph {
   int32_t add_buffer(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
                      c10::IntArrayRef strides);
   View whole(int32_t buffer) const;
-  void add_step(Step step);
+  void add_node(Node node);
 
   // Compiles it. Nothing is added after this.
   void finish(std::vector<int32_t> inputs, std::vector<View> outputs);
@@ -53,26 +53,26 @@ class Graph {
   class Frame;
 
   graft_graph_view describe(const View &view) const;
-  graft_graph_op describe(const Step &step, const std::vector<bool> &is_apart);
+  graft_graph_op describe(const Node &node, const std::vector<bool> &is_apart);
   std::vector<bool> inputs_with_no_alias() const;
   std::vector<bool> written_buffers() const;
   std::vector<at::Tensor> run_as_work(std::vector<at::Tensor> inputs, at::TensorList written);
-  std::vector<at::Tensor> run_steps(std::vector<at::Tensor> inputs);
+  std::vector<at::Tensor> run_nodes(std::vector<at::Tensor> inputs);
   bool overwrites_shared_memory(const std::vector<at::Tensor> &inputs) const;
   bool is_being_recorded() const;
-  bool is_nondeterministic(const Step &step) const;
+  bool is_nondeterministic(const Node &node) const;
   std::shared_ptr<graft_replay> current_replay(bool is_deterministic);
   std::string origin_of(int32_t buffer) const;
 
   std::deque<Buffer> buffers_;
-  std::deque<Step> steps_;
+  std::deque<Node> nodes_;
   std::vector<int32_t> inputs_;
   std::vector<View> outputs_;
   std::vector<bool> is_input_, is_written_;           // By buffer.
   std::optional<c10::DeviceIndex> device_index_;      // Of its first buffer on a device.
-  std::vector<const Step *> nondeterministic_steps_;  // That a program may stand in for.
+  std::vector<const Node *> nondeterministic_nodes_;  // That a program may stand in for.
   std::unordered_set<int32_t> overwritten_;           // The inputs that a program may write.
-  Products products_{true};                           // One precision serves all steps.
+  Products products_{true};                           // One precision serves all nodes.
 
   Arena arena_;
   graft_graph description_{};

@@ -53,34 +53,34 @@ c10::IValue as_type(const c10::IValue &given, const c10::TypePtr &type, std::vec
 thread_local std::vector<at::Tensor> loaded_inputs;
 
 struct GraphClass final : torch::CustomClassHolder {
-  // buffers: (device, dtype, sizes, strides). steps: (op, arguments, results), where a result that
+  // buffers: (device, dtype, sizes, strides). nodes: (op, arguments, results), where a result that
   // is of no use is None.
-  GraphClass(const c10::IValue &buffers, const c10::IValue &steps, const c10::IValue &inputs,
+  GraphClass(const c10::IValue &buffers, const c10::IValue &nodes, const c10::IValue &inputs,
              const c10::IValue &outputs) {
     for (const c10::IValue &buffer : items_of(buffers)) {
       const Items parts = items_of(buffer);
       graph.add_buffer(parts.at(0).toDevice(), parts.at(1).toScalarType(), numbers_of(parts.at(2)),
                        numbers_of(parts.at(3)));
     }
-    for (const c10::IValue &step : items_of(steps)) add_step(items_of(step));
+    for (const c10::IValue &node : items_of(nodes)) add_node(items_of(node));
     const c10::DimVector input_buffers = numbers_of(inputs);
     std::vector<View> views;
     for (const c10::IValue &output : items_of(outputs)) views.push_back(view_of(output));
     graph.finish({input_buffers.begin(), input_buffers.end()}, std::move(views));
   }
 
-  void add_step(Items parts) {
-    Step step{op_named(parts.at(0).toStringRef()), {}, {}, {}, {}};
-    const c10::FunctionSchema &schema = step.op.schema();
+  void add_node(Items parts) {
+    Node node{op_named(parts.at(0).toStringRef()), {}, {}, {}, {}};
+    const c10::FunctionSchema &schema = node.op.schema();
     for (size_t i = 0; i < schema.arguments().size(); i++)
-      step.args.push_back(
-          as_type(items_of(parts.at(1)).at(i), schema.arguments()[i].type(), step.reads));
+      node.args.push_back(
+          as_type(items_of(parts.at(1)).at(i), schema.arguments()[i].type(), node.reads));
     for (size_t i = 0; i < schema.returns().size(); i++) {
       const c10::IValue &result = items_of(parts.at(2)).at(i);
-      step.results.push_back(
-          result.isNone() ? result : as_type(result, schema.returns()[i].type(), step.makes));
+      node.results.push_back(
+          result.isNone() ? result : as_type(result, schema.returns()[i].type(), node.makes));
     }
-    graph.add_step(std::move(step));
+    graph.add_node(std::move(node));
   }
 
   Graph graph;

@@ -96,8 +96,8 @@ static graft_status make(graft_device *device, const graft_call *call, const gra
                            .name = call->name,
                            .is_deterministic = call->settings->is_deterministic};
   lower(&program, lowering,
-        &(graft_lowered_call){&graft_kernel_binding(call)->row->schema, call->args, stage->results,
-                              common_dtype, read_tensor, write_tensor,
+        &(graft_lowered_call){&graft_kernel_binding(call)->entry->schema, call->args,
+                              stage->results, common_dtype, read_tensor, write_tensor,
                               &(bound_tensors){&program, tensors, 0}, stage->counts},
         stage);
   if (stage->kind == GRAFT_STAGE_SHAPES && !program.failure) log = NULL; /* It computes nothing. */
@@ -136,13 +136,13 @@ graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *st
   if (!tensors) return graft_status_no_memory();
   graft_dtype common_dtype =
       lowering->inputs == GRAFT_IN_COMMON
-          ? graft_lowering_common_dtype(device->backend->frontend, &binding->row->schema,
+          ? graft_lowering_common_dtype(device->backend->frontend, &binding->entry->schema,
                                         invocation->args, binding->input_count,
                                         invocation->default_dtype)
           : GRAFT_DTYPE_UNKNOWN;
   graft_signature key;
   key.length = 0;
-  graft_signature_put(&key, (int64_t)binding->row->index << 18 | (int64_t)stage->kind << 16 |
+  graft_signature_put(&key, (int64_t)binding->entry->index << 18 | (int64_t)stage->kind << 16 |
                                 device->index << 8 | common_dtype);
   graft_signature_put(&key, call->settings->is_deterministic);
   put_call(&key, call, stage);

@@ -15,16 +15,16 @@
 struct graft_programs {
   graft_disk_cache disk_cache;
   bool prints;
-  atomic_bool has_rows;
+  atomic_bool has_entries;
   atomic_uint_fast64_t compiled_count, loaded_count, launch_count;
 
   graft_signature_cache *executables;
   graft_assert_pages assert_pages;
 
-  graft_arena arena; /* Holds the folder's name and the rows. */
+  graft_arena arena; /* Holds the folder's name and the entries. */
 };
 
-/* One of a row's formulas, as it is run for a call. */
+/* One of an entry's formulas, as it is run for a call. */
 typedef struct graft_stage {
   enum { GRAFT_STAGE_FORMULA, GRAFT_STAGE_COUNTS, GRAFT_STAGE_SHAPES } kind;
   const graft_value *results; /* What it writes. Each tensor is a graft_view. */
@@ -40,7 +40,7 @@ typedef struct graft_stage {
 /* The call's user data is a graft_lowering. */
 graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *stage);
 
-/* The function of each row that has only a formula. */
+/* The function of each entry that has only a formula. */
 graft_status graft_eager_run(graft_call *call);
 
 #endif

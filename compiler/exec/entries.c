@@ -1,4 +1,4 @@
-/* Turns the lowerings into kernel rows, and holds a backend's settings for them. */
+/* Turns the lowerings into kernel entries, and holds a backend's settings for them. */
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/executable.h"
@@ -7,7 +7,7 @@
 #include "runtime/device/state.h"
 #include "runtime/dispatch/kernel_table.h"
 
-static graft_kernel row_for(const graft_lowering *lowering, const char *schema) {
+static graft_kernel entry_for(const graft_lowering *lowering, const char *schema) {
   graft_dtype_set dtypes = 0;
   for (graft_dtype dtype = 0; dtype < 64; dtype++)
     if (graft_dtype_family(dtype)) dtypes |= GRAFT_DTYPE_BIT(dtype);
@@ -18,7 +18,8 @@ static graft_kernel row_for(const graft_lowering *lowering, const char *schema) 
                         (void *)lowering};
 }
 
-/* NULL if the running PyTorch lacks the op. The frontend defines Graft's own ops after its rows. */
+/* NULL if the running PyTorch lacks the op. The frontend defines Graft's own ops after its entries.
+ */
 static graft_status find_schema(graft_backend *backend, const char *op, const char **out_schema) {
   static const char *const own[] = {GRAFT_ATTENTION_SCHEMA, GRAFT_ATTENTION_BACKWARD_SCHEMA};
   const size_t length = strlen(op);
@@ -30,30 +31,31 @@ static graft_status find_schema(graft_backend *backend, const char *op, const ch
   return backend->frontend->find_schema(op, &backend->programs->arena, out_schema);
 }
 
-static graft_status add_rows(graft_backend *backend) {
+static graft_status add_entries(graft_backend *backend) {
   const graft_formulas *formulas = &graft_op_formulas;
-  graft_kernel *rows =
+  graft_kernel *entries =
       GRAFT_ARENA_NEW(&backend->programs->arena, graft_kernel, formulas->lowering_count);
-  if (!rows) return graft_status_no_memory();
+  if (!entries) return graft_status_no_memory();
   size_t count = 0;
   for (uint32_t i = 0; i < formulas->lowering_count; i++) {
     const graft_lowering *lowering = &formulas->lowerings[i];
     const char *schema = NULL;
     if (!lowering->is_for_graphs) GRAFT_TRY(find_schema(backend, lowering->op, &schema));
-    if (schema) rows[count++] = row_for(lowering, schema);
+    if (schema) entries[count++] = entry_for(lowering, schema);
   }
-  const graft_kernel_ops kernels = {sizeof kernels, rows, count, sizeof *rows, GRAFT_ABI_MINOR};
+  const graft_kernel_ops kernels = {sizeof kernels, entries, count, sizeof *entries,
+                                    GRAFT_ABI_MINOR};
   return graft_kernel_table_add(
       backend, &kernels,
-      &(graft_row_source){"Graft's programs", GRAFT_PRECEDENCE_LAST, GRAFT_ROUTE_PROGRAM, 0});
+      &(graft_entry_source){"Graft's programs", GRAFT_PRECEDENCE_LAST, GRAFT_ROUTE_PROGRAM, 0});
 }
 
-graft_status graft_programs_add_rows(graft_backend *backend) {
-  if (!backend->tables.programs.version || graft_routes_prefer_host(backend) ||
-      atomic_exchange(&backend->programs->has_rows, true))
+graft_status graft_programs_add_entries(graft_backend *backend) {
+  if (!backend->tables.programs.version || graft_routes_prefer_fallback(backend) ||
+      atomic_exchange(&backend->programs->has_entries, true))
     return NULL;
-  graft_status status = add_rows(backend);
-  if (status) backend->programs->has_rows = false;
+  graft_status status = add_entries(backend);
+  if (status) backend->programs->has_entries = false;
   return status;
 }
 
@@ -112,6 +114,6 @@ const graft_compiler_hooks *graft_programs_hooks(void) {
                                              .stop = stop,
                                              .attach_device = attach_device,
                                              .detach_device = detach_device,
-                                             .add_rows = graft_programs_add_rows};
+                                             .add_entries = graft_programs_add_entries};
   return &hooks;
 }

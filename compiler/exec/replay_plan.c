@@ -23,8 +23,8 @@ typedef struct planner {
 bool graft_op_is_claimed(const graft_op *op) {
   const graft_binding_list *bindings = op->bindings;
   for (size_t i = 0; i < bindings->count; i++) {
-    const graft_row *row = bindings->items[i]->row;
-    if (row->source.route != GRAFT_ROUTE_PROGRAM && !(row->kernel.flags & GRAFT_KERNEL_FUSIBLE))
+    const graft_kernel_entry *entry = bindings->items[i]->entry;
+    if (entry->source.route != GRAFT_ROUTE_PROGRAM && !(entry->kernel.flags & GRAFT_KERNEL_FUSIBLE))
       return true;
   }
   return graft_op_state(op) >= GRAFT_OP_FIRST_FRONTEND_BIT;
@@ -187,7 +187,7 @@ graft_status graft_replay_create(graft_backend *backend, const graft_graph *grap
   replay->backend = backend;
   replay->graph = graph;
   replay->is_deterministic = is_deterministic;
-  replay->prefers_fallback = graft_routes_prefer_host(backend);
+  replay->prefers_fallback = graft_routes_prefer_fallback(backend);
   graft_arena_init(&replay->arena);
   graft_status status = plan(replay);
   if (status)
@@ -208,7 +208,7 @@ void graft_replay_release(graft_replay *replay) {
 bool graft_replay_is_current(const graft_replay *replay) {
   for (size_t i = 0; i < replay->fused_kind_count; i++)
     if (graft_op_is_claimed(replay->fused_ops[i])) return false;
-  return replay->prefers_fallback == graft_routes_prefer_host(replay->backend);
+  return replay->prefers_fallback == graft_routes_prefer_fallback(replay->backend);
 }
 
 size_t graft_replay_fused_count(const graft_replay *replay) { return replay->fused_count; }

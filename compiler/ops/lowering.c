@@ -7,7 +7,7 @@
 
 enum { MAX_MESSAGE_BYTES = 200 };
 
-/* These decide only what the shape rule has decided already, or where the draw comes from. */
+/* These decide only what the shape function has decided already, or where the draw comes from. */
 static const char *const settled_arguments[] = {
     "bias_sizes",    "ceil_mode",   "device",         "dtype",      "generator",
     "half_to_float", "input_dtype", "keepdim",        "layout",     "memory_format",

@@ -86,8 +86,8 @@ static graft_status run_neg(graft_call *call) {
   return unary(call->results[0].tensor, call->args[0].tensor, loops_of(call)->neg);
 }
 
-/* Sizes its own result, because PyTorch's shape rule for relu costs more than the op. Such a result
- * is contiguous, as PyTorch's is only for a contiguous input. */
+/* Sizes its own result, because PyTorch's shape function for relu costs more than the op. Such a
+ * result is contiguous, as PyTorch's is only for a contiguous input. */
 static graft_status run_relu(graft_call *call) {
   const graft_tensor *self = call->args[0].tensor, *out;
   if (self->element_count > VECTOR_LIMIT || !walk_is_contiguous(self)) return GRAFT_DECLINED;

@@ -96,8 +96,8 @@ int python_add_operand(PyObject *module);
 
 /* ------------------------------------------------------------------ kernel.c */
 
-/* Fills a row from a `Row` of _pydevice/entries.py, which must live as long as the process. */
-int python_kernel_init(graft_kernel *out_row, PyObject *description);
+/* Fills an entry from a `Entry` of _pydevice/entries.py, which must live as long as the process. */
+int python_kernel_init(graft_kernel *out_entry, PyObject *description);
 int python_add_kernel_calls(PyObject *module);
 
 /* ------------------------------------------------------------------ start.c */

@@ -1,7 +1,7 @@
 /* Calls a kernel that is a Python function. */
 #include "python/csrc/extension.h"
 
-/* A row's user data. */
+/* An entry's user data. */
 typedef struct kernel {
   PyObject *function;
   PyObject *memory_formats; /* By GRAFT_FORMAT_*. */
@@ -12,7 +12,7 @@ typedef struct kernel {
 
 typedef struct running {
   graft_call *call;
-  const kernel *row;
+  const kernel *entry;
   const python_device *device;
   graft_status verdict; /* Once set, it is the call's status whatever the function does. */
 } running;
@@ -51,16 +51,16 @@ static PyObject *object_of(running *run, const graft_value *value) {
     case GRAFT_KIND_LIST:
       return fill(run, PyTuple_New((Py_ssize_t)value->count), 0, value->items, value->count);
     case GRAFT_KIND_DTYPE: return python_dtype_name(value->integer);
-    case GRAFT_KIND_LAYOUT: return Py_NewRef(run->row->layout);
+    case GRAFT_KIND_LAYOUT: return Py_NewRef(run->entry->layout);
     case GRAFT_KIND_MEMORY_FORMAT:
-      return PySequence_GetItem(run->row->memory_formats, value->integer);
+      return PySequence_GetItem(run->entry->memory_formats, value->integer);
     default: run->verdict = GRAFT_DECLINED; return NULL; /* The ABI does not carry the object. */
   }
 }
 
 /* The one new result, or a tuple of them. */
 static PyObject *out_of(running *run) {
-  unsigned long long left = run->row->out_results;
+  unsigned long long left = run->entry->out_results;
   const graft_value *results = run->call->results;
   if (!(left & (left - 1))) return object_of(run, &results[__builtin_ctzll(left)]);
   PyObject *tuple = PyTuple_New(__builtin_popcountll(left));
@@ -70,7 +70,7 @@ static PyObject *out_of(running *run) {
 }
 
 static PyObject *arguments_of(running *run) {
-  bool has_out = run->row->out_results;
+  bool has_out = run->entry->out_results;
   PyObject *tuple = PyTuple_New(has_out + (Py_ssize_t)run->call->arg_count);
   if (tuple && has_out) {
     PyObject *out = out_of(run);
@@ -97,13 +97,13 @@ static void store_number(PyObject *number, graft_value *out_value) {
 static void take_result(running *run, PyObject *result, PyObject *arguments) {
   if (result == Py_NotImplemented) {
     run->verdict = GRAFT_DECLINED;
-  } else if (run->row->returns_numbers) {
+  } else if (run->entry->returns_numbers) {
     for (size_t i = 0; i < run->call->result_count && !PyErr_Occurred(); i++) {
       PyObject *number = PyTuple_GetItem(result, (Py_ssize_t)i);
       if (number) store_number(number, &run->call->results[i]);
     }
   } else if (result != Py_None &&
-             !(run->row->out_results && result == PyTuple_GetItem(arguments, 0))) {
+             !(run->entry->out_results && result == PyTuple_GetItem(arguments, 0))) {
     /* It has computed a new array, most likely, and left the result's memory as it was. */
     Py_XDECREF(PyObject_CallMethod(run->device->plugin->adapter, "refuse_result", "(O)", result));
   }
@@ -115,7 +115,7 @@ static graft_status call_function(void *context) {
   running *run = context, *outer = current;
   current = run;
   PyObject *arguments = arguments_of(run);
-  PyObject *result = arguments ? PyObject_Call(run->row->function, arguments, NULL) : NULL;
+  PyObject *result = arguments ? PyObject_Call(run->entry->function, arguments, NULL) : NULL;
   current = outer;
   if (run->verdict)
     PyErr_Clear();
@@ -131,18 +131,18 @@ static graft_status run_kernel(graft_call *call) {
   return python_run(run.device->plugin, call_function, &run);
 }
 
-int python_kernel_init(graft_kernel *out_row, PyObject *description) {
+int python_kernel_init(graft_kernel *out_entry, PyObject *description) {
   kernel parsed;
   unsigned long long dtypes;
-  if (!PyArg_ParseTuple(description, "sKIOKpOO", &out_row->schema, &dtypes, &out_row->flags,
+  if (!PyArg_ParseTuple(description, "sKIOKpOO", &out_entry->schema, &dtypes, &out_entry->flags,
                         &parsed.function, &parsed.out_results, &parsed.returns_numbers,
                         &parsed.memory_formats, &parsed.layout))
     return -1;
-  out_row->dtypes = dtypes;
-  out_row->run = run_kernel;
-  out_row->user_data = malloc(sizeof parsed);
-  if (!out_row->user_data) return PyErr_NoMemory(), -1;
-  *(kernel *)out_row->user_data = parsed;
+  out_entry->dtypes = dtypes;
+  out_entry->run = run_kernel;
+  out_entry->user_data = malloc(sizeof parsed);
+  if (!out_entry->user_data) return PyErr_NoMemory(), -1;
+  *(kernel *)out_entry->user_data = parsed;
   return 0;
 }
 

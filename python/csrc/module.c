@@ -75,11 +75,11 @@ static PyObject *probe(PyObject *self, PyObject *args) {
   return none_or_raise(status);
 }
 
-static PyObject *count_apart(PyObject *self, PyObject *args) {
+static PyObject *count_in_child(PyObject *self, PyObject *args) {
   const char *options;
   if (!PyArg_ParseTuple(args, "y", &options)) return NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  const int32_t count = graft_backend_count_apart(backend_of(self), options);
+  const int32_t count = graft_backend_count_in_child(backend_of(self), options);
   PyEval_RestoreThread(thread);
   return PyLong_FromLong(count);
 }
@@ -118,37 +118,38 @@ static PyObject *is_open(PyObject *self, PyObject *args) {
   return PyBool_FromLong(graft_device_is_open(backend_of(self), index));
 }
 
-/* What `describe` gives for each row, but for those that it gives None for. */
-static PyObject *list_rows(PyObject *self, PyObject *(*describe)(const graft_row *row)) {
+/* What `describe` gives for each entry, but for those that it gives None for. */
+static PyObject *list_entries(PyObject *self,
+                              PyObject *(*describe)(const graft_kernel_entry *entry)) {
   size_t count = graft_kernel_table_size(backend_of(self));
-  PyObject *rows = PyList_New(0);
-  for (size_t i = 0; rows && i < count; i++) {
-    PyObject *item = describe(graft_kernel_table_row(backend_of(self), i));
-    if (!item || (item != Py_None && PyList_Append(rows, item))) Py_CLEAR(rows);
+  PyObject *entries = PyList_New(0);
+  for (size_t i = 0; entries && i < count; i++) {
+    PyObject *item = describe(graft_kernel_table_entry(backend_of(self), i));
+    if (!item || (item != Py_None && PyList_Append(entries, item))) Py_CLEAR(entries);
     Py_XDECREF(item);
   }
-  return rows;
+  return entries;
 }
 
-static PyObject *name_if_present(const graft_row *row) {
-  if (graft_row_is_removed(row)) Py_RETURN_NONE;
-  return Py_BuildValue("sz", row->schema.full_name, row->refusal);
+static PyObject *name_if_present(const graft_kernel_entry *entry) {
+  if (graft_entry_is_removed(entry)) Py_RETURN_NONE;
+  return Py_BuildValue("sz", entry->schema.full_name, entry->refusal);
 }
 
-static PyObject *describe_row(const graft_row *row) {
-  const graft_row_source *source = &row->source;
-  return Py_BuildValue("NNsNKz", text(row->kernel.schema),
+static PyObject *describe_entry(const graft_kernel_entry *entry) {
+  const graft_entry_source *source = &entry->source;
+  return Py_BuildValue("NNsNKz", text(entry->kernel.schema),
                        text(source->origin ? source->origin : ""), graft_route_name(source->route),
                        PyBool_FromLong(source->precedence == GRAFT_PRECEDENCE_RULE),
-                       (unsigned long long)source->owner, row->refusal);
+                       (unsigned long long)source->owner, entry->refusal);
 }
 
-static PyObject *kernel_rows(PyObject *self, PyObject *unused) {
-  return list_rows(self, name_if_present);
+static PyObject *kernel_entries(PyObject *self, PyObject *unused) {
+  return list_entries(self, name_if_present);
 }
 
-static PyObject *describe_rows(PyObject *self, PyObject *unused) {
-  return list_rows(self, describe_row);
+static PyObject *describe_entries(PyObject *self, PyObject *unused) {
+  return list_entries(self, describe_entry);
 }
 
 static PyObject *load_addon(PyObject *self, PyObject *args) {
@@ -356,15 +357,15 @@ static PyMethodDef backend_methods[] = {
     METHOD(name, METH_NOARGS),
     METHOD(defer, METH_VARARGS),
     METHOD(probe, METH_VARARGS),
-    METHOD(count_apart, METH_VARARGS),
+    METHOD(count_in_child, METH_VARARGS),
     METHOD(is_probed, METH_NOARGS),
     METHOD(start, METH_NOARGS),
     METHOD(device_count, METH_NOARGS),
     METHOD(has_streams, METH_NOARGS),
     METHOD(is_forked, METH_NOARGS),
     METHOD(is_open, METH_VARARGS),
-    METHOD(kernel_rows, METH_NOARGS),
-    METHOD(describe_rows, METH_NOARGS),
+    METHOD(kernel_entries, METH_NOARGS),
+    METHOD(describe_entries, METH_NOARGS),
     METHOD(load_addon, METH_VARARGS),
     METHOD(remove_addon, METH_VARARGS),
     METHOD(fallback_policy, METH_NOARGS),

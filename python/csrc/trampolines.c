@@ -302,10 +302,11 @@ static PyObject *make_plugin(PyObject *module, PyObject *args) {
   size_t count = (size_t)PyTuple_Size(descriptions);
   python_plugin *plugin = calloc(1, sizeof *plugin + count * sizeof(graft_kernel));
   if (!plugin) return PyErr_NoMemory();
-  graft_kernel *rows = (graft_kernel *)(plugin + 1);
+  graft_kernel *entries = (graft_kernel *)(plugin + 1);
   for (size_t i = 0; i < count; i++) {
-    if (python_kernel_init(&rows[i], PyTuple_GetItem(descriptions, (Py_ssize_t)i)) == 0) continue;
-    while (i--) free(rows[i].user_data);
+    if (python_kernel_init(&entries[i], PyTuple_GetItem(descriptions, (Py_ssize_t)i)) == 0)
+      continue;
+    while (i--) free(entries[i].user_data);
     free(plugin);
     return NULL;
   }
@@ -314,7 +315,7 @@ static PyObject *make_plugin(PyObject *module, PyObject *args) {
   plugin->array = array;
   plugin->reuses_arrays = reuses_arrays;
   plugin->kernels =
-      (graft_kernel_ops){sizeof plugin->kernels, rows, count, sizeof *rows, GRAFT_ABI_MINOR};
+      (graft_kernel_ops){sizeof plugin->kernels, entries, count, sizeof *entries, GRAFT_ABI_MINOR};
   plugin->table = (graft_plugin){.struct_size = sizeof plugin->table,
                                  .abi_major = GRAFT_ABI_MAJOR,
                                  .abi_minor = GRAFT_ABI_MINOR,

@@ -90,7 +90,7 @@ def has_kernel(op: Op, *keys: str) -> bool:
 
 
 def mismatch(written: Schema) -> str | None:
-    """Why the runtime would bind no call to a row's schema, as far as can be told now."""
+    """Why the runtime would bind no call to an entry's schema, as far as can be told now."""
     live = live_schema(name_of(written))
     if not live:
         is_due = written.name.startswith("aten::") or "::" not in written.name

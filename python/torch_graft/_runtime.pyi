@@ -16,7 +16,7 @@ class Backend:
         """Names a plugin that probes late. `starter` has to call `probe`, or raise."""
 
     def probe(self, options: bytes, /) -> None: ...
-    def count_apart(self, options: bytes, /) -> int:
+    def count_in_child(self, options: bytes, /) -> int:
         """Probes in a child process, which may call no Python. -1 if that fails."""
 
     def is_probed(self) -> bool: ...
@@ -33,11 +33,11 @@ class Backend:
     def has_peer_copy(self) -> bool: ...
     def is_forked(self) -> bool: ...
     def is_open(self, index: int, /) -> bool: ...
-    def kernel_rows(self) -> list[tuple[str, str | None]]:
-        """Each row's op, and why it is refused if it is."""
+    def kernel_entries(self) -> list[tuple[str, str | None]]:
+        """Each entry's op, and why it is refused if it is."""
 
-    def describe_rows(self) -> list[tuple[str, str, str, bool, int, str | None]]:
-        """By index, removed rows too: schema, origin, route, if it is a rule, owner and refusal."""
+    def describe_entries(self) -> list[tuple[str, str, str, bool, int, str | None]]:
+        """By index, removed entries too: schema, origin, route, if it is a rule, owner and refusal."""
 
     def load_addon(self, path: bytes, owner: int, /) -> bool:
         """`owner`, which is not 0, names what it adds. Tells whether that includes collectives."""
@@ -158,7 +158,7 @@ def make_plugin(
     reuses_arrays: bool,
     names_failed_work: bool,
     methods: dict[str, Any],
-    rows: tuple[tuple[Any, ...], ...],
+    entries: tuple[tuple[Any, ...], ...],
     /,
 ) -> int:
     """Builds a plugin's tables, with the optional slots that `methods` has. Keeps all for good."""

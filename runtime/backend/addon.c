@@ -42,8 +42,8 @@ static graft_status check_named(const graft_backend *backend, const char *name, 
 graft_status graft_addon_add_kernels(const char *device, const graft_kernel_ops *kernels) {
   graft_backend *backend = current_backend();
   GRAFT_TRY(check_named(backend, device, "kernels"));
-  graft_row_source source = {this_thread.origin, GRAFT_PRECEDENCE_ADDED, GRAFT_ROUTE_KERNEL,
-                             this_thread.owner};
+  graft_entry_source source = {this_thread.origin, GRAFT_PRECEDENCE_ADDED, GRAFT_ROUTE_KERNEL,
+                               this_thread.owner};
   Dl_info library;
   if (!graft_backend_starting() && dladdr(kernels, &library)) source.origin = library.dli_fname;
   return graft_kernel_table_add(backend, kernels, &source);

@@ -7,8 +7,8 @@
 
 typedef graft_status (*graft_addon_entry_function)(const graft_host *host);
 
-/* Runs an add-on for this backend. The rows that it adds meanwhile get this origin, and this owner,
- * which is not 0. If it fails they are removed. */
+/* Runs an add-on for this backend. The entries that it adds meanwhile get this origin, and this
+ * owner, which is not 0. If it fails they are removed. */
 GRAFT_API graft_status graft_addon_start(graft_backend *backend, graft_addon_entry_function entry,
                                          const char *origin, uint64_t owner);
 

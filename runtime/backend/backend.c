@@ -67,13 +67,13 @@ graft_status graft_backend_defer(graft_backend *backend, const char *name,
   return NULL;
 }
 
-int32_t graft_backend_count_apart(graft_backend *backend, const char *options) {
-  enum { FAILED = GRAFT_MAX_DEVICES + 1, MOST_SECONDS = 300 };
+int32_t graft_backend_count_in_child(graft_backend *backend, const char *options) {
+  enum { FAILED = GRAFT_MAX_DEVICES + 1, MAX_SECONDS = 300 };
   const pid_t child = fork();
   if (!child) {
     signal(SIGALRM, SIG_DFL);
     signal(SIGINT, SIG_DFL);
-    alarm(MOST_SECONDS);
+    alarm(MAX_SECONDS);
     _exit(graft_backend_probe(backend, options) ? FAILED : backend->device_count);
   }
   int fate = 0;
@@ -81,8 +81,8 @@ int32_t graft_backend_count_apart(graft_backend *backend, const char *options) {
   return has_ended && WIFEXITED(fate) && WEXITSTATUS(fate) < FAILED ? WEXITSTATUS(fate) : -1;
 }
 
-static graft_status add_own_rows(graft_backend *backend) {
-  const graft_row_source own = {.precedence = GRAFT_PRECEDENCE_OWN, .route = GRAFT_ROUTE_KERNEL};
+static graft_status add_own_entries(graft_backend *backend) {
+  const graft_entry_source own = {.precedence = GRAFT_PRECEDENCE_OWN, .route = GRAFT_ROUTE_KERNEL};
   const graft_kernel_ops *kernels = backend->tables.plugin.kernels;
   return kernels ? graft_kernel_table_add(backend, kernels, &own) : NULL;
 }
@@ -119,7 +119,7 @@ graft_status graft_backend_create(graft_plugin_entry_function entry, const char 
   if (!status) status = graft_collectives_create(&backend->collectives);
   if (!status) status = compiler->start(backend);
   if (!status) status = graft_op_registry_create(backend);
-  if (!status) status = add_own_rows(backend);
+  if (!status) status = add_own_entries(backend);
   if (!status && !probes_late(backend)) status = graft_backend_probe(backend, options);
   if (!status) graft_routes_ask_plugin(backend);
   if (status) {

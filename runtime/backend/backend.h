@@ -24,7 +24,7 @@ GRAFT_API graft_status graft_backend_defer(graft_backend *backend, const char *n
 GRAFT_API graft_status graft_backend_probe(graft_backend *backend, const char *options);
 
 /* Probes in a child process, so that this one can still fork. -1 if that fails in any way. */
-GRAFT_API int32_t graft_backend_count_apart(graft_backend *backend, const char *options);
+GRAFT_API int32_t graft_backend_count_in_child(graft_backend *backend, const char *options);
 
 /* No other thread uses the backend, and all its buffers and events have been released. */
 void graft_backend_release(graft_backend *backend);

@@ -19,8 +19,8 @@ typedef struct graft_frontend {
   /* The schema of an op named as "aten::add.Tensor", in the arena; NULL if there is no such op. */
   graft_status (*find_schema)(const char *name, graft_arena *arena, const char **out_schema);
 
-  /* Applies the shape rule of op `name` to the invocation's inputs, and describes each new tensor
-   * in `results` by a view with no memory. Declines if there is no rule. */
+  /* Applies the shape function of op `name` to the invocation's inputs, and describes each new
+   * tensor in `results` by a view with no memory. Declines if there is no rule. */
   graft_status (*infer)(graft_invocation *invocation, const char *name, graft_value *results);
 
   void (*warn)(const char *message);

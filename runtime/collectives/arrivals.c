@@ -6,7 +6,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/collectives/state.h"
 
-enum { KEY_BYTES = 32, LONGEST_PAUSE_MS = 32, MOST_RANKS_NAMED = 32 };
+enum { KEY_BYTES = 32, MAX_PAUSE_MS = 32, MAX_RANKS_NAMED = 32 };
 
 static void name_key(int32_t rank, char out_key[KEY_BYTES]) {
   snprintf(out_key, KEY_BYTES, "barriers of %d", rank);
@@ -32,9 +32,9 @@ static graft_status skip_arrived(const graft_group *group, uint64_t barrier, int
 
 static graft_status name_missing(const graft_group *group, uint64_t barrier, int32_t rank,
                                  int64_t timeout_ms) {
-  char names[MOST_RANKS_NAMED * sizeof ", 2147483647"];
+  char names[MAX_RANKS_NAMED * sizeof ", 2147483647"];
   size_t length = 0;
-  for (int count = 0; rank < group->ranks.size && count < MOST_RANKS_NAMED; count++) {
+  for (int count = 0; rank < group->ranks.size && count < MAX_RANKS_NAMED; count++) {
     length +=
         (size_t)snprintf(names + length, sizeof names - length, count ? ", %d" : "%d", rank++);
     GRAFT_TRY(skip_arrived(group, barrier, &rank));
@@ -47,7 +47,7 @@ static graft_status name_missing(const graft_group *group, uint64_t barrier, int
 static graft_status await_others(graft_group *group, uint64_t barrier, int64_t timeout_ms) {
   const int64_t deadline_ms = graft_clock_after(timeout_ms);
   int32_t rank = 1;
-  for (int64_t pause_ms = 1;; pause_ms += pause_ms < LONGEST_PAUSE_MS) {
+  for (int64_t pause_ms = 1;; pause_ms += pause_ms < MAX_PAUSE_MS) {
     GRAFT_TRY(skip_arrived(group, barrier, &rank));
     if (rank == group->ranks.size) return NULL;
     if (graft_clock_ms() >= deadline_ms) return name_missing(group, barrier, rank, timeout_ms);

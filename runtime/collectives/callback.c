@@ -4,13 +4,13 @@
 #include "runtime/memory/view.h"
 
 struct graft_callback {
-  uint64_t place;
+  uint64_t position;
   uint32_t origin;
   graft_callback *next, **link; /* In `pending`, if `link` is set. */
 
-  /* While it runs: the callback that it runs within, and that one's place. */
+  /* While it runs: the callback that it runs within, and that one's position. */
   graft_callback *outer;
-  uint64_t outer_place;
+  uint64_t outer_position;
 };
 
 static pthread_mutex_t pending_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -28,12 +28,12 @@ static void unlist(graft_callback *callback) {
 }
 
 graft_status graft_callback_create(uint32_t origin, graft_callback **out_callback) {
-  /* Two callbacks with one place could not be ordered. After this the future of an earlier
+  /* Two callbacks with one position could not be ordered. After this the future of an earlier
    * collective is complete, so one that is attached to it within a callback runs at once. */
-  graft_lanes_await_earlier();
+  graft_queues_await_earlier();
   graft_callback *callback = *out_callback = graft_heap_zeroed(sizeof *callback);
   if (!callback) return graft_status_no_memory();
-  callback->place = graft_program_place();
+  callback->position = graft_program_position();
   callback->origin = origin;
   pthread_mutex_lock(&pending_mutex);
   callback->link = &pending;
@@ -50,21 +50,21 @@ void graft_callback_enter(graft_callback *callback) {
   /* PyTorch runs a callback on a stream of its pool, and DDP's hooks then drop tensors that this
    * stream still uses. */
   graft_view_record_streams(true);
-  if (!graft_lanes_are_served_here(NULL)) {
+  if (!graft_queues_run_on_this_thread(NULL)) {
     unlist(callback); /* It runs in the program's own order. */
     return;
   }
-  const uint64_t present = graft_program_place();
-  if (callback->outer && callback->place <= present) return;
-  if (callback->outer) callback->outer_place = present;
-  graft_program_resume_at(callback->place);
+  const uint64_t present = graft_program_position();
+  if (callback->outer && callback->position <= present) return;
+  if (callback->outer) callback->outer_position = present;
+  graft_program_resume_at(callback->position);
 }
 
 void graft_callback_leave(graft_callback *callback) {
   running = callback->outer;
   graft_view_record_streams(running);
   unlist(callback);
-  if (callback->outer_place) graft_program_resume_at(callback->outer_place);
+  if (callback->outer_position) graft_program_resume_at(callback->outer_position);
 }
 
 void graft_callback_release(graft_callback *callback) {
@@ -74,10 +74,10 @@ void graft_callback_release(graft_callback *callback) {
 
 uint32_t graft_callback_origin(void) { return running ? running->origin : 0; }
 
-bool graft_callbacks_are_pending_before(uint64_t place) {
+bool graft_callbacks_are_pending_before(uint64_t position) {
   pthread_mutex_lock(&pending_mutex);
   const graft_callback *each = pending;
-  while (each && each->place >= place) each = each->next;
+  while (each && each->position >= position) each = each->next;
   pthread_mutex_unlock(&pending_mutex);
   return each;
 }

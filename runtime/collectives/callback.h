@@ -7,7 +7,7 @@
 /* That of the innermost callback on this thread, or 0. */
 uint32_t graft_callback_origin(void);
 
-/* Whether a callback with an earlier place has yet to finish. */
-bool graft_callbacks_are_pending_before(uint64_t place);
+/* Whether a callback with an earlier position has yet to finish. */
+bool graft_callbacks_are_pending_before(uint64_t position);
 
 #endif

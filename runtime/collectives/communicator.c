@@ -9,18 +9,18 @@
 #include "runtime/device/loss.h"
 #include "runtime/device/stream.h"
 
-enum { LONGEST_PAUSE_MS = 50 };
+enum { MAX_PAUSE_MS = 50 };
 
-static char *key_in(const graft_corner *place, const char *key) {
+static char *key_in(const graft_prefix_store *prefixed, const char *key) {
   char *full;
-  return asprintf(&full, "%s/%s", place->prefix, key) < 0 ? NULL : full;
+  return asprintf(&full, "%s/%s", prefixed->prefix, key) < 0 ? NULL : full;
 }
 
-static graft_status corner_put(const graft_store *store, const char *key, const void *bytes,
-                               size_t size_bytes) {
-  const graft_corner *place = (const graft_corner *)store;
-  const graft_store *whole = place->group->ranks.store;
-  char *full = key_in(place, key);
+static graft_status prefixed_put(const graft_store *store, const char *key, const void *bytes,
+                                 size_t size_bytes) {
+  const graft_prefix_store *prefixed = (const graft_prefix_store *)store;
+  const graft_store *whole = prefixed->group->ranks.store;
+  char *full = key_in(prefixed, key);
   graft_status status =
       full ? whole->put(whole, full, bytes, size_bytes) : graft_status_no_memory();
   free(full);
@@ -28,17 +28,17 @@ static graft_status corner_put(const graft_store *store, const char *key, const 
 }
 
 /* It polls, so that an abort can end it, and since a wait would hold the store's one connection. */
-static graft_status corner_get(const graft_store *store, const char *key, int64_t timeout_ms,
-                               void (*take)(void *context, const void *bytes, size_t size_bytes),
-                               void *context) {
-  const graft_corner *place = (const graft_corner *)store;
-  const graft_store *whole = place->group->ranks.store;
-  char *full = key_in(place, key);
+static graft_status prefixed_get(const graft_store *store, const char *key, int64_t timeout_ms,
+                                 void (*take)(void *context, const void *bytes, size_t size_bytes),
+                                 void *context) {
+  const graft_prefix_store *prefixed = (const graft_prefix_store *)store;
+  const graft_store *whole = prefixed->group->ranks.store;
+  char *full = key_in(prefixed, key);
   if (!full) return graft_status_no_memory();
   const int64_t deadline_ms = graft_clock_after(timeout_ms);
   graft_status status;
-  for (long pause_ms = 1;; pause_ms += pause_ms < LONGEST_PAUSE_MS) {
-    status = graft_group_failure(place->group);
+  for (long pause_ms = 1;; pause_ms += pause_ms < MAX_PAUSE_MS) {
+    status = graft_group_failure(prefixed->group);
     if (!status) status = whole->get(whole, full, 0, take, context);
     if (status != GRAFT_DECLINED || graft_clock_ms() >= deadline_ms) break;
     nanosleep(&(struct timespec){0, pause_ms * 1000000}, NULL);
@@ -47,8 +47,8 @@ static graft_status corner_get(const graft_store *store, const char *key, int64_
   return status;
 }
 
-static graft_corner corner_of(graft_group *group) {
-  return (graft_corner){{sizeof(graft_store), corner_put, corner_get}, group, ""};
+static graft_prefix_store prefix_store_of(graft_group *group) {
+  return (graft_prefix_store){{sizeof(graft_store), prefixed_put, prefixed_get}, group, ""};
 }
 
 graft_status graft_communicator_join(graft_group *group, bool is_job) {
@@ -58,10 +58,10 @@ graft_status graft_communicator_join(graft_group *group, bool is_job) {
       group->ops = (graft_collective_ops){0};
     return NULL;
   }
-  graft_corner place = corner_of(group);
-  strcpy(place.prefix, "job");
+  graft_prefix_store prefixed = prefix_store_of(group);
+  strcpy(prefixed.prefix, "job");
   graft_meeting job = group->ranks;
-  job.store = &place.store;
+  job.store = &prefixed.store;
   graft_status status = GRAFT_PLUGIN_CALL(group->ops.join(&job));
   if (!status) group->backend->collectives->joined = group->ops.join;
   return graft_status_note(status, "starting the collectives of %s",
@@ -70,16 +70,16 @@ graft_status graft_communicator_join(graft_group *group, bool is_job) {
 
 static graft_status connect_channel(graft_group *group, graft_request *request) {
   const graft_collective *c = &request->collective;
-  graft_corner *place = &request->channel->corner;
-  *place = corner_of(group);
+  graft_prefix_store *prefixed = &request->channel->store;
+  *prefixed = prefix_store_of(group);
   graft_meeting ranks = group->ranks;
-  ranks.store = &place->store;
+  ranks.store = &prefixed->store;
   ranks.timeout_ms = c->timeout_ms;
-  strcpy(place->prefix, "all");
+  strcpy(prefixed->prefix, "all");
   if (graft_pattern_is_message(c->pattern)) {
     const bool sends = c->pattern == GRAFT_SEND;
-    snprintf(place->prefix, sizeof place->prefix, "from %d to %d", sends ? ranks.rank : c->peer,
-             sends ? c->peer : ranks.rank);
+    snprintf(prefixed->prefix, sizeof prefixed->prefix, "from %d to %d",
+             sends ? ranks.rank : c->peer, sends ? c->peer : ranks.rank);
     ranks.rank = sends ? 0 : 1;
     ranks.size = 2;
   }
@@ -130,7 +130,7 @@ graft_status graft_communicator_run(graft_group *group, graft_request *request,
   if (graft_pattern_is_message(pattern)) call->root = 0;
   graft_watch *watch;
   GRAFT_TRY(graft_watch_begin(group, request, &watch));
-  graft_failures_disown_work(graft_lanes_own_this_thread());
+  graft_failures_disown_work(graft_queues_own_this_thread());
   graft_status status =
       GRAFT_DEVICE_CALL(stream->device, primitive_for(&group->ops, pattern)(call));
   graft_failures_disown_work(false);

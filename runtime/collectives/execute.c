@@ -3,8 +3,8 @@
 #include "runtime/collectives/communicator.h"
 #include "runtime/collectives/comparison.h"
 #include "runtime/collectives/flat_buffer.h"
-#include "runtime/collectives/validate.h"
 #include "runtime/collectives/transport.h"
+#include "runtime/collectives/validate.h"
 #include "runtime/copy/sharing.h"
 #include "runtime/device/event.h"
 #include "runtime/device/failures.h"
@@ -18,8 +18,8 @@
 typedef struct attempt {
   graft_group *group;
   graft_request *request;
-  graft_row_place place;
-  graft_element_row dst, src;
+  graft_flat_placement place;
+  graft_flat_buffer dst, src;
 } attempt;
 
 /* ------------------------------------------------------------------------ Dtypes */
@@ -53,11 +53,11 @@ static graft_dtype plain_dtype(graft_dtype dtype, bool is_on_host) {
 }
 
 /* The same bytes as numbers that can be reduced. The view points at `*out_count`. */
-static graft_view as_numbers(const graft_element_row *row, int64_t *out_count) {
-  graft_view view = row->view;
+static graft_view as_numbers(const graft_flat_buffer *flat, int64_t *out_count) {
+  graft_view view = flat->view;
   graft_tensor *tensor = &view.tensor;
   const uint32_t old_size_bytes = tensor->element_size_bytes;
-  tensor->dtype = plain_dtype(tensor->dtype, row->place.is_on_host);
+  tensor->dtype = plain_dtype(tensor->dtype, flat->place.is_on_host);
   tensor->element_size_bytes = graft_dtype_size_bytes(tensor->dtype);
   tensor->element_count *= old_size_bytes / tensor->element_size_bytes;
   *out_count = tensor->element_count;
@@ -76,11 +76,11 @@ static graft_reduction reduction_for(const attempt *a) {
 
 static double input_factor(const attempt *a) { return a->request->collective.factor; }
 
-static graft_status scale(const attempt *a, const graft_element_row *row, double factor,
+static graft_status scale(const attempt *a, const graft_flat_buffer *flat, double factor,
                           int64_t divisor) {
-  if (!row->count || (factor == 1 && divisor == 1)) return NULL;
+  if (!flat->count || (factor == 1 && divisor == 1)) return NULL;
   int64_t count;
-  const graft_view view = as_numbers(row, &count);
+  const graft_view view = as_numbers(flat, &count);
   return a->group->transport->scale(&view, factor, divisor);
 }
 
@@ -90,14 +90,14 @@ static graft_status finish_average(const attempt *a) {
 
 /* ------------------------------------------------------------------------ Primitives */
 
-static graft_status load(attempt *a, graft_element_row *row, bool may_alias) {
+static graft_status load(attempt *a, graft_flat_buffer *flat, bool may_alias) {
   const graft_collective *c = &a->request->collective;
-  GRAFT_TRY(graft_row_reserve(&a->place, c->inputs, c->input_count, may_alias, row));
-  return graft_row_fill(row, c->inputs, c->input_count);
+  GRAFT_TRY(graft_flat_reserve(&a->place, c->inputs, c->input_count, may_alias, flat));
+  return graft_flat_pack(flat, c->inputs, c->input_count);
 }
 
-/* A plugin's collective may block, so it cannot keep other writers out. Then a patch of another
- * part of the buffer could undo what it writes there. */
+/* A plugin's collective may block, so it cannot keep other writers out. Then a read-modify-write of
+ * another part of the buffer could undo what it writes there. */
 static bool may_write_in_place(const attempt *a) {
   const graft_collective *c = &a->request->collective;
   if (a->place.is_on_host || graft_device_is_visible(a->place.stream->device)) return true;
@@ -112,12 +112,12 @@ static bool may_write_in_place(const attempt *a) {
 
 static graft_status reserve_outputs(attempt *a) {
   const graft_collective *c = &a->request->collective;
-  return graft_row_reserve(&a->place, c->outputs, c->output_count, may_write_in_place(a), &a->dst);
+  return graft_flat_reserve(&a->place, c->outputs, c->output_count, may_write_in_place(a), &a->dst);
 }
 
 /* Before the host touches what the stream has written, or will read. Other ranks must not take what
  * failed work has left in an input for a number. */
-static graft_status settle(const attempt *a) {
+static graft_status await_inputs(const attempt *a) {
   const graft_collective *c = &a->request->collective;
   if (!a->place.stream) return NULL;
   if (a->place.is_on_host) GRAFT_TRY(graft_stream_drain(a->place.stream));
@@ -129,13 +129,13 @@ static graft_status settle(const attempt *a) {
 static graft_status load_apart(attempt *a, bool may_alias) {
   GRAFT_TRY(reserve_outputs(a));
   GRAFT_TRY(load(a, &a->src, may_alias));
-  if (graft_rows_overlap(&a->dst, &a->src)) GRAFT_TRY(load(a, &a->src, false));
-  return settle(a);
+  if (graft_flat_overlap(&a->dst, &a->src)) GRAFT_TRY(load(a, &a->src, false));
+  return await_inputs(a);
 }
 
 static graft_status store(attempt *a, int64_t first_element) {
   const graft_collective *c = &a->request->collective;
-  return graft_row_spill(&a->dst, first_element, c->outputs, c->output_count);
+  return graft_flat_unpack(&a->dst, first_element, c->outputs, c->output_count);
 }
 
 static graft_status run(attempt *a, graft_pattern pattern, graft_collective_call call) {
@@ -165,7 +165,7 @@ static graft_status reduce_all(attempt *a, int64_t first_element) {
   const bool is_in_place =
       c->pattern == GRAFT_ALL_REDUCE && c->output_count && may_write_in_place(a);
   GRAFT_TRY(load(a, &a->dst, is_in_place && (a->place.is_on_host || input_factor(a) == 1)));
-  GRAFT_TRY(settle(a));
+  GRAFT_TRY(await_inputs(a));
   GRAFT_TRY(scale(a, &a->dst, input_factor(a), 1));
   GRAFT_TRY(run(a, GRAFT_ALL_REDUCE, (graft_collective_call){0}));
   GRAFT_TRY(finish_average(a));
@@ -208,10 +208,10 @@ static graft_status exchange(attempt *a) {
 }
 
 /* A broadcast, or either end of a message. */
-static graft_status pass_on(attempt *a) {
+static graft_status broadcast_or_message(attempt *a) {
   const graft_collective *c = &a->request->collective;
   GRAFT_TRY(c->input_count ? load(a, &a->dst, true) : reserve_outputs(a));
-  GRAFT_TRY(settle(a));
+  GRAFT_TRY(await_inputs(a));
   GRAFT_TRY(run(a, c->pattern, (graft_collective_call){.root = c->peer}));
   return store(a, 0);
 }
@@ -244,15 +244,15 @@ static graft_status try_with(graft_group *group, graft_request *request, graft_p
   else if (pattern == GRAFT_ALL_GATHER || pattern == GRAFT_ALL_TO_ALL)
     status = exchange(&a);
   else
-    status = pass_on(&a);
-  graft_row_release(&a.dst);
-  graft_row_release(&a.src);
+    status = broadcast_or_message(&a);
+  graft_flat_release(&a.dst);
+  graft_flat_release(&a.src);
   if (!status && request->stream)
     graft_op_count(c->op, is_on_host ? GRAFT_ROUTE_BORROWED : GRAFT_ROUTE_KERNEL);
   return status;
 }
 
-static graft_status meet(graft_group *group, graft_request *request) {
+static graft_status run_barrier(graft_group *group, graft_request *request) {
   if (request->stream) GRAFT_TRY(graft_stream_drain(request->stream));
   return graft_transport_compare(group, request);
 }
@@ -266,9 +266,9 @@ static graft_status offer_to_plugin(graft_group *group, graft_request *request) 
   return status == GRAFT_DECLINED ? try_with(group, request, GRAFT_ALL_REDUCE, false) : status;
 }
 
-static graft_status carry(graft_group *group, graft_request *request, bool must_not_block) {
+static graft_status execute(graft_group *group, graft_request *request, bool must_not_block) {
   const graft_pattern pattern = request->collective.pattern;
-  if (pattern == GRAFT_BARRIER) return meet(group, request);
+  if (pattern == GRAFT_BARRIER) return run_barrier(group, request);
   graft_status status = request->was_declined ? GRAFT_DECLINED : offer_to_plugin(group, request);
   request->was_declined = status == GRAFT_DECLINED;
   if (!request->was_declined || must_not_block) return status;
@@ -276,7 +276,8 @@ static graft_status carry(graft_group *group, graft_request *request, bool must_
                   true);
 }
 
-static graft_status carry_shared(graft_group *group, graft_request *request, bool must_not_block) {
+static graft_status execute_shared(graft_group *group, graft_request *request,
+                                   bool must_not_block) {
   const graft_collective *c = &request->collective;
   graft_sharing_scope scope = {0};
   graft_status status = NULL;
@@ -284,14 +285,15 @@ static graft_status carry_shared(graft_group *group, graft_request *request, boo
     status = graft_sharing_refresh(&scope, &c->inputs[i]);
   for (size_t i = 0; !status && i < c->output_count; i++)
     status = graft_sharing_refresh(&scope, &c->outputs[i]);
-  if (!status) status = carry(group, request, must_not_block);
+  if (!status) status = execute(group, request, must_not_block);
   for (size_t i = 0; !status && i < c->output_count; i++)
     status = graft_sharing_publish(&c->outputs[i]);
   graft_sharing_end(&scope);
   return status;
 }
 
-graft_status graft_request_carry(graft_group *group, graft_request *request, bool must_not_block) {
+graft_status graft_request_execute(graft_group *group, graft_request *request,
+                                   bool must_not_block) {
   const bool was_paused = graft_races_pause(true);   /* It was told at submission. */
   const uint64_t outer_hold = graft_failures_hold(); /* They are not this group's. */
   graft_stream *stream = request->stream;
@@ -299,7 +301,7 @@ graft_status graft_request_carry(graft_group *group, graft_request *request, boo
   /* Work that fails an assert leaves its result unwritten, which must not reach other ranks. */
   if (!status && stream && request->collective.input_count)
     status = graft_event_await_asserts(request->start);
-  if (!status) status = carry_shared(group, request, must_not_block);
+  if (!status) status = execute_shared(group, request, must_not_block);
   if (!status && stream) status = graft_event_record(stream, false, &request->end);
   graft_failures_release(outer_hold);
   graft_races_pause(was_paused);

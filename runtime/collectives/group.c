@@ -4,8 +4,8 @@
 #include "runtime/base/clock.h"
 #include "runtime/collectives/collectives.h"
 #include "runtime/collectives/communicator.h"
-#include "runtime/collectives/queue.h"
 #include "runtime/collectives/mailbox.h"
+#include "runtime/collectives/queue.h"
 #include "runtime/collectives/request.h"
 #include "runtime/collectives/validate.h"
 #include "runtime/collectives/watchdog.h"
@@ -96,7 +96,7 @@ graft_status graft_group_submit(graft_group *group, const graft_collective *coll
           : graft_collective_check(group, collective);
   if (!status) status = graft_request_create(collective, out_request);
   if (!status) status = place_on_channel(group, *out_request);
-  if (!status) status = graft_lanes_take(group, *out_request);
+  if (!status) status = graft_queues_submit(group, *out_request);
   if (!status) return NULL;
   graft_request_release(*out_request);
   *out_request = NULL;
@@ -130,9 +130,9 @@ graft_status graft_group_create(graft_backend *backend, const graft_meeting *ran
 
 /* A receive that nobody has waited for may never be matched. But one that the plugin has queued may
  * have been waited for, by a stream. */
-static bool has_duties(graft_group *group) {
-  for (const graft_lane *lane = group->lanes; lane; lane = lane->next)
-    if (lane->pattern != GRAFT_RECEIVE) return true;
+static bool has_work_to_finish(graft_group *group) {
+  for (const graft_request_queue *queue = group->queues; queue; queue = queue->next)
+    if (queue->pattern != GRAFT_RECEIVE) return true;
   return group->holds || graft_watchdog_sees_work(group);
 }
 
@@ -145,14 +145,14 @@ static void pause_closing(graft_group *group) {
 }
 
 /* Under the mutex. */
-static bool end_lanes(graft_group *group, int64_t patience_ms) {
+static bool end_queues(graft_group *group, int64_t patience_ms) {
   int64_t deadline_ms = graft_clock_after(patience_ms);
-  while (has_duties(group) && graft_clock_ms() < deadline_ms) pause_closing(group);
+  while (has_work_to_finish(group) && graft_clock_ms() < deadline_ms) pause_closing(group);
 
   deadline_ms = graft_clock_after(ABORT_GRACE_MS);
   /* Again and again, as a thread may be just about to enter the transport. */
-  for (bool is_left = group->lanes || group->watches; is_left;
-       is_left = group->lanes && graft_clock_ms() < deadline_ms) {
+  for (bool is_left = group->queues || group->watches; is_left;
+       is_left = group->queues && graft_clock_ms() < deadline_ms) {
     pthread_mutex_unlock(&group->mutex);
     graft_group_abort(group, graft_status_make(GRAFT_CODE_FAILED, "it has been destroyed"));
     pthread_mutex_lock(&group->mutex);
@@ -160,14 +160,14 @@ static bool end_lanes(graft_group *group, int64_t patience_ms) {
   }
   while (has_busy_threads(group) && graft_clock_ms() < deadline_ms)
     pause_closing(group); /* For the callbacks. */
-  return !group->lanes && !has_busy_threads(group);
+  return !group->queues && !has_busy_threads(group);
 }
 
 bool graft_group_close(graft_group *group, int64_t patience_ms) {
   if (is_forked(group)) return false;
   pthread_mutex_lock(&group->mutex);
   group->is_closing = true;
-  const bool is_idle = !graft_lanes_are_served_here(group) && end_lanes(group, patience_ms);
+  const bool is_idle = !graft_queues_run_on_this_thread(group) && end_queues(group, patience_ms);
   const bool is_mine_to_end = is_idle && !group->threads_must_end;
   group->threads_must_end |= is_idle;
   pthread_cond_broadcast(&group->has_work);

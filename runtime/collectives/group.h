@@ -8,8 +8,9 @@
 typedef struct graft_group graft_group;
 typedef struct graft_request graft_request;
 
-/* The inputs of a request count as one row of elements, each view in row-major order, and so do its
- * outputs. "By rank" is one view for each rank, or a single one that is divided evenly. */
+/* The inputs of a request count as one flat buffer of elements, each view in flat buffer-major
+ * order, and so do its outputs. "By rank" is one view for each rank, or a single one that is
+ * divided evenly. */
 typedef enum graft_pattern {
   GRAFT_ALL_REDUCE,     /* The outputs are the inputs, or none on a rank that wants no result. */
   GRAFT_REDUCE_SCATTER, /* Inputs by rank. */
@@ -39,7 +40,7 @@ typedef struct graft_collective {
   bool is_awaited; /* The caller is about to wait, so its thread may as well do the work. */
 
   /* Called once, with no lock held, when graft_request_await no longer blocks. Until it returns,
-   * the collectives with a later place wait: see "The program's order" below. */
+   * the collectives with a later position wait: see "The program's order" below. */
   void (*on_issued)(void *context);
   void *context;
 } graft_collective;
@@ -109,7 +110,7 @@ GRAFT_API graft_event *graft_request_event(const graft_request *request);
 GRAFT_API int32_t graft_request_peer(const graft_request *request);
 
 /* The same for all requests on a device, or in a callback for its group's collectives up to its own
- * place. Returns a failure of theirs that no wait has told of. */
+ * position. Returns a failure of theirs that no wait has told of. */
 GRAFT_API graft_status graft_requests_await_all(graft_device *device);
 
 GRAFT_API bool graft_request_is_issued(graft_request *request);
@@ -119,18 +120,18 @@ GRAFT_API void graft_request_release(graft_request *request);
 
 /* A future's callback runs at once on a rank where the future is complete, and later, on a group's
  * thread, where it is not. For the ranks to pair the same collectives, those of a callback take the
- * place at which it was attached, as they do with NCCL, whose futures are complete from the start.
- * Places are numbers that rise with time, in the whole process.
+ * position at which it was attached, as they do with NCCL, whose futures are complete from the
+ * start. Positions are numbers that rise with time, in the whole process.
  *
- * Only the group whose collective completes the future can hold a place open. In other groups a
+ * Only the group whose collective completes the future can hold a position open. In other groups a
  * callback's collectives come last, and it is an error if the ranks then differ on the order. */
 typedef struct graft_callback graft_callback;
 
-/* A new place, or within `on_issued`, the one that the thread has reached. */
-GRAFT_API uint64_t graft_program_place(void);
+/* A new position, or within `on_issued`, the one that the thread has reached. */
+GRAFT_API uint64_t graft_program_position(void);
 
-/* Within `on_issued`, moves the thread to a place. Elsewhere it does nothing. */
-GRAFT_API void graft_program_resume_at(uint64_t place);
+/* Within `on_issued`, moves the thread to a position. Elsewhere it does nothing. */
+GRAFT_API void graft_program_resume_at(uint64_t position);
 
 /* Comes just before a callback is attached. `origin` is not 0, and names the callback's code alike
  * on all ranks. Within another callback, it waits for the collectives that come before. */

@@ -9,27 +9,27 @@
 #include "runtime/dispatch/op.h"
 
 /* What this thread is doing. A callback may run a request within. */
-typedef struct graft_duty {
-  struct graft_duty *outer;
+typedef struct graft_worker_task {
+  struct graft_worker_task *outer;
   graft_group *group;
 
   /* While it calls back for a request. */
-  uint64_t place;      /* 0 at other times. */
+  uint64_t position;   /* 0 at other times. */
   uint64_t first_turn; /* The request's. */
 
   /* If that was a collective, it is among the group's holds, and those with a later turn wait. */
   bool is_holding;
-  struct graft_duty *next;
-} graft_duty;
+  struct graft_worker_task *next;
+} graft_worker_task;
 
-static _Thread_local graft_duty *duties;
+static _Thread_local graft_worker_task *current_task;
 static _Thread_local bool is_groups_thread;
-static atomic_uint_fast64_t last_place;
+static atomic_uint_fast64_t last_position;
 
-bool graft_lanes_own_this_thread(void) { return is_groups_thread; }
+bool graft_queues_own_this_thread(void) { return is_groups_thread; }
 
-bool graft_lanes_are_served_here(const graft_group *group) {
-  const graft_duty *each = duties;
+bool graft_queues_run_on_this_thread(const graft_group *group) {
+  const graft_worker_task *each = current_task;
   while (each && group && each->group != group) each = each->outer;
   return each;
 }
@@ -39,27 +39,27 @@ static bool is_collective(const graft_request *request) {
 }
 
 static bool is_holding(const graft_group *group) {
-  return duties && duties->is_holding && duties->group == group;
+  return current_task && current_task->is_holding && current_task->group == group;
 }
 
-static uint64_t turn_of(const graft_duty *duty) {
-  return duty->place > duty->first_turn ? duty->place : duty->first_turn;
+static uint64_t turn_of(const graft_worker_task *task) {
+  return task->position > task->first_turn ? task->position : task->first_turn;
 }
 
-uint64_t graft_program_place(void) {
-  return duties && duties->place ? duties->place : ++last_place;
+uint64_t graft_program_position(void) {
+  return current_task && current_task->position ? current_task->position : ++last_position;
 }
 
-void graft_program_resume_at(uint64_t place) {
-  if (!duties || !duties->place || duties->place == place) return;
-  pthread_mutex_lock(&duties->group->mutex);
-  duties->place = place;
-  pthread_cond_broadcast(&duties->group->has_changed);
-  pthread_mutex_unlock(&duties->group->mutex);
+void graft_program_resume_at(uint64_t position) {
+  if (!current_task || !current_task->position || current_task->position == position) return;
+  pthread_mutex_lock(&current_task->group->mutex);
+  current_task->position = position;
+  pthread_cond_broadcast(&current_task->group->has_changed);
+  pthread_mutex_unlock(&current_task->group->mutex);
 }
 
-void graft_lanes_make_way(const graft_request *request) {
-  if (is_holding(request->group) && is_collective(request) && request->turn > turn_of(duties))
+void graft_queues_yield_to(const graft_request *request) {
+  if (is_holding(request->group) && is_collective(request) && request->turn > turn_of(current_task))
     graft_program_resume_at(request->turn);
 }
 
@@ -74,24 +74,24 @@ static graft_status fail(graft_group *group, const graft_request *request, graft
 }
 
 /* Declines only with `must_not_block`. */
-static graft_status carry(graft_group *group, graft_request *request, bool must_not_block) {
+static graft_status execute(graft_group *group, graft_request *request, bool must_not_block) {
   graft_status status = graft_group_failure(group);
-  if (!status) status = graft_request_carry(group, request, must_not_block);
+  if (!status) status = graft_request_execute(group, request, must_not_block);
   return status && status != GRAFT_DECLINED ? fail(group, request, status) : status;
 }
 
 /* ------------------------------------------------------------------------ Under the mutex */
 
-static void *serve(void *argument);
+static void *worker_main(void *argument);
 
-/* No lane may wait for a thread, since the one that it waits behind may be waiting for it. */
+/* No queue may wait for a thread, since the one that it waits behind may be waiting for it. */
 static graft_status find_thread(graft_group *group) {
-  if (group->idle_threads > group->unheld_lanes) return NULL;
+  if (group->idle_threads > group->waiting_queues) return NULL;
   pthread_t *threads =
       graft_heap_resize(group->threads, (group->thread_count + 1) * sizeof *threads);
   if (!threads) return graft_status_no_memory();
   group->threads = threads;
-  const int error = pthread_create(&threads[group->thread_count], NULL, serve, group);
+  const int error = pthread_create(&threads[group->thread_count], NULL, worker_main, group);
   if (error)
     return graft_status_make(GRAFT_CODE_FAILED, "cannot start a thread: %s", strerror(error));
   group->thread_count++;
@@ -99,25 +99,25 @@ static graft_status find_thread(graft_group *group) {
   return NULL;
 }
 
-static graft_status hand_over(graft_group *group, graft_lane *lane) {
+static graft_status hand_over(graft_group *group, graft_request_queue *queue) {
   GRAFT_TRY(find_thread(group));
-  lane->is_held = false;
-  group->unheld_lanes++;
+  queue->is_running = false;
+  group->waiting_queues++;
   pthread_cond_signal(&group->has_work);
   return NULL;
 }
 
-static void end(graft_group *group, graft_lane *lane) {
-  graft_lane **link = &group->lanes;
-  while (*link != lane) link = &(*link)->next;
-  *link = lane->next;
-  free(lane);
+static void remove_queue(graft_group *group, graft_request_queue *queue) {
+  graft_request_queue **link = &group->queues;
+  while (*link != queue) link = &(*link)->next;
+  *link = queue->next;
+  free(queue);
   if (group->is_closing) pthread_cond_broadcast(&group->has_changed);
 }
 
 /* False if there is more to do, and no other thread to do it. */
-static bool let_go(graft_group *group, graft_lane *lane) {
-  graft_status status = lane->first ? hand_over(group, lane) : (end(group, lane), NULL);
+static bool release_queue(graft_group *group, graft_request_queue *queue) {
+  graft_status status = queue->first ? hand_over(group, queue) : (remove_queue(group, queue), NULL);
   const bool is_gone = !status;
   graft_status_free(status);
   return is_gone;
@@ -125,8 +125,8 @@ static bool let_go(graft_group *group, graft_lane *lane) {
 
 /* Whether another thread is in a callback that comes before `turn`. */
 static bool is_held_before(const graft_group *group, uint64_t turn) {
-  const graft_duty *hold = group->holds;
-  while (hold && (hold == duties || turn_of(hold) >= turn)) hold = hold->next;
+  const graft_worker_task *hold = group->holds;
+  while (hold && (hold == current_task || turn_of(hold) >= turn)) hold = hold->next;
   return hold;
 }
 
@@ -148,24 +148,24 @@ static void give_up_waiting(graft_group *group, int64_t timeout_ms) {
 
 /* For the ranks to compare. */
 static void note_order(graft_group *group, graft_request *request) {
-  request->is_late = request->place < group->latest_place;
-  if (!request->is_late) group->latest_place = request->place;
-  request->is_early = graft_callbacks_are_pending_before(request->place);
+  request->is_late = request->position < group->latest_position;
+  if (!request->is_late) group->latest_position = request->position;
+  request->is_early = graft_callbacks_are_pending_before(request->position);
   for (const graft_request *each = request->next; each; each = each->next)
-    request->is_early |= each->place < request->place;
+    request->is_early |= each->position < request->position;
 }
 
 /* A callback may put another request first meanwhile, and the wait then starts anew. */
-static graft_request *begin_next(graft_group *group, const graft_lane *lane) {
-  graft_request *request = lane->first;
+static graft_request *begin_next(graft_group *group, const graft_request_queue *queue) {
+  graft_request *request = queue->first;
   int64_t deadline_ms = graft_clock_after(request->collective.timeout_ms);
   while (must_wait(group, request)) {
     if (graft_clock_ms() >= deadline_ms)
       give_up_waiting(group, request->collective.timeout_ms);
     else
       graft_clock_wait(&group->has_changed, &group->mutex, deadline_ms);
-    if (request == lane->first) continue;
-    request = lane->first;
+    if (request == queue->first) continue;
+    request = queue->first;
     deadline_ms = graft_clock_after(request->collective.timeout_ms);
   }
   if (!request->has_begun && is_collective(request)) note_order(group, request);
@@ -173,39 +173,39 @@ static graft_request *begin_next(graft_group *group, const graft_lane *lane) {
   return request;
 }
 
-static void begin_callbacks(graft_duty *duty, const graft_request *request) {
-  duty->place = request->place;
-  duty->first_turn = request->turn;
-  duty->is_holding = is_collective(request);
-  if (!duty->is_holding) return;
-  duty->next = duty->group->holds;
-  duty->group->holds = duty;
+static void begin_callbacks(graft_worker_task *task, const graft_request *request) {
+  task->position = request->position;
+  task->first_turn = request->turn;
+  task->is_holding = is_collective(request);
+  if (!task->is_holding) return;
+  task->next = task->group->holds;
+  task->group->holds = task;
 }
 
-static void end_callbacks(graft_duty *duty) {
-  duty->place = 0;
-  if (!duty->is_holding) return;
-  duty->is_holding = false;
-  graft_duty **link = &duty->group->holds;
-  while (*link != duty) link = &(*link)->next;
-  *link = duty->next;
-  pthread_cond_broadcast(&duty->group->has_changed);
+static void end_callbacks(graft_worker_task *task) {
+  task->position = 0;
+  if (!task->is_holding) return;
+  task->is_holding = false;
+  graft_worker_task **link = &task->group->holds;
+  while (*link != task) link = &(*link)->next;
+  *link = task->next;
+  pthread_cond_broadcast(&task->group->has_changed);
 }
 
-/* Runs the lane's next request. It lets go of the lane before the callbacks, which may wait for
+/* Runs the queue's next request. It lets go of the queue before the callbacks, which may wait for
  * other requests of it. */
-static void hold(graft_group *group, graft_lane *lane, bool is_borrowed) {
-  bool must_not_block = is_borrowed && !lane->first->collective.is_awaited;
-  graft_duty own = {.outer = duties, .group = group};
-  duties = &own;
-  lane->is_held = true;
+static void run_queue(graft_group *group, graft_request_queue *queue, bool is_callers_thread) {
+  bool must_not_block = is_callers_thread && !queue->first->collective.is_awaited;
+  graft_worker_task own = {.outer = current_task, .group = group};
+  current_task = &own;
+  queue->is_running = true;
   for (bool is_gone = false; !is_gone; must_not_block = false) {
-    graft_request *request = begin_next(group, lane);
+    graft_request *request = begin_next(group, queue);
     pthread_mutex_unlock(&group->mutex);
-    graft_status status = carry(group, request, must_not_block);
+    graft_status status = execute(group, request, must_not_block);
     pthread_mutex_lock(&group->mutex);
-    if (status != GRAFT_DECLINED) lane->first = request->next;
-    is_gone = let_go(group, lane);
+    if (status != GRAFT_DECLINED) queue->first = request->next;
+    is_gone = release_queue(group, queue);
     if (status == GRAFT_DECLINED) continue;
     const bool is_expected = group->is_closing;
     begin_callbacks(&own, request);
@@ -214,43 +214,44 @@ static void hold(graft_group *group, graft_lane *lane, bool is_borrowed) {
     pthread_mutex_lock(&group->mutex);
     end_callbacks(&own);
   }
-  duties = own.outer;
+  current_task = own.outer;
 }
 
-static void *serve(void *argument) {
+static void *worker_main(void *argument) {
   graft_group *group = argument;
   is_groups_thread = true;
-  graft_duty own = {.group = group};
-  duties = &own;
+  graft_worker_task own = {.group = group};
+  current_task = &own;
   pthread_mutex_lock(&group->mutex);
   while (!group->threads_must_end) {
-    if (!group->unheld_lanes) {
+    if (!group->waiting_queues) {
       pthread_cond_wait(&group->has_work, &group->mutex);
       continue;
     }
-    graft_lane *lane = group->lanes;
-    while (lane->is_held) lane = lane->next;
-    group->unheld_lanes--;
+    graft_request_queue *queue = group->queues;
+    while (queue->is_running) queue = queue->next;
+    group->waiting_queues--;
     group->idle_threads--;
-    hold(group, lane, false);
+    run_queue(group, queue, false);
     group->idle_threads++;
   }
   pthread_mutex_unlock(&group->mutex);
-  duties = NULL;
+  current_task = NULL;
   return NULL;
 }
 
-static graft_lane lane_for(const graft_collective *c) {
-  if (!graft_pattern_is_message(c->pattern)) return (graft_lane){.pattern = GRAFT_BARRIER};
-  return (graft_lane){.pattern = c->pattern, .peer = c->peer, .tag = c->tag};
+static graft_request_queue queue_for(const graft_collective *c) {
+  if (!graft_pattern_is_message(c->pattern)) return (graft_request_queue){.pattern = GRAFT_BARRIER};
+  return (graft_request_queue){.pattern = c->pattern, .peer = c->peer, .tag = c->tag};
 }
 
-static graft_lane *find_lane(const graft_group *group, const graft_lane *wanted) {
-  graft_lane *lane = group->lanes;
-  while (lane && (lane->pattern != wanted->pattern || lane->peer != wanted->peer ||
-                  lane->tag != wanted->tag))
-    lane = lane->next;
-  return lane;
+static graft_request_queue *find_queue(const graft_group *group,
+                                       const graft_request_queue *wanted) {
+  graft_request_queue *queue = group->queues;
+  while (queue && (queue->pattern != wanted->pattern || queue->peer != wanted->peer ||
+                   queue->tag != wanted->tag))
+    queue = queue->next;
+  return queue;
 }
 
 /* A library that only queues work is called from the program's own thread, and so in its order
@@ -264,60 +265,60 @@ static bool is_queued_by_plugin(const graft_request *request) {
          !request->channel->declines_headers;
 }
 
-static graft_status open_lane(graft_group *group, graft_request *request) {
-  graft_lane *lane = graft_heap_zeroed(sizeof *lane);
-  if (!lane) return graft_status_no_memory();
-  *lane = lane_for(&request->collective);
-  lane->first = lane->last = request;
-  lane->next = group->lanes;
-  group->lanes = lane;
+static graft_status open_queue(graft_group *group, graft_request *request) {
+  graft_request_queue *queue = graft_heap_zeroed(sizeof *queue);
+  if (!queue) return graft_status_no_memory();
+  *queue = queue_for(&request->collective);
+  queue->first = queue->last = request;
+  queue->next = group->queues;
+  group->queues = queue;
   if ((request->collective.is_awaited || is_queued_by_plugin(request)) &&
       !must_wait(group, request)) {
-    hold(group, lane, true);
+    run_queue(group, queue, true);
     return NULL;
   }
-  graft_status status = hand_over(group, lane);
-  if (status) end(group, lane);
+  graft_status status = hand_over(group, queue);
+  if (status) remove_queue(group, queue);
   return status;
 }
 
-static void enqueue(graft_group *group, graft_lane *lane, graft_request *request) {
-  graft_request **link = lane->last->turn <= request->turn ? &lane->last->next : &lane->first;
+static void enqueue(graft_group *group, graft_request_queue *queue, graft_request *request) {
+  graft_request **link = queue->last->turn <= request->turn ? &queue->last->next : &queue->first;
   while (*link && ((*link)->has_begun || (*link)->turn <= request->turn)) link = &(*link)->next;
   request->next = *link;
   *link = request;
-  if (!request->next) lane->last = request;
-  if (lane->first == request) pthread_cond_broadcast(&group->has_changed);
+  if (!request->next) queue->last = request;
+  if (queue->first == request) pthread_cond_broadcast(&group->has_changed);
 }
 
-graft_status graft_lanes_take(graft_group *group, graft_request *request) {
-  const graft_lane wanted = lane_for(&request->collective);
+graft_status graft_queues_submit(graft_group *group, graft_request *request) {
+  const graft_request_queue wanted = queue_for(&request->collective);
   const bool is_nested = is_holding(group) && is_collective(request);
   request->origin = graft_callback_origin();
   pthread_mutex_lock(&group->mutex);
-  request->place = graft_program_place();
-  request->turn = is_nested ? turn_of(duties) : ++last_place;
-  graft_lane *lane = find_lane(group, &wanted);
+  request->position = graft_program_position();
+  request->turn = is_nested ? turn_of(current_task) : ++last_position;
+  graft_request_queue *queue = find_queue(group, &wanted);
   graft_status status = NULL;
   if (group->is_closing && !is_nested)
     status = graft_status_make(GRAFT_CODE_INVALID, "the process group has been destroyed");
-  else if (lane)
-    enqueue(group, lane, request);
+  else if (queue)
+    enqueue(group, queue, request);
   else
-    status = open_lane(group, request);
+    status = open_queue(group, request);
   pthread_mutex_unlock(&group->mutex);
   return status;
 }
 
-void graft_lanes_await_earlier(void) {
-  if (!duties || !duties->is_holding) return;
-  graft_group *group = duties->group;
-  const graft_lane collectives = {.pattern = GRAFT_BARRIER};
-  const uint64_t turn = turn_of(duties);
+void graft_queues_await_earlier(void) {
+  if (!current_task || !current_task->is_holding) return;
+  graft_group *group = current_task->group;
+  const graft_request_queue collectives = {.pattern = GRAFT_BARRIER};
+  const uint64_t turn = turn_of(current_task);
   pthread_mutex_lock(&group->mutex);
   while (!group->failure) {
-    const graft_lane *lane = find_lane(group, &collectives);
-    if (!(lane && lane->first->turn <= turn) && !is_held_before(group, turn + 1)) break;
+    const graft_request_queue *queue = find_queue(group, &collectives);
+    if (!(queue && queue->first->turn <= turn) && !is_held_before(group, turn + 1)) break;
     pthread_cond_wait(&group->has_changed, &group->mutex);
   }
   pthread_mutex_unlock(&group->mutex);

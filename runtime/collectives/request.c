@@ -111,8 +111,8 @@ static void leave_device(graft_request *request, graft_status failure) {
 
 graft_status graft_requests_await_all(graft_device *device) {
   graft_backlog *backlog = backlog_of(device);
-  const bool waits = !graft_lanes_are_served_here(NULL);
-  graft_lanes_await_earlier();
+  const bool waits = !graft_queues_run_on_this_thread(NULL);
+  graft_queues_await_earlier();
   pthread_mutex_lock(&tally_mutex);
   while (waits && backlog->unissued_requests) pthread_cond_wait(&tally_is_clear, &tally_mutex);
   graft_status failure = backlog->unseen_failure;
@@ -149,7 +149,7 @@ void graft_request_finish(graft_request *request, graft_status status, bool is_e
 
 graft_status graft_request_await(graft_request *request, int64_t timeout_ms) {
   const int64_t deadline_ms = graft_clock_after(timeout_ms ? timeout_ms : INT64_MAX);
-  if (!graft_request_is_issued(request)) graft_lanes_make_way(request);
+  if (!graft_request_is_issued(request)) graft_queues_yield_to(request);
   pthread_mutex_lock(&request->mutex);
   while (!request->is_issued && graft_clock_wait(&request->issued, &request->mutex, deadline_ms)) {
   }

@@ -8,11 +8,11 @@
 #include "runtime/device/state.h"
 
 /* The keys of the group's store that start with a prefix. */
-typedef struct graft_corner {
+typedef struct graft_prefix_store {
   graft_store store;
   graft_group *group;
   char prefix[48];
-} graft_corner;
+} graft_prefix_store;
 
 /* A route to other ranks that has a stream, and perhaps a communicator of the plugin. There is one
  * for collectives, one for each peer and direction, and one for the messages that only the
@@ -25,20 +25,20 @@ typedef struct graft_channel {
   atomic_bool has_communicator;
   atomic_bool declines_headers; /* See comparison.h. */
   void *communicator;
-  graft_corner corner;
+  graft_prefix_store store;
 } graft_channel;
 
 enum { GRAFT_COLLECTIVE_CHANNEL, GRAFT_TAGGED_CHANNEL, GRAFT_FIRST_PEER_CHANNEL };
 
 /* Requests that run one at a time and by their turns: the collectives, or the messages that could
- * match each other's partners. A lane exists only while it has work. */
-typedef struct graft_lane {
-  struct graft_lane *next;
+ * match each other's partners. A queue exists only while it has work. */
+typedef struct graft_request_queue {
+  struct graft_request_queue *next;
   graft_pattern pattern; /* SEND, RECEIVE, or BARRIER for the collectives. */
   int32_t peer, tag;
   graft_request *first, *last;
-  bool is_held;
-} graft_lane;
+  bool is_running;
+} graft_request_queue;
 
 struct graft_request {
   graft_collective collective;
@@ -53,12 +53,12 @@ struct graft_request {
   bool is_counted, was_declined;    /* Among its device's unissued ones; by the plugin. */
   bool has_begun, is_compared;
 
-  /* Its place in the program's order, and in its lane. The turn is later only if the group could
-   * not hold the place open. */
-  uint64_t place, turn;
+  /* Its position in the program's order, and in its queue. The turn is later only if the group
+   * could not hold the position open. */
+  uint64_t position, turn;
   uint32_t origin; /* Of the callback that started it, or 0. */
-  bool is_early;   /* It began while something with an earlier place had yet to run. */
-  bool is_late;    /* It began after a collective with a later place. */
+  bool is_early;   /* It began while something with an earlier position had yet to run. */
+  bool is_late;    /* It began after a collective with a later position. */
 
   pthread_mutex_t mutex;
   pthread_cond_t issued;
@@ -84,11 +84,11 @@ struct graft_group {
   pthread_mutex_t mutex; /* Guards the rest, and the channels. */
   pthread_cond_t has_work, has_changed;
   graft_status failure;
-  graft_lane *lanes;
-  struct graft_letter *mailbox; /* See mailbox.h. */
-  struct graft_duty *holds;     /* The threads that are in the callbacks of collectives. */
-  uint64_t latest_place;        /* Among the collectives that have begun. */
-  size_t unheld_lanes, idle_threads, thread_count;
+  graft_request_queue *queues;
+  struct graft_local_message *mailbox; /* See mailbox.h. */
+  struct graft_worker_task *holds;     /* The threads that are in the callbacks of collectives. */
+  uint64_t latest_position;            /* Among the collectives that have begun. */
+  size_t waiting_queues, idle_threads, thread_count;
   pthread_t *threads;
   bool is_closing, threads_must_end;
 

@@ -1,6 +1,6 @@
 /* What makes a request well formed, as far as one rank can tell. */
-#ifndef GRAFT_GROUP_RULES_H
-#define GRAFT_GROUP_RULES_H
+#ifndef GRAFT_GROUP_VALIDATE_H
+#define GRAFT_GROUP_VALIDATE_H
 
 #include "runtime/collectives/state.h"
 

@@ -13,8 +13,9 @@
 
 enum {
   CALL_COST_BYTES = 16384, /* One call of the plugin takes about as long as moving this much. */
-  PATCH_COST_CALLS = 16,   /* A patch also waits for the stream. */
-  STAGED_BYTES = 1 << 20,  /* Up to this, copying to pinned memory is cheaper than waiting. */
+  RMW_COST_CALLS = 16,     /* A read-modify-write also waits for the stream. */
+  MAX_PINNED_BOUNCE_BYTES =
+      1 << 20, /* Up to this, copying to pinned memory is cheaper than waiting. */
   UNTHREADED_BYTES = 1 << 17,
 };
 
@@ -77,22 +78,23 @@ static graft_status copy_in_place(planner *plan, const pair *views) {
 }
 
 /* Host memory for a transfer to pass through. */
-typedef struct staging {
+typedef struct bounce_buffer {
   graft_view view;
   graft_stream *stream;
   graft_pinned *pinned; /* NULL if it is from the heap. */
-} staging;
+} bounce_buffer;
 
 /* `layout` gives the strides and the encoding. */
-static graft_status stage(const graft_view *layout, graft_stream *stream, staging *out_staging) {
-  *out_staging = (staging){*layout, stream, NULL};
-  graft_view *view = &out_staging->view;
+static graft_status acquire_bounce(const graft_view *layout, graft_stream *stream,
+                                   bounce_buffer *out_bounce) {
+  *out_bounce = (bounce_buffer){*layout, stream, NULL};
+  graft_view *view = &out_bounce->view;
   view->stream = NULL;
   view->buffer = NULL;
   uint64_t span_bytes = graft_view_span_bytes(layout);
-  if (span_bytes <= STAGED_BYTES && graft_device_is_async(stream->device)) {
-    GRAFT_TRY(graft_pinned_allocate(stream->device, span_bytes, &out_staging->pinned));
-    view->tensor.address = graft_pinned_address(out_staging->pinned);
+  if (span_bytes <= MAX_PINNED_BOUNCE_BYTES && graft_device_is_async(stream->device)) {
+    GRAFT_TRY(graft_pinned_allocate(stream->device, span_bytes, &out_bounce->pinned));
+    view->tensor.address = graft_pinned_address(out_bounce->pinned);
     return NULL;
   }
   view->tensor.address = graft_heap_aligned(span_bytes);
@@ -100,17 +102,17 @@ static graft_status stage(const graft_view *layout, graft_stream *stream, stagin
 }
 
 /* Ends a transfer's use of host memory, by waiting unless a pinned block can be held instead. */
-static graft_status settle(graft_status status, graft_stream *stream, graft_pinned *pinned) {
+static graft_status wait_or_hold(graft_status status, graft_stream *stream, graft_pinned *pinned) {
   return graft_status_first(
       status, pinned ? graft_pinned_hold(pinned, stream) : graft_stream_drain(stream));
 }
 
-static graft_status unstage(graft_status status, staging *staged) {
-  status = settle(status, staged->stream, staged->pinned);
-  if (staged->pinned)
-    graft_pinned_release(staged->pinned);
+static graft_status release_bounce(graft_status status, bounce_buffer *bounce) {
+  status = wait_or_hold(status, bounce->stream, bounce->pinned);
+  if (bounce->pinned)
+    graft_pinned_release(bounce->pinned);
   else
-    free(staged->view.tensor.address);
+    free(bounce->view.tensor.address);
   return status;
 }
 
@@ -124,7 +126,8 @@ static graft_view whole_span(const graft_view *view, int64_t *out_size) {
   return whole;
 }
 
-/* Moves a device view's whole span, gaps included, to or from staging that has its strides. */
+/* Moves a device view's whole span, gaps included, to or from a bounce buffer that has its strides.
+ */
 static graft_status move_span(const graft_view *dst, const graft_view *src) {
   int64_t size;
   graft_view to = whole_span(dst, &size);
@@ -136,21 +139,21 @@ static graft_status move_span(const graft_view *dst, const graft_view *src) {
 
 /* Reads the span of `dst`, changes its elements on the host, and writes it back. That waits for
  * each stream that has written to the buffer, so it declines while a communicator has work. */
-static graft_status patch(planner *plan, const pair *views) {
+static graft_status read_modify_write(planner *plan, const pair *views) {
   graft_stream *stream = views->dst.stream;
   graft_deferred_poll(stream->device); /* To learn which streams are idle. */
   if (graft_streams_await_other_ranks(stream->device)) return GRAFT_DECLINED;
-  staging staged;
-  GRAFT_TRY(stage(&views->dst, stream, &staged));
+  bounce_buffer bounce;
+  GRAFT_TRY(acquire_bounce(&views->dst, stream, &bounce));
   const graft_operand_span span = graft_operand_span_of(&views->dst, GRAFT_ACCESS_WRITE);
   graft_work rewrite = {stream, &span, 1, .rewrites = true};
   graft_status status = graft_work_begin(&rewrite);
-  if (status) return unstage(status, &staged);
-  status = settle(move_span(&staged.view, &views->dst), stream, NULL);
-  if (!status) status = copy_on_host(plan, &staged.view, &views->src);
-  if (!status) status = move_span(&views->dst, &staged.view);
+  if (status) return release_bounce(status, &bounce);
+  status = wait_or_hold(move_span(&bounce.view, &views->dst), stream, NULL);
+  if (!status) status = copy_on_host(plan, &bounce.view, &views->src);
+  if (!status) status = move_span(&views->dst, &bounce.view);
   graft_work_end(&rewrite, &span, 1);
-  return unstage(status, &staged);
+  return release_bounce(status, &bounce);
 }
 
 static graft_status upload_packed(planner *plan, const pair *views) {
@@ -158,17 +161,17 @@ static graft_status upload_packed(planner *plan, const pair *views) {
   GRAFT_TRY(graft_view_pack(&layout, false, &plan->arena));
   pair spans;
   GRAFT_TRY(pair_up(plan, &views->dst, &layout, &spans));
-  if (!spans_cost_at_most(&spans, PATCH_COST_CALLS, 2 * graft_view_span_bytes(&views->dst))) {
-    graft_status status = patch(plan, views);
+  if (!spans_cost_at_most(&spans, RMW_COST_CALLS, 2 * graft_view_span_bytes(&views->dst))) {
+    graft_status status = read_modify_write(plan, views);
     if (status != GRAFT_DECLINED) return status;
   }
 
-  staging staged;
-  GRAFT_TRY(stage(&layout, views->dst.stream, &staged));
-  graft_status status = copy_on_host(plan, &staged.view, &views->src);
-  if (!status) status = pair_up(plan, &views->dst, &staged.view, &spans);
+  bounce_buffer bounce;
+  GRAFT_TRY(acquire_bounce(&layout, views->dst.stream, &bounce));
+  graft_status status = copy_on_host(plan, &bounce.view, &views->src);
+  if (!status) status = pair_up(plan, &views->dst, &bounce.view, &spans);
   if (!status) status = graft_transfer(&spans.dst, &spans.src);
-  return unstage(status, &staged);
+  return release_bounce(status, &bounce);
 }
 
 /* On host-visible memory the plugin is asked only where that lets the copy be asynchronous. */
@@ -177,8 +180,8 @@ static bool is_best_in_place(const pair *views, const graft_view *device_view) {
          !(graft_device_is_async(device_view->stream->device) && is_one_span(views));
 }
 
-static graft_pinned *holdable(planner *plan, const graft_view *host_view, graft_stream *stream,
-                              bool non_blocking) {
+static graft_pinned *find_holdable_block(planner *plan, const graft_view *host_view,
+                                         graft_stream *stream, bool non_blocking) {
   if (!non_blocking || plan->serves_another_op || !graft_device_is_async(stream->device))
     return NULL;
   return graft_pinned_find(plan->backend, host_view->tensor.address);
@@ -187,34 +190,34 @@ static graft_pinned *holdable(planner *plan, const graft_view *host_view, graft_
 static graft_status upload(planner *plan, const pair *views, bool non_blocking) {
   graft_stream *stream = views->dst.stream;
   if (is_best_in_place(views, &views->dst)) return copy_in_place(plan, views);
-  graft_pinned *pinned = holdable(plan, &views->src, stream, non_blocking);
+  graft_pinned *pinned = find_holdable_block(plan, &views->src, stream, non_blocking);
   bool must_not_wait = non_blocking && !pinned && graft_device_is_async(stream->device) &&
-                       graft_view_size_bytes(&views->src) <= STAGED_BYTES;
+                       graft_view_size_bytes(&views->src) <= MAX_PINNED_BOUNCE_BYTES;
   if (!must_not_wait && spans_cost_at_most(views, 1, 2 * graft_view_size_bytes(&views->src)))
-    return settle(graft_transfer(&views->dst, &views->src), stream, pinned);
+    return wait_or_hold(graft_transfer(&views->dst, &views->src), stream, pinned);
   /* Packing reads the source now, ahead of a queued download that may have yet to fill it. */
   if (graft_device_is_async(stream->device) &&
       graft_pinned_is_held(plan->backend, views->src.tensor.address))
     GRAFT_TRY(graft_stream_drain(stream));
   graft_status status = upload_packed(plan, views);
-  return non_blocking ? status : settle(status, stream, NULL);
+  return non_blocking ? status : wait_or_hold(status, stream, NULL);
 }
 
 /* ------------------------------------------------------------------------ From a device */
 
 /* Brings the elements of `src` to the host, alone or with the gaps, whichever costs less. */
-static graft_status fetch(planner *plan, const graft_view *src, staging *out_staging) {
+static graft_status fetch(planner *plan, const graft_view *src, bounce_buffer *out_bounce) {
   graft_view layout = *src;
   GRAFT_TRY(graft_view_pack(&layout, false, &plan->arena));
   pair spans;
   GRAFT_TRY(pair_up(plan, &layout, src, &spans));
   bool by_spans = spans_cost_at_most(&spans, 1, graft_view_span_bytes(src));
-  GRAFT_TRY(stage(by_spans ? &layout : src, src->stream, out_staging));
-  graft_status status = by_spans ? pair_up(plan, &out_staging->view, src, &spans) : NULL;
+  GRAFT_TRY(acquire_bounce(by_spans ? &layout : src, src->stream, out_bounce));
+  graft_status status = by_spans ? pair_up(plan, &out_bounce->view, src, &spans) : NULL;
   if (!status)
-    status = by_spans ? graft_transfer(&spans.dst, &spans.src) : move_span(&out_staging->view, src);
-  status = settle(status, src->stream, NULL);
-  if (status) graft_status_free(unstage(NULL, out_staging));
+    status = by_spans ? graft_transfer(&spans.dst, &spans.src) : move_span(&out_bounce->view, src);
+  status = wait_or_hold(status, src->stream, NULL);
+  if (status) graft_status_free(release_bounce(NULL, out_bounce));
   return status;
 }
 
@@ -222,11 +225,11 @@ static graft_status download(planner *plan, const pair *views, bool non_blocking
   graft_stream *stream = views->src.stream;
   if (is_best_in_place(views, &views->src)) return copy_in_place(plan, views);
   if (spans_cost_at_most(views, 1, 2 * graft_view_size_bytes(&views->src)))
-    return settle(graft_transfer(&views->dst, &views->src), stream,
-                  holdable(plan, &views->dst, stream, non_blocking));
-  staging staged;
-  GRAFT_TRY(fetch(plan, &views->src, &staged));
-  return unstage(copy_on_host(plan, &views->dst, &staged.view), &staged);
+    return wait_or_hold(graft_transfer(&views->dst, &views->src), stream,
+                        find_holdable_block(plan, &views->dst, stream, non_blocking));
+  bounce_buffer bounce;
+  GRAFT_TRY(fetch(plan, &views->src, &bounce));
+  return release_bounce(copy_on_host(plan, &views->dst, &bounce.view), &bounce);
 }
 
 /* ------------------------------------------------------------------------ Between devices */
@@ -238,12 +241,12 @@ static graft_status admit_fallback(const planner *plan) {
 
 static graft_status copy_through_host(planner *plan, const pair *views) {
   if (views->dst.tensor.address && views->src.tensor.address) return copy_in_place(plan, views);
-  staging staged;
-  GRAFT_TRY(fetch(plan, &views->src, &staged));
+  bounce_buffer bounce;
+  GRAFT_TRY(fetch(plan, &views->src, &bounce));
   pair second_leg;
-  graft_status status = pair_up(plan, &views->dst, &staged.view, &second_leg);
+  graft_status status = pair_up(plan, &views->dst, &bounce.view, &second_leg);
   if (!status) status = upload(plan, &second_leg, true);
-  return unstage(status, &staged);
+  return release_bounce(status, &bounce);
 }
 
 static graft_status copy_within(planner *plan, const pair *views, graft_route *out_route) {
@@ -255,7 +258,7 @@ static graft_status copy_within(planner *plan, const pair *views, graft_route *o
   if (status != GRAFT_DECLINED) return status;
 
   *out_route = GRAFT_ROUTE_TRANSFER;
-  if (spans_cost_at_most(views, PATCH_COST_CALLS, 2 * graft_view_size_bytes(&views->src)))
+  if (spans_cost_at_most(views, RMW_COST_CALLS, 2 * graft_view_size_bytes(&views->src)))
     status = graft_transfer(&views->dst, &views->src);
   if (status != GRAFT_DECLINED) return status;
 
@@ -294,7 +297,7 @@ static graft_status copy_to_peer(planner *plan, const pair *views, graft_route *
   if (status == GRAFT_DECLINED) return copy_through_host(plan, views);
   /* The source may be overwritten or released next, on its own stream. */
   graft_status ordering = graft_stream_follow(from, to);
-  return graft_status_first(status, ordering ? settle(ordering, to, NULL) : NULL);
+  return graft_status_first(status, ordering ? wait_or_hold(ordering, to, NULL) : NULL);
 }
 
 static graft_status copy(planner *plan, const pair *views, bool non_blocking,

@@ -7,7 +7,7 @@
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/segment.h"
 
-enum { FEWEST_TO_SWEEP = 64, COMPARED_BYTES = 256 };
+enum { MIN_TO_SWEEP = 64, COMPARED_BYTES = 256 };
 
 /* It lasts as long as its buffer, and is open while other processes may have that. */
 typedef struct graft_share {
@@ -105,7 +105,7 @@ static graft_status open_share(graft_share *share) {
   if (!share->snapshot) return graft_status_no_memory();
   pthread_mutex_lock(&list_mutex);
   if (count_after_sweep > open_count) count_after_sweep = open_count;
-  if (open_count >= count_after_sweep + count_after_sweep / 4 + FEWEST_TO_SWEEP) sweep();
+  if (open_count >= count_after_sweep + count_after_sweep / 4 + MIN_TO_SWEEP) sweep();
   share->link = &open_shares;
   share->next = open_shares;
   if (open_shares) open_shares->link = &share->next;

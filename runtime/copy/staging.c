@@ -12,8 +12,10 @@ static int by_position(const void *left, const void *right) {
          (a->tensor.offset_bytes < b->tensor.offset_bytes);
 }
 
-/* Makes the mirror of the views at the start of `sorted` that overlap, and returns their count. */
-static size_t cover(const graft_view **sorted, size_t count, graft_mirror *out_mirror) {
+/* Makes the staging copy of the views at the start of `sorted` that overlap, and returns their
+ * count. */
+static size_t merge_overlapping(const graft_view **sorted, size_t count,
+                                graft_staging_copy *out_staging) {
   const graft_view *first = sorted[0];
   uint64_t start = first->tensor.offset_bytes, end = start + 1;
   uint32_t widest_bytes = 1;
@@ -32,40 +34,41 @@ static size_t cover(const graft_view **sorted, size_t count, graft_mirror *out_m
   }
 
   start -= start % widest_bytes;
-  *out_mirror = (graft_mirror){.size_bytes = end - start};
-  graft_view *source = &out_mirror->source;
+  *out_staging = (graft_staging_copy){.size_bytes = end - start};
+  graft_view *source = &out_staging->source;
   *source = graft_view_flat(end - start, has_one_dtype ? first->tensor.dtype : GRAFT_DTYPE_UINT8,
-                            &out_mirror->size);
+                            &out_staging->size);
   source->stream = first->stream;
   source->tensor.access = access;
   graft_view_place(source, first->buffer, start - first->buffer->offset_bytes);
   return covered;
 }
 
-graft_status graft_mirror_plan(const graft_view *views, size_t count, graft_arena *arena,
-                               graft_mirror_place *out_places) {
+graft_status graft_staging_plan(const graft_view *views, size_t count, graft_arena *arena,
+                                graft_staging_place *out_places) {
   const graft_view **sorted = GRAFT_ARENA_NEW(arena, const graft_view *, count);
   if (!sorted) return graft_status_no_memory();
   size_t left = 0;
   for (size_t i = 0; i < count; i++) {
-    out_places[i] = (graft_mirror_place){0};
+    out_places[i] = (graft_staging_place){0};
     if (views[i].tensor.element_count) sorted[left++] = &views[i];
   }
   qsort(sorted, left, sizeof(const graft_view *), by_position);
 
   while (left) {
-    graft_mirror *mirror = GRAFT_ARENA_NEW(arena, graft_mirror, 1);
-    if (!mirror) return graft_status_no_memory();
-    for (size_t covered = cover(sorted, left, mirror); covered; covered--, left--, sorted++)
-      out_places[*sorted - views] = (graft_mirror_place){
-          mirror, (*sorted)->tensor.offset_bytes - mirror->source.tensor.offset_bytes};
+    graft_staging_copy *staging = GRAFT_ARENA_NEW(arena, graft_staging_copy, 1);
+    if (!staging) return graft_status_no_memory();
+    for (size_t covered = merge_overlapping(sorted, left, staging); covered;
+         covered--, left--, sorted++)
+      out_places[*sorted - views] = (graft_staging_place){
+          staging, (*sorted)->tensor.offset_bytes - staging->source.tensor.offset_bytes};
   }
   return NULL;
 }
 
-graft_status graft_mirror_fetch(const graft_mirror *mirror, void *address) {
-  if (!(mirror->source.tensor.access & GRAFT_ACCESS_READ)) return NULL;
-  graft_view copy = {.tensor = mirror->source.tensor};
+graft_status graft_staging_fetch(const graft_staging_copy *staging, void *address) {
+  if (!(staging->source.tensor.access & GRAFT_ACCESS_READ)) return NULL;
+  graft_view copy = {.tensor = staging->source.tensor};
   copy.tensor.address = address;
-  return graft_copy_for_op(&copy, &mirror->source);
+  return graft_copy_for_op(&copy, &staging->source);
 }

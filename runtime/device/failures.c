@@ -6,16 +6,16 @@
 enum { NO_THREAD = 0 };
 
 /* Past this, the oldest failure that nobody waits for is dropped, or a thread's count as one. */
-enum { MOST_FAILURES = 1024 };
+enum { MAX_FAILURES = 1024 };
 
 /* A failure lasts until it has been raised to its own thread. A wait raises one, since most of the
- * others are its effects. Those stay, no longer due, until something that they spoilt is used. */
+ * others are its effects. Those stay, no longer due, until something that they tainted is used. */
 typedef struct failure {
   struct failure *next;
   graft_work_range work; /* Its thread is the one to raise it to. */
   graft_status status;
   bool is_due;
-  uint64_t used_by; /* The last work of its thread that has used what it spoilt, or 0. */
+  uint64_t used_by; /* The last work of its thread that has used what it tainted, or 0. */
 
   bool is_copy; /* For another thread that used a result. No lineage is held against it. */
   bool was_copied;
@@ -124,7 +124,7 @@ static bool is_due_to(const failure *each, uint64_t thread) {
   return each->is_due && each->work.thread == thread;
 }
 
-static bool spoils(const failure *each, const graft_lineage *lineage) {
+static bool taints(const failure *each, const graft_lineage *lineage) {
   return !each->is_copy && graft_lineage_meets(lineage, &each->work);
 }
 
@@ -137,7 +137,7 @@ static failure *first_suspect(const graft_lineage *lineage) {
 
 static failure *find_cause(const graft_lineage *lineage) {
   failure *each = first_suspect(lineage);
-  while (each && !spoils(each, lineage)) each = each->next;
+  while (each && !taints(each, lineage)) each = each->next;
   return each;
 }
 
@@ -146,7 +146,7 @@ static void make_room(void) {
   failure **oldest = NULL;
   for (failure **link = &failures; *link; link = &(*link)->next, count++)
     if (!oldest && !((*link)->is_due && is_alive((*link)->work.thread))) oldest = link;
-  if (count >= MOST_FAILURES && oldest) graft_status_free(unlink_failure(oldest));
+  if (count >= MAX_FAILURES && oldest) graft_status_free(unlink_failure(oldest));
 }
 
 /* Takes the status over. Returns the failure that stands for it, or NULL if it became unowned. */
@@ -158,7 +158,7 @@ static failure *append(graft_work_range work, graft_status status, bool is_copy)
     newest = *link;
     due_count++;
   }
-  if (due_count >= (is_copy ? 1 : MOST_FAILURES)) {
+  if (due_count >= (is_copy ? 1 : MAX_FAILURES)) {
     graft_work_range_widen(&newest->work, &work);
     graft_status_free(status);
     return newest;
@@ -180,7 +180,7 @@ static bool was_told(const failure *each, uint64_t thread) {
   return false;
 }
 
-/* `user` has used what the failure spoilt. */
+/* `user` has used what the failure tainted. */
 static void tell_user(failure *each, graft_work_range user) {
   if (each->work.thread == user.thread) {
     each->is_due = true;
@@ -196,7 +196,7 @@ static void add(graft_work_range work, graft_status status) {
   if (work.last > last_failed_number) last_failed_number = work.last;
   failure *added = append(work, status, false);
   for (const pending_work *queued = pending; added && queued; queued = queued->next)
-    if (queued->work.thread != work.thread && spoils(added, &queued->inputs))
+    if (queued->work.thread != work.thread && taints(added, &queued->inputs))
       tell_user(added, graft_work_range_of(queued->work.thread, queued->work.first));
 }
 
@@ -369,7 +369,7 @@ graft_status graft_failures_enter(graft_tracked_work *work, graft_work_id id, gr
   queued->open_count++;
   queued->downloads |= downloads;
   for (failure *each = first_suspect(&work->inputs); each; each = each->next)
-    if (spoils(each, &work->inputs)) tell_user(each, work->range);
+    if (taints(each, &work->inputs)) tell_user(each, work->range);
   for (failure *each = downloads ? failures : NULL; each; each = each->next)
     each->reaches_host |= is_due_to(each, work->range.thread);
   work->outer = this_thread.innermost;
@@ -412,7 +412,7 @@ static bool is_ready(const failure *each, uint64_t thread) {
 /* Whether it is the cause of what the work that waits was about to read. */
 static bool explains_wait(const failure *each) {
   for (const graft_tracked_work *work = this_thread.innermost; work; work = work->outer)
-    if (spoils(each, &work->inputs)) return true;
+    if (taints(each, &work->inputs)) return true;
   return false;
 }
 
@@ -446,7 +446,7 @@ static graft_status take_own(uint64_t thread) {
 }
 
 /* The lock is held. */
-static void adopt_strays(uint64_t thread) {
+static void adopt_orphaned_failures(uint64_t thread) {
   for (failure *each = failures; each; each = each->next) {
     if (!each->is_due || each->work.thread == thread) continue;
     const bool is_orphan = !is_alive(each->work.thread);
@@ -460,7 +460,7 @@ graft_status graft_failures_take(graft_wait_kind kind) {
   const bool is_holding = this_thread.first_raised;
   pthread_mutex_lock(&mutex);
   if (kind == GRAFT_WAIT_FOR_ALL_WORK && !is_holding && !this_thread.has_queued)
-    adopt_strays(thread);
+    adopt_orphaned_failures(thread);
   graft_status status = take_own(thread);
   if (!is_holding) {
     /* Such as an aborted collective, of which the thread's own failure may be an effect. */

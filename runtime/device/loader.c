@@ -165,9 +165,9 @@ graft_status graft_loader_copy_collectives(const graft_collective_ops *collectiv
       "its collectives lack connect, disconnect or abort; set those, and the table's struct_size");
 }
 
-graft_kernel graft_loader_row(const graft_kernel_ops *kernels, size_t index) {
+graft_kernel graft_loader_kernel(const graft_kernel_ops *kernels, size_t index) {
   size_t size_bytes = kernels->row_size_bytes;
-  graft_kernel row;
-  copy_table(&row, sizeof row, (const char *)kernels->rows + index * size_bytes, size_bytes);
-  return row;
+  graft_kernel entry;
+  copy_table(&entry, sizeof entry, (const char *)kernels->rows + index * size_bytes, size_bytes);
+  return entry;
 }

@@ -40,7 +40,7 @@ graft_status graft_loader_copy_kernels(const graft_kernel_ops *kernels, graft_ke
 graft_status graft_loader_copy_collectives(const graft_collective_ops *collectives,
                                            graft_collective_ops *out_copy);
 
-graft_kernel graft_loader_row(const graft_kernel_ops *kernels, size_t index);
+graft_kernel graft_loader_kernel(const graft_kernel_ops *kernels, size_t index);
 
 /* Whether it can be a device type. */
 graft_status graft_loader_check_name(const char *name);

@@ -8,7 +8,7 @@
 /* Each stream of the backend has a slot, and a clock has a tick for each slot. */
 struct graft_races {
   pthread_mutex_t mutex;
-  size_t slot_count;
+  size_t stream_count;
   uint64_t *clocks; /* By slot: how far each stream is known to have come when this one goes on. */
   uint64_t *host_clock; /* How far the program has waited. */
 
@@ -18,12 +18,12 @@ struct graft_races {
   struct graft_use **released;
 };
 
-static inline size_t graft_races_slot(const graft_stream *stream) {
+static inline size_t graft_races_stream_index(const graft_stream *stream) {
   return (size_t)stream->device->index * GRAFT_MAX_STREAMS + (size_t)stream->id;
 }
 
 static inline uint64_t *graft_races_clock(const graft_races *races, const graft_stream *stream) {
-  return races->clocks + graft_races_slot(stream) * races->slot_count;
+  return races->clocks + graft_races_stream_index(stream) * races->stream_count;
 }
 
 /* Returns the checker, locked, or NULL if it is off. */

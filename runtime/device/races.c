@@ -4,8 +4,8 @@
 #include "runtime/device/state.h"
 
 static void advance(const graft_races *races, uint64_t *clock, const uint64_t *other) {
-  for (size_t slot = 0; slot < races->slot_count; slot++)
-    if (other[slot] > clock[slot]) clock[slot] = other[slot];
+  for (size_t stream_index = 0; stream_index < races->stream_count; stream_index++)
+    if (other[stream_index] > clock[stream_index]) clock[stream_index] = other[stream_index];
 }
 
 bool graft_races_are_checked(const graft_backend *backend) { return backend->checks_races; }
@@ -44,7 +44,7 @@ graft_status graft_races_take_clock(graft_stream *stream, uint64_t **out_clock) 
   *out_clock = NULL;
   graft_races *races = graft_races_lock(stream->device->backend);
   if (!races) return NULL;
-  *out_clock = graft_heap_zeroed(races->slot_count * sizeof **out_clock);
+  *out_clock = graft_heap_zeroed(races->stream_count * sizeof **out_clock);
   if (*out_clock) advance(races, *out_clock, graft_races_clock(races, stream));
   pthread_mutex_unlock(&races->mutex);
   return *out_clock ? NULL : graft_status_no_memory();
@@ -71,7 +71,7 @@ static graft_status create(graft_backend *backend) {
     graft_races_release(races);
     return graft_status_no_memory();
   }
-  races->slot_count = count;
+  races->stream_count = count;
   races->host_clock = races->clocks + count * count;
   graft_races *none = NULL;
   if (!atomic_compare_exchange_strong(&backend->races, &none, races)) graft_races_release(races);
@@ -85,8 +85,9 @@ graft_status graft_races_enable(graft_backend *backend, bool enable, bool *out_w
   if (!backend->races) GRAFT_TRY(create(backend));
   graft_races *races = backend->races;
   pthread_mutex_lock(&races->mutex);
-  for (size_t slot = 0; slot < races->slot_count; slot++)
-    races->host_clock[slot] = races->clocks[slot * races->slot_count + slot];
+  for (size_t stream_index = 0; stream_index < races->stream_count; stream_index++)
+    races->host_clock[stream_index] =
+        races->clocks[stream_index * races->stream_count + stream_index];
   backend->checks_races = enable;
   pthread_mutex_unlock(&races->mutex);
   return NULL;
@@ -94,7 +95,7 @@ graft_status graft_races_enable(graft_backend *backend, bool enable, bool *out_w
 
 void graft_races_release(graft_races *races) {
   if (!races) return;
-  for (size_t i = 0; races->released && i < 2 * races->slot_count; i++) free(races->released[i]);
+  for (size_t i = 0; races->released && i < 2 * races->stream_count; i++) free(races->released[i]);
   pthread_mutex_destroy(&races->mutex);
   free(races->released);
   free(races->clocks);

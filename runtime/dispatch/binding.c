@@ -22,12 +22,12 @@ static bool same_results(const graft_schema *a, const graft_schema *b) {
   return true;
 }
 
-/* Stands for "anything but None", where an argument became optional after the row was written. */
+/* Stands for "anything but None", where an argument became optional after the entry was written. */
 static const graft_value present = {.kind = GRAFT_KIND_OPAQUE};
 
-graft_status graft_binding_create(const graft_row *row, const graft_schema *live, graft_form form,
-                                  graft_arena *arena, graft_binding *out_binding) {
-  const graft_schema *written = &row->schema;
+graft_status graft_binding_create(const graft_kernel_entry *entry, const graft_schema *live,
+                                  graft_form form, graft_arena *arena, graft_binding *out_binding) {
+  const graft_schema *written = &entry->schema;
   if (!same_results(written, live)) return GRAFT_DECLINED;
   int32_t *sources = GRAFT_ARENA_NEW(arena, int32_t, written->arg_count);
   const graft_value **required = GRAFT_ARENA_NEW(arena, const graft_value *, live->arg_count);
@@ -53,7 +53,7 @@ graft_status graft_binding_create(const graft_row *row, const graft_schema *live
     else if (strcmp(given->type, wanted->type) != 0 && !is_optional_of(wanted->type, given->type))
       return GRAFT_DECLINED;
   }
-  *out_binding = (graft_binding){row, form, live->arg_count, sources, required, plans};
+  *out_binding = (graft_binding){entry, form, live->arg_count, sources, required, plans};
   return NULL;
 }
 

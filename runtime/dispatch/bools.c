@@ -28,20 +28,20 @@ static bool normalize_bytes(uint8_t *bytes, uint64_t count) {
 
 /* The scratch memory has the whole span, so the operand keeps its strides. */
 static graft_status replace(graft_operand *operand, const uint8_t *bytes, uint64_t count) {
-  graft_view *seen = &operand->seen;
+  graft_view *prepared = &operand->prepared;
   if (!operand->scratch) {
-    operand->home = *seen;
-    GRAFT_TRY(graft_buffer_allocate(seen->stream, count, &operand->scratch));
-    graft_view_place(seen, operand->scratch, 0);
+    operand->original = *prepared;
+    GRAFT_TRY(graft_buffer_allocate(prepared->stream, count, &operand->scratch));
+    graft_view_place(prepared, operand->scratch, 0);
   }
-  return graft_copy_fill_buffer(operand->scratch, seen->stream, bytes, GRAFT_DTYPE_BOOL);
+  return graft_copy_fill_buffer(operand->scratch, prepared->stream, bytes, GRAFT_DTYPE_BOOL);
 }
 
 static graft_status normalize(graft_operand *operand) {
-  const uint64_t count = graft_view_span_bytes(&operand->seen);
+  const uint64_t count = graft_view_span_bytes(&operand->prepared);
   uint8_t *bytes = graft_heap_aligned(count);
   if (!bytes) return graft_status_no_memory();
-  graft_status status = download_span(&operand->seen, bytes);
+  graft_status status = download_span(&operand->prepared, bytes);
   if (!status && normalize_bytes(bytes, count)) status = replace(operand, bytes, count);
   free(bytes);
   return status;
@@ -49,7 +49,7 @@ static graft_status normalize(graft_operand *operand) {
 
 graft_status graft_bools_normalize(graft_operands *operands) {
   for (graft_operand *operand = operands->newest; operand; operand = operand->next) {
-    const graft_tensor *tensor = &operand->seen.tensor;
+    const graft_tensor *tensor = &operand->prepared.tensor;
     if (tensor->dtype == GRAFT_DTYPE_BOOL && (tensor->access & GRAFT_ACCESS_READ) &&
         tensor->element_count)
       GRAFT_TRY(normalize(operand));

@@ -1,5 +1,5 @@
 /* All that the runtime knows of the compiler, which stands above it. The compiler's ops are kernel
- * rows like any others. */
+ * entries like any others. */
 #ifndef GRAFT_COMPILER_HOOKS_H
 #define GRAFT_COMPILER_HOOKS_H
 
@@ -15,8 +15,8 @@ typedef struct graft_compiler_hooks {
   graft_status (*attach_device)(graft_device *device);
   void (*detach_device)(graft_device *device);
 
-  /* After a change of the fallback policy, which may call for its rows. */
-  graft_status (*add_rows)(graft_backend *backend);
+  /* After a change of the fallback policy, which may call for its entries. */
+  graft_status (*add_entries)(graft_backend *backend);
 } graft_compiler_hooks;
 
 #endif

@@ -14,13 +14,13 @@
 /* For the steps of every call. They have second callers, so a compiler would keep them apart. */
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 
-/* One try of one row. */
+/* One try of one entry. */
 typedef struct attempt {
   graft_call call; /* First, so that the host's services can find the rest. */
   graft_invocation *invocation;
   const graft_binding *binding;
   graft_operands operands;
-  graft_value *handed_back; /* The results as the caller gets them. */
+  graft_value *returned; /* The results as the caller gets them. */
 } attempt;
 
 static bool is_list_type(const graft_parameter *parameter) { return strchr(parameter->type, '['); }
@@ -32,13 +32,13 @@ static graft_status take_arg(attempt *run, const graft_value *given, graft_acces
   *out_value = *given;
   if (given->kind == GRAFT_KIND_TENSOR) {
     const graft_view *view = graft_view_of(given);
-    if (view->number && (run->operands.row->flags & GRAFT_KERNEL_TAKES_NUMBERS)) {
+    if (view->number && (run->operands.entry->flags & GRAFT_KERNEL_TAKES_NUMBERS)) {
       *out_value = *view->number;
       return NULL;
     }
     graft_operand *operand;
     GRAFT_TRY(graft_operands_add(&run->operands, view, access, &operand));
-    out_value->tensor = &operand->seen.tensor;
+    out_value->tensor = &operand->prepared.tensor;
   } else if (given->kind == GRAFT_KIND_LIST) {
     graft_value *items = GRAFT_ARENA_NEW(run->operands.arena, graft_value, given->count);
     if (!items) return graft_status_no_memory();
@@ -51,7 +51,7 @@ static graft_status take_arg(attempt *run, const graft_value *given, graft_acces
 
 static ALWAYS_INLINE graft_status take_args(attempt *run) {
   const graft_binding *binding = run->binding;
-  const graft_schema *schema = &binding->row->schema;
+  const graft_schema *schema = &binding->entry->schema;
   graft_value *args = GRAFT_ARENA_NEW(run->operands.arena, graft_value, schema->arg_count);
   if (!args) return graft_status_no_memory();
   run->call.args = args;
@@ -83,8 +83,8 @@ static const graft_view *destination(const attempt *run, size_t index) {
 
 /* Finds memory for a result with the geometry of `view`. */
 static ALWAYS_INLINE graft_status place_result(attempt *run, size_t index, graft_view *view,
-                                               graft_value *out_seen,
-                                               graft_value *out_handed_back) {
+                                               graft_value *out_prepared,
+                                               graft_value *out_returned) {
   const graft_view *given = destination(run, index);
   bool fits = given && graft_view_same_sizes(given, view);
   /* Which casts an op allows is for its CPU kernel to say, as is the error for a wrong shape. */
@@ -95,46 +95,46 @@ static ALWAYS_INLINE graft_status place_result(attempt *run, size_t index, graft
   /* Resized, it might reach into an input. */
   for (const graft_operand *other = run->operands.newest; given && !fits && other;
        other = other->next)
-    if (given->buffer && other->seen.buffer == given->buffer) return GRAFT_DECLINED;
+    if (given->buffer && other->prepared.buffer == given->buffer) return GRAFT_DECLINED;
   graft_operand *operand;
   GRAFT_TRY(fits ? graft_operands_add(&run->operands, given, GRAFT_ACCESS_WRITE, &operand)
                  : graft_operands_add_new(&run->operands, view, &operand));
-  *out_seen = (graft_value){.kind = GRAFT_KIND_TENSOR, .tensor = &operand->seen.tensor};
-  *out_handed_back =
+  *out_prepared = (graft_value){.kind = GRAFT_KIND_TENSOR, .tensor = &operand->prepared.tensor};
+  *out_returned =
       (graft_value){.kind = fits ? GRAFT_KIND_NONE : GRAFT_KIND_TENSOR, .tensor = &view->tensor};
   return NULL;
 }
 
 /* `planned` becomes what is handed back. */
 static graft_status place_planned(attempt *run, size_t index, graft_value *planned,
-                                  graft_value *out_seen) {
-  *out_seen = *planned;
+                                  graft_value *out_prepared) {
+  *out_prepared = *planned;
   if (planned->kind == GRAFT_KIND_TENSOR)
-    return place_result(run, index, (graft_view *)planned->tensor, out_seen, planned);
+    return place_result(run, index, (graft_view *)planned->tensor, out_prepared, planned);
   if (planned->kind != GRAFT_KIND_LIST) return NULL;
   graft_value *items = GRAFT_ARENA_NEW(run->operands.arena, graft_value, planned->count);
   if (!items) return graft_status_no_memory();
-  out_seen->items = items;
+  out_prepared->items = items;
   for (size_t i = 0; i < planned->count; i++)
     GRAFT_TRY(place_planned(run, index, (graft_value *)&planned->items[i], &items[i]));
   return NULL;
 }
 
 static ALWAYS_INLINE graft_status make_results(attempt *run, graft_invocation *invocation) {
-  const graft_row *row = run->binding->row;
-  size_t count = row->schema.result_count;
+  const graft_kernel_entry *entry = run->binding->entry;
+  size_t count = entry->schema.result_count;
   run->call.results = GRAFT_ARENA_NEW(run->operands.arena, graft_value, count);
   if (!run->call.results) return graft_status_no_memory();
   bool makes_tensors = false;
   for (size_t i = 0; i < count; i++) {
-    const graft_parameter *result = &row->schema.results[i];
-    run->call.results[i] = run->handed_back[i] = (graft_value){.kind = GRAFT_KIND_NONE};
+    const graft_parameter *result = &entry->schema.results[i];
+    run->call.results[i] = run->returned[i] = (graft_value){.kind = GRAFT_KIND_NONE};
     makes_tensors = makes_tensors || (result->holds_tensors && !result->is_mutable);
   }
-  if (!makes_tensors || (row->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS)) return NULL;
-  GRAFT_TRY(graft_plan_get(invocation, run->binding, run->handed_back));
+  if (!makes_tensors || (entry->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS)) return NULL;
+  GRAFT_TRY(graft_plan_get(invocation, run->binding, run->returned));
   for (size_t i = 0; i < count; i++)
-    GRAFT_TRY(place_planned(run, i, &run->handed_back[i], &run->call.results[i]));
+    GRAFT_TRY(place_planned(run, i, &run->returned[i], &run->call.results[i]));
   return NULL;
 }
 
@@ -175,9 +175,9 @@ graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_
                                           const graft_tensor **out_tensor) {
   *out_tensor = NULL;
   attempt *run = (attempt *)call;
-  const graft_row *row = run->binding->row;
-  const graft_parameter *result = index < call->result_count ? &row->schema.results[index] : NULL;
-  if (!(row->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS) || !result || !result->holds_tensors ||
+  const graft_kernel_entry *entry = run->binding->entry;
+  const graft_parameter *result = index < call->result_count ? &entry->schema.results[index] : NULL;
+  if (!(entry->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS) || !result || !result->holds_tensors ||
       result->is_mutable || call->results[index].kind == GRAFT_KIND_TENSOR)
     return graft_status_make(GRAFT_CODE_INVALID, "result %zu is not the kernel's to allocate",
                              index);
@@ -188,19 +188,19 @@ graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_
   GRAFT_TRY(describe_new(dtype, rank, sizes, arena, view));
   if (!is_list_type(result))
     GRAFT_TRY(graft_plan_restride(run->invocation, run->binding, index, view));
-  graft_value *seen = &call->results[index], *handed_back = &run->handed_back[index];
+  graft_value *prepared = &call->results[index], *returned = &run->returned[index];
   if (is_list_type(result)) {
-    seen = append(seen, arena);
-    handed_back = append(handed_back, arena);
-    if (!seen || !handed_back) return graft_status_no_memory();
-    *seen = *handed_back = (graft_value){.kind = GRAFT_KIND_NONE};
+    prepared = append(prepared, arena);
+    returned = append(returned, arena);
+    if (!prepared || !returned) return graft_status_no_memory();
+    *prepared = *returned = (graft_value){.kind = GRAFT_KIND_NONE};
   }
-  GRAFT_TRY(place_result(run, index, view, seen, handed_back));
+  GRAFT_TRY(place_result(run, index, view, prepared, returned));
   /* A plugin is promised a contiguous result, even where it takes strides. */
-  if (row->source.route != GRAFT_ROUTE_PROGRAM && !graft_view_is_contiguous(view))
+  if (entry->source.route != GRAFT_ROUTE_PROGRAM && !graft_view_is_contiguous(view))
     run->operands.newest->needs_scratch = true;
   GRAFT_TRY(graft_operands_prepare_late(&run->operands, run->operands.newest));
-  *out_tensor = seen->tensor;
+  *out_tensor = prepared->tensor;
   return NULL;
 }
 
@@ -210,13 +210,13 @@ static bool is_number(const graft_value *value) {
 
 /* Hands back the numbers that the kernel stored, and checks that no result is left unmade. */
 static graft_status collect_results(attempt *run) {
-  const graft_schema *schema = &run->binding->row->schema;
+  const graft_schema *schema = &run->binding->entry->schema;
   for (size_t i = 0; i < schema->result_count; i++) {
     const graft_value *made = &run->call.results[i];
     bool is_made = destination(run, i) ? made->kind == GRAFT_KIND_TENSOR
                                        : schema->results[i].holds_tensors || is_number(made);
     if (!is_made) return graft_status_make(GRAFT_CODE_FAILED, "it did not produce result %zu", i);
-    if (!schema->results[i].holds_tensors) run->handed_back[i] = *made;
+    if (!schema->results[i].holds_tensors) run->returned[i] = *made;
   }
   return NULL;
 }
@@ -224,53 +224,53 @@ static graft_status collect_results(attempt *run) {
 /* ------------------------------------------------------------------------ Running */
 
 /* aten::equal is tagged so, and its lowering takes tensors of any sizes. */
-static bool is_elementwise(const graft_op *op, const graft_row *row) {
+static bool is_elementwise(const graft_op *op, const graft_kernel_entry *entry) {
   return (op->traits & GRAFT_OP_ELEMENTWISE) &&
-         (row->source.route != GRAFT_ROUTE_PROGRAM || !row->schema.result_count ||
-          row->schema.results[0].holds_tensors);
+         (entry->source.route != GRAFT_ROUTE_PROGRAM || !entry->schema.result_count ||
+          entry->schema.results[0].holds_tensors);
 }
 
 static ALWAYS_INLINE void begin(attempt *run, graft_invocation *invocation,
                                 const graft_binding *binding, graft_value *results) {
-  const graft_row *row = binding->row;
+  const graft_kernel_entry *entry = binding->entry;
   graft_stream *stream = invocation->stream;
   run->call = (graft_call){.struct_size = sizeof run->call,
                            .device = stream->device->impl,
                            .stream = stream->impl,
-                           .user_data = row->kernel.user_data,
+                           .user_data = entry->kernel.user_data,
                            .name = invocation->op->schema.full_name,
-                           .arg_count = row->schema.arg_count,
-                           .result_count = row->schema.result_count,
+                           .arg_count = entry->schema.arg_count,
+                           .result_count = entry->schema.result_count,
                            .seed = invocation->seed,
                            .offset = invocation->offset,
                            .settings = invocation->settings};
   if (!run->call.settings) run->call.settings = graft_settings_get(false, GRAFT_PRECISION_HIGHEST);
   run->invocation = invocation;
   run->binding = binding;
-  run->operands = (graft_operands){stream, invocation->arena, &row->kernel,
-                                   .is_elementwise = is_elementwise(invocation->op, row)};
-  run->handed_back = results;
+  run->operands = (graft_operands){stream, invocation->arena, &entry->kernel,
+                                   .is_elementwise = is_elementwise(invocation->op, entry)};
+  run->returned = results;
 }
 
 /* Such a kernel may have waited for the stream, and read what failed work left there. */
-static bool hands_back_values(const graft_row *row) {
-  return row->source.route != GRAFT_ROUTE_PROGRAM &&
-         ((row->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS) ||
-          (row->schema.result_count && !row->schema.results[0].holds_tensors));
+static bool returns_values(const graft_kernel_entry *entry) {
+  return entry->source.route != GRAFT_ROUTE_PROGRAM &&
+         ((entry->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS) ||
+          (entry->schema.result_count && !entry->schema.results[0].holds_tensors));
 }
 
 static graft_status launch(attempt *run) {
   graft_stream *stream = run->invocation->stream;
-  struct graft_timeline_entry *entry = graft_timeline_begin(stream);
+  struct graft_timeline_entry *timed = graft_timeline_begin(stream);
   graft_scratch scratch = {.stream = stream};
   run->call.scratch = &scratch;
   graft_status status =
-      GRAFT_DEVICE_CALL(stream->device, run->binding->row->kernel.run(&run->call));
+      GRAFT_DEVICE_CALL(stream->device, run->binding->entry->kernel.run(&run->call));
   run->call.scratch = NULL;
   graft_stream_note_work(stream);
   graft_scratch_release(&scratch);
-  graft_timeline_end(entry, run->binding->row->source.route, status ? NULL : run->call.name);
-  if (!status && graft_device_is_async(stream->device) && hands_back_values(run->binding->row))
+  graft_timeline_end(timed, run->binding->entry->source.route, status ? NULL : run->call.name);
+  if (!status && graft_device_is_async(stream->device) && returns_values(run->binding->entry))
     status = graft_stream_report(stream);
   if (!status) status = collect_results(run);
   if (!status || status == GRAFT_DECLINED) return status;
@@ -282,18 +282,18 @@ static const graft_binding_list *bindings_of(const graft_invocation *invocation)
 }
 
 static bool is_candidate(const graft_invocation *invocation, const graft_binding *binding) {
-  if (invocation->is_for_rules_only && binding->row->source.precedence != GRAFT_PRECEDENCE_RULE)
+  if (invocation->is_for_rules_only && binding->entry->source.precedence != GRAFT_PRECEDENCE_RULE)
     return false;
   const graft_device *device = invocation->stream->device;
-  graft_route route = binding->row->source.route;
-  if (route == GRAFT_ROUTE_PROGRAM && graft_routes_prefer_host(device->backend)) return false;
+  graft_route route = binding->entry->source.route;
+  if (route == GRAFT_ROUTE_PROGRAM && graft_routes_prefer_fallback(device->backend)) return false;
   if (route == GRAFT_ROUTE_BORROWED && !(device->info.flags & GRAFT_DEVICE_HOST_VISIBLE))
     return false;
   return graft_binding_accepts(binding, invocation->args);
 }
 
-static graft_status try_rows(graft_invocation *invocation, graft_value *results,
-                             bool (*admits)(const attempt *run)) {
+static graft_status try_entries(graft_invocation *invocation, graft_value *results,
+                                bool (*admits)(const attempt *run)) {
   const graft_binding_list *bindings = bindings_of(invocation);
   graft_status status = GRAFT_DECLINED;
   for (size_t i = 0; status == GRAFT_DECLINED && i < bindings->count; i++) {
@@ -303,12 +303,12 @@ static graft_status try_rows(graft_invocation *invocation, graft_value *results,
     begin(&run, invocation, binding, results);
     status = take_args(&run);
     if (!status && admits && !admits(&run)) status = GRAFT_DECLINED;
-    if (!status) invocation->route = binding->row->source.route;
+    if (!status) invocation->route = binding->entry->source.route;
     if (invocation->route == GRAFT_ROUTE_BORROWED)
       return graft_operands_end(&run.operands, GRAFT_DECLINED);
     if (!status) status = make_results(&run, invocation);
     if (!status) status = graft_operands_prepare(&run.operands);
-    if (!status && binding->row->needs_plain_bools) status = graft_bools_normalize(&run.operands);
+    if (!status && binding->entry->needs_plain_bools) status = graft_bools_normalize(&run.operands);
     if (!status) status = launch(&run);
     status = graft_operands_end(&run.operands, status);
   }
@@ -316,24 +316,24 @@ static graft_status try_rows(graft_invocation *invocation, graft_value *results,
 }
 
 graft_status graft_kernel_run(graft_invocation *invocation, graft_value *results) {
-  GRAFT_TRY(try_rows(invocation, results, NULL));
+  GRAFT_TRY(try_entries(invocation, results, NULL));
   graft_op_count(invocation->op, invocation->route);
   return NULL;
 }
 
-static graft_status rehearse(graft_invocation *invocation, const graft_binding *binding) {
-  size_t result_count = binding->row->schema.result_count;
+static graft_status dry_run(graft_invocation *invocation, const graft_binding *binding) {
+  size_t result_count = binding->entry->schema.result_count;
   graft_value *results = GRAFT_ARENA_NEW(invocation->arena, graft_value, result_count);
   if (!results) return graft_status_no_memory();
   attempt run;
   begin(&run, invocation, binding, results);
-  run.operands.is_rehearsal = true;
+  run.operands.is_dry_run = true;
   graft_status status = take_args(&run);
-  if (binding->row->source.route == GRAFT_ROUTE_BORROWED) {
+  if (binding->entry->source.route == GRAFT_ROUTE_BORROWED) {
     graft_status_free(graft_operands_end(&run.operands, GRAFT_DECLINED));
     return status;
   }
-  /* The shape rule of such an op would run kernels. */
+  /* The shape function of such an op would run kernels. */
   if (!status && !(invocation->op->traits & GRAFT_OP_DATA_DEPENDENT))
     status = make_results(&run, invocation);
   if (!status) status = graft_operands_prepare(&run.operands);
@@ -341,14 +341,14 @@ static graft_status rehearse(graft_invocation *invocation, const graft_binding *
   return status;
 }
 
-graft_status graft_kernel_rehearse(graft_invocation *invocation,
-                                   void (*visit)(void *context, size_t row_index), void *context) {
+graft_status graft_kernel_dry_run(graft_invocation *invocation,
+                                  void (*visit)(void *context, size_t entry_index), void *context) {
   const graft_binding_list *bindings = bindings_of(invocation);
   for (size_t i = 0; i < bindings->count; i++) {
     const graft_binding *binding = bindings->items[i];
     if (!is_candidate(invocation, binding)) continue;
-    graft_status status = rehearse(invocation, binding);
-    if (!status) visit(context, binding->row->index);
+    graft_status status = dry_run(invocation, binding);
+    if (!status) visit(context, binding->entry->index);
     if (status && status != GRAFT_DECLINED) return status;
   }
   return NULL;
@@ -356,9 +356,9 @@ graft_status graft_kernel_rehearse(graft_invocation *invocation,
 
 /* Laying out the operands of a copy would take a copy. */
 static bool needs_no_layout(const attempt *run) {
-  bool takes_strides = run->operands.row->flags & GRAFT_KERNEL_TAKES_STRIDES;
+  bool takes_strides = run->operands.entry->flags & GRAFT_KERNEL_TAKES_STRIDES;
   for (const graft_operand *operand = run->operands.newest; operand; operand = operand->next)
-    if (operand->needs_scratch || !(takes_strides || graft_view_is_contiguous(&operand->seen)))
+    if (operand->needs_scratch || !(takes_strides || graft_view_is_contiguous(&operand->prepared)))
       return false;
   return true;
 }
@@ -374,7 +374,7 @@ graft_status graft_kernel_copy(const graft_view *dst, const graft_view *src, gra
   graft_invocation invocation = {graft_op_copy(dst->stream->device->backend), dst->stream, arena,
                                  .args = args};
   graft_value result;
-  GRAFT_TRY(try_rows(&invocation, &result, needs_no_layout));
+  GRAFT_TRY(try_entries(&invocation, &result, needs_no_layout));
   *out_route = invocation.route;
   return NULL;
 }

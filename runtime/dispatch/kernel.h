@@ -14,35 +14,35 @@ struct graft_invocation {
   const graft_value *args;
 
   uint64_t seed, offset;
-  int64_t shape_context; /* What else the shape rule depends on, such as the default dtype. */
+  int64_t shape_context; /* What else the shape function depends on, such as the default dtype. */
   void *frontend_data;
   graft_dtype default_dtype;
 
-  bool is_for_rules_only; /* Only rows of GRAFT_PRECEDENCE_RULE are tried. */
-  graft_route route;      /* Set to that of the row that takes the call. */
+  bool is_for_rules_only; /* Only entries of GRAFT_PRECEDENCE_RULE are tried. */
+  graft_route route;      /* Set to that of the entry that takes the call. */
 
   const graft_settings *settings; /* NULL stands for PyTorch's defaults. */
 };
 
-/* Tries the op's rows in turn, and declines if none takes the call. It also does, with a route of
- * GRAFT_ROUTE_BORROWED, if the frontend is to run the CPU's kernel.
+/* Tries the op's entries in turn, and declines if none takes the call. It also does, with a route
+ * of GRAFT_ROUTE_BORROWED, if the frontend is to run the CPU's kernel.
  *
  * `results` has room for the schema's results. A tensor among them is a view in the arena whose
  * buffer, if it has elements, the caller now owns. A result that went straight into the caller's
  * in-place or out= tensor is NONE; one for an out= tensor of other sizes is returned as new. */
 GRAFT_API graft_status graft_kernel_run(graft_invocation *invocation, graft_value *results);
 
-/* Visits, in order, the rows that graft_kernel_run would offer the call to. It applies the shape
- * rule, but allocates nothing, copies nothing and runs no row. */
-GRAFT_API graft_status graft_kernel_rehearse(graft_invocation *invocation,
-                                             void (*visit)(void *context, size_t row_index),
-                                             void *context);
+/* Visits, in order, the entries that graft_kernel_run would offer the call to. It applies the shape
+ * function, but allocates nothing, copies nothing and runs no entry. */
+GRAFT_API graft_status graft_kernel_dry_run(graft_invocation *invocation,
+                                            void (*visit)(void *context, size_t entry_index),
+                                            void *context);
 
-/* Tries the rows of aten::copy_ that take these simplified views as they are. Counts nothing. */
+/* Tries the entries of aten::copy_ that take these simplified views as they are. Counts nothing. */
 graft_status graft_kernel_copy(const graft_view *dst, const graft_view *src, graft_arena *arena,
                                graft_route *out_route);
 
-/* For the runtime's own rows: where a call came from. */
+/* For the runtime's own entries: where a call came from. */
 const graft_invocation *graft_kernel_invocation(const graft_call *call);
 const struct graft_binding *graft_kernel_binding(const graft_call *call);
 

@@ -5,36 +5,36 @@
 
 enum { BUCKET_COUNT = 256 };
 
-typedef struct entry {
-  graft_row row; /* First, so that a row leads back here. */
-  struct entry *next_in_bucket;
+typedef struct node {
+  graft_kernel_entry entry; /* First, so that an entry leads back here. */
+  struct node *next_in_bucket;
   atomic_bool is_removed;
-} entry;
+} node;
 
-/* The rows of one table. */
+/* The entries of one table. */
 typedef struct batch {
   struct batch *older;
   graft_kernel_ops kernels;
   uint64_t owner;
   bool is_removed;
-  entry *entries;
+  node *nodes;
   size_t count;
   graft_arena arena;
 } batch;
 
 typedef struct bucket {
-  entry *newest;
+  node *newest;
   bool is_touched;
 } bucket;
 
 struct graft_kernel_table {
   pthread_mutex_t mutex;
-  const graft_row_watcher *watcher;
+  const graft_entry_watcher *watcher;
   batch *newest;
   bucket buckets[BUCKET_COUNT];
 
   /* By index. An outgrown array stays in the arena, for whoever is still reading it. */
-  _Atomic(entry **) entries;
+  _Atomic(node **) nodes;
   atomic_size_t count;
   size_t capacity;
   graft_arena arena;
@@ -50,38 +50,38 @@ static bucket *bucket_of(graft_kernel_table *table, const graft_schema *schema) 
 
 /* ------------------------------------------------------------------------ Reading a table */
 
-static graft_status load_row(graft_row *row, graft_arena *arena) {
-  graft_kernel *kernel = &row->kernel;
+static graft_status load_entry(graft_kernel_entry *entry, graft_arena *arena) {
+  graft_kernel *kernel = &entry->kernel;
   if (!kernel->schema || !(kernel->run || kernel->flags & GRAFT_KERNEL_BORROWED))
     return graft_status_make(GRAFT_CODE_INVALID, "it lacks a schema or a function");
-  GRAFT_TRY(graft_schema_parse(kernel->schema, arena, &row->schema));
+  GRAFT_TRY(graft_schema_parse(kernel->schema, arena, &entry->schema));
   if (!kernel->dtypes) kernel->dtypes = ~UINT64_C(0);
   kernel->dtypes &= ~GRAFT_DTYPE_BIT(GRAFT_DTYPE_UNKNOWN);
-  if (kernel->flags & GRAFT_KERNEL_BORROWED) row->source.route = GRAFT_ROUTE_BORROWED;
-  if (kernel->flags & GRAFT_KERNEL_RULE) row->source.precedence = GRAFT_PRECEDENCE_RULE;
-  if (graft_schema_is_view(&row->schema))
-    row->refusal = "the op makes a view, and Graft keeps views to itself";
-  if (graft_schema_is_out_form(&row->schema))
-    row->refusal = "it has an out= schema; give it the functional one, which serves both";
+  if (kernel->flags & GRAFT_KERNEL_BORROWED) entry->source.route = GRAFT_ROUTE_BORROWED;
+  if (kernel->flags & GRAFT_KERNEL_RULE) entry->source.precedence = GRAFT_PRECEDENCE_RULE;
+  if (graft_schema_is_view(&entry->schema))
+    entry->refusal = "the op makes a view, and Graft keeps views to itself";
+  if (graft_schema_is_out_form(&entry->schema))
+    entry->refusal = "it has an out= schema; give it the functional one, which serves both";
   return NULL;
 }
 
-static graft_status load_batch(batch *loaded, graft_row_source source,
-                               const graft_row_watcher *watcher) {
+static graft_status load_batch(batch *loaded, graft_entry_source source,
+                               const graft_entry_watcher *watcher) {
   graft_arena *arena = &loaded->arena;
   const char *origin = source.origin;
   if (origin) source.origin = graft_arena_string(arena, origin, strlen(origin));
-  loaded->entries = GRAFT_ARENA_NEW(arena, entry, loaded->kernels.row_count);
-  if (!loaded->entries || (origin && !source.origin)) return graft_status_no_memory();
+  loaded->nodes = GRAFT_ARENA_NEW(arena, node, loaded->kernels.row_count);
+  if (!loaded->nodes || (origin && !source.origin)) return graft_status_no_memory();
   for (size_t i = 0; i < loaded->kernels.row_count; i++) {
-    const graft_kernel kernel = graft_loader_row(&loaded->kernels, i);
-    /* A flag from a newer version may change what the rest of its row means. */
+    const graft_kernel kernel = graft_loader_kernel(&loaded->kernels, i);
+    /* A flag from a newer version may change what the rest of its entry means. */
     if (kernel.flags & ~(uint32_t)GRAFT_KNOWN_KERNEL_FLAGS) continue;
-    entry *added = &loaded->entries[loaded->count++];
-    *added = (entry){.row = {.kernel = kernel, .source = source}};
-    graft_status status = load_row(&added->row, arena);
+    node *added = &loaded->nodes[loaded->count++];
+    *added = (node){.entry = {.kernel = kernel, .source = source}};
+    graft_status status = load_entry(&added->entry, arena);
     if (status) return graft_status_note(status, "kernel row %zu is malformed", i);
-    if (watcher && !added->row.refusal) added->row.refusal = watcher->refusal(&added->row);
+    if (watcher && !added->entry.refusal) added->entry.refusal = watcher->refusal(&added->entry);
   }
   return NULL;
 }
@@ -94,15 +94,15 @@ static void release_batch(batch *loaded) {
 /* ------------------------------------------------------------------------ Changes */
 
 static void mark(graft_kernel_table *table, batch *changed, bool is_removed) {
-  for (entry *each = changed->entries; each < changed->entries + changed->count; each++) {
+  for (node *each = changed->nodes; each < changed->nodes + changed->count; each++) {
     each->is_removed = is_removed;
-    bucket_of(table, &each->row.schema)->is_touched = true;
+    bucket_of(table, &each->entry.schema)->is_touched = true;
   }
 }
 
 static void end_change(graft_kernel_table *table) {
   for (bucket *each = table->buckets; each < table->buckets + BUCKET_COUNT; each++) {
-    for (entry **link = &each->newest; each->is_touched && *link;) {
+    for (node **link = &each->newest; each->is_touched && *link;) {
       if ((*link)->is_removed)
         *link = (*link)->next_in_bucket;
       else
@@ -114,10 +114,10 @@ static void end_change(graft_kernel_table *table) {
 
 static graft_status make_room(graft_kernel_table *table, size_t needed) {
   if (needed <= table->capacity) return NULL;
-  entry **entries = GRAFT_ARENA_NEW(&table->arena, entry *, 2 * needed);
-  if (!entries) return graft_status_no_memory();
-  if (table->count) memcpy(entries, table->entries, table->count * sizeof(entry *));
-  table->entries = entries;
+  node **nodes = GRAFT_ARENA_NEW(&table->arena, node *, 2 * needed);
+  if (!nodes) return graft_status_no_memory();
+  if (table->count) memcpy(nodes, table->nodes, table->count * sizeof(node *));
+  table->nodes = nodes;
   table->capacity = 2 * needed;
   return NULL;
 }
@@ -131,18 +131,18 @@ static bool has_already(const graft_kernel_table *table, const batch *wanted) {
   return false;
 }
 
-/* The table keeps the batch even if this fails, since a reader may have seen its rows. */
+/* The table keeps the batch even if this fails, since a reader may have seen its entries. */
 static graft_status insert(graft_backend *backend, batch *added) {
   graft_kernel_table *table = backend->kernel_table;
   size_t start = table->count;
   for (size_t i = 0; i < added->count; i++) {
-    entry *each = &added->entries[i];
-    each->row.index = start + i;
-    each->row.table_start = start;
-    each->row.needs_plain_bools = !added->kernels.abi_minor;
-    bucket *home = bucket_of(table, &each->row.schema);
+    node *each = &added->nodes[i];
+    each->entry.index = start + i;
+    each->entry.table_start = start;
+    each->entry.needs_plain_bools = !added->kernels.abi_minor;
+    bucket *home = bucket_of(table, &each->entry.schema);
     each->next_in_bucket = home->newest;
-    home->newest = table->entries[start + i] = each;
+    home->newest = table->nodes[start + i] = each;
   }
   added->older = table->newest;
   table->newest = added;
@@ -156,7 +156,7 @@ static graft_status insert(graft_backend *backend, batch *added) {
 }
 
 graft_status graft_kernel_table_add(graft_backend *backend, const graft_kernel_ops *kernels,
-                                    const graft_row_source *source) {
+                                    const graft_entry_source *source) {
   graft_kernel_table *table = backend->kernel_table;
   batch *added = graft_heap_zeroed(sizeof *added);
   if (!added) return graft_status_no_memory();
@@ -199,10 +199,10 @@ graft_status graft_kernel_table_remove(graft_backend *backend, uint64_t owner) {
 }
 
 void graft_kernel_table_refuse(graft_backend *backend, size_t index, const char *reason) {
-  backend->kernel_table->entries[index]->row.refusal = reason;
+  backend->kernel_table->nodes[index]->entry.refusal = reason;
 }
 
-void graft_kernel_table_watch(graft_backend *backend, const graft_row_watcher *watcher) {
+void graft_kernel_table_watch(graft_backend *backend, const graft_entry_watcher *watcher) {
   backend->kernel_table->watcher = watcher;
 }
 
@@ -212,11 +212,13 @@ size_t graft_kernel_table_size(const graft_backend *backend) {
   return backend->kernel_table->count;
 }
 
-const graft_row *graft_kernel_table_row(const graft_backend *backend, size_t index) {
-  return &backend->kernel_table->entries[index]->row;
+const graft_kernel_entry *graft_kernel_table_entry(const graft_backend *backend, size_t index) {
+  return &backend->kernel_table->nodes[index]->entry;
 }
 
-bool graft_row_is_removed(const graft_row *row) { return ((const entry *)row)->is_removed; }
+bool graft_entry_is_removed(const graft_kernel_entry *entry) {
+  return ((const node *)entry)->is_removed;
+}
 
 void graft_kernel_table_lock(graft_backend *backend) {
   pthread_mutex_lock(&backend->kernel_table->mutex);
@@ -226,14 +228,15 @@ void graft_kernel_table_unlock(graft_backend *backend) {
   pthread_mutex_unlock(&backend->kernel_table->mutex);
 }
 
-const graft_row *graft_kernel_table_next(const graft_backend *backend, const graft_schema *op,
-                                         const graft_row *previous) {
-  const entry *each = previous ? ((const entry *)previous)->next_in_bucket
-                               : bucket_of(backend->kernel_table, op)->newest;
+const graft_kernel_entry *graft_kernel_table_next(const graft_backend *backend,
+                                                  const graft_schema *op,
+                                                  const graft_kernel_entry *previous) {
+  const node *each = previous ? ((const node *)previous)->next_in_bucket
+                              : bucket_of(backend->kernel_table, op)->newest;
   for (; each; each = each->next_in_bucket)
-    if (!each->is_removed && !each->row.refusal &&
-        graft_schema_is_named_after(op, &each->row.schema))
-      return &each->row;
+    if (!each->is_removed && !each->entry.refusal &&
+        graft_schema_is_named_after(op, &each->entry.schema))
+      return &each->entry;
   return NULL;
 }
 

@@ -7,9 +7,9 @@
 #include "runtime/base/heap.h"
 #include "runtime/dispatch/op_record.h"
 
-enum { MOST_OPERANDS = 3 };
+enum { MAX_OPERANDS = 3 };
 
-const graft_layout_rule *graft_op_layout_rule(const graft_op *op) { return op->layout_rule; }
+const graft_layout_spec *graft_op_layout_spec(const graft_op *op) { return op->layout_spec; }
 
 bool graft_op_keeps_row_major(const graft_op *op) { return op->keeps_row_major; }
 
@@ -35,7 +35,7 @@ bool graft_values_are_row_major(const graft_value *values, size_t count) {
 /* One result, on its way to its strides. */
 typedef struct layout {
   const graft_tensor *result;
-  const graft_view *operands[MOST_OPERANDS];
+  const graft_view *operands[MAX_OPERANDS];
   size_t operand_count;
   int32_t *order;            /* Starts as row-major. */
   const graft_tensor *model; /* If set, the result takes its strides, and `order` is unused. */
@@ -203,20 +203,20 @@ static void order_for_fourier(layout *wanted, const graft_value *dims, bool is_r
 
 /* ------------------------------------------------------------------------ Applying */
 
-/* Returns whether the rule covers the result. */
-static bool find_order(const graft_layout_rule *rule, const graft_layout_query *query,
+/* Returns whether the spec covers the result. */
+static bool find_order(const graft_layout_spec *spec, const graft_layout_query *query,
                        layout *wanted) {
   static const graft_view number = {.tensor = {.element_count = 1}};
   const graft_value *last_operand = NULL;
-  for (const char *digit = rule->operands; *digit; digit++) {
+  for (const char *digit = spec->operands; *digit; digit++) {
     size_t position = (size_t)(*digit - '0');
     if (position >= query->arg_count) return false;
     last_operand = &query->args[position];
-    assert(wanted->operand_count < MOST_OPERANDS);
+    assert(wanted->operand_count < MAX_OPERANDS);
     wanted->operands[wanted->operand_count++] =
         last_operand->kind == GRAFT_KIND_TENSOR ? graft_view_of(last_operand) : &number;
   }
-  switch (rule->kind) {
+  switch (spec->kind) {
     case GRAFT_LAYOUT_ROW_MAJOR: return true;
     case GRAFT_LAYOUT_COLUMN_MAJOR:
       if (query->result_index + 1 == query->result_count && wanted->result->rank >= 2)
@@ -228,13 +228,13 @@ static bool find_order(const graft_layout_rule *rule, const graft_layout_query *
     case GRAFT_LAYOUT_FOURIER:
     case GRAFT_LAYOUT_REAL_FOURIER:
       if (!last_operand || wanted->operands[0]->tensor.rank != wanted->result->rank) return false;
-      order_for_fourier(wanted, last_operand, rule->kind == GRAFT_LAYOUT_REAL_FOURIER);
+      order_for_fourier(wanted, last_operand, spec->kind == GRAFT_LAYOUT_REAL_FOURIER);
       return true;
   }
   return false;
 }
 
-graft_status graft_layout_apply(const graft_layout_rule *rule, const graft_layout_query *query,
+graft_status graft_layout_apply(const graft_layout_spec *spec, const graft_layout_query *query,
                                 graft_arena *arena, graft_tensor *result) {
   int32_t rank = result->rank;
   if (!rank || !result->element_count) return NULL;
@@ -243,7 +243,7 @@ graft_status graft_layout_apply(const graft_layout_rule *rule, const graft_layou
   if (!order || !strides) return graft_status_no_memory();
   for (int32_t place = 0; place < rank; place++) order[place] = rank - 1 - place;
   layout wanted = {.result = result, .order = order};
-  if (!find_order(rule, query, &wanted)) return NULL;
+  if (!find_order(spec, query, &wanted)) return NULL;
 
   int64_t covered = 1;
   for (int32_t place = 0; place < rank; place++) {

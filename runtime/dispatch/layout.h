@@ -1,7 +1,8 @@
 /* The one layout that an op's results have, by every route and in a trace.
  *
- * It is that of PyTorch's shape rule, unless layout_specs.c has a rule for the op. Even the stride
- * of a dimension of size 1 counts, since by that later ops tell whether a tensor is channels-last.
+ * It is that of PyTorch's shape function, unless layout_specs.c has a spec for the op. Even the
+ * stride of a dimension of size 1 counts, since by that later ops tell whether a tensor is
+ * channels-last.
  */
 #ifndef GRAFT_LAYOUT_H
 #define GRAFT_LAYOUT_H
@@ -11,7 +12,7 @@
 #include "runtime/memory/view.h"
 
 /* These two are as graft_layout_rule_find and graft_layout_keeps_row_major, but quick. */
-GRAFT_API const graft_layout_rule *graft_op_layout_rule(const graft_op *op);
+GRAFT_API const graft_layout_spec *graft_op_layout_spec(const graft_op *op);
 GRAFT_API bool graft_op_keeps_row_major(const graft_op *op);
 
 /* Whether each stride is the product of the later sizes. */
@@ -27,9 +28,9 @@ typedef struct graft_layout_query {
   size_t result_index, result_count;
 } graft_layout_query;
 
-/* Replaces the strides of `result` with the rule's, which are dense and lie in the arena. It leaves
- * a result that is empty, or that the rule does not cover. */
-GRAFT_API graft_status graft_layout_apply(const graft_layout_rule *rule,
+/* Replaces the strides of `result` with the spec's, which are dense and lie in the arena. It leaves
+ * a result that is empty, or that the spec does not cover. */
+GRAFT_API graft_status graft_layout_apply(const graft_layout_spec *spec,
                                           const graft_layout_query *query, graft_arena *arena,
                                           graft_tensor *result);
 

@@ -1,4 +1,4 @@
-/* Each rule is what the CPU's kernel does. Those of convolutions and of roll are CUDA's, since
+/* Each spec is what the CPU's kernel does. Those of convolutions and of roll are CUDA's, since
  * the CPU's depend on the way that it takes. tests/device/test_layouts.py holds them to PyTorch. */
 #include "runtime/dispatch/layout_specs.h"
 
@@ -7,7 +7,7 @@
 #include "runtime/base/heap.h"
 
 /* A name that starts with a dot stands for that overload of every op. */
-static const graft_layout_rule rules[] = {
+static const graft_layout_spec specs[] = {
     {GRAFT_LAYOUT_ROW_MAJOR, "",
      "diag_embed glu_backward huber_loss_backward log_sigmoid_forward masked_fill.Scalar "
      "masked_fill.Tensor mse_loss_backward native_layer_norm native_layer_norm_backward "
@@ -66,13 +66,13 @@ static bool has_word(const char *list, const char *word) {
   return false;
 }
 
-const graft_layout_rule *graft_layout_rule_find(const char *full_name) {
+const graft_layout_spec *graft_layout_spec_find(const char *full_name) {
   static const char prefix[] = "aten::";
   if (strncmp(full_name, prefix, sizeof prefix - 1) != 0) return NULL;
   const char *name = full_name + sizeof prefix - 1, *overload = strchr(name, '.');
-  for (size_t i = 0; i < GRAFT_COUNT_OF(rules); i++)
-    if (has_word(rules[i].ops, name) || (overload && has_word(rules[i].ops, overload)))
-      return &rules[i];
+  for (size_t i = 0; i < GRAFT_COUNT_OF(specs); i++)
+    if (has_word(specs[i].ops, name) || (overload && has_word(specs[i].ops, overload)))
+      return &specs[i];
   return NULL;
 }
 

@@ -18,7 +18,7 @@ static void release_op(graft_op *op) {
   free(op);
 }
 
-/* Under the kernel table's lock, so that the op misses no row. */
+/* Under the kernel table's lock, so that the op misses no entry. */
 static graft_status add_op(graft_backend *backend, const char *schema, uint32_t traits,
                            bool with_forms, graft_op **out_op) {
   graft_op *op = graft_heap_zeroed(sizeof *op);
@@ -36,7 +36,7 @@ static graft_status add_op(graft_backend *backend, const char *schema, uint32_t 
     release_op(op);
     return status;
   }
-  op->layout_rule = graft_layout_rule_find(op->schema.full_name);
+  op->layout_spec = graft_layout_spec_find(op->schema.full_name);
   op->keeps_row_major = graft_layout_keeps_row_major(op->schema.full_name);
   op->next = backend->ops->newest;
   backend->ops->newest = op;

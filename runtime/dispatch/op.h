@@ -1,4 +1,4 @@
-/* What the runtime keeps for each op: its kernel rows, and what it writes. */
+/* What the runtime keeps for each op: its kernel entries, and what it writes. */
 #ifndef GRAFT_OP_H
 #define GRAFT_OP_H
 
@@ -24,7 +24,7 @@ GRAFT_API const char *graft_op_name(const graft_op *op);
 /* What may change about an op while others call it, in one word so that a call pays one load. */
 enum {
   GRAFT_OP_HAS_KERNELS = 1,
-  GRAFT_OP_HAS_RULE_ROWS = 2,
+  GRAFT_OP_HAS_RULE_ENTRIES = 2,
   GRAFT_OP_FIRST_FRONTEND_BIT = 4, /* This bit and those above it are the frontend's own. */
 };
 

@@ -134,7 +134,7 @@ bool graft_op_widens_integers(const char *full_name) {
   return starts_with(full_name, "aten::histc");
 }
 
-int graft_op_chances_index(const char *full_name) {
+int graft_op_probabilities_index(const char *full_name) {
   if (!strcmp(full_name, "aten::bernoulli.out")) return 0;
   return strcmp(full_name, "aten::bernoulli_.Tensor") ? -1 : 1;
 }

@@ -26,6 +26,6 @@ GRAFT_API bool graft_op_widens_integers(const char *full_name);
 
 /* The place of its tensor of probabilities, or -1. The CPU's kernel draws in that tensor's
  * precision, so in float32 it takes no chance to be less than 2^-24. */
-GRAFT_API int graft_op_chances_index(const char *full_name);
+GRAFT_API int graft_op_probabilities_index(const char *full_name);
 
 #endif

@@ -25,15 +25,15 @@ struct graft_op {
   uint32_t traits;
   bool is_pytorchs_own;
   graft_arg_facts *args;
-  const graft_layout_rule *layout_rule;
+  const graft_layout_spec *layout_spec;
   bool keeps_row_major;
 
   _Atomic(const graft_binding_list *) bindings;
 
   /* These, and the arena, are used under the kernel table's lock. */
   bool takes_other_forms;
-  size_t rows_seen; /* Rows with a lower index have had their chance to be bound. */
-  const graft_binding_list *drafted;
+  size_t entries_seen; /* Entries with a lower index have had their chance to be bound. */
+  const graft_binding_list *pending_bindings;
 
   graft_tally tally;
   atomic_bool has_warned;

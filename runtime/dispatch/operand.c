@@ -9,11 +9,11 @@
   for (graft_operand *operand = (operands)->newest; operand; (operand) = (operand)->next)
 
 static bool is_written(const graft_operand *operand) {
-  return operand->seen.tensor.access & GRAFT_ACCESS_WRITE;
+  return operand->prepared.tensor.access & GRAFT_ACCESS_WRITE;
 }
 
 static bool takes(const graft_operands *operands, graft_dtype dtype) {
-  return operands->row->dtypes & GRAFT_DTYPE_BIT(dtype);
+  return operands->entry->dtypes & GRAFT_DTYPE_BIT(dtype);
 }
 
 graft_status graft_operands_add(graft_operands *operands, const graft_view *view,
@@ -24,8 +24,8 @@ graft_status graft_operands_add(graft_operands *operands, const graft_view *view
     return GRAFT_DECLINED;
   graft_operand *operand = GRAFT_ARENA_NEW(operands->arena, graft_operand, 1);
   if (!operand) return graft_status_no_memory();
-  operand->seen = *view;
-  operand->seen.tensor.access = access;
+  operand->prepared = *view;
+  operand->prepared.tensor.access = access;
   operand->scratch = NULL;
   operand->needs_scratch = !view->stream || view->is_conjugated || view->is_negated;
   operand->dtype = view->tensor.dtype;
@@ -41,7 +41,7 @@ graft_status graft_operands_add(graft_operands *operands, const graft_view *view
 static graft_status allocate(const graft_operands *operands, graft_view *view) {
   view->stream = operands->stream;
   uint64_t size_bytes = graft_view_span_bytes(view);
-  if (!size_bytes || operands->is_rehearsal) return NULL;
+  if (!size_bytes || operands->is_dry_run) return NULL;
   graft_buffer *buffer;
   GRAFT_TRY(graft_buffer_allocate(operands->stream, size_bytes, &buffer));
   graft_view_place(view, buffer, 0);
@@ -96,8 +96,8 @@ static graft_status dtype_for_number(const graft_operands *operands, const graft
   graft_dtype dtype = GRAFT_DTYPE_UNKNOWN;
   bool outranks_number = number->is_weak;
   EACH_OPERAND(operand, operands) {
-    const graft_tensor *tensor = &operand->seen.tensor;
-    if (operand->seen.number || tensor->dtype == GRAFT_DTYPE_BOOL) continue;
+    const graft_tensor *tensor = &operand->prepared.tensor;
+    if (operand->prepared.number || tensor->dtype == GRAFT_DTYPE_BOOL) continue;
     if (dtype && dtype != tensor->dtype) return GRAFT_DECLINED;
     dtype = tensor->dtype;
     outranks_number = outranks_number || tensor->rank;
@@ -112,7 +112,8 @@ static graft_status dtype_for_number(const graft_operands *operands, const graft
 /* With no result to broadcast to, a kernel gets only tensors that need no broadcasting. */
 static graft_status check_same_sizes(const graft_operands *operands) {
   EACH_OPERAND(operand, operands) {
-    if (!graft_view_same_sizes(&operand->seen, &operands->newest->seen)) return GRAFT_DECLINED;
+    if (!graft_view_same_sizes(&operand->prepared, &operands->newest->prepared))
+      return GRAFT_DECLINED;
   }
   return NULL;
 }
@@ -122,9 +123,9 @@ static graft_status broadcast(graft_operands *operands) {
   EACH_OPERAND(operand, operands) if (is_written(operand)) lead = operand;
   if (!lead) return check_same_sizes(operands);
   EACH_OPERAND(operand, operands) {
-    if (is_written(operand) && !graft_view_same_sizes(&operand->seen, &lead->seen))
+    if (is_written(operand) && !graft_view_same_sizes(&operand->prepared, &lead->prepared))
       return GRAFT_DECLINED;
-    GRAFT_TRY(graft_view_broadcast(&operand->seen, &lead->seen, operands->arena));
+    GRAFT_TRY(graft_view_broadcast(&operand->prepared, &lead->prepared, operands->arena));
   }
   return NULL;
 }
@@ -132,14 +133,14 @@ static graft_status broadcast(graft_operands *operands) {
 /* Lets operands that share an order of dimensions, such as channels-last, count as contiguous. */
 static graft_status merge_dimensions(graft_operands *operands) {
   bool is_needed = false;
-  EACH_OPERAND(operand, operands) is_needed |= !graft_view_is_contiguous(&operand->seen);
+  EACH_OPERAND(operand, operands) is_needed |= !graft_view_is_contiguous(&operand->prepared);
   if (!is_needed) return NULL;
   graft_view **views = GRAFT_ARENA_NEW(operands->arena, graft_view *, operands->count);
   if (!views) return graft_status_no_memory();
   size_t count = 0;
-  EACH_OPERAND(operand, operands) if (is_written(operand)) views[count++] = &operand->seen;
+  EACH_OPERAND(operand, operands) if (is_written(operand)) views[count++] = &operand->prepared;
   if (!count) return NULL;
-  EACH_OPERAND(operand, operands) if (!is_written(operand)) views[count++] = &operand->seen;
+  EACH_OPERAND(operand, operands) if (!is_written(operand)) views[count++] = &operand->prepared;
   return graft_view_simplify(views, count, operands->arena);
 }
 
@@ -147,11 +148,11 @@ static graft_status merge_dimensions(graft_operands *operands) {
 static graft_status separate(const graft_operands *operands, graft_operand *written) {
   if (written->result || !is_written(written)) return NULL;
   EACH_OPERAND(other, operands) {
-    if (other == written || !graft_view_spans_meet(&written->seen, &other->seen)) continue;
-    bool is_same = graft_view_same_elements(&written->seen, &other->seen);
+    if (other == written || !graft_view_spans_meet(&written->prepared, &other->prepared)) continue;
+    bool is_same = graft_view_same_elements(&written->prepared, &other->prepared);
     if (is_same && operands->is_elementwise && !is_written(other)) continue;
     /* PyTorch rejects some of the overlaps that it can prove. The CPU's kernel knows which. */
-    if (graft_view_is_dense(&written->seen) && graft_view_is_dense(&other->seen) &&
+    if (graft_view_is_dense(&written->prepared) && graft_view_is_dense(&other->prepared) &&
         !(is_same && other->is_replaced_in_place))
       return GRAFT_DECLINED;
     written->needs_scratch = true;
@@ -159,57 +160,57 @@ static graft_status separate(const graft_operands *operands, graft_operand *writ
   return NULL;
 }
 
-static void note_replacement(graft_view *seen) {
-  if (seen->tensor.access == GRAFT_ACCESS_WRITE && graft_view_fills_buffer(seen))
-    seen->tensor.access |= GRAFT_ACCESS_REPLACE;
+static void note_replacement(graft_view *prepared) {
+  if (prepared->tensor.access == GRAFT_ACCESS_WRITE && graft_view_fills_buffer(prepared))
+    prepared->tensor.access |= GRAFT_ACCESS_REPLACE;
 }
 
 static graft_status lay_out(graft_operands *operands, graft_operand *operand) {
-  graft_view *seen = &operand->seen;
-  bool takes_strides = operands->row->flags & GRAFT_KERNEL_TAKES_STRIDES;
-  if (operand->needs_scratch || (!takes_strides && !graft_view_is_contiguous(seen))) {
-    operand->home = *seen;
-    seen->is_conjugated = seen->is_negated = false;
-    seen->tensor.dtype = operand->dtype;
-    seen->tensor.element_size_bytes = graft_dtype_size_bytes(operand->dtype);
-    GRAFT_TRY(graft_view_pack(seen, takes_strides && !is_written(operand), operands->arena));
-    GRAFT_TRY(allocate(operands, seen));
-    operand->scratch = seen->buffer;
-    if (operand->scratch && (seen->tensor.access & GRAFT_ACCESS_READ))
-      GRAFT_TRY(graft_copy_for_op(seen, &operand->home));
+  graft_view *prepared = &operand->prepared;
+  bool takes_strides = operands->entry->flags & GRAFT_KERNEL_TAKES_STRIDES;
+  if (operand->needs_scratch || (!takes_strides && !graft_view_is_contiguous(prepared))) {
+    operand->original = *prepared;
+    prepared->is_conjugated = prepared->is_negated = false;
+    prepared->tensor.dtype = operand->dtype;
+    prepared->tensor.element_size_bytes = graft_dtype_size_bytes(operand->dtype);
+    GRAFT_TRY(graft_view_pack(prepared, takes_strides && !is_written(operand), operands->arena));
+    GRAFT_TRY(allocate(operands, prepared));
+    operand->scratch = prepared->buffer;
+    if (operand->scratch && (prepared->tensor.access & GRAFT_ACCESS_READ))
+      GRAFT_TRY(graft_copy_for_op(prepared, &operand->original));
   }
-  note_replacement(seen);
+  note_replacement(prepared);
   return NULL;
 }
 
 /* The commonest call, which needs none of the steps above. */
 static bool are_plain_and_alike(const graft_operands *operands) {
-  const graft_view *last = &operands->newest->seen;
+  const graft_view *last = &operands->newest->prepared;
   if (!graft_view_is_contiguous(last)) return false;
   EACH_OPERAND(operand, operands) {
-    const graft_view *seen = &operand->seen;
-    if (operand->needs_scratch || seen->tensor.rank != last->tensor.rank) return false;
-    for (int32_t d = 0; d < seen->tensor.rank; d++)
-      if (seen->tensor.sizes[d] != last->tensor.sizes[d] ||
-          seen->tensor.strides[d] != last->tensor.strides[d])
+    const graft_view *prepared = &operand->prepared;
+    if (operand->needs_scratch || prepared->tensor.rank != last->tensor.rank) return false;
+    for (int32_t d = 0; d < prepared->tensor.rank; d++)
+      if (prepared->tensor.sizes[d] != last->tensor.sizes[d] ||
+          prepared->tensor.strides[d] != last->tensor.strides[d])
         return false;
-    if (seen == last) continue;
+    if (prepared == last) continue;
     bool is_in_place = operands->is_elementwise &&
-                       seen->tensor.offset_bytes == last->tensor.offset_bytes &&
-                       seen->tensor.dtype == last->tensor.dtype;
-    if (is_written(operand) || (seen->buffer == last->buffer && !is_in_place)) return false;
+                       prepared->tensor.offset_bytes == last->tensor.offset_bytes &&
+                       prepared->tensor.dtype == last->tensor.dtype;
+    if (is_written(operand) || (prepared->buffer == last->buffer && !is_in_place)) return false;
   }
   return true;
 }
 
 graft_status graft_operands_prepare(graft_operands *operands) {
   if (operands->newest && are_plain_and_alike(operands)) {
-    note_replacement(&operands->newest->seen);
+    note_replacement(&operands->newest->prepared);
     return NULL;
   }
   EACH_OPERAND(operand, operands) {
-    if (operand->seen.number)
-      GRAFT_TRY(dtype_for_number(operands, &operand->seen, &operand->dtype));
+    if (operand->prepared.number)
+      GRAFT_TRY(dtype_for_number(operands, &operand->prepared, &operand->dtype));
     GRAFT_TRY(separate(operands, operand));
   }
   if (operands->is_elementwise) {
@@ -228,7 +229,8 @@ graft_status graft_operands_prepare_late(graft_operands *operands, graft_operand
 graft_status graft_operands_end(graft_operands *operands, graft_status status) {
   EACH_OPERAND(operand, operands) {
     if (!operand->scratch) continue;
-    if (!status && is_written(operand)) status = graft_copy_for_op(&operand->home, &operand->seen);
+    if (!status && is_written(operand))
+      status = graft_copy_for_op(&operand->original, &operand->prepared);
     graft_buffer_release(operand->scratch);
   }
   if (!status) return NULL;

@@ -1,16 +1,16 @@
-/* Brings the tensors of one kernel call into the form that its row asks for. Internal. */
+/* Brings the tensors of one kernel call into the form that its entry asks for. Internal. */
 #ifndef GRAFT_OPERAND_H
 #define GRAFT_OPERAND_H
 
 #include "runtime/memory/view.h"
 
 typedef struct graft_operand {
-  graft_view seen; /* What the kernel gets. First, so that its graft_tensor leads back here. */
-  graft_view home; /* Where the values come from or go to, once `scratch` stands in for it. */
+  graft_view prepared; /* What the kernel gets. First, so that its graft_tensor leads back here. */
+  graft_view original; /* Where the values come from or go to, once `scratch` stands in for it. */
   graft_buffer *scratch;
   graft_dtype dtype; /* In which the kernel gets it. */
   bool needs_scratch;
-  bool is_replaced_in_place; /* The input of a functional row that serves an in-place op. */
+  bool is_replaced_in_place; /* The input of a functional entry that serves an in-place op. */
 
   /* For a tensor that the call makes: the view that its caller receives. */
   graft_view *result;
@@ -21,14 +21,15 @@ typedef struct graft_operand {
 typedef struct graft_operands {
   graft_stream *stream;
   graft_arena *arena;
-  const graft_kernel *row;
+  const graft_kernel *entry;
   bool is_elementwise;
-  bool is_rehearsal; /* Nothing is allocated, and so nothing is copied. */
+  bool is_dry_run; /* Nothing is allocated, and so nothing is copied. */
   graft_operand *newest;
   size_t count;
 } graft_operands;
 
-/* Each declines where the row cannot take the call. After any of them, call graft_operands_end. */
+/* Each declines where the entry cannot take the call. After any of them, call graft_operands_end.
+ */
 
 /* Adds an existing tensor, which the kernel uses as `access` says. */
 graft_status graft_operands_add(graft_operands *operands, const graft_view *view,

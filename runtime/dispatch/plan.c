@@ -57,25 +57,25 @@ static graft_status look_up(graft_signature_cache *cache, const graft_signature 
   return plan ? NULL : graft_status_no_memory();
 }
 
-static graft_status apply_layout_rule(const graft_layout_rule *rule,
+static graft_status apply_layout_spec(const graft_layout_spec *spec,
                                       const graft_invocation *invocation,
                                       const graft_binding *binding, size_t index,
                                       graft_view *result) {
   const graft_layout_query query = {.args = invocation->args,
                                     .arg_count = binding->input_count,
                                     .result_index = index,
-                                    .result_count = binding->row->schema.result_count};
-  return graft_layout_apply(rule, &query, invocation->arena, &result->tensor);
+                                    .result_count = binding->entry->schema.result_count};
+  return graft_layout_apply(spec, &query, invocation->arena, &result->tensor);
 }
 
 static graft_status infer(graft_invocation *invocation, const graft_binding *binding,
                           graft_value *results) {
-  const graft_schema *schema = &binding->row->schema;
+  const graft_schema *schema = &binding->entry->schema;
   GRAFT_TRY(invocation->op->backend->frontend->infer(invocation, schema->full_name, results));
-  const graft_layout_rule *rule = graft_layout_rule_find(schema->full_name);
-  for (size_t i = 0; rule && i < schema->result_count; i++)
+  const graft_layout_spec *spec = graft_layout_spec_find(schema->full_name);
+  for (size_t i = 0; spec && i < schema->result_count; i++)
     if (results[i].kind == GRAFT_KIND_TENSOR)
-      GRAFT_TRY(apply_layout_rule(rule, invocation, binding, i, (graft_view *)results[i].tensor));
+      GRAFT_TRY(apply_layout_spec(spec, invocation, binding, i, (graft_view *)results[i].tensor));
   return NULL;
 }
 
@@ -84,7 +84,7 @@ __attribute__((noinline)) static graft_status get_by_signature(graft_invocation 
                                                                const graft_binding *binding,
                                                                graft_value *results) {
   const graft_op *op = invocation->op;
-  const graft_schema *schema = &binding->row->schema;
+  const graft_schema *schema = &binding->entry->schema;
   graft_signature_cache *cache = op->backend->plans;
   graft_signature words;
   words.length = 0;
@@ -107,7 +107,7 @@ __attribute__((noinline)) static graft_status get_by_signature(graft_invocation 
   const size_t key_length = words.length; /* The plan is written after the key. */
   for (size_t i = 0; i < schema->result_count; i++)
     graft_signature_put_value(&words, &results[i], false);
-  if (!is_cacheable || words.length > GRAFT_LONGEST_SIGNATURE_WORDS ||
+  if (!is_cacheable || words.length > GRAFT_MAX_SIGNATURE_WORDS ||
       holds_opaque(invocation->args, binding->input_count))
     return NULL;
   const graft_cached_value plan = {.bytes = words.words + key_length,
@@ -116,9 +116,9 @@ __attribute__((noinline)) static graft_status get_by_signature(graft_invocation 
   return graft_signature_cache_add(cache, &words, plan);
 }
 
-/* Nobody vouches for what other libraries' shape rules make of an elementwise op. */
+/* Nobody vouches for what other libraries' shape functions make of an elementwise op. */
 static bool may_be_uniform(const graft_op *op) {
-  return op->traits == GRAFT_OP_ELEMENTWISE && op->is_pytorchs_own && !op->layout_rule &&
+  return op->traits == GRAFT_OP_ELEMENTWISE && op->is_pytorchs_own && !op->layout_spec &&
          op->schema.result_count == 1;
 }
 
@@ -154,10 +154,10 @@ graft_status graft_plan_restride(graft_invocation *invocation, const graft_bindi
     return NULL;
   if (op->keeps_row_major && graft_values_are_row_major(invocation->args, binding->input_count))
     return NULL;
-  if (op->layout_rule)
-    return apply_layout_rule(op->layout_rule, invocation, binding, index, result);
+  if (op->layout_spec)
+    return apply_layout_spec(op->layout_spec, invocation, binding, index, result);
 
-  size_t count = binding->row->schema.result_count;
+  size_t count = binding->entry->schema.result_count;
   graft_value *planned = GRAFT_ARENA_NEW(invocation->arena, graft_value, count);
   if (!planned) return graft_status_no_memory();
   graft_status status = graft_plan_get(invocation, binding, planned);

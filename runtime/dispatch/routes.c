@@ -86,7 +86,7 @@ graft_status graft_routes_set_policy(graft_backend *backend, const char *name,
     if (strcmp(name, policy_names[policy]) != 0) continue;
     *out_previous = policy_names[atomic_exchange(&backend->routes->fallback_policy, policy)];
     for (graft_op *op = graft_op_newest(backend); op; op = op->next) op->has_warned = false;
-    return backend->frontend ? backend->compiler_hooks->add_rows(backend) : NULL;
+    return backend->frontend ? backend->compiler_hooks->add_entries(backend) : NULL;
   }
   return graft_status_make(GRAFT_CODE_INVALID,
                            "'%s' is not a fallback policy; use allow, warn or error", name);
@@ -104,7 +104,7 @@ bool graft_routes_keep_programs_for_graphs(const graft_backend *backend) {
   return backend->routes->programs_are_for_graphs;
 }
 
-bool graft_routes_prefer_host(const graft_backend *backend) {
+bool graft_routes_prefer_fallback(const graft_backend *backend) {
   return backend->routes->programs_are_for_graphs && graft_routes_allow_fallback(backend);
 }
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LONGEST_TYPE = 255, LONGEST_FIXED_LIST = 64 };
+enum { MAX_TYPE = 255, MAX_FIXED_LIST = 64 };
 
 typedef struct parser {
   const char *text, *at;
@@ -169,7 +169,7 @@ static graft_status parse_type(parser *p, graft_parameter *parameter, size_t *ou
     base = "Tuple";
     length = strlen(base);
   }
-  if (!length || length > LONGEST_TYPE) return expected(p, "a type");
+  if (!length || length > MAX_TYPE) return expected(p, "a type");
   parameter->holds_tensors = is_word(base, length, "Tensor");
   for (size_t i = 0; i < sizeof synonyms / sizeof *synonyms; i++)
     if (is_word(base, length, synonyms[i][0])) {
@@ -177,9 +177,9 @@ static graft_status parse_type(parser *p, graft_parameter *parameter, size_t *ou
       length = strlen(base);
     }
 
-  char type[LONGEST_TYPE + 2];
+  char type[MAX_TYPE + 2];
   memcpy(type, base, length);
-  while (length < LONGEST_TYPE) {
+  while (length < MAX_TYPE) {
     const char *start = p->at;
     if (*start == '(') {
       p->at++;
@@ -196,7 +196,7 @@ static graft_status parse_type(parser *p, graft_parameter *parameter, size_t *ou
       size_t digits = strspn(++p->at, "0123456789");
       *out_list_length = digits ? strtoul(p->at, NULL, 10) : 0;
       p->at += digits;
-      if (*out_list_length > LONGEST_FIXED_LIST || !accept(p, "]"))
+      if (*out_list_length > MAX_FIXED_LIST || !accept(p, "]"))
         return expected(p, "a short list's length and ']'");
       type[length++] = '[';
       type[length++] = ']';

@@ -7,9 +7,9 @@
 #include "runtime/memory/view.h"
 
 int8_t graft_signature_range_of(double real) {
-  const double size = fabs(real), most_float16 = 65504, most_bfloat16 = 0x1.fep127;
-  const int passed = (size > 0) + (size > most_float16) + (size > most_bfloat16) +
-                     (size > FLT_MAX) + (size > DBL_MAX);
+  const double size = fabs(real), max_float16 = 65504, max_bfloat16 = 0x1.fep127;
+  const int passed = (size > 0) + (size > max_float16) + (size > max_bfloat16) + (size > FLT_MAX) +
+                     (size > DBL_MAX);
   return (int8_t)(isnan(real) ? INT8_MAX : real < 0 ? -passed : passed);
 }
 
@@ -22,9 +22,9 @@ static void put_real(graft_signature *out, double real, bool is_exact) {
 static void put_view(graft_signature *out, const graft_view *view) {
   const graft_tensor *tensor = &view->tensor;
   size_t rank = (size_t)tensor->rank;
-  int64_t *words = out->words + (out->length < GRAFT_LONGEST_SIGNATURE_WORDS ? out->length : 0);
+  int64_t *words = out->words + (out->length < GRAFT_MAX_SIGNATURE_WORDS ? out->length : 0);
   out->length += 2 + 2 * rank;
-  if (out->length > GRAFT_LONGEST_SIGNATURE_WORDS) return;
+  if (out->length > GRAFT_MAX_SIGNATURE_WORDS) return;
   words[0] = tensor->dtype;
   words[1] = (int64_t)rank << 2 | !view->stream << 1 | view->is_weak;
   for (size_t d = 0; d < rank; d++) {

@@ -4,16 +4,16 @@
 
 #include "runtime/base/types.h"
 
-enum { GRAFT_LONGEST_SIGNATURE_WORDS = 1024 };
+enum { GRAFT_MAX_SIGNATURE_WORDS = 1024 };
 
 /* `length` starts at 0, and goes on counting past the end, which marks it as too long to keep. */
 typedef struct graft_signature {
   size_t length;
-  int64_t words[GRAFT_LONGEST_SIGNATURE_WORDS];
+  int64_t words[GRAFT_MAX_SIGNATURE_WORDS];
 } graft_signature;
 
 static inline void graft_signature_put(graft_signature *out, int64_t word) {
-  if (out->length < GRAFT_LONGEST_SIGNATURE_WORDS) out->words[out->length] = word;
+  if (out->length < GRAFT_MAX_SIGNATURE_WORDS) out->words[out->length] = word;
   out->length++;
 }
 
@@ -21,8 +21,8 @@ static inline void graft_signature_put(graft_signature *out, int64_t word) {
  * dtypes hold it. */
 void graft_signature_put_value(graft_signature *out, const graft_value *value, bool is_exact);
 
-/* Shape rules compare a number with zero, and with the ends of a dtype's range. Two numbers have
- * the same range if no such comparison tells them apart. */
+/* Shape functions compare a number with zero, and with the ends of a dtype's range. Two numbers
+ * have the same range if no such comparison tells them apart. */
 int8_t graft_signature_range_of(double real);
 
 /* Of one that is not too long. */

@@ -46,7 +46,7 @@ static entry **set_of(graft_signature_cache *cache, const graft_signature *key) 
 
 const graft_cached_value *graft_signature_cache_find(graft_signature_cache *cache,
                                                      const graft_signature *key) {
-  if (key->length > GRAFT_LONGEST_SIGNATURE_WORDS) return NULL;
+  if (key->length > GRAFT_MAX_SIGNATURE_WORDS) return NULL;
   entry **set = set_of(cache, key);
   pthread_mutex_lock(&cache->mutex);
   for (size_t way = 0; way < WAYS; way++) {
@@ -65,7 +65,7 @@ void graft_signature_cache_unlock(graft_signature_cache *cache) {
 
 graft_status graft_signature_cache_add(graft_signature_cache *cache, const graft_signature *key,
                                        graft_cached_value value) {
-  const bool fits = key->length <= GRAFT_LONGEST_SIGNATURE_WORDS;
+  const bool fits = key->length <= GRAFT_MAX_SIGNATURE_WORDS;
   const size_t key_bytes = key->length * sizeof *key->words;
   entry *added =
       fits ? graft_heap_resize(NULL, sizeof *added + key_bytes + value.size_bytes) : NULL;

@@ -4,8 +4,8 @@
 #include "runtime/dispatch/signature.h"
 
 /* From the top, a word has the arguments, the rank, the default dtype and the result's dtype. */
-enum { MOST_ARGS = 4, KIND_BITS = 4, DETAIL_BITS = 8, RANK_BITS = 4, DTYPE_BITS = 6 };
-_Static_assert((KIND_BITS + DETAIL_BITS) * MOST_ARGS + RANK_BITS + 2 * DTYPE_BITS <= 64, "a word");
+enum { MAX_ARGS = 4, KIND_BITS = 4, DETAIL_BITS = 8, RANK_BITS = 4, DTYPE_BITS = 6 };
+_Static_assert((KIND_BITS + DETAIL_BITS) * MAX_ARGS + RANK_BITS + 2 * DTYPE_BITS <= 64, "a word");
 
 /* Stricter than being contiguous: dimensions of size 1 count too, and it has elements. */
 static bool is_row_major(const graft_tensor *tensor) {
@@ -25,7 +25,8 @@ static bool have_same_layout(const graft_tensor *a, const graft_tensor *b) {
   return true;
 }
 
-/* What a shape rule may ask of an argument beside its kind, or -1 if the call is not uniform. */
+/* What a shape function may ask of an argument beside its kind, or -1 if the call is not uniform.
+ */
 static int64_t detail_of(const graft_value *arg, const graft_tensor **shape) {
   if (arg->kind == GRAFT_KIND_TENSOR) {
     const graft_view *view = graft_view_of(arg);
@@ -47,7 +48,7 @@ static int64_t detail_of(const graft_value *arg, const graft_tensor **shape) {
 
 graft_uniform_call graft_uniform_call_of(const graft_invocation *invocation, size_t input_count) {
   const graft_uniform_call none = {0};
-  if (input_count > MOST_ARGS) return none;
+  if (input_count > MAX_ARGS) return none;
   const graft_tensor *shape = NULL;
   uint64_t key = 0;
   for (const graft_value *arg = invocation->args; arg < invocation->args + input_count; arg++) {

@@ -1,7 +1,8 @@
 /* Plans for the commonest call: an elementwise op on row-major tensors of one shape. Internal.
  *
- * Its result has that shape too, whatever the sizes are. So the shape rule only decides a dtype,
- * and a plan fits in one word with its key. Such a word needs no lock, and serves all sizes. */
+ * Its result has that shape too, whatever the sizes are. So the shape function only decides a
+ * dtype, and a plan fits in one word with its key. Such a word needs no lock, and serves all sizes.
+ */
 #ifndef GRAFT_UNIFORM_PLANS_H
 #define GRAFT_UNIFORM_PLANS_H
 
@@ -25,7 +26,8 @@ graft_uniform_call graft_uniform_call_of(const graft_invocation *invocation, siz
 /* The dtype of the result, or GRAFT_DTYPE_UNKNOWN on a miss. */
 graft_dtype graft_uniform_plans_find(graft_uniform_plans *plans, graft_uniform_call call);
 
-/* Keeps what the shape rule has said, unless the result is laid out otherwise than the inputs. */
+/* Keeps what the shape function has said, unless the result is laid out otherwise than the inputs.
+ */
 void graft_uniform_plans_add(graft_uniform_plans *plans, graft_uniform_call call,
                              const graft_value *result);
 

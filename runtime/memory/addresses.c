@@ -6,19 +6,19 @@
 #include <stddef.h>
 #include <sys/mman.h>
 
-enum { SMALLEST_BYTES = 4096, CLASS_COUNT = 9, SPARES_OF_A_CLASS = 32 };
+enum { MIN_BYTES = 4096, CLASS_COUNT = 9, SPARES_OF_A_CLASS = 32 };
 
 static _Atomic(void *) spares[CLASS_COUNT][SPARES_OF_A_CLASS];
 
 static size_t class_of(uint64_t size_bytes) {
   size_t found = 0;
-  while (found < CLASS_COUNT && size_bytes > (uint64_t)SMALLEST_BYTES << found) found++;
+  while (found < CLASS_COUNT && size_bytes > (uint64_t)MIN_BYTES << found) found++;
   return found;
 }
 
 static uint64_t mapped_bytes(uint64_t size_bytes) {
   const size_t kind = class_of(size_bytes);
-  return kind < CLASS_COUNT ? (uint64_t)SMALLEST_BYTES << kind : size_bytes;
+  return kind < CLASS_COUNT ? (uint64_t)MIN_BYTES << kind : size_bytes;
 }
 
 void *graft_addresses_reserve(uint64_t size_bytes) {

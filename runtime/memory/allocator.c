@@ -14,8 +14,8 @@
 #define MEDIUM_BUFFER_BYTES (10 * MIB)
 #define MEDIUM_SEGMENT_BYTES (20 * MIB)
 #define LARGE_SEGMENT_STEP_BYTES (2 * MIB)
-#define LARGEST_BUFFER_BYTES (UINT64_C(1) << 62)
-#define SMALLEST_ADOPTED_BYTES 8192
+#define MAX_BUFFER_BYTES (UINT64_C(1) << 62)
+#define MIN_ADOPTED_BYTES 8192
 
 typedef struct graft_allocator {
   pthread_mutex_t mutex; /* Guards all of it. Never held across a call of the plugin. */
@@ -220,7 +220,7 @@ static graft_status allocate(graft_stream *stream, uint64_t size_bytes, graft_bu
                                 .is_pooled = !(info->flags & GRAFT_DEVICE_UNPOOLED)};
   if (wanted.is_pooled) wanted.block_bytes = graft_round_up(size_bytes, info->alignment_bytes);
   wanted.pool = pool_for(wanted.block_bytes);
-  if (size_bytes > LARGEST_BUFFER_BYTES || wanted.block_bytes > info->max_allocation_bytes)
+  if (size_bytes > MAX_BUFFER_BYTES || wanted.block_bytes > info->max_allocation_bytes)
     return graft_status_make(GRAFT_CODE_OUT_OF_MEMORY, "it exceeds the largest single allocation");
 
   if (device->deferred_count) graft_deferred_poll(device);
@@ -253,7 +253,7 @@ graft_status graft_buffer_adopt(graft_stream *stream, void *address, uint64_t si
                                 graft_buffer **out_buffer) {
   *out_buffer = NULL;
   graft_device *device = stream->device;
-  if (size_bytes < SMALLEST_ADOPTED_BYTES || !graft_device_is_visible(device) ||
+  if (size_bytes < MIN_ADOPTED_BYTES || !graft_device_is_visible(device) ||
       !device->backend->tables.memory.wrap || size_bytes > device->info.max_allocation_bytes ||
       (uintptr_t)address % device->info.alignment_bytes)
     return GRAFT_DECLINED;

@@ -3,8 +3,8 @@
 enum {
   PEAKS = 2,
   SPARE_BYTES = 32 << 20, /* So that a small program never evicts. */
-  MOST_REFETCHED_PEAKS = 3,
-  MOST_REFETCHED_SPARE_BYTES = 128 << 20,
+  MAX_REFETCHED_PEAKS = 3,
+  MAX_REFETCHED_SPARE_BYTES = 128 << 20,
 };
 
 static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
@@ -22,8 +22,8 @@ uint64_t graft_cache_budget_note_miss(graft_cache_budget *budget, graft_eviction
     evictions->total_bytes -= smaller(block_bytes, evictions->total_bytes);
     evictions->largest_bytes = smaller(evictions->largest_bytes, evictions->total_bytes);
   }
-  const uint64_t most_refetched_bytes =
-      MOST_REFETCHED_PEAKS * budget->peak_bytes + MOST_REFETCHED_SPARE_BYTES;
+  const uint64_t max_refetched_bytes =
+      MAX_REFETCHED_PEAKS * budget->peak_bytes + MAX_REFETCHED_SPARE_BYTES;
   return PEAKS * budget->peak_bytes + SPARE_BYTES +
-         smaller(budget->refetched_bytes, most_refetched_bytes);
+         smaller(budget->refetched_bytes, max_refetched_bytes);
 }

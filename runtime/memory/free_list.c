@@ -2,25 +2,26 @@
 
 #include <stddef.h>
 
-enum { STEP_BITS = 4, NODES_COMPARED = 16 };
-_Static_assert(GRAFT_FREE_LIST_STEPS == 1 << STEP_BITS, "steps are the bits after the highest");
+enum { SUBLEVEL_BITS = 4, NODES_COMPARED = 16 };
+_Static_assert(GRAFT_FREE_LIST_SUBLEVELS == 1 << SUBLEVEL_BITS,
+               "sublevels are the bits after the highest");
 
 typedef struct bin {
-  int level, step;
+  int level, sublevel;
 } bin;
 
 static bin bin_of(uint64_t size_bytes) {
   int level = 63 - __builtin_clzll(size_bytes);
-  return (bin){level, (int)(size_bytes >> (level - STEP_BITS)) - GRAFT_FREE_LIST_STEPS};
+  return (bin){level, (int)(size_bytes >> (level - SUBLEVEL_BITS)) - GRAFT_FREE_LIST_SUBLEVELS};
 }
 
 void graft_free_list_add(graft_free_list *list, graft_free_node *node) {
   bin at = bin_of(node->size_bytes);
   node->previous = NULL;
-  node->next = list->bins[at.level][at.step];
+  node->next = list->bins[at.level][at.sublevel];
   if (node->next) node->next->previous = node;
-  list->bins[at.level][at.step] = node;
-  list->steps_in_use[at.level] |= 1U << at.step;
+  list->bins[at.level][at.sublevel] = node;
+  list->sublevels_in_use[at.level] |= 1U << at.sublevel;
   list->levels_in_use |= UINT64_C(1) << at.level;
 }
 
@@ -31,9 +32,9 @@ void graft_free_list_remove(graft_free_list *list, graft_free_node *node) {
     return;
   }
   bin at = bin_of(node->size_bytes);
-  list->bins[at.level][at.step] = node->next;
-  if (!node->next) list->steps_in_use[at.level] &= ~(1U << at.step);
-  if (!list->steps_in_use[at.level]) list->levels_in_use &= ~(UINT64_C(1) << at.level);
+  list->bins[at.level][at.sublevel] = node->next;
+  if (!node->next) list->sublevels_in_use[at.level] &= ~(1U << at.sublevel);
+  if (!list->sublevels_in_use[at.level]) list->levels_in_use &= ~(UINT64_C(1) << at.level);
 }
 
 /* Compares at most `limit` nodes. */
@@ -49,17 +50,17 @@ static graft_free_node *best_in_bin(graft_free_node *node, uint64_t size_bytes, 
 
 graft_free_node *graft_free_list_find(const graft_free_list *list, uint64_t size_bytes) {
   bin at = bin_of(size_bytes);
-  graft_free_node *own_bin = list->bins[at.level][at.step];
+  graft_free_node *own_bin = list->bins[at.level][at.sublevel];
   graft_free_node *node = best_in_bin(own_bin, size_bytes, NODES_COMPARED);
   if (node) return node;
 
-  uint32_t steps = list->steps_in_use[at.level] & (~1U << at.step);
-  if (!steps) {
+  uint32_t sublevels = list->sublevels_in_use[at.level] & (~1U << at.sublevel);
+  if (!sublevels) {
     uint64_t levels = list->levels_in_use & (~UINT64_C(1) << at.level);
     /* The caller is about to ask the driver, which costs more than a full search. */
     if (!levels) return best_in_bin(own_bin, size_bytes, SIZE_MAX);
     at.level = __builtin_ctzll(levels);
-    steps = list->steps_in_use[at.level];
+    sublevels = list->sublevels_in_use[at.level];
   }
-  return best_in_bin(list->bins[at.level][__builtin_ctz(steps)], size_bytes, NODES_COMPARED);
+  return best_in_bin(list->bins[at.level][__builtin_ctz(sublevels)], size_bytes, NODES_COMPARED);
 }

@@ -10,7 +10,7 @@
 #include "runtime/memory/cache_budget.h"
 #include "runtime/memory/free_list.h"
 
-enum { SMALLEST_BLOCK_BYTES = 256 };
+enum { MIN_BLOCK_BYTES = 256 };
 
 struct graft_pinned {
   graft_free_node node;
@@ -38,7 +38,7 @@ typedef struct hold {
 
 /* Blocks are never split. Four sizes to each power of two bound both the waste and the variety. */
 static uint64_t block_size(uint64_t size_bytes) {
-  if (size_bytes <= SMALLEST_BLOCK_BYTES) return SMALLEST_BLOCK_BYTES;
+  if (size_bytes <= MIN_BLOCK_BYTES) return MIN_BLOCK_BYTES;
   return graft_round_up(size_bytes, UINT64_C(1) << (61 - __builtin_clzll(size_bytes)));
 }
 

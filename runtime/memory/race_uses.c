@@ -6,7 +6,7 @@
 #include "runtime/memory/segment.h"
 
 /* Past this many uses of one buffer that are neither finished nor superseded, the oldest goes. */
-enum { MOST_USES = 1024 };
+enum { MAX_USES = 1024 };
 
 typedef struct graft_use {
   const graft_stream *stream;
@@ -25,19 +25,19 @@ typedef struct graft_use_list {
 } use_list;
 
 static use **released_like(const graft_races *races, const graft_segment *segment) {
-  return &races->released[2 * graft_races_slot(segment->stream) +
+  return &races->released[2 * graft_races_stream_index(segment->stream) +
                           (segment->pool == GRAFT_POOL_LARGE)];
 }
 
 static bool has_passed(const uint64_t *clock, const use *earlier) {
-  return earlier->tick <= clock[graft_races_slot(earlier->stream)];
+  return earlier->tick <= clock[graft_races_stream_index(earlier->stream)];
 }
 
 /* ------------------------------------------------------------------------ Uses */
 
 static graft_status append(use_list **uses, const use *added, const graft_footprint *footprint) {
   use_list *list = *uses;
-  if (list && list->count == MOST_USES)
+  if (list && list->count == MAX_USES)
     memmove(list->items, list->items + 1, --list->count * sizeof *list->items);
   if (!list || list->count == list->capacity) {
     size_t count = list ? list->count : 0, capacity = count ? 2 * count : 2;
@@ -99,7 +99,7 @@ static void prune(const graft_races *races, use_list *list, const use *later,
 static graft_status note(graft_races *races, use_list **uses, const graft_view *view,
                          graft_access access, const char *name) {
   if (graft_races_are_paused()) return NULL;
-  uint64_t tick = ++graft_races_clock(races, view->stream)[graft_races_slot(view->stream)];
+  uint64_t tick = ++graft_races_clock(races, view->stream)[graft_races_stream_index(view->stream)];
   use later = {view->stream, tick, name, .is_write = access & GRAFT_ACCESS_WRITE};
   graft_footprint footprint;
   GRAFT_TRY(graft_footprint_of(view, &footprint));
@@ -113,7 +113,7 @@ graft_status graft_races_note_use(const graft_view *view, graft_access access, c
   if (!races) return NULL;
   /* Made now, since the buffer's release cannot fail. */
   use **released = released_like(races, view->buffer->segment);
-  if (!*released) *released = graft_heap_zeroed(races->slot_count * sizeof **released);
+  if (!*released) *released = graft_heap_zeroed(races->stream_count * sizeof **released);
   graft_status status =
       *released ? note(races, &view->buffer->uses, view, access, name) : graft_status_no_memory();
   pthread_mutex_unlock(&races->mutex);
@@ -157,9 +157,10 @@ graft_status graft_races_note_allocation(graft_buffer *buffer) {
                            .rank = 0};
   const use *released = *released_like(races, buffer->segment);
   graft_status status = NULL;
-  for (size_t slot = 0; released && !status && slot < races->slot_count; slot++)
-    if (released[slot].tick > races->host_clock[slot])
-      status = append(&buffer->uses, &released[slot], &whole);
+  for (size_t stream_index = 0; released && !status && stream_index < races->stream_count;
+       stream_index++)
+    if (released[stream_index].tick > races->host_clock[stream_index])
+      status = append(&buffer->uses, &released[stream_index], &whole);
   pthread_mutex_unlock(&races->mutex);
   return status;
 }
@@ -178,7 +179,7 @@ void graft_races_note_release(graft_buffer *buffer) {
     use *released = *released_like(races, buffer->segment);
     for (size_t i = 0; released && i < list->count; i++) {
       const use *last = &list->items[i].use;
-      use *known = &released[graft_races_slot(last->stream)];
+      use *known = &released[graft_races_stream_index(last->stream)];
       if (last->tick <= known->tick || is_recorded(buffer, last->stream)) continue;
       *known = *last;
       known->is_inherited = true;

@@ -165,7 +165,7 @@ graft_status graft_view_broadcast(graft_view *view, const graft_view *shape, gra
 }
 
 /* A count of elements fits in 63 bits, so fewer sizes than this exceed 1. */
-enum { MOST_REAL_DIMENSIONS = 64 };
+enum { MAX_REAL_DIMENSIONS = 64 };
 
 static bool continues(graft_view *const *views, size_t count, int32_t outer, int32_t inner) {
   for (size_t i = 0; i < count; i++) {
@@ -177,7 +177,7 @@ static bool continues(graft_view *const *views, size_t count, int32_t outer, int
 
 graft_status graft_view_simplify(graft_view *const *views, size_t count, graft_arena *arena) {
   const graft_tensor *lead = &views[0]->tensor;
-  int32_t order[MOST_REAL_DIMENSIONS];
+  int32_t order[MAX_REAL_DIMENSIONS];
   int32_t real_count = 0;
   for (int32_t d = 0; d < lead->rank; d++) {
     if (lead->sizes[d] == 1) continue;

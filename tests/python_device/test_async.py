@@ -103,7 +103,7 @@ def test_memory_is_freed_behind_queued_work_with_no_wait():
     scene(
         START
         + """
-        x + x  # The shape rule's first run allocates too.
+        x + x  # The shape function's first run allocates too.
         module.synchronize()
         device.calls.clear()
         device.go.clear()

@@ -67,12 +67,12 @@ def test_a_kernel_that_this_pytorch_cannot_call_is_named():
 def test_every_schema_of_pytorch_keeps_its_arguments_in_a_row():
     scene(
         """
-        from torch_graft._pydevice import rows
-        schemas = list(filter(None, map(rows.live_schema, torch._C._dispatch_get_all_op_names())))
+        from torch_graft._pydevice import entries
+        schemas = [*filter(None, map(entries.live_schema, torch._C._dispatch_get_all_op_names()))]
         assert len(schemas) > 2000
         for schema in schemas:
             if schema.name.startswith("aten::"):
-                text = rows._with_only(list(range(len(schema.arguments))), schema)
+                text = entries._with_only(list(range(len(schema.arguments))), schema)
                 assert text == str(schema).replace("*, ", ""), text
         """
     )

@@ -67,12 +67,12 @@ def _patch_kernel_registration(name: str) -> None:
         register(self, op_name, fn, dispatch_key, *args, **keywords)
         if (dispatch_key or self.dispatch_key).lower() in ("privateuse1", name.lower()):
             op = op_name if isinstance(op_name, str) else op_name.name()
-            _requests.send("cover_new_kernel", op if "::" in op else f"{self.ns}::{op}")
+            _requests.send("override_new_kernel", op if "::" in op else f"{self.ns}::{op}")
 
     @functools.wraps(load)
     def load_library(self: Any, path: Any) -> None:
         load(self, path)
-        _requests.send("cover_new_kernels")
+        _requests.send("override_new_kernels")
 
     torch.library.Library.impl = impl  # type: ignore[method-assign]
     type(torch.ops).load_library = load_library  # type: ignore[method-assign]
@@ -86,7 +86,7 @@ def _patch_library_loading() -> None:
     def init(self: ctypes.CDLL, *args: Any, **keywords: Any) -> None:
         open_library(self, *args, **keywords)
         if hasattr(self, SYMBOL_OF_LIBTORCH):  # The search goes on into its dependencies.
-            _requests.send("cover_new_kernels")
+            _requests.send("override_new_kernels")
 
     @functools.wraps(run_module)
     def exec_module(self: ExtensionFileLoader, module: ModuleType) -> None:

@@ -33,7 +33,7 @@ class Geometry(NamedTuple):
 
 class _Facts(NamedTuple):
     has_cpu_kernel: bool
-    has_known_layout: bool  # To the bridge. Any other op's shape rule is the tracer's own.
+    has_known_layout: bool  # To the bridge. Any other op's shape function is the tracer's own.
     keeps_row_major: bool
 
 
@@ -80,7 +80,7 @@ def _patch_fake_dispatch(name: str) -> None:
     def dispatch(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _thread.is_in_shape_rule:
             return original(mode, op, types, args, kwargs)
-        # A shape rule may be written in other ops, and then counts on PyTorch's layouts of those.
+        # A shape function may be written in other ops, and expects PyTorch's layouts from them.
         _thread.is_in_shape_rule = _has_cpu_kernel(op)
         try:
             made = original(mode, op, types, args, kwargs)
@@ -207,7 +207,7 @@ def _elementwise_foreach(op: Any) -> str | None:
 
 
 def _foreach_layouts(op: Any, args: Any, kwargs: Any, results: tuple[Any, ...]) -> Any:
-    """The shape rule goes by the first operand alone, where eagerly each item has its own op."""
+    """The shape function looks only at the first operand. Eagerly each item is its own op."""
     name = _elementwise_foreach(op) or ""
     leaves = _torch.tree_leaves((args, results))
     with _torch.DisableTorchFunction():

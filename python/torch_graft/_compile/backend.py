@@ -61,10 +61,10 @@ def compile_graph(
 
 def _as_one_write(compiled: Callable[..., Any], places: Sequence[int]) -> Callable[..., Any]:
     """AOTAutograd copies to these inputs after the graph. No other thread may write in between."""
-    from torch_graft._compile import stages
+    from torch_graft._compile import runner
 
     def run(*inputs: Any) -> Any:
-        with stages.writing([inputs[place] for place in places]):
+        with runner.writing([inputs[place] for place in places]):
             return compiled(*inputs)
 
     return torch.compiler.disable(run)  # type: ignore[no-any-return]
@@ -85,16 +85,16 @@ def _partition(recomputes: bool, joint: GraphModule, *args: Any, **keywords: Any
 
 
 def _compile_forward(traced: GraphModule, traced_ops: set[str]) -> Callable[..., Any]:
-    from torch_graft._compile import draws, rewrites, stages
+    from torch_graft._compile import draws, rewrites, runner
 
     draws.remove_needless_anchors(traced.graph)
     traced_ops.update(uncompiled.op_names(traced))
     rewrites.update_inputs_in_place(traced.graph)
-    return stages.Stages(traced, frees_inputs=False)
+    return runner.GraphRunner(traced, frees_inputs=False)
 
 
 def _compile_backward(traced: GraphModule, _: Any) -> Callable[..., Any]:
-    from torch_graft._compile import rewrites, stages
+    from torch_graft._compile import rewrites, runner
 
     rewrites.separate_gradients(traced.graph)
-    return stages.Stages(traced, frees_inputs=True)
+    return runner.GraphRunner(traced, frees_inputs=True)

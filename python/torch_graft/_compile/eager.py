@@ -21,14 +21,14 @@ from torch_graft._torch import (
     tree_map_only,
 )
 
-MOST_SIGNATURES_KEPT = 256
+MAX_SIGNATURES_KEPT = 256
 
 _tracing = threading.Lock()  # PyTorch keeps some of the state of modes in globals.
 
 
 class Traced(NamedTuple):
     graph: Any
-    step_count: int
+    op_count: int
     inputs: list[int]  # Places among the call's tensors.
 
 
@@ -48,7 +48,7 @@ def find_graph(name: str, args: tuple[Any, ...]) -> tuple[Any, tuple[torch.Tenso
     """A graph that is all programs, and its inputs."""
     tensors: list[torch.Tensor] = []
     traced = _trace_or_decline(name, _signature(args, tensors), torch.get_default_dtype())
-    if not traced or traced.graph.fused_count() < traced.step_count:
+    if not traced or traced.graph.fused_count() < traced.op_count:
         return None
     return traced.graph, tuple(tensors[place] for place in traced.inputs)
 
@@ -62,7 +62,7 @@ def _signature(value: Any, tensors: list[torch.Tensor]) -> Any:
     return _Geometry(value.shape, value.stride(), value.dtype, value.device)
 
 
-@functools.lru_cache(MOST_SIGNATURES_KEPT)
+@functools.lru_cache(MAX_SIGNATURES_KEPT)
 def _trace_or_decline(name: str, signature: Any, _default_dtype: torch.dtype) -> Traced | None:
     try:
         with _tracing, FakeTensorMode():
@@ -75,7 +75,7 @@ def _trace_or_decline(name: str, signature: Any, _default_dtype: torch.dtype) ->
     subgraph.finish()
     places = {node: place for place, node in enumerate(nodes.find_nodes(op="placeholder"))}
     inputs = [places[node] for node in subgraph.inputs]
-    return Traced(subgraph.specialise(())[0], subgraph.step_count, inputs)
+    return Traced(subgraph.specialise(())[0], subgraph.op_count, inputs)
 
 
 def _record(op: OpOverload, signature: Any) -> torch.fx.Graph:
@@ -129,7 +129,7 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def copy_like(self, tensor: torch.Tensor, like: torch.Tensor) -> Node:
-        """A result has memory of its own, and the dtype and strides of the op's shape rule."""
+        """A result has memory of its own, and the dtype and strides of the op's shape function."""
         if tensor.shape != like.shape:
             raise UnfitError
         copy = torch.ops.aten._to_copy.default

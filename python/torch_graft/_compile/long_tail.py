@@ -8,7 +8,7 @@ from torch_graft import _runtime, _torch
 
 # Their parts have to be exact, and no slower once fused. torch.compile takes them all apart. A
 # single call is decomposed only if it would fall back, and its decomposition has to refuse all
-# that the CPU's kernel refuses and the op's shape rule does not.
+# that the CPU's kernel refuses and the op's shape function does not.
 OPS = (
     "_native_batch_norm_legit_functional",
     "_scaled_dot_product_flash_attention_for_cpu",

@@ -18,7 +18,7 @@ from torch_graft._compile.subgraph import NUMBERS, Subgraph
 from torch_graft._compile.symbols import Symbols
 
 # A subgraph is planned anew for each set of dynamic sizes, and finds its kernels compiled.
-MOST_SIZES_KEPT = 128
+MAX_SIZES_KEPT = 128
 
 Values = list[Any]
 
@@ -34,7 +34,7 @@ def writing(values: Values) -> Iterator[None]:
         write.end()
 
 
-class Stages:
+class GraphRunner:
     def __init__(self, module: torch.fx.GraphModule, frees_inputs: bool) -> None:
         self._boxed_call = True  # AOTAutograd then passes one list, which may be emptied.
         graph = module.graph
@@ -47,13 +47,13 @@ class Stages:
         needs = [_needs(part) for part in parts]
         last_needed = {node: i for i, nodes in enumerate(needs) for node in nodes}
         last_needed |= dict.fromkeys(output.all_input_nodes, len(parts))
-        self._stages = []
+        self._tasks = []
         for i, part in enumerate(parts):
             spent = [self._places[node] for node in needs[i] if last_needed[node] == i]
             if isinstance(part, Subgraph):
-                self._stages.append(self._replaying(part, spent))
+                self._tasks.append(self._replaying(part, spent))
             else:
-                self._stages.append(self._calling(part, spent))
+                self._tasks.append(self._calling(part, spent))
 
         # One subgraph keeps other threads from writing between its read of an input and its write.
         written = rewrites.written_inputs(graph) if len(parts) > 1 else []
@@ -79,8 +79,8 @@ class Stages:
         return [values[place] for place in self._outputs]
 
     def _run(self, values: Values) -> None:
-        for stage in self._stages:
-            stage(values)
+        for task in self._tasks:
+            task(values)
 
     def _place(self, node: Node) -> int:
         return self._places.setdefault(node, len(self._places))
@@ -104,7 +104,7 @@ class Stages:
         other_places = [self._place(node) for node in subgraph.other_outputs]
         frees_inputs = self._frees_inputs
 
-        @functools.lru_cache(MOST_SIZES_KEPT)
+        @functools.lru_cache(MAX_SIZES_KEPT)
         def specialise(*numbers: int) -> tuple[Any, ...]:
             graph, others = subgraph.specialise(numbers)
             return graph.call, graph.load, graph.run, [*zip(other_places, others, strict=True)]

@@ -50,7 +50,7 @@ class Subgraph:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
         self._buffers: list[tuple[Any, ...]] = []
-        self._steps: list[tuple[str, tuple[Any, ...], tuple[Any, ...]]] = []
+        self._ops: list[tuple[str, tuple[Any, ...], tuple[Any, ...]]] = []
         self._made: dict[Node, Any] = {}
         self.inputs: dict[Node, View] = {}
         self.tensor_outputs: list[Node] = []
@@ -58,8 +58,8 @@ class Subgraph:
         self.symbol_sources: list[Source] = []
 
     @property
-    def step_count(self) -> int:
-        return len(self._steps)
+    def op_count(self) -> int:
+        return len(self._ops)
 
     def add(self, node: Node) -> bool:
         buffer_count, input_count = len(self._buffers), len(self.inputs)
@@ -79,7 +79,7 @@ class Subgraph:
                 (self.tensor_outputs if isinstance(made, View) else self.other_outputs).append(node)
         self._description = (
             tuple(self._buffers),
-            tuple(self._steps),
+            tuple(self._ops),
             tuple(view.buffer for view in self.inputs.values()),
             tuple(self._made[node] for node in self.tensor_outputs),
             tuple(self._made[node] for node in self.other_outputs),
@@ -130,7 +130,7 @@ class Subgraph:
             made.append(self._result(values[i]) if written is None else args[written])
             is_new = written is None and "Tensor" in str(result.type)
             results.append(made[-1] if is_new and i in wanted else None)
-        self._steps.append((op.name(), args, tuple(results)))
+        self._ops.append((op.name(), args, tuple(results)))
         return made[0] if len(made) == 1 else tuple(made) or None
 
     def _number(self, value: Any) -> Any:

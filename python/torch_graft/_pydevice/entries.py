@@ -1,4 +1,4 @@
-"""Turns a device's kernels into the rows of a kernel table, and refuses those that cannot work."""
+"""Turns a device's kernels into kernel entries, and refuses those that cannot work."""
 
 import inspect
 import re
@@ -23,7 +23,7 @@ MEMORY_FORMATS = (
 )
 
 
-class Row(NamedTuple):
+class Entry(NamedTuple):
     """As csrc/kernel.c reads it."""
 
     schema: str
@@ -36,21 +36,21 @@ class Row(NamedTuple):
     layout: torch.layout = torch.strided
 
 
-def rows_of(device: object) -> tuple[Row, ...]:
-    rows = []
+def entries_of(device: object) -> tuple[Entry, ...]:
+    entries = []
     for method, declaration in kernels_of(device):
         title = f"{type(device).__name__}.{method}"
         try:
             schema = _schema_of(declaration.op)
-            row = _row(getattr(device, method), declaration, schema)
+            entry = _entry(getattr(device, method), declaration, schema)
         except GraftError as error:
             raise GraftError(f"the kernel {title} is refused: {error}") from None
         # A whole schema lets a device outlast a change in PyTorch, at the price of that one kernel.
         if "(" in declaration.op and (reason := mismatch(schema)):
             tell(f"the kernel {title} is unused: {reason}")
         else:
-            rows.append(row)
-    return tuple(rows)
+            entries.append(entry)
+    return tuple(entries)
 
 
 def _schema_of(op: str) -> Schema:
@@ -66,7 +66,7 @@ def _schema_of(op: str) -> Schema:
     raise GraftError(no_such_op(op) + hint)
 
 
-def _row(function: Callable[..., Any], declaration: Declaration, schema: Schema) -> Row:
+def _entry(function: Callable[..., Any], declaration: Declaration, schema: Schema) -> Entry:
     if any(arg.is_out for arg in schema.arguments):
         raise GraftError(f"{name_of(schema)} is an out= form; the functional op serves both")
     holds_tensors = ["Tensor" in str(result.type) for result in schema.returns]
@@ -88,7 +88,7 @@ def _row(function: Callable[..., Any], declaration: Declaration, schema: Schema)
     if not all(holds_tensors):
         function = _returning_numbers(function, schema)
     text = _with_only(taken, schema)
-    return Row(text, *declaration[1:], function, out_results, not all(holds_tensors))
+    return Entry(text, *declaration[1:], function, out_results, not all(holds_tensors))
 
 
 def _arguments_taken(parameters: list[Parameter], schema: Schema) -> list[int]:
@@ -118,7 +118,7 @@ def _arguments_taken(parameters: list[Parameter], schema: Schema) -> list[int]:
 
 
 def _with_only(taken: list[int], schema: Schema) -> str:
-    """The runtime passes a row over when an argument that it does not list is not the default."""
+    """The runtime skips an entry if an argument that the entry omits is not at its default."""
     inside, _, results = str(schema).partition("(")[2].rpartition(") -> ")
     # Commas also occur in strings, lists and alias sets.
     texts = re.findall(r"""(?:"(?:\\.|[^"\\])*"|\[[^\]]*\]|\([^)]*\)|[^,])+""", inside)

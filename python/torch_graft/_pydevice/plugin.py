@@ -9,7 +9,7 @@ from torch_graft import _runtime
 from torch_graft._errors import GraftError, summary
 from torch_graft._pydevice.adapter import Adapter
 from torch_graft._pydevice.device import AsyncDevice, Device, naming_plugins
-from torch_graft._pydevice.entries import rows_of
+from torch_graft._pydevice.entries import entries_of
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
 _entries: list[Any] = []  # A plugin is never unloaded.
@@ -36,10 +36,10 @@ def entry_address(device: Device) -> int:
         raise GraftError(f'{type(device).__name__} needs a device type, as in `name = "acme"`')
     methods = _overrides(device)
     adapter = Adapter(device, methods)
-    reuses_arrays, rows = _reuses_arrays(device), rows_of(device)
+    reuses_arrays, kernels = _reuses_arrays(device), entries_of(device)
     names_work = isinstance(device, AsyncDevice) and device.names_failed_work
     plugin = _runtime.make_plugin(
-        name, adapter, device.array, reuses_arrays, names_work, methods, rows
+        name, adapter, device.array, reuses_arrays, names_work, methods, kernels
     )
     if names_work:
         naming_plugins[id(device)] = plugin

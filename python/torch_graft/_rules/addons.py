@@ -31,8 +31,8 @@ def load_addon(path: str | os.PathLike[str]) -> Handle:
         raise GraftError(str(error)) from None
 
     ops, faults = [], []
-    for schema, _, _, _, row_owner, refusal in backend.describe_rows():
-        if row_owner == owner:
+    for schema, _, _, _, entry_owner, refusal in backend.describe_entries():
+        if entry_owner == owner:
             name = schema.partition("(")[0].strip()
             if reason := refusal or _mismatch(schema):
                 faults.append(f"its kernel for {name} is refused: {reason}")

@@ -142,15 +142,15 @@ def _device_steps(
     op: Op, plugin: activation.Plugin, args: Arguments, kwargs: Keywords
 ) -> Iterator[Step]:
     findings = devices.resume(op, Stage.REHEARSAL, args, kwargs)
-    rows = plugin.backend.describe_rows()
+    entries = plugin.backend.describe_entries()
     for finding, detail in findings:
         if finding == "stage" and detail == Stage.DEVICE:
             rules = (rule for rule in devices.rules_at(op, detail) if rule.takes(args, kwargs))
             yield from (_rule_step("device rule", rule) for rule in rules)
         elif finding == "stage":
             yield from (_rule_step("mode rule", rule) for rule in devices.rules_at(op, detail))
-        elif finding == "row":
-            schema, origin, route, is_rule, _, _ = rows[detail]
+        elif finding == "entry":
+            schema, origin, route, is_rule, _, _ = entries[detail]
             yield Step(f"{route} rule" if is_rule else route, schema, origin or str(plugin.path))
         elif finding == "foreign":
             origin = detail.removeprefix("registered at ")

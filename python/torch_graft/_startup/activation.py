@@ -270,7 +270,7 @@ def _register_in_python(plugin: Plugin) -> None:
 
         errors.serve_bridge()
     patches.apply(plugin.name, selection_of(plugin))
-    for op, refusal in plugin.backend.kernel_rows():
+    for op, refusal in plugin.backend.kernel_entries():
         if refusal:
             tell(f"{plugin.name}'s kernel for {op} is refused: {refusal}")
 

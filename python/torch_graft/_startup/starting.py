@@ -172,7 +172,7 @@ class Starter:
                     with self._attempt(is_quiet=False):
                         options = os.fsencode(self.options())
                         if not self._meets_others():
-                            self._count = self._backend.count_apart(options)
+                            self._count = self._backend.count_in_child(options)
                 except GraftError:
                     return 0
             is_known = self._count >= 0 and not self._backend.is_probed()

@@ -150,7 +150,7 @@ def _plugin(choice: str) -> list[Row]:
     plugin = activation.load(candidate)
     activation.require_hardware(plugin, starts=True)
     backend = plugin.backend
-    ops = {op for op, _ in backend.kernel_rows()}
+    ops = {op for op, _ in backend.kernel_entries()}
     steps = {
         "memory": True,
         "streams": backend.has_streams(),

@@ -14,10 +14,10 @@ PROBE_LIMIT_SECONDS = 60
 def _describe(candidate: discovery.Candidate, options: str) -> tuple[str, str]:
     plugin = activation.load(candidate, options)
     activation.require_hardware(plugin, starts=True)
-    count, rows = plugin.backend.device_count(), plugin.backend.kernel_rows()
+    count, entries = plugin.backend.device_count(), plugin.backend.kernel_entries()
     parts = [f"{count} device{'s' * (count != 1)}"]
     parts += ["streams"] * plugin.backend.has_streams()
-    parts += [f"kernels for {len({op for op, _ in rows})} ops"] * bool(rows)
+    parts += [f"kernels for {len({op for op, _ in entries})} ops"] * bool(entries)
     parts += ["programs"] * plugin.backend.has_programs()
     if candidate.name not in (None, plugin.name):
         parts += [f"runs as {plugin.name}"]

@@ -70,12 +70,12 @@ static graft_status use_copies(run *held, graft_view *x) {
     GRAFT_TRY(graft_copy(chain[i], chain[i - 1], true));
   GRAFT_TRY(check(&peer, 0, 1));
 
-  graft_mirror_place place;
+  graft_staging_place place;
   x->tensor.access = GRAFT_ACCESS_READ;
-  GRAFT_TRY(graft_mirror_plan(x, 1, &held->arena, &place));
-  float mirrored[COUNT] = {0};
-  GRAFT_TRY(graft_mirror_fetch(place.mirror, mirrored));
-  GRAFT_EXPECT(mirrored[COUNT - 1] == COUNT - 1);
+  GRAFT_TRY(graft_staging_plan(x, 1, &held->arena, &place));
+  float staged[COUNT] = {0};
+  GRAFT_TRY(graft_staging_fetch(place.staging, staged));
+  GRAFT_EXPECT(staged[COUNT - 1] == COUNT - 1);
   return NULL;
 }
 
@@ -167,16 +167,17 @@ static void recover_and_run_again(void) {
 typedef enum mode { ONCE, ONCE_UP_TO_SHUTDOWN, PERSISTENTLY, MODE_COUNT } mode;
 
 static void survives_each_fault(void) {
-  const graft_kernel rows[] = {mock_row(ADD, 0), mock_row(REVERSE, GRAFT_KERNEL_SIZES_RESULTS),
-                               mock_row(COPY, GRAFT_KERNEL_TAKES_STRIDES)};
+  const graft_kernel entries[] = {mock_kernel_for(ADD, 0),
+                                  mock_kernel_for(REVERSE, GRAFT_KERNEL_SIZES_RESULTS),
+                                  mock_kernel_for(COPY, GRAFT_KERNEL_TAKES_STRIDES)};
   const mock_config configs[] = {
-      {.features = MOCK_VISIBLE | MOCK_WRAP, .rows = rows, .row_count = 2},
+      {.features = MOCK_VISIBLE | MOCK_WRAP, .entries = entries, .entry_count = 2},
       {.features = MOCK_STREAMS | MOCK_UNPOOLED | MOCK_DECLINES | MOCK_PEER_COPY,
-       .rows = rows,
-       .row_count = 2},
+       .entries = entries,
+       .entry_count = 2},
       {.features = MOCK_STREAMS | MOCK_COPY | MOCK_PEER_COPY | MOCK_PINNED,
-       .rows = rows,
-       .row_count = 3},
+       .entries = entries,
+       .entry_count = 3},
   };
   for (size_t i = 0; i < MODE_COUNT * GRAFT_COUNT_OF(configs); i++) {
     mode how = (mode)(i % MODE_COUNT);

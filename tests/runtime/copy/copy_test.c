@@ -170,12 +170,13 @@ static void copy_like_the_model(direction way, int32_t rank, const int64_t *size
 }
 
 static void matches_a_model_on_every_kind_of_device(void) {
-  const graft_kernel rows[] = {mock_row(COPY, 0), mock_row(COPY, GRAFT_KERNEL_TAKES_STRIDES)};
+  const graft_kernel rows[] = {mock_kernel_for(COPY, 0),
+                               mock_kernel_for(COPY, GRAFT_KERNEL_TAKES_STRIDES)};
   for (unsigned features = 0; features < MOCK_WRAP; features++) {
     if (features >= MOCK_PEER_COPY && !(features & MOCK_STREAMS)) continue;
     for (size_t row_count = 0; row_count <= GRAFT_COUNT_OF(rows); row_count++) {
       rig_seed(features * 3 + row_count);
-      rig_start((mock_config){.features = features, .rows = rows, .row_count = row_count});
+      rig_start((mock_config){.features = features, .entries = rows, .entry_count = row_count});
       for (int i = 0; i < 60; i++) {
         int32_t rank = (int32_t)rig_below(5);
         int64_t sizes[4];
@@ -246,7 +247,7 @@ static void uploads_what_a_queued_download_brings(void) {
   }
 }
 
-/* A column of many rows is written by patching the whole matrix. */
+/* A column of many rows is written by a read-modify-write of the whole matrix. */
 static void keeps_another_streams_queued_write_between_its_elements(void) {
   enum { ROWS = 100 };
   rig_start((mock_config){.features = MOCK_STREAMS});
@@ -319,17 +320,17 @@ static void counts_host_work_as_a_fallback(void) {
   graft_view gapped = view_make(GRAFT_DTYPE_FLOAT32, 1, DIMS(3), DIMS(2));
   graft_view wider = view_make(GRAFT_DTYPE_FLOAT64, 1, DIMS(3), DIMS(1));
   negated.is_negated = true;
-  const graft_kernel dense = mock_row(COPY, 0),
-                     strided = mock_row(COPY, GRAFT_KERNEL_TAKES_STRIDES);
+  const graft_kernel dense = mock_kernel_for(COPY, 0),
+                     strided = mock_kernel_for(COPY, GRAFT_KERNEL_TAKES_STRIDES);
   expect_route((mock_config){0}, plain, GRAFT_ROUTE_FALLBACK);
   expect_route((mock_config){.features = MOCK_VISIBLE}, plain, GRAFT_ROUTE_FALLBACK);
   expect_route((mock_config){.features = MOCK_COPY}, plain, GRAFT_ROUTE_TRANSFER);
   expect_route((mock_config){.features = MOCK_COPY}, gapped, GRAFT_ROUTE_TRANSFER);
   expect_route((mock_config){.features = MOCK_COPY}, wider, GRAFT_ROUTE_FALLBACK);
-  expect_route((mock_config){.rows = &dense, .row_count = 1}, wider, GRAFT_ROUTE_KERNEL);
-  expect_route((mock_config){.rows = &dense, .row_count = 1}, gapped, GRAFT_ROUTE_FALLBACK);
-  expect_route((mock_config){.rows = &strided, .row_count = 1}, gapped, GRAFT_ROUTE_KERNEL);
-  expect_route((mock_config){.rows = &strided, .row_count = 1}, negated, GRAFT_ROUTE_FALLBACK);
+  expect_route((mock_config){.entries = &dense, .entry_count = 1}, wider, GRAFT_ROUTE_KERNEL);
+  expect_route((mock_config){.entries = &dense, .entry_count = 1}, gapped, GRAFT_ROUTE_FALLBACK);
+  expect_route((mock_config){.entries = &strided, .entry_count = 1}, gapped, GRAFT_ROUTE_KERNEL);
+  expect_route((mock_config){.entries = &strided, .entry_count = 1}, negated, GRAFT_ROUTE_FALLBACK);
 }
 
 static void keeps_offsets_beyond_32_bits(void) {

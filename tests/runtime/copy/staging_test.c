@@ -24,14 +24,14 @@ static void group(const operand *operands, size_t *out_groups) {
           out_groups[i] = out_groups[j];
 }
 
-static void check_mirror_of(size_t i, const operand *operands, const graft_view *views,
-                            const graft_mirror_place *places, const char *contents) {
+static void check_staging_of(size_t i, const operand *operands, const graft_view *views,
+                             const graft_staging_place *places, const char *contents) {
   size_t groups[VIEW_COUNT];
   group(operands, groups);
   uint64_t start = UINT64_MAX, end = 0, widest_bytes = 1;
   bool is_read = false;
   for (size_t j = 0; j < VIEW_COUNT; j++) {
-    GRAFT_EXPECT((places[j].mirror == places[i].mirror) == (groups[j] == groups[i]));
+    GRAFT_EXPECT((places[j].staging == places[i].staging) == (groups[j] == groups[i]));
     if (groups[j] != groups[i]) continue;
     if (operands[j].start < start) start = operands[j].start;
     if (operands[j].end > end) end = operands[j].end;
@@ -40,18 +40,18 @@ static void check_mirror_of(size_t i, const operand *operands, const graft_view 
     is_read = is_read || views[j].tensor.access == GRAFT_ACCESS_READ;
   }
   start -= start % widest_bytes;
-  GRAFT_EXPECT(places[i].mirror->size_bytes == end - start);
+  GRAFT_EXPECT(places[i].staging->size_bytes == end - start);
   GRAFT_EXPECT(places[i].offset_bytes == operands[i].start - start);
 
   char *bytes = malloc(end - start);
   int transfers = mock.transfers;
-  EXPECT_OK(graft_mirror_fetch(places[i].mirror, bytes));
+  EXPECT_OK(graft_staging_fetch(places[i].staging, bytes));
   GRAFT_EXPECT(mock.transfers == transfers + is_read);
   GRAFT_EXPECT(!is_read || !memcmp(bytes, contents + start, end - start));
   free(bytes);
 }
 
-static void shares_a_minimal_mirror_between_overlapping_operands(void) {
+static void shares_a_minimal_staging_between_overlapping_operands(void) {
   const graft_dtype dtypes[] = {GRAFT_DTYPE_UINT8, GRAFT_DTYPE_UNKNOWN, GRAFT_DTYPE_FLOAT32,
                                 GRAFT_DTYPE_COMPLEX128};
   rig_seed(1);
@@ -77,12 +77,12 @@ static void shares_a_minimal_mirror_between_overlapping_operands(void) {
       views[i] = view_on_device(view, rig.streams[0], buffers[it->buffer], it->start);
       views[i].tensor.access = rig_one_in(3) ? GRAFT_ACCESS_WRITE : GRAFT_ACCESS_READ;
     }
-    graft_mirror_place places[VIEW_COUNT];
-    EXPECT_OK(graft_mirror_plan(views, VIEW_COUNT, &rig.arena, places));
+    graft_staging_place places[VIEW_COUNT];
+    EXPECT_OK(graft_staging_plan(views, VIEW_COUNT, &rig.arena, places));
     for (size_t i = 0; i < VIEW_COUNT; i++) {
-      GRAFT_EXPECT(!places[i].mirror == !operands[i].size);
+      GRAFT_EXPECT(!places[i].staging == !operands[i].size);
       if (operands[i].size)
-        check_mirror_of(i, operands, views, places, contents[operands[i].buffer]);
+        check_staging_of(i, operands, views, places, contents[operands[i].buffer]);
     }
   }
   graft_buffer_release(buffers[0]);
@@ -90,4 +90,4 @@ static void shares_a_minimal_mirror_between_overlapping_operands(void) {
   rig_stop();
 }
 
-int main(void) { GRAFT_RUN(shares_a_minimal_mirror_between_overlapping_operands); }
+int main(void) { GRAFT_RUN(shares_a_minimal_staging_between_overlapping_operands); }

@@ -64,12 +64,12 @@ static graft_status try_plugin(graft_plugin_entry_function entry) {
 }
 
 static void configure_everything(void) {
-  static graft_kernel row;
-  row = mock_row(ADD, 0);
+  static graft_kernel entry;
+  entry = mock_kernel_for(ADD, 0);
   mock_configure(
       (mock_config){.features = MOCK_STREAMS | MOCK_COPY | MOCK_WRAP | MOCK_PINNED | MOCK_PEER_COPY,
-                    .rows = &row,
-                    .row_count = 1});
+                    .entries = &entry,
+                    .entry_count = 1});
 }
 
 static const graft_plugin *unwilling_entry(const graft_host *host) { return NULL; }
@@ -112,16 +112,16 @@ static void expect_adding_to_work(void) {
 static void runs_a_newer_minor_version(void) {
   enum { EXTRA = 24, UNKNOWN_FLAG = 1 << 30 };
   const struct {
-    graft_kernel row;
+    graft_kernel entry;
     uint64_t newer_fields[3];
-  } rows[] = {
-      {mock_row(REVERSE, UNKNOWN_FLAG), {1, 2, 3}},
+  } entries[] = {
+      {mock_kernel_for(REVERSE, UNKNOWN_FLAG), {1, 2, 3}},
       {{.schema = "a notation to come", .flags = UNKNOWN_FLAG}, {1, 2, 3}},
-      {mock_row(ADD, 0), {1, 2, 3}},
+      {mock_kernel_for(ADD, 0), {1, 2, 3}},
   };
   configure_everything();
-  mock.kernels =
-      (graft_kernel_ops){0, &rows[0].row, GRAFT_COUNT_OF(rows), sizeof *rows, GRAFT_ABI_MINOR};
+  mock.kernels = (graft_kernel_ops){0, &entries[0].entry, GRAFT_COUNT_OF(entries), sizeof *entries,
+                                    GRAFT_ABI_MINOR};
   void *tables[] = {resize(&mock.memory, sizeof mock.memory, sizeof mock.memory + EXTRA),
                     resize(&mock.streams, sizeof mock.streams, sizeof mock.streams + EXTRA),
                     resize(&mock.kernels, sizeof mock.kernels, sizeof mock.kernels + EXTRA)};
@@ -143,11 +143,11 @@ static void takes_the_end_of_a_short_table_as_zero(void) {
   const struct {
     const char *schema;
     graft_status (*run)(graft_call *call);
-  } rows[] = {{REVERSE, mock_row(REVERSE, 0).run}, {ADD, mock_row(ADD, 0).run}};
+  } entries[] = {{REVERSE, mock_kernel_for(REVERSE, 0).run}, {ADD, mock_kernel_for(ADD, 0).run}};
   configure_everything();
-  mock.kernels.rows = (const void *)rows;
-  mock.kernels.row_count = GRAFT_COUNT_OF(rows);
-  mock.kernels.row_size_bytes = sizeof *rows;
+  mock.kernels.rows = (const void *)entries;
+  mock.kernels.row_count = GRAFT_COUNT_OF(entries);
+  mock.kernels.row_size_bytes = sizeof *entries;
   void *memory = resize(&mock.memory, sizeof mock.memory, offsetof(graft_memory_ops, copy));
   mock.plugin.memory = memory;
   mock.streams.struct_size = offsetof(graft_stream_ops, event_elapsed);
@@ -216,11 +216,12 @@ static void checks_the_name(void) {
   EXPECT_OK(try_plugin(mock_entry));
 }
 
-static void refuses_a_malformed_row(void) {
-  graft_kernel rows[] = {mock_row(ADD, 0), mock_row("add(Tensor self) -> Tensor", 0)};
-  mock_configure((mock_config){.rows = rows, .row_count = 2});
+static void refuses_a_malformed_entry(void) {
+  graft_kernel entries[] = {mock_kernel_for(ADD, 0),
+                            mock_kernel_for("add(Tensor self) -> Tensor", 0)};
+  mock_configure((mock_config){.entries = entries, .entry_count = 2});
   EXPECT_STATUS(try_plugin(mock_entry), GRAFT_CODE_INVALID, "row 1 is malformed: expected a name");
-  rows[1] = (graft_kernel){.schema = ADD};
+  entries[1] = (graft_kernel){.schema = ADD};
   EXPECT_STATUS(try_plugin(mock_entry), GRAFT_CODE_INVALID, "lacks a schema or a function");
 }
 
@@ -232,5 +233,5 @@ int main(void) {
   GRAFT_RUN(takes_the_end_of_a_short_table_as_zero);
   GRAFT_RUN(names_each_missing_slot);
   GRAFT_RUN(checks_the_name);
-  GRAFT_RUN(refuses_a_malformed_row);
+  GRAFT_RUN(refuses_a_malformed_entry);
 }

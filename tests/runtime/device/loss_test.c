@@ -25,9 +25,9 @@ static graft_status lose(graft_call *call) {
 static void refuses_every_use_with_the_first_cause(void) {
   static const unsigned features[] = {MOCK_VISIBLE, MOCK_STREAMS | MOCK_PEER_COPY | MOCK_PINNED};
   const char *cause = "mock:0 is lost, and this process cannot use it again. First cause: cause 1";
-  const graft_kernel row = {REVERSE, .run = lose};
+  const graft_kernel entry = {REVERSE, .run = lose};
   for (size_t i = 0; i < GRAFT_COUNT_OF(features); i++) {
-    rig_start((mock_config){.features = features[i], .rows = &row, .row_count = 1});
+    rig_start((mock_config){.features = features[i], .entries = &entry, .entry_count = 1});
     call_count = 0;
     graft_stream *lost = rig.streams[0], *sound = rig.streams[1], *stream;
     graft_view x = RIG_FLOATS(1);
@@ -75,8 +75,8 @@ static void refuses_every_use_with_the_first_cause(void) {
 }
 
 static void takes_the_code_for_any_failure_from_abi_1_0(void) {
-  const graft_kernel row = {REVERSE, .run = lose};
-  mock_configure((mock_config){.rows = &row, .row_count = 1});
+  const graft_kernel entry = {REVERSE, .run = lose};
+  mock_configure((mock_config){.entries = &entry, .entry_count = 1});
   mock.plugin.abi_minor = 0;
   rig_start_plugin(mock_entry, "");
   graft_view x = RIG_FLOATS(1);

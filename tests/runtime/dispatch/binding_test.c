@@ -1,4 +1,4 @@
-/* A row was written for one schema, and the running PyTorch has another. */
+/* An entry was written for one schema, and the running PyTorch has another. */
 #include "tests/runtime/support/rig.h"
 
 /* Gives its arguments back as the digits of a number, with 9 for None. */
@@ -16,7 +16,8 @@ static int64_t call(const char *written_args, const char *live_args, const graft
   char written[128], live[128];
   snprintf(written, sizeof written, "a::f(%s) -> int", written_args);
   snprintf(live, sizeof live, "a::f(%s) -> int", live_args);
-  rig_start((mock_config){.rows = &(graft_kernel){written, .run = spell_args}, .row_count = 1});
+  rig_start(
+      (mock_config){.entries = &(graft_kernel){written, .run = spell_args}, .entry_count = 1});
   graft_value result = NONE;
   graft_status status = rig_run(live, 0, args, &result);
   rig_stop();
@@ -68,7 +69,7 @@ static void fills_in_a_removed_argument(void) {
   GRAFT_EXPECT(call("int a, int b", "int b", ARGS(INT(1))) == PASSED_OVER);
 }
 
-static void never_passes_none_to_a_row_that_does_not_expect_it(void) {
+static void never_passes_none_to_a_entry_that_does_not_expect_it(void) {
   GRAFT_EXPECT(call("int a", "int? a=None", ARGS(INT(1))) == 1);
   GRAFT_EXPECT(call("int a", "int? a=None", ARGS(NONE)) == PASSED_OVER);
   GRAFT_EXPECT(call("int? a", "int a", ARGS(INT(1))) == 1);
@@ -78,8 +79,8 @@ static void never_passes_none_to_a_row_that_does_not_expect_it(void) {
 static void needs_the_same_results(void) {
   const char *const changed[] = {"a::f() -> float", "a::f() -> (int, int)", "a::f() -> ()",
                                  "a::f.other() -> int"};
-  rig_start(
-      (mock_config){.rows = &(graft_kernel){"a::f() -> int", .run = spell_args}, .row_count = 1});
+  rig_start((mock_config){.entries = &(graft_kernel){"a::f() -> int", .run = spell_args},
+                          .entry_count = 1});
   for (size_t i = 0; i < GRAFT_COUNT_OF(changed); i++) {
     graft_op *op;
     EXPECT_OK(graft_op_get(rig.backend, changed[i], 0, &op));
@@ -92,8 +93,8 @@ static void serves_the_forms_of_a_changed_schema(void) {
   const char *out_form =
       "aten::add.out(Tensor self, Scalar alpha, Tensor other, *, int beta=0, Tensor(a!) out) -> "
       "Tensor(a!)";
-  graft_kernel row = mock_row(ADD, 0);
-  rig_start((mock_config){.rows = &row, .row_count = 1});
+  graft_kernel entry = mock_kernel_for(ADD, 0);
+  rig_start((mock_config){.entries = &entry, .entry_count = 1});
   rig.live_schema =
       "aten::add.Tensor(Tensor self, Scalar alpha, Tensor other, *, int beta=0) -> Tensor";
   graft_view x = RIG_FLOATS(1, 2), y = RIG_FLOATS(3, 4);
@@ -112,7 +113,7 @@ int main(void) {
   GRAFT_RUN(matches_arguments_by_name);
   GRAFT_RUN(takes_an_added_argument_only_at_its_default);
   GRAFT_RUN(fills_in_a_removed_argument);
-  GRAFT_RUN(never_passes_none_to_a_row_that_does_not_expect_it);
+  GRAFT_RUN(never_passes_none_to_a_entry_that_does_not_expect_it);
   GRAFT_RUN(needs_the_same_results);
   GRAFT_RUN(serves_the_forms_of_a_changed_schema);
 }

@@ -1,4 +1,4 @@
-/* Rows that come and go, add-ons, and rehearsals. */
+/* Entries that come and go, add-ons, and rehearsals. */
 #include "runtime/dispatch/kernel_table.h"
 
 #include <pthread.h>
@@ -9,28 +9,29 @@
 static graft_view x;
 static _Thread_local char tried[16];
 
-/* Notes the row's letter. */
+/* Notes the entry's letter. */
 static graft_status decline(graft_call *call) {
   strncat(tried, call->user_data, sizeof tried - strlen(tried) - 1);
   return GRAFT_DECLINED;
 }
 
-#define ROW(schema, flags, letter) \
+#define ENTRY(schema, flags, letter) \
   { schema, decline, 0, flags, letter }
-#define TABLE(name, ...)                                   \
-  static const graft_kernel name##_rows[] = {__VA_ARGS__}; \
-  static const graft_kernel_ops name = GRAFT_KERNEL_OPS(name##_rows)
+#define TABLE(name, ...)                                      \
+  static const graft_kernel name##_entries[] = {__VA_ARGS__}; \
+  static const graft_kernel_ops name = GRAFT_KERNEL_OPS(name##_entries)
 
-static const graft_kernel own_rows[] = {ROW(REVERSE, 0, "o")};
-TABLE(more, ROW(REVERSE, 0, "a"), ROW(REVERSE, GRAFT_KERNEL_RULE, "r"),
-      ROW(REVERSE_IN_PLACE, 0, "i"));
-TABLE(newer, ROW(REVERSE, GRAFT_KERNEL_RULE, "s"), ROW(REVERSE, GRAFT_KERNEL_RULE, "t"),
-      ROW(REVERSE, 0, "b"));
-TABLE(last, ROW(REVERSE, 0, "z"));
-TABLE(malformed, ROW(REVERSE, 0, "m"), ROW("aten::reverse(", 0, "n"));
+static const graft_kernel own_entries[] = {ENTRY(REVERSE, 0, "o")};
+TABLE(more, ENTRY(REVERSE, 0, "a"), ENTRY(REVERSE, GRAFT_KERNEL_RULE, "r"),
+      ENTRY(REVERSE_IN_PLACE, 0, "i"));
+TABLE(newer, ENTRY(REVERSE, GRAFT_KERNEL_RULE, "s"), ENTRY(REVERSE, GRAFT_KERNEL_RULE, "t"),
+      ENTRY(REVERSE, 0, "b"));
+TABLE(last, ENTRY(REVERSE, 0, "z"));
+TABLE(malformed, ENTRY(REVERSE, 0, "m"), ENTRY("aten::reverse(", 0, "n"));
 
 static void start(void) {
-  rig_start((mock_config){.features = MOCK_STREAMS | MOCK_COPY, .rows = own_rows, .row_count = 1});
+  rig_start((mock_config){
+      .features = MOCK_STREAMS | MOCK_COPY, .entries = own_entries, .entry_count = 1});
   x = RIG_FLOATS(1, 2, 3);
 }
 
@@ -42,7 +43,7 @@ static void stop(void) {
 
 static graft_status add(const graft_kernel_ops *kernels, graft_precedence precedence,
                         uint64_t owner) {
-  const graft_row_source source = {"a test", precedence, GRAFT_ROUTE_KERNEL, owner};
+  const graft_entry_source source = {"a test", precedence, GRAFT_ROUTE_KERNEL, owner};
   return graft_kernel_table_add(rig.backend, kernels, &source);
 }
 
@@ -53,7 +54,7 @@ static bool tries(const char *schema, const char *letters) {
   return !strcmp(tried, letters);
 }
 
-static void orders_rows_by_precedence(void) {
+static void orders_entries_by_precedence(void) {
   start();
   GRAFT_EXPECT(tries(REVERSE, "o"));
   EXPECT_OK(add(&last, GRAFT_PRECEDENCE_LAST, 0));
@@ -62,12 +63,12 @@ static void orders_rows_by_precedence(void) {
   EXPECT_OK(mock.host->add_kernels("mock", &newer));
   GRAFT_EXPECT(tries(REVERSE, "stroabz") && tries(REVERSE_IN_PLACE, "stroiabz"));
 
-  const graft_row *row = graft_kernel_table_row(rig.backend, 2);
+  const graft_kernel_entry *entry = graft_kernel_table_entry(rig.backend, 2);
   int inferences = rig.inferences;
   EXPECT_OK(graft_kernel_table_remove(rig.backend, 1));
   GRAFT_EXPECT(tries(REVERSE, "stobz") && tries(REVERSE_IN_PLACE, "stobz"));
-  GRAFT_EXPECT(rig.inferences == inferences); /* The rows that stay have kept their plans. */
-  GRAFT_EXPECT(graft_row_is_removed(row) && !strcmp(row->source.origin, "a test"));
+  GRAFT_EXPECT(rig.inferences == inferences); /* The entries that stay have kept their plans. */
+  GRAFT_EXPECT(graft_entry_is_removed(entry) && !strcmp(entry->source.origin, "a test"));
   EXPECT_STATUS(graft_kernel_table_remove(rig.backend, 0), GRAFT_CODE_INVALID, "no owner");
   stop();
 }
@@ -75,7 +76,7 @@ static void orders_rows_by_precedence(void) {
 static void refuses_a_bad_table_whole(void) {
   start();
   const graft_kernel_ops unsized = {
-      .struct_size = sizeof unsized, .rows = own_rows, .row_count = 1};
+      .struct_size = sizeof unsized, .rows = own_entries, .row_count = 1};
   EXPECT_STATUS(mock.host->add_kernels("mock", &malformed), GRAFT_CODE_INVALID,
                 "row 1 is malformed");
   EXPECT_STATUS(mock.host->add_kernels("mock", &unsized), GRAFT_CODE_INVALID, "incomplete");
@@ -109,11 +110,11 @@ static void changes_all_or_nothing_without_memory(void) {
   stop();
 }
 
-static void counts_a_row_under_its_own_route(void) {
+static void counts_a_entry_under_its_own_route(void) {
   start();
-  const graft_kernel rows[] = {mock_row(REVERSE, 0)};
-  const graft_kernel_ops kernels = GRAFT_KERNEL_OPS(rows);
-  const graft_row_source source = {"a test", GRAFT_PRECEDENCE_LAST, GRAFT_ROUTE_TRANSFER, 0};
+  const graft_kernel entries[] = {mock_kernel_for(REVERSE, 0)};
+  const graft_kernel_ops kernels = GRAFT_KERNEL_OPS(entries);
+  const graft_entry_source source = {"a test", GRAFT_PRECEDENCE_LAST, GRAFT_ROUTE_TRANSFER, 0};
   EXPECT_OK(graft_kernel_table_add(rig.backend, &kernels, &source));
   graft_value result;
   EXPECT_OK(rig_run(REVERSE_IN_PLACE, 0, ARGS(TENSOR(x)), &result));
@@ -123,12 +124,12 @@ static void counts_a_row_under_its_own_route(void) {
   stop();
 }
 
-static void note_row(void *found, size_t index) { *(unsigned *)found |= 1U << index; }
+static void note_entry(void *found, size_t index) { *(unsigned *)found |= 1U << index; }
 
-static void rehearses_without_running_or_copying(void) {
+static void dry_runs_without_running_or_copying(void) {
   start();
   TABLE(integers, {REVERSE, decline, GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT64), 0, "n"},
-        ROW(REVERSE, GRAFT_KERNEL_RULE, "r"));
+        ENTRY(REVERSE, GRAFT_KERNEL_RULE, "r"));
   EXPECT_OK(add(&integers, GRAFT_PRECEDENCE_ADDED, 1));
   const graft_view gapped =
       view_on_device(view_make(GRAFT_DTYPE_FLOAT32, 1, DIMS(2), DIMS(2)), x.stream, x.buffer, 0);
@@ -138,12 +139,12 @@ static void rehearses_without_running_or_copying(void) {
   mock_finish();
   int transfers = mock.transfers;
   *tried = '\0';
-  unsigned rows = 0, rules = 0;
-  EXPECT_OK(graft_kernel_rehearse(&invocation, note_row, &rows));
+  unsigned entries = 0, rules = 0;
+  EXPECT_OK(graft_kernel_dry_run(&invocation, note_entry, &entries));
   invocation.is_for_rules_only = true;
-  EXPECT_OK(graft_kernel_rehearse(&invocation, note_row, &rules));
+  EXPECT_OK(graft_kernel_dry_run(&invocation, note_entry, &rules));
   mock_finish();
-  GRAFT_EXPECT(rows == 5 && rules == 4 && !*tried && mock.transfers == transfers);
+  GRAFT_EXPECT(entries == 5 && rules == 4 && !*tried && mock.transfers == transfers);
   stop();
 }
 
@@ -181,7 +182,7 @@ static void starts_add_ons(void) {
   EXPECT_STATUS(graft_addon_start(rig.backend, add_then_fail, "", 2), GRAFT_CODE_INVALID, "'sim'");
   EXPECT_STATUS(graft_addon_start(rig.backend, decline_host, "", 3), GRAFT_CODE_INVALID, "ABI");
   GRAFT_EXPECT(tries(REVERSE, "stbz"));
-  GRAFT_EXPECT(!strcmp(graft_kernel_table_row(rig.backend, 3)->source.origin, "extend.so"));
+  GRAFT_EXPECT(!strcmp(graft_kernel_table_entry(rig.backend, 3)->source.origin, "extend.so"));
   EXPECT_OK(graft_kernel_table_remove(rig.backend, 1));
   GRAFT_EXPECT(tries(REVERSE, "stb"));
   stop();
@@ -210,7 +211,7 @@ static void *call_ops(void *number) {
   return NULL;
 }
 
-static void changes_rows_while_threads_call(void) {
+static void changes_entries_while_threads_call(void) {
   void (*entry)(void);
   EXPECT_OK(graft_loader_open(SIM_LIBRARY, "graft_plugin_entry", &entry));
   rig_start_plugin((graft_plugin_entry_function)entry, "");
@@ -231,11 +232,11 @@ static void changes_rows_while_threads_call(void) {
 }
 
 int main(void) {
-  GRAFT_RUN(orders_rows_by_precedence);
+  GRAFT_RUN(orders_entries_by_precedence);
   GRAFT_RUN(refuses_a_bad_table_whole);
   GRAFT_RUN(changes_all_or_nothing_without_memory);
-  GRAFT_RUN(counts_a_row_under_its_own_route);
-  GRAFT_RUN(rehearses_without_running_or_copying);
+  GRAFT_RUN(counts_a_entry_under_its_own_route);
+  GRAFT_RUN(dry_runs_without_running_or_copying);
   GRAFT_RUN(starts_add_ons);
-  GRAFT_RUN(changes_rows_while_threads_call);
+  GRAFT_RUN(changes_entries_while_threads_call);
 }

@@ -3,8 +3,9 @@
 
 static graft_view x;
 
-static void start(const graft_kernel *rows, size_t count) {
-  rig_start((mock_config){.features = MOCK_STREAMS | MOCK_COPY, .rows = rows, .row_count = count});
+static void start(const graft_kernel *entries, size_t count) {
+  rig_start((mock_config){
+      .features = MOCK_STREAMS | MOCK_COPY, .entries = entries, .entry_count = count});
   x = RIG_FLOATS(1, 2, 3);
 }
 
@@ -18,12 +19,12 @@ static void release(const graft_value *result) {
   graft_buffer_release(graft_view_of(result)->buffer);
 }
 
-/* ------------------------------------------------------------------------ Choosing a row */
+/* ------------------------------------------------------------------------ Choosing an entry */
 
 static char tried[8];
 static graft_call last_call;
 
-/* Notes the row's letter. */
+/* Notes the entry's letter. */
 static graft_status decline(graft_call *call) {
   strncat(tried, call->user_data, sizeof tried - strlen(tried) - 1);
   last_call = *call;
@@ -32,16 +33,16 @@ static graft_status decline(graft_call *call) {
 
 static graft_status fail(graft_call *call) { return mock.host->fail(GRAFT_CODE_INVALID, "bad x"); }
 
-static void tries_rows_of_the_called_form_first(void) {
-  const graft_kernel rows[] = {{REVERSE, decline, .user_data = "a"},
-                               {REVERSE, decline, GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT64), 0, "b"},
-                               {REVERSE, decline, .user_data = "c"},
-                               {REVERSE_OUT, decline, .user_data = "d"},
-                               {REVERSE_IN_PLACE, decline, .user_data = "e"},
-                               mock_row(REVERSE, 0),
-                               {REVERSE, .run = fail}};
-  start(rows, GRAFT_COUNT_OF(rows));
-  GRAFT_EXPECT(strstr(graft_kernel_table_row(rig.backend, 3)->refusal, "out="));
+static void tries_entries_of_the_called_form_first(void) {
+  const graft_kernel entries[] = {{REVERSE, decline, .user_data = "a"},
+                                  {REVERSE, decline, GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT64), 0, "b"},
+                                  {REVERSE, decline, .user_data = "c"},
+                                  {REVERSE_OUT, decline, .user_data = "d"},
+                                  {REVERSE_IN_PLACE, decline, .user_data = "e"},
+                                  mock_kernel_for(REVERSE, 0),
+                                  {REVERSE, .run = fail}};
+  start(entries, GRAFT_COUNT_OF(entries));
+  GRAFT_EXPECT(strstr(graft_kernel_table_entry(rig.backend, 3)->refusal, "out="));
   graft_kernel_table_refuse(rig.backend, 2, "it is unwanted");
   graft_value result;
   graft_invocation invocation = {.stream = rig.streams[0],
@@ -58,9 +59,9 @@ static void tries_rows_of_the_called_form_first(void) {
   stop();
 }
 
-static void stops_at_a_row_that_fails(void) {
-  const graft_kernel rows[] = {{REVERSE, .run = fail}, mock_row(REVERSE, 0)};
-  start(rows, 2);
+static void stops_at_a_entry_that_fails(void) {
+  const graft_kernel entries[] = {{REVERSE, .run = fail}, mock_kernel_for(REVERSE, 0)};
+  start(entries, 2);
   graft_value result;
   EXPECT_STATUS(rig_run(REVERSE, 0, ARGS(TENSOR(x)), &result), GRAFT_CODE_INVALID,
                 "aten::reverse on mock:0: bad x");
@@ -68,11 +69,11 @@ static void stops_at_a_row_that_fails(void) {
   stop();
 }
 
-static void refuses_a_row_for_a_view(void) {
-  const graft_kernel row = {"aten::t(Tensor(a) self) -> Tensor(a)", .run = fail};
-  start(&row, 1);
+static void refuses_a_entry_for_a_view(void) {
+  const graft_kernel entry = {"aten::t(Tensor(a) self) -> Tensor(a)", .run = fail};
+  start(&entry, 1);
   graft_value result;
-  EXPECT_DECLINED(rig_run(row.schema, 0, ARGS(TENSOR(x)), &result));
+  EXPECT_DECLINED(rig_run(entry.schema, 0, ARGS(TENSOR(x)), &result));
   stop();
 }
 
@@ -87,10 +88,10 @@ static graft_status have_no_rule(graft_invocation *invocation, graft_value *resu
   return GRAFT_DECLINED;
 }
 
-static void keeps_to_the_dtypes_of_a_row(void) {
-  graft_kernel rows[] = {mock_row(REVERSE, 0), mock_row(ADD, 0)};
-  rows[0].dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32);
-  start(rows, 2);
+static void keeps_to_the_dtypes_of_a_entry(void) {
+  graft_kernel entries[] = {mock_kernel_for(REVERSE, 0), mock_kernel_for(ADD, 0)};
+  entries[0].dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32);
+  start(entries, 2);
   graft_value result;
   graft_view shorts = view_on_device(view_make(GRAFT_DTYPE_INT16, 1, DIMS(3), DIMS(1)),
                                      rig.streams[0], x.buffer, 0);
@@ -116,8 +117,8 @@ static void keeps_to_the_dtypes_of_a_row(void) {
 
 static void returns_a_new_tensor_for_an_out_of_other_sizes(void) {
   for (uint32_t flags = 0; flags <= GRAFT_KERNEL_SIZES_RESULTS; flags += 4) {
-    const graft_kernel row = mock_row(REVERSE, flags);
-    start(&row, 1);
+    const graft_kernel entry = mock_kernel_for(REVERSE, flags);
+    start(&entry, 1);
     graft_view out = RIG_FLOATS(7);
     graft_value result;
     EXPECT_OK(rig_run(REVERSE_OUT, 0, ARGS(TENSOR(x), TENSOR(out)), &result));
@@ -143,13 +144,13 @@ static graft_status copy_items(graft_call *call) {
 }
 
 static void lays_out_the_items_of_lists(void) {
-  const graft_kernel row = {"a::f(Tensor(a!)[] self, Tensor?[] from) -> ()", .run = copy_items};
-  start(&row, 1);
+  const graft_kernel entry = {"a::f(Tensor(a!)[] self, Tensor?[] from) -> ()", .run = copy_items};
+  start(&entry, 1);
   graft_view ends = view_on_device(view_make(GRAFT_DTYPE_FLOAT32, 1, DIMS(2), DIMS(2)),
                                    rig.streams[0], x.buffer, 0);
   graft_view host =
       view_on_host(view_make(GRAFT_DTYPE_INT64, 1, DIMS(2), DIMS(1)), (int64_t[]){8, 9});
-  EXPECT_OK(rig_run(row.schema, 0,
+  EXPECT_OK(rig_run(entry.schema, 0,
                     ARGS({GRAFT_KIND_LIST, 1, .items = ARGS(TENSOR(ends))},
                          {GRAFT_KIND_LIST, 2, .items = ARGS(TENSOR(host), NONE)}),
                     NULL));
@@ -183,8 +184,8 @@ static graft_status clones(graft_call *call) {
 }
 
 static void lets_a_kernel_size_its_results(void) {
-  const graft_kernel row = {CLONES, clones, .flags = GRAFT_KERNEL_SIZES_RESULTS};
-  start(&row, 1);
+  const graft_kernel entry = {CLONES, clones, .flags = GRAFT_KERNEL_SIZES_RESULTS};
+  start(&entry, 1);
   graft_value results[4];
   EXPECT_DECLINED(rig_run(CLONES, 0, ARGS(TENSOR(x), INT(1)), results));
   EXPECT_STATUS(rig_run(CLONES, 0, ARGS(TENSOR(x), INT(2)), results), GRAFT_CODE_FAILED,
@@ -223,8 +224,8 @@ static graft_status staged_copy(graft_call *call) {
 }
 
 static void lends_scratch_memory_for_one_call(void) {
-  const graft_kernel row = {STAGED_COPY, .run = staged_copy};
-  start(&row, 1);
+  const graft_kernel entry = {STAGED_COPY, .run = staged_copy};
+  start(&entry, 1);
   graft_view y = RIG_FLOATS(4, 5, 6);
   EXPECT_STATUS(rig_run(STAGED_COPY, 0, ARGS(TENSOR(x), TENSOR(y), INT(0)), NULL),
                 GRAFT_CODE_INVALID, "a size that is not 0");
@@ -237,10 +238,10 @@ static void lends_scratch_memory_for_one_call(void) {
 }
 
 int main(void) {
-  GRAFT_RUN(tries_rows_of_the_called_form_first);
-  GRAFT_RUN(stops_at_a_row_that_fails);
-  GRAFT_RUN(refuses_a_row_for_a_view);
-  GRAFT_RUN(keeps_to_the_dtypes_of_a_row);
+  GRAFT_RUN(tries_entries_of_the_called_form_first);
+  GRAFT_RUN(stops_at_a_entry_that_fails);
+  GRAFT_RUN(refuses_a_entry_for_a_view);
+  GRAFT_RUN(keeps_to_the_dtypes_of_a_entry);
   GRAFT_RUN(returns_a_new_tensor_for_an_out_of_other_sizes);
   GRAFT_RUN(lays_out_the_items_of_lists);
   GRAFT_RUN(lets_a_kernel_size_its_results);

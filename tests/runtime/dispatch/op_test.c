@@ -7,8 +7,8 @@ static graft_op *op_for(const char *schema) {
 }
 
 static void applies_the_fallback_policy(void) {
-  const graft_kernel row = mock_row(ADD, 0);
-  rig_start((mock_config){.rows = &row, .row_count = 1});
+  const graft_kernel entry = mock_kernel_for(ADD, 0);
+  rig_start((mock_config){.entries = &entry, .entry_count = 1});
   graft_op *add = op_for(ADD), *reverse = op_for(REVERSE);
   GRAFT_EXPECT(op_for(ADD) == add);
   EXPECT_OK(graft_op_admit_fallback(add));

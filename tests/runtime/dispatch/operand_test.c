@@ -100,11 +100,11 @@ static void matches_a_model(void) {
   static memory pool;
   for (uint32_t i = 0; i < 8 * GRAFT_COUNT_OF(features); i++) {
     uint32_t flags = i % 8;
-    const graft_kernel rows[] = {mock_row(ADD, flags), mock_row(REVERSE, flags),
-                                 mock_row(COPY, GRAFT_KERNEL_TAKES_STRIDES)};
+    const graft_kernel entries[] = {mock_kernel_for(ADD, flags), mock_kernel_for(REVERSE, flags),
+                                    mock_kernel_for(COPY, GRAFT_KERNEL_TAKES_STRIDES)};
     rig_seed(i);
-    rig_start(
-        (mock_config){.features = features[i / 8], .rows = rows, .row_count = i < 16 ? 2 : 3});
+    rig_start((mock_config){
+        .features = features[i / 8], .entries = entries, .entry_count = i < 16 ? 2 : 3});
     int run_count = 0;
     for (int round = 0; round < 200; round++) {
       for (size_t j = 0; j < 3; j++) {
@@ -139,10 +139,10 @@ static graft_status add_to(graft_view self, graft_view other) {
                  &result);
 }
 
-static void makes_no_copy_that_the_row_does_not_need(void) {
+static void makes_no_copy_that_the_entry_does_not_need(void) {
   for (uint32_t flags = 0; flags <= GRAFT_KERNEL_TAKES_STRIDES; flags++) {
-    graft_kernel row = mock_row(ADD, flags);
-    rig_start((mock_config){.features = MOCK_COPY, .rows = &row, .row_count = 1});
+    graft_kernel entry = mock_kernel_for(ADD, flags);
+    rig_start((mock_config){.features = MOCK_COPY, .entries = &entry, .entry_count = 1});
     graft_view x = RIG_FLOATS(1, 2, 3, 4), y = RIG_FLOATS(10, 20, 30, 40);
     int transfers = mock.transfers;
     EXPECT_OK(add_to(x, x));
@@ -159,8 +159,8 @@ static void makes_no_copy_that_the_row_does_not_need(void) {
 }
 
 static void leaves_to_the_host_what_pytorch_may_reject(void) {
-  graft_kernel row = mock_row(ADD, GRAFT_KERNEL_TAKES_STRIDES);
-  rig_start((mock_config){.rows = &row, .row_count = 1});
+  graft_kernel entry = mock_kernel_for(ADD, GRAFT_KERNEL_TAKES_STRIDES);
+  rig_start((mock_config){.entries = &entry, .entry_count = 1});
   graft_view x = RIG_FLOATS(1, 2, 3, 4), y = RIG_FLOATS(1, 1, 1, 1);
   EXPECT_DECLINED(add_to(window(&x, 1, 1, DIMS(3), DIMS(1)), window(&x, 0, 1, DIMS(3), DIMS(1))));
   EXPECT_DECLINED(add_to(window(&x, 0, 1, DIMS(4), DIMS(0)), y));
@@ -173,8 +173,8 @@ static void leaves_to_the_host_what_pytorch_may_reject(void) {
 }
 
 static void applies_pending_conjugation_in_both_directions(void) {
-  graft_kernel row = mock_row(REVERSE, GRAFT_KERNEL_TAKES_STRIDES);
-  rig_start((mock_config){.rows = &row, .row_count = 1});
+  graft_kernel entry = mock_kernel_for(REVERSE, GRAFT_KERNEL_TAKES_STRIDES);
+  rig_start((mock_config){.entries = &entry, .entry_count = 1});
   graft_view pair = view_make(GRAFT_DTYPE_COMPLEX64, 1, DIMS(2), DIMS(1));
   for (int bits = 0; bits < 4; bits++) {
     graft_view x = RIG_FLOATS(1, 2, 3, 4), y = RIG_FLOATS(0, 0, 0, 0);
@@ -201,16 +201,16 @@ static graft_status tell_dtype(graft_call *call) {
 
 enum { PASSED_OVER = -1 };
 
-/* In which dtype a number reaches a row, beside a tensor of this dtype and rank. */
+/* In which dtype a number reaches an entry, beside a tensor of this dtype and rank. */
 static int64_t uploaded_as(graft_dtype dtype, int32_t rank, graft_value number, bool is_weak) {
-  const graft_kernel row = {"a::f(Tensor self, Tensor other) -> int", .run = tell_dtype};
-  rig_start((mock_config){.rows = &row, .row_count = 1});
+  const graft_kernel entry = {"a::f(Tensor self, Tensor other) -> int", .run = tell_dtype};
+  rig_start((mock_config){.entries = &entry, .entry_count = 1});
   graft_view self = view_on_device(view_make(dtype, rank, DIMS(1), DIMS(1)), rig.streams[0],
                                    rig_allocate(rig.streams[0], 16), 0);
   graft_view other = rig_number(&number);
   other.is_weak = is_weak;
   graft_value result = NONE;
-  graft_status status = rig_run(row.schema, 0, ARGS(TENSOR(self), TENSOR(other)), &result);
+  graft_status status = rig_run(entry.schema, 0, ARGS(TENSOR(self), TENSOR(other)), &result);
   graft_buffer_release(self.buffer);
   rig_stop();
   if (status == GRAFT_DECLINED) return PASSED_OVER;
@@ -247,7 +247,7 @@ static void uploads_a_number_only_in_a_dtype_that_keeps_its_meaning(void) {
 
 int main(void) {
   GRAFT_RUN(matches_a_model);
-  GRAFT_RUN(makes_no_copy_that_the_row_does_not_need);
+  GRAFT_RUN(makes_no_copy_that_the_entry_does_not_need);
   GRAFT_RUN(leaves_to_the_host_what_pytorch_may_reject);
   GRAFT_RUN(applies_pending_conjugation_in_both_directions);
   GRAFT_RUN(uploads_a_number_only_in_a_dtype_that_keeps_its_meaning);

@@ -4,16 +4,16 @@
 
 static graft_status do_nothing(graft_call *call) { return NULL; }
 
-static const graft_kernel row = {"a::f(Tensor self, Any other) -> Tensor", do_nothing,
-                                 .flags = GRAFT_KERNEL_TAKES_STRIDES};
+static const graft_kernel entry = {"a::f(Tensor self, Any other) -> Tensor", do_nothing,
+                                   .flags = GRAFT_KERNEL_TAKES_STRIDES};
 static graft_view x;
 static const char *schema;
 static int64_t shape_context;
 static graft_dtype default_dtype;
 
-static void start(const graft_kernel *only_row) {
-  rig_start((mock_config){.rows = only_row, .row_count = 1});
-  schema = only_row->schema;
+static void start(const graft_kernel *only_entry) {
+  rig_start((mock_config){.entries = only_entry, .entry_count = 1});
+  schema = only_entry->schema;
   x = RIG_FLOATS(1, 2, 3, 4);
 }
 
@@ -48,7 +48,7 @@ static void expect_miss_then_hit(graft_view self, graft_value other) {
 }
 
 static void keys_on_all_that_may_decide_a_shape(void) {
-  start(&row);
+  start(&entry);
   const graft_view layouts[] = {view_make(GRAFT_DTYPE_FLOAT32, 2, DIMS(2, 2), DIMS(2, 1)),
                                 view_make(GRAFT_DTYPE_FLOAT32, 2, DIMS(2, 2), DIMS(1, 2)),
                                 view_make(GRAFT_DTYPE_FLOAT32, 2, DIMS(1, 2), DIMS(2, 1)),
@@ -87,7 +87,7 @@ static void keys_on_all_that_may_decide_a_shape(void) {
 }
 
 static void ignores_floats_only_for_elementwise_ops(void) {
-  start(&row);
+  start(&entry);
   GRAFT_EXPECT(!is_cached(GRAFT_OP_ELEMENTWISE, x, FLOAT(0.1)));
   GRAFT_EXPECT(is_cached(GRAFT_OP_ELEMENTWISE, x, FLOAT(0.2)));
   GRAFT_EXPECT(!is_cached(GRAFT_OP_ELEMENTWISE, x, INT(1)));
@@ -98,8 +98,8 @@ static void ignores_floats_only_for_elementwise_ops(void) {
   stop();
 }
 
-static const graft_kernel own_row = {"aten::f(Tensor self, Any other) -> Tensor", do_nothing,
-                                     .flags = GRAFT_KERNEL_TAKES_STRIDES};
+static const graft_kernel own_entry = {"aten::f(Tensor self, Any other) -> Tensor", do_nothing,
+                                       .flags = GRAFT_KERNEL_TAKES_STRIDES};
 
 static graft_view floats_of(int32_t rank, const int64_t *sizes, const int64_t *strides) {
   return view_on_device(view_make(GRAFT_DTYPE_FLOAT32, rank, sizes, strides), rig.streams[0],
@@ -108,13 +108,13 @@ static graft_view floats_of(int32_t rank, const int64_t *sizes, const int64_t *s
 
 static void shares_a_plan_among_sizes_only_for_uniform_calls(void) {
   const uint32_t traits = GRAFT_OP_ELEMENTWISE;
-  start(&own_row);
+  start(&own_entry);
   const graft_view square = floats_of(2, DIMS(2, 2), DIMS(2, 1));
   const graft_view wide = floats_of(2, DIMS(1, 3), DIMS(3, 1));
   const graft_view tall = floats_of(2, DIMS(3, 1), DIMS(1, 1));
   GRAFT_EXPECT(!is_cached(traits, square, TENSOR(square)) && is_cached(traits, wide, TENSOR(wide)));
-  const graft_view one_row = floats_of(2, DIMS(1, 2), DIMS(2, 1));
-  GRAFT_EXPECT(!is_cached(traits, square, TENSOR(one_row)));
+  const graft_view one_entry = floats_of(2, DIMS(1, 2), DIMS(2, 1));
+  GRAFT_EXPECT(!is_cached(traits, square, TENSOR(one_entry)));
   GRAFT_EXPECT(!is_cached(traits, x, TENSOR(x)));
 
   graft_view weak = rig_number(&FLOAT(1)), strong = weak;
@@ -138,7 +138,7 @@ static void shares_a_plan_among_sizes_only_for_uniform_calls(void) {
 
 static void keeps_no_plan_that_its_key_does_not_determine(void) {
   static const graft_value many[2000];
-  start(&row);
+  start(&entry);
   for (int i = 0; i < 2; i++) {
     GRAFT_EXPECT(!is_cached(GRAFT_OP_DATA_DEPENDENT, x, NONE));
     GRAFT_EXPECT(!is_cached(0, x, (graft_value){.kind = GRAFT_KIND_OPAQUE}));
@@ -149,7 +149,7 @@ static void keeps_no_plan_that_its_key_does_not_determine(void) {
 
 static void forgets_old_plans(void) {
   enum { PLAN_COUNT = 30000, SAMPLE = 100 };
-  start(&row);
+  start(&entry);
   for (int i = 0; i < PLAN_COUNT; i++) GRAFT_EXPECT(!is_cached(0, x, INT(i)));
   int recent = 0, old = 0;
   for (int i = 0; i < SAMPLE; i++) recent += is_cached(0, x, INT(PLAN_COUNT - 1 - i));

@@ -45,8 +45,8 @@ static void releases_what_it_cannot_keep(void) {
   graft_signature_cache *cache;
   EXPECT_OK(graft_signature_cache_create(count_release, &cache));
   released_count = 0;
-  EXPECT_OK(add(cache, 1, GRAFT_LONGEST_SIGNATURE_WORDS + 1));
-  GRAFT_EXPECT(released_count == 1 && !holds(cache, 1, GRAFT_LONGEST_SIGNATURE_WORDS + 1));
+  EXPECT_OK(add(cache, 1, GRAFT_MAX_SIGNATURE_WORDS + 1));
+  GRAFT_EXPECT(released_count == 1 && !holds(cache, 1, GRAFT_MAX_SIGNATURE_WORDS + 1));
   graft_fault_arm(1, false);
   graft_status status = add(cache, 2, 1);
   GRAFT_EXPECT(graft_fault_disarm() && status && released_count == 2 && !holds(cache, 2, 1));

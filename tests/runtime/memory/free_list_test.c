@@ -10,7 +10,7 @@ static int compare_with_brute_force(int lowest_level, int level_count) {
   graft_free_node nodes[NODE_COUNT];
   bool is_listed[NODE_COUNT] = {0};
   int found_count = 0;
-  for (int step = 0; step < 5000; step++) {
+  for (int sublevel = 0; sublevel < 5000; sublevel++) {
     uint64_t base = UINT64_C(1) << ((uint64_t)lowest_level + rig_below((uint64_t)level_count));
     uint64_t size_bytes = base + rig_below(rig_one_in(2) ? base : base / 16);
 

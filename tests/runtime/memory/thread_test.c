@@ -122,7 +122,7 @@ static void shares_devices_between_threads(void) {
 
 static graft_buffer *matrix;
 
-/* An upload to a column patches the whole matrix, and a copy on the device is a strided kernel. */
+/* An upload to a column rewrites the whole matrix, and a copy on the device is a strided kernel. */
 static void *write_a_column(void *number) {
   uintptr_t index = (uintptr_t)number;
   graft_stream *stream = rig_stream(0, (int64_t)index % 3);

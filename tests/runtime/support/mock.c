@@ -432,8 +432,8 @@ void mock_configure(mock_config config) {
       .pinned_free = has(MOCK_PINNED) ? pinned_free : NULL,
       .peer_copy = has(MOCK_PEER_COPY) ? peer_copy : NULL,
   };
-  mock.kernels = (graft_kernel_ops){sizeof mock.kernels, config.rows, config.row_count,
-                                    sizeof *config.rows, GRAFT_ABI_MINOR};
+  mock.kernels = (graft_kernel_ops){sizeof mock.kernels, config.entries, config.entry_count,
+                                    sizeof *config.entries, GRAFT_ABI_MINOR};
   mock.plugin = (graft_plugin){
       .struct_size = sizeof mock.plugin,
       .abi_major = GRAFT_ABI_MAJOR,
@@ -444,7 +444,7 @@ void mock_configure(mock_config config) {
       .close = close_device,
       .memory = &mock.memory,
       .streams = has(MOCK_STREAMS) ? &mock.streams : NULL,
-      .kernels = config.rows ? &mock.kernels : NULL,
+      .kernels = config.entries ? &mock.kernels : NULL,
   };
 }
 

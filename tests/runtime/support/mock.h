@@ -22,8 +22,8 @@ typedef struct mock_config {
   unsigned features;
   uint64_t alignment_bytes, max_allocation_bytes;
   uint64_t memory_bytes, pinned_bytes; /* Limits; 0 for none. */
-  const graft_kernel *rows;
-  size_t row_count;
+  const graft_kernel *entries;
+  size_t entry_count;
 } mock_config;
 
 typedef struct mock_state {

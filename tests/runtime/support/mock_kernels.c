@@ -103,9 +103,9 @@ static graft_status copy(graft_call *call) {
   return NULL;
 }
 
-graft_kernel mock_row(const char *schema, uint32_t flags) {
-  graft_kernel row = {schema, add, 0, flags, (void *)(uintptr_t)flags};
-  if (!strcmp(schema, REVERSE)) row.run = reverse;
-  if (!strcmp(schema, COPY)) row.run = copy;
-  return row;
+graft_kernel mock_kernel_for(const char *schema, uint32_t flags) {
+  graft_kernel entry = {schema, add, 0, flags, (void *)(uintptr_t)flags};
+  if (!strcmp(schema, REVERSE)) entry.run = reverse;
+  if (!strcmp(schema, COPY)) entry.run = copy;
+  return entry;
 }

@@ -1,4 +1,4 @@
-/* Kernel rows for the mock. Each checks what the ABI promises a row with its flags. */
+/* Kernel entries for the mock. Each checks what the ABI promises an entry with its flags. */
 #ifndef GRAFT_TESTS_MOCK_KERNELS_H
 #define GRAFT_TESTS_MOCK_KERNELS_H
 
@@ -19,6 +19,6 @@
 
 /* `schema` is one of the above that is not an out= form, and for REVERSE not in-place either. With
  * GRAFT_KERNEL_SIZES_RESULTS, the result is like the first argument. */
-graft_kernel mock_row(const char *schema, uint32_t flags);
+graft_kernel mock_kernel_for(const char *schema, uint32_t flags);
 
 #endif

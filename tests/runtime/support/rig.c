@@ -28,7 +28,7 @@ static graft_status convert(const graft_view *dst, const graft_view *src) {
 static graft_status find_schema(const char *name, graft_arena *arena, const char **out_schema) {
   *out_schema = rig.live_schema;
   for (size_t i = 0; !*out_schema && i < graft_kernel_table_size(rig.backend); i++) {
-    const graft_row *row = graft_kernel_table_row(rig.backend, i);
+    const graft_kernel_entry *row = graft_kernel_table_entry(rig.backend, i);
     if (!strcmp(row->schema.full_name, name)) *out_schema = row->kernel.schema;
   }
   return NULL;

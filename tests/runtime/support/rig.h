@@ -36,8 +36,9 @@ typedef struct rig_state {
   graft_stream *streams[2]; /* The default stream of each device. */
   graft_arena arena;
 
-  /* Replaces the shape rule, which otherwise gives one result: the broadcast of the tensor inputs,
-   * with the dtype of the first, and with its strides too if it is dense and of those sizes. */
+  /* Replaces the shape function, which otherwise gives one result: the broadcast of the tensor
+   * inputs, with the dtype of the first, and with its strides too if it is dense and of those
+   * sizes. */
   graft_status (*infer)(graft_invocation *invocation, graft_value *results);
 
   /* The schema that PyTorch is said to have for the op of that name. Default: the row's own. */
