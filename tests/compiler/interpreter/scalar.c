@@ -117,6 +117,13 @@ static _Noreturn void refuse(graft_primitive primitive) {
 /* A double has over twice the digits of a float32, so rounding its sum, product, quotient or square
  * root to float32 gives what float32 arithmetic does. */
 static double apply_to_reals(graft_primitive primitive, double a, double b) {
+#define UNARY(name) \
+  if (primitive == GRAFT_PRIMITIVE_##name) return name(a);
+#define BINARY(name) \
+  if (primitive == GRAFT_PRIMITIVE_##name) return name(a, b);
+  if (primitive >= GRAFT_PRIMITIVE_sqrt) {
+    GRAFT_MATHS(UNARY, BINARY)
+  }
   switch (primitive) {
     case GRAFT_PRIMITIVE_add: return a + b;
     case GRAFT_PRIMITIVE_sub: return a - b;
@@ -127,15 +134,11 @@ static double apply_to_reals(graft_primitive primitive, double a, double b) {
     case GRAFT_PRIMITIVE_min: return isnan(a) || isnan(b) ? NAN : a < b ? a : b;
     case GRAFT_PRIMITIVE_neg: return -a;
     case GRAFT_PRIMITIVE_abs: return fabs(a);
-#define UNARY(name)                            \
-  case GRAFT_PRIMITIVE_##name: return name(a); \
-      #define BINARY(name)                     \
-  case GRAFT_PRIMITIVE_##name: return name(a, b);
-      UNARY(floor)
-      UNARY(ceil) UNARY(trunc) UNARY(rint) GRAFT_MATHS(UNARY, BINARY)
-#undef UNARY
-#undef BINARY
-          default : refuse(primitive);
+    case GRAFT_PRIMITIVE_floor: return floor(a);
+    case GRAFT_PRIMITIVE_ceil: return ceil(a);
+    case GRAFT_PRIMITIVE_trunc: return trunc(a);
+    case GRAFT_PRIMITIVE_rint: return rint(a);
+    default: refuse(primitive);
   }
 }
 
