@@ -12,6 +12,9 @@ set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Threads REQUIRED)
 
+# The build type of an editable install: asserts are on, and there is no slow link-time optimisation.
+set(CMAKE_C_FLAGS_EDITABLE "-O2 -g")
+
 # The plugin header, and the flags for all of the project's C.
 add_library(graft_abi INTERFACE)
 target_include_directories(graft_abi INTERFACE include)
@@ -58,7 +61,13 @@ if(SKBUILD)
     DESTINATION torch_graft/share/cmake/Graft)
   configure_file(cmake/graft.pc.in graft.pc @ONLY)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/graft.pc DESTINATION torch_graft/share/pkgconfig)
+endif()
 
+if(SKBUILD_STATE STREQUAL "editable")
+  add_subdirectory(bridge)
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/compile_commands.json
+    ${PROJECT_SOURCE_DIR}/compile_commands.json SYMBOLIC)
+elseif(SKBUILD)
   if(GRAFT_BRIDGES)
     install(DIRECTORY ${GRAFT_BRIDGES}/ DESTINATION torch_graft/bridges)
   endif()

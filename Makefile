@@ -13,6 +13,11 @@ C_FILES := $(shell find include runtime compiler contract bridge devices python 
 # Each environment has its own build folder.
 BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 
+# The environment holds a wheel after `make setup`, and an editable install after `make dev`.
+IS_EDITABLE := $(wildcard $(VENV)/lib/*/site-packages/_*torch_graft*.pth)
+EITHER_INSTALL := $(if $(IS_EDITABLE),dev,setup)
+
+.PHONY: dev test-c
 .PHONY: demo test test-check test-check-ocl test-lanes lanes launches libraries conformance versions \
         packaging pins fuzz stress standin bench gpu gpu-offline setup lint clean not-installed
 
@@ -34,6 +39,16 @@ test: setup
 
 test-check:
 	$(BIN)/graft check sim --quick
+
+# The C tests alone, with no Python. For example: make test-c SANITIZE=address,undefined ONLY=copy
+C_BUILD := build/c$(SANITIZE:%=-%)
+test-c: $(C_BUILD)/build.ninja
+	cmake --build $(C_BUILD)
+	ctest --test-dir $(C_BUILD) --output-on-failure --no-tests=error -j $(JOBS) $(ONLY:%=-R '%') $(CTEST_FLAGS)
+
+$(C_BUILD)/build.ninja:
+	cmake -S . -B $(C_BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Debug -DGRAFT_BUILD_TESTS=ON -DGRAFT_WERROR=ON \
+	    -DGRAFT_SANITIZE=$(SANITIZE)
 
 OCL_SAMPLE := add cumsum index_add max.reduction_with_dim nn.functional.avg_pool2d nonzero var
 test-check-ocl:
@@ -72,7 +87,7 @@ lanes: setup
 	    $(addprefix test-,$(filter %.ocl,$(SUITES))) test-check-ocl
 
 # Rewrites the routes, launch counts and printed programs that tests/pins expects.
-pins: setup
+pins: $(EITHER_INSTALL)
 	$(BIN)/python -m pytest tests/pins --device dry --repin
 
 # Data-parallel training under torchrun and under spawn, on each device.
@@ -172,15 +187,30 @@ build/minimal.so: examples/minimal/minimal.c include/graft/plugin.h
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(BUILD)/installed: $(SOURCES) $(if $(wildcard $(BIN)/graft),,not-installed) | $(BIN)/python
+BUILD_TOOLS := 'scikit-build-core>=0.11' 'cmake>=3.26' ninja "xla-cpu-pjrt; platform_machine == 'x86_64'"
+
+$(BUILD)/installed: $(SOURCES) $(if $(IS_EDITABLE),not-installed) \
+                    $(if $(wildcard $(BIN)/graft),,not-installed) | $(BIN)/python
 	@echo 'Installing Graft in $(VENV). PyTorch, if it is not there yet, is several GB.'
-	$(BIN)/python -m pip install --quiet 'scikit-build-core>=0.11' 'cmake>=3.26' ninja \
-	    "xla-cpu-pjrt; platform_machine == 'x86_64'"
+	$(if $(IS_EDITABLE),@echo 'This replaces the editable install. `make dev` brings it back.')
+	$(BIN)/python -m pip install --quiet $(BUILD_TOOLS)
 	$(BIN)/python -m pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD) \
 	    --config-settings=cmake.define.GRAFT_WERROR=ON '.[test]'
 	touch $@
 
-lint: $(BUILD)/installed
+# An editable install lists the Python modules, so it is redone when one comes or goes.
+DEV_STAMP := build/editable/installed-$(firstword \
+                 $(shell (echo '$(BIN)'; find python -name '*.py' | sort) | cksum))
+dev: $(DEV_STAMP)
+	cmake --build build/editable
+
+$(DEV_STAMP): pyproject.toml $(if $(IS_EDITABLE),,not-installed) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(BUILD_TOOLS) 'torch>=2.10'
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[test]'
+	rm -f build/editable/installed-*
+	touch $@
+
+lint: $(if $(IS_EDITABLE),dev,$(BUILD)/installed)
 	$(BIN)/python -m pip install --quiet matplotlib mypy ruff types-tqdm
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff format --check .

@@ -1,9 +1,20 @@
 """Timing two things side by side, so that a machine's drift and noise fall on both."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
 from typing import NamedTuple
+
+from torch_graft._paths import IS_EDITABLE
+
+if IS_EDITABLE and os.environ.get("BENCH_UNOPTIMISED") != "1":
+    raise SystemExit(
+        "this is an editable install, whose bridge is not optimised; run `make setup` first, "
+        "or set BENCH_UNOPTIMISED=1 to time only large kernels"
+    )
+if IS_EDITABLE:
+    print("The bridge is not optimised, so do not quote these figures.")
 
 
 class Figure(NamedTuple):

@@ -1,4 +1,5 @@
 find_package(Threads REQUIRED)
+find_package(Python QUIET COMPONENTS Interpreter)
 
 # Builds <name>.so, and its tests, from the given files of the folder <name>.
 function(graft_add_device name)
@@ -48,7 +49,11 @@ graft_add_device(sim
 graft_add_device(nv api.c matmul.c memory.c nv.c program.c stream.c target.c)
 # Where NVIDIA's wheels for CUDA 13 and 12 put NVRTC and cuBLASLt, as seen from the installed plugin.
 set(nvidia_folders cu13 cuda_nvrtc cublas)
-list(TRANSFORM nvidia_folders REPLACE ".+" "$ORIGIN/../../nvidia/\\0/lib")
+set(site $ORIGIN/../..)
+if(SKBUILD_STATE STREQUAL "editable")
+  set(site ${Python_SITEARCH}) # The plugin stays in the build folder.
+endif()
+list(TRANSFORM nvidia_folders REPLACE ".+" "${site}/nvidia/\\0/lib")
 set_target_properties(graft_nv PROPERTIES INSTALL_RPATH "${nvidia_folders}")
 
 find_path(GRAFT_OPENCL_HEADERS CL/cl.h DOC "The folder that holds CL/cl.h, or OFF")
@@ -84,7 +89,6 @@ block()
 endblock()
 
 # PJRT's header comes with OpenXLA's CPU plugin, which the package needs for its build.
-find_package(Python QUIET COMPONENTS Interpreter)
 if(Python_FOUND)
   execute_process(
     COMMAND ${Python_EXECUTABLE} -c "import xla_plugins.xla_cpu_pjrt as it; print(*it.__path__)"

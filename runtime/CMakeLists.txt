@@ -16,7 +16,8 @@ include(CheckCCompilerFlag)
 # GCC otherwise clears each small struct with `rep stos`, which is slow to start.
 check_c_compiler_flag(-mstringop-strategy=vector_loop has_stringop_strategy)
 if(has_stringop_strategy)
-  target_compile_options(graft PRIVATE -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign)
+  target_compile_options(graft PRIVATE
+    "$<$<CONFIG:Release>:-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign>")
 endif()
 target_link_options(graft PRIVATE LINKER:-Bsymbolic-functions)
 include(CheckIPOSupported)

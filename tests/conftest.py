@@ -9,11 +9,13 @@ tests/gpu on `nv` itself. tests/pins runs on `dry`.
 import os
 import shutil
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 import standin
 from support import ROOT, bundled_plugin, compile_plugin
+from torch_graft._paths import IS_EDITABLE
 
 SOURCES = {
     "minimal": "examples/minimal/minimal.c",
@@ -33,8 +35,23 @@ def pytest_addoption(parser):
     parser.addoption("--exits", type=int, default=3, help="how many exits in a row to try")
 
 
+def refuse_a_stale_wheel():
+    """An editable install rebuilds itself, but a wheel made from this checkout does not."""
+    graft = metadata.distribution("torch-graft")
+    if IS_EDITABLE or f'"{ROOT.as_uri()}"' not in (graft.read_text("direct_url.json") or ""):
+        return
+    installed = next(file for file in graft.files if file.name == "RECORD").locate().stat().st_mtime
+    for folder in ("bridge", "compiler", "contract", "devices", "include", "python", "runtime"):
+        for path in (ROOT / folder).rglob("[!.]*.*"):
+            if path.suffix != ".pyc" and path.stat().st_mtime > installed:
+                raise pytest.UsageError(
+                    f"{path} is newer than the installed Graft; run `make dev` or `make setup`"
+                )
+
+
 def pytest_configure(config):
     """Runs before any test imports torch, which then finds the device by itself."""
+    refuse_a_stale_wheel()
     for variable in (
         "GRAFT_OPTIONS",
         "GRAFT_FALLBACK",

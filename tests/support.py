@@ -1,6 +1,5 @@
 """Helpers that need no PyTorch."""
 
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -9,12 +8,15 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from torch_graft._paths import BUILT_FOLDER, IS_EDITABLE
 
 ROOT = Path(__file__).parent.parent
 
+needs_wheel = pytest.mark.skipif(IS_EDITABLE, reason="an editable install has no bridge cache")
+
 
 def bundled_plugin(name):
-    return Path(importlib.util.find_spec("torch_graft").origin).parent / "devices" / f"{name}.so"
+    return BUILT_FOLDER / "devices" / f"{name}.so"
 
 
 def compile_plugin(source, library, *flags, include=ROOT / "include"):

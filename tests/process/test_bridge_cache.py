@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 from starting import assert_refused, assert_told, forked, fresh, graft, plugin
+from support import needs_wheel
+
+pytestmark = needs_wheel
 
 BUILDING = "graft: building the bridge for PyTorch"
 

@@ -1,6 +1,5 @@
 """graft-contract passes correct plugins, and names what is wrong with the others."""
 
-import importlib.util
 import os
 import re
 import shutil
@@ -10,9 +9,9 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, bundled_plugin, compile_plugin, python
+from torch_graft._paths import BUILT_FOLDER
 
-PACKAGE = Path(importlib.util.find_spec("torch_graft").origin).parent
-PROGRAM = PACKAGE / "graft-contract"
+PROGRAM = BUILT_FOLDER / "graft-contract"
 SOURCES = {
     "minimal": "examples/minimal/minimal.c",
     "lab": "tests/plugins/lab.c",
@@ -54,7 +53,7 @@ def plugins(tmp_path_factory):
         name: compile_plugin(ROOT / source, folder / f"{name}.so")
         for name, source in SOURCES.items()
     }
-    return built | {name: PACKAGE / "devices" / f"{name}.so" for name in ("sim", "host")}
+    return built | {name: BUILT_FOLDER / "devices" / f"{name}.so" for name in ("sim", "host")}
 
 
 @pytest.fixture
@@ -469,7 +468,7 @@ def test_folder_builds_alone(plugins, tmp_path):
 
 
 def test_library_checks_in_process(plugins):
-    library = PACKAGE / "libgraft_contract.so"
+    library = BUILT_FOLDER / "libgraft_contract.so"
     exported = run("-D", "--defined-only", library, program="nm").stdout
     assert re.findall(r" [A-Z] (\w+)", exported) == ["graft_contract_check"]
     python(f"""

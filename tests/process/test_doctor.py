@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from starting import graft, plugin
+from support import needs_wheel
 
 # Real libraries take seconds to import. tests/libraries surveys those.
 NO_LIBRARIES = "from torch_graft import _integrations; _integrations.HOOKS.clear()"
@@ -70,6 +71,7 @@ def test_a_broken_device(fault, label, phrase, tmp_path):
     assert "bridge-torch" in rows["Bridge"]
 
 
+@needs_wheel
 def test_a_bridge_that_is_missing_damaged_or_cannot_be_built(tmp_path):
     settings = {"GRAFT_DEVICE": "sim", "GRAFT_CACHE_DIR": tmp_path}
     status, rows = doctor(**settings)

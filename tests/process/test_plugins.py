@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 from starting import DEFAULTS, distribution, forked, fresh, plugin
-from support import run
+from support import bundled_plugin, run
 
 ACME = """
     import os, pathlib
@@ -66,7 +66,7 @@ def test_a_name_that_pytorch_has_runs_as_pjrt(real_pjrt, variables):
 
 def test_one_of_grafts_own_plugins_is_configured_before_it_loads():
     before = f"""{ACME}
-    os.environ["LIBRARY"] = str(pathlib.Path(plugins.__file__).parent / "devices/sim.so")
+    os.environ["LIBRARY"] = {str(bundled_plugin("sim"))!r}
     Acme.client_create_options = lambda self: {{"devices": 3}}
     Acme.requires_xla_coordinator = lambda self: False
     plugins.register_plugin("sim", Acme())

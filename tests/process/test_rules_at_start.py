@@ -2,10 +2,9 @@
 
 import re
 import subprocess
-from pathlib import Path
 
-import torch_graft
 from support import ROOT, compile_plugin, python, run
+from torch_graft._paths import BUILT_FOLDER
 
 ADDON = ROOT / "tests/plugins/addon.c"
 
@@ -92,7 +91,7 @@ def test_rows_that_a_plugin_adds_as_it_starts_run_and_are_checked(tmp_path):
         """,
         GRAFT_DEVICE=plugin,
     )
-    checker = Path(torch_graft.__file__).parent / "graft-contract"
+    checker = BUILT_FOLDER / "graft-contract"
     command = [checker, plugin, "kernels/mul"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 1 and "of the result is 0, not" in done.stdout, done.stdout

@@ -3,11 +3,10 @@
 import re
 import subprocess
 from collections import Counter
-from pathlib import Path
 
 import layers
-import torch_graft
 from support import ROOT
+from torch_graft._paths import BUILT_FOLDER
 
 MOST_FILES = 35  # In one folder. Aim for 30.
 
@@ -45,7 +44,7 @@ def test_the_library_exports_only_what_the_api_marks():
     command = ["cc", "-E", "-DGRAFT_EXPORTS", "-I.", "-Iinclude", "runtime/api.h"]
     declarations = subprocess.check_output(command, cwd=ROOT, text=True)
     marked = re.findall(r'visibility\("default"\)[^;]*?\b(graft_\w+)[(;]', declarations)
-    library = Path(torch_graft.__file__).with_name("libgraft.so")
+    library = BUILT_FOLDER / "libgraft.so"
     symbols = subprocess.check_output(["nm", "-DP", "--defined-only", library], text=True)
     assert {*re.findall(r"^graft\w+", symbols, re.MULTILINE)} == {*marked} - {
         "graft_plugin_entry",

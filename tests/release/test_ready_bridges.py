@@ -3,6 +3,9 @@
 import shutil
 
 from starting import assert_refused, assert_told, forked, graft, vendor
+from support import needs_wheel
+
+pytestmark = needs_wheel
 
 
 def test_a_bridge_beside_the_plugin(tmp_path):

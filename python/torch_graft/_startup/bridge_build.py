@@ -11,12 +11,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from torch_graft import _runtime, _settings, _torch
+from torch_graft import _runtime, _settings
 from torch_graft._errors import GraftError, tell
+from torch_graft._paths import BUILT_FOLDER, IS_EDITABLE
 from torch_graft._startup import bridge_cache
+from torch_graft._startup.bridge_flags import compile_flags, layout_flags
 
-PACKAGE = Path(__file__).parents[1]
-SOURCES = PACKAGE / "src"
+SOURCES = BUILT_FOLDER / "src"
 READY = "bridges"  # A folder of them, in this package or beside a plugin.
 OLDEST_TORCH = (2, 10)
 
@@ -43,10 +44,11 @@ def _file_name() -> str:
     import torch
 
     libraries = Path(torch.__file__).parent / "lib"
-    build = (torch.__version__, torch.version.git_version, platform.machine(), _torch_flags())
+    build = (torch.__version__, torch.version.git_version, platform.machine(), layout_flags())
     sizes = [(libraries / name).stat().st_size for name in ("libc10.so", "libtorch_cpu.so")]
     digest = hashlib.sha256(repr((build, sizes)).encode())
-    for source in (Path(__file__), *sorted([*SOURCES.rglob("*.*"), *PACKAGE.glob("include/*/*")])):
+    scripts = Path(__file__), Path(__file__).with_name("bridge_flags.py")
+    for source in (*scripts, *sorted([*SOURCES.rglob("*.*"), *BUILT_FOLDER.glob("include/*/*")])):
         digest.update(source.read_bytes())
     return f"bridge-torch{torch.__version__}-{digest.hexdigest()[:16]}.so"
 
@@ -61,13 +63,29 @@ def find_ready(plugin: Path | None = None) -> Path | None:
 
     if tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2]) < OLDEST_TORCH:
         raise GraftError(f"PyTorch {torch.__version__} is too old; upgrade it to 2.10 or later")
+    if IS_EDITABLE:
+        return _load_editable()
     name = _file_name()
-    for folder in [PACKAGE, *([plugin.parent] if plugin else [])]:
+    for folder in [BUILT_FOLDER, *([plugin.parent] if plugin else [])]:
         if _loads(folder / READY / name):
             return folder / READY / name
     bridge = cache_folder() / name
     bridge_cache.hold(bridge)
     return bridge if _loads(bridge) else None
+
+
+def _load_editable() -> Path:
+    """CMake builds an editable install's bridge, with the rest of its code."""
+    import torch
+
+    bridge = BUILT_FOLDER / f"bridge-torch{torch.__version__}-editable.so"
+    try:
+        _runtime.load_bridge(os.fsencode(bridge))
+    except RuntimeError as error:
+        raise GraftError(
+            f"the bridge of this editable install does not load ({error}); run `make dev` again"
+        ) from None
+    return bridge
 
 
 def ensure(plugin: Path | None = None) -> Path:
@@ -108,6 +126,8 @@ def ensure(plugin: Path | None = None) -> Path:
 
 
 def copy_into(folder: Path) -> Path:
+    if IS_EDITABLE:
+        raise GraftError("the bridge of an editable install is not for shipping; install a wheel")
     bridge = ensure()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -145,31 +165,6 @@ def find_compiler() -> list[str]:
     )
 
 
-def _torch_flags() -> list[str]:
-    """Macros that change the layout of PyTorch's types."""
-    import torch
-
-    flags = [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
-    flags += ["-DUSE_KINETO", "-DFMT_HEADER_ONLY"] * torch.autograd.kineto_available()
-    flags += ["-DUSE_DISTRIBUTED"] * torch.distributed.is_available()
-    return flags + ["-DUSE_XPU"] * _torch.is_xpu_compiled()
-
-
-def compile_flags() -> list[str]:
-    import torch
-
-    headers = Path(torch.__file__).parent / "include"
-    # conda keeps most of them with the library, which is outside the package.
-    shared_headers = (headers.parent / "lib/libc10.so").resolve().parents[1] / "include"
-    standard = "c++17" if "C++ Version: 201703" in torch.__config__.show() else "c++20"
-    return [
-        *(f"-std={standard}", "-O2", "-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS", *_torch_flags()),
-        *("-fPIC", "-fno-plt", "-fvisibility=hidden", "-fvisibility-inlines-hidden"),
-        *("-isystem", str(headers), "-isystem", str(headers / "kineto")),
-        *("-isystem", str(shared_headers)) * (not (headers / "ATen").exists()),
-    ]
-
-
 def _build(compiler: list[str], bridge: Path) -> None:
     import torch
 
@@ -177,7 +172,7 @@ def _build(compiler: list[str], bridge: Path) -> None:
     if not torch.distributed.is_available():
         sources = [source for source in sources if source.parent.name != "distributed"]
     count = min(len(os.sched_getaffinity(0)), MOST_COMPILERS)
-    flags = [*compile_flags(), "-I", str(SOURCES), "-I", str(PACKAGE / "include")]
+    flags = [*compile_flags(), "-I", str(SOURCES), "-I", str(BUILT_FOLDER / "include")]
     log = bridge.with_suffix(".log")
     folder = tempfile.TemporaryDirectory(prefix=f"{bridge.stem}.build-", dir=bridge.parent)
     with folder as scratch, log.open("wb") as output:
@@ -208,7 +203,7 @@ def _build(compiler: list[str], bridge: Path) -> None:
         # No run path: the libraries are loaded already, wherever this environment keeps them.
         linked = Path(scratch, bridge.name)
         libraries = ["-L", str(Path(torch.__file__).parent / "lib"), "-ltorch_cpu", "-lc10"]
-        libraries += ["-L", str(PACKAGE), "-lgraft"]
+        libraries += ["-L", str(BUILT_FOLDER), "-lgraft"]
         run_all([[*compiler, "-shared", *objects, *libraries, "-Wl,-z,defs", "-o", str(linked)]])
         contents = linked.read_bytes()
         linked.write_bytes(contents + hashlib.sha256(contents).digest())

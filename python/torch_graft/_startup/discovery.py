@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 from torch_graft._errors import GraftError, StillImportingError, summary
+from torch_graft._paths import BUILT_FOLDER
 from torch_graft._startup.autoload import PLUGIN_GROUP
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ def _target_of(point: EntryPoint) -> "Path | Source | DevicePlugin":
 
 
 def bundled() -> list[Candidate]:
-    libraries = sorted((Path(__file__).parents[1] / "devices").glob("*.so"))
+    libraries = sorted((BUILT_FOLDER / "devices").glob("*.so"))
     return [Candidate(library.stem, BUNDLED, library) for library in libraries]
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from torch_graft import _settings
 from torch_graft._errors import GraftError, tell
+from torch_graft._paths import BUILT_FOLDER
 from torch_graft._startup import bridge_build, discovery, unused
 from torch_graft._tools import listing
 
@@ -42,7 +43,7 @@ def _new(options: argparse.Namespace) -> int:
 
 class _PrintFolder(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
-        parser.exit(_print_path(bridge_build.PACKAGE / self.const))
+        parser.exit(_print_path(BUILT_FOLDER / self.const))
 
 
 def _check(options: argparse.Namespace) -> int:

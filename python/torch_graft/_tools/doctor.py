@@ -14,6 +14,7 @@ from pathlib import Path
 
 from torch_graft import _integrations, _settings
 from torch_graft._errors import GraftError, printable, summary
+from torch_graft._paths import BUILT_FOLDER
 from torch_graft._startup import activation, bridge_build, discovery
 from torch_graft._tools import worker
 
@@ -86,7 +87,7 @@ def _apart(examine: Callable[[str], list[Row]], choice: str, what: str) -> list[
 
 def _versions() -> list[Row]:
     return [
-        ("Graft", f"{metadata.version('torch-graft')} in {bridge_build.PACKAGE}"),
+        ("Graft", f"{metadata.version('torch-graft')} in {BUILT_FOLDER}"),
         ("Python", f"{platform.python_version()} on {platform.platform()}"),
     ]
 

@@ -6,10 +6,10 @@ import tempfile
 from pathlib import Path
 
 from torch_graft._errors import GraftError
+from torch_graft._paths import BUILT_FOLDER, PYTHON_FOLDER
 from torch_graft._startup import activation, discovery
-from torch_graft._startup.bridge_build import PACKAGE
 
-TEMPLATES = PACKAGE / "templates"
+TEMPLATES = PYTHON_FOLDER / "templates"
 STAND_IN = "acme"
 
 
@@ -28,7 +28,7 @@ def write_project(folder: Path, language: str) -> None:
                 text = template.read_text(encoding="utf-8")
                 target.write_text(text.replace(STAND_IN, name), encoding="utf-8")
             if language == "c":
-                shutil.copytree(PACKAGE / "include", draft / "include")
+                shutil.copytree(BUILT_FOLDER / "include", draft / "include")
                 (draft / "include/graft/sim.h").unlink()
             draft.rename(folder)
     except OSError as error:

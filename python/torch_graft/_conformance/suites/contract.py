@@ -5,16 +5,15 @@ import functools
 import os
 import subprocess
 from collections.abc import Iterator
-from pathlib import Path
 
-import torch_graft
 from torch_graft._conformance.cases import Case, NotApplicableError
 from torch_graft._conformance.compare.agreement import MismatchError
 from torch_graft._conformance.description import Description
 from torch_graft._conformance.trial import Trial
+from torch_graft._paths import BUILT_FOLDER
 from torch_graft._startup import activation
 
-PROGRAM = Path(torch_graft.__file__).with_name("graft-contract")
+PROGRAM = BUILT_FOLDER / "graft-contract"
 LIBRARY = PROGRAM.with_name("libgraft_contract.so")
 VERDICTS = {0: "pass", 77: "n/a"}
 
