@@ -11,7 +11,7 @@
 
 #include "contract/contract.h"
 #include "contract/fixture/clock.h"
-#include "contract/trail.h"
+#include "contract/breadcrumb.h"
 
 typedef struct report {
   bool is_finished; /* A plugin that calls exit(0) has not passed. */

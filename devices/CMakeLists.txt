@@ -4,7 +4,7 @@ find_package(Python QUIET COMPONENTS Interpreter)
 # Builds <name>.so, and its tests, from the given files of the folder <name>.
 function(graft_add_device name)
   list(TRANSFORM ARGN PREPEND ${name}/ OUTPUT_VARIABLE sources)
-  list(APPEND sources common/identity.c common/scalar.c common/settings.c common/walk.c)
+  list(APPEND sources common/identity.c common/scalar.c common/settings.c common/strided.c)
 
   add_library(graft_${name} MODULE ${sources})
   set_target_properties(graft_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name} SUFFIX .so)
@@ -64,8 +64,8 @@ block()
   endif()
   if(GRAFT_OPENCL_HEADERS)
     graft_add_device(ocl
-      api.c census.c matmul.c memory.c ocl.c options.c plain_matmul.c program.c stream.c target.c
-      vetting.c ../common/processor.c)
+      api.c enumerate.c matmul.c memory.c ocl.c options.c plain_matmul.c program.c stream.c target.c
+      self_test.c ../common/processor.c)
     target_include_directories(graft_ocl SYSTEM PRIVATE ${GRAFT_OPENCL_HEADERS})
   else()
     graft_add_unbuilt_device(ocl "OpenCL's headers (on Debian, ocl-icd-opencl-dev)")

@@ -3,7 +3,7 @@
 #define CONTRACT_CLAUSES_H
 
 #include "contract/contract.h"
-#include "contract/fixture/rig.h"
+#include "contract/fixture/fixture.h"
 
 /* As graft_contract_check, on the trails that the process has. */
 int clauses_check(graft_plugin_entry_function entry, const char *options, const char *clause,

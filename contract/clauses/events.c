@@ -2,7 +2,7 @@
  * the data that is missing, and a blocking call by never finding its event incomplete. */
 #include "contract/clauses/clauses.h"
 #include "contract/fixture/clock.h"
-#include "contract/fixture/lag.h"
+#include "contract/fixture/delayed_write.h"
 #include "contract/fixture/pattern.h"
 
 /* A stream with lagging work, and an idle one. */

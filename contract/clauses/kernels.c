@@ -2,7 +2,7 @@
  * dtype has one right answer, and C can judge it without PyTorch. */
 #include "contract/clauses/clauses.h"
 #include "contract/fixture/pattern.h"
-#include "contract/fixture/rows.h"
+#include "contract/fixture/entries.h"
 #include "contract/fixture/scratch.h"
 #include "contract/fixture/services.h"
 #include "runtime/base/dtype.h"

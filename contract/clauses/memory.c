@@ -1,6 +1,6 @@
 /* Clauses about allocations, and the optional services around them. */
 #include "contract/clauses/clauses.h"
-#include "contract/fixture/ballast.h"
+#include "contract/fixture/delay.h"
 #include "contract/fixture/pattern.h"
 
 void clause_memory_sizes(rig *r) {

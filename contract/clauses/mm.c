@@ -2,7 +2,7 @@
  * are small whole numbers, so any order of summing gives one right answer. */
 #include "contract/clauses/clauses.h"
 #include "contract/fixture/pattern.h"
-#include "contract/fixture/rows.h"
+#include "contract/fixture/entries.h"
 #include "contract/fixture/scratch.h"
 #include "contract/fixture/services.h"
 

@@ -1,6 +1,6 @@
 /* Clauses about streams and pinned memory. */
 #include "contract/clauses/clauses.h"
-#include "contract/fixture/lag.h"
+#include "contract/fixture/delayed_write.h"
 #include "contract/fixture/pattern.h"
 #include "runtime/base/types.h"
 

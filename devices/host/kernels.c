@@ -1,7 +1,7 @@
 /* Which calls the host's kernels take. They win by starting fast; on larger operands PyTorch's
  * wider vectors and threads win, so they decline. */
 #include "common/scalar.h"
-#include "common/walk.h"
+#include "common/strided.h"
 #include "host/host.h"
 #include "host/loops.h"
 

@@ -2,7 +2,7 @@
 #ifndef GRAFT_DEVICES_HOST_LOOPS_H
 #define GRAFT_DEVICES_HOST_LOOPS_H
 
-#include "common/walk.h"
+#include "common/strided.h"
 
 typedef struct host_loops {
   walk_row *add, *sub, *mul, *div, *neg, *relu;

@@ -1,5 +1,5 @@
 #include "common/scalar.h"
-#include "common/walk.h"
+#include "common/strided.h"
 #include "sim/kernels.h"
 #include "sim/launch.h"
 

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/walk.h"
+#include "common/strided.h"
 #include "sim/kernels.h"
 #include "sim/launch.h"
 

@@ -1,6 +1,6 @@
 #include <float.h>
 
-#include "sim/rig.h"
+#include "sim/fixture.h"
 
 static void test_add_and_mul(void) {
   start(NULL, NULL);

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "sim/options.h"
-#include "sim/rig.h"
+#include "sim/fixture.h"
 
 /* ------------------------------------------------------------------------ Options and memory */
 

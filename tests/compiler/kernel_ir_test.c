@@ -4,7 +4,7 @@
 #include "compiler/emit/emit.h"
 #include "compiler/emit/target.h"
 #include "compiler/kernel/builder.h"
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static const graft_dtype f32 = GRAFT_DTYPE_FLOAT32, i32 = GRAFT_DTYPE_INT32;
 

@@ -7,7 +7,7 @@
 #include "compiler/lang/formula.h"
 #include "compiler/lang/parser/parser.h"
 #include "runtime/base/settings.h"
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static atomic_int live_kernels;
 static int launches, products;

@@ -13,7 +13,7 @@
 #include "runtime/device/state.h"
 #include "tests/compiler/random/generator.h"
 #include "tests/compiler/random/simulator.h"
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 /* Each build takes other seeds. There are no threads here for TSan to watch. */
 #if defined(__SANITIZE_THREAD__)

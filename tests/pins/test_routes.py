@@ -7,7 +7,7 @@ import torch
 from torch_graft._conformance import databases
 from torch_graft._conformance.cases import NO_ROUTE, ROUTES
 from torch_graft._conformance.compare import same_way, trees
-from torch_graft._conformance.trial import seed_everything
+from torch_graft._conformance.context import seed_everything
 
 
 def samples_of(op, dtype):

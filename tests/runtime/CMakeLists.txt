@@ -1,4 +1,4 @@
-add_library(graft_rig STATIC support/element.c support/mock.c support/mock_kernels.c support/rig.c)
+add_library(graft_rig STATIC support/element.c support/mock.c support/mock_kernels.c support/fixture.c)
 target_link_libraries(graft_rig PUBLIC graft graft_parser graft_testing Threads::Threads)
 
 file(GLOB tests CONFIGURE_DEPENDS */*_test.c ../compiler/*_test.c)

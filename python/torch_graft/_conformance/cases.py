@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 
 if TYPE_CHECKING:
-    from torch_graft._conformance.trial import Trial
+    from torch_graft._conformance.context import Trial
 
 
 class NotApplicableError(Exception):

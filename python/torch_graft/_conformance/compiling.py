@@ -10,7 +10,7 @@ from torch_graft import _torch
 from torch_graft._conformance.cases import MissingLayoutError, NotApplicableError
 from torch_graft._conformance.compare.agreement import Computation, MismatchError
 from torch_graft._conformance.compare.placement import Placement
-from torch_graft._conformance.trial import Trial, first_line
+from torch_graft._conformance.context import Trial, first_line
 
 OP_SAMPLES = 3  # Each costs a trace.
 # The backend has no part in them.

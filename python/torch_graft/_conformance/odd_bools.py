@@ -3,7 +3,7 @@
 import torch
 
 from torch_graft._conformance.compare.placement import Placement, Region
-from torch_graft._conformance.trial import Trial
+from torch_graft._conformance.context import Trial
 
 # No two are equal, two share no bit, their product wraps to 0, and two are negative if signed.
 TRUE_BYTES = (2, 128, 255)

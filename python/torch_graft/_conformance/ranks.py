@@ -14,7 +14,7 @@ from torch_graft import _torch
 from torch_graft._conformance.cases import ROUTES
 from torch_graft._conformance.compare.agreement import MismatchError
 from torch_graft._conformance.description import Tolerance
-from torch_graft._conformance.trial import Trial
+from torch_graft._conformance.context import Trial
 from torch_graft._distributed import processes
 
 LAYOUTS = ("dense", "offset", "strided")

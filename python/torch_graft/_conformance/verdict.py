@@ -13,7 +13,7 @@ from torch_graft._conformance.cases import (
 )
 from torch_graft._conformance.compare.agreement import MismatchError
 from torch_graft._conformance.description import Description, dtype_name
-from torch_graft._conformance.trial import Trial, seed_everything
+from torch_graft._conformance.context import Trial, seed_everything
 from torch_graft._tools.worker import TimeLimit
 
 

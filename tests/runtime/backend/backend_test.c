@@ -1,7 +1,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static graft_status create(const char *options) {
   return graft_backend_create(mock_entry, options, graft_programs_hooks(), &rig.backend);

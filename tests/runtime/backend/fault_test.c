@@ -1,7 +1,7 @@
 /* Fails each fault point of one run in turn. The run gives an error or the right values, gives back
  * all that it took, and leaves a backend on which it can be repeated. */
 #include "runtime/copy/staging.h"
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 enum { COUNT = 24 };
 

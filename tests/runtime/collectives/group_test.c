@@ -12,7 +12,7 @@
 #include "runtime/device/deferred.h"
 #include "runtime/device/loader.h"
 #include "runtime/device/state.h"
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 enum { RANKS = 2, THREADS = 4, ROUNDS = 50 };
 

@@ -1,4 +1,4 @@
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static uint64_t copies_by(graft_route route) { return rig_route_count("aten::copy_", route); }
 

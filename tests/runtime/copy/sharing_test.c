@@ -1,7 +1,7 @@
 /* Two buffers of one process stand for two processes: each has its own description of the file. */
 #include "runtime/copy/sharing.h"
 
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static graft_status share(const graft_view *sent, const graft_view *received) {
   int file;

@@ -1,6 +1,6 @@
 #include "runtime/copy/staging.h"
 
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 enum { BUFFER_BYTES = 512, VIEW_COUNT = 6 };
 

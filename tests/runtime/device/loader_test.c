@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "runtime/dispatch/kernel_table.h"
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 /* ------------------------------------------------------------------------ Files */
 

@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 #define EXPECT_LOST(call, cause) EXPECT_STATUS(call, GRAFT_CODE_FAILED, cause)
 

@@ -1,6 +1,6 @@
 #include "runtime/device/meter.h"
 
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 typedef struct query {
   const char *op;

@@ -1,4 +1,4 @@
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 enum { STREAMS = 3, ELEMENTS = 4, STEPS = 40 };
 

@@ -1,4 +1,4 @@
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static bool is_idle(graft_stream *stream) {
   bool idle;

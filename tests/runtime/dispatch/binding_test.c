@@ -1,5 +1,5 @@
 /* An entry was written for one schema, and the running PyTorch has another. */
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 /* Gives its arguments back as the digits of a number, with 9 for None. */
 static graft_status spell_args(graft_call *call) {

@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "runtime/backend/addon.h"
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static graft_view x;
 static _Thread_local char tried[16];

@@ -1,5 +1,5 @@
 #include "runtime/dispatch/kernel_table.h"
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static graft_view x;
 

@@ -1,4 +1,4 @@
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static graft_op *op_for(const char *schema) {
   graft_op *op;

@@ -1,5 +1,5 @@
 /* Whatever the layout of its tensors, a kernel call gives the right values or declines. */
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 /* ------------------------------------------------------------------------ Against a model */
 

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static graft_status do_nothing(graft_call *call) { return NULL; }
 

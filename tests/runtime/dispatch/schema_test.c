@@ -1,6 +1,6 @@
 #include "runtime/dispatch/schema.h"
 
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static graft_schema parse(const char *text) {
   graft_schema schema;

@@ -1,6 +1,6 @@
 #include "runtime/dispatch/signature_cache.h"
 
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static int released_count;
 

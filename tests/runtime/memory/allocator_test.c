@@ -1,4 +1,4 @@
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 /* ------------------------------------------------------------------------ Against a model */
 

@@ -1,6 +1,6 @@
 #include "runtime/memory/footprint.h"
 
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 enum { MOST_RANK = 3, BYTES = 512 };
 

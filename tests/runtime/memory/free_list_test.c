@@ -1,6 +1,6 @@
 #include "runtime/memory/free_list.h"
 
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 enum { NODE_COUNT = 200 };
 

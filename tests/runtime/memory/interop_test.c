@@ -5,7 +5,7 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static void start_sim(const char *options) {
   void (*entry)(void);

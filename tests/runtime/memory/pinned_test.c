@@ -1,4 +1,4 @@
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 static graft_pinned *allocate(uint64_t size_bytes) {
   graft_pinned *block;

@@ -6,7 +6,7 @@
 #include "runtime/device/failures.h"
 #include "runtime/device/state.h"
 #include "runtime/memory/work.h"
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 enum { THREAD_COUNT = 8, MOST_FLOATS = 300, ROWS = 200 };
 

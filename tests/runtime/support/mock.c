@@ -6,7 +6,7 @@
 #include "runtime/device/stream.h"
 #include "runtime/memory/allocator.h"
 #include "tests/runtime/support/element.h"
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 mock_state mock;
 

@@ -14,7 +14,7 @@ from torch_graft._conformance.compiling import CompilingTrial, OpTrial
 from torch_graft._conformance.description import Description
 from torch_graft._conformance.gradients import gradients
 from torch_graft._conformance.suites import models, ops
-from torch_graft._conformance.trial import Trial
+from torch_graft._conformance.context import Trial
 
 QUICK_MODELS = {models.mlp}
 QUICK_OPS = {"add", "cat", "index_select", "matmul", "softmax", "sum"}

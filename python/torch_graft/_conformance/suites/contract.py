@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from torch_graft._conformance.cases import Case, NotApplicableError
 from torch_graft._conformance.compare.agreement import MismatchError
+from torch_graft._conformance.context import Context
 from torch_graft._conformance.description import Description
-from torch_graft._conformance.trial import Trial
 from torch_graft._paths import BUILT_FOLDER
 from torch_graft._startup import activation
 
@@ -28,11 +28,11 @@ def cases(description: Description) -> Iterator[Case]:
         yield Case(f"contract/{clause}", check, needs_new_process=is_python)
 
 
-def _check(trial: Trial, clause: str, demand: str) -> None:
+def _check(context: Context, clause: str, demand: str) -> None:
     plugin = activation.active
     assert plugin
     if plugin.entry_address is None:
-        verdict, message = _by_program(plugin, clause, trial.limit.seconds)
+        verdict, message = _by_program(plugin, clause, context.limit.seconds)
     else:
         verdict, message = _in_this_process(plugin.entry_address, plugin.options, clause)
     if verdict == "n/a":

@@ -10,7 +10,7 @@ from torch_graft._conformance.cases import Case
 from torch_graft._conformance.compare.agreement import MismatchError, describe_difference, on_host
 from torch_graft._conformance.compare.placement import Placement
 from torch_graft._conformance.description import DTYPES, Description, dtype_name
-from torch_graft._conformance.trial import Trial
+from torch_graft._conformance.context import Trial
 
 
 def cases(description: Description) -> Iterator[Case]:

@@ -10,7 +10,7 @@ from torch import nn
 from torch_graft._conformance.cases import Case
 from torch_graft._conformance.compare.placement import Placement
 from torch_graft._conformance.description import Description
-from torch_graft._conformance.trial import Trial
+from torch_graft._conformance.context import Trial
 
 STEPS = 4
 CLASSES = 23

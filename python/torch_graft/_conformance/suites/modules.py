@@ -12,7 +12,7 @@ from torch_graft._conformance.compare import same_way, trees
 from torch_graft._conformance.compare.placement import Placement
 from torch_graft._conformance.description import DTYPES, Description, dtype_name
 from torch_graft._conformance.gradients import gradients
-from torch_graft._conformance.trial import Trial
+from torch_graft._conformance.context import Trial
 
 # The database lists few dtypes, but the CPU runs most modules in these too.
 HALVES = {torch.float16, torch.bfloat16}

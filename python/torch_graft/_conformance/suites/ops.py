@@ -16,7 +16,7 @@ from torch_graft._conformance.compare.placement import Placement
 from torch_graft._conformance.description import DTYPES, Description, dtype_name
 from torch_graft._conformance.gradients import gradients
 from torch_graft._conformance.odd_bools import OddBoolTrial, may_occur
-from torch_graft._conformance.trial import Trial, first_line, seed_everything
+from torch_graft._conformance.context import Trial, first_line, seed_everything
 
 MOVING_OPS = {"aten::copy_", "aten::fill_.Scalar", "aten::zero_"}
 REPEATS = 3

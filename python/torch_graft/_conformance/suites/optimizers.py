@@ -11,7 +11,7 @@ from torch_graft._conformance.cases import Case
 from torch_graft._conformance.compare import trees
 from torch_graft._conformance.compare.placement import Placement
 from torch_graft._conformance.description import DTYPES, Description, dtype_name
-from torch_graft._conformance.trial import Trial
+from torch_graft._conformance.context import Trial
 
 STEPS = 3
 SEARCH_STEPS = 2  # Within each step of L-BFGS.

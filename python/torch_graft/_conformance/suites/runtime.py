@@ -15,7 +15,7 @@ from torch_graft._conformance.compare import agreement
 from torch_graft._conformance.compare.agreement import MismatchError
 from torch_graft._conformance.compare.placement import Placement
 from torch_graft._conformance.description import Description, Tolerance, dtype_name
-from torch_graft._conformance.trial import Trial
+from torch_graft._conformance.context import Trial
 
 Check = Callable[[Trial], None]
 _checks: dict[str, Check] = {}

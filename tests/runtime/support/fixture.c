@@ -1,4 +1,4 @@
-#include "tests/runtime/support/rig.h"
+#include "tests/runtime/support/fixture.h"
 
 #include "runtime/dispatch/kernel_table.h"
 #include "runtime/dispatch/op_record.h"

@@ -1,4 +1,4 @@
-#include "common/walk.h"
+#include "common/strided.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "contract/trail.h"
+#include "contract/breadcrumb.h"
 
 #include <stdio.h>
 #include <string.h>
