@@ -13,7 +13,7 @@ set(reused compiler/emit/target.c runtime/base/arena.c runtime/base/dtype.c runt
   runtime/base/options.c runtime/base/status.c runtime/device/loader.c runtime/dispatch/schema.c)
 list(TRANSFORM reused PREPEND ../)
 file(GLOB sources CONFIGURE_DEPENDS clauses/*.c fixture/*.c)
-add_library(graft_contract_clauses OBJECT ${reused} ${sources} child.c escape.c trail.c)
+add_library(graft_contract_clauses OBJECT ${reused} ${sources} child.c escape.c breadcrumb.c)
 target_include_directories(graft_contract_clauses PUBLIC ..)
 target_link_libraries(graft_contract_clauses PUBLIC graft_abi Threads::Threads ${CMAKE_DL_LIBS})
 

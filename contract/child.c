@@ -9,9 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "contract/breadcrumb.h"
 #include "contract/contract.h"
 #include "contract/fixture/clock.h"
-#include "contract/breadcrumb.h"
 
 typedef struct report {
   bool is_finished; /* A plugin that calls exit(0) has not passed. */
@@ -55,7 +55,7 @@ static int judge(pid_t child, const report *shared, double timeout_seconds, char
   int status = 0;
   const int error = child < 0 ? errno : await(child, timeout_seconds, &status);
   char place[512];
-  trail_describe(place, sizeof place);
+  breadcrumb_describe(place, sizeof place);
   if (error == ETIMEDOUT) {
     snprintf(message, message_bytes, "hung for %g s %s", timeout_seconds, place);
   } else if (error) {

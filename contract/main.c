@@ -96,7 +96,7 @@ static graft_status load(const char *plugin, graft_plugin_entry_function *out_en
   /* Python has this loaded, so a plugin that was linked without -lm works in PyTorch. */
   dlopen("libm.so.6", RTLD_NOW | RTLD_GLOBAL);
   void (*function)(void);
-  trail_enter(trail_of(0), "the library's constructors");
+  breadcrumb_enter(breadcrumb_of(0), "the library's constructors");
   graft_status status = graft_loader_open(path, "graft_plugin_entry", &function);
   *out_entry = (graft_plugin_entry_function)function;
   return status;
@@ -131,7 +131,7 @@ int main(int count, char **arguments) {
     if (!asked.is_selected[i]) continue;
     asked.clause = clauses[i].name;
     char message[MESSAGE_BYTES] = "startup/loads failed";
-    trail_renew();
+    breadcrumb_renew();
     const int verdict =
         can_load ? child_run(load_and_check, &asked, asked.timeout_seconds, message, sizeof message)
                  : GRAFT_CONTRACT_NOT_APPLICABLE;

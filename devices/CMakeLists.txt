@@ -65,7 +65,7 @@ block()
   if(GRAFT_OPENCL_HEADERS)
     graft_add_device(ocl
       api.c enumerate.c matmul.c memory.c ocl.c options.c plain_matmul.c program.c stream.c target.c
-      self_test.c ../common/processor.c)
+      validate.c ../common/processor.c)
     target_include_directories(graft_ocl SYSTEM PRIVATE ${GRAFT_OPENCL_HEADERS})
   else()
     graft_add_unbuilt_device(ocl "OpenCL's headers (on Debian, ocl-icd-opencl-dev)")

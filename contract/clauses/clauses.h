@@ -5,12 +5,12 @@
 #include "contract/contract.h"
 #include "contract/fixture/fixture.h"
 
-/* As graft_contract_check, on the trails that the process has. */
+/* As graft_contract_check, on the breadcrumbs that the process has. */
 int clauses_check(graft_plugin_entry_function entry, const char *options, const char *clause,
                   char *message, size_t message_bytes);
 
 /* The function behind each clause, which returns if the clause holds. */
-#define DECLARE(group, name, sentence) void clause_##group##_##name(rig *r);
+#define DECLARE(group, name, sentence) void clause_##group##_##name(fixture *fx);
 GRAFT_CONTRACT_CLAUSES(DECLARE)
 #undef DECLARE
 

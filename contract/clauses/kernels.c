@@ -1,15 +1,15 @@
-/* Clauses that call the rows of a few elementwise ops. Elements are small whole numbers, so every
- * dtype has one right answer, and C can judge it without PyTorch. */
+/* Clauses that call the entries of a few elementwise ops. Elements are small whole numbers, so
+ * every dtype has one right answer, and C can judge it without PyTorch. */
 #include "contract/clauses/clauses.h"
-#include "contract/fixture/pattern.h"
 #include "contract/fixture/entries.h"
+#include "contract/fixture/pattern.h"
 #include "contract/fixture/scratch.h"
 #include "contract/fixture/services.h"
 #include "runtime/base/dtype.h"
 
 enum {
-  MOST_ARGS = 8,
-  MOST_INPUTS = 2,
+  MAX_ARGS = 8,
+  MAX_INPUTS = 2,
   STORAGE_ELEMENTS = 256,
   ALPHA = 3,
   FILL_VALUE = 7,
@@ -19,8 +19,8 @@ enum {
 typedef struct op {
   const char *name;
   const char *in_place_name; /* NULL if the op writes to `self`, and has no result of its own. */
-  const char *inputs[MOST_INPUTS];
-  int (*compute)(const int inputs[MOST_INPUTS], int alpha);
+  const char *inputs[MAX_INPUTS];
+  int (*compute)(const int inputs[MAX_INPUTS], int alpha);
 } op;
 
 /* Where an operand lies in its storage, in elements. */
@@ -33,7 +33,7 @@ typedef struct layout {
   int32_t rank;
   enum { DENSE, IN_PLACE, STRIDED } kind;
   int64_t sizes[2];
-  placement output, inputs[MOST_INPUTS];
+  placement output, inputs[MAX_INPUTS];
 } layout;
 
 static const layout layouts[] = {
@@ -91,27 +91,27 @@ typedef struct operand {
   int values[STORAGE_ELEMENTS]; /* What the storage should hold. */
 } operand;
 
-/* One call of one row. */
-typedef struct trial {
+/* One call of one entry. */
+typedef struct test_case {
   const op *op;
-  const row *row;
+  const entry *entry;
   const layout *layout;
   stream stream;
   graft_dtype dtype;
   int alpha;
-  operand output, inputs[MOST_INPUTS];
-} trial;
+  operand output, inputs[MAX_INPUTS];
+} test_case;
 
-static void upload(rig *r, const trial *t, const placement *place, graft_access access,
+static void upload(fixture *fx, const test_case *t, const placement *place, graft_access access,
                    operand *o) {
   const device *d = t->stream.device;
   const size_t element_bytes = graft_dtype_size_bytes(t->dtype);
-  o->buffer = buffer_allocate(r, d, STORAGE_ELEMENTS * element_bytes);
-  uint8_t *bytes = host_allocate(r, d, PAGEABLE, o->buffer.size_bytes);
+  o->buffer = buffer_allocate(fx, d, STORAGE_ELEMENTS * element_bytes);
+  uint8_t *bytes = host_allocate(fx, d, PAGEABLE, o->buffer.size_bytes);
   for (int64_t i = 0; i < STORAGE_ELEMENTS; i++) store(t->dtype, bytes, i, o->values[i]);
   graft_span whole = buffer_part(o->buffer, 0, o->buffer.size_bytes, GRAFT_ACCESS_WRITE);
   whole.dtype = t->dtype;
-  CALL(r, memory, write, d->impl, t->stream.impl, &whole, bytes);
+  CALL(fx, memory, write, d->impl, t->stream.impl, &whole, bytes);
 
   o->tensor = (graft_tensor){
       .element_count = count_elements(t->layout),
@@ -126,54 +126,54 @@ static void upload(rig *r, const trial *t, const placement *place, graft_access 
   o->tensor.handle = o->buffer.handle;
   o->tensor.offset_bytes = (uint64_t)place->offset * element_bytes;
   if (device_has(d, GRAFT_DEVICE_HOST_VISIBLE))
-    o->tensor.address = buffer_address(r, d, o->buffer) + o->tensor.offset_bytes;
+    o->tensor.address = buffer_address(fx, d, o->buffer) + o->tensor.offset_bytes;
 }
 
-static void upload_operands(rig *r, trial *t) {
-  for (int n = 0; n < MOST_INPUTS && t->op->inputs[n]; n++) {
+static void upload_operands(fixture *fx, test_case *t) {
+  for (int n = 0; n < MAX_INPUTS && t->op->inputs[n]; n++) {
     uint8_t noise[STORAGE_ELEMENTS];
     pattern_fill(noise, sizeof noise, (unsigned)n);
     for (size_t i = 0; i < STORAGE_ELEMENTS; i++) t->inputs[n].values[i] = 2 + noise[i] % (10 - n);
-    upload(r, t, &t->layout->inputs[n], GRAFT_ACCESS_READ, &t->inputs[n]);
+    upload(fx, t, &t->layout->inputs[n], GRAFT_ACCESS_READ, &t->inputs[n]);
   }
   if (t->layout->kind == IN_PLACE) {
     t->inputs[0].tensor.access |= GRAFT_ACCESS_WRITE;
     t->output = t->inputs[0];
   } else {
     for (size_t i = 0; i < STORAGE_ELEMENTS; i++) t->output.values[i] = UNTOUCHED;
-    upload(r, t, &t->layout->output, GRAFT_ACCESS_WRITE, &t->output);
+    upload(fx, t, &t->layout->output, GRAFT_ACCESS_WRITE, &t->output);
   }
 }
 
 /* The first element of the storage that is not as it should be, or -1. */
-static int64_t find_change(const trial *t, const operand *o, const void *seen) {
+static int64_t find_change(const test_case *t, const operand *o, const void *seen) {
   for (int64_t i = 0; i < STORAGE_ELEMENTS; i++)
     if (load(t->dtype, seen, i) != o->values[i]) return i;
   return -1;
 }
 
-static void expect_effects(rig *r, trial *t, bool has_run) {
+static void expect_effects(fixture *fx, test_case *t, bool has_run) {
   const layout *shape = t->layout;
-  const uint8_t *seen = pattern_download(r, t->stream, t->output.buffer);
+  const uint8_t *seen = pattern_download(fx, t->stream, t->output.buffer);
   for (int64_t nth = 0; has_run && nth < count_elements(shape); nth++) {
-    int inputs[MOST_INPUTS];
-    for (int n = 0; n < MOST_INPUTS; n++)
+    int inputs[MAX_INPUTS];
+    for (int n = 0; n < MAX_INPUTS; n++)
       inputs[n] = t->inputs[n].values[locate(shape, &shape->inputs[n], nth)];
     const int64_t index = locate(shape, &shape->output, nth);
     const int expected = t->output.values[index] = t->op->compute(inputs, t->alpha);
     if (load(t->dtype, seen, index) != expected)
-      rig_broken(r, "element %" PRId64 " of the result is %g, not %d", nth,
-                 load(t->dtype, seen, index), expected);
+      fixture_broken(fx, "element %" PRId64 " of the result is %g, not %d", nth,
+                     load(t->dtype, seen, index), expected);
   }
   int64_t index = find_change(t, &t->output, seen);
   if (index >= 0)
-    rig_broken(r, "it wrote element %" PRId64 " of the result's storage, %s", index,
-               has_run ? "which is outside the result" : "and then declined");
-  for (int n = shape->kind == IN_PLACE ? 1 : 0; n < MOST_INPUTS && t->op->inputs[n]; n++) {
-    index = find_change(t, &t->inputs[n], pattern_download(r, t->stream, t->inputs[n].buffer));
+    fixture_broken(fx, "it wrote element %" PRId64 " of the result's storage, %s", index,
+                   has_run ? "which is outside the result" : "and then declined");
+  for (int n = shape->kind == IN_PLACE ? 1 : 0; n < MAX_INPUTS && t->op->inputs[n]; n++) {
+    index = find_change(t, &t->inputs[n], pattern_download(fx, t->stream, t->inputs[n].buffer));
     if (index >= 0)
-      rig_broken(r, "it changed element %" PRId64 " of the storage of its input `%s`", index,
-                 t->op->inputs[n]);
+      fixture_broken(fx, "it changed element %" PRId64 " of the storage of its input `%s`", index,
+                     t->op->inputs[n]);
   }
 }
 
@@ -188,8 +188,8 @@ static graft_value int_value(int number) {
 }
 
 /* By name, as the host does. False for an argument that the op does not have. */
-static bool bind(const trial *t, const graft_parameter *arg, graft_value *out_value) {
-  for (int n = 0; n < MOST_INPUTS && t->op->inputs[n]; n++) {
+static bool bind(const test_case *t, const graft_parameter *arg, graft_value *out_value) {
+  for (int n = 0; n < MAX_INPUTS && t->op->inputs[n]; n++) {
     if (strcmp(arg->name, t->op->inputs[n]) != 0) continue;
     *out_value = tensor_value(&t->inputs[n]);
     return true;
@@ -207,15 +207,15 @@ static bool bind(const trial *t, const graft_parameter *arg, graft_value *out_va
   return true;
 }
 
-static bool has_arg(const row *candidate, const char *name) {
+static bool has_arg(const entry *candidate, const char *name) {
   for (size_t i = 0; i < candidate->schema.arg_count; i++)
     if (!strcmp(candidate->schema.args[i].name, name)) return true;
   return false;
 }
 
-/* Whether the row ran. */
-static bool try_call(rig *r, trial *t) {
-  const graft_kernel *kernel = &t->row->kernel;
+/* Whether the entry ran. */
+static bool try_call(fixture *fx, test_case *t) {
+  const graft_kernel *kernel = &t->entry->kernel;
   const layout *shape = t->layout;
   const bool has_result = t->op->in_place_name;
   const bool sizes_result = has_result && (kernel->flags & GRAFT_KERNEL_SIZES_RESULTS);
@@ -223,17 +223,17 @@ static bool try_call(rig *r, trial *t) {
   if (shape->kind == IN_PLACE && !has_result) return false;
   /* A result that the kernel sizes is contiguous, whatever the inputs are. */
   if (sizes_result && shape->rank && shape->output.strides[shape->rank - 1] != 1) return false;
-  graft_value args[MOST_ARGS], result = {.kind = GRAFT_KIND_NONE};
-  for (size_t i = 0; i < t->row->schema.arg_count; i++)
-    if (!bind(t, &t->row->schema.args[i], &args[i])) return false;
+  graft_value args[MAX_ARGS], result = {.kind = GRAFT_KIND_NONE};
+  for (size_t i = 0; i < t->entry->schema.arg_count; i++)
+    if (!bind(t, &t->entry->schema.args[i], &args[i])) return false;
 
   const char *name = shape->kind == IN_PLACE ? t->op->in_place_name : t->op->name;
-  rig_doing(r, "row %zu on %s %s operands%s", t->row->index, shape->name,
-            graft_dtype_name(t->dtype), t->alpha == 1 ? "" : " with an alpha");
-  upload_operands(r, t);
+  fixture_doing(fx, "row %zu on %s %s operands%s", t->entry->index, shape->name,
+                graft_dtype_name(t->dtype), t->alpha == 1 ? "" : " with an alpha");
+  upload_operands(fx, t);
   if (has_result && !sizes_result) result = tensor_value(&t->output);
   static const graft_settings defaults = {.struct_size = sizeof defaults};
-  graft_scratch *scratch = scratch_begin(r, t->stream, false);
+  graft_scratch *scratch = scratch_begin(fx, t->stream, false);
   services_call made = {
       .call = {.struct_size = sizeof made.call,
                .device = t->stream.device->impl,
@@ -241,79 +241,81 @@ static bool try_call(rig *r, trial *t) {
                .user_data = kernel->user_data,
                .name = name,
                .args = args,
-               .arg_count = t->row->schema.arg_count,
+               .arg_count = t->entry->schema.arg_count,
                .results = &result,
                .result_count = 1,
                .settings = &defaults,
                .scratch = scratch},
       .result = sizes_result ? &t->output.tensor : NULL,
   };
-  trail_enter(r->trail, name);
-  const bool has_run = rig_accepted(r, rig_receive(r, kernel->run(&made.call)));
+  breadcrumb_enter(fx->breadcrumb, name);
+  const bool has_run = fixture_accepted(fx, fixture_receive(fx, kernel->run(&made.call)));
   /* The call is gone once the kernel returns, so queued work that kept a pointer must show. */
   t->output.tensor = t->inputs[0].tensor = t->inputs[1].tensor = (graft_tensor){0};
-  scratch_end(r, scratch);
-  expect_effects(r, t, has_run);
+  scratch_end(fx, scratch);
+  expect_effects(fx, t, has_run);
   return has_run;
 }
 
-static bool try_row(rig *r, const op *wanted, const row *candidate, stream s) {
+static bool try_entry(fixture *fx, const op *wanted, const entry *candidate, stream s) {
 #define LIST(name, type) GRAFT_DTYPE_##name,
   static const graft_dtype native[] = {NATIVE_DTYPES(LIST)};
 #undef LIST
   const graft_dtype_set taken = candidate->kernel.dtypes ? candidate->kernel.dtypes : UINT64_MAX;
-  const rig_holding *mark = r->holdings;
+  const fixture_holding *mark = fx->holdings;
   bool has_run = false;
   for (size_t n = 0; n < GRAFT_COUNT_OF(native); n++) {
     if (!(taken & ~s.device->info.missing_dtypes & GRAFT_DTYPE_BIT(native[n]))) continue;
     for (size_t i = 0; i < GRAFT_COUNT_OF(layouts) * (has_arg(candidate, "alpha") ? 2 : 1); i++) {
-      trial *t = rig_heap(r, sizeof *t);
-      *t = (trial){.op = wanted,
-                   .row = candidate,
-                   .layout = &layouts[i % GRAFT_COUNT_OF(layouts)],
-                   .stream = s,
-                   .dtype = native[n],
-                   .alpha = i < GRAFT_COUNT_OF(layouts) ? 1 : ALPHA};
-      has_run |= try_call(r, t);
-      rig_unwind(r, mark);
+      test_case *t = fixture_heap(fx, sizeof *t);
+      *t = (test_case){.op = wanted,
+                       .entry = candidate,
+                       .layout = &layouts[i % GRAFT_COUNT_OF(layouts)],
+                       .stream = s,
+                       .dtype = native[n],
+                       .alpha = i < GRAFT_COUNT_OF(layouts) ? 1 : ALPHA};
+      has_run |= try_call(fx, t);
+      fixture_unwind(fx, mark);
     }
   }
   return has_run;
 }
 
-static void check_op(rig *r, const op *wanted) {
+static void check_op(fixture *fx, const op *wanted) {
   size_t count;
-  const row *rows = rows_load(r, &count);
-  rig_doing(r, "the opening of device 0");
-  const stream s = stream_start(r, 0);
+  const entry *entries = entries_load(fx, &count);
+  fixture_doing(fx, "the opening of device 0");
+  const stream s = stream_start(fx, 0);
   bool has_run = false;
   for (size_t i = 0; i < count; i++) {
-    const graft_schema *schema = &rows[i].schema;
-    if (!strcmp(schema->full_name, wanted->name) && schema->arg_count <= MOST_ARGS &&
+    const graft_schema *schema = &entries[i].schema;
+    if (!strcmp(schema->full_name, wanted->name) && schema->arg_count <= MAX_ARGS &&
         schema->result_count == 1)
-      has_run |= try_row(r, wanted, &rows[i], s);
+      has_run |= try_entry(fx, wanted, &entries[i], s);
   }
-  if (!has_run) rig_not_applicable(r, "no row of %s took any of the calls", wanted->name);
+  if (!has_run) fixture_not_applicable(fx, "no row of %s took any of the calls", wanted->name);
 }
 
 /* ------------------------------------------------------------------------ Ops */
 
-static int copy(const int inputs[MOST_INPUTS], int alpha) { return inputs[0]; }
-static int fill(const int inputs[MOST_INPUTS], int alpha) { return FILL_VALUE; }
-static int zero(const int inputs[MOST_INPUTS], int alpha) { return 0; }
-static int add(const int inputs[MOST_INPUTS], int alpha) { return inputs[0] + alpha * inputs[1]; }
-static int mul(const int inputs[MOST_INPUTS], int alpha) { return inputs[0] * inputs[1]; }
+static int copy(const int inputs[MAX_INPUTS], int alpha) { return inputs[0]; }
+static int fill(const int inputs[MAX_INPUTS], int alpha) { return FILL_VALUE; }
+static int zero(const int inputs[MAX_INPUTS], int alpha) { return 0; }
+static int add(const int inputs[MAX_INPUTS], int alpha) { return inputs[0] + alpha * inputs[1]; }
+static int mul(const int inputs[MAX_INPUTS], int alpha) { return inputs[0] * inputs[1]; }
 
-void clause_kernels_copy(rig *r) { check_op(r, &(op){"aten::copy_", NULL, {"src"}, copy}); }
+void clause_kernels_copy(fixture *fx) { check_op(fx, &(op){"aten::copy_", NULL, {"src"}, copy}); }
 
-void clause_kernels_fill(rig *r) { check_op(r, &(op){"aten::fill_.Scalar", NULL, {NULL}, fill}); }
-
-void clause_kernels_zero(rig *r) { check_op(r, &(op){"aten::zero_", NULL, {NULL}, zero}); }
-
-void clause_kernels_add(rig *r) {
-  check_op(r, &(op){"aten::add.Tensor", "aten::add_.Tensor", {"self", "other"}, add});
+void clause_kernels_fill(fixture *fx) {
+  check_op(fx, &(op){"aten::fill_.Scalar", NULL, {NULL}, fill});
 }
 
-void clause_kernels_mul(rig *r) {
-  check_op(r, &(op){"aten::mul.Tensor", "aten::mul_.Tensor", {"self", "other"}, mul});
+void clause_kernels_zero(fixture *fx) { check_op(fx, &(op){"aten::zero_", NULL, {NULL}, zero}); }
+
+void clause_kernels_add(fixture *fx) {
+  check_op(fx, &(op){"aten::add.Tensor", "aten::add_.Tensor", {"self", "other"}, add});
+}
+
+void clause_kernels_mul(fixture *fx) {
+  check_op(fx, &(op){"aten::mul.Tensor", "aten::mul_.Tensor", {"self", "other"}, mul});
 }

@@ -1,8 +1,8 @@
-/* Clauses that call the rows of aten::mm, which are the likeliest to take scratch memory. Elements
- * are small whole numbers, so any order of summing gives one right answer. */
+/* Clauses that call the entries of aten::mm, which are the likeliest to take scratch memory.
+ * Elements are small whole numbers, so any order of summing gives one right answer. */
 #include "contract/clauses/clauses.h"
-#include "contract/fixture/pattern.h"
 #include "contract/fixture/entries.h"
+#include "contract/fixture/pattern.h"
 #include "contract/fixture/scratch.h"
 #include "contract/fixture/services.h"
 
@@ -15,21 +15,21 @@ typedef struct matrix {
   graft_tensor tensor;
 } matrix;
 
-static matrix *upload(rig *r, stream s, int64_t rows, int64_t columns, bool is_transposed,
+static matrix *upload(fixture *fx, stream s, int64_t entries, int64_t columns, bool is_transposed,
                       graft_access access) {
-  const size_t count = (size_t)(rows * columns);
-  matrix *m = rig_heap(r, sizeof *m);
-  *m = (matrix){.sizes = {rows, columns},
-                .strides = {is_transposed ? 1 : columns, is_transposed ? rows : 1},
-                .values = rig_heap(r, count * sizeof(float))};
+  const size_t count = (size_t)(entries * columns);
+  matrix *m = fixture_heap(fx, sizeof *m);
+  *m = (matrix){.sizes = {entries, columns},
+                .strides = {is_transposed ? 1 : columns, is_transposed ? entries : 1},
+                .values = fixture_heap(fx, count * sizeof(float))};
   for (size_t i = 0; i < count; i++)
     m->values[i] = access == GRAFT_ACCESS_READ ? (float)(i * 7 % 11) - 5 : UNTOUCHED;
-  m->buffer = buffer_allocate(r, s.device, count * sizeof(float));
+  m->buffer = buffer_allocate(fx, s.device, count * sizeof(float));
   graft_span whole = buffer_part(m->buffer, 0, m->buffer.size_bytes, GRAFT_ACCESS_WRITE);
   whole.dtype = GRAFT_DTYPE_FLOAT32;
-  CALL(r, memory, write, s.device->impl, s.impl, &whole, m->values);
+  CALL(fx, memory, write, s.device->impl, s.impl, &whole, m->values);
   m->tensor = (graft_tensor){.handle = m->buffer.handle,
-                             .element_count = rows * columns,
+                             .element_count = entries * columns,
                              .sizes = m->sizes,
                              .strides = m->strides,
                              .rank = 2,
@@ -37,7 +37,7 @@ static matrix *upload(rig *r, stream s, int64_t rows, int64_t columns, bool is_t
                              .dtype = GRAFT_DTYPE_FLOAT32,
                              .access = access};
   if (device_has(s.device, GRAFT_DEVICE_HOST_VISIBLE))
-    m->tensor.address = buffer_address(r, s.device, m->buffer);
+    m->tensor.address = buffer_address(fx, s.device, m->buffer);
   return m;
 }
 
@@ -45,7 +45,7 @@ static float element(const matrix *m, int64_t i, int64_t j) {
   return m->values[i * m->strides[0] + j * m->strides[1]];
 }
 
-static void expect_result(rig *r, const uint8_t *seen, const matrix *left, const matrix *right,
+static void expect_result(fixture *fx, const uint8_t *seen, const matrix *left, const matrix *right,
                           bool has_run) {
   for (int64_t nth = 0; nth < (int64_t)ROWS * COLUMNS; nth++) {
     float got, expected = has_run ? 0 : UNTOUCHED;
@@ -53,26 +53,27 @@ static void expect_result(rig *r, const uint8_t *seen, const matrix *left, const
     for (int64_t k = 0; has_run && k < DEPTH; k++)
       expected += element(left, nth / COLUMNS, k) * element(right, k, nth % COLUMNS);
     if (got != expected)
-      rig_broken(r, "element %" PRId64 " of the result is %g, not %g", nth, (double)got,
-                 (double)expected);
+      fixture_broken(fx, "element %" PRId64 " of the result is %g, not %g", nth, (double)got,
+                     (double)expected);
   }
 }
 
 /* Whether the call has shown anything: it ran, or if scratch memory is refused, it asked for some.
  */
-static bool try_call(rig *r, stream s, const row *candidate, bool is_transposed, bool refuses) {
-  rig_doing(r, "row %zu on a %s right factor%s", candidate->index,
-            is_transposed ? "transposed" : "dense", refuses ? ", with no scratch memory" : "");
-  const matrix *left = upload(r, s, ROWS, DEPTH, false, GRAFT_ACCESS_READ);
-  const matrix *right = upload(r, s, DEPTH, COLUMNS, is_transposed, GRAFT_ACCESS_READ);
-  const matrix *out = upload(r, s, ROWS, COLUMNS, false, GRAFT_ACCESS_WRITE);
+static bool try_call(fixture *fx, stream s, const entry *candidate, bool is_transposed,
+                     bool refuses) {
+  fixture_doing(fx, "row %zu on a %s right factor%s", candidate->index,
+                is_transposed ? "transposed" : "dense", refuses ? ", with no scratch memory" : "");
+  const matrix *left = upload(fx, s, ROWS, DEPTH, false, GRAFT_ACCESS_READ);
+  const matrix *right = upload(fx, s, DEPTH, COLUMNS, is_transposed, GRAFT_ACCESS_READ);
+  const matrix *out = upload(fx, s, ROWS, COLUMNS, false, GRAFT_ACCESS_WRITE);
   const bool sizes_result = candidate->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS;
   const graft_value args[] = {{.kind = GRAFT_KIND_TENSOR, .tensor = &left->tensor},
                               {.kind = GRAFT_KIND_TENSOR, .tensor = &right->tensor}};
   graft_value result = {.kind = sizes_result ? GRAFT_KIND_NONE : GRAFT_KIND_TENSOR,
                         .tensor = &out->tensor};
   static const graft_settings defaults = {.struct_size = sizeof defaults};
-  graft_scratch *scratch = scratch_begin(r, s, refuses);
+  graft_scratch *scratch = scratch_begin(fx, s, refuses);
   services_call made = {
       .call = {.struct_size = sizeof made.call,
                .device = s.device->impl,
@@ -87,16 +88,16 @@ static bool try_call(rig *r, stream s, const row *candidate, bool is_transposed,
                .scratch = scratch},
       .result = sizes_result ? &out->tensor : NULL,
   };
-  trail_enter(r->trail, made.call.name);
-  const graft_code code = rig_receive(r, candidate->kernel.run(&made.call));
+  breadcrumb_enter(fx->breadcrumb, made.call.name);
+  const graft_code code = fixture_receive(fx, candidate->kernel.run(&made.call));
   const bool was_refused = refuses && code == GRAFT_CODE_OUT_OF_MEMORY;
-  const bool has_run = !was_refused && rig_accepted(r, code);
-  const size_t request_count = scratch_end(r, scratch);
-  expect_result(r, pattern_download(r, s, out->buffer), left, right, has_run);
+  const bool has_run = !was_refused && fixture_accepted(fx, code);
+  const size_t request_count = scratch_end(fx, scratch);
+  expect_result(fx, pattern_download(fx, s, out->buffer), left, right, has_run);
   return refuses ? request_count > 0 : has_run;
 }
 
-static bool is_float32_mm(const row *candidate) {
+static bool is_float32_mm(const entry *candidate) {
   const graft_schema *schema = &candidate->schema;
   const graft_dtype_set taken = candidate->kernel.dtypes;
   return !strcmp(schema->full_name, "aten::mm") && schema->arg_count == 2 &&
@@ -104,25 +105,27 @@ static bool is_float32_mm(const row *candidate) {
          (!taken || (taken & GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32)));
 }
 
-static bool try_rows(rig *r, bool refuses) {
+static bool try_entries(fixture *fx, bool refuses) {
   size_t count;
-  const row *rows = rows_load(r, &count);
-  const stream s = stream_start(r, 0);
+  const entry *entries = entries_load(fx, &count);
+  const stream s = stream_start(fx, 0);
   if (s.device->info.missing_dtypes & GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32)) return false;
   bool has_shown = false;
   for (size_t i = 0; i < count; i++) {
-    if (!is_float32_mm(&rows[i])) continue;
-    has_shown |= try_call(r, s, &rows[i], false, refuses);
-    if (rows[i].kernel.flags & GRAFT_KERNEL_TAKES_STRIDES)
-      has_shown |= try_call(r, s, &rows[i], true, refuses);
+    if (!is_float32_mm(&entries[i])) continue;
+    has_shown |= try_call(fx, s, &entries[i], false, refuses);
+    if (entries[i].kernel.flags & GRAFT_KERNEL_TAKES_STRIDES)
+      has_shown |= try_call(fx, s, &entries[i], true, refuses);
   }
   return has_shown;
 }
 
-void clause_kernels_mm(rig *r) {
-  if (!try_rows(r, false)) rig_not_applicable(r, "no row of aten::mm took any of the calls");
+void clause_kernels_mm(fixture *fx) {
+  if (!try_entries(fx, false))
+    fixture_not_applicable(fx, "no row of aten::mm took any of the calls");
 }
 
-void clause_kernels_no_scratch(rig *r) {
-  if (!try_rows(r, true)) rig_not_applicable(r, "no row of aten::mm asked for scratch memory");
+void clause_kernels_no_scratch(fixture *fx) {
+  if (!try_entries(fx, true))
+    fixture_not_applicable(fx, "no row of aten::mm asked for scratch memory");
 }

@@ -74,7 +74,7 @@ static double *element_at(const operand *o, int64_t b, int64_t i, int64_t j) {
   return &o->values[o->offset + b * o->strides[0] + i * o->strides[1] + j * o->strides[2]];
 }
 
-static void lay_out(rig *r, const problem *p, int which, operand *o) {
+static void lay_out(fixture *fx, const problem *p, int which, operand *o) {
   const arrangement *how = p->arrangement;
   o->sizes[0] = p->sizes.batch;
   o->sizes[1] = which == RIGHT ? p->sizes.depth : p->sizes.rows;
@@ -86,7 +86,7 @@ static void lay_out(rig *r, const problem *p, int which, operand *o) {
   o->strides[0] = o->sizes[0] == 1 || (which != OUT && which == how->shared) ? 0 : matrix;
   o->offset = GUARD_ELEMENTS + how->offsets[which];
   o->element_count = o->offset + o->sizes[0] * matrix + GUARD_ELEMENTS;
-  o->values = rig_heap(r, (size_t)o->element_count * sizeof *o->values);
+  o->values = fixture_heap(fx, (size_t)o->element_count * sizeof *o->values);
   for (int64_t at = 0; at < o->element_count; at++) o->values[at] = NAN;
 }
 
@@ -101,14 +101,14 @@ static void fill_factor(const problem *p, int which, const operand *o) {
       }
 }
 
-static void upload(rig *r, stream s, graft_dtype dtype, graft_access access, operand *o) {
+static void upload(fixture *fx, stream s, graft_dtype dtype, graft_access access, operand *o) {
   const size_t element_bytes = graft_dtype_size_bytes(dtype);
   const size_t offset_bytes = (size_t)o->offset * element_bytes;
-  o->buffer = buffer_allocate(r, s.device, (size_t)o->element_count * element_bytes);
-  uint8_t *bytes = rig_heap(r, o->buffer.size_bytes);
+  o->buffer = buffer_allocate(fx, s.device, (size_t)o->element_count * element_bytes);
+  uint8_t *bytes = fixture_heap(fx, o->buffer.size_bytes);
   for (int64_t at = 0; at < o->element_count; at++)
     encode(bytes + (size_t)at * element_bytes, dtype, o->values[at]);
-  buffer_queue_write(r, s, o->buffer, bytes);
+  buffer_queue_write(fx, s, o->buffer, bytes);
   o->tensor = (graft_tensor){.handle = o->buffer.handle,
                              .offset_bytes = offset_bytes,
                              .element_count = o->sizes[0] * o->sizes[1] * o->sizes[2],
@@ -119,7 +119,7 @@ static void upload(rig *r, stream s, graft_dtype dtype, graft_access access, ope
                              .dtype = dtype,
                              .access = access};
   if (device_has(s.device, GRAFT_DEVICE_HOST_VISIBLE))
-    o->tensor.address = buffer_address(r, s.device, o->buffer) + offset_bytes;
+    o->tensor.address = buffer_address(fx, s.device, o->buffer) + offset_bytes;
 }
 
 static void multiply_on_host(const problem *p, const operand *o) {
@@ -135,32 +135,33 @@ static void multiply_on_host(const problem *p, const operand *o) {
       }
 }
 
-static void expect_values(rig *r, stream s, const char *name, const operand *o) {
-  const uint8_t *bytes = pattern_download(r, s, o->buffer);
+static void expect_values(fixture *fx, stream s, const char *name, const operand *o) {
+  const uint8_t *bytes = pattern_download(fx, s, o->buffer);
   for (int64_t at = 0; at < o->element_count; at++) {
     const double seen = decode(bytes + at * o->tensor.element_size_bytes, o->tensor.dtype);
     if (seen != o->values[at] && !(isnan(seen) && isnan(o->values[at])))
-      rig_broken(r, "element %" PRId64 " from the start of %s is %.12g, not %.12g", at - o->offset,
-                 name, seen, o->values[at]);
+      fixture_broken(fx, "element %" PRId64 " from the start of %s is %.12g, not %.12g",
+                     at - o->offset, name, seen, o->values[at]);
   }
 }
 
-static void check_product(rig *r, stream s, const problem *p) {
+static void check_product(fixture *fx, stream s, const problem *p) {
   static const char *const names[] = {"the result", "the left factor", "the right factor"};
   static const char *const precisions[] = {"highest", "high", "medium"};
-  rig_doing(r,
-            "%" PRId64 " of %" PRId64 " by %" PRId64 "%s times %" PRId64 " by %" PRId64
-            "%s, %s, %s into %s at the %s precision",
-            p->sizes.batch, p->sizes.rows, p->sizes.depth,
-            p->is_transposed[LEFT] ? " transposed" : "", p->sizes.depth, p->sizes.columns,
-            p->is_transposed[RIGHT] ? " transposed" : "", p->arrangement->name,
-            graft_dtype_name(p->dtype), graft_dtype_name(p->out_dtype), precisions[p->precision]);
-  const rig_holding *mark = r->holdings;
+  fixture_doing(fx,
+                "%" PRId64 " of %" PRId64 " by %" PRId64 "%s times %" PRId64 " by %" PRId64
+                "%s, %s, %s into %s at the %s precision",
+                p->sizes.batch, p->sizes.rows, p->sizes.depth,
+                p->is_transposed[LEFT] ? " transposed" : "", p->sizes.depth, p->sizes.columns,
+                p->is_transposed[RIGHT] ? " transposed" : "", p->arrangement->name,
+                graft_dtype_name(p->dtype), graft_dtype_name(p->out_dtype),
+                precisions[p->precision]);
+  const fixture_holding *mark = fx->holdings;
   operand o[OPERAND_COUNT];
   for (int i = 0; i < OPERAND_COUNT; i++) {
-    lay_out(r, p, i, &o[i]);
+    lay_out(fx, p, i, &o[i]);
     if (i != OUT) fill_factor(p, i, &o[i]);
-    upload(r, s, i == OUT ? p->out_dtype : p->dtype,
+    upload(fx, s, i == OUT ? p->out_dtype : p->dtype,
            i == OUT ? GRAFT_ACCESS_WRITE : GRAFT_ACCESS_READ, &o[i]);
   }
   const graft_settings settings = {.struct_size = sizeof settings,
@@ -172,12 +173,12 @@ static void check_product(rig *r, stream s, const problem *p) {
                                 .left = &o[LEFT].tensor,
                                 .right = &o[RIGHT].tensor,
                                 .settings = &settings,
-                                .scratch = scratch_begin(r, s, false)};
-  CALL(r, programs, matmul, &request);
-  scratch_end(r, request.scratch);
+                                .scratch = scratch_begin(fx, s, false)};
+  CALL(fx, programs, matmul, &request);
+  scratch_end(fx, request.scratch);
   multiply_on_host(p, o);
-  for (int i = 0; i < OPERAND_COUNT; i++) expect_values(r, s, names[i], &o[i]);
-  rig_unwind(r, mark);
+  for (int i = 0; i < OPERAND_COUNT; i++) expect_values(fx, s, names[i], &o[i]);
+  fixture_unwind(fx, mark);
 }
 
 /* ------------------------------------------------------------------------ Clauses */
@@ -187,32 +188,32 @@ static void check_product(rig *r, stream s, const problem *p) {
 #define NARROW (GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16))
 
 /* Calls `check` with each of these dtypes that the target takes, and each dtype of its result. */
-static void for_each_dtype(rig *r, graft_dtype_set wanted,
-                           void (*check)(rig *r, stream s, problem p)) {
-  const stream s = stream_start(r, 0);
-  const graft_target target = target_describe(r, s.device);
+static void for_each_dtype(fixture *fx, graft_dtype_set wanted,
+                           void (*check)(fixture *fx, stream s, problem p)) {
+  const stream s = stream_start(fx, 0);
+  const graft_target target = target_describe(fx, s.device);
   wanted &= (target.matmul_dtypes & ~NARROW) | target.narrow_matmul_dtypes;
   wanted &= ~s.device->info.missing_dtypes;
-  if (!wanted) rig_not_applicable(r, "the target has no products of such factors");
+  if (!wanted) fixture_not_applicable(fx, "the target has no products of such factors");
   for (graft_dtype dtype = 0; dtype < GRAFT_DTYPE_END; dtype++) {
     if (!(wanted & GRAFT_DTYPE_BIT(dtype))) continue;
     problem p = {.dtype = dtype, .out_dtype = dtype, .arrangement = &dense, .element = any_integer};
-    check(r, s, p);
+    check(fx, s, p);
     p.out_dtype = GRAFT_DTYPE_FLOAT32;
-    if (NARROW & GRAFT_DTYPE_BIT(dtype)) check(r, s, p);
+    if (NARROW & GRAFT_DTYPE_BIT(dtype)) check(fx, s, p);
   }
 }
 
-static void check_transposes(rig *r, stream s, problem p) {
+static void check_transposes(fixture *fx, stream s, problem p) {
   for (int both = 0; both < 4; both++) {
     p.is_transposed[LEFT] = both & 1;
     p.is_transposed[RIGHT] = both & 2;
-    check_product(r, s, &p);
+    check_product(fx, s, &p);
   }
 }
 
 /* Libraries have other kernels for sizes that suit their tiles. */
-static void check_layouts(rig *r, stream s, problem p) {
+static void check_layouts(fixture *fx, stream s, problem p) {
   static const product_sizes sizes[] = {
       {1, 5, 7, 3}, {3, 17, 9, 33}, {2, 4, 6, 1}, {2, 1, 5, 4}, {2, 32, 64, 48}};
   const arrangement arrangements[] = {
@@ -227,22 +228,22 @@ static void check_layouts(rig *r, stream s, problem p) {
     for (size_t j = 0; j < GRAFT_COUNT_OF(arrangements); j++) {
       p.sizes = sizes[i];
       p.arrangement = &arrangements[j];
-      check_transposes(r, s, p);
+      check_transposes(fx, s, p);
     }
 }
 
 /* A library may compile its kernels at first use, so one clause for all could seem to hang. */
-void clause_products_float32(rig *r) { for_each_dtype(r, FLOAT32, check_layouts); }
-void clause_products_float64(rig *r) { for_each_dtype(r, FLOAT64, check_layouts); }
-void clause_products_narrow(rig *r) { for_each_dtype(r, NARROW, check_layouts); }
+void clause_products_float32(fixture *fx) { for_each_dtype(fx, FLOAT32, check_layouts); }
+void clause_products_float64(fixture *fx) { for_each_dtype(fx, FLOAT64, check_layouts); }
+void clause_products_narrow(fixture *fx) { for_each_dtype(fx, NARROW, check_layouts); }
 
-static void check_large(rig *r, stream s, problem p) {
+static void check_large(fixture *fx, stream s, problem p) {
   p.sizes = (product_sizes){2, 136, 130, 144};
   p.arrangement = &at_odd_offsets;
-  check_transposes(r, s, p);
+  check_transposes(fx, s, p);
 }
 
-void clause_products_large(rig *r) { for_each_dtype(r, FLOAT32 | NARROW, check_large); }
+void clause_products_large(fixture *fx) { for_each_dtype(fx, FLOAT32 | NARROW, check_large); }
 
 /* The sum climbs past the largest float16 for half of its terms, and comes down again. */
 static double up_and_down(const problem *p, int factor, int drawn, int64_t k) {
@@ -251,13 +252,13 @@ static double up_and_down(const problem *p, int factor, int drawn, int64_t k) {
 }
 
 /* With so small a result, a library splits the sum. */
-static void check_sums(rig *r, stream s, problem p) {
+static void check_sums(fixture *fx, stream s, problem p) {
   p.sizes = (product_sizes){1, 8, 8, 32768};
   p.element = up_and_down;
-  check_product(r, s, &p);
+  check_product(fx, s, &p);
 }
 
-void clause_products_sums(rig *r) { for_each_dtype(r, NARROW, check_sums); }
+void clause_products_sums(fixture *fx) { for_each_dtype(fx, NARROW, check_sums); }
 
 /* With more digits than the next narrower format has: TensorFloat-32, or for float64, float32. */
 static double fine_on_left(const problem *p, int factor, int drawn, int64_t k) {
@@ -270,16 +271,18 @@ static double fine_on_right(const problem *p, int factor, int drawn, int64_t k) 
 }
 
 /* The highest precision comes last, so that a plugin which remembers an earlier one shows. */
-static void check_precisions(rig *r, stream s, problem p) {
+static void check_precisions(fixture *fx, stream s, problem p) {
   p.sizes = (product_sizes){1, 128, 128, 128};
   for (p.precision = GRAFT_PRECISION_MEDIUM; p.precision >= GRAFT_PRECISION_HIGHEST;
        p.precision--) {
     const bool may_round = p.precision != GRAFT_PRECISION_HIGHEST && p.dtype == GRAFT_DTYPE_FLOAT32;
     p.element = may_round ? any_integer : fine_on_left;
-    check_product(r, s, &p);
+    check_product(fx, s, &p);
     p.element = fine_on_right;
-    if (!may_round) check_product(r, s, &p);
+    if (!may_round) check_product(fx, s, &p);
   }
 }
 
-void clause_products_precision(rig *r) { for_each_dtype(r, FLOAT32 | FLOAT64, check_precisions); }
+void clause_products_precision(fixture *fx) {
+  for_each_dtype(fx, FLOAT32 | FLOAT64, check_precisions);
+}

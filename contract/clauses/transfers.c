@@ -14,9 +14,9 @@ typedef struct transfer {
 } transfer;
 
 /* False if the plugin declined. */
-typedef bool transfer_check(rig *r, const transfer *t);
+typedef bool transfer_check(fixture *fx, const transfer *t);
 
-static bool check_all_spans(rig *r, stream s, stream peer, transfer_check *check) {
+static bool check_all_spans(fixture *fx, stream s, stream peer, transfer_check *check) {
   /* In elements. An offset of -1 ends the span with its allocation. */
   static const struct {
     int offset;
@@ -25,7 +25,7 @@ static bool check_all_spans(rig *r, stream s, stream peer, transfer_check *check
   const graft_dtype_set missing =
       (s.device->info.missing_dtypes | peer.device->info.missing_dtypes) &
       ~GRAFT_DTYPE_BIT(GRAFT_DTYPE_UINT8);
-  const rig_holding *mark = r->holdings;
+  const fixture_holding *mark = fx->holdings;
   bool was_accepted = false;
   /* The plainest dtypes first, for the plainest message. */
   for (graft_dtype next = GRAFT_DTYPE_UINT8; next <= GRAFT_DTYPE_END; next++) {
@@ -36,8 +36,8 @@ static bool check_all_spans(rig *r, stream s, stream peer, transfer_check *check
       const size_t size = spans[i / 2].count * element_bytes;
       const int offset = spans[i / 2].offset;
       const size_t start = offset < 0 ? BUFFER_BYTES - size : (size_t)offset * element_bytes;
-      was_accepted |= check(r, &(transfer){s, peer, dtype, start, size, .is_variant = i % 2});
-      rig_unwind(r, mark);
+      was_accepted |= check(fx, &(transfer){s, peer, dtype, start, size, .is_variant = i % 2});
+      fixture_unwind(fx, mark);
     }
   }
   return was_accepted;
@@ -53,11 +53,12 @@ static void fit_dtype(const transfer *t, uint8_t *bytes) {
 }
 
 /* Fills a buffer, with valid elements at `offset_bytes`, and returns its contents. */
-static uint8_t *upload_source(rig *r, const transfer *t, stream s, buffer b, size_t offset_bytes) {
-  uint8_t *contents = pattern_make(r, s.device, PAGEABLE, b.size_bytes, 1);
+static uint8_t *upload_source(fixture *fx, const transfer *t, stream s, buffer b,
+                              size_t offset_bytes) {
+  uint8_t *contents = pattern_make(fx, s.device, PAGEABLE, b.size_bytes, 1);
   fit_dtype(t, contents + offset_bytes);
-  buffer_queue_write(r, s, b, contents);
-  stream_synchronize(r, s);
+  buffer_queue_write(fx, s, b, contents);
+  stream_synchronize(fx, s);
   return contents;
 }
 
@@ -67,13 +68,13 @@ static bool is_misplaced(const transfer *t, const uint8_t *right_place, const ui
 }
 
 /* `contents` is what the buffer held before `data` went into the transfer's span. */
-static void expect_written(rig *r, const transfer *t, buffer b, uint8_t *contents,
+static void expect_written(fixture *fx, const transfer *t, buffer b, uint8_t *contents,
                            const uint8_t *data) {
-  const uint8_t *seen = pattern_download(r, t->stream, b);
+  const uint8_t *seen = pattern_download(fx, t->stream, b);
   if (is_misplaced(t, seen + t->offset_bytes, seen, data))
-    rig_broken(r, "the data went to offset 0");
+    fixture_broken(fx, "the data went to offset 0");
   memcpy(contents + t->offset_bytes, data, t->size_bytes);
-  pattern_expect_around(r, "the device's byte", seen, contents, b.size_bytes, t->offset_bytes,
+  pattern_expect_around(fx, "the device's byte", seen, contents, b.size_bytes, t->offset_bytes,
                         t->size_bytes);
 }
 
@@ -85,100 +86,100 @@ typedef struct host_end {
   size_t guarded_bytes, data_offset_bytes;
 } host_end;
 
-static host_end prepare_host_end(rig *r, const transfer *t, const char *what) {
+static host_end prepare_host_end(fixture *fx, const transfer *t, const char *what) {
   const host_kind kind = t->is_variant ? PINNED : PAGEABLE;
-  rig_doing(r, "%s %s memory, of %zu bytes of %s at offset %zu", what,
-            kind == PINNED && r->tables.streams.pinned_allocate ? "pinned" : "pageable",
-            t->size_bytes, graft_dtype_name(t->dtype), t->offset_bytes);
+  fixture_doing(fx, "%s %s memory, of %zu bytes of %s at offset %zu", what,
+                kind == PINNED && fx->tables.streams.pinned_allocate ? "pinned" : "pageable",
+                t->size_bytes, graft_dtype_name(t->dtype), t->offset_bytes);
   host_end end = {.data_offset_bytes = GUARD_BYTES + graft_dtype_size_bytes(t->dtype)};
   end.guarded_bytes = end.data_offset_bytes + t->size_bytes + GUARD_BYTES;
-  end.guarded = pattern_make(r, t->stream.device, kind, end.guarded_bytes, 2);
+  end.guarded = pattern_make(fx, t->stream.device, kind, end.guarded_bytes, 2);
   end.data = end.guarded + end.data_offset_bytes;
   fit_dtype(t, end.data);
-  end.expected = memcpy(rig_heap(r, end.guarded_bytes), end.guarded, end.guarded_bytes);
+  end.expected = memcpy(fixture_heap(fx, end.guarded_bytes), end.guarded, end.guarded_bytes);
   return end;
 }
 
-static bool check_write(rig *r, const transfer *t) {
+static bool check_write(fixture *fx, const transfer *t) {
   const stream s = t->stream;
-  const host_end source = prepare_host_end(r, t, "a write from");
-  const buffer b = buffer_allocate(r, s.device, BUFFER_BYTES);
-  uint8_t *contents = pattern_upload(r, s, b, 1);
+  const host_end source = prepare_host_end(fx, t, "a write from");
+  const buffer b = buffer_allocate(fx, s.device, BUFFER_BYTES);
+  uint8_t *contents = pattern_upload(fx, s, b, 1);
   const graft_span span = span_of(t, b, t->offset_bytes, GRAFT_ACCESS_WRITE);
-  CALL(r, memory, write, s.device->impl, s.impl, &span, source.data);
-  stream_synchronize(r, s);
-  pattern_expect(r, "the source and its guards", source.guarded, source.expected,
+  CALL(fx, memory, write, s.device->impl, s.impl, &span, source.data);
+  stream_synchronize(fx, s);
+  pattern_expect(fx, "the source and its guards", source.guarded, source.expected,
                  source.guarded_bytes);
-  expect_written(r, t, b, contents, source.data);
+  expect_written(fx, t, b, contents, source.data);
   return true;
 }
 
-static bool check_read(rig *r, const transfer *t) {
+static bool check_read(fixture *fx, const transfer *t) {
   const stream s = t->stream;
-  const host_end target = prepare_host_end(r, t, "a read into");
-  const buffer b = buffer_allocate(r, s.device, BUFFER_BYTES);
-  const uint8_t *contents = upload_source(r, t, s, b, t->offset_bytes);
+  const host_end target = prepare_host_end(fx, t, "a read into");
+  const buffer b = buffer_allocate(fx, s.device, BUFFER_BYTES);
+  const uint8_t *contents = upload_source(fx, t, s, b, t->offset_bytes);
   const graft_span span = span_of(t, b, t->offset_bytes, GRAFT_ACCESS_READ);
-  CALL(r, memory, read, s.device->impl, s.impl, target.data, &span);
-  stream_synchronize(r, s);
+  CALL(fx, memory, read, s.device->impl, s.impl, target.data, &span);
+  stream_synchronize(fx, s);
   if (is_misplaced(t, contents + t->offset_bytes, contents, target.data))
-    rig_broken(r, "the data came from offset 0");
+    fixture_broken(fx, "the data came from offset 0");
   memcpy(target.expected + target.data_offset_bytes, contents + t->offset_bytes, t->size_bytes);
-  pattern_expect_around(r, "the host's byte", target.guarded, target.expected, target.guarded_bytes,
-                        target.data_offset_bytes, t->size_bytes);
-  pattern_expect_buffer(r, "the source", s, b, contents);
+  pattern_expect_around(fx, "the host's byte", target.guarded, target.expected,
+                        target.guarded_bytes, target.data_offset_bytes, t->size_bytes);
+  pattern_expect_buffer(fx, "the source", s, b, contents);
   return true;
 }
 
 /* From the peer, which may be the same device. */
-static bool check_copy(rig *r, const transfer *t) {
+static bool check_copy(fixture *fx, const transfer *t) {
   const stream s = t->stream, peer = t->peer;
   const bool is_local = peer.device == s.device, is_within = is_local && t->is_variant;
   const size_t source_offset =
       BUFFER_BYTES / 2 + graft_dtype_size_bytes(t->dtype); /* Clear of all. */
-  rig_doing(r, "a copy of %zu bytes of %s from offset %zu on device %d to offset %zu %s",
-            t->size_bytes, graft_dtype_name(t->dtype), source_offset, peer.device->index,
-            t->offset_bytes,
-            is_within  ? "of the same allocation"
-            : is_local ? "of another allocation"
-                       : "on another device");
-  const buffer from = buffer_allocate(r, peer.device, BUFFER_BYTES);
-  const buffer to = is_within ? from : buffer_allocate(r, s.device, BUFFER_BYTES);
-  uint8_t *source = upload_source(r, t, peer, from, source_offset);
-  uint8_t *contents = is_within ? source : pattern_upload(r, s, to, 2);
+  fixture_doing(fx, "a copy of %zu bytes of %s from offset %zu on device %d to offset %zu %s",
+                t->size_bytes, graft_dtype_name(t->dtype), source_offset, peer.device->index,
+                t->offset_bytes,
+                is_within  ? "of the same allocation"
+                : is_local ? "of another allocation"
+                           : "on another device");
+  const buffer from = buffer_allocate(fx, peer.device, BUFFER_BYTES);
+  const buffer to = is_within ? from : buffer_allocate(fx, s.device, BUFFER_BYTES);
+  uint8_t *source = upload_source(fx, t, peer, from, source_offset);
+  uint8_t *contents = is_within ? source : pattern_upload(fx, s, to, 2);
   const graft_span dst = span_of(t, to, t->offset_bytes, GRAFT_ACCESS_WRITE);
   const graft_span src = span_of(t, from, source_offset, GRAFT_ACCESS_READ);
   if (is_local)
-    CALL(r, memory, copy, s.device->impl, s.impl, &dst, &src);
-  else if (!OFFER(r, streams, peer_copy, s.device->impl, s.impl, &dst, peer.device->impl, &src))
+    CALL(fx, memory, copy, s.device->impl, s.impl, &dst, &src);
+  else if (!OFFER(fx, streams, peer_copy, s.device->impl, s.impl, &dst, peer.device->impl, &src))
     return false;
-  stream_synchronize(r, s);
-  expect_written(r, t, to, contents, source + source_offset);
-  pattern_expect_buffer(r, "the source", peer, from, source);
+  stream_synchronize(fx, s);
+  expect_written(fx, t, to, contents, source + source_offset);
+  pattern_expect_buffer(fx, "the source", peer, from, source);
   return true;
 }
 
-void clause_memory_write(rig *r) {
-  const stream s = stream_start(r, 0);
-  check_all_spans(r, s, s, check_write);
+void clause_memory_write(fixture *fx) {
+  const stream s = stream_start(fx, 0);
+  check_all_spans(fx, s, s, check_write);
 }
 
-void clause_memory_read(rig *r) {
-  const stream s = stream_start(r, 0);
-  check_all_spans(r, s, s, check_read);
+void clause_memory_read(fixture *fx) {
+  const stream s = stream_start(fx, 0);
+  check_all_spans(fx, s, s, check_read);
 }
 
-void clause_memory_copy(rig *r) {
-  NEED(r, memory, copy);
-  const stream s = stream_start(r, 0);
-  check_all_spans(r, s, s, check_copy);
+void clause_memory_copy(fixture *fx) {
+  NEED(fx, memory, copy);
+  const stream s = stream_start(fx, 0);
+  check_all_spans(fx, s, s, check_copy);
 }
 
-void clause_streams_peer_copy(rig *r) {
-  NEED(r, streams, peer_copy);
-  if (r->device_count < 2) rig_not_applicable(r, "there is one device");
-  const stream first = stream_start(r, 0), last = stream_start(r, r->device_count - 1);
-  const bool went_there = check_all_spans(r, last, first, check_copy);
-  const bool came_back = check_all_spans(r, first, last, check_copy);
-  if (!went_there && !came_back) rig_not_applicable(r, "streams.peer_copy declined");
+void clause_streams_peer_copy(fixture *fx) {
+  NEED(fx, streams, peer_copy);
+  if (fx->device_count < 2) fixture_not_applicable(fx, "there is one device");
+  const stream first = stream_start(fx, 0), last = stream_start(fx, fx->device_count - 1);
+  const bool went_there = check_all_spans(fx, last, first, check_copy);
+  const bool came_back = check_all_spans(fx, first, last, check_copy);
+  if (!went_there && !came_back) fixture_not_applicable(fx, "streams.peer_copy declined");
 }

@@ -37,7 +37,7 @@
   "  __asm__(\"vfmadd231pd %2, %1, %0\" : \"+v\"(c) : \"v\"(a), \"v\"(b));\n" \
   "return c;"
 
-enum { NO_SUCH_COMMAND = 127, MOST_LOG_BYTES = 4000 };
+enum { NO_SUCH_COMMAND = 127, MAX_LOG_BYTES = 4000 };
 
 typedef struct cc_kernel {
   cc_function *function;
@@ -115,8 +115,8 @@ static graft_status run_compiler(char *script, int source, int log, char *path) 
     return services->fail(GRAFT_CODE_FAILED,
                           "there is no C compiler; install one, name it in CC, "
                           "or set GRAFT_OPTIONS=programs=none");
-  char text[MOST_LOG_BYTES + 1] = "";
-  if (pread(log, text, MOST_LOG_BYTES, 0) < 0) return fail("reading the C compiler's log");
+  char text[MAX_LOG_BYTES + 1] = "";
+  if (pread(log, text, MAX_LOG_BYTES, 0) < 0) return fail("reading the C compiler's log");
   return services->fail(GRAFT_CODE_FAILED, "the C compiler failed:\n%s", text);
 }
 

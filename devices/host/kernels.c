@@ -9,8 +9,9 @@
 enum { VECTOR_LIMIT = 32768, SCALAR_LIMIT = 1024 };
 
 static bool plan_if_small(const graft_tensor *out, const graft_tensor *left,
-                          const graft_tensor *right, walk_plan *out_plan) {
-  if (out->element_count > VECTOR_LIMIT || !walk_prepare(out, left, right, out_plan)) return false;
+                          const graft_tensor *right, strided_plan *out_plan) {
+  if (out->element_count > VECTOR_LIMIT || !strided_prepare(out, left, right, out_plan))
+    return false;
   if (out->element_count <= SCALAR_LIMIT) return true;
   const int64_t *strides = out_plan->axes[0].strides;
   return out_plan->rank == 1 && strides[0] == 1 && strides[1] <= 1 && strides[2] <= 1;
@@ -30,18 +31,20 @@ static bool equals(const graft_value *value, int64_t number) {
 
 static const host_loops *loops_of(const graft_call *call) { return call->user_data; }
 
-static graft_status unary(const graft_tensor *out, const graft_tensor *self, walk_row *row) {
-  walk_plan plan;
+static graft_status unary(const graft_tensor *out, const graft_tensor *self,
+                          strided_inner_loop *row) {
+  strided_plan plan;
   if (!plan_if_small(out, self, NULL, &plan)) return GRAFT_DECLINED;
-  walk_run(&plan, (char *[WALK_OPERANDS]){out->address, self->address}, row, NULL);
+  strided_run(&plan, (char *[STRIDED_OPERANDS]){out->address, self->address}, row, NULL);
   return NULL;
 }
 
-static graft_status binary(const graft_call *call, walk_row *row, const scalar_element *alpha) {
+static graft_status binary(const graft_call *call, strided_inner_loop *row,
+                           const scalar_element *alpha) {
   const graft_tensor *out = call->results[0].tensor;
   const graft_tensor *inputs[2] = {NULL, NULL};
   scalar_element numbers[2];
-  char *data[WALK_OPERANDS] = {out->address};
+  char *data[STRIDED_OPERANDS] = {out->address};
   for (int i = 0; i < 2; i++) {
     if (call->args[i].kind == GRAFT_KIND_TENSOR) {
       inputs[i] = call->args[i].tensor;
@@ -51,13 +54,14 @@ static graft_status binary(const graft_call *call, walk_row *row, const scalar_e
       data[i + 1] = (char *)&numbers[i];
     }
   }
-  walk_plan plan;
+  strided_plan plan;
   if (!plan_if_small(out, inputs[0], inputs[1], &plan)) return GRAFT_DECLINED;
-  walk_run(&plan, data, row, alpha);
+  strided_run(&plan, data, row, alpha);
   return NULL;
 }
 
-static graft_status binary_with_alpha(const graft_call *call, walk_row *plain, walk_row *scaled) {
+static graft_status binary_with_alpha(const graft_call *call, strided_inner_loop *plain,
+                                      strided_inner_loop *scaled) {
   if (call->args[2].kind == GRAFT_KIND_INT && call->args[2].integer == 1)
     return binary(call, plain, NULL);
   const graft_tensor *out = call->results[0].tensor;
@@ -90,16 +94,16 @@ static graft_status run_neg(graft_call *call) {
  * result is contiguous, as PyTorch's is only for a contiguous input. */
 static graft_status run_relu(graft_call *call) {
   const graft_tensor *self = call->args[0].tensor, *out;
-  if (self->element_count > VECTOR_LIMIT || !walk_is_contiguous(self)) return GRAFT_DECLINED;
+  if (self->element_count > VECTOR_LIMIT || !strided_is_contiguous(self)) return GRAFT_DECLINED;
   graft_status status =
       host_services->allocate_result(call, 0, self->dtype, self->rank, self->sizes, &out);
   return status ? status : unary(out, self, loops_of(call)->relu);
 }
 
 static graft_status fill(const graft_tensor *self, const scalar_element *element) {
-  walk_plan plan;
+  strided_plan plan;
   if (!plan_if_small(self, NULL, NULL, &plan)) return GRAFT_DECLINED;
-  walk_copy(&plan, self->address, element);
+  strided_copy(&plan, self->address, element);
   return NULL;
 }
 
@@ -116,9 +120,9 @@ static graft_status run_zero(graft_call *call) {
 
 static graft_status run_copy(graft_call *call) {
   const graft_tensor *self = call->args[0].tensor, *src = call->args[1].tensor;
-  walk_plan plan;
+  strided_plan plan;
   if (self->dtype != src->dtype || !plan_if_small(self, src, NULL, &plan)) return GRAFT_DECLINED;
-  walk_copy(&plan, self->address, src->address);
+  strided_copy(&plan, self->address, src->address);
   return NULL;
 }
 

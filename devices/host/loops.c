@@ -2,50 +2,53 @@
 
 #include <math.h>
 
-/* Defines a walk_row that computes `expression` from `a` and `b`. Each branch inlines the loop with
- * constant strides, which lets it vectorise. No `restrict`: the result may lie over an input. */
-#define BINARY(name, type, expression)                                                            \
-  static inline void name##_loop(char *const data[WALK_OPERANDS], int64_t count,                  \
-                                 int64_t out_stride, int64_t a_stride, int64_t b_stride,          \
-                                 const type *alpha) {                                             \
-    type *out = (type *)data[0];                                                                  \
-    const type *left = (type *)data[1], *right = (type *)data[2];                                 \
-    const type first_a = *left, first_b = *right;                                                 \
-    for (int64_t i = 0; i < count; i++) {                                                         \
-      const type a = a_stride ? left[i * a_stride] : first_a;                                     \
-      const type b = b_stride ? right[i * b_stride] : first_b;                                    \
-      out[i * out_stride] = (expression);                                                         \
-    }                                                                                             \
-  }                                                                                               \
-  static void name(char *const data[WALK_OPERANDS], const walk_axis *axis, const void *context) { \
-    const int64_t out = axis->strides[0], a = axis->strides[1], b = axis->strides[2];             \
-    if (out == 1 && a == 1 && b == 1) {                                                           \
-      name##_loop(data, axis->size, 1, 1, 1, context);                                            \
-    } else if (out == 1 && a == 1 && b == 0) {                                                    \
-      name##_loop(data, axis->size, 1, 1, 0, context);                                            \
-    } else if (out == 1 && a == 0 && b == 1) {                                                    \
-      name##_loop(data, axis->size, 1, 0, 1, context);                                            \
-    } else {                                                                                      \
-      name##_loop(data, axis->size, out, a, b, context);                                          \
-    }                                                                                             \
+/* Defines a strided_inner_loop that computes `expression` from `a` and `b`. Each branch inlines the
+ * loop with constant strides, which lets it vectorise. No `restrict`: the result may lie over an
+ * input. */
+#define BINARY(name, type, expression)                                                   \
+  static inline void name##_loop(char *const data[STRIDED_OPERANDS], int64_t count,      \
+                                 int64_t out_stride, int64_t a_stride, int64_t b_stride, \
+                                 const type *alpha) {                                    \
+    type *out = (type *)data[0];                                                         \
+    const type *left = (type *)data[1], *right = (type *)data[2];                        \
+    const type first_a = *left, first_b = *right;                                        \
+    for (int64_t i = 0; i < count; i++) {                                                \
+      const type a = a_stride ? left[i * a_stride] : first_a;                            \
+      const type b = b_stride ? right[i * b_stride] : first_b;                           \
+      out[i * out_stride] = (expression);                                                \
+    }                                                                                    \
+  }                                                                                      \
+  static void name(char *const data[STRIDED_OPERANDS], const strided_axis *axis,         \
+                   const void *context) {                                                \
+    const int64_t out = axis->strides[0], a = axis->strides[1], b = axis->strides[2];    \
+    if (out == 1 && a == 1 && b == 1) {                                                  \
+      name##_loop(data, axis->size, 1, 1, 1, context);                                   \
+    } else if (out == 1 && a == 1 && b == 0) {                                           \
+      name##_loop(data, axis->size, 1, 1, 0, context);                                   \
+    } else if (out == 1 && a == 0 && b == 1) {                                           \
+      name##_loop(data, axis->size, 1, 0, 1, context);                                   \
+    } else {                                                                             \
+      name##_loop(data, axis->size, out, a, b, context);                                 \
+    }                                                                                    \
   }
 
 /* The same for an expression of `a` alone. */
-#define UNARY(name, type, expression)                                                             \
-  static inline void name##_loop(type *out, const type *in, int64_t count, int64_t out_stride,    \
-                                 int64_t a_stride) {                                              \
-    for (int64_t i = 0; i < count; i++) {                                                         \
-      const type a = in[i * a_stride];                                                            \
-      out[i * out_stride] = (expression);                                                         \
-    }                                                                                             \
-  }                                                                                               \
-  static void name(char *const data[WALK_OPERANDS], const walk_axis *axis, const void *context) { \
-    const int64_t out = axis->strides[0], a = axis->strides[1];                                   \
-    if (out == 1 && a == 1) {                                                                     \
-      name##_loop((type *)data[0], (type *)data[1], axis->size, 1, 1);                            \
-    } else {                                                                                      \
-      name##_loop((type *)data[0], (type *)data[1], axis->size, out, a);                          \
-    }                                                                                             \
+#define UNARY(name, type, expression)                                                          \
+  static inline void name##_loop(type *out, const type *in, int64_t count, int64_t out_stride, \
+                                 int64_t a_stride) {                                           \
+    for (int64_t i = 0; i < count; i++) {                                                      \
+      const type a = in[i * a_stride];                                                         \
+      out[i * out_stride] = (expression);                                                      \
+    }                                                                                          \
+  }                                                                                            \
+  static void name(char *const data[STRIDED_OPERANDS], const strided_axis *axis,               \
+                   const void *context) {                                                      \
+    const int64_t out = axis->strides[0], a = axis->strides[1];                                \
+    if (out == 1 && a == 1) {                                                                  \
+      name##_loop((type *)data[0], (type *)data[1], axis->size, 1, 1);                         \
+    } else {                                                                                   \
+      name##_loop((type *)data[0], (type *)data[1], axis->size, out, a);                       \
+    }                                                                                          \
   }
 
 /* As in PyTorch, alpha is fused, so a product past the type's range can still give a finite sum,

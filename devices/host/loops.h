@@ -5,8 +5,9 @@
 #include "common/strided.h"
 
 typedef struct host_loops {
-  walk_row *add, *sub, *mul, *div, *neg, *relu;
-  walk_row *add_scaled, *sub_scaled; /* Their context points at alpha, in the operands' dtype. */
+  strided_inner_loop *add, *sub, *mul, *div, *neg, *relu;
+  strided_inner_loop *add_scaled,
+      *sub_scaled; /* Their context points at alpha, in the operands' dtype. */
 } host_loops;
 
 extern const host_loops host_loops_float32, host_loops_float64;

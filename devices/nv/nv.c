@@ -50,7 +50,7 @@ static graft_status probe(void *context, const graft_option *options, size_t opt
   CUresult result = cu.Init(0);
   if (result == CUDA_ERROR_NO_DEVICE) return NULL;
   if (!result) result = cu.DeviceGetCount(&count);
-  *out_device_count = count < NV_MOST_DEVICES ? count : NV_MOST_DEVICES;
+  *out_device_count = count < NV_MAX_DEVICES ? count : NV_MAX_DEVICES;
   return nv_check(0, result, "starting the driver");
 }
 

@@ -8,7 +8,7 @@
 
 #include "nv/api.h"
 
-enum { NV_LANES = 256, NV_ALIGNMENT_BYTES = 256, NV_MOST_DEVICES = 127 };
+enum { NV_LANES = 256, NV_ALIGNMENT_BYTES = 256, NV_MAX_DEVICES = 127 };
 
 typedef struct nv_device {
   int32_t index;
@@ -22,7 +22,7 @@ typedef struct nv_device {
   graft_target target;
   char *identity;
 
-  atomic_bool has_met_peer[NV_MOST_DEVICES];
+  atomic_bool has_met_peer[NV_MAX_DEVICES];
 } nv_device;
 
 extern const graft_host *nv_host;

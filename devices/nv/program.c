@@ -5,7 +5,7 @@
 
 #include "nv/nv.h"
 
-enum { LABEL_BYTES = 64, MOST_ARGUMENTS = 4096 / 8 };
+enum { LABEL_BYTES = 64, MAX_ARGUMENTS = 4096 / 8 };
 
 /* The saved form of a kernel. Its entry point is named by the label, which is what profilers show.
  */
@@ -102,7 +102,7 @@ static graft_status build(const graft_compilation *compilation, void **out_kerne
 static graft_status launch(const graft_launch *run) {
   const nv_device *device = run->device;
   const nv_kernel *kernel = run->kernel;
-  void *arguments[MOST_ARGUMENTS];
+  void *arguments[MAX_ARGUMENTS];
   for (size_t i = 0; i < run->handle_count; i++) arguments[i] = (void *)&run->handles[i];
   arguments[run->handle_count] = (void *)run->words;
   const CUresult result = NV_CALL(device, LaunchKernel, kernel->entry, (unsigned)run->group_count,

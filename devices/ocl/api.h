@@ -18,7 +18,7 @@
   X(SetKernelArg) X(EnqueueNDRangeKernel) X(GetPlatformInfo)
 // clang-format on
 
-enum { OCL_MOST_EXTENSION_BYTES = 16384 };
+enum { OCL_MAX_EXTENSION_BYTES = 16384 };
 
 #define OCL_DECLARE(name) __typeof__(cl##name) *name;
 extern struct ocl_api { OCL_FUNCTIONS(OCL_DECLARE) } cl;

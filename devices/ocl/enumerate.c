@@ -44,7 +44,7 @@ static void consider(census *found, cl_device_id id, position place, bool wants_
   const char *type = ocl_api_type(id);
   if (wants_gpu != !strcmp(type, "gpu") || found->count == MOST) return;
   const bool is_wanted = strstr(type, ocl_settings.type) && strcasestr(name, ocl_settings.name);
-  const char *reason = is_wanted ? ocl_vet_for_listing(id) : "does not match the options";
+  const char *reason = is_wanted ? ocl_check_before_listing(id) : "does not match the options";
   if (!reason) {
     found->positions[found->count++] = place;
     return;
@@ -85,7 +85,7 @@ static census take_in_child(void) {
   return found;
 }
 
-graft_status ocl_census_count(int32_t *out_count) {
+graft_status ocl_count_devices(int32_t *out_count) {
   latest = has_drivers ? take() : take_in_child();
   *out_count = latest.count;
   if (!latest.is_complete) return OCL_FAIL(FAILED, "a driver crashed or hung, or fork failed");
@@ -101,7 +101,7 @@ graft_status ocl_census_count(int32_t *out_count) {
                   "pocl-opencl-icd)");
 }
 
-graft_status ocl_census_find(int32_t index, cl_device_id *out_id) {
+graft_status ocl_find_device(int32_t index, cl_device_id *out_id) {
   has_drivers = true;
   const position place = latest.positions[index];
   cl_platform_id platforms[MOST];
@@ -111,6 +111,6 @@ graft_status ocl_census_find(int32_t index, cl_device_id *out_id) {
     return OCL_FAIL(FAILED, "device %d is no longer listed", index);
   }
   *out_id = ids[place.device];
-  const char *flaw = ocl_vet_for_opening(*out_id);
+  const char *flaw = ocl_check_before_opening(*out_id);
   return flaw ? OCL_FAIL(FAILED, "device %d %s", index, flaw) : NULL;
 }

@@ -28,7 +28,7 @@ static graft_status probe(void *context, const graft_option *options, size_t opt
   if (!ocl_api_load()) {
     return OCL_FAIL(FAILED, "no OpenCL loader (on Debian, ocl-icd-libopencl1): %s", dlerror());
   }
-  return ocl_census_count(out_device_count);
+  return ocl_count_devices(out_device_count);
 }
 
 static void close_device(void *opened) {
@@ -64,7 +64,7 @@ static graft_status open_device(void *context, int32_t index, graft_device_info 
   ocl_device *device = malloc(sizeof *device);
   if (!device) return OCL_FAIL(FAILED, "out of host memory");
   *device = (ocl_device){.index = index, .lock = PTHREAD_MUTEX_INITIALIZER};
-  graft_status status = ocl_census_find(index, &device->id);
+  graft_status status = ocl_find_device(index, &device->id);
   if (!status) status = connect_device(device, info);
   if (!status) status = ocl_target_prepare(device, info);
   if (status) close_device(device);

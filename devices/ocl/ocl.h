@@ -58,13 +58,13 @@ bool ocl_is_loss(cl_int error);
 graft_status ocl_options_load(const graft_option *options, size_t option_count);
 
 /* Of the devices that the options choose, GPUs first. Only `find` loads drivers in this process. */
-graft_status ocl_census_count(int32_t *out_count);
-graft_status ocl_census_find(int32_t index, cl_device_id *out_id);
+graft_status ocl_count_devices(int32_t *out_count);
+graft_status ocl_find_device(int32_t index, cl_device_id *out_id);
 
 /* NULL, or why the device is of no use, as in "has no 64-bit integers". Between them they make each
  * check once. They may compile and run a kernel. */
-const char *ocl_vet_for_listing(cl_device_id id);
-const char *ocl_vet_for_opening(cl_device_id id);
+const char *ocl_check_before_listing(cl_device_id id);
+const char *ocl_check_before_opening(cl_device_id id);
 
 /* Fills the device's target and compiler flags, and the dtypes that it lacks. */
 graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info);

@@ -95,7 +95,7 @@ graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info) {
   graft_status status = choose_lanes(device);
   if (status) return status;
   describe_vectors(device);
-  char extensions[OCL_MOST_EXTENSION_BYTES] = "";
+  char extensions[OCL_MAX_EXTENSION_BYTES] = "";
   cl_device_fp_config float32 = 0;
   size_t argument_bytes = 0;
   OCL_INFO(device->id, EXTENSIONS, extensions);

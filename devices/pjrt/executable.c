@@ -92,12 +92,12 @@ graft_status pjrt_executable_run_helper(pjrt_device *device, char *source,
                                         PJRT_Buffer *const *inputs, size_t input_count,
                                         PJRT_Buffer **out_buffer) {
   if (!source) return PJRT_NO_MEMORY;
-  struct pjrt_helper *helper = device->helpers, *end = helper + PJRT_MOST_HELPERS;
+  struct pjrt_helper *helper = device->helpers, *end = helper + PJRT_MAX_HELPERS;
   while (helper < end && !(helper->source && !strcmp(helper->source, source))) helper++;
   PJRT_LoadedExecutable *made = NULL;
   graft_status status = helper == end ? pjrt_executable_compile(source, &made) : NULL;
   if (made) {
-    helper = &device->helpers[device->helper_count++ % PJRT_MOST_HELPERS];
+    helper = &device->helpers[device->helper_count++ % PJRT_MAX_HELPERS];
     release_helper(helper);
     *helper = (struct pjrt_helper){source, made};
   } else {
@@ -108,5 +108,5 @@ graft_status pjrt_executable_run_helper(pjrt_device *device, char *source,
 }
 
 void pjrt_executable_release_helpers(pjrt_device *device) {
-  for (size_t i = 0; i < PJRT_MOST_HELPERS; i++) release_helper(&device->helpers[i]);
+  for (size_t i = 0; i < PJRT_MAX_HELPERS; i++) release_helper(&device->helpers[i]);
 }

@@ -11,7 +11,7 @@
 #include "pjrt/api.h"
 #include "pjrt/types.h"
 
-enum { PJRT_MOST_HELPERS = 64 };
+enum { PJRT_MAX_HELPERS = 64 };
 
 /* The process has one, which lasts as long as it does. */
 typedef struct pjrt_client {
@@ -40,7 +40,7 @@ typedef struct pjrt_device {
   struct pjrt_helper {
     char *source;
     PJRT_LoadedExecutable *executable;
-  } helpers[PJRT_MOST_HELPERS];
+  } helpers[PJRT_MAX_HELPERS];
   size_t helper_count; /* Ever. The list is a ring. */
 } pjrt_device;
 

@@ -6,7 +6,7 @@
 #include "pjrt/pjrt.h"
 
 /* Up to this, a trip through the host is far cheaper than compiling a program for each size. */
-enum { MOST_BYTES_BY_HOST = 1 << 16 };
+enum { MAX_BYTES_BY_HOST = 1 << 16 };
 
 graft_status pjrt_buffer_upload(pjrt_device *device, const void *bytes, uint64_t size_bytes,
                                 const pjrt_type *type, PJRT_Buffer **out_buffer) {
@@ -75,7 +75,7 @@ static graft_status rewrite_by_host(pjrt_device *device, pjrt_storage *storage,
 }
 
 static bool goes_by_host(const pjrt_storage *storage) {
-  return !storage->buffer || storage->size_bytes <= MOST_BYTES_BY_HOST;
+  return !storage->buffer || storage->size_bytes <= MAX_BYTES_BY_HOST;
 }
 
 graft_status pjrt_storage_retype(pjrt_device *device, pjrt_storage *storage,

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 /* Writing between more gaps than this for each element is cheaper by positions. */
-enum { MOST_GAPS_REWRITTEN = 16 };
+enum { MAX_GAPS_REWRITTEN = 16 };
 
 /* A layout's dimensions that move, by falling strides, all of which are positive. */
 typedef struct walk {
@@ -187,7 +187,7 @@ hlo_value hlo_write(hlo *code, hlo_value vector, const hlo_layout *layout, hlo_v
     moving.sizes[order[d]] = way.layout.shape.sizes[d];
   }
   values = transpose(code, hlo_reshape(code, reverse(code, values, &way), moving), order);
-  if (!way.is_nested || extent / MOST_GAPS_REWRITTEN > count)
+  if (!way.is_nested || extent / MAX_GAPS_REWRITTEN > count)
     return write_runs(code, vector, &way, values);
 
   if (extent == count) {

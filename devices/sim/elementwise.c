@@ -52,7 +52,7 @@ static graft_status launch_dense(const graft_call *call, sim_job_function *run) 
     job.numbers[i] = element.f32;
   }
   for (int i = 0; i < SIM_LAUNCH_TENSORS; i++) {
-    if (tensors[i] && (!same_sizes(tensors[i], out) || !walk_is_contiguous(tensors[i]))) {
+    if (tensors[i] && (!same_sizes(tensors[i], out) || !strided_is_contiguous(tensors[i]))) {
       return sim_launch_refuse(call, "operands are not contiguous and of one shape");
     }
   }
@@ -70,13 +70,13 @@ graft_status sim_kernel_mul(graft_call *call) { return launch_dense(call, run_mu
 
 /* From a tensor, or else from `element`. */
 typedef struct assignment {
-  walk_plan plan;
+  strided_plan plan;
   scalar_element element;
 } assignment;
 
 static graft_status run_assignment(char *const data[SIM_JOB_EXTENTS], const void *arguments) {
   const assignment *job = arguments;
-  walk_copy(&job->plan, data[0], data[1] ? data[1] : (const char *)&job->element);
+  strided_copy(&job->plan, data[0], data[1] ? data[1] : (const char *)&job->element);
   return NULL;
 }
 
@@ -84,7 +84,7 @@ static graft_status assign(const graft_call *call, const graft_tensor *src,
                            scalar_element element) {
   const graft_tensor *tensors[SIM_LAUNCH_TENSORS] = {call->args[0].tensor, src};
   assignment job = {.element = element};
-  if (!walk_prepare(tensors[0], src, NULL, &job.plan)) return GRAFT_DECLINED;
+  if (!strided_prepare(tensors[0], src, NULL, &job.plan)) return GRAFT_DECLINED;
   return sim_launch(call, run_assignment, tensors, &job, sizeof job);
 }
 

@@ -1,6 +1,6 @@
 /* What sim's tests share: two open devices, and short ways to use them. */
-#ifndef GRAFT_DEVICES_SIM_RIG_H
-#define GRAFT_DEVICES_SIM_RIG_H
+#ifndef GRAFT_DEVICES_SIM_FIXTURE_H
+#define GRAFT_DEVICES_SIM_FIXTURE_H
 
 #include <math.h>
 #include <sched.h>
@@ -12,16 +12,16 @@
 enum { ARENA_BYTES = 1 << 18, GUARD_BYTES = 16 };
 
 /* A device with one stream and one allocation, from which tests carve their operands. */
-typedef struct rig {
+typedef struct fixture {
   graft_device_info info;
   void *device, *stream, *arena;
   uint64_t used_bytes;
-} rig;
+} fixture;
 
 static const graft_plugin *plugin;
 static const graft_memory_ops *memory;
 static const graft_stream_ops *streams;
-static rig first, second;
+static fixture first, second;
 
 static inline graft_status probe(const char *key, const char *value, int32_t *out_count) {
   return plugin->probe(NULL, &(graft_option){key, value}, key ? 1 : 0, out_count);
@@ -33,21 +33,21 @@ static inline void configure(const char *key, const char *value) {
   GRAFT_EXPECT(!probe(key, value, &count));
 }
 
-static inline void equip(rig *r) {
+static inline void equip(fixture *r) {
   GRAFT_EXPECT(!streams->create(r->device, false, &r->stream));
   GRAFT_EXPECT(!memory->allocate(r->device, ARENA_BYTES, &r->arena));
 }
 
-static inline void unequip(rig *r) {
+static inline void unequip(fixture *r) {
   streams->release(r->device, r->stream);
   memory->free(r->device, r->arena);
 }
 
 static inline void start(const char *key, const char *value) {
   configure(key, value);
-  rig *rigs[] = {&first, &second};
+  fixture *rigs[] = {&first, &second};
   for (int32_t i = 0; i < 2; i++) {
-    *rigs[i] = (rig){.info.struct_size = sizeof(graft_device_info)};
+    *rigs[i] = (fixture){.info.struct_size = sizeof(graft_device_info)};
     GRAFT_EXPECT(!plugin->open(NULL, i, &rigs[i]->info, &rigs[i]->device));
     equip(rigs[i]);
   }
@@ -61,25 +61,25 @@ static inline void stop(void) {
   GRAFT_EXPECT(harness_live_errors() == 0);
 }
 
-static inline graft_status synchronize(const rig *r) {
+static inline graft_status synchronize(const fixture *r) {
   return streams->synchronize(r->device, r->stream);
 }
 
-static inline void *record(const rig *r, bool timed) {
+static inline void *record(const fixture *r, bool timed) {
   void *event;
   GRAFT_EXPECT(!streams->event_record(r->device, r->stream, timed, &event));
   return event;
 }
 
 /* Orders `r` after `other`, and releases the event at once, as the ABI allows. */
-static inline void follow(const rig *r, const rig *other) {
+static inline void follow(const fixture *r, const fixture *other) {
   void *event = record(other, false);
   GRAFT_EXPECT(!streams->wait(r->device, r->stream, other->device, event));
   streams->event_release(other->device, event);
 }
 
 /* Unlike a wait, polling leaves the work to the workers. */
-static inline graft_status poll_stream(const rig *r) {
+static inline graft_status poll_stream(const fixture *r) {
   void *event = record(r, false);
   graft_status status = NULL;
   for (bool complete = false; !complete && !status; sched_yield()) {
@@ -94,11 +94,11 @@ static inline graft_span bytes(void *handle, uint64_t offset_bytes, uint64_t siz
                       GRAFT_ACCESS_READ | GRAFT_ACCESS_WRITE};
 }
 
-static inline graft_status put(const rig *r, graft_span span, const void *src) {
+static inline graft_status put(const fixture *r, graft_span span, const void *src) {
   return memory->write(r->device, r->stream, &span, src);
 }
 
-static inline graft_status get(const rig *r, graft_span span, void *dst) {
+static inline graft_status get(const fixture *r, graft_span span, void *dst) {
   return memory->read(r->device, r->stream, dst, &span);
 }
 

@@ -49,7 +49,8 @@ graft_status sim_kernel_index_select(graft_call *call) {
   selection job = {1, self->sizes[dim], 1, index->element_count, device->index, call->name};
   for (int64_t i = 0; i < dim; i++) job.outer *= self->sizes[i];
   for (int64_t i = dim + 1; i < self->rank; i++) job.inner *= self->sizes[i];
-  if (!walk_is_contiguous(out) || !walk_is_contiguous(self) || !walk_is_contiguous(index) ||
+  if (!strided_is_contiguous(out) || !strided_is_contiguous(self) ||
+      !strided_is_contiguous(index) ||
       out->element_count != job.outer * job.index_count * job.inner) {
     return sim_launch_refuse(call, "operands are not contiguous and of matching shapes");
   }
@@ -93,7 +94,7 @@ static graft_status run_nonzero(char *const data[SIM_JOB_EXTENTS], const void *a
 graft_status sim_kernel_nonzero(graft_call *call) {
   const graft_tensor *self = call->args[0].tensor, *out;
   if (self->dtype != GRAFT_DTYPE_BOOL || self->rank > SEARCH_MAX_RANK) return GRAFT_DECLINED;
-  if (!walk_is_contiguous(self)) return sim_launch_refuse(call, "the input is not contiguous");
+  if (!strided_is_contiguous(self)) return sim_launch_refuse(call, "the input is not contiguous");
   search job = {.element_count = self->element_count, .rank = self->rank};
   for (int32_t dim = 0; dim < self->rank; dim++) job.sizes[dim] = self->sizes[dim];
 

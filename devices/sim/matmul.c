@@ -2,8 +2,8 @@
 #include "sim/launch.h"
 
 enum {
-  MOST_MULTIPLY_ADDS = 1 << 25, /* Past this, the host's BLAS wins even after the transfers. */
-  TILE_ROWS = 32,               /* A tile's sums fit in the first-level cache. */
+  MAX_MULTIPLY_ADDS = 1 << 25, /* Past this, the host's BLAS wins even after the transfers. */
+  TILE_ROWS = 32,              /* A tile's sums fit in the first-level cache. */
   TILE_COLUMNS = 64,
 };
 
@@ -108,7 +108,7 @@ graft_status sim_kernel_mm(graft_call *call) {
       .a = {a->strides[0], a->strides[1]},
       .b = {b->strides[0], b->strides[1]},
   };
-  if (shape.depth && out->element_count > MOST_MULTIPLY_ADDS / shape.depth) return GRAFT_DECLINED;
+  if (shape.depth && out->element_count > MAX_MULTIPLY_ADDS / shape.depth) return GRAFT_DECLINED;
   if (shape.rows > TILE_ROWS && shape.b.column > 1 && b->element_count) {
     graft_status status = multiply_packed(call, shape);
     if (status != GRAFT_DECLINED) return status;

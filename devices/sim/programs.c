@@ -8,19 +8,19 @@
 #include "sim/options.h"
 #include "sim/products.h"
 
-enum { MOST_WORDS = 2 * SIM_JOB_EXTENTS /* Each buffer has a word for its start. */ };
+enum { MAX_WORDS = 2 * SIM_JOB_EXTENTS /* Each buffer has a word for its start. */ };
 
 typedef struct program_run {
   cc_function *function;
   uint64_t group_count;
-  uint64_t words[MOST_WORDS];
+  uint64_t words[MAX_WORDS];
 } program_run;
 
 static graft_program_use use(void *context) { return sim_settings.programs; }
 
 static graft_status describe(void *device, graft_target *target) {
   graft_status status = cc_describe(device, target);
-  target->argument_bytes = sizeof(uint64_t[MOST_WORDS]);
+  target->argument_bytes = sizeof(uint64_t[MAX_WORDS]);
   target->matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32);
   target->narrow_matmul_dtypes =
       GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16);
@@ -52,7 +52,7 @@ static graft_status run_groups(char *const data[SIM_JOB_EXTENTS], const void *ar
 
 static graft_status launch(const graft_launch *request) {
   sim_device *device = request->device;
-  if (request->handle_count + request->word_count > MOST_WORDS ||
+  if (request->handle_count + request->word_count > MAX_WORDS ||
       request->handle_count > SIM_JOB_EXTENTS)
     return sim_host->fail(GRAFT_CODE_INVALID, "sim:%d: %s: a launch has too many arguments",
                           device->index, request->name);

@@ -1,8 +1,8 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "sim/options.h"
 #include "sim/fixture.h"
+#include "sim/options.h"
 
 /* ------------------------------------------------------------------------ Options and memory */
 
@@ -239,7 +239,7 @@ static void test_full_queues_do_not_deadlock(void) {
 
 /* Passes values through a stream of its own and one that all threads share. */
 static void *relay(void *argument) {
-  rig own = {.device = second.device}, shared = first;
+  fixture own = {.device = second.device}, shared = first;
   equip(&own);
   for (int i = 0; i < 100; i++) {
     const int value = *(int *)argument * 1000 + i;

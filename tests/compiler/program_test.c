@@ -60,11 +60,11 @@ static const graft_plugin *entry(const graft_host *host) {
 
 static void start(void) {
   mock_configure((mock_config){0});
-  rig_start_plugin(entry, "");
+  fixture_start_plugin(entry, "");
 }
 
 static void stop(void) {
-  rig_stop();
+  fixture_stop();
   GRAFT_EXPECT(!live_kernels);
 }
 
@@ -93,10 +93,10 @@ static graft_parser *parse(const char *text) {
 static graft_status run(const char *text, bool fuses, FILE *log) {
   static const int64_t sizes[] = {4, 4}, strides[] = {4, 1};
   graft_buffer *buffer;
-  GRAFT_TRY(graft_buffer_allocate(rig.streams[0], 32 * sizeof(float), &buffer));
-  graft_view x =
-      view_on_device(view_make(GRAFT_DTYPE_FLOAT32, 2, sizes, strides), rig.streams[0], buffer, 0);
-  graft_view y = view_on_device(x, rig.streams[0], buffer, 16 * sizeof(float));
+  GRAFT_TRY(graft_buffer_allocate(fixture.streams[0], 32 * sizeof(float), &buffer));
+  graft_view x = view_on_device(view_make(GRAFT_DTYPE_FLOAT32, 2, sizes, strides),
+                                fixture.streams[0], buffer, 0);
+  graft_view y = view_on_device(x, fixture.streams[0], buffer, 16 * sizeof(float));
   graft_arena arena;
   graft_arena_init(&arena);
   graft_program program = {&arena,
@@ -116,8 +116,9 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
 
   graft_executable *executable = NULL;
   graft_status status = graft_program_status(&program);
-  if (!status) status = graft_executable_create(rig.devices[0], &program, fuses, NULL, &executable);
-  if (!status) status = graft_executables_build(rig.devices[0], &executable, 1);
+  if (!status)
+    status = graft_executable_create(fixture.devices[0], &program, fuses, NULL, &executable);
+  if (!status) status = graft_executables_build(fixture.devices[0], &executable, 1);
   failure = program.failure;
   graft_arena_release(&arena);
   graft_parser_release(parser);
@@ -125,8 +126,8 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
   if (!status)
     status = graft_executable_run(
         executable,
-        &(graft_run){rig.streams[0], "test", (const graft_tensor *[]){&x.tensor, &y.tensor}, 0, 0,
-                     graft_settings_get(false, GRAFT_PRECISION_HIGHEST)});
+        &(graft_run){fixture.streams[0], "test", (const graft_tensor *[]){&x.tensor, &y.tensor}, 0,
+                     0, graft_settings_get(false, GRAFT_PRECISION_HIGHEST)});
   graft_executable_release(executable);
   graft_buffer_release(buffer);
   return status;
@@ -213,7 +214,7 @@ static void survives_each_fault(void) {
     fired = graft_fault_disarm();
     GRAFT_EXPECT(status != GRAFT_DECLINED && (fired || !status));
     graft_status_free(status);
-    GRAFT_EXPECT(!rig_gauge(0, GRAFT_GAUGE_ALLOCATED_BYTES));
+    GRAFT_EXPECT(!fixture_gauge(0, GRAFT_GAUGE_ALLOCATED_BYTES));
     EXPECT_OK(run(text, true, NULL));
     stop();
   }
@@ -229,19 +230,20 @@ static int64_t offset_at(const graft_shape *shape, const graft_layout *layout, i
 static void reshapes_by_strides_only_where_that_is_right(void) {
   int folded = 0;
   for (int round = 0; round < 20000; round++) {
-    graft_shape from = {.rank = (int32_t)rig_below(5)}, to = {.rank = 1 + (int32_t)rig_below(4)};
+    graft_shape from = {.rank = (int32_t)fixture_below(5)},
+                to = {.rank = 1 + (int32_t)fixture_below(4)};
     for (int32_t d = 0; d < to.rank; d++) to.sizes[d] = 1;
     for (int32_t d = 0; d < from.rank; d++) {
       from.sizes[d] = 1;
-      for (uint64_t factors = rig_below(3); factors--;) {
-        int64_t factor = 2 + (int64_t)rig_below(2);
+      for (uint64_t factors = fixture_below(3); factors--;) {
+        int64_t factor = 2 + (int64_t)fixture_below(2);
         from.sizes[d] *= factor;
-        to.sizes[rig_below((uint64_t)to.rank)] *= factor;
+        to.sizes[fixture_below((uint64_t)to.rank)] *= factor;
       }
     }
     graft_layout before = graft_layout_row_major(&from);
-    bool is_row_major = rig_one_in(3);
-    if (!is_row_major) rig_random_strides(from.rank, from.sizes, true, before.strides);
+    bool is_row_major = fixture_one_in(3);
+    if (!is_row_major) fixture_random_strides(from.rank, from.sizes, true, before.strides);
     graft_layout after = before;
     bool fits = graft_layout_reshape(&after, &from, &to);
     GRAFT_EXPECT(fits || !is_row_major);
@@ -260,11 +262,11 @@ static void composes_views_only_where_that_is_right(void) {
     graft_arena_init(&arena);
     graft_program program = {.arena = &arena};
     graft_node input = {GRAFT_PRIMITIVE_input, GRAFT_DTYPE_FLOAT32, .shape.rank = 3};
-    for (int32_t d = 0; d < 3; d++) input.shape.sizes[d] = 1 + (int64_t)rig_below(6);
-    rig_random_strides(3, input.shape.sizes, true, input.layout.strides);
-    const graft_shape shape = {2, {1 + (int64_t)rig_below(4), 1 + (int64_t)rig_below(4)}};
-    const graft_layout picked = {(int64_t)rig_below(9),
-                                 {(int64_t)rig_below(13), (int64_t)rig_below(4)}};
+    for (int32_t d = 0; d < 3; d++) input.shape.sizes[d] = 1 + (int64_t)fixture_below(6);
+    fixture_random_strides(3, input.shape.sizes, true, input.layout.strides);
+    const graft_shape shape = {2, {1 + (int64_t)fixture_below(4), 1 + (int64_t)fixture_below(4)}};
+    const graft_layout picked = {(int64_t)fixture_below(9),
+                                 {(int64_t)fixture_below(13), (int64_t)fixture_below(4)}};
     graft_expr view =
         graft_build_restride(&program, graft_program_add(&program, &input), &shape, &picked);
     const int64_t count = graft_shape_count(&shape);
@@ -302,11 +304,11 @@ static graft_status call(void *context, size_t op_index) {
   graft_view made;
   GRAFT_EXPECT(allocations[op_index] && launches == 1);
   calls++;
-  return find_buffer(NULL, (int32_t)op_index + 1, true, rig.streams[0], &made);
+  return find_buffer(NULL, (int32_t)op_index + 1, true, fixture.streams[0], &made);
 }
 
 static graft_status find_stream(void *context, graft_device *device, graft_stream **out_stream) {
-  *out_stream = rig.streams[0];
+  *out_stream = fixture.streams[0];
   return NULL;
 }
 
@@ -331,16 +333,16 @@ static graft_status replay_chain(void) {
     values[i] = (graft_value){.kind = GRAFT_KIND_TENSOR, .tensor = &views[i].geometry.tensor};
   }
   for (int32_t i = 0; i < BUFFERS - 1; i++) {
-    ops[i] = (graft_graph_op){&views[i],  &views[i + 1], 1, 1, false, rig.devices[0], NULL,
+    ops[i] = (graft_graph_op){&views[i],  &views[i + 1], 1, 1, false, fixture.devices[0], NULL,
                               &values[i], &values[i + 1]};
-    GRAFT_TRY(graft_op_get(rig.backend, schemas[i], 0, &ops[i].op));
+    GRAFT_TRY(graft_op_get(fixture.backend, schemas[i], 0, &ops[i].op));
   }
   const graft_graph graph = {buffers, ops, BUFFERS, BUFFERS - 1, GRAFT_DTYPE_FLOAT32};
   graft_replay *replay = NULL;
   graft_view input;
   launches = calls = 0;
-  graft_status status = graft_replay_create(rig.backend, &graph, false, &replay);
-  if (!status) status = find_buffer(NULL, 0, true, rig.streams[0], &input);
+  graft_status status = graft_replay_create(fixture.backend, &graph, false, &replay);
+  if (!status) status = find_buffer(NULL, 0, true, fixture.streams[0], &input);
   if (!status)
     status = graft_replay_run(replay,
                               &(graft_frame){NULL, call, find_stream, find_buffer, drop,
@@ -362,7 +364,7 @@ static void replays_a_graph_and_survives_each_fault(void) {
     fired = graft_fault_disarm();
     GRAFT_EXPECT(status != GRAFT_DECLINED && (fired || !status));
     graft_status_free(status);
-    GRAFT_EXPECT(!rig_gauge(0, GRAFT_GAUGE_ALLOCATED_BYTES));
+    GRAFT_EXPECT(!fixture_gauge(0, GRAFT_GAUGE_ALLOCATED_BYTES));
     EXPECT_OK(replay_chain());
     stop();
   }

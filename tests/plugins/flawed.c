@@ -68,7 +68,7 @@
 static enum flaw { none, FLAWS(ENUMERATOR) FLAW_COUNT } flaw;
 static const char *const flaw_names[] = {"none", FLAWS(NAME)};
 
-enum { DEVICE_COUNT = 2, ALIGNMENT_BYTES = 64, SLACK_BYTES = 64, MOST_DIMENSIONS = 16 };
+enum { DEVICE_COUNT = 2, ALIGNMENT_BYTES = 64, SLACK_BYTES = 64, MAX_DIMENSIONS = 16 };
 #define MEMORY_BYTES (UINT64_C(4) << 30)
 
 static const graft_host *host;
@@ -96,7 +96,7 @@ typedef struct event {
 
 typedef struct operand {
   char *data;
-  int64_t strides[MOST_DIMENSIONS];
+  int64_t strides[MAX_DIMENSIONS];
 } operand;
 
 /* Runs a function, signals an event, or awaits one. */
@@ -107,7 +107,7 @@ typedef struct task {
   operand out, a, b;
   int64_t count; /* Of bytes for a transfer, and of the result's elements for a kernel. */
   int32_t rank;
-  int64_t sizes[MOST_DIMENSIONS];
+  int64_t sizes[MAX_DIMENSIONS];
   int64_t depth;          /* mm */
   float alpha, low, high; /* add, uniform_ */
   uint64_t key;           /* uniform_ */
@@ -452,7 +452,7 @@ static operand operand_of(const graft_tensor *tensor) {
 /* False if the task has no room for the shape. */
 static bool describe(const graft_tensor *out, const graft_tensor *a, const graft_tensor *b,
                      task *t) {
-  if (out->rank > MOST_DIMENSIONS) return false;
+  if (out->rank > MAX_DIMENSIONS) return false;
   t->out = operand_of(out);
   t->a = operand_of(a);
   t->b = operand_of(b);

@@ -7,13 +7,13 @@
 #include "../../examples/mpi/collectives.c"
 #undef graft_addon_entry
 
-enum { MOST_RANKS = 8 };
+enum { MAX_RANKS = 8 };
 
 typedef struct queued {
   graft_status (*primitive)(const graft_collective_call *call);
   graft_collective_call call;
   graft_tensor dst, src;
-  int64_t dst_counts[MOST_RANKS], src_counts[MOST_RANKS];
+  int64_t dst_counts[MAX_RANKS], src_counts[MAX_RANKS];
 } queued;
 
 static const graft_sim_launcher *sim;

@@ -33,10 +33,10 @@ static bool has_flaw(const char *name) {
 
 /* ------------------------------------------------------------------------ The record */
 
-enum { MOST_PRODUCTS = 4096 };
+enum { MAX_PRODUCTS = 4096 };
 
 /* For ctypes. A product is the dtype of its factors, that of its result, and its precision. */
-GRAFT_EXPORT int32_t watched_products[MOST_PRODUCTS][3];
+GRAFT_EXPORT int32_t watched_products[MAX_PRODUCTS][3];
 GRAFT_EXPORT atomic_int watched_product_count, watched_launch_count;
 
 /* ------------------------------------------------------------------------ Kernels */
@@ -137,7 +137,7 @@ static graft_status sum_in_halves(const graft_matmul *product) {
 }
 
 static graft_status matmul(const graft_matmul *given) {
-  int32_t *entry = watched_products[watched_product_count++ % MOST_PRODUCTS];
+  int32_t *entry = watched_products[watched_product_count++ % MAX_PRODUCTS];
   entry[0] = given->left->dtype;
   entry[1] = given->out->dtype;
   entry[2] = given->settings->matmul_precision;

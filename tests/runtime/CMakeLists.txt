@@ -1,11 +1,11 @@
-add_library(graft_rig STATIC support/element.c support/mock.c support/mock_kernels.c support/fixture.c)
-target_link_libraries(graft_rig PUBLIC graft graft_parser graft_testing Threads::Threads)
+add_library(graft_fixture STATIC support/element.c support/mock.c support/mock_kernels.c support/fixture.c)
+target_link_libraries(graft_fixture PUBLIC graft graft_parser graft_testing Threads::Threads)
 
 file(GLOB tests CONFIGURE_DEPENDS */*_test.c ../compiler/*_test.c)
 foreach(source IN LISTS tests)
   cmake_path(GET source STEM test)
   add_executable(${test} ${source})
-  target_link_libraries(${test} PRIVATE graft_rig)
+  target_link_libraries(${test} PRIVATE graft_fixture)
   add_test(NAME ${test} COMMAND ${test})
 endforeach()
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 
 if TYPE_CHECKING:
-    from torch_graft._conformance.context import Trial
+    from torch_graft._conformance.context import Context
 
 
 class NotApplicableError(Exception):
@@ -21,7 +21,7 @@ class MissingLayoutError(Exception):
 
 class Case(NamedTuple):
     id: str  # "ops/add/float32/forward". Cases that differ only in the last part share samples.
-    run: "Callable[[Trial], None]"
+    run: "Callable[[Context], None]"
     op: str | None = None
     dtype: torch.dtype | None = None
     is_quick: bool = True

@@ -1,4 +1,4 @@
-"""Trials in which the device runs the code under test through a backend of torch.compile."""
+"""Contexts in which the device runs the code under test through a backend of torch.compile."""
 
 import copy
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from torch_graft import _torch
 from torch_graft._conformance.cases import MissingLayoutError, NotApplicableError
 from torch_graft._conformance.compare.agreement import Computation, MismatchError
 from torch_graft._conformance.compare.placement import Placement
-from torch_graft._conformance.context import Trial, first_line
+from torch_graft._conformance.context import Context, first_line
 
 OP_SAMPLES = 3  # Each costs a trace.
 # The backend has no part in them.
@@ -30,10 +30,10 @@ class CompilingPlacement(Placement):
         return compiled
 
 
-class CompilingTrial(Trial):
-    def __init__(self, trial: Trial, **settings: Any) -> None:
+class CompilingContext(Context):
+    def __init__(self, context: Context, **settings: Any) -> None:
         """`settings` are those of torch.compile."""
-        super().__init__(trial.description, trial.tolerance, trial.is_quick, trial.limit)
+        super().__init__(context.description, context.tolerance, context.is_quick, context.limit)
         self.settings = settings
 
     def placement(self) -> Placement:
@@ -48,12 +48,12 @@ class CompilingTrial(Trial):
             raise MismatchError("Dynamo gave the backend no graph")
 
 
-class OpTrial(CompilingTrial):
+class OpContext(CompilingContext):
     """A sample does not apply if PyTorch's tracing fails on it whatever the device does."""
 
-    def __init__(self, trial: Trial, **settings: Any) -> None:
-        super().__init__(trial, fullgraph=True, **settings)
-        self.most_samples = 1 if trial.is_quick else OP_SAMPLES
+    def __init__(self, context: Context, **settings: Any) -> None:
+        super().__init__(context, fullgraph=True, **settings)
+        self.max_samples = 1 if context.is_quick else OP_SAMPLES
 
     def compare(self, compute: Computation, **how: bool) -> None:
         try:
@@ -70,7 +70,7 @@ class OpTrial(CompilingTrial):
         control = copy.copy(self)
         control.device, control.settings = "cpu", self.settings | {"backend": "aot_eager"}
         try:
-            CompilingTrial.compare(control, compute, **how)
+            CompilingContext.compare(control, compute, **how)
         except Exception as error:
             raise NotApplicableError(
                 f"with aot_eager on the CPU, it fails too: {first_line(error)}"

@@ -36,7 +36,7 @@ def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
-class Trial:
+class Context:
     def __init__(
         self,
         description: Description,
@@ -51,7 +51,7 @@ class Trial:
         self.tolerance = tolerance
         self.is_quick = is_quick
         self.routes_elsewhere: dict[str, set[str]] = {}  # The ops of other processes.
-        self.most_samples = QUICK_SAMPLES if is_quick else sys.maxsize
+        self.max_samples = QUICK_SAMPLES if is_quick else sys.maxsize
         self._lacking = frozenset(DTYPES.values()) - description.dtypes
         self._distributions_left = 1 if is_quick else SAMPLES_BY_DISTRIBUTION
 
@@ -76,22 +76,22 @@ class Trial:
         show: Callable[[Sample], str],
     ) -> None:
         """Checks each sample. The test applies if any of them does."""
-        stride = -(-len(samples) // self.most_samples)
-        excuse: Exception | None = NotApplicableError("there is no such sample")
+        stride = -(-len(samples) // self.max_samples)
+        skip_reason: Exception | None = NotApplicableError("there is no such sample")
         for number in reversed(range(len(samples) - 1, -1, -stride or -1)):
             self.limit.renew()
             try:
                 check(samples[number])
-                excuse = None
+                skip_reason = None
             except (NotApplicableError, MissingLayoutError) as error:
-                excuse = error if isinstance(excuse, NotApplicableError) else excuse
+                skip_reason = error if isinstance(skip_reason, NotApplicableError) else skip_reason
             except Exception as error:
                 cause = str(error) if isinstance(error, MismatchError) else first_line(error)
                 raise MismatchError(f"{cause}\nin sample {number}: {show(samples[number])}") from (
                     error
                 )
-        if excuse:
-            raise excuse
+        if skip_reason:
+            raise skip_reason
 
     def compare(
         self,
@@ -108,15 +108,15 @@ class Trial:
         state = torch.get_rng_state()
         want = self.on_cpu(compute, on_cpu)
         is_random = not torch.equal(state, torch.get_rng_state())
-        self.require_dtypes([want, [region.tenants for region in on_cpu.regions.values()]])
+        self.require_dtypes([want, [copied.views for copied in on_cpu.storages.values()]])
         with self.refusing_layouts([want, on_cpu.irregular]):
             got = compute(on_device)
         self.module.synchronize()
         agreement.check_metadata(got, want, self.device if stays_on_device else None)
         agreement.check_memory(on_device, on_cpu, writes_inputs)
         if not (by_metadata or is_random):
-            judged = functools.partial(_promoting_to_double, compute)
-            agreement.check_values(got, want, judged, self.tolerance, is_elementwise)
+            promoted = functools.partial(_promoting_to_double, compute)
+            agreement.check_values(got, want, promoted, self.tolerance, is_elementwise)
         if is_random and by_distribution and self._distributions_left:
             self._distributions_left -= 1
             check_distribution(lambda: compute(self.placement()), lambda: compute(Placement("cpu")))
@@ -130,7 +130,7 @@ class Trial:
             expected = error
         else:
             raise NotApplicableError("the CPU accepts it")
-        self.require_dtypes([region.tenants for region in on_cpu.regions.values()])
+        self.require_dtypes([copied.views for copied in on_cpu.storages.values()])
         try:
             compute(self.placement())
         except Exception as error:

@@ -24,7 +24,7 @@ DTYPES: dict[str, torch.dtype] = {
     )
 }
 
-FEWEST_RANKS, MOST_RANKS_BY_DEFAULT, MOST_RANKS = 2, 4, 8
+MIN_RANKS, MAX_RANKS_BY_DEFAULT, MAX_RANKS = 2, 4, 8
 
 _SCOPE_KEYS = ("tests", "ops", "dtypes")
 
@@ -64,7 +64,7 @@ class Description:
     capabilities: frozenset[str]
     collective_backend: str | None = None
     compile_backends: tuple[str, ...] = ()
-    collective_ranks: int = FEWEST_RANKS
+    collective_ranks: int = MIN_RANKS
     op_dtypes: Mapping[str, frozenset[torch.dtype]] = dataclasses.field(default_factory=dict)
     tolerances: tuple[tuple[Scope, Tolerance], ...] = ()
     skips: tuple[tuple[Scope, str], ...] = ()
@@ -122,7 +122,7 @@ def _report(device: str) -> Description:
         frozenset(name for name, is_there in capabilities.items() if is_there),
         groups.BACKEND if torch.distributed.is_available() else None,
         compile_backends=("graft",),
-        collective_ranks=min(max(plugin.device_count(), FEWEST_RANKS), MOST_RANKS_BY_DEFAULT),
+        collective_ranks=min(max(plugin.device_count(), MIN_RANKS), MAX_RANKS_BY_DEFAULT),
     )
 
 
@@ -157,7 +157,7 @@ def _amend(reported: Description, path: Path) -> Description:
     if "collective_backend" in file:
         changes["collective_backend"] = file["collective_backend"].text().strip().lower()
     if "collective_ranks" in file:
-        changes["collective_ranks"] = file["collective_ranks"].count(FEWEST_RANKS, MOST_RANKS)
+        changes["collective_ranks"] = file["collective_ranks"].count(MIN_RANKS, MAX_RANKS)
     if "compile_backends" in file:
         backends = torch.compiler.list_backends(exclude_tags=())
         changes["compile_backends"] = tuple(

@@ -2,8 +2,8 @@
 
 import torch
 
-from torch_graft._conformance.compare.placement import Placement, Region
-from torch_graft._conformance.context import Trial
+from torch_graft._conformance.compare.placement import CopiedStorage, Placement
+from torch_graft._conformance.context import Context
 
 # No two are equal, two share no bit, their product wraps to 0, and two are negative if signed.
 TRUE_BYTES = (2, 128, 255)
@@ -24,20 +24,20 @@ class OddBoolPlacement(Placement):
         super().__init__(device)
         self._chance = torch.Generator().manual_seed(0)
 
-    def move_storage(self, flat: torch.Tensor) -> Region:
+    def move_storage(self, flat: torch.Tensor) -> CopiedStorage:
         if flat.dtype != torch.bool:
             return super().move_storage(flat)
         choices = torch.randint(len(TRUE_BYTES), flat.shape, generator=self._chance)
         odd = torch.tensor(TRUE_BYTES, dtype=torch.uint8)[choices] * flat
         # Copied as bytes, since the CPU's copy of bools may turn them into 1.
-        return Region(odd.view(torch.bool), odd.clone().view(torch.bool).to(self.device), [])
+        return CopiedStorage(odd.view(torch.bool), odd.clone().view(torch.bool).to(self.device), [])
 
 
-class OddBoolTrial(Trial):
+class OddBoolContext(Context):
     """Compares `device` on odd bools with the CPU on plain ones."""
 
-    def __init__(self, trial: Trial, device: str) -> None:
-        super().__init__(trial.description, trial.tolerance, trial.is_quick, trial.limit)
+    def __init__(self, context: Context, device: str) -> None:
+        super().__init__(context.description, context.tolerance, context.is_quick, context.limit)
         self.device = device
 
     def placement(self) -> Placement:

@@ -13,8 +13,8 @@ import torch.distributed as dist
 from torch_graft import _torch
 from torch_graft._conformance.cases import ROUTES
 from torch_graft._conformance.compare.agreement import MismatchError
+from torch_graft._conformance.context import Context
 from torch_graft._conformance.description import Tolerance
-from torch_graft._conformance.context import Trial
 from torch_graft._distributed import processes
 
 LAYOUTS = ("dense", "offset", "strided")
@@ -70,20 +70,20 @@ class Rank:
         return whole[3 : 3 + step * like.numel() : step].view(like.shape)
 
 
-def run(trial: Trial, test: Callable[[Rank], None]) -> None:
+def run(context: Context, test: Callable[[Rank], None]) -> None:
     """The ranks are forked, so this process must not have opened the device."""
-    backend = trial.description.collective_backend
-    trial.require(bool(backend), "a collective backend")
-    size = trial.description.collective_ranks
-    settings = (size, trial.device, str(backend), trial.tolerance, trial.limit.seconds)
+    backend = context.description.collective_backend
+    context.require(bool(backend), "a collective backend")
+    size = context.description.collective_ranks
+    settings = (size, context.device, str(backend), context.tolerance, context.limit.seconds)
     tasks = [
         processes.Task(functools.partial(_serve, test, index, *settings), {})
         for index in range(size)
     ]
     # Within the worker's own limit, so that a hang is reported with each rank's stack.
-    for routes in processes.run_all(tasks, 0.9 * trial.limit.seconds, "fork"):
+    for routes in processes.run_all(tasks, 0.9 * context.limit.seconds, "fork"):
         for route, ops in routes.items():
-            trial.routes_elsewhere.setdefault(route, set()).update(ops)
+            context.routes_elsewhere.setdefault(route, set()).update(ops)
 
 
 def _serve(

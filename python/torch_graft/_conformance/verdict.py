@@ -12,8 +12,8 @@ from torch_graft._conformance.cases import (
     Status,
 )
 from torch_graft._conformance.compare.agreement import MismatchError
+from torch_graft._conformance.context import Context, seed_everything
 from torch_graft._conformance.description import Description, dtype_name
-from torch_graft._conformance.context import Trial, seed_everything
 from torch_graft._tools.worker import TimeLimit
 
 
@@ -26,13 +26,13 @@ def run(case: Case, limit: TimeLimit, description: Description, is_quick: bool) 
     scope = case.id, case.op, case.dtype
     # The sample that is known to fail might not be among the quick ones.
     is_quick = is_quick and not description.expected_failure_reason(*scope)
-    trial = Trial(description, description.tolerance(*scope), is_quick, limit)
+    context = Context(description, description.tolerance(*scope), is_quick, limit)
     seed_everything()
-    trial.module.manual_seed_all(0)
-    trial.module.reset_route_counts()
+    context.module.manual_seed_all(0)
+    context.module.reset_route_counts()
     start = time.perf_counter()
     try:
-        case.run(trial)
+        case.run(context)
         result = result_of(case, Status.PASSED)
     except NotApplicableError as error:
         result = result_of(case, Status.NOT_APPLICABLE, str(error))
@@ -43,8 +43,8 @@ def run(case: Case, limit: TimeLimit, description: Description, is_quick: bool) 
     except Exception:
         result = result_of(case, Status.FAILED, traceback.format_exc(-3).strip())
     result.seconds = time.perf_counter() - start
-    counts = trial.module.route_counts()
-    ops = {r: {*counts.get(r, ()), *trial.routes_elsewhere.get(r, ())} for r in ROUTES}
+    counts = context.module.route_counts()
+    ops = {r: {*counts.get(r, ()), *context.routes_elsewhere.get(r, ())} for r in ROUTES}
     result.ops_by_route = {route: sorted(names) for route, names in ops.items() if names}
     return result
 

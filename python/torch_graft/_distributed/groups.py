@@ -18,7 +18,7 @@ from torch_graft._compat import patches
 from torch_graft._distributed import dtensor, futures, sync_batch_norm
 
 BACKEND = "graft"
-LONGEST_PAUSE_SECONDS = 0.05
+MAX_PAUSE_SECONDS = 0.05
 MILLISECOND = timedelta(milliseconds=1)
 GROUPS_TIMEOUT = timedelta(0)  # To the bridge, this means the timeout of the group.
 
@@ -145,7 +145,7 @@ def _fresh_store(store: "dist.Store", rank: int, size: int, timeout: timedelta) 
                 f"to join a group of {size}"
             )
         time.sleep(pause)
-        pause = min(1.5 * pause, LONGEST_PAUSE_SECONDS)
+        pause = min(1.5 * pause, MAX_PAUSE_SECONDS)
 
     if rank:
         answer = f"answer/{rank}/{store.add(f'ticket/{rank}', 1)}"

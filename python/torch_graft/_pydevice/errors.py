@@ -14,7 +14,7 @@ from torch_graft import _runtime
 from torch_graft._errors import GraftError, summary
 
 # The runtime may drop a status, and the exception would then hold on to its frames for good.
-MOST_KEPT = 64
+MAX_KEPT = 64
 
 _kept: dict[int, BaseException] = {}
 _numbers = itertools.count()
@@ -25,7 +25,7 @@ def keep(error: BaseException) -> str:
     """Return the text for its status."""
     number = next(_numbers)
     _kept[number] = error
-    _kept.pop(number - MOST_KEPT, None)
+    _kept.pop(number - MAX_KEPT, None)
     return f"{summary(error)} [Python exception {number}]"
 
 

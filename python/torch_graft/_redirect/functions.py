@@ -71,31 +71,29 @@ def _translating(function: Any, parameter: str, translation: Callable[[Any], Any
 
 
 def _classes(target: Target) -> dict[str, type]:
-    class StandIn(type):
+    class Proxy(type):
         real: type
 
         def __instancecheck__(cls, item: Any) -> bool:
-            return (
-                isinstance(item, cls.real) if _is_stand_in(cls) else super().__instancecheck__(item)
-            )
+            return isinstance(item, cls.real) if _is_proxy(cls) else super().__instancecheck__(item)
 
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            make = cls.real if _is_stand_in(cls) else super().__call__
+            make = cls.real if _is_proxy(cls) else super().__call__
             named = {key: target.device(value) for key, value in kwargs.items()}
             return make(*map(target.device, args), **named)
 
-    def stand_in(real: Any) -> Any:
+    def proxy(real: Any) -> Any:
         # Generator has a metaclass of its own in some versions.
-        meta = StandIn if type(real) is type else type("StandIn", (StandIn, type(real)), {})
+        meta = Proxy if type(real) is type else type("Proxy", (Proxy, type(real)), {})
         # Pickle looks for a class in its module, and torch._C keeps the real one.
         home = "torch" if real is torch.Generator else real.__module__
         return meta(real.__name__, (real,), {"real": real, "__module__": home})
 
     names = ("Generator", "Stream", "Event", "UntypedStorage")
-    return {name: stand_in(getattr(torch, name)) for name in names}
+    return {name: proxy(getattr(torch, name)) for name in names}
 
 
-def _is_stand_in(cls: type) -> bool:
+def _is_proxy(cls: type) -> bool:
     """Not so a program's own subclass of one."""
     return "real" in vars(cls)
 

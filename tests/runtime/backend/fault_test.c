@@ -39,12 +39,12 @@ static graft_status check(const graft_view *view, double first, double step) {
 }
 
 static graft_status open_all(run *held) {
-  if (!rig.backend)
-    GRAFT_TRY(graft_backend_create(mock_entry, "a=1", graft_programs_hooks(), &rig.backend));
-  graft_backend_attach(rig.backend, &rig_frontend);
+  if (!fixture.backend)
+    GRAFT_TRY(graft_backend_create(mock_entry, "a=1", graft_programs_hooks(), &fixture.backend));
+  graft_backend_attach(fixture.backend, &fixture_frontend);
   graft_device *peer;
-  GRAFT_TRY(graft_device_get(rig.backend, 0, &held->device));
-  GRAFT_TRY(graft_device_get(rig.backend, 1, &peer));
+  GRAFT_TRY(graft_device_get(fixture.backend, 0, &held->device));
+  GRAFT_TRY(graft_device_get(fixture.backend, 1, &peer));
   GRAFT_TRY(graft_stream_get(held->device, 0, &held->stream));
   GRAFT_TRY(graft_stream_get(held->device, 1, &held->side_stream));
   return graft_stream_get(peer, 0, &held->peer_stream);
@@ -84,7 +84,7 @@ static graft_status call(run *held, const char *schema, uint32_t traits, const g
   /* With its built-in block used up, the arena grows at another point of each call. */
   GRAFT_EXPECT(graft_arena_take(&held->arena, held->arena.left_bytes));
   graft_invocation invocation = {.stream = held->stream, .arena = &held->arena, .args = args};
-  GRAFT_TRY(graft_op_get(rig.backend, schema, traits, &invocation.op));
+  GRAFT_TRY(graft_op_get(fixture.backend, schema, traits, &invocation.op));
   GRAFT_TRY(graft_kernel_run(&invocation, out_result));
   if (out_result->kind == GRAFT_KIND_TENSOR)
     held->buffers[held->buffer_count++] = graft_view_of(out_result)->buffer;
@@ -93,7 +93,7 @@ static graft_status call(run *held, const char *schema, uint32_t traits, const g
 
 static graft_status use_kernels(run *held, graft_view x) {
   graft_value five = INT(5), sum, reversed, none;
-  graft_view number = rig_number(&five), negated = x;
+  graft_view number = fixture_number(&five), negated = x;
   negated.is_negated = true;
   for (int i = 0; i < 2; i++)
     GRAFT_TRY(
@@ -154,11 +154,11 @@ static graft_status run_once(void) {
 }
 
 static void recover_and_run_again(void) {
-  for (int i = 0; rig.backend && i < 2; i++)
-    if (graft_device_is_open(rig.backend, i)) {
-      EXPECT_OK(graft_device_get(rig.backend, i, &rig.devices[i]));
-      graft_status_free(graft_device_synchronize(rig.devices[i]));
-      GRAFT_EXPECT(!rig_gauge(i, GRAFT_GAUGE_ALLOCATIONS));
+  for (int i = 0; fixture.backend && i < 2; i++)
+    if (graft_device_is_open(fixture.backend, i)) {
+      EXPECT_OK(graft_device_get(fixture.backend, i, &fixture.devices[i]));
+      graft_status_free(graft_device_synchronize(fixture.devices[i]));
+      GRAFT_EXPECT(!fixture_gauge(i, GRAFT_GAUGE_ALLOCATIONS));
     }
   EXPECT_OK(run_once());
   GRAFT_EXPECT(!mock.used_bytes[0]);
@@ -186,13 +186,13 @@ static void survives_each_fault(void) {
       mock_configure(configs[i / MODE_COUNT]);
       graft_fault_arm(nth, how == PERSISTENTLY);
       graft_status status = run_once();
-      if (how == ONCE_UP_TO_SHUTDOWN) rig_stop();
+      if (how == ONCE_UP_TO_SHUTDOWN) fixture_stop();
       fired = graft_fault_disarm();
       GRAFT_EXPECT(status != GRAFT_DECLINED && (fired || !status));
       graft_status_free(status);
       if (how == ONCE_UP_TO_SHUTDOWN) continue;
       recover_and_run_again();
-      rig_stop();
+      fixture_stop();
     }
     GRAFT_EXPECT(nth > 40);
   }

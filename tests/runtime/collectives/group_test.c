@@ -83,7 +83,7 @@ static graft_status hang(const graft_collective_call *call) { return block_until
 /* Integers are the ranks' headers. */
 static graft_status all_reduce(const graft_collective_call *call) {
   if (call->dst->dtype != GRAFT_DTYPE_INT32) return test.all_reduce(call);
-  const graft_tables *tables = &rig.backend->tables;
+  const graft_tables *tables = &fixture.backend->tables;
   graft_span span = {call->dst->handle, call->dst->offset_bytes, sizeof(graft_header),
                      GRAFT_DTYPE_INT32, GRAFT_ACCESS_READ};
   graft_header header;
@@ -104,17 +104,17 @@ static graft_status add_collectives(const graft_host *host) {
 
 static graft_status create(void) {
   const graft_meeting ranks = {sizeof ranks, 0, RANKS, NULL, 60000};
-  return graft_group_create(rig.backend, &ranks, true, &transport, NULL, &test.group);
+  return graft_group_create(fixture.backend, &ranks, true, &transport, NULL, &test.group);
 }
 
 static void start(graft_status (*plugins_all_reduce)(const graft_collective_call *call)) {
   void (*entry)(void);
   EXPECT_OK(graft_loader_open(SIM_LIBRARY, "graft_plugin_entry", &entry));
-  rig_start_plugin((graft_plugin_entry_function)entry, "");
+  fixture_start_plugin((graft_plugin_entry_function)entry, "");
   memset(&test, 0, sizeof test);
   test.all_reduce = plugins_all_reduce;
-  EXPECT_OK(graft_op_get(rig.backend, "c10d::test() -> ()", 0, &test.op));
-  if (plugins_all_reduce) EXPECT_OK(graft_addon_start(rig.backend, add_collectives, "test", 1));
+  EXPECT_OK(graft_op_get(fixture.backend, "c10d::test() -> ()", 0, &test.op));
+  if (plugins_all_reduce) EXPECT_OK(graft_addon_start(fixture.backend, add_collectives, "test", 1));
   EXPECT_OK(create());
 }
 
@@ -145,20 +145,20 @@ static graft_status run(graft_collective collective) {
 
 static void test_a_declined_call_is_scaled_only_once(void) {
   start(decline);
-  const graft_view data = RIG_FLOATS(1, 2, 3);
+  const graft_view data = FIXTURE_FLOATS(1, 2, 3);
   graft_collective collective = summing(&data);
   collective.factor = 10;
   EXPECT_OK(run(collective));
-  GRAFT_EXPECT(RIG_HOLDS(&data, 20, 40, 60) && test.communicators == 1);
-  GRAFT_EXPECT(rig_route_count("c10d::test", GRAFT_ROUTE_BORROWED) == 1);
+  GRAFT_EXPECT(FIXTURE_HOLDS(&data, 20, 40, 60) && test.communicators == 1);
+  GRAFT_EXPECT(fixture_route_count("c10d::test", GRAFT_ROUTE_BORROWED) == 1);
   graft_buffer_release(data.buffer);
   close_group();
-  rig_stop();
+  fixture_stop();
 }
 
 static void test_a_call_that_hangs_is_aborted(void) {
   start(hang);
-  const graft_view data = RIG_FLOATS(1);
+  const graft_view data = FIXTURE_FLOATS(1);
   graft_collective collective = summing(&data);
   collective.timeout_ms = 20;
   EXPECT_STATUS(run(collective), GRAFT_CODE_FAILED, "c10d::test timed out after 20 ms");
@@ -166,12 +166,12 @@ static void test_a_call_that_hangs_is_aborted(void) {
   GRAFT_EXPECT(test.aborts == 1 && !test.transported);
   graft_buffer_release(data.buffer);
   close_group();
-  rig_stop();
+  fixture_stop();
 }
 
 static void test_a_receive_holds_up_neither_collectives_nor_closing(void) {
   start(NULL);
-  const graft_view data = RIG_FLOATS(1), inbox = RIG_FLOATS(0);
+  const graft_view data = FIXTURE_FLOATS(1), inbox = FIXTURE_FLOATS(0);
   graft_collective receive = summing(&inbox);
   receive.pattern = GRAFT_RECEIVE;
   receive.input_count = 0;
@@ -184,23 +184,23 @@ static void test_a_receive_holds_up_neither_collectives_nor_closing(void) {
   EXPECT_DECLINED(graft_request_await(request, 1));
   close_group();
   EXPECT_STATUS(graft_request_await(request, 0), GRAFT_CODE_FAILED, "destroyed");
-  GRAFT_EXPECT(test.issued == 1 && RIG_HOLDS(&data, 2));
+  GRAFT_EXPECT(test.issued == 1 && FIXTURE_HOLDS(&data, 2));
   graft_request_release(request);
   graft_buffer_release(data.buffer);
   graft_buffer_release(inbox.buffer);
-  rig_stop();
+  fixture_stop();
 }
 
 static void test_a_failure_elsewhere_is_left_to_the_program(void) {
   start(NULL);
-  const graft_view data = RIG_FLOATS(1);
-  graft_failures_add_unowned(rig.devices[1], graft_status_make(GRAFT_CODE_FAILED, "not ours"));
+  const graft_view data = FIXTURE_FLOATS(1);
+  graft_failures_add_unowned(fixture.devices[1], graft_status_make(GRAFT_CODE_FAILED, "not ours"));
   EXPECT_OK(run(summing(&data)));
-  EXPECT_STATUS(graft_device_synchronize(rig.devices[0]), GRAFT_CODE_FAILED, "not ours");
-  GRAFT_EXPECT(RIG_HOLDS(&data, 2));
+  EXPECT_STATUS(graft_device_synchronize(fixture.devices[0]), GRAFT_CODE_FAILED, "not ours");
+  GRAFT_EXPECT(FIXTURE_HOLDS(&data, 2));
   graft_buffer_release(data.buffer);
   close_group();
-  rig_stop();
+  fixture_stop();
 }
 
 static graft_status describe_call(const graft_collective_call *call) {
@@ -211,30 +211,30 @@ static graft_status describe_call(const graft_collective_call *call) {
 
 static void test_a_plugin_writes_in_place_only_to_a_whole_buffer(void) {
   start(describe_call);
-  const graft_view whole = RIG_FLOATS(1, 2);
+  const graft_view whole = FIXTURE_FLOATS(1, 2);
   graft_view part = whole;
   part.tensor.sizes = &(int64_t){part.tensor.element_count = 1};
   EXPECT_OK(run(summing(&whole)));
   GRAFT_EXPECT(test.given.handle == whole.tensor.handle);
   EXPECT_OK(run(summing(&part)));
-  GRAFT_EXPECT(test.given.handle != whole.tensor.handle && RIG_HOLDS(&whole, 1, 2));
+  GRAFT_EXPECT(test.given.handle != whole.tensor.handle && FIXTURE_HOLDS(&whole, 1, 2));
   graft_buffer_release(whole.buffer);
   close_group();
-  rig_stop();
+  fixture_stop();
 }
 
 static void test_a_plugin_that_copies_through_the_host_is_called_from_another_thread(void) {
   start(describe_call);
-  const graft_view data = RIG_FLOATS(1);
+  const graft_view data = FIXTURE_FLOATS(1);
   EXPECT_OK(run(summing(&data))); /* It connects, which may wait. */
   EXPECT_OK(run(summing(&data)));
   GRAFT_EXPECT(pthread_equal(test.caller, pthread_self()));
-  rig.backend->tables.memory.copy = NULL;
+  fixture.backend->tables.memory.copy = NULL;
   EXPECT_OK(run(summing(&data)));
   GRAFT_EXPECT(!pthread_equal(test.caller, pthread_self()));
   graft_buffer_release(data.buffer);
   close_group();
-  rig_stop();
+  fixture_stop();
 }
 
 static graft_status note_dtype(const graft_collective_call *call) {
@@ -244,7 +244,7 @@ static graft_status note_dtype(const graft_collective_call *call) {
 
 static void test_the_sum_behind_a_float8_average_is_wider(void) {
   start(note_dtype);
-  graft_view data = RIG_FLOATS(0);
+  graft_view data = FIXTURE_FLOATS(0);
   data.tensor.dtype = GRAFT_DTYPE_FLOAT8_E4M3FN;
   data.tensor.element_size_bytes = 1;
   graft_collective collective = summing(&data);
@@ -253,7 +253,7 @@ static void test_the_sum_behind_a_float8_average_is_wider(void) {
   GRAFT_EXPECT(test.given.dtype == GRAFT_DTYPE_FLOAT32);
   graft_buffer_release(data.buffer);
   close_group();
-  rig_stop();
+  fixture_stop();
 }
 
 static graft_status refuse(const graft_collective_call *call) {
@@ -262,7 +262,7 @@ static graft_status refuse(const graft_collective_call *call) {
 
 static void test_a_wait_hides_no_failure_of_another_group(void) {
   start(refuse);
-  const graft_view data = RIG_FLOATS(1);
+  const graft_view data = FIXTURE_FLOATS(1);
   atomic_int is_issued = 0;
   graft_collective unawaited = summing(&data);
   unawaited.on_issued = count_issue;
@@ -273,13 +273,13 @@ static void test_a_wait_hides_no_failure_of_another_group(void) {
   graft_group *first = test.group;
   EXPECT_OK(create());
   EXPECT_STATUS(run(summing(&data)), GRAFT_CODE_FAILED, "refusal 2");
-  EXPECT_STATUS(graft_requests_await_all(rig.devices[0]), GRAFT_CODE_FAILED, "refusal 1");
+  EXPECT_STATUS(graft_requests_await_all(fixture.devices[0]), GRAFT_CODE_FAILED, "refusal 1");
   graft_request_release(request);
   graft_buffer_release(data.buffer);
   GRAFT_EXPECT(graft_group_close(first, 60000));
   graft_group_release(first);
   close_group();
-  rig_stop();
+  fixture_stop();
 }
 
 static graft_status fail_later(const graft_collective_call *call) {
@@ -290,28 +290,28 @@ static graft_status fail_later(const graft_collective_call *call) {
 
 static void test_a_failure_of_what_the_groups_thread_queued_reaches_the_program(void) {
   start(fail_later);
-  const graft_view data = RIG_FLOATS(1);
+  const graft_view data = FIXTURE_FLOATS(1);
   EXPECT_OK(run(summing(&data))); /* It connects, and so is on that thread. */
-  EXPECT_STATUS(graft_stream_drain(rig.streams[0]), GRAFT_CODE_FAILED, "link down");
+  EXPECT_STATUS(graft_stream_drain(fixture.streams[0]), GRAFT_CODE_FAILED, "link down");
   graft_buffer_release(data.buffer);
   close_group();
-  rig_stop();
+  fixture_stop();
 }
 
 static void test_sizes_that_differ_are_an_error(void) {
   for (int has_plugin = 0; has_plugin < 2; has_plugin++) {
     start(has_plugin ? describe_call : NULL);
     test.peers_extra_bytes = 4;
-    const graft_view data = RIG_FLOATS(1, 2);
+    const graft_view data = FIXTURE_FLOATS(1, 2);
     graft_status status = run(summing(&data));
     if (has_plugin) {
       EXPECT_OK(status); /* It is only queued. */
-      status = graft_stream_synchronize(rig.streams[0]);
+      status = graft_stream_synchronize(fixture.streams[0]);
     }
     EXPECT_STATUS(status, GRAFT_CODE_FAILED, "rank 0 gives 8 bytes, and rank 1 gives 12");
     graft_buffer_release(data.buffer);
     close_group();
-    rig_stop();
+    fixture_stop();
   }
 }
 
@@ -333,7 +333,7 @@ static void test_a_callback_keeps_the_place_where_it_was_attached(void) {
   for (int place = 1; place <= 3; place++) {
     start(NULL);
     graft_view data[4];
-    for (int i = 0; i < 4; i++) data[i] = RIG_FLOATS((float)i);
+    for (int i = 0; i < 4; i++) data[i] = FIXTURE_FLOATS((float)i);
     chained chain = {.data = &data[place]};
     graft_request *requests[4] = {0};
     test.is_peer_slow = true;
@@ -353,7 +353,7 @@ static void test_a_callback_keeps_the_place_where_it_was_attached(void) {
       graft_buffer_release(data[i].buffer);
     }
     graft_callback_release(chain.callback);
-    rig_stop();
+    fixture_stop();
   }
 }
 
@@ -371,15 +371,15 @@ static void test_threads_share_a_group(void) {
   start(decline);
   graft_view data[THREADS];
   pthread_t threads[THREADS];
-  for (int i = 0; i < THREADS; i++) data[i] = RIG_FLOATS((float)i);
+  for (int i = 0; i < THREADS; i++) data[i] = FIXTURE_FLOATS((float)i);
   for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, double_often, &data[i]);
   for (int i = 0; i < THREADS; i++) {
     pthread_join(threads[i], NULL);
-    GRAFT_EXPECT(RIG_HOLDS(&data[i], 8 * i));
+    GRAFT_EXPECT(FIXTURE_HOLDS(&data[i], 8 * i));
     graft_buffer_release(data[i].buffer);
   }
   close_group();
-  rig_stop();
+  fixture_stop();
 }
 
 static void test_each_fault_is_an_error_and_never_a_wrong_sum(void) {
@@ -387,7 +387,7 @@ static void test_each_fault_is_an_error_and_never_a_wrong_sum(void) {
   for (uint64_t nth = 1; has_fired; nth++) {
     start(decline);
     close_group();
-    const graft_view data = RIG_FLOATS(1, 2);
+    const graft_view data = FIXTURE_FLOATS(1, 2);
     graft_collective collective = summing(&data);
     collective.factor = 3;
     collective.is_awaited = nth % 2;
@@ -396,11 +396,11 @@ static void test_each_fault_is_an_error_and_never_a_wrong_sum(void) {
     if (!status) status = run(collective);
     has_fired = graft_fault_disarm();
     if (test.group) close_group();
-    status = graft_status_first(status, graft_device_synchronize(rig.devices[0]));
-    GRAFT_EXPECT(status ? has_fired : RIG_HOLDS(&data, 6, 12));
+    status = graft_status_first(status, graft_device_synchronize(fixture.devices[0]));
+    GRAFT_EXPECT(status ? has_fired : FIXTURE_HOLDS(&data, 6, 12));
     graft_status_free(status);
     graft_buffer_release(data.buffer);
-    rig_stop();
+    fixture_stop();
   }
 }
 

@@ -25,8 +25,8 @@ static graft_status set(const graft_view *view, uint64_t index, float value) {
 
 /* The first op has written its element, but not yet published it. */
 static void keeps_the_write_of_an_op_in_progress(void) {
-  rig_start((mock_config){.features = MOCK_STREAMS});
-  const graft_view mine = RIG_FLOATS(1, 2, 3), theirs = RIG_FLOATS(0, 0, 0);
+  fixture_start((mock_config){.features = MOCK_STREAMS});
+  const graft_view mine = FIXTURE_FLOATS(1, 2, 3), theirs = FIXTURE_FLOATS(0, 0, 0);
   EXPECT_OK(share(&mine, &theirs));
   graft_sharing_scope scope = {0};
   EXPECT_OK(graft_sharing_refresh(&scope, &mine));
@@ -40,32 +40,32 @@ static void keeps_the_write_of_an_op_in_progress(void) {
   EXPECT_OK(graft_sharing_publish(&mine));
   graft_sharing_end(&scope);
   EXPECT_OK(refresh(&theirs));
-  GRAFT_EXPECT(RIG_HOLDS(&mine, 10, 20, 30) && RIG_HOLDS(&theirs, 10, 20, 30));
+  GRAFT_EXPECT(FIXTURE_HOLDS(&mine, 10, 20, 30) && FIXTURE_HOLDS(&theirs, 10, 20, 30));
   graft_buffer_release(theirs.buffer);
   EXPECT_OK(refresh(&mine));
   GRAFT_EXPECT(!graft_sharing_is_used());
   graft_buffer_release(mine.buffer);
-  rig_stop();
+  fixture_stop();
 }
 
 static void each_fault_is_an_error_and_never_a_lost_write(void) {
   bool has_fired = true;
   for (uint64_t nth = 1; has_fired; nth++) {
-    rig_start((mock_config){.features = MOCK_STREAMS});
-    const graft_view mine = RIG_FLOATS(1, 2), theirs = RIG_FLOATS(0, 0);
+    fixture_start((mock_config){.features = MOCK_STREAMS});
+    const graft_view mine = FIXTURE_FLOATS(1, 2), theirs = FIXTURE_FLOATS(0, 0);
     graft_fault_arm(nth, false);
     graft_status status = share(&mine, &theirs);
     if (!status) status = set(&theirs, 0, 10);
     if (!status) status = graft_sharing_publish(&theirs);
     if (!status) status = refresh(&mine);
     has_fired = graft_fault_disarm();
-    status = graft_status_first(status, graft_device_synchronize(rig.devices[0]));
-    GRAFT_EXPECT(status ? has_fired : RIG_HOLDS(&mine, 10, 2));
+    status = graft_status_first(status, graft_device_synchronize(fixture.devices[0]));
+    GRAFT_EXPECT(status ? has_fired : FIXTURE_HOLDS(&mine, 10, 2));
     graft_status_free(status);
     graft_buffer_release(mine.buffer);
     graft_buffer_release(theirs.buffer);
     GRAFT_EXPECT(!graft_sharing_is_used());
-    rig_stop();
+    fixture_stop();
   }
 }
 

@@ -54,31 +54,31 @@ static void check_staging_of(size_t i, const operand *operands, const graft_view
 static void shares_a_minimal_staging_between_overlapping_operands(void) {
   const graft_dtype dtypes[] = {GRAFT_DTYPE_UINT8, GRAFT_DTYPE_UNKNOWN, GRAFT_DTYPE_FLOAT32,
                                 GRAFT_DTYPE_COMPLEX128};
-  rig_seed(1);
-  rig_start((mock_config){.features = MOCK_STREAMS});
+  fixture_seed(1);
+  fixture_start((mock_config){.features = MOCK_STREAMS});
   char contents[2][BUFFER_BYTES];
   graft_buffer *buffers[2];
   for (size_t i = 0; i < 2; i++) {
-    for (size_t at = 0; at < BUFFER_BYTES; at++) contents[i][at] = (char)rig_below(256);
-    buffers[i] = rig_upload(rig.streams[0], contents[i], BUFFER_BYTES);
+    for (size_t at = 0; at < BUFFER_BYTES; at++) contents[i][at] = (char)fixture_below(256);
+    buffers[i] = fixture_upload(fixture.streams[0], contents[i], BUFFER_BYTES);
   }
   for (int round = 0; round < 1000; round++) {
     operand operands[VIEW_COUNT];
     graft_view views[VIEW_COUNT];
     for (size_t i = 0; i < VIEW_COUNT; i++) {
       operand *it = &operands[i];
-      it->buffer = rig_one_in(3);
-      it->size = (int64_t)rig_below(7);
-      it->stride = (int64_t)rig_below(4);
-      graft_view view = view_make(dtypes[rig_below(4)], 1, &it->size, &it->stride);
+      it->buffer = fixture_one_in(3);
+      it->size = (int64_t)fixture_below(7);
+      it->stride = (int64_t)fixture_below(4);
+      graft_view view = view_make(dtypes[fixture_below(4)], 1, &it->size, &it->stride);
       uint64_t element_bytes = view.tensor.element_size_bytes;
-      it->start = rig_below(96 / element_bytes) * element_bytes;
+      it->start = fixture_below(96 / element_bytes) * element_bytes;
       it->end = it->start + (uint64_t)((it->size - 1) * it->stride + 1) * element_bytes;
-      views[i] = view_on_device(view, rig.streams[0], buffers[it->buffer], it->start);
-      views[i].tensor.access = rig_one_in(3) ? GRAFT_ACCESS_WRITE : GRAFT_ACCESS_READ;
+      views[i] = view_on_device(view, fixture.streams[0], buffers[it->buffer], it->start);
+      views[i].tensor.access = fixture_one_in(3) ? GRAFT_ACCESS_WRITE : GRAFT_ACCESS_READ;
     }
     graft_staging_place places[VIEW_COUNT];
-    EXPECT_OK(graft_staging_plan(views, VIEW_COUNT, &rig.arena, places));
+    EXPECT_OK(graft_staging_plan(views, VIEW_COUNT, &fixture.arena, places));
     for (size_t i = 0; i < VIEW_COUNT; i++) {
       GRAFT_EXPECT(!places[i].staging == !operands[i].size);
       if (operands[i].size)
@@ -87,7 +87,7 @@ static void shares_a_minimal_staging_between_overlapping_operands(void) {
   }
   graft_buffer_release(buffers[0]);
   graft_buffer_release(buffers[1]);
-  rig_stop();
+  fixture_stop();
 }
 
 int main(void) { GRAFT_RUN(shares_a_minimal_staging_between_overlapping_operands); }

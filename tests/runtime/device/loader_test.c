@@ -101,10 +101,10 @@ static void *resize(const void *table, size_t table_bytes, size_t size_bytes) {
 }
 
 static void expect_adding_to_work(void) {
-  graft_view x = RIG_FLOATS(1, 2);
+  graft_view x = FIXTURE_FLOATS(1, 2);
   graft_value sum;
-  EXPECT_OK(rig_run(ADD, GRAFT_OP_ELEMENTWISE, ARGS(TENSOR(x), TENSOR(x), INT(1)), &sum));
-  GRAFT_EXPECT(RIG_HOLDS(graft_view_of(&sum), 2, 4));
+  EXPECT_OK(fixture_run(ADD, GRAFT_OP_ELEMENTWISE, ARGS(TENSOR(x), TENSOR(x), INT(1)), &sum));
+  GRAFT_EXPECT(FIXTURE_HOLDS(graft_view_of(&sum), 2, 4));
   graft_buffer_release(graft_view_of(&sum)->buffer);
   graft_buffer_release(x.buffer);
 }
@@ -131,10 +131,10 @@ static void runs_a_newer_minor_version(void) {
   mock.plugin.kernels = tables[2];
   resized_plugin = resize(&mock.plugin, sizeof mock.plugin, sizeof mock.plugin + EXTRA);
 
-  rig_start_plugin(resized_entry, "");
-  GRAFT_EXPECT(graft_kernel_table_size(rig.backend) == 1);
+  fixture_start_plugin(resized_entry, "");
+  GRAFT_EXPECT(graft_kernel_table_size(fixture.backend) == 1);
   expect_adding_to_work();
-  rig_stop();
+  fixture_stop();
   for (size_t i = 0; i < GRAFT_COUNT_OF(tables); i++) free(tables[i]);
   free(resized_plugin);
 }
@@ -152,18 +152,18 @@ static void takes_the_end_of_a_short_table_as_zero(void) {
   mock.plugin.memory = memory;
   mock.streams.struct_size = offsetof(graft_stream_ops, event_elapsed);
 
-  rig_start_plugin(mock_entry, "");
-  const graft_tables *tables = graft_backend_tables(rig.backend);
+  fixture_start_plugin(mock_entry, "");
+  const graft_tables *tables = graft_backend_tables(fixture.backend);
   GRAFT_EXPECT(!tables->memory.copy && !tables->memory.wrap);
   GRAFT_EXPECT(tables->streams.wait && !tables->streams.event_elapsed);
   GRAFT_EXPECT(!tables->streams.peer_copy);
   expect_adding_to_work();
-  rig_stop();
+  fixture_stop();
 
   resized_plugin = resize(&mock.plugin, sizeof mock.plugin, offsetof(graft_plugin, streams));
-  rig_start_plugin(resized_entry, "");
-  GRAFT_EXPECT(!mock.live_streams && !graft_kernel_table_size(rig.backend));
-  rig_stop();
+  fixture_start_plugin(resized_entry, "");
+  GRAFT_EXPECT(!mock.live_streams && !graft_kernel_table_size(fixture.backend));
+  fixture_stop();
   free(resized_plugin);
   free(memory);
 }

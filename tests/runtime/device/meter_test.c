@@ -14,7 +14,7 @@ static void add_cost(void *context, const char *op, graft_route route, const gra
 
 static graft_cost cost_of(const graft_op *op) {
   query wanted = {graft_op_name(op), {0}};
-  graft_routes_visit_costs(rig.backend, add_cost, &wanted);
+  graft_routes_visit_costs(fixture.backend, add_cost, &wanted);
   return wanted.cost;
 }
 
@@ -24,15 +24,15 @@ static void run_moving(graft_op *op, uint64_t size_bytes, graft_op *inner) {
   graft_meter_reading inner_start = graft_meter_start();
   if (inner) {
     graft_meter_note_transfer(1000);
-    EXPECT_OK(graft_op_stop_meter(inner, &inner_start, GRAFT_ROUTE_FALLBACK, rig.streams[0]));
+    EXPECT_OK(graft_op_stop_meter(inner, &inner_start, GRAFT_ROUTE_FALLBACK, fixture.streams[0]));
   }
-  EXPECT_OK(graft_op_stop_meter(op, &start, GRAFT_ROUTE_KERNEL, rig.streams[0]));
+  EXPECT_OK(graft_op_stop_meter(op, &start, GRAFT_ROUTE_KERNEL, fixture.streams[0]));
 }
 
 static void charges_each_op_its_own_cost(void) {
-  rig_start((mock_config){0});
-  graft_op *add, *copy = graft_op_copy(rig.backend);
-  EXPECT_OK(graft_op_get(rig.backend, ADD, 0, &add));
+  fixture_start((mock_config){0});
+  graft_op *add, *copy = graft_op_copy(fixture.backend);
+  EXPECT_OK(graft_op_get(fixture.backend, ADD, 0, &add));
   run_moving(add, 1, NULL);
   GRAFT_EXPECT(!cost_of(add).count);
 
@@ -46,7 +46,7 @@ static void charges_each_op_its_own_cost(void) {
 
   GRAFT_EXPECT(cost_of(add).count == 2 && cost_of(add).moved_bytes == 24);
   GRAFT_EXPECT(cost_of(copy).count == 1 && cost_of(copy).moved_bytes == 1000);
-  rig_stop();
+  fixture_stop();
 }
 
 int main(void) { GRAFT_RUN(charges_each_op_its_own_cost); }

@@ -16,11 +16,11 @@ static int64_t call(const char *written_args, const char *live_args, const graft
   char written[128], live[128];
   snprintf(written, sizeof written, "a::f(%s) -> int", written_args);
   snprintf(live, sizeof live, "a::f(%s) -> int", live_args);
-  rig_start(
+  fixture_start(
       (mock_config){.entries = &(graft_kernel){written, .run = spell_args}, .entry_count = 1});
   graft_value result = NONE;
-  graft_status status = rig_run(live, 0, args, &result);
-  rig_stop();
+  graft_status status = fixture_run(live, 0, args, &result);
+  fixture_stop();
   if (status == GRAFT_DECLINED) return PASSED_OVER;
   EXPECT_OK(status);
   return result.integer;
@@ -79,14 +79,14 @@ static void never_passes_none_to_a_entry_that_does_not_expect_it(void) {
 static void needs_the_same_results(void) {
   const char *const changed[] = {"a::f() -> float", "a::f() -> (int, int)", "a::f() -> ()",
                                  "a::f.other() -> int"};
-  rig_start((mock_config){.entries = &(graft_kernel){"a::f() -> int", .run = spell_args},
-                          .entry_count = 1});
+  fixture_start((mock_config){.entries = &(graft_kernel){"a::f() -> int", .run = spell_args},
+                              .entry_count = 1});
   for (size_t i = 0; i < GRAFT_COUNT_OF(changed); i++) {
     graft_op *op;
-    EXPECT_OK(graft_op_get(rig.backend, changed[i], 0, &op));
+    EXPECT_OK(graft_op_get(fixture.backend, changed[i], 0, &op));
     GRAFT_EXPECT(!graft_op_has_kernels(op));
   }
-  rig_stop();
+  fixture_stop();
 }
 
 static void serves_the_forms_of_a_changed_schema(void) {
@@ -94,19 +94,19 @@ static void serves_the_forms_of_a_changed_schema(void) {
       "aten::add.out(Tensor self, Scalar alpha, Tensor other, *, int beta=0, Tensor(a!) out) -> "
       "Tensor(a!)";
   graft_kernel entry = mock_kernel_for(ADD, 0);
-  rig_start((mock_config){.entries = &entry, .entry_count = 1});
-  rig.live_schema =
+  fixture_start((mock_config){.entries = &entry, .entry_count = 1});
+  fixture.live_schema =
       "aten::add.Tensor(Tensor self, Scalar alpha, Tensor other, *, int beta=0) -> Tensor";
-  graft_view x = RIG_FLOATS(1, 2), y = RIG_FLOATS(3, 4);
+  graft_view x = FIXTURE_FLOATS(1, 2), y = FIXTURE_FLOATS(3, 4);
   graft_value result;
-  EXPECT_DECLINED(rig_run(out_form, GRAFT_OP_ELEMENTWISE,
-                          ARGS(TENSOR(x), INT(10), TENSOR(y), INT(1), TENSOR(y)), &result));
-  EXPECT_OK(rig_run(out_form, GRAFT_OP_ELEMENTWISE,
-                    ARGS(TENSOR(x), INT(10), TENSOR(y), INT(0), TENSOR(y)), &result));
-  GRAFT_EXPECT(RIG_HOLDS(&y, 31, 42));
+  EXPECT_DECLINED(fixture_run(out_form, GRAFT_OP_ELEMENTWISE,
+                              ARGS(TENSOR(x), INT(10), TENSOR(y), INT(1), TENSOR(y)), &result));
+  EXPECT_OK(fixture_run(out_form, GRAFT_OP_ELEMENTWISE,
+                        ARGS(TENSOR(x), INT(10), TENSOR(y), INT(0), TENSOR(y)), &result));
+  GRAFT_EXPECT(FIXTURE_HOLDS(&y, 31, 42));
   graft_buffer_release(x.buffer);
   graft_buffer_release(y.buffer);
-  rig_stop();
+  fixture_stop();
 }
 
 int main(void) {

@@ -30,27 +30,27 @@ TABLE(last, ENTRY(REVERSE, 0, "z"));
 TABLE(malformed, ENTRY(REVERSE, 0, "m"), ENTRY("aten::reverse(", 0, "n"));
 
 static void start(void) {
-  rig_start((mock_config){
+  fixture_start((mock_config){
       .features = MOCK_STREAMS | MOCK_COPY, .entries = own_entries, .entry_count = 1});
-  x = RIG_FLOATS(1, 2, 3);
+  x = FIXTURE_FLOATS(1, 2, 3);
 }
 
 static void stop(void) {
   graft_buffer_release(x.buffer);
-  GRAFT_EXPECT(!rig_gauge(0, GRAFT_GAUGE_ALLOCATIONS));
-  rig_stop();
+  GRAFT_EXPECT(!fixture_gauge(0, GRAFT_GAUGE_ALLOCATIONS));
+  fixture_stop();
 }
 
 static graft_status add(const graft_kernel_ops *kernels, graft_precedence precedence,
                         uint64_t owner) {
   const graft_entry_source source = {"a test", precedence, GRAFT_ROUTE_KERNEL, owner};
-  return graft_kernel_table_add(rig.backend, kernels, &source);
+  return graft_kernel_table_add(fixture.backend, kernels, &source);
 }
 
 static bool tries(const char *schema, const char *letters) {
   graft_value result;
   *tried = '\0';
-  EXPECT_DECLINED(rig_run(schema, 0, ARGS(TENSOR(x)), &result));
+  EXPECT_DECLINED(fixture_run(schema, 0, ARGS(TENSOR(x)), &result));
   return !strcmp(tried, letters);
 }
 
@@ -63,13 +63,13 @@ static void orders_entries_by_precedence(void) {
   EXPECT_OK(mock.host->add_kernels("mock", &newer));
   GRAFT_EXPECT(tries(REVERSE, "stroabz") && tries(REVERSE_IN_PLACE, "stroiabz"));
 
-  const graft_kernel_entry *entry = graft_kernel_table_entry(rig.backend, 2);
-  int inferences = rig.inferences;
-  EXPECT_OK(graft_kernel_table_remove(rig.backend, 1));
+  const graft_kernel_entry *entry = graft_kernel_table_entry(fixture.backend, 2);
+  int inferences = fixture.inferences;
+  EXPECT_OK(graft_kernel_table_remove(fixture.backend, 1));
   GRAFT_EXPECT(tries(REVERSE, "stobz") && tries(REVERSE_IN_PLACE, "stobz"));
-  GRAFT_EXPECT(rig.inferences == inferences); /* The entries that stay have kept their plans. */
+  GRAFT_EXPECT(fixture.inferences == inferences); /* The entries that stay have kept their plans. */
   GRAFT_EXPECT(graft_entry_is_removed(entry) && !strcmp(entry->source.origin, "a test"));
-  EXPECT_STATUS(graft_kernel_table_remove(rig.backend, 0), GRAFT_CODE_INVALID, "no owner");
+  EXPECT_STATUS(graft_kernel_table_remove(fixture.backend, 0), GRAFT_CODE_INVALID, "no owner");
   stop();
 }
 
@@ -100,10 +100,10 @@ static void changes_all_or_nothing_without_memory(void) {
                  tries(REVERSE_IN_PLACE, status ? "o" : "roia"));
     if (!status) {
       graft_fault_arm(1, true);
-      status = graft_kernel_table_remove(rig.backend, 1);
+      status = graft_kernel_table_remove(fixture.backend, 1);
       graft_fault_disarm();
       GRAFT_EXPECT(tries(REVERSE, status ? "roa" : "o"));
-      EXPECT_OK(graft_kernel_table_remove(rig.backend, 1));
+      EXPECT_OK(graft_kernel_table_remove(fixture.backend, 1));
     }
     graft_status_free(status);
   }
@@ -115,12 +115,12 @@ static void counts_a_entry_under_its_own_route(void) {
   const graft_kernel entries[] = {mock_kernel_for(REVERSE, 0)};
   const graft_kernel_ops kernels = GRAFT_KERNEL_OPS(entries);
   const graft_entry_source source = {"a test", GRAFT_PRECEDENCE_LAST, GRAFT_ROUTE_TRANSFER, 0};
-  EXPECT_OK(graft_kernel_table_add(rig.backend, &kernels, &source));
+  EXPECT_OK(graft_kernel_table_add(fixture.backend, &kernels, &source));
   graft_value result;
-  EXPECT_OK(rig_run(REVERSE_IN_PLACE, 0, ARGS(TENSOR(x)), &result));
-  GRAFT_EXPECT(RIG_HOLDS(&x, 3, 2, 1) &&
-               rig_route_count("aten::reverse_", GRAFT_ROUTE_TRANSFER) == 1);
-  GRAFT_EXPECT(!rig_route_count("aten::reverse_", GRAFT_ROUTE_KERNEL));
+  EXPECT_OK(fixture_run(REVERSE_IN_PLACE, 0, ARGS(TENSOR(x)), &result));
+  GRAFT_EXPECT(FIXTURE_HOLDS(&x, 3, 2, 1) &&
+               fixture_route_count("aten::reverse_", GRAFT_ROUTE_TRANSFER) == 1);
+  GRAFT_EXPECT(!fixture_route_count("aten::reverse_", GRAFT_ROUTE_KERNEL));
   stop();
 }
 
@@ -134,8 +134,8 @@ static void dry_runs_without_running_or_copying(void) {
   const graft_view gapped =
       view_on_device(view_make(GRAFT_DTYPE_FLOAT32, 1, DIMS(2), DIMS(2)), x.stream, x.buffer, 0);
   graft_invocation invocation = {
-      .stream = x.stream, .arena = &rig.arena, .args = ARGS(TENSOR(gapped))};
-  EXPECT_OK(graft_op_get(rig.backend, REVERSE, 0, &invocation.op));
+      .stream = x.stream, .arena = &fixture.arena, .args = ARGS(TENSOR(gapped))};
+  EXPECT_OK(graft_op_get(fixture.backend, REVERSE, 0, &invocation.op));
   mock_finish();
   int transfers = mock.transfers;
   *tried = '\0';
@@ -176,14 +176,15 @@ static void starts_add_ons(void) {
   mock_configure((mock_config){.features = MOCK_COPY});
   mock.plugin.extension = extension;
   mock.plugin.probe = probe_and_add;
-  rig_start_plugin(mock_entry, "");
-  x = RIG_FLOATS(1, 2, 3);
-  EXPECT_OK(graft_addon_start(rig.backend, extend, "extend.so", 1));
-  EXPECT_STATUS(graft_addon_start(rig.backend, add_then_fail, "", 2), GRAFT_CODE_INVALID, "'sim'");
-  EXPECT_STATUS(graft_addon_start(rig.backend, decline_host, "", 3), GRAFT_CODE_INVALID, "ABI");
+  fixture_start_plugin(mock_entry, "");
+  x = FIXTURE_FLOATS(1, 2, 3);
+  EXPECT_OK(graft_addon_start(fixture.backend, extend, "extend.so", 1));
+  EXPECT_STATUS(graft_addon_start(fixture.backend, add_then_fail, "", 2), GRAFT_CODE_INVALID,
+                "'sim'");
+  EXPECT_STATUS(graft_addon_start(fixture.backend, decline_host, "", 3), GRAFT_CODE_INVALID, "ABI");
   GRAFT_EXPECT(tries(REVERSE, "stbz"));
-  GRAFT_EXPECT(!strcmp(graft_kernel_table_entry(rig.backend, 3)->source.origin, "extend.so"));
-  EXPECT_OK(graft_kernel_table_remove(rig.backend, 1));
+  GRAFT_EXPECT(!strcmp(graft_kernel_table_entry(fixture.backend, 3)->source.origin, "extend.so"));
+  EXPECT_OK(graft_kernel_table_remove(fixture.backend, 1));
   GRAFT_EXPECT(tries(REVERSE, "stb"));
   stop();
 }
@@ -201,7 +202,7 @@ static void *call_ops(void *number) {
     graft_arena arena;
     graft_arena_init(&arena);
     graft_invocation invocation = {.stream = x.stream, .arena = &arena, .args = ARGS(TENSOR(x))};
-    EXPECT_OK(graft_op_get(rig.backend, REVERSE, round / 10 * 4, &invocation.op));
+    EXPECT_OK(graft_op_get(fixture.backend, REVERSE, round / 10 * 4, &invocation.op));
     graft_value result;
     *tried = '\0';
     EXPECT_DECLINED(graft_kernel_run(&invocation, &result));
@@ -214,8 +215,8 @@ static void *call_ops(void *number) {
 static void changes_entries_while_threads_call(void) {
   void (*entry)(void);
   EXPECT_OK(graft_loader_open(SIM_LIBRARY, "graft_plugin_entry", &entry));
-  rig_start_plugin((graft_plugin_entry_function)entry, "");
-  x = RIG_FLOATS(1, 2, 3);
+  fixture_start_plugin((graft_plugin_entry_function)entry, "");
+  x = FIXTURE_FLOATS(1, 2, 3);
   pthread_t threads[CALLER_COUNT];
   pthread_barrier_init(&barrier, NULL, CALLER_COUNT + 1);
   for (size_t i = 0; i < CALLER_COUNT; i++)
@@ -223,7 +224,7 @@ static void changes_entries_while_threads_call(void) {
   pthread_barrier_wait(&barrier);
   for (int round = 0; round < ROUNDS; round++) {
     EXPECT_OK(add(&more, GRAFT_PRECEDENCE_ADDED, 1));
-    EXPECT_OK(graft_kernel_table_remove(rig.backend, 1));
+    EXPECT_OK(graft_kernel_table_remove(fixture.backend, 1));
   }
   for (size_t i = 0; i < CALLER_COUNT; i++) pthread_join(threads[i], NULL);
   pthread_barrier_destroy(&barrier);

@@ -12,34 +12,34 @@ static int64_t shape_context;
 static graft_dtype default_dtype;
 
 static void start(const graft_kernel *only_entry) {
-  rig_start((mock_config){.entries = only_entry, .entry_count = 1});
+  fixture_start((mock_config){.entries = only_entry, .entry_count = 1});
   schema = only_entry->schema;
-  x = RIG_FLOATS(1, 2, 3, 4);
+  x = FIXTURE_FLOATS(1, 2, 3, 4);
 }
 
 static void stop(void) {
   graft_buffer_release(x.buffer);
-  rig_stop();
+  fixture_stop();
 }
 
 static bool is_cached(uint32_t traits, graft_view self, graft_value other) {
   graft_arena arena;
   graft_arena_init(&arena);
-  graft_invocation invocation = {.stream = rig.streams[0],
+  graft_invocation invocation = {.stream = fixture.streams[0],
                                  .arena = &arena,
                                  .args = ARGS(TENSOR(self), other),
                                  .shape_context = shape_context,
                                  .default_dtype = default_dtype};
-  int inferences = rig.inferences;
+  int inferences = fixture.inferences;
   graft_value result;
-  EXPECT_OK(graft_op_get(rig.backend, schema, traits, &invocation.op));
+  EXPECT_OK(graft_op_get(fixture.backend, schema, traits, &invocation.op));
   EXPECT_OK(graft_kernel_run(&invocation, &result));
   const graft_view *made = graft_view_of(&result);
   GRAFT_EXPECT(graft_view_same_sizes(made, &self) && made->tensor.dtype == self.tensor.dtype);
   GRAFT_EXPECT(graft_view_is_contiguous(made) == graft_view_is_contiguous(&self));
   graft_buffer_release(made->buffer);
   graft_arena_release(&arena);
-  return rig.inferences == inferences;
+  return fixture.inferences == inferences;
 }
 
 static void expect_miss_then_hit(graft_view self, graft_value other) {
@@ -55,10 +55,10 @@ static void keys_on_all_that_may_decide_a_shape(void) {
                                 view_make(GRAFT_DTYPE_INT16, 2, DIMS(2, 2), DIMS(2, 1)),
                                 view_make(GRAFT_DTYPE_FLOAT32, 0, NULL, NULL)};
   for (size_t i = 0; i < GRAFT_COUNT_OF(layouts); i++)
-    expect_miss_then_hit(view_on_device(layouts[i], rig.streams[0], x.buffer, 0), NONE);
-  GRAFT_EXPECT(is_cached(0, view_on_device(layouts[4], rig.streams[0], x.buffer, 4), NONE));
+    expect_miss_then_hit(view_on_device(layouts[i], fixture.streams[0], x.buffer, 0), NONE);
+  GRAFT_EXPECT(is_cached(0, view_on_device(layouts[4], fixture.streams[0], x.buffer, 4), NONE));
 
-  graft_view weak = rig_number(&FLOAT(1)), strong = weak;
+  graft_view weak = fixture_number(&FLOAT(1)), strong = weak;
   strong.is_weak = false;
   const graft_value others[] = {
       NONE,
@@ -102,7 +102,7 @@ static const graft_kernel own_entry = {"aten::f(Tensor self, Any other) -> Tenso
                                        .flags = GRAFT_KERNEL_TAKES_STRIDES};
 
 static graft_view floats_of(int32_t rank, const int64_t *sizes, const int64_t *strides) {
-  return view_on_device(view_make(GRAFT_DTYPE_FLOAT32, rank, sizes, strides), rig.streams[0],
+  return view_on_device(view_make(GRAFT_DTYPE_FLOAT32, rank, sizes, strides), fixture.streams[0],
                         x.buffer, 0);
 }
 
@@ -117,7 +117,7 @@ static void shares_a_plan_among_sizes_only_for_uniform_calls(void) {
   GRAFT_EXPECT(!is_cached(traits, square, TENSOR(one_entry)));
   GRAFT_EXPECT(!is_cached(traits, x, TENSOR(x)));
 
-  graft_view weak = rig_number(&FLOAT(1)), strong = weak;
+  graft_view weak = fixture_number(&FLOAT(1)), strong = weak;
   strong.is_weak = false;
   const graft_value others[] = {NONE,       INT(0),     INT(1),       INT(-1),       FLOAT(0),
                                 FLOAT(0.1), FLOAT(7e4), TENSOR(weak), TENSOR(strong)};
@@ -177,11 +177,11 @@ static void restores_lists_and_absent_results(void) {
   const graft_kernel several = {"a::g() -> (Tensor[], Tensor, Tensor)", do_nothing,
                                 .flags = GRAFT_KERNEL_TAKES_STRIDES};
   start(&several);
-  rig.infer = infer_several;
+  fixture.infer = infer_several;
   for (int i = 0; i < 2; i++) {
     graft_value results[3];
-    EXPECT_OK(rig_run(several.schema, 0, NULL, results));
-    GRAFT_EXPECT(rig.inferences == 1 && results[0].count == 2 && !results[1].kind);
+    EXPECT_OK(fixture_run(several.schema, 0, NULL, results));
+    GRAFT_EXPECT(fixture.inferences == 1 && results[0].count == 2 && !results[1].kind);
     const graft_view *matrix = graft_view_of(&results[0].items[0]);
     const graft_view *empty = graft_view_of(&results[0].items[1]);
     const graft_view *scalar = graft_view_of(&results[2]);

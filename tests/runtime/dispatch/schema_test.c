@@ -4,7 +4,7 @@
 
 static graft_schema parse(const char *text) {
   graft_schema schema;
-  EXPECT_OK(graft_schema_parse(text, &rig.arena, &schema));
+  EXPECT_OK(graft_schema_parse(text, &fixture.arena, &schema));
   return schema;
 }
 
@@ -88,12 +88,13 @@ static void says_where_text_is_malformed(void) {
   };
   graft_schema schema;
   for (size_t i = 0; i < GRAFT_COUNT_OF(cases); i++)
-    EXPECT_STATUS(graft_schema_parse(cases[i][0], &rig.arena, &schema), GRAFT_CODE_INVALID,
+    EXPECT_STATUS(graft_schema_parse(cases[i][0], &fixture.arena, &schema), GRAFT_CODE_INVALID,
                   cases[i][1]);
 
   char text[1024] = "a::b() -> t";
   for (int i = 0; i < 200; i++) strncat(text, "[]", sizeof text - strlen(text) - 1);
-  EXPECT_STATUS(graft_schema_parse(text, &rig.arena, &schema), GRAFT_CODE_INVALID, "shorter type");
+  EXPECT_STATUS(graft_schema_parse(text, &fixture.arena, &schema), GRAFT_CODE_INVALID,
+                "shorter type");
 }
 
 /* The result is on the heap with no slack, so that a sanitizer sees any read past its end. */
@@ -101,12 +102,12 @@ static char *mutate(const char *original) {
   static const char letters[] = "()[],*=!?\"'\\ .:->a1\xff";
   char text[sizeof rich + 8];
   snprintf(text, sizeof text, "%s", original);
-  for (uint64_t edits = 1 + rig_below(4); edits && *text; edits--) {
-    char *at = text + rig_below(strlen(text));
-    uint64_t kind = rig_below(10);
+  for (uint64_t edits = 1 + fixture_below(4); edits && *text; edits--) {
+    char *at = text + fixture_below(strlen(text));
+    uint64_t kind = fixture_below(10);
     if (kind < 3) memmove(at + 1, at, strlen(at) + 1);
     if (kind < 6)
-      *at = letters[rig_below(sizeof letters - 1)];
+      *at = letters[fixture_below(sizeof letters - 1)];
     else if (kind < 9)
       memmove(at, at + 1, strlen(at));
     else
@@ -118,7 +119,7 @@ static char *mutate(const char *original) {
 static void survives_mutations(void) {
   const char *const originals[] = {rich, ADD_OUT,
                                    "a::b(int[2] x=[0, 1], float y=1e-5, str z='q') -> Tensor[]"};
-  rig_seed(1);
+  fixture_seed(1);
   int parsed_count = 0;
   for (int i = 0; i < 30000; i++) {
     char *text = mutate(originals[i % 3]);
@@ -169,11 +170,11 @@ static void recognises_forms(void) {
 }
 
 int main(void) {
-  graft_arena_init(&rig.arena);
+  graft_arena_init(&fixture.arena);
   GRAFT_RUN(reads_names_types_and_aliasing);
   GRAFT_RUN(reads_the_defaults_it_is_sure_of);
   GRAFT_RUN(says_where_text_is_malformed);
   GRAFT_RUN(survives_mutations);
   GRAFT_RUN(recognises_forms);
-  graft_arena_release(&rig.arena);
+  graft_arena_release(&fixture.arena);
 }

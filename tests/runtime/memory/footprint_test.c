@@ -2,19 +2,19 @@
 
 #include "tests/runtime/support/fixture.h"
 
-enum { MOST_RANK = 3, BYTES = 512 };
+enum { MAX_RANK = 3, BYTES = 512 };
 
 /* Marks each byte of a random view. */
 static graft_footprint random_footprint(bool *bytes) {
-  int32_t rank = (int32_t)rig_below(MOST_RANK + 1);
-  int64_t sizes[MOST_RANK], strides[MOST_RANK];
+  int32_t rank = (int32_t)fixture_below(MAX_RANK + 1);
+  int64_t sizes[MAX_RANK], strides[MAX_RANK];
   for (int32_t d = 0; d < rank; d++) {
-    sizes[d] = 1 + (int64_t)rig_below(4);
-    strides[d] = (int64_t)rig_below(12);
+    sizes[d] = 1 + (int64_t)fixture_below(4);
+    strides[d] = (int64_t)fixture_below(12);
   }
   graft_view view =
-      view_make(rig_one_in(2) ? GRAFT_DTYPE_UINT8 : GRAFT_DTYPE_FLOAT32, rank, sizes, strides);
-  view.tensor.offset_bytes = rig_below(12) * view.tensor.element_size_bytes;
+      view_make(fixture_one_in(2) ? GRAFT_DTYPE_UINT8 : GRAFT_DTYPE_FLOAT32, rank, sizes, strides);
+  view.tensor.offset_bytes = fixture_below(12) * view.tensor.element_size_bytes;
   for (int64_t i = 0; i < view.tensor.element_count; i++)
     memset(bytes + view.tensor.offset_bytes + element_offset_bytes(&view.tensor, i), 1,
            view.tensor.element_size_bytes);
@@ -24,7 +24,7 @@ static graft_footprint random_footprint(bool *bytes) {
 }
 
 static void agrees_with_marking_every_byte(void) {
-  rig_seed(1);
+  fixture_seed(1);
   int interleaved = 0, covered = 0;
   for (int round = 0; round < 20000; round++) {
     bool in_a[BYTES] = {0}, in_b[BYTES] = {0}, share = false, a_has_b = true, meets;

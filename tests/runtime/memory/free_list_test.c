@@ -11,8 +11,8 @@ static int compare_with_brute_force(int lowest_level, int level_count) {
   bool is_listed[NODE_COUNT] = {0};
   int found_count = 0;
   for (int sublevel = 0; sublevel < 5000; sublevel++) {
-    uint64_t base = UINT64_C(1) << ((uint64_t)lowest_level + rig_below((uint64_t)level_count));
-    uint64_t size_bytes = base + rig_below(rig_one_in(2) ? base : base / 16);
+    uint64_t base = UINT64_C(1) << ((uint64_t)lowest_level + fixture_below((uint64_t)level_count));
+    uint64_t size_bytes = base + fixture_below(fixture_one_in(2) ? base : base / 16);
 
     uint64_t best_bytes = 0;
     for (size_t i = 0; i < NODE_COUNT; i++)
@@ -32,7 +32,7 @@ static int compare_with_brute_force(int lowest_level, int level_count) {
       GRAFT_EXPECT(found->size_bytes == best_bytes || crowd > 16);
     }
 
-    size_t i = rig_below(NODE_COUNT);
+    size_t i = fixture_below(NODE_COUNT);
     if (is_listed[i]) {
       graft_free_list_remove(&list, &nodes[i]);
     } else {
@@ -45,7 +45,7 @@ static int compare_with_brute_force(int lowest_level, int level_count) {
 }
 
 static void finds_the_best_fit(void) {
-  rig_seed(1);
+  fixture_seed(1);
   GRAFT_EXPECT(compare_with_brute_force(4, 60));
   GRAFT_EXPECT(compare_with_brute_force(4, 2));
   GRAFT_EXPECT(compare_with_brute_force(20, 1));

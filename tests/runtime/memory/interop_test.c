@@ -10,7 +10,7 @@
 static void start_sim(const char *options) {
   void (*entry)(void);
   EXPECT_OK(graft_loader_open(SIM_LIBRARY, "graft_plugin_entry", &entry));
-  rig_start_plugin((graft_plugin_entry_function)entry, options);
+  fixture_start_plugin((graft_plugin_entry_function)entry, options);
 }
 
 static void submit(graft_stream *stream, void (*run)(void *argument), void *argument) {
@@ -33,23 +33,23 @@ static bool is_idle(graft_stream *stream) {
 
 static void waits_for_work_that_it_has_not_seen(void) {
   start_sim("dlpack=cpu");
-  graft_buffer *buffer = rig_upload(rig.streams[0], "a", 1);
+  graft_buffer *buffer = fixture_upload(fixture.streams[0], "a", 1);
   char *byte = graft_buffer_address(buffer);
-  graft_stream_lend(rig.streams[0]);
-  EXPECT_OK(graft_stream_drain(rig.streams[0]));
+  graft_stream_lend(fixture.streams[0]);
+  EXPECT_OK(graft_stream_drain(fixture.streams[0]));
   GRAFT_EXPECT(*byte == 'a');
-  submit(rig.streams[0], set_late, byte);
-  EXPECT_OK(graft_stream_drain(rig.streams[0]));
+  submit(fixture.streams[0], set_late, byte);
+  EXPECT_OK(graft_stream_drain(fixture.streams[0]));
   GRAFT_EXPECT(*byte == 'b');
   graft_buffer_release(buffer);
-  rig_stop();
+  fixture_stop();
 }
 
 static void neither_reuses_memory_nor_is_idle_ahead_of_it(void) {
   start_sim("dlpack=cpu");
-  graft_stream *side = rig_stream(0, 1);
-  graft_buffer *buffer = rig_allocate(rig.streams[0], 1);
-  EXPECT_OK(graft_buffer_lend(buffer, rig.streams[0], graft_stream_lend(side)));
+  graft_stream *side = fixture_stream(0, 1);
+  graft_buffer *buffer = fixture_allocate(fixture.streams[0], 1);
+  EXPECT_OK(graft_buffer_lend(buffer, fixture.streams[0], graft_stream_lend(side)));
   while (!is_idle(side)) {
   }
   sem_t gate;
@@ -57,31 +57,31 @@ static void neither_reuses_memory_nor_is_idle_ahead_of_it(void) {
   submit(side, pass_gate, &gate);
   graft_buffer_release(buffer);
   for (int i = 0; i < 3; i++) GRAFT_EXPECT(!is_idle(side));
-  GRAFT_EXPECT(rig_gauge(0, GRAFT_GAUGE_ACTIVE) == 1);
+  GRAFT_EXPECT(fixture_gauge(0, GRAFT_GAUGE_ACTIVE) == 1);
   sem_post(&gate);
   while (!is_idle(side)) {
   }
-  GRAFT_EXPECT(rig_gauge(0, GRAFT_GAUGE_ACTIVE) == 0);
-  rig_stop();
+  GRAFT_EXPECT(fixture_gauge(0, GRAFT_GAUGE_ACTIVE) == 0);
+  fixture_stop();
 }
 
 static void expect_set(void *byte) { GRAFT_EXPECT(*(char *)byte == 'b'); }
 
 static void orders_its_own_streams_without_waiting(void) {
   start_sim("");
-  graft_stream *side = rig_stream(0, 1);
+  graft_stream *side = fixture_stream(0, 1);
   char byte = 'a';
   sem_t gate;
   sem_init(&gate, 0, 0);
-  submit(rig.streams[0], pass_gate, &gate);
-  submit(rig.streams[0], set_late, &byte);
-  EXPECT_OK(graft_buffer_lend(NULL, rig.streams[0], graft_stream_lend(rig.streams[0])));
-  EXPECT_OK(graft_buffer_lend(NULL, rig.streams[0], graft_stream_lend(side)));
+  submit(fixture.streams[0], pass_gate, &gate);
+  submit(fixture.streams[0], set_late, &byte);
+  EXPECT_OK(graft_buffer_lend(NULL, fixture.streams[0], graft_stream_lend(fixture.streams[0])));
+  EXPECT_OK(graft_buffer_lend(NULL, fixture.streams[0], graft_stream_lend(side)));
   submit(side, expect_set, &byte);
   sem_post(&gate);
-  EXPECT_OK(graft_buffer_lend(NULL, rig.streams[0], &(char){0}));
+  EXPECT_OK(graft_buffer_lend(NULL, fixture.streams[0], &(char){0}));
   expect_set(&byte);
-  rig_stop();
+  fixture_stop();
 }
 
 int main(void) {

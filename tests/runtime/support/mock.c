@@ -28,7 +28,7 @@ typedef struct event {
 
 typedef struct work {
   struct work *next;
-  block *blocks[MOCK_MOST_OPERANDS];
+  block *blocks[MOCK_MAX_OPERANDS];
 
   void *to;
   const void *from;
@@ -38,9 +38,9 @@ typedef struct work {
   bool fails;
 
   void (*compute)(const graft_view *views, const double *numbers);
-  graft_view views[MOCK_MOST_OPERANDS];
-  double numbers[MOCK_MOST_OPERANDS];
-  int64_t dimensions[MOCK_MOST_OPERANDS][2][MOCK_MOST_DIMENSIONS];
+  graft_view views[MOCK_MAX_OPERANDS];
+  double numbers[MOCK_MAX_OPERANDS];
+  int64_t dimensions[MOCK_MAX_OPERANDS][2][MOCK_MAX_DIMENSIONS];
 } work;
 
 struct queue {
@@ -64,7 +64,7 @@ static void perform(work *job) {
   if (job->awaited.stream) run_until(job->awaited.stream, job->awaited.position);
   if (job->size_bytes && !has(MOCK_HOLLOW)) memcpy(job->to, job->from, job->size_bytes);
   if (job->compute) job->compute(job->views, job->numbers);
-  for (size_t i = 0; i < MOCK_MOST_OPERANDS; i++)
+  for (size_t i = 0; i < MOCK_MAX_OPERANDS; i++)
     if (job->blocks[i]) job->blocks[i]->queued_uses--;
   free(job);
 }
@@ -90,7 +90,7 @@ static work *new_work(void) {
 }
 
 static graft_status submit(void *device, queue *stream, work *job) {
-  for (size_t i = 0; i < MOCK_MOST_OPERANDS; i++)
+  for (size_t i = 0; i < MOCK_MAX_OPERANDS; i++)
     if (job->blocks[i]) job->blocks[i]->queued_uses++;
   GRAFT_EXPECT(has(MOCK_STREAMS) ? stream && stream->device == device : !stream);
   if (!stream) {
@@ -180,7 +180,7 @@ static void check_whole_storage(const graft_span *span) {
   GRAFT_EXPECT(span->offset_bytes % 16 == 0);
   if (has(MOCK_UNPOOLED)) GRAFT_EXPECT(span->size_bytes == memory->size_bytes);
   if (has(MOCK_VISIBLE)) {
-    graft_buffer *buffer = graft_buffer_find(rig.backend, memory->bytes + span->offset_bytes);
+    graft_buffer *buffer = graft_buffer_find(fixture.backend, memory->bytes + span->offset_bytes);
     GRAFT_EXPECT(buffer && graft_buffer_size_bytes(buffer) == span->size_bytes);
   }
 }
@@ -272,7 +272,7 @@ void mock_queue_kernel(const graft_call *call, const graft_tensor *const *tensor
   for (size_t i = 0; i < count; i++) {
     const graft_tensor *tensor = tensors[i];
     if (!tensor) continue;
-    GRAFT_EXPECT(tensor->rank <= MOCK_MOST_DIMENSIONS);
+    GRAFT_EXPECT(tensor->rank <= MOCK_MAX_DIMENSIONS);
     int64_t *sizes = job->dimensions[i][0], *strides = job->dimensions[i][1];
     for (int32_t d = 0; d < tensor->rank; d++) {
       sizes[d] = tensor->sizes[d];

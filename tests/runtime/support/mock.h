@@ -61,7 +61,7 @@ void mock_finish(void);
 /* Queues work that fails with the text "mock fault". */
 void mock_queue_failure(graft_stream *stream);
 
-enum { MOCK_MOST_OPERANDS = 6, MOCK_MOST_DIMENSIONS = 6 };
+enum { MOCK_MAX_OPERANDS = 6, MOCK_MAX_DIMENSIONS = 6 };
 
 /* Checks a kernel's tensors, and queues `compute` on host views of them. An entry may be NULL. */
 void mock_queue_kernel(const graft_call *call, const graft_tensor *const *tensors, size_t count,

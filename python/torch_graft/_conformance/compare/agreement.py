@@ -81,7 +81,7 @@ def check_values(
     to the result in double precision.
     """
 
-    judge = functools.cache(lambda: _Judge(want, compute))
+    reference = functools.cache(lambda: _Reference(want, compute))
     for (name, ours), (_, theirs) in zip(trees.leaves(got), trees.leaves(want), strict=True):
         if isinstance(theirs, float | complex):
             dtype = torch.complex128 if isinstance(theirs, complex) else torch.float64
@@ -98,7 +98,7 @@ def check_values(
             allowed = tolerance or DEFAULT_TOLERANCES[dtype]
             wrong = ~_is_close(ours, theirs, allowed)
             if dtype in WIDEST and wrong.any():
-                wrong &= ~judge().accepts(name, ours, allowed, is_elementwise)
+                wrong &= ~reference().accepts(name, ours, allowed, is_elementwise)
         else:
             wrong = (ours != theirs) & ((ours == ours) | (theirs == theirs))
         if wrong.any():
@@ -116,7 +116,7 @@ def _is_close(ours: torch.Tensor, theirs: torch.Tensor, allowed: Tolerance) -> t
     return torch.isclose(ours.to(wide), theirs.to(wide), *allowed, equal_nan=True)
 
 
-class _Judge:
+class _Reference:
     """The results in double precision, and how far the CPU's are from them."""
 
     def __init__(self, want: Any, compute: Computation) -> None:
@@ -127,7 +127,7 @@ class _Judge:
     def _attempt(self, place: Placement) -> dict[str, Any]:
         try:
             return dict(trees.leaves(self.compute(place)))
-        except Exception:  # Then there is no judge, and the difference stands.
+        except Exception:  # Then there is no reference, and the difference stands.
             return {}
 
     @functools.cached_property
@@ -197,35 +197,33 @@ def describe_difference(
 
 def check_memory(ours: Placement, theirs: Placement, inputs_may_change: bool = False) -> None:
     """The device must leave alone the arguments' storages wherever the CPU does."""
-    for region, reference in zip(ours.regions.values(), theirs.regions.values(), strict=True):
-        after, expected = region.copy.cpu().view(torch.uint8), reference.copy.view(torch.uint8)
+    for copied, reference in zip(ours.storages.values(), theirs.storages.values(), strict=True):
+        after, expected = copied.copy.cpu().view(torch.uint8), reference.copy.view(torch.uint8)
         if torch.equal(after, expected):
             continue
-        before = region.original.view(torch.uint8)
+        before = copied.original.view(torch.uint8)
         stray = (after != before) & (expected == before)
         if not inputs_may_change and torch.equal(expected, before):
-            raise MismatchError(f"it changed its input {trees.summary(region.tenants[0])}")
-        check_surroundings(stray, reference.tenants)
+            raise MismatchError(f"it changed its input {trees.summary(copied.views[0])}")
+        check_surroundings(stray, reference.views)
 
 
-def check_surroundings(changed: torch.Tensor, tenants: list[torch.Tensor]) -> None:
-    """`changed` has a flag for each byte of a storage. Only the tenants' may be set."""
+def check_surroundings(changed: torch.Tensor, views: list[torch.Tensor]) -> None:
+    """`changed` has a flag for each byte of a storage. Only the views' may be set."""
     stray = changed.clone()
-    for tenant in tenants:
-        if tenant.untyped_storage().nbytes() != len(stray):
+    for view in views:
+        if view.untyped_storage().nbytes() != len(stray):
             return  # It was resized.
-        size, strides = tenant.itemsize, tenant.stride()
-        if tenant.numel():
-            layout = [*tenant.shape, size], [*(stride * size for stride in strides), 1]
-            stray.as_strided(*layout, int(tenant.storage_offset()) * size).fill_(False)
+        size, strides = view.itemsize, view.stride()
+        if view.numel():
+            layout = [*view.shape, size], [*(stride * size for stride in strides), 1]
+            stray.as_strided(*layout, int(view.storage_offset()) * size).fill_(False)
     if stray.any():
-        raise MismatchError(_describe_stray(stray, tenants[0]))
+        raise MismatchError(_describe_stray(stray, views[0]))
 
 
-def _describe_stray(stray: torch.Tensor, tenant: torch.Tensor) -> str:
-    first = int(stray.nonzero()[0]) // tenant.itemsize - int(tenant.storage_offset())
-    last_own = sum(
-        (n - 1) * stride for n, stride in zip(tenant.shape, tenant.stride(), strict=True)
-    )
+def _describe_stray(stray: torch.Tensor, view: torch.Tensor) -> str:
+    first = int(stray.nonzero()[0]) // view.itemsize - int(view.storage_offset())
+    last_own = sum((n - 1) * stride for n, stride in zip(view.shape, view.stride(), strict=True))
     where = "before the start" if first < 0 else "past the end" if first > last_own else None
-    return f"it wrote {where or 'between the elements'} of {trees.summary(tenant)}"
+    return f"it wrote {where or 'between the elements'} of {trees.summary(view)}"

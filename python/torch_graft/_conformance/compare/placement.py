@@ -15,12 +15,12 @@ WIDEST = {
 }
 
 
-class Region(NamedTuple):
+class CopiedStorage(NamedTuple):
     """A storage and its copy, as flat tensors, and the copies of the tensors that lie in it."""
 
     original: torch.Tensor
     copy: torch.Tensor
-    tenants: list[torch.Tensor]
+    views: list[torch.Tensor]
 
 
 class Placement:
@@ -32,7 +32,7 @@ class Placement:
     def __init__(self, device: torch.device | str, source: str = "cpu") -> None:
         self.device = torch.device(device)
         self.source = source
-        self.regions: dict[torch.UntypedStorage, Region] = {}
+        self.storages: dict[torch.UntypedStorage, CopiedStorage] = {}
         self.irregular: list[torch.Tensor] = []  # Those that are not dense.
 
     def __call__(self, tree: Any) -> Any:
@@ -60,21 +60,21 @@ class Placement:
             self.irregular.append(tensor)
             return tensor.detach().to(self.device, copy=True)
         storage = tensor.untyped_storage()
-        if storage not in self.regions:
+        if storage not in self.storages:
             unit = torch.uint8 if storage.nbytes() % tensor.itemsize else tensor.dtype
             flat = torch.empty(0, dtype=unit, device=tensor.device).set_(storage)
-            self.regions[storage] = self.move_storage(flat)
-        region = self.regions[storage]
+            self.storages[storage] = self.move_storage(flat)
+        copied = self.storages[storage]
         moved = torch.empty(0, dtype=tensor.dtype, device=self.device)
         moved.set_(
-            region.copy.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
+            copied.copy.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
         )
-        region.tenants.append(moved)
+        copied.views.append(moved)
         moved = moved.conj() if tensor.is_conj() else moved
         return _torch.neg_view(moved) if tensor.is_neg() else moved
 
-    def move_storage(self, flat: torch.Tensor) -> Region:
-        return Region(flat, flat.to(self.device, copy=True), [])
+    def move_storage(self, flat: torch.Tensor) -> CopiedStorage:
+        return CopiedStorage(flat, flat.to(self.device, copy=True), [])
 
 
 class NudgedPlacement(Placement):

@@ -9,8 +9,8 @@ import torch
 from torch_graft._conformance.cases import Case
 from torch_graft._conformance.compare.agreement import MismatchError, describe_difference, on_host
 from torch_graft._conformance.compare.placement import Placement
+from torch_graft._conformance.context import Context
 from torch_graft._conformance.description import DTYPES, Description, dtype_name
-from torch_graft._conformance.context import Trial
 
 
 def cases(description: Description) -> Iterator[Case]:
@@ -23,11 +23,11 @@ def cases(description: Description) -> Iterator[Case]:
             yield Case(f"{prefix}/to_{dtype_name(target)}", convert, dtype=dtype)
 
 
-def _storage(trial: Trial, dtype: torch.dtype) -> None:
+def _storage(context: Context, dtype: torch.dtype) -> None:
     """Any bits, NaN payloads among them, survive transfers and copies."""
     top = 2 if dtype == torch.bool else 256
     original = torch.randint(top, (37, 19 * dtype.itemsize), dtype=torch.uint8).view(dtype)
-    moved = original.to(trial.device)
+    moved = original.to(context.device)
     for what, got, want in (
         ("a round trip", moved, original),
         ("a clone", moved.clone(), original),
@@ -71,10 +71,10 @@ def _highest(dtype: torch.dtype) -> float:
     return (torch.finfo if dtype.is_floating_point or dtype.is_complex else torch.iinfo)(dtype).max
 
 
-def _conversion(trial: Trial, source: torch.dtype, target: torch.dtype) -> None:
-    values = trial.on_cpu(_values, source, target)
-    want = on_host(trial.on_cpu(values.to, target))
-    got = on_host(Placement(trial.device)(values).to(target))
+def _conversion(context: Context, source: torch.dtype, target: torch.dtype) -> None:
+    values = context.on_cpu(_values, source, target)
+    want = on_host(context.on_cpu(values.to, target))
+    got = on_host(Placement(context.device)(values).to(target))
     wrong = (got != want) & ((got == got) | (want == want))
     if target.is_floating_point:
         wrong |= (want == 0) & (got.signbit() != want.signbit())

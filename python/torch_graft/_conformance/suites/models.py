@@ -9,8 +9,8 @@ from torch import nn
 
 from torch_graft._conformance.cases import Case
 from torch_graft._conformance.compare.placement import Placement
+from torch_graft._conformance.context import Context
 from torch_graft._conformance.description import Description
-from torch_graft._conformance.context import Trial
 
 STEPS = 4
 CLASSES = 23
@@ -81,7 +81,7 @@ def cases(description: Description) -> Iterator[Case]:
 
 
 def train(
-    trial: Trial, task: Callable[[], Task], make_optimizer: Callable[..., torch.optim.Optimizer]
+    context: Context, task: Callable[[], Task], make_optimizer: Callable[..., torch.optim.Optimizer]
 ) -> None:
     template, *batch = task()
 
@@ -97,5 +97,5 @@ def train(
             optimizer.step()
         return {"the loss of step": losses, **model.state_dict()}
 
-    with trial.module.check_streams():
-        trial.compare(compute)
+    with context.module.check_streams():
+        context.compare(compute)

@@ -10,9 +10,9 @@ from torch_graft._conformance import databases, layouts
 from torch_graft._conformance.cases import Case
 from torch_graft._conformance.compare import same_way, trees
 from torch_graft._conformance.compare.placement import Placement
+from torch_graft._conformance.context import Context
 from torch_graft._conformance.description import DTYPES, Description, dtype_name
 from torch_graft._conformance.gradients import gradients
-from torch_graft._conformance.context import Trial
 
 # The database lists few dtypes, but the CPU runs most modules in these too.
 HALVES = {torch.float16, torch.bfloat16}
@@ -53,11 +53,11 @@ def _strided(module: torch.nn.Module, tensor: torch.Tensor) -> torch.Tensor:
     return tensor if is_misread else layouts.strided(tensor)
 
 
-def _check(trial: Trial, entry: Any, dtype: torch.dtype, variant: str) -> None:
+def _check(context: Context, entry: Any, dtype: torch.dtype, variant: str) -> None:
     is_training, is_backward = variant != "eval", variant == "backward"
 
     def check(sample: Any) -> None:
-        template = trial.on_cpu(_build, entry, sample, dtype).train(is_training)
+        template = context.on_cpu(_build, entry, sample, dtype).train(is_training)
         inputs = (sample.forward_input.args, sample.forward_input.kwargs)
         if is_backward and dtype.itemsize == 2:
             same_way.smooth(template)
@@ -73,16 +73,16 @@ def _check(trial: Trial, entry: Any, dtype: torch.dtype, variant: str) -> None:
                 return gradients(output, sources, place)
             return {"the output": output, **dict(module.named_buffers())}
 
-        trial.require_dtypes(template.state_dict())
-        trial.compare(compute, by_distribution=variant == "forward")
+        context.require_dtypes(template.state_dict())
+        context.compare(compute, by_distribution=variant == "forward")
 
-    samples = trial.on_cpu(
+    samples = context.on_cpu(
         lambda: list(entry.module_inputs_func(entry, "cpu", dtype, is_backward, is_training))
     )
-    trial.each([sample for sample in samples if sample.forward_input], check, _show)
+    context.each([sample for sample in samples if sample.forward_input], check, _show)
 
 
-def _errors(trial: Trial, entry: Any) -> None:
+def _errors(context: Context, entry: Any) -> None:
     def check(sample: Any) -> None:
         def compute(place: Placement) -> None:
             made, called = sample.constructor_input, sample.forward_input
@@ -90,8 +90,10 @@ def _errors(trial: Trial, entry: Any) -> None:
             args, kwargs = place((called.args, called.kwargs))
             module(*args, **kwargs)
 
-        trial.compare_errors(compute)
+        context.compare_errors(compute)
 
-    errors = trial.on_cpu(entry.module_error_inputs_func, entry, "cpu", torch.float32, False, True)
+    errors = context.on_cpu(
+        entry.module_error_inputs_func, entry, "cpu", torch.float32, False, True
+    )
     samples = [error.module_error_input for error in errors]
-    trial.each([sample for sample in samples if sample.forward_input], check, _show)
+    context.each([sample for sample in samples if sample.forward_input], check, _show)

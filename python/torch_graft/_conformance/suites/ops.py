@@ -13,10 +13,10 @@ from torch_graft._conformance.cases import Case, NotApplicableError
 from torch_graft._conformance.compare import same_way, trees
 from torch_graft._conformance.compare.agreement import MismatchError
 from torch_graft._conformance.compare.placement import Placement
+from torch_graft._conformance.context import Context, first_line, seed_everything
 from torch_graft._conformance.description import DTYPES, Description, dtype_name
 from torch_graft._conformance.gradients import gradients
-from torch_graft._conformance.odd_bools import OddBoolTrial, may_occur
-from torch_graft._conformance.context import Trial, first_line, seed_everything
+from torch_graft._conformance.odd_bools import OddBoolContext, may_occur
 
 MOVING_OPS = {"aten::copy_", "aten::fill_.Scalar", "aten::zero_"}
 REPEATS = 3
@@ -81,8 +81,10 @@ def _samples(name: str, dtype: torch.dtype, requires_grad: bool) -> list[Call]:
     return _generate(op, op.sample_inputs_func, dtype, requires_grad)
 
 
-def _calls(trial: Trial, op: Any, dtype: torch.dtype, requires_grad: bool = False) -> list[Call]:
-    calls: list[Call] = trial.on_cpu(_samples, databases.name_of(op), dtype, requires_grad)
+def _calls(
+    context: Context, op: Any, dtype: torch.dtype, requires_grad: bool = False
+) -> list[Call]:
+    calls: list[Call] = context.on_cpu(_samples, databases.name_of(op), dtype, requires_grad)
     seed_everything()
     return calls
 
@@ -108,7 +110,7 @@ def _through_contiguous(op: Any, *args: Any, out: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: bool) -> None:
+def _compare(context: Context, op: Any, call: Call, function: Any = None, **how: bool) -> None:
     is_elementwise = databases.is_elementwise(op)
 
     def compute(place: Placement) -> dict[str, Any]:
@@ -128,9 +130,9 @@ def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: boo
             outcome["afterwards, argument"] = trees.tensors((args, inputs))
         return outcome
 
-    trial.require_dtypes((call.args, call.kwargs))
+    context.require_dtypes((call.args, call.kwargs))
     names_device = "device" in call.kwargs or bool(trees.tensors((call.args, call.kwargs)))
-    trial.compare(
+    context.compare(
         compute,
         by_metadata=op.name in same_way.UNINITIALISED,
         is_elementwise=is_elementwise,
@@ -139,61 +141,63 @@ def _compare(trial: Trial, op: Any, call: Call, function: Any = None, **how: boo
     )
 
 
-def forward(trial: Trial, op: Any, dtype: torch.dtype) -> None:
-    trial.each(
-        _calls(trial, op, dtype), lambda c: _compare(trial, op, c, by_distribution=True), str
+def forward(context: Context, op: Any, dtype: torch.dtype) -> None:
+    context.each(
+        _calls(context, op, dtype), lambda c: _compare(context, op, c, by_distribution=True), str
     )
 
 
-def _relaid(trial: Trial, op: Any, dtype: torch.dtype, layout: Any, culprit: str) -> None:
+def _relaid(context: Context, op: Any, dtype: torch.dtype, layout: Any, culprit: str) -> None:
     def check(call: Call) -> None:
         try:
-            _compare(trial, op, call.laid_out(layout), by_distribution=layout is layouts.strided)
+            _compare(context, op, call.laid_out(layout), by_distribution=layout is layouts.strided)
         except MismatchError as error:
             try:
-                _compare(trial, op, call)
+                _compare(context, op, call)
             except MismatchError:
                 raise error from None
             raise MismatchError(f"{culprit} mishandled: {error}") from None
 
-    trial.each(
-        [call for call in _calls(trial, op, dtype) if trees.tensors((call.args, call.kwargs))],
+    context.each(
+        [call for call in _calls(context, op, dtype) if trees.tensors((call.args, call.kwargs))],
         check,
         lambda call: str(call.laid_out(layout)),
     )
 
 
-def strided(trial: Trial, op: Any, dtype: torch.dtype) -> None:
-    _relaid(trial, op, dtype, layouts.strided, "strides are")
+def strided(context: Context, op: Any, dtype: torch.dtype) -> None:
+    _relaid(context, op, dtype, layouts.strided, "strides are")
 
 
-def offset(trial: Trial, op: Any, dtype: torch.dtype) -> None:
-    _relaid(trial, op, dtype, layouts.offset, "an offset is")
+def offset(context: Context, op: Any, dtype: torch.dtype) -> None:
+    _relaid(context, op, dtype, layouts.offset, "an offset is")
 
 
-def odd_bools(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+def odd_bools(context: Context, op: Any, dtype: torch.dtype) -> None:
     def check(call: Call) -> None:
         try:
-            _compare(OddBoolTrial(trial, trial.device), op, call)
+            _compare(OddBoolContext(context, context.device), op, call)
         except MismatchError as error:
-            _compare(trial, op, call)  # It may be wrong on any bools.
-            trial.on_cpu(_compare, OddBoolTrial(trial, "cpu"), op, call)  # So may an old PyTorch.
+            _compare(context, op, call)  # It may be wrong on any bools.
+            context.on_cpu(
+                _compare, OddBoolContext(context, "cpu"), op, call
+            )  # So may an old PyTorch.
             raise MismatchError(f"any byte but 0 has to count as true: {error}") from None
 
     def has_bools(call: Call) -> bool:
         return any(each.dtype == torch.bool for each in trees.tensors((call.args, call.kwargs)))
 
-    trial.each([*filter(has_bools, _calls(trial, op, dtype))], check, str)
+    context.each([*filter(has_bools, _calls(context, op, dtype))], check, str)
 
 
-def out(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+def out(context: Context, op: Any, dtype: torch.dtype) -> None:
     """Into a tensor with guards around it, one with gaps, and one that has to be resized."""
 
     def check(call: Call) -> None:
         args, kwargs = _place(op, call, Placement("cpu"))
-        result = trial.on_cpu(op.op, *args, **kwargs)
+        result = context.on_cpu(op.op, *args, **kwargs)
         is_tensors = all(isinstance(leaf, torch.Tensor) for _, leaf in trees.leaves(result))
-        trial.require(is_tensors and all(map(trees.is_dense, trees.tensors(result))), "tensors")
+        context.require(is_tensors and all(map(trees.is_dense, trees.tensors(result))), "tensors")
         stale = trees.map_tensors(lambda tensor: torch.ones(tensor.shape).to(tensor.dtype), result)
 
         def into(layout: Callable[[torch.Tensor], torch.Tensor]) -> Call:
@@ -202,31 +206,31 @@ def out(trial: Trial, op: Any, dtype: torch.dtype) -> None:
                 outs = (outs[0], *(statistic.new_empty(0) for statistic in outs[1:]))
             return call._replace(kwargs={**call.kwargs, "out": outs})
 
-        _compare(trial, op, into(layouts.offset), writes_inputs=True, by_distribution=True)
+        _compare(context, op, into(layouts.offset), writes_inputs=True, by_distribution=True)
         for layout in (layouts.strided, lambda tensor: tensor.new_empty(0)):
             try:
-                _compare(trial, op, into(layout), writes_inputs=True)
+                _compare(context, op, into(layout), writes_inputs=True)
             except NotApplicableError:
                 continue
             except RuntimeError:
                 args, kwargs = _place(op, into(layout), Placement("cpu"))
-                trial.on_cpu(op.op, *args, **kwargs)  # The fault may be in PyTorch's composite.
+                context.on_cpu(op.op, *args, **kwargs)  # The fault may be in PyTorch's composite.
                 raise
 
-    trial.each(_calls(trial, op, dtype), check, str)
+    context.each(_calls(context, op, dtype), check, str)
 
 
-def inplace(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+def inplace(context: Context, op: Any, dtype: torch.dtype) -> None:
     def check(call: Call) -> None:
         first = trees.map_tensors(layouts.offset, call.args[0])
         guarded = call._replace(args=(first, *call.args[1:]))
-        _compare(trial, op, guarded, op.inplace_variant, writes_inputs=True, by_distribution=True)
+        _compare(context, op, guarded, op.inplace_variant, writes_inputs=True, by_distribution=True)
 
-    calls = _calls(trial, op, dtype)
-    trial.each([call for call in calls if not call.sample.broadcasts_input], check, str)
+    calls = _calls(context, op, dtype)
+    context.each([call for call in calls if not call.sample.broadcasts_input], check, str)
 
 
-def backward(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+def backward(context: Context, op: Any, dtype: torch.dtype) -> None:
     def check(call: Call) -> None:
         def compute(place: Placement) -> dict[str, Any]:
             args, kwargs = _place(op, call, place)
@@ -236,25 +240,25 @@ def backward(trial: Trial, op: Any, dtype: torch.dtype) -> None:
             found = gradients(result, {"argument": args, **kwargs}, place)
             return same_way.settle_gradients(op.name, found, args, kwargs)
 
-        trial.require_dtypes((call.args, call.kwargs))
+        context.require_dtypes((call.args, call.kwargs))
         # The gradient of an argument that is broadcast is a sum.
         is_unary = len(trees.tensors((call.args, call.kwargs))) == 1
-        trial.compare(compute, is_elementwise=is_unary and databases.is_elementwise(op))
+        context.compare(compute, is_elementwise=is_unary and databases.is_elementwise(op))
 
-    trial.each(_calls(trial, op, dtype, requires_grad=True), check, str)
+    context.each(_calls(context, op, dtype, requires_grad=True), check, str)
 
 
-def extremes(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+def extremes(context: Context, op: Any, dtype: torch.dtype) -> None:
     """Large tensors, NaN, infinities and the ends of each range. Slow, so not for the fallback."""
-    forward(trial, op, dtype)
-    counts = trial.module.route_counts()
+    forward(context, op, dtype)
+    counts = context.module.route_counts()
     on_device = {*counts["kernel"], *counts.get("program", ())} - MOVING_OPS
-    trial.require(bool(on_device), "a kernel of the plugin")
+    context.require(bool(on_device), "a kernel of the plugin")
     seed_everything()
     calls = [Call(args, {}, None) for args in hard_samples.arguments(databases.name_of(op), dtype)]
     if op.reference_inputs_func:
-        calls += trial.on_cpu(_generate, op, op.reference_inputs_func, dtype, False)
-    trial.each(calls, lambda call: _compare(trial, op, call), str)
+        calls += context.on_cpu(_generate, op, op.reference_inputs_func, dtype, False)
+    context.each(calls, lambda call: _compare(context, op, call), str)
 
 
 @contextlib.contextmanager
@@ -271,12 +275,12 @@ def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(values.shape, dtype=values.dtype).copy_(values).view(-1).view(torch.uint8)
 
 
-def deterministic(trial: Trial, op: Any, dtype: torch.dtype) -> None:
+def deterministic(context: Context, op: Any, dtype: torch.dtype) -> None:
     """Results and gradients repeat bit for bit. A fallback is PyTorch's own, and is left out."""
     name = databases.name_of(op)
 
     def outcome(call: Call) -> list[torch.Tensor]:
-        place = trial.placement()
+        place = context.placement()
         args, kwargs = _place(op, call, place)
         torch.manual_seed(0)
         found = {"the result": place.function(op.op)(*args, **kwargs)}
@@ -285,19 +289,19 @@ def deterministic(trial: Trial, op: Any, dtype: torch.dtype) -> None:
         return [_bytes_of(each) for each in trees.tensors(found)]
 
     def check(call: Call) -> None:
-        trial.require_dtypes((call.args, call.kwargs))
+        context.require_dtypes((call.args, call.kwargs))
         try:
             first = outcome(call)
         except Exception as error:  # The other variants judge that.
             raise NotApplicableError(f"it raises {first_line(error)}") from None
-        counts = trial.module.route_counts()
+        counts = context.module.route_counts()
         on_device = {*counts["kernel"], *(counts.get("program", ()) if hard else ())}
-        trial.require(bool(on_device - MOVING_OPS), "a kernel of the plugin")
+        context.require(bool(on_device - MOVING_OPS), "a kernel of the plugin")
         with _deterministic_mode():
             try:
                 first = outcome(call)
             except RuntimeError as error:
-                if f"on {trial.device} does not have a deterministic" in str(error):
+                if f"on {context.device} does not have a deterministic" in str(error):
                     raise NotApplicableError("deterministic mode refuses it, as on CUDA") from None
                 raise
             for _ in range(REPEATS):
@@ -312,17 +316,17 @@ def deterministic(trial: Trial, op: Any, dtype: torch.dtype) -> None:
     if name in colliding_samples.SAMPLES:
         hard += [Call(*colliding_samples.SAMPLES[name](), None)]
     has_gradient = dtype in op.supported_backward_dtypes("cpu")
-    trial.each(hard or _calls(trial, op, dtype, has_gradient)[-2:], check, str)
+    context.each(hard or _calls(context, op, dtype, has_gradient)[-2:], check, str)
 
 
-def errors(trial: Trial, op: Any) -> None:
+def errors(context: Context, op: Any) -> None:
     def check(call: Call) -> None:
         def compute(place: Placement) -> None:
             args, kwargs = _place(op, call, place)
             op.op(*args, **kwargs)
 
-        trial.require_dtypes((call.args, call.kwargs))
-        trial.compare_errors(compute)
+        context.require_dtypes((call.args, call.kwargs))
+        context.compare_errors(compute)
 
-    samples = trial.on_cpu(lambda: list(op.error_inputs_func(op, "cpu")))
-    trial.each([_call_of(op, error.sample_input) for error in samples], check, str)
+    samples = context.on_cpu(lambda: list(op.error_inputs_func(op, "cpu")))
+    context.each([_call_of(op, error.sample_input) for error in samples], check, str)

@@ -10,8 +10,8 @@ from torch_graft._conformance import databases
 from torch_graft._conformance.cases import Case
 from torch_graft._conformance.compare import trees
 from torch_graft._conformance.compare.placement import Placement
+from torch_graft._conformance.context import Context
 from torch_graft._conformance.description import DTYPES, Description, dtype_name
-from torch_graft._conformance.context import Trial
 
 STEPS = 3
 SEARCH_STEPS = 2  # Within each step of L-BFGS.
@@ -40,7 +40,7 @@ def cases(description: Description) -> Iterator[Case]:
             yield Case(f"optimizers/{name}/errors", functools.partial(_errors, entry=entry), name)
 
 
-def _check(trial: Trial, entry: Any, dtype: torch.dtype, choice: dict[str, bool]) -> None:
+def _check(context: Context, entry: Any, dtype: torch.dtype, choice: dict[str, bool]) -> None:
     starts = [torch.randn(shape, dtype=dtype).requires_grad_() for shape in SHAPES]
     grads = [[torch.randn(shape, dtype=dtype) for shape in SHAPES] for _ in range(STEPS)]
     if entry.only_supports_sparse_grads:
@@ -72,12 +72,12 @@ def _check(trial: Trial, entry: Any, dtype: torch.dtype, choice: dict[str, bool]
             state, left = list(optimizer.state.values()), [each.grad for each in parameters]
             return {"parameter": parameters, "the state": state, "afterwards, gradient": left}
 
-        trial.compare(compute, writes_inputs=True, stays_on_device=False)
+        context.compare(compute, writes_inputs=True, stays_on_device=False)
 
-    trial.each(entry.optim_inputs_func("cpu", dtype), check, lambda sample: sample.desc)
+    context.each(entry.optim_inputs_func("cpu", dtype), check, lambda sample: sample.desc)
 
 
-def _errors(trial: Trial, entry: Any) -> None:
+def _errors(context: Context, entry: Any) -> None:
     def check(sample: Any) -> None:
         def compute(place: Placement) -> None:
             parameters = place(sample.params)
@@ -88,8 +88,8 @@ def _errors(trial: Trial, entry: Any) -> None:
 
         grads = [parameter.grad for parameter in trees.tensors(sample.params)]
         given = trees.tensors((sample.params, grads))
-        trial.require(all(map(trees.is_dense, given)), "sparse tensors")
-        trial.compare_errors(compute)
+        context.require(all(map(trees.is_dense, given)), "sparse tensors")
+        context.compare_errors(compute)
 
-    errors = trial.on_cpu(entry.optim_error_inputs_func, "cpu", torch.float32)
-    trial.each([error.optimizer_error_input for error in errors], check, lambda s: s.desc)
+    errors = context.on_cpu(entry.optim_error_inputs_func, "cpu", torch.float32)
+    context.each([error.optimizer_error_input for error in errors], check, lambda s: s.desc)

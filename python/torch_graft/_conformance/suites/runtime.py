@@ -14,10 +14,10 @@ from torch_graft._conformance.cases import Case
 from torch_graft._conformance.compare import agreement
 from torch_graft._conformance.compare.agreement import MismatchError
 from torch_graft._conformance.compare.placement import Placement
+from torch_graft._conformance.context import Context
 from torch_graft._conformance.description import Description, Tolerance, dtype_name
-from torch_graft._conformance.context import Trial
 
-Check = Callable[[Trial], None]
+Check = Callable[[Context], None]
 _checks: dict[str, Check] = {}
 
 LARGE = 1 << 20  # Elements: enough for an asynchronous device to fall behind the host.
@@ -41,30 +41,30 @@ def _expect_equal(got: torch.Tensor, want: torch.Tensor, otherwise: str) -> None
     _expect(got.dtype == want.dtype and torch.equal(got.cpu(), want.cpu()), otherwise)
 
 
-def _slowly(trial: Trial, values: torch.Tensor) -> torch.Tensor:
+def _slowly(context: Context, values: torch.Tensor) -> torch.Tensor:
     """The values on the device, after a chain of copies on the current stream."""
-    moved = values.pin_memory().to(trial.device, non_blocking=True)
+    moved = values.pin_memory().to(context.device, non_blocking=True)
     for _ in range(8):
         moved = moved.clone()
     return moved
 
 
 @_about("streams")
-def synchronize_waits(trial: Trial) -> None:
-    values, stream = torch.rand(LARGE), torch.Stream(trial.device)
+def synchronize_waits(context: Context) -> None:
+    values, stream = torch.rand(LARGE), torch.Stream(context.device)
     with stream:
-        back = _slowly(trial, values).to("cpu", non_blocking=True)
+        back = _slowly(context, values).to("cpu", non_blocking=True)
     stream.synchronize()
     _expect_equal(back, values, "synchronize returned before the stream's copies were done")
     _expect(stream.query(), "the stream is busy after synchronize")
 
 
 @_about("streams")
-def event_marks_finished_work(trial: Trial) -> None:
+def event_marks_finished_work(context: Context) -> None:
     for wait in (torch.Event.synchronize, _poll):
         values, landing = torch.rand(LARGE), torch.zeros(LARGE).pin_memory()
-        landing.copy_(_slowly(trial, values), non_blocking=True)
-        event = torch.Event(trial.device)
+        landing.copy_(_slowly(context, values), non_blocking=True)
+        event = torch.Event(context.device)
         event.record()
         wait(event)
         _expect_equal(landing, values, "an event completed before the work that it follows")
@@ -76,37 +76,37 @@ def _poll(event: torch.Event) -> None:
 
 
 @_about("streams")
-def wait_orders_streams(trial: Trial) -> None:
-    values, first, second = torch.rand(LARGE), *(torch.Stream(trial.device) for _ in range(2))
+def wait_orders_streams(context: Context) -> None:
+    values, first, second = torch.rand(LARGE), *(torch.Stream(context.device) for _ in range(2))
     with first:
-        produced = _slowly(trial, values)
+        produced = _slowly(context, values)
     second.wait_stream(first)
     with second:
         _expect_equal(produced, values, "a stream ran ahead of the event that it waits for")
 
 
 @_about("streams")
-def record_stream_keeps_memory(trial: Trial) -> None:
-    values, side = torch.rand(LARGE), torch.Stream(trial.device)
-    source = values.to(trial.device)
+def record_stream_keeps_memory(context: Context) -> None:
+    values, side = torch.rand(LARGE), torch.Stream(context.device)
+    source = values.to(context.device)
     side.wait_stream(torch.accelerator.current_stream())
     with side:
-        _slowly(trial, values)
+        _slowly(context, values)
         kept = source.clone()
     source.record_stream(side)
     del source
-    torch.zeros(LARGE).to(trial.device)
+    torch.zeros(LARGE).to(context.device)
     side.synchronize()
     _expect_equal(kept, values, "memory was reused while another stream still read it")
 
 
 @_about("streams")
-def threads_share_the_device(trial: Trial) -> None:
+def threads_share_the_device(context: Context) -> None:
     inputs, outputs = torch.rand(4, 1000), {}
 
     def work(number: int) -> None:
-        with torch.Stream(trial.device):
-            moved = inputs[number].to(trial.device)
+        with torch.Stream(context.device):
+            moved = inputs[number].to(context.device)
             for _ in range(50):
                 moved = moved.flip(0).clone()
             outputs[number] = moved.cpu()
@@ -122,46 +122,46 @@ def threads_share_the_device(trial: Trial) -> None:
 
 
 @_about("devices")
-def copies_between_devices(trial: Trial) -> None:
-    count = trial.module.device_count()
-    trial.require(count > 1, "two devices")
+def copies_between_devices(context: Context) -> None:
+    count = context.module.device_count()
+    context.require(count > 1, "two devices")
     values = torch.rand(300, 200)
-    moved = values.to(f"{trial.device}:0")
+    moved = values.to(f"{context.device}:0")
     for index in (*range(1, count), 0):
-        moved = (moved.to(f"{trial.device}:{index}") * 2).t()
+        moved = (moved.to(f"{context.device}:{index}") * 2).t()
         values = (values * 2).t()
-        _expect(moved.device.index == index, f"a result left {trial.device}:{index}")
-        _expect_equal(moved, values, f"the values changed on their way to {trial.device}:{index}")
+        _expect(moved.device.index == index, f"a result left {context.device}:{index}")
+        _expect_equal(moved, values, f"the values changed on their way to {context.device}:{index}")
 
 
 @_about("memory")
-def live_tensors_do_not_overlap(trial: Trial) -> None:
+def live_tensors_do_not_overlap(context: Context) -> None:
     live: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
     for size in (2 ** torch.rand(400).mul(21)).long().tolist():
         values = torch.randint(256, (size,), dtype=torch.uint8)
-        live[int(torch.randint(24, ()))] = values.to(trial.device), values
+        live[int(torch.randint(24, ()))] = values.to(context.device), values
     for moved, values in live.values():
         _expect_equal(moved, values, "a tensor changed while others came and went")
 
 
 @_about("memory")
-def is_given_back(trial: Trial) -> None:
+def is_given_back(context: Context) -> None:
     gc.collect()  # Or what earlier tests left might go in the middle of this one.
-    before = trial.module.memory_allocated()
-    tensor = torch.empty(LARGE, dtype=torch.uint8, device=trial.device)
-    _expect(trial.module.memory_allocated() >= before + LARGE, "a tensor is not counted")
+    before = context.module.memory_allocated()
+    tensor = torch.empty(LARGE, dtype=torch.uint8, device=context.device)
+    _expect(context.module.memory_allocated() >= before + LARGE, "a tensor is not counted")
     del tensor
-    _expect(trial.module.memory_allocated() <= before, "a released tensor is still counted")
-    free, total = trial.module.mem_get_info()
+    _expect(context.module.memory_allocated() <= before, "a released tensor is still counted")
+    free, total = context.module.mem_get_info()
     _expect(0 < free <= total, f"it reports {free} bytes free of {total}")
 
 
 @_about("memory")
-def running_out_is_an_error(trial: Trial) -> None:
+def running_out_is_an_error(context: Context) -> None:
     try:
-        torch.empty(1 << 60, dtype=torch.uint8, device=trial.device)
+        torch.empty(1 << 60, dtype=torch.uint8, device=context.device)
     except torch.OutOfMemoryError:
-        _expect_equal(torch.ones(3, device=trial.device), torch.ones(3), "it did not recover")
+        _expect_equal(torch.ones(3, device=context.device), torch.ones(3), "it did not recover")
     else:
         raise MismatchError("it allocated 2^60 bytes")
 
@@ -176,23 +176,23 @@ DRAWS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 }
 
 
-def _random(trial: Trial, draw: Callable[[torch.Tensor], torch.Tensor]) -> None:
+def _random(context: Context, draw: Callable[[torch.Tensor], torch.Tensor]) -> None:
     def sample() -> torch.Tensor:
-        return draw(torch.empty(20_000, device=trial.device)).cpu()
+        return draw(torch.empty(20_000, device=context.device)).cpu()
 
     torch.manual_seed(7)
-    first, state, second = sample(), trial.module.get_rng_state(), sample()
+    first, state, second = sample(), context.module.get_rng_state(), sample()
     pairs = {"two draws": (first, second), "neighbouring elements": (first[1:], first[:-1])}
     for what, pair in pairs.items():
         correlation = torch.corrcoef(torch.stack(pair))[0, 1].abs()
         _expect(correlation < 7 / len(first) ** 0.5, f"{what} are not independent")
-    trial.module.set_rng_state(state)
+    context.module.set_rng_state(state)
     _expect_equal(sample(), second, "restoring the generator's state does not repeat a draw")
     torch.manual_seed(7)
     _expect_equal(sample(), first, "the same seed gives other numbers")
     torch.manual_seed(8)
     _expect(not torch.equal(sample(), first), "another seed gives the same numbers")
-    trial.compare(lambda place: {"it": draw(place(torch.zeros(5000)))}, **_RANDOM)
+    context.compare(lambda place: {"it": draw(place(torch.zeros(5000)))}, **_RANDOM)
 
 
 _RANDOM = {"by_distribution": True, "writes_inputs": True}
@@ -201,35 +201,37 @@ for _name, _draw in DRAWS.items():
 
 
 @_about("random")
-def dropout_gives_the_mask_that_it_used(trial: Trial) -> None:
-    result, mask = torch.native_dropout(torch.ones(5000).to(trial.device), 0.5, True)
+def dropout_gives_the_mask_that_it_used(context: Context) -> None:
+    result, mask = torch.native_dropout(torch.ones(5000).to(context.device), 0.5, True)
     _expect_equal(result, mask.cpu() * 2.0, "the result is not the input times the mask")
 
 
 @_about("random")
-def permutation(trial: Trial) -> None:
+def permutation(context: Context) -> None:
     def draw(place: Placement) -> dict[str, Any]:
         return {"it": torch.randperm(1031, device=place.device)}
 
-    ordered = draw(trial.placement())["it"].cpu().sort().values
+    ordered = draw(context.placement())["it"].cpu().sort().values
     _expect_equal(ordered, torch.arange(1031), "randperm does not give each number once")
-    trial.compare(draw, by_distribution=True)
+    context.compare(draw, by_distribution=True)
 
 
 @_about("random")
-def generators_are_apart(trial: Trial) -> None:
-    state = trial.module.get_rng_state()
+def generators_are_apart(context: Context) -> None:
+    state = context.module.get_rng_state()
     first, second = (
-        torch.rand(99, device=trial.device, generator=torch.Generator(trial.device).manual_seed(3))
+        torch.rand(
+            99, device=context.device, generator=torch.Generator(context.device).manual_seed(3)
+        )
         for _ in range(2)
     )
     _expect_equal(first, second, "two generators with one seed give different numbers")
-    _expect_equal(trial.module.get_rng_state(), state, "the default generator moved")
+    _expect_equal(context.module.get_rng_state(), state, "the default generator moved")
 
 
-def _check_copy(trial: Trial, duplicate: Callable[[Any], Any], lands_on: str) -> None:
+def _check_copy(context: Context, duplicate: Callable[[Any], Any], lands_on: str) -> None:
     values = torch.rand(6, 5)
-    moved = values.to(trial.device)
+    moved = values.to(context.device)
     whole, part = duplicate([moved, moved[1:, 2]])
     _expect(whole.device.type == lands_on, f"the copy is on {whole.device}")
     _expect_equal(whole, values, "the values changed")
@@ -246,29 +248,29 @@ def _reload(tensors: Any, **how: Any) -> Any:
 
 
 @_about("saving")
-def save_and_load(trial: Trial) -> None:
-    _check_copy(trial, _reload, trial.device)
-    _check_copy(trial, functools.partial(_reload, map_location="cpu"), "cpu")
+def save_and_load(context: Context) -> None:
+    _check_copy(context, _reload, context.device)
+    _check_copy(context, functools.partial(_reload, map_location="cpu"), "cpu")
 
 
 @_about("saving")
-def deepcopy(trial: Trial) -> None:
-    _check_copy(trial, copy.deepcopy, trial.device)
+def deepcopy(context: Context) -> None:
+    _check_copy(context, copy.deepcopy, context.device)
 
 
-def _autocast(trial: Trial, dtype: torch.dtype) -> None:
-    trial.require_dtypes(dtype)
+def _autocast(context: Context, dtype: torch.dtype) -> None:
+    context.require_dtypes(dtype)
     template, inputs = torch.nn.Linear(16, 8), torch.randn(4, 16)
-    layer = Placement(trial.device).module(template)
-    with torch.autocast(trial.device, dtype):
-        output = layer(inputs.to(trial.device))
+    layer = Placement(context.device).module(template)
+    with torch.autocast(context.device, dtype):
+        output = layer(inputs.to(context.device))
         loss = torch.nn.functional.mse_loss(output, torch.zeros_like(output))
     _expect(output.dtype == dtype, f"linear ran in {output.dtype}")
     _expect(loss.dtype == torch.float32, f"the loss is in {loss.dtype}")
     loss.backward()
     template(inputs).square().mean().backward()
     got, want = ({"the gradient": next(m.parameters()).grad} for m in (layer, template))
-    agreement.check_metadata(got, want, trial.device)
+    agreement.check_metadata(got, want, context.device)
     few_roundings = 2 * torch.finfo(dtype).eps
     agreement.check_values(got, want, lambda place: {}, Tolerance(few_roundings, few_roundings))
 
@@ -278,9 +280,9 @@ for _dtype in (torch.float16, torch.bfloat16):
 
 
 @_about("autocast")
-def scaler_skips_overflow(trial: Trial) -> None:
-    weight = torch.ones(3, device=trial.device, requires_grad=True)
-    optimizer, scaler = torch.optim.SGD([weight], lr=0.5), torch.GradScaler(trial.device, 1024)
+def scaler_skips_overflow(context: Context) -> None:
+    weight = torch.ones(3, device=context.device, requires_grad=True)
+    optimizer, scaler = torch.optim.SGD([weight], lr=0.5), torch.GradScaler(context.device, 1024)
     for factor, scale in ((1.0, 1024), (torch.inf, 512)):
         optimizer.zero_grad()
         scaler.scale((weight * factor).sum()).backward()
@@ -297,10 +299,10 @@ LAYOUTS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 }
 
 
-def _layout(trial: Trial, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+def _layout(context: Context, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
     ones = torch.ones(2, 3)
-    with trial.refusing_layouts(trial.on_cpu(convert, ones)):
-        converted = convert(ones.to(trial.device)).cpu()
+    with context.refusing_layouts(context.on_cpu(convert, ones)):
+        converted = convert(ones.to(context.device)).cpu()
     _expect(repr(converted) == repr(convert(ones)), f"it gave {converted!r}")
 
 

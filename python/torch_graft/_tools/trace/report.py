@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from torch_graft._errors import printable
 from torch_graft._tools.table import table
 
-MOST_ADVICE = 10
+MAX_ADVICE = 10
 
 # What is left of the fused ops that a plugin would rather write, when it has no row for them.
 ROW_FOR = {
@@ -38,7 +38,7 @@ def costs(device: str, measured: Iterable[tuple[str, str, int, int, int]]) -> st
     fallbacks = [(op, figures[1]) for (op, route), figures in by_time if route == "fallback"]
     if not fallbacks:
         return f"\n{listing}\n\nNo op fell back to the host."
-    advice = [[ROW_FOR.get(op, op), f"{time / whole:.1%}"] for op, time in fallbacks[:MOST_ADVICE]]
+    advice = [[ROW_FOR.get(op, op), f"{time / whole:.1%}"] for op, time in fallbacks[:MAX_ADVICE]]
     return f"\n{listing}\n\n{table(['write next', 'share of the time'], advice)}"
 
 

@@ -178,13 +178,13 @@ def _check_surroundings(
     if not _torch.schema_of(func).is_mutable:
         return
     dense = [tensor for tensor in trees.tensors(inputs) if trees.is_dense(tensor)]
-    for storage, region in before.regions.items():
-        if storage.nbytes() != region.copy.nbytes:
+    for storage, copied in before.storages.items():
+        if storage.nbytes() != copied.copy.nbytes:
             continue  # It was resized.
-        changed = region.original.cpu().view(torch.uint8) != region.copy.view(torch.uint8)
-        tenants = [tensor for tensor in dense if tensor.untyped_storage() is storage]
-        if tenants and not overlap.is_set():  # Another thread may own the rest of the storage.
-            agreement.check_surroundings(changed, tenants)
+        changed = copied.original.cpu().view(torch.uint8) != copied.copy.view(torch.uint8)
+        views = [tensor for tensor in dense if tensor.untyped_storage() is storage]
+        if views and not overlap.is_set():  # Another thread may own the rest of the storage.
+            agreement.check_surroundings(changed, views)
 
 
 def _outcome(func: Any, result: Any, args: Any, kwargs: Any) -> dict[str, Any]:

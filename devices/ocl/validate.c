@@ -5,9 +5,9 @@
 
 /* Mesa 22.3's llvmpipe lets the loops of a work-item turn 65,535 times in all, and then goes on
  * with what it has. The steps are those of a random generator, which no compiler can skip. */
-enum { TRIAL_TURNS = 70000 };
-#define TRIAL_STEP(x) ((x)*1664525u + 1013904223u)
-static const char *const trial_source =
+enum { TEST_ITERATIONS = 70000 };
+#define TEST_STEP(x) ((x)*1664525u + 1013904223u)
+static const char *const test_source =
     "__kernel void trial(__global uint *x) {\n"
     "  uint state = 0;\n"
     "  for (uint turn = *x; turn; turn--) state = state * 1664525u + 1013904223u;\n"
@@ -15,9 +15,9 @@ static const char *const trial_source =
     "}\n";
 
 /* Takes the number of turns in `value`, and leaves the result there. */
-static cl_int run_trial(cl_device_id id, cl_uint *value) {
+static cl_int run_self_test(cl_device_id id, cl_uint *value) {
   cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, 0, 0};
-  const char *source = trial_source;
+  const char *source = test_source;
   const cl_mem_flags flags = CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR;
   const size_t one = 1;
   cl_context context = NULL;
@@ -48,9 +48,9 @@ static cl_int run_trial(cl_device_id id, cl_uint *value) {
 }
 
 static const char *try_a_long_loop(cl_device_id id) {
-  cl_uint value = TRIAL_TURNS, expected = 0;
-  if (run_trial(id, &value)) return "cannot compile and run a trial kernel";
-  for (int turn = 0; turn < TRIAL_TURNS; turn++) expected = TRIAL_STEP(expected);
+  cl_uint value = TEST_ITERATIONS, expected = 0;
+  if (run_self_test(id, &value)) return "cannot compile and run a trial kernel";
+  for (int turn = 0; turn < TEST_ITERATIONS; turn++) expected = TEST_STEP(expected);
   if (value == expected) return NULL;
   return "ends long loops early, as Mesa 22.3's llvmpipe does, and needs a newer driver";
 }
@@ -62,10 +62,10 @@ static bool is_hardware_gpu(cl_device_id id) {
   return !strcmp(ocl_api_type(id), "gpu") && !strcasestr(name, "llvmpipe");
 }
 
-const char *ocl_vet_for_listing(cl_device_id id) {
+const char *ocl_check_before_listing(cl_device_id id) {
   cl_bool is_available = CL_FALSE, has_compiler = CL_FALSE, is_little_endian = CL_FALSE;
   cl_device_fp_config float32 = 0;
-  char version[256] = "", profile[64] = "", extensions[OCL_MOST_EXTENSION_BYTES] = "";
+  char version[256] = "", profile[64] = "", extensions[OCL_MAX_EXTENSION_BYTES] = "";
   OCL_INFO(id, AVAILABLE, is_available);
   OCL_INFO(id, COMPILER_AVAILABLE, has_compiler);
   OCL_INFO(id, ENDIAN_LITTLE, is_little_endian);
@@ -88,6 +88,6 @@ const char *ocl_vet_for_listing(cl_device_id id) {
   return is_hardware_gpu(id) ? NULL : try_a_long_loop(id);
 }
 
-const char *ocl_vet_for_opening(cl_device_id id) {
+const char *ocl_check_before_opening(cl_device_id id) {
   return is_hardware_gpu(id) ? try_a_long_loop(id) : NULL;
 }
