@@ -37,7 +37,7 @@ class Backend:
         """Each entry's op, and why it is refused if it is."""
 
     def describe_entries(self) -> list[tuple[str, str, str, bool, int, str | None]]:
-        """By index, removed entries too: schema, origin, route, if it is a rule, owner and refusal."""
+        """Each entry, even a removed one: schema, origin, route, is_rule, owner and refusal."""
 
     def load_addon(self, path: bytes, owner: int, /) -> bool:
         """`owner`, which is not 0, names what it adds. Tells whether that includes collectives."""
