@@ -154,8 +154,9 @@ static int32_t add_as_it_is(exporter *state, const graft_node *node) {
   if (state->program->failure) return 0;
   for (int32_t i = 0; i < node->operand_count; i++)
     operands[i] = state->numbers[node->operands[i]->id];
-  int32_t number = add(state, graft_primitive_name(node->primitive), node->dtype, &node->shape,
-                       operands, node->operand_count);
+  const bool is_matmul = node->implementation == GRAFT_IMPLEMENTATION_MATMUL;
+  int32_t number = add(state, is_matmul ? "matmul" : graft_primitive_name(node->primitive),
+                       node->dtype, &node->shape, operands, node->operand_count);
   graft_instruction *made = at(state, number);
   const bool has_buffer =
       node->primitive == GRAFT_PRIMITIVE_input || node->primitive == GRAFT_PRIMITIVE_output;

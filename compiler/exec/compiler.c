@@ -125,7 +125,8 @@ graft_capabilities graft_compiler_capabilities(const graft_compiler *compiler) {
                               compiler->target.argument_bytes / 8,
                               compiler->target.busy_groups,
                               false,
-                              compiler->target.narrow_matmul_dtypes};
+                              compiler->target.narrow_matmul_dtypes,
+                              .has_claims = ops_of(compiler)->claim};
 }
 
 static bool load(const graft_compiler *compiler, const graft_disk_key *key, void **out_kernel) {

@@ -40,7 +40,7 @@ static graft_status add_entries(graft_backend *backend) {
   for (uint32_t i = 0; i < formulas->lowering_count; i++) {
     const graft_lowering *lowering = &formulas->lowerings[i];
     const char *schema = NULL;
-    if (!lowering->is_for_graphs) GRAFT_TRY(find_schema(backend, lowering->op, &schema));
+    if (lowering->use == GRAFT_USE_ANYWHERE) GRAFT_TRY(find_schema(backend, lowering->op, &schema));
     if (schema) entries[count++] = entry_for(lowering, schema);
   }
   const graft_kernel_ops kernels = {sizeof kernels, entries, count, sizeof *entries,

@@ -4,26 +4,24 @@
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/device_assert.h"
 #include "compiler/exec/eager.h"
+#include "compiler/exec/library.h"
 #include "compiler/exec/translated.h"
+#include "compiler/ir/high_level.h"
+#include "compiler/passes/passes.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/scratch.h"
 
-typedef struct matrices {
-  graft_dtype dtype;
-  int64_t offset, sizes[3], strides[3];
-} matrices;
-
-/* A kernel, or else a product into the first of three buffers. */
+/* A kernel, or else a call of the plugin's library. */
 typedef struct launch {
   graft_source *code;
   uint64_t group_count, launch_groups; /* In all, and of one of the launches that they take. */
   int32_t buffer_count, scalar_arg_count;
   int32_t *buffer_indices;
   graft_scalar_arg *scalar_args;
-  matrices *factors;
+  const graft_library_plan *library;
 } launch;
 
 typedef struct temporary {
@@ -53,36 +51,15 @@ __attribute__((noinline)) static void *copy_to_arena(graft_executable *executabl
                : memset(kept, 0, (size_t)count * size_bytes);
 }
 
-/* The stride of a dimension of size 1 can be anything, so it is made what a BLAS expects. */
-static matrices matrices_at(const graft_node *node, const graft_layout *layout) {
-  const int64_t *sizes = node->shape.sizes, *strides = layout->strides;
-  matrices made = {node->dtype,
-                   layout->offset,
-                   {sizes[0], sizes[1], sizes[2]},
-                   {sizes[0] == 1 ? 0 : strides[0]}};
-  bool is_row_major =
-      (sizes[2] == 1 || strides[2] == 1) && (sizes[1] == 1 || strides[1] >= sizes[2]);
-  int32_t unit = is_row_major ? 2 : 1, other = 3 - unit;
-  made.strides[unit] = 1;
-  made.strides[other] = sizes[other] == 1 ? sizes[unit] : strides[other];
-  return made;
-}
-
-static graft_status add_matmul(graft_executable *executable, const graft_partition *partition,
-                               const graft_region *region, launch *out) {
-  const graft_node *product = region->stores[0].value;
-  *out = (launch){.buffer_count = 3,
-                  .buffer_indices = copy_to_arena(executable, NULL, 3, sizeof(int32_t)),
-                  .factors = copy_to_arena(executable, NULL, 3, sizeof(matrices))};
-  if (!out->buffer_indices || !out->factors) return graft_status_no_memory();
-  graft_place place = region->stores[0].place;
-  for (int32_t i = 0; i < 3; i++) {
-    const graft_node *node = i ? product->operands[i - 1] : product;
-    if (i) graft_partition_locate(partition, region, node, &place);
-    out->buffer_indices[i] = place.buffer_index;
-    out->factors[i] = matrices_at(node, &place.layout);
-  }
-  return NULL;
+static graft_status add_library_call(graft_executable *executable, const graft_partition *partition,
+                                     const graft_region *region, launch *out) {
+  const int32_t count = region->op->operand_count + region->op->result_count;
+  *out = (launch){.buffer_count = count,
+                  .buffer_indices = copy_to_arena(executable, NULL, count, sizeof(int32_t))};
+  if (!out->buffer_indices) return graft_status_no_memory();
+  out->library =
+      graft_library_plan_create(partition, region, &executable->arena, out->buffer_indices);
+  return out->library ? NULL : graft_status_no_memory();
 }
 
 static graft_status add_kernel(graft_executable *executable, graft_compiler *compiler,
@@ -107,8 +84,8 @@ static graft_status add_launches(graft_executable *executable, graft_compiler *c
   if (!codegen) return graft_status_no_memory();
   for (const graft_region *region = partition->first; region; region = region->next) {
     launch *added = &executable->launches[region->number];
-    if (region->is_matmul) {
-      GRAFT_TRY(add_matmul(executable, partition, region, added));
+    if (region->op) {
+      GRAFT_TRY(add_library_call(executable, partition, region, added));
     } else {
       graft_generated kernel;
       GRAFT_TRY(graft_codegen_run(codegen, region, log, &kernel));
@@ -149,9 +126,20 @@ static graft_status add_regions(graft_executable *executable, graft_device *devi
   return NULL;
 }
 
+static graft_status offer_to_plugin(void *device, const graft_program *program,
+                                    const graft_node *op) {
+  return graft_library_offer(device, program, op);
+}
+
+graft_status graft_executable_run_passes(graft_device *device, graft_program *program, FILE *log) {
+  const graft_implementers implementers = {.context = device, .claim = offer_to_plugin};
+  return graft_passes_run(program, &implementers, log);
+}
+
 graft_status graft_executable_create(graft_device *device, graft_program *program, bool fuses,
                                      FILE *log, graft_executable **out_executable) {
   *out_executable = NULL;
+  GRAFT_TRY(graft_executable_run_passes(device, program, log));
   graft_executable *executable = graft_heap_zeroed(sizeof *executable);
   if (!executable) return graft_status_no_memory();
   atomic_init(&executable->references, 1);
@@ -264,35 +252,12 @@ static graft_status launch_kernel(const run_state *state, const launch *next) {
   return NULL;
 }
 
-static graft_status launch_matmul(const run_state *state, const launch *next,
-                                  graft_scratch *scratch) {
-  graft_tensor tensors[3];
-  for (int32_t i = 0; i < 3; i++) {
-    const matrices *factor = &next->factors[i];
-    const graft_tensor *memory = memory_of(state, next->buffer_indices[i]);
-    uint32_t element_bytes = graft_dtype_size_bytes(factor->dtype);
-    int64_t offset_bytes = factor->offset * element_bytes;
-    tensors[i] = (graft_tensor){memory->handle,
-                                memory->offset_bytes + (uint64_t)offset_bytes,
-                                memory->address ? (char *)memory->address + offset_bytes : NULL,
-                                factor->sizes[0] * factor->sizes[1] * factor->sizes[2],
-                                factor->sizes,
-                                factor->strides,
-                                3,
-                                element_bytes,
-                                factor->dtype,
-                                i ? GRAFT_ACCESS_READ : GRAFT_ACCESS_WRITE};
-  }
-  const graft_stream *stream = state->run->stream;
-  const graft_matmul request = {.struct_size = sizeof request,
-                                .device = stream->device->impl,
-                                .stream = stream->impl,
-                                .out = &tensors[0],
-                                .left = &tensors[1],
-                                .right = &tensors[2],
-                                .settings = state->run->settings,
-                                .scratch = scratch};
-  return stream->device->backend->tables.programs.matmul(&request);
+static graft_status call_library(const run_state *state, const launch *next,
+                                 graft_scratch *scratch) {
+  const graft_tensor *memories[GRAFT_MAX_OPERANDS + GRAFT_MAX_RESULTS];
+  for (int32_t i = 0; i < next->buffer_count; i++)
+    memories[i] = memory_of(state, next->buffer_indices[i]);
+  return graft_library_plan_run(next->library, state->run, memories, scratch);
 }
 
 static graft_status run_launches(const run_state *state) {
@@ -304,7 +269,7 @@ static graft_status run_launches(const run_state *state) {
       GRAFT_TRY(allocate_temporary(state, next->buffer_indices[i]));
     graft_scratch scratch = {.stream = stream};
     graft_status status =
-        GRAFT_DEVICE_CALL(stream->device, next->factors ? launch_matmul(state, next, &scratch)
+        GRAFT_DEVICE_CALL(stream->device, next->library ? call_library(state, next, &scratch)
                                                         : launch_kernel(state, next));
     graft_stream_note_work(stream);
     graft_scratch_release(&scratch);

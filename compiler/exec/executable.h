@@ -7,6 +7,9 @@
 
 typedef struct graft_executable graft_executable;
 
+/* Runs the passes for this device. graft_executable_create does that too. */
+graft_status graft_executable_run_passes(graft_device *device, graft_program *program, FILE *log);
+
 /* Keeps nothing of the program, but borrows the origins of its nodes for good. Declines if the
  * device cannot take it. With `log`, prints the source of each kernel there. */
 graft_status graft_executable_create(graft_device *device, graft_program *program, bool fuses,

@@ -126,10 +126,18 @@ static void add_cost(graft_expr node, cost *total) {
     add_cost(node->operands[i], total);
 }
 
+/* A high-level op, or all of it in another order, as a channels-last convolution is. */
+static bool is_whole_op(graft_expr value) {
+  graft_expr whole = value->primitive == GRAFT_PRIMITIVE_view ? value->operands[0] : value;
+  return (graft_primitive_is_high_level(whole->primitive) || whole->result_index) &&
+         graft_shape_count(&whole->shape) == graft_shape_count(&value->shape);
+}
+
 static bool should_materialize(graft_expr value, const buffer_state *buffer, bool escapes) {
-  if (buffer->is_copied) return !graft_node_is_always_materialized(value);
+  /* An op's expansion may read its operands as late as its result is needed. */
+  if (buffer->is_copied) return is_whole_op(value) || !graft_node_is_always_materialized(value);
   if (!buffer->reads_here || !(escapes || buffer->reads_here > 1 || buffer->is_broadcast) ||
-      graft_node_is_always_materialized(value))
+      graft_node_is_always_materialized(value) || is_whole_op(value))
     return false;
   cost total = {0};
   add_cost(value, &total);
@@ -331,13 +339,15 @@ graft_status graft_fusion_measure(graft_fuser *fuser, size_t op_index, bool must
   const graft_graph_op *op = &fuser->graph->ops[op_index];
   builder state;
   graft_status status = build(&state, fuser, &op_index, 1, true);
+  const int32_t built_count = state.program.node_count;
+  if (!status) status = graft_executable_run_passes(op->device, &state.program, NULL);
   if (!status && must_be_plain && !is_plain(&state.program)) {
     graft_program_fail(&state.program, "the CPU's kernel is likely to be faster");
     status = graft_program_status(&state.program);
   }
   if (status == GRAFT_DECLINED && log_of(op))
     fprintf(log_of(op), "/* %s */\ndeclined: %s\n", graft_op_name(op->op), state.program.failure);
-  *out_node_count = state.program.node_count;
+  *out_node_count = built_count > state.program.node_count ? built_count : state.program.node_count;
   graft_arena_release(&state.arena);
   return status;
 }

@@ -56,6 +56,11 @@ graft_expr graft_build_number(graft_program *program, graft_dtype dtype, graft_v
   return graft_build_convert(program, graft_program_add(program, &node), dtype);
 }
 
+graft_expr graft_build_zeros(graft_program *program, graft_dtype dtype, const graft_shape *shape) {
+  const graft_value zero = {.kind = GRAFT_KIND_INT};
+  return graft_build_expand(program, graft_build_number(program, dtype, zero, true), shape);
+}
+
 graft_expr graft_build_size(graft_program *program, int64_t size) {
   const graft_value number = {.kind = GRAFT_KIND_INT, .integer = size};
   return graft_build_number(program, GRAFT_DTYPE_INT64, number, false);
@@ -101,8 +106,6 @@ static graft_expr elementwise(graft_program *program, graft_node node, graft_exp
 
 graft_expr graft_build_convert(graft_program *program, graft_expr value, graft_dtype dtype) {
   if (!value || value->dtype == dtype) return value;
-  graft_expr product = graft_build_rounded_product(program, value, dtype);
-  if (product) return product;
   /* As in PyTorch, the way to and from 16 bits leads through float32. */
   bool has_half =
       graft_dtype_widen(dtype) != dtype || graft_dtype_widen(value->dtype) != value->dtype;
@@ -201,9 +204,7 @@ graft_expr graft_build_gather(graft_program *program, graft_expr source,
                      .operand_count = 1 + source->shape.rank,
                      .operands = operands};
   if (graft_shape_count(&node.shape)) return graft_program_add(program, &node);
-  const graft_value zero = {.kind = GRAFT_KIND_INT};
-  return graft_build_expand(program, graft_build_number(program, node.dtype, zero, true),
-                            &node.shape);
+  return graft_build_zeros(program, node.dtype, &node.shape);
 }
 
 graft_expr graft_build_scatter(graft_program *program, graft_primitive combiner, graft_expr base,
@@ -224,15 +225,4 @@ graft_expr graft_build_scatter(graft_program *program, graft_primitive combiner,
                                                .operands = operands,
                                                .combiner = combiner});
   return graft_build_reshape(program, scattered, &base->shape);
-}
-
-graft_expr graft_build_take_along(graft_program *program, graft_expr source, int32_t dim,
-                                  graft_expr index) {
-  if (program->failure) return NULL;
-  if (index->shape.rank != source->shape.rank)
-    return graft_program_fail(program, "the index has another rank");
-  graft_expr indices[GRAFT_MAX_RANK] = {0};
-  for (int32_t d = 0; d < source->shape.rank; d++)
-    indices[d] = d == dim ? index : graft_build_iota(program, &index->shape, d, 0, 1);
-  return graft_build_gather(program, source, indices);
 }

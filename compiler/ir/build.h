@@ -3,7 +3,7 @@
 #ifndef GRAFT_PROGRAM_BUILD_H
 #define GRAFT_PROGRAM_BUILD_H
 
-#include "compiler/ir/program.h"
+#include "compiler/ir/high_level.h"
 
 /* A node, or NULL once the program has failed. */
 typedef const graft_node *graft_expr;
@@ -19,6 +19,8 @@ void graft_build_output(graft_program *program, graft_node output, graft_expr va
 /* Of rank 0. Unless it is a literal, it is given at launch, so that it may change for free. */
 graft_expr graft_build_number(graft_program *program, graft_dtype dtype, graft_value number,
                               bool is_literal);
+
+graft_expr graft_build_zeros(graft_program *program, graft_dtype dtype, const graft_shape *shape);
 
 /* An int64 of rank 0 that is given at launch, as a size must be. */
 graft_expr graft_build_size(graft_program *program, int64_t size);
@@ -66,18 +68,6 @@ graft_expr graft_build_raise_rank(graft_program *program, graft_expr value, int3
 graft_expr graft_build_reduce(graft_program *program, graft_primitive combiner, graft_expr value,
                               graft_dims mask);
 
-/* Of rank 3, where a first size of 1 stands for any. By the device's library if it has one. */
-graft_expr graft_build_matmul(graft_program *program, graft_expr left, graft_expr right);
-
-/* Whether the device's library takes factors of this 16-bit dtype as they are. */
-bool graft_program_multiplies_narrow(const graft_program *program, graft_dtype dtype);
-
-/* A float32 value, rounded to `dtype` and widened again if the library takes that dtype. */
-graft_expr graft_build_narrow_factor(graft_program *program, graft_expr value, graft_dtype dtype);
-
-/* If the value is a product of factors of `dtype`, that product in `dtype`. Otherwise NULL. */
-graft_expr graft_build_rounded_product(graft_program *program, graft_expr value, graft_dtype dtype);
-
 graft_expr graft_build_concatenate(graft_program *program, const graft_expr *parts, int32_t count,
                                    int32_t dim);
 
@@ -86,16 +76,51 @@ graft_expr graft_build_gather(graft_program *program, graft_expr source, const g
 graft_expr graft_build_scatter(graft_program *program, graft_primitive combiner, graft_expr base,
                                const graft_expr *indices, graft_expr updates);
 
-/* The element of `source` that `index` names along `dim`, at the index's own other coordinates. */
-graft_expr graft_build_take_along(graft_program *program, graft_expr source, int32_t dim,
-                                  graft_expr index);
+/* ------------------------------------------------------------------------ High-level ops
+ * docs/internals/tensor-ir.md says what each computes. A `bias` may be NULL. */
 
-/* An inclusive prefix reduction. */
+/* Adds the op, with a copy of its attributes, and a `result` with the dtype and the shape of each
+ * of `other_results`. Returns the op, from which graft_node_result finds those. */
+graft_expr graft_build_high_level(graft_program *program, graft_node op,
+                                  const graft_node *other_results, int32_t other_count);
+
+/* The factors have rank 3, where a first size of 1 stands for any. */
+graft_expr graft_build_dot(graft_program *program, graft_expr left, graft_expr right,
+                           graft_expr bias, graft_dtype dtype);
+
+/* Whether the plugin's matmul takes factors of this 16-bit dtype as they are. */
+static inline bool graft_program_multiplies_narrow(const graft_program *program,
+                                                   graft_dtype dtype) {
+  return program->capabilities.narrow_matmul_dtypes & GRAFT_DTYPE_BIT(dtype);
+}
+
+/* `pass` is conv, conv_input_gradient or conv_weight_gradient. */
+graft_expr graft_build_conv(graft_program *program, graft_primitive pass, graft_expr first,
+                            graft_expr second, graft_expr bias, const graft_conv *settings,
+                            graft_dtype dtype, const graft_shape *shape);
+
+/* `counts` says how many windows there are in each of the value's last dimensions. */
+graft_expr graft_build_reduce_window(graft_program *program, graft_primitive combiner,
+                                     graft_expr value, const graft_windows *windows,
+                                     const graft_shape *counts);
+
+/* `filler` has rank 0. */
+graft_expr graft_build_pad(graft_program *program, graft_expr value, graft_expr filler,
+                           const graft_padding *padding, const graft_shape *shape);
+
+/* Accumulates in the value's dtype, and converts each result to `dtype`. */
 graft_expr graft_build_scan(graft_program *program, graft_primitive combiner, graft_expr value,
-                            int32_t dim);
+                            int32_t dim, graft_dtype dtype);
 
-/* The indices that sort it stably, with NaN as the largest. */
-graft_expr graft_build_argsort(graft_program *program, graft_expr value, int32_t dim,
+graft_expr graft_build_argsort(graft_program *program, graft_expr keys, int32_t dim,
                                bool descending);
+
+typedef struct graft_sorted {
+  graft_expr values, indices;
+} graft_sorted;
+
+/* The first `count` of the sorted keys: a sort if that is all of them, and otherwise a topk. */
+graft_sorted graft_build_sort(graft_program *program, graft_expr keys, int32_t dim, int64_t count,
+                              bool descending);
 
 #endif

@@ -146,9 +146,7 @@ static graft_expr apply(graft_program *program, view change, graft_expr value) {
 
 graft_expr graft_build_in_memory(graft_program *program, graft_expr value) {
   if (program->failure) return NULL;
-  bool is_there =
-      value->primitive == GRAFT_PRIMITIVE_input || value->primitive == GRAFT_PRIMITIVE_view;
-  return is_there ? value : graft_build_packed(program, value);
+  return graft_node_is_in_memory(value) ? value : graft_build_packed(program, value);
 }
 
 graft_expr graft_build_restride(graft_program *program, graft_expr value, const graft_shape *shape,

@@ -7,17 +7,27 @@ static const struct {
 } table[GRAFT_PRIMITIVE_COUNT] = {
 #define NAMED(word) [GRAFT_PRIMITIVE_##word] = {.name = #word}
 #define ROW(word, ...) [GRAFT_PRIMITIVE_##word] = {#word, __VA_ARGS__},
+#define HIGH_LEVEL(word) NAMED(word),
 #define UNARY(word) ROW(word, 1, #word "$f($0)", NULL, NULL, NULL)
 #define BINARY(word) ROW(word, 2, #word "$f($0, $1)", NULL, NULL, NULL)
-    NAMED(input),       NAMED(iota),
-    NAMED(view),        NAMED(constant),
-    NAMED(parameter),   NAMED(reduce),
-    NAMED(matmul),      NAMED(gather),
-    NAMED(concatenate), NAMED(argsort),
-    NAMED(scatter),     NAMED(output),
-    NAMED(convert),     NAMED(select),
-    NAMED(check),       NAMED(materialize),
-    NAMED(random),      GRAFT_ARITHMETIC(ROW) GRAFT_COMPARISONS(ROW) GRAFT_MATHS(UNARY, BINARY)};
+    NAMED(input),
+    NAMED(iota),
+    NAMED(view),
+    NAMED(constant),
+    NAMED(parameter),
+    NAMED(reduce),
+    NAMED(result),
+    NAMED(gather),
+    NAMED(concatenate),
+    NAMED(scatter),
+    NAMED(output),
+    NAMED(convert),
+    NAMED(select),
+    NAMED(check),
+    NAMED(materialize),
+    NAMED(random),
+    GRAFT_HIGH_LEVEL(HIGH_LEVEL) GRAFT_ARITHMETIC(ROW) GRAFT_COMPARISONS(ROW)
+        GRAFT_MATHS(UNARY, BINARY)};
 
 const char *graft_primitive_name(graft_primitive primitive) { return table[primitive].name; }
 

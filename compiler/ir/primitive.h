@@ -45,6 +45,15 @@
   BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(nextafter)
 /* clang-format on */
 
+/* The ops of high_level.h. */
+/* clang-format off */
+#define GRAFT_HIGH_LEVEL(X)                                                                        \
+  X(dot) X(conv) X(conv_input_gradient) X(conv_weight_gradient) X(reduce_window) X(pad)            \
+  X(scan) X(argsort) X(sort) X(topk)
+/* clang-format on */
+
+#define GRAFT_ROW(name, ...) GRAFT_PRIMITIVE_##name,
+#define GRAFT_NAME(name) GRAFT_PRIMITIVE_##name,
 typedef enum graft_primitive {
   /* Element (i, j, ...) of these three is at offset + i * strides[0] + j * strides[1] + ... */
   GRAFT_PRIMITIVE_input, /* That element of a buffer's memory. */
@@ -56,12 +65,7 @@ typedef enum graft_primitive {
 
   GRAFT_PRIMITIVE_reduce, /* By `combiner`, over the dimensions in `mask`, which keep a size of 1.
                            */
-  GRAFT_PRIMITIVE_matmul, /* Of rank 3. */
   GRAFT_PRIMITIVE_concatenate, /* Along the dimension in `mask`. */
-
-  /* The int64 indices that sort the operand stably along the dimension in `mask`, with the `min`
-   * or the `max` first as `combiner` says, and NaN as the largest. Only for translating. */
-  GRAFT_PRIMITIVE_argsort,
 
   /* (source, an int64 index for each of its dimensions). Zero where an index is out of range. */
   GRAFT_PRIMITIVE_gather,
@@ -76,20 +80,28 @@ typedef enum graft_primitive {
    */
   GRAFT_PRIMITIVE_output,
 
+  /* A high-level op is its own first result, and one of these follows it for each other result. */
+  GRAFT_PRIMITIVE_result,
+  /* clang-format off */
+  GRAFT_HIGH_LEVEL(GRAFT_NAME)
+
   /* The rest are elementwise. Their operands have one rank, and a size of 1 stands for any. */
   GRAFT_PRIMITIVE_convert,
+  /* clang-format on */
   GRAFT_PRIMITIVE_materialize, /* The operand. Kernels that need it read it, and do not compute it
                                   anew. */
   GRAFT_PRIMITIVE_select,      /* (condition, then, otherwise) */
   GRAFT_PRIMITIVE_check,  /* (value, condition). The value; the run fails if the condition does. */
   GRAFT_PRIMITIVE_random, /* A uint64 that depends on the int64 operand and the run's draw alone. */
-#define GRAFT_ROW(name, ...) GRAFT_PRIMITIVE_##name,
-#define GRAFT_NAME(name) GRAFT_PRIMITIVE_##name,
   GRAFT_ARITHMETIC(GRAFT_ROW) GRAFT_COMPARISONS(GRAFT_ROW) GRAFT_MATHS(GRAFT_NAME, GRAFT_NAME)
-#undef GRAFT_ROW
-#undef GRAFT_NAME
       GRAFT_PRIMITIVE_COUNT,
 } graft_primitive;
+#undef GRAFT_ROW
+#undef GRAFT_NAME
+
+static inline bool graft_primitive_is_high_level(graft_primitive primitive) {
+  return primitive > GRAFT_PRIMITIVE_result && primitive < GRAFT_PRIMITIVE_convert;
+}
 
 static inline bool graft_primitive_is_strided(graft_primitive primitive) {
   return primitive <= GRAFT_PRIMITIVE_view;

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "compiler/ir/program.h"
+#include "compiler/ir/high_level.h"
 
 static void print_list(const int64_t *numbers, int32_t count, FILE *file) {
   fputc('[', file);
@@ -22,6 +22,30 @@ static void print_number(const graft_node *node, FILE *file) {
     fprintf(file, " %" PRId64, (int64_t)node->bits);
 }
 
+static void print_high_level(const graft_node *op, FILE *file) {
+  static const char *const implementations[] = {
+      [GRAFT_IMPLEMENTATION_CLAIM] = "claim",
+      [GRAFT_IMPLEMENTATION_MATMUL] = "matmul",
+      [GRAFT_IMPLEMENTATION_INSTRUCTION] = "instruction",
+      [GRAFT_IMPLEMENTATION_TEMPLATE] = "template",
+      [GRAFT_IMPLEMENTATION_EXPANSION] = "expansion",
+  };
+  const graft_high_level_op *row = graft_high_level_find(op->primitive);
+  for (int32_t i = 0; i < GRAFT_MAX_ATTRIBUTES && row->attributes[i].name; i++) {
+    const void *value = graft_attribute_of(op, &row->attributes[i]);
+    fprintf(file, " %s ", row->attributes[i].name);
+    switch (row->attributes[i].kind) {
+      case GRAFT_ATTRIBUTE_INTEGER: fprintf(file, "%" PRId64, *(const int64_t *)value); break;
+      case GRAFT_ATTRIBUTE_REAL: fprintf(file, "%g", *(const double *)value); break;
+      case GRAFT_ATTRIBUTE_LIST: print_list(value, row->list_length(op), file); break;
+    }
+  }
+  if (op->accumulator && op->accumulator != op->dtype)
+    fprintf(file, " in %s", graft_dtype_name(op->accumulator));
+  if (op->is_channels_last) fputs(" channels last", file);
+  if (op->implementation) fprintf(file, " via %s", implementations[op->implementation]);
+}
+
 static void print_attributes(const graft_node *node, FILE *file) {
   graft_primitive primitive = node->primitive;
   if (primitive == GRAFT_PRIMITIVE_input || primitive == GRAFT_PRIMITIVE_output)
@@ -37,6 +61,8 @@ static void print_attributes(const graft_node *node, FILE *file) {
   if (node->mask) fputs(" along", file);
   for (int32_t d = 0; d < node->shape.rank; d++)
     if (node->mask >> d & 1) fprintf(file, " %d", d);
+  if (primitive == GRAFT_PRIMITIVE_result) fprintf(file, " number %d", node->result_index);
+  if (graft_primitive_is_high_level(primitive)) print_high_level(node, file);
   if (node->message) fprintf(file, " or \"%s\"", node->message);
 }
 

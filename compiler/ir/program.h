@@ -23,6 +23,16 @@ typedef struct graft_layout {
 
 typedef uint32_t graft_dims; /* A bit for each dimension. */
 
+/* How a high-level op is run. passes/select.c decides. */
+typedef enum graft_implementation {
+  GRAFT_IMPLEMENTATION_UNDECIDED,
+  GRAFT_IMPLEMENTATION_CLAIM,       /* By graft_program_ops.call. */
+  GRAFT_IMPLEMENTATION_MATMUL,      /* By graft_program_ops.matmul, or as that instruction. */
+  GRAFT_IMPLEMENTATION_INSTRUCTION, /* As an instruction for a plugin that translates. */
+  GRAFT_IMPLEMENTATION_TEMPLATE,    /* By Graft's own kernels for the op. */
+  GRAFT_IMPLEMENTATION_EXPANSION,   /* By simpler ops, which are yet to replace it. */
+} graft_implementation;
+
 /* Never changes once it is in a program. primitive.h says which fields each primitive has. */
 typedef struct graft_node {
   graft_primitive primitive;
@@ -44,6 +54,14 @@ typedef struct graft_node {
    * out some of its elements has -1. */
   int32_t first_check;
 
+  /* Of a high-level op. */
+  const void *attributes;  /* The struct that high_level.c names for it, or NULL. */
+  graft_dtype accumulator; /* Of a product or a scan: the dtype in which terms are combined. */
+  bool is_channels_last;   /* Dimension 1 of the op's result is the last of the node's shape. */
+  graft_implementation implementation;
+  int32_t result_count;
+  int32_t result_index; /* Of a `result`. */
+
   int32_t id; /* Its operands' are lower. */
   struct graft_node *next;
 } graft_node;
@@ -55,6 +73,7 @@ typedef struct graft_capabilities {
   uint32_t max_scalar_args, busy_groups; /* See graft_target. */
   bool translates;                       /* Whether it takes programs whole. */
   graft_dtype_set narrow_matmul_dtypes;
+  bool has_claims; /* Whether the plugin has graft_program_ops.claim. */
 } graft_capabilities;
 
 typedef struct graft_program {
@@ -83,6 +102,10 @@ const graft_node *graft_program_add(graft_program *program, const graft_node *no
 /* Why the node would be illegal, or NULL. */
 const char *graft_node_verify(const graft_node *node, const graft_capabilities *capabilities);
 
+/* The same for a whole program, in which each operand must be an earlier node. If there is no
+ * memory for that check, the program fails. */
+const char *graft_program_verify(graft_program *program);
+
 /* Sets `failure`, which is borrowed for good, and returns NULL. */
 const graft_node *graft_program_fail(graft_program *program, const char *failure);
 
@@ -99,15 +122,30 @@ void graft_program_print(graft_program *program, FILE *file);
 
 /* Whether no kernel can compute it on its way to something else. */
 static inline bool graft_node_is_standalone(const graft_node *node) {
-  return node->primitive == GRAFT_PRIMITIVE_matmul || node->primitive == GRAFT_PRIMITIVE_scatter ||
+  return node->primitive == GRAFT_PRIMITIVE_scatter ||
          node->primitive == GRAFT_PRIMITIVE_concatenate ||
-         node->primitive == GRAFT_PRIMITIVE_argsort;
+         node->primitive == GRAFT_PRIMITIVE_result ||
+         graft_primitive_is_high_level(node->primitive);
 }
 
+/* No combiner is the first primitive, which is the field's default. */
 static inline bool graft_node_has_combiner(const graft_node *node) {
-  return node->primitive == GRAFT_PRIMITIVE_reduce || node->primitive == GRAFT_PRIMITIVE_scatter ||
-         node->primitive == GRAFT_PRIMITIVE_argsort;
+  return node->combiner != GRAFT_PRIMITIVE_input;
 }
+
+/* Whether it is a strided access to a buffer. */
+static inline bool graft_node_is_in_memory(const graft_node *node) {
+  return node->primitive == GRAFT_PRIMITIVE_input || node->primitive == GRAFT_PRIMITIVE_view;
+}
+
+static inline bool graft_node_needs_operands_in_memory(const graft_node *node) {
+  return node->implementation == GRAFT_IMPLEMENTATION_CLAIM ||
+         node->implementation == GRAFT_IMPLEMENTATION_MATMUL ||
+         node->implementation == GRAFT_IMPLEMENTATION_TEMPLATE;
+}
+
+/* Whether it is a view of all its operand's elements, in their order. */
+bool graft_node_only_reshapes(const graft_node *node);
 
 static inline bool graft_node_is_always_materialized(const graft_node *node) {
   return graft_node_is_standalone(node) || node->primitive == GRAFT_PRIMITIVE_materialize;

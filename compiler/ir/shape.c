@@ -75,3 +75,9 @@ bool graft_node_same_geometry(const graft_node *a, const graft_node *b) {
     if (a->shape.sizes[d] > 1 && a->layout.strides[d] != b->layout.strides[d]) return false;
   return true;
 }
+
+bool graft_node_only_reshapes(const graft_node *node) {
+  return node->primitive == GRAFT_PRIMITIVE_view &&
+         graft_layout_is_row_major(&node->layout, &node->shape) &&
+         graft_shape_count(&node->shape) == graft_shape_count(&node->operands[0]->shape);
+}

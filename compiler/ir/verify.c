@@ -1,8 +1,7 @@
 /* What is legal in a program. Later stages take all of it for granted. */
-#include "compiler/ir/program.h"
+#include "compiler/ir/verify.h"
 
-#define REQUIRE(condition, fault) \
-  if (!(condition)) return (fault)
+#include "compiler/ir/high_level.h"
 
 static const char *verify_covers(const graft_shape *shape, const graft_node *const *operands,
                                  int32_t count) {
@@ -54,55 +53,25 @@ static const char *verify_view(const graft_node *node) {
   return NULL;
 }
 
-static bool combines(graft_primitive combiner, graft_dtype dtype) {
-  return (combiner == GRAFT_PRIMITIVE_add || combiner == GRAFT_PRIMITIVE_mul ||
-          combiner == GRAFT_PRIMITIVE_max || combiner == GRAFT_PRIMITIVE_min) &&
-         graft_primitive_pattern(combiner, dtype);
-}
-
 static const char *verify_reduce(const graft_node *node) {
   graft_shape reduced = graft_shape_reduced(&node->operands[0]->shape, node->mask);
   REQUIRE(node->mask && !(node->mask >> reduced.rank) && graft_shape_equal(&reduced, &node->shape),
           "a reduction has the wrong dimensions");
   REQUIRE(graft_shape_count(&node->operands[0]->shape), "a reduction has no elements");
-  REQUIRE(combines(node->combiner, node->dtype), "it cannot reduce that way");
+  REQUIRE(graft_primitive_combines(node->combiner, node->dtype), "it cannot reduce that way");
   return NULL;
 }
 
-static const char *verify_matmul(const graft_node *node, const graft_capabilities *capabilities) {
-  const graft_shape *left = &node->operands[0]->shape, *right = &node->operands[1]->shape;
-  const graft_shape product = {3, {left->sizes[0], left->sizes[1], right->sizes[2]}};
-  REQUIRE(left->rank == 3 && right->rank == 3 && left->sizes[0] == right->sizes[0] &&
-              left->sizes[2] == right->sizes[1] && graft_shape_equal(&product, &node->shape),
-          "the shapes do not form a product");
-  REQUIRE(graft_shape_count(left) && graft_shape_count(right), "a factor has no elements");
-  const graft_dtype dtype = node->operands[0]->dtype;
-  const bool is_narrow = capabilities->narrow_matmul_dtypes & GRAFT_DTYPE_BIT(dtype);
-  REQUIRE(node->operands[1]->dtype == dtype &&
-              (node->dtype == dtype || (is_narrow && node->dtype == GRAFT_DTYPE_FLOAT32)) &&
-              (is_narrow || capabilities->matmul_dtypes & GRAFT_DTYPE_BIT(dtype)),
-          "the device has no product of that dtype");
-  return NULL;
-}
-
-static bool is_along_one_dimension(const graft_node *node) {
-  return __builtin_popcount(node->mask) == 1 && !(node->mask >> node->shape.rank);
-}
-
-static const char *verify_argsort(const graft_node *node, const graft_capabilities *capabilities) {
-  const graft_node *keys = node->operands[0];
-  REQUIRE(capabilities->translates, "the device has no sort");
-  REQUIRE(is_along_one_dimension(node), "it must be along one dimension");
-  REQUIRE(node->dtype == GRAFT_DTYPE_INT64 && graft_shape_equal(&keys->shape, &node->shape),
-          "it gives an int64 for each key");
-  REQUIRE((node->combiner == GRAFT_PRIMITIVE_min || node->combiner == GRAFT_PRIMITIVE_max) &&
-              graft_primitive_pattern(GRAFT_PRIMITIVE_lt, keys->dtype),
-          "it cannot sort that way");
+static const char *verify_result(const graft_node *node) {
+  const graft_node *op = node->operands[0];
+  REQUIRE(node->result_index >= 1 && node->result_index < op->result_count,
+          "its op has no such result");
+  REQUIRE(graft_shape_count(&node->shape), "a result has no elements");
   return NULL;
 }
 
 static const char *verify_concatenate(const graft_node *node) {
-  REQUIRE(is_along_one_dimension(node), "it must be along one dimension");
+  REQUIRE(graft_node_is_along_one_dimension(node), "it must be along one dimension");
   graft_shape across = graft_shape_reduced(&node->shape, node->mask);
   int64_t length = node->shape.sizes[__builtin_ctz(node->mask)];
   for (int32_t i = 0; i < node->operand_count; i++) {
@@ -126,9 +95,7 @@ static const char *verify_indices(const graft_node *node, int32_t first) {
 }
 
 static const char *verify_gather(const graft_node *node) {
-  graft_primitive source = node->operands[0]->primitive;
-  REQUIRE(source == GRAFT_PRIMITIVE_input || source == GRAFT_PRIMITIVE_view,
-          "its source is not in memory");
+  REQUIRE(graft_node_is_in_memory(node->operands[0]), "its source is not in memory");
   const char *fault = verify_indices(node, 1);
   return fault ? fault : verify_covers(&node->shape, node->operands + 1, node->operand_count - 1);
 }
@@ -143,9 +110,9 @@ static const char *verify_scatter(const graft_node *node, const graft_capabiliti
   uint32_t size_bytes = graft_dtype_size_bytes(node->dtype);
   bool swaps =
       size_bytes == 4 ? capabilities->has_cas32 : size_bytes == 8 && capabilities->has_cas64;
-  REQUIRE(
-      node->combiner == GRAFT_PRIMITIVE_select || (swaps && combines(node->combiner, node->dtype)),
-      "the device cannot accumulate that dtype");
+  REQUIRE(node->combiner == GRAFT_PRIMITIVE_select ||
+              (swaps && graft_primitive_combines(node->combiner, node->dtype)),
+          "the device cannot accumulate that dtype");
   return verify_covers(&updates->shape, node->operands + 1, node->operand_count - 1);
 }
 
@@ -167,10 +134,9 @@ const char *graft_node_verify(const graft_node *node, const graft_capabilities *
     return verify_covers(&node->shape, node->operands, count);
   }
   const char *const wrong_count = "it has the wrong number of operands";
-  if (node->primitive == GRAFT_PRIMITIVE_argsort)
-    return count == 1 ? verify_argsort(node, capabilities) : wrong_count;
-  if (node->primitive == GRAFT_PRIMITIVE_matmul)
-    return count == 2 ? verify_matmul(node, capabilities) : wrong_count;
+  if (graft_primitive_is_high_level(node->primitive)) return graft_high_level_verify(node);
+  if (node->primitive == GRAFT_PRIMITIVE_result)
+    return count == 1 ? verify_result(node) : wrong_count;
   REQUIRE(!count || node->operands[0]->dtype == node->dtype, "its dtype is not its operand's");
   switch (node->primitive) {
     case GRAFT_PRIMITIVE_view: return count == 1 ? verify_view(node) : wrong_count;
@@ -186,4 +152,30 @@ const char *graft_node_verify(const graft_node *node, const graft_capabilities *
     default: break;
   }
   return count ? wrong_count : NULL;
+}
+
+const char *graft_program_verify(graft_program *program) {
+  const graft_node **nodes =
+      graft_program_take(program, (size_t)program->node_count, sizeof(graft_node *));
+  if (!nodes) return NULL;
+  int32_t count = 0;
+  const graft_node *op = NULL; /* One whose next result has to come now. */
+  for (const graft_node *node = program->first; node; node = node->next) {
+    REQUIRE(node->id == count && count < program->node_count,
+            "its nodes are not numbered in order");
+    nodes[count++] = node;
+    const char *fault = graft_node_verify(node, &program->capabilities);
+    if (fault) return fault;
+    for (int32_t i = 0; i < node->operand_count; i++)
+      REQUIRE(node->operands[i]->id < node->id && nodes[node->operands[i]->id] == node->operands[i],
+              "an operand is not an earlier node");
+    const bool is_result = node->primitive == GRAFT_PRIMITIVE_result;
+    REQUIRE(is_result ? node->operands[0] == op && node->id == op->id + node->result_index : !op,
+            "an op is not followed by its results");
+    if (node->result_count > 1) op = node;
+    if (is_result && node->result_index + 1 == op->result_count) op = NULL;
+  }
+  REQUIRE(!op, "an op is not followed by its results");
+  REQUIRE(count == program->node_count, "its nodes are not numbered in order");
+  return NULL;
 }

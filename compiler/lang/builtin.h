@@ -36,8 +36,11 @@ typedef union graft_argument {
   X(transpose, "tdd") X(narrow, "tdii") X(flip, "tm")                                              \
   /* builtins_tensor.c */                                                                          \
   X(cast, "ay") X(widen, "t") X(where, "aaa") X(check, "tta") X(iota, "td") X(positions, "tm")     \
-  X(random, "t") X(reduce, "tmc") X(scan, "tdc") X(argsort, "tdi") X(matmul, "tt")                 \
-  X(concatenate, "tda") X(multiplies, "y") X(narrow_factor, "ty")                                  \
+  X(random, "t") X(reduce, "tmc") X(concatenate, "tda")                                            \
+  /* builtins_high_level.c */                                                                      \
+  X(dot, "ttay") X(multiplies, "y") X(is_offered, "ty") X(conv, "ttatllli")                        \
+  X(conv_input_gradient, "ttatllli") X(conv_weight_gradient, "ttatllli")                           \
+  X(reduce_window, "tclllll") X(pad, "tall") X(scan_as, "tdcy") X(argsort, "tdi") X(topk, "tdii")  \
   /* builtins_index.c */                                                                           \
   X(gather, "tx") X(scatter, "txac") X(inside, "tx") X(position_of, "txi") X(replacing, "tdt")     \
   X(fits_within, "tdt") X(corner, "tt") X(indexing, "ta") X(windows, "ttillll")                    \

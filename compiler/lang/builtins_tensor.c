@@ -46,33 +46,6 @@ GRAFT_BUILTIN(reduce) {
       graft_build_reduce(formula->program, in[2].combiner, in[0].tensor, in[1].mask));
 }
 
-GRAFT_BUILTIN(scan) {
-  return graft_term_of_tensor(
-      graft_build_scan(formula->program, in[2].combiner, in[0].tensor, in[1].dim));
-}
-
-/* (value, dim, descending) */
-GRAFT_BUILTIN(argsort) {
-  return graft_term_of_tensor(
-      graft_build_argsort(formula->program, in[0].tensor, in[1].dim, in[2].integer));
-}
-
-GRAFT_BUILTIN(matmul) {
-  graft_expr left = graft_build_raise_rank(formula->program, in[0].tensor, 3);
-  graft_expr right = graft_build_raise_rank(formula->program, in[1].tensor, 3);
-  return graft_term_of_tensor(graft_build_matmul(formula->program, left, right));
-}
-
-GRAFT_BUILTIN(multiplies) {
-  return graft_term_of_bool(graft_program_multiplies_narrow(formula->program, in[0].dtype));
-}
-
-/* (value, dtype) */
-GRAFT_BUILTIN(narrow_factor) {
-  return graft_term_of_tensor(
-      graft_build_narrow_factor(formula->program, in[0].tensor, in[1].dtype));
-}
-
 /* (like, dim, parts), in the dtype of `like`. */
 GRAFT_BUILTIN(concatenate) {
   const graft_term list = in[2].term;

@@ -64,11 +64,17 @@ typedef struct graft_op_argument {
   bool is_ignored; /* The schema may then lack it. */
 } graft_op_argument;
 
+typedef enum graft_lowering_use {
+  GRAFT_USE_ANYWHERE,
+  GRAFT_USE_IN_GRAPHS,    /* A single call of the op does not use it. */
+  GRAFT_USE_AS_EXPANSION, /* Its op is a high-level primitive, such as "conv". */
+} graft_lowering_use;
+
 typedef struct graft_lowering {
   const char *op; /* Such as "aten::add.Tensor". */
   graft_inputs inputs;
-  uint32_t families;  /* A bit for each graft_family that it takes. */
-  bool is_for_graphs; /* A single call of the op does not use it. */
+  uint32_t families; /* A bit for each graft_family that it takes. */
+  graft_lowering_use use;
   uint32_t first_argument, argument_count;
   uint32_t counts, shapes, results; /* The FUNCTION node of each stage, or 0. */
 } graft_lowering;

@@ -32,7 +32,7 @@ const graft_lowering *graft_lowering_for_graph(const graft_schema *schema, bool 
   for (uint32_t i = 0; i < graft_op_formulas.lowering_count; i++) {
     const graft_lowering *lowering = &graft_op_formulas.lowerings[i];
     if (lowering->counts || !lowering->results || strcmp(lowering->op, name) != 0) continue;
-    if (lowering->is_for_graphs) return lowering;
+    if (lowering->use == GRAFT_USE_IN_GRAPHS) return lowering;
     if (!first) first = lowering;
   }
   return first;

@@ -213,15 +213,14 @@ static void bind_arguments(lowerer *state, graft_program *program, const graft_l
   }
 }
 
-/* A failure gets the place in the formula files at which it happened. */
-static graft_term evaluate(lowerer *state, uint32_t stage) {
-  const graft_term values = graft_formula_evaluate(&state->formula, stage);
-  const graft_syntax *culprit = state->formula.failed_at;
+graft_term graft_lowering_evaluate(graft_formula *formula, uint32_t stage) {
+  const graft_term values = graft_formula_evaluate(formula, stage);
+  const graft_syntax *culprit = formula->failed_at;
   if (culprit) {
     char message[MAX_MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%s (%s:%d)", state->formula.program->failure,
+    snprintf(message, sizeof message, "%s (%s:%d)", formula->program->failure,
              graft_op_formulas.file_names[culprit->file], culprit->line);
-    fail_with(state->formula.program, message);
+    fail_with(formula->program, message);
   }
   return values;
 }
@@ -251,7 +250,7 @@ void graft_lower(graft_program *program, const graft_lowering *lowering,
   if (program->failure) return;
   for (size_t i = 0; i < result_count; i++)
     state.formula.arguments[i].value = zeros_like(program, &call->results[i]);
-  const graft_term values = evaluate(&state, lowering->results);
+  const graft_term values = graft_lowering_evaluate(&state.formula, lowering->results);
   for (size_t i = 0; !program->failure && i < result_count; i++)
     write_to(&state, &call->results[i], value_at(values, i));
   write_arguments(&state);
@@ -261,7 +260,7 @@ int32_t graft_lower_counts(graft_program *program, const graft_lowering *lowerin
                            const graft_lowered_call *call) {
   lowerer state;
   bind_arguments(&state, program, lowering, call);
-  graft_term values = evaluate(&state, lowering->counts);
+  graft_term values = graft_lowering_evaluate(&state.formula, lowering->counts);
   if (values.count > GRAFT_MAX_COUNTS) graft_program_fail(program, "there are too many counts");
   for (int32_t i = 0; !program->failure && i < values.count; i++)
     write_to(&state, &call->results[i], values.items[i]);
@@ -272,7 +271,7 @@ void graft_lower_shapes(graft_program *program, const graft_lowering *lowering,
                         const graft_lowered_call *call, graft_result_shape *out_shapes) {
   lowerer state;
   bind_arguments(&state, program, lowering, call);
-  graft_term values = evaluate(&state, lowering->shapes);
+  graft_term values = graft_lowering_evaluate(&state.formula, lowering->shapes);
   for (size_t i = 0; !program->failure && i < call->schema->result_count; i++) {
     graft_term like = value_at(values, i);
     out_shapes[i] = (graft_result_shape){.number.kind = GRAFT_KIND_NONE};
@@ -294,7 +293,7 @@ graft_dtype graft_lowering_common_dtype(const graft_frontend *frontend, const gr
                                         const graft_value *args, size_t count,
                                         graft_dtype default_dtype) {
   graft_promoted operands[GRAFT_MAX_OP_ARGUMENTS];
-  if (count > GRAFT_COUNT_OF(operands)) return GRAFT_DTYPE_UNKNOWN;
+  if (!frontend->result_type || count > GRAFT_COUNT_OF(operands)) return GRAFT_DTYPE_UNKNOWN;
   size_t operand_count = 0;
   for (size_t i = 0; i < count; i++) {
     const graft_value *arg = &args[i];

@@ -13,6 +13,9 @@ extern const graft_formulas graft_op_formulas;
 /* NULL if there is none. It may be the lowering of the op's in-place form. */
 const graft_lowering *graft_lowering_for_graph(const graft_schema *schema, bool *out_is_in_place);
 
+/* As graft_formula_evaluate, but a failure gets the file and the line at which it happened. */
+graft_term graft_lowering_evaluate(graft_formula *formula, uint32_t stage);
+
 enum { GRAFT_MAX_COUNTS = 8 };
 
 typedef struct graft_counts {

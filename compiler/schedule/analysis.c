@@ -71,7 +71,7 @@ static void place_stores(graft_analysis *analysis) {
 }
 
 bool graft_analysis_run(graft_analysis *analysis, const graft_region *region) {
-  assert(!region->is_matmul && region->store_count > 0);
+  assert(!region->op && region->store_count > 0);
   analysis->region = region;
   analysis->sweep_count = 0;
   analysis->row_stores = 0;

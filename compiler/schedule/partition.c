@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "compiler/ir/high_level.h"
+
 enum {
   MAX_FUSED_DEPTH = 256, /* Keeps the recursion shallow. */
   MAX_ACCESSES = 36,
@@ -143,7 +145,7 @@ static bool can_fuse(const partitioner *state, int32_t number, const fusion_anal
   if (number <= found->last_awaited || number < max_of(found->last_used, state->first_fusible))
     return false;
   const graft_region *region = state->regions[number];
-  if (region->is_matmul || region->stores[0].scatters || region->store_count == GRAFT_MAX_STORES ||
+  if (region->op || region->stores[0].scatters || region->store_count == GRAFT_MAX_STORES ||
       region->reduction_count + found->reduction_count > GRAFT_MAX_REDUCTIONS ||
       !has_room(state, &region->shape, region->access_count + found->access_count,
                 region->scalar_arg_count + found->scalar_arg_count))
@@ -174,7 +176,6 @@ static int32_t add_store(partitioner *state, const fusion_analysis *found, graft
   graft_region *region = may_fuse && state->fuses ? region_to_fuse_into(state, found) : NULL;
   if (!region) region = add_region(state, &found->shape);
   if (!region) return 0;
-  region->is_matmul = store.value->primitive == GRAFT_PRIMITIVE_matmul && !may_fuse;
   if (!region->reduction_count)
     region->origin = (found->first_reduction ? found->first_reduction : store.value)->origin;
   region->mask |= found->mask;
@@ -182,7 +183,7 @@ static int32_t add_store(partitioner *state, const fusion_analysis *found, graft
   region->access_count += found->access_count;
   region->scalar_arg_count += found->scalar_arg_count;
   region->reduction_count += found->reduction_count;
-  for (int32_t i = 0; i < found->buffer_count && !region->is_matmul; i++)
+  for (int32_t i = 0; i < found->buffer_count; i++)
     state->readers[found->buffer_indices[i]] =
         max_of(state->readers[found->buffer_indices[i]], region->number + 1);
   return region->number;
@@ -235,22 +236,17 @@ static graft_dims dims_to_order(const graft_node *scatter) {
   return found;
 }
 
-/* A matmul, or the updates of a scatter. */
-static int32_t store_standalone(partitioner *state, const graft_node *node,
-                                const graft_place *place) {
-  bool scatters = node->primitive == GRAFT_PRIMITIVE_scatter;
-  if (scatters && !is_already_at(node->operands[0], place))
-    compute_into(state, node->operands[0], place);
+static int32_t store_scatter(partitioner *state, const graft_node *node, const graft_place *place) {
+  if (!is_already_at(node->operands[0], place)) compute_into(state, node->operands[0], place);
   fusion_analysis found = begin_analysis(state, &node->operands[1]->shape);
   found.scalar_arg_count = 2 * node->operand_count;
-  const graft_dims ordered = scatters && state->program->is_deterministic ? dims_to_order(node) : 0;
+  const graft_dims ordered = state->program->is_deterministic ? dims_to_order(node) : 0;
   if (ordered) {
     found.mask = ordered;
     found.reduction_count = GRAFT_MAX_REDUCTIONS; /* So that it takes in none. */
   }
-  for (int32_t i = scatters; i < node->operand_count; i++)
-    visit(state, &found, node->operands[i], 1);
-  const graft_kernel_store store = {node, *place, scatters, .is_ordered = ordered};
+  for (int32_t i = 1; i < node->operand_count; i++) visit(state, &found, node->operands[i], 1);
+  const graft_kernel_store store = {node, *place, .scatters = true, .is_ordered = ordered};
   return add_store(state, &found, store, false);
 }
 
@@ -264,9 +260,8 @@ static int32_t store_concatenation(partitioner *state, const graft_node *node, g
 }
 
 /* In row-major order, which views count on: in its destination, or else in a temporary. */
-static void materialize(partitioner *state, const graft_node *node) {
+static graft_place assign_place(partitioner *state, const graft_node *node) {
   graft_partition *partition = state->partition;
-  if (partition->assignments[node->id].is_materialized) return;
   const graft_node *destination = state->destinations[node->id];
   graft_place place = {destination ? destination->buffer_index : partition->buffer_count++,
                        graft_layout_row_major(&node->shape)};
@@ -276,32 +271,78 @@ static void materialize(partitioner *state, const graft_node *node) {
                                   graft_dtype_size_bytes(node->dtype),
                                   &partition->temporary_bytes[place.buffer_index]))
     graft_program_fail(state->program, "a temporary is too large");
-  int32_t region = node->primitive == GRAFT_PRIMITIVE_concatenate
-                       ? store_concatenation(state, node, place)
-                   : graft_node_is_standalone(node) ? store_standalone(state, node, &place)
-                                                    : compute_into(state, node, &place);
+  return place;
+}
+
+/* Its operands are inputs and views, and it stores all its results, used or not. */
+static void materialize_op(partitioner *state, const graft_node *op) {
+  for (int32_t i = 0; i < op->operand_count; i++)
+    if (op->operands[i]->primitive == GRAFT_PRIMITIVE_view)
+      materialize(state, op->operands[i]->operands[0]);
+  graft_region *region = add_region(state, &op->shape);
+  if (!region) return;
+  region->op = op;
+  region->origin = op->origin;
+  for (int32_t i = 0; i < op->result_count; i++) {
+    const graft_node *result = graft_node_result(op, i);
+    const graft_place place = assign_place(state, result);
+    region->stores[region->store_count++] = (graft_kernel_store){.value = result, .place = place};
+    state->partition->assignments[result->id] = (graft_buffer_assignment){
+        .is_materialized = true, .region = region->number, .place = place};
+  }
+}
+
+static void materialize(partitioner *state, const graft_node *node) {
+  graft_partition *partition = state->partition;
+  if (partition->assignments[node->id].is_materialized) return;
+  if (node->primitive == GRAFT_PRIMITIVE_result) node = node->operands[0];
+  if (graft_primitive_is_high_level(node->primitive)) {
+    materialize_op(state, node);
+    return;
+  }
+  const graft_place place = assign_place(state, node);
+  int32_t region;
+  if (node->primitive == GRAFT_PRIMITIVE_concatenate)
+    region = store_concatenation(state, node, place);
+  else if (node->primitive == GRAFT_PRIMITIVE_scatter)
+    region = store_scatter(state, node, &place);
+  else
+    region = compute_into(state, node, &place);
   partition->assignments[node->id] = (graft_buffer_assignment){true, region, place};
+}
+
+/* Whether the view has all its operand's elements, and the output puts each where it was. */
+static bool keeps_order(const graft_node *view, const graft_node *output) {
+  graft_node placed = *view;
+  placed.layout.offset += output->layout.offset;
+  return graft_shape_count(&view->shape) == graft_shape_count(&view->operands[0]->shape) &&
+         !view->layout.offset && graft_node_same_geometry(&placed, output);
 }
 
 /* The node that can be stored straight into the output, if there is one. */
 static const graft_node *producer_of(const graft_node *output) {
   const graft_node *value = output->operands[0];
-  /* A view that only reshapes need not be a copy. */
-  if (value->primitive == GRAFT_PRIMITIVE_view && is_row_major(value) &&
-      graft_shape_count(&value->shape) == graft_shape_count(&value->operands[0]->shape))
+  if (value->primitive == GRAFT_PRIMITIVE_view && keeps_order(value, output))
     value = value->operands[0];
-  return is_row_major(output) && !output->overwrites && value->operand_count &&
-                 value->primitive != GRAFT_PRIMITIVE_view
-             ? value
-             : NULL;
+  else if (!is_row_major(output))
+    return NULL;
+  const bool is_computed = value->operand_count && value->primitive != GRAFT_PRIMITIVE_view;
+  return is_computed && !output->overwrites ? value : NULL;
+}
+
+/* Returns the output's producer, if that will be stored in it. */
+static const graft_node *offer_destination(partitioner *state, const graft_node *output) {
+  const graft_node *producer = producer_of(output);
+  if (!producer) return NULL;
+  if (!state->destinations[producer->id] &&
+      !state->partition->assignments[producer->id].is_materialized)
+    state->destinations[producer->id] = output;
+  return state->destinations[producer->id] == output ? producer : NULL;
 }
 
 static void store_output(partitioner *state, const graft_node *output) {
-  const graft_node *producer = producer_of(output);
-  if (producer && !state->destinations[producer->id] &&
-      !state->partition->assignments[producer->id].is_materialized)
-    state->destinations[producer->id] = output;
-  if (producer && state->destinations[producer->id] == output)
+  const graft_node *producer = offer_destination(state, output);
+  if (producer)
     materialize(state, producer);
   else
     compute_into(state, output->operands[0], &(graft_place){output->buffer_index, output->layout});
@@ -397,7 +438,7 @@ static void drop_unread_stores(partitioner *state) {
     int32_t count = 0;
     for (int32_t i = 0; i < region->store_count; i++) {
       const graft_kernel_store *store = &region->stores[i];
-      if (store->place.buffer_index >= state->program->buffer_count &&
+      if (!region->op && store->place.buffer_index >= state->program->buffer_count &&
           !uses[store->place.buffer_index].last_load && (count || i + 1 < region->store_count))
         continue;
       note_loads(state, region, store->value, uses);
@@ -432,11 +473,14 @@ static bool try_partition(graft_program *program, bool fuses, bool defers_output
         node->operands[0]->primitive != GRAFT_PRIMITIVE_view)
       materialize(&state, node->operands[0]);
   state.first_fusible = out_partition->region_count;
-  for (const graft_node *node = program->first; node && program->has_own_outputs;
-       node = node->next) {
+  /* Outputs that may overlap inputs are written in turn. But an op writes all its results at once.
+   */
+  for (const graft_node *node = program->first; node; node = node->next) {
     const graft_node *producer =
         node->primitive == GRAFT_PRIMITIVE_output ? producer_of(node) : NULL;
-    if (producer && !state.destinations[producer->id]) state.destinations[producer->id] = node;
+    if (producer &&
+        (program->has_own_outputs || producer->result_count > 1 || producer->result_index))
+      offer_destination(&state, node);
   }
   /* In the program's own order, the recursion is shallow and values die as early as its author let
    * them. */

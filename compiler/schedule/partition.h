@@ -20,14 +20,14 @@ typedef struct graft_kernel_store {
   bool is_ordered; /* One lane scatters each row, in row-major order. */
 } graft_kernel_store;
 
-/* A matmul, or one kernel. A kernel covers `shape`, row by row, where a row is all that lies along
- * the dimensions in `mask`. Its reductions are all of rows, and each of its stores has that shape
- * or one element for each row. */
+/* A high-level op, or one kernel. A kernel covers `shape`, row by row, where a row is all that lies
+ * along the dimensions in `mask`. Its reductions are all of rows, and each of its stores has that
+ * shape or one element for each row. */
 typedef struct graft_region {
   struct graft_region *next;
   int32_t number;
-  bool is_matmul;
-  const char *origin; /* Of its first reduction, or else of its last store. */
+  const graft_node *op; /* NULL for a kernel. Otherwise the stores are its results. */
+  const char *origin;   /* Of its first reduction, or else of its last store. */
   graft_shape shape;
   graft_dims mask;
   graft_kernel_store stores[GRAFT_MAX_STORES];

@@ -254,6 +254,58 @@ typedef struct graft_matmul {
   graft_scratch *scratch;         /* Since ABI 1.1. */
 } graft_matmul;
 
+/* Since ABI 1.1. The ops that a plugin can claim for its library, each with its inputs. One with a
+ * question mark is left out if the call has none. Each op has one output, unless it says otherwise.
+ *
+ * Sums are kept in float32 for 16-bit floats, and otherwise in the output's dtype. A bias has the
+ * output's dtype, and is added to the sum before that is rounded. */
+typedef int64_t graft_library_op;
+enum {
+  /* (left, right, bias?). As graft_matmul, plus bias[0, 0, j]. The factors have one dtype, which
+   * may be an integer. The output has that dtype, or else float32 for 16-bit floats and int32 for
+   * 8-bit integers. No attributes. */
+  GRAFT_LIBRARY_DOT = 1,
+
+  /* The three passes of PyTorch's convolution, in one floating dtype, with graft_conv as
+   * attributes. The input is [batch, channel, spatial sizes], the weight is [output channel, input
+   * channel of the group, spatial sizes], and a bias has one value for each channel of the call's
+   * output. The pass for the input's gradient is also a transposed convolution. */
+  GRAFT_LIBRARY_CONV = 2,                 /* (input, weight, bias?) */
+  GRAFT_LIBRARY_CONV_INPUT_GRADIENT = 3,  /* (grad_output, weight, bias?) */
+  GRAFT_LIBRARY_CONV_WEIGHT_GRADIENT = 4, /* (grad_output, input) */
+};
+
+/* Since ABI 1.1. Each list has an item for each of the 1 to 3 spatial dimensions, and then zeros.
+ */
+typedef struct graft_conv {
+  size_t struct_size;
+  int64_t stride[3];
+  int64_t padding[3]; /* With zeros, on both sides. */
+  int64_t dilation[3];
+  int64_t groups;
+} graft_conv;
+
+/* Since ABI 1.1. An op for the plugin's library, as it is offered and as it is run.
+ *
+ * Every tensor has elements. An input may have any positive strides, and a dot's factors are laid
+ * out as in graft_matmul. An output is row-major, or for a convolution perhaps channels-last. It
+ * overlaps no other tensor, and holds any bytes. */
+typedef struct graft_library_call {
+  size_t struct_size;
+  void *device;
+  graft_library_op op;
+  const void *attributes; /* The op's struct, or NULL. */
+  const graft_tensor *const *inputs;
+  size_t input_count;
+  const graft_tensor *const *outputs;
+  size_t output_count;
+  const graft_settings *settings; /* In an offer, `matmul_precision` is always HIGHEST. */
+
+  /* In an offer these are NULL, and the tensors have no memory. */
+  void *stream;
+  graft_scratch *scratch;
+} graft_library_call;
+
 typedef int32_t graft_program_use;
 enum {
   GRAFT_PROGRAMS_FOR_ALL = 0,
@@ -300,6 +352,14 @@ struct graft_program_ops {
 
   /* Since ABI 1.1. Does what `compile` does, and is called in its place. */
   graft_status (*build)(const graft_compilation *compilation, void **out_kernel);
+
+  /* Since ABI 1.1, with a dialect. Both or neither. While a program is planned, `claim` is offered
+   * each op that a library could run. It returns NULL to take the op, or GRAFT_DECLINED, as it must
+   * for an op that it does not know. The host then runs the op on the device by other means.
+   * `call` queues an op that was taken, with the same dtypes, sizes and strides, and at any
+   * offsets. It cannot decline. Threads: any, for both. */
+  graft_status (*claim)(const graft_library_call *offer);
+  graft_status (*call)(const graft_library_call *call);
 };
 
 #ifdef __cplusplus

@@ -112,6 +112,8 @@ static graft_status check_slots(const graft_tables *tables) {
       SLOT(programs, launch, programs->version),
       SLOT(programs, save, programs->load),
       SLOT(programs, load, programs->save),
+      SLOT(programs, claim, programs->call),
+      SLOT(programs, call, programs->claim),
       SLOT(kernels, rows, tables->kernels.row_count),
       SLOT(kernels, row_size_bytes, tables->plugin.kernels),
   };

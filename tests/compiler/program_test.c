@@ -75,6 +75,7 @@ static graft_parser *parse(const char *text) {
   static const char prelude[] =
       "def sum(x, dims) = reduce(x, dims, ADD);"
       "def amax(x, dims) = reduce(x, dims, MAX);"
+      "def matmul(a, b) = dot(a, b, none, a);"
       "def below(i, n) = check(i, i >= 0 & i < n, 'an index is out of range');";
   const char *values = strrchr(text, ';') ? strrchr(text, ';') + 1 : text;
   char op[512];
@@ -100,7 +101,10 @@ static graft_status run(const char *text, bool fuses, FILE *log) {
   graft_arena arena;
   graft_arena_init(&arena);
   graft_program program = {&arena,
-                           {0, GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32), true, false, 128, 1, false, 0},
+                           {.matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32),
+                            .has_cas32 = true,
+                            .max_scalar_args = 128,
+                            .busy_groups = 1},
                            .failure = NULL};
   graft_parser *parser = parse(text);
   const graft_formulas formulas = graft_parser_formulas(parser);
@@ -206,7 +210,8 @@ static void prints_only_what_is_used(void) {
 
 static void survives_each_fault(void) {
   const char *text =
-      "i = below(argsort(x, 1, 0), 4); scatter(matmul(x, x), [0, i, i], scan(x, 0, ADD), ADD)";
+      "i = below(argsort(x, 1, 0), 4); scatter(matmul(x, x), [0, i, i], scan_as(x, 0, ADD, x), "
+      "ADD)";
   for (uint64_t nth = 1, fired = 1; fired; nth++) {
     start();
     graft_fault_arm(nth, false);

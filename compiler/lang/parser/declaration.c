@@ -182,12 +182,12 @@ static void list_arguments(graft_parser *parser, graft_lowering *lowering, uint6
 }
 
 /* What follows `op`: `names(arguments) on families as conversion stages` */
-static void parse_op(graft_parser *parser, bool is_for_graphs) {
+static void parse_op(graft_parser *parser, graft_lowering_use use) {
   const uint32_t first = parser->lowerings.count;
   do GRAFT_PUSH(parser->lowerings, (graft_lowering){.op = parse_op_name(parser)});
   while (graft_tokens_accept(parser, ","));
 
-  graft_lowering lowering = {.is_for_graphs = is_for_graphs};
+  graft_lowering lowering = {.use = use};
   const graft_scope scope = graft_scope_open(parser);
   parse_argument_names(parser);
   graft_tokens_expect(parser, "on");
@@ -204,6 +204,28 @@ static void parse_op(graft_parser *parser, bool is_for_graphs) {
   }
 }
 
+/* What follows `expansion`: `primitive(arguments) body` */
+static void parse_expansion(graft_parser *parser) {
+#define NAME(primitive) #primitive,
+  static const char *const primitives[] = {GRAFT_HIGH_LEVEL(NAME) NULL};
+#undef NAME
+  const graft_token name = graft_tokens_expect_name(parser);
+  const char *const *primitive = primitives;
+  while (*primitive && !graft_token_is(name, *primitive)) primitive++;
+  if (!*primitive)
+    graft_parser_fail(parser, name, "'%.*s' is not a high-level op", GRAFT_SPELLING(name));
+
+  graft_lowering expansion = {.op = *primitive, .use = GRAFT_USE_AS_EXPANSION};
+  const graft_scope scope = graft_scope_open(parser);
+  parse_argument_names(parser);
+  uint64_t used = 0;
+  expansion.results = parse_stage(parser, &expansion, true, &used);
+  if (parser->writes) graft_parser_fail(parser, name, "an expansion cannot use ':='");
+  list_arguments(parser, &expansion, used);
+  graft_scope_close(parser, scope);
+  GRAFT_PUSH(parser->lowerings, expansion);
+}
+
 /* What follows `with`: `(arguments) { declarations }` */
 static void parse_with(graft_parser *parser) {
   const graft_scope scope = graft_scope_open(parser);
@@ -213,7 +235,7 @@ static void parse_with(graft_parser *parser) {
   graft_parse_declarations(parser);
   graft_parser_ascend(parser);
   if (!graft_tokens_accept(parser, "}"))
-    graft_tokens_refuse(parser, "'def', 'op', 'graph op', 'with' or '}'");
+    graft_tokens_refuse(parser, "'def', 'op', 'graph op', 'expansion', 'with' or '}'");
   graft_scope_close(parser, scope);
 }
 
@@ -222,10 +244,12 @@ void graft_parse_declarations(graft_parser *parser) {
     if (graft_tokens_accept(parser, "def")) {
       parse_function(parser);
     } else if (graft_tokens_accept(parser, "op")) {
-      parse_op(parser, false);
+      parse_op(parser, GRAFT_USE_ANYWHERE);
     } else if (graft_tokens_accept(parser, "graph")) {
       graft_tokens_expect(parser, "op");
-      parse_op(parser, true);
+      parse_op(parser, GRAFT_USE_IN_GRAPHS);
+    } else if (graft_tokens_accept(parser, "expansion")) {
+      parse_expansion(parser);
     } else if (graft_tokens_accept(parser, "with")) {
       parse_with(parser);
     } else {

@@ -73,8 +73,8 @@ static void write_tables(FILE *out, const graft_formulas *formulas) {
   for (uint32_t i = 0; i < formulas->lowering_count; i++) {
     const graft_lowering *row = &formulas->lowerings[i];
     fprintf(out, "{\"%s\", %d, %u, %d, %u, %u, %u, %u, %u},\n", row->op, (int)row->inputs,
-            row->families, row->is_for_graphs, row->first_argument, row->argument_count,
-            row->counts, row->shapes, row->results);
+            row->families, (int)row->use, row->first_argument, row->argument_count, row->counts,
+            row->shapes, row->results);
   }
   fputs("};\n\n", out);
 }

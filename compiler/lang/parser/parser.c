@@ -89,7 +89,7 @@ const char *graft_parser_add(graft_parser *parser, const char *name, const char 
   const graft_scope scope = graft_scope_open(parser);
   graft_parse_declarations(parser);
   if (graft_tokens_peek(parser, 0).kind != GRAFT_TOKEN_END)
-    graft_tokens_refuse(parser, "'def', 'op', 'graph op' or 'with'");
+    graft_tokens_refuse(parser, "'def', 'op', 'graph op', 'expansion' or 'with'");
   if (!is_prelude) graft_scope_close(parser, scope);
   return parser->error;
 }

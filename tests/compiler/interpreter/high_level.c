@@ -56,7 +56,7 @@ static void argsort(const interpreter *state, const graft_node *node, scalar *ou
 
 bool interpret_high_level(const interpreter *state, const graft_node *node, scalar *out) {
   switch (node->primitive) {
-    case GRAFT_PRIMITIVE_matmul: matmul(state, node, out); return true;
+    case GRAFT_PRIMITIVE_dot: matmul(state, node, out); return true;
     case GRAFT_PRIMITIVE_argsort: argsort(state, node, out); return true;
     default: return false;
   }

@@ -292,11 +292,12 @@ static graft_expr matmul(generator *g, graft_expr x) {
   graft_expr factors[] = {NULL, NULL};
   factors[0] = small_whole(g, operand(g, dtype, &(graft_shape){3, {batch, m, k}}), 20);
   factors[1] = small_whole(g, operand(g, dtype, &(graft_shape){3, {batch, k, n}}), 20);
-  graft_node plain = plain_node(GRAFT_PRIMITIVE_matmul, factors);
+  graft_node plain = plain_node(GRAFT_PRIMITIVE_dot, factors);
   plain.operand_count = 2;
   plain.shape.sizes[2] = n;
   g->has_open_zeros = true;
-  return expect_meaning(g, graft_build_matmul(&g->program, factors[0], factors[1]), plain);
+  return expect_meaning(g, graft_build_dot(&g->program, factors[0], factors[1], NULL, dtype),
+                        plain);
 }
 
 static graft_expr argsort(generator *g, graft_expr x) {

@@ -1,0 +1,37 @@
+/* What the passes share. Nodes never change, so a pass builds a new program in the old one's arena.
+ */
+#ifndef GRAFT_PASSES_PASS_H
+#define GRAFT_PASSES_PASS_H
+
+#include "compiler/ir/build.h"
+#include "compiler/passes/passes.h"
+
+typedef struct graft_rewrite {
+  const graft_program *from;
+  const bool *is_used; /* By node of `from`. A pass leaves out the others. */
+  const graft_implementers *implementers;
+
+  graft_program *to;  /* Starts empty. A pass that has nothing to do leaves it so. */
+  graft_expr *values; /* By node of `from`: what stands for it in `to`. */
+} graft_rewrite;
+
+/* A pass returns only the plugin's errors. Whatever else goes wrong fails `to`. */
+graft_status graft_pass_share(graft_rewrite *rewrite);
+graft_status graft_pass_select(graft_rewrite *rewrite);
+graft_status graft_pass_expand(graft_rewrite *rewrite);
+
+/* A list of what stands for each of the node's operands, or NULL once `to` has failed. */
+graft_expr *graft_rewrite_operands(graft_rewrite *rewrite, const graft_node *node);
+
+/* Adds `changed`, which stands for `node`, with those operands. A high-level op brings its results
+ * along, so there is nothing to do for a `result`. */
+void graft_rewrite_add(graft_rewrite *rewrite, const graft_node *node, graft_node changed,
+                       const graft_expr *operands);
+
+/* Adds the node as it is, but for its operands. */
+void graft_rewrite_copy(graft_rewrite *rewrite, const graft_node *node);
+
+/* Whether an output depends on a high-level op that has this implementation. */
+bool graft_rewrite_has(const graft_rewrite *rewrite, graft_implementation implementation);
+
+#endif

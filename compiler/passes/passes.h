@@ -1,0 +1,26 @@
+/* The passes, which take a program from what formulas build to what a device runs. See
+ * docs/internals/tensor-ir.md. */
+#ifndef GRAFT_PASSES_PASSES_H
+#define GRAFT_PASSES_PASSES_H
+
+#include "compiler/ir/program.h"
+
+/* Who may implement a high-level op. They stand above the passes, and so are passed in. */
+typedef struct graft_implementers {
+  void *context;
+
+  /* Offers an op, whose operands are in memory, to the plugin. NULL if it takes the op. Used only
+   * with graft_capabilities.has_claims. */
+  graft_status (*claim)(void *context, const graft_program *program, const graft_node *op);
+
+  /* Whether Graft has a kernel template for the op. Default: it has none. */
+  bool (*has_template)(void *context, const graft_node *op);
+} graft_implementers;
+
+/* Replaces the program by one in which equal nodes are shared, and each high-level op that is left
+ * has an implementation. Prints it to `log`, unless that is NULL, after each pass that changes it.
+ * Failure: declines, with the reason in the program's `failure`, if an expansion does. */
+graft_status graft_passes_run(graft_program *program, const graft_implementers *implementers,
+                              FILE *log);
+
+#endif
