@@ -9,7 +9,7 @@
 
 static _Atomic(graft_backend *) in_use;
 
-/* The add-on that this thread is starting, if it has an owner. */
+/* The add-on whose entry function this thread is running. All zero at other times. */
 typedef struct caller {
   const char *origin;
   uint64_t owner;

@@ -1,4 +1,4 @@
-/* Add-ons, and the host's services that name a device. */
+/* Add-ons, and the services of graft_host that take a device's name. */
 #ifndef GRAFT_ADDON_H
 #define GRAFT_ADDON_H
 
@@ -7,8 +7,8 @@
 
 typedef graft_status (*graft_addon_entry_function)(const graft_host *host);
 
-/* Runs an add-on for this backend. The entries that it adds meanwhile get this origin, and this
- * owner, which is not 0. If it fails they are removed. */
+/* Calls an add-on's entry function. The kernel entries that it adds get `origin` and `owner`, which
+ * must not be 0. Failure: whatever the add-on has added is removed again. */
 GRAFT_API graft_status graft_addon_start(graft_backend *backend, graft_addon_entry_function entry,
                                          const char *origin, uint64_t owner);
 
@@ -21,8 +21,8 @@ graft_status graft_addon_add_collectives(const char *device,
 graft_status graft_addon_add_kernels(const char *device, const graft_kernel_ops *kernels);
 const void *graft_addon_find_extension(const char *device, const char *name);
 
-/* Several backends may have one name. It means the one whose plugin this thread is probing or
- * opening, and else the one that is in use. */
+/* Several backends may have the same name. A name then means the backend whose plugin this thread
+ * is probing or opening, or else the backend that was marked as in use here. */
 void graft_addon_set_in_use(graft_backend *backend, bool is_in_use);
 
 #endif

@@ -14,22 +14,23 @@ GRAFT_API graft_status graft_backend_create(graft_plugin_entry_function entry, c
                                             const graft_compiler_hooks *compiler,
                                             graft_backend **out_backend);
 
-/* For a plugin that probes late, before any other use. Whenever its devices are needed and not yet
- * counted, `start` is called with no lock held, and has to call graft_backend_probe or fail. The
- * device type becomes `name`. */
+/* Puts off the probe of a GRAFT_PLUGIN_PROBES_LATE plugin. Call it before any other use of the
+ * backend. When the devices are first needed, `start` is called with no lock held, and must call
+ * graft_backend_probe or fail. `name` becomes the device type. */
 GRAFT_API graft_status graft_backend_defer(graft_backend *backend, const char *name,
                                            graft_status (*start)(void *context), void *context);
 
-/* Calls must not overlap, and none may follow one that succeeded. */
+/* Counts the plugin's devices. Calls must not overlap, and none may follow one that succeeded. */
 GRAFT_API graft_status graft_backend_probe(graft_backend *backend, const char *options);
 
-/* Probes in a child process, so that this one can still fork. -1 if that fails in any way. */
+/* Counts the devices in a child process, so that no driver starts in this one and it can still
+ * fork. Returns -1 on any failure. */
 GRAFT_API int32_t graft_backend_count_in_child(graft_backend *backend, const char *options);
 
-/* No other thread uses the backend, and all its buffers and events have been released. */
+/* No other thread may be using the backend, and all its buffers and events must be released. */
 void graft_backend_release(graft_backend *backend);
 
-/* Needed once, before the first copy or op. The table is borrowed for the backend's life. */
+/* Call once, before the first copy or op. `frontend` is borrowed for the backend's life. */
 GRAFT_API void graft_backend_attach(graft_backend *backend, const graft_frontend *frontend);
 
 #endif

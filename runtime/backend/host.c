@@ -7,7 +7,8 @@
 #include "runtime/dispatch/kernel.h"
 #include "runtime/memory/scratch.h"
 
-/* A process has one frontend, and the services are not told whose they are. */
+/* Global, because a plugin's call of a service does not say which backend it belongs to. A process
+ * has only one frontend. */
 static _Atomic(const graft_frontend *) threaded_frontend;
 
 void graft_host_set_threads(const graft_frontend *frontend) { threaded_frontend = frontend; }

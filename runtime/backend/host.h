@@ -6,7 +6,8 @@
 
 const graft_host *graft_host_services(void);
 
-/* What stands behind `parallel_for` and `job_store`. Each is borrowed for good. */
+/* These supply graft_host.parallel_for and graft_host.job_store. Each argument must stay valid
+ * until the process ends. */
 void graft_host_set_threads(const graft_frontend *frontend);
 GRAFT_API void graft_host_set_store(const graft_store *store);
 

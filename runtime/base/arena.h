@@ -13,7 +13,7 @@ typedef struct graft_arena {
   uint64_t built_in[512];
 } graft_arena;
 
-/* An arena is never moved or copied after this. */
+/* The arena points into itself, so it must not be moved or copied after this. */
 static inline void graft_arena_init(graft_arena *arena) {
   arena->next = (char *)arena->built_in;
   arena->left_bytes = sizeof arena->built_in;

@@ -1,4 +1,4 @@
-/* Times and deadlines, by a clock that is never set. */
+/* Times and deadlines on the monotonic clock. */
 #ifndef GRAFT_CLOCK_H
 #define GRAFT_CLOCK_H
 
@@ -15,6 +15,8 @@ static inline int64_t graft_clock_nanoseconds(void) {
 
 static inline int64_t graft_clock_ms(void) { return graft_clock_nanoseconds() / 1000000; }
 
+/* The deadline `timeout_ms` from now. A huge timeout is clamped, so that the sum cannot
+ * overflow. */
 static inline int64_t graft_clock_after(int64_t timeout_ms) {
   const int64_t century_ms = INT64_C(1) << 42;
   return graft_clock_ms() + (timeout_ms < century_ms ? timeout_ms : century_ms);

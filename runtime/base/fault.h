@@ -16,7 +16,8 @@ graft_status graft_fault_status(void);
 
 #define GRAFT_PLUGIN_CALL(call) (graft_fault_fires() ? graft_fault_status() : (call))
 
-/* A wait that fails has waited all the same, so the fault comes after it. */
+/* For a plugin call that waits. The wait really happens, and the fault is injected afterwards,
+ * because callers rely on even a failed wait having waited. */
 graft_status graft_fault_after(graft_status wait_status);
 
 #endif

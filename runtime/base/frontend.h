@@ -1,4 +1,5 @@
-/* What the runtime leaves to the framework above it. */
+/* The frontend is the framework above the runtime: the bridge to PyTorch, or a test's double. These
+ * are the functions that the runtime needs from it. */
 #ifndef GRAFT_FRONTEND_TABLE_H
 #define GRAFT_FRONTEND_TABLE_H
 
@@ -29,8 +30,9 @@ typedef struct graft_frontend {
   void (*parallel_for)(uint64_t count, void (*body)(void *context, uint64_t first, uint64_t end),
                        void *context);
 
-  /* Optional. Gives the number of the thread whose work the calling thread is doing, as autograd's
-   * threads do their caller's. That is `thread`, its own, or one that an earlier call was given. */
+  /* Optional. Autograd's threads do work for the thread that called backward(). Given the number of
+   * the current thread, this returns the number of the thread that it works for, or else
+   * `thread`. */
   uint64_t (*find_caller)(uint64_t thread);
 
   /* As torch.result_type, or GRAFT_DTYPE_UNKNOWN where that raises. Only programs need it. */

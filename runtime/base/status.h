@@ -14,12 +14,13 @@
 /* Never returns NULL. */
 GRAFT_API graft_status graft_status_make(graft_code code, const char *format, ...) GRAFT_PRINTF(2);
 
-/* The host's own heap is exhausted. Allocates nothing. */
+/* The status for a failed malloc. Allocates nothing. */
 GRAFT_API graft_status graft_status_no_memory(void) __attribute__((returns_nonnull));
 
-/* Consumes `status`, and puts the context before its text. NULL stays NULL. GRAFT_DECLINED becomes
- * a failure, so test for it first wherever declining is allowed. So does GRAFT_CODE_DEVICE_LOST,
- * which means something only as it comes from a function of that device. */
+/* Consumes `status`, and prefixes its message with the formatted context. NULL stays NULL.
+ *
+ * GRAFT_DECLINED becomes GRAFT_CODE_FAILED, so test for it first wherever declining is allowed.
+ * GRAFT_CODE_DEVICE_LOST does too, since that code is only meaningful straight from the plugin. */
 GRAFT_API graft_status graft_status_note(graft_status status, const char *format, ...)
     GRAFT_PRINTF(2);
 

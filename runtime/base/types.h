@@ -14,7 +14,9 @@ typedef struct graft_view graft_view;
 typedef struct graft_invocation graft_invocation;
 
 enum {
-  GRAFT_MAX_DEVICES = 127, /* As many as PyTorch can count. */
+  GRAFT_MAX_DEVICES = 127, /* PyTorch's device index is an int8_t. */
+  /* Stream ids: the default stream, a pool for each of two priorities, and then the streams that
+   * communicators reserve. */
   GRAFT_STREAMS_PER_PRIORITY = 32,
   GRAFT_POOLED_STREAMS = 1 + 2 * GRAFT_STREAMS_PER_PRIORITY,
   GRAFT_RESERVABLE_STREAMS = 62,

@@ -1,5 +1,6 @@
-/* Finds the ranks that miss a monitored barrier. A collective could not name them, so each rank
- * keeps in the store the number of such barriers that it has reached, and rank 0 reads those. */
+/* Finds the ranks that have not reached a monitored barrier. A collective cannot tell which are
+ * missing, so each rank writes to the store how many such barriers it has reached, and rank 0 reads
+ * those counts. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -16,7 +17,7 @@ static void take_count(void *count, const void *bytes, size_t size_bytes) {
   if (size_bytes == sizeof(uint64_t)) memcpy(count, bytes, size_bytes);
 }
 
-/* Moves `*rank` on to the first one that has not reached the barrier, or to the group's size. */
+/* Advances `*rank` to the first rank that has not reached the barrier, or to the group's size. */
 static graft_status skip_arrived(const graft_group *group, uint64_t barrier, int32_t *rank) {
   const graft_store *store = group->ranks.store;
   for (; *rank < group->ranks.size; ++*rank) {
@@ -47,7 +48,7 @@ static graft_status name_missing(const graft_group *group, uint64_t barrier, int
 static graft_status await_others(graft_group *group, uint64_t barrier, int64_t timeout_ms) {
   const int64_t deadline_ms = graft_clock_after(timeout_ms);
   int32_t rank = 1;
-  for (int64_t pause_ms = 1;; pause_ms += pause_ms < MAX_PAUSE_MS) {
+  for (int64_t pause_ms = 1;;) {
     GRAFT_TRY(skip_arrived(group, barrier, &rank));
     if (rank == group->ranks.size) return NULL;
     if (graft_clock_ms() >= deadline_ms) return name_missing(group, barrier, rank, timeout_ms);
@@ -55,6 +56,7 @@ static graft_status await_others(graft_group *group, uint64_t barrier, int64_t t
     pthread_mutex_lock(&group->mutex);
     graft_clock_wait(&group->has_changed, &group->mutex, graft_clock_after(pause_ms));
     pthread_mutex_unlock(&group->mutex);
+    if (pause_ms < MAX_PAUSE_MS) pause_ms++;
   }
 }
 

@@ -8,7 +8,7 @@ struct graft_callback {
   uint32_t origin;
   graft_callback *next, **link; /* In `pending`, if `link` is set. */
 
-  /* While it runs: the callback that it runs within, and that one's position. */
+  /* While it runs: the enclosing callback, and the position at which to resume that one. */
   graft_callback *outer;
   uint64_t outer_position;
 };
@@ -28,8 +28,9 @@ static void unlist(graft_callback *callback) {
 }
 
 graft_status graft_callback_create(uint32_t origin, graft_callback **out_callback) {
-  /* Two callbacks with one position could not be ordered. After this the future of an earlier
-   * collective is complete, so one that is attached to it within a callback runs at once. */
+  /* Two callbacks with the same position could not be ordered. After this wait the futures of
+   * earlier collectives are complete, so a callback that is attached to one of them runs at
+   * once. */
   graft_queues_await_earlier();
   graft_callback *callback = *out_callback = graft_heap_zeroed(sizeof *callback);
   if (!callback) return graft_status_no_memory();
@@ -51,7 +52,7 @@ void graft_callback_enter(graft_callback *callback) {
    * stream still uses. */
   graft_view_record_streams(true);
   if (!graft_queues_run_on_this_thread(NULL)) {
-    unlist(callback); /* It runs in the program's own order. */
+    unlist(callback); /* On the program's thread it is already in program order. */
     return;
   }
   const uint64_t present = graft_program_position();

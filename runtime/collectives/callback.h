@@ -1,10 +1,10 @@
-/* What the group's other files know of the callbacks that group.h lets a frontend announce. */
+/* Queries about futures' callbacks, for the other files of this folder. See group.h. */
 #ifndef GRAFT_GROUP_CALLBACK_H
 #define GRAFT_GROUP_CALLBACK_H
 
 #include "runtime/collectives/state.h"
 
-/* That of the innermost callback on this thread, or 0. */
+/* The origin of the innermost callback that this thread is running, or 0. */
 uint32_t graft_callback_origin(void);
 
 /* Whether a callback with an earlier position has yet to finish. */

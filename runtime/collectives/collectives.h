@@ -1,4 +1,5 @@
-/* What a backend keeps for all of its process groups: above all, whose collectives they use. */
+/* State that all of a backend's process groups share, mainly which table of collectives is in
+ * force. */
 #ifndef GRAFT_COLLECTIVES_H
 #define GRAFT_COLLECTIVES_H
 

@@ -27,7 +27,8 @@ static graft_status prefixed_put(const graft_store *store, const char *key, cons
   return status;
 }
 
-/* It polls, so that an abort can end it, and since a wait would hold the store's one connection. */
+/* Polls instead of blocking, so that an abort can interrupt it, and so that it does not tie up the
+ * store's only connection. */
 static graft_status prefixed_get(const graft_store *store, const char *key, int64_t timeout_ms,
                                  void (*take)(void *context, const void *bytes, size_t size_bytes),
                                  void *context) {

@@ -4,21 +4,23 @@
 
 #include "runtime/collectives/state.h"
 
-/* A group that cannot start a library that has to be started does without it. */
+/* Calls the plugin's `join`, if it has one. Only the group of all processes can. Another group does
+ * without the plugin's collectives unless `join` has already succeeded. */
 graft_status graft_communicator_join(graft_group *group, bool is_job);
 
-/* Connects the request's channel if need be. Declines if the plugin cannot be offered this. */
+/* Connects the request's channel on first use. Declines if the plugin lacks the primitive or the
+ * dtype. */
 graft_status graft_communicator_prepare(graft_group *group, graft_request *request,
                                         graft_pattern pattern, graft_dtype dtype);
 
-/* Completes the call, and makes it, under the watchdog. May decline. */
+/* Fills in the rest of `call`, and calls the plugin under the watchdog. May decline. */
 graft_status graft_communicator_run(graft_group *group, graft_request *request,
                                     graft_pattern pattern, graft_collective_call *call);
 
-/* Once. */
+/* Call at most once for a group. */
 void graft_communicator_abort_all(graft_group *group);
 
-/* Once no request runs. Waits for queued work. */
+/* Call when no request is running. Waits for queued work. */
 void graft_communicator_disconnect_all(graft_group *group);
 
 #endif

@@ -8,7 +8,8 @@
 #include "runtime/dispatch/op.h"
 #include "runtime/memory/allocator.h"
 
-/* The host's end of the transfers. It lasts until the stream has passed them. */
+/* The host memory of one exchange of headers. It lives until the stream has finished the
+ * transfers. */
 typedef struct comparison {
   graft_deferred deferred;
   graft_device *device;
@@ -20,7 +21,8 @@ typedef struct comparison {
   graft_header headers[]; /* By rank, or the sender's alone. */
 } comparison;
 
-/* Words on the device, and on the host. Never moved, as the views point at `count`. */
+/* The same int32 array on the device and on the host. Never moved, as the views point at
+ * `count`. */
 typedef struct words {
   int64_t count;
   graft_view host, device;
@@ -44,7 +46,7 @@ static graft_access access_of(graft_pattern pattern) {
   return pattern == GRAFT_SEND ? GRAFT_ACCESS_READ : GRAFT_ACCESS_WRITE;
 }
 
-/* An ALL_REDUCE gathers too, as the others' headers are zeros. */
+/* An all-reduce can act as an all-gather here, since each rank zeroes the other ranks' headers. */
 static graft_status move_headers(graft_group *group, graft_request *request, graft_pattern pattern,
                                  comparison *pending) {
   GRAFT_TRY(graft_communicator_prepare(group, request, pattern, GRAFT_DTYPE_INT32));

@@ -5,12 +5,14 @@
 #include "runtime/device/state.h"
 #include "runtime/memory/allocator.h"
 
-/* Where it starts among the memory that it could touch: its buffer's, or the host's. */
+/* The view's first byte, as an address if it has one, and otherwise as an offset in its
+ * allocation. */
 static uint64_t start_of(const graft_view *view) {
   return view->tensor.address ? (uintptr_t)view->tensor.address : view->tensor.offset_bytes;
 }
 
-/* The first view that has elements, if the views can serve as the flat buffer. */
+/* If the views already lie back to back in the right dtype, returns the first that has elements.
+ * Otherwise NULL. */
 static const graft_view *find_alias(const graft_flat_placement *place, const graft_view *views,
                                     size_t count) {
   const graft_view *first = NULL;

@@ -1,4 +1,5 @@
-/* Views as one contiguous flat buffer of elements, which is all that a primitive takes. */
+/* A collective primitive takes one contiguous array. A flat buffer is that array for a list of
+ * views: either their own memory, or a temporary into which they are packed. */
 #ifndef GRAFT_GROUP_FLAT_BUFFER_H
 #define GRAFT_GROUP_FLAT_BUFFER_H
 
@@ -24,7 +25,8 @@ typedef struct graft_flat_buffer {
   void *heap;
 } graft_flat_buffer;
 
-/* With `may_alias`, it is the views' own memory if they already form such a flat buffer. */
+/* Finds memory for the views' elements. With `may_alias`, it uses the views' own memory if they
+ * already lie back to back. */
 graft_status graft_flat_reserve(const graft_flat_placement *place, const graft_view *views,
                                 size_t count, bool may_alias, graft_flat_buffer *out_flat);
 
@@ -35,7 +37,7 @@ graft_status graft_flat_unpack(graft_flat_buffer *flat, int64_t first_element,
 
 bool graft_flat_overlap(const graft_flat_buffer *a, const graft_flat_buffer *b);
 
-/* Copies that are still queued keep the memory. */
+/* Safe while copies are still queued: the memory is not reused until they finish. */
 void graft_flat_release(graft_flat_buffer *flat);
 
 #endif

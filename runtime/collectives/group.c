@@ -1,4 +1,4 @@
-/* A group's life, and the channel that each request takes. */
+/* Creating, aborting and closing a group, and choosing the channel of each request. */
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
@@ -53,8 +53,8 @@ static size_t channel_index(const graft_group *group, const graft_collective *c)
   return GRAFT_FIRST_PEER_CHANNEL + 2 * (size_t)c->peer + (c->pattern == GRAFT_SEND);
 }
 
-/* Under the mutex. Work of the plugin's may wait on its stream for other ranks, so that stream is
- * nobody else's. */
+/* The mutex is held. A plugin's collective may block its stream until other ranks arrive, so the
+ * channel reserves a stream that nothing else uses. */
 static graft_status bind_to_device(graft_channel *channel, graft_device *device) {
   if (!channel->device) {
     GRAFT_TRY(graft_stream_reserve(device, &channel->reserved));
@@ -128,8 +128,9 @@ graft_status graft_group_create(graft_backend *backend, const graft_meeting *ran
   return status;
 }
 
-/* A receive that nobody has waited for may never be matched. But one that the plugin has queued may
- * have been waited for, by a stream. */
+/* Whether closing should wait. A receive that is still in our queue does not count, since its send
+ * may never come. One that the plugin has queued does count, since a stream may be waiting for
+ * it. */
 static bool has_work_to_finish(graft_group *group) {
   for (const graft_request_queue *queue = group->queues; queue; queue = queue->next)
     if (queue->pattern != GRAFT_RECEIVE) return true;
@@ -150,7 +151,7 @@ static bool end_queues(graft_group *group, int64_t patience_ms) {
   while (has_work_to_finish(group) && graft_clock_ms() < deadline_ms) pause_closing(group);
 
   deadline_ms = graft_clock_after(ABORT_GRACE_MS);
-  /* Again and again, as a thread may be just about to enter the transport. */
+  /* Abort repeatedly, as a thread may be just about to enter the transport. */
   for (bool is_left = group->queues || group->watches; is_left;
        is_left = group->queues && graft_clock_ms() < deadline_ms) {
     pthread_mutex_unlock(&group->mutex);

@@ -8,9 +8,8 @@
 typedef struct graft_group graft_group;
 typedef struct graft_request graft_request;
 
-/* The inputs of a request count as one flat buffer of elements, each view in flat buffer-major
- * order, and so do its outputs. "By rank" is one view for each rank, or a single one that is
- * divided evenly. */
+/* A request's inputs are treated as one flat array, each view in row-major order, and so are its
+ * outputs. "By rank" means one view for each rank, or a single view that is divided evenly. */
 typedef enum graft_pattern {
   GRAFT_ALL_REDUCE,     /* The outputs are the inputs, or none on a rank that wants no result. */
   GRAFT_REDUCE_SCATTER, /* Inputs by rank. */
@@ -26,13 +25,14 @@ enum { GRAFT_ANY_PEER = -1 };
 
 typedef struct graft_collective {
   graft_pattern pattern;
-  graft_op *op; /* Names it, and counts its route. */
+  graft_op *op; /* For messages, and for counting its route. */
   const graft_view *inputs, *outputs;
   size_t input_count, output_count;
-  graft_stream *stream; /* The caller's, whose work comes first. NULL for the host's views. */
+  /* The caller's stream, whose queued work runs first. NULL for tensors on the CPU. */
+  graft_stream *stream;
 
   graft_reduction reduction;
-  double factor;   /* By which a reduction's inputs count as multiplied. */
+  double factor;   /* A reduction's inputs are multiplied by this first. */
   bool is_average; /* The sum is divided by the number of ranks. */
 
   int32_t peer, tag;
@@ -51,7 +51,8 @@ typedef struct graft_message {
   int32_t peer;
 } graft_message;
 
-/* The frontend's part. All of it works on host memory, unless it says otherwise. */
+/* How the frontend moves data between ranks when the plugin cannot. The bridge uses Gloo. All of it
+ * works on host memory, unless it says otherwise. */
 typedef struct graft_transport {
   /* Finishes an ALL_REDUCE, ALL_GATHER, BROADCAST or ALL_TO_ALL. Reductions are on UINT8, INT8,
    * INT32, INT64, FLOAT16, BFLOAT16, FLOAT32 or FLOAT64. */
@@ -103,14 +104,15 @@ GRAFT_API void graft_group_release(graft_group *group);
  * than 0, declines after that time. A request may outlive its group. */
 GRAFT_API graft_status graft_request_await(graft_request *request, int64_t timeout_ms);
 
-/* Once that has succeeded: its own stream and the event that ends it there, both NULL if the caller
- * gave no stream, and who sent a message. */
+/* After graft_request_await has succeeded: the stream on which the request ran, the event that
+ * marks its end, and the sender of a message. The first two are NULL if the caller gave no
+ * stream. */
 GRAFT_API graft_stream *graft_request_stream(const graft_request *request);
 GRAFT_API graft_event *graft_request_event(const graft_request *request);
 GRAFT_API int32_t graft_request_peer(const graft_request *request);
 
-/* The same for all requests on a device, or in a callback for its group's collectives up to its own
- * position. Returns a failure of theirs that no wait has told of. */
+/* Awaits all requests on a device. Inside a callback, it awaits only that group's collectives up to
+ * the callback's position. Returns a failure that no other wait has reported. */
 GRAFT_API graft_status graft_requests_await_all(graft_device *device);
 
 GRAFT_API bool graft_request_is_issued(graft_request *request);
@@ -118,30 +120,32 @@ GRAFT_API void graft_request_release(graft_request *request);
 
 /* ------------------------------------------------------------------------ The program's order */
 
-/* A future's callback runs at once on a rank where the future is complete, and later, on a group's
- * thread, where it is not. For the ranks to pair the same collectives, those of a callback take the
- * position at which it was attached, as they do with NCCL, whose futures are complete from the
- * start. Positions are numbers that rise with time, in the whole process.
+/* Ranks pair their collectives by order, and a future's callback may start one. The callback runs
+ * at once on a rank where the future is already complete, but later, on a group's thread, where it
+ * is not. So that all ranks agree, a callback's collectives are ordered at the position where the
+ * callback was attached. NCCL behaves so too, since its futures are complete from the start. A
+ * position is a number from one counter for the whole process.
  *
- * Only the group whose collective completes the future can hold a position open. In other groups a
- * callback's collectives come last, and it is an error if the ranks then differ on the order. */
+ * Only the group whose collective completes the future can hold a position open. In any other group
+ * the callback's collectives go last, and it is an error if the ranks then disagree on the
+ * order. */
 typedef struct graft_callback graft_callback;
 
-/* A new position, or within `on_issued`, the one that the thread has reached. */
+/* Returns a new position. Within `on_issued`, returns the position that the thread has reached. */
 GRAFT_API uint64_t graft_program_position(void);
 
 /* Within `on_issued`, moves the thread to a position. Elsewhere it does nothing. */
 GRAFT_API void graft_program_resume_at(uint64_t position);
 
-/* Comes just before a callback is attached. `origin` is not 0, and names the callback's code alike
- * on all ranks. Within another callback, it waits for the collectives that come before. */
+/* Call just before attaching a callback. `origin` is not 0, and identifies the callback's code in
+ * the same way on all ranks. Inside another callback, this waits for earlier collectives. */
 GRAFT_API graft_status graft_callback_create(uint32_t origin, graft_callback **out_callback);
 
-/* Around the callback's one run, on its thread. */
+/* Call these around the callback, on the thread that runs it. It runs at most once. */
 GRAFT_API void graft_callback_enter(graft_callback *callback);
 GRAFT_API void graft_callback_leave(graft_callback *callback);
 
-/* Whether or not it has run. */
+/* Call it whether or not the callback has run. */
 GRAFT_API void graft_callback_release(graft_callback *callback);
 
 #endif

@@ -1,4 +1,5 @@
-/* What a rank tells the others of a request, so that calls that do not match are an error. */
+/* The description of a request that ranks exchange first, so that mismatched calls raise an error
+ * instead of hanging or giving garbage. */
 #ifndef GRAFT_GROUP_HEADER_H
 #define GRAFT_GROUP_HEADER_H
 
@@ -6,7 +7,7 @@
 
 /* It has no padding, and its size keeps a payload behind it aligned. */
 typedef struct graft_header {
-  uint64_t size_bytes; /* Of what has to be equal on all ranks. 0 in an ALL_TO_ALL. */
+  uint64_t size_bytes; /* Must be equal on all ranks. 0 in an ALL_TO_ALL. */
 
   /* A digest of the sizes by rank. Those of a REDUCE_SCATTER are equal on all ranks. Those of an
    * ALL_TO_ALL add what is sent and subtract what is received, and so sum to 0. */
@@ -26,7 +27,7 @@ _Static_assert(sizeof(graft_header) == 64, "no padding");
 
 graft_header graft_header_of(const graft_group *group, const graft_request *request);
 
-/* Of all ranks of a collective, in their order. Every rank comes to the same verdict. */
+/* `headers` has one for each rank, in rank order. Every rank gets the same result. */
 graft_status graft_headers_compare(const graft_header *headers, int32_t count);
 
 /* For the receiver of a message. */

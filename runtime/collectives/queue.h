@@ -1,4 +1,4 @@
-/* Queues a group's requests in queues, and gives each queue with work a thread. */
+/* A group's request queues, and the worker threads that run them. See graft_request_queue. */
 #ifndef GRAFT_GROUP_QUEUE_H
 #define GRAFT_GROUP_QUEUE_H
 
@@ -7,17 +7,17 @@
 /* On failure the request is not queued. */
 graft_status graft_queues_submit(graft_group *group, graft_request *request);
 
-/* Whether the calling thread works for this group, or for any if it is NULL. If so, it is in a
- * callback, and may be what others are waiting for. */
+/* Whether the calling thread is running a request or a callback of this group, or of any group if
+ * it is NULL. Others may be waiting for such a thread, so it must not wait for them. */
 bool graft_queues_run_on_this_thread(const graft_group *group);
 
-/* Whether a group has started the calling thread, and not only borrowed it. */
+/* Whether the calling thread is a group's own worker, rather than one of the program's threads. */
 bool graft_queues_own_this_thread(void);
 
 /* These two do nothing unless the thread is in the callback of a collective. */
 
-/* Comes before a wait for a request that is not issued. If that is queued behind the callback, the
- * callback moves to its position. */
+/* Call before waiting for a request that is not yet issued. If the request is queued behind this
+ * callback, the callback moves to the request's position, so that the wait cannot deadlock. */
 void graft_queues_yield_to(const graft_request *request);
 
 /* Waits for the group's collectives, and their callbacks, up to this thread's position. */

@@ -1,4 +1,4 @@
-/* A request's own life, apart from its group's queues. */
+/* Creating, ordering and finishing one request. queue.h decides when it runs. */
 #ifndef GRAFT_GROUP_REQUEST_H
 #define GRAFT_GROUP_REQUEST_H
 
@@ -6,13 +6,12 @@
 
 graft_status graft_request_create(const graft_collective *collective, graft_request **out_request);
 
-/* On the caller's thread: marks where in its stream the request belongs, and that `stream` will use
- * the memory. */
+/* Call on the submitting thread. Records an event on the caller's stream, after which the request
+ * will run, and records `stream` as a user of its buffers. */
 graft_status graft_request_order(graft_request *request, graft_stream *stream);
 
-/* Consumes the status, wakes those who wait, and calls `on_issued`, after which it may be gone. A
- * failure that is not expected goes to graft_requests_await_all too, until some wait has told of
- * one. */
+/* Consumes the status, wakes the waiters, and calls `on_issued`, which may free the request. Unless
+ * `is_expected`, graft_requests_await_all also reports a failure, if no other wait does first. */
 void graft_request_finish(graft_request *request, graft_status status, bool is_expected);
 
 #endif

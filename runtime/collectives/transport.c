@@ -4,10 +4,10 @@
 #include "runtime/collectives/mailbox.h"
 
 enum {
-  GATHERED_BYTES = 64 << 10, /* The most that the ranks together send with their headers. */
+  GATHERED_BYTES = 64 << 10, /* The limit on all ranks' inline payloads together. */
   SMALL_MESSAGE_BYTES = 16 << 10,
 
-  /* The highest tags are private. A program's own tag among them is folded down. */
+  /* Graft uses the highest tags itself. A program's tag in that range is lowered by TAG_FOLD. */
   COLLECTIVE_TAG = INT32_MAX,
   PAYLOAD_TAGS = 65535,
   FIRST_PRIVATE_TAG = COLLECTIVE_TAG - PAYLOAD_TAGS,
@@ -44,7 +44,7 @@ static char *skip_records(char *record, int32_t count) {
 }
 
 /* Bruck's all-gather: each round doubles the records that a rank has. It leaves room for the
- * largest that any rank could send, so it works whatever the others have called. */
+ * largest possible record, so it works even if the other ranks have made different calls. */
 static graft_status gather(graft_group *group, graft_request *request, const graft_tensor *payload,
                            gathering *out) {
   const int32_t rank = group->ranks.rank, size = group->ranks.size;
@@ -115,9 +115,9 @@ static graft_status run_collective(graft_group *group, graft_request *request,
   return status;
 }
 
-/* The transport's MIN and MAX of floats keep a NaN, or a zero's sign, by the order of the ranks. So
- * they work on integers of the same order, in which -0 is below +0, and a NaN beats everything.
- * Doing this again, with no `nan_key`, gives floats back. */
+/* With the transport's MIN and MAX of floats, a NaN or the sign of a zero would depend on the order
+ * of the ranks. So floats are mapped to integers with the same order, in which -0 is below +0 and
+ * NaN always wins. Applying the map again with a `nan_key` of 0 gives the floats back. */
 #define DEFINE_REORDER(name, integer, largest, infinity)                       \
   static void name(integer *numbers, int64_t count, integer nan_key) {         \
     for (int64_t i = 0; i < count; i++) {                                      \
@@ -203,7 +203,7 @@ static graft_status receive_message(graft_group *group, graft_request *request,
     return mismatch;
   }
 
-  /* One that does not fit is taken too, or its sender would wait out the timeout. */
+  /* Receive even a mismatched payload, or its sender would block until the timeout. */
   message.size_bytes = header->payload_bytes;
   message.bytes = mismatch || !data ? graft_heap_aligned(message.size_bytes) : data->address;
   if (!message.bytes) return mismatch;

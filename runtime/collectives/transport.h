@@ -1,8 +1,8 @@
-/* Runs a primitive over the frontend's transport, once the ranks have compared their headers. The
- * transport itself gives garbage, or ends the process, if their sizes differ.
+/* Runs a primitive over the frontend's transport. The ranks compare headers first, since on
+ * mismatched sizes the transport gives garbage or ends the process.
  *
- * Small data travels with its header, and is reduced by each rank in the order of the ranks. That
- * takes fewer messages than the transport's own ring. Beside large data the headers cost little. */
+ * Small data travels with its header, and each rank reduces it in rank order. That takes fewer
+ * messages than the transport's ring. For large data, the cost of the headers is negligible. */
 #ifndef GRAFT_GROUP_TRANSPORT_H
 #define GRAFT_GROUP_TRANSPORT_H
 

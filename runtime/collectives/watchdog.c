@@ -16,8 +16,8 @@ struct graft_watch {
   graft_deferred deferred;
 };
 
-/* After a failed wait a stream is not known to have passed a watch, which may then outlive its
- * group. This lock comes before a group's. */
+/* If a wait for a stream fails, its watches stay pending, and may outlive their group. Take this
+ * lock before a group's mutex. */
 static pthread_mutex_t orphan_mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static void end_watch(graft_deferred *deferred) {
@@ -68,7 +68,8 @@ static void *keep_watch(void *argument) {
     if (watch && watch->deadline_ms <= now_ms) {
       expire(group, watch);
     } else if (group->has_watchdog) {
-      /* With this, a new watch of the usual length need not wake the thread. */
+      /* Waking after one default timeout means that a new watch seldom has to signal this
+       * thread. */
       group->next_look_ms = watch ? watch->deadline_ms : graft_clock_after(group->ranks.timeout_ms);
       graft_clock_wait(&group->has_watch, &group->mutex, group->next_look_ms);
     }

@@ -14,20 +14,20 @@
  * the stream has passed. Either may be released at once. */
 GRAFT_API graft_status graft_copy(const graft_view *dst, const graft_view *src, bool non_blocking);
 
-/* A copy that serves another op, and so is counted only if it is itself a fallback. It waits as
- * little as it can while being done with the caller's host memory on return. */
+/* A copy made on behalf of another op. It is counted only if it falls back itself. On return the
+ * caller's host memory is no longer in use, but the copy may still be queued. */
 GRAFT_API graft_status graft_copy_for_op(const graft_view *dst, const graft_view *src);
 
-/* The same, but only of the bytes in which the host view `after` differs from `before`, an earlier
- * copy of its span. So it keeps what other threads have written to the rest since then. */
+/* Like graft_copy_for_op, but writes only the bytes in which the host view `after` differs from
+ * `before`, an earlier copy of its span. What other threads have written to the rest survives. */
 GRAFT_API graft_status graft_copy_changes(const graft_view *dst, const graft_view *after,
                                           const void *before);
 
-/* The same, for filling a whole buffer from host memory that holds elements of `dtype`. */
+/* Like graft_copy_for_op. Fills a whole buffer from host memory that holds elements of `dtype`. */
 GRAFT_API graft_status graft_copy_fill_buffer(graft_buffer *buffer, graft_stream *stream,
                                               const void *src, graft_dtype dtype);
 
-/* aten::copy_ as an op, which the dispatch layer lends to the backend. */
+/* What the copy planner needs from the dispatch layer above it, for aten::copy_. */
 typedef struct graft_copy_op {
   graft_op *op;
   const char *name;

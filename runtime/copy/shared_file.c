@@ -1,5 +1,5 @@
-/* Each holder has a read lock on its own description of the file, which the kernel drops even if
- * the process is killed. */
+/* Each process that holds the file has a read lock on its own open file description. The kernel
+ * drops that lock even if the process is killed, so the locks tell who is left. */
 #include "runtime/copy/shared_file.h"
 
 #include <errno.h>
@@ -84,7 +84,7 @@ graft_status graft_shared_file_join(int descriptor, uint64_t size_bytes,
   return NULL;
 }
 
-/* Another holder may invite a third and leave while this looks for locks. */
+/* `invited` is read twice, since another holder may invite a third and exit during the fcntl. */
 bool graft_shared_file_is_alone(const graft_shared_file *file) {
   const uint64_t joined = file->header->joined;
   struct flock lock = {.l_type = F_WRLCK};

@@ -9,7 +9,8 @@
 
 enum { MIN_TO_SWEEP = 64, COMPARED_BYTES = 256 };
 
-/* It lasts as long as its buffer, and is open while other processes may have that. */
+/* The sharing state of one buffer. It lives as long as the buffer, and is open for as long as
+ * another process may be sharing that buffer. */
 typedef struct graft_share {
   graft_attachment attachment; /* First, so that the buffer points to the share. */
   pthread_mutex_t mutex;       /* Guards the file and the snapshot, and is held across transfers. */
@@ -86,7 +87,8 @@ static graft_status find_and_lock(graft_buffer *buffer, const graft_stream *stre
   return lock(*out_share, stream);
 }
 
-/* Under the list's mutex. A buffer that no op uses again would keep its file open for nothing. */
+/* The list's mutex is held. Closes shares that no other process has. Otherwise a buffer that no op
+ * touches again would keep its descriptor for ever. */
 static void sweep(void) {
   for (graft_share *share = open_shares, *next; share; share = next) {
     next = share->next;
@@ -99,7 +101,7 @@ static void sweep(void) {
   count_after_sweep = open_count;
 }
 
-/* Once it has its file. */
+/* `share->file` is already open. */
 static graft_status open_share(graft_share *share) {
   share->snapshot = graft_heap_aligned(share->file.size_bytes);
   if (!share->snapshot) return graft_status_no_memory();
@@ -154,7 +156,8 @@ static byte_range next_change(const char *a, const char *b, uint64_t at, uint64_
   return (byte_range){at < size_bytes ? at : size_bytes, end < size_bytes ? end : size_bytes};
 }
 
-/* One transfer would undo what another op in progress has written between the changes. */
+/* Uploads the bytes in which `latest` differs from the snapshot. Changed runs are merged into one
+ * transfer only if no other op is in progress, since that op may be writing between them. */
 static graft_status upload_changes(graft_share *share, const graft_view *view, char *latest) {
   const uint64_t size_bytes = share->file.size_bytes;
   const uint64_t element_bytes = view->tensor.element_size_bytes;
@@ -189,8 +192,8 @@ static graft_status catch_up(graft_share *share, const graft_view *view) {
   return NULL;
 }
 
-/* Work that writes to the buffer may need the share's lock, so its turn comes before that lock. The
- * turn also orders the stream after other streams' writes. */
+/* Takes the buffer's write lock (writers.h), which also orders the stream after other streams'
+ * writes. It must be taken before the share's mutex, since a writer may need that mutex. */
 static graft_status as_writer(graft_buffer *buffer, graft_stream *stream,
                               graft_operand_span *out_span, graft_work *out_work) {
   *out_span = (graft_operand_span){buffer, stream, .end_byte = UINT64_MAX, GRAFT_ACCESS_WRITE};
@@ -260,7 +263,7 @@ graft_status graft_sharing_publish(const graft_view *written) {
 
 /* ------------------------------------------------------------------------ Other processes */
 
-/* It is open before the download, so an op that the download misses will publish. */
+/* The share is opened before the download, so a write that the download misses gets published. */
 static graft_status begin_sharing(graft_share *share, graft_buffer *buffer, graft_stream *stream) {
   GRAFT_TRY(graft_shared_file_create(graft_buffer_size_bytes(buffer), &share->file));
   GRAFT_TRY(open_share(share));
@@ -285,7 +288,8 @@ static graft_status invite(graft_buffer *buffer, graft_stream *stream, int *out_
 }
 
 graft_status graft_sharing_invite(graft_buffer *buffer, graft_stream *stream, int *out_file) {
-  GRAFT_TRY(graft_stream_drain(buffer->segment->stream)); /* The op that made it had no turn. */
+  /* The op that created the buffer took no write lock, so wait for it here. */
+  GRAFT_TRY(graft_stream_drain(buffer->segment->stream));
   graft_operand_span span;
   graft_work work;
   GRAFT_TRY(as_writer(buffer, stream, &span, &work));

@@ -25,13 +25,14 @@ typedef struct graft_sharing_scope {
   bool is_counted;
 } graft_sharing_scope;
 
-/* These wait for the view's stream if they move anything, and do nothing unless it is shared. */
+/* Both do nothing unless the buffer is shared. If they move data, they wait for the view's
+ * stream. */
 GRAFT_API graft_status graft_sharing_refresh(graft_sharing_scope *scope, const graft_view *view);
 GRAFT_API graft_status graft_sharing_publish(const graft_view *written);
 
 GRAFT_API void graft_sharing_end(graft_sharing_scope *scope);
 
-/* As of its last refresh. */
+/* Whether another process had the buffer at its last refresh. */
 GRAFT_API bool graft_buffer_is_shared(const graft_buffer *buffer);
 
 #endif

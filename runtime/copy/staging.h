@@ -1,5 +1,6 @@
-/* Staging copies of device memory, on which the fallback runs the CPU's kernels. Operands that may
- * share bytes get one staging copy, so that they alias on the host as they do on the device. */
+/* Staging copies: host copies of opaque device memory, on which the fallback runs the CPU's
+ * kernels. Operands that may overlap share one copy, so that they alias on the host as they do on
+ * the device. */
 #ifndef GRAFT_STAGING_H
 #define GRAFT_STAGING_H
 

@@ -24,7 +24,8 @@ static graft_span span_at(const graft_view *view, uint64_t at_bytes, uint64_t si
   return (graft_span){tensor->handle, tensor->offset_bytes + at_bytes, size_bytes, dtype, access};
 }
 
-/* A read may wait for the stream, as a Python device's does, and so meet any thread's failure. */
+/* A plugin's `read` may wait for the stream, as a Python device's does. It can then return the
+ * failure of any thread's work, which has to be routed like the failure of a wait. */
 static graft_status read_span(graft_stream *stream, void *dst, const graft_span *src) {
   graft_device *device = stream->device;
   const graft_memory_ops *memory = &device->backend->tables.memory;

@@ -16,7 +16,8 @@ static void record_event(graft_stream *stream, graft_deferred *deferred) {
       GRAFT_DEVICE_CALL(device, device->backend->tables.streams.event_record(
                                     device->impl, stream->impl, false, &deferred->event));
   deferred->has_event = !status;
-  if (!status) deferred->ticket = submitted; /* A late event serves the actions behind it too. */
+  /* An event that is recorded late also covers the actions queued since. */
+  if (!status) deferred->ticket = submitted;
   graft_failures_add_unowned(device, status);
 }
 
@@ -29,7 +30,8 @@ static void add(graft_stream *stream, graft_deferred *deferred,
     run(deferred);
     return;
   }
-  /* An interpreter may be collecting garbage, anywhere in the plugin's code: leave it to a poll. */
+  /* A Python plugin may be in the middle of any call when the garbage collector frees a tensor, so
+   * leave recording the event to the next poll. */
   if (!device->backend->interpreter) record_event(stream, deferred);
 
   device->deferred_count++;
@@ -62,7 +64,7 @@ static bool is_due(graft_stream *stream, graft_deferred *deferred) {
   graft_status status = GRAFT_DEVICE_CALL(device, device->backend->tables.streams.event_query(
                                                       device->impl, deferred->event, &complete));
   complete = complete && !status;
-  /* A query may be the one call that is told of a failed kernel, so its status is never dropped. */
+  /* The driver may report a failed kernel only once, to this query, so keep its status. */
   graft_failures_add_unowned(device, graft_failures_end_call(stream, status, false));
   if (complete) graft_stream_note_finished(stream, deferred->ticket);
   return complete;
@@ -80,11 +82,12 @@ static graft_deferred *take_if_due(graft_stream *stream) {
   return first;
 }
 
-/* The holder may be waiting for a lock of an interpreter that this thread has. Such a plugin has no
- * programs, and so no checks, and its poll can be left to the holder. */
+/* With a Python plugin, the thread that is polling may be waiting for the GIL, which this thread
+ * holds. So only try the lock. Skipping the poll is safe, as such a plugin has no device-side
+ * asserts. */
 static bool begin_poll(graft_device *device) {
-  return !(device->backend->interpreter ? pthread_mutex_trylock
-                                        : pthread_mutex_lock)(&device->polling_mutex);
+  if (device->backend->interpreter) return !pthread_mutex_trylock(&device->polling_mutex);
+  return !pthread_mutex_lock(&device->polling_mutex);
 }
 
 /* Runs the stream's first action. Returns false if none is due. */

@@ -19,8 +19,9 @@ typedef struct graft_deferred {
 void graft_deferred_add(graft_stream *stream, graft_deferred *deferred,
                         void (*run)(graft_deferred *deferred));
 
-/* The same for an action that may find a failure. No poll on another thread passes it while it
- * runs, so a wait that ends later reports that failure. It must not call the plugin, or block. */
+/* Like graft_deferred_add, for an action that may find a failure, such as reading a device-side
+ * assert. Other threads' polls wait while it runs, so no wait can end without seeing the failure.
+ * `run` must not call the plugin or block. */
 void graft_deferred_add_check(graft_stream *stream, graft_deferred *deferred,
                               void (*run)(graft_deferred *deferred));
 

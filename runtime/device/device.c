@@ -44,7 +44,7 @@ void graft_device_close(graft_device *device) {
 static graft_status complete_info(graft_device *device) {
   graft_device_info *info = &device->info;
   if (!info->description) info->description = graft_backend_name(device->backend);
-  info->missing_dtypes &= ~GRAFT_DTYPE_BIT(GRAFT_DTYPE_UINT8); /* Storages are copied as that. */
+  info->missing_dtypes &= ~GRAFT_DTYPE_BIT(GRAFT_DTYPE_UINT8); /* Storages are copied as uint8. */
   if (!info->max_allocation_bytes) info->max_allocation_bytes = UINT64_MAX;
   if (!info->alignment_bytes) info->alignment_bytes = DEFAULT_ALIGNMENT_BYTES;
   if (info->alignment_bytes & (info->alignment_bytes - 1))
@@ -135,7 +135,8 @@ graft_status graft_device_query_memory(graft_device *device, uint64_t *out_free_
   return NULL;
 }
 
-/* A failure is taken once, at the end, since the first would hide those that came after it. */
+/* Waits for all streams before it takes a failure, so that an early one does not hide later
+ * ones. */
 static graft_status for_each_stream(graft_device *device, graft_status (*wait)(graft_stream *),
                                     graft_wait_kind kind) {
   const uint64_t outer_hold = graft_failures_hold();

@@ -4,7 +4,7 @@ enum { LAST = GRAFT_LINEAGE_RANGES - 1 };
 
 static uint64_t bit_of(uint64_t thread) { return UINT64_C(1) << thread % 64; }
 
-/* Only a full lineage has set that field, so an empty one needs nothing but its count. */
+/* The field is valid only in a full lineage, so clearing a lineage need only reset its count. */
 static uint64_t more_threads(const graft_lineage *lineage) {
   return lineage->count > LAST ? lineage->more_threads : 0;
 }

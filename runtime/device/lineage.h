@@ -7,7 +7,8 @@
 
 enum { GRAFT_LINEAGE_RANGES = 3 };
 
-/* Work is numbered in one sequence. These are some of one thread's numbers from first to last. */
+/* All work is numbered from one counter. A range is a conservative summary of a set of one thread's
+ * numbers: their minimum, their maximum, and a 64-bit filter. */
 typedef struct graft_work_range {
   uint64_t thread, first, last;
   uint64_t residues; /* A bit for each of those numbers, modulo 64. */
@@ -31,7 +32,7 @@ void graft_lineage_add(graft_lineage *lineage, const graft_work_range *range);
 void graft_lineage_merge(graft_lineage *lineage, const graft_lineage *other);
 bool graft_lineage_meets(const graft_lineage *lineage, const graft_work_range *range);
 
-/* What a buffer's contents stem from, and where the last of that work was queued. */
+/* The lineage of a buffer's contents, and the stream and ticket of the last write to it. */
 typedef struct graft_history {
   graft_lineage lineage;
   graft_stream *last_stream;

@@ -26,14 +26,15 @@ typedef struct graft_tables {
   graft_collective_ops collectives;
 } graft_tables;
 
-/* Loads a library for good, and finds a function in it. `path` is absolute. */
+/* Loads a library, which is never unloaded, and finds a function in it. `path` is absolute. */
 GRAFT_API graft_status graft_loader_open(const char *path, const char *name,
                                          void (**out_function)(void));
 
 graft_status graft_loader_negotiate(graft_plugin_entry_function entry, const graft_host *host,
                                     graft_tables *out_tables);
 
-/* Checks a table of kernels that came by itself, and copies it at this runtime's size. */
+/* Checks a table that was passed to graft_host.add_kernels, and copies it at this runtime's
+ * size. */
 graft_status graft_loader_copy_kernels(const graft_kernel_ops *kernels, graft_kernel_ops *out_copy);
 
 /* The same for a table of collectives. */
@@ -42,7 +43,7 @@ graft_status graft_loader_copy_collectives(const graft_collective_ops *collectiv
 
 graft_kernel graft_loader_kernel(const graft_kernel_ops *kernels, size_t index);
 
-/* Whether it can be a device type. */
+/* Fails unless `name` is a valid name for a device type. */
 graft_status graft_loader_check_name(const char *name);
 
 #endif

@@ -16,8 +16,9 @@ static inline graft_status graft_loss_check(const graft_device *device) {
   return graft_device_is_lost(device) ? graft_loss_status(device) : NULL;
 }
 
-/* Consumes what a function of the device has returned, and gives the status to go on with. That
- * never has GRAFT_CODE_DEVICE_LOST, so no other device's kernel can pass it on as its own. */
+/* Consumes a status from the plugin, and marks the device as lost if the status says so. The result
+ * never has GRAFT_CODE_DEVICE_LOST, so another device's kernel cannot pass that code on as its
+ * own. */
 graft_status graft_loss_detect(graft_device *device, graft_status status);
 
 /* A call of the plugin for an open device. It is not made if the device is lost. */

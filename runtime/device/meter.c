@@ -6,8 +6,8 @@
 
 static atomic_bool is_on;
 
-/* Time and bytes that have been put down to some op are taken off these, so that an enclosing op
- * does not see them. */
+/* Ops nest. The time and bytes that an inner op has claimed are subtracted, so that the enclosing
+ * op is not charged for them too. */
 static _Thread_local struct {
   bool is_paused;
   uint64_t claimed_nanoseconds;

@@ -29,8 +29,8 @@ GRAFT_API bool graft_meter_pause(bool pause);
 /* Whether it is on, and not paused for the calling thread. */
 GRAFT_API bool graft_meter_is_watching(void);
 
-/* These two enclose an op that succeeds; one that does not needs no `stop`. What an op inside it
- * costs is that op's alone. `stop` waits for the stream, and returns what the wait does. */
+/* Call these around an op. An op that fails needs no `stop`. The cost of a nested op is charged to
+ * that op alone. `stop` waits for the stream, and returns the status of that wait. */
 GRAFT_API graft_meter_reading graft_meter_start(void);
 GRAFT_API graft_status graft_meter_stop(const graft_meter_reading *start, struct graft_tally *tally,
                                         graft_route route, graft_stream *stream);

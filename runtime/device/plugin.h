@@ -5,14 +5,14 @@
 #include "runtime/base/types.h"
 #include "runtime/device/loader.h"
 
-/* The runtime's callers may hold a lock, such as an interpreter's, that the thread which they have
- * to wait for needs. This calls `wait(context)` with that lock let go. It fails, without calling
- * it, if this thread might be waiting for itself. */
+/* A caller of the runtime may hold a lock, such as Python's GIL, that the thread it must wait for
+ * needs. A blocker releases that lock and calls `wait(context)`. It fails without waiting if the
+ * thread could be waiting for itself. */
 typedef graft_status (*graft_blocker)(void (*wait)(void *context), void *context);
 
-/* For a plugin whose code runs under that lock. Releasing a buffer or an event, which a garbage
- * collector does at any moment, then calls only those functions of the plugin that return nothing.
- */
+/* For a plugin whose code needs that lock, as a Python device's does. A garbage collector may
+ * release a buffer or an event at any moment, so a release then calls only those plugin functions
+ * that return nothing, which the plugin can put off. */
 typedef struct graft_interpreter {
   /* Carries out the releases that the plugin has put off. */
   void (*flush)(void);
@@ -20,7 +20,7 @@ typedef struct graft_interpreter {
 
 GRAFT_API bool graft_backend_is_probed(const graft_backend *backend);
 
-/* Has the devices counted, if they are not yet. */
+/* Probes a plugin that probes late, unless that has been done. */
 GRAFT_API graft_status graft_backend_start(const graft_backend *backend);
 
 /* Before any device is opened. The table is borrowed for the backend's life. */

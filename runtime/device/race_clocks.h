@@ -1,20 +1,21 @@
-/* The stream checker's clocks, against which memory/race_uses.c holds each use. Internal. */
+/* The stream checker's vector clocks. memory/race_uses.c checks each use against them. Internal. */
 #ifndef GRAFT_RACE_CLOCKS_H
 #define GRAFT_RACE_CLOCKS_H
 
 #include "runtime/device/races.h"
 #include "runtime/device/state.h"
 
-/* Each stream of the backend has a slot, and a clock has a tick for each slot. */
+/* Each stream of the backend has an index, and a vector clock has a tick for each stream. */
 struct graft_races {
   pthread_mutex_t mutex;
   size_t stream_count;
-  uint64_t *clocks; /* By slot: how far each stream is known to have come when this one goes on. */
-  uint64_t *host_clock; /* How far the program has waited. */
+  /* A clock for each stream: how much of every stream's work is ordered before its next work. */
+  uint64_t *clocks;
+  uint64_t *host_clock; /* How much of each stream's work the program has waited for. */
 
-  /* By a buffer's own stream, its pool, and the slot of another user: the last use of any released
-   * buffer. The next allocation there may get that memory, so it inherits those uses. Whether it
-   * does is the allocator's luck, which should not decide whether a bug is found. */
+  /* The last use of any released buffer, indexed by the buffer's stream and pool, and then by the
+   * stream that used it. The next allocation from that pool inherits these uses, whether or not it
+   * gets the same memory, so that finding a race does not depend on the allocator's luck. */
   struct graft_use **released;
 };
 

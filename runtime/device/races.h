@@ -1,6 +1,6 @@
-/* The stream checker. It follows the order that the program asks for, with a vector clock for each
- * stream, and so finds a race whether or not the timing, or the device, would have shown it.
- * Waits that the runtime makes for its own ends give no order. */
+/* The stream checker. It tracks the order that the program asks for, with a vector clock for each
+ * stream. So it finds a race even if the timing or the device would have hidden it. Waits that the
+ * runtime makes for itself do not count as ordering. */
 #ifndef GRAFT_RACES_H
 #define GRAFT_RACES_H
 

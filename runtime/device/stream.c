@@ -162,7 +162,8 @@ static void clear_marker(graft_deferred *marker) {
   GRAFT_CONTAINER_OF(marker, graft_stream, marker)->has_marker = false;
 }
 
-/* Only a new marker tells that a stream whose handle is lent is idle, so it gets time to pass. */
+/* Another library may have queued work on a stream whose native handle it has, so only a new marker
+ * shows that the stream is idle. This gives the marker a moment to complete. */
 static void poll_for_a_moment(graft_stream *stream, uint64_t ticket) {
   enum { MOMENT_NANOSECONDS = 1000000 };
   const int64_t deadline = graft_clock_nanoseconds() + MOMENT_NANOSECONDS;
@@ -172,7 +173,8 @@ static void poll_for_a_moment(graft_stream *stream, uint64_t ticket) {
   }
 }
 
-/* A marker takes time to pass even an idle stream, so one is kept from query to query. */
+/* A marker is an event at the end of the stream. It takes time to complete even on an idle stream,
+ * so it is kept from one query to the next instead of being recorded anew. */
 graft_status graft_stream_query(graft_stream *stream, bool *out_idle) {
   uint64_t submitted = graft_stream_ticket(stream);
   graft_deferred_poll(stream->device);

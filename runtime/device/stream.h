@@ -1,4 +1,5 @@
-/* Streams. Every device has them; without step 2 they are only names, as work is never pending. */
+/* Streams. Every device has them. If the plugin has none, they are only names, as no work is ever
+ * pending. */
 #ifndef GRAFT_STREAM_H
 #define GRAFT_STREAM_H
 
@@ -21,9 +22,9 @@ GRAFT_API int32_t graft_stream_next_id(graft_device *device, bool urgent);
 graft_status graft_stream_reserve(graft_device *device, int32_t *out_id);
 void graft_stream_unreserve(graft_device *device, int32_t id);
 
-/* Whether a reserved stream is not known to be idle. Its work may wait for a rank that waits for
- * this one, and any stream may wait for that work. So a wait that the program has not asked for
- * might never end. */
+/* Whether a collective may still be queued. It may be waiting for a rank that is waiting for this
+ * one, and any stream may be waiting for it. While this is true, a wait that the program did not
+ * ask for could deadlock. */
 bool graft_streams_await_other_ranks(const graft_device *device);
 
 GRAFT_API graft_device *graft_stream_device(const graft_stream *stream);
@@ -32,7 +33,8 @@ GRAFT_API int32_t graft_stream_id(const graft_stream *stream);
 /* A wait that the program asked for, and so may rely on. Reports failures of queued work. */
 GRAFT_API graft_status graft_stream_synchronize(graft_stream *stream);
 
-/* A wait for the runtime's own ends. Free if nothing was queued since the last one. */
+/* A wait that the runtime needs itself, which gives no order in the stream checker. It costs
+ * nothing if no work was queued since the last wait. */
 GRAFT_API graft_status graft_stream_drain(graft_stream *stream);
 
 GRAFT_API graft_status graft_stream_query(graft_stream *stream, bool *out_idle);
@@ -43,11 +45,11 @@ graft_status graft_stream_report(graft_stream *stream);
 /* Orders later work on `stream` after all that is now queued on `earlier`. */
 GRAFT_API graft_status graft_stream_follow(graft_stream *stream, graft_stream *earlier);
 
-/* Follows each plugin call that queued work, or may have. */
+/* Call after each plugin call that queued work, or may have. */
 void graft_stream_note_work(graft_stream *stream);
 
-/* A ticket that covers all that is queued now. Another library may have queued work unseen on a
- * stream whose handle it has, so that stream's ticket is always one that has not finished. */
+/* A ticket (see state.h) for all that is queued now. If another library has the stream's native
+ * handle, it may have queued work unseen, so the result is always a new, unfinished ticket. */
 uint64_t graft_stream_ticket(graft_stream *stream);
 
 /* The first `ticket` calls that queued work are known to have finished. */
@@ -61,8 +63,8 @@ void graft_stream_note_wait(graft_stream *stream, const graft_stream *other, uin
 bool graft_stream_comes_after(const graft_stream *stream, const graft_stream *other,
                               uint64_t ticket);
 
-/* Follows each wait for the stream, and comes before graft_failures_take. Finds the failures of
- * what has finished, and names the device in the wait's own `status`. */
+/* Call after each wait for the stream, and before graft_failures_take. Collects the failures of
+ * finished work, and adds the device's name to the wait's `status`. */
 graft_status graft_stream_end_wait(graft_stream *stream, graft_status status, bool may_block);
 
 #endif

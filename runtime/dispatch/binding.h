@@ -6,7 +6,7 @@
 #include "runtime/dispatch/uniform_plans.h"
 
 typedef enum graft_form {
-  GRAFT_FORM_SAME,     /* The entry is written for the op that was called. */
+  GRAFT_FORM_SAME,     /* The entry is for the very op that was called. */
   GRAFT_FORM_IN_PLACE, /* The entry is functional, and its result belongs in the first argument. */
   GRAFT_FORM_OUT,      /* The entry is functional, and its results belong in the last arguments. */
 } graft_form;
@@ -27,8 +27,8 @@ typedef struct graft_binding {
   graft_uniform_plans *uniform_plans;
 } graft_binding;
 
-/* In the order in which they are tried. A list and its bindings never change, and outlast their
- * replacement, so that a call needs no lock. */
+/* An op's bindings, in the order in which they are tried. A list is immutable, and stays valid
+ * after it is replaced, so that a call needs no lock. */
 typedef struct graft_binding_list {
   size_t count;
   const graft_binding *items[];
@@ -39,7 +39,7 @@ typedef struct graft_binding_list {
 graft_status graft_binding_create(const graft_kernel_entry *entry, const graft_schema *live,
                                   graft_form form, graft_arena *arena, graft_binding *out_binding);
 
-/* For the values that a default can have. */
+/* Compares only the kinds of value that a default can have. Tensors are never equal. */
 bool graft_value_equal(const graft_value *a, const graft_value *b);
 
 /* Whether each argument that the entry does not know is at its default. */

@@ -11,7 +11,8 @@
 #include "runtime/dispatch/plan.h"
 #include "runtime/memory/scratch.h"
 
-/* For the steps of every call. They have second callers, so a compiler would keep them apart. */
+/* For functions on the path of every call. Each has a second caller, so a compiler would not inline
+ * it. */
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 
 /* One try of one entry. */
@@ -92,7 +93,7 @@ static ALWAYS_INLINE graft_status place_result(attempt *run, size_t index, graft
       (given->tensor.dtype != view->tensor.dtype ||
        (!fits && (run->binding->form == GRAFT_FORM_IN_PLACE || graft_view_repeats(given)))))
     return GRAFT_DECLINED;
-  /* Resized, it might reach into an input. */
+  /* An out= tensor that has to be resized might grow into an input in the same buffer. */
   for (const graft_operand *other = run->operands.newest; given && !fits && other;
        other = other->next)
     if (given->buffer && other->prepared.buffer == given->buffer) return GRAFT_DECLINED;
@@ -105,7 +106,7 @@ static ALWAYS_INLINE graft_status place_result(attempt *run, size_t index, graft
   return NULL;
 }
 
-/* `planned` becomes what is handed back. */
+/* Finds memory for a planned result. `planned` is updated in place to what the caller receives. */
 static graft_status place_planned(attempt *run, size_t index, graft_value *planned,
                                   graft_value *out_prepared) {
   *out_prepared = *planned;
@@ -223,7 +224,7 @@ static graft_status collect_results(attempt *run) {
 
 /* ------------------------------------------------------------------------ Running */
 
-/* aten::equal is tagged so, and its lowering takes tensors of any sizes. */
+/* aten::equal has the pointwise tag, but its formula takes tensors of any sizes. */
 static bool is_elementwise(const graft_op *op, const graft_kernel_entry *entry) {
   return (op->traits & GRAFT_OP_ELEMENTWISE) &&
          (entry->source.route != GRAFT_ROUTE_PROGRAM || !entry->schema.result_count ||
@@ -252,7 +253,8 @@ static ALWAYS_INLINE void begin(attempt *run, graft_invocation *invocation,
   run->returned = results;
 }
 
-/* Such a kernel may have waited for the stream, and read what failed work left there. */
+/* Whether the kernel returns numbers or sizes. It may then have waited for the stream and read the
+ * garbage that failed work left, so failures have to be checked before its results are trusted. */
 static bool returns_values(const graft_kernel_entry *entry) {
   return entry->source.route != GRAFT_ROUTE_PROGRAM &&
          ((entry->kernel.flags & GRAFT_KERNEL_SIZES_RESULTS) ||
@@ -354,7 +356,8 @@ graft_status graft_kernel_dry_run(graft_invocation *invocation,
   return NULL;
 }
 
-/* Laying out the operands of a copy would take a copy. */
+/* A kernel for copy_ must take its operands as they are, since rearranging them would need a
+ * copy. */
 static bool needs_no_layout(const attempt *run) {
   bool takes_strides = run->operands.entry->flags & GRAFT_KERNEL_TAKES_STRIDES;
   for (const graft_operand *operand = run->operands.newest; operand; operand = operand->next)

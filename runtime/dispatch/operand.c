@@ -67,8 +67,8 @@ static bool is_wide_floating(graft_dtype dtype) {
          dtype == GRAFT_DTYPE_COMPLEX64 || dtype == GRAFT_DTYPE_COMPLEX128;
 }
 
-/* Whether PyTorch would compute with the value that the number has as a `dtype`. It rounds to the
- * wide floating dtypes, but keeps more precision than the narrow ones have. */
+/* Whether uploading the number as `dtype` gives the result that PyTorch would. PyTorch rounds a
+ * scalar to float32 or float64, but keeps more precision than 16-bit floats have. */
 static bool number_fits(const graft_value *number, graft_dtype dtype) {
   if (number->kind == GRAFT_KIND_BOOL) return true;
   if (number->kind == GRAFT_KIND_COMPLEX)

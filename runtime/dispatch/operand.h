@@ -6,9 +6,9 @@
 
 typedef struct graft_operand {
   graft_view prepared; /* What the kernel gets. First, so that its graft_tensor leads back here. */
-  graft_view original; /* Where the values come from or go to, once `scratch` stands in for it. */
+  graft_view original; /* The caller's tensor, if `scratch` holds a copy of it. */
   graft_buffer *scratch;
-  graft_dtype dtype; /* In which the kernel gets it. */
+  graft_dtype dtype; /* The dtype that the kernel gets. */
   bool needs_scratch;
   bool is_replaced_in_place; /* The input of a functional entry that serves an in-place op. */
 

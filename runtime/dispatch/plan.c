@@ -116,7 +116,8 @@ __attribute__((noinline)) static graft_status get_by_signature(graft_invocation 
   return graft_signature_cache_add(cache, &words, plan);
 }
 
-/* Nobody vouches for what other libraries' shape functions make of an elementwise op. */
+/* Another library's shape function for an elementwise op may do anything, so only ATen's
+ * qualify. */
 static bool may_be_uniform(const graft_op *op) {
   return op->traits == GRAFT_OP_ELEMENTWISE && op->is_pytorchs_own && !op->layout_spec &&
          op->schema.result_count == 1;

@@ -1,5 +1,6 @@
 #include "runtime/dispatch/signature.h"
 
+#include <assert.h>
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -59,6 +60,7 @@ void graft_signature_put_value(graft_signature *out, const graft_value *value, b
 
 /* Each word has a multiplier of its own, so the products need not wait for each other. */
 uint32_t graft_signature_hash(const graft_signature *signature) {
+  assert(signature->length <= GRAFT_MAX_SIGNATURE_WORDS);
   const uint64_t golden_ratio = UINT64_C(0x9E3779B97F4A7C15);
   uint64_t hash = 0, multiplier = golden_ratio;
   for (size_t i = 0; i < signature->length; i++) {

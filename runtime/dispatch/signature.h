@@ -6,7 +6,8 @@
 
 enum { GRAFT_MAX_SIGNATURE_WORDS = 1024 };
 
-/* `length` starts at 0, and goes on counting past the end, which marks it as too long to keep. */
+/* `length` starts at 0. It goes on counting past the end of `words`, which marks the signature as
+ * too long to cache. */
 typedef struct graft_signature {
   size_t length;
   int64_t words[GRAFT_MAX_SIGNATURE_WORDS];
@@ -17,15 +18,15 @@ static inline void graft_signature_put(graft_signature *out, int64_t word) {
   out->length++;
 }
 
-/* Each tensor in it is a graft_view. Unless `is_exact`, a real counts only by its sign and by which
- * dtypes hold it. */
+/* Appends a value, whose tensors are graft_views. Unless `is_exact`, a float is reduced to
+ * graft_signature_range_of. */
 void graft_signature_put_value(graft_signature *out, const graft_value *value, bool is_exact);
 
 /* Shape functions compare a number with zero, and with the ends of a dtype's range. Two numbers
  * have the same range if no such comparison tells them apart. */
 int8_t graft_signature_range_of(double real);
 
-/* Of one that is not too long. */
+/* The signature must not be too long. */
 uint32_t graft_signature_hash(const graft_signature *signature);
 
 #endif

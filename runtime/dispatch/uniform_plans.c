@@ -3,7 +3,8 @@
 #include "runtime/base/heap.h"
 #include "runtime/dispatch/signature.h"
 
-/* From the top, a word has the arguments, the rank, the default dtype and the result's dtype. */
+/* From its high bits down, a word holds the arguments, the rank, the default dtype and the result's
+ * dtype. */
 enum { MAX_ARGS = 4, KIND_BITS = 4, DETAIL_BITS = 8, RANK_BITS = 4, DTYPE_BITS = 6 };
 _Static_assert((KIND_BITS + DETAIL_BITS) * MAX_ARGS + RANK_BITS + 2 * DTYPE_BITS <= 64, "a word");
 
@@ -25,8 +26,8 @@ static bool have_same_layout(const graft_tensor *a, const graft_tensor *b) {
   return true;
 }
 
-/* What a shape function may ask of an argument beside its kind, or -1 if the call is not uniform.
- */
+/* Packs what a shape function could ask about an argument, other than its kind, into DETAIL_BITS.
+ * Returns -1 if the argument makes the call non-uniform. */
 static int64_t detail_of(const graft_value *arg, const graft_tensor **shape) {
   if (arg->kind == GRAFT_KIND_TENSOR) {
     const graft_view *view = graft_view_of(arg);

@@ -1,5 +1,5 @@
-/* An unpooled device needs a range for each tensor, and the two system calls would cost more than a
- * small op. So small ranges have a power of two for their size, and a few of each are kept. */
+/* An unpooled device needs a range for each tensor, and mmap with munmap would cost more than a
+ * small op. So small ranges are rounded up to a power of two, and a few of each size are cached. */
 #include "runtime/memory/addresses.h"
 
 #include <stdatomic.h>

@@ -1,4 +1,5 @@
-/* Ranges of addresses with no memory behind them, for devices whose memory has none. Internal. */
+/* Reserved, unreadable address ranges. They give a data pointer to device memory that has no
+ * address. Internal. */
 #ifndef GRAFT_ADDRESSES_H
 #define GRAFT_ADDRESSES_H
 

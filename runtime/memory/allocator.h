@@ -18,11 +18,11 @@ GRAFT_API graft_status graft_buffer_adopt(graft_stream *stream, void *address, u
                                           void (*release)(void *owner), void *owner,
                                           graft_buffer **out_buffer);
 
-/* Work that is queued on its stream, or on those recorded for it, may still use it. Never blocks.
- */
+/* Never blocks. Work that is queued on the buffer's stream, or on a stream that was recorded for
+ * it, may go on using the memory. */
 GRAFT_API void graft_buffer_release(graft_buffer *buffer);
 
-/* It then takes one more graft_buffer_release. */
+/* Adds a reference, which graft_buffer_release drops. */
 void graft_buffer_hold(graft_buffer *buffer);
 
 /* Delays reuse, after the buffer's release, until `stream` has passed the work queued by then. */

@@ -16,7 +16,7 @@ static inline void move_gauge(graft_blocks *blocks, const graft_segment *segment
   graft_stat_add(&stats[segment->pool], amount);
 }
 
-/* Moves a count and its bytes. `sign` is 1 or -1. */
+/* Updates a count and the gauge of bytes that follows it. `sign` is 1 or -1. */
 static inline void tally(graft_blocks *blocks, const graft_segment *segment, graft_gauge count,
                          int sign, uint64_t size_bytes) {
   move_gauge(blocks, segment, count, sign);
@@ -44,11 +44,13 @@ static void unlist_block(graft_blocks *blocks, graft_buffer *block) {
 
 /* Cuts an unlisted block to `size_bytes`, unless the rest would be too small to serve its pool. */
 static void split(graft_blocks *blocks, graft_buffer *block, uint64_t size_bytes) {
+  assert(size_bytes <= block->node.size_bytes);
   uint64_t rest_bytes = block->node.size_bytes - size_bytes;
   if (!rest_bytes ||
       (block->segment->pool == GRAFT_POOL_LARGE && rest_bytes <= GRAFT_SMALL_BUFFER_BYTES))
     return;
   graft_buffer *rest = blocks->spare;
+  assert(rest); /* From prepare(). */
   blocks->spare = NULL;
   rest->node.size_bytes = rest_bytes;
   rest->segment = block->segment;
@@ -105,7 +107,10 @@ static void link_segment(graft_blocks *blocks, graft_segment *segment) {
 
 static void unlink_segment(graft_blocks *blocks, graft_segment *segment) {
   if (segment->next) segment->next->previous = segment->previous;
-  *(segment->previous ? &segment->previous->next : &blocks->segments) = segment->next;
+  if (segment->previous)
+    segment->previous->next = segment->next;
+  else
+    blocks->segments = segment->next;
   graft_range_index_remove(&blocks->addresses, &segment->range);
   blocks->leaving_bytes += segment->range.size_bytes;
 }
@@ -153,11 +158,13 @@ graft_status graft_blocks_take_from(graft_blocks *blocks, graft_segment *segment
 }
 
 void graft_blocks_retire(graft_blocks *blocks, graft_buffer *buffer) {
+  assert(buffer->state == GRAFT_BUFFER_LIVE); /* Or it has been released twice. */
   buffer->state = GRAFT_BUFFER_WAITING;
   tally(blocks, buffer->segment, GRAFT_GAUGE_ALLOCATIONS, -1, buffer->node.size_bytes);
 }
 
 void graft_blocks_recycle(graft_blocks *blocks, graft_buffer *buffer) {
+  assert(buffer->state == GRAFT_BUFFER_WAITING);
   graft_segment *segment = buffer->segment;
   tally(blocks, segment, GRAFT_GAUGE_ACTIVE, -1, buffer->node.size_bytes);
   move_gauge(blocks, segment, GRAFT_GAUGE_REQUESTED_BYTES, -(int64_t)buffer->requested_bytes);

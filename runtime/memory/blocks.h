@@ -1,5 +1,5 @@
-/* The allocator's books: which parts of which segments are free. Nothing here calls the plugin,
- * and the caller does the locking. Internal. */
+/* The allocator's bookkeeping: which blocks of which segments are free. Nothing here calls the
+ * plugin, and the caller does the locking. Internal. */
 #ifndef GRAFT_BLOCKS_H
 #define GRAFT_BLOCKS_H
 
@@ -54,17 +54,18 @@ void graft_blocks_recycle(graft_blocks *blocks, graft_buffer *buffer);
 /* Removes the wholly free segments, and returns them linked by `next`. The budget starts afresh. */
 graft_segment *graft_blocks_remove_idle(graft_blocks *blocks);
 
-/* The same for only as many as the budget asks, now that the pooled segment `added` is in use. */
+/* Call after a miss has added the pooled segment `added`. Removes idle segments until the cache is
+ * within its budget, and returns them linked by `next`. */
 graft_segment *graft_blocks_evict(graft_blocks *blocks, const graft_segment *added,
                                   uint64_t *out_budget_bytes);
 
-/* A removed segment counts as reserved until this. */
+/* Call when a removed segment goes back to the plugin. Until then it counts as reserved. */
 void graft_blocks_forget(graft_blocks *blocks, const graft_segment *segment);
 
 /* The live buffer that holds `address`, or NULL. */
 graft_buffer *graft_blocks_find(const graft_blocks *blocks, const char *address);
 
-/* Over both pools. */
+/* A gauge's current value, for both pools together. */
 uint64_t graft_blocks_reading(const graft_blocks *blocks, graft_gauge gauge);
 
 graft_memory_stats *graft_blocks_stats(graft_blocks *blocks);

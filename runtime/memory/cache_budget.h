@@ -1,10 +1,10 @@
-/* How much a cache of memory may reserve. A plugin that allocates with malloc never reports that it
- * is out of memory, so blocks that are too small to serve again would pile up for ever.
+/* How much memory a cache may keep reserved. A plugin that allocates with malloc never runs out, so
+ * without a budget, blocks that are too small for reuse would pile up for ever.
  *
- * A cache asks only on a miss, and then evicts idle blocks, the least recently used first, down to
- * twice the most that it has had in use. A loop may need more than that, for example if each of its
- * phases has another stream. It then misses what was evicted, and each such miss raises the budget,
- * up to five times that peak, so that the loop soon stops missing. The caller does the locking. */
+ * On each miss the cache evicts idle blocks, least recently used first, down to twice its peak use.
+ * A loop may need more, for example if each of its phases uses another stream. It then misses on
+ * blocks that were evicted, and each such miss raises the budget, up to five times the peak, so the
+ * loop soon stops missing. The caller does the locking. */
 #ifndef GRAFT_CACHE_BUDGET_H
 #define GRAFT_CACHE_BUDGET_H
 

@@ -14,10 +14,11 @@ typedef struct graft_footprint {
   uint64_t sizes[GRAFT_FOOTPRINT_RANK], stride_bytes[GRAFT_FOOTPRINT_RANK];
 } graft_footprint;
 
-/* The view has elements. */
+/* The view must have at least one element. */
 graft_status graft_footprint_of(const graft_view *view, graft_footprint *out_footprint);
 
-/* True only if `outer` has every byte of `inner`. It may miss that they do. */
+/* Whether `outer` includes every byte of `inner`. Conservative: it may return false although it
+ * does. */
 bool graft_footprint_covers(const graft_footprint *outer, const graft_footprint *inner);
 
 /* Exact, and slow where the spans meet and one has gaps. */

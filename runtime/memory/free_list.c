@@ -1,5 +1,6 @@
 #include "runtime/memory/free_list.h"
 
+#include <assert.h>
 #include <stddef.h>
 
 enum { SUBLEVEL_BITS = 4, NODES_COMPARED = 16 };
@@ -11,6 +12,7 @@ typedef struct bin {
 } bin;
 
 static bin bin_of(uint64_t size_bytes) {
+  assert(size_bytes >= GRAFT_FREE_LIST_SUBLEVELS);
   int level = 63 - __builtin_clzll(size_bytes);
   return (bin){level, (int)(size_bytes >> (level - SUBLEVEL_BITS)) - GRAFT_FREE_LIST_SUBLEVELS};
 }

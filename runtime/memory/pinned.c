@@ -36,7 +36,8 @@ typedef struct hold {
   graft_pinned *block;
 } hold;
 
-/* Blocks are never split. Four sizes to each power of two bound both the waste and the variety. */
+/* Blocks are never split. Rounding to four sizes for each power of two limits both the waste and
+ * the number of distinct sizes. */
 static uint64_t block_size(uint64_t size_bytes) {
   if (size_bytes <= MIN_BLOCK_BYTES) return MIN_BLOCK_BYTES;
   return graft_round_up(size_bytes, UINT64_C(1) << (61 - __builtin_clzll(size_bytes)));

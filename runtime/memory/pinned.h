@@ -20,14 +20,14 @@ GRAFT_API void graft_pinned_release(graft_pinned *block);
 
 GRAFT_API void *graft_pinned_address(const graft_pinned *block);
 
-/* The stream checker's. It goes to free() when the block is no longer in use. */
+/* Where the stream checker keeps the block's uses. The list is freed when the block is released. */
 struct graft_use_list **graft_pinned_uses(graft_pinned *block);
 
 /* Lends the block in use that holds `address`, or returns NULL. */
 GRAFT_API graft_pinned *graft_pinned_find(graft_backend *backend, const void *address);
 
-/* Keeps the block from being reused until `stream` has passed the work queued now. That holds
- * after a failure too. */
+/* Keeps the block from being reused until `stream` has finished the work that is queued now, even
+ * if this call fails. */
 GRAFT_API graft_status graft_pinned_hold(graft_pinned *block, graft_stream *stream);
 
 /* Whether `address` is in a block that queued work may still use. */

@@ -81,7 +81,8 @@ static graft_status check(const graft_races *races, const use_list *list, const 
   return NULL;
 }
 
-/* Drops the uses that can race with nothing that would not race with `later` too. */
+/* Drops earlier uses that have finished, or that `later` supersedes: anything that would race with
+ * them would race with `later` too. */
 static void prune(const graft_races *races, use_list *list, const use *later,
                   const graft_footprint *footprint) {
   size_t kept = 0;
@@ -111,7 +112,7 @@ static graft_status note(graft_races *races, use_list **uses, const graft_view *
 graft_status graft_races_note_use(const graft_view *view, graft_access access, const char *name) {
   graft_races *races = view->buffer ? graft_races_lock(view->stream->device->backend) : NULL;
   if (!races) return NULL;
-  /* Made now, since the buffer's release cannot fail. */
+  /* Allocated now, because releasing the buffer needs it and is not allowed to fail. */
   use **released = released_like(races, view->buffer->segment);
   if (!*released) *released = graft_heap_zeroed(races->stream_count * sizeof **released);
   graft_status status =
@@ -120,7 +121,7 @@ graft_status graft_races_note_use(const graft_view *view, graft_access access, c
   return status;
 }
 
-/* Only pinned memory can outlast the call that queued a copy of it. */
+/* Only pinned host memory can still be in use after the call that queued its copy has returned. */
 static graft_status note_host_use(const graft_view *view, graft_stream *stream, graft_access access,
                                   const char *name) {
   graft_pinned *block = graft_pinned_find(stream->device->backend, view->tensor.address);

@@ -16,7 +16,7 @@ graft_status graft_races_note_copy(const graft_view *dst, const graft_view *src,
 
 graft_status graft_races_note_allocation(graft_buffer *buffer);
 
-/* Also needed once the checker is off again. */
+/* Call it even after the checker has been turned off, since it frees the buffer's list of uses. */
 void graft_races_note_release(graft_buffer *buffer);
 
 #endif

@@ -1,5 +1,7 @@
 #include "runtime/memory/view.h"
 
+#include <assert.h>
+
 #include "runtime/device/state.h"
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/segment.h"
@@ -164,7 +166,7 @@ graft_status graft_view_broadcast(graft_view *view, const graft_view *shape, gra
   return NULL;
 }
 
-/* A count of elements fits in 63 bits, so fewer sizes than this exceed 1. */
+/* An element count fits in 63 bits, so fewer than 64 dimensions have a size above 1. */
 enum { MAX_REAL_DIMENSIONS = 64 };
 
 static bool continues(graft_view *const *views, size_t count, int32_t outer, int32_t inner) {
@@ -181,6 +183,7 @@ graft_status graft_view_simplify(graft_view *const *views, size_t count, graft_a
   int32_t real_count = 0;
   for (int32_t d = 0; d < lead->rank; d++) {
     if (lead->sizes[d] == 1) continue;
+    assert(real_count < MAX_REAL_DIMENSIONS);
     int32_t at = real_count++;
     for (; at && lead->strides[order[at - 1]] < lead->strides[d]; at--) order[at] = order[at - 1];
     order[at] = d;

@@ -1,4 +1,4 @@
-/* A strided window on host or device memory: what the runtime knows of a tensor. */
+/* A strided view of host or device memory: what the runtime knows of a tensor. */
 #ifndef GRAFT_VIEW_H
 #define GRAFT_VIEW_H
 
@@ -17,7 +17,7 @@ struct graft_view {
    * `tensor.dtype`, and is used whenever that is known. */
   int32_t foreign_dtype;
 
-  bool is_conjugated, is_negated; /* Pending: the stored values lack it. */
+  bool is_conjugated, is_negated; /* PyTorch's lazy conj and neg bits. */
   bool is_weak;                   /* A number that takes no part in type promotion. */
 };
 
@@ -39,10 +39,10 @@ GRAFT_API graft_status graft_view_attach(graft_view *view, graft_buffer *buffer,
  */
 void graft_view_record_streams(bool records);
 
-/* From its first byte to its last. */
+/* The bytes from its first element to its last, including any gaps. */
 GRAFT_API uint64_t graft_view_span_bytes(const graft_view *view);
 
-/* Of its elements alone. */
+/* The bytes of its elements, without the gaps. */
 static inline uint64_t graft_view_size_bytes(const graft_view *view) {
   return (uint64_t)view->tensor.element_count * view->tensor.element_size_bytes;
 }
@@ -56,7 +56,7 @@ GRAFT_API bool graft_view_is_dense(const graft_view *view);
 /* Whether a stride of 0 makes elements share memory. */
 bool graft_view_repeats(const graft_view *view);
 
-/* Whether writing it leaves nothing of its buffer's contents. */
+/* Whether it covers its whole buffer, so that writing it replaces all the old contents. */
 bool graft_view_fills_buffer(const graft_view *view);
 
 /* Whether their spans of device memory meet. Their elements may still be apart. */
@@ -67,11 +67,11 @@ bool graft_view_same_sizes(const graft_view *a, const graft_view *b);
 /* Whether they name the same bytes, element by element. */
 GRAFT_API bool graft_view_same_elements(const graft_view *a, const graft_view *b);
 
-/* Whether equal values are equal bytes in both. */
+/* Whether both have the same dtype and lazy bits, so that a copy between them only moves bytes. */
 GRAFT_API bool graft_view_same_encoding(const graft_view *a, const graft_view *b);
 
-/* Gives the view row-major strides and takes it off its memory. With `keep_repeats`, a dimension of
- * stride 0 stays so. */
+/* Gives the view row-major strides, and detaches it from its memory. With `keep_repeats`, a stride
+ * of 0 stays 0. */
 graft_status graft_view_pack(graft_view *view, bool keep_repeats, graft_arena *arena);
 
 /* Cuts each dimension along which `lead` repeats to one element, in both views. */

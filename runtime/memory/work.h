@@ -9,8 +9,8 @@
 #include "runtime/device/lineage.h"
 #include "runtime/memory/view.h"
 
-/* The bytes that one operand spans, or more of its buffer. Of one that is only read, only the
- * buffer counts. */
+/* A range of a buffer that covers one operand. For an operand that is only read, the range is
+ * ignored. */
 typedef struct graft_operand_span {
   graft_buffer *buffer;
   graft_stream *stream; /* Of the buffer's device. */
@@ -27,7 +27,7 @@ typedef struct graft_work {
   graft_stream *stream;
   const graft_operand_span *operands;
   size_t operand_count;
-  bool rewrites;  /* It may read bytes that it does not change, and write them back. */
+  bool rewrites;  /* It is a read-modify-write: it may write back bytes that it has not changed. */
   bool downloads; /* It may end with a copy to the host still queued. */
 
   /* It writes only what it changes, and so may run beside other such work. */
@@ -50,7 +50,8 @@ GRAFT_API graft_status graft_work_begin(graft_work *work);
 GRAFT_API void graft_work_end(graft_work *work, const graft_operand_span *written,
                               size_t written_count);
 
-/* False if work that writes to no operand may leave out both calls. */
+/* Whether the device queues work. If not, work that writes no operand can skip the two calls
+ * above. */
 GRAFT_API bool graft_work_is_queued(const graft_backend *backend);
 
 #endif

@@ -45,8 +45,8 @@ static bool conflict(const graft_work *ours, const graft_work *theirs) {
   return false;
 }
 
-/* Work takes its turn in the order of arrival. Nested work goes ahead of all who wait, since they
- * may be waiting for the work around it. The lock is held. */
+/* Writers go in order of arrival. Nested work overtakes the waiters, since they may be waiting for
+ * the work that encloses it. The lock is held. */
 static bool has_turn(const graft_work *work) {
   bool is_earlier = true;
   for (const graft_work *other = writers_of(work)->first; other; other = other->next_writer) {
@@ -66,8 +66,9 @@ static void await_turn(void *context) {
   pthread_mutex_unlock(&writers->mutex);
 }
 
-/* A small op on a synchronous device cannot afford the lock. So a writer that is alone only puts
- * itself in `lone_writer`. The next to come moves it to the list, and leaves this there. */
+/* A small op on a synchronous device cannot afford the mutex. So an uncontended writer only swaps
+ * itself into `lone_writer`. A second writer moves it to the list, and leaves this sentinel
+ * there. */
 static graft_work uses_list;
 
 static bool swap_lone_writer(graft_writers *writers, graft_work *expected, graft_work *desired) {
@@ -93,7 +94,8 @@ static graft_status take_turn(graft_work *work) {
 
 /* ------------------------------------------------------------------------ Between streams */
 
-/* The buffer's own entry is for the stream that it was allocated on. The lock is held. */
+/* The entry that is embedded in the buffer is for the stream that allocated it. The lock is
+ * held. */
 static graft_writer *find_writer(graft_buffer *buffer, const graft_stream *stream) {
   graft_writer *writer = &buffer->writer;
   writer->stream = buffer->segment->stream;

@@ -1,9 +1,10 @@
-/* Keeps threads and streams from undoing each other's writes to one buffer. Internal.
+/* The write lock on spans of a buffer, which keeps threads and streams from undoing each other's
+ * writes. Internal.
  *
- * An op that changes a few elements, such as index_add_, may read all of its operand and write all
- * of it back. So two threads never write to the same span at once, which makes each op on a stream
- * a unit, as it is on CUDA. And such a rewrite is ordered with the writes that other streams have
- * queued for the buffer, before it and after it. */
+ * An op that changes a few elements, such as index_add_, may run as a read-modify-write of its
+ * whole operand. So only one thread at a time writes to a span, which makes each op on a stream
+ * atomic, as it is on CUDA. A read-modify-write is also ordered with the writes that other streams
+ * queue for the buffer, both before and after it. */
 #ifndef GRAFT_WRITERS_H
 #define GRAFT_WRITERS_H
 
@@ -16,7 +17,7 @@ typedef struct graft_writer {
   struct graft_writer *next;
 } graft_writer;
 
-/* Leaving has to follow, also if this fails. */
+/* Call graft_writers_leave afterwards, even if this fails. */
 graft_status graft_writers_enter(graft_work *work);
 void graft_writers_leave(graft_work *work, const graft_operand_span *written, size_t count);
 
