@@ -148,7 +148,7 @@ stress: setup
 	done
 
 bench: setup
-	$(BIN)/python -m pip install --quiet matplotlib
+	$(BIN)/python -m pip install --quiet matplotlib tinygrad
 	bash -o pipefail -c '$(BIN)/python benchmarks/run.py | tee build/bench.txt'
 	$(BIN)/python benchmarks/plot.py build/bench.txt build/figures.svg
 	$(BIN)/python benchmarks/counts.py

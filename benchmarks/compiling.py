@@ -4,6 +4,7 @@ Each cold compile has a process and caches of its own. Run times are then taken 
 """
 
 import copy
+import inspect
 import os
 import re
 import statistics
@@ -19,7 +20,9 @@ import torch
 from timing import Figure, describe, ratio, seconds
 from torch import Tensor, nn
 
-Work = Callable[[], object]
+Work = Callable[[], Any]
+
+LEARNING_RATE = 0.001
 
 
 def distilgpt2_forward(device: str) -> Work:
@@ -52,7 +55,8 @@ def training(
     model: nn.Module, inputs: Tensor, labels: Tensor, prepare: Any, is_whole: bool = False
 ) -> Work:
     """`prepare` gets the loss, and with `is_whole` the step of AdamW. Otherwise SGD steps."""
-    optimizer = (torch.optim.AdamW if is_whole else torch.optim.SGD)(model.parameters(), lr=0.001)
+    kind = torch.optim.AdamW if is_whole else torch.optim.SGD
+    optimizer = kind(model.parameters(), lr=LEARNING_RATE)
     update = prepare(optimizer.step) if is_whole else optimizer.step
     loss_of = prepare(
         lambda x, y: nn.functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
@@ -68,11 +72,16 @@ def training(
     return step
 
 
+def transformer(width: int, layers: int = 4) -> nn.Module:
+    blocks = [Block(width) for _ in range(layers)]
+    ends = nn.LayerNorm(width), nn.Linear(width, 1000)
+    return nn.Sequential(nn.Embedding(1000, width), *blocks, *ends)
+
+
 def transformer_step(
     device: str, layers: int = 4, prepare: Any = torch.compile, is_whole: bool = False
 ) -> Work:
-    blocks = [Block(128) for _ in range(layers)]
-    model = nn.Sequential(nn.Embedding(1000, 128), *blocks, nn.LayerNorm(128), nn.Linear(128, 1000))
+    model = transformer(128, layers)
     tokens = torch.randint(1000, (8, 64)).to(device)
     return training(model.to(device), tokens, tokens, prepare, is_whole)
 
@@ -113,9 +122,10 @@ def peak_bytes() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def first_call(name: str, device: str) -> None:
-    """Prints its seconds, and how many bytes it added to the process's peak."""
-    work = globals()[name](device)
+def first_call(makers: dict[str, Any]) -> None:
+    """The other side of `cold`. Prints its seconds, and the bytes that it added to the peak."""
+    name, device = sys.argv[1:]
+    work = makers[name](device)
     before = peak_bytes()
     print(seconds(work), peak_bytes() - before)
 
@@ -125,9 +135,10 @@ def cold(make: Callable[..., Work], device: str, folder: str) -> tuple[float, fl
 
     Path(folder).mkdir()
     Path(folder, bridge_build.ensure().name).symlink_to(bridge_build.ensure())
-    settings = {"GRAFT_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
+    caches = "GRAFT_CACHE_DIR", "POCL_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"
+    settings = dict.fromkeys(caches, folder)
     settings |= {"GRAFT_DEVICE": device if device != "cpu" else "", "CXX": "g++", "CC": "gcc"}
-    command = [sys.executable, __file__, make.__name__, device]
+    command = [sys.executable, inspect.getfile(make), make.__name__, device]
     done = subprocess.run(command, env=os.environ | settings, stdout=subprocess.PIPE, check=True)
     duration, size_bytes = map(float, done.stdout.split())
     return duration, size_bytes
@@ -163,7 +174,7 @@ def figures() -> Iterator[Figure]:
             yield Figure(
                 f"{name}, cold compile",
                 ours / theirs,
-                0.5,
+                0.5 if make is chain else 0.25,
                 f"{describe(ours)} against {describe(theirs)}",
             )
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{root}/{name}-cpu"
@@ -171,6 +182,8 @@ def figures() -> Iterator[Figure]:
             yield run_times[-1]
         mean = statistics.geometric_mean(figure.value for figure in run_times)
         yield Figure("run time, geometric mean", mean, 1.0, "")
+        mean = statistics.geometric_mean(figure.value for figure in run_times[:-1])
+        yield Figure("run time, geometric mean of the three models", mean, 0.95, "")
 
         few, many = (cold(make, "host", f"{root}/{make.__name__}") for make in (shallow, deep))
         detail = f"{describe(many[0])} against {describe(few[0])}"
@@ -180,4 +193,4 @@ def figures() -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    first_call(*sys.argv[1:])
+    first_call(globals())

@@ -1,6 +1,7 @@
 """Whole models."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,19 +17,19 @@ def distilgpt2() -> Any:
     return transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
 
 
-def generation(model: Any, device: str) -> Callable[[], float]:
+def generation(model: Any, device: str) -> Callable[[], Any]:
     """Each call's sequence lengths are new, so no plan made for an earlier call serves it."""
     # Loaded weights are mapped from the file. Copying them puts both sides in ordinary memory.
     model = copy.deepcopy(model).to(device).eval()
     lengths = iter(range(5, 1000, NEW_TOKENS + 1))
 
-    def generate() -> None:
+    def generate() -> Any:
         prompt = torch.arange(1000, 1000 + next(lengths))[None].to(device)
         settings = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS, "do_sample": False}
         mask = torch.ones_like(prompt)
-        model.generate(prompt, attention_mask=mask, pad_token_id=0, **settings).cpu()
+        return model.generate(prompt, attention_mask=mask, pad_token_id=0, **settings).cpu()
 
-    return lambda: seconds(generate)
+    return generate
 
 
 def resnet18() -> Any:
@@ -38,7 +39,7 @@ def resnet18() -> Any:
     return transformers.ResNetForImageClassification(config)
 
 
-def training(model: Any, device: str) -> Callable[[], float]:
+def training(model: Any, device: str) -> Callable[[], Any]:
     model = copy.deepcopy(model).to(device).train()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
     images, labels = torch.randn(BATCH).to(device), torch.arange(BATCH[0]).to(device)
@@ -50,7 +51,7 @@ def training(model: Any, device: str) -> Callable[[], float]:
         optimizer.step()
         loss.item()
 
-    return lambda: seconds(step)
+    return step
 
 
 def figures() -> Iterator[Figure]:
@@ -59,4 +60,5 @@ def figures() -> Iterator[Figure]:
         (f"distilgpt2, generating {NEW_TOKENS} tokens", distilgpt2(), generation),
         (f"ResNet-18, training step on {BATCH[0]} images", resnet18(), training),
     ):
-        yield ratio(name, 1.05, work(model, "host"), work(model, "cpu"), rounds=31)
+        ours, theirs = (functools.partial(seconds, work(model, on)) for on in ("host", "cpu"))
+        yield ratio(name, 1.05, ours, theirs, rounds=31)

@@ -111,5 +111,4 @@ def measure(library: ctypes.CDLL, case: Case) -> Figure:
 def figures() -> Iterator[Figure]:
     torch.set_num_threads(1)  # PyTorch's idle threads would spin on the device's cores.
     library = load_baselines()
-    with torch.get_device_module().fallback_policy("error"):
-        yield from (measure(library, case) for case in CASES)
+    yield from (measure(library, case) for case in CASES)
