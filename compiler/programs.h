@@ -1,4 +1,4 @@
-/* Step 4 for eager ops. All that lies behind it is in the folders beside this file. */
+/* The compiler's interface for eager ops: it adds a kernel entry for each op that has a formula. */
 #ifndef GRAFT_PROGRAMS_H
 #define GRAFT_PROGRAMS_H
 
@@ -27,8 +27,8 @@ typedef struct graft_program_stats {
 GRAFT_API graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
                                                 uint64_t cache_bytes, bool prints);
 
-/* Once single ops are to be programs, adds a kernel entry of the lowest precedence for each lowered
- * op that the attached frontend has. Later calls do nothing. */
+/* Adds a kernel entry, at the lowest precedence, for each op that has a formula and that the
+ * frontend knows. Does nothing while eager ops prefer the fallback, or once it has succeeded. */
 GRAFT_API graft_status graft_programs_add_entries(graft_backend *backend);
 
 /* The 16-bit floats for which the two ops of attention always run. None if programs are for graphs:

@@ -1,4 +1,5 @@
-/* Checks and random numbers are spelt out here, so that no plugin has to. */
+/* Checks and random numbers are expanded into plain arithmetic here, so that no plugin has to know
+ * them. */
 #include "compiler/emit/export.h"
 
 #include "runtime/base/heap.h"
@@ -189,15 +190,16 @@ static int32_t add_node(exporter *state, const graft_node *node) {
     case GRAFT_PRIMITIVE_random:
       return add_random(state, &node->shape, state->numbers[node->operands[0]->id]);
     case GRAFT_PRIMITIVE_parameter:
-      /* A graph is planned for its numbers, so its compiler may know them. Floats it would merge,
-       * and lose the epsilon of 1 - p + 1e-8, or divide by them inexactly. */
+      /* A graph is planned for fixed numbers, so its integers can be constants. Floats stay
+       * parameters: a graph compiler would fold constants, which loses the epsilon in 1 - p + 1e-8,
+       * and would turn a division into an inexact multiplication. */
       if (!state->program->has_own_outputs || graft_dtype_is_floating(node->dtype) ||
           state->is_in_float[node->id])
         return add_parameter(state, node->dtype, &node->shape,
                              (graft_scalar_arg){.value = node->bits});
       return add_constant(state, node->dtype, &node->shape, node->bits);
     case GRAFT_PRIMITIVE_constant:
-      /* It would drop the addition of a zero that it knows, although -0 + 0 is 0. */
+      /* A graph compiler would drop the addition of a constant zero, although -0 + 0 is 0. */
       if (state->program->has_own_outputs && !node->bits &&
           (graft_dtype_is_floating(node->dtype) || state->is_in_float[node->id]))
         return add_parameter(state, node->dtype, &node->shape, (graft_scalar_arg){.value = 0});

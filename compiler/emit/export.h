@@ -18,8 +18,8 @@ typedef struct graft_export {
   graft_buffer_use *buffers;
   int32_t instruction_count, scalar_arg_count, buffer_count;
 
-  /* If there are any, the last buffer is one uint64 more than the program has. It is given the
-   * number of a check that failed, or one that no check has. */
+  /* If there are messages, the program has one extra buffer, which is the last: a uint64 that
+   * receives the number of a failed check, or UINT64_MAX if none failed. */
   graft_assert_messages messages;
 } graft_export;
 

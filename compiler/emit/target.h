@@ -1,11 +1,11 @@
-/* The defaults of a target that has a dialect, and what it may not say. The contract uses them too.
- */
+/* Fills in the defaults of a target that has a dialect, and validates it. graft-contract uses these
+ * too. */
 #ifndef GRAFT_PROGRAM_TARGET_H
 #define GRAFT_PROGRAM_TARGET_H
 
 #include <graft/program.h>
 
-/* Leaves no text NULL. */
+/* Replaces each NULL string with its default, or with "". */
 void graft_dialect_fill_in(graft_dialect *dialect);
 
 /* Its dialect has been filled in. Fails with GRAFT_CODE_INVALID if it is not valid. */

@@ -13,7 +13,7 @@
 
 enum { BUCKET_COUNT = 1024, MAX_BUILDERS = 16, LABEL_BYTES = 64 };
 
-/* Codes are only ever added, at the head of a bucket, so finding one takes no lock. */
+/* Sources are only ever added, at the head of a bucket, so a lookup takes no lock. */
 struct graft_source {
   graft_source *next;
   atomic_bool is_built;
@@ -146,8 +146,8 @@ static void write_code(void *key, const void *code, size_t size_bytes) {
   graft_disk_cache_write(key, code, size_bytes);
 }
 
-/* "aten::add.Tensor" gives "graft_add_3fa2c1". The number is the source's, so a kernel has the same
- * in every process. */
+/* "aten::add.Tensor" gives "graft_add_3fa2c1". The suffix is a hash of the source, so a kernel has
+ * the same label in every process. */
 static void write_label(const graft_source *code, char label[LABEL_BYTES]) {
   const char *name = strstr(code->origin, "::");
   name = name ? name + 2 : code->origin;

@@ -1,4 +1,4 @@
-/* A device's step 4: what it takes, and the kernels that it has compiled. */
+/* A device's compiler: its target, and the kernels that it has compiled. */
 #ifndef GRAFT_PROGRAM_COMPILER_H
 #define GRAFT_PROGRAM_COMPILER_H
 
@@ -25,16 +25,17 @@ graft_kernel_cache *graft_compiler_kernel_cache(const graft_compiler *compiler);
 /* A source, and once it is built, the plugin's kernel for it. */
 typedef struct graft_source graft_source;
 
-/* Gives one that lasts as long as the compiler. `origin` names the op that it is for, in messages
- * and in its label, and is borrowed for good. */
+/* Finds or adds the entry for `source`, which lives as long as the compiler. `origin` names the op,
+ * for messages and the kernel's label, and must live as long too. */
 graft_status graft_compiler_find(graft_compiler *compiler, const char *source, const char *origin,
                                  graft_source **out_code);
 
-/* One that is the caller's, or NULL if there is no memory. `release` accepts NULL. */
+/* Like graft_compiler_find, but not cached: the caller owns the result. NULL if there is no memory.
+ * `release` accepts NULL. */
 graft_source *graft_source_create(const char *source, const char *origin);
 void graft_source_release(const graft_compiler *compiler, graft_source *code);
 
-/* Loads or compiles those that are not built yet, side by side. Reorders the list. */
+/* Loads or compiles, in parallel, the sources that are not built yet. Overwrites the list. */
 graft_status graft_compiler_build(graft_compiler *compiler, graft_source **codes, size_t count);
 
 const char *graft_source_text(const graft_source *code);

@@ -27,13 +27,14 @@ typedef struct watch {
   char messages[];
 } watch;
 
-/* Stale data is as likely to look like one of these as to be any other 64 bits. */
+/* Tokens look random, so stale memory matches one only by a 1 in 2^64 chance for each check. */
 uint64_t graft_device_assert_token(void) {
   static atomic_uint_fast64_t next = UINT64_C(0xA1A2B3C5D8E13F21);
   return next += UINT64_C(0x9E3779B97F4A7C15);
 }
 
-/* Gives the watch a word of the current page, if there is one once `fresh` has become that. */
+/* Gives the watch the next word of the current page, if there is one. A non-NULL `fresh` becomes
+ * the current page first. */
 static void take_from_page(watch *pending, assert_page *fresh) {
   graft_assert_pages *pages = &pending->device->backend->programs->assert_pages;
   pthread_mutex_lock(&pages->mutex);
@@ -110,7 +111,7 @@ graft_status graft_device_assert_watch(graft_stream *stream, const graft_tensor 
     release_watch(pending);
     return status;
   }
-  *pending->found = token - 1; /* No message, should a stream that has failed skip the read. */
+  *pending->found = token - 1; /* Means no failure, in case a failed stream skips the read. */
   const graft_span span = {word->handle, word->offset_bytes, sizeof token, GRAFT_DTYPE_UINT64,
                            GRAFT_ACCESS_READ};
   status = GRAFT_DEVICE_CALL(device, device->backend->tables.memory.read(device->impl, stream->impl,
@@ -120,7 +121,7 @@ graft_status graft_device_assert_watch(graft_stream *stream, const graft_tensor 
     pending->work = graft_failures_current_work();
     device->unread_asserts++;
     graft_deferred_add_check(stream, &pending->deferred, inspect);
-    /* So that no wait which may have missed the check counts as having checked this work. */
+    /* A wait that began before the check was added must not count as having checked this work. */
     graft_stream_note_work(stream);
     return NULL;
   }

@@ -1,8 +1,9 @@
-/* How a kernel's failed check reaches the host without a wait.
+/* Device-side asserts: how a kernel's failed check reaches the CPU without a wait.
  *
- * The kernel writes a token that no other run has to a word of device memory, which therefore needs
- * no clearing. A read is queued behind the kernel, and looked at once the stream has passed it.
- * It goes to pinned memory, since a driver may drain the stream to copy to any other. */
+ * A kernel whose check fails writes this run's unique token to a word of device memory, so the word
+ * needs no clearing. A download of the word is queued behind the kernel, and inspected once the
+ * stream has passed it. It goes to pinned memory, since a driver may drain the stream for a copy to
+ * any other. */
 #ifndef GRAFT_EXEC_DEVICE_ASSERT_H
 #define GRAFT_EXEC_DEVICE_ASSERT_H
 
@@ -21,8 +22,8 @@ typedef struct graft_assert_pages {
 
 uint64_t graft_device_assert_token(void);
 
-/* If the word holds the token plus the number of a message, the work fails with that, or on a
- * synchronous device, this call does. `op` is borrowed for good. */
+/* Queues the download of `word`. If it holds the token plus i, the work fails with message i. On a
+ * synchronous device this call returns that failure. `op` must outlive the backend. */
 graft_status graft_device_assert_watch(graft_stream *stream, const graft_tensor *word,
                                        uint64_t token, const char *op,
                                        const graft_assert_messages *messages);

@@ -10,15 +10,16 @@
 
 #include "runtime/base/heap.h"
 
-/* A file is the identity and the source, each with its NUL, then the code, and then the hash of the
- * code. Its name is the hash of the first two. Its time of change is that of its last use. */
+/* A file holds the identity and the source, each with its NUL, then the code, then the code's hash.
+ * Its name is the hash of the identity and the source. Its mtime is the time of its last use. */
 
 enum {
   BLOCK_BYTES = 4096, /* A file takes whole blocks of the disk. */
   HASH_DIGITS = 16,
-  NAME_LENGTH = HASH_DIGITS + sizeof ".kernel" - 1, /* A draft's is as long. */
+  /* A temporary file's name has the same length. */
+  NAME_LENGTH = HASH_DIGITS + sizeof ".kernel" - 1,
 
-  /* Trimming reads the whole folder, so it frees this part of the bound for later writes. */
+  /* Trimming reads the whole folder, so it frees an extra 1/16 of the limit, to run less often. */
   SPARE_PART = 16,
 };
 
@@ -78,13 +79,13 @@ static int compare_newest_first(const void *left, const void *right) {
   return (a.tv_nsec < b.tv_nsec) - (a.tv_nsec > b.tv_nsec);
 }
 
-/* Drafts count too, since a process that was killed may have left one. Other files do not. */
+/* Temporary files count too, since a killed process may have left one behind. */
 static bool is_ours(const char *name) {
   return strlen(name) == NAME_LENGTH && strspn(name, "0123456789abcdef") == HASH_DIGITS &&
          name[HASH_DIGITS] == '.';
 }
 
-/* As many as there is memory for. They go to free(). */
+/* Lists the cache's files, or as many as there is memory for. The caller frees the result. */
 static entry *list_entries(DIR *folder, size_t *out_count) {
   entry *entries = NULL;
   size_t capacity = 0;
@@ -116,7 +117,7 @@ static void trim(const char *path, uint64_t max_bytes) {
   if (count) qsort(entries, count, sizeof *entries, compare_newest_first);
   uint64_t total_bytes = 0;
   for (size_t i = 0; i < count; i++) {
-    /* One that could never fit does not push out all that are older. */
+    /* A file that exceeds the limit by itself is removed without evicting all the older ones. */
     const bool is_too_large = entries[i].size_bytes > max_bytes;
     if (!is_too_large) total_bytes += entries[i].size_bytes;
     if (is_too_large || total_bytes > max_bytes) unlinkat(dirfd(folder), entries[i].name, 0);

@@ -8,7 +8,8 @@
 #include "runtime/dispatch/binding.h"
 #include "runtime/dispatch/kernel.h"
 
-/* An entry has the executable and the stage's findings, or nothing for a call that is declined. */
+/* A cache entry holds the executable and the stage's findings. An empty one means that the call was
+ * declined. */
 static bool look_up(graft_signature_cache *cache, const graft_signature *key,
                     const graft_stage *stage, graft_executable **out_executable) {
   const graft_cached_value *found = graft_signature_cache_find(cache, key);
@@ -26,7 +27,7 @@ static void remember(graft_signature_cache *cache, const graft_signature *key,
     value = (graft_cached_value){.object = graft_executable_retain(executable),
                                  .bytes = stage->findings,
                                  .size_bytes = stage->findings ? stage->findings_bytes : 0};
-  graft_status_free(graft_signature_cache_add(cache, key, value)); /* The call can run without. */
+  graft_status_free(graft_signature_cache_add(cache, key, value)); /* Caching is optional. */
 }
 
 /* Counts the tensors, and lists them if there is a list. */

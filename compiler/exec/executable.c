@@ -41,7 +41,8 @@ struct graft_executable {
 
 /* ------------------------------------------------------------------------ Making */
 
-/* Inlined, it has GCC 12 warn of an overflow that cannot happen. */
+/* Copies `items`, or makes zeros for NULL. If it is inlined, GCC 12 warns of an impossible
+ * overflow. */
 __attribute__((noinline)) static void *copy_to_arena(graft_executable *executable,
                                                      const void *items, int32_t count,
                                                      size_t size_bytes) {

@@ -15,14 +15,14 @@ graft_status graft_executable_run_passes(graft_device *device, graft_program *pr
 graft_status graft_executable_create(graft_device *device, graft_program *program, bool fuses,
                                      FILE *log, graft_executable **out_executable);
 
-/* Compiles their kernels, which has to come before a run. Declines if the plugin does. */
+/* Compiles the executables' kernels. Call it before running them. Declines if the plugin does. */
 graft_status graft_executables_build(graft_device *device, graft_executable *const *executables,
                                      size_t count);
 
 graft_executable *graft_executable_retain(graft_executable *executable);
 void graft_executable_release(graft_executable *executable);
 
-/* Queues it. */
+/* Queues the executable on the run's stream. */
 graft_status graft_executable_run(const graft_executable *executable, const graft_run *run);
 
 #endif

@@ -11,10 +11,11 @@ enum { MAX_NODES_RECOMPUTED = 3, MAX_NODES_OF_NO_MEMORY = 16, MAX_PLAIN_VIEWS = 
 typedef struct buffer_state {
   int32_t read_count; /* In all of the graph. */
 
-  int32_t build; /* If it is another, the rest is stale. */
+  /* The build that last used it. For any other build, the fields below are stale. */
+  int32_t build;
   int32_t reads_here, buffer_index;
   bool is_broadcast; /* Some reader here needs each element more than once. */
-  bool is_copied;    /* Over another buffer, which its value may still have to read. */
+  bool is_copied;    /* It is copied over another buffer, which its value may still have to read. */
   graft_expr value;  /* In row-major order of its sizes, but in any shape. */
   graft_expr last_input;
 } buffer_state;
@@ -35,8 +36,8 @@ typedef struct builder {
   struct graft_fusion_binding *bindings;
   int32_t binding_count;
   int32_t *node_ends; /* By op: how many nodes there were once it was lowered. */
-  bool is_in_place;   /* The op's lowering. */
-  bool writes_all;    /* Even what nothing reads. */
+  bool is_in_place;   /* Whether the current op is lowered as its in-place form. */
+  bool writes_all;    /* Write every result, even one that nothing reads. */
 } builder;
 
 graft_fuser *graft_fuser_create(const graft_graph *graph, bool is_deterministic,
@@ -133,6 +134,8 @@ static bool is_whole_op(graft_expr value) {
          graft_shape_count(&whole->shape) == graft_shape_count(&value->shape);
 }
 
+/* A value that has several readers, or is read through a broadcast, is stored unless it is cheap to
+ * recompute. `escapes` means that it is also needed outside this program. */
 static bool should_materialize(graft_expr value, const buffer_state *buffer, bool escapes) {
   /* An op's expansion may read its operands as late as its result is needed. */
   if (buffer->is_copied) return is_whole_op(value) || !graft_node_is_always_materialized(value);
@@ -166,7 +169,8 @@ static graft_expr reshaped_source(graft_expr node, const graft_shape *shape, int
   return *budget > 0 ? newest : NULL;
 }
 
-/* Only values of one shape share a kernel, and PyTorch reshapes around each product. */
+/* Only values of the same shape can share a kernel, and PyTorch reshapes around each matmul. So
+ * this gives a value the shape of the materialized value that it was computed from. */
 static graft_expr in_shape_of_source(graft_program *program, graft_expr value) {
   int32_t budget = 64;
   graft_expr source = reshaped_source(value, &value->shape, &budget);
@@ -278,9 +282,9 @@ static graft_status build(builder *state, graft_fuser *fuser, const size_t *op_i
   return graft_program_status(&state->program);
 }
 
-/* A program computes only what its outputs need, so `embedding(ids)[0]` would check one id. Gives
- * the results of such an op a reader outside, so that the next build computes all of them. Returns
- * whether there was such an op. */
+/* A program computes only what its outputs need, so `embedding(ids)[0]` would check only one id.
+ * This finds ops whose checks were dropped, and marks their results as read from outside, so that
+ * the next build computes them in full. Returns whether it found any. */
 static bool demand_dropped_checks(builder *state, const size_t *op_indices) {
   graft_program *program = &state->program;
   const bool *is_used = graft_program_find_used(program);
@@ -305,7 +309,8 @@ static bool demand_dropped_checks(builder *state, const size_t *op_indices) {
   return has_dropped;
 }
 
-/* It neither scatters, nor reduces what it gathers, nor goes through memory again and again. */
+/* Whether the program is simple enough to beat the CPU's kernel: it has no scatter, and if it
+ * gathers, it has no reduction and few passes through memory. */
 static bool is_plain(graft_program *program) {
   const bool *is_used = graft_program_find_used(program);
   int32_t counts[GRAFT_PRIMITIVE_COUNT] = {0};
@@ -316,7 +321,8 @@ static bool is_plain(graft_program *program) {
            (counts[GRAFT_PRIMITIVE_reduce] || counts[GRAFT_PRIMITIVE_view] > MAX_PLAIN_VIEWS));
 }
 
-/* A lowering may ignore an argument, whose tensor then need not be as it was traced. */
+/* Unbinds the buffers that the program never uses. A formula may ignore an argument, whose tensor
+ * then need not match the trace. */
 static void forget_unread_bindings(builder *state) {
   const bool *is_used = graft_program_find_used(&state->program);
   bool *is_read =

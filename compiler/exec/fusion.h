@@ -1,4 +1,4 @@
-/* A run of a graph's ops, as one program. */
+/* Fuses consecutive ops of a graph into one program. */
 #ifndef GRAFT_PROGRAM_FUSION_H
 #define GRAFT_PROGRAM_FUSION_H
 
@@ -21,13 +21,14 @@ typedef struct graft_fusion {
 graft_fuser *graft_fuser_create(const graft_graph *graph, bool is_deterministic,
                                 graft_arena *arena);
 
-/* How many nodes the op's program has by itself. Declines if it has none, or with `must_be_plain`,
- * if it has one that the CPU's own kernel is likely to beat. */
+/* Counts the nodes of the op's program alone. Declines if the op cannot be lowered, or with
+ * `must_be_plain`, if the CPU's own kernel is likely to be faster. */
 graft_status graft_fusion_measure(graft_fuser *fuser, size_t op_index, bool must_be_plain,
                                   int32_t *out_node_count);
 
-/* Of ops on one device that have been measured. Copies with effects come last, and each is to a
- * buffer of its own, from one that no copy is to. Its executable is yet to be built. */
+/* The ops are on one device, and graft_fusion_measure has accepted each. Ops with effects, which
+ * are copies, come last. No two of them write the same buffer, and none reads a buffer that one
+ * writes. The caller still has to build the executable. */
 graft_status graft_fusion_create(graft_fuser *fuser, const size_t *op_indices, size_t count,
                                  graft_fusion *out_fusion);
 

@@ -13,8 +13,8 @@ struct graft_cached_kernel {
   graft_source *code;
 };
 
-/* A ticket is an index, so a launch searches nothing. Only a source that has just been translated
- * is looked for in the whole array, which costs little beside that. */
+/* A ticket holds an index, so a launch does no search. The array is searched only for a source that
+ * has just been translated, which costs far more than the search. */
 struct graft_kernel_cache {
   graft_compiler *compiler;
   pthread_mutex_t mutex; /* Guards the fields below, and each `last_use`. */
@@ -57,7 +57,7 @@ static graft_cached_kernel *use(graft_kernel_cache *cache, size_t index) {
   return kernel;
 }
 
-/* Its index, or the count. */
+/* Returns the kernel's index, or `cache->count` if there is none. */
 static size_t find(const graft_kernel_cache *cache, const char *source, uint64_t hash) {
   for (size_t i = 0; i < cache->count; i++) {
     const graft_cached_kernel *kernel = cache->kernels[i];
@@ -66,7 +66,7 @@ static size_t find(const graft_kernel_cache *cache, const char *source, uint64_t
   return cache->count;
 }
 
-/* An index for one more kernel. Its place holds NULL, or else the kernel that has to leave. */
+/* Finds an index for a new kernel. The array holds NULL there, or else the kernel to evict. */
 static graft_status make_room(graft_kernel_cache *cache, size_t *out_index) {
   const uint64_t most = graft_compiler_target(cache->compiler)->most_kernels;
   if (most && cache->count == most) {

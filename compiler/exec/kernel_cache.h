@@ -1,5 +1,5 @@
-/* The kernels of a device that translates. Such a source depends on all sizes, so there is no end
- * to them: past graft_target.most_kernels, the least recently used is released. */
+/* An LRU cache of the kernels of a device that translates. A translated source depends on every
+ * size, so there can be any number of them. The cache keeps at most graft_target.most_kernels. */
 #ifndef GRAFT_PROGRAM_KERNEL_CACHE_H
 #define GRAFT_PROGRAM_KERNEL_CACHE_H
 
@@ -36,7 +36,7 @@ bool graft_kernel_cache_has(graft_kernel_cache *cache, graft_kernel_ticket ticke
 /* Accepts NULL. */
 void graft_kernel_cache_drop(graft_kernel_cache *cache, graft_cached_kernel *kernel);
 
-/* The plugin's own. */
+/* The plugin's handle for the kernel. */
 void *graft_cached_kernel_impl(const graft_cached_kernel *kernel);
 
 #endif

@@ -14,6 +14,7 @@ typedef struct place {
   uint64_t storage, storage_bytes;
 } place;
 
+/* The kernel for one assignment of buffers to storages, and one set of settings. */
 typedef struct variant {
   struct variant *next;
   graft_kernel_ticket ticket;
@@ -57,7 +58,8 @@ void graft_translated_release(graft_translated *translated) {
 
 /* ------------------------------------------------------------------------ Binding */
 
-/* `index` is a hash table of one more than the numbers of storages, and is never full. */
+/* Returns the number of the storage with this handle, and adds it if it is new. `index` is an
+ * open-addressed hash table of storage numbers plus one, which is never full. */
 static size_t find_storage(binding *bound, size_t *index, size_t index_size, void *handle) {
   size_t at = (uintptr_t)handle / sizeof(void *) % index_size;
   while (index[at] && bound->storages[index[at] - 1].handle != handle) at = (at + 1) % index_size;

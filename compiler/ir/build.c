@@ -1,4 +1,4 @@
-/* Building: the ends of a program, numbers, and the primitives that compute. */
+/* Builds inputs, outputs, numbers, elementwise primitives, gathers and scatters. */
 #include "compiler/ir/build.h"
 
 #include <string.h>
@@ -106,7 +106,7 @@ static graft_expr elementwise(graft_program *program, graft_node node, graft_exp
 
 graft_expr graft_build_convert(graft_program *program, graft_expr value, graft_dtype dtype) {
   if (!value || value->dtype == dtype) return value;
-  /* As in PyTorch, the way to and from 16 bits leads through float32. */
+  /* As in PyTorch, conversions to and from 16-bit floats go through float32. */
   bool has_half =
       graft_dtype_widen(dtype) != dtype || graft_dtype_widen(value->dtype) != value->dtype;
   if (has_half && dtype != GRAFT_DTYPE_FLOAT32)
@@ -171,7 +171,7 @@ graft_expr graft_build_concatenate(graft_program *program, const graft_expr *par
   return graft_program_add(program, &node);
 }
 
-/* Reading a scalar by no index is reading a vector by index 0. */
+/* A scalar is indexed as a vector of one element, at index 0. */
 static void gather_indices(graft_program *program, graft_expr *indexed, const graft_expr *indices,
                            graft_expr *out_indices) {
   int32_t rank = (*indexed)->shape.rank;

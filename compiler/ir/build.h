@@ -16,13 +16,14 @@ graft_expr graft_build_input(graft_program *program, int32_t buffer_index,
  * fit. */
 void graft_build_output(graft_program *program, graft_node output, graft_expr value);
 
-/* Of rank 0. Unless it is a literal, it is given at launch, so that it may change for free. */
+/* A scalar. A literal is written into the source. Any other is a kernel argument, so it can change
+ * without a new compilation. */
 graft_expr graft_build_number(graft_program *program, graft_dtype dtype, graft_value number,
                               bool is_literal);
 
 graft_expr graft_build_zeros(graft_program *program, graft_dtype dtype, const graft_shape *shape);
 
-/* An int64 of rank 0 that is given at launch, as a size must be. */
+/* An int64 scalar that is a kernel argument, so that the kernel serves other sizes too. */
 graft_expr graft_build_size(graft_program *program, int64_t size);
 
 /* first, first + step, ... along `dim` of a shape whose other sizes are 1. */
@@ -51,12 +52,12 @@ graft_expr graft_build_permute(graft_program *program, graft_expr value, const i
 graft_expr graft_build_slice(graft_program *program, graft_expr value, int32_t dim, int64_t first,
                              int64_t count, int64_t step);
 
-/* The elements that `layout` picks from the value in row-major order. Its strides are not negative.
- */
+/* Like as_strided on the value's row-major elements. The strides must not be negative. */
 graft_expr graft_build_restride(graft_program *program, graft_expr value, const graft_shape *shape,
                                 const graft_layout *layout);
 
-/* The same values: as an input or a view, and as a row-major view. */
+/* Both return the same values, and force them into memory. `in_memory` accepts any strides, and
+ * `packed` gives row-major ones. */
 graft_expr graft_build_in_memory(graft_program *program, graft_expr value);
 graft_expr graft_build_packed(graft_program *program, graft_expr value);
 

@@ -1,5 +1,5 @@
-/* Building: reductions. One whose rows are long, and too few to keep a device busy, has two passes.
- */
+/* Builds reductions. If the rows are long, and too few to keep the device busy, each is cut into
+ * pieces: one pass reduces the pieces, and a second combines their results. */
 #include "compiler/ir/build.h"
 
 enum { MIN_SPLIT_ROW = 1 << 16, MIN_PIECE = 1 << 12, PIECES_PER_GROUP = 4 };
@@ -73,7 +73,8 @@ graft_expr graft_build_reduce(graft_program *program, graft_primitive combiner, 
     return reduce_at_once(program, combiner, value, mask);
   while (piece_count * rows < PIECES_PER_GROUP * busy && length / piece_count > MIN_PIECE)
     piece_count *= 2;
-  /* In memory, it is no obstacle to cutting up a second reduction, as that of a variance. */
+  /* Materialize the result, so that a later reduction that uses it, as a variance does, can be cut
+   * too. */
   return graft_build_packed(program,
                             reduce_in_two_passes(program, combiner, value, mask, piece_count));
 }

@@ -1,5 +1,7 @@
-/* Building: views. Each changes the layout of the strided nodes at the bottom of a value. Only a
- * value that has none, or is costly to repeat, is put in memory first. */
+/* Builds views. A view is pushed down through elementwise nodes to the strided nodes at the leaves,
+ * where it only changes strides: transpose(a + b) becomes transpose(a) + transpose(b). A value is
+ * materialized first only if strides cannot express the view, or if too many nodes would be
+ * copied. */
 #include "compiler/ir/build.h"
 
 enum { MAX_NODES_REPEATED = 96 };
@@ -17,8 +19,9 @@ typedef struct view {
   graft_expr before[MAX_NODES_REPEATED], after[MAX_NODES_REPEATED];
 } view;
 
-/* Reads each picked position as digits, one for each run of evenly spaced elements in `layout`.
- * Strides can say where the elements are as long as no digit ever carries. */
+/* Composes an as_strided view with `layout`. Each row-major position that the view picks is read as
+ * a mixed-radix number, with a digit for each run of evenly spaced elements in `layout`. The result
+ * is strided as long as no digit ever carries. Returns false if one does. */
 static bool compose(const view *change, graft_layout *layout) {
   const graft_shape *from = &change->from, *to = &change->to;
   graft_layout composed = {.offset = layout->offset};
@@ -99,7 +102,7 @@ static graft_expr sink_into_strides(graft_program *program, const view *change, 
   graft_node node = *value;
   node.shape = change->to;
   restride(change, &value->shape, &node.layout);
-  /* Views that undo each other leave a value that can share a kernel with its maker. */
+  /* If two views cancel out, return the original value, which can then fuse with its producer. */
   graft_expr whole = node.primitive == GRAFT_PRIMITIVE_view ? node.operands[0] : NULL;
   if (whole && whole->primitive == GRAFT_PRIMITIVE_materialize &&
       graft_shape_equal(&whole->shape, &node.shape) &&
@@ -108,7 +111,7 @@ static graft_expr sink_into_strides(graft_program *program, const view *change, 
   return graft_program_add(program, &node);
 }
 
-/* Whether the view has every element. It may say no for windows that overlap. */
+/* Whether the view includes every element. It may wrongly return false for overlapping windows. */
 static bool keeps_all(const view *change) {
   if (change->kind == SLICE)
     return change->to.sizes[change->dim] == change->from.sizes[change->dim];

@@ -27,7 +27,7 @@ static inline bool graft_dtype_is_floating(graft_dtype dtype) {
   return family == GRAFT_FAMILY_HALF || family == GRAFT_FAMILY_REAL;
 }
 
-/* The dtype in which it is computed with. */
+/* The dtype for arithmetic: float32 for 16-bit floats, and otherwise the dtype itself. */
 static inline graft_dtype graft_dtype_widen(graft_dtype dtype) {
   return graft_dtype_family(dtype) == GRAFT_FAMILY_HALF ? GRAFT_DTYPE_FLOAT32 : dtype;
 }
@@ -35,8 +35,8 @@ static inline graft_dtype graft_dtype_widen(graft_dtype dtype) {
 /* As torch.promote_types. GRAFT_DTYPE_UNKNOWN where that raises, and for opaque dtypes. */
 graft_dtype graft_dtype_promote(graft_dtype a, graft_dtype b);
 
-/* The dtype of an op on operands of two standings, such as a tensor and a number. The weak one
- * counts only if it is an integer beside a bool, or floating beside neither. */
+/* Promotes across categories, as for a tensor (strong) with a Python number (weak). The weak dtype
+ * wins only if it is an integer against a bool, or a float against a bool or an integer. */
 graft_dtype graft_dtype_promote_weak(graft_dtype strong, graft_dtype weak);
 
 /* Whether a BOOL, INT or FLOAT value is within the dtype's range. NaN and infinities are, if the

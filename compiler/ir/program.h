@@ -50,8 +50,8 @@ typedef struct graft_node {
   const char *message; /* Of a check. */
   const char *origin;  /* The op that it stems from, in a program of several. */
 
-  /* Of a check: the id of the check as first built, of which views make copies. A copy that leaves
-   * out some of its elements has -1. */
+  /* For a check: the id of the original check. Pushing a view through a check copies it. A copy
+   * that drops some of the elements has -1, since it no longer checks them all. */
   int32_t first_check;
 
   /* Of a high-level op. */
@@ -62,11 +62,11 @@ typedef struct graft_node {
   int32_t result_count;
   int32_t result_index; /* Of a `result`. */
 
-  int32_t id; /* Its operands' are lower. */
+  int32_t id; /* Its operands have lower ids. */
   struct graft_node *next;
 } graft_node;
 
-/* What a program may use. */
+/* What the device can do, as far as building a program has to know. */
 typedef struct graft_capabilities {
   graft_dtype_set missing_dtypes, matmul_dtypes;
   bool has_cas32, has_cas64;             /* Whether it can compare and swap that many bits. */
@@ -84,7 +84,7 @@ typedef struct graft_program {
   const char *name;      /* The op, in a program of one. Borrowed for good. */
   const char *origin;    /* For the nodes that are added next. */
   bool is_deterministic; /* Its scatters combine their updates in row-major order. */
-  bool has_own_outputs;  /* None overlaps an input unless it says so. */
+  bool has_own_outputs;  /* No output overlaps an input, unless it has `overwrites`. */
 
   /* The first thing that went wrong. From then on nothing is added, and builders return NULL, which
    * they also accept. So a long construction needs one check, at its end. */
@@ -115,12 +115,12 @@ void *graft_program_take(graft_program *program, size_t count, size_t size_bytes
 /* GRAFT_DECLINED for a failure other than the heap's. */
 graft_status graft_program_status(const graft_program *program);
 
-/* By node: whether an output depends on it. Building leaves others behind. */
+/* Returns, by node id, whether an output depends on the node. Building leaves dead nodes behind. */
 const bool *graft_program_find_used(graft_program *program);
 
 void graft_program_print(graft_program *program, FILE *file);
 
-/* Whether no kernel can compute it on its way to something else. */
+/* Whether the node needs a region of its own, and so cannot be fused into its consumer. */
 static inline bool graft_node_is_standalone(const graft_node *node) {
   return node->primitive == GRAFT_PRIMITIVE_scatter ||
          node->primitive == GRAFT_PRIMITIVE_concatenate ||
@@ -151,7 +151,8 @@ static inline bool graft_node_is_always_materialized(const graft_node *node) {
   return graft_node_is_standalone(node) || node->primitive == GRAFT_PRIMITIVE_materialize;
 }
 
-/* The first operand that has the node's own coordinates. One before it is indexed. */
+/* The first operand that is read elementwise. A gather's source and a scatter's base come before
+ * it. */
 static inline int32_t graft_node_first_aligned(const graft_node *node) {
   return node->primitive == GRAFT_PRIMITIVE_gather || node->primitive == GRAFT_PRIMITIVE_scatter;
 }

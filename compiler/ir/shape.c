@@ -48,7 +48,8 @@ bool graft_layout_is_row_major(const graft_layout *layout, const graft_shape *sh
   return true;
 }
 
-/* Walks both shapes from the inside, and cuts each run of evenly spaced elements anew. */
+/* Goes through both shapes from the innermost dimension. Each run of evenly spaced elements in
+ * `from` is split into dimensions of `to`. Fails if a dimension of `to` would span two runs. */
 bool graft_layout_reshape(graft_layout *layout, const graft_shape *from, const graft_shape *to) {
   graft_layout reshaped = {.offset = layout->offset};
   int32_t source = from->rank;

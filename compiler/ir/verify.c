@@ -46,7 +46,10 @@ static const char *verify_view(const graft_node *node) {
   int64_t lowest = node->layout.offset, highest = lowest;
   for (int32_t d = 0; d < node->shape.rank; d++) {
     int64_t reach = (node->shape.sizes[d] - 1) * node->layout.strides[d];
-    *(reach < 0 ? &lowest : &highest) += reach;
+    if (reach < 0)
+      lowest += reach;
+    else
+      highest += reach;
   }
   bool is_inside = lowest >= 0 && highest < graft_shape_count(&node->operands[0]->shape);
   REQUIRE(is_inside || !graft_shape_count(&node->shape), "a view reaches outside its operand");

@@ -1,4 +1,4 @@
-/* The lowering's frame: a kernel's arguments, its strided accesses and its coordinates. */
+/* Lowering: a kernel's arguments, its strided accesses and its coordinates. */
 #include <assert.h>
 #include <string.h>
 
@@ -7,7 +7,7 @@
 
 /* ------------------------------------------------------------------------ Arguments */
 
-/* A kernel with too many is built to its end all the same, and then declined. */
+/* A kernel with too many arguments is still built to its end, and declined afterwards. */
 static bool has_room_for_scalar_arg(const graft_lowerer *lowerer) {
   return lowerer->out->kernel.scalar_arg_count < GRAFT_MAX_SCALAR_ARGS;
 }
@@ -158,7 +158,8 @@ static graft_kir_value lower_group(graft_lowerer *lowerer) {
   assert(lowerer->out->kernel.scalar_arg_count == 0);
   graft_kir_value first = graft_lower_size(lowerer, "first_group", 0);
   if (schedule->lanes > 1) {
-    /* With fewer lanes, the plugin has made more groups of each earlier launch too. */
+    /* If the plugin has lowered GRAFT_LANES, it has also multiplied the groups of each earlier
+     * launch. */
     graft_kir_value lanes = graft_kir_builtin(kir, GRAFT_KIR_LANE_COUNT);
     graft_kir_value factor = graft_kir_div(kir, graft_kir_number(kir, schedule->lanes), lanes);
     first = graft_kir_mul(kir, first, factor);

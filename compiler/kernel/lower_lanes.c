@@ -90,8 +90,8 @@ static void lower_sweep(graft_lowerer *lowerer, const shared_row *row, const gra
   }
 }
 
-/* Every lane has to reach each barrier, so those with no row stay, and go through no elements. Ends
- * inside a block that one lane of each row enters. */
+/* Every lane must reach each barrier, so a lane with no row still runs, over zero elements. This
+ * leaves open a block that only the first lane of each row enters. */
 static void lower_shared_rows(graft_lowerer *lowerer, graft_kir_value lane,
                               graft_kir_value row_count) {
   graft_kir_builder *kir = &lowerer->builder;

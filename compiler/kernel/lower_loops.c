@@ -90,7 +90,8 @@ static void open_tile(loop_nest *nest) {
 
 /* ------------------------------------------------------------------------ Along the rows */
 
-/* The extreme of floats is taken of integers in the same order, since compilers vectorise that. */
+/* A max or min of floats is done on integers with the same order ("ranks"), which compilers can
+ * vectorise. */
 static bool is_ranked(const graft_node *reduction) {
   return graft_dtype_is_floating(reduction->dtype) &&
          (reduction->combiner == GRAFT_PRIMITIVE_max || reduction->combiner == GRAFT_PRIMITIVE_min);
@@ -280,7 +281,8 @@ static void lower_unrolled_steps(const loop_nest *nest, const graft_sweep *sweep
   graft_kir_close(kir);
 }
 
-/* A few steps take turns over a few columns, so that the prefetcher follows several streams. */
+/* Interleaves a few positions along the rows over a few columns, so that the prefetcher follows
+ * several streams. */
 static void lower_bundled_steps(const loop_nest *nest, const graft_sweep *sweep, range steps) {
   graft_lowerer *lowerer = nest->lowerer;
   graft_kir_builder *kir = nest->kir;

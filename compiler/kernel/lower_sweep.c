@@ -93,7 +93,7 @@ void graft_lower_compensate(graft_lowerer *lowerer, const graft_node *reduction)
   graft_kir_value added = graft_kir_apply(kir, GRAFT_PRIMITIVE_sub, sum, old);
   graft_kir_value lost = graft_kir_apply(kir, GRAFT_PRIMITIVE_sub, partial, added);
 
-  /* What an infinite sum lost would be NaN. */
+  /* If the sum is infinite, the correction would be NaN, so use 0. */
   graft_kir_value zero_if_finite = graft_kir_apply(kir, GRAFT_PRIMITIVE_sub, sum, sum);
   graft_kir_value is_finite = graft_kir_compare_zero(kir, GRAFT_PRIMITIVE_eq, zero_if_finite);
   graft_kir_value zero = graft_kir_constant(kir, reduction->dtype, 0);

@@ -18,7 +18,7 @@ void graft_lower_set(graft_lowerer *lowerer, const graft_kir_variable *variable,
 
 /* ------------------------------------------------------------------------ Arithmetic */
 
-/* Floats travel as their bits, since no spelling of one is exact in every dialect and locale. */
+/* Floats are passed as their bits, since no literal is exact in every dialect and locale. */
 static graft_dtype carrier_dtype(graft_dtype dtype) {
   return graft_dtype_family(dtype) == GRAFT_FAMILY_REAL ? graft_kir_bits_dtype(dtype) : dtype;
 }
@@ -97,7 +97,7 @@ static void declare_numbers(graft_lowerer *lowerer, const char *name, graft_dtyp
   }
 }
 
-/* The sizes are unsigned, since a negative index is then no less than its size. */
+/* The comparison is unsigned, so that one test rejects negative indices too. */
 static graft_kir_value are_in_range(graft_kir_builder *kir, const graft_kir_value *indices,
                                     const graft_kir_value *sizes, int32_t rank) {
   assert(rank > 0);

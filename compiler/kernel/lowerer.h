@@ -16,11 +16,12 @@ typedef struct graft_lowered_access {
 
 /* What the kernel that is being built has of a node. */
 typedef struct graft_lowered_node {
-  int32_t stamp; /* The region's number plus one. With another, the rest is stale. */
+  /* The region's number plus one. If it is any other value, the other fields are stale. */
+  int32_t stamp;
   int32_t visit; /* The last traversal that saw it. */
   bool varies;   /* In the innermost loop. */
 
-  graft_kir_value value; /* Its latest, which serves for as long as `scope` is open. */
+  graft_kir_value value; /* Valid for as long as `scope` is open. */
   graft_kir_scope scope;
 
   /* Where later sweeps find it, or NULL: a mutable variable, or an array that is indexed by
@@ -76,7 +77,7 @@ void graft_lower_loop_sizes(graft_lowerer *lowerer, int32_t first, int32_t end);
 void graft_lower_coordinates(graft_lowerer *lowerer, graft_kir_value position, int32_t first,
                              int32_t end);
 
-/* Of the element that a strided access is at, from its start. */
+/* The current element's offset from the start of a strided access. */
 graft_kir_value graft_lower_offset(graft_lowerer *lowerer, int32_t access);
 
 static inline graft_lowered_node *graft_lower_node(graft_lowerer *lowerer, const graft_node *node) {
@@ -92,7 +93,7 @@ graft_kir_value graft_lower_value(graft_lowerer *lowerer, const graft_node *node
 /* The region's store with that number. */
 void graft_lower_store(graft_lowerer *lowerer, int32_t store);
 
-/* Of a float32 or float64 too, and exactly. */
+/* A constant with exactly these bits, for any dtype. */
 graft_kir_value graft_lower_bits(graft_lowerer *lowerer, graft_dtype dtype, uint64_t bits);
 
 /* These two take a mutable variable, or an array, of which they use the element at `position`. */

@@ -7,7 +7,8 @@
 
 enum { MAX_MESSAGE_BYTES = 200 };
 
-/* These decide only what the shape function has decided already, or where the draw comes from. */
+/* Arguments that a formula may leave out. They only affect the results' shapes and dtypes, which
+ * are already known, or select the generator. */
 static const char *const settled_arguments[] = {
     "bias_sizes",    "ceil_mode",   "device",         "dtype",      "generator",
     "half_to_float", "input_dtype", "keepdim",        "layout",     "memory_format",
@@ -76,8 +77,9 @@ static graft_term take_tensor(lowerer *state, const graft_tensor *tensor,
                                   : graft_build_convert(program, value, graft_dtype_widen(dtype)));
 }
 
-/* Ops differ in whether a number that is out of range raises, wraps or saturates, and the CPU's
- * kernel knows. But arithmetic in a 16-bit float takes any number that float32 does. */
+/* Declines a number that does not fit the dtype, since ops differ in whether that raises, wraps or
+ * saturates, and the CPU's kernel knows. Arithmetic in 16-bit floats accepts any number that fits
+ * float32. */
 static graft_term take_number(lowerer *state, const graft_value *number, const char *type) {
   graft_formula *formula = &state->formula;
   graft_inputs inputs = state->lowering->inputs;

@@ -62,7 +62,7 @@ static void place_stores(graft_analysis *analysis) {
       analysis->row_stores |= 1U << i;
       continue;
     }
-    /* An output that lies on an input has to wait until that has been read for the last time. */
+    /* An output that may alias an input is stored only after that input's last read. */
     const int32_t level =
         analysis->program->has_own_outputs ? analysis->facts[value->id].level : last_level;
     analysis->sweeps[level].stores |= 1U << i;

@@ -13,13 +13,14 @@ typedef struct graft_sweep {
 } graft_sweep;
 
 typedef struct graft_node_facts {
-  int32_t stamp;  /* The region's number plus one. With another, the rest is stale. */
+  /* The region's number plus one. If it is any other value, the other fields are stale. */
+  int32_t stamp;
   int32_t access; /* Its place in graft_domain.accesses, or -1 if the kernel computes it. */
-  int32_t level;  /* How many sweeps have to end before it is known. */
+  int32_t level;  /* How many sweeps must finish before its value is known. */
 } graft_node_facts;
 
-/* One serves all regions of a partition in turn, so that a region costs no time for the nodes of
- * others. */
+/* One analysis is reused for all regions of a partition, so that analysing a region takes no time
+ * for the nodes of other regions. */
 typedef struct graft_analysis {
   const graft_program *program;
   const graft_partition *partition;

@@ -36,7 +36,8 @@ static bool collect(const collector *from, const graft_node *node) {
   return collect_operands(from, node);
 }
 
-/* The first access through memory that tells the two apart decides which is outside. */
+/* Whether the loop for `dim` should enclose that for `other`. Reduced dimensions go innermost.
+ * Otherwise the first memory access with different strides for the two decides. */
 static bool belongs_outside(const graft_domain *domain, const graft_region *region, int32_t dim,
                             int32_t other) {
   const graft_dims mask = region->mask;
@@ -85,8 +86,12 @@ static void make_loops(graft_domain *domain, const graft_region *region) {
       loops->sizes[loops->rank++] = 1;
     loops->sizes[loops->rank - 1] *= size;
     innermost[loops->rank - 1] = order[i];
-    *(is_along_row ? &domain->row_length : &domain->row_count) *= size;
-    if (!is_along_row) domain->outer_rank = loops->rank;
+    if (is_along_row) {
+      domain->row_length *= size;
+    } else {
+      domain->row_count *= size;
+      domain->outer_rank = loops->rank;
+    }
   }
   for (int32_t i = 0; i < domain->access_count; i++) {
     graft_strided_access *access = &domain->accesses[i];
@@ -119,7 +124,8 @@ bool graft_domain_make(const graft_partition *partition, const graft_region *reg
                store->place);
   const collector from = {partition, region, seen_in, out_domain};
   for (const graft_kernel_store *store = region->stores; store < end; store++)
-    if (!(store->scatters ? collect_operands : collect)(&from, store->value)) return false;
+    if (store->scatters ? !collect_operands(&from, store->value) : !collect(&from, store->value))
+      return false;
   make_loops(out_domain, region);
   out_domain->is_wide = is_wide(out_domain);
   return true;

@@ -15,7 +15,8 @@ typedef struct graft_strided_access {
 } graft_strided_access;
 
 typedef struct graft_domain {
-  graft_shape loops; /* Those over rows, and then those along a row; each outermost first. */
+  /* The loops over rows, and then the loops within a row, each outermost first. */
+  graft_shape loops;
   int32_t outer_rank;
   int64_t row_count, row_length;
   bool is_wide; /* Whether some index does not fit in 32 bits. */
@@ -30,7 +31,8 @@ bool graft_domain_make(const graft_partition *partition, const graft_region *reg
 
 void graft_domain_move_loop(graft_domain *domain, int32_t from, int32_t to);
 
-/* Of size 1 and with strides of 1, outside the others of its kind. False if there is no room. */
+/* Adds a loop of size 1, with strides of 1, as the outermost of its kind. False if there is no
+ * room. */
 bool graft_domain_add_loop(graft_domain *domain, bool is_along_row);
 
 static inline bool graft_strided_access_is_iota(const graft_strided_access *access) {

@@ -1,5 +1,6 @@
 #include "compiler/schedule/partition.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "compiler/ir/high_level.h"
@@ -9,16 +10,20 @@ enum {
   MAX_ACCESSES = 36,
 };
 
+/* Fusion is greedy, and starts from the outputs. To store a value, visit() goes through its
+ * operands and decides for each whether to compute it in the same kernel or to materialize it
+ * first. The store then joins an existing region if one fits, and otherwise starts a new one. */
 typedef struct partitioner {
   graft_program *program;
   graft_partition *partition;
   bool fuses;
   graft_region **regions;
-  const graft_node **destinations; /* By node: the output in which it can be stored. */
+  const graft_node **destinations; /* By node: the output that it can be stored straight into. */
   int32_t *visited_by;             /* By node: the analysis that saw it last. */
   int32_t *readers;                /* By buffer: one more than the last region that reads it. */
   int32_t analysis_count, first_fusible;
-  int32_t scalar_regions[GRAFT_MAX_RANK + 1]; /* By rank: one more than the last of one element. */
+  /* By rank: the number of the last region of one element, plus one. */
+  int32_t scalar_regions[GRAFT_MAX_RANK + 1];
   struct buffer_use *uses; /* By buffer, from the first output that overwrites. */
 } partitioner;
 
@@ -29,9 +34,11 @@ typedef struct fusion_analysis {
   graft_shape shape;
   graft_dims mask;
   int32_t last_awaited; /* The last region that has to end first. */
-  int32_t last_used;    /* The last region that stores what it needs, and that it may share. */
+  /* The last region that produces an operand. The value may share that region. */
+  int32_t last_used;
   int32_t access_count, scalar_arg_count, reduction_count;
-  int32_t buffer_indices[MAX_ACCESSES], buffer_count; /* That it reads much of. */
+  /* The buffers of which it reads at least as many elements as it has. */
+  int32_t buffer_indices[MAX_ACCESSES], buffer_count;
   const graft_node *first_reduction;
 } fusion_analysis;
 
@@ -41,7 +48,8 @@ static int32_t max_of(int32_t a, int32_t b) { return a > b ? a : b; }
 
 /* ------------------------------------------------------------------------ Fusion analysis */
 
-/* A strided access takes a buffer, a start and its strides. The loops take about as much as two. */
+/* Whether a kernel's arguments would fit the device's limit. A strided access takes a buffer, a
+ * start and its strides. The loops take about as many as two accesses. */
 static bool has_room(const partitioner *state, const graft_shape *shape, int32_t access_count,
                      int32_t scalar_arg_count) {
   int32_t rank = 1;
@@ -98,7 +106,7 @@ static int32_t count_scalar_args(const graft_node *node) {
 static void visit(partitioner *state, fusion_analysis *found, const graft_node *node,
                   int32_t depth) {
   if (state->visited_by[node->id] == found->number || state->program->failure) return;
-  /* What is left of the room is for the operands of the nodes above. */
+  /* Leave a quarter of the room for the remaining operands of the nodes above this one. */
   bool is_out_of_arguments =
       depth > MAX_FUSED_DEPTH ||
       !has_room(state, &found->shape, found->access_count * 5 / 4 + 2, found->scalar_arg_count);
@@ -124,7 +132,12 @@ static void visit(partitioner *state, fusion_analysis *found, const graft_node *
 }
 
 static fusion_analysis begin_analysis(partitioner *state, const graft_shape *shape) {
-  return (fusion_analysis){++state->analysis_count, shape, *shape, 0, -1, -1, .access_count = 1};
+  return (fusion_analysis){.number = ++state->analysis_count,
+                           .own_shape = shape,
+                           .shape = *shape,
+                           .last_awaited = -1,
+                           .last_used = -1,
+                           .access_count = 1};
 }
 
 /* ------------------------------------------------------------------------ Regions */
@@ -136,7 +149,10 @@ static graft_region *add_region(partitioner *state, const graft_shape *shape) {
   graft_region *region = graft_program_take(state->program, 1, sizeof *region);
   if (!region) return NULL;
   *region = (graft_region){.number = partition->region_count++, .shape = *shape};
-  *(region->number ? &state->regions[region->number - 1]->next : &partition->first) = region;
+  if (region->number == 0)
+    partition->first = region;
+  else
+    state->regions[region->number - 1]->next = region;
   if (graft_shape_count(shape) == 1) state->scalar_regions[shape->rank] = region->number + 1;
   return state->regions[region->number] = region;
 }
@@ -155,8 +171,8 @@ static bool can_fuse(const partitioner *state, int32_t number, const fusion_anal
          graft_shape_equal(&region->shape, &found->shape);
 }
 
-/* A region that makes or reads what the value needs, so that memory is gone through once. A single
- * number, of which an optimizer has several for each parameter, goes with any others. */
+/* Prefers a region that produces or reads the value's operands, so that memory is traversed once. A
+ * single number, of which an optimizer has several for each parameter, can go with any others. */
 static graft_region *region_to_fuse_into(const partitioner *state, const fusion_analysis *found) {
   int32_t number = state->partition->region_count - 1;
   if (state->program->has_own_outputs) {
@@ -179,6 +195,7 @@ static int32_t add_store(partitioner *state, const fusion_analysis *found, graft
   if (!region->reduction_count)
     region->origin = (found->first_reduction ? found->first_reduction : store.value)->origin;
   region->mask |= found->mask;
+  assert(region->store_count < GRAFT_MAX_STORES);
   region->stores[region->store_count++] = store;
   region->access_count += found->access_count;
   region->scalar_arg_count += found->scalar_arg_count;
@@ -207,7 +224,7 @@ static bool is_already_at(const graft_node *node, const graft_place *place) {
          node->layout.offset == place->layout.offset && is_row_major(node);
 }
 
-/* The dimensions that an index tells apart: those of an iota with no repeats. */
+/* The dimensions along which an index is known never to repeat. Only an iota has any. */
 static graft_dims dims_told_apart(const graft_node *index) {
   if (index->primitive != GRAFT_PRIMITIVE_iota) return 0;
   const int64_t *sizes = index->shape.sizes, *strides = index->layout.strides;
@@ -224,7 +241,8 @@ static graft_dims dims_told_apart(const graft_node *index) {
   return found;
 }
 
-/* Those along which updates may meet in one element, if their order could change the result. */
+/* The dimensions along which two updates of a scatter may hit the same element. 0 if their order
+ * cannot change the result. */
 static graft_dims dims_to_order(const graft_node *scatter) {
   if (scatter->combiner != GRAFT_PRIMITIVE_select && !graft_dtype_is_floating(scatter->dtype))
     return 0;
@@ -259,7 +277,8 @@ static int32_t store_concatenation(partitioner *state, const graft_node *node, g
   return last;
 }
 
-/* In row-major order, which views count on: in its destination, or else in a temporary. */
+/* Stores the node in its destination, or else in a new temporary. The layout is row-major, which
+ * views rely on. */
 static graft_place assign_place(partitioner *state, const graft_node *node) {
   graft_partition *partition = state->partition;
   const graft_node *destination = state->destinations[node->id];
@@ -410,8 +429,9 @@ static bool loads_too_late(partitioner *state) {
   return false;
 }
 
-/* It may share the last kernel that loads from its buffer, if each element is loaded where it is
- * stored. */
+/* Stores an output over an input. The store may share the last kernel that reads that buffer, if
+ * that kernel reads each element at the same index at which it is stored. Otherwise it has to come
+ * later. */
 static void store_over_input(partitioner *state, const graft_node *output) {
   if (!state->uses) state->uses = uses_so_far(state);
   if (!state->uses) return;

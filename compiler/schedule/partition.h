@@ -32,13 +32,14 @@ typedef struct graft_region {
   graft_dims mask;
   graft_kernel_store stores[GRAFT_MAX_STORES];
   int32_t store_count;
-  /* Upper bounds. The scalar arguments are those besides those of the strided accesses. */
+  /* Upper bounds. `scalar_arg_count` leaves out the arguments of the strided accesses. */
   int32_t access_count, scalar_arg_count, reduction_count;
 } graft_region;
 
+/* Where a materialized node is stored. */
 typedef struct graft_buffer_assignment {
   bool is_materialized;
-  int32_t region; /* The last that writes it. */
+  int32_t region; /* The last region that writes to it. */
   graft_place place;
 } graft_buffer_assignment;
 

@@ -8,29 +8,30 @@ enum {
   BLOCK_LENGTH = 32,
   VECTOR_BLOCK_LENGTH = 512, /* Each element of the vector takes only a share of these. */
 
-  TINY_ELEMENTS = 4096, /* Fewer are not worth a kernel for their own pattern of strides. */
+  TINY_ELEMENTS = 4096, /* Below this, one kernel serves all patterns of strides. */
   MIN_VECTOR = 8,
   USUAL_OUTER_RANK = 4,
   USUAL_ROW_RANK = 2,
   MAX_ACCESSES_PADDED = 8,
 
-  MIN_GROUP_ELEMENTS = 16384, /* Fewer take less time than waking a thread. */
+  MIN_GROUP_ELEMENTS = 16384, /* A smaller group takes less time than waking a thread. */
   GROUPS_PER_THREAD = 8,
   COLUMN_MULTIPLE = 16,
   MAX_ACCUMULATORS_ACROSS = 2048,
   TRANSPOSED_LINES = 256,
   TRANSPOSED_COLUMNS = 16,
-  SAME_SET_STRIDE = 1024, /* Such strides fall in one set of a cache, which holds half as many. */
+  /* Multiples of this stride map to one cache set, so a strip gets half as many columns. */
+  SAME_SET_STRIDE = 1024,
 
-  /* Going across, a kernel reads from so many steps along the rows by turns, for the prefetcher. */
+  /* An ACROSS kernel interleaves this many positions along the rows, which helps the prefetcher. */
   BUNDLE_STEPS = 8,
   BUNDLE_COLUMNS = 64,
-  UNROLLED_STEPS = 4, /* Or from so many at once, if it has nothing else to do. */
+  UNROLLED_STEPS = 4, /* A plain reduction unrolls this many positions instead. */
 
   MAX_CACHED_VALUES = 4,
   MAX_CACHED_ROW = 4096,
 
-  TERMS_PER_LANE = 4, /* Fewer are not worth sharing a row for. */
+  TERMS_PER_LANE = 4, /* With fewer terms for each lane, sharing a row costs more than it saves. */
 };
 
 static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -61,7 +62,7 @@ static int64_t arrange_transposition(graft_domain *domain) {
   return 0;
 }
 
-/* Loops that go round once cost little, and let one kernel serve several ranks. */
+/* Adds loops of size 1. They cost little, and let one kernel serve several ranks. */
 static void pad_loops(graft_domain *domain) {
   while (domain->outer_rank < USUAL_OUTER_RANK)
     if (!graft_domain_add_loop(domain, false)) break;
@@ -191,8 +192,8 @@ static bool has_contiguous_rows(const graft_domain *domain) {
   return false;
 }
 
-/* Lanes side by side should read memory side by side. So they share a row that is contiguous, and
- * any other only while the device would be idle. */
+/* Adjacent lanes should read adjacent memory. So lanes always share a contiguous row, but share any
+ * other row only if the device would otherwise be idle. */
 static uint32_t choose_row_lanes(const graft_target *target, const graft_domain *domain) {
   if (domain->row_length == 1) return 1;
   const bool is_contiguous = has_contiguous_rows(domain);
@@ -218,7 +219,7 @@ static void choose_lanes(const graft_target *target, const graft_analysis *analy
 
 /* ------------------------------------------------------------------------ Ordered scatters */
 
-/* On a CPU a lane takes many rows, so that each step along them reads side by side. */
+/* On a CPU a lane takes many rows, so that each step along the rows reads adjacent memory. */
 static void choose_ordered(const graft_target *target, graft_schedule *schedule) {
   const graft_domain *domain = &schedule->domain;
   schedule->kind = GRAFT_SCHEDULE_ORDERED;

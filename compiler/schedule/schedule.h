@@ -28,7 +28,7 @@ typedef struct graft_schedule {
   graft_dtype index_dtype;
   graft_dims inner_loops;       /* Those that the kernel's innermost loop goes through. */
   graft_dims specialized_loops; /* In these, a stride of 0 or 1 is a constant, not an argument. */
-  int32_t block_length;         /* A sum takes so many terms between compensated additions. */
+  int32_t block_length;         /* The terms that a sum adds plainly between two Kahan steps. */
 
   uint32_t lanes;
   uint64_t group_count;
@@ -40,7 +40,7 @@ typedef struct graft_schedule {
   /* ALONG and ACROSS. */
   struct {
     int64_t lines, columns; /* Arguments. */
-    int32_t strip_columns;  /* If not 0, all lines go through so many columns before the next. */
+    int32_t strip_columns;  /* If not 0, the tile is done in strips of this many columns. */
     bool is_vectorized;
   } tile;
 
