@@ -23,7 +23,7 @@ void breadcrumb_enter(breadcrumb *own, const char *function) {
 
 void breadcrumb_leave(breadcrumb *own) { own->is_running = false; }
 
-/* A plugin may have overwritten the breadcrumbs, so no text is trusted to end. */
+/* The plugin may have overwritten the breadcrumbs, so their strings may lack a NUL. */
 void breadcrumb_describe(char *out_text, size_t out_bytes) {
   enum { NAME_BYTES = sizeof breadcrumbs->function };
   char running[BREADCRUMB_COUNT * (NAME_BYTES + sizeof " or ")] = "";

@@ -11,7 +11,8 @@ typedef struct clause_run {
   struct clause_run *next_abandoned;
 } clause_run;
 
-/* Broken trials, whose devices are still open and may use their options and memory. */
+/* The runs of broken clauses. They are never freed, since their devices are still open and may use
+ * their options and memory. */
 static clause_run *abandoned;
 
 static fixture_body *find_clause(fixture *fx, const char *wanted) {
@@ -31,7 +32,7 @@ static void start_and_check(fixture *fx) {
   fixture_body *body = find_clause(fx, t->clause);
   fixture_require_own(fx, "the options are malformed",
                       graft_options_parse(t->options, &t->arena, &fx->options, &fx->option_count));
-  /* That clause watches the start-up itself. */
+  /* That clause does the start-up itself, in order to observe it. */
   if (body != clause_startup_no_threads) {
     fixture_enter(fx);
     fixture_probe(fx);

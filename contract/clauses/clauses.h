@@ -5,7 +5,8 @@
 #include "contract/contract.h"
 #include "contract/fixture/fixture.h"
 
-/* As graft_contract_check, on the breadcrumbs that the process has. */
+/* Like graft_contract_check, but it keeps the process's breadcrumbs, which the parent is
+ * watching. */
 int clauses_check(graft_plugin_entry_function entry, const char *options, const char *clause,
                   char *message, size_t message_bytes);
 

@@ -60,7 +60,7 @@ static bool is_loss(fixture *fx, graft_code code) {
   return code == GRAFT_CODE_DEVICE_LOST;
 }
 
-/* Transfers to and fro, until a call tells of a loss. False if none does. */
+/* Uploads and downloads until a call reports that the device is lost. False if none does. */
 static bool run_until_lost(fixture *fx, stream s, buffer b, const uint8_t *source,
                            uint8_t *target) {
   enum { MAX_ROUNDS = 16 };
@@ -77,7 +77,8 @@ static bool run_until_lost(fixture *fx, stream s, buffer b, const uint8_t *sourc
   return false;
 }
 
-/* The checker cannot lose a device, so the plugin's options have to, at one of these calls. */
+/* The checker cannot cause a loss itself. The plugin's options have to inject one into these
+ * calls. */
 void clause_device_lost(fixture *fx) {
   const stream s = stream_start(fx, 0);
   const uint8_t *source = pattern_make(fx, s.device, PINNED, SMALL_BYTES, 1);

@@ -1,11 +1,11 @@
-/* Clauses about events. None fails a device for being quick or slow: an early event is known by
- * the data that is missing, and a blocking call by never finding its event incomplete. */
+/* Clauses about events. None depends on the device's speed. An event that completes too early shows
+ * as missing data. A call that wrongly blocks shows by never finding its event incomplete. */
 #include "contract/clauses/clauses.h"
 #include "contract/fixture/clock.h"
 #include "contract/fixture/delayed_write.h"
 #include "contract/fixture/pattern.h"
 
-/* A stream with lagging work, and an idle one. */
+/* A stream with a delayed write, and an idle stream. */
 typedef struct scene {
   stream busy, idle;
   void *device;
@@ -130,10 +130,11 @@ void clause_events_release(fixture *fx) {
 
 /* ------------------------------------------------------------------------ Time */
 
-/* Makes the call that must not block, and returns when it ended. */
+/* Makes the call that must not block, and returns the time at which it ended. */
 typedef int64_t prompt_call(fixture *fx, const scene *c, void *event, bool *out_complete);
 
-/* One event that is incomplete after the call acquits it. */
+/* Checks that the call does not block. It passes as soon as an event is still incomplete
+ * afterwards. */
 static void expect_prompt(fixture *fx, const char *function, prompt_call *call) {
   enum { ROUNDS = 12 };
   scene c = prepare(fx);

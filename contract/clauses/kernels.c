@@ -1,5 +1,5 @@
 /* Clauses that call the entries of a few elementwise ops. Elements are small whole numbers, so
- * every dtype has one right answer, and C can judge it without PyTorch. */
+ * every dtype has one right answer, which C can compute without PyTorch. */
 #include "contract/clauses/clauses.h"
 #include "contract/fixture/entries.h"
 #include "contract/fixture/pattern.h"
@@ -187,7 +187,7 @@ static graft_value int_value(int number) {
   return (graft_value){.kind = GRAFT_KIND_INT, .integer = number};
 }
 
-/* By name, as the host does. False for an argument that the op does not have. */
+/* Binds an argument by its name, as Graft does. False if the op has no such argument. */
 static bool bind(const test_case *t, const graft_parameter *arg, graft_value *out_value) {
   for (int n = 0; n < MAX_INPUTS && t->op->inputs[n]; n++) {
     if (strcmp(arg->name, t->op->inputs[n]) != 0) continue;
@@ -250,7 +250,8 @@ static bool try_call(fixture *fx, test_case *t) {
   };
   breadcrumb_enter(fx->breadcrumb, name);
   const bool has_run = fixture_accepted(fx, fixture_receive(fx, kernel->run(&made.call)));
-  /* The call is gone once the kernel returns, so queued work that kept a pointer must show. */
+  /* The call's tensors are valid only until the kernel returns. Clearing them exposes queued work
+   * that kept a pointer. */
   t->output.tensor = t->inputs[0].tensor = t->inputs[1].tensor = (graft_tensor){0};
   scratch_end(fx, scratch);
   expect_effects(fx, t, has_run);

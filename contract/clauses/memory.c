@@ -23,7 +23,7 @@ void clause_memory_independent(fixture *fx) {
   buffer buffers[COUNT];
   const uint8_t *contents[COUNT];
   for (unsigned i = 0; i < COUNT; i++) {
-    /* One that is freed while a younger one lives leaves a hole for the next. */
+    /* Freeing an older allocation while a newer one lives leaves a hole for the next. */
     const size_t size_bytes = sizes[i % GRAFT_COUNT_OF(sizes)];
     fixture_doing(fx, "allocation %u, of %zu bytes", i, size_bytes);
     void *passing = NULL;
@@ -87,7 +87,7 @@ static stream start_visible(fixture *fx) {
   return s;
 }
 
-/* Twice, since a stale cache needs something to have been read first. */
+/* Runs twice, since a cache can only go stale after a first read. */
 static void expect_coherence(fixture *fx, stream s, buffer b, uint8_t *address) {
   for (unsigned round = 0; round < 2; round++) {
     pattern_expect(fx, "the host's view of what the device wrote", address,
@@ -238,7 +238,7 @@ void clause_memory_forget(fixture *fx) {
     uint8_t *contents = pattern_upload(fx, s, place.buffer, round);
     delay_queue(fx, &load);
     const uint8_t *earlier_read = queue_read(fx, s, place);
-    /* The next user waits for the work, and not for `forget`. */
+    /* As in Graft, the next user of the memory waits for the earlier work, but not for `forget`. */
     if (changes_stream) event_await(fx, other, s.device, event_record(fx, s, false));
     CALL_VOID(fx, memory, forget, s.device->impl, s.impl, &place.span);
     expect_replacement(fx, s, changes_stream ? other : s, place, contents, earlier_read);

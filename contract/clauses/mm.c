@@ -58,8 +58,8 @@ static void expect_result(fixture *fx, const uint8_t *seen, const matrix *left, 
   }
 }
 
-/* Whether the call has shown anything: it ran, or if scratch memory is refused, it asked for some.
- */
+/* Whether the call tested anything: the kernel ran, or with `refuses`, it asked for scratch
+ * memory. */
 static bool try_call(fixture *fx, stream s, const entry *candidate, bool is_transposed,
                      bool refuses) {
   fixture_doing(fx, "row %zu on a %s right factor%s", candidate->index,

@@ -251,7 +251,7 @@ static double up_and_down(const problem *p, int factor, int drawn, int64_t k) {
   return factor == LEFT && 2 * k >= p->sizes.depth ? -size : size;
 }
 
-/* With so small a result, a library splits the sum. */
+/* A small result with a long sum makes a library split the sum (split-K). */
 static void check_sums(fixture *fx, stream s, problem p) {
   p.sizes = (product_sizes){1, 8, 8, 32768};
   p.element = up_and_down;
@@ -260,7 +260,8 @@ static void check_sums(fixture *fx, stream s, problem p) {
 
 void clause_products_sums(fixture *fx) { for_each_dtype(fx, NARROW, check_sums); }
 
-/* With more digits than the next narrower format has: TensorFloat-32, or for float64, float32. */
+/* Elements that a narrower format cannot hold: TensorFloat-32 for float32, and float32 for
+ * float64. */
 static double fine_on_left(const problem *p, int factor, int drawn, int64_t k) {
   const double unit = p->dtype == GRAFT_DTYPE_FLOAT32 ? 0x1p-12 : 0x1p-30;
   return factor == LEFT ? drawn + unit : drawn;
@@ -270,7 +271,7 @@ static double fine_on_right(const problem *p, int factor, int drawn, int64_t k) 
   return fine_on_left(p, factor == LEFT ? RIGHT : LEFT, drawn, k);
 }
 
-/* The highest precision comes last, so that a plugin which remembers an earlier one shows. */
+/* The highest precision comes last, to catch a plugin that keeps an earlier setting. */
 static void check_precisions(fixture *fx, stream s, problem p) {
   p.sizes = (product_sizes){1, 128, 128, 128};
   for (p.precision = GRAFT_PRECISION_MEDIUM; p.precision >= GRAFT_PRECISION_HIGHEST;

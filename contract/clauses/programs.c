@@ -142,7 +142,8 @@ static void launch(fixture *fx, const setup *env, void *kernel, const numbers *c
                           .group_count = group_count};
   while (*buffers) handles[request.handle_count++] = (*buffers++)->buffer.handle;
   CALL(fx, programs, launch, &request);
-  /* The arguments are gone once the call returns, so queued work that kept a pointer must show. */
+  /* The arguments are valid only until the call returns. Clearing them exposes queued work that
+   * kept a pointer. */
   explicit_bzero(lent, sizeof lent);
   explicit_bzero(handles, sizeof handles);
 }
@@ -299,7 +300,7 @@ void clause_programs_arithmetic(fixture *fx) {
   launch(fx, &env, kernel, BUFFERS(&out), words, GRAFT_COUNT_OF(words), 1);
   memcpy(out.expected, pattern_download(fx, env.stream, out.buffer), out.buffer.size_bytes);
   for (size_t i = 0; i < CASE_COUNT; i++)
-    if (out.expected[i] - 1 != cases[i].result) /* Less the 1 that tells that it was written. */
+    if (out.expected[i] - 1 != cases[i].result) /* The kernel adds 1, to show that it wrote. */
       fixture_broken(fx, "`%s` of the bits %#x and %#x has the bits %#" PRIx64 ", not %#x",
                      cases[i].expression, cases[i].x, cases[i].y, out.expected[i] - 1,
                      cases[i].result);
@@ -313,7 +314,7 @@ void clause_programs_labels(fixture *fx) {
       "graft_a_label_that_has_all_of_the_sixty_three_characters_3fa2c1"};
   for (size_t i = 0; i < GRAFT_COUNT_OF(labels); i++) {
     fixture_doing(fx, "kernel %zu, with the label %s", i, labels[i]);
-    /* Labels need not be unique, so the first is another kernel than the second. */
+    /* Labels need not be unique, so two different kernels get the same label. */
     void *kernel =
         compile_as(fx, &env, i ? counting : (kernel_text){1, 1, "b0[item] = 1;"}, labels[i]);
     if (i) expect_counting(fx, &env, kernel);

@@ -27,7 +27,7 @@ static bool check_all_spans(fixture *fx, stream s, stream peer, transfer_check *
       ~GRAFT_DTYPE_BIT(GRAFT_DTYPE_UINT8);
   const fixture_holding *mark = fx->holdings;
   bool was_accepted = false;
-  /* The plainest dtypes first, for the plainest message. */
+  /* Simple dtypes come first, so that a failure is reported for the simplest case. */
   for (graft_dtype next = GRAFT_DTYPE_UINT8; next <= GRAFT_DTYPE_END; next++) {
     const graft_dtype dtype = next == GRAFT_DTYPE_END ? GRAFT_DTYPE_BOOL : next;
     if (missing & GRAFT_DTYPE_BIT(dtype)) continue;
@@ -47,7 +47,7 @@ static graft_span span_of(const transfer *t, buffer b, size_t offset_bytes, graf
   return (graft_span){b.handle, offset_bytes, t->size_bytes, t->dtype, access};
 }
 
-/* Makes any bytes valid elements. */
+/* Turns arbitrary bytes into valid elements, which only matters for bool. */
 static void fit_dtype(const transfer *t, uint8_t *bytes) {
   for (size_t i = 0; i < t->size_bytes && t->dtype == GRAFT_DTYPE_BOOL; i++) bytes[i] &= 1;
 }
@@ -78,8 +78,8 @@ static void expect_written(fixture *fx, const transfer *t, buffer b, uint8_t *co
                         t->size_bytes);
 }
 
-/* Host memory for the span: a pattern that covers its guards too, and no more aligned than its
- * elements are. */
+/* The host side of a transfer. The pattern also covers its guards, and the data is aligned only to
+ * its element size. */
 typedef struct host_end {
   uint8_t *guarded, *data;
   uint8_t *expected; /* Of `guarded`. */

@@ -47,7 +47,7 @@ typedef struct cc_kernel {
 } cc_kernel;
 
 static const graft_host *services;
-static char compiler[PATH_MAX] = "cc"; /* Read once, so that it stays the one of the identity. */
+static char compiler[PATH_MAX] = "cc"; /* Read once, so that it matches the identity. */
 static char *identity;
 static uint32_t vector_bytes = 16;
 
@@ -83,7 +83,8 @@ static graft_status fail(const char *doing) {
   return services->fail(GRAFT_CODE_FAILED, "%s: %s", doing, strerror(errno));
 }
 
-/* The loader takes a library for one that it has if the names match, so none comes twice. */
+/* dlopen returns a library that is already loaded if the path is the same, so no path is used
+ * twice. */
 static int make_file(char path[PATH_MAX]) {
   static atomic_ulong count;
   const char *folder = getenv("TMPDIR");
@@ -106,7 +107,8 @@ static graft_status run_compiler(char *script, int source, int log, char *path) 
   errno = posix_spawn(&child, "/bin/sh", &actions, NULL, arguments, environ);
   posix_spawn_file_actions_destroy(&actions);
   if (errno) return fail("starting the C compiler");
-  /* Where the program ignores SIGCHLD there is no status, and loading tells. */
+  /* If the program ignores SIGCHLD there is no exit status. A failure then shows when the library
+   * is loaded. */
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
@@ -120,9 +122,9 @@ static graft_status run_compiler(char *script, int source, int log, char *path) 
   return services->fail(GRAFT_CODE_FAILED, "the C compiler failed:\n%s", text);
 }
 
-/* The command's name says little: an upgrade keeps it, and it may be a link, a script or ccache.
- * So this takes in the compiler's own account of its version and of all that its flags define, as a
- * hash. Returns false if the compiler gives none. */
+/* The command's name does not identify the compiler: it survives an upgrade, and may be a link, a
+ * script or ccache. So this hashes the compiler's --version and its predefined macros. Returns
+ * false if it cannot get them. */
 static bool write_introduction(FILE *text) {
   const int nothing = memfd_create("source", MFD_CLOEXEC), log = memfd_create("log", MFD_CLOEXEC);
   graft_status status =

@@ -8,7 +8,7 @@
 
 typedef void cc_function(void *const *buffers, const void *words, long long first, long long end);
 
-/* Before the rest. */
+/* Call it before any other function here. */
 void cc_start(const graft_host *host);
 
 /* The option `programs`. */

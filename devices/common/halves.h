@@ -38,7 +38,8 @@ static inline uint16_t halves_round(float value, graft_dtype dtype) {
   const uint32_t bits = (halves_float){value}.bits, sign = bits >> 16 & 0x8000;
   const float size = (halves_float){.bits = bits & 0x7fffffff}.value;
   if (size >= 65520) return (uint16_t)(sign | 0x7c00);
-  /* The last place of a half is worth that of a subnormal float16, so this sum rounds to it. */
+  /* One ulp of the float 0.5 is 2^-24, the spacing of subnormal float16s, so this sum does the
+   * rounding. */
   if (size < 0x1p-14F) return (uint16_t)(sign | ((halves_float){size + 0.5F}.bits & 0x7ff));
   return (uint16_t)(sign | (halves_float){halves_round_digits(size, 11) * 0x1p-112F}.bits >> 13);
 }

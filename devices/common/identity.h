@@ -4,13 +4,13 @@
 
 #include <stdio.h>
 
-/* Its name and value, if it is set. */
+/* Writes an environment variable's name and value, if it is set. */
 void identity_write_variable(FILE *text, const char *name);
 
-/* Its size and the time of its last change, if `path` leads to a regular file. */
+/* Writes the file's size and mtime, if `path` is a regular file. */
 void identity_write_file(FILE *text, const char *path);
 
-/* Likewise, of the file that a shell would run for `name`. */
+/* The same, for the program that a shell would run for `name`. */
 void identity_write_program(FILE *text, const char *name);
 
 #endif

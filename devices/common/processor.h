@@ -1,10 +1,11 @@
-/* What code that is made for this very processor depends on. */
+/* The features of this CPU, on which code that is compiled with -march=native depends. */
 #ifndef GRAFT_DEVICES_PROCESSOR_H
 #define GRAFT_DEVICES_PROCESSOR_H
 
 #include <stdint.h>
 
-/* Its features, each after a space, or NULL if they are unknown. The text goes to free(). */
+/* The CPU's features, each after a space, or NULL if they are unknown. The caller frees the
+ * text. */
 char *processor_features(void);
 
 /* For graft_target, if its kernels run on this processor. */

@@ -36,7 +36,7 @@ void strided_run(const strided_plan *plan, char *const data[STRIDED_OPERANDS],
 /* Copies the bits of `src`, the plan's left operand, to `dst`. Fills `dst` if that was NULL. */
 void strided_copy(const strided_plan *plan, void *dst, const void *src);
 
-/* Whether the elements lie in inner_loop-major order with no gaps. */
+/* Whether the elements lie in row-major order with no gaps. */
 bool strided_is_contiguous(const graft_tensor *tensor);
 
 #endif

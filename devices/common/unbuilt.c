@@ -1,5 +1,5 @@
-/* The whole plugin where the headers that it needs are missing. The build gives its name and why.
- */
+/* A stub that is built in place of a plugin whose headers are missing. Its probe fails with the
+ * reason, which the build defines along with the name. */
 #include <graft/plugin.h>
 
 static const graft_host *host;
@@ -9,7 +9,7 @@ static graft_status probe(void *context, const graft_option *options, size_t cou
                     UNBUILT_NEED);
 }
 
-/* A host demands these before it probes, and calls none without a device. */
+/* Graft requires these slots, but never calls them, since there is no device. */
 static graft_status allocate(void *device, uint64_t size, void **out) { __builtin_trap(); }
 static void drop(void *device, void *handle) { __builtin_trap(); }
 static graft_status put(void *d, void *s, const graft_span *to, const void *x) { __builtin_trap(); }

@@ -77,7 +77,8 @@ static graft_status run_add(graft_call *call) {
 }
 
 static graft_status run_sub(graft_call *call) {
-  /* PyTorch negates alpha, for some dtypes as an integer, which leaves these two as they were. */
+  /* PyTorch negates alpha, for some dtypes as an integer. That leaves 0 and INT64_MIN unchanged, so
+   * those calls are left to it. */
   if (equals(&call->args[2], 0) || equals(&call->args[2], INT64_MIN)) return GRAFT_DECLINED;
   return binary_with_alpha(call, loops_of(call)->sub, loops_of(call)->sub_scaled);
 }
@@ -128,7 +129,7 @@ static graft_status run_copy(graft_call *call) {
 
 enum { OWN = GRAFT_KERNEL_TAKES_STRIDES | GRAFT_KERNEL_FUSIBLE };
 
-/* No generated kernel comes near the libraries behind PyTorch's. */
+/* These ops borrow PyTorch's CPU kernels, whose libraries are much faster than generated code. */
 #define BORROW(name_and_types) \
   { "aten::" name_and_types, .flags = GRAFT_KERNEL_BORROWED | GRAFT_KERNEL_TAKES_STRIDES }
 #define SCALED ", *, Scalar beta=1, Scalar alpha=1) -> Tensor"
@@ -136,7 +137,7 @@ enum { OWN = GRAFT_KERNEL_TAKES_STRIDES | GRAFT_KERNEL_FUSIBLE };
   "int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups"
 #define MASKED ", *, Tensor? attn_mask=None, float? scale=None)"
 
-/* One dtype a row, so a kernel never meets operands that need promotion. */
+/* Each entry has one dtype, so a kernel never gets operands that need promotion. */
 #define ROW(schema, run, flags, dtype, loops) \
   { schema, run, GRAFT_DTYPE_BIT(dtype), OWN | (flags), (void *)&loops }
 #define FLOAT_ROWS(schema, run, flags)                              \

@@ -10,20 +10,21 @@
 
 enum { MOST = 127, PATIENCE_SECONDS = 30 };
 
-/* Where a device stands in the loader's lists. Unlike its id, that holds in another process. */
+/* A device's indices in the ICD loader's lists. Unlike its id, they are valid in another
+ * process. */
 typedef struct position {
   cl_uint platform, device;
 } position;
 
-typedef struct census {
+typedef struct device_list {
   bool is_complete;
   int32_t count;
   position positions[MOST];
   /* The devices that were left out, each after "; " and with the reason. */
   char unfit[1024], unwanted[1024];
-} census;
+} device_list;
 
-static census latest;
+static device_list latest;
 static bool has_drivers;
 
 static cl_uint list_platforms(cl_platform_id out_ids[MOST]) {
@@ -38,7 +39,7 @@ static cl_uint list_devices(cl_platform_id platform, cl_device_id out_ids[MOST])
   return count < MOST ? count : MOST;
 }
 
-static void consider(census *found, cl_device_id id, position place, bool wants_gpu) {
+static void consider(device_list *found, cl_device_id id, position place, bool wants_gpu) {
   char name[256] = "";
   OCL_INFO(id, NAME, name);
   const char *type = ocl_api_type(id);
@@ -54,8 +55,8 @@ static void consider(census *found, cl_device_id id, position place, bool wants_
   snprintf(list + used, sizeof found->unfit - used, "; the %s '%s' %s", type, name, reason);
 }
 
-static census take(void) {
-  census found = {.is_complete = true};
+static device_list take(void) {
+  device_list found = {.is_complete = true};
   cl_platform_id platforms[MOST];
   cl_device_id ids[MOST];
   const cl_uint platform_count = list_platforms(platforms);
@@ -69,9 +70,10 @@ static census take(void) {
 }
 
 /* Drivers start threads when asked for devices, after which the process is unsafe to fork. */
-static census take_in_child(void) {
-  census *page = mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0);
-  if (page == MAP_FAILED) return (census){0};
+static device_list take_in_child(void) {
+  device_list *page =
+      mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0);
+  if (page == MAP_FAILED) return (device_list){0};
   const pid_t child = fork();
   if (child == 0) {
     signal(SIGALRM, SIG_DFL);
@@ -80,7 +82,7 @@ static census take_in_child(void) {
     _exit(0);
   }
   if (child > 0) TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
-  const census found = *page;
+  const device_list found = *page;
   munmap(page, sizeof *page);
   return found;
 }

@@ -40,7 +40,8 @@ typedef struct gemm {
        : dgemm.function(ROW_MAJOR, (g)->a.form, (g)->b.form, (g)->m, (g)->n, (g)->k, __VA_ARGS__))
 #define AT(x) (x).buffer, (x).offset, (x).lead
 
-/* A dimension of size 1 may have a stride of 1 too, so that alone does not tell the form. */
+/* A stride of 1 alone does not say whether the matrix is transposed, since a dimension of size 1
+ * may have one too. */
 static operand operand_of(const graft_tensor *x) {
   const bool has_rows = x->strides[2] == 1 && x->strides[1] >= x->sizes[2];
   return (operand){x->handle, has_rows ? AS_STORED : TRANSPOSED,
@@ -141,8 +142,9 @@ static graft_status multiply_one(gemm g, scratch *memory) {
   return status ? status : multiply_one(second, memory);
 }
 
-/* At the sizes at which it uses scratch memory, CLBlast's batched GEMM can ignore offsets and batch
- * strides. A matrix with an offset is always copied at those sizes, which tells them apart. */
+/* At sizes for which it uses scratch memory, CLBlast's batched GEMM can ignore offsets and batch
+ * strides. To detect those sizes, this asks about a matrix with an offset, which CLBlast then
+ * always copies. */
 static graft_status can_batch(gemm g, bool *out_can) {
   size_t scratch_bytes = 0;
   g.a.offset = 1;

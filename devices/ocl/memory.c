@@ -8,8 +8,8 @@ static graft_status allocate(void *opened, uint64_t size_bytes, void **out_handl
   cl_command_queue queue = device->allocation_queue;
   cl_int error = CL_MEM_OBJECT_ALLOCATION_FAILURE;
   cl_mem buffer = NULL;
-  /* Drivers promise more memory than there is, and find out at a buffer's first use. So keep
-   * count, and make that use now, while the host can still empty its cache and ask again. */
+  /* Drivers overcommit, and fail only at a buffer's first use. So count the bytes ourselves, and
+   * touch the buffer now, while Graft can still empty its cache and retry. */
   if (atomic_fetch_add(&device->used_bytes, size_bytes) + size_bytes <= device->total_bytes) {
     buffer = cl.CreateBuffer(device->context, CL_MEM_READ_WRITE, size_bytes, NULL, &error);
   }

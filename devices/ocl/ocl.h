@@ -57,12 +57,13 @@ bool ocl_is_loss(cl_int error);
 
 graft_status ocl_options_load(const graft_option *options, size_t option_count);
 
-/* Of the devices that the options choose, GPUs first. Only `find` loads drivers in this process. */
+/* These count and find the devices that the options select, GPUs first. Only `find` loads drivers
+ * into this process. */
 graft_status ocl_count_devices(int32_t *out_count);
 graft_status ocl_find_device(int32_t index, cl_device_id *out_id);
 
-/* NULL, or why the device is of no use, as in "has no 64-bit integers". Between them they make each
- * check once. They may compile and run a kernel. */
+/* Each returns NULL, or why the device is unusable, as in "has no 64-bit integers". Every check is
+ * made by exactly one of the two. They may compile and run a kernel. */
 const char *ocl_check_before_listing(cl_device_id id);
 const char *ocl_check_before_opening(cl_device_id id);
 
@@ -73,7 +74,7 @@ graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info);
  * watches the command so that a wait reports its failure. `name` must last until `close`. */
 graft_status ocl_stream_track(ocl_stream *stream, cl_int error, cl_event event, const char *name);
 
-/* Loads CLBlast. There are none if it is missing or turned off. */
+/* Loads CLBlast, and returns the dtypes that it supports: none if it is missing or turned off. */
 graft_dtype_set ocl_matmul_dtypes(void);
 graft_status ocl_matmul(const graft_matmul *product);
 

@@ -38,7 +38,7 @@ static graft_status find_kernel(ocl_device *device, bool is_single, void **out_k
   }
   graft_status status = ocl_program_ops.compile(device, source, out_kernel);
   free(source);
-  void *earlier = NULL; /* That of a thread which compiled it meanwhile. */
+  void *earlier = NULL; /* Set if another thread has compiled it meanwhile. */
   if (status || atomic_compare_exchange_strong(kept, &earlier, *out_kernel)) return status;
   ocl_program_ops.release(device, *out_kernel);
   *out_kernel = earlier;

@@ -10,7 +10,7 @@ typedef struct ocl_kernel {
   cl_kernel entry;
   cl_uint argument_count;
   size_t lanes;         /* The target's, or fewer if it does not fit with those. */
-  pthread_mutex_t lock; /* Arguments are state of `entry`, from being set until it is queued. */
+  pthread_mutex_t lock; /* Held from clSetKernelArg until the launch is queued. */
 } ocl_kernel;
 
 static graft_status describe(void *device, graft_target *target) {
@@ -64,8 +64,9 @@ static graft_status check_fit(const ocl_device *device, const ocl_kernel *kernel
   return OCL_FAIL(FAILED, "a kernel is too large for the device, even in a work-group of one");
 }
 
-/* From a binary, or if `size_bytes` is 0, from source. A failure leaves in `*lanes` how many to try
- * next. Some compilers refuse a kernel that does not fit, and none tells that from other errors. */
+/* Builds a kernel from a binary, or from source if `size_bytes` is 0. On failure, `*lanes` is how
+ * many lanes to try next, since some compilers reject a kernel that does not fit with an ordinary
+ * error. */
 static graft_status create(ocl_device *device, const void *code, size_t size_bytes, size_t *lanes,
                            void **out_kernel) {
   ocl_kernel *kernel = malloc(sizeof *kernel);
@@ -107,7 +108,7 @@ static graft_status compile(void *opened, const char *source, void **out_kernel)
 static graft_status launch(const graft_launch *run) {
   ocl_stream *stream = run->stream;
   ocl_kernel *kernel = run->kernel;
-  size_t total; /* A kernel of fewer lanes than the target's so gets more groups. */
+  size_t total; /* Fixed, so a kernel with fewer lanes gets more groups. */
   cl_int error = CL_SUCCESS;
   if (__builtin_mul_overflow(run->group_count, stream->device->target.lanes, &total)) {
     error = CL_INVALID_GLOBAL_WORK_SIZE;

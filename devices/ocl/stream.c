@@ -47,7 +47,7 @@ graft_status ocl_stream_track(ocl_stream *stream, cl_int error, cl_event event, 
   ocl_device *device = stream->device;
   if (error) return ocl_check(device, error, name);
   command *newest = malloc(sizeof *newest);
-  if (!newest) { /* It is too late to take the command back, so see it through. */
+  if (!newest) { /* The command cannot be tracked, so wait for it. */
     error = cl.WaitForEvents(1, &event);
     cl.ReleaseEvent(event);
     return ocl_check(device, error, name);

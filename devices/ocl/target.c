@@ -50,7 +50,7 @@ static void write_dialect(ocl_device *device, bool has_float64, bool has_atomics
   device->dialect = (graft_dialect){
       .struct_size = sizeof device->dialect,
       .prelude = device->prelude,
-      /* Told the size of a group, a compiler rations registers so that one fits. */
+      /* Given the group's size, the compiler limits registers so that a group fits. */
       .kernel = "__kernel __attribute__((reqd_work_group_size(GRAFT_LANES, 1, 1)))",
       .global = "__global",
       .int64 = "long",

@@ -3,8 +3,8 @@
 
 #include "ocl/ocl.h"
 
-/* Mesa 22.3's llvmpipe lets the loops of a work-item turn 65,535 times in all, and then goes on
- * with what it has. The steps are those of a random generator, which no compiler can skip. */
+/* Mesa 22.3's llvmpipe silently stops a work-item's loops after 65,535 iterations in all. This
+ * kernel iterates a random number generator, which no compiler can optimise away. */
 enum { TEST_ITERATIONS = 70000 };
 #define TEST_STEP(x) ((x)*1664525u + 1013904223u)
 static const char *const test_source =
@@ -14,7 +14,7 @@ static const char *const test_source =
     "  *x = state;\n"
     "}\n";
 
-/* Takes the number of turns in `value`, and leaves the result there. */
+/* `*value` is the number of iterations on entry, and the result on return. */
 static cl_int run_self_test(cl_device_id id, cl_uint *value) {
   cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, 0, 0};
   const char *source = test_source;
@@ -79,7 +79,7 @@ const char *ocl_check_before_listing(cl_device_id id) {
   if (!is_little_endian != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)) {
     return "has another byte order than the host";
   }
-  /* A full profile has all of the next three. */
+  /* A full-profile device always passes the next three checks. */
   if (strstr(profile, "EMBEDDED") && !strstr(extensions, "cles_khr_int64")) {
     return "has no 64-bit integers (an embedded profile without cles_khr_int64)";
   }

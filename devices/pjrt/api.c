@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
-enum { OLDEST_MINOR = 57 }; /* It reordered the table. */
+enum { OLDEST_MINOR = 57 }; /* That version reordered the table. */
 
 PJRT_Api pjrt_api;
 size_t pjrt_api_added_bytes;

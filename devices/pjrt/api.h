@@ -20,14 +20,14 @@ extern const graft_host *pjrt_host;
 /* A copy of the library's table. What that lacks is NULL. */
 extern PJRT_Api pjrt_api;
 
-/* Loads and initialises the library, which has all that is called without a test. */
+/* Loads and initialises the library. Fails if it lacks a function that we call unconditionally. */
 graft_status pjrt_api_load(const char *path);
 
-/* Consumes the error, and keeps its words. NULL stays NULL. */
+/* Turns a PJRT error into a status with the same message, and destroys it. NULL stays NULL. */
 graft_status pjrt_api_status(PJRT_Error *error, const char *action);
 
-/* A library refuses a struct that is shorter than its own, so a newer one is given zeros to spare.
- */
+/* A library rejects a struct that is shorter than its own, so a newer library gets zeros
+ * appended. */
 enum { PJRT_SPARE_BYTES = 256 };
 extern size_t pjrt_api_added_bytes;
 
@@ -39,7 +39,8 @@ extern size_t pjrt_api_added_bytes;
     }){{.struct_size = PJRT_##type##_STRUCT_SIZE + pjrt_api_added_bytes, __VA_ARGS__}, {0}} \
         .fields)
 
-/* Some libraries refuse a longer struct too. This ends one before a field that is too new. */
+/* Some libraries reject a longer struct too. This truncates one before a field that the library
+ * lacks. */
 #define PJRT_FIT(pointer, field, first_minor)                  \
   if (pjrt_api.pjrt_api_version.minor_version < (first_minor)) \
   (pointer)->struct_size = (size_t)((char *)&(pointer)->field - (char *)(pointer))

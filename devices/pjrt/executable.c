@@ -12,7 +12,7 @@
   "\x3a\x20\x0a\x1axla_allow_excess_precision\x12\x02\x10\x00"                                  \
   "\x3a\x21\x0a\x1bxla_cpu_enable_fast_min_max\x12\x02\x10\x00"
 
-/* Only deterministic programs get the last override, which takes atomics out of a GPU's code. */
+/* Only deterministic programs get this last override, which removes atomics from a GPU's code. */
 static const char compile_options[] =
     USUAL_OPTIONS "\x3a\x1f\x0a\x19xla_gpu_deterministic_ops\x12\x02\x10\x01";
 

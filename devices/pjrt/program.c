@@ -10,15 +10,15 @@ typedef struct pjrt_kernel {
   PJRT_LoadedExecutable *executable;
   bool was_loaded; /* From bytes. */
 
-  /* Those of the last launch, which the next is likely to have too. */
+  /* The last launch's words, cached since the next launch is likely to have the same. */
   PJRT_Buffer *word_buffer;
   uint64_t *words;
 } pjrt_kernel;
 
 static graft_status describe(void *device, graft_target *target) {
   target->identity = ((pjrt_device *)device)->identity;
-  /* A loaded executable takes mappings of memory, of which a process has few. The library keeps
-   * what its queued work needs of one that is destroyed. */
+  /* Each loaded executable uses memory mappings, and a process may only have so many. Releasing one
+   * is safe while its work is queued, since the library keeps what that work needs. */
   if (target->struct_size > offsetof(graft_target, most_kernels))
     target->most_kernels = pjrt.max_executables;
   target->matmul_dtypes =
