@@ -1,9 +1,9 @@
 """PyTorch holds one device a process, so `--device` chooses it and `make test` runs each in turn.
 
-tests/device runs on that device, tests/kernels on `lab`, tests/products on `watched`, and
-tests/programs on `plain`, `ocl` and `pjrt`. tests/process and tests/distributed start processes
-of their own. tests/nv runs on `standin`, which is `nv` on the stand-in for NVIDIA's driver, and
-tests/gpu on `nv` itself. tests/pins runs on `dry`.
+tests/device runs on that device, tests/kernels on `lab`, tests/products on `watched`, tests/claims
+on `claiming`, and tests/programs on `plain`, `ocl` and `pjrt`. tests/process and tests/distributed
+start processes of their own. tests/nv runs on `standin`, which is `nv` on the stand-in for NVIDIA's
+driver, and tests/gpu on `nv` itself. tests/pins runs on `dry`.
 """
 
 import os
@@ -19,6 +19,7 @@ from torch_graft._paths import IS_EDITABLE
 
 SOURCES = {
     "minimal": "examples/minimal/minimal.c",
+    "claiming": "tests/plugins/claiming.c",
     "dry": "tests/plugins/dry.c",
     "lab": "tests/plugins/lab.c",
     "plain": "tests/plugins/plain.c",

@@ -1,0 +1,43 @@
+"""For the device `claiming`, whose library takes whole ops and keeps a record of them."""
+
+import ctypes
+import os
+
+import pytest
+
+# By graft_library_op and graft_dtype.
+OPS = {1: "dot", 2: "conv", 3: "conv_input_gradient", 4: "conv_weight_gradient"}
+DTYPES = {10: "float16", 11: "bfloat16", 12: "float32", 13: "float64"}
+
+
+class Library:
+    """A plugin is asked once for each signature, so a test that declines uses sizes of its own."""
+
+    def __init__(self):
+        self._plugin = ctypes.CDLL(os.environ["GRAFT_DEVICE"])
+        for name in ("call_count", "offer_count", "launch_count", "declines_bias", "fails"):
+            self[name] = 0
+        self.decline()
+
+    def __getitem__(self, name):
+        return ctypes.c_int.in_dll(self._plugin, f"claiming_{name}").value
+
+    def __setitem__(self, name, value):
+        ctypes.c_int.in_dll(self._plugin, f"claiming_{name}").value = value
+
+    def decline(self, *names):
+        self["declined_ops"] = sum(1 << op for op, name in OPS.items() if name in names)
+
+    def calls(self):
+        """Each as (op, the first input's dtype, the first output's dtype, how many inputs)."""
+        rows = (ctypes.c_int32 * 4 * self["call_count"]).in_dll(self._plugin, "claiming_calls")
+        return [(OPS[op], DTYPES[given], DTYPES[made], count) for op, given, made, count in rows]
+
+
+@pytest.fixture(autouse=True)
+def library(module):
+    import torch
+
+    torch.compiler.reset()
+    with module.fallback_policy("error"):
+        yield Library()

@@ -1,0 +1,186 @@
+/* The device `claiming`: `plain`, with a library that claims dot and conv in any floating dtype. It
+ * records each call, and fails one that breaks a promise of program.h. For tests/claims. */
+#define graft_plugin_entry plain_entry
+#include "plain.c" /* NOLINT(bugprone-suspicious-include) */
+#undef graft_plugin_entry
+
+#include "../../devices/common/halves.h"
+
+enum { MAX_CALLS = 256 };
+
+/* For ctypes. A call is its op, the dtypes of its first input and output, and how many inputs. */
+GRAFT_EXPORT int32_t claiming_calls[MAX_CALLS][4];
+GRAFT_EXPORT int claiming_call_count, claiming_offer_count, claiming_launch_count;
+
+/* What `claim` declines, and whether it fails. The ops have a bit each. */
+GRAFT_EXPORT int claiming_declined_ops, claiming_declines_bias, claiming_fails;
+
+/* ------------------------------------------------------------------------ Elements */
+
+static void *element_at(const graft_tensor *tensor, const int64_t *at) {
+  int64_t offset = 0;
+  for (int32_t d = 0; d < tensor->rank; d++) offset += at[d] * tensor->strides[d];
+  return (char *)tensor->handle + tensor->offset_bytes + offset * tensor->element_size_bytes;
+}
+
+static double get(const graft_tensor *tensor, const int64_t *at) {
+  const void *element = element_at(tensor, at);
+  if (tensor->dtype == GRAFT_DTYPE_FLOAT64) return *(const double *)element;
+  if (tensor->dtype == GRAFT_DTYPE_FLOAT32) return *(const float *)element;
+  return halves_widen(*(const uint16_t *)element, tensor->dtype);
+}
+
+static void put(const graft_tensor *tensor, const int64_t *at, double value) {
+  void *element = element_at(tensor, at);
+  if (tensor->dtype == GRAFT_DTYPE_FLOAT64)
+    *(double *)element = value;
+  else if (tensor->dtype == GRAFT_DTYPE_FLOAT32)
+    *(float *)element = (float)value;
+  else
+    *(uint16_t *)element = halves_round((float)value, tensor->dtype);
+}
+
+/* Of the element with that number in row-major order. */
+static void find_coordinates(const graft_tensor *tensor, int64_t position, int64_t *out_at) {
+  for (int32_t d = tensor->rank - 1; d >= 0; position /= tensor->sizes[d--])
+    out_at[d] = position % tensor->sizes[d];
+}
+
+static int64_t position_of(const graft_tensor *tensor, const int64_t *at) {
+  int64_t position = 0;
+  for (int32_t d = 0; d < tensor->rank; d++) position = position * tensor->sizes[d] + at[d];
+  return position;
+}
+
+/* ------------------------------------------------------------------------ The library */
+
+static graft_status run_dot(const graft_library_call *call) {
+  const graft_tensor *left = call->inputs[0], *right = call->inputs[1], *out = call->outputs[0];
+  for (int64_t position = 0; position < out->element_count; position++) {
+    int64_t at[3] = {0};
+    find_coordinates(out, position, at);
+    double sum = call->input_count > 2 ? get(call->inputs[2], (int64_t[]){0, 0, at[2]}) : 0;
+    for (int64_t k = 0; k < left->sizes[2]; k++)
+      sum += get(left, (int64_t[]){at[0], at[1], k}) * get(right, (int64_t[]){at[0], k, at[2]});
+    put(out, at, sum);
+  }
+  return NULL;
+}
+
+enum { INPUT, WEIGHT, OUTPUT };
+
+/* The input's element that a tap of the weight meets at an element of the output, unless that is in
+ * the padding. */
+static bool find_input(const graft_conv *conv, const graft_tensor *const *tensors,
+                       int64_t at[3][5]) {
+  const int64_t group = at[OUTPUT][1] / (tensors[OUTPUT]->sizes[1] / conv->groups);
+  at[INPUT][0] = at[OUTPUT][0];
+  at[INPUT][1] = group * tensors[WEIGHT]->sizes[1] + at[WEIGHT][1];
+  for (int32_t d = 2; d < tensors[INPUT]->rank; d++) {
+    at[INPUT][d] = at[OUTPUT][d] * conv->stride[d - 2] - conv->padding[d - 2] +
+                   at[WEIGHT][d] * conv->dilation[d - 2];
+    if (at[INPUT][d] < 0 || at[INPUT][d] >= tensors[INPUT]->sizes[d]) return false;
+  }
+  return true;
+}
+
+static bool has_all_windows(const graft_conv *conv, const graft_tensor *const *tensors) {
+  for (int32_t d = 2; d < tensors[INPUT]->rank; d++) {
+    const int64_t span = conv->dilation[d - 2] * (tensors[WEIGHT]->sizes[d] - 1) + 1;
+    const int64_t room = tensors[INPUT]->sizes[d] + 2 * conv->padding[d - 2] - span;
+    if (tensors[OUTPUT]->sizes[d] != room / conv->stride[d - 2] + 1) return false;
+  }
+  return true;
+}
+
+/* All three passes go through the same triples of elements, and differ in which one they sum to. */
+static graft_status run_conv(const graft_library_call *call) {
+  const int made = call->op == GRAFT_LIBRARY_CONV                  ? OUTPUT
+                   : call->op == GRAFT_LIBRARY_CONV_INPUT_GRADIENT ? INPUT
+                                                                   : WEIGHT;
+  const int first = made == OUTPUT ? INPUT : OUTPUT, second = made == WEIGHT ? INPUT : WEIGHT;
+  const graft_tensor *tensors[3], *out = call->outputs[0];
+  tensors[made] = out;
+  tensors[first] = call->inputs[0];
+  tensors[second] = call->inputs[1];
+  if (!has_all_windows(call->attributes, tensors))
+    return host->fail(GRAFT_CODE_INVALID, "the sizes are not those of a convolution");
+  double *sums = calloc((size_t)out->element_count, sizeof *sums);
+  if (!sums) return host->fail(GRAFT_CODE_OUT_OF_MEMORY, "calloc failed");
+
+  int64_t at[3][5] = {{0}};
+  const int64_t tap_count = tensors[WEIGHT]->element_count / tensors[WEIGHT]->sizes[0];
+  for (int64_t position = 0; position < tensors[OUTPUT]->element_count; position++) {
+    find_coordinates(tensors[OUTPUT], position, at[OUTPUT]);
+    for (int64_t tap = 0; tap < tap_count; tap++) {
+      find_coordinates(tensors[WEIGHT], at[OUTPUT][1] * tap_count + tap, at[WEIGHT]);
+      if (find_input(call->attributes, tensors, at))
+        sums[position_of(out, at[made])] +=
+            get(tensors[first], at[first]) * get(tensors[second], at[second]);
+    }
+  }
+  for (int64_t position = 0; position < out->element_count; position++) {
+    find_coordinates(out, position, at[made]);
+    const double bias = call->input_count > 2 ? get(call->inputs[2], &at[made][1]) : 0;
+    put(out, at[made], sums[position] + bias);
+  }
+  free(sums);
+  return NULL;
+}
+
+/* By op. */
+static graft_status (*const library[])(const graft_library_call *call) = {
+    [GRAFT_LIBRARY_DOT] = run_dot,
+    [GRAFT_LIBRARY_CONV] = run_conv,
+    [GRAFT_LIBRARY_CONV_INPUT_GRADIENT] = run_conv,
+    [GRAFT_LIBRARY_CONV_WEIGHT_GRADIENT] = run_conv,
+};
+
+/* ------------------------------------------------------------------------ The plugin */
+
+static graft_status claim(const graft_library_call *offer) {
+  claiming_offer_count++;
+  if (claiming_fails) return host->fail(GRAFT_CODE_FAILED, "the library is not licensed");
+  const graft_dtype dtype = offer->inputs[0]->dtype;
+  const bool is_known = (size_t)offer->op < sizeof library / sizeof *library && library[offer->op];
+  const bool has_bias = offer->op <= GRAFT_LIBRARY_CONV_INPUT_GRADIENT && offer->input_count > 2;
+  if (!is_known || dtype < GRAFT_DTYPE_FLOAT16 || dtype > GRAFT_DTYPE_FLOAT64 ||
+      claiming_declined_ops >> offer->op & 1 || (has_bias && claiming_declines_bias))
+    return GRAFT_DECLINED;
+  return NULL;
+}
+
+static bool has_positive_strides(const graft_library_call *call) {
+  for (size_t i = 0; i < call->input_count; i++)
+    for (int32_t d = call->op == GRAFT_LIBRARY_DOT; d < call->inputs[i]->rank; d++)
+      if (call->inputs[i]->strides[d] <= 0) return false;
+  return true;
+}
+
+static graft_status call_library(const graft_library_call *call) {
+  if (!has_positive_strides(call))
+    return host->fail(GRAFT_CODE_INVALID, "a stride is not positive");
+  const int32_t record[] = {(int32_t)call->op, call->inputs[0]->dtype, call->outputs[0]->dtype,
+                            (int32_t)call->input_count};
+  if (claiming_call_count < MAX_CALLS)
+    memcpy(claiming_calls[claiming_call_count++], record, sizeof record);
+  return library[call->op](call);
+}
+
+static graft_status count_and_launch(const graft_launch *request) {
+  claiming_launch_count++;
+  return launch(request);
+}
+
+GRAFT_EXPORT const graft_plugin *graft_plugin_entry(const graft_host *services) {
+  static graft_program_ops claiming_programs;
+  static graft_plugin claiming_plugin;
+  claiming_programs = programs;
+  claiming_programs.launch = count_and_launch;
+  claiming_programs.claim = claim;
+  claiming_programs.call = call_library;
+  claiming_plugin = *plain_entry(services);
+  claiming_plugin.name = "claiming";
+  claiming_plugin.programs = &claiming_programs;
+  return &claiming_plugin;
+}
