@@ -56,7 +56,7 @@ static graft_status save(void *device, void *compiled,
                          void (*write)(void *file, const void *bytes, size_t size_bytes),
                          void *file) {
   const pjrt_kernel *kernel = compiled;
-  if (kernel->was_loaded) return GRAFT_DECLINED; /* XLA would leave out its machine code. */
+  if (kernel->was_loaded) return GRAFT_DECLINED; /* XLA would save it without its machine code. */
   pjrt_code code;
   PJRT_TRY(pjrt_executable_save(kernel->executable, &code));
   write(file, code.bytes, code.size_bytes);

@@ -1,4 +1,5 @@
-/* Mutable bytes on top of typed buffers that never change. */
+/* Graft's storages are mutable bytes, and PJRT's buffers are typed and immutable. So each write
+ * gives the storage a new buffer. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,7 +51,8 @@ static graft_status start_download(const pjrt_storage *storage, void *dst, PJRT_
   return NULL;
 }
 
-/* Waits for all of its bytes, which go to free(). One that was never written has zeros. */
+/* Downloads a whole storage, and waits. The caller frees the bytes. A storage that was never
+ * written reads as zeros. */
 static graft_status fetch(const pjrt_storage *storage, char **out_bytes) {
   char *bytes = calloc(storage->size_bytes, 1);
   if (!bytes) return PJRT_NO_MEMORY;
@@ -94,7 +96,8 @@ graft_status pjrt_storage_retype(pjrt_device *device, pjrt_storage *storage,
   return NULL;
 }
 
-/* Not every library copies part of a buffer. XLA's does not wait for one to have memory. */
+/* Returns false if the library cannot download part of a buffer. XLA's CopyRawToHost does not wait
+ * for the buffer to be ready, so this does. */
 static bool read_part(const pjrt_storage *storage, void *dst, const graft_span *src) {
   if (!pjrt_api.PJRT_Buffer_CopyRawToHost || !pjrt_api.PJRT_Buffer_ReadyEvent || !storage->buffer)
     return false;

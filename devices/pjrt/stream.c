@@ -1,5 +1,6 @@
-/* Step 2. Work ends in any order, so each piece has a mark in the device's queue, which passes a
- * mark once all up to it have ended. An event is a mark with no work. */
+/* Streams and events. PJRT's work can finish in any order, so each piece gets a mark in the
+ * device's queue. A mark is passed once it and all earlier marks have finished. An event is a mark
+ * with no work. */
 #include <stdlib.h>
 #include <time.h>
 
@@ -55,7 +56,7 @@ graft_status pjrt_event_await(PJRT_Event *event) {
   return status;
 }
 
-/* It is too late to take the work back, so if it cannot be watched, it is seen through. */
+/* The work is already queued, so if there is no memory to track it, this waits for it. */
 void pjrt_queue_watch(pjrt_queue *queue, PJRT_Event *event, const char *name, const void *filled,
                       uint64_t filled_bytes) {
   mark *work = malloc(sizeof *work);

@@ -1,17 +1,17 @@
-/* Where it can, it spells strides as slices, reshapes and transpositions, which a compiler sees
- * through. Only elements that interleave or are far apart go by their positions. */
+/* Strided reads and writes become slices, reshapes and transposes where possible, since a compiler
+ * optimises those. Gathers and scatters are only for elements that interleave or are far apart. */
 #include "pjrt/strided.h"
 
 #include <inttypes.h>
 
-/* Writing between more gaps than this for each element is cheaper by positions. */
+/* With more gaps than this for each element, a scatter is cheaper than rewriting the span. */
 enum { MAX_GAPS_REWRITTEN = 16 };
 
-/* A layout's dimensions that move, by falling strides, all of which are positive. */
+/* A normalized layout: only the dimensions that move, with positive strides, largest first. */
 typedef struct walk {
   hlo_layout layout;
   int32_t dims[HLO_MAX_RANK];        /* Where each came from. */
-  int64_t extents[HLO_MAX_RANK + 1]; /* How many elements it spans with those after it. */
+  int64_t extents[HLO_MAX_RANK + 1]; /* The span of this and the later dimensions. */
   int64_t reversed[HLO_MAX_RANK];    /* The dimensions, as given, whose strides were negative. */
   int32_t reversed_count;
   bool is_nested; /* Each stride passes all that the later dimensions span. */
@@ -102,7 +102,7 @@ static hlo_value reverse(hlo *code, hlo_value value, const walk *way) {
                 hlo_array(way->reversed, way->reversed_count).text);
 }
 
-/* The place of a walk's dimension among all of them, in the order in which they were given. */
+/* The position of a normalized dimension in the original order. */
 static int32_t given_place(const walk *way, int32_t d) {
   int32_t place = 0;
   for (int32_t other = 0; other < way->layout.shape.rank; other++)
@@ -110,7 +110,7 @@ static int32_t given_place(const walk *way, int32_t d) {
   return place;
 }
 
-/* All from the walk's first element to its last. */
+/* The slice from the layout's first element to its last. */
 static hlo_value span_of(hlo *code, hlo_value vector, const walk *way) {
   const int64_t length = way->extents[0];
   if (!way->layout.start.type) return hlo_window(code, vector, way->layout.offset, length);
@@ -119,7 +119,8 @@ static hlo_value span_of(hlo *code, hlo_value vector, const walk *way) {
                 HLO_OPERANDS(vector, start), "slice_sizes = array<i64: %" PRId64 ">", length);
 }
 
-/* Cuts the last dimension into rows again and again, and keeps the part of each that is wanted. */
+/* For each dimension in turn, reshapes the rest into rows of its stride, and slices off the
+ * unwanted part of each row. */
 static hlo_value read_nested(hlo *code, hlo_value value, const walk *way) {
   const hlo_layout *layout = &way->layout;
   int64_t offset = layout->offset;
@@ -156,7 +157,7 @@ hlo_value hlo_read(hlo *code, hlo_value vector, const hlo_layout *layout) {
   return hlo_broadcast(code, value, layout->shape);
 }
 
-/* The opposite of read_nested, with zeros in the gaps. */
+/* The inverse of read_nested. It pads the gaps with zeros. */
 static hlo_value spread(hlo *code, hlo_value value, const walk *way) {
   hlo_shape rows = way->layout.shape;
   rows.sizes[rows.rank++] = 1;

@@ -1,5 +1,5 @@
-/* The element types of buffers and values. What is only moved is held as unsigned integers, which
- * XLA has no reason to widen or canonicalise. */
+/* The element types of buffers and values. A dtype that is only moved is held as an unsigned
+ * integer, which XLA never widens or canonicalises. */
 #ifndef GRAFT_DEVICES_PJRT_TYPES_H
 #define GRAFT_DEVICES_PJRT_TYPES_H
 

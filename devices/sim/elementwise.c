@@ -11,7 +11,7 @@ static bool same_sizes(const graft_tensor *a, const graft_tensor *b) {
   return true;
 }
 
-/* An operand that has no data is the number in its place. */
+/* `numbers` has the value of an operand that is a number instead of a tensor. */
 typedef struct binary_job {
   int64_t count;
   float numbers[2];
@@ -35,8 +35,9 @@ static graft_status run_mul(char *const data[SIM_JOB_EXTENTS], const void *argum
   return NULL;
 }
 
-/* A row that takes no strides gets dense tensors of one shape, whatever the user passed. These rows
- * take numbers, since Graft would otherwise spread one over a tensor of that shape. */
+/* An entry without GRAFT_KERNEL_TAKES_STRIDES gets contiguous tensors of one shape, whatever the
+ * user passed. These entries take numbers, or Graft would expand each number to a tensor of that
+ * shape. */
 static graft_status launch_dense(const graft_call *call, sim_job_function *run) {
   const graft_tensor *out = call->results[0].tensor;
   const graft_tensor *tensors[SIM_LAUNCH_TENSORS] = {out};

@@ -78,7 +78,8 @@ static inline void follow(const fixture *r, const fixture *other) {
   streams->event_release(other->device, event);
 }
 
-/* Unlike a wait, polling leaves the work to the workers. */
+/* Polls until the stream is idle. A wait would run the tasks itself, while this leaves them to the
+ * workers. */
 static inline graft_status poll_stream(const fixture *r) {
   void *event = record(r, false);
   graft_status status = NULL;

@@ -1,5 +1,5 @@
-/* The simulator's kernels. Between them they use most kinds of row that the ABI has. Each looks at
- * shapes when it is called, and leaves the data to a job on the stream. */
+/* The simulator's kernels. Together they use most kinds of entry that the ABI has. Each checks
+ * shapes when it is called, and queues a job on the stream for the data. */
 #ifndef GRAFT_DEVICES_SIM_KERNELS_H
 #define GRAFT_DEVICES_SIM_KERNELS_H
 

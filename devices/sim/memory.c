@@ -13,7 +13,8 @@
 struct sim_allocation {
   uintptr_t handle; /* First, so that a pointer to a handle serves as a search key. */
   uint64_t size_bytes;
-  atomic_size_t holders; /* The device until `free`, and each queued task that uses it. */
+  /* One for the device until `free`, and one for each queued task that uses it. */
+  atomic_size_t holders;
   _Alignas(max_align_t) char data[];
 };
 
@@ -77,7 +78,7 @@ void sim_memory_free(void *opened, void *handle) {
   sim_device *device = opened;
   pthread_mutex_lock(&device->lock);
   sim_allocation *allocation = find(device, handle);
-  if (!allocation) { /* `free` has no status to say so with. */
+  if (!allocation) { /* `free` cannot return an error. */
     fprintf(stderr, "sim:%d: free: %p is not a live allocation\n", device->index, handle);
     abort();
   }

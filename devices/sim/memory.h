@@ -21,10 +21,10 @@ typedef struct sim_extent {
 graft_status sim_memory_hold(const sim_extent *extent, const char *name,
                              sim_allocation **out_allocation, char **out_data);
 
-/* All of an allocation. If there is no such, sim_memory_hold says so. */
+/* The extent of a whole allocation. A bad handle is reported later, by sim_memory_hold. */
 sim_extent sim_memory_whole(sim_device *device, void *handle);
 
-/* Unless the option is off. */
+/* Fills memory with garbage, unless the option `poison` is off. */
 void sim_memory_poison(void *data, uint64_t size_bytes);
 
 /* Accepts NULL. */

@@ -18,7 +18,7 @@ typedef struct batch_product {
   graft_precision precision;
 } batch_product;
 
-/* Rounds as coarsely as the precision allows, so that a program which counts on more finds out. */
+/* Rounds as coarsely as the precision allows, to expose a program that relies on more digits. */
 static float read_factor(const char *data, int64_t at, graft_dtype dtype,
                          graft_precision precision) {
   if (dtype != GRAFT_DTYPE_FLOAT32) return halves_widen(((const uint16_t *)data)[at], dtype);

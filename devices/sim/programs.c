@@ -42,7 +42,7 @@ static graft_status build(const graft_compilation *request, void **out_kernel) {
   return status;
 }
 
-/* Backwards, so that a group that counts on an earlier one gives a wrong result. */
+/* Runs the groups in reverse, to expose a kernel that relies on their order. */
 static graft_status run_groups(char *const data[SIM_JOB_EXTENTS], const void *arguments) {
   const program_run *run = arguments;
   for (long long group = (long long)run->group_count; group--;)

@@ -15,7 +15,8 @@
 
 enum {
   QUEUE_LIMIT = 1024,
-  /* How long a worker leaves new tasks to a waiter. Meanwhile, queueing more wakes nobody. */
+  /* How long a worker sleeps before it starts new tasks, so that a waiter can run them instead.
+   * Queueing more in that time needs no wake-up. */
   WORKER_LAG_US = 200,
 };
 
@@ -47,7 +48,7 @@ typedef struct sim_task {
   sim_allocation *allocations[SIM_JOB_EXTENTS];
   char *data[SIM_JOB_EXTENTS];
   uint64_t size_bytes[SIM_JOB_EXTENTS];
-  remains *leaves; /* What this task is the last to use. */
+  remains *leaves; /* Poisoned after this task, its last user. */
   _Alignas(max_align_t) char arguments[];
 } sim_task;
 
@@ -85,7 +86,7 @@ static void drop_allocations(sim_task *task) {
   for (int i = 0; i < SIM_JOB_EXTENTS; i++) sim_memory_drop(task->allocations[i]);
 }
 
-/* What a lost device leaves undone has failed, which the devices that waited for it must learn. */
+/* A task of a lost device fails, so that other devices that waited for it learn of the loss. */
 static graft_status run_task(const sim_device *device, sim_task *task) {
   if (!device->is_lost) return task->run(task->data, task->arguments);
   return sim_host->fail(GRAFT_CODE_FAILED, "sim:%d is lost, and did not run it", device->index);
@@ -106,7 +107,7 @@ static void bury(remains *list) {
   }
 }
 
-/* A wait may stand for another stream's use. */
+/* Conservative: a task that waits for an event may stand for a use on another stream. */
 static bool may_use(const sim_task *task, const remains *memory) {
   for (int i = 0; i < SIM_JOB_EXTENTS; i++) {
     if (task->allocations[i] == memory->allocation &&
@@ -128,8 +129,9 @@ static void retire(sim_task *task) {
   free(task);
 }
 
-/* Runs one task that a stream with work needs, or waits for the thread that is doing so. Lets go of
- * the lock meanwhile. */
+/* Makes progress on a stream that has work. It runs the next task, or the task on another stream
+ * that this one is waiting for, or else waits for the thread that is running it. Unlocks
+ * meanwhile. */
 static void advance(sim_stream *stream) {
   while (stream->head->awaits && stream->head->awaits->stream) {
     stream = stream->head->awaits->stream;
@@ -191,7 +193,7 @@ static graft_status check_stream(const sim_device *device, const sim_stream *str
                         device->index, name);
 }
 
-/* Before it tells of a loss, it ends all of the device's work, as the ABI demands. */
+/* The ABI requires all of a lost device's work to have ended before the loss is reported. */
 static graft_status check_loss(const sim_device *device, const char *name) {
   if (!device->is_lost) return NULL;
   pthread_mutex_lock(&lock);
@@ -208,7 +210,7 @@ graft_status sim_stream_admit(sim_device *device, sim_call_kind kind, const char
   return status ? status : sim_inject(kind, device->index, name);
 }
 
-/* Takes the task over. */
+/* Takes ownership of the task. */
 static void enqueue(sim_stream *stream, sim_task *task) {
   pthread_mutex_lock(&lock);
   while (stream->queued_count - stream->finished_count >= QUEUE_LIMIT) advance(stream);
@@ -315,8 +317,8 @@ graft_status sim_stream_submit(sim_device *device, void *stream, const sim_job *
   return NULL;
 }
 
-/* A task of its own would come after events that a correct program waits for before it reuses the
- * memory, so the poisoning is part of the last task that uses it. */
+/* The poisoning is attached to the last task that uses the memory. As a new task it would run after
+ * the events for which a correct program waits before it reuses the memory. */
 void sim_stream_poison(void *device, void *created, const graft_span *span) {
   remains *memory = sim_settings.poison ? calloc(1, sizeof *memory) : NULL;
   if (!memory) return;

@@ -21,7 +21,8 @@ typedef struct sim_job {
   size_t arguments_size_bytes;
 } sim_job;
 
-/* Counts a call for injection. Fails if it is to, or if the device is lost. */
+/* Counts a call for fault injection. Fails if this call is the one to fail, or if the device is
+ * lost. */
 graft_status sim_stream_admit(sim_device *device, sim_call_kind kind, const char *name);
 
 /* Checks the job's extents and queues it. If the stream is far behind, it first lets it catch up.
