@@ -1,6 +1,6 @@
-/* Dynamo compiles each frame that starts below a compiled function, even one that an eager op has
- * called. The code that implements an op must run as it is. torch.compiler.disable would do, but it
- * imports Dynamo, and costs more than a small op. */
+/* Pauses Dynamo around the Python code that implements an op. Dynamo would compile every frame that
+ * starts inside a compiled function, even under an eager op. torch.compiler.disable would also
+ * work, but it imports Dynamo, and costs more than a small op. */
 #include "python/csrc/extension.h"
 
 /* Returns the hook that this thread had, or NULL if PyTorch is not imported. Sets no exception. */

@@ -1,4 +1,5 @@
-/* A last line for a process that ends well. Python's own handlers are not told the status. */
+/* Prints a last line only if the process exits with success. Python's atexit handlers cannot see
+ * the exit status. */
 #include "python/csrc/extension.h"
 
 static void print_if_successful(int status, void *line) {

@@ -1,5 +1,5 @@
-/* What the files that make a Python device a plugin share. Functions need the GIL unless they say
- * otherwise, and those that return an object or an int fail as Python's own do. */
+/* Shared by the files that turn a Python device into a plugin. Functions need the GIL unless they
+ * say otherwise. Those that return an object or an int report failure as Python's C API does. */
 #ifndef GRAFT_PYTHON_H
 #define GRAFT_PYTHON_H
 
@@ -55,7 +55,7 @@ graft_status python_block(void (*acquire)(void *lock), void *lock); /* A graft_b
 graft_status python_run(const python_plugin *plugin, graft_status (*task)(void *context),
                         void *context);
 
-/* Says whether this thread's task has called the host, which may then call the plugin in turn. */
+/* Set this while a task calls a service of graft_host, which may call the plugin again. */
 void python_allow_nesting(bool is_allowed);
 
 /* Consumes the handle. Runs no Python and takes no lock, so it is safe anywhere and at any time. */
@@ -64,7 +64,7 @@ void python_release_later(python_handle *handle);
 /* Turns the exception that is set into a status. */
 graft_status python_failure(const python_plugin *plugin);
 
-/* Sets the exception that a status's text stands for, if it is still kept. */
+/* If the message came from a Python exception that is still stored, raises that exception again. */
 int python_reraise(const char *message);
 
 int python_add_interpreter(PyObject *module);
@@ -96,7 +96,8 @@ int python_add_operand(PyObject *module);
 
 /* ------------------------------------------------------------------ kernel.c */
 
-/* Fills an entry from a `Entry` of _pydevice/entries.py, which must live as long as the process. */
+/* Fills a kernel entry from an `Entry` of _pydevice/entries.py, which must live as long as the
+ * process. */
 int python_kernel_init(graft_kernel *out_entry, PyObject *description);
 int python_add_kernel_calls(PyObject *module);
 

@@ -1,9 +1,11 @@
-/* The one door from the plugin ABI into Python. Three rules leave no room for a deadlock:
+/* Every call from the plugin ABI into Python goes through this file. Three rules prevent deadlock.
  *
- * - The GIL is the innermost lock: a thread lets it go before it waits for one of the runtime's.
- * - A release runs no Python, since a destructor may run under any lock, the author's included. It
- *   is queued, and carried out when a thread next comes through the door.
- * - A thread that is inside is refused a second entry, and any wait for the runtime's locks. */
+ * 1. The GIL is the innermost lock: a thread releases it before it waits for a lock of the runtime.
+ *
+ * 2. Releasing a handle runs no Python, since a destructor may run under any lock, including one of
+ * the device's author. The release is queued, and done at the next call into Python.
+ *
+ * 3. A thread that is already in a call may not enter again, or wait for the runtime's locks. */
 #include "python/csrc/extension.h"
 
 static _Thread_local struct {
@@ -22,8 +24,8 @@ static void stop_entering(void) {
   this_thread.is_entering = false;
 }
 
-/* Python ends a thread that wants the GIL too late with pthread_exit, whose unwinding aborts the
- * process in PyTorch's frames. Such a thread sleeps until the process is gone instead. */
+/* Python kills a thread that asks for the GIL during shutdown with pthread_exit, whose unwinding
+ * through PyTorch's frames aborts the process. So such a thread sleeps until the process ends. */
 static void sleep_for_good(void *unused) {
   stop_entering();
   for (;;) pause();
@@ -35,8 +37,8 @@ static PyObject *note_exit(PyObject *module, PyObject *unused) {
   Py_RETURN_NONE;
 }
 
-/* Runs as the module is torn down, and keeps the interpreter until nobody is about to use it. The
- * wait has a limit because newer Pythons put such threads to sleep themselves, without telling. */
+/* Runs when the module is torn down, and delays the shutdown until no thread is about to take the
+ * GIL. The wait is limited, because newer Pythons put such threads to sleep without telling us. */
 static void await_entering_threads(PyObject *capsule) {
   const struct timespec millisecond = {.tv_nsec = 1000000};
   for (int i = 0; i < 1000 && entering_count && !Py_IsInitialized(); i++)
@@ -92,7 +94,7 @@ static void run_releases(void) {
 
 /* ------------------------------------------------------------------------ Entering */
 
-/* Returns why not, or NULL once `visit` has run. */
+/* Calls `visit` with the GIL and returns NULL, or else returns why it could not. */
 static const char *with_gil(void (*visit)(void *context), void *context) {
   if (this_thread.is_inside)
     return "the device was used from within one of its own methods or kernels, or from a finalizer "

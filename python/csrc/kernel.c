@@ -104,7 +104,7 @@ static void take_result(running *run, PyObject *result, PyObject *arguments) {
     }
   } else if (result != Py_None &&
              !(run->entry->out_results && result == PyTuple_GetItem(arguments, 0))) {
-    /* It has computed a new array, most likely, and left the result's memory as it was. */
+    /* The function has probably computed a new array instead of writing to `out`. */
     Py_XDECREF(PyObject_CallMethod(run->device->plugin->adapter, "refuse_result", "(O)", result));
   }
 }
@@ -181,7 +181,7 @@ static PyObject *allocate_result(PyObject *module, PyObject *args) {
   const graft_tensor *tensor = NULL;
   if (!PyErr_Occurred() && !run->verdict) {
     const graft_host *host = run->device->plugin->host;
-    current = NULL; /* The methods that the host calls are no part of this kernel. */
+    current = NULL; /* Methods that Graft calls from here are not part of this kernel. */
     python_allow_nesting(true);
     run->verdict =
         host->allocate_result(run->call, (size_t)index, dtype, (int32_t)rank, sizes, &tensor);

@@ -118,7 +118,7 @@ static PyObject *is_open(PyObject *self, PyObject *args) {
   return PyBool_FromLong(graft_device_is_open(backend_of(self), index));
 }
 
-/* What `describe` gives for each entry, but for those that it gives None for. */
+/* A list of what `describe` returns for each kernel entry, leaving out None. */
 static PyObject *list_entries(PyObject *self,
                               PyObject *(*describe)(const graft_kernel_entry *entry)) {
   size_t count = graft_kernel_table_size(backend_of(self));

@@ -1,5 +1,5 @@
-/* torch_graft.Operand, and the arrays that a device makes of it. An operand owns all that it tells
- * of, so it may be kept for any time. */
+/* torch_graft.Operand, and the arrays that a device makes from it. An operand owns copies of all
+ * its fields, so it may be kept after the call. */
 #include "python/csrc/extension.h"
 
 typedef struct operand {
@@ -98,7 +98,8 @@ static bool describes(const operand *self, const graft_tensor *tensor, const voi
   return is_same;
 }
 
-/* A storage's arrays are a list of slots, each empty or an operand with its array. */
+/* Each storage caches its arrays in a small hash table. A slot is empty, or has an operand and its
+ * array. */
 enum { SLOT_BITS = 6 };
 
 static Py_ssize_t slot_for(const graft_tensor *tensor) {

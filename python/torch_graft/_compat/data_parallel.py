@@ -112,7 +112,7 @@ def _fill(out: Tensor, values: Tensor) -> Tensor:
 
 
 def _for_this_device(ours: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
-    """The device is the accelerator, so the CPU's tensors are bound for it too."""
+    """Calls `ours` for this device's tensors, and for CPU tensors, which are headed for it."""
 
     @functools.wraps(original)
     def choose(*args: Any, **keywords: Any) -> Any:
@@ -125,7 +125,7 @@ def _for_this_device(ours: Callable[..., Any], original: Callable[..., Any]) -> 
 
 
 def _carrying_autocast(original: Callable[..., Any]) -> Callable[..., Any]:
-    """PyTorch's threads lose autocast's dtype, and it takes a device object only for CUDA."""
+    """PyTorch's parallel_apply drops autocast's dtype, and accepts only CUDA's device objects."""
 
     @functools.wraps(original)
     def parallel_apply(

@@ -47,7 +47,7 @@ def install() -> None:
 
 
 def _overridable(original: Callable[..., Any], body: Callable[..., Any]) -> Callable[..., Any]:
-    """Modes and subclasses come first, or the original would send them back here a second time."""
+    """Dispatches to modes and subclasses first, or `original` would call us again for them."""
 
     @functools.wraps(original)
     def method(self: torch.Tensor, **options: Any) -> Any:
@@ -77,7 +77,7 @@ def _is_cudas(device: torch.device) -> bool:
 
 
 def _exported_device(original: Callable[..., Any], tensor: torch.Tensor) -> Any:
-    """PyTorch's does not know the device's name, and takes all pinned memory for CUDA's."""
+    """Replaces __dlpack_device__, which lacks our device and reports pinned memory as CUDA's."""
     if tensor.device.type == NAME:
         return _dlpack_device(tensor.device.index)
     kind, index = original(tensor)
@@ -109,7 +109,7 @@ def _export(original: Callable[..., Any], tensor: torch.Tensor, **options: Any) 
 
 
 class _AsPyTorchs:
-    """A tensor of the device, as a producer of kDLExtDev."""
+    """Wraps a device tensor so that it exports kDLExtDev, which PyTorch maps back to the device."""
 
     def __init__(self, tensor: torch.Tensor, index: int) -> None:
         self._tensor, self._device = tensor, _pytorchs_device(index)
@@ -154,7 +154,7 @@ def _array_interface_over(original: Callable[[torch.Tensor], Any]) -> property:
 
 
 def _array_interface(tensor: torch.Tensor) -> dict[str, Any]:
-    """Version 3. It waits, since older consumers ignore `stream`, and the others wait anyway."""
+    """__cuda_array_interface__, version 3. It synchronizes, as old consumers ignore `stream`."""
     if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
         raise RuntimeError(
             "Can't get __cuda_array_interface__ of a tensor that requires grad, or has the "
@@ -180,12 +180,12 @@ def _array_interface(tensor: torch.Tensor) -> dict[str, Any]:
 
 
 def _lend(stream: torch.Stream) -> int:
-    """0 if it has no native handle."""
+    """The stream's native handle, or 0 if it has none."""
     return int(_requests.send("lend_stream", stream.device_index, stream.stream_id))
 
 
 def _native_handle(stream: torch.Stream) -> int:
-    """Older PyTorch has no such attribute of its own."""
+    """Stream.native_handle, for versions of PyTorch that lack it."""
     if stream.device.type != NAME:
         raise AttributeError(f"a torch.Stream of {stream.device} has no native_handle")
     if handle := _lend(stream):

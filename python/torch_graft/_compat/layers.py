@@ -1,4 +1,4 @@
-"""Layers of torch.nn that go by a device's name, and would give ours other results."""
+"""Patches torch.nn layers that branch on the device type, and would give ours other results."""
 
 import functools
 import types
@@ -52,7 +52,7 @@ def zero_padding_as_the_cpu_does(name: str) -> None:
 
 
 def _would_nest(encoder: Any, src: Tensor, mask: Tensor | None, padding: Tensor | None) -> bool:
-    """PyTorch's conditions, but for the one that depends on the padding's values."""
+    """Whether PyTorch would use nested tensors, leaving out its test of the padding's values."""
     if padding is None or mask is not None or not getattr(encoder, "use_nested_tensor", False):
         return False
     first = encoder.layers[0]

@@ -41,7 +41,7 @@ def apply(name: str, plugin_path: str) -> None:
 
 
 def _patch_group_maker(name: str) -> None:
-    """Older PyTorch takes a backend that it chose itself for Gloo, and DDP then cannot find it."""
+    """Older PyTorch records a default backend as Gloo, and DDP then cannot find it."""
     c10d = torch.distributed.distributed_c10d
     original = getattr(c10d, _torch.MAKE_GROUP)
 
@@ -57,7 +57,7 @@ def _patch_group_maker(name: str) -> None:
 
 
 def _patch_kernel_registration(name: str) -> None:
-    """PyTorch tells nobody of a new kernel, which would hide the op's rules."""
+    """Reports each new kernel to the bridge, since it would otherwise hide the op's rules."""
     register, load = torch.library.Library.impl, type(torch.ops).load_library
 
     @functools.wraps(register)
@@ -91,7 +91,7 @@ def _patch_library_loading() -> None:
     @functools.wraps(run_module)
     def exec_module(self: ExtensionFileLoader, module: ModuleType) -> None:
         run_module(self, module)
-        with contextlib.suppress(OSError):  # This loads nothing, and only gets to `init`.
+        with contextlib.suppress(OSError):  # It is loaded already. This only triggers `init`.
             ctypes.CDLL(self.path, os.RTLD_NOLOAD)
 
     ctypes.CDLL.__init__ = init  # type: ignore[method-assign]

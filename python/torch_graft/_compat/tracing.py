@@ -33,7 +33,7 @@ class Geometry(NamedTuple):
 
 class _Facts(NamedTuple):
     has_cpu_kernel: bool
-    has_known_layout: bool  # To the bridge. Any other op's shape function is the tracer's own.
+    has_known_layout: bool  # Known to the bridge. For other ops the tracer decides.
     keeps_row_major: bool
 
 
@@ -127,7 +127,7 @@ def _resample(name: str, parts: Any, image: Any, *args: Any, **keywords: Any) ->
 
 
 def geometry_of(tensor: Any) -> Geometry | None:
-    """For symbolic sizes, that in the call which is being traced. None if it has none."""
+    """The tensor's geometry, with symbolic sizes at their traced values. None if unknown."""
     try:
         return _geometry(tensor) if isinstance(tensor, torch.Tensor) else None
     except _UnknownError:
@@ -141,7 +141,7 @@ def _geometry(tensor: torch.Tensor) -> Geometry:
 
 
 def _concrete(value: Any) -> Any:
-    """Adds no guard. A call whose strides come in another order still gets the right values."""
+    """Replaces symbols by their traced values. No guard is needed: only the layout depends on it."""
     if isinstance(value, list | tuple):
         return [*map(_concrete, value)]
     if isinstance(value, torch.Tensor):
@@ -175,7 +175,7 @@ def _describe(op: Any) -> _Facts:
 
 
 def _eager_layouts(op: Any, args: Any, kwargs: Any, results: tuple[Any, ...]) -> Any:
-    """By result, its Geometry or None. Empty where PyTorch's own are right."""
+    """The eager Geometry, or None, of each result. Empty if the tracer's own are right."""
     if not _is_aten(op) or not _describe(op).has_known_layout:
         return ()
     leaves = _torch.tree_leaves((args, kwargs, results))
@@ -196,7 +196,7 @@ def _eager_layouts(op: Any, args: Any, kwargs: Any, results: tuple[Any, ...]) ->
 
 @functools.cache
 def _elementwise_foreach(op: Any) -> str | None:
-    """The name of the op that it applies to each item."""
+    """For an elementwise foreach op, the name of the op that it applies to each item."""
     prefix, _, name = op.name().partition(".")[0].partition("_foreach_")
     if prefix != "aten::" or not hasattr(torch, name) or not hasattr(torch.ops.aten, name):
         return None
@@ -219,7 +219,7 @@ def _foreach_layouts(op: Any, args: Any, kwargs: Any, results: tuple[Any, ...]) 
 
 
 def _other_strides(result: Any, want: Geometry | None) -> list[Any] | None:
-    """The layout's strides in terms of the result's sizes, unless the result has them already."""
+    """The strides of `want`, in the result's symbolic sizes. None if it has them already."""
     have = geometry_of(result)
     if not have or not want or have.sizes != want.sizes or have.strides == want.strides:
         return None

@@ -31,7 +31,7 @@ def compile_graph(
         return uncompiled.on_its_streams(module)
     from torch_graft._compile import decompositions, draws
 
-    # Computing again in backward, and taking ops apart, pay only where the pieces are fused.
+    # Recomputing in backward and decomposing ops pay off only if the pieces are fused.
     fuses = activation.active.backend.has_programs()
     traced_ops: set[str] = set()
     decomposed: set[Any] = set()
@@ -49,7 +49,7 @@ def compile_graph(
     if facts:
         facts.bw_donated_idxs = []  # Backward reuses no saved tensor, so it may run twice.
         if facts.mutated_inp_runtime_indices:
-            # Where AOTAutograd has merged inputs, its numbers are not Dynamo's.
+            # If AOTAutograd has merged inputs, its input indices no longer match Dynamo's.
             is_aligned = len(facts.input_info) == len(inputs)
             places = facts.mutated_inp_runtime_indices if is_aligned else range(len(inputs))
             compiled = _as_one_write(compiled, places)
@@ -60,7 +60,7 @@ def compile_graph(
 
 
 def _as_one_write(compiled: Callable[..., Any], places: Sequence[int]) -> Callable[..., Any]:
-    """AOTAutograd copies to these inputs after the graph. No other thread may write in between."""
+    """Holds these inputs' write locks across the graph and AOTAutograd's copies back to them."""
     from torch_graft._compile import runner
 
     def run(*inputs: Any) -> Any:
@@ -71,7 +71,7 @@ def _as_one_write(compiled: Callable[..., Any], places: Sequence[int]) -> Callab
 
 
 def _partition(recomputes: bool, joint: GraphModule, *args: Any, **keywords: Any) -> Any:
-    """Nothing can be computed again from an input that forward has written to."""
+    """Splits forward from backward. It recomputes nothing if forward writes to an input."""
     from torch_graft._compile import draws
 
     # The default partitioner refuses an anchor in a graph with checkpoints.

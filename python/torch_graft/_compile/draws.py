@@ -22,13 +22,13 @@ _calling = threading.local()
 
 
 def anchoring_table() -> dict[OpOverload, Callable[..., Any]]:
-    """In the form of decompositions, which are the tracer's one hook for an op."""
+    """Adds the anchors. It is a decomposition table, the tracer's only hook for an op."""
     ops = map(_ops.find, _requests.send("random_ops"))
     return {op: functools.partial(_call_with_anchor, op) for op in ops}
 
 
 def remove_needless_anchors(graph: Graph) -> bool:
-    """Those of results that are used anyway. Returns whether any is left."""
+    """Removes the anchors of results that are used anyway. Returns whether any anchor is left."""
     anchors = _anchors(graph)
     if not anchors:
         return False

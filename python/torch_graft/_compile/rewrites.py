@@ -1,4 +1,4 @@
-"""Changes to a traced graph where its values' memory matters."""
+"""Rewrites of a traced graph that depend on which values share memory."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ CHANGED_PARTS = {
 
 
 def update_inputs_in_place(graph: Graph) -> None:
-    """The trace turns a write to part of an input, such as a cache, into two copies of it all."""
+    """Restores a partial write to an input, such as a cache, which tracing makes two full copies."""
     places = {node: i for i, node in enumerate(graph.nodes)}
     for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
         target, updated = write.args[:2]
@@ -39,7 +39,7 @@ def update_inputs_in_place(graph: Graph) -> None:
 
 
 def separate_gradients(graph: Graph) -> None:
-    """Autograd keeps a gradient as `.grad` unless it knows it for a view, as ours it does not."""
+    """Copies aliased gradients. Autograd cannot tell that they alias, and would keep them."""
     (output,) = graph.find_nodes(op="output")
     taken = {_storage_of(node) for node in graph.find_nodes(op="placeholder")}
     for node in output.all_input_nodes:
@@ -74,7 +74,7 @@ def _is_update_of(updated: Any, target: Any) -> bool:
 
 
 def _may_be_in_place(updated: Node, write: Node, places: dict[Node, int]) -> bool:
-    """Nothing needs the old value from here on, and the new one does not leave the graph."""
+    """Whether the old value is dead after the update, and the new one stays in the graph."""
     aliases = _with_views(write.all_input_nodes[0])
     readers = {user for alias in aliases for user in alias.users} - {write}
     others: list[Node] = []

@@ -1,6 +1,6 @@
-"""Runs a traced graph. As a rule it is one subgraph, which the runtime replays.
+"""Runs a traced graph. Usually it is one subgraph, which the runtime replays.
 
-Python keeps the nodes that a subgraph cannot hold: control flow, sizes that depend on data, and
+Python runs the nodes that a subgraph cannot hold: control flow, sizes that depend on data, and
 values other than tensors and plain numbers.
 """
 
@@ -55,7 +55,7 @@ class GraphRunner:
             else:
                 self._tasks.append(self._calling(part, spent))
 
-        # One subgraph keeps other threads from writing between its read of an input and its write.
+        # A single subgraph locks the inputs that it writes. Several need one lock around them all.
         written = rewrites.written_inputs(graph) if len(parts) > 1 else []
         self._written = [self._places[node] for node in written]
 
@@ -137,7 +137,7 @@ def _constants(module: torch.fx.GraphModule) -> dict[Node, Any]:
 
 
 def _checks(graph: torch.fx.Graph) -> set[Node]:
-    """Assertions and the numbers behind them. Their traced values take them to be true."""
+    """The assertions and their conditions. They must run in Python, as tracing assumed them true."""
     found: set[Node] = set()
     waiting = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
     while waiting:
@@ -151,7 +151,7 @@ def _checks(graph: torch.fx.Graph) -> set[Node]:
 
 
 def _in_running_order(graph: torch.fx.Graph) -> list[Node]:
-    """An op's results are picked out right after it, so that they are in its subgraph."""
+    """Moves each getitem to just after its op, so that both land in the same subgraph."""
     order: dict[Node, None] = {}
 
     def place(node: Node) -> None:

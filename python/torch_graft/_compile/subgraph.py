@@ -23,7 +23,7 @@ aten = torch.ops.aten
 
 NUMBERS = (bool, int, float, complex, *SYMBOLIC)
 CONSTANTS = (str, torch.device, torch.dtype, type(None))
-NUMBERED = {  # As C++ has them.
+NUMBERED = {  # Their values in c10's enums.
     torch.strided: 0,
     torch.contiguous_format: 0,
     torch.preserve_format: 1,
@@ -31,7 +31,7 @@ NUMBERED = {  # As C++ has them.
     torch.channels_last_3d: 3,
 }
 
-# Its offset counts from the start of the storage, which is not where a buffer need start.
+# as_strided's offset is from the start of the storage, and a buffer may start elsewhere.
 VIEWS_THAT_ARE_CALLED = (aten.as_strided.default,)
 
 

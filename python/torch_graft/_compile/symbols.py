@@ -50,13 +50,13 @@ def substitute(nest: Any, known: dict[Any, Any]) -> Any:
 
 
 class Symbols:
-    """Of integers only: a float may differ at each call, and a plan for each would not pay."""
+    """The graph's integer symbols. A float may change at every call, too often to plan for."""
 
     def __init__(self) -> None:
         self.sources: dict[sympy.Symbol, Source] = {}
 
     def learn_from(self, nodes: Sequence[Node]) -> None:
-        """Sizes come first, since a kernel may give other strides than were traced."""
+        """Finds where to read each symbol. Sizes are preferred, as strides may differ at run time."""
         tensors = {}
         for node in nodes:
             value = node.meta.get("val")

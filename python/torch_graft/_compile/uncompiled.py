@@ -1,4 +1,4 @@
-"""What AOTAutograd's trace would get wrong runs op by op, as Dynamo saw it."""
+"""Runs Dynamo's graph op by op, for programs that AOTAutograd would trace wrongly."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ def op_names(module: GraphModule) -> set[str]:
 
 
 def enters_streams(module: GraphModule) -> bool:
-    """Of the device, that is."""
+    """Whether the graph enters a stream of our device."""
     indices = set(map(_stream_of, all_nodes(module))) - {None}
     kinds = {_torch.external_object(index).device.type for index in indices}
     return _torch.slot_name() in kinds or any(
@@ -34,7 +34,7 @@ def has_memory(value: Any) -> bool:
 
 
 def on_its_streams(module: GraphModule) -> Callable[..., Any]:
-    """Dynamo only notes beside a node which stream it is for."""
+    """Runs each node on its stream, which Dynamo records only in the node's metadata."""
     _warn("it enters a stream")
     for part in _parts(module):
         for node in [*part.graph.nodes]:
@@ -149,19 +149,19 @@ def _has_parts(inputs: Sequence[Any]) -> bool:
 
 def _sharing(inputs: Sequence[Any]) -> list[list[Any]]:
     """For each storage in which inputs may overlap, which they are and where they lie."""
-    tenants: dict[int, list[int]] = {}
+    by_storage: dict[int, list[int]] = {}
     for i, value in enumerate(inputs):
         if has_memory(value):
-            tenants.setdefault(_torch.storage_id(value), []).append(i)
+            by_storage.setdefault(_torch.storage_id(value), []).append(i)
     return [
         [(i, inputs[i].storage_offset(), inputs[i].shape, inputs[i].stride()) for i in places]
-        for places in tenants.values()
+        for places in by_storage.values()
         if len(places) > 1 and not _lie_apart([inputs[i] for i in places])
     ]
 
 
 def _lie_apart(tensors: list[torch.Tensor]) -> bool:
-    """So plainly that AOTAutograd has seen it too, and treats them as unrelated."""
+    """Whether their spans are disjoint, in which case AOTAutograd treats them as unrelated."""
     end = 0
     for tensor in sorted(tensors, key=torch.Tensor.storage_offset):
         start = int(tensor.storage_offset())

@@ -1,4 +1,4 @@
-"""A test, and what came of it."""
+"""A test case, and its result."""
 
 import dataclasses
 import enum
@@ -36,8 +36,8 @@ class Status(str, enum.Enum):
     NOT_APPLICABLE = "not applicable"
 
 
-# The least of the routes that a test's ops took is the test's. A rule in Python may compute
-# anywhere, so like a fallback or a borrowed kernel it is not support by the device.
+# A test's route is the first of these that any of its ops took. A Python rule may compute anywhere,
+# so like a fallback or a borrowed kernel it does not count as support by the device.
 ROUTES = {
     "fallback": "host fallback",
     "borrowed": "borrowed from the CPU",

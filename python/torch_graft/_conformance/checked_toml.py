@@ -1,4 +1,4 @@
-"""Reads a TOML file that people type, so that each complaint has a place and a suggestion."""
+"""Reads a hand-written TOML file, so that each error has a line number and a suggestion."""
 
 import contextlib
 import dataclasses
@@ -25,7 +25,7 @@ def _stray_character(character: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Node:
-    """A value, and where it stands."""
+    """A value, and its path in the file."""
 
     path: Path
     source: str
@@ -121,7 +121,7 @@ class Node:
         return Node(self.path, self.source, (*self.keys, key), self.value[key])
 
     def _line(self) -> int:
-        """The parser keeps no positions, so find the word whose change reaches this value."""
+        """The parser keeps no positions, so this alters each word in turn until this value changes."""
         node = self
         while isinstance(node.keys[-1], int) and isinstance(node.value, dict) and node.value:
             node = node._child(next(iter(node.value)))

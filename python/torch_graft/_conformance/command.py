@@ -95,7 +95,7 @@ def _prepare(options: argparse.Namespace) -> tuple[Description, str]:
         description = descriptions.describe(plugin.name, options.description)
         return description, plugin.backend.describe_device(0)[0]
 
-    # They count the devices, which may start a plugin that probes late.
+    # The databases count the devices on import, which would start a plugin that probes late.
     with mock.patch.object(torch.get_device_module(), "device_count", lambda: device_count):
         from torch_graft._conformance import databases
 

@@ -13,7 +13,7 @@ from torch_graft._conformance.compare.placement import Placement
 from torch_graft._conformance.context import Context, first_line
 
 OP_SAMPLES = 3  # Each costs a trace.
-# The backend has no part in them.
+# Errors of PyTorch's tracing, which are not the backend's fault.
 TRACING_ERRORS = (_torch.InternalDynamoError, _torch.TorchRuntimeError)
 
 

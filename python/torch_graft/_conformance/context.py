@@ -1,4 +1,4 @@
-"""What a running test compares with: its device, its tolerance and its share of the samples."""
+"""The context of a running test: its device, its tolerance and its share of the samples."""
 
 import contextlib
 import functools
@@ -167,7 +167,7 @@ class Context:
 
 
 def _promoting_to_double(compute: Computation, place: Placement) -> dict[str, Any]:
-    """So that an op on integers with a floating result has an exact one too."""
+    """Makes float64 the default for the reference, for ops that turn integers into floats."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64 if isinstance(place, ExactPlacement) else before)
     try:

@@ -9,7 +9,7 @@ from torch_graft._conformance.compare.placement import Placement
 
 
 def gradients(outputs: Any, inputs: dict[str, Any], place: Placement) -> dict[str, Any]:
-    """Those of the inputs that need one. Raises if nothing depends on them."""
+    """The gradients of the inputs that require one. Raises if no output depends on them."""
     sources = {
         f"the gradient of {name}": leaf
         for name, leaf in trees.leaves(inputs)

@@ -43,7 +43,7 @@ def arguments(name: str, dtype: torch.dtype) -> Iterator[tuple[Any, ...]]:
             yield rows, 1
             yield rows.t().contiguous(), 0
     elif name in databases.ACTIVATIONS:
-        # Of an infinity, the CPU's own kernels make different things.
+        # The CPU's own kernels disagree with each other on infinities.
         yield from ((rows,) for rows in _rows(dtype) if not rows.isinf().any())
     elif name in ON_TWO_INTEGERS and not (dtype.is_floating_point or dtype.is_complex):
         first = _values(dtype, LENGTH)

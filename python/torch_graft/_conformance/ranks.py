@@ -34,13 +34,13 @@ class Rank:
         self._tolerance = tolerance._asdict() if tolerance else {}
 
     def layouts(self) -> Iterator[str]:
-        """Each rank has another, as a layout is no business of the others."""
+        """Cycles through the layouts. Each rank has a different one, which must not matter."""
         for turn in range(len(LAYOUTS)):
             self.layout = LAYOUTS[(turn + self.index) % len(LAYOUTS)]
             yield self.layout
 
     def place(self, values: torch.Tensor) -> torch.Tensor:
-        """On the device in the present layout, among ones that nothing may change."""
+        """Copies to the device in the current layout, surrounded by ones that must not change."""
         if self.layout == "dense":
             return values.to(self.device, copy=True)
         return self._within(self._surrounded(values).to(self.device), values)

@@ -69,7 +69,10 @@ def _check_names(kind: str, names: list[str], valid: list[str]) -> None:
 
 
 def _warn_of_idle_patterns(description: Description, cases: Sequence[Case]) -> None:
-    """Not an error: the test may exist with another PyTorch. Those with no slash are pytest's."""
+    """Warns of patterns that match no test, which may exist in another version of PyTorch.
+
+    A pattern with no slash names a pytest test, and is skipped.
+    """
     for scope, _ in (*description.tolerances, *description.skips, *description.expected_failures):
         for pattern in scope.tests:
             if any(matches(case.id, pattern) for case in cases):

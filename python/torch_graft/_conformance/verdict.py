@@ -22,7 +22,7 @@ def result_of(case: Case, status: Status, message: str = "") -> Result:
 
 
 def run(case: Case, limit: TimeLimit, description: Description, is_quick: bool) -> Result:
-    """In a worker."""
+    """Runs one test. It is called in a worker process."""
     scope = case.id, case.op, case.dtype
     # The sample that is known to fail might not be among the quick ones.
     is_quick = is_quick and not description.expected_failure_reason(*scope)
@@ -50,7 +50,7 @@ def run(case: Case, limit: TimeLimit, description: Description, is_quick: bool) 
 
 
 def apply_expectation(case: Case, result: Result, description: Description) -> None:
-    """In the parent, since a crash or a hang may be expected too."""
+    """Applies expected failures. It runs in the parent, as a crash or a hang may be expected."""
     reason = description.expected_failure_reason(case.id, case.op, case.dtype)
     if reason and result.status == Status.FAILED:
         result.status, result.message = Status.EXPECTED_FAILURE, f"{reason}\n{result.message}"

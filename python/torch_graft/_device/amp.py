@@ -13,7 +13,7 @@ __all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
 def autocast(
     enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True
 ) -> torch.autocast:
-    """Not a subclass, which torch.compile would not know for what it is."""
+    """A function and not a subclass, since torch.compile would not recognise a subclass."""
     return torch.autocast(NAME, dtype=dtype, enabled=enabled, cache_enabled=cache_enabled)
 
 

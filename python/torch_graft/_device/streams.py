@@ -14,7 +14,7 @@ URGENT_IDS = range(33, 65)  # As graft_stream_next_id hands them out.
 
 
 class _StandsFor(type):
-    """PyTorch's methods refuse subclasses, so these classes make and recognise its own."""
+    """PyTorch's methods reject subclasses, so these classes create and match torch's own."""
 
     base: type
 
@@ -34,7 +34,7 @@ class Stream(metaclass=_StandsFor):
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
-        """The least urgent and the most. Any other number counts as the nearer of these."""
+        """The lowest and the highest priority. Any other number is clamped to this range."""
         return 0, -1
 
 

@@ -1,4 +1,4 @@
-"""Gives the collectives of a future's callback the place at which it was attached.
+"""Orders the collectives of a future's callback at the point where it was attached.
 
 PyTorch does not tell a backend when that happens, so the two methods that do it are patched.
 """
@@ -28,7 +28,7 @@ def _keeping_place(attach: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _origin_of(callback: Any) -> int:
-    """The same on all ranks for the same code, and never 0."""
+    """A nonzero id of the callback's code, which is the same on all ranks."""
     while isinstance(callback, functools.partial):
         callback = callback.func
     name = getattr(callback, "__qualname__", type(callback).__qualname__)

@@ -69,7 +69,7 @@ def _connect_split(boxed: Any, timeout_ms: int) -> Any:
 
 
 def _patch_monitored_barrier(device: str) -> None:
-    """PyTorch's asks only a group's backend for the CPU, which the default group lacks."""
+    """PyTorch's monitored_barrier uses only a group's CPU backend, which the default one lacks."""
     original = dist.monitored_barrier
 
     @functools.wraps(original)
@@ -115,10 +115,10 @@ def _unbind_groups_of_the_cpu(device: str) -> None:
 
 @contextlib.contextmanager
 def _starting_batch_threads() -> Iterator[None]:
-    """Threads that start within do not preempt others when they wake.
+    """Threads that start in this context use SCHED_BATCH, so they preempt nobody on waking.
 
-    Gloo's socket thread spins while a sender holds their lock. If it has taken the sender's core,
-    that lasts a whole time slice, which is many times a small collective.
+    Gloo's socket thread spins while a sender holds their shared lock. If it has preempted the
+    sender, it spins for a whole time slice, which is many times longer than a small collective.
     """
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # A sandbox may refuse.
@@ -129,10 +129,10 @@ def _starting_batch_threads() -> Iterator[None]:
 
 
 def _fresh_store(store: "dist.Store", rank: int, size: int, timeout: timedelta) -> "dist.Store":
-    """A part of the store that no earlier group of this name has used.
+    """A prefix of the store that no earlier group of this name has used.
 
-    torchrun keeps its store when it restarts the processes, and they would read the addresses of
-    the dead. So rank 0 picks a new number, and gives it to each rank's latest ticket.
+    torchrun keeps its store when it restarts the processes, which would then read dead peers'
+    addresses. So rank 0 picks a new prefix, and sends it in reply to each rank's latest ticket.
     """
     deadline = time.monotonic() + timeout.total_seconds()
     pause = 0.001

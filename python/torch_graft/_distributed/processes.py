@@ -65,7 +65,7 @@ def run_all(tasks: Sequence[Task], timeout: float, start_method: str = "spawn") 
 
 @contextlib.contextmanager
 def _inherited(variables: Mapping[str, str]) -> Iterator[None]:
-    """The child imports the main module, and so perhaps the plugin, before it runs any of ours."""
+    """Sets variables for a child to inherit. It may load the plugin before any of our code runs."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

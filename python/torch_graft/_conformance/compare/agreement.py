@@ -1,4 +1,4 @@
-"""When a device's results count as the CPU's, and what to say when they do not."""
+"""Decides whether a device's results agree with the CPU's, and describes any difference."""
 
 import functools
 from collections.abc import Callable
@@ -27,8 +27,8 @@ DEFAULT_TOLERANCES = {
 ROUNDING_FACTOR = 3
 NEARBY_RUNS = 7
 
-# Elements so many times the size of the small ones, as under a mask, excuse no error of the rest,
-# if that has enough elements to show the CPU's usual error.
+# Elements this many times larger than the small ones, as under a mask, do not raise the error that
+# the others are allowed, provided there are enough others to estimate the CPU's error.
 GIANT_FACTOR = 1e5
 ENOUGH_ELEMENTS = 16
 
@@ -41,7 +41,7 @@ class MismatchError(AssertionError):
 
 
 def on_host(tensor: torch.Tensor) -> torch.Tensor:
-    """In a dtype that the CPU can compute with."""
+    """A CPU copy, in a dtype that the CPU can compute with."""
     tensor = tensor.detach().cpu()
     if tensor.dtype == torch.bool:  # Any byte but 0 is true.
         return tensor.view(torch.uint8) != 0
@@ -53,7 +53,7 @@ def on_host(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def check_metadata(got: Any, want: Any, device: str | None) -> None:
-    """Also that each tensor is on that type of device, if one is given."""
+    """Compares structure, dtypes and shapes, and checks the type of device if one is given."""
     ours, theirs = trees.leaves(got), trees.leaves(want)
     if len(ours) != len(theirs):
         raise MismatchError(f"got {trees.summary(got)}; the CPU gives {trees.summary(want)}")
@@ -161,12 +161,12 @@ def _usual_error(runs: list[torch.Tensor]) -> torch.Tensor:
 
 def _is_giant(exact: torch.Tensor, allowed: Tolerance) -> torch.Tensor:
     sizes = exact.abs()
-    ordered = sizes[sizes > allowed.atol].sort().values  # What passes for zero sets no scale.
+    ordered = sizes[sizes > allowed.atol].sort().values  # Near-zeros do not set the scale.
     return sizes > GIANT_FACTOR * (ordered[len(ordered) // 10] if len(ordered) else 0)
 
 
 def _error(result: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
-    """Where the dtype cannot hold the exact result, the difference is no rounding."""
+    """The rounding error of each element. It is 0 where the exact result overflows the dtype."""
     is_held = exact.abs() <= torch.finfo(result.dtype).max
     return (on_host(result) - exact).abs().nan_to_num(0, 0, 0).where(is_held, 0)
 

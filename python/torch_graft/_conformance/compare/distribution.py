@@ -37,7 +37,7 @@ def check_distribution(draw_ours: Callable[[], Any], draw_theirs: Callable[[], A
 
 
 def _check_shares(name: str, low: torch.Tensor, high: torch.Tensor) -> None:
-    """Each has a row for each draw, and `low` must not be the larger by more than chance."""
+    """Fails if `low` is significantly above `high`. Each has a row for each draw."""
     error = ((low.var(0) + high.var(0)) / DRAWS).sqrt()
     excess = (low.mean(0) - high.mean(0) - STANDARD_ERRORS * error).flatten()
     if excess.max() > 1e-9:

@@ -78,7 +78,7 @@ class Placement:
 
 
 class NudgedPlacement(Placement):
-    """On the CPU, with floats moved by about one rounding as the seed decides, unless it is 0."""
+    """On the CPU, with floats perturbed by about one ulp. A seed of 0 leaves them unchanged."""
 
     def __init__(self, seed: int = 0) -> None:
         super().__init__("cpu")
@@ -93,7 +93,7 @@ class NudgedPlacement(Placement):
 
 
 class ExactPlacement(NudgedPlacement):
-    """The same in double precision, to judge between results that differ by rounding."""
+    """The same in double precision: the reference for results that differ by rounding."""
 
     def module(self, module: torch.nn.Module) -> torch.nn.Module:
         widened: torch.nn.Module = _torch.tensor_mapper(copy.deepcopy(module))(self._widen)

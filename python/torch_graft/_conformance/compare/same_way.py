@@ -1,4 +1,4 @@
-"""Where PyTorch leaves a choice to the device, or makes it by name, takes it out of a test."""
+"""Removes from a test what may legitimately differ between devices, such as the order of ties."""
 
 from typing import Any
 
@@ -31,14 +31,14 @@ ORDERINGS = {
 
 
 def smooth(module: torch.nn.Module) -> None:
-    """In 16 bits, rounding decides on which side of a ReLU's kink a hidden value lies."""
+    """Replaces ReLU with GELU, since in 16 bits rounding can put a value on either side of 0."""
     for layer in module.modules():
         if getattr(layer, "activation", None) is torch.nn.functional.relu:
             vars(layer)["activation"] = torch.nn.functional.gelu
 
 
 def settle(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """What must agree of an op's result. It is worked out on the CPU, and put back."""
+    """Reduces a result to the part that all devices must agree on. It is computed on the CPU."""
     if name in NORMALISATIONS:  # Backward shows whether the statistics are right.
         return result[0]
     has_indices = name == "argsort" or not isinstance(result, torch.Tensor)
@@ -65,7 +65,7 @@ def settle(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 def settle_gradients(
     name: str, gradients: dict[str, Any], args: Any, kwargs: dict[str, Any]
 ) -> dict[str, Any]:
-    """Any of several equal values may get a gradient, so each is given the sum of theirs."""
+    """Any one of several tied values may get the gradient, so this gives each the sum of theirs."""
     if not _may_reorder(name, kwargs):
         return gradients
     ((label, gradient),) = gradients.items()
@@ -76,7 +76,7 @@ def settle_gradients(
 
 
 def writes_an_element_twice(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
-    """Then any of the values may win. The arguments are on the CPU, as the dispatcher has them."""
+    """If so, any of the writes may win. The arguments are the dispatcher's, on the CPU."""
     name = name.strip("_").removeprefix("unsafe_").removesuffix("_impl")
     if name not in ("index_put", "put", "index_copy", "scatter") or "reduce" in kwargs:
         return False

@@ -67,7 +67,7 @@ def _any_bits(dtype: torch.dtype, shape: Shape, *seed: int) -> torch.Tensor:
 
 
 def _terms(dtype: torch.dtype, shape: Shape, *seed: int) -> torch.Tensor:
-    """Their sums are exact, some have the top bit set, and no narrower dtype holds them."""
+    """Terms whose sums are exact. Some have the top bit set, and no narrower dtype holds them."""
     whole = torch.randint(-2, 4, (2, *shape), generator=_generator(seed))
     if dtype == torch.bool:
         return whole[0] > 0
@@ -81,7 +81,7 @@ def _terms(dtype: torch.dtype, shape: Shape, *seed: int) -> torch.Tensor:
 def _reductions(dtype: torch.dtype) -> list[str]:
     if dtype.is_complex:
         return ["SUM", "AVG"]
-    if dtype.is_floating_point:  # Rounding within a sum of 8-bit floats is anyone's choice.
+    if dtype.is_floating_point:  # Sums of 8-bit floats may round in any way.
         return ["SUM", "AVG", "PREMUL_SUM", "PRODUCT", "MIN", "MAX"] * (dtype.itemsize > 1)
     ordered = ["MIN", "MAX"] * (dtype != torch.uint64)
     averaged = ["AVG"] * (dtype not in (torch.bool, torch.uint64))

@@ -40,7 +40,7 @@ def _storage(context: Context, dtype: torch.dtype) -> None:
 
 
 def _values(source: torch.dtype, target: torch.dtype) -> torch.Tensor:
-    """Only those whose conversion C defines."""
+    """Values to convert, limited to those whose conversion is defined in C."""
     is_fractional = [dtype.is_floating_point or dtype.is_complex for dtype in (source, target)]
     values = torch.rand(4096, dtype=torch.float64) * 100
     if all(is_fractional):
@@ -58,7 +58,7 @@ def _values(source: torch.dtype, target: torch.dtype) -> torch.Tensor:
 
 
 def _wide_integers(*dtypes: torch.dtype) -> torch.Tensor:
-    """Beside each power of two that all can hold."""
+    """The neighbours of each power of two that all the dtypes can hold."""
     highest = min(map(_highest, dtypes))
     beside = [2**bits + step for bits in range(63) for step in (-1, 1) if 2**bits + 1 <= highest]
     signs = (1, -1) if all(dtype.is_signed for dtype in dtypes) else (1,)

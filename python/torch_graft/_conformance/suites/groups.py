@@ -31,7 +31,7 @@ def _sum_async(tensor: torch.Tensor, group: Any = None) -> Any:
 
 @_check
 def streams(rank: Rank) -> None:
-    """It starts after the caller's stream, and the stream of whoever waits goes on after it."""
+    """A collective runs after the caller's stream, and before the stream that waits for it."""
     producer, consumer = rank.module.Stream(), rank.module.Stream()
     with rank.module.stream(producer):
         late = _full(rank.index + 1, LARGE).pin_memory().to(rank.device, non_blocking=True)

@@ -48,7 +48,7 @@ def _build(entry: Any, sample: Any, dtype: torch.dtype) -> torch.nn.Module:
 
 
 def _strided(module: torch.nn.Module, tensor: torch.Tensor) -> torch.Tensor:
-    """The CPU finds the start of each of CTC's concatenated targets as if they had no gaps."""
+    """Adds gaps, except to CTC's concatenated targets, whose strides the CPU's kernel ignores."""
     is_misread = isinstance(module, torch.nn.CTCLoss) and tensor.dim() == 1
     return tensor if is_misread else layouts.strided(tensor)
 

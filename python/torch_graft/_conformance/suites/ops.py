@@ -178,7 +178,7 @@ def odd_bools(context: Context, op: Any, dtype: torch.dtype) -> None:
         try:
             _compare(OddBoolContext(context, context.device), op, call)
         except MismatchError as error:
-            _compare(context, op, call)  # It may be wrong on any bools.
+            _compare(context, op, call)  # It may be wrong on plain bools too.
             context.on_cpu(
                 _compare, OddBoolContext(context, "cpu"), op, call
             )  # So may an old PyTorch.
@@ -292,7 +292,7 @@ def deterministic(context: Context, op: Any, dtype: torch.dtype) -> None:
         context.require_dtypes((call.args, call.kwargs))
         try:
             first = outcome(call)
-        except Exception as error:  # The other variants judge that.
+        except Exception as error:  # The other variants report that.
             raise NotApplicableError(f"it raises {first_line(error)}") from None
         counts = context.module.route_counts()
         on_device = {*counts["kernel"], *(counts.get("program", ()) if hard else ())}
