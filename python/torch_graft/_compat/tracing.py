@@ -141,7 +141,7 @@ def _geometry(tensor: torch.Tensor) -> Geometry:
 
 
 def _concrete(value: Any) -> Any:
-    """Replaces symbols by their traced values. No guard is needed: only the layout depends on it."""
+    """Replaces symbols by their traced values. It adds no guard, as only strides are at stake."""
     if isinstance(value, list | tuple):
         return [*map(_concrete, value)]
     if isinstance(value, torch.Tensor):

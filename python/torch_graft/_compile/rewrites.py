@@ -25,7 +25,7 @@ CHANGED_PARTS = {
 
 
 def update_inputs_in_place(graph: Graph) -> None:
-    """Restores a partial write to an input, such as a cache, which tracing makes two full copies."""
+    """Restores a write to part of an input, such as a cache, which is traced as two copies."""
     places = {node: i for i, node in enumerate(graph.nodes)}
     for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
         target, updated = write.args[:2]

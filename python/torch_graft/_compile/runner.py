@@ -137,7 +137,7 @@ def _constants(module: torch.fx.GraphModule) -> dict[Node, Any]:
 
 
 def _checks(graph: torch.fx.Graph) -> set[Node]:
-    """The assertions and their conditions. They must run in Python, as tracing assumed them true."""
+    """The assertions and their conditions, which run in Python, as tracing assumed them true."""
     found: set[Node] = set()
     waiting = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
     while waiting:

@@ -56,7 +56,7 @@ class Symbols:
         self.sources: dict[sympy.Symbol, Source] = {}
 
     def learn_from(self, nodes: Sequence[Node]) -> None:
-        """Finds where to read each symbol. Sizes are preferred, as strides may differ at run time."""
+        """Finds each symbol's source. Sizes come first, as strides may differ at run time."""
         tensors = {}
         for node in nodes:
             value = node.meta.get("val")

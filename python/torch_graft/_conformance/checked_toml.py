@@ -121,7 +121,7 @@ class Node:
         return Node(self.path, self.source, (*self.keys, key), self.value[key])
 
     def _line(self) -> int:
-        """The parser keeps no positions, so this alters each word in turn until this value changes."""
+        """The parser keeps no positions, so this alters each word until the value changes."""
         node = self
         while isinstance(node.keys[-1], int) and isinstance(node.value, dict) and node.value:
             node = node._child(next(iter(node.value)))
