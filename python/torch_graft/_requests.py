@@ -11,7 +11,7 @@ from torch_graft import _torch
 
 @functools.cache
 def find(request: str) -> Callable[..., Any]:
-    """By key, so that no mode sees it."""
+    """The bridge's function of this name. It is called by dispatch key, so no mode sees it."""
     op = getattr(torch.ops.graft_rules, request).default
     return functools.partial(_torch.caller_by_key(op), _torch.DispatchKey.CPU)
 

@@ -11,7 +11,7 @@ OFF = ("0", "false", "f", "off", "no", "n", "disable", "disabled")
 
 
 def unquote(typed: str) -> str:
-    """Docker's files of variables, among others, keep the quotes that a shell would remove."""
+    """Strips quotes, which Docker's env files, among others, keep and a shell would remove."""
     typed = typed.strip()
     is_quoted = len(typed) > 1 and typed[0] == typed[-1] and typed[0] in "\"'"
     return typed[1:-1].strip() if is_quoted else typed

@@ -20,7 +20,7 @@ WITH_FACTOR = ("addcdiv", "addcmul")
 
 
 class _Thread(threading.local):
-    is_in_shape_rule = False
+    is_in_shape_function = False
 
 
 _thread = _Thread()
@@ -78,14 +78,14 @@ def _patch_fake_dispatch(name: str) -> None:
 
     @functools.wraps(original)
     def dispatch(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _thread.is_in_shape_rule:
+        if _thread.is_in_shape_function:
             return original(mode, op, types, args, kwargs)
         # A shape function may be written in other ops, and expects PyTorch's layouts from them.
-        _thread.is_in_shape_rule = _has_cpu_kernel(op)
+        _thread.is_in_shape_function = _has_cpu_kernel(op)
         try:
             made = original(mode, op, types, args, kwargs)
         finally:
-            _thread.is_in_shape_rule = False
+            _thread.is_in_shape_function = False
         is_foreach = isinstance(made, list) and _is_aten(op) and _elementwise_foreach(op)
         results = tuple(made) if is_foreach or isinstance(made, tuple) else (made,)
         device = getattr(results[0], "fake_device", None) if results else None

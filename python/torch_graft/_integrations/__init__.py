@@ -98,7 +98,7 @@ class Integration:
             )
 
     def _missing_from(self, package: ModuleType) -> Iterator[str]:
-        """The hook of a module that was renamed would never run, and nobody would be told."""
+        """The hooked modules that the library no longer has. Their hooks would never run."""
         for name in self.hooks:
             first, *parts = name.split(".")
             if first == package.__name__ and name not in sys.modules:

@@ -47,7 +47,7 @@ def _refuse_lone_ranks(accelerate: Any, changes: Changes) -> None:
 
 
 def _add_backend(utils: Any, changes: Changes) -> None:
-    """For a device in this table, it asks for the type MULTI_<DEVICE>, which becomes MULTI_GPU."""
+    """Accelerate then looks up the type MULTI_<DEVICE>, which we map to MULTI_GPU."""
     changes.add(require(utils.constants, "TORCH_DISTRIBUTED_BACKENDS"), changes.device, BACKEND)
     several = utils.DistributedType.MULTI_GPU
 
@@ -72,7 +72,7 @@ def _give_ranks_devices(accelerate: Any, changes: Changes) -> None:
 
 
 def _let_ranks_share_devices(accelerate: Any, changes: Changes) -> None:
-    """It takes the local rank for the device's index, but each rank may see just one device."""
+    """Accelerate uses the local rank as the device index, but a rank may see only one device."""
 
     def has_other_index(state: Any) -> bool:
         is_ours = state.use_distributed and state.device.type == changes.device

@@ -124,12 +124,12 @@ def _register_accelerator(package: _Package, changes: Changes) -> None:
 
 
 def _accelerator_of(package: _Package, device: str) -> Any:
-    """In a process of `ddp_spawn`."""
+    """Finds the registered accelerator again in a process of `ddp_spawn`."""
     return package.registry().get(device)
 
 
 def _launched_processes() -> int:
-    """By torchrun, on this host."""
+    """How many processes torchrun has launched on this machine."""
     return int(os.environ.get("LOCAL_WORLD_SIZE") or 0)
 
 
@@ -172,7 +172,7 @@ def _choose_accelerator(package: _Package, changes: Changes) -> None:
 
 
 def _is_on(connector: Any, device: str) -> bool:
-    """Also with an accelerator of the user's own."""
+    """Whether the connector uses the device, even through a custom accelerator."""
     return any(torch.device(each).type == device for each in connector._parallel_devices)
 
 
@@ -189,7 +189,7 @@ def _choose_strategy(package: _Package, changes: Changes) -> None:
 
     @changes.wrap(connector, "_check_strategy_and_fallback")
     def check(original: Any, self: Any) -> None:
-        """It allows FSDP only on CUDA."""
+        """Lightning allows FSDP only on CUDA, so pose as CUDA during its check."""
         accelerator = self._accelerator_flag
         self._accelerator_flag = "cuda" if _is_on(self, device) else accelerator
         try:
@@ -207,7 +207,7 @@ def _mix_precision(package: _Package, changes: Changes) -> None:
     def make_precision(original: Any, self: Any) -> Any:
         if not _is_on(self, device):
             return original(self)
-        with warnings.catch_warnings():  # Of a scaler that is about to be replaced.
+        with warnings.catch_warnings():  # About a scaler that we then replace.
             warnings.filterwarnings("ignore", message=".*CUDA is not available")
             plugin = original(self)
         if any(plugin is given for given in vars(self).values()):
@@ -230,7 +230,7 @@ def _adapt_ddp(package: _Package, changes: Changes) -> None:
 
     @changes.wrap(strategy, "_" * package.is_fabric + "determine_ddp_device_ids")
     def device_ids(original: Any, self: Any) -> Any:
-        """Given any, it makes a CUDA stream. DDP finds the device from the parameters."""
+        """Given device ids, Lightning makes a CUDA stream. DDP does not need them."""
         return None if self.root_device.type == device else original(self)
 
     if package.is_fabric:
@@ -240,7 +240,7 @@ def _adapt_ddp(package: _Package, changes: Changes) -> None:
 
     @changes.wrap(strategy, "_register_ddp_hooks")
     def register_hooks(original: Any, self: Any) -> None:
-        """Elsewhere than on CUDA, it drops the user's communication hook in silence."""
+        """Off CUDA, Lightning silently drops the user's communication hook."""
         if self.root_device.type == device:
             register(model=self.model, **{name: getattr(self, f"_{name}") for name in parameters})
         else:
@@ -267,7 +267,7 @@ def _keep_generators(package: _Package, changes: Changes) -> None:
 
 
 def _announce(package: _Package, changes: Changes) -> None:
-    """Its own line says that no GPU is used, and nothing more."""
+    """Logs the device in use. Lightning's own message says only that no GPU is used."""
     setup = package.module("trainer.setup")
     info = require(setup, "rank_zero_info")
 

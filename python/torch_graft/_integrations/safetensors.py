@@ -22,7 +22,7 @@ def accept_device_name(safetensors: Any, changes: Changes) -> None:
         return torch.accelerator.current_device_index() if index is None else index
 
     class Opener(type):
-        """The original has no subclasses, but is a class to isinstance and in annotations."""
+        """safe_open cannot be subclassed, but must stay a class for isinstance and types."""
 
         def __call__(cls, *args: Any, **keywords: Any) -> Any:
             if "device" in keywords:
@@ -40,7 +40,7 @@ def accept_device_name(safetensors: Any, changes: Changes) -> None:
 
 
 def _knows(safetensors: Any, device: str) -> bool:
-    """It checks the device before it looks for the file."""
+    """Whether safetensors accepts the device, which it checks before it opens the file."""
     try:
         safetensors.safe_open("", "pt", device)
     except safetensors.SafetensorError:

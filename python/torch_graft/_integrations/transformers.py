@@ -15,7 +15,7 @@ from torch_graft._integrations.changes import Changes, require
 
 
 def turn_off_hub_kernels(_: Any, changes: Changes) -> None:
-    """They are on by default, and make model.train() raise on a device that they do not list."""
+    """Hub kernels are on by default, and make model.train() raise on an unlisted device."""
     changes.add(os.environ, "USE_HUB_KERNELS", "0")
 
 
@@ -31,7 +31,7 @@ def add_backend(utils: Any, changes: Changes) -> None:
 
 
 def train_on_device(training_args: Any, changes: Changes) -> None:
-    """In a lone process it overrules Accelerate, which has heeded `use_cpu` and its variables."""
+    """In a single process the Trainer overrides Accelerate's choice of device. Undo that."""
     require(training_args.TrainingArguments, "n_gpu")
 
     @changes.wrap(training_args.TrainingArguments, "_setup_devices")
@@ -67,7 +67,7 @@ def checkpoint_generators(trainer: Any, changes: Changes) -> None:
 
 
 def place_pipelines(base: Any, changes: Changes) -> None:
-    """To a pipeline, an index means the CPU unless it finds a device of its list."""
+    """A pipeline takes an index to mean the CPU unless it finds a device that it lists."""
     signature = inspect.signature(require(base.Pipeline, "__init__", "model", "device"))
 
     def is_index(device: object) -> bool:
@@ -134,7 +134,7 @@ def batch_continuously(batching: Any, changes: Changes) -> None:
 
     @changes.wrap(utils, "create_device_stream", "device")
     def choose_stream(original: Any, device: torch.device) -> Any:
-        """It writes a batch's inputs in the default stream, for which its own does not wait."""
+        """Inputs are written on the default stream, which its own stream does not wait for."""
         return module.default_stream(device) if device.type == changes.device else original(device)
 
     sizing = ContextVar[torch.device | None]("sizing", default=None)
@@ -172,7 +172,7 @@ def compile_decoding(generation: Any, changes: Changes) -> None:
 
 
 class _OnListedDevice:
-    """A model that passes the test of its device, and is itself in all other tests."""
+    """Wraps a model so that it passes the check of its device, and is otherwise unchanged."""
 
     device = torch.device("xpu")
 

@@ -165,7 +165,7 @@ class Adapter:
         raise GraftError(f"{self._title(member)} gave {_brief(result)}; it must give {wanted}")
 
     def _nothing(self, method: str, result: object) -> None:
-        """A new array, or a coroutine, means that the work was not done."""
+        """Requires None: a returned array or coroutine means that the work was not done."""
         if result is not None:
             self._refuse(method, result, "None")
 

@@ -45,7 +45,7 @@ def entries_of(device: object) -> tuple[Entry, ...]:
             entry = _entry(getattr(device, method), declaration, schema)
         except GraftError as error:
             raise GraftError(f"the kernel {title} is refused: {error}") from None
-        # A whole schema lets a device outlast a change in PyTorch, at the price of that one kernel.
+        # If PyTorch has changed a schema that was written in full, only that kernel is lost.
         if "(" in declaration.op and (reason := mismatch(schema)):
             tell(f"the kernel {title} is unused: {reason}")
         else:
@@ -118,7 +118,7 @@ def _arguments_taken(parameters: list[Parameter], schema: Schema) -> list[int]:
 
 
 def _with_only(taken: list[int], schema: Schema) -> str:
-    """The runtime skips an entry if an argument that the entry omits is not at its default."""
+    """The schema with only these arguments. It then matches calls that default the rest."""
     inside, _, results = str(schema).partition("(")[2].rpartition(") -> ")
     # Commas also occur in strings, lists and alias sets.
     texts = re.findall(r"""(?:"(?:\\.|[^"\\])*"|\[[^\]]*\]|\([^)]*\)|[^,])+""", inside)

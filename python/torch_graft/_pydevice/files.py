@@ -66,7 +66,7 @@ def device_in(path: Path, attribute: str | None) -> Source:
 
 
 def _devices(module: ModuleType, attribute: str | None) -> dict[str, Source]:
-    """An instance stands for its class, and a class for its bases."""
+    """The module's devices. An instance hides its class, and a class hides its bases."""
     members = {name: value for name, value in tuple(vars(module).items()) if is_device(value)}
     if attribute:
         return {attribute: members[attribute]} if attribute in members else {}
@@ -93,7 +93,7 @@ def _is_at(file: object, path: Path) -> bool:
 def _imported(path: Path) -> ModuleType | None:
     path = path.resolve()
     for module in tuple(sys.modules.values()):
-        # A lazy module loads itself at any ordinary look at it.
+        # A lazy module loads itself on any ordinary attribute access.
         is_module = issubclass(type(module), ModuleType)
         members = object.__getattribute__(module, "__dict__") if is_module else {}
         if not _is_at(members.get("__file__"), path):

@@ -48,7 +48,7 @@ def entry_address(device: Device) -> int:
 
 
 def _reuses_arrays(device: Device) -> bool:
-    """A parent's promise does not cover a child's `array`, whose copies would go stale."""
+    """A base class's `reuses_arrays` does not apply to a subclass that overrides `array`."""
     layers = (vars(owner) for owner in (device, *type(device).__mro__))
     nearest = next(layer for layer in layers if "array" in layer or "reuses_arrays" in layer)
     return bool(nearest.get("reuses_arrays"))

@@ -21,7 +21,7 @@ active: Target | None = None
 
 @contextlib.contextmanager
 def redirected(name: str, collective_backend: str | None) -> Iterator[None]:
-    """It opens no device, so that the process may still fork."""
+    """A context in which CUDA is redirected. It opens no device, so the process can fork."""
     global active
     if active and active.name != name:
         raise GraftError(f"CUDA is already redirected to {active.name}")
@@ -42,7 +42,7 @@ def redirected(name: str, collective_backend: str | None) -> Iterator[None]:
 
 
 def start(name: str) -> None:
-    """For the active Graft device, until the process ends."""
+    """Redirects CUDA to the active Graft device until the process ends."""
     backend = groups.BACKEND if torch.distributed.is_available() else None
     stack = contextlib.ExitStack()
     stack.enter_context(redirected(name, backend))

@@ -27,9 +27,9 @@ _OLD_NAMES = {
 
 @dataclasses.dataclass(frozen=True)
 class DeviceProperties:
-    """Of a GPU older than any that Triton, FlashAttention or another CUDA kernel supports.
+    """The properties of a GPU too old for Triton, FlashAttention or any other CUDA kernel.
 
-    Libraries choose such kernels by the compute capability, and so keep to PyTorch's ops.
+    Libraries choose such kernels by the compute capability, so they fall back on PyTorch's ops.
     """
 
     name: str
@@ -81,7 +81,7 @@ def _constant(function: Any) -> Any:
 
 
 def _is_cudas_own(member: Any) -> bool:
-    """Not what torch.cuda only imports, nor its exceptions."""
+    """Whether torch.cuda defines it, rather than imports it. Exceptions do not count."""
     if inspect.isclass(member) and issubclass(member, BaseException):
         return False
     home = str(getattr(member, "__module__", ""))
@@ -89,7 +89,7 @@ def _is_cudas_own(member: Any) -> bool:
 
 
 def _refusal(target: Target, name: str, real: Any) -> Any:
-    """It raises only when called, since imports and annotations merely mention it."""
+    """A stub that raises when called, since imports and annotations only mention the name."""
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(

@@ -1,4 +1,4 @@
-"""What takes a device's or a backend's name, and is out of a TorchFunctionMode's reach."""
+"""Redirects functions that take a device or backend name, which no TorchFunctionMode sees."""
 
 import functools
 import inspect
@@ -94,7 +94,7 @@ def _classes(target: Target) -> dict[str, type]:
 
 
 def _is_proxy(cls: type) -> bool:
-    """Not so a program's own subclass of one."""
+    """True for a proxy class itself, and false for a program's subclass of one."""
     return "real" in vars(cls)
 
 

@@ -19,7 +19,7 @@ _REGISTRARS = ("torch.library", f"{_torch.LIBRARY_PACKAGE}.", "torch_graft._redi
 
 
 class _Copy:
-    """A CUDA kernel under the device's key. It goes when the library that has the original does."""
+    """A CUDA kernel, registered for the device too. It lives as long as the original."""
 
     def __init__(self, op: str, key: str, kernel: Function, with_keyset: bool) -> None:
         self._library = _torch.dispatch_library("IMPL", op.partition("::")[0], "")

@@ -69,7 +69,7 @@ class Translation(TorchFunctionMode):
         return self.target.device(torch.device(*args, **kwargs))
 
     def around(self, function: Function) -> Function:
-        """A mode holds for one thread, and is off inside the calls that it handles."""
+        """Wraps a function so that it runs under the mode, on any thread and in any call."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if self in _torch.function_modes():
@@ -80,7 +80,7 @@ class Translation(TorchFunctionMode):
         return call
 
     def lifted_from(self, function: Function) -> Function:
-        """For PyTorch's own code that names no device."""
+        """Wraps a function so that it runs without the mode, for code that names no device."""
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:

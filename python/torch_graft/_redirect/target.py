@@ -11,7 +11,7 @@ from torch_graft._errors import GraftError
 
 _CUDA = re.compile(r"cuda(:\d+)?")
 
-# They only count the devices, as for `torchrun --nproc-per-node gpu`.
+# These modules only count the devices, as for `torchrun --nproc-per-node gpu`.
 _LAUNCHERS = ("torch.distributed.run",)
 
 # Dynamo and TorchScript know PyTorch's functions by their identity.

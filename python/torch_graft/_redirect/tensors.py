@@ -1,4 +1,4 @@
-"""Where tensors go, and where they say they are."""
+"""Redirects where tensors are placed, and which device they report."""
 
 import codecs
 from typing import Any
@@ -40,7 +40,7 @@ def _translate_default_type(patcher: Patcher, target: Target) -> None:
 
 
 def _claim_to_be_cuda(patcher: Patcher, target: Target) -> None:
-    """Programs take any other answer to mean the CPU, and then leave out their synchronization."""
+    """Makes tensors report CUDA. Programs take any other device for the CPU, and do not sync."""
 
     class BothNames(str):
         __slots__ = ()

@@ -26,7 +26,7 @@ class Rule:
     place: str  # The file and line that registered it.
 
     # Which of the op's arguments a device's rule has parameters for; None for all.
-    most_positional: int | None = None
+    max_positional: int | None = None
     keywords: frozenset[str] | None = None
 
     @property
@@ -34,8 +34,8 @@ class Rule:
         return getattr(self.function, "__qualname__", None) or repr(self.function)
 
     def takes(self, args: Arguments, kwargs: Keywords) -> bool:
-        """PyTorch leaves out what is at its default, so any argument that is here matters."""
-        return (self.most_positional is None or len(args) <= self.most_positional) and (
+        """Whether the rule has a parameter for each argument. PyTorch omits defaulted ones."""
+        return (self.max_positional is None or len(args) <= self.max_positional) and (
             not kwargs or self.keywords is None or kwargs.keys() <= self.keywords
         )
 
@@ -72,7 +72,7 @@ class Chain:
             _running.step = outer
 
     def run_anew(self, args: Arguments, kwargs: Keywords, start: int) -> Any:
-        """On arguments that a rule has chosen."""
+        """Like `run`, for arguments that a rule has passed to `call_next`."""
         return self.run(args, kwargs, start)
 
     def blame(self, rule: Rule, fault: str) -> GraftError:

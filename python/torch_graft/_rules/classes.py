@@ -74,13 +74,13 @@ def _entry(op: Op) -> Any:
 
 
 def holder_of(op: Op) -> Holder:
-    """One that is not in place yet, if the op has no rule."""
+    """The op's Holder. If the op has no rule yet, a new one that is not installed."""
     holder = _entry(op).torch_dispatch_rules
     return holder if isinstance(holder, Holder) else Holder(holder)
 
 
 def add(op: Op, rule: Rule) -> Callable[[], None]:
-    """Returns what undoes it. Both need the lock."""
+    """Adds a rule, and returns a function that removes it. Both need the lock."""
     entry, holder = _entry(op), holder_of(op)
     holder.rules = (rule, *holder.rules)
     entry.torch_dispatch_rules = holder

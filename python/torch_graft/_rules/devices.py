@@ -118,7 +118,7 @@ class _ChainInBridge(Chain):
         self.signature = signature
 
     def run_anew(self, args: Arguments, kwargs: Keywords, start: int) -> Any:
-        """It goes on below the dispatch keys that carry out a lazy conjugation or negation."""
+        """Resolves lazy conj and neg bits first, as the call resumes below their keys."""
         copies = {
             item: item.resolve_conj().resolve_neg()
             for item in items_of(*args, *kwargs.values())
@@ -179,7 +179,7 @@ def _call_checked(
     args: Arguments,
     kwargs: Keywords,
 ) -> Any:
-    """Refuses what PyTorch would pass over in silence."""
+    """Calls a rule, and raises on mistakes that PyTorch would silently ignore."""
     try:
         result = function(*args, **kwargs)
     except TypeError as error:  # Its operators turn that into NotImplemented: `x == y` is False.
@@ -227,7 +227,7 @@ class _Diversion:
         self.op = op if op.namespace == "aten" else None
 
     def __call__(self, stage: int, /, *args: Any, **kwargs: Any) -> Any:
-        """The twin's kernel. It returns whether a rule took the call, then the op's results."""
+        """The kernel of the op's twin. Returns whether a rule took the call, then the results."""
         call = self.op or _ops.find(self.name), self.by_stage.get(stage, ()), self.signature
         chain = _ModeChain(*call, MODES[stage]) if stage in MODES else _DeviceChain(*call)
         result, count = chain.run(args, kwargs), self.signature.result_count
@@ -267,7 +267,7 @@ def rules_at(op: Op, stage: int) -> tuple[Rule, ...]:
 
 
 def add(op: Op, rule: Rule) -> Callable[[], None]:
-    """Returns what undoes it. Both need the lock."""
+    """Adds a rule, and returns a function that removes it. Both need the lock."""
     diversion = _diversions.setdefault(str(_torch.schema_of(op)), _Diversion(op))
 
     def undo() -> None:

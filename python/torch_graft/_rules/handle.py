@@ -1,4 +1,4 @@
-"""What registering returns."""
+"""The handles that registering a rule or an add-on returns."""
 
 import functools
 import threading

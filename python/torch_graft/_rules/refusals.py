@@ -24,7 +24,7 @@ GRAFTS_OWN = frozenset(
     )
 )
 
-# Where the nearest name would be no guide to what an op becomes.
+# The ops that these decompose into. The most similar name would be a misleading suggestion.
 PARTS = {
     "aten::linear": ("addmm", "mm"),
     "aten::matmul": ("mm", "bmm"),

@@ -1,4 +1,4 @@
-"""register_rule: checks a rule, and hands it to the keeper of its kind of target."""
+"""register_rule: checks a rule, and hands it to the module for its kind of target."""
 
 import contextlib
 import functools
@@ -97,7 +97,7 @@ def _vet_for_class(op: object, target: object, function: Function) -> list[Op]:
 def _those_that_fire(op: object, refusal: Refusal) -> list[Op]:
     ops = sorted(_ops.overloads(op), key=refusals.is_out_form)
     firing = [each for each in ops if not refusal(each)]
-    # Whoever names `linear` or `zeros` does not mean their out= form alone.
+    # A user who names `linear` or `zeros` does not mean only their out= form.
     if firing and refusals.is_out_form(firing[0]) == refusals.is_out_form(ops[0]):
         return firing
     raise GraftError(f"{refusal(ops[0])}; did you mean {refusals.alternative(ops[0], refusal)}?")

@@ -62,7 +62,7 @@ def _select() -> None:
 
 
 def _check_no_backend_follows(backends: list[EntryPoint], selection: str) -> None:
-    """One that loads after us, and finds the slot taken, would make `import torch` raise."""
+    """A backend that loads after us and finds PrivateUse1 taken would break `import torch`."""
     modules = [backend.module for backend in backends]
     later = backends[modules.index(__name__) + 1 :] if __name__ in modules else []
     if later:

@@ -40,7 +40,7 @@ def cache_folder() -> Path:
 
 
 def _file_name() -> str:
-    """Of all that the bridge depends on, as one for another PyTorch may crash on loading."""
+    """Hashes all that the bridge depends on, as a bridge for another PyTorch may crash."""
     import torch
 
     libraries = Path(torch.__file__).parent / "lib"

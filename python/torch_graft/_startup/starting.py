@@ -94,7 +94,7 @@ def _spell(key: str, value: Any, for_pjrt: bool) -> str:
 
 
 class Store:
-    """torch.distributed's, as graft_host.job_store needs it."""
+    """Adapts torch.distributed's store to graft_host.job_store."""
 
     def __init__(self) -> None:
         import torch.distributed as dist
@@ -107,7 +107,7 @@ class Store:
         self._store.set(key, value)  # type: ignore[arg-type]
 
     def get(self, key: str, timeout_ms: int) -> bytes | None:
-        """It polls, since a wait would hold the store's one connection against a `put`."""
+        """Polls, since a blocking wait would keep a `put` from using the one connection."""
         deadline = time.monotonic() + timeout_ms / 1000
         while not self._store.check([key]):
             if time.monotonic() >= deadline:
@@ -165,7 +165,7 @@ class Starter:
             return self._options
 
     def device_count(self) -> int:
-        """Another process counts if it can, so that this one holds no chip and may still fork."""
+        """Counts in a child process if possible, so this one holds no chip and can still fork."""
         with self._lock:
             if self._count < 0 and not self._backend.is_probed():
                 try:

@@ -1,8 +1,8 @@
-"""Tells a program that ends without having used the selected device, which is seldom meant.
+"""Warns if a program ends without having used the selected device, which is seldom intended.
 
-A process that left the work to its children has nothing to be told. So each process keeps a ledger,
-a file in memory, in which its children enter themselves as they start. A worker of multiprocessing
-strikes its entry out if it ends without an op. Any other child speaks for itself.
+A process whose children did the work needs no warning. So each process keeps a ledger, a file in
+memory, to which its children add themselves as they start. A multiprocessing worker that ends
+without running an op removes its entry. Any other child gives its own warning.
 """
 
 import atexit

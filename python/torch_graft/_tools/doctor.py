@@ -107,7 +107,7 @@ def _variables(variables: dict[str, str]) -> list[Row]:
 
 
 def _compiler() -> list[Row]:
-    """Only a build of the bridge needs it, so to have none is no failure."""
+    """Only building the bridge needs a compiler, so a missing one is not a failure."""
     try:
         command = bridge_build.find_compiler()
     except GraftError:

@@ -30,7 +30,7 @@ class Case(NamedTuple):
         description = self.description
         declared = description.dtypes_for(self.op) if self.op else description.dtypes
         for dtype in self.dtypes:
-            # A description cannot name the others, such as qint8.
+            # A description cannot name other dtypes, such as qint8.
             if dtype in DTYPES.values() and dtype not in declared:
                 where = f" for {self.op}" if dtype in description.dtypes else ""
                 return f"{description.device} has no {dtype_name(dtype)}{where}"

@@ -8,8 +8,8 @@ from torch_graft._tools.table import table
 
 MAX_ADVICE = 10
 
-# What is left of the fused ops that a plugin would rather write, when it has no row for them.
-ROW_FOR = {
+# For an op that a fused op falls back to, the fused op, for which a plugin should write a kernel.
+FUSED_OP_FOR = {
     "aten::_scaled_dot_product_flash_attention_for_cpu": (
         "aten::_scaled_dot_product_fused_attention_overrideable"
     ),
@@ -38,7 +38,9 @@ def costs(device: str, measured: Iterable[tuple[str, str, int, int, int]]) -> st
     fallbacks = [(op, figures[1]) for (op, route), figures in by_time if route == "fallback"]
     if not fallbacks:
         return f"\n{listing}\n\nNo op fell back to the host."
-    advice = [[ROW_FOR.get(op, op), f"{time / whole:.1%}"] for op, time in fallbacks[:MAX_ADVICE]]
+    advice = [
+        [FUSED_OP_FOR.get(op, op), f"{time / whole:.1%}"] for op, time in fallbacks[:MAX_ADVICE]
+    ]
     return f"\n{listing}\n\n{table(['write next', 'share of the time'], advice)}"
 
 

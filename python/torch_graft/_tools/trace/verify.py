@@ -174,7 +174,7 @@ def _first(look_up: Callable[..., Any], scopes: list[Any]) -> Any:
 def _check_surroundings(
     func: Any, before: Placement, inputs: Any, overlap: threading.Event
 ) -> None:
-    """Later ops would take a stray write for their input, and agree."""
+    """Checks for writes outside the operands, which later ops would take as valid input."""
     if not _torch.schema_of(func).is_mutable:
         return
     dense = [tensor for tensor in trees.tensors(inputs) if trees.is_dense(tensor)]
@@ -199,7 +199,7 @@ def _outcome(func: Any, result: Any, args: Any, kwargs: Any) -> dict[str, Any]:
 def _compare(
     func: Any, inputs: Any, got: dict[str, Any], tolerance: Tolerance | None
 ) -> str | None:
-    """Returns why it cannot, if it cannot."""
+    """Runs the call on the CPU and compares. Returns the reason if that is not possible."""
     reference = REFERENCES.get(func, func)
 
     def compute(place: Placement) -> dict[str, Any]:
