@@ -68,7 +68,7 @@ GRAFT_BUILTIN(replacing) {
   return as_coordinates(formula, indices, shape.rank, &shape);
 }
 
-/* Whether the first is nowhere larger than the third, but for along `dim`. */
+/* (a, dim, b): whether each size of `a` is at most that of `b`, apart from dimension `dim`. */
 GRAFT_BUILTIN(fits_within) {
   const graft_shape *small = &in[0].tensor->shape, *large = &in[2].tensor->shape;
   bool fits = small->rank == large->rank;
@@ -77,7 +77,7 @@ GRAFT_BUILTIN(fits_within) {
   return graft_term_of_bool(fits);
 }
 
-/* The part of the first that starts at its origin and has the shape of the second. */
+/* (value, like): the slice of `value` that starts at index 0 and has the shape of `like`. */
 GRAFT_BUILTIN(corner) {
   graft_expr value = in[0].tensor;
   const graft_shape *shape = &in[1].tensor->shape;

@@ -15,7 +15,7 @@ typedef struct graft_bound_argument {
 struct graft_formula {
   const graft_formulas *formulas;
   graft_program *program;
-  graft_dtype dtype; /* Of a number that has to become a tensor by itself. */
+  graft_dtype dtype; /* For a number that becomes a tensor with no other operand. */
   graft_bound_argument arguments[GRAFT_MAX_OP_ARGUMENTS];
   int32_t write_count;
   int32_t depth;

@@ -74,7 +74,7 @@ bool graft_term_is_true(graft_formula *formula, graft_term term) {
   return term.kind == GRAFT_TERM_LIST ? term.count : term.kind != GRAFT_TERM_NONE;
 }
 
-/* NONE where it is left to the device. */
+/* Constant-folds a primitive. Returns NONE for one that is left to the device. */
 static graft_term fold_reals(graft_primitive primitive, double a, double b) {
   switch (primitive) {
     case GRAFT_PRIMITIVE_add: return of_real(a + b);

@@ -7,7 +7,7 @@ static void check_count(graft_parser *parser, graft_token name, int32_t wanted, 
                       wanted, wanted == 1 ? "" : "s", found);
 }
 
-/* The caller does all that the function does. */
+/* Marks the function as used, and adds the arguments that it uses to the caller's. */
 static void use_function(graft_parser *parser, graft_function *function) {
   function->is_used = true;
   parser->used_arguments |= function->used_arguments;

@@ -164,7 +164,8 @@ uint32_t graft_parse_named_constant(graft_parser *parser, graft_token name);
 uint32_t graft_parse_literal(graft_parser *parser);
 uint32_t graft_parser_add_constant(graft_parser *parser, graft_token at, graft_term value);
 
-/* expression.c. Both halves of a pair enclose whatever may nest without bound. */
+/* expression.c. The pair of functions that descend and ascend go around anything that can nest
+ * without limit. */
 uint32_t graft_parse_expression(graft_parser *parser);
 void graft_parser_descend(graft_parser *parser);
 void graft_parser_ascend(graft_parser *parser);

@@ -6,13 +6,13 @@
 
 static bool is_in_name(char c) { return isalnum((unsigned char)c) || c == '_'; }
 
-/* All that could be part of it, so that `1x` is one malformed number. */
+/* Takes every character that could belong to a number, so that `1x` is one malformed token. */
 static const char *end_of_number(const char *at) {
   while (is_in_name(*at) || *at == '.' || (*at == '-' && at[-1] == 'e')) at++;
   return at;
 }
 
-/* Its start if there is none. */
+/* Returns `at` if no symbol starts there. */
 static const char *end_of_symbol(const char *at) {
   static const char *const pairs[] = {"==", "!=", "<=", ">=", ":=", "=>", "::"};
   for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++)
