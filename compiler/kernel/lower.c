@@ -167,10 +167,9 @@ static graft_kir_value lower_group(graft_lowerer *lowerer) {
   return graft_kir_let(kir, "group", graft_kir_add(kir, group, first));
 }
 
-graft_status graft_lower_region(graft_lowerer *lowerer, const graft_schedule *schedule,
-                                graft_arena *arena, graft_lowered_region *out_region) {
+void graft_lower_begin(graft_lowerer *lowerer, const graft_schedule *schedule, graft_arena *arena,
+                       graft_lowered_region *out_region) {
   lowerer->schedule = schedule;
-  lowerer->region = lowerer->analysis->region;
   lowerer->out = out_region;
   lowerer->position = NULL;
   lowerer->is_active = NULL;
@@ -179,8 +178,18 @@ graft_status graft_lower_region(graft_lowerer *lowerer, const graft_schedule *sc
   out_region->check_count = 0;
   graft_kir_begin(&lowerer->builder, arena, schedule->lanes, schedule->index_dtype,
                   &out_region->kernel);
-
   lowerer->group = lower_group(lowerer);
+}
+
+graft_status graft_lower_end(const graft_lowerer *lowerer) {
+  if (lowerer->builder.is_out_of_memory) return graft_status_no_memory();
+  return lowerer->out->kernel.scalar_arg_count > GRAFT_MAX_SCALAR_ARGS ? GRAFT_DECLINED : NULL;
+}
+
+graft_status graft_lower_region(graft_lowerer *lowerer, const graft_schedule *schedule,
+                                graft_arena *arena, graft_lowered_region *out_region) {
+  lowerer->region = lowerer->analysis->region;
+  graft_lower_begin(lowerer, schedule, arena, out_region);
   lower_accesses(lowerer);
   for (int32_t i = 0; i < lowerer->region->store_count; i++)
     prepare_node(lowerer, lowerer->region->stores[i].value);
@@ -190,8 +199,7 @@ graft_status graft_lower_region(graft_lowerer *lowerer, const graft_schedule *sc
     case GRAFT_SCHEDULE_LANES: graft_lower_lanes(lowerer); break;
     case GRAFT_SCHEDULE_ORDERED: graft_lower_ordered(lowerer); break;
   }
-  if (lowerer->builder.is_out_of_memory) return graft_status_no_memory();
-  return out_region->kernel.scalar_arg_count > GRAFT_MAX_SCALAR_ARGS ? GRAFT_DECLINED : NULL;
+  return graft_lower_end(lowerer);
 }
 
 graft_lowerer *graft_lowerer_create(graft_program *program, const graft_analysis *analysis) {

@@ -74,8 +74,8 @@ static graft_kir_value lower_arithmetic(graft_lowerer *lowerer, graft_primitive 
 /* ------------------------------------------------------------------------ Memory */
 
 /* In memory any byte but 0 is true, and the arithmetic of bools counts on 1. */
-static graft_kir_value load_element(graft_kir_builder *kir, const graft_kir_variable *memory,
-                                    graft_kir_value index) {
+graft_kir_value graft_lower_load(graft_kir_builder *kir, const graft_kir_variable *memory,
+                                 graft_kir_value index) {
   graft_kir_value element = graft_kir_load(kir, memory, index);
   if (memory->type.dtype != GRAFT_DTYPE_BOOL) return element;
   return graft_kir_compare_zero(kir, GRAFT_PRIMITIVE_ne, element);
@@ -85,7 +85,7 @@ static graft_kir_value lower_strided_load(graft_lowerer *lowerer, int32_t access
   graft_kir_builder *kir = &lowerer->builder;
   const graft_lowered_access *lowered = &lowerer->accesses[access];
   graft_kir_value offset = graft_lower_offset(lowerer, access);
-  if (lowered->memory) return load_element(kir, lowered->memory, offset);
+  if (lowered->memory) return graft_lower_load(kir, lowered->memory, offset);
   return graft_kir_add(kir, lowered->start, graft_kir_convert(kir, offset, GRAFT_DTYPE_INT64));
 }
 
@@ -189,7 +189,7 @@ static graft_kir_value lower_gather(graft_kir_builder *kir, const graft_node *no
   const int32_t rank = node->operands[0]->shape.rank;
   graft_kir_value is_in_range = are_in_range(kir, indices, state->arguments, rank);
   graft_kir_value offset = indexed_offset(kir, indices, state->arguments + rank, rank);
-  graft_kir_value element = load_element(kir, state->memory, offset);
+  graft_kir_value element = graft_lower_load(kir, state->memory, offset);
   return graft_kir_select(kir, is_in_range, element, graft_kir_constant(kir, node->dtype, 0));
 }
 

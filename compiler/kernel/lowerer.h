@@ -60,6 +60,12 @@ struct graft_lowerer {
 
 /* ------------------------------------------------------------------------ lower.c */
 
+/* Starts an empty kernel with the schedule's lanes, groups and index dtype, and sets `group`. The
+ * other gives the status of graft_lower_region. */
+void graft_lower_begin(graft_lowerer *lowerer, const graft_schedule *schedule, graft_arena *arena,
+                       graft_lowered_region *out_region);
+graft_status graft_lower_end(const graft_lowerer *lowerer);
+
 graft_kir_value graft_lower_argument(graft_lowerer *lowerer, const char *name, graft_dtype dtype,
                                      graft_scalar_arg scalar_arg);
 
@@ -89,6 +95,10 @@ static inline graft_lowered_node *graft_lower_node(graft_lowerer *lowerer, const
 /* Computes the node and all that it needs, unless it is in scope. Its reductions have been saved.
  */
 graft_kir_value graft_lower_value(graft_lowerer *lowerer, const graft_node *node);
+
+/* An element of memory. A bool comes back as 0 or 1. */
+graft_kir_value graft_lower_load(graft_kir_builder *kir, const graft_kir_variable *memory,
+                                 graft_kir_value index);
 
 /* The region's store with that number. */
 void graft_lower_store(graft_lowerer *lowerer, int32_t store);
