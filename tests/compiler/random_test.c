@@ -1,5 +1,6 @@
-/* Seeded random programs give the same results in the interpreter, and in generated kernels under
- * both schedules. docs/internals/interpreter.md says how to run more, and how to read a failure.
+/* Seeded random programs give the same results in the interpreter, before and after each pass,
+ * and in generated kernels under both schedules. docs/internals/interpreter.md says how to run
+ * more, and how to read a failure.
  *
  * Usage: random_test [first seed] [count] [recipe] */
 #include <inttypes.h>
@@ -9,6 +10,7 @@
 
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/executable.h"
+#include "compiler/passes/pass.h"
 #include "runtime/base/settings.h"
 #include "runtime/device/state.h"
 #include "tests/compiler/random/generator.h"
@@ -98,6 +100,42 @@ static bool interpret(trial *t, const graft_program *program, char **out_content
   return state.has_failed_check;
 }
 
+/* False if the pass has nothing to do. */
+static bool try_pass(trial *t, graft_program *program, const char *name,
+                     graft_status (*pass)(graft_rewrite *rewrite)) {
+  graft_program next = *program;
+  next.first = next.last = NULL;
+  next.node_count = 0;
+  graft_rewrite rewrite = {
+      .from = program,
+      .is_used = graft_program_find_used(program),
+      .implementers = &(graft_implementers){.context = NULL},
+      .to = &next,
+      .values = graft_program_take(program, (size_t)program->node_count, sizeof(graft_expr)),
+  };
+  EXPECT_OK(pass(&rewrite));
+  if (next.failure) fprintf(stderr, "%s: %s\n", name, next.failure);
+  GRAFT_EXPECT(!next.failure);
+  if (!next.first) return false;
+  *program = next;
+  fprintf(log_file, "/* With no templates, after %s */\n", name);
+  graft_program_print(program, log_file);
+
+  char *found[GENERATOR_MAX_BUFFERS];
+  GRAFT_EXPECT(interpret(t, program, found) == t->fails_check);
+  for (int32_t i = 0; i < t->generator.buffer_count; i++) expect_contents(t, i, found[i], name);
+  return true;
+}
+
+/* With no kernel templates, so that each op's expansion is tried too. */
+static void try_passes(trial *t) {
+  graft_program program = t->generator.program;
+  program.capabilities.has_claims = false;
+  do try_pass(t, &program, "share", graft_pass_share);
+  while (try_pass(t, &program, "select", graft_pass_select) &&
+         try_pass(t, &program, "expand", graft_pass_expand));
+}
+
 static graft_device *device_of(const trial *t) {
   graft_device *device;
   EXPECT_OK(graft_device_get(backend, t->device_index, &device));
@@ -113,6 +151,7 @@ static void prepare(trial *t) {
           simulator_device_name(t->device_index));
   graft_program_print(program, log_file);
   t->fails_check = interpret(t, program, t->expected);
+  if (t->device_index < SIMULATOR_VARIANTS) try_passes(t);
 
   const bool fuses = t->seed % 16 != 15;
   EXPECT_OK(graft_executable_create(device, program, fuses, log_file, &t->executable));

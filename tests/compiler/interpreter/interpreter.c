@@ -92,7 +92,9 @@ scalar *interpreter_evaluate(interpreter *state, const graft_node *node) {
   scalar *out = interpreter_allocate(graft_shape_count(&node->shape), sizeof *out);
   if (node->primitive == GRAFT_PRIMITIVE_scatter) {
     scatter(state, node, out);
-  } else if (!interpret_high_level(state, node, out)) {
+  } else if (node->result_index || graft_primitive_is_high_level(node->primitive)) {
+    interpret_high_level(state, node, out);
+  } else {
     FOR_EACH_POINT (p, &node->shape) out[p.position] = element(state, node, &p);
   }
   return out;

@@ -72,8 +72,8 @@ static inline scalar accumulator_result(const accumulator *of) {
   return scalar_convert(accumulator_dtype(of->dtype), of->dtype, of->value);
 }
 
-/* For the primitives that high_level.c defines. False for any other. */
-bool interpret_high_level(const interpreter *state, const graft_node *node, scalar *out);
+/* `result` is a high-level op, or a `result` of one. */
+void interpret_high_level(const interpreter *state, const graft_node *result, scalar *out);
 
 /* Zeroed. */
 void *interpreter_allocate(int64_t count, size_t size_bytes);

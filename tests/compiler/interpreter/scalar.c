@@ -109,7 +109,7 @@ scalar scalar_convert(graft_dtype from, graft_dtype to, scalar value) {
 
 /* ------------------------------------------------------------------------ Arithmetic */
 
-static _Noreturn void refuse(graft_primitive primitive) {
+void scalar_refuse(graft_primitive primitive) {
   fprintf(stderr, "the interpreter has no meaning for %s\n", graft_primitive_name(primitive));
   abort();
 }
@@ -138,7 +138,7 @@ static double apply_to_reals(graft_primitive primitive, double a, double b) {
     case GRAFT_PRIMITIVE_ceil: return ceil(a);
     case GRAFT_PRIMITIVE_trunc: return trunc(a);
     case GRAFT_PRIMITIVE_rint: return rint(a);
-    default: refuse(primitive);
+    default: scalar_refuse(primitive);
   }
 }
 
@@ -180,7 +180,7 @@ static uint64_t apply_to_integers(graft_primitive primitive, graft_dtype dtype, 
     case GRAFT_PRIMITIVE_ceil:
     case GRAFT_PRIMITIVE_trunc:
     case GRAFT_PRIMITIVE_rint: return a;
-    default: refuse(primitive);
+    default: scalar_refuse(primitive);
   }
 }
 

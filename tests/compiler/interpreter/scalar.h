@@ -26,6 +26,9 @@ scalar scalar_convert(graft_dtype from, graft_dtype to, scalar value);
 /* Arithmetic, comparisons and the functions of math.h. `dtype` is that of the operands. */
 scalar scalar_apply(graft_primitive primitive, graft_dtype dtype, scalar a, scalar b);
 
+/* Aborts, and says that the primitive has no meaning yet. */
+_Noreturn void scalar_refuse(graft_primitive primitive);
+
 scalar scalar_random(uint64_t seed, uint64_t offset, uint64_t counter);
 
 #endif

@@ -141,9 +141,10 @@ static scalar draw_special(generator *g, graft_dtype dtype) {
 
 graft_expr any_input(generator *g, graft_dtype dtype, const graft_shape *shape) {
   const int64_t count = graft_shape_count(shape);
-  const bool has_fractions = graft_dtype_is_floating(dtype) && one_in(g, 3);
-  const int64_t most = dtype == GRAFT_DTYPE_BOOL ? 1 : has_fractions ? 999 : 9;
-  scalar *elements = draw_elements(g, dtype, count, -most, most + 1, has_fractions ? 100 : 1);
+  /* Eighths of up to 12 bits are often halfway between two 16-bit floats. */
+  const double divisor = graft_dtype_is_floating(dtype) ? DRAW_FROM(g, double, 1, 1, 1, 8, 100) : 1;
+  const int64_t most = dtype == GRAFT_DTYPE_BOOL ? 1 : divisor == 1 ? 9 : divisor == 8 ? 4000 : 999;
+  scalar *elements = draw_elements(g, dtype, count, -most, most + 1, divisor);
   /* Few, since one NaN hides all other terms of its sum. */
   for (int64_t i = 0; g->has_specials && i < 6 && i < count / 8; i++)
     elements[draw(g, count)] = draw_special(g, dtype);

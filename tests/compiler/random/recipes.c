@@ -1,25 +1,13 @@
-/* The steps of random programs. To cover a new primitive or kernel, write a recipe and add a row to
- * the table at the end.
- *
- * C leaves the order of a call's arguments open, so a call has at most one that draws. */
+#include "tests/compiler/random/recipes.h"
+
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
 #include "runtime/base/heap.h"
 #include "runtime/base/testing.h"
-#include "tests/compiler/interpreter/points.h"
-#include "tests/compiler/random/generator.h"
-
-#define APPLY(primitive, left, right) \
-  graft_build_apply(&g->program, GRAFT_PRIMITIVE_##primitive, left, right)
 
 enum { MAX_ELEMENTS = 20000 };
-
-static const tolerance exact = {0, 0};
-
-static bool is_float(graft_expr x) { return graft_dtype_is_floating(x->dtype); }
-static int64_t count_of(graft_expr x) { return graft_shape_count(&x->shape); }
 
 /* A node of `*x`'s dtype and shape, of which `*x` is the operand. */
 static graft_node plain_node(graft_primitive primitive, const graft_expr *x) {
@@ -175,15 +163,14 @@ static graft_expr concatenate(generator *g, graft_expr x) {
 /* ------------------------------------------------------------------------ Reductions */
 
 /* Mostly sums, since only those show a term that is taken twice. */
-static graft_primitive draw_combiner(generator *g) {
+graft_primitive draw_combiner(generator *g) {
   g->has_open_zeros = true;
   if (one_in(g, 2)) return GRAFT_PRIMITIVE_add;
   return DRAW_FROM(g, graft_primitive, GRAFT_PRIMITIVE_max, GRAFT_PRIMITIVE_min,
                    GRAFT_PRIMITIVE_mul);
 }
 
-/* Terms made from `x`, any `count` of which give the same result in any order. */
-static graft_expr exact_terms(generator *g, graft_primitive combiner, graft_expr x, int64_t count) {
+graft_expr exact_terms(generator *g, graft_primitive combiner, graft_expr x, int64_t count) {
   if (combiner == GRAFT_PRIMITIVE_add) return small_whole(g, x, 0x1p23 / (double)count);
   if (combiner != GRAFT_PRIMITIVE_mul || x->dtype == GRAFT_DTYPE_BOOL) return x;
   graft_expr one = number(g, x->dtype, 1);
@@ -283,38 +270,10 @@ static graft_expr scatter(generator *g, graft_expr x) {
   return graft_build_scatter(program, combiner, base, indices, x);
 }
 
-/* ------------------------------------------------------------------------ High-level ops */
-
-static graft_expr matmul(generator *g, graft_expr x) {
-  const graft_dtype dtype = x->dtype == GRAFT_DTYPE_BOOL ? GRAFT_DTYPE_FLOAT32 : x->dtype;
-  const graft_shape sizes = draw_shape(g, 3, 30000);
-  const int64_t batch = draw_size(g, 3), m = sizes.sizes[0], k = sizes.sizes[1], n = sizes.sizes[2];
-  graft_expr factors[] = {NULL, NULL};
-  factors[0] = small_whole(g, operand(g, dtype, &(graft_shape){3, {batch, m, k}}), 20);
-  factors[1] = small_whole(g, operand(g, dtype, &(graft_shape){3, {batch, k, n}}), 20);
-  graft_node plain = plain_node(GRAFT_PRIMITIVE_dot, factors);
-  plain.operand_count = 2;
-  plain.shape.sizes[2] = n;
-  g->has_open_zeros = true;
-  return expect_meaning(g, graft_build_dot(&g->program, factors[0], factors[1], NULL, dtype),
-                        plain);
-}
-
-static graft_expr argsort(generator *g, graft_expr x) {
-  const int32_t dim = draw(g, x->shape.rank);
-  if (x->shape.sizes[dim] > 70 || count_of(x) > 2000) return x;
-  const bool is_descending = one_in(g, 2);
-  graft_node plain = plain_node(GRAFT_PRIMITIVE_argsort, &x);
-  plain.dtype = GRAFT_DTYPE_INT64;
-  plain.mask = 1U << dim;
-  plain.combiner = is_descending ? GRAFT_PRIMITIVE_max : GRAFT_PRIMITIVE_min;
-  return expect_meaning(g, graft_build_argsort(&g->program, x, dim, is_descending), plain);
-}
-
 /* ------------------------------------------------------------------------ Inexact results
  * These add an output of their own, and return what they were given. */
 
-static graft_expr as_float(generator *g, graft_expr x) {
+graft_expr as_float(generator *g, graft_expr x) {
   return is_float(x) ? x : graft_build_convert(&g->program, x, GRAFT_DTYPE_FLOAT32);
 }
 
@@ -353,35 +312,35 @@ static graft_expr softmax(generator *g, graft_expr x) {
 
 /* ------------------------------------------------------------------------ Programs */
 
-/* Each takes the latest value, of rank 1 or more and not of 16 bits, and returns the next. */
-static const struct recipe {
+static const struct row {
   const char *name;
-  graft_expr (*follow)(generator *g, graft_expr x);
+  recipe *follow;
   int32_t first_weight, later_weight; /* Its chances to be the first step, and any other. */
-} recipes[] = {
-#define RECIPE(name, first_weight, later_weight) \
+} rows[] = {
+#define ROW(name, first_weight, later_weight) \
   { #name, name, first_weight, later_weight }
-    RECIPE(arithmetic, 8, 24), RECIPE(choice, 1, 4),      RECIPE(conversion, 2, 5),
-    RECIPE(exact_maths, 1, 2), RECIPE(random_bits, 1, 1), RECIPE(check, 1, 2),
-    RECIPE(materialize, 1, 3), RECIPE(permute, 3, 4),     RECIPE(slice, 1, 4),
-    RECIPE(reshape, 1, 4),     RECIPE(expand, 1, 2),      RECIPE(unfold, 1, 2),
-    RECIPE(concatenate, 1, 2), RECIPE(reduce, 10, 6),     RECIPE(normalize, 8, 3),
-    RECIPE(long_rows, 1, 0),   RECIPE(gather, 3, 2),      RECIPE(scatter, 5, 2),
-    RECIPE(maths, 2, 2),       RECIPE(softmax, 2, 1),     RECIPE(matmul, 5, 0),
-    RECIPE(argsort, 2, 1),
-#undef RECIPE
+    ROW(arithmetic, 8, 24), ROW(choice, 1, 4),        ROW(conversion, 2, 5),
+    ROW(exact_maths, 1, 2), ROW(random_bits, 1, 1),   ROW(check, 1, 2),
+    ROW(materialize, 1, 3), ROW(permute, 3, 4),       ROW(slice, 1, 4),
+    ROW(reshape, 1, 4),     ROW(expand, 1, 2),        ROW(unfold, 1, 2),
+    ROW(concatenate, 1, 2), ROW(reduce, 10, 6),       ROW(normalize, 8, 3),
+    ROW(long_rows, 1, 0),   ROW(gather, 3, 2),        ROW(scatter, 5, 2),
+    ROW(maths, 2, 2),       ROW(softmax, 2, 1),       ROW(dot, 8, 0),
+    ROW(conv, 8, 0),        ROW(reduce_window, 2, 1), ROW(pad, 1, 1),
+    ROW(scan, 3, 1),        ROW(sort, 3, 1),          ROW(long_scan_or_sort, 1, 0),
+#undef ROW
 };
 
-static const struct recipe *draw_recipe(generator *g, bool is_first) {
+static recipe *draw_recipe(generator *g, bool is_first) {
   for (;;) {
-    const struct recipe *recipe = &recipes[draw(g, GRAFT_COUNT_OF(recipes))];
-    if (draw(g, 24) < (is_first ? recipe->first_weight : recipe->later_weight)) return recipe;
+    const struct row *row = &rows[draw(g, GRAFT_COUNT_OF(rows))];
+    if (draw(g, 24) < (is_first ? row->first_weight : row->later_weight)) return row->follow;
   }
 }
 
-static const struct recipe *find_recipe(const char *name) {
-  for (size_t i = 0; i < GRAFT_COUNT_OF(recipes); i++)
-    if (!strcmp(recipes[i].name, name)) return &recipes[i];
+static recipe *find_recipe(const char *name) {
+  for (size_t i = 0; i < GRAFT_COUNT_OF(rows); i++)
+    if (!strcmp(rows[i].name, name)) return rows[i].follow;
   fprintf(stderr, "there is no recipe '%s'\n", name);
   exit(2);
 }
@@ -407,8 +366,8 @@ void follow_recipes(generator *g, const char *family) {
 
   for (int32_t step = 0, count = 1 + draw(g, 6); step < count && count_of(x) <= MAX_ELEMENTS;
        step++) {
-    const struct recipe *recipe = family && !step ? find_recipe(family) : draw_recipe(g, !step);
-    x = recipe->follow(g, x);
+    recipe *follow = family && !step ? find_recipe(family) : draw_recipe(g, !step);
+    x = follow(g, x);
     if (!x) return;
     g->values[g->value_count++] = x;
     if (one_in(g, 8)) add_output(g, x, exact);

@@ -1,7 +1,7 @@
 /* A plugin that runs generated kernels on the calling thread, and is hostile to wrong ones.
  *
- * - Each allocation has guard bytes on both sides, and an unmapped page next to one of them.
- * - New memory, and workgroup memory at the start of each group, hold NaN.
+ * - Its memory is that of guarded.h.
+ * - Workgroup memory holds NaN at the start of each group.
  * - Groups and lanes run forwards and backwards by turns.
  * - Kernels trap on a signed overflow, an index outside an array and a misaligned access.
  *
