@@ -18,7 +18,7 @@ IS_EDITABLE := $(wildcard $(VENV)/lib/*/site-packages/_*torch_graft*.pth)
 EITHER_INSTALL := $(if $(IS_EDITABLE),dev,setup)
 
 .PHONY: dev test-c
-.PHONY: demo test test-check test-check-ocl test-lanes lanes launches libraries conformance versions \
+.PHONY: demo test test-check test-check-ocl test-lanes test-interpreter lanes launches libraries conformance versions \
         packaging pins fuzz stress standin bench gpu gpu-offline setup lint clean not-installed
 
 demo: setup build/minimal.so
@@ -35,7 +35,7 @@ JOBS ?= 2
 test: export OMP_WAIT_POLICY = PASSIVE
 test: setup
 	$(MAKE) --no-print-directory --output-sync --keep-going --jobs $(JOBS) \
-	    $(SUITES:%=test-%) test-check test-check-ocl test-lanes
+	    $(SUITES:%=test-%) test-check test-check-ocl test-lanes test-interpreter
 
 test-check:
 	$(BIN)/graft check sim --quick
@@ -57,6 +57,7 @@ test-check-ocl:
 
 # One test for each kind of kernel that a GPU gets. Ordered scatters are in tests/threads.
 LANES_SAMPLE := \
+    programs/test_fusion.py::test_a_random_program \
     programs/test_fusion.py::test_reductions_and_their_consumers_are_one_kernel \
     programs/test_formulas.py::test_saturating_functions_reach_their_limits \
     $(addprefix programs/test_semantics.py::test_, \
@@ -71,6 +72,12 @@ LANES_SAMPLE := \
     $(foreach case,reduced shifted swap,compiled/test_graphs.py::test_writes_to_inputs[$(case)])
 test-lanes:
 	$(BIN)/python -m pytest $(LANES_SAMPLE:%='tests/%') --device ocl --options lanes=64
+
+# The interpreter, to which the C tests hold generated kernels, is itself held to the CPU.
+# It keeps every element of every node, so the two largest tests are left out.
+test-interpreter:
+	$(BIN)/python -m pytest tests/programs/test_fusion.py::test_a_random_program \
+	    tests/programs/test_semantics.py --device interpreting -k 'not 32_bits and not a_long_sum'
 
 test-compiled.sim: OPTIONS = programs=graphs
 test-threads.host test-products.watched: OPTIONS = programs=all

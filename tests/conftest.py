@@ -3,7 +3,8 @@
 tests/device runs on that device, tests/kernels on `lab`, tests/products on `watched`, tests/claims
 on `claiming`, and tests/programs on `plain`, `ocl` and `pjrt`. tests/process and tests/distributed
 start processes of their own. tests/nv runs on `standin`, which is `nv` on the stand-in for NVIDIA's
-driver, and tests/gpu on `nv` itself. tests/pins runs on `dry`.
+driver, and tests/gpu on `nv` itself. tests/pins runs on `dry`. `interpreting` runs programs by the
+interpreter of the C tests.
 """
 
 import os
@@ -21,10 +22,18 @@ SOURCES = {
     "minimal": "examples/minimal/minimal.c",
     "claiming": "tests/plugins/claiming.c",
     "dry": "tests/plugins/dry.c",
+    "interpreting": "tests/plugins/interpreting.c",
     "lab": "tests/plugins/lab.c",
     "plain": "tests/plugins/plain.c",
     "watched": "tests/plugins/watched.c",
 }
+INTERPRETER = [
+    *(ROOT / "tests/compiler/interpreter").glob("*.c"),
+    *(ROOT / "compiler/ir" / name for name in ("dtype.c", "primitive.c", "shape.c")),
+    ROOT / "runtime/base/dtype.c",
+    ROOT / "tests/compiler/random/guarded.c",
+]
+FLAGS = {"interpreting": ["-O1", "-D_GNU_SOURCE", "-I", ROOT, "-fvisibility=hidden", *INTERPRETER]}
 PYTHON_FILES = {"npy": "examples/python/numpy_device.py"}
 
 
@@ -33,6 +42,7 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="sim", choices=devices)
     parser.addoption("--options", default="", help="for the plugin, as in GRAFT_OPTIONS")
     parser.addoption("--repin", action="store_true", help="rewrite what tests/pins expects")
+    parser.addoption("--seeds", type=int, help="how many random programs to try")
     parser.addoption("--exits", type=int, default=3, help="how many exits in a row to try")
 
 
@@ -69,7 +79,8 @@ def pytest_configure(config):
     if selection in SOURCES:
         folder = Path(tempfile.mkdtemp())
         config.add_cleanup(lambda: shutil.rmtree(folder))
-        selection = str(compile_plugin(ROOT / SOURCES[selection], folder / "plugin.so"))
+        flags = FLAGS.get(selection, [])
+        selection = str(compile_plugin(ROOT / SOURCES[selection], folder / "plugin.so", *flags))
     elif selection in PYTHON_FILES:
         selection = str(ROOT / PYTHON_FILES[selection])
     elif selection == "standin":

@@ -13,7 +13,7 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
-from torch_graft._compile.runner import Stages
+from torch_graft._compile.runner import GraphRunner
 
 OF_OTHER_STRIDES = {
     "as_strided": lambda y: y.as_strided(y.shape, y.stride()).sin(),
@@ -242,7 +242,7 @@ def test_a_result_that_is_picked_out_after_a_node_that_runs_in_python(dev):
     traced = make_fx(function, tracing_mode="fake")(noise(3, 4).to(dev))
     (late,) = traced.graph.find_nodes(op="call_function", target=torch.ops.aten.add.Tensor)
     late.prepend(late.args[0])  # As the partitioner does in backward.
-    got = Stages(traced, frees_inputs=False)([noise(3, 4).to(dev)])
+    got = GraphRunner(traced, frees_inputs=False)([noise(3, 4).to(dev)])
     assert_all_same(got, function(noise(3, 4)))
 
 

@@ -5,9 +5,10 @@ import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 from compare import assert_same, noise
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch_graft._compile.runner import Stages
+from torch_graft._compile.runner import GraphRunner
 
 # All are continuous or exact, so that rounding cannot send the two sides different ways.
 UNARY = [
@@ -25,7 +26,7 @@ def random_step(chance, values):
     """A function, and the places of its operands among the values."""
     place = chance.choice(range(len(values))[-4:])
     x, dim, other = values[place], chance.randrange(3), chance.randrange(3)
-    kind = chance.randrange(12)
+    kind = chance.randrange(13)
     if kind < 2:
         return chance.choice(UNARY), [place]
     if kind < 6:
@@ -41,6 +42,7 @@ def random_step(chance, values):
         return functools.partial(reduce, dim=sorted({dim, other}), keepdim=True), [place]
     first = chance.randrange(x.shape[dim])
     shape = chance.sample(list(x.shape), 3)
+    stride, count = chance.choice([1, 2]), 1 + first // 2
     moves = [
         lambda x: x.transpose(dim, other),
         lambda x: x.flip(dim),
@@ -50,6 +52,17 @@ def random_step(chance, values):
         lambda x: x.cummax(dim).values,
         lambda x: x.sort(dim).values,
         lambda x: x @ x.mT * 0.125,
+        lambda x: x.cumsum(dim) / x.shape[dim],
+        lambda x: x.topk(count, dim).values,
+        lambda x: x.softmax(dim),
+        lambda x: x.index_select(dim, torch.arange(count, device=x.device) * 3 % x.shape[dim]),
+        lambda x: F.pad(x, (2, 1, 0, 1), value=0.5),
+        lambda x: F.max_pool2d(x, 3, stride, 1),
+        lambda x: F.avg_pool2d(x, 2, stride, 1),
+        lambda x: F.conv1d(x, x[:3, :, :3].tanh(), None, stride, 1) / x.shape[1],
+        lambda x: (
+            F.conv_transpose1d(x, x.transpose(0, 1)[:, :3, :3].tanh(), None, stride) / x.shape[1]
+        ),
     ]
     return chance.choice(moves), [place]
 
@@ -92,9 +105,9 @@ def count_launches(module, function, inputs):
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:  # The others take ten times as long to compile.
-        metafunc.parametrize(
-            "seed", range(40 if metafunc.config.getoption("device") == "plain" else 3)
-        )
+        option = metafunc.config.getoption
+        usual = {"interpreting": 30, "plain": 40}.get(option("device"), 3)
+        metafunc.parametrize("seed", range(option("seeds") or usual))
 
 
 def test_a_random_program(dev, module, seed):
@@ -104,8 +117,8 @@ def test_a_random_program(dev, module, seed):
     graph = make_fx(program, tracing_mode="fake")(*moved)
     graph.graph.eliminate_dead_code()
     graph.recompile()
-    stages = Stages(graph, frees_inputs=False)
-    fused, few = count_launches(module, lambda *tensors: stages([*tensors]), moved)
+    runner = GraphRunner(graph, frees_inputs=False)
+    fused, few = count_launches(module, lambda *tensors: runner([*tensors]), moved)
     unfused, many = count_launches(module, graph, moved)
     assert few < many, graph.code
     for got in (fused, unfused):

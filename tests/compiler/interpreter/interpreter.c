@@ -2,6 +2,7 @@
 #include "tests/compiler/interpreter/points.h"
 
 void *interpreter_allocate(int64_t count, size_t size_bytes) {
+  GRAFT_EXPECT(count <= INTERPRETER_MAX_ELEMENTS);
   void *memory = calloc((size_t)count + 1, size_bytes);
   GRAFT_EXPECT(memory);
   return memory;

@@ -9,6 +9,9 @@
 #include "compiler/ir/program.h"
 #include "tests/compiler/interpreter/scalar.h"
 
+/* Of one node. Each element takes 8 bytes, and is kept to the end, so more would abort. */
+enum { INTERPRETER_MAX_ELEMENTS = 1 << 24 };
+
 /* Set the first three fields, and zero the rest. */
 typedef struct interpreter {
   void *const *buffers; /* Where each starts, by buffer index. */
