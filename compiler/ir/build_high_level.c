@@ -20,6 +20,7 @@ graft_expr graft_build_high_level(graft_program *program, graft_node op,
                                              .shape = other_results[i].shape,
                                              .operand_count = 1,
                                              .operands = &added,
+                                             .has_heads_inside = other_results[i].has_heads_inside,
                                              .result_index = 1 + i});
   return program->failure ? NULL : added;
 }

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "compiler/ir/attention.h"
 #include "compiler/ir/verify.h"
 
 static bool has_elements(const graft_node *node) { return graft_shape_count(&node->shape) > 0; }
@@ -194,6 +195,12 @@ static const char *verify_sort(const graft_node *op) {
   .list_length = count_conv_dims, .verify = verify_conv, .library_op = (library),        \
   .is_claimable = has_all_windows
 
+#define ATTENTION_ROW(library)                                                                 \
+  .has_operand = graft_attention_has_operand, .attribute_bytes = sizeof(graft_attention),      \
+  .attributes = {FIELD(graft_attention, scale, REAL), FIELD(graft_attention, dropout_p, REAL), \
+                 FIELD(graft_attention, is_causal, INTEGER)},                                  \
+  .verify = graft_attention_verify, .library_op = (library)
+
 static const graft_high_level_op table[] = {
     [GRAFT_PRIMITIVE_dot] = {.operands = {"left", "right", "bias"},
                              .required_count = 2,
@@ -224,6 +231,14 @@ static const graft_high_level_op table[] = {
     [GRAFT_PRIMITIVE_argsort] = {.operands = {"keys"}, .required_count = 1, .verify = verify_sort},
     [GRAFT_PRIMITIVE_sort] = {.operands = {"keys"}, .required_count = 1, .verify = verify_sort},
     [GRAFT_PRIMITIVE_topk] = {.operands = {"keys"}, .required_count = 1, .verify = verify_sort},
+    [GRAFT_PRIMITIVE_attention] = {.operands = {"query", "key", "value", "bias", "seed", "offset"},
+                                   .required_count = 3,
+                                   ATTENTION_ROW(GRAFT_LIBRARY_ATTENTION)},
+    [GRAFT_PRIMITIVE_attention_backward] = {.operands = {"query", "key", "value", "grad_output",
+                                                         "output", "logsumexp", "bias", "seed",
+                                                         "offset"},
+                                            .required_count = 6,
+                                            ATTENTION_ROW(GRAFT_LIBRARY_ATTENTION_BACKWARD)},
 };
 
 const graft_high_level_op *graft_high_level_find(graft_primitive primitive) {
@@ -255,14 +270,18 @@ const graft_node *graft_node_result(const graft_node *op, int32_t index) {
   return op;
 }
 
+const int32_t graft_heads_inside_order[4] = {0, 2, 1, 3};
+
 void graft_node_logical_result(const graft_node *result, graft_shape *out_shape,
                                graft_layout *out_layout) {
   const graft_layout stored = graft_layout_row_major(&result->shape);
   const int32_t rank = result->shape.rank;
   *out_shape = result->shape;
   *out_layout = stored;
-  for (int32_t d = 1; result->is_channels_last && d < rank; d++) {
-    const int32_t from = d == 1 ? rank - 1 : d - 1;
+  for (int32_t d = 1; d < rank; d++) {
+    int32_t from = d;
+    if (result->is_channels_last) from = d == 1 ? rank - 1 : d - 1;
+    if (result->has_heads_inside) from = graft_heads_inside_order[d];
     out_shape->sizes[d] = result->shape.sizes[from];
     out_layout->strides[d] = stored.strides[from];
   }

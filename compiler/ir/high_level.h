@@ -30,6 +30,9 @@ typedef struct graft_high_level_op {
   const char *operands[GRAFT_MAX_OPERANDS]; /* Their names. Those that are optional come last. */
   int32_t required_count;
 
+  /* For an op that may leave out an operand and still have later ones. */
+  bool (*has_operand)(const graft_node *op, int32_t name_index);
+
   size_t attribute_bytes;
   graft_attribute attributes[GRAFT_MAX_ATTRIBUTES];
   int32_t (*list_length)(const graft_node *op);
@@ -53,8 +56,11 @@ static inline const void *graft_attribute_of(const graft_node *op, const graft_a
 /* The op itself for index 0, and otherwise one of the `result` nodes that follow it. */
 const graft_node *graft_node_result(const graft_node *op, int32_t index);
 
+/* For graft_build_permute: to and from the shape of a node that `has_heads_inside`. */
+extern const int32_t graft_heads_inside_order[4];
+
 /* A result's sizes in the order that its op defines, and its strides in memory. These are the
- * node's own sizes and row-major strides, unless it `is_channels_last`. */
+ * node's own sizes and row-major strides, unless it `is_channels_last` or `has_heads_inside`. */
 void graft_node_logical_result(const graft_node *result, graft_shape *out_shape,
                                graft_layout *out_layout);
 

@@ -63,6 +63,7 @@ static void print_attributes(const graft_node *node, FILE *file) {
     if (node->mask >> d & 1) fprintf(file, " %d", d);
   if (primitive == GRAFT_PRIMITIVE_result) fprintf(file, " number %d", node->result_index);
   if (graft_primitive_is_high_level(primitive)) print_high_level(node, file);
+  if (node->has_heads_inside) fputs(" heads inside", file);
   if (node->message) fprintf(file, " or \"%s\"", node->message);
 }
 

@@ -58,6 +58,7 @@ typedef struct graft_node {
   const void *attributes;  /* The struct that high_level.c names for it, or NULL. */
   graft_dtype accumulator; /* Of a product or a scan: the dtype in which terms are combined. */
   bool is_channels_last;   /* Dimension 1 of the op's result is the last of the node's shape. */
+  bool has_heads_inside;   /* Dimensions 1 and 2 of the result are exchanged in the node's shape. */
   graft_implementation implementation;
   int32_t result_count;
   int32_t result_index; /* Of a `result`. */

@@ -41,6 +41,8 @@ typedef union graft_argument {
   X(dot, "ttay") X(multiplies, "y") X(is_offered, "ty") X(conv, "ttatllli")                        \
   X(conv_input_gradient, "ttatllli") X(conv_weight_gradient, "ttatllli")                           \
   X(reduce_window, "tclllll") X(pad, "tall") X(scan_as, "tdcy") X(argsort, "tdi") X(topk, "tdii")  \
+  /* builtins_attention.c */                                                                       \
+  X(attention, "aaaai") X(attention_backward, "aaaaiai")                                           \
   /* builtins_index.c */                                                                           \
   X(gather, "tx") X(scatter, "txac") X(inside, "tx") X(position_of, "txi") X(replacing, "tdt")     \
   X(fits_within, "tdt") X(corner, "tt") X(indexing, "ta") X(windows, "ttillll")                    \

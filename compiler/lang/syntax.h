@@ -52,8 +52,9 @@ typedef enum graft_inputs {
 
 /* An op's arguments start with `out` to `out3` and `counts`, and the declared ones follow. */
 enum {
-  GRAFT_MAX_LOWERED_RESULTS = 4,
-  GRAFT_COUNTS_ARGUMENT = GRAFT_MAX_LOWERED_RESULTS,
+  GRAFT_MAX_LOWERED_RESULTS = 9,
+  GRAFT_NAMED_RESULTS = 4,
+  GRAFT_COUNTS_ARGUMENT = GRAFT_NAMED_RESULTS,
   GRAFT_MAX_OP_ARGUMENTS = 48,
 };
 

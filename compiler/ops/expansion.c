@@ -32,9 +32,12 @@ static graft_term term_of_attribute(graft_formula *formula, const graft_node *op
 static graft_term find_argument(graft_formula *formula, const graft_node *op,
                                 const graft_expr *operands, const char *name) {
   const graft_high_level_op *row = graft_high_level_find(op->primitive);
-  for (int32_t i = 0; i < GRAFT_MAX_OPERANDS && row->operands[i]; i++)
+  for (int32_t i = 0, place = 0; i < GRAFT_MAX_OPERANDS && row->operands[i]; i++) {
+    const bool is_given = row->has_operand ? row->has_operand(op, i) : i < op->operand_count;
     if (!strcmp(row->operands[i], name))
-      return graft_term_of_tensor(i < op->operand_count ? operands[i] : NULL);
+      return graft_term_of_tensor(is_given ? operands[place] : NULL);
+    place += is_given;
+  }
   for (int32_t i = 0; i < GRAFT_MAX_ATTRIBUTES && row->attributes[i].name; i++)
     if (!strcmp(row->attributes[i].name, name))
       return term_of_attribute(formula, op, &row->attributes[i]);
@@ -52,6 +55,8 @@ static graft_expr fit_to_result(graft_formula *formula, graft_term term, const g
   graft_program *program = formula->program;
   graft_expr value =
       graft_build_reshape(program, graft_term_as_tensor(formula, term, result->dtype), shape);
+  if (result->has_heads_inside)
+    return graft_build_permute(program, value, graft_heads_inside_order);
   if (!result->is_channels_last) return value;
   int32_t order[GRAFT_MAX_RANK] = {0};
   for (int32_t d = 1; d < shape->rank; d++) order[d] = d + 1 < shape->rank ? d + 1 : 1;

@@ -250,7 +250,7 @@ void graft_lower(graft_program *program, const graft_lowering *lowering,
   bind_arguments(&state, program, lowering, call);
   if (!lowering->results) graft_program_fail(program, "the lowering computes no results");
   if (program->failure) return;
-  for (size_t i = 0; i < result_count; i++)
+  for (size_t i = 0; i < result_count && i < GRAFT_NAMED_RESULTS; i++)
     state.formula.arguments[i].value = zeros_like(program, &call->results[i]);
   const graft_term values = graft_lowering_evaluate(&state.formula, lowering->results);
   for (size_t i = 0; !program->failure && i < result_count; i++)

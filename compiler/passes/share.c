@@ -22,9 +22,10 @@ static bool is_shareable(const graft_node *node) {
 
 static bool have_equal_results(const graft_node *a, const graft_node *b) {
   if (a->result_count != b->result_count) return false;
-  for (int32_t i = 1; i < a->result_count; i++) {
+  for (int32_t i = 0; i < a->result_count; i++) {
     const graft_node *ours = graft_node_result(a, i), *theirs = graft_node_result(b, i);
-    if (ours->dtype != theirs->dtype || !graft_shape_equal(&ours->shape, &theirs->shape))
+    if (ours->dtype != theirs->dtype || !graft_shape_equal(&ours->shape, &theirs->shape) ||
+        ours->has_heads_inside != theirs->has_heads_inside)
       return false;
   }
   return true;

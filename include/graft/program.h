@@ -273,7 +273,38 @@ enum {
   GRAFT_LIBRARY_CONV = 2,                 /* (input, weight, bias?) */
   GRAFT_LIBRARY_CONV_INPUT_GRADIENT = 3,  /* (grad_output, weight, bias?) */
   GRAFT_LIBRARY_CONV_WEIGHT_GRADIENT = 4, /* (grad_output, input) */
+
+  /* Scaled dot-product attention, with graft_attention as attributes. The query, key and value are
+   * [batch, head, position, width], in one floating dtype. The key and value may have fewer heads:
+   * query head h then uses their head h / (query heads / key heads). The value's width is its own.
+   *
+   *   scores    = scale * query @ key^T + bias, and -inf where `is_causal` and key > query position
+   *   logsumexp = log(sum(exp(scores))) of each row, as [batch, head, position]
+   *   output    = dropout(softmax(scores)) @ value
+   *
+   * A row whose scores are all -inf has zeros as its output and as its logsumexp. The logsumexp and
+   * the scores' gradient are float32, or float64 for such inputs. The bias is float32 or of the
+   * query's dtype, and has rank 4, where a size of 1 stands for any. With dropout, `seed` and
+   * `offset` are each one int64 in device memory, and graft/attention.h says which weights stay.
+   *
+   * (query, key, value, bias?, seed?, offset?) -> (output, logsumexp) */
+  GRAFT_LIBRARY_ATTENTION = 5,
+
+  /* The keys may be one block of those that made `output` and `logsumexp`, as under context
+   * parallelism. The scores' gradient is asked for only if the bias is learnt.
+   *
+   * (query, key, value, grad_output, output, logsumexp, bias?, seed?, offset?)
+   *   -> (grad_query, grad_key, grad_value, grad_scores?) */
+  GRAFT_LIBRARY_ATTENTION_BACKWARD = 6,
 };
+
+/* Since ABI 1.1. */
+typedef struct graft_attention {
+  size_t struct_size;
+  double scale;
+  double dropout_p; /* From 0 to 1. */
+  int64_t is_causal, has_bias;
+} graft_attention;
 
 /* Since ABI 1.1. Each list has an item for each of the 1 to 3 spatial dimensions, and then zeros.
  */
@@ -288,8 +319,9 @@ typedef struct graft_conv {
 /* Since ABI 1.1. An op for the plugin's library, as it is offered and as it is run.
  *
  * Every tensor has elements. An input may have any positive strides, and a dot's factors are laid
- * out as in graft_matmul. An output is row-major, or for a convolution perhaps channels-last. It
- * overlaps no other tensor, and holds any bytes. */
+ * out as in graft_matmul. An output is row-major, or perhaps channels-last for a convolution and
+ * [batch, position, head, width] in memory for attention. It overlaps no other tensor, and holds
+ * any bytes. */
 typedef struct graft_library_call {
   size_t struct_size;
   void *device;

@@ -70,7 +70,7 @@ static void parse_argument_names(graft_parser *parser) {
   }
 }
 
-/* `add`, `add.Tensor` or `graft::_attention`. */
+/* `add`, `add.Tensor` or `torchvision::nms`. */
 static const char *parse_op_name(graft_parser *parser) {
   graft_token space = {.text = "aten", .length = 4}, name = graft_tokens_expect_name(parser);
   if (graft_tokens_accept(parser, "::")) {
@@ -130,7 +130,7 @@ static uint32_t parse_stage(graft_parser *parser, const graft_lowering *so_far, 
   const graft_token start = graft_tokens_peek(parser, 0);
   const uint32_t stage = begin_function(parser, start);
   graft_parse_body(parser, stage);
-  const uint64_t outs = (UINT64_C(1) << GRAFT_MAX_LOWERED_RESULTS) - 1;
+  const uint64_t outs = (UINT64_C(1) << GRAFT_NAMED_RESULTS) - 1;
   if (!is_results && (parser->used_arguments & outs || parser->writes))
     graft_parser_fail(parser, start, "only the stage 'results' can use 'out' and ':='");
   const bool has_counts = so_far->counts && (!is_results || so_far->shapes);
@@ -173,7 +173,10 @@ static void list_arguments(graft_parser *parser, graft_lowering *lowering, uint6
     const graft_variable *variable = &parser->variables.items[i];
     const bool is_ignored = *variable->name.text == '_';
     if (!is_ignored && !(used >> variable->index & 1)) continue;
-    const char *name = graft_parser_format(parser, "%.*s", GRAFT_SPELLING(variable->name));
+    /* `out_` stands for a schema's `out`, since the language has taken that name. */
+    const char *name = graft_token_is(variable->name, "out_")
+                           ? "out"
+                           : graft_parser_format(parser, "%.*s", GRAFT_SPELLING(variable->name));
     const graft_op_argument argument = {
         .name = is_ignored ? name + 1 : name, .index = variable->index, .is_ignored = is_ignored};
     GRAFT_PUSH(parser->arguments, argument);
