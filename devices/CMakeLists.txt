@@ -99,7 +99,7 @@ find_path(GRAFT_PJRT_HEADERS pjrt_c_api.h HINTS ${xla_folder}/include
 if(GRAFT_PJRT_HEADERS)
   graft_add_device(pjrt
     api.c arithmetic.c client.c executable.c hlo.c memory.c options.c pjrt.c program.c storage.c
-    stream.c strided.c translate.c types.c ../common/processor.c)
+    stream.c strided.c subnormals.c translate.c types.c ../common/processor.c)
   target_include_directories(graft_pjrt SYSTEM PRIVATE ${GRAFT_PJRT_HEADERS})
 else()
   graft_add_unbuilt_device(pjrt "PJRT's header (in the Python package xla-cpu-pjrt)")

@@ -22,9 +22,7 @@ static const direct directs[] = {
     {"bit_xor", 2, "xor", "xor"},
     {"shift_left", 2, "shift_left", NULL},
     {"sqrt", 1, "sqrt", NULL},
-    {"exp", 1, "exponential", NULL},
     {"expm1", 1, "exponential_minus_one", NULL},
-    {"log", 1, "log", NULL},
     {"log1p", 1, "log_plus_one", NULL},
     {"sin", 1, "sine", NULL},
     {"cos", 1, "cosine", NULL},
@@ -38,8 +36,6 @@ static const direct directs[] = {
     {"asinh", 1, "chlo.asinh", NULL},
     {"acosh", 1, "chlo.acosh", NULL},
     {"atanh", 1, "chlo.atanh", NULL},
-    {"erfc", 1, "chlo.erfc", NULL},
-    {"lgamma", 1, "chlo.lgamma", NULL},
     {"nextafter", 2, "chlo.next_after", NULL},
     {0},
 };
@@ -71,6 +67,10 @@ static bool is_float(const hlo_value *value) { return value->type->family == PJR
 
 static hlo_value compare_with(hlo *code, const char *direction, hlo_value value, double number) {
   return hlo_compare(code, direction, value, hlo_number_like(code, value, number));
+}
+
+static hlo_value with_number(hlo *code, const char *op, hlo_value value, double number) {
+  return hlo_binary(code, op, value, hlo_number_like(code, value, number));
 }
 
 /* Rounding a float to the precision that it has hides from XLA where it came from. */
@@ -109,6 +109,48 @@ static hlo_value shift_right(hlo *code, const char *unused, const hlo_value *in)
                     in[1]);
 }
 
+/* XLA's own gives 0 for a subnormal result, so a result that small is the square of its root. */
+static hlo_value exponential(hlo *code, const char *op, const hlo_value *in) {
+  const hlo_value is_low = compare_with(code, "LT", *in, in->type == &pjrt_f32 ? -87 : -708);
+  const hlo_value exponent = hlo_select(code, is_low, with_number(code, "multiply", *in, 0.5), *in);
+  const hlo_value power = sealed(code, hlo_unary(code, op, exponent));
+  return hlo_select(code, is_low, hlo_binary(code, "multiply", power, power), power);
+}
+
+/* XLA's own takes a subnormal float32 for the least normal one. */
+static hlo_value natural_logarithm(hlo *code, const char *op, const hlo_value *in) {
+  if (in->type != &pjrt_f32) return hlo_unary(code, op, *in);
+  const hlo_value is_tiny = compare_with(code, "LT", *in, 0x1p-120);
+  const hlo_value raised = with_number(code, "multiply", *in, 0x1p24);
+  const hlo_value result = hlo_unary(code, op, hlo_select(code, is_tiny, raised, *in));
+  return hlo_select(code, is_tiny, with_number(code, "subtract", result, 24 * M_LN2), result);
+}
+
+/* Near 0 it is -log|x|, and CHLO's loses a subnormal x. */
+static hlo_value log_gamma(hlo *code, const char *op, const hlo_value *in) {
+  const hlo_value size = hlo_unary(code, "abs", *in);
+  const hlo_value near_pole = hlo_unary(code, "negate", natural_logarithm(code, "log", &size));
+  return hlo_select(code, compare_with(code, "LT", size, 0x1p-120), near_pole,
+                    hlo_unary(code, op, *in));
+}
+
+/* CHLO's gives 0 once exp(-x * x) is subnormal. From there on this is the asymptotic series. */
+static hlo_value complementary_error_function(hlo *code, const char *op, const hlo_value *in) {
+  const hlo_value square = hlo_binary(code, "multiply", *in, *in);
+  hlo_value series = hlo_number_like(code, *in, 1);
+  for (int k = 11; k > 0; k -= 2) {
+    const hlo_value term = with_number(code, "multiply", series, -0.5 * k);
+    series = with_number(code, "add", hlo_binary(code, "divide", term, square), 1);
+  }
+  const hlo_value factor =
+      hlo_binary(code, "divide", with_number(code, "multiply", series, M_2_SQRTPI / 2), *in);
+  const hlo_value exponent = hlo_unary(code, "negate", square);
+  const hlo_value tail =
+      hlo_binary(code, "multiply", factor, exponential(code, "exponential", &exponent));
+  const hlo_value is_far = compare_with(code, "GT", *in, in->type == &pjrt_f32 ? 9.3 : 26.6);
+  return hlo_select(code, is_far, tail, hlo_unary(code, op, *in));
+}
+
 static hlo_value power_of(hlo *code, double base, hlo_value exponent) {
   return hlo_binary(code, "power", hlo_number_like(code, exponent, base), exponent);
 }
@@ -119,7 +161,7 @@ static hlo_value power_of_two(hlo *code, const char *unused, const hlo_value *in
 
 /* Programs take the floor of these, so whole powers have to come out whole. */
 static hlo_value logarithm(hlo *code, double base, hlo_value value) {
-  const hlo_value natural = hlo_unary(code, "log", value);
+  const hlo_value natural = natural_logarithm(code, "log", &value);
   const hlo_value near =
       hlo_binary(code, "multiply", natural, hlo_number_like(code, value, 1 / log(base)));
   const hlo_value whole = hlo_unary(code, "round_nearest_even", near);
@@ -203,6 +245,10 @@ static const struct composed {
     {"ceil", rounding, "ceil"},
     {"trunc", rounding, NULL},
     {"rint", rounding, "round_nearest_even"},
+    {"exp", exponential, "exponential"},
+    {"log", natural_logarithm, "log"},
+    {"lgamma", log_gamma, "chlo.lgamma"},
+    {"erfc", complementary_error_function, "chlo.erfc"},
     {"exp2", power_of_two, NULL},
     {"shift_right", shift_right, NULL},
     {"log2", logarithm_two, NULL},
@@ -269,11 +315,8 @@ static hlo_value truncation(hlo *code, hlo_value value, const pjrt_type *to) {
   return hlo_select(code, is_positive, hlo_convert(code, value, to), result);
 }
 
-static hlo_value with_number(hlo *code, const char *op, hlo_value value, double number) {
-  return hlo_binary(code, op, value, hlo_number_like(code, value, number));
-}
-
-/* XLA converts subnormal numbers to zero. In float32 they count steps of 2^-149 in their bits. */
+/* An accelerator may convert subnormal numbers to zero. In float32 they count steps of 2^-149 in
+ * their bits. */
 static hlo_value to_double(hlo *code, hlo_value value) {
   const hlo_value bits = hlo_bitcast(code, value, &pjrt_ui32);
   const hlo_value steps = with_number(code, "and", bits, INT32_MAX);

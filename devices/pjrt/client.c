@@ -6,6 +6,7 @@
 #include "common/identity.h"
 #include "pjrt/options.h"
 #include "pjrt/pjrt.h"
+#include "pjrt/subnormals.h"
 
 pjrt_client pjrt;
 
@@ -126,10 +127,15 @@ static graft_status create(const pjrt_options *options, const graft_option *give
   PJRT_TRY(pjrt_api_status(pjrt_api.PJRT_Client_Create(made), action));
   PJRT_ARGS(Client_AddressableDevices, list, .client = made->client);
   PJRT_TRY(PJRT_CALL(Client_AddressableDevices, list));
+  PJRT_ARGS(Client_PlatformName, platform, .client = made->client);
+  PJRT_TRY(PJRT_CALL(Client_PlatformName, platform));
+  const bool is_xla_cpu = platform->platform_name_size == strlen("cpu") &&
+                          !strncmp(platform->platform_name, "cpu", strlen("cpu"));
+  if (is_xla_cpu) PJRT_TRY(pjrt_subnormals_register());
   char *identity = NULL;
   PJRT_TRY(identify(made->client, options, given, option_count, &identity));
   pjrt = (pjrt_client){made->client, list->addressable_devices, list->num_addressable_devices,
-                       identity, options->max_executables};
+                       identity,     options->max_executables,  is_xla_cpu};
   return NULL;
 }
 

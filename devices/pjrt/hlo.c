@@ -55,10 +55,14 @@ static void write_return(hlo *code, const char *op, const hlo_value *values, int
   fputs(" -> ()\n", code->file);
 }
 
+static void write_parameter(hlo *code, const hlo_value *value) {
+  fprintf(code->file, "%%%d: ", value->id);
+  write_type(code, value);
+}
+
 static hlo_value declare(hlo *code, const pjrt_type *type, hlo_shape shape) {
   const hlo_value value = {type, shape, code->value_count++};
-  fprintf(code->file, "%%%d: ", value.id);
-  write_type(code, &value);
+  write_parameter(code, &value);
   return value;
 }
 
@@ -128,6 +132,43 @@ hlo_value hlo_op(hlo *code, const char *op, hlo_value like, const hlo_value *ope
   fputc('}', code->file);
   end_op(code, &like, operands, count);
   return like;
+}
+
+static hlo_value custom_call(hlo *code, const char *target, const hlo_value *operand) {
+  return hlo_op(code, "custom_call", (hlo_value){.type = &pjrt_i32}, operand, operand != NULL,
+                "call_target_name = \"%s\", api_version = 4 : i32, has_side_effect = true", target);
+}
+
+/* XLA orders ops only by the buffers that they use. So the second function is not inlined, and has
+ * a second custom call, which reads the result of the first. */
+void hlo_start_with_custom_call(hlo *code, const char *target, const hlo_value *arguments,
+                                int32_t count, const hlo_value *like_results,
+                                int32_t result_count) {
+  const hlo_value done = custom_call(code, target, NULL);
+  fprintf(code->file, "  %%results:%d = \"func.call\"(%%%d", result_count, done.id);
+  for (int32_t i = 0; i < count; i++) fprintf(code->file, ", %%%d", arguments[i].id);
+  fputs(") {callee = @rest, mhlo.frontend_attributes = {inlineable = \"false\"}} : (", code->file);
+  write_type(code, &done);
+  for (int32_t i = 0; i < count; i++) {
+    fputs(", ", code->file);
+    write_type(code, &arguments[i]);
+  }
+  fputs(") -> ", code->file);
+  write_types(code, like_results, result_count);
+
+  fputs("\n  \"func.return\"(", code->file);
+  for (int32_t i = 0; i < result_count; i++)
+    fprintf(code->file, "%s%%results#%d", i ? ", " : "", i);
+  fputs(") : ", code->file);
+  write_types(code, like_results, result_count);
+  fputs(" -> ()\n}\nfunc.func private @rest(", code->file);
+  write_parameter(code, &done);
+  for (int32_t i = 0; i < count; i++) {
+    fputs(", ", code->file);
+    write_parameter(code, &arguments[i]);
+  }
+  hlo_start_body(code, like_results, result_count);
+  custom_call(code, target, &done);
 }
 
 /* Replaces each value with a scalar of its type, which the region takes as an argument. */

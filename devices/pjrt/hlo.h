@@ -47,6 +47,11 @@ graft_status hlo_open(hlo *code);
 hlo_value hlo_argument(hlo *code, const pjrt_type *type, int64_t length, int32_t donated_to);
 void hlo_start_body(hlo *code, const hlo_value *like_results, int32_t count);
 
+/* May come first in the body, with all the arguments. Puts the rest of the body in a second
+ * function, which starts only when the custom call `target` has returned. */
+void hlo_start_with_custom_call(hlo *code, const char *target, const hlo_value *arguments,
+                                int32_t count, const hlo_value *like_results, int32_t result_count);
+
 /* The text goes to free(). It is NULL if the host ran out of memory. */
 char *hlo_close(hlo *code, const hlo_value *results, int32_t count);
 

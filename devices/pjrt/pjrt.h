@@ -20,6 +20,7 @@ typedef struct pjrt_client {
   size_t device_count;
   char *identity;
   uint64_t max_executables; /* Of each device. */
+  bool is_xla_cpu;          /* See subnormals.h. */
 } pjrt_client;
 
 /* The work that is under way, in the order in which it was queued. */

@@ -5,6 +5,7 @@
 #include "pjrt/arithmetic.h"
 #include "pjrt/pjrt.h"
 #include "pjrt/strided.h"
+#include "pjrt/subnormals.h"
 
 typedef struct translator {
   hlo code;
@@ -12,6 +13,7 @@ typedef struct translator {
   hlo_value *values;         /* By instruction. */
   hlo_value *before, *after; /* By storage. One that is no argument has no type in either. */
   hlo_value *scratch;        /* For the operands of one instruction, or for the results. */
+  hlo_value *arguments;
   hlo_value words;
   bool *is_update; /* By instruction: whether it is written to a storage that is an argument. */
 } translator;
@@ -205,21 +207,31 @@ static bool add_instruction(translator *state, const graft_instruction *step, hl
   return true;
 }
 
+static bool computes_floats(const graft_translation *program) {
+  for (size_t i = 0; i < program->instruction_count; i++)
+    if (pjrt_type_computed(program->instructions[i].dtype)->family == PJRT_FLOAT) return true;
+  return false;
+}
+
 static void declare_function(translator *state) {
   const graft_translation *program = state->program;
-  int32_t result_count = 0;
+  int32_t count = 0, result_count = 0;
   for (size_t i = 0; i < program->storage_count; i++) {
     const graft_span *storage = &program->storages[i];
     const hlo_value like = like_storage(storage);
     const bool is_written = storage->access & GRAFT_ACCESS_WRITE;
     if (pjrt_is_argument(storage))
-      state->before[i] = state->after[i] = hlo_argument(
+      state->arguments[count++] = state->before[i] = state->after[i] = hlo_argument(
           &state->code, like.type, like.shape.sizes[0], is_written ? result_count : -1);
     if (is_written) state->scratch[result_count++] = like;
   }
   if (program->word_count)
-    state->words = hlo_argument(&state->code, &pjrt_ui64, (int64_t)program->word_count, -1);
+    state->arguments[count++] = state->words =
+        hlo_argument(&state->code, &pjrt_ui64, (int64_t)program->word_count, -1);
   hlo_start_body(&state->code, state->scratch, result_count);
+  if (pjrt.is_xla_cpu && computes_floats(program))
+    hlo_start_with_custom_call(&state->code, PJRT_KEEP_SUBNORMALS, state->arguments, count,
+                               state->scratch, result_count);
 }
 
 static graft_status write_function(translator *state) {
@@ -253,12 +265,13 @@ graft_status pjrt_translate(const graft_translation *program) {
     if ((size_t)program->instructions[i].operand_count > most)
       most = (size_t)program->instructions[i].operand_count;
   hlo_value *all =
-      calloc(program->instruction_count + 2 * program->storage_count + most, sizeof *all);
+      calloc(program->instruction_count + 3 * program->storage_count + 1 + most, sizeof *all);
   if (!all) return PJRT_NO_MEMORY;
   translator state = {
       .program = program, .values = all, .before = all + program->instruction_count};
   state.after = state.before + program->storage_count;
-  state.scratch = state.after + program->storage_count;
+  state.arguments = state.after + program->storage_count;
+  state.scratch = state.arguments + program->storage_count + 1;
   state.is_update = calloc(program->instruction_count + 1, sizeof(bool));
   graft_status status = state.is_update ? write_function(&state) : PJRT_NO_MEMORY;
   free(state.is_update);

@@ -44,9 +44,7 @@ def test_chebyshev_polynomials_of_high_degree(dev):
 
 @pytest.mark.parametrize(("dtype", "bits"), [(torch.float32, 149), (torch.float64, 1074)])
 def test_frexp_is_exact_beside_every_power_of_two(dev, dtype, bits):
-    # XLA takes subnormal numbers for zero.
-    lowest = round(math.log2(torch.finfo(dtype).smallest_normal)) + 1 if dev == "pjrt" else -bits
-    powers = (2.0 ** torch.arange(lowest, bits, dtype=torch.float64)).to(dtype)
+    powers = (2.0 ** torch.arange(-bits, bits, dtype=torch.float64)).to(dtype)
     x = torch.cat([powers, -powers.nextafter(torch.zeros_like(powers))])
     assert_like_cpu(dev, lambda device: x.to(device).frexp(), **EXACTLY)
     assert_like_cpu(dev, lambda device: torch.ldexp(*x.to(device).frexp()), **EXACTLY)
