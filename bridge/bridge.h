@@ -96,14 +96,12 @@ inline c10::Stream torch_stream(const graft_stream *stream) {
 }
 
 // Each registers one part of the bridge with PyTorch, for good.
-void install_work();
 void install_guard();
 void install_allocators();
 void install_generators();
 void install_hooks();
 void install_storage_ops();
 void install_copies();
-void install_sharing();
 void install_interop();
 void install_attention();
 void install_autocast();
@@ -112,11 +110,11 @@ void install_nested_calls();
 void install_layouts();
 void install_rules();
 void install_graphs();
-void install_decompositions();
 void install_capture();
 void install_groups();
 void install_exit();
 void install_operators();
 void install_router();
+void install_attention_parts();
 
 }  // namespace graft

@@ -1,7 +1,8 @@
 // Turns statuses into exceptions, and back.
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <cstring>
+#include <unistd.h>
+
 #include <exception>
 #include <string>
 #include <utility>
@@ -27,6 +28,9 @@ void rethrow_if_from_python(const std::string &message) {
 
 graft_status status_of_current_exception() noexcept {
   caught = std::current_exception();
+  // It is no exception of C++: an interpreter that is ending unwinds its daemon threads. Stopping
+  // that would abort the process, so the thread stays here, as it would in a later Python.
+  while (!caught) pause();
   try {
     throw;
   } catch (const c10::Error &error) {  // The text serves if the status moves to another thread.
@@ -41,8 +45,8 @@ void raise(graft_status status) {
   const std::string message = graft_status_message(status);
   const graft_code code = graft_status_code(status);
   graft_status_free(status);
-  const std::exception_ptr original = std::exchange(caught, nullptr);
-  if (original && message.find(kCaughtText) != std::string::npos) std::rethrow_exception(original);
+  if (caught && message.find(kCaughtText) != std::string::npos)
+    std::rethrow_exception(std::exchange(caught, nullptr));
   rethrow_if_from_python(message);
   TORCH_CHECK_WITH(OutOfMemoryError, code != GRAFT_CODE_OUT_OF_MEMORY, message);
   TORCH_CHECK(false, message);

@@ -1,4 +1,4 @@
-// The functions of graft_frontend, through which the runtime calls PyTorch.
+// The functions through which the runtime calls PyTorch.
 #pragma once
 
 #include "bridge/bridge.h"
@@ -13,5 +13,9 @@ void parallel_for(uint64_t count, void (*body)(void *context, uint64_t first, ui
                   void *context) noexcept;
 uint64_t find_caller(uint64_t thread) noexcept;
 graft_dtype promoted_dtype(const graft_promoted *operands, size_t count) noexcept;
+
+// PyTorch's switches.
+const graft_settings *current_settings(graft_products products = {});
+graft_status alert_if_deterministic(const graft_op *op) noexcept;
 
 }  // namespace graft

@@ -54,14 +54,12 @@ void install(graft_backend *chosen) {
   graft_backend_attach(backend, &kFrontend);
   check(graft_programs_add_entries(backend));
   c10::register_privateuse1_backend(graft_backend_name(backend));
-  install_work();
   install_guard();
   install_allocators();
   install_generators();
   install_hooks();
   install_storage_ops();
   install_copies();
-  install_sharing();
   install_interop();
   install_attention();
   install_autocast();
@@ -70,7 +68,6 @@ void install(graft_backend *chosen) {
   install_layouts();
   install_rules();
   install_graphs();
-  install_decompositions();
   install_capture();
 #ifdef USE_DISTRIBUTED
   install_groups();
@@ -79,6 +76,7 @@ void install(graft_backend *chosen) {
   keep_backward_on_this_thread_if_synchronous();
   install_operators();
   install_router();  // Last: it takes the ops that are left.
+  install_attention_parts();
 }
 
 }  // namespace

@@ -21,4 +21,11 @@ inline torch::Library &permanent_fragment(const std::string &name_space) {
   return *new torch::Library(torch::Library::FRAGMENT, name_space, std::nullopt, kBridgeName, 0);
 }
 
+// Python sends these by their key (_requests.py), so that no mode sees them.
+template <typename Function>
+void define_request(const char *schema, Function function) {
+  static torch::Library &requests = permanent_fragment("graft_rules");
+  requests.def(schema, torch::dispatch(c10::DispatchKey::CPU, function));
+}
+
 }  // namespace graft

@@ -8,7 +8,6 @@
 #include <array>
 #include <utility>
 
-#include "bridge/device/sharing.h"
 #include "bridge/frontend.h"
 
 namespace graft {
@@ -123,6 +122,23 @@ graft_view view_of(const at::Tensor &tensor, graft_stream *stream) {
   else
     check(graft_view_attach(&view, buffer_of(data), first));
   return view;
+}
+
+graft_view peek_view(const at::Tensor &tensor) noexcept {
+  graft_view view{};
+  attempt([&] {
+    if (tensor.defined() && is_ours(tensor) && !tensor.key_set().has(c10::DispatchKey::Python) &&
+        tensor.has_storage() && tensor.storage().data())
+      view = view_of(tensor, current_stream(tensor.device().index()));
+  });
+  return view;
+}
+
+void check_not_shared(const c10::Storage &storage, const char *action) {
+  if (!graft_sharing_is_used()) return;
+  const at::Tensor bytes = all_of(storage);
+  const graft_view view = peek_view(bytes);
+  check(graft_view_check_not_shared(&view, action));
 }
 
 at::Tensor tensor_on(c10::Storage storage, caffe2::TypeMeta dtype, c10::IntArrayRef sizes,

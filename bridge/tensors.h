@@ -25,6 +25,12 @@ graft_view geometry_of(const at::Tensor &tensor);
 // size the compiler would leave PyTorch's accessors out of line.
 [[gnu::flatten]] graft_view view_of(const at::Tensor &tensor, graft_stream *stream);
 
+// On its current stream. With no buffer for any tensor that has no memory on one of our devices.
+graft_view peek_view(const at::Tensor &tensor) noexcept;
+
+// Raises if another process has the storage. `action` is what would miss its writes: "resized".
+void check_not_shared(const c10::Storage &storage, const char *action);
+
 // Comes before the view of a tensor that is to be written, which may still share its memory with a
 // lazy clone.
 inline void make_writable(const at::Tensor &tensor) {

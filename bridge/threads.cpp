@@ -1,10 +1,55 @@
-// Lends PyTorch's threads to plugins.
+// Lends PyTorch's threads to plugins, and tells the runtime whose work autograd's threads do.
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/from_blob.h>
+#include <c10/util/ThreadLocalDebugInfo.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+#include <string_view>
+#include <type_traits>
 
 #include "bridge/frontend.h"
 
 namespace graft {
+namespace {
+
+// Autograd hands a thread's debug info on to the threads that run its backward pass.
+struct Caller final : c10::DebugInfoBase {
+  explicit Caller(uint64_t number) : thread(number) {}
+  const uint64_t thread;
+};
+
+// Older PyTorch has an enumeration here.
+template <typename Kind = c10::DebugInfoKind>
+Kind kind_of_caller() {
+  static constexpr std::string_view kName = "graft";
+  if constexpr (std::is_enum_v<Kind>)
+    return static_cast<Kind>(kName[0]);
+  else
+    return Kind(&kName);
+}
+
+// A running profiler has to find its own info on top when it stops.
+void label_this_thread(uint64_t thread) {
+  using Info = c10::ThreadLocalDebugInfo;
+  const c10::DebugInfoKind profiler = c10::DebugInfoKind::PROFILER_STATE;
+  std::shared_ptr<c10::DebugInfoBase> lifted;
+  const auto caller = std::make_shared<Caller>(thread);
+  if (Info::get(profiler)) attempt([&] { lifted = Info::_pop(profiler); });
+  Info::_push(kind_of_caller(), caller);
+  if (lifted) Info::_push(profiler, std::move(lifted));
+}
+
+}  // namespace
+
+uint64_t find_caller(uint64_t thread) noexcept {
+  if (const c10::DebugInfoBase *info = c10::ThreadLocalDebugInfo::get(kind_of_caller()))
+    return static_cast<const Caller *>(info)->thread;
+  // Its caller has never used the device, so the pass counts as a thread that has ended.
+  if (const int pass = torch::autograd::get_current_graph_task_id(); pass >= 0)
+    return UINT64_MAX - static_cast<uint64_t>(pass);
+  attempt([&] { label_this_thread(thread); });
+  return thread;
+}
 
 // at::parallel_for is inline, and would need the very OpenMP that PyTorch was built with. An
 // iterator's loop is compiled into PyTorch, so this walks a tensor of bytes that are never read.

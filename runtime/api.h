@@ -17,8 +17,9 @@ extern "C" {
 #include "runtime/collectives/collectives.h"
 #include "runtime/collectives/group.h"
 #include "runtime/copy/copy.h"
-#include "runtime/copy/sharing.h"
+#include "runtime/copy/shared_uses.h"
 #include "runtime/copy/staging.h"
+#include "runtime/device/capture.h"
 #include "runtime/device/device.h"
 #include "runtime/device/event.h"
 #include "runtime/device/meter.h"
@@ -33,8 +34,8 @@ extern "C" {
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/interop.h"
 #include "runtime/memory/pinned.h"
-#include "runtime/memory/race_uses.h"
-#include "runtime/memory/work.h"
+#include "runtime/memory/uses.h"
+#include "runtime/router/router.h"
 
 #ifdef __cplusplus
 }

@@ -5,7 +5,6 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
 
-#include "bridge/device/sharing.h"
 #include "bridge/frontend.h"
 #include "bridge/graph/capture.h"
 #include "bridge/registration.h"
@@ -21,8 +20,9 @@ graft_view view_on_current_stream(const at::Tensor &tensor) {
 at::Tensor copy_from(const at::Tensor &src, const at::Tensor &dst, bool non_blocking) {
   if (!(src.is_cpu() || is_ours(src)) || !(dst.is_cpu() || is_ours(dst)))
     return dst.copy_(src.cpu());
-  if (C10_UNLIKELY(is_any_stream_capturing) && is_recorded((is_ours(dst) ? dst : src).device())) {
-    if (dst.is_cpu() && !(non_blocking && dst.is_pinned())) refuse_in_capture("a copy to the CPU");
+  if (is_recorded((is_ours(dst) ? dst : src).device())) {
+    if (dst.is_cpu() && !(non_blocking && dst.is_pinned()))
+      refuse_in_capture(src.device(), "a copy to the CPU");
     Results results(1);
     record_call(*operator_of(op_named("aten::copy_")), {dst, src, non_blocking}, results,
                 [&] { copy_from(src, dst, non_blocking); });
@@ -34,20 +34,12 @@ at::Tensor copy_from(const at::Tensor &src, const at::Tensor &dst, bool non_bloc
                 " doesn't match the broadcast shape ", c10::IntArrayRef(sizes));
   }
   make_writable(dst);
-  const graft_view to = view_on_current_stream(dst);
-  graft_view from = view_on_current_stream(src);
+  const graft_view to = view_on_current_stream(dst), from = view_on_current_stream(src);
   if (to.buffer && graft_view_same_elements(&to, &from) && graft_view_same_encoding(&to, &from))
     return dst;
   at::assert_no_internal_overlap(dst);
   at::assert_no_partial_overlap(dst, src);
-
-  Arena arena;
-  check(graft_view_broadcast(&from, &to, arena.get()));
-  const auto list_tensors = [&](UseTensor use) {
-    use(src, false);
-    use(dst, true);
-  };
-  with_sharing(list_tensors, [&] { check(graft_copy(&to, &from, non_blocking)); });
+  check(graft_copy_tensor(&to, &from, non_blocking));
   return dst;
 }
 
@@ -58,14 +50,13 @@ at::Tensor copy_from_and_resize(const at::Tensor &src, const at::Tensor &dst) {
 
 c10::Scalar read_scalar(const at::Tensor &self) {
   TORCH_CHECK(self.numel(), "_local_scalar_dense: Empty tensor not supported");
-  if (is_recorded(self.device())) refuse_in_capture("item()");
+  refuse_in_capture(self.device(), "item()");
   const at::Tensor value = at::detail::empty_cpu({}, self.scalar_type());
   const graft_view to = view_of(value, nullptr);
   graft_view first = view_on_current_stream(self);
   first.tensor.rank = 0;
   first.tensor.element_count = 1;
-  with_sharing([&](UseTensor use) { use(self, false); },
-               [&] { check(graft_copy(&to, &first, false)); });
+  check(graft_copy_tensor(&to, &first, false));
   return at::native::_local_scalar_dense_cpu(value);
 }
 

@@ -195,9 +195,7 @@ void install_generators() {
   permanent_fragment("graft").def(
       "default_generators() -> Generator[]",
       torch::CppFunction::makeFromBoxedFunction<box_default_generators>());
-  permanent_fragment("graft_rules")
-      .def("random_ops() -> str[]",
-           torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(list_random_ops)));
+  define_request("random_ops() -> str[]", TORCH_FN(list_random_ops));
 }
 
 }  // namespace graft

@@ -4,8 +4,6 @@
 #include <array>
 #include <utility>
 
-#include "bridge/bridge.h"
-#include "bridge/graph/capture.h"
 #include "bridge/tensors.h"
 
 namespace graft {
@@ -109,12 +107,13 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
   virtual void waitStream(const c10::Stream &waiter, const c10::Stream &source) const {
     check(graft_stream_follow(stream_of(waiter), stream_of(source)));
-    capture_note_event(stream_of(source), source);
-    capture_note_wait(waiter, stream_of(source));
+    graft_capture_note_follow(stream_of(waiter), stream_of(source));
   }
 
   // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
-  virtual bool isStreamCapturing(const c10::Stream &stream) const { return is_capturing(stream); }
+  virtual bool isStreamCapturing(const c10::Stream &stream) const {
+    return graft_capture_is_active() && graft_stream_is_captured(stream_of(stream));
+  }
 
   // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
   virtual void *getStreamNativeHandle(const c10::Stream stream) const {
@@ -136,7 +135,6 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     graft_event *recorded = nullptr;
     check(graft_event_record(stream_of(stream), static_cast<int>(flag) & kTimingBit, &recorded));
     graft_event_release(static_cast<graft_event *>(std::exchange(*event, recorded)));
-    capture_note_event(recorded, stream);
   }
 
   void destroyEvent(void *event, const c10::DeviceIndex) const noexcept override {
@@ -144,8 +142,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
 
   void block(void *event, const c10::Stream &stream) const override {
-    if (event) check(graft_event_block(usable_event(event), stream_of(stream)));
-    capture_note_wait(stream, event);
+    if (!event) return;
+    check(graft_event_block(usable_event(event), stream_of(stream)));
+    graft_capture_note_block(stream_of(stream), usable_event(event));
   }
 
   bool queryEvent(void *event) const override {

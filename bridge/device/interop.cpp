@@ -1,5 +1,5 @@
-// What Python needs to hand tensors and streams to other libraries. See _compat/interop.py.
-#include "bridge/device/sharing.h"
+// What Python needs to hand tensors and streams to other libraries and processes. See
+// _compat/interop.py and _compat/sharing.py.
 #include "bridge/graph/capture.h"
 #include "bridge/registration.h"
 
@@ -14,12 +14,27 @@ int64_t lend_stream_by_id(int64_t index, int64_t id) {
 }
 
 void lend_tensor(const at::Tensor &tensor, int64_t consumer) {
-  if (is_recorded(tensor.device())) refuse_in_capture("handing a tensor to another library");
+  refuse_in_capture(tensor.device(), "handing a tensor to another library");
   check_not_shared(tensor.storage(), "handed to another library");
   graft_stream *stream = current_stream(tensor.device().index());
   graft_buffer *buffer = view_of(tensor, stream).buffer;
   if (consumer != kNoOrdering)
     check(graft_buffer_lend(buffer, stream, reinterpret_cast<void *>(consumer)));
+}
+
+// The file, the size of the storage's whole buffer, and the storage's offset in that.
+std::tuple<int64_t, int64_t, int64_t> invite_process(const c10::Storage &storage) {
+  graft_buffer *buffer = buffer_of(storage.data_ptr());
+  TORCH_CHECK(buffer, "a storage with no memory cannot be sent to another process");
+  int file = -1;
+  check(graft_sharing_invite(buffer, current_stream(storage.device().index()), &file));
+  const auto *first = static_cast<const char *>(graft_buffer_address(buffer));
+  return {file, graft_buffer_size_bytes(buffer), static_cast<const char *>(storage.data()) - first};
+}
+
+void join_process(const c10::Storage &storage, int64_t file) {
+  check(graft_sharing_join(buffer_of(storage.data_ptr()), current_stream(storage.device().index()),
+                           static_cast<int>(file)));
 }
 
 }  // namespace
@@ -33,11 +48,11 @@ void *lend_stream(c10::Stream stream) {
 }
 
 void install_interop() {
-  permanent_fragment("graft_rules")
-      .def("lend_stream(int index, int id) -> int",
-           torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(lend_stream_by_id)))
-      .def("lend_tensor(Tensor tensor, int consumer) -> ()",
-           torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(lend_tensor)));
+  define_request("lend_stream(int index, int id) -> int", TORCH_FN(lend_stream_by_id));
+  define_request("lend_tensor(Tensor tensor, int consumer) -> ()", TORCH_FN(lend_tensor));
+  permanent_fragment("graft")
+      .def("invite_process", invite_process)
+      .def("join_process", join_process);
 }
 
 }  // namespace graft

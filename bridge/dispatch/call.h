@@ -21,8 +21,8 @@ struct Call {
   const Operator &op;
   Arguments args;
   Results &results;
-  graft_stream *stream;
-  Draw draw;
+  graft_stream *stream = nullptr;  // Set when the arguments are described.
+  Draw draw{};
 };
 
 // Calls `visit` on each defined tensor in the value, however deep in containers.
@@ -71,7 +71,7 @@ c10::IValue map_tensors(const c10::IValue &value, const Replace &replace) {
 // Replaces the arguments on the stack with the results of `body(args, results)`.
 template <typename Body>
 void run_boxed(const Operator &op, torch::jit::Stack &stack, const Body &body) {
-  const Arguments args = torch::jit::last(stack, op.args.size());
+  const Arguments args = torch::jit::last(stack, op.enum_kinds.size());
   Results results;
   body(args, results);
   for (size_t i = 0; i < results.size(); i++)

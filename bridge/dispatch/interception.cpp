@@ -6,7 +6,6 @@
 
 #include "bridge/dispatch/interception.h"
 #include "bridge/dispatch/router.h"
-#include "bridge/graph/capture.h"
 
 namespace graft {
 namespace {
@@ -110,20 +109,14 @@ class Override final : public c10::OperatorKernel {
     const auto op = operator_of(handle);
     run_boxed(*op, *stack, [&](Arguments args, Results &results) {
       results.resize(op->returned_args.size());
-      if (is_any_stream_capturing && is_recorded(torch_stream(stream_for(args)).device()))
-        return record_call(*op, args, results, [&] { run(*op, args, results); });
-      run(*op, args, results);
+      if (beneath_ == newest_overridden(handle))
+        return route(*op, args, results, GRAFT_STEP_TRACE_RULES);
+      // A later kernel has called this one, so the rules have had their turn.
+      if (!run_foreign(*beneath_, *op, args, results)) route(*op, args, results);
     });
   }
 
  private:
-  void run(const Operator &op, Arguments args, Results &results) const {
-    if (beneath_ == newest_overridden(op.handle)) return route_through_rules(op, args, results);
-    // A later kernel has called this one, so the rules have had their turn.
-    if (!run_foreign(*beneath_, op, args, results))
-      route_past_rules(op, args, results, graft_op_has_kernels(op.record));
-  }
-
   ForeignKernel beneath_;
 };
 
@@ -137,7 +130,7 @@ void intercept(const c10::OperatorHandle &op, bool is_for_rule) {
       const std::lock_guard overridden_lock(overridden_mutex);
       foreign->older = std::exchange(overridden[op.operator_name()], foreign);
     }
-    graft_op_set_state(operator_of(op)->record, kCoversForeignKernel, kCoversForeignKernel);
+    graft_op_set_state(operator_of(op)->record, GRAFT_OP_OVERRIDES, GRAFT_OP_OVERRIDES);
     const QuietOverride quiet;
     register_for_good(op.operator_name(), c10::KernelFunction::makeFromBoxedFunctor(
                                               std::make_unique<Override>(foreign)));
@@ -158,15 +151,16 @@ void expose_kernel_to_capture(const c10::OperatorHandle &op) {
 void expose_kernels_to_capture() { for_each_op(expose_kernel_to_capture); }
 
 void override_new_kernel(const c10::OperatorHandle &op) {
-  if (is_any_stream_capturing) expose_kernel_to_capture(op);
-  constexpr uint32_t kHasRules = kStageBits | GRAFT_OP_HAS_RULE_ENTRIES;
+  if (graft_capture_is_active()) expose_kernel_to_capture(op);
+  constexpr uint32_t kHasRules = GRAFT_OP_RULE_BITS | GRAFT_OP_HAS_RULE_ENTRIES;
   if (has_foreign_kernel(op) && (graft_op_state(operator_of(op)->record) & kHasRules))
     intercept(op, true);
 }
 
 // The search takes tens of milliseconds, and most programs have no rule.
 void override_new_kernels() {
-  if (is_any_stream_capturing || has_had_rule || has_rule_entry()) for_each_op(override_new_kernel);
+  if (graft_capture_is_active() || has_had_rule || has_rule_entry())
+    for_each_op(override_new_kernel);
 }
 
 bool run_overridden_kernel(const Operator &op, Arguments args, Results &results) {

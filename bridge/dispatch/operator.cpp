@@ -1,11 +1,11 @@
 // Works out how each op is to be treated.
+#include "bridge/dispatch/operator.h"
+
+#include <torch/csrc/jit/frontend/function_schema_parser.h>
+
 #include <atomic>
 #include <mutex>
 #include <unordered_map>
-
-#include "bridge/dispatch/detours.h"
-#include "bridge/dispatch/settings.h"
-#include "bridge/fallback/fallback.h"
 
 namespace graft {
 namespace {
@@ -32,6 +32,11 @@ std::optional<size_t> argument_returned_as(const c10::FunctionSchema &schema,
     if (alias && *alias == *result.alias_info()) return i;
   }
   return std::nullopt;
+}
+
+bool is_elementwise(const c10::OperatorHandle &op) {
+  return op.hasTag(at::Tag::pointwise) ||
+         graft_op_is_untagged_elementwise(c10::toString(op.operator_name()).c_str());
 }
 
 // The ops of other libraries come and go, so they are looked up at each call.
@@ -90,6 +95,12 @@ c10::OperatorHandle op_named(const std::string &name) {
                                                         parsed.overload_name.c_str());
 }
 
+// Their composite kernel is the CPU's own C++ shape function, and then a call of their out= form.
+bool is_structured(const c10::OperatorHandle &op) {
+  return is_aten(op.operator_name()) && op.hasKernelForDispatchKey(DispatchKey::CPU) &&
+         op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
+}
+
 bool computes_on_host(const c10::OperatorHandle &op) {
   const std::string name = c10::toString(op.operator_name());
   return op.hasKernelForDispatchKey(DispatchKey::CPU) || graft_op_is_host_only(name.c_str()) ||
@@ -110,41 +121,39 @@ const char *kernel_refusal(const c10::OperatorHandle &op) {
          "kernels for its parts";
 }
 
-Operator::Operator(const c10::OperatorHandle &op) : handle(op) {
+graft_op *record_of(const c10::OperatorHandle &op) {
+  const uint32_t traits = (is_elementwise(op) ? GRAFT_OP_ELEMENTWISE : 0) |
+                          (op.hasTag(at::Tag::dynamic_output_shape) ? GRAFT_OP_DATA_DEPENDENT : 0) |
+                          (op.hasTag(at::Tag::nondeterministic_seeded) ? GRAFT_OP_SEEDED : 0) |
+                          (is_structured(op) ? GRAFT_OP_STRUCTURED : 0);
+  graft_op *record = nullptr;
+  check(graft_op_get(backend, c10::toString(op.schema()).c_str(), traits, &record));
+  return record;
+}
+
+Operator::Operator(const c10::OperatorHandle &op)
+    : handle(op), record(record_of(op)), is_pytorchs_own(is_aten(op.operator_name())) {
   static std::atomic<int64_t> made_count{0};
   serial = made_count++;
-  const c10::FunctionSchema &schema = op.schema();
-  is_elementwise = op.hasTag(at::Tag::pointwise) ||
-                   graft_op_is_untagged_elementwise(c10::toString(op.operator_name()).c_str());
-  const uint32_t traits = (is_elementwise ? GRAFT_OP_ELEMENTWISE : 0) |
-                          (op.hasTag(at::Tag::dynamic_output_shape) ? GRAFT_OP_DATA_DEPENDENT : 0);
-  check(graft_op_get(backend, c10::toString(schema).c_str(), traits, &record));
-  is_out_form = !schema.arguments().empty() && schema.arguments().back().is_out();
-  is_pytorchs_own = is_aten(op.operator_name());
-  is_data_dependent = traits & GRAFT_OP_DATA_DEPENDENT;
   TORCH_CHECK(!kernel_refusal(op), graft_backend_name(backend), "'s kernel for ",
               op.operator_name(), " is refused: ", kernel_refusal(op));
 
+  const c10::FunctionSchema &schema = op.schema();
+  needs_contiguous_out = is_pytorchs_own && !is_elementwise(op) && !schema.arguments().empty() &&
+                         schema.arguments().back().is_out();
   for (const c10::Argument &result : schema.returns())
     returned_args.push_back(argument_returned_as(schema, result));
   for (size_t i = 0; i < schema.arguments().size(); i++) {
     const c10::TypePtr &type = schema.arguments()[i].real_type();
-    args.push_back({enum_kind_of(type), graft_op_access(record, i), graft_op_may_write(record, i),
-                    graft_op_takes_from_host(record, i), graft_op_reads_as_number(record, i)});
-    writes_operands |= is_pytorchs_own ? args[i].may_change() : args[i].access & GRAFT_ACCESS_WRITE;
+    enum_kinds.push_back(enum_kind_of(type));
     if (type->isSubtypeOf(*c10::OptionalType::create(c10::GeneratorType::get())))
       generator_index = i;
   }
-  is_random = generator_index || op.hasTag(at::Tag::nondeterministic_seeded);
 
-  convolves = is_convolution(op.operator_name());
-  is_nondeterministic = find_nondeterminism(op.operator_name());
-  detour = find_detour(op.operator_name());
-  writes_partly = graft_op_writes_partly(graft_op_name(record));
-  splits_lists = graft_op_splits_lists(graft_op_name(record));
-  parts = find_parts(op.operator_name());
   // Another library's op runs its composite kernel whether or not it has been intercepted.
-  if (!parts && !(is_pytorchs_own && computes_on_host(op))) composite_key = composite_key_of(op);
+  if (!(is_pytorchs_own && computes_on_host(op))) composite_key = composite_key_of(op);
+  if (graft_op_has_portable_cpu_kernel(graft_op_name(record))) composite_key = DispatchKey::CPU;
+  graft_op_set_state(record, GRAFT_OP_HAS_COMPOSITE, composite_key ? GRAFT_OP_HAS_COMPOSITE : 0);
 }
 
 }  // namespace graft

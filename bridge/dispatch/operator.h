@@ -14,66 +14,40 @@ namespace graft {
 
 inline bool is_aten(const c10::OperatorName &name) { return name.getNamespace() == "aten"; }
 
-struct Call;
 using Arguments = c10::ArrayRef<c10::IValue>;
 
-// Whether deterministic mode objects to this call.
-using Nondeterminism = bool (*)(const c10::FunctionSchema &schema, Arguments args);
-
-// Serves a call by programs for other calls. Returns false if it has done nothing.
-using Detour = bool (*)(const Call &call);
+// No tensor has this key. The kernels on it are those of _decompositions.py.
+constexpr auto kDecompositionKey = c10::DispatchKey::PrivateUse2;
 
 // What is worked out once for each op.
 struct Operator {
-  struct Argument {
-    graft_kind enum_kind;  // For an enumeration, which PyTorch boxes as an int. Else NONE.
-    graft_access access;
-    bool may_write;
-    bool takes_from_host;
-    bool is_read_as_number;
-
-    bool may_change() const { return may_write || access & GRAFT_ACCESS_WRITE; }
-  };
-
   explicit Operator(const c10::OperatorHandle &op);
 
   c10::OperatorHandle handle;
-  graft_op *record = nullptr;
+  graft_op *record;
   int64_t serial;  // Tells an op from an earlier one that had its name.
   bool is_pytorchs_own;
-  bool is_elementwise;
-  bool convolves;
-  bool is_data_dependent;
-  bool is_out_form;
-  bool writes_operands = false;
-  bool writes_partly;
-  std::vector<Argument> args;
+  bool needs_contiguous_out;           // On the CPU. See fallback.cpp.
+  std::vector<graft_kind> enum_kinds;  // By argument: NONE, or the enumeration that an int is of.
   std::vector<std::optional<size_t>> returned_args;  // By result: the mutable argument that it is.
   std::optional<size_t> generator_index;
-  bool is_random;
-  Nondeterminism is_nondeterministic;  // Null for most ops.
-
-  // Only where single ops are programs. It comes after the kernels, unless it splits lists.
-  Detour detour;
-  bool splits_lists;
-
-  // Where no kernel takes the call: one of these on the device, else the host.
-  const c10::KernelFunction *parts = nullptr;
-  std::optional<c10::DispatchKey> composite_key;
+  std::optional<c10::DispatchKey>
+      composite_key;  // Of the kernel that it runs in place of the CPU's.
 };
 
-// The bridge's bits of graft_op_state.
-constexpr uint32_t kCoversForeignKernel = GRAFT_OP_FIRST_FRONTEND_BIT;
-constexpr uint32_t kFirstStageBit = 2 * kCoversForeignKernel;
-constexpr uint32_t kStageBits = 7 * kFirstStageBit;  // At which stages it has rules in Python.
-
 std::shared_ptr<const Operator> operator_of(const c10::OperatorHandle &op);
+
+// The runtime's record of any op, even of one that has no Operator since it may have no kernel.
+graft_op *record_of(const c10::OperatorHandle &op);
 
 // By a name such as "aten::add.Tensor". The second raises if there is none.
 std::optional<c10::OperatorHandle> find_op(const std::string &name);
 c10::OperatorHandle op_named(const std::string &name);
 
 bool is_view(const c10::FunctionSchema &schema);
+
+// Whether its shape function is the C++ that the CPU's kernel runs too.
+bool is_structured(const c10::OperatorHandle &op);
 
 // Whether the op's CPU kernel is the one to fall back on.
 bool computes_on_host(const c10::OperatorHandle &op);

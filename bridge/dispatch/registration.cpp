@@ -4,7 +4,6 @@
 
 #include "bridge/dispatch/interception.h"
 #include "bridge/dispatch/router.h"
-#include "bridge/fallback/fallback.h"
 
 namespace graft {
 namespace {
@@ -91,7 +90,16 @@ void register_for_good(const c10::OperatorName &name, c10::KernelFunction kernel
       name, DispatchKey::PrivateUse1, std::move(kernel), std::nullopt, nullptr, kBridgeName));
 }
 
+void add_decomposition(const std::string &name, bool needs_programs) {
+  const c10::OperatorHandle op = op_named(name);
+  const uint32_t bit = needs_programs ? GRAFT_OP_DECOMPOSES_TO_PROGRAMS : GRAFT_OP_DECOMPOSES;
+  graft_op_set_state(operator_of(op)->record, bit, bit);
+  intercept(op, false);
+}
+
 void install_router() {
+  define_request("add_decomposition(str op, bool needs_programs) -> ()",
+                 TORCH_FN(add_decomposition));
   c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
   permanent_library("_", DispatchKey::PrivateUse1)
       .fallback(torch::CppFunction::makeFromBoxedFunction<route_any>());
@@ -117,8 +125,7 @@ void install_router() {
   const auto entry_names = names_served(0, entry_count);
   for (const c10::OperatorHandle &op : left) {
     const c10::OperatorName &name = op.operator_name();
-    if (computes_on_host(op) || find_parts(name) ||
-        (entry_names.count(name.name) && !is_view(op.schema())))
+    if (computes_on_host(op) || (entry_names.count(name.name) && !is_view(op.schema())))
       register_for_good(name, kernel_for(op));
   }
 }

@@ -1,220 +1,158 @@
-// Checks each call's devices, and sends it to the first route that takes it.
+// What the runtime's router asks of PyTorch.
 #include "bridge/dispatch/router.h"
-#include "bridge/device/sharing.h"
-#include "bridge/dispatch/checking.h"
-#include "bridge/dispatch/layouts.h"
-#include "bridge/dispatch/plugin_call.h"
-#include "bridge/dispatch/settings.h"
-#include "bridge/dispatch/work.h"
+
+#include <ATen/ops/empty_strided.h>
+#include <c10/core/DefaultDtype.h>
+
+#include "bridge/dispatch/interception.h"
+#include "bridge/dispatch/values.h"
 #include "bridge/fallback/fallback.h"
+#include "bridge/frontend.h"
 #include "bridge/graph/capture.h"
 
 namespace graft {
 namespace {
 
-[[noreturn]] void refuse_mix(const Operator &op, size_t arg, c10::Device ours, c10::Device other) {
-  TORCH_CHECK(false,
-              "Expected all tensors to be on the same device, but found at least two devices, ",
-              ours, " and ", other, "! (when checking argument ",
-              op.handle.schema().arguments()[arg].name(), " of ", op.handle.operator_name(), ")");
+// Makes a function of the router's table from one that takes a Call, and returns false to decline.
+template <auto function, typename... Rest>
+graft_status for_router(void *call, Rest... rest) noexcept {
+  return guarded(
+      [&] { return function(*static_cast<Call *>(call), rest...) ? nullptr : GRAFT_DECLINED; });
 }
 
-// Calls the op again if it reads a number from a device other than that of its first argument.
-bool fetch_number(const Operator &op, Arguments args) {
-  if (op.args.empty() || !op.args.back().is_read_as_number || !args.back().isTensor()) return false;
-  const at::Tensor &number = args.back().toTensor();
-  if (!is_ours(number) || number.dim() || number.device() == args[0].toTensor().device())
-    return false;
-  torch::jit::Stack stack(args.begin(), args.end());
-  stack.back() = number.cpu();
-  op.handle.callBoxed(stack);
+// The results that are arguments are dropped, since a resized one may have lost its memory.
+bool describe(Call &call, bool of_results, bool may_decline, graft_arena *arena,
+              graft_described *out) {
+  if (may_decline) return attempt([&] { describe(call, of_results, false, arena, out); });
+  if (of_results) {
+    for (size_t i = 0; i < call.results.size(); i++)
+      if (call.op.returned_args[i]) call.results[i] = {};
+    describe_values(nullptr, call.results, arena, *out);
+  } else {
+    describe_values(&call.op, call.args, arena, *out);
+    call.stream = out->stream;
+  }
   return true;
 }
 
-Draw draw_for(const Operator &op, Arguments args, c10::Device device) {
-  const bool is_given = op.generator_index && args[*op.generator_index].isGenerator() &&
-                        args[*op.generator_index].toGenerator().defined();
-  return take_draw(is_given ? args[*op.generator_index].toGenerator()
-                            : default_generator(device.index()));
+void configure(void *call, graft_products products, graft_invocation *invocation) noexcept {
+  const at::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
+  invocation->default_dtype = dtype_of(default_dtype);
+  invocation->shape_context = static_cast<Call *>(call)->op.serial * c10::NumScalarTypes +
+                              static_cast<int64_t>(default_dtype);
+  invocation->settings = current_settings(products);
 }
 
-void run_in_parts(const Operator &op, Arguments args, Results &results) {
-  torch::jit::Stack stack(args.begin(), args.end());
-  if (op.parts) {
-    const auto exact = without_autocast();
-    op.parts->callBoxed(op.handle, {}, &stack);
-  } else {
-    op.handle.callBoxedForDispatchKey(*op.composite_key, stack);
+bool draw(Call &call, graft_invocation *invocation) {
+  const c10::IValue given =
+      call.op.generator_index ? call.args[*call.op.generator_index] : c10::IValue();
+  call.draw = take_draw(given.isGenerator() && given.toGenerator().defined()
+                            ? given.toGenerator()
+                            : default_generator(torch_stream(call.stream).device_index()));
+  invocation->seed = call.draw.seed;
+  invocation->offset = call.draw.offset;
+  return true;
+}
+
+bool run_kernel(const Call &call, c10::DispatchKey key) {
+  torch::jit::Stack stack(call.args.begin(), call.args.end());
+  call.op.handle.callBoxedForDispatchKey(key, stack);
+  std::move(stack.begin(), stack.end(), call.results.begin());
+  return true;
+}
+
+bool run_with_fetched_number(const Call &call) {
+  torch::jit::Stack stack(call.args.begin(), call.args.end());
+  stack.back() = stack.back().toTensor().cpu();
+  call.op.handle.callBoxed(stack);
+  return true;
+}
+
+bool run_item_by_item(const Call &call) {
+  torch::jit::Stack items(call.args.begin(), call.args.end());
+  for (size_t place = 0; place < call.args[0].toListRef().size(); place++) {
+    for (size_t i = 0; i < items.size(); i++)
+      if (call.args[i].isTensorList() && !call.args[i].toListRef().empty())
+        items[i] = c10::List<at::Tensor>({call.args[i].toListRef()[place].toTensor()});
+    route(call.op, items, call.results, GRAFT_STEP_ENTRIES);
   }
-  std::move(stack.begin(), stack.end(), results.begin());
-  correct_layouts(op, args, results);
+  return true;
 }
 
-bool takes_detour(const Call &call) {
-  if (!call.op.detour || !graft_backend_tables(backend)->programs.version ||
-      graft_routes_prefer_fallback(backend))
-    return false;
-  const auto exact = without_autocast();
-  return call.op.detour(call);
-}
-
-// Another library's kernel may wait for other threads, so it must not keep them from writing.
-Work::Writes writes_on_host(const Call &call) {
-  if (call.op.is_pytorchs_own) return writes_of(call.op);
-  const graft_device_info *info = graft_device_get_info(graft_stream_device(call.stream));
-  return info->flags & GRAFT_DEVICE_HOST_VISIBLE ? Work::Writes::kExactly : Work::Writes::kLater;
-}
-
-void run_last_routes(const Call &call) {
-  Work work(call, writes_on_host(call));
-  try {
-    if (!takes_detour(call)) run_on_host(call);
-  } catch (const c10::NotImplementedError &) {
-    const auto exact = without_autocast();
-    if (!run_in_wider_dtype(call)) throw;
-  }
-  work.add_results(call.results);
-}
-
-// The commonest call has numbers, and tensors of one of our devices. Returns -1 for any other.
-[[gnu::flatten]] c10::DeviceIndex sole_device(Arguments args) {
-  c10::DeviceIndex index = -1;
-  for (const c10::IValue &arg : args) {
-    if (arg.isTensor()) {
-      const c10::TensorImpl *tensor = arg.toTensor().unsafeGetTensorImpl();
-      if (!tensor->is_privateuseone()) return -1;
-      const c10::DeviceIndex own = tensor->device().index();
-      if (index != -1 && index != own) return -1;
-      index = own;
-    } else if (!arg.isInt() && !arg.isDouble() && !arg.isBool() && !arg.isNone()) {
-      return -1;
+bool run_step(const Call &call, graft_step step) {
+  switch (step) {
+    case GRAFT_STEP_OVERRIDDEN_KERNEL:
+      return run_overridden_kernel(call.op, call.args, call.results);
+    case GRAFT_STEP_FETCH_NUMBER: return run_with_fetched_number(call);
+    case GRAFT_STEP_ITEM_BY_ITEM: return run_item_by_item(call);
+    case GRAFT_STEP_DECOMPOSITION: {
+      const auto exact = without_autocast();
+      return call.op.handle.hasKernelForDispatchKey(kDecompositionKey) &&
+             run_kernel(call, kDecompositionKey);
     }
+    default: return run_kernel(call, *call.op.composite_key);
   }
-  return index;
 }
 
-// As x.to(device) does. Neither an entry nor a capture can take such a call whole.
-bool changes_device(Arguments args) {
-  const auto is_device = [](const c10::IValue &arg) { return arg.isDevice(); };
-  const auto *wanted = std::find_if(args.begin(), args.end(), is_device);
-  if (wanted == args.end()) return false;
-  c10::Device device = wanted->toDevice();
-  if (device.type() != kDeviceType) return true;
-  device.set_index(resolve_index(device.index()));
-  bool differs = false;
-  for (const c10::IValue &arg : args)
-    for_each_tensor(arg, [&](const at::Tensor &tensor) { differs |= tensor.device() != device; });
-  return differs;
+bool has_cpu_kernel(void *call) noexcept {
+  return static_cast<Call *>(call)->op.handle.hasComputedKernelForDispatchKey(
+      c10::DispatchKey::CPU);
 }
 
-// The parts of such a call are checked, routed and recorded one by one.
-bool is_only_parts(const Operator &op, Arguments args, bool is_taken) {
-  return op.composite_key && (!is_taken || changes_device(args));
+bool run_on_cpu(Call &call, graft_route route) {
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      has_cpu_kernel(&call), "Could not run '", call.op.handle.operator_name(), "' on ",
+      graft_backend_name(backend),
+      ": no kernel of the plugin takes this call, and the op has no CPU kernel to fall back on");
+  try {
+    run_on_host(call, route);
+  } catch (const c10::NotImplementedError &) {
+    if (route != GRAFT_ROUTE_FALLBACK || !run_in_wider_dtype(call)) throw;
+  }
+  return true;
 }
 
-// Another library's composite kernel may do more than call ops, and takes tensors of any device.
-bool is_recorded_whole(const Operator &op, Arguments args) {
-  if (op.composite_key && !op.is_pytorchs_own)
-    return is_recorded(torch_stream(stream_for(args)).device());
-  return !is_only_parts(op, args, graft_op_state(op.record)) &&
-         is_recorded(check_devices(op, args));
+bool restride_result(const Call &call, size_t index, const int64_t *strides, bool needs_copy) {
+  const PlainOps plain;
+  const at::Tensor given = call.results[index].toTensor();
+  const c10::IntArrayRef wanted(strides, given.sizes().size());
+  const at::Tensor made =
+      needs_copy ? at::empty_strided(given.sizes(), wanted, given.options()).copy_(given)
+                 : tensor_like(given, given.storage(), offset_bytes_of(given));
+  made.unsafeGetTensorImpl()->set_sizes_and_strides(given.sizes(), wanted);
+  call.results[index] = made;
+  return true;
+}
+
+bool record(const Call &call, graft_step first) {
+  record_call(call.op, call.args, call.results,
+              [&] { route(call.op, call.args, call.results, first); });
+  return true;
 }
 
 }  // namespace
 
-graft_stream *stream_for(Arguments args) {
-  c10::DeviceIndex index = -1;
-  for (const c10::IValue &arg : args) {
-    if (arg.isDevice() && arg.toDevice().type() == kDeviceType) index = arg.toDevice().index();
-    for_each_tensor(arg, [&](const at::Tensor &tensor) {
-      if (is_ours(tensor)) index = tensor.device().index();
-    });
-  }
-  return current_stream(index);
-}
+const graft_router_frontend kRouterFrontend = {
+    for_router<describe>,
+    configure,
+    for_router<draw>,
+    for_router<take_results>,
+    for_router<run_rules>,
+    for_router<run_step>,
+    for_router<run_on_cpu>,
+    has_cpu_kernel,
+    for_router<restride_result>,
+    for_router<record>,
+    alert_if_deterministic,
+};
 
-c10::Device check_devices(const Operator &op, Arguments args) {
-  std::optional<c10::Device> ours, other;
-  size_t other_arg = 0;
-  for (size_t i = 0; i < args.size(); i++) {
-    const Operator::Argument &arg = op.args[i];
-    const bool is_written = arg.access & GRAFT_ACCESS_WRITE;
-    for_each_tensor(args[i], [&](const at::Tensor &tensor) {
-      const c10::Device device = tensor.device();
-      if (device.type() == kDeviceType && (!ours || device == *ours)) {
-        ours = device;
-      } else if (!other &&
-                 (!device.is_cpu() || is_written || (tensor.dim() && !arg.takes_from_host))) {
-        other = device;
-        other_arg = i;
-      }
-    });
-  }
-  for (const c10::IValue &arg : args)
-    if (arg.isDevice() && arg.toDevice().type() == kDeviceType && !ours) ours = arg.toDevice();
-  // Else only a generator can have brought the call here.
-  TORCH_CHECK(ours, "Expected a 'cpu' device type for generator but found '",
-              graft_backend_name(backend), "'");
-  if (other) refuse_mix(op, other_arg, *ours, *other);
-  return *ours;
-}
-
-void route(const Operator &op, Arguments args, Results &results) {
+void route(const Operator &op, Arguments args, Results &results, graft_step first) {
   if (results.empty() && op.returned_args.size() == 1)
     results.emplace_back();
   else
     results.resize(op.returned_args.size());
-  if (C10_UNLIKELY(is_any_stream_capturing.load(std::memory_order_relaxed)) &&
-      is_recorded_whole(op, args))
-    return record_call(op, args, results, [&] { route(op, args, results); });
-  const auto list_tensors = [&](UseTensor use) {
-    for (size_t i = 0; i < args.size(); i++)
-      for_each_tensor(args[i],
-                      [&](const at::Tensor &tensor) { use(tensor, op.args[i].may_change()); });
-  };
-  with_sharing(list_tensors, [&] {
-    const uint32_t state = graft_op_state(op.record);
-    // Under an override, only the foreign kernel can have called, and the rules have already run.
-    if (C10_UNLIKELY(state & kStageBits) && !(state & kCoversForeignKernel))
-      return route_through_rules(op, args, results);
-    route_past_rules(op, args, results, state & GRAFT_OP_HAS_KERNELS);
-  });
-}
-
-bool run_on_rule_entries(const Operator &op, Arguments args, Results &results) {
-  if (is_only_parts(op, args, true)) return false;
-  const c10::Device device = check_devices(op, args);
-  Call call{op, args, results, current_stream(device.index()), {}};
-  if (op.is_random) call.draw = draw_for(op, args, device);
-  const bool is_checked = graft_races_are_checked(backend);
-  if (is_checked) note_arguments(call);
-  if (!run_on_plugin(call, true)) return false;
-  if (is_checked) note_results(call);
-  return true;
-}
-
-void route_past_rules(const Operator &op, Arguments args, Results &results, bool has_kernels) {
-  if (is_only_parts(op, args, has_kernels)) return run_in_parts(op, args, results);
-
-  if (fetch_number(op, args)) return;
-  if (C10_UNLIKELY(op.is_nondeterministic) && op.is_nondeterministic(op.handle.schema(), args))
-    alert_if_deterministic(op.handle);
-  const c10::DeviceIndex sole = sole_device(args);
-  const c10::Device device = sole == -1 ? check_devices(op, args) : c10::Device(kDeviceType, sole);
-  Call call{op, args, results, current_stream(device.index()), {}};
-  // No lowering takes whole lists, and offering it long ones would be slow.
-  if (op.splits_lists && !graft_op_is_claimed(op.record) && takes_detour(call)) return;
-  const bool has_parts = op.parts || op.composite_key;
-  if (op.is_random && (has_kernels || (op.generator_index && !has_parts)))
-    call.draw = draw_for(op, args, device);
-
-  const bool is_checked = graft_races_are_checked(backend);
-  if (is_checked && (has_kernels || !has_parts)) note_arguments(call);
-  if (!has_kernels || !run_on_plugin(call)) {
-    if (has_parts) return run_in_parts(op, args, results);
-    run_last_routes(call);
-  }
-  if (is_checked) note_results(call);
+  Call call{op, args, results};
+  check(graft_router_run(&kRouterFrontend, op.record, first, &call));
 }
 
 }  // namespace graft

@@ -1,25 +1,23 @@
-// The way from PyTorch's dispatcher to a route.
+// The way from PyTorch's dispatcher to the runtime's router, which has the order of routes.
 #pragma once
 
 #include "bridge/dispatch/call.h"
 
 namespace graft {
 
-// Checks the devices, and sends the call to the first route that takes it.
-[[gnu::noinline]] void route(const Operator &op, Arguments args, Results &results);
+extern const graft_router_frontend kRouterFrontend;  // Its `call` is a Call.
 
-// Its two halves. `results` has its size already.
-void route_through_rules(const Operator &op, Arguments args, Results &results);
-void route_past_rules(const Operator &op, Arguments args, Results &results, bool has_kernels);
+void route(const Operator &op, Arguments args, Results &results,
+           graft_step first = GRAFT_STEP_DISPATCHED);
 
 // `route` as a kernel for one of PyTorch's own ops, and for any op.
 c10::KernelFunction kernel_for(const c10::OperatorHandle &op);
 void route_any(const c10::OperatorHandle &op, torch::jit::Stack *stack);
 
-// The current stream of one of the devices among the arguments, which are not checked.
-graft_stream *stream_for(Arguments args);
+// One stage of the rules in Python. Returns false if Python is no longer there.
+bool run_rules(const Call &call, graft_step stage, bool *out_was_taken);
 
-// Follows CUDA: all tensors are on one device, but a number or an index may come from the CPU.
-c10::Device check_devices(const Operator &op, Arguments args);
+// Gives the op the kernel on kDecompositionKey as a step.
+void add_decomposition(const std::string &name, bool needs_programs);
 
 }  // namespace graft

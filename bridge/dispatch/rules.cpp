@@ -9,25 +9,19 @@
 #include <unordered_map>
 
 #include "bridge/dispatch/interception.h"
-#include "bridge/dispatch/layouts.h"
-#include "bridge/dispatch/plugin_call.h"
 #include "bridge/dispatch/router.h"
-#include "bridge/dispatch/work.h"
-#include "bridge/registration.h"
+#include "bridge/dispatch/shape_functions.h"
 
 namespace graft {
 namespace {
 
 using c10::DispatchKey;
 
-// Numbered as in _rules/stages.py. Those before kUsualRoute each have a bit in an op's state.
-enum Stage : int64_t { kTrace, kStreamCheck, kDevice, kUsualRoute, kDryRun, kLayouts };
-
-constexpr uint32_t bit_of(int64_t stage) { return kFirstStageBit << stage; }
-static_assert(kStageBits == (bit_of(kTrace) | bit_of(kStreamCheck) | bit_of(kDevice)));
+// After the router's steps, as in _rules/stages.py. These run nothing, and answer a question.
+enum Question : int64_t { kDryRun = GRAFT_STEP_FALLBACK + 1, kLayouts };
 
 struct Resumption {
-  int64_t stage = kUsualRoute;
+  int64_t stage = GRAFT_STEP_RULE_ENTRIES;
   uint64_t numbers = 0;  // A bit for each tensor argument that stands for a Python number.
 };
 
@@ -35,17 +29,6 @@ thread_local Resumption next_resumption;
 
 std::mutex twins_mutex;
 auto &twins = *new std::unordered_map<const graft_op *, c10::OperatorHandle>;
-
-torch::Library &requests() {
-  static auto &library = permanent_fragment("graft_rules");
-  return library;
-}
-
-bool has_rules_at(const Operator &op, int64_t stage) {
-  if (!(graft_op_state(op.record) & bit_of(stage))) return false;
-  if (stage == kTrace) return graft_meter_is_watching();
-  return stage != kStreamCheck || graft_races_are_watched(backend);
-}
 
 // A rule may return an argument, or one tensor twice. A write to a result must change nothing else.
 void separate_results(const Operator &op, Arguments args, Results &results) {
@@ -65,68 +48,31 @@ void separate_results(const Operator &op, Arguments args, Results &results) {
       });
 }
 
-// The rules go on to the next stage by themselves. Returns false if Python is no longer there.
-bool run_rules(const Operator &op, int64_t stage, Arguments args, Results &results) {
-  const c10::OperatorHandle twin = [&] {
-    const std::lock_guard lock(twins_mutex);
-    return twins.at(op.record);
-  }();
-  if (!twin.hasKernelForDispatchKey(DispatchKey::CPU)) return false;
-  const graft_meter_reading start = stage == kDevice ? graft_meter_start() : graft_meter_reading{};
-  torch::jit::Stack stack{stage};
-  stack.insert(stack.end(), args.begin(), args.end());
-  {
-    // A rule for an op that changes a few elements may well write them all back.
-    std::optional<Work> work;
-    if (stage == kDevice && op.is_pytorchs_own && op.writes_operands)
-      work.emplace(Call{op, args, results, stream_for(args), {}}, writes_of(op));
-    twin.callBoxedForDispatchKey(DispatchKey::CPU, stack);
-  }
-  std::move(stack.begin() + 1, stack.end(), results.begin());
-  if (!stack[0].toBool()) return true;
-  separate_results(op, args, results);
-  impose_layouts(op, args, results);
-  if (stage != kDevice) return true;
-  graft_op_count(op.record, GRAFT_ROUTE_RULE);
-  if (start.is_taken)
-    check(graft_op_stop_meter(op.record, &start, GRAFT_ROUTE_RULE, stream_for(args)));
-  return true;
-}
-
-void route_from(int64_t stage, const Operator &op, Arguments args, Results &results) {
-  for (; stage < kUsualRoute; stage++)
-    if (has_rules_at(op, stage) && run_rules(op, stage, args, results)) return;
-  const uint32_t state = graft_op_state(op.record);
-  if (state & kCoversForeignKernel) {
-    if ((state & GRAFT_OP_HAS_RULE_ENTRIES) && run_on_rule_entries(op, args, results)) return;
-    if (run_overridden_kernel(op, args, results)) return;
-  }
-  route_past_rules(op, args, results, state & GRAFT_OP_HAS_KERNELS);
-}
-
-// Pairs of a kind and a detail, in the order of route_from.
+// Pairs of a step and a detail: the index of an entry, where another library registered its kernel,
+// or whether the CPU has one.
 c10::IValue dry_run(const Operator &op, Arguments args) {
-  std::vector<c10::IValue> found;
-  const auto note = [&](const char *kind, c10::IValue detail) {
-    found.emplace_back(c10::ivalue::Tuple::create(kind, std::move(detail)));
+  using Found = std::vector<std::pair<graft_step, size_t>>;
+  const auto note = [](void *found, graft_step step, size_t index) noexcept {
+    static_cast<Found *>(found)->emplace_back(step, index);
   };
+  Found found;
+  Results unused;
+  Call call{op, args, unused};
   std::optional<std::string> foreign = foreign_kernel_on_top(op.handle);
-  if (!foreign) {
-    for (int64_t stage = kTrace; stage < kUsualRoute; stage++)
-      if (has_rules_at(op, stage)) note("stage", stage);
+  if (foreign) {
+    note(&found, GRAFT_STEP_OVERRIDDEN_KERNEL, 0);
+  } else {
     foreign = overridden_kernel(op.handle);
-    const uint32_t entries = foreign ? GRAFT_OP_HAS_RULE_ENTRIES : GRAFT_OP_HAS_KERNELS;
-    if (graft_op_state(op.record) & entries)
-      for (const int64_t index : dry_run_entries(op, args, foreign.has_value()))
-        note("entry", index);
+    check(graft_router_dry_run(&kRouterFrontend, op.record, bool(foreign), &call, note, &found));
   }
-  if (foreign)
-    note("foreign", *foreign);
-  else if (op.parts || op.composite_key)
-    note("parts", op.parts ? "Graft" : "its composite kernel");
-  else
-    note("host", op.handle.hasComputedKernelForDispatchKey(DispatchKey::CPU));
-  return c10::ivalue::Tuple::create(std::move(found));
+  std::vector<c10::IValue> pairs;
+  for (const auto &[step, index] : found) {
+    c10::IValue detail = static_cast<int64_t>(index);
+    if (step == GRAFT_STEP_OVERRIDDEN_KERNEL) detail = foreign;
+    if (step == GRAFT_STEP_FALLBACK) detail = kRouterFrontend.has_cpu_kernel(&call);
+    pairs.emplace_back(c10::ivalue::Tuple::create(int64_t{step}, std::move(detail)));
+  }
+  return c10::ivalue::Tuple::create(std::move(pairs));
 }
 
 void resume(const c10::OperatorHandle &handle, torch::jit::Stack *stack) {
@@ -138,12 +84,11 @@ void resume(const c10::OperatorHandle &handle, torch::jit::Stack *stack) {
   const auto op = operator_of(handle);
   if (stage == kDryRun || stage == kLayouts) {
     const auto answer = stage == kDryRun ? dry_run : predict_layouts;
-    *stack = {answer(*op, torch::jit::last(*stack, op->args.size()))};
+    *stack = {answer(*op, torch::jit::last(*stack, op->enum_kinds.size()))};
     return;
   }
   run_boxed(*op, *stack, [&](Arguments args, Results &results) {
-    results.resize(op->returned_args.size());
-    route_from(stage, *op, args, results);
+    route(*op, args, results, static_cast<graft_step>(stage));
   });
 }
 
@@ -172,7 +117,7 @@ std::string make_twin(const std::string &name) {
   std::string twin = c10::str("graft_rules", base.substr(base.find("::")), "_rule", count++);
   c10::FunctionSchema schema(twin, "", std::move(args), std::move(returns));
   schema.setAliasAnalysis(c10::AliasAnalysisKind::FROM_SCHEMA);
-  requests().def(std::move(schema));
+  permanent_fragment("graft_rules").def(std::move(schema));
   const c10::OperatorHandle made = op_named(twin);
   const std::lock_guard lock(twins_mutex);
   twins.insert_or_assign(op->record, made);
@@ -187,26 +132,35 @@ void override_named(const std::string &name) {
 }
 
 void divert(const std::string &name, int64_t stages) {
-  graft_op_set_state(operator_of(op_named(name))->record, kStageBits,
-                     static_cast<uint32_t>(stages) * kFirstStageBit & kStageBits);
+  graft_op_set_state(operator_of(op_named(name))->record, GRAFT_OP_RULE_BITS,
+                     static_cast<uint32_t>(stages) * GRAFT_OP_FIRST_RULE_BIT & GRAFT_OP_RULE_BITS);
 }
 
 }  // namespace
 
-void route_through_rules(const Operator &op, Arguments args, Results &results) {
-  route_from(kTrace, op, args, results);
+// The rules go on to the next stage by themselves.
+bool run_rules(const Call &call, graft_step stage, bool *out_was_taken) {
+  const c10::OperatorHandle twin = [&] {
+    const std::lock_guard lock(twins_mutex);
+    return twins.at(call.op.record);
+  }();
+  if (!twin.hasKernelForDispatchKey(DispatchKey::CPU)) return false;
+  torch::jit::Stack stack{int64_t{stage}};
+  stack.insert(stack.end(), call.args.begin(), call.args.end());
+  twin.callBoxedForDispatchKey(DispatchKey::CPU, stack);
+  std::move(stack.begin() + 1, stack.end(), call.results.begin());
+  *out_was_taken = stack[0].toBool();
+  if (*out_was_taken) separate_results(call.op, call.args, call.results);
+  return true;
 }
 
 void install_rules() {
-  const auto offer = [](const char *schema, auto function) {
-    requests().def(schema, torch::dispatch(DispatchKey::CPU, function));
-  };
-  offer("resume_at(int stage, int numbers) -> ()", TORCH_FN(resume_at));
-  offer("make_twin(str op) -> str", TORCH_FN(make_twin));
-  offer("intercept(str op) -> ()", TORCH_FN(intercept_named));
-  offer("override_new_kernel(str op) -> ()", TORCH_FN(override_named));
-  offer("override_new_kernels() -> ()", TORCH_FN(override_new_kernels));
-  offer("divert(str op, int stages) -> ()", TORCH_FN(divert));
+  define_request("resume_at(int stage, int numbers) -> ()", TORCH_FN(resume_at));
+  define_request("make_twin(str op) -> str", TORCH_FN(make_twin));
+  define_request("intercept(str op) -> ()", TORCH_FN(intercept_named));
+  define_request("override_new_kernel(str op) -> ()", TORCH_FN(override_named));
+  define_request("override_new_kernels() -> ()", TORCH_FN(override_new_kernels));
+  define_request("divert(str op, int stages) -> ()", TORCH_FN(divert));
 }
 
 }  // namespace graft

@@ -5,9 +5,8 @@
 #include <limits>
 #include <utility>
 
-#include "bridge/dispatch/layouts.h"
 #include "bridge/dispatch/nested_calls.h"
-#include "bridge/fallback/fallback.h"
+#include "bridge/dispatch/shape_functions.h"
 #include "bridge/frontend.h"
 
 namespace graft {
@@ -80,6 +79,12 @@ void run_structured_rule(const c10::OperatorHandle &op, torch::jit::Stack &stack
   op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional, stack);
 }
 
+// One that is for every device, and so for the meta device too.
+bool has_decomposition(const c10::OperatorHandle &op) {
+  return op.hasKernelForDispatchKey(kDecompositionKey) &&
+         (graft_op_state(operator_of(op)->record) & GRAFT_OP_DECOMPOSES);
+}
+
 // The last resort: most of these are Python, slow, and check less than the CPU does.
 void run_meta_kernel(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
   for (c10::IValue &arg : stack) {
@@ -90,9 +95,8 @@ void run_meta_kernel(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
       return at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type());
     });
   }
-  const c10::KernelFunction *parts = find_parts(op.operator_name());
-  if (parts && !op.hasKernelForDispatchKey(DispatchKey::Meta))
-    parts->callBoxed(op, {}, &stack);
+  if (has_decomposition(op) && !op.hasKernelForDispatchKey(DispatchKey::Meta))
+    op.callBoxedForDispatchKey(kDecompositionKey, stack);
   else
     op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::Meta), &stack);
 }
@@ -131,11 +135,11 @@ graft_status infer(const Call &call, const c10::OperatorHandle &op, graft_arena 
   const c10::FunctionSchema &schema = op.schema();
   torch::jit::Stack stack;
   try {
-    stack = run_shape_rule(op, call.args.slice(0, schema.arguments().size()));
+    stack = run_shape_function(op, call.args.slice(0, schema.arguments().size()));
   } catch (const std::exception &) {
     // Whether a meta kernel is missing or the arguments are wrong, another route can say it better.
-    const bool has_other_route =
-        call.op.parts || call.op.handle.hasComputedKernelForDispatchKey(DispatchKey::CPU);
+    const bool has_other_route = has_decomposition(call.op.handle) ||
+                                 call.op.handle.hasComputedKernelForDispatchKey(DispatchKey::CPU);
     if (has_other_route && !is_structured(op)) return GRAFT_DECLINED;
     throw;
   }
@@ -148,12 +152,6 @@ graft_status infer(const Call &call, const c10::OperatorHandle &op, graft_arena 
 
 }  // namespace
 
-// Their composite kernel is the CPU's own C++ shape function, and then a call of their out= form.
-bool is_structured(const c10::OperatorHandle &op) {
-  return is_aten(op.operator_name()) && op.hasKernelForDispatchKey(DispatchKey::CPU) &&
-         op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
-}
-
 at::Tensor phantom(c10::Device device, caffe2::TypeMeta dtype, c10::IntArrayRef sizes,
                    c10::IntArrayRef strides) {
   device.set_index(resolve_index(device.index()));
@@ -161,7 +159,7 @@ at::Tensor phantom(c10::Device device, caffe2::TypeMeta dtype, c10::IntArrayRef 
   return tensor_on(std::move(nowhere), dtype, sizes, strides, 0);
 }
 
-torch::jit::Stack run_shape_rule(const c10::OperatorHandle &op, Arguments args) {
+torch::jit::Stack run_shape_function(const c10::OperatorHandle &op, Arguments args) {
   const PlainOps plain;
   torch::jit::Stack stack(args.begin(), args.end());
   if (is_structured(op))

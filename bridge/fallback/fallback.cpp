@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <string>
 
-#include "bridge/dispatch/layouts.h"
 #include "bridge/fallback/fallback.h"
 
 namespace graft {
@@ -23,7 +22,7 @@ struct CpuStorage {
 struct Operand {
   const at::Tensor *device;  // The caller's.
   at::Tensor host;
-  const Operator::Argument *arg;
+  bool is_written;     // By the schema.
   std::string before;  // Its bytes, where only those that change are to be written back.
 };
 
@@ -51,8 +50,8 @@ class HostCall {
     torch::jit::Stack stack;
     stack.reserve(call_.args.size());
     for (size_t i = 0; i < call_.args.size(); i++) stack.push_back(to_host(i));
-    if (call_.op.is_random) widen_chances(stack);
-    if (call_.op.is_out_form && call_.op.is_pytorchs_own && !call_.op.is_elementwise)
+    if (call_.op.generator_index) widen_chances(stack);
+    if (call_.op.needs_contiguous_out)
       compute_into_contiguous(stack);
     else
       compute(stack);
@@ -64,6 +63,8 @@ class HostCall {
   }
 
  private:
+  graft_access access_to(size_t index) const { return graft_op_access(call_.op.record, index); }
+
   void widen_chances(torch::jit::Stack &stack) const {
     const int index = graft_op_probabilities_index(graft_op_name(call_.op.record));
     if (index < 0) return;
@@ -92,7 +93,7 @@ class HostCall {
   void compute_into_contiguous(torch::jit::Stack &stack) const {
     std::vector<std::pair<at::Tensor, at::Tensor>> detours;
     for (size_t i = 0; i < stack.size(); i++) {
-      if (call_.op.args[i].access != GRAFT_ACCESS_WRITE) continue;
+      if (access_to(i) != GRAFT_ACCESS_WRITE) continue;
       stack[i] = map_tensors(stack[i], [&](const at::Tensor &out) {
         // The kernel is left to refuse one that repeats.
         if (out.is_contiguous() || at::has_internal_overlap(out) == at::MemOverlap::Yes) return out;
@@ -111,7 +112,7 @@ class HostCall {
       for_each_tensor(call_.args[i], [&](const at::Tensor &tensor) {
         if (!is_ours(tensor)) return;
         views.push_back(view_of(tensor, call_.stream));
-        views.back().tensor.access = call_.op.args[i].access;
+        views.back().tensor.access = access_to(i);
         // Another library's kernel may reach past a tensor, or rely on its offset.
         if (!call_.op.is_pytorchs_own && tensor.numel()) storages.push_back(whole_storage(tensor));
       });
@@ -133,9 +134,10 @@ class HostCall {
     if (index == call_.op.generator_index) return host_generator(call_.draw);
     return map_tensors(value, [&](const at::Tensor &tensor) {
       if (!is_ours(tensor)) return tensor;
-      operands_.push_back({&tensor, cpu_tensor_for(tensor), &call_.op.args[index], {}});
+      operands_.push_back(
+          {&tensor, cpu_tensor_for(tensor), bool(access_to(index) & GRAFT_ACCESS_WRITE), {}});
       Operand &operand = operands_.back();
-      if ((operand.arg->may_write || !call_.op.is_pytorchs_own) && !is_visible_)
+      if (!is_visible_ && (!call_.op.is_pytorchs_own || graft_op_may_write(call_.op.record, index)))
         operand.before = bytes_of(operand.host);
       return operand.host;
     });
@@ -155,7 +157,6 @@ class HostCall {
   }
 
   const CpuStorage &alias(const at::Tensor &tensor) {
-    view_of(tensor, call_.stream);  // Checks its bounds.
     const c10::Storage &storage = tensor.storage();
     for (const CpuStorage &cpu : storages_)
       if (cpu.device == storage.unsafeGetStorageImpl()) return cpu;
@@ -192,9 +193,7 @@ class HostCall {
 
   void write_back(const Operand &operand) {
     const at::Tensor &device = *operand.device, &host = operand.host;
-    if (!(operand.arg->access & GRAFT_ACCESS_WRITE) &&
-        (operand.before.empty() || operand.before == bytes_of(host)))
-      return;
+    if (!operand.is_written && (operand.before.empty() || operand.before == bytes_of(host))) return;
     // A kernel may leave its result conjugated, and say so only by this bit.
     if (host.is_conj() != device.is_conj()) device._set_conj(host.is_conj());
     if (host.is_neg() != device.is_neg()) device._set_neg(host.is_neg());
@@ -286,18 +285,6 @@ class HostCall {
 
 }  // namespace
 
-void run_on_host(const Call &call, graft_route route) {
-  const Operator &op = call.op;
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      op.handle.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU), "Could not run '",
-      op.handle.operator_name(), "' on ", graft_backend_name(backend),
-      ": no kernel of the plugin takes this call, and the op has no CPU kernel to fall back on");
-  if (route == GRAFT_ROUTE_FALLBACK) check(graft_op_admit_fallback(op.record));
-  const graft_meter_reading start = graft_meter_start();
-  HostCall(call, route).run();
-  correct_layouts(op, call.args, call.results);
-  graft_op_count(op.record, route);
-  if (start.is_taken) check(graft_op_stop_meter(op.record, &start, route, call.stream));
-}
+void run_on_host(const Call &call, graft_route route) { HostCall(call, route).run(); }
 
 }  // namespace graft

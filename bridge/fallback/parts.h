@@ -1,4 +1,4 @@
-// What the files that write ops in simpler ones share. See parts.cpp.
+// What the files that write ops in simpler ones share.
 #pragma once
 
 #include <ATen/OpMathType.h>
@@ -15,22 +15,10 @@ using MaybeTensor = std::optional<Tensor>;
 
 inline bool is_given(const MaybeTensor &tensor) { return tensor && tensor->defined(); }
 
-inline Tensor plus(const Tensor &tensor, const MaybeTensor &more) {
-  return is_given(more) ? tensor + *more : tensor;
-}
-
 // As CUDA's kernels do, the parts compute in float32 and round only their results.
 inline Tensor wide(const Tensor &tensor) {
   return tensor.to(at::toOpMathType(tensor.scalar_type()));
 }
-
-using PartsTable = std::unordered_map<std::string, c10::KernelFunction>;
-
-#define GRAFT_PARTS(op, function) \
-  { op, c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(function)) }
-
-PartsTable attention_parts();
-PartsTable batch_norm_parts();
 
 // Whether the CPU's fused attention takes such a call. A plugin's is offered no other, so that
 // the CPU's can finish what it declines.

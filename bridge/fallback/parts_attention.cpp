@@ -12,6 +12,7 @@
 
 #include <cmath>
 
+#include "bridge/dispatch/router.h"
 #include "bridge/fallback/parts.h"
 
 namespace graft {
@@ -310,16 +311,19 @@ Four efficient_backward(const Tensor &grad_out, const Tensor &query, const Tenso
 
 }  // namespace
 
-PartsTable attention_parts() {
-  return {
-      GRAFT_PARTS("aten::_scaled_dot_product_fused_attention_overrideable", declined),
-      GRAFT_PARTS("aten::_scaled_dot_product_fused_attention_overrideable_backward",
-                  declined_backward),
-      GRAFT_PARTS("aten::_scaled_dot_product_cudnn_attention", cudnn),
-      GRAFT_PARTS("aten::_scaled_dot_product_cudnn_attention_backward", cudnn_backward),
-      GRAFT_PARTS("aten::_scaled_dot_product_efficient_attention", efficient),
-      GRAFT_PARTS("aten::_scaled_dot_product_efficient_attention_backward", efficient_backward),
+void install_attention_parts() {
+  torch::Library &ops = permanent_library("aten", kDecompositionKey);
+  const auto add = [&](const char *name, auto function) {
+    ops.impl(name, function);
+    add_decomposition(name, false);
   };
+  add("aten::_scaled_dot_product_fused_attention_overrideable", TORCH_FN(declined));
+  add("aten::_scaled_dot_product_fused_attention_overrideable_backward",
+      TORCH_FN(declined_backward));
+  add("aten::_scaled_dot_product_cudnn_attention", TORCH_FN(cudnn));
+  add("aten::_scaled_dot_product_cudnn_attention_backward", TORCH_FN(cudnn_backward));
+  add("aten::_scaled_dot_product_efficient_attention", TORCH_FN(efficient));
+  add("aten::_scaled_dot_product_efficient_attention_backward", TORCH_FN(efficient_backward));
 }
 
 }  // namespace graft

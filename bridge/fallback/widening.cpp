@@ -46,21 +46,22 @@ bool run_in_wider_dtype(const Call &call) {
   const auto wide = narrow ? wider_than(*narrow) : std::nullopt;
   if (!narrow || !wide) return false;
 
+  const auto exact = without_autocast();
   std::vector<c10::IValue> args;
   for (size_t i = 0; i < call.args.size(); i++) {
     const c10::IValue &arg = call.args[i];
     const bool names_dtype =
-        op.args[i].enum_kind == GRAFT_KIND_DTYPE && arg.isInt() && arg.toScalarType() == *narrow;
+        op.enum_kinds[i] == GRAFT_KIND_DTYPE && arg.isInt() && arg.toScalarType() == *narrow;
     args.push_back(names_dtype ? c10::IValue(*wide) : cast(arg, *narrow, *wide));
   }
   try {
-    run_on_host({op, args, call.results, call.stream, call.draw});
+    run_on_host({op, args, call.results, call.stream, call.draw}, GRAFT_ROUTE_FALLBACK);
   } catch (const c10::NotImplementedError &) {
     return false;  // The first error names the caller's dtype.
   }
 
   for (size_t i = 0; i < args.size(); i++) {
-    if (!op.args[i].may_change()) continue;
+    if (!graft_op_may_change(op.record, i)) continue;
     std::vector<at::Tensor> written;
     for_each_tensor(args[i], [&](const at::Tensor &tensor) { written.push_back(tensor); });
     auto next = written.begin();

@@ -3,42 +3,24 @@
 #include "bridge/graph/capture.h"
 
 #include <ATen/autocast_mode.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ScopeExit.h>
 
-#include <fstream>
 #include <map>
-#include <unordered_set>
 
 #include "bridge/graph/graph.h"
 
 #if __has_include(<ATen/core/GraphImplInterface.h>)
 #include <ATen/core/GraphImplInterface.h>
-#include "bridge/dispatch/checking.h"
 #include "bridge/dispatch/interception.h"
 #define GRAFT_HAS_CAPTURE
 #endif
 
 namespace graft {
-
-std::atomic<bool> is_any_stream_capturing{false};
-
 namespace {
-
-thread_local bool is_inside_recorded_call = false;
-
-[[nodiscard]] auto pause_recording() {
-  return c10::make_scope_exit(
-      [outer = std::exchange(is_inside_recorded_call, true)] { is_inside_recorded_call = outer; });
-}
-
-c10::Stream stream_on(c10::Device device) {
-  return c10::impl::VirtualGuardImpl(kDeviceType).getStream(device);
-}
 
 class Recording {
  public:
-  explicit Recording(const c10::Stream &stream) : streams{stream} {
+  Recording() {
     for (int32_t i = 0; i < graft_backend_device_count(backend); i++)
       keep_state(default_generator(static_cast<c10::DeviceIndex>(i)));
   }
@@ -48,7 +30,7 @@ class Recording {
       keep_state(args[*op.generator_index].toGenerator());
     for (size_t i = 0; i < args.size(); i++)
       for_each_tensor(args[i], [&](const at::Tensor &tensor) {
-        if (!op.args[i].may_change() || results_.count(key_of(tensor)) ||
+        if (!graft_op_may_change(op.record, i) || results_.count(key_of(tensor)) ||
             originals_.count(key_of(tensor)))
           return;
         const at::Tensor bytes = all_of(tensor.storage());
@@ -90,14 +72,13 @@ class Recording {
     for (const auto &[key, original] : originals_) original.first.copy_(original.second);
     // The copies may be in another stream's memory, which is free for reuse once they are dropped.
     for (const auto &[key, original] : originals_)
-      if (is_ours(original.first)) stream_on(original.first.device()).synchronize();
+      if (is_ours(original.first))
+        check(graft_stream_synchronize(current_stream(original.first.device().index())));
     // The first comes last, since generators may share their state.
     for (auto kept = generators_.rbegin(); kept != generators_.rend(); ++kept)
       kept->first.set_state(kept->second);
   }
 
-  std::unordered_set<c10::Stream> streams;
-  std::unordered_set<void *> events;
   std::shared_ptr<Graph> graph = std::make_shared<Graph>();
   std::vector<at::Tensor> inputs;
 
@@ -199,32 +180,29 @@ class Recording {
 std::mutex capture_mutex;
 std::shared_ptr<Recording> &recording = *new std::shared_ptr<Recording>;
 
-std::shared_ptr<Recording> recording_of(const c10::Stream &stream) {
-  const std::lock_guard lock(capture_mutex);
-  return recording && recording->streams.count(stream) ? recording : nullptr;
-}
-
 #ifdef GRAFT_HAS_CAPTURE
 class CapturedGraph final : public at::GraphImplInterface {
  public:
   explicit CapturedGraph(const at::GraphImplArgs &) {}
-  ~CapturedGraph() override { take_recording(); }
+  ~CapturedGraph() override {
+    if (take_recording()) graft_status_free(graft_capture_end(backend, false));
+  }
 
   void capture_begin(c10::MempoolId_t, at::GraphCaptureMode) override {
     TORCH_CHECK(!graph_, "this graph has been captured; reset it first");
     expose_kernels_to_capture();
-    auto made = std::make_shared<Recording>(stream_on(c10::Device(kDeviceType)));
+    auto made = std::make_shared<Recording>();
+    graft_stream *stream = current_stream(-1);
     const std::lock_guard lock(capture_mutex);
-    TORCH_CHECK(!recording, "a capture is under way, and there can be only one");
+    check(graft_capture_begin(stream));
     own_ = (recording = made).get();
-    is_any_stream_capturing = true;
   }
 
   void capture_end() override {
     const auto ended = take_recording();
     TORCH_CHECK(ended, "this graph is not being captured");
+    check(graft_capture_end(backend, true));
     const PlainOps plain;
-    for (const c10::Stream &stream : ended->streams) stream.synchronize();
     ended->undo();
     ended->finish();
     graph_ = ended->graph;
@@ -239,9 +217,7 @@ class CapturedGraph final : public at::GraphImplInterface {
   }
 
   void debug_dump(const std::string &path) override {
-    std::ofstream file(path);
-    captured().print(file);
-    TORCH_CHECK(file.flush(), "cannot write ", path);
+    check(graft_compiled_graph_dump(captured().compiled(), path.c_str()));
   }
 
   // It is compiled when the capture ends, and a replay borrows from the ordinary pool.
@@ -258,7 +234,6 @@ class CapturedGraph final : public at::GraphImplInterface {
   std::shared_ptr<Recording> take_recording() {
     const std::lock_guard lock(capture_mutex);
     if (!std::exchange(own_, nullptr)) return nullptr;
-    is_any_stream_capturing = false;
     return std::exchange(recording, nullptr);
   }
 
@@ -270,25 +245,12 @@ class CapturedGraph final : public at::GraphImplInterface {
 
 }  // namespace
 
-bool is_capturing(const c10::Stream &stream) {
-  return is_any_stream_capturing && recording_of(stream);
-}
-
-bool is_recorded(c10::Device device) {
-  return is_any_stream_capturing && !is_inside_recorded_call && recording_of(stream_on(device));
-}
-
-void refuse_in_capture(const char *op) {
-  TORCH_CHECK(false, op,
-              " gives the program something that depends on the device's data, so it "
-              "cannot be captured");
-}
-
 void record_call(const Operator &op, Arguments args, Results &results,
                  c10::function_ref<void()> run) {
   // Recording takes references to tensors, and so the GIL, which those who wait here do not hold.
   static std::mutex order_mutex;
-  const auto pause = pause_recording();
+  const auto resume =
+      c10::make_scope_exit([outer = graft_capture_pause(true)] { graft_capture_pause(outer); });
   const auto current = [] {
     const std::lock_guard lock(capture_mutex);
     return recording;
@@ -297,23 +259,7 @@ void record_call(const Operator &op, Arguments args, Results &results,
   const std::lock_guard lock(order_mutex);
   current->before(op, args);
   run();
-  if (waits_on_any_device(op, args, results)) refuse_in_capture(graft_op_name(op.record));
   current->after(op, args, results);
-}
-
-void capture_note_event(void *event, const c10::Stream &stream) {
-  if (!is_any_stream_capturing) return;
-  const std::lock_guard lock(capture_mutex);
-  if (recording && recording->streams.count(stream))
-    recording->events.insert(event);
-  else if (recording)
-    recording->events.erase(event);
-}
-
-void capture_note_wait(const c10::Stream &waiter, void *event) {
-  if (!is_any_stream_capturing) return;
-  const std::lock_guard lock(capture_mutex);
-  if (recording && recording->events.count(event)) recording->streams.insert(waiter);
 }
 
 void install_capture() {

@@ -2,11 +2,8 @@
 #pragma once
 
 #include <deque>
-#include <mutex>
-#include <unordered_set>
 
 #include "bridge/dispatch/call.h"
-#include "bridge/dispatch/settings.h"
 
 namespace graft {
 
@@ -30,6 +27,8 @@ struct Node {
 
 class Graph {
  public:
+  ~Graph() { graft_compiled_graph_release(compiled_); }
+
   int32_t add_buffer(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
                      c10::IntArrayRef strides);
   View whole(int32_t buffer) const;
@@ -39,10 +38,9 @@ class Graph {
   void finish(std::vector<int32_t> inputs, std::vector<View> outputs);
 
   // Lets go of each input after its last use.
-  std::vector<at::Tensor> run(std::vector<at::Tensor> inputs);
+  std::vector<at::Tensor> run(std::vector<at::Tensor> inputs) const;
 
-  size_t fused_count();
-  void print(std::ostream &out) const;
+  const graft_compiled_graph *compiled() const { return compiled_; }
 
  private:
   struct Buffer {
@@ -52,35 +50,15 @@ class Graph {
   };
   class Frame;
 
-  graft_graph_view describe(const View &view) const;
-  graft_graph_op describe(const Node &node, const std::vector<bool> &is_apart);
-  std::vector<bool> inputs_with_no_alias() const;
-  std::vector<bool> written_buffers() const;
-  std::vector<at::Tensor> run_as_work(std::vector<at::Tensor> inputs, at::TensorList written);
-  std::vector<at::Tensor> run_nodes(std::vector<at::Tensor> inputs);
-  bool overwrites_shared_memory(const std::vector<at::Tensor> &inputs) const;
-  bool is_being_recorded() const;
-  bool is_nondeterministic(const Node &node) const;
-  std::shared_ptr<graft_replay> current_replay(bool is_deterministic);
-  std::string origin_of(int32_t buffer) const;
+  graft_traced_call describe(const Node &node);
 
   std::deque<Buffer> buffers_;
   std::deque<Node> nodes_;
   std::vector<int32_t> inputs_;
   std::vector<View> outputs_;
-  std::vector<bool> is_input_, is_written_;           // By buffer.
-  std::optional<c10::DeviceIndex> device_index_;      // Of its first buffer on a device.
-  std::vector<const Node *> nondeterministic_nodes_;  // That a program may stand in for.
-  std::unordered_set<int32_t> overwritten_;           // The inputs that a program may write.
-  Products products_{true};                           // One precision serves all nodes.
 
-  Arena arena_;
-  graft_graph description_{};
-  std::mutex mutex_;
-  std::shared_ptr<graft_replay> replays_[2];  // By whether it is deterministic.
+  Arena arena_;  // Holds the description, which borrows all sizes and strides.
+  graft_compiled_graph *compiled_ = nullptr;
 };
-
-// The op's record, unless only its usual route can run it.
-graft_op *fusion_candidate(const c10::OperatorHandle &op);
 
 }  // namespace graft

@@ -2,7 +2,7 @@
 #include <ATen/ScalarOps.h>
 #include <torch/custom_class.h>
 
-#include "bridge/dispatch/work.h"
+#include "bridge/dispatch/interception.h"
 #include "bridge/graph/graph.h"
 
 namespace graft {
@@ -89,15 +89,37 @@ struct GraphClass final : torch::CustomClassHolder {
 // Makes one piece of work of several graphs and the calls between them, which write to `tensors`.
 struct WriteClass final : torch::CustomClassHolder {
   explicit WriteClass(std::vector<at::Tensor> given) : tensors(std::move(given)) {
-    const auto first = std::find_if(tensors.begin(), tensors.end(), is_ours);
-    if (first == tensors.end()) return;
-    work.emplace(current_stream(first->device().index()));
-    for (const at::Tensor &tensor : tensors) work->add_operand(tensor, GRAFT_ACCESS_WRITE);
-    work->begin(Work::Writes::kPartly);
+    const graft_uses uses = list_uses();
+    if (!uses.first) return;
+    check(graft_uses_begin_work(&uses, GRAFT_WRITES_PARTLY, uses.first->view.stream, arena.get(),
+                                &work));
+    has_begun = true;
+  }
+
+  ~WriteClass() override { end(); }
+
+  void end() {
+    graft_uses uses{};
+    attempt([&] { uses = list_uses(); });
+    if (std::exchange(has_begun, false)) graft_uses_end_work(&work, &uses, nullptr, arena.get());
+  }
+
+  graft_uses list_uses() {
+    graft_uses uses{};
+    for (const at::Tensor &tensor : tensors) {
+      const graft_view view = peek_view(tensor);
+      if (!view.buffer) continue;
+      if (!graft_uses_add(&uses, 0, GRAFT_ACCESS_READ | GRAFT_ACCESS_WRITE, arena.get()))
+        raise(graft_status_no_memory());
+      uses.last->view = view;
+    }
+    return uses;
   }
 
   const std::vector<at::Tensor> tensors;
-  std::optional<Work> work;
+  Arena arena;
+  graft_work work{};
+  bool has_begun = false;
 };
 
 using Self = c10::intrusive_ptr<GraphClass>;
@@ -107,7 +129,7 @@ using Self = c10::intrusive_ptr<GraphClass>;
 void install_graphs() {
   torch::class_<WriteClass>("graft_graphs", "Write")
       .def(torch::init<std::vector<at::Tensor>>())
-      .def("end", [](const c10::intrusive_ptr<WriteClass> &self) { self->work.reset(); });
+      .def("end", &WriteClass::end);
   torch::class_<GraphClass>("graft_graphs", "Graph")
       .def(torch::init<c10::IValue, c10::IValue, c10::IValue, c10::IValue>())
       .def("call",
@@ -118,11 +140,10 @@ void install_graphs() {
            [](const Self &, std::vector<at::Tensor> inputs) { loaded_inputs = std::move(inputs); })
       .def("run",
            [](const Self &self) { return self->graph.run(std::exchange(loaded_inputs, {})); })
-      .def("fused_count",
-           [](const Self &self) { return static_cast<int64_t>(self->graph.fused_count()); })
       .def_static("is_open", [](const std::string &name) {
-        const graft_op *record = fusion_candidate(op_named(name));
-        return record && !graft_op_is_claimed(record) && !graft_op_is_fusible(record);
+        const c10::OperatorHandle op = op_named(name);
+        return !kernel_refusal(op) && graft_op_is_open(operator_of(op)->record) &&
+               !foreign_kernel_on_top(op);
       });
 }
 

@@ -20,16 +20,6 @@ typedef struct planner {
   bool overwrites;
 } planner;
 
-bool graft_op_is_claimed(const graft_op *op) {
-  const graft_binding_list *bindings = op->bindings;
-  for (size_t i = 0; i < bindings->count; i++) {
-    const graft_kernel_entry *entry = bindings->items[i]->entry;
-    if (entry->source.route != GRAFT_ROUTE_PROGRAM && !(entry->kernel.flags & GRAFT_KERNEL_FUSIBLE))
-      return true;
-  }
-  return graft_op_state(op) >= GRAFT_OP_FIRST_FRONTEND_BIT;
-}
-
 bool graft_op_is_fusible(const graft_op *op) {
   bool is_in_place;
   return op->backend->tables.programs.version && !graft_op_is_claimed(op) &&

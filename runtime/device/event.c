@@ -16,6 +16,7 @@ struct graft_event {
   bool is_timed;
   int64_t host_nanoseconds;
   uint64_t *clock; /* The stream checker's. */
+  uint64_t capture_number;
 };
 
 static const graft_stream_ops *ops_of(const graft_device *device) {
@@ -33,6 +34,7 @@ graft_status graft_event_record(graft_stream *stream, bool timed, graft_event **
   event->ticket = stream->submitted;
   event->work = graft_failures_current_work();
   event->is_timed = timed;
+  event->capture_number = stream->capture_number;
   graft_status status = graft_races_take_clock(stream, &event->clock);
   if (!status && graft_device_is_async(device))
     status = GRAFT_DEVICE_CALL(
@@ -51,6 +53,8 @@ void graft_event_adopt_clock(graft_event *event, uint64_t *clock) {
   free(event->clock);
   event->clock = clock;
 }
+
+uint64_t graft_event_capture_number(const graft_event *event) { return event->capture_number; }
 
 void graft_event_release(graft_event *event) {
   if (!event) return;

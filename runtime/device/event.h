@@ -25,6 +25,9 @@ GRAFT_API graft_status graft_event_block(graft_event *event, graft_stream *strea
  */
 void graft_event_adopt_clock(graft_event *event, uint64_t *clock);
 
+/* That of its stream when it was recorded. See capture.c. */
+uint64_t graft_event_capture_number(const graft_event *event);
+
 /* Fails unless both are timed, complete and of one device. */
 GRAFT_API graft_status graft_event_elapsed(graft_event *start, graft_event *end,
                                            int64_t *out_nanoseconds);

@@ -38,6 +38,8 @@ struct graft_stream {
 
   graft_deferred marker; /* For graft_stream_query. */
   atomic_bool has_marker;
+
+  atomic_uint_fast64_t capture_number; /* See capture.c. */
 };
 
 struct graft_device {

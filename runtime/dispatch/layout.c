@@ -11,8 +11,6 @@ enum { MAX_OPERANDS = 3 };
 
 const graft_layout_spec *graft_op_layout_spec(const graft_op *op) { return op->layout_spec; }
 
-bool graft_op_keeps_row_major(const graft_op *op) { return op->keeps_row_major; }
-
 bool graft_strides_are_row_major(const graft_tensor *tensor) {
   int64_t expected = 1;
   for (int32_t d = tensor->rank - 1; tensor->element_count && d >= 0; d--) {

@@ -11,12 +11,11 @@
 #include "runtime/dispatch/op.h"
 #include "runtime/memory/view.h"
 
-/* These two are as graft_layout_rule_find and graft_layout_keeps_row_major, but quick. */
+/* As graft_layout_spec_find, but quick. */
 GRAFT_API const graft_layout_spec *graft_op_layout_spec(const graft_op *op);
-GRAFT_API bool graft_op_keeps_row_major(const graft_op *op);
 
 /* Whether each stride is the product of the later sizes. */
-GRAFT_API bool graft_strides_are_row_major(const graft_tensor *tensor);
+bool graft_strides_are_row_major(const graft_tensor *tensor);
 
 /* The same for all tensors among the values. */
 bool graft_values_are_row_major(const graft_value *values, size_t count);

@@ -10,6 +10,8 @@ typedef struct graft_op_registry graft_op_registry;
 enum {
   GRAFT_OP_ELEMENTWISE = 1,
   GRAFT_OP_DATA_DEPENDENT = 2, /* The sizes of its results may depend on values. */
+  GRAFT_OP_SEEDED = 4,         /* It draws random numbers, even if it takes no generator. */
+  GRAFT_OP_STRUCTURED = 8,     /* Its shape function is the C++ that the CPU's kernel runs too. */
 };
 
 /* Lends the op with this schema for the backend's life, and makes it at the first call. */
@@ -23,9 +25,16 @@ GRAFT_API const char *graft_op_name(const graft_op *op);
 
 /* What may change about an op while others call it, in one word so that a call pays one load. */
 enum {
-  GRAFT_OP_HAS_KERNELS = 1,
-  GRAFT_OP_HAS_RULE_ENTRIES = 2,
-  GRAFT_OP_FIRST_FRONTEND_BIT = 4, /* This bit and those above it are the frontend's own. */
+  GRAFT_OP_HAS_KERNELS = 1 << 0,
+  GRAFT_OP_HAS_RULE_ENTRIES = 1 << 1,
+
+  /* The frontend sets the rest, by which it has the steps of router/router.h. */
+  GRAFT_OP_OVERRIDES = 1 << 2,
+  GRAFT_OP_FIRST_RULE_BIT = 1 << 3, /* One for each stage at which it has rules in Python. */
+  GRAFT_OP_RULE_BITS = 7 << 3,
+  GRAFT_OP_HAS_COMPOSITE = 1 << 6,
+  GRAFT_OP_DECOMPOSES = 1 << 7,
+  GRAFT_OP_DECOMPOSES_TO_PROGRAMS = 1 << 8, /* Only where single ops run as programs. */
 };
 
 /* Built-ins rather than _Atomic, which C++ cannot read. */
@@ -40,6 +49,9 @@ static inline bool graft_op_has_kernels(const graft_op *op) {
 /* Replaces the bits of `mask` with `bits`. */
 GRAFT_API void graft_op_set_state(graft_op *op, uint32_t mask, uint32_t bits);
 
+/* Whether the plugin, an add-on or a rule has claimed the op, so that a graph has to call it. */
+bool graft_op_is_claimed(const graft_op *op);
+
 /* What the op does to the tensors of an argument: READ, WRITE or both. */
 GRAFT_API graft_access graft_op_access(const graft_op *op, size_t arg_index);
 
@@ -47,11 +59,8 @@ GRAFT_API graft_access graft_op_access(const graft_op *op, size_t arg_index);
  * of other libraries, and a few of PyTorch's own are known to be wrong. */
 GRAFT_API bool graft_op_may_write(const graft_op *op, size_t arg_index);
 
-/* Whether CUDA takes this argument from the CPU whatever its size, as it does indices. */
-GRAFT_API bool graft_op_takes_from_host(const graft_op *op, size_t arg_index);
-
-/* Whether CUDA takes this argument from any device, since it only reads one number from it. */
-GRAFT_API bool graft_op_reads_as_number(const graft_op *op, size_t arg_index);
+/* Either of those. */
+GRAFT_API bool graft_op_may_change(const graft_op *op, size_t arg_index);
 
 graft_status graft_op_registry_create(graft_backend *backend);
 void graft_op_registry_release(graft_op_registry *registry);

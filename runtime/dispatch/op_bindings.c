@@ -80,6 +80,16 @@ static void publish(graft_op *op) {
       (list->count ? GRAFT_OP_HAS_KERNELS : 0U) | (has_rules ? GRAFT_OP_HAS_RULE_ENTRIES : 0U));
 }
 
+bool graft_op_is_claimed(const graft_op *op) {
+  const graft_binding_list *bindings = op->bindings;
+  for (size_t i = 0; i < bindings->count; i++) {
+    const graft_kernel_entry *entry = bindings->items[i]->entry;
+    if (entry->source.route != GRAFT_ROUTE_PROGRAM && !(entry->kernel.flags & GRAFT_KERNEL_FUSIBLE))
+      return true;
+  }
+  return graft_op_state(op) & (GRAFT_OP_OVERRIDES | GRAFT_OP_RULE_BITS);
+}
+
 graft_status graft_op_bind(graft_op *op) {
   GRAFT_TRY(prepare_bindings(op, &no_bindings));
   publish(op);

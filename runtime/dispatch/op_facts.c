@@ -2,6 +2,7 @@
 #include "runtime/dispatch/op_facts.h"
 
 #include "runtime/base/heap.h"
+#include "runtime/device/device.h"
 #include "runtime/dispatch/op_record.h"
 
 typedef enum fact { OVERWRITTEN, WRITTEN_UNANNOUNCED, FROM_HOST, NUMBER } fact;
@@ -101,11 +102,15 @@ bool graft_op_is_untagged_elementwise(const char *full_name) {
   return !strcmp(full_name, "aten::where.self_out");
 }
 
+bool graft_op_has_portable_cpu_kernel(const char *full_name) {
+  return !strcmp(full_name, "aten::native_dropout");
+}
+
 bool graft_op_widens_floats(const char *full_name) {
   return starts_with(full_name, "aten::") && !strstr(full_name, "linalg_");
 }
 
-bool graft_op_writes_partly(const char *full_name) {
+static bool writes_partly(const char *full_name) {
   static const char *const starts[] = {"aten::_index_put_impl",
                                        "aten::embedding_renorm_",
                                        "aten::index_add",
@@ -123,7 +128,7 @@ bool graft_op_writes_partly(const char *full_name) {
   return !starts_with(full_name, "aten::") || is_listed(full_name, starts, GRAFT_COUNT_OF(starts));
 }
 
-bool graft_op_splits_lists(const char *full_name) {
+static bool splits_lists(const char *full_name) {
   static const char *const starts[] = {"aten::_amp_foreach_non_finite_check_and_unscale_",
                                        "aten::_fused_adagrad_", "aten::_fused_adam_",
                                        "aten::_fused_adamw_", "aten::_fused_sgd_"};
@@ -148,6 +153,38 @@ static bool is_known(const graft_schema *schema, const graft_parameter *arg, fac
   return false;
 }
 
+static bool is_number_type(const char *type) {
+  static const char *const names[] = {"Scalar", "bool", "complex", "float", "int"};
+  return is_listed(type, names, GRAFT_COUNT_OF(names)) && !strchr(type, '[');
+}
+
+static graft_op_facts facts_of(const graft_op *op) {
+  const graft_schema *schema = &op->schema;
+  const char *name = schema->full_name;
+  graft_op_facts facts = {
+      .writes_partly = writes_partly(name),
+      .returns_number = schema->result_count && is_number_type(schema->results[0].type),
+      .takes_masks = starts_with(name, "aten::index."),
+      .splits_lists = splits_lists(name),
+      .convolves = strstr(name, "convolution"),
+      .device_index = -1,
+      .dropout_index = op->is_pytorchs_own ? graft_schema_find_arg(schema, "dropout_p") : -1,
+      .nondeterminism = graft_nondeterminism_find(schema),
+  };
+  for (size_t i = 0; i < schema->arg_count; i++) {
+    const graft_parameter *arg = &schema->args[i];
+    facts.writes_args |= arg->is_mutable || op->args[i].writes_unannounced;
+    facts.takes_generator |= starts_with(arg->type, "Generator") && !strchr(arg->type, '[');
+    facts.reads_number = arg->holds_tensors && is_known(schema, arg, NUMBER);
+    if (facts.device_index < 0 && starts_with(arg->type, "Device")) facts.device_index = (int32_t)i;
+  }
+  for (size_t i = 0; i < schema->result_count; i++)
+    facts.makes_tensors |= schema->results[i].holds_tensors && !schema->results[i].is_mutable;
+  facts.may_change_args = facts.writes_args || !op->is_pytorchs_own;
+  facts.is_random = facts.takes_generator || (op->traits & GRAFT_OP_SEEDED);
+  return facts;
+}
+
 graft_status graft_op_learn_facts(graft_op *op) {
   const graft_schema *schema = &op->schema;
   op->is_pytorchs_own = starts_with(schema->full_name, "aten::");
@@ -162,9 +199,9 @@ graft_status graft_op_learn_facts(graft_op *op) {
             (is_overwritten ? 0U : GRAFT_ACCESS_READ) | (arg->is_mutable ? GRAFT_ACCESS_WRITE : 0U),
         .writes_unannounced = is_known(schema, arg, WRITTEN_UNANNOUNCED),
         .takes_from_host = is_known(schema, arg, FROM_HOST),
-        .is_read_as_number = is_known(schema, arg, NUMBER),
     };
   }
+  op->facts = facts_of(op);
   return NULL;
 }
 
@@ -177,10 +214,21 @@ bool graft_op_may_write(const graft_op *op, size_t arg_index) {
   return !(arg->access & GRAFT_ACCESS_WRITE) && (arg->writes_unannounced || !op->is_pytorchs_own);
 }
 
-bool graft_op_takes_from_host(const graft_op *op, size_t arg_index) {
-  return op->args[arg_index].takes_from_host;
+bool graft_op_may_change(const graft_op *op, size_t arg_index) {
+  return (graft_op_access(op, arg_index) & GRAFT_ACCESS_WRITE) || graft_op_may_write(op, arg_index);
 }
 
-bool graft_op_reads_as_number(const graft_op *op, size_t arg_index) {
-  return op->args[arg_index].is_read_as_number;
+bool graft_op_draws(const graft_op *op, const graft_value *args) {
+  if (!op->facts.is_random || op->facts.dropout_index < 0) return op->facts.is_random;
+  const graft_value *dropout = &args[op->facts.dropout_index];
+  return dropout->kind != GRAFT_KIND_FLOAT || dropout->real != 0;
+}
+
+bool graft_op_names_other_device(const graft_op *op, const graft_value *args,
+                                 const graft_device *device) {
+  if (op->facts.device_index < 0) return false;
+  for (size_t i = (size_t)op->facts.device_index; i < op->schema.arg_count; i++)
+    if (args[i].kind == GRAFT_KIND_DEVICE && args[i].integer != graft_device_index(device))
+      return true;
+  return false;
 }

@@ -14,11 +14,8 @@ GRAFT_API bool graft_op_has_hidden_cpu_kernel(const char *full_name);
 /* It lacks the `pointwise` tag that its other forms have. */
 GRAFT_API bool graft_op_is_untagged_elementwise(const char *full_name);
 
-/* It may leave some elements of the tensor that it writes as they are. */
-GRAFT_API bool graft_op_writes_partly(const char *full_name);
-
-/* It treats each tensor of its lists by itself. */
-GRAFT_API bool graft_op_splits_lists(const char *full_name);
+/* Its CPU kernel only calls other ops, and so serves any device as a composite kernel would. */
+GRAFT_API bool graft_op_has_portable_cpu_kernel(const char *full_name);
 
 /* Whether CUDA has kernels for it in 16-bit floats, or for integers, where the CPU has none. */
 GRAFT_API bool graft_op_widens_floats(const char *full_name);

@@ -290,6 +290,12 @@ bool graft_schema_is_view(const graft_schema *schema) {
   return false;
 }
 
+int32_t graft_schema_find_arg(const graft_schema *schema, const char *name) {
+  for (size_t i = 0; i < schema->arg_count; i++)
+    if (!strcmp(schema->args[i].name, name)) return (int32_t)i;
+  return -1;
+}
+
 bool graft_schema_is_named_after(const graft_schema *schema, const graft_schema *other) {
   size_t length = other->name_length;
   return !strncmp(schema->full_name, other->full_name, length) &&

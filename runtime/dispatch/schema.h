@@ -41,6 +41,9 @@ bool graft_schema_is_out_form(const graft_schema *schema);
 
 bool graft_schema_is_view(const graft_schema *schema);
 
+/* The position of the argument with this name, or -1. */
+int32_t graft_schema_find_arg(const graft_schema *schema, const char *name);
+
 /* Whether `schema` has the name of `other`, perhaps with the underscore of an in-place op. */
 bool graft_schema_is_named_after(const graft_schema *schema, const graft_schema *other);
 

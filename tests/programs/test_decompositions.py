@@ -1,20 +1,13 @@
-"""Calls that run as the traced graph of a decomposition."""
+"""Calls that no formula takes, and that run as programs through a decomposition."""
 
 import math
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_graft._compile import decompositions, eager
 
 aten = torch.ops.aten
 FLASH = aten._scaled_dot_product_flash_attention_for_cpu.default
-
-
-@pytest.fixture(autouse=True)
-def fresh_traces():
-    yield
-    eager._trace_or_decline.cache_clear()
 
 
 def heads(device, count=2):
@@ -49,7 +42,7 @@ class Listing(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-def test_the_state_of_the_caller_stays_out_of_the_trace(dev):
+def test_the_state_of_the_caller_stays_out_of_a_decomposition(dev):
     x, listing = heads(dev), Listing()
     with torch.inference_mode(), torch.autocast(dev), listing:
         results = FLASH(x, x, x)
@@ -59,41 +52,34 @@ def test_the_state_of_the_caller_stays_out_of_the_trace(dev):
     torch.testing.assert_close(results, expected, check_device=False, check_stride=True)
 
 
-def test_a_signature_is_traced_once(dev):
-    for _ in range(3):
-        FLASH(heads(dev), heads(dev), heads(dev))
-    assert eager._trace_or_decline.cache_info().misses == 1
-
-
 def test_bad_arguments_get_the_error_of_the_cpu(dev, module):
     with module.fallback_policy("allow"), pytest.raises(RuntimeError, match="dropout"):
         FLASH(heads(dev), heads(dev), heads(dev), 0.5)
 
 
-def through_logsumexp(query, key, value, *_, **__):
-    return query, query.logsumexp(-1)
-
-
-@pytest.mark.parametrize(
-    "table",
-    [
-        {FLASH: FLASH},
-        {FLASH: through_logsumexp, aten.logsumexp.default: lambda x, *_: FLASH(x, x, x)[1]},
-        {FLASH: lambda x, *_, **__: (torch.igamma(x, x), x.sum(-1))},
-    ],
-    ids=["cycle", "longer cycle", "leaf that does not lower"],
-)
-def test_an_unfit_decomposition_leaves_the_call_to_the_host(dev, module, monkeypatch, table):
-    calls = []
-
-    def counted(parts):
-        return lambda *args, **kwargs: calls.append(parts) or parts(*args, **kwargs)
-
-    for op, parts in table.items():
-        monkeypatch.setitem(decompositions.known(), op, counted(parts))
-    args = [heads(dev)] * 3
-    with pytest.raises(RuntimeError, match="flash_attention_for_cpu"):
-        FLASH(*args)
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_a_declined_call_goes_on_to_the_fallback(dev, module):
+    real = torch.arange(4.0, dtype=torch.float16)
+    with pytest.raises(RuntimeError, match=r"complex\.out falls back"):
+        torch.complex(real.to(dev), real.to(dev))
     with module.fallback_policy("allow"):
-        torch.testing.assert_close(FLASH(*args), FLASH(*[heads("cpu")] * 3), check_device=False)
-    assert calls == [*table.values()]
+        made = torch.complex(real.to(dev), -real.to(dev))
+    assert torch.view_as_real(made).tolist() == [[x, -x] for x in real.tolist()]
+
+
+def test_a_factory_whose_formula_declines_falls_back_once(dev, module):
+    out = torch.empty(3, dtype=torch.complex64, device=dev)
+    module.reset_route_counts()
+    with module.fallback_policy("allow"):
+        torch.linspace(0, 2j, 3, out=out)
+    assert module.route_counts()["fallback"]["aten::linspace.out"] == 1
+    assert out.tolist() == [0, 1j, 2j]
+
+
+def test_an_out_of_other_sizes_takes_the_layout_of_the_result(dev):
+    def run(device):
+        x = torch.arange(6.0).view(2, 3).to(device).t()
+        with pytest.warns(UserWarning, match="was resized"):
+            return torch.polar(x, x[0], out=torch.empty(2, dtype=torch.complex64, device=device))
+
+    torch.testing.assert_close(run(dev), run("cpu"), check_device=False, check_stride=True)

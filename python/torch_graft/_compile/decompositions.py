@@ -9,10 +9,21 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from torch_graft import _torch
 from torch_graft._compat import tracing
-from torch_graft._compile import attention, long_tail
+from torch_graft._compile import attention
 from torch_graft._torch import OpOverload, get_decompositions
 
 aten = torch.ops.aten
+
+# These go by PyTorch's own decompositions, whose parts have to be exact, and no slower once fused.
+# Called alone, each has a composite kernel or a formula.
+LONG_TAIL = (
+    "_native_batch_norm_legit_functional",
+    "binary_cross_entropy_with_logits",
+    "isinf",
+    "logsumexp",
+    "rsub",
+    "stack",
+)
 
 FOR_EACH = (
     "abs add addcdiv addcmul clamp_max clamp_min div exp lerp log maximum minimum mul neg pow "
@@ -45,12 +56,10 @@ def is_open(op: OpOverload) -> bool:
 
 @functools.cache
 def known() -> dict[OpOverload, Callable[..., Any]]:
-    table: dict[Any, Any] = get_decompositions([getattr(aten, name) for name in long_tail.OPS])
+    table: dict[Any, Any] = get_decompositions([getattr(aten, name) for name in LONG_TAIL])
     table[aten._scaled_dot_product_flash_attention_for_cpu.default] = attention.forward
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention.backward
     table[torch.ops.prims.convert_element_type.default] = _convert
-    if torch.__version__ < "2.14":  # Its decomposition writes to a tensor, which no graph may do.
-        table[aten.constant_pad_nd.default] = _pad
     for name in FOR_EACH.split():
         packet = getattr(aten, f"_foreach_{name}")
         for op in (getattr(packet, overload) for overload in packet.overloads()):
@@ -61,20 +70,6 @@ def known() -> dict[OpOverload, Callable[..., Any]]:
 
 def _convert(tensor: torch.Tensor, dtype: torch.dtype) -> Any:
     return aten._to_copy(tensor, dtype=dtype)
-
-
-def _pad(tensor: torch.Tensor, widths: list[Any], value: Any = 0) -> Any:
-    is_plain = tensor.is_contiguous() and all(width >= 0 for width in widths)
-    if not is_plain or not widths or len(widths) % 2 or len(widths) > 2 * tensor.dim():
-        return NotImplemented
-    for i in range(0, len(widths), 2):
-        dim, sizes = tensor.dim() - 1 - i // 2, [*tensor.shape]
-        before, after = (
-            tensor.new_full([*sizes[:dim], width, *sizes[dim + 1 :]], value)
-            for width in widths[i : i + 2]
-        )
-        tensor = torch.cat([before, tensor, after], dim)
-    return tensor
 
 
 def _one_by_one(name: str, *args: Any, **keywords: Any) -> Any:

@@ -141,22 +141,23 @@ def _home(function: Any) -> str:
 def _device_steps(
     op: Op, plugin: activation.Plugin, args: Arguments, kwargs: Keywords
 ) -> Iterator[Step]:
-    findings = devices.resume(op, Stage.REHEARSAL, args, kwargs)
+    findings = devices.resume(op, Stage.DRY_RUN, args, kwargs)
     entries = plugin.backend.describe_entries()
-    for finding, detail in findings:
-        if finding == "stage" and detail == Stage.DEVICE:
-            rules = (rule for rule in devices.rules_at(op, detail) if rule.takes(args, kwargs))
+    for stage, detail in findings:
+        if stage == Stage.DEVICE:
+            rules = (rule for rule in devices.rules_at(op, stage) if rule.takes(args, kwargs))
             yield from (_rule_step("device rule", rule) for rule in rules)
-        elif finding == "stage":
-            yield from (_rule_step("mode rule", rule) for rule in devices.rules_at(op, detail))
-        elif finding == "entry":
+        elif stage < Stage.DEVICE:
+            yield from (_rule_step("mode rule", rule) for rule in devices.rules_at(op, stage))
+        elif stage in (Stage.USUAL_ROUTE, Stage.ENTRIES):
             schema, origin, route, is_rule, _, _ = entries[detail]
             yield Step(f"{route} rule" if is_rule else route, schema, origin or str(plugin.path))
-        elif finding == "foreign":
+        elif stage == Stage.OVERRIDDEN_KERNEL:
             origin = detail.removeprefix("registered at ")
             yield Step("foreign kernel", f"a library's own kernel for {plugin.name}", origin)
-        elif finding == "parts":
-            yield Step("parts", f"other ops on {plugin.name}", detail)
+        elif stage != Stage.FALLBACK:
+            origin = "Graft" if stage == Stage.DECOMPOSITION else "its composite kernel"
+            yield Step("parts", f"other ops on {plugin.name}", origin)
         elif not detail:
             yield Step("error", "the op has no CPU kernel to fall back on", "Graft")
         elif plugin.backend.fallback_policy() == "error":

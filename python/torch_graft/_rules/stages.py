@@ -6,14 +6,19 @@ from torch_graft import _runtime
 
 
 class Stage(enum.IntEnum):
-    """In order, and numbered as in bridge/dispatch/rules.cpp."""
+    """In order, and numbered as the steps of runtime/router/router.h."""
 
     TRACE = 0
     STREAM_CHECK = 1
     DEVICE = 2
-    USUAL_ROUTE = 3
-    REHEARSAL = 4  # Runs nothing, and reports what would be tried.
-    LAYOUTS = 5  # Runs nothing, and reports the sizes and strides of the results.
+    USUAL_ROUTE = 3  # What follows the rules in Python: first the kernel entries that are rules.
+    OVERRIDDEN_KERNEL = 4
+    ENTRIES = 6
+    DECOMPOSITION = 8
+    COMPOSITE = 9
+    FALLBACK = 10
+    DRY_RUN = 11  # Runs nothing, and reports what would be tried.
+    LAYOUTS = 12  # Runs nothing, and reports the sizes and strides of the results.
 
 
 class RuntimeMode:

@@ -250,14 +250,11 @@ def _apply_variables(backend: _runtime.Backend) -> None:
 def _register_in_python(plugin: Plugin) -> None:
     import torch
 
-    from torch_graft import _device
+    from torch_graft import _decompositions, _device
     from torch_graft._compat import patches
     from torch_graft._distributed import groups
 
-    if plugin.backend.has_programs():
-        from torch_graft._compile import long_tail
-
-        long_tail.serve_bridge()
+    _decompositions.register()
     torch.utils.rename_privateuse1_backend(plugin.name)
     _torch.register_device_module(plugin.name, _device)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)

@@ -1,3 +1,4 @@
+#include "runtime/dispatch/op_record.h"
 #include "tests/runtime/support/fixture.h"
 
 static graft_op *op_for(const char *schema) {
@@ -46,8 +47,8 @@ static void knows_what_an_op_reads_and_writes(void) {
   graft_op *norm = op_for("aten::native_batch_norm(Tensor input, Tensor? running_mean) -> Tensor");
   GRAFT_EXPECT(!graft_op_may_write(norm, 0) && graft_op_may_write(norm, 1));
   graft_op *index = op_for("aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor");
-  GRAFT_EXPECT(!graft_op_takes_from_host(index, 0) && graft_op_takes_from_host(index, 1));
-  GRAFT_EXPECT(!graft_op_takes_from_host(op_for("aten::index_x(Tensor indices) -> ()"), 0));
+  GRAFT_EXPECT(!index->args[0].takes_from_host && index->args[1].takes_from_host);
+  GRAFT_EXPECT(!op_for("aten::index_x(Tensor indices) -> ()")->args[0].takes_from_host);
   fixture_stop();
 }
 

@@ -1,13 +1,7 @@
-// Turns a boxed call into C values for the plugin's kernels, and their results back.
+#include "bridge/dispatch/values.h"
+
 #include <ATen/native/Resize.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
-#include <c10/core/DefaultDtype.h>
-
-#include "bridge/dispatch/plugin_call.h"
-#include "bridge/dispatch/router.h"
-#include "bridge/dispatch/settings.h"
-#include "bridge/dispatch/work.h"
-#include "bridge/fallback/fallback.h"
 
 namespace graft {
 namespace {
@@ -15,12 +9,18 @@ namespace {
 // Values are written in place: copying one that was just built stalls the processor.
 class Marshal {
  public:
-  Marshal(graft_stream *stream, graft_arena *arena, const TensorFinder *find = nullptr)
-      : stream_(stream), arena_(arena), find_(find) {}
+  Marshal(graft_arena *arena, graft_described &described, const TensorFinder *find)
+      : arena_(arena), described_(described), find_(find) {}
 
-  // False if some value has no faithful form in C.
-  bool is_faithful() const { return is_faithful_; }
+  C10_ALWAYS_INLINE void write_all(const Operator *op, Arguments values) {
+    auto *written = arena_new<graft_value>(arena_, values.size());
+    for (index_ = 0; index_ < values.size(); index_++)
+      write(values[index_], op ? op->enum_kinds[index_] : GRAFT_KIND_NONE, written[index_]);
+    if (!described_.stream && !find_ && named_device_ != -1) stream_on(named_device_);
+    described_.values = written;
+  }
 
+ private:
   C10_ALWAYS_INLINE void write(const c10::IValue &given, graft_kind enum_kind, graft_value &out) {
     out.kind = GRAFT_KIND_NONE;
     out.count = 0;
@@ -34,7 +34,6 @@ class Marshal {
     }
   }
 
- private:
   void write_other(const c10::IValue &given, graft_kind enum_kind, graft_value &out) {
     if (given.isInt()) {
       out.kind = enum_kind;
@@ -50,10 +49,10 @@ class Marshal {
     } else if (given.isDevice()) {
       const c10::Device device = given.toDevice();
       out.kind = GRAFT_KIND_DEVICE;
-      out.integer = graft_device_index(graft_stream_device(stream_));
-      is_faithful_ &=
-          device.type() == kDeviceType && (!device.has_index() || device.index() == out.integer);
+      out.integer = device.type() == kDeviceType ? resolve_index(device.index()) : -1;
+      if (named_device_ == -1) named_device_ = static_cast<c10::DeviceIndex>(out.integer);
     } else if (!given.isNone() && !given.isGenerator()) {
+      for_each_tensor(given, [&](const at::Tensor &tensor) { write_tensor(tensor, out); });
       out.kind = GRAFT_KIND_OPAQUE;
     }
   }
@@ -65,9 +64,9 @@ class Marshal {
                       GRAFT_FORMAT_CHANNELS_LAST_3D);
     if (enum_kind == GRAFT_KIND_DTYPE) {
       number = dtype_of(static_cast<c10::ScalarType>(number));
-      is_faithful_ &= number != GRAFT_DTYPE_UNKNOWN;
+      described_.is_unfaithful |= number == GRAFT_DTYPE_UNKNOWN;
     } else if (enum_kind == GRAFT_KIND_LAYOUT) {
-      is_faithful_ &= static_cast<c10::Layout>(number) == at::kStrided;
+      described_.is_unfaithful |= static_cast<c10::Layout>(number) != at::kStrided;
     }
     return number;
   }
@@ -88,29 +87,47 @@ class Marshal {
       out.kind = GRAFT_KIND_INT;
       out.integer = scalar.toLong();
     } else {
-      is_faithful_ = false;
+      described_.is_unfaithful = true;
     }
   }
 
   C10_ALWAYS_INLINE void write_tensor(const at::Tensor &given, graft_value &out) {
     out.kind = GRAFT_KIND_TENSOR;
     if (C10_UNLIKELY(find_)) return write_found(given, out);
-    auto *view = new (arena_new<graft_view>(arena_, 1)) graft_view(view_of(given, stream_));
-    if (!view->stream && !view->tensor.rank) add_number(given, *view);
-    out.tensor = &view->tensor;
+    graft_tensor_use *use = graft_uses_add(&described_.tensors, index_, GRAFT_ACCESS_READ, arena_);
+    if (!use) raise(graft_status_no_memory());
+    out.tensor = &use->view.tensor;
+    if (given.unsafeGetTensorImpl()->is_privateuseone())
+      new (&use->view) graft_view(view_of(given, stream_on(given.device().index())));
+    else
+      describe_elsewhere(given, *use);
+  }
+
+  C10_ALWAYS_INLINE graft_stream *stream_on(c10::DeviceIndex device) {
+    if (device == first_device_) return described_.stream;
+    if (described_.stream) return current_stream(device);
+    first_device_ = device;
+    return described_.stream = current_stream(device);
   }
 
   void write_found(const at::Tensor &given, graft_value &out) {
-    out.tensor = (*find_)(given);
+    out.tensor = (*find_)(given, index_);
     if (!out.tensor) write_number(at::native::_local_scalar_dense_cpu(given), out);
   }
 
-  void add_number(const at::Tensor &given, graft_view &view) {
-    auto *number = arena_new<graft_value>(arena_, 1);
-    const bool is_plain = !view.is_conjugated && !view.is_negated;
-    write_number(is_plain ? at::native::_local_scalar_dense_cpu(given) : given.item(), *number);
-    view.number = number;
-    view.is_weak = given.unsafeGetTensorImpl()->is_wrapped_number();
+  void describe_elsewhere(const at::Tensor &given, graft_tensor_use &use) {
+    graft_view &view = use.view = given.is_cpu() ? view_of(given, nullptr) : graft_view{};
+    if (!given.is_cpu()) {
+      const std::string name = given.device().str();
+      use.foreign_device = graft_arena_string(arena_, name.data(), name.size());
+      if (!use.foreign_device) raise(graft_status_no_memory());
+    } else if (!view.tensor.rank && view.tensor.dtype != GRAFT_DTYPE_UNKNOWN) {
+      auto *number = arena_new<graft_value>(arena_, 1);
+      const bool is_plain = !view.is_conjugated && !view.is_negated;
+      write_number(is_plain ? at::native::_local_scalar_dense_cpu(given) : given.item(), *number);
+      view.number = number;
+      view.is_weak = given.unsafeGetTensorImpl()->is_wrapped_number();
+    }
   }
 
   void write_list(c10::ArrayRef<c10::IValue> given, graft_kind enum_kind, graft_value &out) {
@@ -121,10 +138,11 @@ class Marshal {
     out.items = items;
   }
 
-  graft_stream *stream_;
   graft_arena *arena_;
+  graft_described &described_;
   const TensorFinder *find_;
-  bool is_faithful_ = true;
+  size_t index_ = 0;
+  c10::DeviceIndex first_device_ = -1, named_device_ = -1;
 };
 
 at::Tensor own_tensor(const graft_value &value, const graft_device *device) {
@@ -156,39 +174,6 @@ c10::IValue own_result(const graft_value &value, const c10::Type &type,
   }
 }
 
-Products products_of(const Call &call) {
-  if (call.op.is_elementwise) return {};
-  const bool of_float16 =
-      std::any_of(call.args.begin(), call.args.end(), [](const c10::IValue &arg) {
-        return arg.isTensor() && arg.toTensor().scalar_type() == at::kHalf;
-      });
-  return {true, call.op.convolves, of_float16};
-}
-
-// Its `args` are null if some argument has no faithful form in C.
-C10_ALWAYS_INLINE graft_invocation invocation_of(const Call &call, bool is_for_rules_only,
-                                                 graft_arena *arena) {
-  Marshal marshal(call.stream, arena);
-  auto *args = arena_new<graft_value>(arena, call.args.size());
-  for (size_t i = 0; i < call.args.size(); i++)
-    marshal.write(call.args[i], call.op.args[i].enum_kind, args[i]);
-  const at::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
-  const int64_t shape_context =
-      call.op.serial * c10::NumScalarTypes + static_cast<int64_t>(default_dtype);
-  return {call.op.record,
-          call.stream,
-          arena,
-          marshal.is_faithful() ? args : nullptr,
-          call.draw.seed,
-          call.draw.offset,
-          shape_context,
-          const_cast<Call *>(&call),
-          dtype_of(default_dtype),
-          is_for_rules_only,
-          GRAFT_ROUTE_KERNEL,
-          current_settings(products_of(call))};
-}
-
 // PyTorch rejects that for some ops. The CPU's kernel knows which.
 bool resizes_an_input(const Call &call, const at::Tensor &out, const at::Tensor &result) {
   if (out.sizes() == result.sizes()) return false;
@@ -198,7 +183,7 @@ bool resizes_an_input(const Call &call, const at::Tensor &out, const at::Tensor 
   return uses > 1;
 }
 
-// Moves new results into the out= tensors that had other sizes. False leaves the call to the host.
+// Moves new results into the out= tensors that had other sizes.
 bool deliver_resized(const Call &call, const graft_value *made) {
   for (size_t i = 0; i < call.results.size(); i++) {
     if (!call.op.returned_args[i] || made[i].kind != GRAFT_KIND_TENSOR) continue;
@@ -212,59 +197,22 @@ bool deliver_resized(const Call &call, const graft_value *made) {
 
 }  // namespace
 
-const graft_value *describe_values(const Operator *op, Arguments values, graft_stream *stream,
-                                   graft_arena *arena, TensorFinder find) {
-  Marshal marshal(stream, arena, &find);
-  auto *described = arena_new<graft_value>(arena, values.size());
-  for (size_t i = 0; i < values.size(); i++)
-    marshal.write(values[i], op ? op->args[i].enum_kind : GRAFT_KIND_NONE, described[i]);
-  return marshal.is_faithful() ? described : nullptr;
+void describe_values(const Operator *op, Arguments values, graft_arena *arena, graft_described &out,
+                     const TensorFinder *find) {
+  Marshal(arena, out, find).write_all(op, values);
 }
 
-std::vector<int64_t> dry_run_entries(const Operator &op, Arguments args, bool is_for_rules_only) {
-  Results unused;
-  const Call call{op, args, unused, current_stream(check_devices(op, args).index()), {}};
-  Arena arena;
-  graft_invocation invocation = invocation_of(call, is_for_rules_only, arena.get());
-  std::vector<int64_t> indices;
-  const auto note = [](void *found, size_t index) noexcept {
-    static_cast<std::vector<int64_t> *>(found)->push_back(static_cast<int64_t>(index));
-  };
-  if (invocation.args) check(graft_kernel_dry_run(&invocation, note, &indices));
-  return indices;
-}
-
-bool run_on_plugin(const Call &call, bool is_for_rules_only) {
-  const graft_meter_reading start = graft_meter_start();
-  Arena arena;
-  graft_invocation invocation = invocation_of(call, is_for_rules_only, arena.get());
-  if (!invocation.args) return false;
-
-  Work work(call, writes_of(call.op), invocation.args);
-  const size_t result_count = call.op.returned_args.size();
-  auto *made = arena_new<graft_value>(arena.get(), result_count);
-  graft_status status = graft_kernel_run(&invocation, made);
-  if (status == GRAFT_DECLINED) {
-    if (invocation.route == GRAFT_ROUTE_BORROWED) run_on_host(call, invocation.route);
-    work.add_results(call.results);
-    return invocation.route == GRAFT_ROUTE_BORROWED;
-  }
-  check(status);
-
+bool take_results(const Call &call, const graft_value *made) {
   // Every new buffer gets its owner before anything else can throw.
   bool resizes = false;
-  for (size_t i = 0; i < result_count; i++) {
+  for (size_t i = 0; i < call.results.size(); i++) {
     const bool is_argument = call.op.returned_args[i].has_value();
     if (is_argument && made[i].kind == GRAFT_KIND_NONE) continue;
     resizes |= is_argument;
     call.results[i] = own_result(made[i], *call.op.handle.schema().returns()[i].type(),
                                  graft_stream_device(call.stream));
   }
-  work.add_results(call.results);
-  if (resizes && !deliver_resized(call, made)) return false;
-  if (start.is_taken)
-    check(graft_op_stop_meter(call.op.record, &start, invocation.route, call.stream));
-  return true;
+  return !resizes || deliver_resized(call, made);
 }
 
 }  // namespace graft
