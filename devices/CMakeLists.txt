@@ -74,7 +74,8 @@ block()
     target_include_directories(ocl_ocl_test SYSTEM PRIVATE ${GRAFT_OPENCL_HEADERS})
     set_tests_properties(ocl_ocl_test PROPERTIES SKIP_RETURN_CODE 77)
     # CLBlast takes half a minute to compile its kernels for each dtype, so float64 is left out.
-    add_test(NAME ocl_contract COMMAND graft-contract --timeout 300 $<TARGET_FILE:graft_ocl>
+    add_test(NAME ocl_contract COMMAND graft-contract --timeout 300 --options clblast=1
+      $<TARGET_FILE:graft_ocl>
       startup/ device/ memory/ streams/ events/ threads/ kernels/ programs/ products/float32
       products/large)
     set_tests_properties(ocl_contract PROPERTIES SKIP_REGULAR_EXPRESSION "ocl: no OpenCL")

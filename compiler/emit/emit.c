@@ -67,7 +67,8 @@ static void emit_declare(graft_emitter *emitter, const graft_kir_statement *stat
       break;
     case GRAFT_KIR_WORKGROUP:
       emit_declarator(emitter, emitter->dialect->shared, variable);
-      fprintf(emitter->file, "[%d * GRAFT_LANES]", variable->length);
+      fprintf(emitter->file, "[%d%s]", variable->length,
+              variable->is_for_group ? "" : " * GRAFT_LANES");
       break;
   }
 }

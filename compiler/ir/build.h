@@ -52,6 +52,10 @@ graft_expr graft_build_permute(graft_program *program, graft_expr value, const i
 graft_expr graft_build_slice(graft_program *program, graft_expr value, int32_t dim, int64_t first,
                              int64_t count, int64_t step);
 
+/* `dim` then counts so many windows, and a new last dimension counts the taps of each. */
+graft_expr graft_build_slide(graft_program *program, graft_expr value, int32_t dim, int64_t count,
+                             int64_t step, int64_t taps, int64_t dilation);
+
 /* Like as_strided on the value's row-major elements. The strides must not be negative. */
 graft_expr graft_build_restride(graft_program *program, graft_expr value, const graft_shape *shape,
                                 const graft_layout *layout);
@@ -123,5 +127,12 @@ typedef struct graft_sorted {
 /* The first `count` of the sorted keys: a sort if that is all of them, and otherwise a topk. */
 graft_sorted graft_build_sort(graft_program *program, graft_expr keys, int32_t dim, int64_t count,
                               bool descending);
+
+/* Whether a sum of these terms over `mask` would be a contraction. */
+bool graft_terms_contract(graft_expr terms, graft_dims mask);
+
+/* The value as a factor of a contraction, which computes each element several times. A conversion
+ * or a scaling is left to it, and anything costlier is put in memory. */
+graft_expr graft_build_factor(graft_program *program, graft_expr value);
 
 #endif

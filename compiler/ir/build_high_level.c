@@ -47,9 +47,7 @@ graft_expr graft_build_dot(graft_program *program, graft_expr left, graft_expr r
   return graft_build_high_level(program, dot, NULL, 0);
 }
 
-/* Whether the value, or else the first tensor that it is computed from, has its channels next to
- * each other in memory. */
-static bool lies_channels_last(graft_expr value) {
+bool graft_node_lies_channels_last(graft_expr value) {
   while (graft_primitive_is_elementwise(value->primitive)) value = value->operands[0];
   const int64_t *sizes = value->shape.sizes, *strides = value->layout.strides;
   if (!graft_node_is_in_memory(value) || sizes[1] == 1 || strides[1] != 1) return false;
@@ -66,7 +64,7 @@ graft_expr graft_build_conv(graft_program *program, graft_primitive pass, graft_
   const int32_t rank = shape->rank;
   /* PyTorch gives the result that layout if either operand has it, so this spares a copy. */
   const bool is_channels_last =
-      rank > 3 && (lies_channels_last(first) || lies_channels_last(second));
+      rank > 3 && (graft_node_lies_channels_last(first) || graft_node_lies_channels_last(second));
   graft_node conv = {.primitive = pass,
                      .dtype = dtype,
                      .shape = *shape,

@@ -53,6 +53,30 @@ static graft_expr reduce_in_two_passes(graft_program *program, graft_primitive c
                            reduce_at_once(program, combiner, rest, mask));
 }
 
+/* A contraction has a group for each block of its result, so with few blocks its depth is cut into
+ * pieces that become a batch. Only a cut that leaves nothing over is worth the second kernel. */
+static graft_expr reduce_contraction(graft_program *program, graft_expr terms, graft_dims mask) {
+  enum { BLOCK_ELEMENTS = 64 * 64, MIN_PIECE_DEPTH = 512 };
+  const graft_shape result = graft_shape_reduced(&terms->shape, mask);
+  const int64_t count = graft_shape_count(&result);
+  const int64_t depth = graft_shape_count(&terms->shape) / count;
+  int64_t wanted = program->capabilities.busy_groups / ((count - 1) / BLOCK_ELEMENTS + 1);
+  if (wanted > depth / MIN_PIECE_DEPTH) wanted = depth / MIN_PIECE_DEPTH;
+
+  int32_t dim = 0;
+  int64_t piece_count = 1;
+  for (int32_t d = 0; d < result.rank && result.rank < GRAFT_MAX_RANK; d++) {
+    int64_t divisor = mask >> d & 1 ? wanted : 0;
+    while (divisor > piece_count && terms->shape.sizes[d] % divisor) divisor--;
+    if (divisor <= piece_count) continue;
+    dim = d;
+    piece_count = divisor;
+  }
+  const graft_primitive add = GRAFT_PRIMITIVE_add;
+  if (piece_count > 1) terms = reduce_pieces(program, add, terms, mask, dim, piece_count);
+  return reduce_at_once(program, add, terms, mask);
+}
+
 graft_expr graft_build_reduce(graft_program *program, graft_primitive combiner, graft_expr value,
                               graft_dims mask) {
   if (program->failure) return NULL;
@@ -67,6 +91,8 @@ graft_expr graft_build_reduce(graft_program *program, graft_primitive combiner, 
     return graft_build_expand(program, graft_build_number(program, value->dtype, identity, true),
                               &shape);
   }
+  if (combiner == GRAFT_PRIMITIVE_add && graft_terms_contract(value, mask))
+    return reduce_contraction(program, value, mask);
   int64_t rows = graft_shape_count(&shape), length = graft_shape_count(&value->shape) / rows;
   int64_t busy = program->capabilities.busy_groups, piece_count = 2;
   if (rows >= busy || length < MIN_SPLIT_ROW || shape.rank == GRAFT_MAX_RANK)

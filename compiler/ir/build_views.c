@@ -7,12 +7,12 @@
 enum { MAX_NODES_REPEATED = 96 };
 
 typedef struct view {
-  enum { RESHAPE, EXPAND, PERMUTE, SLICE, RESTRIDE } kind;
+  enum { RESHAPE, EXPAND, PERMUTE, SLICE, SLIDE, RESTRIDE } kind;
   graft_shape from, to;
   const int32_t *order;
   const graft_layout *picked;
   int32_t dim;
-  int64_t first, step;
+  int64_t first, step, dilation;
 
   /* The nodes under the value, each once, and what they become. */
   int32_t count;
@@ -56,6 +56,10 @@ static bool restride(const view *change, const graft_shape *shape, graft_layout 
     case PERMUTE:
       for (int32_t d = 0; d < shape->rank; d++)
         layout->strides[d] = before.strides[change->order[d]];
+      break;
+    case SLIDE:
+      layout->strides[shape->rank] = change->dilation * before.strides[change->dim];
+      layout->strides[change->dim] *= change->step;
       break;
     case SLICE:
       layout->offset += change->first * before.strides[change->dim];
@@ -115,7 +119,7 @@ static graft_expr sink_into_strides(graft_program *program, const view *change, 
 static bool keeps_all(const view *change) {
   if (change->kind == SLICE)
     return change->to.sizes[change->dim] == change->from.sizes[change->dim];
-  if (change->kind != RESTRIDE) return true;
+  if (change->kind != RESTRIDE) return change->kind != SLIDE;
   int64_t covered = 1;
   for (int32_t round = 0; round < change->to.rank; round++)
     for (int32_t d = 0; d < change->to.rank; d++)
@@ -217,5 +221,20 @@ graft_expr graft_build_slice(graft_program *program, graft_expr value, int32_t d
   if (count == size && step == 1) return value;
   view change = {SLICE, .to = value->shape, .dim = dim, .first = count ? first : 0, .step = step};
   change.to.sizes[dim] = count;
+  return apply(program, change, value);
+}
+
+graft_expr graft_build_slide(graft_program *program, graft_expr value, int32_t dim, int64_t count,
+                             int64_t step, int64_t taps, int64_t dilation) {
+  if (program->failure) return NULL;
+  const int64_t size = value->shape.sizes[dim];
+  const double last = (double)(count - 1) * (double)step + (double)(taps - 1) * (double)dilation;
+  if (value->shape.rank == GRAFT_MAX_RANK || count < 1 || taps < 1 || step < 1 || dilation < 1 ||
+      last >= (double)size)
+    return graft_program_fail(program, "a window is out of range");
+  view change = {SLIDE, .to = value->shape, .dim = dim, .step = count > 1 ? step : 0,
+                 .dilation = taps > 1 ? dilation : 0};
+  change.to.sizes[dim] = count;
+  change.to.sizes[change.to.rank++] = taps;
   return apply(program, change, value);
 }

@@ -75,6 +75,7 @@ typedef struct graft_capabilities {
   bool translates;                       /* Whether it takes programs whole. */
   graft_dtype_set narrow_matmul_dtypes;
   bool has_claims; /* Whether the plugin has graft_program_ops.claim. */
+  bool has_lanes;  /* Whether its groups have several. */
 } graft_capabilities;
 
 typedef struct graft_program {
@@ -151,6 +152,14 @@ bool graft_node_only_reshapes(const graft_node *node);
 static inline bool graft_node_is_always_materialized(const graft_node *node) {
   return graft_node_is_standalone(node) || node->primitive == GRAFT_PRIMITIVE_materialize;
 }
+
+/* Whether it sums products in a dtype that tiles take, and each factor is the same along some kept
+ * dimension that the other varies along. See schedule/contraction.h. */
+bool graft_node_is_contraction(const graft_node *node);
+
+/* Whether it, or else the first tensor that it is computed from, has its channels next to each
+ * other in memory. */
+bool graft_node_lies_channels_last(const graft_node *node);
 
 /* The first operand that is read elementwise. A gather's source and a scatter's base come before
  * it. */

@@ -99,6 +99,14 @@ const graft_kir_variable *graft_kir_kernel_array(graft_kir_builder *builder,
   return variable;
 }
 
+const graft_kir_variable *graft_kir_group_array(graft_kir_builder *builder, const char *name,
+                                                graft_dtype dtype, int32_t length) {
+  graft_kir_variable *variable = declare_in_prologue(builder, GRAFT_KIR_WORKGROUP, name, dtype);
+  variable->length = length;
+  variable->is_for_group = true;
+  return variable;
+}
+
 /* ------------------------------------------------------------------------ Expressions */
 
 graft_kir_value graft_kir_constant(graft_kir_builder *builder, graft_dtype dtype, int64_t integer) {

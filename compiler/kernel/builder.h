@@ -51,6 +51,10 @@ const graft_kir_variable *graft_kir_kernel_array(graft_kir_builder *builder,
                                                  graft_kir_storage storage, const char *name,
                                                  graft_dtype dtype, int32_t length);
 
+/* Workgroup memory of that length, however many lanes there are. */
+const graft_kir_variable *graft_kir_group_array(graft_kir_builder *builder, const char *name,
+                                                graft_dtype dtype, int32_t length);
+
 /* ------------------------------------------------------------------------ Expressions */
 
 graft_kir_value graft_kir_constant(graft_kir_builder *builder, graft_dtype dtype, int64_t integer);

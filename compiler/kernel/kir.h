@@ -44,6 +44,7 @@ typedef struct graft_kir_variable {
   int32_t id;          /* Below graft_kir_kernel.variable_count, and no other variable's. */
   const char *name;    /* For readers. Printed as <name>_<id>. */
   int32_t scalar_arg, buffer, length;
+  bool is_for_group;       /* Workgroup memory has `length` elements in all, not for each lane. */
   int32_t alignment_bytes; /* If not 0, of a private array from which vectors are loaded. */
 } graft_kir_variable;
 

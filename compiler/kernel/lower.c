@@ -63,6 +63,7 @@ static graft_kir_value lower_stride(graft_lowerer *lowerer, int32_t loop, int64_
 /* How many loops, from the outermost, an access can move with. */
 static int32_t count_moving_loops(const graft_lowerer *lowerer, int32_t access) {
   const graft_domain *domain = &lowerer->schedule->domain;
+  if (lowerer->schedule->kind == GRAFT_SCHEDULE_TILED) return 0;
   if (access < lowerer->region->store_count && lowerer->region->stores[access].scatters) return 0;
   if (graft_analysis_is_per_row(lowerer->analysis, domain->accesses[access].node))
     return domain->outer_rank;
@@ -90,7 +91,7 @@ static void lower_accesses(graft_lowerer *lowerer) {
 
 graft_kir_value graft_lower_offset(graft_lowerer *lowerer, int32_t access) {
   graft_kir_builder *kir = &lowerer->builder;
-  graft_kir_value sum = NULL;
+  graft_kir_value sum = lowerer->accesses[access].offset;
   for (int32_t loop = 0; loop < lowerer->schedule->domain.loops.rank; loop++) {
     graft_kir_value stride = lowerer->accesses[access].strides[loop];
     if (!stride) continue;
@@ -198,6 +199,9 @@ graft_status graft_lower_region(graft_lowerer *lowerer, const graft_schedule *sc
     case GRAFT_SCHEDULE_ACROSS: graft_lower_loops(lowerer); break;
     case GRAFT_SCHEDULE_LANES: graft_lower_lanes(lowerer); break;
     case GRAFT_SCHEDULE_ORDERED: graft_lower_ordered(lowerer); break;
+    case GRAFT_SCHEDULE_TILED:
+      (schedule->lanes > 1 ? graft_lower_tiles : graft_lower_blocks)(lowerer);
+      break;
   }
   return graft_lower_end(lowerer);
 }

@@ -139,8 +139,15 @@ static void declare_gather(graft_lowerer *lowerer, const graft_node *source,
   graft_partition_locate(lowerer->analysis->partition, lowerer->region, source, &place);
   declare_numbers(lowerer, "size", GRAFT_DTYPE_UINT64, source->shape.sizes, rank, state->arguments);
   state->memory = graft_lower_memory(lowerer, &place, source->dtype);
-  declare_numbers(lowerer, "stride", GRAFT_DTYPE_INT64, place.layout.strides, rank,
-                  state->arguments + rank);
+  /* Where neighbours gather neighbours, as in padding, a known stride makes that one vector load.
+   */
+  for (int32_t d = 0; d < rank; d++) {
+    const int64_t *stride = &place.layout.strides[d];
+    if (*stride == 1 && source->shape.sizes[d] > 1 && lowerer->schedule->tile.is_vectorized)
+      state->arguments[rank + d] = graft_kir_constant(&lowerer->builder, GRAFT_DTYPE_INT64, 1);
+    else
+      declare_numbers(lowerer, "stride", GRAFT_DTYPE_INT64, stride, 1, &state->arguments[rank + d]);
+  }
 }
 
 static void declare_check(graft_lowerer *lowerer, const graft_node *check,

@@ -12,6 +12,7 @@ typedef struct graft_lowered_access {
   const graft_kir_variable *memory;        /* NULL for an iota... */
   graft_kir_value start;                   /* ...which has this instead. */
   graft_kir_value strides[GRAFT_MAX_RANK]; /* By loop. NULL if it does not move with that loop. */
+  graft_kir_value offset; /* A contraction sets this, and has no strides or coordinates here. */
 } graft_lowered_access;
 
 /* What the kernel that is being built has of a node. */
@@ -149,5 +150,7 @@ void graft_lower_compensate(graft_lowerer *lowerer, const graft_node *reduction)
 void graft_lower_loops(graft_lowerer *lowerer);
 void graft_lower_lanes(graft_lowerer *lowerer);
 void graft_lower_ordered(graft_lowerer *lowerer);
+void graft_lower_blocks(graft_lowerer *lowerer);
+void graft_lower_tiles(graft_lowerer *lowerer);
 
 #endif

@@ -100,7 +100,9 @@ static void print_declaration(const graft_kir_variable *variable, FILE *file) {
       fprintf(file, "[] = buffer %d from scalar %d", variable->buffer, variable->scalar_arg);
       break;
     case GRAFT_KIR_PRIVATE: fprintf(file, "[%d]", variable->length); break;
-    case GRAFT_KIR_WORKGROUP: fprintf(file, "[%d * lane_count]", variable->length); break;
+    case GRAFT_KIR_WORKGROUP:
+      fprintf(file, "[%d%s]", variable->length, variable->is_for_group ? "" : " * lane_count");
+      break;
     default: break;
   }
 }

@@ -31,6 +31,17 @@ GRAFT_BUILTIN(is_offered) {
       graft_capabilities_have_matmul(capabilities, in[1].dtype, sizes[1], sizes[2]));
 }
 
+/* Whether the plugin might take products of that dtype, as it is or widened. */
+GRAFT_BUILTIN(has_library) {
+  const graft_capabilities *capabilities = &formula->program->capabilities;
+  return graft_term_of_bool(capabilities->translates || capabilities->has_claims ||
+                            graft_program_multiplies_narrow(formula->program, in[0].dtype) ||
+                            capabilities->matmul_dtypes &
+                                GRAFT_DTYPE_BIT(graft_dtype_widen(in[0].dtype)));
+}
+
+GRAFT_BUILTIN(has_lanes) { return graft_term_of_bool(formula->program->capabilities.has_lanes); }
+
 /* A list of one number stands for that number in every dimension. */
 static void read_setting(graft_formula *formula, const graft_shape *list, int32_t count,
                          int64_t *out_items) {

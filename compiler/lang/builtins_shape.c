@@ -103,3 +103,41 @@ GRAFT_BUILTIN(flip) {
           graft_build_slice(formula->program, value, d, shape->sizes[d] - 1, shape->sizes[d], -1);
   return graft_term_of_tensor(value);
 }
+
+/* (value, a dimension of it for each of the result's). -1 makes a dimension of size 1, and one of
+ * size 1 may be left out. */
+GRAFT_BUILTIN(arrange) {
+  const graft_shape *from = &in[0].tensor->shape, *picked = &in[1].list;
+  graft_shape shape = {.rank = picked->rank};
+  int32_t order[GRAFT_MAX_RANK], count = 0;
+  graft_dims taken = 0;
+  for (int32_t i = 0; i < picked->rank; i++) {
+    const int64_t d = picked->sizes[i];
+    if (d >= from->rank || (d >= 0 && taken >> d & 1))
+      return graft_term_fail(formula, "not a permutation");
+    shape.sizes[i] = d < 0 ? 1 : from->sizes[d];
+    if (d < 0) continue;
+    order[count++] = (int32_t)d;
+    taken |= 1U << d;
+  }
+  for (int32_t d = 0; d < from->rank; d++)
+    if (!(taken >> d & 1)) order[count++] = d;
+  graft_expr permuted = graft_build_permute(formula->program, in[0].tensor, order);
+  return graft_term_of_tensor(graft_build_reshape(formula->program, permuted, &shape));
+}
+
+/* (value, dim, count, step, taps, dilation). `dim` then counts windows, and a new last dimension
+ * counts the taps of each. */
+GRAFT_BUILTIN(slide) {
+  return graft_term_of_tensor(graft_build_slide(formula->program, in[0].tensor, in[1].dim,
+                                                in[2].integer, in[3].integer, in[4].integer,
+                                                in[5].integer));
+}
+
+GRAFT_BUILTIN(is_channels_last) {
+  return graft_term_of_bool(graft_node_lies_channels_last(in[0].tensor));
+}
+
+GRAFT_BUILTIN(as_factor) {
+  return graft_term_of_tensor(graft_build_factor(formula->program, in[0].tensor));
+}

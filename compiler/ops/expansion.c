@@ -44,6 +44,7 @@ static graft_term find_argument(graft_formula *formula, const graft_node *op,
   if (op->mask && !strcmp(name, "dim")) return graft_term_of_integer(__builtin_ctz(op->mask));
   if (graft_node_has_combiner(op) && !strcmp(name, "combiner"))
     return (graft_term){GRAFT_TERM_COMBINER, .combiner = op->combiner};
+  if (!strcmp(name, "channels_last")) return graft_term_of_bool(op->is_channels_last);
   if (op->accumulator && !strcmp(name, "accumulator"))
     return (graft_term){GRAFT_TERM_DTYPE, .dtype = op->accumulator};
   return graft_term_fail(formula, "an expansion names an argument that its op does not have");

@@ -20,6 +20,7 @@ typedef struct partitioner {
   graft_region **regions;
   const graft_node **destinations; /* By node: the output that it can be stored straight into. */
   int32_t *visited_by;             /* By node: the analysis that saw it last. */
+  const bool *is_nested;           /* By node. See find_nested. */
   int32_t *readers;                /* By buffer: one more than the last region that reads it. */
   int32_t analysis_count, first_fusible;
   /* By rank: the number of the last region of one element, plus one. */
@@ -39,7 +40,7 @@ typedef struct fusion_analysis {
   int32_t access_count, scalar_arg_count, reduction_count;
   /* The buffers of which it reads at least as many elements as it has. */
   int32_t buffer_indices[MAX_ACCESSES], buffer_count;
-  const graft_node *first_reduction;
+  const graft_node *first_reduction, *contraction;
 } fusion_analysis;
 
 static void materialize(partitioner *state, const graft_node *node);
@@ -56,6 +57,15 @@ static bool has_room(const partitioner *state, const graft_shape *shape, int32_t
   for (int32_t d = 0; d < shape->rank; d++) rank += shape->sizes[d] > 1;
   return access_count <= MAX_ACCESSES &&
          (uint32_t)((access_count + 2) * (rank + 2) + scalar_arg_count) <=
+             state->program->capabilities.max_scalar_args;
+}
+
+/* The same for the tiled kernel of a contraction, whose axes are padded. */
+static bool has_room_for_tiles(const partitioner *state, int32_t access_count,
+                               int32_t scalar_arg_count) {
+  enum { OWN_ARGUMENTS = 24, ACCESS_ARGUMENTS = 10 };
+  return access_count <= GRAFT_MAX_CONTRACTION_ACCESSES &&
+         (uint32_t)(OWN_ARGUMENTS + ACCESS_ARGUMENTS * access_count + scalar_arg_count) <=
              state->program->capabilities.max_scalar_args;
 }
 
@@ -104,12 +114,31 @@ static int32_t count_scalar_args(const graft_node *node) {
 }
 
 static void visit(partitioner *state, fusion_analysis *found, const graft_node *node,
+                  int32_t depth);
+
+/* A contraction shares its kernel with no other reduction, and its terms never go to memory. */
+static void visit_contraction(partitioner *state, fusion_analysis *found, const graft_node *sum,
+                              int32_t depth) {
+  enum { MAX_EARLIER_ACCESSES = 3 };
+  const bool is_crowded = found->reduction_count || found->access_count > MAX_EARLIER_ACCESSES;
+  if ((depth && is_crowded) || !try_add_reduction(found, sum)) {
+    read_from_memory(state, found, sum, false);
+    return;
+  }
+  found->contraction = sum;
+  found->reduction_count = GRAFT_MAX_REDUCTIONS;
+  for (int32_t i = 0; i < 2; i++) visit(state, found, sum->operands[0]->operands[i], depth + 1);
+}
+
+static void visit(partitioner *state, fusion_analysis *found, const graft_node *node,
                   int32_t depth) {
   if (state->visited_by[node->id] == found->number || state->program->failure) return;
   /* Leave a quarter of the room for the remaining operands of the nodes above this one. */
-  bool is_out_of_arguments =
+  const int32_t accesses = found->access_count * 5 / 4 + 2;
+  const bool is_out_of_arguments =
       depth > MAX_FUSED_DEPTH ||
-      !has_room(state, &found->shape, found->access_count * 5 / 4 + 2, found->scalar_arg_count);
+      !has_room(state, &found->shape, accesses, found->scalar_arg_count) ||
+      (found->contraction && !has_room_for_tiles(state, accesses, found->scalar_arg_count));
   if (node->primitive == GRAFT_PRIMITIVE_view) {
     read_from_memory(state, found, node->operands[0], false);
   } else if (node->primitive == GRAFT_PRIMITIVE_input) {
@@ -120,6 +149,8 @@ static void visit(partitioner *state, fusion_analysis *found, const graft_node *
   } else if (state->partition->assignments[node->id].is_materialized ||
              graft_node_is_standalone(node) || (depth && graft_node_is_always_materialized(node))) {
     read_from_memory(state, found, node, !graft_node_is_standalone(node));
+  } else if (graft_node_is_contraction(node) && (!depth || state->fuses)) {
+    visit_contraction(state, found, node, depth);
   } else if ((depth && (!state->fuses || is_out_of_arguments)) ||
              (node->primitive == GRAFT_PRIMITIVE_reduce && !try_add_reduction(found, node))) {
     read_from_memory(state, found, node, false);
@@ -161,11 +192,18 @@ static bool can_fuse(const partitioner *state, int32_t number, const fusion_anal
   if (number <= found->last_awaited || number < max_of(found->last_used, state->first_fusible))
     return false;
   const graft_region *region = state->regions[number];
+  const int32_t accesses = region->access_count + found->access_count;
+  const int32_t scalar_args = region->scalar_arg_count + found->scalar_arg_count;
   if (region->op || region->stores[0].scatters || region->store_count == GRAFT_MAX_STORES ||
-      region->reduction_count + found->reduction_count > GRAFT_MAX_REDUCTIONS ||
-      !has_room(state, &region->shape, region->access_count + found->access_count,
-                region->scalar_arg_count + found->scalar_arg_count))
+      !has_room(state, &region->shape, accesses, scalar_args))
     return false;
+  if (region->contraction || found->contraction) {
+    const graft_shape rows = graft_shape_reduced(&region->shape, region->mask);
+    const bool is_epilogue = found->mask ? found->contraction == region->contraction
+                                         : graft_shape_equal(found->own_shape, &rows);
+    return is_epilogue && has_room_for_tiles(state, accesses, scalar_args);
+  }
+  if (region->reduction_count + found->reduction_count > GRAFT_MAX_REDUCTIONS) return false;
   if (!found->mask) return fits(found->own_shape, &region->shape, region->mask);
   return (!region->mask || region->mask == found->mask) &&
          graft_shape_equal(&region->shape, &found->shape);
@@ -195,6 +233,7 @@ static int32_t add_store(partitioner *state, const fusion_analysis *found, graft
   if (!region->reduction_count)
     region->origin = (found->first_reduction ? found->first_reduction : store.value)->origin;
   region->mask |= found->mask;
+  if (found->contraction) region->contraction = found->contraction;
   assert(region->store_count < GRAFT_MAX_STORES);
   region->stores[region->store_count++] = store;
   region->access_count += found->access_count;
@@ -268,10 +307,28 @@ static int32_t store_scatter(partitioner *state, const graft_node *node, const g
   return add_store(state, &found, store, false);
 }
 
+/* By node: whether it is a concatenation whose only use is as a part of another. Its own parts then
+ * go straight to their final places. */
+static const bool *find_nested(graft_program *program, const bool *is_used) {
+  bool *is_nested = graft_program_take(program, (size_t)program->node_count, sizeof(bool));
+  bool *has_user = graft_program_take(program, (size_t)program->node_count, sizeof(bool));
+  for (const graft_node *node = program->first; node && !program->failure; node = node->next) {
+    for (int32_t i = 0; is_used[node->id] && i < node->operand_count; i++) {
+      const graft_node *part = node->operands[i];
+      is_nested[part->id] = !has_user[part->id] && node->primitive == part->primitive &&
+                            part->primitive == GRAFT_PRIMITIVE_concatenate;
+      has_user[part->id] = true;
+    }
+  }
+  return is_nested;
+}
+
 static int32_t store_concatenation(partitioner *state, const graft_node *node, graft_place place) {
   int32_t dim = __builtin_ctz(node->mask), last = -1;
   for (int32_t i = 0; i < node->operand_count; i++) {
-    last = max_of(last, compute_into(state, node->operands[i], &place));
+    const graft_node *part = node->operands[i];
+    last = max_of(last, state->is_nested[part->id] ? store_concatenation(state, part, place)
+                                                   : compute_into(state, part, &place));
     place.layout.offset += node->operands[i]->shape.sizes[dim] * place.layout.strides[dim];
   }
   return last;
@@ -478,15 +535,17 @@ static bool try_partition(graft_program *program, bool fuses, bool defers_output
       .assignments = graft_program_take(program, count, sizeof(graft_buffer_assignment)),
       .temporary_bytes = graft_program_take(program, max_buffers, sizeof(uint64_t)),
   };
-  partitioner state = {program,
-                       out_partition,
-                       fuses,
-                       graft_program_take(program, 2 * count, sizeof(graft_region *)),
-                       graft_program_take(program, count, sizeof(graft_node *)),
-                       graft_program_take(program, count, sizeof(int32_t)),
-                       graft_program_take(program, max_buffers, sizeof(int32_t)),
-                       .uses = NULL};
   const bool *is_used = graft_program_find_used(program);
+  partitioner state = {
+      .program = program,
+      .partition = out_partition,
+      .fuses = fuses,
+      .regions = graft_program_take(program, 2 * count, sizeof(graft_region *)),
+      .destinations = graft_program_take(program, count, sizeof(graft_node *)),
+      .visited_by = graft_program_take(program, count, sizeof(int32_t)),
+      .is_nested = find_nested(program, is_used),
+      .readers = graft_program_take(program, max_buffers, sizeof(int32_t)),
+  };
   if (program->failure) return true;
   for (const graft_node *node = program->first; node && defers_outputs; node = node->next)
     if (node->primitive == GRAFT_PRIMITIVE_output && node->operands[0]->operand_count &&
@@ -509,7 +568,7 @@ static bool try_partition(graft_program *program, bool fuses, bool defers_output
       store_over_input(&state, node);
     else if (node->primitive == GRAFT_PRIMITIVE_output)
       store_output(&state, node);
-    else if (program->has_own_outputs && is_used[node->id] &&
+    else if (program->has_own_outputs && is_used[node->id] && !state.is_nested[node->id] &&
              graft_node_is_always_materialized(node))
       materialize(&state, node);
   }

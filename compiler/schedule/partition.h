@@ -5,7 +5,7 @@
 
 #include "compiler/ir/program.h"
 
-enum { GRAFT_MAX_STORES = 16, GRAFT_MAX_REDUCTIONS = 16 };
+enum { GRAFT_MAX_STORES = 16, GRAFT_MAX_REDUCTIONS = 16, GRAFT_MAX_CONTRACTION_ACCESSES = 12 };
 
 /* Buffers past the program's own are temporary. */
 typedef struct graft_place {
@@ -30,6 +30,7 @@ typedef struct graft_region {
   const char *origin;   /* Of its first reduction, or else of its last store. */
   graft_shape shape;
   graft_dims mask;
+  const graft_node *contraction; /* If it has one, that is its only reduction. */
   graft_kernel_store stores[GRAFT_MAX_STORES];
   int32_t store_count;
   /* Upper bounds. `scalar_arg_count` leaves out the arguments of the strided accesses. */

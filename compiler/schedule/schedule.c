@@ -70,13 +70,14 @@ static void pad_loops(graft_domain *domain) {
     graft_domain_add_loop(domain, true);
 }
 
-/* Among the accesses to memory that move with the loop `moving`, how many step by 1 in `loop`. */
-static int32_t count_contiguous(const graft_domain *domain, int32_t moving, int32_t loop) {
+/* Among the accesses to memory that move with both loops, how many step by 1 in `loop`. The others,
+ * such as the vector that a matrix is multiplied by, stay in the cache. */
+static int32_t count_contiguous(const graft_domain *domain, int32_t other, int32_t loop) {
   int32_t count = 0;
   for (int32_t i = 0; i < domain->access_count; i++) {
     const graft_strided_access *access = &domain->accesses[i];
     const int64_t *strides = access->place.layout.strides;
-    count += !graft_strided_access_is_iota(access) && strides[moving] && strides[loop] == 1;
+    count += !graft_strided_access_is_iota(access) && strides[other] && strides[loop] == 1;
   }
   return count;
 }
@@ -87,7 +88,7 @@ static bool should_go_across(const graft_domain *domain) {
   if (last == column) return true;
   if (is_tiny(domain) || domain->loops.sizes[column] < MIN_VECTOR) return false;
   return domain->loops.sizes[last] < MIN_VECTOR ||
-         count_contiguous(domain, last, column) > count_contiguous(domain, last, last);
+         count_contiguous(domain, last, column) > count_contiguous(domain, column, last);
 }
 
 static bool has_only_unit_strides(const graft_analysis *analysis, const graft_domain *domain,
@@ -229,6 +230,24 @@ static void choose_ordered(const graft_target *target, graft_schedule *schedule)
   schedule->group_count = (uint64_t)divide_up(domain->row_count, group_rows);
 }
 
+/* ------------------------------------------------------------------------ Contractions */
+
+static void choose_tiled(const graft_target *target, graft_schedule *schedule) {
+  schedule->kind = GRAFT_SCHEDULE_TILED;
+  schedule->tile.is_vectorized = *target->dialect->vector_loop;
+  schedule->group_count = graft_contraction_tile(&schedule->contraction, &schedule->domain, target);
+}
+
+static void print_contraction(const graft_contraction *plan, FILE *file) {
+  static const char *const names[] = {"batch", "rows", "columns", "depth"};
+  for (graft_axis axis = GRAFT_AXIS_ROW; axis < GRAFT_AXIS_COUNT; axis++)
+    fprintf(file, " %s=%" PRId64 "/%" PRId64, names[axis], plan->axes[axis].size,
+            plan->block[axis]);
+  fprintf(file, " tile=%dx%d", plan->tile_rows, plan->tile_vectors * plan->vector_width);
+  fprintf(file, " along=%s,%s,%s", names[plan->left.along], names[plan->right.along],
+          names[plan->result.along]);
+}
+
 /* ------------------------------------------------------------------------ All of them */
 
 bool graft_schedule_choose(const graft_target *target, const graft_analysis *analysis,
@@ -243,6 +262,8 @@ bool graft_schedule_choose(const graft_target *target, const graft_analysis *ana
   };
   if (analysis->region->stores[0].is_ordered)
     choose_ordered(target, out_schedule);
+  else if (graft_contraction_find(analysis, &out_schedule->contraction))
+    choose_tiled(target, out_schedule);
   else if (target->lanes > 1)
     choose_lanes(target, analysis, out_schedule);
   else if (!choose_loops(target, analysis, out_schedule))
@@ -259,10 +280,9 @@ bool graft_schedule_choose(const graft_target *target, const graft_analysis *ana
 
 void graft_schedule_print(const graft_schedule *schedule, FILE *file) {
   static const char *const kinds[] = {
-      [GRAFT_SCHEDULE_ALONG] = "along",
-      [GRAFT_SCHEDULE_ACROSS] = "across",
-      [GRAFT_SCHEDULE_LANES] = "lanes",
-      [GRAFT_SCHEDULE_ORDERED] = "ordered",
+      [GRAFT_SCHEDULE_ALONG] = "along", [GRAFT_SCHEDULE_ACROSS] = "across",
+      [GRAFT_SCHEDULE_LANES] = "lanes", [GRAFT_SCHEDULE_ORDERED] = "ordered",
+      [GRAFT_SCHEDULE_TILED] = "tiled",
   };
   const graft_domain *domain = &schedule->domain;
   fprintf(file, "schedule %s: rows=%" PRId64 " row_length=%" PRId64 " groups=%" PRIu64 " lanes=%u",
@@ -270,6 +290,8 @@ void graft_schedule_print(const graft_schedule *schedule, FILE *file) {
           schedule->lanes);
   if (schedule->kind == GRAFT_SCHEDULE_LANES)
     fprintf(file, " row_lanes=%u", schedule->row_lanes);
+  else if (schedule->kind == GRAFT_SCHEDULE_TILED)
+    print_contraction(&schedule->contraction, file);
   else if (schedule->kind == GRAFT_SCHEDULE_ORDERED)
     fprintf(file, " lane_rows=%" PRId64, schedule->lane_rows);
   else

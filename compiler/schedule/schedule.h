@@ -2,7 +2,7 @@
 #ifndef GRAFT_SCHEDULE_SCHEDULE_H
 #define GRAFT_SCHEDULE_SCHEDULE_H
 
-#include "compiler/schedule/analysis.h"
+#include "compiler/schedule/contraction.h"
 
 typedef enum graft_schedule_kind {
   /* Groups of one lane, as on a CPU. The innermost loop over rows counts columns, and the others
@@ -15,6 +15,8 @@ typedef enum graft_schedule_kind {
 
   /* A scatter whose result must not depend on timing. A lane takes whole rows, in order. */
   GRAFT_SCHEDULE_ORDERED,
+
+  GRAFT_SCHEDULE_TILED, /* A contraction, for groups of one lane or of several. */
 } graft_schedule_kind;
 
 /* Every choice that is made for a kernel, as plain data. The lowering to kernel IR sees this and
@@ -59,6 +61,8 @@ typedef struct graft_schedule {
 
   uint32_t row_lanes; /* LANES. How many share a row: a power of two, and an argument. */
   int64_t lane_rows;  /* ORDERED. How many rows a lane takes. An argument. */
+
+  graft_contraction contraction; /* TILED. */
 } graft_schedule;
 
 /* For the region that was analysed last. The target's defaults have been filled in. False if no

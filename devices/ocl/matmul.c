@@ -1,5 +1,6 @@
 /* Matrix products through CLBlast, which is found at run time. */
 #include <dlfcn.h>
+#include <string.h>
 
 #include "ocl/ocl.h"
 
@@ -197,8 +198,10 @@ graft_status ocl_matmul(const graft_matmul *product) {
   return status == GRAFT_DECLINED ? ocl_plain_matmul(product) : status;
 }
 
-graft_dtype_set ocl_matmul_dtypes(void) {
-  void *library = ocl_settings.clblast ? dlopen("libclblast.so.1", RTLD_LAZY | RTLD_LOCAL) : NULL;
+graft_dtype_set ocl_matmul_dtypes(const ocl_device *device) {
+  const bool is_cpu = !strcmp(ocl_api_type(device->id), "cpu");
+  const bool is_wanted = is_cpu ? ocl_settings.clblast_on_cpus : ocl_settings.clblast;
+  void *library = is_wanted ? dlopen("libclblast.so.1", RTLD_LAZY | RTLD_LOCAL) : NULL;
   const bool is_found = library &&
                         ocl_api_find(library, "CLBlastSGemmTempBufferSize", &sgemm.measure) &&
                         ocl_api_find(library, "CLBlastDGemmTempBufferSize", &dgemm.measure) &&

@@ -12,7 +12,8 @@
 typedef struct ocl_options {
   const char *name, *type; /* Of the devices to use: a part of the name, and "gpu" or the like. */
   uint32_t lanes;          /* 0 leaves the choice to the plugin. */
-  bool float64, clblast;
+  bool float64;
+  bool clblast, clblast_on_cpus; /* On a CPU, Graft's own tiles are several times faster. */
 } ocl_options;
 
 typedef struct ocl_device {
@@ -75,7 +76,7 @@ graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info);
 graft_status ocl_stream_track(ocl_stream *stream, cl_int error, cl_event event, const char *name);
 
 /* Loads CLBlast, and returns the dtypes that it supports: none if it is missing or turned off. */
-graft_dtype_set ocl_matmul_dtypes(void);
+graft_dtype_set ocl_matmul_dtypes(const ocl_device *device);
 graft_status ocl_matmul(const graft_matmul *product);
 
 graft_status ocl_plain_matmul(const graft_matmul *product);

@@ -348,11 +348,14 @@ int main(int argc, char **argv) {
   GRAFT_RUN(loads_what_it_saved);
   GRAFT_RUN(reports_a_failed_command_once);
   GRAFT_RUN(runs_out_of_memory_when_allocating);
-  GRAFT_EXPECT(target.matmul_dtypes || !getenv("CI"));
-  if (target.matmul_dtypes && argc == 1) GRAFT_RUN(multiplies_matrices);
   GRAFT_RUN(keeps_products_past_32_bits_from_clblast);
   GRAFT_RUN(tells_each_wait_of_a_command_that_lost_the_device);
   programs->release(device, adder);
+  stop();
+
+  start("clblast", "on");
+  GRAFT_EXPECT(target.matmul_dtypes || !getenv("CI"));
+  if (target.matmul_dtypes && argc == 1) GRAFT_RUN(multiplies_matrices);
   stop();
   GRAFT_EXPECT(harness_live_errors() == 0);
   return 0;

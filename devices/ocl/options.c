@@ -27,6 +27,12 @@ static bool parse_lanes(const setting *self, settings_text value) {
   return n && n <= 1024 && !(n & (n - 1));
 }
 
+static bool parse_clblast(const setting *self, settings_text value) {
+  const bool is_switch = settings_parse_switch(value, &ocl_settings.clblast);
+  ocl_settings.clblast_on_cpus = ocl_settings.clblast;
+  return is_switch;
+}
+
 graft_status ocl_options_load(const graft_option *options, size_t option_count) {
   ocl_settings = (ocl_options){.name = "", .type = "", .float64 = true, .clblast = true};
   const setting settings[] = {
@@ -34,7 +40,7 @@ graft_status ocl_options_load(const graft_option *options, size_t option_count) 
       {.key = "type", .parse = parse_type, .expected = "gpu, cpu, other or any"},
       {.key = "lanes", .parse = parse_lanes, .expected = "a power of two from 1 to 1024"},
       settings_switch("float64", &ocl_settings.float64),
-      settings_switch("clblast", &ocl_settings.clblast),
+      {.key = "clblast", .parse = parse_clblast, .expected = "0 or 1"},
   };
   return settings_load(ocl_host, "ocl", settings, sizeof settings / sizeof *settings, options,
                        option_count);

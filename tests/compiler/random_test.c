@@ -215,8 +215,9 @@ static void try_seeds(uint64_t first, size_t count) {
 /* So that a change of the heuristics cannot leave a kind of kernel untried. */
 static void expect_every_kind_of_kernel(const char *log) {
   static const char *const kinds[] = {
-      "schedule along", "schedule across",  "schedule lanes", "schedule ordered", "vector for",
-      "scalar for",     "compare_and_swap", "barrier",        "first_group",      "private cache",
+      "schedule along",   "schedule tiled", "schedule across", "schedule lanes",
+      "schedule ordered", "vector for",     "scalar for",      "compare_and_swap",
+      "barrier",          "first_group",    "private cache",
   };
   for (size_t i = 0; i < GRAFT_COUNT_OF(kinds); i++) {
     snprintf(context, sizeof context, "no kernel had '%s'\n", kinds[i]);

@@ -31,7 +31,7 @@ def on(shim, tmp_path):
         "before": f"import ctypes; ctypes.CDLL({str(shim)!r}, ctypes.RTLD_GLOBAL)\n{HELPERS}",
         "QUIRKS": quirks,
         "GRAFT_DEVICE": "ocl",
-        "GRAFT_OPTIONS": options,
+        "GRAFT_OPTIONS": f"clblast=1,{options}",
         "GRAFT_FALLBACK": "error",
         "GRAFT_CACHE_DIR": tmp_path,
     }

@@ -207,6 +207,39 @@ static graft_expr normalize(generator *g, graft_expr x) {
   return x;
 }
 
+/* Each dimension is of the batch, the rows, the columns or the depth, in any order. Some sizes span
+ * several blocks. */
+static graft_expr contraction(generator *g, graft_expr x) {
+  enum { BATCH, ROW, COLUMN, DEPTH, AXIS_COUNT, MAX_PRODUCTS = 200000 };
+  const graft_dtype dtype = DRAW_FROM(g, graft_dtype, GRAFT_DTYPE_FLOAT32, GRAFT_DTYPE_FLOAT32,
+                                      GRAFT_DTYPE_FLOAT64, GRAFT_DTYPE_INT32);
+  const int32_t rank = 3 + draw(g, 4);
+  int32_t order[GRAFT_MAX_RANK];
+  draw_order(g, rank, order);
+  graft_shape left = {.rank = rank}, right = left;
+  graft_dims mask = 0;
+  int64_t products = 1;
+  for (int32_t i = 0; i < rank; i++) {
+    const int32_t d = order[i];
+    const int32_t axis = i < 3 ? ROW + (i + order[0]) % 3 : draw(g, AXIS_COUNT);
+    const int64_t room = MAX_PRODUCTS / products, most = i == 0 ? 300 : i < 3 ? 25 : 5;
+    const int64_t size = room < 3 ? 1 : 2 + draw(g, (room < most ? room : most) - 1);
+    products *= size;
+    left.sizes[d] = axis == COLUMN ? 1 : size;
+    right.sizes[d] = axis == ROW ? 1 : size;
+    mask |= (graft_dims)(axis == DEPTH) << d;
+  }
+  graft_expr factors[2];
+  for (int32_t i = 0; i < 2; i++) {
+    const graft_shape *shape = i ? &right : &left;
+    factors[i] = one_in(g, 3) ? small_whole(g, operand(g, dtype, shape), 20)
+                              : whole_input(g, dtype, shape, -20, 20);
+  }
+  g->has_open_zeros = true;
+  return graft_build_reduce(&g->program, GRAFT_PRIMITIVE_add, APPLY(mul, factors[0], factors[1]),
+                            mask);
+}
+
 /* Rows that are few and long are reduced in stages. */
 static graft_expr long_rows(generator *g, graft_expr x) {
   graft_shape shape = {2, {1, 1}};
@@ -328,6 +361,7 @@ static const struct row {
     ROW(maths, 2, 2),       ROW(softmax, 2, 1),       ROW(dot, 8, 0),
     ROW(conv, 8, 0),        ROW(reduce_window, 2, 1), ROW(pad, 1, 1),
     ROW(scan, 3, 1),        ROW(sort, 3, 1),          ROW(long_scan_or_sort, 1, 0),
+    ROW(contraction, 5, 0),
 #undef ROW
 };
 

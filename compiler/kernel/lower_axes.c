@@ -1,0 +1,110 @@
+/* Lowering: where the elements of a contraction's matrices are. */
+#include "compiler/kernel/tiler.h"
+
+graft_kir_value graft_kir_least(graft_kir_builder *kir, graft_kir_value a, graft_kir_value b) {
+  return graft_kir_select(kir, graft_kir_less(kir, a, b), a, b);
+}
+
+/* Every access gets strides for the batch, so that a batch of one needs no kernel of its own. */
+static void declare_axis(graft_tiler *tiler, graft_axis axis) {
+  const graft_axis_loops *loops = &tiler->plan->axes[axis];
+  graft_tiled_axis *lowered = &tiler->axes[axis];
+  if (axis != GRAFT_AXIS_BATCH)
+    lowered->size = graft_lower_size(tiler->lowerer, "size", loops->size);
+  for (int32_t loop = 1; loop < loops->rank; loop++) {
+    const int64_t size = graft_axis_loop_size(loops, tiler->domain, loop);
+    lowered->loop_sizes[loop] = graft_lower_size(tiler->lowerer, "size", size);
+  }
+  for (int32_t i = 0; i < tiler->domain->access_count; i++) {
+    if (axis != GRAFT_AXIS_BATCH && !graft_axis_moves(loops, tiler->domain, i)) continue;
+    for (int32_t loop = 0; loop < loops->rank; loop++) {
+      const int64_t stride = graft_axis_stride(loops, tiler->domain, i, loop);
+      lowered->strides[i][loop] = graft_lower_size(tiler->lowerer, "stride", stride);
+    }
+  }
+}
+
+void graft_tiler_begin(graft_lowerer *lowerer, graft_tiler *out_tiler) {
+  const graft_contraction *plan = &lowerer->schedule->contraction;
+  *out_tiler = (graft_tiler){
+      .lowerer = lowerer,
+      .kir = &lowerer->builder,
+      .plan = plan,
+      .domain = &lowerer->schedule->domain,
+      .dtype = plan->result.value->dtype,
+  };
+  for (graft_axis axis = 0; axis < GRAFT_AXIS_COUNT; axis++) declare_axis(out_tiler, axis);
+}
+
+void graft_tiler_offsets(const graft_tiler *tiler, graft_axis axis, graft_kir_value position,
+                         graft_kir_value *out_offsets) {
+  graft_kir_builder *kir = tiler->kir;
+  const graft_tiled_axis *lowered = &tiler->axes[axis];
+  const int32_t rank = tiler->plan->axes[axis].rank;
+  graft_kir_value coordinates[GRAFT_MAX_RANK];
+  position = graft_kir_let(kir, "c", position);
+  for (int32_t loop = rank - 1; loop > 0; loop--) {
+    graft_kir_value size = lowered->loop_sizes[loop];
+    coordinates[loop] = graft_kir_let(kir, "c", graft_kir_rem(kir, position, size));
+    position = graft_kir_let(kir, "c", graft_kir_div(kir, position, size));
+  }
+  for (int32_t i = 0; i < tiler->domain->access_count; i++) {
+    const graft_kir_value *strides = lowered->strides[i];
+    out_offsets[i] = NULL;
+    if (!strides[0]) continue;
+    graft_kir_value sum = graft_kir_mul(kir, position, strides[0]);
+    for (int32_t loop = 1; loop < rank; loop++)
+      sum = graft_kir_add(kir, sum, graft_kir_mul(kir, coordinates[loop], strides[loop]));
+    out_offsets[i] = graft_kir_let(kir, "offset", sum);
+  }
+}
+
+void graft_tiler_set_block(graft_tiler *tiler, graft_axis axis, graft_kir_value first,
+                           graft_kir_value length) {
+  graft_kir_builder *kir = tiler->kir;
+  graft_tiled_axis *lowered = &tiler->axes[axis];
+  lowered->first = graft_kir_let(kir, "first", first);
+  graft_kir_value left = graft_kir_sub(kir, lowered->size, lowered->first);
+  lowered->count = graft_kir_let(kir, "count", graft_kir_least(kir, left, length));
+}
+
+/* Takes the block's place along the axis from its number, and returns what is left of that. */
+static graft_kir_value place_block(graft_tiler *tiler, graft_axis axis, graft_kir_value number,
+                                   graft_kir_value length) {
+  graft_kir_builder *kir = tiler->kir;
+  const graft_contraction *plan = tiler->plan;
+  const int64_t count = (plan->axes[axis].size + plan->block[axis] - 1) / plan->block[axis];
+  graft_kir_value blocks = graft_lower_size(tiler->lowerer, "blocks", count);
+  graft_kir_value first = graft_kir_mul(kir, graft_kir_rem(kir, number, blocks), length);
+  graft_tiler_set_block(tiler, axis, first, length);
+  return graft_kir_let(kir, "rest", graft_kir_div(kir, number, blocks));
+}
+
+void graft_tiler_find_block(graft_tiler *tiler, graft_kir_value number, graft_kir_value rows,
+                            graft_kir_value columns) {
+  number = place_block(tiler, GRAFT_AXIS_COLUMN, number, columns);
+  number = place_block(tiler, GRAFT_AXIS_ROW, number, rows);
+  graft_tiler_offsets(tiler, GRAFT_AXIS_BATCH, number, tiler->batch_offsets);
+}
+
+void graft_tiler_locate(const graft_tiler *tiler, const graft_matrix *matrix, graft_kir_value along,
+                        graft_kir_value across) {
+  graft_kir_builder *kir = tiler->kir;
+  for (int32_t i = 0; i < tiler->domain->access_count; i++) {
+    if (!(matrix->accesses >> i & 1)) continue;
+    const graft_kir_variable *outer = tiler->axes[matrix->across].tables[i];
+    const graft_kir_variable *inner = tiler->axes[matrix->along].tables[i];
+    graft_kir_value sum = tiler->batch_offsets[i];
+    if (outer) sum = graft_kir_add(kir, sum, graft_kir_load(kir, outer, across));
+    if (inner) sum = graft_kir_add(kir, sum, graft_kir_load(kir, inner, along));
+    tiler->lowerer->accesses[i].offset = graft_kir_let(kir, "element", sum);
+  }
+}
+
+void graft_tiler_finish(const graft_tiler *tiler, graft_kir_value sum) {
+  graft_lowerer *lowerer = tiler->lowerer;
+  graft_lowered_node *state = graft_lower_node(lowerer, tiler->plan->result.value);
+  state->value = graft_kir_let(tiler->kir, "sum", sum);
+  state->scope = graft_kir_current_scope(tiler->kir);
+  graft_lower_stores(lowerer, lowerer->analysis->row_stores);
+}

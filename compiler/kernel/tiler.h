@@ -1,0 +1,81 @@
+/* What the lowerings of a contraction share. lower_blocks.c and lower_packing.c build it for groups
+ * of one lane, lower_tiles.c for groups of several, and lower_axes.c finds their elements.
+ *
+ * Each access has a table of offsets for each axis of the block that it moves along. An element is
+ * then at the sum of two entries, whatever loops make up the axes. */
+#ifndef GRAFT_KERNEL_TILER_H
+#define GRAFT_KERNEL_TILER_H
+
+#include "compiler/kernel/lowerer.h"
+
+typedef struct graft_tiled_axis {
+  graft_kir_value size;
+  graft_kir_value loop_sizes[GRAFT_MAX_RANK];                              /* But the first. */
+  graft_kir_value strides[GRAFT_MAX_CONTRACTION_ACCESSES][GRAFT_MAX_RANK]; /* By access. */
+  const graft_kir_variable *tables[GRAFT_MAX_CONTRACTION_ACCESSES]; /* NULL if it does not move. */
+  graft_kir_value first, count;                                     /* Of the block at hand. */
+} graft_tiled_axis;
+
+typedef struct graft_tiler {
+  graft_lowerer *lowerer;
+  graft_kir_builder *kir;
+  const graft_contraction *plan;
+  const graft_domain *domain;
+  graft_dtype dtype; /* Of the sums. */
+  graft_tiled_axis axes[GRAFT_AXIS_COUNT];
+  graft_kir_value batch_offsets[GRAFT_MAX_CONTRACTION_ACCESSES];
+} graft_tiler;
+
+/* ------------------------------------------------------------------------ lower_axes.c */
+
+/* Declares the axes' arguments. */
+void graft_tiler_begin(graft_lowerer *lowerer, graft_tiler *out_tiler);
+
+/* Finds the block with that number, among those of that many rows and columns. */
+void graft_tiler_find_block(graft_tiler *tiler, graft_kir_value number, graft_kir_value rows,
+                            graft_kir_value columns);
+
+/* Sets the block at hand along the axis: `length` positions from `first`, or up to its end. */
+void graft_tiler_set_block(graft_tiler *tiler, graft_axis axis, graft_kir_value first,
+                           graft_kir_value length);
+
+/* Gives, by access, the offset of that position of the axis, or NULL if it does not move. */
+void graft_tiler_offsets(const graft_tiler *tiler, graft_axis axis, graft_kir_value position,
+                         graft_kir_value *out_offsets);
+
+/* Points the matrix's accesses at an element of the block, for graft_lower_value and the stores. */
+void graft_tiler_locate(const graft_tiler *tiler, const graft_matrix *matrix, graft_kir_value along,
+                        graft_kir_value across);
+
+/* Runs the epilogue on that sum, for the element that the result was last pointed at. */
+void graft_tiler_finish(const graft_tiler *tiler, graft_kir_value sum);
+
+graft_kir_value graft_kir_least(graft_kir_builder *kir, graft_kir_value a, graft_kir_value b);
+
+/* ------------------------------------------------------------------------ lower_packing.c
+ * For groups of one lane. */
+
+/* The positions from `first` up to `end`, counted from the start of the block. */
+typedef struct graft_tiled_range {
+  graft_kir_value first, end;
+} graft_tiled_range;
+
+/* A matrix in private memory. Its elements lie side by side along one axis, and each line of them
+ * starts `pitch` after the last. */
+typedef struct graft_packed {
+  const graft_kir_variable *array;
+  graft_kir_value pitch;
+} graft_packed;
+
+/* Fills the axis's tables for the block at hand. */
+void graft_tiler_fill_tables(const graft_tiler *tiler, graft_axis axis);
+
+/* Computes that part of a factor into `packed`, with its lines along the factor's `along`. */
+void graft_tiler_pack(const graft_tiler *tiler, const graft_matrix *factor, graft_tiled_range along,
+                      graft_tiled_range across, graft_packed packed);
+
+/* Runs the epilogue on that part of the result, whose sums `packed` has in the same way. */
+void graft_tiler_unpack(const graft_tiler *tiler, graft_tiled_range along, graft_tiled_range across,
+                        graft_packed packed);
+
+#endif
