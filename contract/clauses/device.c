@@ -89,7 +89,7 @@ void clause_device_lost(fixture *fx) {
   fixture_doing(fx, "transfers on a device that may get lost");
   if (!run_until_lost(fx, s, b, source, target))
     fixture_not_applicable(fx, "no call returned GRAFT_CODE_DEVICE_LOST");
-  services_excuse_failed_work();
+  services_host.discard(services_take_failed_work());
   /* The host no longer waits for its streams. */
   for (fixture_holding *held = fx->holdings; held; held = held->older) held->settle = NULL;
 

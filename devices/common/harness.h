@@ -1,8 +1,8 @@
-/* For tests: a stand-in for Graft that drives the plugin it is linked with. */
+/* For tests: calls the plugin that it is linked with, under the host of graft-contract. */
 #ifndef GRAFT_DEVICES_HARNESS_H
 #define GRAFT_DEVICES_HARNESS_H
 
-#include <graft/plugin.h>
+#include "contract/fixture/services.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
@@ -20,12 +20,6 @@ const graft_plugin *harness_load(void);
 
 /* Whether `status` is an error with this code and `text` in its message. Frees it. */
 bool harness_failed(graft_status status, graft_code code, const char *text);
-
-/* The first failure that went to graft_host.fail_work since the last call, or NULL. */
-graft_status harness_take_failure(void);
-
-/* How many errors have been made and not freed. */
-int harness_live_errors(void);
 
 /* A tensor with no memory yet. It borrows `sizes` and `strides`. */
 graft_tensor harness_tensor(graft_dtype dtype, uint32_t element_size_bytes, int32_t rank,

@@ -171,10 +171,10 @@ static void reports_a_failed_command_once(void) {
   const struct ocl_api real = cl;
   cl.GetEventInfo = say_failed;
   OK(plugin->streams->synchronize(device, stream));
-  graft_status status = harness_take_failure();
+  graft_status status = services_take_failed_work();
   GRAFT_EXPECT(harness_failed(status, GRAFT_CODE_FAILED, "aten::test failed with OpenCL error -5"));
   OK(plugin->streams->synchronize(device, stream));
-  OK(harness_take_failure());
+  OK(services_take_failed_work());
   cl = real;
   plugin->memory->free(device, handle);
 }
@@ -194,7 +194,7 @@ static void tells_each_wait_of_a_command_that_lost_the_device(void) {
     GRAFT_EXPECT(harness_failed(status, GRAFT_CODE_DEVICE_LOST, "OpenCL error -2"));
     cl = real;
   }
-  GRAFT_EXPECT(harness_failed(harness_take_failure(), GRAFT_CODE_DEVICE_LOST, "aten::test"));
+  GRAFT_EXPECT(harness_failed(services_take_failed_work(), GRAFT_CODE_DEVICE_LOST, "aten::test"));
   plugin->memory->free(device, handle);
 }
 
@@ -357,6 +357,6 @@ int main(int argc, char **argv) {
   GRAFT_EXPECT(target.matmul_dtypes || !getenv("CI"));
   if (target.matmul_dtypes && argc == 1) GRAFT_RUN(multiplies_matrices);
   stop();
-  GRAFT_EXPECT(harness_live_errors() == 0);
+  GRAFT_EXPECT(!services_misuse());
   return 0;
 }

@@ -58,7 +58,7 @@ static inline void stop(void) {
   unequip(&second);
   plugin->close(first.device);
   plugin->close(second.device);
-  GRAFT_EXPECT(harness_live_errors() == 0);
+  GRAFT_EXPECT(!services_misuse());
 }
 
 static inline graft_status synchronize(const fixture *r) {

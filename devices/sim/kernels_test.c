@@ -128,7 +128,7 @@ static void test_index_select(void) {
     const graft_tensor bad = place(GRAFT_DTYPE_INT64, 1, DIMS(2), DIMS(1), DIMS(0, outside[i]));
     GRAFT_EXPECT(!call(name, ARGS(TENSOR(self), INT(1), TENSOR(bad)), &out));
     GRAFT_EXPECT(!synchronize(&first) &&
-                 invalid(harness_take_failure(), "aten::index_select: index"));
+                 invalid(services_take_failed_work(), "aten::index_select: index"));
   }
 
   const graft_tensor floats = FLOATS(2, NULL);

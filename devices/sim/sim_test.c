@@ -350,7 +350,7 @@ static void test_failed_waits_still_wait(void) {
 
 /* The wait itself succeeds, and the host has been told by then. */
 static bool faulted(graft_status wait_status) {
-  return !wait_status && harness_failed(harness_take_failure(), GRAFT_CODE_FAILED,
+  return !wait_status && harness_failed(services_take_failed_work(), GRAFT_CODE_FAILED,
                                         "sim:0: aten::zero_: injected fault");
 }
 
@@ -358,13 +358,14 @@ static void test_faults_are_reported_before_a_wait_ends(void) {
   start("fail", "fault:2+");
   const graft_tensor x = FLOATS(1, NULL);
   const graft_value zero[] = {TENSOR(x)}, fill[] = {TENSOR(x), INT(1)};
-  GRAFT_EXPECT(!call("aten::zero_", zero, NULL) && !synchronize(&first) && !harness_take_failure());
+  GRAFT_EXPECT(!call("aten::zero_", zero, NULL) && !synchronize(&first) &&
+               !services_take_failed_work());
 
   float back = 1;
   GRAFT_EXPECT(!call("aten::zero_", zero, NULL) && !call("aten::fill_.Scalar", fill, NULL));
   GRAFT_EXPECT(!get(&first, span_of(&x), &back));
   GRAFT_EXPECT(faulted(synchronize(&first)) && back == 0);
-  GRAFT_EXPECT(!synchronize(&first) && !harness_take_failure());
+  GRAFT_EXPECT(!synchronize(&first) && !services_take_failed_work());
 
   GRAFT_EXPECT(!call("aten::zero_", zero, NULL) && faulted(poll_stream(&first)));
 

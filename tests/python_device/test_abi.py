@@ -5,7 +5,10 @@ from support import ROOT, compile_plugin
 
 
 def test_another_host_drives_the_tables_from_its_own_threads(tmp_path):
-    library = compile_plugin(ROOT / "tests/python_device/host.c", tmp_path / "host.so", "-pthread")
+    host = [ROOT / "contract/fixture/services.c", ROOT / "runtime/device/loader.c"]
+    host += [ROOT / "runtime/base" / name for name in ("status.c", "fault.c")]
+    flags = ["-pthread", "-D_GNU_SOURCE", "-fvisibility=hidden", "-I", ROOT, *host]
+    library = compile_plugin(ROOT / "tests/python_device/drive.c", tmp_path / "drive.so", *flags)
     scene(
         f"""
         import ctypes

@@ -1,29 +1,25 @@
-/* The least of hosts, for test_abi.py. Functions return the line of the check that failed, or 0. */
-#include <graft/plugin.h>
+/* Drives a plugin from threads of its own under the host of graft-contract, for test_abi.py.
+ * Functions return the line of the check that failed, or 0. */
 #include <pthread.h>
 #include <string.h>
+
+#include "contract/fixture/services.h"
 
 #define CHECK(condition) \
   if (!(condition)) return __LINE__
 
 enum { THREAD_COUNT = 4 };
 
-static char failures[GRAFT_CODE_FAILED + 1];
 static const graft_plugin *plugin;
 static void *device;
-
-static graft_status fail(graft_code code, const char *format, ...) {
-  return (graft_status)&failures[code];
-}
-
-static void discard(graft_status status) {}
 
 static int round_trip(void) {
   void *stream, *handle;
   char sent[] = "a graft", received[sizeof sent] = "";
   CHECK(!plugin->streams->create(device, false, &stream));
-  CHECK(plugin->memory->allocate(device, UINT64_MAX, &handle) ==
-        (graft_status)&failures[GRAFT_CODE_OUT_OF_MEMORY]);
+  graft_status status = plugin->memory->allocate(device, UINT64_MAX, &handle);
+  CHECK(graft_status_code(status) == GRAFT_CODE_OUT_OF_MEMORY);
+  services_host.discard(status);
   CHECK(!plugin->memory->allocate(device, 64, &handle));
   graft_span span = {handle, 16, sizeof sent, GRAFT_DTYPE_UINT8, GRAFT_ACCESS_WRITE};
   CHECK(!plugin->memory->write(device, stream, &span, sent));
@@ -41,11 +37,11 @@ static void *serve(void *out_line) {
   return NULL;
 }
 
-int drive(const graft_plugin *(*entry)(const graft_host *)) {
-  static const graft_host host = {sizeof host, GRAFT_ABI_MAJOR, GRAFT_ABI_MINOR, fail, discard};
-  static const graft_host future = {sizeof host, GRAFT_ABI_MAJOR + 1};
-  plugin = entry(&host);
-  CHECK(plugin && plugin == entry(&host) && !entry(&future));
+GRAFT_EXPORT int drive(const graft_plugin *(*entry)(const graft_host *)) {
+  graft_host future = services_host;
+  future.abi_major++;
+  plugin = entry(&services_host);
+  CHECK(plugin && plugin == entry(&services_host) && !entry(&future));
   int32_t count = 0;
   CHECK(!plugin->probe(plugin->context, NULL, 0, &count) && count == 2);
 
@@ -61,5 +57,6 @@ int drive(const graft_plugin *(*entry)(const graft_host *)) {
   plugin->close(device);
   for (int i = 0; i < THREAD_COUNT; i++)
     if (lines[i]) return lines[i];
+  CHECK(!services_misuse());
   return 0;
 }
