@@ -63,7 +63,7 @@ graft_status harness_call(void *device, void *stream, const char *name, graft_dt
       .call.result_count = 1,
       .call.settings = &(const graft_settings){.struct_size = sizeof(graft_settings)},
       .result = out,
-.declines_result = !out,
+      .declines_result = !out,
   };
   for (const char *c = row->schema; *c; c++) frame.call.arg_count += *c == ',' && c[2] != '*';
   return row->run(&frame.call);

@@ -75,6 +75,9 @@ static inline scalar accumulator_result(const accumulator *of) {
 /* `result` is a high-level op, or a `result` of one. */
 void interpret_high_level(const interpreter *state, const graft_node *result, scalar *out);
 
+void interpret_attention(const interpreter *state, const graft_node *op, const graft_node *result,
+                         scalar *out);
+
 /* Zeroed. */
 void *interpreter_allocate(int64_t count, size_t size_bytes);
 

@@ -14,14 +14,14 @@
  * not 16-bit floats. */
 typedef graft_expr recipe(generator *g, graft_expr x);
 
-/* recipes_high_level.c */
-recipe dot, conv, reduce_window, pad, scan, sort, long_scan_or_sort;
+recipe attention, dot, conv, reduce_window, pad, scan, sort, long_scan_or_sort;
 
 static const tolerance exact = {0, 0};
 
 static inline bool is_float(graft_expr x) { return graft_dtype_is_floating(x->dtype); }
 static inline int64_t count_of(graft_expr x) { return graft_shape_count(&x->shape); }
 
+graft_dtype draw_float(generator *g); /* It may have 16 bits. */
 graft_expr as_float(generator *g, graft_expr x);
 graft_primitive draw_combiner(generator *g);
 

@@ -8,7 +8,7 @@ static graft_dtype draw_half(generator *g) {
   return one_in(g, 2) ? GRAFT_DTYPE_FLOAT16 : GRAFT_DTYPE_BFLOAT16;
 }
 
-static graft_dtype draw_float(generator *g) {
+graft_dtype draw_float(generator *g) {
   if (one_in(g, 3)) return draw_half(g);
   return one_in(g, 6) ? GRAFT_DTYPE_FLOAT64 : GRAFT_DTYPE_FLOAT32;
 }
