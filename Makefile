@@ -17,9 +17,9 @@ BUILD := build/env-$(firstword $(shell echo '$(BIN)' | cksum))
 IS_EDITABLE := $(wildcard $(VENV)/lib/*/site-packages/_*torch_graft*.pth)
 EITHER_INSTALL := $(if $(IS_EDITABLE),dev,setup)
 
-.PHONY: dev test-c
-.PHONY: demo test test-check test-check-ocl test-lanes test-interpreter lanes launches libraries conformance versions \
-        packaging pins fuzz stress standin bench gpu gpu-offline setup lint clean not-installed
+.PHONY: demo dev setup quick quick-c quick-check test test-c test-check test-check-ocl test-lanes \
+        test-interpreter lanes launches libraries conformance versions packaging pins fuzz stress \
+        standin bench gpu gpu-offline lint clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -28,7 +28,7 @@ demo: setup build/minimal.so
 SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
           distributed.sim release.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
           threads.ocl threads.pjrt threads.sim threads.host threads.minimal threads.npy \
-          nv.standin programs.plain products.watched kernels.lab pins.dry
+          nv.standin programs.plain products.watched kernels.lab claims.claiming pins.dry
 JOBS ?= 2
 
 # Threads that spin while they wait would take the time of the other run.
@@ -39,16 +39,6 @@ test: setup
 
 test-check:
 	$(BIN)/graft check sim --quick
-
-# The C tests alone, with no Python. For example: make test-c SANITIZE=address,undefined ONLY=copy
-C_BUILD := build/c$(SANITIZE:%=-%)
-test-c: $(C_BUILD)/build.ninja
-	cmake --build $(C_BUILD)
-	ctest --test-dir $(C_BUILD) --output-on-failure --no-tests=error -j $(JOBS) $(ONLY:%=-R '%') $(CTEST_FLAGS)
-
-$(C_BUILD)/build.ninja:
-	cmake -S . -B $(C_BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Debug -DGRAFT_BUILD_TESTS=ON -DGRAFT_WERROR=ON \
-	    -DGRAFT_SANITIZE=$(SANITIZE)
 
 OCL_SAMPLE := add cumsum index_add max.reduction_with_dim nn.functional.avg_pool2d nonzero var
 test-check-ocl:
@@ -85,6 +75,48 @@ test-threads.ocl: OPTIONS = lanes=64
 test-%:
 	$(BIN)/python -m pytest tests/$(basename $*) --device $(subst .,,$(suffix $*)) \
 	    --options '$(OPTIONS)' -m 'not sweep'
+
+# A sample of everything in two minutes, by device. The longest runs come first.
+QUICK_DEVICES := sim dry plain ocl host pjrt lab claiming npy
+QUICK_sim := $(addprefix device/test_,copies.py fallback.py identity.py memory.py rules.py streams.py) \
+             threads/test_writes.py process/test_cli.py process/test_private_names.py process/test_tree.py \
+             distributed/test_backend.py::test_coalesced_and_functional_forms \
+             python_device/test_kernels.py::test_arguments_and_results release/test_links.py \
+             release/test_abi.py::test_sizes_offsets_and_constants_are_those_released
+QUICK_dry := pins
+QUICK_plain := programs/test_whole_models.py::test_three_steps_match_the_cpu[gpt2]
+QUICK_ocl := $(filter-out compiled/% %32_bits_count %both_ways,$(LANES_SAMPLE))
+QUICK_host := $(addprefix compiled/test_graphs.py::test_,a_chain_and_its_reduction_are_one_kernel \
+                  dynamic_sizes_in_backward mutated_and_aliased_inputs) device/test_autocast.py
+QUICK_pjrt := pjrt/test_translation.py
+QUICK_lab := kernels
+QUICK_claiming := claims
+QUICK_npy := device/test_identity.py
+
+quick: export OMP_WAIT_POLICY = PASSIVE
+quick: dev
+	$(MAKE) --no-print-directory --output-sync --keep-going --jobs $(JOBS) \
+	    quick-c $(QUICK_DEVICES:%=quick-%) quick-check
+
+quick-c:
+	$(MAKE) --no-print-directory test-c JOBS=1 CTEST_FLAGS='--progress -E ^ocl_'
+
+quick-check:
+	$(BIN)/graft check sim --quick --jobs 1 --dtype float32 --only ops/add --only ops/nonzero
+
+quick-ocl: OPTIONS = lanes=64
+quick-%:
+	$(BIN)/python -m pytest --quiet $(QUICK_$*:%='tests/%') --device $* --options '$(OPTIONS)'
+
+# The C tests alone, with no Python. For example: make test-c SANITIZE=address,undefined ONLY=copy
+C_BUILD := build/c$(SANITIZE:%=-%)
+test-c: $(C_BUILD)/build.ninja
+	cmake --build $(C_BUILD)
+	ctest --test-dir $(C_BUILD) --output-on-failure --no-tests=error -j $(JOBS) $(ONLY:%=-R '%') $(CTEST_FLAGS)
+
+$(C_BUILD)/build.ninja:
+	cmake -S . -B $(C_BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Debug -DGRAFT_BUILD_TESTS=ON -DGRAFT_WERROR=ON \
+	    -DGRAFT_SANITIZE=$(SANITIZE)
 
 # All that `make test` runs on ocl, with the schedule that GPUs get.
 lanes: export OMP_WAIT_POLICY = PASSIVE

@@ -57,3 +57,12 @@ def test_no_folder_is_crowded():
     paths = [path for top in tops for path in (ROOT / top).rglob("*")]
     counts = Counter(path.parent for path in paths if path.suffix in (".c", ".cpp", ".h", ".py"))
     assert not {folder: count for folder, count in counts.items() if count > MOST_FILES}
+
+
+def test_make_quick_names_tests_that_exist():
+    recipes = subprocess.check_output(["make", "--dry-run", "quick"], cwd=ROOT, text=True)
+    named = re.findall(r"'(tests/[^':]+)(?:::(\w+))?", recipes)
+    assert len(named) > 20
+    for path, test in named:
+        assert (ROOT / path).exists()
+        assert not test or f"def {test}(" in (ROOT / path).read_text()

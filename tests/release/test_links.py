@@ -1,4 +1,4 @@
-"""Every relative link in the README, the changelog and docs leads to a file and a heading."""
+"""Every relative link in the pages at the root and in docs/ leads to a file and a heading."""
 
 import re
 
@@ -24,7 +24,7 @@ def broken_links(page):
 
 
 def test_every_link_resolves():
-    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")]
+    pages = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
     assert [f"{page}: {link}" for page in pages for link in broken_links(page)] == []
 
 
