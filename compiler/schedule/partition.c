@@ -259,8 +259,11 @@ static bool is_row_major(const graft_node *node) {
 }
 
 static bool is_already_at(const graft_node *node, const graft_place *place) {
-  return node->primitive == GRAFT_PRIMITIVE_input && node->buffer_index == place->buffer_index &&
-         node->layout.offset == place->layout.offset && is_row_major(node);
+  if (node->primitive != GRAFT_PRIMITIVE_input || node->buffer_index != place->buffer_index)
+    return false;
+  graft_node placed = *node;
+  placed.layout = place->layout;
+  return graft_node_same_geometry(node, &placed);
 }
 
 /* The dimensions along which an index is known never to repeat. Only an iota has any. */
@@ -416,12 +419,22 @@ static const graft_node *offer_destination(partitioner *state, const graft_node 
   return state->destinations[producer->id] == output ? producer : NULL;
 }
 
+/* Whether the value is a scatter into what the place holds already, at whatever strides. */
+static bool scatters_in_place(const partitioner *state, const graft_node *value,
+                              const graft_place *place) {
+  return value->primitive == GRAFT_PRIMITIVE_scatter && is_already_at(value->operands[0], place) &&
+         !state->partition->assignments[value->id].is_materialized;
+}
+
 static void store_output(partitioner *state, const graft_node *output) {
   const graft_node *producer = offer_destination(state, output);
+  const graft_place place = {output->buffer_index, output->layout};
   if (producer)
     materialize(state, producer);
+  else if (scatters_in_place(state, output->operands[0], &place))
+    store_scatter(state, output->operands[0], &place);
   else
-    compute_into(state, output->operands[0], &(graft_place){output->buffer_index, output->layout});
+    compute_into(state, output->operands[0], &place);
 }
 
 /* ------------------------------------------------------------------------ Loads */

@@ -503,6 +503,8 @@ CACHE_UPDATES = {
     "indexed": lambda cache, at, new: cache.__setitem__((slice(None), at), new),
     "slice": lambda cache, at, new: cache[:, 5:6].copy_(new),
     "row": lambda cache, at, new: cache[:, 5].copy_(new[:, 0]),
+    "index_add_": lambda cache, at, new: cache.index_add_(1, at, new),
+    "scatter_add_": lambda cache, at, new: cache.scatter_add_(1, at.expand(2, 1, 8), new),
 }
 
 

@@ -17,6 +17,9 @@ IN_PLACE_FORMS = {
     aten.index_copy.default: aten.index_copy_.default,
     aten.index_add.default: aten.index_add_.default,
     aten.scatter.src: aten.scatter_.src,
+    aten.scatter.value: aten.scatter_.value,
+    aten.scatter_add.default: aten.scatter_add_.default,
+    aten.scatter_reduce.two: aten.scatter_reduce_.two,
 }
 CHANGED_PARTS = {
     aten.slice_scatter.default: aten.slice.Tensor,
