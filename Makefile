@@ -76,27 +76,33 @@ test-%:
 	$(BIN)/python -m pytest tests/$(basename $*) --device $(subst .,,$(suffix $*)) \
 	    --options '$(OPTIONS)' -m 'not sweep'
 
-# A sample of everything in two minutes, by device. The longest runs come first.
-QUICK_DEVICES := sim dry plain ocl host pjrt lab claiming npy
-QUICK_sim := $(addprefix device/test_,copies.py fallback.py identity.py memory.py rules.py streams.py) \
-             threads/test_writes.py process/test_cli.py process/test_private_names.py process/test_tree.py \
-             distributed/test_backend.py::test_coalesced_and_functional_forms \
-             python_device/test_kernels.py::test_arguments_and_results release/test_links.py \
-             release/test_abi.py::test_sizes_offsets_and_constants_are_those_released
-QUICK_dry := pins
-QUICK_plain := programs/test_whole_models.py::test_three_steps_match_the_cpu[gpt2]
-QUICK_ocl := $(filter-out compiled/% %32_bits_count %both_ways,$(LANES_SAMPLE))
-QUICK_host := $(addprefix compiled/test_graphs.py::test_,a_chain_and_its_reduction_are_one_kernel \
-                  dynamic_sizes_in_backward mutated_and_aliased_inputs) device/test_autocast.py
-QUICK_pjrt := pjrt/test_translation.py
-QUICK_lab := kernels
-QUICK_claiming := claims
-QUICK_npy := device/test_identity.py
+# A sample of everything in two minutes: runs and their devices, the longest first.
+QUICK_RUNS := device.sim lanes.ocl pins.dry process.sim translation.pjrt model.plain compiled.host \
+              claims.claiming kernels.lab distributed.sim identity.npy
+QUICK_device := $(addprefix device/test_,autocast.py fallback.py identity.py layers.py rules.py \
+                    copies.py::test_random_copies_match_the_cpu streams.py::test_events_order_and_time \
+                    memory.py::test_limit_raises_with_the_sizes_and_the_program_goes_on) \
+                threads/test_writes.py
+QUICK_lanes := $(filter-out compiled/% %32_bits_count %both_ways,$(LANES_SAMPLE))
+QUICK_pins := pins
+QUICK_process := process/test_private_names.py process/test_tree.py release/test_links.py \
+                 process/test_cli.py::test_the_installed_command_lists_the_bundled_devices \
+                 release/test_abi.py::test_sizes_offsets_and_constants_are_those_released \
+                 python_device/test_kernels.py::test_arguments_and_results
+QUICK_translation := pjrt/test_translation.py::test_floats_are_not_taken_for_real_numbers \
+                     programs/test_few_rows.py
+QUICK_model := programs/test_whole_models.py::test_three_steps_match_the_cpu[gpt2]
+QUICK_compiled := $(addprefix compiled/test_graphs.py::test_,dynamic_sizes_in_backward \
+                      a_chain_and_its_reduction_are_one_kernel mutated_and_aliased_inputs)
+QUICK_claims := claims
+QUICK_kernels := kernels
+QUICK_distributed := distributed/test_backend.py::test_coalesced_and_functional_forms
+QUICK_identity := device/test_identity.py
 
 quick: export OMP_WAIT_POLICY = PASSIVE
 quick: dev
 	$(MAKE) --no-print-directory --output-sync --keep-going --jobs $(JOBS) \
-	    quick-c $(QUICK_DEVICES:%=quick-%) quick-check
+	    quick-c $(QUICK_RUNS:%=quick-%) quick-check
 
 quick-c:
 	$(MAKE) --no-print-directory test-c JOBS=1 CTEST_FLAGS='--progress -E ^ocl_'
@@ -104,9 +110,10 @@ quick-c:
 quick-check:
 	$(BIN)/graft check sim --quick --jobs 1 --dtype float32 --only ops/add --only ops/nonzero
 
-quick-ocl: OPTIONS = lanes=64
+quick-lanes.ocl: OPTIONS = lanes=64
 quick-%:
-	$(BIN)/python -m pytest --quiet $(QUICK_$*:%='tests/%') --device $* --options '$(OPTIONS)'
+	$(BIN)/python -m pytest --quiet $(QUICK_$(basename $*):%='tests/%') \
+	    --device $(subst .,,$(suffix $*)) --options '$(OPTIONS)'
 
 # The C tests alone, with no Python. For example: make test-c SANITIZE=address,undefined ONLY=copy
 C_BUILD := build/c$(SANITIZE:%=-%)
