@@ -14,7 +14,8 @@ typedef struct graft_graph_buffer {
   graft_device *device; /* NULL if it is on none of ours. */
 } graft_graph_buffer;
 
-/* What the graph's values point to where they are tensors. Views are no ops, but only these. */
+/* A tensor in the graph: a strided view of one buffer. View ops, such as transpose, do not appear
+ * in the graph. They only change these. */
 typedef struct graft_graph_view {
   graft_view geometry; /* Without memory. */
   int32_t buffer;
@@ -23,12 +24,14 @@ typedef struct graft_graph_view {
 } graft_graph_view;
 
 typedef struct graft_graph_op {
-  const graft_graph_view *reads, *makes; /* One array. Each that it makes is all of a new buffer. */
+  /* `makes` follows `reads` in one array. Each view that the op makes is the whole of a new
+   * buffer. */
+  const graft_graph_view *reads, *makes;
   size_t read_count, make_count;
   bool has_effects; /* Besides its results. No op is moved past it. */
 
-  /* The rest is NULL unless a program may stand in for it, with all its tensors on `device`.
-   * Among ops with effects, that is only an aten::copy_ to a buffer whose memory no other has. */
+  /* The rest is NULL unless the op can be fused, with all its tensors on `device`. The only op with
+   * effects that can is an aten::copy_ into a buffer that shares no memory with another. */
   graft_device *device;
   graft_op *op;
   const graft_value *args, *results;
@@ -41,7 +44,7 @@ typedef struct graft_graph {
   graft_dtype default_dtype;
 } graft_graph;
 
-/* The frontend holds the buffers' tensors during a run. */
+/* The callbacks of one run. The frontend owns the buffers' tensors, and calls the unfused ops. */
 typedef struct graft_frame {
   void *context;
   graft_status (*call)(void *context, size_t op_index);
@@ -69,8 +72,8 @@ graft_status graft_replay_create(graft_backend *backend, const graft_graph *grap
                                  bool is_deterministic, graft_replay **out_replay);
 void graft_replay_release(graft_replay *replay);
 
-/* False once an op that it fused has been given a rule or a kernel, or the fallback policy changed.
- */
+/* False once the plan is stale: a fused op has got a rule or a kernel, or the fallback policy
+ * changed. */
 bool graft_replay_is_current(const graft_replay *replay);
 
 /* Several threads may run it at once. */

@@ -5,7 +5,8 @@
 #include "runtime/device/state.h"
 #include "runtime/dispatch/op_record.h"
 
-/* Of its ops by themselves. Views multiply them, and a fusion that then is too long is halved. */
+/* The limit on the sum of a fusion's ops' own node counts. Views multiply nodes, so a fusion may
+ * still turn out too long, and is then split in half. */
 enum { MAX_FUSION_NODES = GRAFT_MAX_NODES / 4 };
 
 typedef struct planner {
@@ -70,7 +71,7 @@ static bool needs_open_fusion(const planner *state, const graft_graph_op *op) {
   return op->has_effects || state->overwrites;
 }
 
-/* A copy of what the fusion makes, over a buffer that was there before, can be part of it. */
+/* A copy_ can join the open fusion if that fusion computes its source and not its destination. */
 static bool can_overwrite(const planner *state, const graft_graph_op *copy) {
   const graft_graph_view *to = &copy->reads[0], *from = &copy->reads[1];
   return state->made_in[from->buffer] == state->fusion_number &&
@@ -87,7 +88,8 @@ static graft_status place(planner *state, size_t index) {
           ? graft_fusion_measure(state->fuser, index, state->replay->prefers_fallback, &node_count)
           : GRAFT_DECLINED;
   if (status == GRAFT_DECLINED) {
-    /* A call that needs nothing of the fusion goes ahead of it, and lets it grow. */
+    /* An unfused op that does not depend on the open fusion runs before it, so that the fusion can
+     * grow. */
     if (needs_open_fusion(state, op)) GRAFT_TRY(close_fusion(state));
     add_task(state, &index, 1, (graft_fusion){0});
     return NULL;

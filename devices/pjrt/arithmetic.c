@@ -73,7 +73,8 @@ static hlo_value with_number(hlo *code, const char *op, hlo_value value, double 
   return hlo_binary(code, op, value, hlo_number_like(code, value, number));
 }
 
-/* Rounding a float to the precision that it has hides from XLA where it came from. */
+/* An optimization barrier. Rounding a float to its own precision changes nothing, but keeps XLA
+ * from rewriting across it. */
 static hlo_value sealed(hlo *code, hlo_value value) {
   if (!is_float(&value)) return value;
   const bool is_single = value.type == &pjrt_f32;
@@ -159,7 +160,8 @@ static hlo_value power_of_two(hlo *code, const char *unused, const hlo_value *in
   return power_of(code, 2, *in);
 }
 
-/* Programs take the floor of these, so whole powers have to come out whole. */
+/* log2 and log10. Programs take the floor of these, so an exact power must give an exact
+ * integer. */
 static hlo_value logarithm(hlo *code, double base, hlo_value value) {
   const hlo_value natural = natural_logarithm(code, "log", &value);
   const hlo_value near =
@@ -199,8 +201,8 @@ static hlo_value copy_sign(hlo *code, const char *unused, const hlo_value *in) {
   return hlo_bitcast(code, hlo_binary(code, "or", parts[0], parts[1]), in->type);
 }
 
-/* exp(|x|) / 2 joined with exp(-|x|) / 2. CHLO halves by adding log(1/2) to x, and the rounding of
- * that sum costs up to 32 units in the last place. Squaring keeps the largest results finite. */
+/* sinh and cosh, as exp(|x|) / 2 combined with exp(-|x|) / 2. CHLO's halve by adding log(1/2) to x,
+ * whose rounding costs up to 32 ulp. Squaring exp(|x| / 2) keeps the largest results finite. */
 static hlo_value hyperbolic(hlo *code, const char *op, const hlo_value *in) {
   const hlo_value half = hlo_number_like(code, *in, 0.5);
   const hlo_value exponent = hlo_binary(code, "multiply", hlo_unary(code, "abs", *in), half);
@@ -217,7 +219,7 @@ static hlo_value hyperbolic_sine(hlo *code, const char *op, const hlo_value *in)
   return hlo_select(code, cancels, hlo_unary(code, "chlo.sinh", *in), copy_sign(code, NULL, parts));
 }
 
-/* XLA's stops just short of 1, and gelu multiplies that gap by its argument. */
+/* XLA's erf stops just short of 1, and gelu multiplies that gap by its argument. */
 static hlo_value error_function(hlo *code, const char *op, const hlo_value *in) {
   const double rounds_to_one = in->type->size_bytes == 8 ? 6 : 4;
   const hlo_value is_far = compare_with(code, "GE", hlo_unary(code, "abs", *in), rounds_to_one);
@@ -280,7 +282,7 @@ static hlo_value guarded(hlo *code, const char *primitive, hlo_value value) {
 bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands, hlo_value *out) {
   const char *op = hlo_joiner(primitive, operands->type);
   if (op) {
-    /* It would also take the root of a square for the magnitude. */
+    /* XLA would also rewrite sqrt(a * a) as abs(a). */
     const hlo_value first = !strcmp(primitive, "sqrt") ? sealed(code, *operands) : *operands;
     *out = direct_named(primitive)->arity == 1 ? hlo_unary(code, op, first)
                                                : hlo_binary(code, op, operands[0], operands[1]);
@@ -302,7 +304,8 @@ static hlo_value is_between(hlo *code, hlo_value value, double low, double high)
   return hlo_binary(code, "and", is_above, compare_with(code, "LT", value, high));
 }
 
-/* XLA would saturate. */
+/* Converts a float to an integer as x86 does when it is out of range. XLA's conversion
+ * saturates. */
 static hlo_value truncation(hlo *code, hlo_value value, const pjrt_type *to) {
   const pjrt_type *wide = to->family == PJRT_SIGNED && to != &pjrt_i64 ? &pjrt_i32 : &pjrt_i64;
   const uint64_t lowest = UINT64_C(1) << (8 * wide->size_bytes - 1);
@@ -315,8 +318,7 @@ static hlo_value truncation(hlo *code, hlo_value value, const pjrt_type *to) {
   return hlo_select(code, is_positive, hlo_convert(code, value, to), result);
 }
 
-/* An accelerator may convert subnormal numbers to zero. In float32 they count steps of 2^-149 in
- * their bits. */
+/* XLA flushes subnormals to zero when it converts. A subnormal float32 is its bits times 2^-149. */
 static hlo_value to_double(hlo *code, hlo_value value) {
   const hlo_value bits = hlo_bitcast(code, value, &pjrt_ui32);
   const hlo_value steps = with_number(code, "and", bits, INT32_MAX);
@@ -366,6 +368,6 @@ hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dty
   if (is_float(&value) && (type->family == PJRT_SIGNED || type->family == PJRT_UNSIGNED))
     return truncation(code, value, type);
   const hlo_value converted = hlo_convert(code, value, type);
-  /* XLA would make a choice of a product with a mask, and so turn NaN * false into zero. */
+  /* XLA would rewrite a multiplication by a mask as a select, and so turn NaN * false into zero. */
   return value.type == &pjrt_i1 ? sealed(code, converted) : converted;
 }

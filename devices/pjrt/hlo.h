@@ -26,7 +26,8 @@ typedef struct hlo {
   int32_t value_count;
 } hlo;
 
-/* What goes in an attribute. It lasts as long as the expression. */
+/* The text of an attribute. It is returned by value, so it is valid until the end of the
+ * expression. */
 typedef struct hlo_text {
   char text[24 * HLO_MAX_RANK];
 } hlo_text;
@@ -91,10 +92,11 @@ hlo_value hlo_flatten(hlo *code, hlo_value value);
 /* From a scalar, or from the same rank. */
 hlo_value hlo_broadcast(hlo *code, hlo_value value, hlo_shape shape);
 
-/* `length` elements of the last dimension from `first` on, with zeros where it has ended. */
+/* A slice of `length` elements of the last dimension, from `first`, padded with zeros past the
+ * end. */
 hlo_value hlo_window(hlo *code, hlo_value value, int64_t first, int64_t length);
 
-/* The vector, with another one in place of its elements from the scalar `start` on. */
+/* dynamic_update_slice: `vector` with `part` written at the scalar index `start`. */
 hlo_value hlo_update(hlo *code, hlo_value vector, hlo_value part, hlo_value start);
 
 #endif

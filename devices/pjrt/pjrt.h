@@ -42,7 +42,7 @@ typedef struct pjrt_device {
     char *source;
     PJRT_LoadedExecutable *executable;
   } helpers[PJRT_MAX_HELPERS];
-  size_t helper_count; /* Ever. The list is a ring. */
+  size_t helper_count; /* Of all time, since the list is a ring buffer. */
 } pjrt_device;
 
 typedef struct pjrt_storage {
@@ -96,7 +96,7 @@ void pjrt_executable_release(PJRT_LoadedExecutable *executable);
 graft_status pjrt_executable_save(PJRT_LoadedExecutable *executable, pjrt_code *out_code);
 graft_status pjrt_executable_load(pjrt_code code, PJRT_LoadedExecutable **out);
 
-/* Those of `inputs` that the source marks as donated are of no use afterwards. */
+/* Inputs that the source marks as donated cannot be used afterwards. */
 graft_status pjrt_executable_run(pjrt_device *device, PJRT_LoadedExecutable *executable,
                                  PJRT_Buffer *const *inputs, size_t input_count,
                                  PJRT_Buffer **outputs, const char *name);
@@ -119,7 +119,7 @@ void pjrt_buffer_release(PJRT_Buffer *buffer);
 /* Consumes the buffer. */
 void pjrt_storage_replace(pjrt_storage *storage, PJRT_Buffer *buffer, const pjrt_type *type);
 
-/* Gives it a buffer of that type, with the same bytes. */
+/* Gives the storage a buffer of that element type, with the same bytes. */
 graft_status pjrt_storage_retype(pjrt_device *device, pjrt_storage *storage, const pjrt_type *type);
 
 graft_status pjrt_storage_read(pjrt_device *device, void *dst, const graft_span *src);
@@ -127,8 +127,8 @@ graft_status pjrt_storage_write(pjrt_device *device, const graft_span *dst, cons
 
 /* ------------------------------------------------------------------ translate.c */
 
-/* Its arguments are the storages that it needs, and then the words if there are any. Its results
- * are the storages that it writes. */
+/* Writes a StableHLO function. Its arguments are the storages that it needs, and then the launch's
+ * words if there are any. Its results are the storages that it writes. */
 graft_status pjrt_translate(const graft_translation *program);
 
 static inline bool pjrt_is_argument(const graft_span *storage) {

@@ -108,7 +108,7 @@ static hlo_value product(hlo *code, hlo_value like, const hlo_value *factors,
                 name, name);
 }
 
-/* XLA's total order would part -0 from 0, and NaNs by their signs. */
+/* XLA's total order would put -0 before 0, and order NaNs by their signs. */
 static hlo_value is_less(hlo *code, hlo_value a, hlo_value b) {
   const hlo_value is_below = hlo_compare(code, "LT", a, b);
   if (a.type->family != PJRT_FLOAT) return is_below;

@@ -11,7 +11,7 @@ typedef struct graft_products {
   bool in_convolution, of_float16;
 } graft_products;
 
-/* Lasts for good. Equal settings have one address, which can therefore be a cache's key. */
+/* The result is static. Equal settings have the same address, so the pointer can be a cache key. */
 GRAFT_API const graft_settings *graft_settings_get(bool is_deterministic,
                                                    graft_precision matmul_precision);
 

@@ -1,9 +1,8 @@
-/* The one layout that an op's results have, by every route and in a trace.
+/* An op's results have the same strides on every route, and in a trace.
  *
- * It is that of PyTorch's shape function, unless layout_specs.c has a spec for the op. Even the
- * stride of a dimension of size 1 counts, since by that later ops tell whether a tensor is
- * channels-last.
- */
+ * They are the strides of PyTorch's shape function, unless layout_specs.c lists the op. Even the
+ * stride of a dimension of size 1 matters, since later ops use it to tell whether a tensor is
+ * channels-last. */
 #ifndef GRAFT_LAYOUT_H
 #define GRAFT_LAYOUT_H
 

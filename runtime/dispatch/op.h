@@ -23,7 +23,8 @@ GRAFT_API graft_op *graft_op_copy(graft_backend *backend);
 
 GRAFT_API const char *graft_op_name(const graft_op *op);
 
-/* What may change about an op while others call it, in one word so that a call pays one load. */
+/* The bits of an op's state. They may change during calls, and share one word so that a call needs
+ * only one load. */
 enum {
   GRAFT_OP_HAS_KERNELS = 1 << 0,
   GRAFT_OP_HAS_RULE_ENTRIES = 1 << 1,

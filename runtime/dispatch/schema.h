@@ -36,7 +36,7 @@ static inline bool graft_parameter_is_out(const graft_parameter *parameter) {
   return parameter->is_mutable && parameter->is_keyword_only;
 }
 
-/* Whether it returns the tensors that it takes by keyword and writes. */
+/* Whether it is an out= overload: its results are its mutable keyword-only arguments. */
 bool graft_schema_is_out_form(const graft_schema *schema);
 
 bool graft_schema_is_view(const graft_schema *schema);

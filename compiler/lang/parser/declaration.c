@@ -165,8 +165,8 @@ static uint64_t parse_stages(graft_parser *parser, graft_lowering *lowering) {
   return used;
 }
 
-/* An op knows the arguments that it uses, itself or through a function, and those that are marked
- * as ignored. So to share a `with` block with another op does not make it accept that op's. */
+/* An op accepts the arguments that it uses, directly or through a function, and those marked as
+ * ignored. Sharing a `with` block with another op does not make it accept that op's arguments. */
 static void list_arguments(graft_parser *parser, graft_lowering *lowering, uint64_t used) {
   lowering->first_argument = parser->arguments.count;
   for (uint32_t i = GRAFT_COUNTS_ARGUMENT + 1; i < parser->variables.count; i++) {
