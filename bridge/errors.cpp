@@ -28,8 +28,8 @@ void rethrow_if_from_python(const std::string &message) {
 
 graft_status status_of_current_exception() noexcept {
   caught = std::current_exception();
-  // It is no exception of C++: an interpreter that is ending unwinds its daemon threads. Stopping
-  // that would abort the process, so the thread stays here, as it would in a later Python.
+  // This is not a C++ exception: Python is shutting down and unwinding a daemon thread. Stopping
+  // that would abort the process, so the thread sleeps here, as it would in a later Python.
   while (!caught) pause();
   try {
     throw;

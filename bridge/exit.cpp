@@ -8,12 +8,12 @@
 namespace graft {
 namespace {
 
-// Not by an op, which a lost device would refuse.
+// Made without an op, which a lost device would refuse.
 at::Tensor empty_on(c10::DeviceIndex index) {
   return all_of(storage_of(nullptr, device_at(index)), caffe2::TypeMeta::Make<float>());
 }
 
-// A pass that holds no such object can end only after the thread is done with the one before it.
+// Runs an empty backward pass, which can end only after the thread has released the previous one.
 void await_autograd_threads() {
   const c10::InferenceMode with_autograd(false);
   for (c10::DeviceIndex index = 0; index < GRAFT_MAX_DEVICES; index++) {

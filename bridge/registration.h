@@ -7,7 +7,7 @@
 
 namespace graft {
 
-// By this, in PyTorch's notes on a kernel, the bridge knows its own.
+// The bridge recognises its own kernels by this name in PyTorch's debug strings.
 constexpr const char *kBridgeName = "Graft's bridge";
 
 // With no key, each registration names its own. The namespace "_" is for fallbacks.

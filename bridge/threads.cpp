@@ -44,7 +44,7 @@ void label_this_thread(uint64_t thread) {
 uint64_t find_caller(uint64_t thread) noexcept {
   if (const c10::DebugInfoBase *info = c10::ThreadLocalDebugInfo::get(kind_of_caller()))
     return static_cast<const Caller *>(info)->thread;
-  // Its caller has never used the device, so the pass counts as a thread that has ended.
+  // The pass's caller has never used the device, so the pass counts as a thread that has ended.
   if (const int pass = torch::autograd::get_current_graph_task_id(); pass >= 0)
     return UINT64_MAX - static_cast<uint64_t>(pass);
   attempt([&] { label_this_thread(thread); });

@@ -76,7 +76,7 @@ void install_copies() {
   ops.impl("_copy_from_and_resize", TORCH_FN(copy_from_and_resize));
   ops.impl("_local_scalar_dense", TORCH_FN(read_scalar));
 
-  // PyTorch resolves a pending sign with a copy, so the copy itself must be left to see the sign.
+  // PyTorch resolves the lazy conj and neg bits with a copy, so the copy op has to see those bits.
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::_copy_from", "");
   for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative})
     if (!op.hasKernelForDispatchKey(key))

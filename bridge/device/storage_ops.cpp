@@ -81,7 +81,7 @@ const at::Tensor &resize(const at::Tensor &self, c10::IntArrayRef sizes,
   return self;
 }
 
-// The CPU's kernel serves once the storage is large enough, as it then touches no memory.
+// Once the storage is large enough, the CPU's kernel touches no memory, so we can call it.
 at::Tensor &set_storage(at::Tensor &self, c10::Storage storage, int64_t offset,
                         c10::IntArrayRef sizes, c10::IntArrayRef strides) {
   const bool keeps_geometry =

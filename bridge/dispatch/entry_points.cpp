@@ -14,7 +14,7 @@ void route_boxed(const Operator &op, torch::jit::Stack &stack) {
   run_boxed(op, stack, [&](Arguments args, Results &results) { route(op, args, results); });
 }
 
-// PyTorch's own ops stay, so each keeps its Operator at hand.
+// ATen's ops are never deregistered, so each kernel can keep a pointer to its Operator.
 class AtenKernel : public c10::OperatorKernel {
  public:
   explicit AtenKernel(c10::OperatorHandle handle) : handle_(std::move(handle)) {}

@@ -6,7 +6,7 @@
 namespace graft {
 namespace {
 
-// The one getter for all devices raises once a program has used both of PyTorch's interfaces.
+// PyTorch's generic getter raises once a program has mixed its old and new precision APIs.
 graft_precision precision_of(graft_products products) {
   using at::Float32Backend, at::Float32Op, at::Float32Precision;
   const at::Context &context = at::globalContext();

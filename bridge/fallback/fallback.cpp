@@ -95,7 +95,7 @@ class HostCall {
     for (size_t i = 0; i < stack.size(); i++) {
       if (access_to(i) != GRAFT_ACCESS_WRITE) continue;
       stack[i] = map_tensors(stack[i], [&](const at::Tensor &out) {
-        // The kernel is left to refuse one that repeats.
+        // An `out` with internal overlap is passed as it is, for the kernel to reject.
         if (out.is_contiguous() || at::has_internal_overlap(out) == at::MemOverlap::Yes) return out;
         return detours.emplace_back(out, out.contiguous()).second;
       });
