@@ -49,6 +49,7 @@ graft_status graft_target_complete(graft_target *target, const graft_program_ops
   if (vector_bytes && vector_bytes != 16 && vector_bytes != 32 && vector_bytes != 64)
     return graft_status_make(GRAFT_CODE_INVALID, "its vector_bytes, %u, are not 16, 32 or 64",
                              vector_bytes);
+  if (target->lanes > 1) target->vector_bytes = 0;
   if (target->private_bytes < MIN_PRIVATE_BYTES) target->private_bytes = MIN_PRIVATE_BYTES;
   if (!target->busy_groups) target->busy_groups = 1;
   if (!target->argument_bytes) target->argument_bytes = MIN_ARGUMENT_BYTES;

@@ -126,7 +126,7 @@ graft_capabilities graft_compiler_capabilities(const graft_compiler *compiler) {
                               compiler->target.busy_groups,
                               false,
                               compiler->target.narrow_matmul_dtypes,
-                              .has_lanes = compiler->target.lanes > 1,
+                              .has_vectors = compiler->target.vector_bytes,
                               .has_claims = ops_of(compiler)->claim};
 }
 

@@ -31,9 +31,13 @@ bool graft_terms_contract(graft_expr terms, graft_dims mask) {
   return left & ~right && right & ~left;
 }
 
-bool graft_node_is_contraction(const graft_node *node) {
+bool graft_node_sums_products(const graft_node *node) {
   return node->primitive == GRAFT_PRIMITIVE_reduce && node->combiner == GRAFT_PRIMITIVE_add &&
-         graft_terms_contract(node->operands[0], node->mask);
+         is_product(node->operands[0]);
+}
+
+bool graft_node_is_contraction(const graft_node *node) {
+  return graft_node_sums_products(node) && graft_terms_contract(node->operands[0], node->mask);
 }
 
 static bool is_cheap(graft_expr value, int32_t *budget) {

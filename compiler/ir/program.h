@@ -74,8 +74,8 @@ typedef struct graft_capabilities {
   uint32_t max_scalar_args, busy_groups; /* See graft_target. */
   bool translates;                       /* Whether it takes programs whole. */
   graft_dtype_set narrow_matmul_dtypes;
-  bool has_claims; /* Whether the plugin has graft_program_ops.claim. */
-  bool has_lanes;  /* Whether its groups have several. */
+  bool has_claims;  /* Whether the plugin has graft_program_ops.claim. */
+  bool has_vectors; /* Whether it is a CPU that has graft_target.vector_bytes. */
 } graft_capabilities;
 
 typedef struct graft_program {
@@ -153,7 +153,10 @@ static inline bool graft_node_is_always_materialized(const graft_node *node) {
   return graft_node_is_standalone(node) || node->primitive == GRAFT_PRIMITIVE_materialize;
 }
 
-/* Whether it sums products in a dtype that tiles take, and each factor is the same along some kept
+/* Whether it sums products in a dtype that tiles take. */
+bool graft_node_sums_products(const graft_node *node);
+
+/* Whether it does, and each factor is the same along some kept
  * dimension that the other varies along. See schedule/contraction.h. */
 bool graft_node_is_contraction(const graft_node *node);
 

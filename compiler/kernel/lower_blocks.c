@@ -138,12 +138,16 @@ static void multiply_step(const block_nest *nest, const left_rows *left, const t
   graft_kir_value offset = left->depth_table
                                ? graft_kir_load(kir, left->depth_table, k)
                                : graft_kir_mul(kir, k, graft_kir_number(kir, left->depth_stride));
+  if (nest->plan->is_depthwise)
+    offset = graft_kir_add(kir, offset, graft_kir_add(kir, nest->tiler.axes[COLUMN].first, column));
   offset = graft_kir_let(kir, "offset", graft_kir_convert(kir, offset, GRAFT_DTYPE_INT64));
   for (int32_t r = 0; r < nest->plan->tile_rows; r++) {
     graft_kir_value at = graft_kir_add(kir, left->offsets[r], offset);
-    graft_kir_value element = graft_kir_load(kir, left->memory, at);
-    element = graft_kir_let(kir, "a", graft_kir_splat(kir, element, width));
+    graft_kir_value element = graft_kir_splat(kir, graft_kir_load(kir, left->memory, at), width);
+    if (!nest->plan->is_depthwise) element = graft_kir_let(kir, "a", element);
     for (int32_t v = 0; v < held->vector_count; v++) {
+      if (nest->plan->is_depthwise)
+        element = graft_kir_load_vector(kir, left->memory, plus(kir, at, v * width), width);
       graft_kir_value sum = graft_kir_read(kir, held->sums[r][v]);
       graft_kir_assign(kir, held->sums[r][v],
                        graft_kir_multiply_add(kir, element, vectors[v], sum));
@@ -304,7 +308,7 @@ void graft_lower_blocks(graft_lowerer *lowerer) {
   graft_kir_value rows = graft_lower_size(lowerer, "block_rows", plan->block[ROW]);
   graft_kir_value columns = graft_lower_size(lowerer, "block_columns", plan->block[COLUMN]);
   graft_kir_value depth = graft_lower_size(lowerer, "block_depth", plan->block[DEPTH]);
-  declare_arrays(&nest, columns);
+  declare_arrays(&nest, graft_lower_size(lowerer, "pitch", plan->pitch));
   graft_tiler_find_block(tiler, lowerer->group, rows, columns);
   graft_tiler_fill_tables(tiler, ROW);
   graft_tiler_fill_tables(tiler, COLUMN);

@@ -42,7 +42,7 @@ typedef union graft_argument {
   X(dot, "ttay") X(multiplies, "y") X(is_offered, "ty") X(conv, "ttatllli")                        \
   X(conv_input_gradient, "ttatllli") X(conv_weight_gradient, "ttatllli")                           \
   X(reduce_window, "tclllll") X(pad, "tall") X(scan_as, "tdcy") X(argsort, "tdi") X(topk, "tdii")  \
-  X(has_library, "y") X(has_lanes, "")                                                             \
+  X(has_library, "y") X(has_vectors, "")                                                           \
   /* builtins_attention.c */                                                                       \
   X(attention, "aaaai") X(attention_backward, "aaaaiai")                                           \
   /* builtins_index.c */                                                                           \

@@ -40,7 +40,9 @@ GRAFT_BUILTIN(has_library) {
                                 GRAFT_DTYPE_BIT(graft_dtype_widen(in[0].dtype)));
 }
 
-GRAFT_BUILTIN(has_lanes) { return graft_term_of_bool(formula->program->capabilities.has_lanes); }
+GRAFT_BUILTIN(has_vectors) {
+  return graft_term_of_bool(formula->program->capabilities.has_vectors);
+}
 
 /* A list of one number stands for that number in every dimension. */
 static void read_setting(graft_formula *formula, const graft_shape *list, int32_t count,

@@ -147,19 +147,51 @@ static graft_axis axis_of_loop(const graft_contraction *contraction, const graft
   return moves_left ? GRAFT_AXIS_ROW : GRAFT_AXIS_COLUMN;
 }
 
-bool graft_contraction_find(const graft_analysis *analysis, graft_contraction *out_contraction) {
-  const graft_domain *domain = &analysis->domain;
-  const graft_sweep *sweep = &analysis->sweeps[0];
-  const graft_node *sum = analysis->region->contraction;
-  if (!sum || analysis->sweep_count != 1 || sweep->reductions[0] != sum || sweep->stores ||
-      domain->access_count > GRAFT_MAX_CONTRACTION_ACCESSES)
-    return false;
-  const graft_node *term = sum->operands[0];
-  if (graft_analysis_is_access(analysis, term)) return false;
+/* Makes the columns of the loop of the batch in which the left factor is contiguous. Its size has
+ * to be a whole number of vectors, since that factor is read in place. */
+static bool make_depthwise(graft_contraction *contraction, const graft_domain *domain,
+                           const graft_target *target) {
+  enum { MIN_WIDTH = 4 };
+  if (!contraction->axes[GRAFT_AXIS_ROW].rank)
+    *contraction = graft_contraction_transposed(contraction);
+  if (!target->vector_bytes || !contraction->left.is_plain) return false;
+  const int32_t access = __builtin_ctz(contraction->left.accesses);
+  graft_axis_loops *batch = &contraction->axes[GRAFT_AXIS_BATCH];
+  int32_t loop = 0;
+  while (loop < batch->rank && graft_axis_stride(batch, domain, access, loop) != 1) loop++;
+  if (loop == batch->rank) return false;
 
+  const int64_t size = graft_axis_loop_size(batch, domain, loop);
+  contraction->axes[GRAFT_AXIS_COLUMN] =
+      (graft_axis_loops){.rank = 1, .loops = {batch->loops[loop]}, .size = size};
+  contraction->is_depthwise = true;
+  batch->size /= size;
+  for (batch->rank--; loop < batch->rank; loop++) batch->loops[loop] = batch->loops[loop + 1];
+  return size % MIN_WIDTH == 0;
+}
+
+/* Its one reduction, if that is a sum of products and all its stores follow from it. */
+static const graft_node *find_sum(const graft_analysis *analysis, const graft_target *target) {
+  const graft_sweep *sweep = &analysis->sweeps[0];
+  if (analysis->sweep_count != 1 || sweep->reduction_count != 1 || sweep->stores) return NULL;
+  const graft_node *sum = sweep->reductions[0];
+  const bool fits = graft_tiles_have_room(target->argument_bytes / 8, analysis->domain.access_count,
+                                          analysis->region->scalar_arg_count);
+  return fits && graft_node_sums_products(sum) &&
+                 !graft_analysis_is_access(analysis, sum->operands[0])
+             ? sum
+             : NULL;
+}
+
+bool graft_contraction_find(const graft_analysis *analysis, const graft_target *target,
+                            graft_contraction *out_contraction) {
+  const graft_domain *domain = &analysis->domain;
+  const graft_node *sum = find_sum(analysis, target);
+  if (!sum) return false;
+  const graft_node *const *factors = sum->operands[0]->operands;
   graft_contraction found = {.vector_width = 1};
-  if (!find_factor(analysis, term->operands[0], GRAFT_AXIS_ROW, &found.left) ||
-      !find_factor(analysis, term->operands[1], GRAFT_AXIS_COLUMN, &found.right) ||
+  if (!find_factor(analysis, factors[0], GRAFT_AXIS_ROW, &found.left) ||
+      !find_factor(analysis, factors[1], GRAFT_AXIS_COLUMN, &found.right) ||
       !find_result(analysis, sum, &found.result))
     return false;
 
@@ -169,9 +201,13 @@ bool graft_contraction_find(const graft_analysis *analysis, graft_contraction *o
     axis->loops[axis->rank++] = loop;
     axis->size *= domain->loops.sizes[loop];
   }
+  const bool has_rows = found.axes[GRAFT_AXIS_ROW].rank;
+  const bool has_columns = found.axes[GRAFT_AXIS_COLUMN].rank;
+  if (!has_rows && !has_columns) return false;
+  if (has_rows != has_columns && !make_depthwise(&found, domain, target)) return false;
+
   const int64_t products = domain->row_count * domain->row_length;
   *out_contraction = found;
-  return found.axes[GRAFT_AXIS_ROW].rank && found.axes[GRAFT_AXIS_COLUMN].rank &&
-         found.axes[GRAFT_AXIS_DEPTH].rank && products >= MIN_PRODUCTS &&
+  return found.axes[GRAFT_AXIS_DEPTH].rank && products >= MIN_PRODUCTS &&
          products / found.axes[GRAFT_AXIS_BATCH].size >= MIN_MATRIX_PRODUCTS;
 }

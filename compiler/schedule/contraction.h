@@ -41,6 +41,10 @@ typedef struct graft_contraction {
   graft_axis_loops axes[GRAFT_AXIS_COUNT];
   graft_matrix left, right, result;
 
+  /* The left factor has its own element for each column too, side by side in memory. That is so in
+   * a depthwise convolution, whose columns are the channels. Only for a target with vectors. */
+  bool is_depthwise;
+
   /* A group computes one block of rows and columns of the result, and takes one block of the depth
    * at a time. With one lane these are arguments. */
   int64_t block[GRAFT_AXIS_COUNT];
@@ -51,13 +55,15 @@ typedef struct graft_contraction {
   /* With one lane. */
   int32_t max_block[GRAFT_AXIS_COUNT];
   int32_t block_elements;   /* Of the array of sums, and of that of the packed right factor. */
+  int64_t pitch;            /* Of their lines, which should not share cache sets. An argument. */
   int32_t staging_elements; /* Of the array for a strip of the left factor, or to transpose. */
   int32_t strip_rows;       /* Of the left factor, if it is packed. Otherwise 0. */
 } graft_contraction;
 
 /* Fills in the axes and the matrices. False if the region is no contraction, or too small to gain
  * from tiles. */
-bool graft_contraction_find(const graft_analysis *analysis, graft_contraction *out_contraction);
+bool graft_contraction_find(const graft_analysis *analysis, const graft_target *target,
+                            graft_contraction *out_contraction);
 
 /* The same product, with rows for columns and the right factor on the left. */
 graft_contraction graft_contraction_transposed(const graft_contraction *contraction);

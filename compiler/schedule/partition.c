@@ -60,15 +60,6 @@ static bool has_room(const partitioner *state, const graft_shape *shape, int32_t
              state->program->capabilities.max_scalar_args;
 }
 
-/* The same for the tiled kernel of a contraction, whose axes are padded. */
-static bool has_room_for_tiles(const partitioner *state, int32_t access_count,
-                               int32_t scalar_arg_count) {
-  enum { OWN_ARGUMENTS = 24, ACCESS_ARGUMENTS = 10 };
-  return access_count <= GRAFT_MAX_CONTRACTION_ACCESSES &&
-         (uint32_t)(OWN_ARGUMENTS + ACCESS_ARGUMENTS * access_count + scalar_arg_count) <=
-             state->program->capabilities.max_scalar_args;
-}
-
 static void note_access(fusion_analysis *found, const graft_node *node, int32_t buffer_index) {
   found->access_count++;
   if (found->buffer_count < MAX_ACCESSES &&
@@ -138,7 +129,8 @@ static void visit(partitioner *state, fusion_analysis *found, const graft_node *
   const bool is_out_of_arguments =
       depth > MAX_FUSED_DEPTH ||
       !has_room(state, &found->shape, accesses, found->scalar_arg_count) ||
-      (found->contraction && !has_room_for_tiles(state, accesses, found->scalar_arg_count));
+      (found->contraction && !graft_tiles_have_room(state->program->capabilities.max_scalar_args,
+                                                    accesses, found->scalar_arg_count));
   if (node->primitive == GRAFT_PRIMITIVE_view) {
     read_from_memory(state, found, node->operands[0], false);
   } else if (node->primitive == GRAFT_PRIMITIVE_input) {
@@ -201,7 +193,8 @@ static bool can_fuse(const partitioner *state, int32_t number, const fusion_anal
     const graft_shape rows = graft_shape_reduced(&region->shape, region->mask);
     const bool is_epilogue = found->mask ? found->contraction == region->contraction
                                          : graft_shape_equal(found->own_shape, &rows);
-    return is_epilogue && has_room_for_tiles(state, accesses, scalar_args);
+    return is_epilogue && graft_tiles_have_room(state->program->capabilities.max_scalar_args,
+                                                accesses, scalar_args);
   }
   if (region->reduction_count + found->reduction_count > GRAFT_MAX_REDUCTIONS) return false;
   if (!found->mask) return fits(found->own_shape, &region->shape, region->mask);

@@ -262,7 +262,7 @@ bool graft_schedule_choose(const graft_target *target, const graft_analysis *ana
   };
   if (analysis->region->stores[0].is_ordered)
     choose_ordered(target, out_schedule);
-  else if (graft_contraction_find(analysis, &out_schedule->contraction))
+  else if (graft_contraction_find(analysis, target, &out_schedule->contraction))
     choose_tiled(target, out_schedule);
   else if (target->lanes > 1)
     choose_lanes(target, analysis, out_schedule);

@@ -32,7 +32,8 @@ static int32_t element_bytes_of(const graft_contraction *plan) {
 #define SCALAR_MOVE_CYCLES 1.2
 #define IN_PLACE_CYCLES 0.125
 #define RUN_CYCLES 8.0
-#define TRANSPOSE_CYCLES 0.2 /* For an element. */
+#define LINE_CYCLES 60.0     /* Until the prefetcher follows a factor along a new line. */
+#define TRANSPOSE_CYCLES 0.3 /* For an element. */
 #define TILE_CYCLES 2.0      /* To start and end a tile, for each register. */
 #define WAKE_CYCLES 40000.0  /* Until a second thread joins in. */
 
@@ -63,6 +64,7 @@ static double orient_cheaply(graft_contraction *plan, const graft_domain *domain
  * cache lines that it touches. */
 static bool reads_left_in_place(const graft_contraction *plan, const graft_domain *domain) {
   enum { MAX_STEP = 4 };
+  if (plan->is_depthwise) return true;
   if (!plan->left.is_plain) return false;
   const graft_axis_loops *depth = &plan->axes[DEPTH];
   const int32_t access = __builtin_ctz(plan->left.accesses);
@@ -73,6 +75,8 @@ static bool reads_left_in_place(const graft_contraction *plan, const graft_domai
 static void choose_registers(graft_contraction *plan, const graft_target *target) {
   plan->vector_width =
       target->vector_bytes ? (int32_t)target->vector_bytes / element_bytes_of(plan) : 1;
+  while (plan->is_depthwise && plan->axes[COLUMN].size % plan->vector_width)
+    plan->vector_width /= 2;
   plan->tile_rows = target->vector_bytes ? 6 : 4;
   plan->tile_vectors = target->vector_bytes && target->vector_registers < 32 ? 2 : 4;
 }
@@ -123,7 +127,10 @@ static double block_cycles(const graft_contraction *plan, element_cycles moves) 
   /* A tile of one vector waits for its loads. */
   const double steps = 0.5 * (double)vectors + (vectors % 2 ? 0.2 : 0);
   const double tiles = TILE_CYCLES * (double)vectors * (double)count_blocks(plan, DEPTH);
-  return rows * (steps * depth + tiles) + moves.left * rows * depth +
+  const double depth_blocks = (double)count_blocks(plan, DEPTH);
+  const double lines = (plan->left.along == DEPTH ? rows * depth_blocks : depth) / plan->tile_rows +
+                       (plan->right.along == DEPTH ? columns * depth_blocks : depth);
+  return rows * (steps * depth + tiles) + LINE_CYCLES * lines + moves.left * rows * depth +
          moves.right * columns * depth + moves.result * rows * columns;
 }
 
@@ -145,7 +152,8 @@ static double choose_blocks(graft_contraction *plan, const graft_target *target,
   for (int64_t most = width; most <= plan->max_block[COLUMN]; most += least(most, tile_columns)) {
     trial.block[COLUMN] = least(most, round_up(columns, width));
     /* A transposition goes on to a whole number of vectors. */
-    const int64_t lines = plan->block_elements / trial.block[COLUMN] - width;
+    trial.pitch = trial.block[COLUMN] + (trial.block[COLUMN] > tile_columns ? width : 0);
+    const int64_t lines = plan->block_elements / trial.pitch - width;
     if (lines < width + plan->tile_rows) break;
     trial.block[DEPTH] =
         even_block(plan->axes[DEPTH].size, 1, least(lines, plan->max_block[DEPTH]), width);
@@ -182,7 +190,8 @@ static void choose_for_one_lane(graft_contraction *plan, const graft_domain *dom
   for (graft_axis axis = 0; axis < GRAFT_AXIS_COUNT; axis++)
     graft_axis_pad(&plan->axes[axis], axis == BATCH ? 2 : 3);
   graft_contraction transposed = graft_contraction_transposed(plan);
-  if (tile_for_one_lane(&transposed, domain, target) < tile_for_one_lane(plan, domain, target))
+  const double cycles = tile_for_one_lane(plan, domain, target);
+  if (!plan->is_depthwise && tile_for_one_lane(&transposed, domain, target) < cycles)
     *plan = transposed;
 }
 
