@@ -13,6 +13,7 @@ void parallel_for(uint64_t count, void (*body)(void *context, uint64_t first, ui
                   void *context) noexcept;
 uint64_t find_caller(uint64_t thread) noexcept;
 graft_dtype promoted_dtype(const graft_promoted *operands, size_t count) noexcept;
+graft_status find_current_stream(void *, graft_device *device, graft_stream **out_stream) noexcept;
 
 // PyTorch's switches.
 const graft_settings *current_settings(graft_products products = {});

@@ -58,6 +58,8 @@ constexpr auto kTheirDtypes = [] {
 
 graft_dtype dtype_of(c10::ScalarType type) { return kOurDtypes[static_cast<size_t>(type)]; }
 
+c10::ScalarType scalar_type_of(graft_dtype dtype) { return kTheirDtypes[dtype]; }
+
 c10::ScalarType scalar_type_of(const graft_view &view) {
   return view.foreign_dtype ? static_cast<c10::ScalarType>(view.foreign_dtype)
                             : kTheirDtypes[view.tensor.dtype];

@@ -13,6 +13,7 @@ constexpr const char *kOnlyDense =
 inline bool is_ours(const at::Tensor &tensor) { return tensor.device().type() == kDeviceType; }
 
 graft_dtype dtype_of(c10::ScalarType type);
+c10::ScalarType scalar_type_of(graft_dtype dtype);
 c10::ScalarType scalar_type_of(const graft_view &view);
 
 // Raises if the device has declared the dtype missing.

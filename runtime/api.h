@@ -14,8 +14,8 @@ extern "C" {
 #include "runtime/backend/host.h"
 #include "runtime/base/fault.h"
 #include "runtime/base/settings.h"
+#include "runtime/collectives/batch.h"
 #include "runtime/collectives/collectives.h"
-#include "runtime/collectives/group.h"
 #include "runtime/copy/copy.h"
 #include "runtime/copy/shared_uses.h"
 #include "runtime/copy/staging.h"
@@ -36,6 +36,7 @@ extern "C" {
 #include "runtime/memory/pinned.h"
 #include "runtime/memory/uses.h"
 #include "runtime/router/router.h"
+#include "runtime/router/widening.h"
 
 #ifdef __cplusplus
 }

@@ -2,6 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
+#include <c10/util/Synchronized.h>
 
 #include <cstring>
 #include <memory>
@@ -15,31 +16,7 @@ namespace graft {
 namespace {
 
 // The next draw. Generators share one through their graph-safe state, so it has its own lock.
-class Position {
- public:
-  explicit Position(Draw next) : next_(next) {}
-
-  Draw get() const {
-    const std::lock_guard lock(mutex_);
-    return next_;
-  }
-
-  void set(Draw next) {
-    const std::lock_guard lock(mutex_);
-    next_ = next;
-  }
-
-  Draw take() {
-    const std::lock_guard lock(mutex_);
-    const Draw draw = next_;
-    next_.offset += GRAFT_RANDOM_OFFSET_STEP;
-    return draw;
-  }
-
- private:
-  mutable std::mutex mutex_;
-  Draw next_;
-};
+using Position = c10::Synchronized<Draw>;
 
 // Callers hold mutex_, as they do for PyTorch's own generators. The state has CUDA's format.
 class Generator final : public c10::GeneratorImpl {
@@ -53,12 +30,16 @@ class Generator final : public c10::GeneratorImpl {
 
   static c10::DeviceType device_type() { return kDeviceType; }
 
-  Draw take() { return position_->take(); }
+  Draw take() {
+    return position_->withLock([](Draw &next) {
+      return std::exchange(next, {next.seed, next.offset + GRAFT_RANDOM_OFFSET_STEP});
+    });
+  }
 
   void set_current_seed(uint64_t seed) override { move_to({seed, 0}); }
-  uint64_t current_seed() const override { return position_->get().seed; }
+  uint64_t current_seed() const override { return next_draw().seed; }
   void set_offset(uint64_t offset) override { move_to({current_seed(), offset}); }
-  uint64_t get_offset() const override { return position_->get().offset; }
+  uint64_t get_offset() const override { return next_draw().offset; }
 
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(true));
@@ -76,7 +57,7 @@ class Generator final : public c10::GeneratorImpl {
   }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-    const Draw next = position_->get();
+    const Draw next = next_draw();
     at::TensorBase state = at::detail::empty_cpu({sizeof next}, at::kByte);
     std::memcpy(state.mutable_data_ptr(), &next, sizeof next);
     return state.getIntrusivePtr();
@@ -95,6 +76,10 @@ class Generator final : public c10::GeneratorImpl {
   }
 
  private:
+  Draw next_draw() const {
+    return position_->withLock([](const Draw &next) { return next; });
+  }
+
   // A replay would not repeat it, and would draw other numbers than the program counts on.
   void check_not_recorded() const {
     TORCH_CHECK(!is_recorded(device()),
@@ -104,12 +89,10 @@ class Generator final : public c10::GeneratorImpl {
 
   void move_to(Draw next) {
     check_not_recorded();
-    position_->set(next);
+    position_->withLock([&](Draw &kept) { kept = next; });
   }
 
-  Generator *clone_impl() const override {
-    return new Generator(device().index(), position_->get());
-  }
+  Generator *clone_impl() const override { return new Generator(device().index(), next_draw()); }
 
   std::shared_ptr<Position> position_;
 };

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "bridge/frontend.h"
 #include "bridge/tensors.h"
 
 namespace graft {
@@ -184,6 +185,10 @@ graft_stream *current_stream(c10::DeviceIndex index) {
   graft_stream *stream = nullptr;
   check(graft_stream_find(backend, index, is_valid ? thread.stream_ids[index] : 0, &stream));
   return stream;
+}
+
+graft_status find_current_stream(void *, graft_device *device, graft_stream **out_stream) noexcept {
+  return graft_stream_get(device, current.stream_ids[graft_device_index(device)], out_stream);
 }
 
 graft_stream *stream_of(c10::Stream stream) {

@@ -25,6 +25,12 @@ struct Call {
   Draw draw{};
 };
 
+inline std::optional<at::Generator> given_generator(const Operator &op, Arguments args) {
+  if (!op.generator_index) return std::nullopt;
+  const auto given = args[*op.generator_index].toOptional<at::Generator>();
+  return given && given->defined() ? given : std::nullopt;
+}
+
 // Calls `visit` on each defined tensor in the value, however deep in containers.
 template <typename Visit>
 void for_each_tensor(const c10::IValue &value, const Visit &visit) {

@@ -1,6 +1,5 @@
 // Tells the tracer the layouts of an op's results. _compat/tracing.py is the other half.
 #include "bridge/dispatch/shape_functions.h"
-#include "bridge/dispatch/values.h"
 
 namespace graft {
 namespace {
@@ -29,13 +28,7 @@ c10::IValue predict_layouts(const Operator &op, Arguments args) {
   attempt([&] { models = run_shape_function(op.handle, phantoms); });
 
   Arena arena;
-  const auto describe = [&](const at::Tensor &tensor, size_t) -> const graft_tensor * {
-    return &(new (arena_new<graft_view>(arena.get(), 1)) graft_view(geometry_of(tensor)))->tensor;
-  };
-  const TensorFinder find(describe);
-  graft_described described{};
-  describe_values(&op, phantoms, arena.get(), described, &find);
-
+  const graft_described described = describe_geometry(&op, phantoms, arena.get());
   const graft_layout_spec *spec = graft_op_layout_spec(op.record);
   std::vector<c10::IValue> layouts(op.returned_args.size());
   for (size_t i = 0; i < models.size() && !(spec && described.is_unfaithful); i++) {

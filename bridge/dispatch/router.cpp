@@ -44,11 +44,9 @@ void configure(void *call, graft_products products, graft_invocation *invocation
 }
 
 bool draw(Call &call, graft_invocation *invocation) {
-  const c10::IValue given =
-      call.op.generator_index ? call.args[*call.op.generator_index] : c10::IValue();
-  call.draw = take_draw(given.isGenerator() && given.toGenerator().defined()
-                            ? given.toGenerator()
-                            : default_generator(torch_stream(call.stream).device_index()));
+  const auto given = given_generator(call.op, call.args);
+  call.draw =
+      take_draw(given ? *given : default_generator(torch_stream(call.stream).device_index()));
   invocation->seed = call.draw.seed;
   invocation->offset = call.draw.offset;
   return true;

@@ -7,6 +7,7 @@
 
 #include "bridge/dispatch/nested_calls.h"
 #include "bridge/dispatch/shape_functions.h"
+#include "bridge/dispatch/values.h"
 #include "bridge/frontend.h"
 
 namespace graft {
@@ -101,35 +102,6 @@ void run_meta_kernel(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
     op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::Meta), &stack);
 }
 
-const int64_t *keep(c10::IntArrayRef numbers, graft_arena *arena) {
-  auto *kept = arena_new<int64_t>(arena, numbers.size());
-  std::copy(numbers.begin(), numbers.end(), kept);
-  return kept;
-}
-
-graft_value describe(const c10::IValue &result, const graft_device *device, graft_arena *arena) {
-  graft_value value{};
-  if (result.isTensor() && result.toTensor().defined()) {
-    const at::Tensor &tensor = result.toTensor();
-    check_dtype(device, tensor.scalar_type());
-    auto *view = arena_new<graft_view>(arena, 1);
-    *view = geometry_of(tensor);
-    view->tensor.sizes = keep(tensor.sizes(), arena);
-    view->tensor.strides = keep(tensor.strides(), arena);
-    view->is_conjugated = view->is_negated = false;
-    value.kind = GRAFT_KIND_TENSOR;
-    value.tensor = &view->tensor;
-  } else if (result.isList()) {
-    const auto list = result.toListRef();
-    auto *items = arena_new<graft_value>(arena, list.size());
-    for (size_t i = 0; i < list.size(); i++) items[i] = describe(list[i], device, arena);
-    value.kind = GRAFT_KIND_LIST;
-    value.count = list.size();
-    value.items = items;
-  }
-  return value;
-}
-
 graft_status infer(const Call &call, const c10::OperatorHandle &op, graft_arena *arena,
                    graft_value *results) {
   const c10::FunctionSchema &schema = op.schema();
@@ -143,10 +115,14 @@ graft_status infer(const Call &call, const c10::OperatorHandle &op, graft_arena 
     if (has_other_route && !is_structured(op)) return GRAFT_DECLINED;
     throw;
   }
-  for (size_t i = 0; i < stack.size(); i++)
-    results[i] = schema.returns()[i].alias_info()
-                     ? graft_value{}
-                     : describe(stack[i], graft_stream_device(call.stream), arena);
+  for (size_t i = 0; i < stack.size(); i++) {
+    const bool holds_tensors = stack[i].isTensor() || stack[i].isTensorList();
+    if (schema.returns()[i].alias_info() || !holds_tensors) stack[i] = {};
+    for_each_tensor(stack[i], [&](const at::Tensor &tensor) {
+      check_dtype(graft_stream_device(call.stream), tensor.scalar_type());
+    });
+  }
+  std::copy_n(describe_geometry(nullptr, stack, arena).values, stack.size(), results);
   return nullptr;
 }
 
@@ -167,6 +143,19 @@ torch::jit::Stack run_shape_function(const c10::OperatorHandle &op, Arguments ar
   else
     run_meta_kernel(op, stack);
   return stack;
+}
+
+graft_described describe_geometry(const Operator *op, Arguments values, graft_arena *arena) {
+  const auto describe = [&](const at::Tensor &tensor, size_t) -> const graft_tensor * {
+    auto *view = new (arena_new<graft_view>(arena, 1)) graft_view(geometry_of(tensor));
+    view->is_conjugated = view->is_negated = false;
+    check(graft_view_keep_geometry(view, arena));
+    return &view->tensor;
+  };
+  const TensorFinder find(describe);
+  graft_described described{};
+  describe_values(op, values, arena, described, &find);
+  return described;
 }
 
 graft_status find_schema(const char *name, graft_arena *arena, const char **out_schema) noexcept {

@@ -13,6 +13,9 @@ at::Tensor phantom(c10::Device device, caffe2::TypeMeta dtype, c10::IntArrayRef 
 // it refuses the arguments.
 torch::jit::Stack run_shape_function(const c10::OperatorHandle &op, Arguments args);
 
+// describe_values, for tensors that have no memory. Their sizes and strides are copied.
+graft_described describe_geometry(const Operator *op, Arguments values, graft_arena *arena);
+
 // For the tracer, whose tensors are on the meta device. By result, a tuple of sizes and strides, or
 // None.
 c10::IValue predict_layouts(const Operator &op, Arguments args);

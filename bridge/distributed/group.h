@@ -1,7 +1,6 @@
 // The parts of the c10d backend. The runtime's graft_group does the work.
 #pragma once
 
-#include <deque>
 #include <mutex>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <unordered_set>
@@ -35,12 +34,12 @@ class GroupWork final : public c10d::Work {
   // Once set, no thread of a group touches a future or a tensor, and so Python, again.
   static std::atomic<bool> is_exiting;
 
-  GroupWork(int rank, c10d::OpType type, const char *title, uint64_t number);
-  ~GroupWork() override;
+  GroupWork(int rank, c10d::OpType type, const char *title, uint64_t number)
+      : Work(rank, type, title), number_(number) {}
+  ~GroupWork() override { graft_batch_release(&batch_); }
 
-  // An undefined tensor stands for an empty one.
-  void submit(graft_group *group, graft_collective collective, at::TensorList inputs,
-              at::TensorList outputs, at::TensorList results);
+  void submit(graft_group *group, graft_verb verb, graft_collective collective,
+              at::TensorList inputs, at::TensorList outputs, at::TensorList results);
 
   // No more is submitted.
   void seal() {
@@ -65,12 +64,10 @@ class GroupWork final : public c10d::Work {
   void complete(c10::ivalue::Future &future) const;
 
   const uint64_t number_;
-  std::deque<graft_request *> requests_;
+  graft_batch batch_{};
   std::vector<c10::Storage> storages_;
   std::vector<at::Tensor> results_;
-  std::optional<c10::Device> device_;
   bool is_sealed_ = false;
-  bool holds_host_ = false;  // As a barrier does.
 
   std::mutex future_mutex_;
   int unfinished_ = 1;  // Requests, and the seal.

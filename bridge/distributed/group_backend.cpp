@@ -1,4 +1,4 @@
-// The c10d backend: says what each call of torch.distributed is in the runtime's patterns.
+// The c10d backend: says which of the runtime's verbs each call of torch.distributed is.
 #include <thread>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
@@ -17,18 +17,20 @@ constexpr int64_t kPatienceAtExitMs = 2000;
 
 // A call's name in routes, errors and profiles.
 struct Verb {
-  Verb(const std::string &name, OpType type) : title("graft:" + name), type(type) {
-    check(graft_op_get(backend, ("c10d::" + name + "() -> ()").c_str(), 0, &op));
+  Verb(graft_verb verb, OpType type) : verb(verb), type(type) {
+    const std::string schema = c10::str("c10d::", graft_verb_name(verb), "() -> ()");
+    check(graft_op_get(backend, schema.c_str(), 0, &op));
   }
-  std::string title;
+  graft_verb verb;
   OpType type;
+  std::string title = c10::str("graft:", graft_verb_name(verb));
   graft_op *op = nullptr;
 };
 
-#define VERB(name, type)                                    \
-  []() -> const Verb & {                                    \
-    static const auto *verb = new Verb(name, OpType::type); \
-    return *verb;                                           \
+#define VERB(name, type)                                                 \
+  []() -> const Verb & {                                                 \
+    static const auto *verb = new Verb(GRAFT_VERB_##name, OpType::type); \
+    return *verb;                                                        \
   }()
 
 template <typename List>
@@ -120,7 +122,7 @@ class GroupBackend final : public c10d::Backend {
   }
 
   void startCoalescing() override {
-    batch_ = begin(VERB("coalesced", COALESCED));
+    batch_ = begin(OpType::COALESCED, "graft:coalesced");
     batching_thread_ = std::this_thread::get_id();
   }
 
@@ -132,149 +134,126 @@ class GroupBackend final : public c10d::Backend {
   }
 
   WorkPtr allreduce(Tensors &tensors, const c10d::AllreduceOptions &options) override {
-    const at::Tensor &tensor = only(tensors);
-    return one(VERB("all_reduce", ALLREDUCE), reducing(GRAFT_ALL_REDUCE, options), tensor, tensor);
+    return one(VERB(ALL_REDUCE, ALLREDUCE), reducing(options), {}, only(tensors));
   }
 
   WorkPtr allreduce_coalesced(Tensors &tensors,
                               const c10d::AllreduceCoalescedOptions &options) override {
-    return one(VERB("all_reduce", ALLREDUCE_COALESCED), reducing(GRAFT_ALL_REDUCE, options),
-               tensors, tensors);
+    return one(VERB(ALL_REDUCE, ALLREDUCE_COALESCED), reducing(options), {}, tensors);
   }
 
   WorkPtr reduce(Tensors &tensors, const c10d::ReduceOptions &options) override {
-    graft_collective collective = rooted(GRAFT_ALL_REDUCE, options);
-    set_reduction(collective, options.reduceOp);
-    return one(VERB("reduce", REDUCE), collective, only(tensors),
-               options.rootRank == rank_ ? at::TensorList(tensors) : at::TensorList(), tensors);
+    return one(VERB(REDUCE, REDUCE), reducing(options, options.rootRank), {}, only(tensors));
   }
 
   WorkPtr broadcast(Tensors &tensors, const c10d::BroadcastOptions &options) override {
-    const at::TensorList tensor(only(tensors)), none;
-    const bool is_root = options.rootRank == rank_;
-    return one(VERB("broadcast", BROADCAST), rooted(GRAFT_BROADCAST, options),
-               is_root ? tensor : none, is_root ? none : tensor, tensor);
+    return one(VERB(BROADCAST, BROADCAST), moving(options, options.rootRank), {}, only(tensors));
   }
 
   WorkPtr allgather(TensorLists &outputs, Tensors &inputs,
                     const c10d::AllgatherOptions &options) override {
-    const Verb &verb = VERB("all_gather", ALLGATHER);
-    const Tensors &parts = by_rank(only(outputs));
-    if (are_even(parts, parts[0]))
-      return one(verb, moving(GRAFT_ALL_GATHER, options), only(inputs), parts);
-    return one(verb, moving(GRAFT_ALL_TO_ALL, options), Tensors(size_, only(inputs)), parts);
+    return one(VERB(ALL_GATHER, ALLGATHER), moving(options), only(inputs), only(outputs));
   }
 
   WorkPtr _allgather_base(at::Tensor &output, at::Tensor &input,
                           const c10d::AllgatherOptions &options) override {
-    return one(VERB("all_gather", _ALLGATHER_BASE), moving(GRAFT_ALL_GATHER, options), input,
-               output);
+    return one(VERB(ALL_GATHER_FLAT, _ALLGATHER_BASE), moving(options), input, output);
   }
 
   // The outputs are by rank, and then by tensor.
   WorkPtr allgather_coalesced(TensorLists &outputs, Tensors &inputs,
                               const c10d::AllgatherOptions &options) override {
     TensorLists by_tensor(inputs.size());
-    for (const Tensors &of_rank : by_rank(outputs)) {
+    for (const Tensors &of_rank : outputs) {
       TORCH_CHECK(of_rank.size() == inputs.size(), "each rank needs an output for each input");
       for (size_t i = 0; i < inputs.size(); i++) by_tensor[i].push_back(of_rank[i]);
     }
-    for (size_t i = 0; i < inputs.size(); i++) like(by_tensor[i], inputs[i]);
-    return each(VERB("all_gather", ALLGATHER_COALESCED), moving(GRAFT_ALL_GATHER, options), inputs,
-                by_tensor);
+    return each(VERB(ALL_GATHER_EVEN, ALLGATHER_COALESCED), moving(options), inputs, by_tensor);
   }
 
   WorkPtr allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
                                           const c10d::AllgatherOptions &options) override {
-    return each(VERB("all_gather", COALESCED), moving(GRAFT_ALL_GATHER, options), inputs, outputs);
+    return each(VERB(ALL_GATHER_FLAT, COALESCED), moving(options), inputs, outputs);
   }
 
   WorkPtr gather(TensorLists &outputs, Tensors &inputs,
                  const c10d::GatherOptions &options) override {
-    const at::Tensor &input = only(inputs);
-    return gather_parts(options.rootRank == rank_ ? like(only(outputs), input) : Tensors(), input,
-                        options);
+    return one(VERB(GATHER, GATHER), moving(options, options.rootRank), only(inputs),
+               options.rootRank == rank_ ? only(outputs) : Tensors());
   }
 
   // Older PyTorch does not declare it.
   // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
   virtual WorkPtr gather_into_tensor(at::Tensor &output, at::Tensor &input,
                                      const c10d::GatherOptions &options) {
-    return gather_parts(options.rootRank == rank_ ? Tensors{output} : Tensors(), input, options);
+    return one(VERB(GATHER_FLAT, GATHER), moving(options, options.rootRank), input,
+               options.rootRank == rank_ ? Tensors{output} : Tensors());
   }
 
   WorkPtr scatter(Tensors &outputs, TensorLists &inputs,
                   const c10d::ScatterOptions &options) override {
-    const at::Tensor &output = only(outputs);
-    return one(VERB("scatter", SCATTER), rooted(GRAFT_ALL_TO_ALL, options),
-               options.rootRank == rank_ ? like(only(inputs), output) : Tensors(size_),
-               for_root(output, options.rootRank), outputs);
+    return one(VERB(SCATTER, SCATTER), moving(options, options.rootRank),
+               options.rootRank == rank_ ? only(inputs) : Tensors(), only(outputs));
   }
 
   WorkPtr reduce_scatter(Tensors &outputs, TensorLists &inputs,
                          const c10d::ReduceScatterOptions &options) override {
-    return one(VERB("reduce_scatter", REDUCE_SCATTER), reducing(GRAFT_REDUCE_SCATTER, options),
-               by_rank(only(inputs)), only(outputs));
+    return one(VERB(REDUCE_SCATTER, REDUCE_SCATTER), reducing(options), only(inputs),
+               only(outputs));
   }
 
   WorkPtr _reduce_scatter_base(at::Tensor &output, at::Tensor &input,
                                const c10d::ReduceScatterOptions &options) override {
-    return one(VERB("reduce_scatter", _REDUCE_SCATTER_BASE),
-               reducing(GRAFT_REDUCE_SCATTER, options), input, output);
+    return one(VERB(REDUCE_SCATTER_FLAT, _REDUCE_SCATTER_BASE), reducing(options), input, output);
   }
 
   WorkPtr reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
                                           const c10d::ReduceScatterOptions &options) override {
-    return each(VERB("reduce_scatter", COALESCED), reducing(GRAFT_REDUCE_SCATTER, options), inputs,
-                outputs);
+    return each(VERB(REDUCE_SCATTER_FLAT, COALESCED), reducing(options), inputs, outputs);
   }
 
   WorkPtr alltoall_base(at::Tensor &output, at::Tensor &input, std::vector<int64_t> &output_rows,
                         std::vector<int64_t> &input_rows,
                         const c10d::AllToAllOptions &options) override {
-    return one(VERB("all_to_all", ALLTOALL_BASE), moving(GRAFT_ALL_TO_ALL, options),
-               divide(input, input_rows), divide(output, output_rows), output);
+    return one(VERB(ALL_TO_ALL_FLAT, ALLTOALL_BASE), moving(options), divide(input, input_rows),
+               divide(output, output_rows), output);
   }
 
   WorkPtr alltoall(Tensors &outputs, Tensors &inputs,
                    const c10d::AllToAllOptions &options) override {
-    return one(VERB("all_to_all", ALLTOALL), moving(GRAFT_ALL_TO_ALL, options), by_rank(inputs),
-               by_rank(outputs));
+    return one(VERB(ALL_TO_ALL, ALLTOALL), moving(options), inputs, outputs);
   }
 
   WorkPtr send(Tensors &tensors, int peer, int tag) override {
-    return one(VERB("send", SEND), message(GRAFT_SEND, peer, tag), only(tensors), {}, tensors);
+    return one(VERB(SEND, SEND), message(peer, tag), only(tensors), {}, tensors);
   }
 
   WorkPtr recv(Tensors &tensors, int peer, int tag) override {
-    TORCH_CHECK(peer != GRAFT_ANY_PEER, "there is no rank ", peer);
-    return one(VERB("recv", RECV), message(GRAFT_RECEIVE, peer, tag), {}, only(tensors));
+    return one(VERB(RECEIVE, RECV), message(peer, tag), {}, only(tensors));
   }
 
   WorkPtr recvAnysource(Tensors &tensors, int tag) override {
-    return one(VERB("recv", RECVANYSOURCE), message(GRAFT_RECEIVE, GRAFT_ANY_PEER, tag), {},
-               only(tensors));
+    return one(VERB(RECEIVE_FROM_ANY, RECVANYSOURCE), message(0, tag), {}, only(tensors));
   }
 
   WorkPtr barrier(const c10d::BarrierOptions &options) override {
-    graft_collective collective = moving(GRAFT_BARRIER, options);
+    graft_collective collective = moving(options);
     const int64_t index = options.device_ids.empty() ? resolve_index(-1) : options.device_ids[0];
     if (graft_device_is_open(backend, index))
       collective.stream = current_stream(static_cast<c10::DeviceIndex>(index));
-    return one(VERB("barrier", BARRIER), collective, {}, {});
+    return one(VERB(BARRIER, BARRIER), collective, {}, {});
   }
 
   // All missing ranks are named, whether or not that is asked for.
   void monitoredBarrier(const c10d::BarrierOptions &options, bool) override {
-    const graft_collective collective = moving(GRAFT_BARRIER, options);
+    const graft_collective collective = moving(options);
     check_request(graft_group_check_arrivals(group_, collective.timeout_ms));
-    one(VERB("barrier", BARRIER), collective, {}, {})->wait();
+    one(VERB(BARRIER, BARRIER), collective, {}, {})->wait();
   }
 
  private:
-  graft_collective message(graft_pattern pattern, int peer, int tag) const {
+  graft_collective message(int peer, int tag) const {
     graft_collective collective{};
-    collective.pattern = pattern;
     collective.factor = 1;
     collective.peer = peer;
     collective.tag = tag;
@@ -283,79 +262,40 @@ class GroupBackend final : public c10d::Backend {
   }
 
   template <typename Given>
-  graft_collective moving(graft_pattern pattern, const Given &options) const {
-    graft_collective collective = message(pattern, 0, 0);
+  graft_collective moving(const Given &options, int64_t root = 0) const {
+    graft_collective collective = message(c10::checked_convert<int32_t>(root, "a rank"), 0);
     if (options.timeout.count() > 0) collective.timeout_ms = options.timeout.count();
     collective.is_awaited = !options.asyncOp;
     return collective;
   }
 
   template <typename Given>
-  graft_collective rooted(graft_pattern pattern, const Given &options) const {
-    graft_collective collective = moving(pattern, options);
-    collective.peer = c10::checked_convert<int32_t>(options.rootRank, "a rank");
-    return collective;
-  }
-
-  template <typename Given>
-  graft_collective reducing(graft_pattern pattern, const Given &options) const {
-    graft_collective collective = moving(pattern, options);
+  graft_collective reducing(const Given &options, int64_t root = 0) const {
+    graft_collective collective = moving(options, root);
     set_reduction(collective, options.reduceOp);
     return collective;
   }
 
-  template <typename List>
-  const List &by_rank(const List &list) const {
-    TORCH_CHECK(list.size() == static_cast<size_t>(size_), "expected a list of ", size_,
-                ", one for each rank, but got ", list.size());
-    return list;
-  }
-
-  static bool are_even(const Tensors &parts, const at::Tensor &model) {
-    return std::all_of(parts.begin(), parts.end(),
-                       [&](const at::Tensor &part) { return part.numel() == model.numel(); });
-  }
-
-  const Tensors &like(const Tensors &parts, const at::Tensor &model) const {
-    TORCH_CHECK(are_even(parts, model), "each tensor of the list must have ", model.numel(),
-                " elements");
-    return by_rank(parts);
-  }
-
-  Tensors for_root(const at::Tensor &tensor, int64_t root) const {
-    TORCH_CHECK(root >= 0 && root < size_, "there is no rank ", root, " in a group of ", size_);
-    Tensors parts(size_);
-    parts[root] = tensor;
-    return parts;
-  }
-
   Tensors divide(const at::Tensor &whole, const std::vector<int64_t> &rows) const {
+    if (rows.empty()) return {whole};
+    TORCH_CHECK(rows.size() == static_cast<size_t>(size_), "expected a list of ", size_,
+                ", one for each rank, but got ", rows.size());
     const PlainOps plain(c10::python_ks);
-    if (!rows.empty()) return whole.split_with_sizes(by_rank(rows));
-    TORCH_CHECK(whole.dim() && whole.size(0) % size_ == 0, "a tensor of sizes ", whole.sizes(),
-                " cannot be divided along its first dimension among ", size_, " ranks");
-    return {whole};
-  }
-
-  WorkPtr gather_parts(const Tensors &outputs, const at::Tensor &input,
-                       const c10d::GatherOptions &options) {
-    return one(VERB("gather", GATHER), rooted(GRAFT_ALL_TO_ALL, options),
-               for_root(input, options.rootRank), outputs.empty() ? Tensors(size_) : outputs,
-               outputs);
+    return whole.split_with_sizes(rows);
   }
 
   bool is_batching() const { return batching_thread_.load() == std::this_thread::get_id(); }
 
-  c10::intrusive_ptr<GroupWork> begin(const Verb &verb) {
+  c10::intrusive_ptr<GroupWork> begin(OpType type, const char *title) {
     if (is_batching()) return batch_;
-    return c10::make_intrusive<GroupWork>(rank_, verb.type, verb.title.c_str(), ++calls_);
+    return c10::make_intrusive<GroupWork>(rank_, type, title, ++calls_);
   }
 
   WorkPtr one(const Verb &verb, graft_collective collective, at::TensorList inputs,
               at::TensorList outputs, std::optional<at::TensorList> results = {}) {
-    auto work = begin(verb);
+    auto work = begin(verb.type, verb.title.c_str());
     collective.op = verb.op;
-    work->submit(group_, collective, inputs, outputs, results.value_or(outputs));
+    work->submit(group_, verb.verb, collective, inputs, outputs, results.value_or(outputs));
     if (!is_batching()) work->seal();
     return work;
   }
@@ -365,10 +305,10 @@ class GroupBackend final : public c10d::Backend {
                const Outputs &outputs) {
     TORCH_CHECK(inputs.size() == outputs.size(), "there are ", inputs.size(), " inputs and ",
                 outputs.size(), " outputs");
-    auto work = begin(verb);
+    auto work = begin(verb.type, verb.title.c_str());
     collective.op = verb.op;
     for (size_t i = 0; i < inputs.size(); i++)
-      work->submit(group_, collective, inputs[i], outputs[i], outputs[i]);
+      work->submit(group_, verb.verb, collective, inputs[i], outputs[i], outputs[i]);
     if (!is_batching()) work->seal();
     return work;
   }

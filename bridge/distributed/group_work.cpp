@@ -2,27 +2,18 @@
 #include <c10/core/StreamGuard.h>
 
 #include "bridge/distributed/group.h"
-#include "bridge/graph/capture.h"
+#include "bridge/frontend.h"
 #include "bridge/tensors.h"
 
 namespace graft {
 namespace {
 
-std::optional<c10::Device> common_device(at::TensorList inputs, at::TensorList outputs) {
-  std::optional<c10::Device> device;
-  for (const at::TensorList tensors : {inputs, outputs})
-    for (const at::Tensor &tensor : tensors) {
-      if (!tensor.defined()) continue;
-      TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(),
-                  "the backend 'graft' takes only dense tensors");
-      TORCH_CHECK(tensor.is_cpu() || is_ours(tensor), "the backend 'graft' takes tensors on ",
-                  graft_backend_name(backend), " or the CPU, but got one on ", tensor.device());
-      TORCH_CHECK(!device || device == tensor.device(),
-                  "the tensors of a collective must be on one device, but there are ", *device,
-                  " and ", tensor.device());
-      device = tensor.device();
-    }
-  return device;
+graft_view view_for_group(const at::Tensor &tensor) {
+  TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(),
+              "the backend 'graft' takes only dense tensors");
+  TORCH_CHECK(tensor.is_cpu() || is_ours(tensor), "the backend 'graft' takes tensors on ",
+              graft_backend_name(backend), " or the CPU, but got one on ", tensor.device());
+  return view_of(tensor, tensor.is_cpu() ? nullptr : current_stream(tensor.device().index()));
 }
 
 }  // namespace
@@ -40,38 +31,16 @@ void check_request(graft_status status) {
 
 std::atomic<bool> GroupWork::is_exiting;
 
-GroupWork::GroupWork(int rank, c10d::OpType type, const char *title, uint64_t number)
-    : Work(rank, type, title), number_(number) {}
-
-GroupWork::~GroupWork() {
-  for (graft_request *request : requests_) graft_request_release(request);
-}
-
-void GroupWork::submit(graft_group *group, graft_collective collective, at::TensorList inputs,
-                       at::TensorList outputs, at::TensorList results) {
-  const auto device = common_device(inputs, outputs);
-  if (device && device->type() == kDeviceType) {
-    TORCH_CHECK(!is_recorded(*device), "a collective cannot be captured");
-    collective.stream = current_stream(device->index());
-    device_ = device;
-  }
-  holds_host_ |= collective.pattern == GRAFT_BARRIER;
-
+void GroupWork::submit(graft_group *group, graft_verb verb, graft_collective collective,
+                       at::TensorList inputs, at::TensorList outputs, at::TensorList results) {
   for (const at::Tensor &output : outputs)
-    if (output.defined()) make_writable(output);
+    if (output.has_storage()) make_writable(output);
   c10::SmallVector<graft_view, 2> views;
-  graft_view nothing{};
   for (const at::TensorList tensors : {inputs, outputs})
     for (const at::Tensor &tensor : tensors) {
-      views.push_back(tensor.defined() ? view_of(tensor, collective.stream) : graft_view{});
-      if (!tensor.defined()) continue;
+      views.push_back(view_for_group(tensor));
       storages_.push_back(tensor.storage());
-      nothing.tensor.dtype = views.back().tensor.dtype;
-      nothing.tensor.element_size_bytes = views.back().tensor.element_size_bytes;
-      nothing.foreign_dtype = views.back().foreign_dtype;
     }
-  for (graft_view &view : views)
-    if (!view.tensor.element_size_bytes) view = nothing;
   results_.insert(results_.end(), results.begin(), results.end());
 
   collective.inputs = views.data();
@@ -85,8 +54,7 @@ void GroupWork::submit(graft_group *group, graft_collective collective, at::Tens
     unfinished_++;
   }
   c10::raw::intrusive_ptr::incref(this);
-  if (graft_status status = graft_group_submit(group, &collective, &requests_.emplace_back())) {
-    requests_.pop_back();
+  if (graft_status status = graft_batch_submit(&batch_, group, verb, collective)) {
     on_issued(this);
     raise(status);
   }
@@ -114,13 +82,7 @@ void GroupWork::complete(c10::ivalue::Future &future) const {
   c10::OptionalStreamGuard guard;
   try {
     graft_stream *last = nullptr;
-    for (graft_request *request : requests_) {
-      check_request(graft_request_await(request, 0));
-      if (graft_request_stream(request)) last = graft_request_stream(request);
-    }
-    for (graft_request *request : requests_)
-      if (graft_request_stream(request) && graft_request_stream(request) != last)
-        check(graft_event_block(graft_request_event(request), last));
+    check_request(graft_batch_join(&batch_, &last));
     if (last) guard.reset_stream(torch_stream(last));
   } catch (...) {
     return future.setError(std::current_exception());
@@ -132,11 +94,10 @@ c10::intrusive_ptr<c10::ivalue::Future> GroupWork::getFuture() {
   std::unique_lock lock(future_mutex_);
   if (future_) return future_;
   std::vector<c10::Device> devices;
-  if (device_) devices.push_back(*device_);
+  if (batch_.device) devices.push_back(device_of(batch_.device));
   future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
   // Not by the count, which a wait may overtake.
-  const bool is_finished =
-      is_sealed_ && std::all_of(requests_.begin(), requests_.end(), graft_request_is_issued);
+  const bool is_finished = is_sealed_ && graft_batch_is_issued(&batch_);
   is_future_pending_ = !is_finished;
   future_place_ = graft_program_position();
   lock.unlock();
@@ -145,17 +106,7 @@ c10::intrusive_ptr<c10::ivalue::Future> GroupWork::getFuture() {
 }
 
 bool GroupWork::wait(std::chrono::milliseconds timeout) {
-  for (graft_request *request : requests_) {
-    graft_status status = graft_request_await(request, std::max<int64_t>(timeout.count(), 0));
-    TORCH_CHECK_WITH(DistBackendError, status != GRAFT_DECLINED, c10d::opTypeToString(opType_),
-                     " timed out: it was not done after a wait of ", timeout.count(), " ms");
-    check_request(status);
-    graft_event *end = graft_request_event(request);
-    if (!end) continue;
-    const c10::Device device = torch_stream(graft_request_stream(request)).device();
-    check(holds_host_ ? graft_event_synchronize(end)
-                      : graft_event_block(end, current_stream(device.index())));
-  }
+  check_request(graft_batch_wait(&batch_, timeout.count(), find_current_stream));
   Work::synchronize();
   // So that the future has its value when this returns. One that is not sealed never would.
   std::unique_lock lock(future_mutex_);
@@ -166,19 +117,14 @@ bool GroupWork::wait(std::chrono::milliseconds timeout) {
 }
 
 bool GroupWork::isCompleted() {
-  for (graft_request *request : requests_) {
-    bool is_complete = graft_request_is_issued(request);
-    if (is_complete && graft_request_event(request))
-      check(graft_event_query(graft_request_event(request), &is_complete));
-    if (!is_complete) return false;
-  }
-  return true;
+  bool is_complete = false;
+  check(graft_batch_query(&batch_, &is_complete));
+  return is_complete;
 }
 
 std::exception_ptr GroupWork::exception() const {
   try {
-    for (graft_request *request : requests_)
-      if (graft_request_is_issued(request)) check_request(graft_request_await(request, 0));
+    check_request(graft_batch_failure(&batch_));
   } catch (...) {
     return std::current_exception();
   }
@@ -186,9 +132,9 @@ std::exception_ptr GroupWork::exception() const {
 }
 
 int GroupWork::sourceRank() const {
-  TORCH_CHECK(requests_.size() == 1, "only a single receive has a source");
-  check_request(graft_request_await(requests_[0], 0));
-  return graft_request_peer(requests_[0]);
+  int32_t sender = 0;
+  check_request(graft_batch_find_sender(&batch_, &sender));
+  return sender;
 }
 
 }  // namespace graft

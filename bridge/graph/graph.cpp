@@ -24,8 +24,6 @@ graft_tensor geometry(caffe2::TypeMeta dtype, c10::IntArrayRef sizes, c10::IntAr
   return tensor;
 }
 
-bool is_mark(const at::Tensor &tensor) { return tensor.is_same(view_mark()); }
-
 // So that autograd notices a write to the whole after the view was saved.
 void share_version(const at::Tensor &view, const at::Tensor &whole) {
   if (!whole.is_inference() && !view.is_inference())
@@ -59,29 +57,10 @@ const at::Tensor &view_mark() {
 
 // ---------------------------------------------------------------------------- Describing
 
-int32_t Graph::add_buffer(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
-                          c10::IntArrayRef strides) {
-  TORCH_CHECK(sizes.size() == strides.size(), "a buffer needs a stride for each size");
-  if (device.type() == kDeviceType) {
-    device.set_index(resolve_index(device.index()));
-    check_dtype(device_at(device.index()), dtype);
-  }
-  buffers_.push_back({device,
-                      c10::scalarTypeToTypeMeta(dtype),
-                      {sizes.begin(), sizes.end()},
-                      {strides.begin(), strides.end()}});
-  return static_cast<int32_t>(buffers_.size() - 1);
-}
-
-View Graph::whole(int32_t buffer) const {
-  return {buffer, buffers_.at(buffer).sizes, buffers_.at(buffer).strides, 0};
-}
-
-void Graph::add_node(Node node) {
-  node.minds_strides =
-      is_view(node.op.schema()) || node.op.operator_name().name.rfind("aten::as_strided", 0) == 0;
-  nodes_.push_back(std::move(node));
-}
+Node::Node(const c10::OperatorHandle &handle)
+    : op(handle),
+      minds_strides(is_view(op.schema()) ||
+                    op.operator_name().name.rfind("aten::as_strided", 0) == 0) {}
 
 graft_traced_call Graph::describe(const Node &node) {
   const size_t read_count = node.reads.size(), count = read_count + node.makes.size();
@@ -114,16 +93,14 @@ graft_traced_call Graph::describe(const Node &node) {
           may_fuse ? args.values : nullptr,     results.values};
 }
 
-void Graph::finish(std::vector<int32_t> inputs, std::vector<View> outputs) {
-  inputs_ = std::move(inputs);
-  outputs_ = std::move(outputs);
+void Graph::compile() {
   auto *buffers = arena_new<graft_graph_buffer>(arena_.get(), buffers_.size());
   for (size_t i = 0; i < buffers_.size(); i++) {
     const Buffer &buffer = buffers_[i];
     buffers[i] = {geometry(buffer.dtype, buffer.sizes, buffer.strides), false,
                   buffer.device.type() == kDeviceType ? device_at(buffer.device.index()) : nullptr};
   }
-  for (const View &output : outputs_) buffers[whole(output.buffer).buffer].is_output = true;
+  for (const View &output : outputs_) buffers[output.buffer].is_output = true;
   auto *calls = arena_new<graft_traced_call>(arena_.get(), nodes_.size());
   for (size_t i = 0; i < nodes_.size(); i++) calls[i] = describe(nodes_[i]);
   const graft_traced_graph traced{buffers,
@@ -170,12 +147,7 @@ class Graph::Frame {
         [](void *self, size_t index) noexcept {
           return guarded([&] { return static_cast<Frame *>(self)->call(index); });
         },
-        [](void *, graft_device *device, graft_stream **out_stream) noexcept {
-          return guarded([&]() -> graft_status {
-            *out_stream = current_stream(device_of(device).index());
-            return nullptr;
-          });
-        },
+        find_current_stream,
         [](void *self, int32_t buffer, bool is_new, graft_stream *stream,
            graft_view *out) noexcept {
           return guarded(
@@ -264,7 +236,7 @@ class Graph::Frame {
   torch::jit::Stack stack_;
 };
 
-std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) const {
+std::vector<at::Tensor> Graph::run(std::vector<at::Tensor> inputs) {
   TORCH_CHECK(inputs.size() == inputs_.size(), "the graph takes ", inputs_.size(), " tensors");
   const PlainOps plain;
   Frame frame(*this);

@@ -1,7 +1,7 @@
 // A graph of PyTorch's ops: holds the tensors and makes the calls for the runtime's replay.
 #pragma once
 
-#include <deque>
+#include <torch/custom_class.h>
 
 #include "bridge/dispatch/call.h"
 
@@ -14,46 +14,47 @@ struct View {
   int64_t offset;
 };
 
+struct Buffer {
+  c10::Device device;
+  caffe2::TypeMeta dtype;
+  c10::DimVector sizes, strides;
+};
+
 // In a node's arguments and results, it stands for each tensor that is a view.
 const at::Tensor &view_mark();
 
-struct Node {
+inline bool is_mark(const at::Tensor &tensor) { return tensor.is_same(view_mark()); }
+
+struct Node final : torch::CustomClassHolder {
+  explicit Node(const c10::OperatorHandle &handle);
+
   c10::OperatorHandle op;
+  bool minds_strides;  // What it gives depends on those of its arguments.
   torch::jit::Stack args, results;
-  std::vector<View> reads, makes;             // For the marks, in order.
-  bool minds_strides = false;                 // What it gives depends on those of its arguments.
-  std::optional<c10::ScalarType> autocast{};  // Which the ops within it were captured under.
+  std::vector<View> reads, makes;           // For the marks, in order.
+  std::optional<c10::ScalarType> autocast;  // Which the ops within it were captured under.
 };
 
-class Graph {
+class Graph final : public torch::CustomClassHolder {
  public:
-  ~Graph() { graft_compiled_graph_release(compiled_); }
-
-  int32_t add_buffer(c10::Device device, c10::ScalarType dtype, c10::IntArrayRef sizes,
-                     c10::IntArrayRef strides);
-  View whole(int32_t buffer) const;
-  void add_node(Node node);
-
-  // Compiles it. Nothing is added after this.
-  void finish(std::vector<int32_t> inputs, std::vector<View> outputs);
+  // Compiles what Python describes: see graph_class.cpp.
+  Graph(const c10::IValue &buffers, const c10::IValue &nodes, const c10::IValue &inputs,
+        const c10::IValue &outputs);
+  ~Graph() override { graft_compiled_graph_release(compiled_); }
 
   // Lets go of each input after its last use.
-  std::vector<at::Tensor> run(std::vector<at::Tensor> inputs) const;
+  std::vector<at::Tensor> run(std::vector<at::Tensor> inputs);
 
   const graft_compiled_graph *compiled() const { return compiled_; }
 
  private:
-  struct Buffer {
-    c10::Device device;
-    caffe2::TypeMeta dtype;
-    c10::DimVector sizes, strides;
-  };
   class Frame;
 
   graft_traced_call describe(const Node &node);
+  void compile();
 
-  std::deque<Buffer> buffers_;
-  std::deque<Node> nodes_;
+  std::vector<Buffer> buffers_;
+  std::vector<Node> nodes_;
   std::vector<int32_t> inputs_;
   std::vector<View> outputs_;
 

@@ -1,6 +1,5 @@
-// How torch_graft._compile builds and runs a Graph: torch.classes.graft_graphs.Graph.
+// How Python builds and runs a Graph: torch.classes.graft_graphs.Graph.
 #include <ATen/ScalarOps.h>
-#include <torch/custom_class.h>
 
 #include "bridge/dispatch/interception.h"
 #include "bridge/graph/graph.h"
@@ -33,6 +32,7 @@ c10::IValue as_type(const c10::IValue &given, const c10::TypePtr &type, std::vec
       return given.isNone() ? given : as_type(given, type->containedType(0), views);
     case c10::TypeKind::TensorType:
       if (given.isNone()) return at::Tensor();
+      if (given.isTensor()) return given;  // A constant.
       if (given.isScalar()) return at::native::wrapped_scalar_tensor(given.toScalar());
       views.push_back(view_of(given));
       return view_mark();
@@ -49,42 +49,51 @@ c10::IValue as_type(const c10::IValue &given, const c10::TypePtr &type, std::vec
   }
 }
 
+// (device, dtype, sizes, strides)
+Buffer parse_buffer(Items parts) {
+  Buffer buffer{parts.at(0).toDevice(), c10::scalarTypeToTypeMeta(parts.at(1).toScalarType()),
+                numbers_of(parts.at(2)), numbers_of(parts.at(3))};
+  TORCH_CHECK(buffer.sizes.size() == buffer.strides.size(),
+              "a buffer needs a stride for each size");
+  if (buffer.device.type() == kDeviceType) {
+    buffer.device.set_index(resolve_index(buffer.device.index()));
+    check_dtype(device_at(buffer.device.index()), buffer.dtype.toScalarType());
+  }
+  return buffer;
+}
+
+// (op's name, arguments, results), where a result that is of no use is None.
+Node parse_traced_node(Items parts) {
+  Node node(op_named(parts.at(0).toStringRef()));
+  const c10::FunctionSchema &schema = node.op.schema();
+  for (size_t i = 0; i < schema.arguments().size(); i++)
+    node.args.push_back(
+        as_type(items_of(parts.at(1)).at(i), schema.arguments()[i].type(), node.reads));
+  for (size_t i = 0; i < schema.returns().size(); i++) {
+    const c10::IValue &result = items_of(parts.at(2)).at(i);
+    node.results.push_back(
+        result.isNone() ? result : as_type(result, schema.returns()[i].type(), node.makes));
+  }
+  return node;
+}
+
+// (a Node from capture.cpp, a view or a constant for each mark of its arguments, the views it
+// makes)
+Node parse_captured_node(Items parts) {
+  Node node = *parts.at(0).toCustomClass<Node>();
+  size_t count = 0;
+  for (c10::IValue &arg : node.args)
+    arg = map_tensors(arg, [&](const at::Tensor &tensor) -> at::Tensor {
+      if (!is_mark(tensor)) return tensor;
+      return as_type(items_of(parts.at(1)).at(count++), c10::TensorType::get(), node.reads)
+          .toTensor();
+    });
+  for (const c10::IValue &view : items_of(parts.at(2))) node.makes.push_back(view_of(view));
+  return node;
+}
+
 // A backward graph frees what was saved as it goes, so Python lets go between `load` and `run`.
 thread_local std::vector<at::Tensor> loaded_inputs;
-
-struct GraphClass final : torch::CustomClassHolder {
-  // buffers: (device, dtype, sizes, strides). nodes: (op, arguments, results), where a result that
-  // is of no use is None.
-  GraphClass(const c10::IValue &buffers, const c10::IValue &nodes, const c10::IValue &inputs,
-             const c10::IValue &outputs) {
-    for (const c10::IValue &buffer : items_of(buffers)) {
-      const Items parts = items_of(buffer);
-      graph.add_buffer(parts.at(0).toDevice(), parts.at(1).toScalarType(), numbers_of(parts.at(2)),
-                       numbers_of(parts.at(3)));
-    }
-    for (const c10::IValue &node : items_of(nodes)) add_node(items_of(node));
-    const c10::DimVector input_buffers = numbers_of(inputs);
-    std::vector<View> views;
-    for (const c10::IValue &output : items_of(outputs)) views.push_back(view_of(output));
-    graph.finish({input_buffers.begin(), input_buffers.end()}, std::move(views));
-  }
-
-  void add_node(Items parts) {
-    Node node{op_named(parts.at(0).toStringRef()), {}, {}, {}, {}};
-    const c10::FunctionSchema &schema = node.op.schema();
-    for (size_t i = 0; i < schema.arguments().size(); i++)
-      node.args.push_back(
-          as_type(items_of(parts.at(1)).at(i), schema.arguments()[i].type(), node.reads));
-    for (size_t i = 0; i < schema.returns().size(); i++) {
-      const c10::IValue &result = items_of(parts.at(2)).at(i);
-      node.results.push_back(
-          result.isNone() ? result : as_type(result, schema.returns()[i].type(), node.makes));
-    }
-    graph.add_node(std::move(node));
-  }
-
-  Graph graph;
-};
 
 // Makes one piece of work of several graphs and the calls between them, which write to `tensors`.
 struct WriteClass final : torch::CustomClassHolder {
@@ -106,13 +115,9 @@ struct WriteClass final : torch::CustomClassHolder {
 
   graft_uses list_uses() {
     graft_uses uses{};
-    for (const at::Tensor &tensor : tensors) {
-      const graft_view view = peek_view(tensor);
-      if (!view.buffer) continue;
-      if (!graft_uses_add(&uses, 0, GRAFT_ACCESS_READ | GRAFT_ACCESS_WRITE, arena.get()))
-        raise(graft_status_no_memory());
-      uses.last->view = view;
-    }
+    for (const at::Tensor &tensor : tensors)
+      check(graft_uses_add_view(&uses, peek_view(tensor), 0, GRAFT_ACCESS_READ | GRAFT_ACCESS_WRITE,
+                                arena.get()));
     return uses;
   }
 
@@ -122,24 +127,35 @@ struct WriteClass final : torch::CustomClassHolder {
   bool has_begun = false;
 };
 
-using Self = c10::intrusive_ptr<GraphClass>;
+using Self = c10::intrusive_ptr<Graph>;
 
 }  // namespace
 
+Graph::Graph(const c10::IValue &buffers, const c10::IValue &nodes, const c10::IValue &inputs,
+             const c10::IValue &outputs) {
+  for (const c10::IValue &buffer : items_of(buffers))
+    buffers_.push_back(parse_buffer(items_of(buffer)));
+  for (const c10::IValue &node : items_of(nodes)) {
+    const Items parts = items_of(node);
+    nodes_.push_back(parts.at(0).isString() ? parse_traced_node(parts)
+                                            : parse_captured_node(parts));
+  }
+  for (const int64_t buffer : numbers_of(inputs)) inputs_.push_back(static_cast<int32_t>(buffer));
+  for (const c10::IValue &output : items_of(outputs)) outputs_.push_back(view_of(output));
+  compile();
+}
+
 void install_graphs() {
+  const torch::class_<Node> opaque("graft_graphs", "Node");
   torch::class_<WriteClass>("graft_graphs", "Write")
       .def(torch::init<std::vector<at::Tensor>>())
       .def("end", &WriteClass::end);
-  torch::class_<GraphClass>("graft_graphs", "Graph")
+  torch::class_<Graph>("graft_graphs", "Graph")
       .def(torch::init<c10::IValue, c10::IValue, c10::IValue, c10::IValue>())
-      .def("call",
-           [](const Self &self, std::vector<at::Tensor> inputs) {
-             return self->graph.run(std::move(inputs));
-           })
+      .def("call", &Graph::run)
       .def("load",
            [](const Self &, std::vector<at::Tensor> inputs) { loaded_inputs = std::move(inputs); })
-      .def("run",
-           [](const Self &self) { return self->graph.run(std::exchange(loaded_inputs, {})); })
+      .def("run", [](const Self &self) { return self->run(std::exchange(loaded_inputs, {})); })
       .def_static("is_open", [](const std::string &name) {
         const c10::OperatorHandle op = op_named(name);
         return !kernel_refusal(op) && graft_op_is_open(operator_of(op)->record) &&

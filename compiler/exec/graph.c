@@ -271,11 +271,8 @@ static graft_status overwrites_other_input(const graft_compiled_graph *graph,
 /* Adds the buffer's tensor, if it has device memory. Its `index` is the buffer. */
 static graft_status add_use(const graft_frame *frame, int32_t buffer, graft_access access,
                             graft_arena *arena, graft_uses *uses) {
-  const graft_view view = frame->peek(frame->context, buffer);
-  if (!view.buffer) return NULL;
-  if (!graft_uses_add(uses, (size_t)buffer, access, arena)) return graft_status_no_memory();
-  uses->last->view = view;
-  return NULL;
+  return graft_uses_add_view(uses, frame->peek(frame->context, buffer), (size_t)buffer, access,
+                             arena);
 }
 
 static graft_status list_inputs(const graft_compiled_graph *graph, const graft_frame *frame,

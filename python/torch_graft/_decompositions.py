@@ -32,7 +32,7 @@ _table: dict[str, _Decomposition] = {}
 
 
 def _decomposes(*names: str, needs_programs: bool = False) -> Callable[[Function], Function]:
-    """`needs_programs` is for an op that has a CPU kernel, which its parts beat only as programs."""
+    """`needs_programs` is for an op that has a CPU kernel, which only programs would beat."""
 
     def add(function: Function) -> Function:
         for name in names:
@@ -44,7 +44,7 @@ def _decomposes(*names: str, needs_programs: bool = False) -> Callable[[Function
 
 @functools.cache
 def register() -> Any:
-    """The cache keeps the kernels. A torch.library.Library would go before the last exit handler."""
+    """The cache keeps the kernels. A torch.library.Library would go before exit handlers."""
     library = _torch.dispatch_library("IMPL", "aten", "", __file__, 0)
     for name, (function, needs_programs) in _table.items():
         kernel = _runtime.untraced(functools.partial(_run, name, function))
@@ -183,7 +183,7 @@ def _gru_cell(
     input_bias: Tensor | None = None,
     state_bias: Tensor | None = None,
 ) -> Any:
-    """The workspace holds the three activated gates, the old state, and its term of the candidate."""
+    """The workspace holds the activated gates, the old state, and its term of the candidate."""
     _check_gates(from_input, from_state, state, 3)
     input_terms = _plus(_wide(from_input), input_bias).chunk(3, 1)
     state_terms = _plus(_wide(from_state), state_bias).chunk(3, 1)
@@ -381,7 +381,7 @@ for _form, _factory in {
 
 
 def _parts_of(out: Tensor, operands: Sequence[Tensor]) -> Sequence[Tensor] | None:
-    """Programs do no arithmetic on complex numbers, but can write their real and imaginary parts."""
+    """Programs do no arithmetic on complex numbers, but can write each of their two parts."""
     if out.dtype not in (torch.complex64, torch.complex128) or out.is_conj():
         return None
     for operand in operands:

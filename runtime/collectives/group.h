@@ -84,8 +84,8 @@ GRAFT_API graft_status graft_group_create(graft_backend *backend, const graft_me
  * is set before that, and goes to graft_request_release after it. Failure: nothing has changed, and
  * `on_issued` is not called. A request that fails later breaks the group, whose ranks are then out
  * of step: all that follow fail at once. */
-GRAFT_API graft_status graft_group_submit(graft_group *group, const graft_collective *collective,
-                                          graft_request **out_request);
+graft_status graft_group_submit(graft_group *group, const graft_collective *collective,
+                                graft_request **out_request);
 
 /* Comes before a barrier that is monitored. Rank 0 waits until all ranks have called it, and the
  * others return at once. Failure: names the ranks that are missing, and breaks the group. */
@@ -102,21 +102,21 @@ GRAFT_API void graft_group_release(graft_group *group);
 
 /* Blocks until the request's last work is on its stream, or it has failed. With a timeout other
  * than 0, declines after that time. A request may outlive its group. */
-GRAFT_API graft_status graft_request_await(graft_request *request, int64_t timeout_ms);
+graft_status graft_request_await(graft_request *request, int64_t timeout_ms);
 
 /* After graft_request_await has succeeded: the stream on which the request ran, the event that
  * marks its end, and the sender of a message. The first two are NULL if the caller gave no
  * stream. */
-GRAFT_API graft_stream *graft_request_stream(const graft_request *request);
-GRAFT_API graft_event *graft_request_event(const graft_request *request);
-GRAFT_API int32_t graft_request_peer(const graft_request *request);
+graft_stream *graft_request_stream(const graft_request *request);
+graft_event *graft_request_event(const graft_request *request);
+int32_t graft_request_peer(const graft_request *request);
 
 /* Awaits all requests on a device. Inside a callback, it awaits only that group's collectives up to
  * the callback's position. Returns a failure that no other wait has reported. */
 GRAFT_API graft_status graft_requests_await_all(graft_device *device);
 
-GRAFT_API bool graft_request_is_issued(graft_request *request);
-GRAFT_API void graft_request_release(graft_request *request);
+bool graft_request_is_issued(graft_request *request);
+void graft_request_release(graft_request *request);
 
 /* ------------------------------------------------------------------------ The program's order */
 

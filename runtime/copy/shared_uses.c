@@ -44,19 +44,11 @@ graft_status graft_shared_uses_leave(graft_shared_uses *shared, const graft_uses
   return status;
 }
 
-static graft_status list_ends(const graft_view *dst, const graft_view *src, graft_arena *arena,
-                              graft_uses *out_uses) {
-  if (!graft_uses_add(out_uses, 0, GRAFT_ACCESS_READ, arena)) return graft_status_no_memory();
-  out_uses->last->view = *src;
-  if (!graft_uses_add(out_uses, 1, GRAFT_ACCESS_WRITE, arena)) return graft_status_no_memory();
-  out_uses->last->view = *dst;
-  return NULL;
-}
-
 static graft_status copy_shared(const graft_view *dst, const graft_view *src, bool non_blocking,
                                 graft_arena *arena) {
   graft_uses uses = {0};
-  GRAFT_TRY(list_ends(dst, src, arena, &uses));
+  GRAFT_TRY(graft_uses_add_view(&uses, *src, 0, GRAFT_ACCESS_READ, arena));
+  GRAFT_TRY(graft_uses_add_view(&uses, *dst, 1, GRAFT_ACCESS_WRITE, arena));
   graft_shared_uses shared = {0};
   graft_status status = graft_shared_uses_enter(&shared, &uses, arena);
   if (!status) status = graft_copy(dst, src, non_blocking);

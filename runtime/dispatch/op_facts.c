@@ -106,10 +106,6 @@ bool graft_op_has_portable_cpu_kernel(const char *full_name) {
   return !strcmp(full_name, "aten::native_dropout");
 }
 
-bool graft_op_widens_floats(const char *full_name) {
-  return starts_with(full_name, "aten::") && !strstr(full_name, "linalg_");
-}
-
 static bool writes_partly(const char *full_name) {
   static const char *const starts[] = {"aten::_index_put_impl",
                                        "aten::embedding_renorm_",
@@ -133,10 +129,6 @@ static bool splits_lists(const char *full_name) {
                                        "aten::_fused_adagrad_", "aten::_fused_adam_",
                                        "aten::_fused_adamw_", "aten::_fused_sgd_"};
   return is_listed(full_name, starts, GRAFT_COUNT_OF(starts));
-}
-
-bool graft_op_widens_integers(const char *full_name) {
-  return starts_with(full_name, "aten::histc");
 }
 
 int graft_op_probabilities_index(const char *full_name) {

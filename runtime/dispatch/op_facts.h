@@ -17,10 +17,6 @@ GRAFT_API bool graft_op_is_untagged_elementwise(const char *full_name);
 /* Its CPU kernel only calls other ops, and so serves any device as a composite kernel would. */
 GRAFT_API bool graft_op_has_portable_cpu_kernel(const char *full_name);
 
-/* Whether CUDA has kernels for it in 16-bit floats, or for integers, where the CPU has none. */
-GRAFT_API bool graft_op_widens_floats(const char *full_name);
-GRAFT_API bool graft_op_widens_integers(const char *full_name);
-
 /* The place of its tensor of probabilities, or -1. The CPU's kernel draws in that tensor's
  * precision, so in float32 it takes no chance to be less than 2^-24. */
 GRAFT_API int graft_op_probabilities_index(const char *full_name);

@@ -2,6 +2,15 @@
 
 #include "runtime/device/state.h"
 
+graft_status graft_uses_add_view(graft_uses *uses, graft_view view, size_t index,
+                                 graft_access access, graft_arena *arena) {
+  if (!view.buffer) return NULL;
+  graft_tensor_use *use = graft_uses_add(uses, index, access, arena);
+  if (!use) return graft_status_no_memory();
+  use->view = view;
+  return NULL;
+}
+
 graft_status graft_uses_begin_work(const graft_uses *operands, graft_writing writing,
                                    graft_stream *stream, graft_arena *arena, graft_work *out_work) {
   graft_operand_span *spans = GRAFT_ARENA_NEW(arena, graft_operand_span, operands->count);

@@ -41,6 +41,10 @@ static inline graft_tensor_use *graft_uses_add(graft_uses *uses, size_t index, g
   return use;
 }
 
+/* Appends a copy of the view, if it has device memory. */
+GRAFT_API graft_status graft_uses_add_view(graft_uses *uses, graft_view view, size_t index,
+                                           graft_access access, graft_arena *arena);
+
 typedef enum graft_writing {
   GRAFT_WRITES_WHOLE,
   GRAFT_WRITES_PARTLY,  /* See graft_work.rewrites. */

@@ -115,6 +115,19 @@ bool graft_view_same_encoding(const graft_view *a, const graft_view *b) {
          a->is_conjugated == b->is_conjugated && a->is_negated == b->is_negated;
 }
 
+graft_status graft_view_keep_geometry(graft_view *view, graft_arena *arena) {
+  graft_tensor *tensor = &view->tensor;
+  int64_t *numbers = GRAFT_ARENA_NEW(arena, int64_t, 2 * tensor->rank);
+  if (!numbers) return graft_status_no_memory();
+  for (int32_t d = 0; d < tensor->rank; d++) {
+    numbers[d] = tensor->sizes[d];
+    numbers[tensor->rank + d] = tensor->strides[d];
+  }
+  tensor->sizes = numbers;
+  tensor->strides = numbers + tensor->rank;
+  return NULL;
+}
+
 graft_status graft_view_pack(graft_view *view, bool keep_repeats, graft_arena *arena) {
   graft_tensor *tensor = &view->tensor;
   int64_t *strides = GRAFT_ARENA_NEW(arena, int64_t, tensor->rank);

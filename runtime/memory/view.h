@@ -70,6 +70,9 @@ GRAFT_API bool graft_view_same_elements(const graft_view *a, const graft_view *b
 /* Whether both have the same dtype and lazy bits, so that a copy between them only moves bytes. */
 GRAFT_API bool graft_view_same_encoding(const graft_view *a, const graft_view *b);
 
+/* Makes the view own its sizes and strides, by copies in the arena. */
+GRAFT_API graft_status graft_view_keep_geometry(graft_view *view, graft_arena *arena);
+
 /* Gives the view row-major strides, and detaches it from its memory. With `keep_repeats`, a stride
  * of 0 stays 0. */
 graft_status graft_view_pack(graft_view *view, bool keep_repeats, graft_arena *arena);

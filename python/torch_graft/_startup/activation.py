@@ -250,11 +250,12 @@ def _apply_variables(backend: _runtime.Backend) -> None:
 def _register_in_python(plugin: Plugin) -> None:
     import torch
 
-    from torch_graft import _decompositions, _device
+    from torch_graft import _capture, _decompositions, _device
     from torch_graft._compat import patches
     from torch_graft._distributed import groups
 
     _decompositions.register()
+    _capture.serve_bridge()
     torch.utils.rename_privateuse1_backend(plugin.name)
     _torch.register_device_module(plugin.name, _device)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
