@@ -27,12 +27,12 @@ typedef struct graft_sharing_scope {
 
 /* Both do nothing unless the buffer is shared. If they move data, they wait for the view's
  * stream. */
-GRAFT_API graft_status graft_sharing_refresh(graft_sharing_scope *scope, const graft_view *view);
-GRAFT_API graft_status graft_sharing_publish(const graft_view *written);
+graft_status graft_sharing_refresh(graft_sharing_scope *scope, const graft_view *view);
+graft_status graft_sharing_publish(const graft_view *written);
 
-GRAFT_API void graft_sharing_end(graft_sharing_scope *scope);
+void graft_sharing_end(graft_sharing_scope *scope);
 
 /* Whether another process had the buffer at its last refresh. */
-GRAFT_API bool graft_buffer_is_shared(const graft_buffer *buffer);
+bool graft_buffer_is_shared(const graft_buffer *buffer);
 
 #endif

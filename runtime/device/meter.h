@@ -27,13 +27,13 @@ bool graft_meter_is_on(void);
 GRAFT_API bool graft_meter_pause(bool pause);
 
 /* Whether it is on, and not paused for the calling thread. */
-GRAFT_API bool graft_meter_is_watching(void);
+bool graft_meter_is_watching(void);
 
 /* Call these around an op. An op that fails needs no `stop`. The cost of a nested op is charged to
  * that op alone. `stop` waits for the stream, and returns the status of that wait. */
-GRAFT_API graft_meter_reading graft_meter_start(void);
-GRAFT_API graft_status graft_meter_stop(const graft_meter_reading *start, struct graft_tally *tally,
-                                        graft_route route, graft_stream *stream);
+graft_meter_reading graft_meter_start(void);
+graft_status graft_meter_stop(const graft_meter_reading *start, struct graft_tally *tally,
+                              graft_route route, graft_stream *stream);
 
 void graft_meter_note_transfer(uint64_t size_bytes);
 

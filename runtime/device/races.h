@@ -11,7 +11,7 @@ typedef struct graft_races graft_races;
 /* Work from before it was turned on counts as finished. Gives the previous state. */
 GRAFT_API graft_status graft_races_enable(graft_backend *backend, bool enable,
                                           bool *out_was_enabled);
-GRAFT_API bool graft_races_are_checked(const graft_backend *backend);
+bool graft_races_are_checked(const graft_backend *backend);
 
 /* For the calling thread, whose uses of memory are then neither checked nor noted. Its waits still
  * give order. Returns whether it was paused. */
@@ -19,12 +19,12 @@ GRAFT_API bool graft_races_pause(bool pause);
 bool graft_races_are_paused(void);
 
 /* Whether it is on, and not paused for the calling thread. */
-GRAFT_API bool graft_races_are_watched(const graft_backend *backend);
+bool graft_races_are_watched(const graft_backend *backend);
 
 /* The rest do nothing while the checker is off. */
 
 /* The program has waited for all that is queued on the stream. */
-GRAFT_API void graft_races_note_host_wait(graft_stream *stream);
+void graft_races_note_host_wait(graft_stream *stream);
 
 /* The stream's clock, for an event to keep and to free(); NULL while the checker is off. */
 graft_status graft_races_take_clock(graft_stream *stream, uint64_t **out_clock);

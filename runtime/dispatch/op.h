@@ -19,7 +19,7 @@ GRAFT_API graft_status graft_op_get(graft_backend *backend, const char *schema, 
                                     graft_op **out_op);
 
 /* aten::copy_, which the runtime routes itself. */
-GRAFT_API graft_op *graft_op_copy(graft_backend *backend);
+graft_op *graft_op_copy(graft_backend *backend);
 
 GRAFT_API const char *graft_op_name(const graft_op *op);
 

@@ -7,13 +7,13 @@
 #include "runtime/device/meter.h"
 
 /* Applies the policy before a fallback: fails, warns or does nothing. */
-GRAFT_API graft_status graft_op_admit_fallback(graft_op *op);
+graft_status graft_op_admit_fallback(graft_op *op);
 
-GRAFT_API void graft_op_count(graft_op *op, graft_route route);
+void graft_op_count(graft_op *op, graft_route route);
 
 /* graft_meter_stop, for the costs of this op. */
-GRAFT_API graft_status graft_op_stop_meter(graft_op *op, const graft_meter_reading *start,
-                                           graft_route route, graft_stream *stream);
+graft_status graft_op_stop_meter(graft_op *op, const graft_meter_reading *start, graft_route route,
+                                 graft_stream *stream);
 
 GRAFT_API const char *graft_route_name(graft_route route);
 

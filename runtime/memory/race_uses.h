@@ -8,8 +8,7 @@
 
 /* Notes that op `name`, a string that lasts, uses a device view on its stream. Fails, naming both
  * ops and both streams, if it is not ordered after an earlier use that it conflicts with. */
-GRAFT_API graft_status graft_races_note_use(const graft_view *view, graft_access access,
-                                            const char *name);
+graft_status graft_races_note_use(const graft_view *view, graft_access access, const char *name);
 
 /* The same for both ends of graft_copy, of which one may be pinned memory. */
 graft_status graft_races_note_copy(const graft_view *dst, const graft_view *src, bool non_blocking);

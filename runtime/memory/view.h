@@ -51,7 +51,7 @@ static inline uint64_t graft_view_size_bytes(const graft_view *view) {
 bool graft_view_is_contiguous(const graft_view *view);
 
 /* With no gaps and no repeats, in any order of dimensions. */
-GRAFT_API bool graft_view_is_dense(const graft_view *view);
+bool graft_view_is_dense(const graft_view *view);
 
 /* Whether a stride of 0 makes elements share memory. */
 bool graft_view_repeats(const graft_view *view);
@@ -81,8 +81,7 @@ graft_status graft_view_pack(graft_view *view, bool keep_repeats, graft_arena *a
 graft_status graft_view_drop_repeats(graft_view *lead, graft_view *other, graft_arena *arena);
 
 /* Gives `view` the sizes of `shape`. Declines if they do not broadcast. */
-GRAFT_API graft_status graft_view_broadcast(graft_view *view, const graft_view *shape,
-                                            graft_arena *arena);
+graft_status graft_view_broadcast(graft_view *view, const graft_view *shape, graft_arena *arena);
 
 /* Rewrites non-empty views of equal sizes with as few dimensions as keep their elements paired,
  * ordered by the first view's strides, largest first. The rank is then below 64. */

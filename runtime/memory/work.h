@@ -20,7 +20,7 @@ typedef struct graft_operand_span {
 } graft_operand_span;
 
 /* For a device view with elements. */
-GRAFT_API graft_operand_span graft_operand_span_of(const graft_view *view, graft_access access);
+graft_operand_span graft_operand_span_of(const graft_view *view, graft_access access);
 
 typedef struct graft_work {
   /* The caller sets these. The operands are borrowed until the end. */
@@ -43,15 +43,14 @@ typedef struct graft_work {
 
 /* Blocks while another thread's work writes to the same bytes.
  * Threads: any, and the same one ends it. Failure: there is nothing to end. */
-GRAFT_API graft_status graft_work_begin(graft_work *work);
+graft_status graft_work_begin(graft_work *work);
 
 /* `written` has the results and the written operands, which may have moved to other buffers. Call
  * it also if the work has failed. */
-GRAFT_API void graft_work_end(graft_work *work, const graft_operand_span *written,
-                              size_t written_count);
+void graft_work_end(graft_work *work, const graft_operand_span *written, size_t written_count);
 
 /* Whether the device queues work. If not, work that writes no operand can skip the two calls
  * above. */
-GRAFT_API bool graft_work_is_queued(const graft_backend *backend);
+bool graft_work_is_queued(const graft_backend *backend);
 
 #endif

@@ -332,9 +332,9 @@ static graft_status replay_chain(void) {
   graft_value values[BUFFERS];
   graft_graph_op ops[BUFFERS - 1];
   for (int32_t i = 0; i < BUFFERS; i++) {
-    views[i] =
-        (graft_graph_view){view_make(GRAFT_DTYPE_FLOAT32, 1, &buffer_size, &buffer_stride), i, 0};
-    buffers[i] = (graft_graph_buffer){views[i].geometry.tensor, i == BUFFERS - 1};
+    views[i] = (graft_graph_view){view_make(GRAFT_DTYPE_FLOAT32, 1, &buffer_size, &buffer_stride),
+                                  .buffer = i};
+    buffers[i] = (graft_graph_buffer){views[i].geometry.tensor, .is_output = i == BUFFERS - 1};
     values[i] = (graft_value){.kind = GRAFT_KIND_TENSOR, .tensor = &views[i].geometry.tensor};
   }
   for (int32_t i = 0; i < BUFFERS - 1; i++) {
@@ -349,9 +349,9 @@ static graft_status replay_chain(void) {
   graft_status status = graft_replay_create(fixture.backend, &graph, false, &replay);
   if (!status) status = find_buffer(NULL, 0, true, fixture.streams[0], &input);
   if (!status)
-    status = graft_replay_run(replay,
-                              &(graft_frame){NULL, call, find_stream, find_buffer, drop,
-                                             graft_settings_get(false, GRAFT_PRECISION_HIGHEST)});
+    status = graft_replay_run(
+        replay, &(graft_frame){NULL, call, find_stream, find_buffer, drop,
+                               .settings = graft_settings_get(false, GRAFT_PRECISION_HIGHEST)});
   for (int32_t buffer = 0; buffer < BUFFERS; buffer++) {
     GRAFT_EXPECT(status || !allocations[buffer] == !buffers[buffer].is_output);
     drop(NULL, buffer);
