@@ -33,7 +33,20 @@
 #define IN_WARP(offer, read)                                              \
   offer "; T->members = $m.u32; YIELD(THREAD_AWAITS_WARP, $N, $L); " read \
         "; YIELD(THREAD_AWAITS_WARP, $N, $L)"
+#define IN_WHOLE_WARP(offer, read)                              \
+  offer                                                         \
+      "; T->members = ~0U; YIELD(THREAD_AWAITS_WARP, $N, $L); " \
+      "expect_whole_warp(T, $L); " read "; YIELD(THREAD_AWAITS_WARP, $N, $L)"
 #define SOURCE_LANE "s32 lane; lane = shuffle_source(T, SHUFFLE_$1, $b, $c); "
+
+#define MMA(types) "mma.sync.aligned.m16n8k16.row.col.f32." types ".f32"
+#define MMA_OPERANDS "{d,e,f,g},{a,b,c,h},{i,j},{k,l,m,n}"
+#define MMA_MEANING(widen)                                                              \
+  IN_WHOLE_WARP("offer_factors(T, " widen                                               \
+                ", (u32[]){$a.u32, $b.u32, $c.u32, $h.u32, $i.u32, $j.u32})",           \
+                "f32 sums[4]; sums[0] = $k; sums[1] = $l; sums[2] = $m; sums[3] = $n; " \
+                "add_products(T, sums); "                                               \
+                "$d = sums[0]; $e = sums[1]; $f = sums[2]; $g = sums[3]")
 
 static const instruction table[] = {
     /* Control. Calls and returns are in ptx.c. */
@@ -156,6 +169,14 @@ static const instruction table[] = {
     {"vote.sync.ballot.b32", "d,p,m", IN_WARP("T->offered[0].pred = $p.pred", "$d = ballot(T, 1)")},
     {"vote.sync.any.pred", "d,p,m", IN_WARP("T->offered[0].pred = $p", "$d = ballot(T, 1) != 0")},
     {"vote.sync.all.pred", "d,p,m", IN_WARP("T->offered[0].pred = $p", "$d = ballot(T, 0) == 0")},
+
+    /* Matrices */
+    {"ldmatrix.sync.aligned.m8n8.x4.trans?.shared.b16", "{d,e,f,g},[a]",
+     IN_WHOLE_WARP("__builtin_memcpy(T->offered, AT(u16, 8, SPACE_shared, $a, $L), 16)",
+                   "$d.u32 = matrix_pair_$1(T, 0); $e.u32 = matrix_pair_$1(T, 1); "
+                   "$f.u32 = matrix_pair_$1(T, 2); $g.u32 = matrix_pair_$1(T, 3)")},
+    {MMA("f16.f16"), MMA_OPERANDS, MMA_MEANING("from_f16")},
+    {MMA("bf16.bf16"), MMA_OPERANDS, MMA_MEANING("from_bf16")},
 };
 
 /* Whether the `length` characters at `word` are among those of a pattern's `part`. */

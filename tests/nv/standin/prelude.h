@@ -199,4 +199,47 @@ static inline u32 ballot(thread *T, pred wanted) {
   return votes;
 }
 
+/* ------------------------------------------------------------------------ Matrices
+ * Lane 4 * g + t has the elements [g][2 * t] and [g][2 * t + 1] of each 8 by 8 part. The tests
+ * compare this with the layouts that CUTLASS gives. */
+
+static inline void expect_whole_warp(thread *T, u32 line) {
+  for (u32 i = 0; i < WARP_SIZE; i++)
+    if (T->warp[i].state == THREAD_EXITED) T->trap(T, "a matrix op in part of a warp", line);
+}
+
+/* Each lane has offered one row, of 8 elements. */
+static inline u32 matrix_element(thread *T, u32 matrix, u32 row, u32 column) {
+  return ((const u16 *)T->warp[8 * matrix + row].offered)[column];
+}
+
+static inline u32 matrix_pair_(thread *T, u32 matrix) {
+  const u32 g = (u32)(T - T->warp) / 4, t = (u32)(T - T->warp) % 4;
+  return matrix_element(T, matrix, g, 2 * t) | matrix_element(T, matrix, g, 2 * t + 1) << 16;
+}
+
+static inline u32 matrix_pair_trans(thread *T, u32 matrix) {
+  const u32 g = (u32)(T - T->warp) / 4, t = (u32)(T - T->warp) % 4;
+  return matrix_element(T, matrix, 2 * t, g) | matrix_element(T, matrix, 2 * t + 1, g) << 16;
+}
+
+/* Four pairs of the left factor and two of the right one, as 12 floats. */
+static inline void offer_factors(thread *T, f32 (*widen)(u16), const u32 *pairs) {
+  for (u32 i = 0; i < 12; i++) ((f32 *)T->offered)[i] = widen((u16)(pairs[i / 2] >> i % 2 * 16));
+}
+
+/* Each sum is rounded once. PTX leaves the order and the rounding open. */
+static inline void add_products(thread *T, f32 *sums) {
+  const u32 g = (u32)(T - T->warp) / 4, t = (u32)(T - T->warp) % 4;
+  for (u32 i = 0; i < 4; i++) {
+    f64 sum = sums[i];
+    for (u32 peer = 0; peer < 4; peer++) {
+      const f32 *a = (const f32 *)T->warp[4 * g + peer].offered + i / 2 * 2;
+      const f32 *b = (const f32 *)T->warp[4 * (2 * t + i % 2) + peer].offered + 8;
+      sum += (f64)a[0] * b[0] + (f64)a[1] * b[1] + (f64)a[4] * b[2] + (f64)a[5] * b[3];
+    }
+    sums[i] = result_f32((f32)sum);
+  }
+}
+
 #endif
