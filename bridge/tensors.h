@@ -26,14 +26,14 @@ graft_view geometry_of(const at::Tensor &tensor);
 // size the compiler would leave PyTorch's accessors out of line.
 [[gnu::flatten]] graft_view view_of(const at::Tensor &tensor, graft_stream *stream);
 
-// On its current stream. With no buffer for any tensor that has no memory on one of our devices.
+// A view on the tensor's current stream. Its buffer is null unless it has our devices' memory.
 graft_view peek_view(const at::Tensor &tensor) noexcept;
 
 // Raises if another process has the storage. `action` is what would miss its writes: "resized".
 void check_not_shared(const c10::Storage &storage, const char *action);
 
-// Comes before the view of a tensor that is to be written, which may still share its memory with a
-// lazy clone.
+// Call before taking the view of a tensor that will be written, since it may still share its memory
+// with a lazy clone.
 inline void make_writable(const at::Tensor &tensor) {
   if (tensor.is_cpu()) tensor.storage().mutable_data();
 }
@@ -59,13 +59,13 @@ inline int64_t offset_bytes_of(const at::Tensor &tensor) {
   return tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize());
 }
 
-// Takes the buffer over. With none, the storage is empty.
+// Takes ownership of the buffer. With a null buffer, the storage is empty.
 c10::Storage storage_of(graft_buffer *buffer, const graft_device *device);
 
 // Gives a device tensor this geometry at its present offset, and grows its storage if need be.
 void restride(const at::Tensor &tensor, c10::IntArrayRef sizes, c10::IntArrayRef strides);
 
-// Keeps the contents that fit.
+// Keeps as much of the contents as fits.
 void resize_storage(const c10::Storage &storage, size_t size_bytes);
 
 // Makes an out= tensor hold `result`, which nothing else refers to and has the sizes it should

@@ -15,7 +15,7 @@
 namespace graft {
 namespace {
 
-// The next draw. Generators share one through their graph-safe state, so it has its own lock.
+// The next seed and offset. Generators can share one through graph-safe state, so it has a lock.
 using Position = c10::Synchronized<Draw>;
 
 // Callers hold mutex_, as they do for PyTorch's own generators. The state has CUDA's format.
@@ -63,7 +63,7 @@ class Generator final : public c10::GeneratorImpl {
     return state.getIntrusivePtr();
   }
 
-  // As on CUDA, such a state is a generator, and a draw from either of the two advances both.
+  // As on CUDA, a graph-safe state is a generator, and a draw from either one advances both.
   c10::intrusive_ptr<GeneratorImpl> graphsafe_get_state() const override {
     return c10::make_intrusive<Generator>(device().index(), position_);
   }
@@ -80,7 +80,7 @@ class Generator final : public c10::GeneratorImpl {
     return position_->withLock([](const Draw &next) { return next; });
   }
 
-  // A replay would not repeat it, and would draw other numbers than the program counts on.
+  // A replay would not repeat a change of state, and so would draw unexpected numbers.
   void check_not_recorded() const {
     TORCH_CHECK(!is_recorded(device()),
                 "setting a generator's state cannot be captured; checkpointing does that, unless "
@@ -106,7 +106,7 @@ void box_default_generators(const c10::OperatorHandle &, torch::jit::Stack *stac
   stack->emplace_back(std::move(list));
 }
 
-// Those that a trace can hold, and that the tracer drops if nothing uses their results.
+// The random ops that can be traced, and that the tracer drops if their results are unused.
 std::vector<std::string> list_random_ops() {
   c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
   std::vector<std::string> names;

@@ -10,7 +10,7 @@
 namespace graft {
 namespace {
 
-// One variable, as each costs a call to find.
+// One struct, since each access to a thread-local variable costs a call.
 thread_local struct {
   c10::DeviceIndex index;
   std::array<int8_t, GRAFT_MAX_DEVICES> stream_ids;

@@ -69,7 +69,7 @@ c10::IValue map_tensors(const c10::IValue &value, const Replace &replace) {
   return list;
 }
 
-// For the ops that stand in for a kernel, whose dtypes autocast has already had its say on.
+// For ops that run in place of a kernel. Autocast has already chosen the call's dtypes.
 [[nodiscard]] inline c10::impl::ExcludeDispatchKeyGuard without_autocast() {
   return {c10::autocast_dispatch_keyset};
 }

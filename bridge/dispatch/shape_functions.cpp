@@ -33,7 +33,7 @@ at::Tensor make_phantom(Arguments args, bool has_strides) {
   return phantom(options[2].toDevice(), model.dtype(), sizes, model.strides());
 }
 
-// The rule of aten::index needs to know only how often a mask holds.
+// The shape function of aten::index needs only the number of a mask's true elements.
 at::Tensor phantom_positions(const at::Tensor &mask) {
   static const graft_op *const counting =
       operator_of(op_named("aten::count_nonzero.dim_IntList"))->record;
@@ -43,7 +43,7 @@ at::Tensor phantom_positions(const at::Tensor &mask) {
   return phantom(mask.device(), caffe2::TypeMeta::Make<int64_t>(), {count, mask.dim()}, {1, count});
 }
 
-// Serves the ops that a structured rule calls. Its tensors are phantoms, and no op fills them.
+// Handles the ops that a structured shape function calls. It makes phantoms, and computes nothing.
 bool run_on_phantoms(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
   const Arguments args = arguments_of(op, stack);
   if (!involves_device(args)) return false;
@@ -80,7 +80,7 @@ void run_structured_rule(const c10::OperatorHandle &op, torch::jit::Stack &stack
   op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional, stack);
 }
 
-// One that is for every device, and so for the meta device too.
+// Whether the op has a decomposition for all devices, and so for the meta device too.
 bool has_decomposition(const c10::OperatorHandle &op) {
   return op.hasKernelForDispatchKey(kDecompositionKey) &&
          (graft_op_state(operator_of(op)->record) & GRAFT_OP_DECOMPOSES);
@@ -109,7 +109,7 @@ graft_status infer(const Call &call, const c10::OperatorHandle &op, graft_arena 
   try {
     stack = run_shape_function(op, call.args.slice(0, schema.arguments().size()));
   } catch (const std::exception &) {
-    // Whether a meta kernel is missing or the arguments are wrong, another route can say it better.
+    // If the meta kernel is missing or the arguments are wrong, another route has a better error.
     const bool has_other_route = has_decomposition(call.op.handle) ||
                                  call.op.handle.hasComputedKernelForDispatchKey(DispatchKey::CPU);
     if (has_other_route && !is_structured(op)) return GRAFT_DECLINED;

@@ -41,7 +41,7 @@ class GroupWork final : public c10d::Work {
   void submit(graft_group *group, graft_verb verb, graft_collective collective,
               at::TensorList inputs, at::TensorList outputs, at::TensorList results);
 
-  // No more is submitted.
+  // Call after the last submit.
   void seal() {
     is_sealed_ = true;
     count_down();
@@ -72,7 +72,7 @@ class GroupWork final : public c10d::Work {
   std::mutex future_mutex_;
   int unfinished_ = 1;  // Requests, and the seal.
   c10::intrusive_ptr<c10::ivalue::Future> future_;
-  bool is_future_pending_ = false;  // It is left to whoever ends the count.
+  bool is_future_pending_ = false;  // Whoever brings `unfinished_` to 0 completes it.
   uint64_t future_place_ = 0;  // Callbacks in C++ count as attached when the future was asked for.
 };
 

@@ -61,7 +61,7 @@ void set_reduction(graft_collective &collective, const c10d::ReduceOp &op) {
 
 class GroupBackend;
 
-// Until they are closed, so that none is destroyed by one of its own threads.
+// Keeps groups alive until they are closed, so that none is destroyed by its own thread.
 std::mutex open_groups_mutex;
 auto &open_groups = *new std::vector<c10::intrusive_ptr<GroupBackend>>;
 

@@ -1,4 +1,4 @@
-// Gloo, for what the plugin does not carry.
+// Gloo, for the collectives that the plugin declines.
 #include <c10/core/StreamGuard.h>
 #include <c10/util/ScopeExit.h>
 
@@ -23,7 +23,7 @@ graft_status in_words(const Body &body) noexcept {
   }
 }
 
-// Gloo knows few dtypes, so what it only moves are bytes.
+// Gloo knows few dtypes, so data that is only moved is passed as bytes.
 at::Tensor borrow(const graft_tensor *tensor, bool as_bytes) {
   static int64_t nowhere;  // Gloo refuses a null pointer.
   int64_t size = 0;

@@ -77,7 +77,7 @@ void GroupWork::count_down() {
   complete(*future);
 }
 
-// A future marks its point in the current stream, and makes those of its readers wait for that.
+// A future records an event on the current stream, for which its readers' streams then wait.
 void GroupWork::complete(c10::ivalue::Future &future) const {
   c10::OptionalStreamGuard guard;
   try {
@@ -96,7 +96,7 @@ c10::intrusive_ptr<c10::ivalue::Future> GroupWork::getFuture() {
   std::vector<c10::Device> devices;
   if (batch_.device) devices.push_back(device_of(batch_.device));
   future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
-  // Not by the count, which a wait may overtake.
+  // Ask each request, since a wait can return before `unfinished_` is updated.
   const bool is_finished = is_sealed_ && graft_batch_is_issued(&batch_);
   is_future_pending_ = !is_finished;
   future_place_ = graft_program_position();

@@ -7,7 +7,7 @@
 
 namespace graft {
 
-// Where a tensor lies in a buffer, from that one's first element.
+// Where a tensor lies in a buffer. The offset is from the buffer's first element.
 struct View {
   int32_t buffer;
   c10::DimVector sizes, strides;
@@ -29,7 +29,7 @@ struct Node final : torch::CustomClassHolder {
   explicit Node(const c10::OperatorHandle &handle);
 
   c10::OperatorHandle op;
-  bool minds_strides;  // What it gives depends on those of its arguments.
+  bool minds_strides;  // Its results depend on its arguments' strides.
   torch::jit::Stack args, results;
   std::vector<View> reads, makes;           // For the marks, in order.
   std::optional<c10::ScalarType> autocast;  // Which the ops within it were captured under.

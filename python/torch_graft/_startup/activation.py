@@ -1,4 +1,4 @@
-"""Makes a plugin PyTorch's device. The slot is filled for good, so all checks come first."""
+"""Makes a plugin PyTorch's device. That cannot be undone, so all checks come first."""
 
 import atexit
 import keyword
@@ -173,7 +173,7 @@ def is_reserved(name: str) -> bool:
 
 
 def lacks_hardware(plugin: Plugin) -> bool:
-    """A plugin that probes late has the benefit of the doubt."""
+    """Whether the plugin found no device. One that has not probed yet is assumed to have one."""
     return plugin.backend.is_probed() and not plugin.backend.device_count()
 
 
@@ -283,7 +283,7 @@ def selection_of(plugin: Plugin) -> str:
 
 
 def _load_installed_addons(device: str, points: discovery.Scan | None) -> None:
-    """One that is broken costs only its own kernels."""
+    """Loads the device's installed add-ons. A broken one is skipped with a message."""
     for candidate in discovery.addons(device, points):
         from torch_graft._rules.addons import load_addon
 
