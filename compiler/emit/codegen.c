@@ -3,6 +3,9 @@
 #include "compiler/emit/emit.h"
 #include "runtime/base/status.h"
 
+/* More runs to a launch would save little, and make the source and each launch longer. */
+enum { MAX_BATCH_SIZE = 64 };
+
 struct graft_codegen {
   const graft_target *target;
   graft_analysis *analysis;
@@ -24,6 +27,8 @@ graft_codegen *graft_codegen_create(graft_program *program, const graft_partitio
   return program->failure ? NULL : codegen;
 }
 
+void graft_codegen_batch(graft_codegen *codegen) { codegen->analysis->is_batched = true; }
+
 static void print_stages(const graft_codegen *codegen, const char *source, FILE *log) {
   const int32_t id = codegen->analysis->region->stores[0].value->id;
   fprintf(log, "/* Kernel IR for %%%d */\n", id);
@@ -34,10 +39,15 @@ static void print_stages(const graft_codegen *codegen, const char *source, FILE 
 
 static graft_status write_source(graft_codegen *codegen, graft_arena *arena, FILE *log,
                                  char **out_source) {
-  const graft_kir_kernel *kernel = &codegen->lowered.kernel;
+  graft_kir_kernel *kernel = &codegen->lowered.kernel;
   GRAFT_TRY(graft_lower_region(codegen->lowerer, &codegen->schedule, arena, &codegen->lowered));
   const uint32_t argument_bytes = 8 * (uint32_t)(kernel->buffer_count + kernel->scalar_arg_count);
   if (argument_bytes > codegen->target->argument_bytes) return GRAFT_DECLINED;
+  if (codegen->analysis->is_batched) {
+    const uint32_t fitting = codegen->target->argument_bytes / (argument_bytes + 8);
+    if (!fitting) return GRAFT_DECLINED;
+    kernel->batch_size = fitting < MAX_BATCH_SIZE ? (int32_t)fitting : MAX_BATCH_SIZE;
+  }
   GRAFT_TRY(graft_kir_verify(kernel));
   GRAFT_TRY(graft_emit(kernel, codegen->target->dialect, out_source));
   if (log) print_stages(codegen, *out_source, log);
@@ -66,6 +76,7 @@ graft_status graft_codegen_run(graft_codegen *codegen, const graft_region *regio
       .launch_groups = codegen->schedule.launch_groups,
       .buffer_count = lowered->kernel.buffer_count,
       .scalar_arg_count = lowered->kernel.scalar_arg_count,
+      .batch_size = lowered->kernel.batch_size,
       .check_count = lowered->check_count,
       .buffer_indices = lowered->buffer_indices,
       .scalar_args = lowered->scalar_args,

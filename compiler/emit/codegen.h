@@ -14,6 +14,7 @@ typedef struct graft_generated {
   uint64_t group_count, launch_groups;
 
   int32_t buffer_count, scalar_arg_count, check_count;
+  int32_t batch_size; /* See graft_kir_kernel. The other fields are of one run. */
   const int32_t *buffer_indices;
   const graft_scalar_arg *scalar_args;
   const graft_node *const *checks; /* See graft_lowered_region. */
@@ -24,6 +25,9 @@ typedef struct graft_generated {
 typedef struct graft_codegen graft_codegen;
 graft_codegen *graft_codegen_create(graft_program *program, const graft_partition *partition,
                                     const graft_target *target);
+
+/* Makes all its kernels batched ones. See graft_kir_kernel.batch_size. */
+void graft_codegen_batch(graft_codegen *codegen);
 
 /* Takes each region at most once. Prints each stage to `log`, unless that is NULL.
  * Failure: declines if the kernel's arguments would not fit the target. There is no source then. */

@@ -33,7 +33,7 @@ static void emit_declarator(graft_emitter *emitter, const char *qualifier,
 }
 
 static void emit_scalar_argument(graft_emitter *emitter, int32_t scalar_arg) {
-  graft_emit_text(emitter, "words.at[");
+  graft_emit_text(emitter, emitter->is_batched ? "words.at[run + " : "words.at[");
   graft_emit_number(emitter, scalar_arg);
   graft_emit_text(emitter, "]");
 }
@@ -211,14 +211,26 @@ static void emit_range_entry(graft_emitter *emitter, const graft_kir_kernel *ker
   graft_emit_text(emitter, "  }\n");
 }
 
+static void emit_batched_entry(graft_emitter *emitter, const graft_kir_kernel *kernel) {
+  const bool is_grid = *emitter->dialect->group_index;
+  (is_grid ? graft_emit_batched_grid_entry : graft_emit_batched_range_entry)(emitter, kernel);
+  emit_block(emitter, kernel->prologue, is_grid ? 1 : 2);
+  emit_block(emitter, kernel->body, is_grid ? 1 : 2);
+  if (!is_grid) graft_emit_text(emitter, "  }\n");
+}
+
 static void emit_kernel(graft_emitter *emitter, const graft_kir_kernel *kernel) {
   if (kernel->lanes > 1)
     fprintf(emitter->file, "#ifndef GRAFT_LANES\n#define GRAFT_LANES %u\n#endif\n", kernel->lanes);
   fprintf(emitter->file, "typedef struct { graft_uint64 at[%d]; } graft_words;\n\n",
-          kernel->scalar_arg_count);
+          kernel->batch_size ? kernel->batch_size * (1 + kernel->scalar_arg_count)
+                             : kernel->scalar_arg_count);
   emit_keyword(emitter, emitter->dialect->kernel);
   graft_emit_text(emitter, "void " GRAFT_PROGRAM_ENTRY "(");
-  if (*emitter->dialect->group_index)
+  emitter->is_batched = kernel->batch_size;
+  if (emitter->is_batched)
+    emit_batched_entry(emitter, kernel);
+  else if (*emitter->dialect->group_index)
     emit_grid_entry(emitter, kernel);
   else
     emit_range_entry(emitter, kernel);

@@ -11,6 +11,7 @@ typedef struct graft_emitter {
   FILE *file; /* No other thread has it. */
   graft_vector_uses vectors;
   uint32_t support; /* The GRAFT_SUPPORT_ functions that have been called so far. */
+  bool is_batched;
 } graft_emitter;
 
 static inline void graft_emit_text(graft_emitter *emitter, const char *text) {
@@ -32,5 +33,10 @@ void graft_emit_access(graft_emitter *emitter, const graft_kir_variable *memory,
 
 /* With no parentheses around it. */
 void graft_emit_expr(graft_emitter *emitter, graft_kir_value expr);
+
+/* In batch.c. These print the entry point from its parameters up to the kernel's prologue. The
+ * second leaves a loop over the groups open. */
+void graft_emit_batched_grid_entry(graft_emitter *emitter, const graft_kir_kernel *kernel);
+void graft_emit_batched_range_entry(graft_emitter *emitter, const graft_kir_kernel *kernel);
 
 #endif

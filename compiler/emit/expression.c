@@ -265,7 +265,8 @@ void graft_emit_expr(graft_emitter *emitter, graft_kir_value expr) {
     case GRAFT_KIR_LOAD: graft_emit_access(emitter, expr->variable, in[0], expr->type); break;
     case GRAFT_KIR_GROUP_INDEX:
       graft_emit_cast(emitter, expr->type.dtype);
-      graft_emit_text(emitter, *dialect->group_index ? dialect->group_index : "group");
+      graft_emit_text(
+          emitter, *dialect->group_index && !emitter->is_batched ? dialect->group_index : "group");
       break;
     case GRAFT_KIR_LANE_INDEX:
       graft_emit_cast(emitter, expr->type.dtype);

@@ -78,6 +78,7 @@ static void write_tensor(void *context, const graft_tensor *tensor, graft_expr v
 static void lower(graft_program *program, const graft_lowering *lowering,
                   const graft_lowered_call *call, const graft_stage *stage) {
   switch (stage->kind) {
+    case GRAFT_STAGE_BATCHED:
     case GRAFT_STAGE_FORMULA: graft_lower(program, lowering, call); break;
     case GRAFT_STAGE_SHAPES: graft_lower_shapes(program, lowering, call, stage->findings); break;
     case GRAFT_STAGE_COUNTS:
@@ -86,10 +87,11 @@ static void lower(graft_program *program, const graft_lowering *lowering,
   }
 }
 
-static graft_status make(graft_device *device, const graft_call *call, const graft_stage *stage,
+static graft_status make(graft_device *device, const graft_kernel_entry *entry,
+                         const graft_call *call, const graft_stage *stage,
                          const graft_tensor **tensors, graft_dtype common_dtype,
                          graft_executable **out_executable) {
-  const graft_lowering *lowering = call->user_data;
+  const graft_lowering *lowering = entry->kernel.user_data;
   FILE *log = device->backend->programs->prints ? stderr : NULL;
   graft_arena arena;
   graft_arena_init(&arena);
@@ -97,15 +99,17 @@ static graft_status make(graft_device *device, const graft_call *call, const gra
                            .name = call->name,
                            .is_deterministic = call->settings->is_deterministic};
   lower(&program, lowering,
-        &(graft_lowered_call){&graft_kernel_binding(call)->entry->schema, call->args,
-                              stage->results, common_dtype, read_tensor, write_tensor,
-                              &(bound_tensors){&program, tensors, 0}, stage->counts},
+        &(graft_lowered_call){&entry->schema, call->args, stage->results, common_dtype, read_tensor,
+                              write_tensor, &(bound_tensors){&program, tensors, 0}, stage->counts},
         stage);
   if (stage->kind == GRAFT_STAGE_SHAPES && !program.failure) log = NULL; /* It computes nothing. */
   if (log) fprintf(log, "/* %s */\n", call->name);
   if (log && !program.failure) graft_program_print(&program, log);
   graft_status status = graft_program_status(&program);
-  if (!status) status = graft_executable_create(device, &program, true, log, out_executable);
+  if (!status)
+    status = stage->kind == GRAFT_STAGE_BATCHED
+                 ? graft_executable_create_batched(device, &program, log, out_executable)
+                 : graft_executable_create(device, &program, true, log, out_executable);
   if (log && status == GRAFT_DECLINED)
     fprintf(log, "declined: %s\n",
             program.failure ? program.failure : "a kernel has too many arguments");
@@ -127,39 +131,48 @@ static void put_call(graft_signature *key, const graft_call *call, const graft_s
     graft_signature_put(key, stage->counts->values[i]);
 }
 
-graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *stage) {
-  const graft_invocation *invocation = graft_kernel_invocation(call);
-  const graft_binding *binding = graft_kernel_binding(call);
-  const graft_lowering *lowering = call->user_data;
+graft_status graft_eager_prepare(const graft_invocation *invocation,
+                                 const graft_kernel_entry *entry, const graft_call *call,
+                                 const graft_stage *stage, graft_dtype common_dtype,
+                                 graft_executable **out_executable, graft_run *out_run) {
+  *out_executable = NULL;
   graft_device *device = invocation->stream->device;
   graft_programs *programs = device->backend->programs;
   const graft_tensor **tensors = list_tensors(call, stage, invocation->arena);
   if (!tensors) return graft_status_no_memory();
-  graft_dtype common_dtype =
-      lowering->inputs == GRAFT_IN_COMMON
-          ? graft_lowering_common_dtype(device->backend->frontend, &binding->entry->schema,
-                                        invocation->args, binding->input_count,
-                                        invocation->default_dtype)
-          : GRAFT_DTYPE_UNKNOWN;
+  *out_run = (graft_run){invocation->stream, call->name,   tensors,
+                         call->seed,         call->offset, call->settings};
+
   graft_signature key;
   key.length = 0;
-  graft_signature_put(&key, (int64_t)binding->entry->index << 18 | (int64_t)stage->kind << 16 |
+  graft_signature_put(&key, (int64_t)entry->index << 18 | (int64_t)stage->kind << 16 |
                                 device->index << 8 | common_dtype);
   graft_signature_put(&key, call->settings->is_deterministic);
   put_call(&key, call, stage);
-
-  graft_executable *executable = NULL;
-  if (!look_up(programs->executables, &key, stage, &executable)) {
-    graft_status status = make(device, call, stage, tensors, common_dtype, &executable);
+  if (!look_up(programs->executables, &key, stage, out_executable)) {
+    graft_status status = make(device, entry, call, stage, tensors, common_dtype, out_executable);
     if (status && status != GRAFT_DECLINED) return status;
-    remember(programs->executables, &key, stage, executable);
+    remember(programs->executables, &key, stage, *out_executable);
   }
-  const graft_run run = {invocation->stream, call->name,   tensors,
-                         call->seed,         call->offset, call->settings};
-  graft_status status = !executable ? GRAFT_DECLINED
-                        : stage->kind == GRAFT_STAGE_SHAPES
-                            ? NULL
-                            : graft_executable_run(executable, &run);
+  return *out_executable ? NULL : GRAFT_DECLINED;
+}
+
+graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *stage) {
+  const graft_invocation *invocation = graft_kernel_invocation(call);
+  const graft_binding *binding = graft_kernel_binding(call);
+  const graft_lowering *lowering = call->user_data;
+  const graft_dtype common_dtype =
+      lowering->inputs == GRAFT_IN_COMMON
+          ? graft_lowering_common_dtype(invocation->stream->device->backend->frontend,
+                                        &binding->entry->schema, invocation->args,
+                                        binding->input_count, invocation->default_dtype)
+          : GRAFT_DTYPE_UNKNOWN;
+  graft_executable *executable;
+  graft_run run;
+  GRAFT_TRY(graft_eager_prepare(invocation, binding->entry, call, stage, common_dtype, &executable,
+                                &run));
+  graft_status status =
+      stage->kind == GRAFT_STAGE_SHAPES ? NULL : graft_executable_run(executable, &run);
   graft_executable_release(executable);
   return status;
 }

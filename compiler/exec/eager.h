@@ -7,9 +7,11 @@
 
 #include "compiler/exec/device_assert.h"
 #include "compiler/exec/disk_cache.h"
+#include "compiler/exec/executable.h"
 #include "compiler/ops/lowering.h"
 #include "compiler/programs.h"
 #include "runtime/base/arena.h"
+#include "runtime/dispatch/kernel_table.h"
 #include "runtime/dispatch/signature_cache.h"
 
 struct graft_programs {
@@ -26,7 +28,12 @@ struct graft_programs {
 
 /* One of an entry's formulas, as it is run for a call. */
 typedef struct graft_stage {
-  enum { GRAFT_STAGE_FORMULA, GRAFT_STAGE_COUNTS, GRAFT_STAGE_SHAPES } kind;
+  enum {
+    GRAFT_STAGE_FORMULA,
+    GRAFT_STAGE_COUNTS,
+    GRAFT_STAGE_SHAPES,
+    GRAFT_STAGE_BATCHED, /* The formula, for graft_executables_run_batched. */
+  } kind;
   const graft_value *results; /* What it writes. Each tensor is a graft_view. */
   size_t result_count;
   const graft_counts *counts;
@@ -36,6 +43,14 @@ typedef struct graft_stage {
   void *findings;
   size_t findings_bytes;
 } graft_stage;
+
+/* Finds or makes the executable of a stage of `entry`, whose user data is a graft_lowering and
+ * whose schema lists the call's arguments. `common_dtype` is for GRAFT_IN_COMMON. Ownership: the
+ * caller releases the executable. The run lasts as long as the invocation. */
+graft_status graft_eager_prepare(const graft_invocation *invocation,
+                                 const graft_kernel_entry *entry, const graft_call *call,
+                                 const graft_stage *stage, graft_dtype common_dtype,
+                                 graft_executable **out_executable, graft_run *out_run);
 
 /* The call's user data is a graft_lowering. */
 graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *stage);

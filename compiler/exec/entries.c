@@ -2,20 +2,25 @@
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/executable.h"
+#include "compiler/exec/foreach.h"
 #include "compiler/exec/sizing.h"
 #include "compiler/ops/lowering.h"
 #include "runtime/device/state.h"
 #include "runtime/dispatch/kernel_table.h"
 
-static graft_kernel entry_for(const graft_lowering *lowering, const char *schema) {
+static graft_dtype_set program_dtypes(void) {
   graft_dtype_set dtypes = 0;
   for (graft_dtype dtype = 0; dtype < 64; dtype++)
     if (graft_dtype_family(dtype)) dtypes |= GRAFT_DTYPE_BIT(dtype);
+  return dtypes;
+}
+
+static graft_kernel entry_for(const graft_lowering *lowering, const char *schema) {
   uint32_t flags = GRAFT_KERNEL_TAKES_STRIDES | GRAFT_KERNEL_TAKES_NUMBERS;
   if (lowering->shapes) flags |= GRAFT_KERNEL_SIZES_RESULTS;
   bool has_stages = lowering->shapes || lowering->counts;
-  return (graft_kernel){schema, has_stages ? graft_sizing_run : graft_eager_run, dtypes, flags,
-                        (void *)lowering};
+  return (graft_kernel){schema, has_stages ? graft_sizing_run : graft_eager_run, program_dtypes(),
+                        flags, (void *)lowering};
 }
 
 /* NULL if the running PyTorch lacks the op. The frontend defines Graft's own ops after its entries.
@@ -33,10 +38,12 @@ static graft_status find_schema(graft_backend *backend, const char *op, const ch
 
 static graft_status add_entries(graft_backend *backend) {
   const graft_formulas *formulas = &graft_op_formulas;
-  graft_kernel *entries =
-      GRAFT_ARENA_NEW(&backend->programs->arena, graft_kernel, formulas->lowering_count);
+  graft_kernel *entries = GRAFT_ARENA_NEW(&backend->programs->arena, graft_kernel,
+                                          GRAFT_MAX_FOREACH_ENTRIES + formulas->lowering_count);
   if (!entries) return graft_status_no_memory();
   size_t count = 0;
+  if (!backend->tables.programs.translate)
+    GRAFT_TRY(graft_foreach_list_entries(backend, program_dtypes(), entries, &count));
   for (uint32_t i = 0; i < formulas->lowering_count; i++) {
     const graft_lowering *lowering = &formulas->lowerings[i];
     const char *schema = NULL;

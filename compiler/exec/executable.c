@@ -1,6 +1,7 @@
 #include "compiler/exec/executable.h"
 
 #include "compiler/emit/codegen.h"
+#include "compiler/exec/batch.h"
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/device_assert.h"
 #include "compiler/exec/eager.h"
@@ -18,7 +19,7 @@
 typedef struct launch {
   graft_source *code;
   uint64_t group_count, launch_groups; /* In all, and of one of the launches that they take. */
-  int32_t buffer_count, scalar_arg_count;
+  int32_t buffer_count, scalar_arg_count, batch_size;
   int32_t *buffer_indices;
   graft_scalar_arg *scalar_args;
   const graft_library_plan *library;
@@ -32,6 +33,7 @@ typedef struct temporary {
 struct graft_executable {
   atomic_size_t references;
   graft_translated *translated; /* For a device that translates. There are no launches then. */
+  bool is_batched;
   int32_t bound_count, buffer_count, launch_count;
   launch *launches;
   temporary *temporaries; /* By buffer. The last is the device-side asserts' flag. */
@@ -69,6 +71,7 @@ static graft_status add_kernel(graft_executable *executable, graft_compiler *com
                   .launch_groups = kernel->launch_groups,
                   .buffer_count = kernel->buffer_count,
                   .scalar_arg_count = kernel->scalar_arg_count,
+                  .batch_size = kernel->batch_size,
                   .buffer_indices = copy_to_arena(executable, kernel->buffer_indices,
                                                   kernel->buffer_count, sizeof(int32_t)),
                   .scalar_args = copy_to_arena(executable, kernel->scalar_args,
@@ -83,6 +86,7 @@ static graft_status add_launches(graft_executable *executable, graft_compiler *c
   graft_codegen *codegen =
       graft_codegen_create(program, partition, graft_compiler_target(compiler));
   if (!codegen) return graft_status_no_memory();
+  if (executable->is_batched) graft_codegen_batch(codegen);
   for (const graft_region *region = partition->first; region; region = region->next) {
     launch *added = &executable->launches[region->number];
     if (region->op) {
@@ -137,14 +141,15 @@ graft_status graft_executable_run_passes(graft_device *device, graft_program *pr
   return graft_passes_run(program, &implementers, log);
 }
 
-graft_status graft_executable_create(graft_device *device, graft_program *program, bool fuses,
-                                     FILE *log, graft_executable **out_executable) {
+static graft_status create(graft_device *device, graft_program *program, bool fuses,
+                           bool is_batched, FILE *log, graft_executable **out_executable) {
   *out_executable = NULL;
   GRAFT_TRY(graft_executable_run_passes(device, program, log));
   graft_executable *executable = graft_heap_zeroed(sizeof *executable);
   if (!executable) return graft_status_no_memory();
   atomic_init(&executable->references, 1);
   graft_arena_init(&executable->arena);
+  executable->is_batched = is_batched;
   graft_status status =
       program->capabilities.translates
           ? graft_translated_create(program, &executable->arena, &executable->translated)
@@ -154,6 +159,16 @@ graft_status graft_executable_create(graft_device *device, graft_program *progra
   else
     *out_executable = executable;
   return status;
+}
+
+graft_status graft_executable_create(graft_device *device, graft_program *program, bool fuses,
+                                     FILE *log, graft_executable **out_executable) {
+  return create(device, program, fuses, false, log, out_executable);
+}
+
+graft_status graft_executable_create_batched(graft_device *device, graft_program *program,
+                                             FILE *log, graft_executable **out_executable) {
+  return create(device, program, true, true, log, out_executable);
 }
 
 graft_status graft_executables_build(graft_device *device, graft_executable *const *executables,
@@ -191,6 +206,7 @@ typedef struct run_state {
   const graft_run *run;
   graft_view *temporaries; /* From the first buffer that is not bound. */
   uint64_t token;
+  graft_batch *batch; /* Takes the kernels of a batched executable. */
 } run_state;
 
 static const graft_tensor *memory_of(const run_state *state, int32_t buffer_index) {
@@ -217,6 +233,17 @@ static void release_temporary(const run_state *state, int32_t buffer_index) {
   view->buffer = NULL;
 }
 
+static graft_status submit(const run_state *state, const launch *next,
+                           const graft_launch *request) {
+  const graft_device *device = state->run->stream->device;
+  if (!next->batch_size) return device->backend->tables.programs.launch(request);
+
+  /* A plugin that lowers GRAFT_LANES may launch as many groups as there are lanes in all. */
+  const uint64_t countable = INT32_MAX / graft_compiler_target(device->compiler)->lanes;
+  const uint64_t max_groups = next->launch_groups < countable ? next->launch_groups : countable;
+  return graft_batch_add(state->batch, request, next->batch_size, max_groups);
+}
+
 static graft_status launch_kernel(const run_state *state, const launch *next) {
   void *handles[GRAFT_MAX_SCALAR_ARGS];
   uint64_t scalar_args[GRAFT_MAX_SCALAR_ARGS];
@@ -241,14 +268,13 @@ static graft_status launch_kernel(const run_state *state, const launch *next) {
                           (size_t)next->scalar_arg_count,
                           next->group_count,
                           .storages = NULL};
-  const graft_program_ops *ops = &stream->device->backend->tables.programs;
-  if (next->group_count <= next->launch_groups) return ops->launch(&request);
+  if (next->group_count <= next->launch_groups) return submit(state, next, &request);
 
   for (uint64_t first = 0; first < next->group_count; first += request.group_count) {
     const uint64_t left = next->group_count - first;
     request.group_count = left < next->launch_groups ? left : next->launch_groups;
     scalar_args[0] = first;
-    GRAFT_TRY(ops->launch(&request));
+    GRAFT_TRY(submit(state, next, &request));
   }
   return NULL;
 }
@@ -261,42 +287,119 @@ static graft_status call_library(const run_state *state, const launch *next,
   return graft_library_plan_run(next->library, state->run, memories, scratch);
 }
 
-static graft_status run_launches(const run_state *state) {
-  const graft_executable *executable = state->executable;
+static graft_status run_launch(const run_state *state, int32_t number) {
+  const launch *next = &state->executable->launches[number];
+  for (int32_t i = 0; i < next->buffer_count; i++)
+    GRAFT_TRY(allocate_temporary(state, next->buffer_indices[i]));
+  if (next->batch_size) return launch_kernel(state, next);
+
   graft_stream *stream = state->run->stream;
-  for (int32_t number = 0; number < executable->launch_count; number++) {
-    const launch *next = &executable->launches[number];
-    for (int32_t i = 0; i < next->buffer_count; i++)
-      GRAFT_TRY(allocate_temporary(state, next->buffer_indices[i]));
-    graft_scratch scratch = {.stream = stream};
-    graft_status status =
-        GRAFT_DEVICE_CALL(stream->device, next->library ? call_library(state, next, &scratch)
-                                                        : launch_kernel(state, next));
-    graft_stream_note_work(stream);
-    graft_scratch_release(&scratch);
-    if (status) return graft_status_note(status, "launching a program"); /* Too late to decline. */
-    atomic_fetch_add_explicit(&stream->device->backend->programs->launch_count, 1,
-                              memory_order_relaxed);
-    for (int32_t i = 0; i < next->buffer_count; i++)
-      if (executable->temporaries[next->buffer_indices[i]].last_launch == number)
-        release_temporary(state, next->buffer_indices[i]);
-  }
-  if (!executable->messages.size_bytes) return NULL;
-  return graft_device_assert_watch(stream, memory_of(state, executable->buffer_count - 1),
-                                   state->token, state->run->name, &executable->messages);
+  graft_scratch scratch = {.stream = stream};
+  graft_status status =
+      GRAFT_DEVICE_CALL(stream->device, next->library ? call_library(state, next, &scratch)
+                                                      : launch_kernel(state, next));
+  graft_stream_note_work(stream);
+  graft_scratch_release(&scratch);
+  if (status) return graft_status_note(status, "launching a program"); /* Too late to decline. */
+  atomic_fetch_add_explicit(&stream->device->backend->programs->launch_count, 1,
+                            memory_order_relaxed);
+  for (int32_t i = 0; i < next->buffer_count; i++)
+    if (state->executable->temporaries[next->buffer_indices[i]].last_launch == number)
+      release_temporary(state, next->buffer_indices[i]);
+  return NULL;
+}
+
+static graft_status begin_run(const graft_executable *executable, const graft_run *run,
+                              graft_arena *arena, run_state *out_state) {
+  const size_t count = (size_t)(executable->buffer_count - executable->bound_count);
+  graft_view *temporaries = GRAFT_ARENA_NEW(arena, graft_view, count);
+  if (!temporaries) return graft_status_no_memory();
+  for (size_t i = 0; i < count; i++) temporaries[i] = (graft_view){.stream = run->stream};
+  *out_state = (run_state){
+      .executable = executable,
+      .run = run,
+      .temporaries = temporaries,
+      .token = executable->messages.size_bytes ? graft_device_assert_token() : 0,
+  };
+  return NULL;
+}
+
+/* Consumes the status of the run's launches. */
+static graft_status end_run(const run_state *state, graft_status status) {
+  const graft_executable *executable = state->executable;
+  if (!status && executable->messages.size_bytes)
+    status = graft_device_assert_watch(state->run->stream,
+                                       memory_of(state, executable->buffer_count - 1), state->token,
+                                       state->run->name, &executable->messages);
+  for (int32_t i = executable->bound_count; i < executable->buffer_count; i++)
+    release_temporary(state, i);
+  return status;
 }
 
 graft_status graft_executable_run(const graft_executable *executable, const graft_run *run) {
   if (executable->translated) return graft_translated_run(executable->translated, run);
-  size_t count = (size_t)(executable->buffer_count - executable->bound_count);
   graft_arena arena;
   graft_arena_init(&arena);
-  const run_state state = {executable, run, GRAFT_ARENA_NEW(&arena, graft_view, count),
-                           executable->messages.size_bytes ? graft_device_assert_token() : 0};
-  if (!state.temporaries) return graft_status_no_memory();
-  for (size_t i = 0; i < count; i++) state.temporaries[i] = (graft_view){.stream = run->stream};
-  graft_status status = run_launches(&state);
-  for (size_t i = 0; i < count; i++) graft_buffer_release(state.temporaries[i].buffer);
+  run_state state = {.executable = NULL};
+  graft_status status = begin_run(executable, run, &arena, &state);
+  for (int32_t number = 0; !status && number < executable->launch_count; number++)
+    status = run_launch(&state, number);
+  if (state.executable) status = end_run(&state, status);
   graft_arena_release(&arena);
   return status;
+}
+
+/* ------------------------------------------------------------------------ Batches */
+
+/* The runs that go side by side hold all their temporaries at once. */
+enum { MAX_BATCH_TEMPORARY_BYTES = 64 << 20 };
+
+/* How many of the first ones go side by side. At least one does. */
+static size_t count_side_by_side(graft_executable *const *executables, size_t count) {
+  uint64_t size_bytes = 0;
+  size_t taken = 0;
+  for (; taken < count && size_bytes < MAX_BATCH_TEMPORARY_BYTES; taken++)
+    for (int32_t i = executables[taken]->bound_count; i < executables[taken]->buffer_count; i++)
+      size_bytes += executables[taken]->temporaries[i].size_bytes;
+  return taken;
+}
+
+/* The first launch of every run, then the second of every run, and so on. */
+static graft_status launch_side_by_side(const run_state *states, size_t count) {
+  for (int32_t number = 0, has_more = true; has_more; number++) {
+    has_more = false;
+    for (const run_state *state = states; state < states + count; state++) {
+      if (number < state->executable->launch_count) GRAFT_TRY(run_launch(state, number));
+      has_more |= number + 1 < state->executable->launch_count;
+    }
+    GRAFT_TRY(graft_batch_flush(states->batch));
+  }
+  return NULL;
+}
+
+static graft_status run_side_by_side(graft_executable *const *executables, const graft_run *runs,
+                                     size_t count) {
+  graft_arena arena;
+  graft_arena_init(&arena);
+  graft_batch batch = {.stream = runs->stream, .arena = &arena};
+  run_state *states = GRAFT_ARENA_NEW(&arena, run_state, count);
+  graft_status status = states ? NULL : graft_status_no_memory();
+  size_t begun = 0;
+  while (states && !status && begun < count) {
+    status = begin_run(executables[begun], &runs[begun], &arena, &states[begun]);
+    if (!status) states[begun++].batch = &batch;
+  }
+  if (begun == count) status = launch_side_by_side(states, count);
+  for (size_t i = 0; i < begun; i++) status = end_run(&states[i], status);
+  graft_arena_release(&arena);
+  return status;
+}
+
+graft_status graft_executables_run_batched(graft_executable *const *executables,
+                                           const graft_run *runs, size_t count) {
+  for (size_t first = 0, taken; first < count; first += taken) {
+    taken = count_side_by_side(executables + first, count - first);
+    GRAFT_TRY(run_side_by_side(executables + first, runs + first, taken));
+  }
+  return NULL;
 }

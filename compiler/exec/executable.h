@@ -15,6 +15,10 @@ graft_status graft_executable_run_passes(graft_device *device, graft_program *pr
 graft_status graft_executable_create(graft_device *device, graft_program *program, bool fuses,
                                      FILE *log, graft_executable **out_executable);
 
+/* The same for graft_executables_run_batched alone, on a device with a dialect. */
+graft_status graft_executable_create_batched(graft_device *device, graft_program *program,
+                                             FILE *log, graft_executable **out_executable);
+
 /* Compiles the executables' kernels. Call it before running them. Declines if the plugin does. */
 graft_status graft_executables_build(graft_device *device, graft_executable *const *executables,
                                      size_t count);
@@ -24,5 +28,10 @@ void graft_executable_release(graft_executable *executable);
 
 /* Queues the executable on the run's stream. */
 graft_status graft_executable_run(const graft_executable *executable, const graft_run *run);
+
+/* Queues a run of each of these, which are batched. The runs are on one stream, and none
+ * touches what another writes. */
+graft_status graft_executables_run_batched(graft_executable *const *executables,
+                                           const graft_run *runs, size_t count);
 
 #endif

@@ -192,6 +192,11 @@ typedef struct graft_kir_kernel {
   int32_t buffer_count, scalar_arg_count, variable_count;
   graft_dtype buffer_dtypes[GRAFT_MAX_SCALAR_ARGS];
 
+  /* If not 0, one launch does the work of so many runs of the kernel, each with arguments of its
+   * own. It takes the buffers of each run in turn, and for each run the number of its first group
+   * and then its scalar arguments. The statements see only their own run. */
+  int32_t batch_size;
+
   /* The prologue only declares arguments and memory. Arguments, global memory and workgroup memory
    * are declared nowhere else. */
   graft_kir_statement *prologue, *body;

@@ -26,6 +26,7 @@ typedef struct graft_analysis {
   const graft_partition *partition;
   int32_t *seen_in;        /* By node, for graft_domain_make. */
   graft_node_facts *facts; /* By node. */
+  bool is_batched;         /* Each kernel is to take several runs to a launch. */
 
   /* The rest is of the region that was analysed last. */
   const graft_region *region;

@@ -62,7 +62,8 @@ static int64_t arrange_transposition(graft_domain *domain) {
   return 0;
 }
 
-/* Adds loops of size 1. They cost little, and let one kernel serve several ranks. */
+/* Adds loops of size 1. They cost little, and let one kernel serve several ranks. A batched kernel
+ * goes without, since their strides would take the room of other runs. */
 static void pad_loops(graft_domain *domain) {
   while (domain->outer_rank < USUAL_OUTER_RANK)
     if (!graft_domain_add_loop(domain, false)) break;
@@ -159,7 +160,7 @@ static bool choose_loops(const graft_target *target, const graft_analysis *analy
   if (transposed_stride)
     schedule->tile.strip_columns =
         transposed_stride % SAME_SET_STRIDE ? TRANSPOSED_COLUMNS : TRANSPOSED_COLUMNS / 2;
-  else if (domain->access_count <= MAX_ACCESSES_PADDED)
+  else if (domain->access_count <= MAX_ACCESSES_PADDED && !analysis->is_batched)
     pad_loops(domain);
   if (domain->outer_rank == 0 && !graft_domain_add_loop(domain, false)) return false;
 
@@ -167,7 +168,8 @@ static bool choose_loops(const graft_target *target, const graft_analysis *analy
   const int32_t inner_loop = is_across ? domain->outer_rank - 1 : domain->loops.rank - 1;
   schedule->kind = is_across ? GRAFT_SCHEDULE_ACROSS : GRAFT_SCHEDULE_ALONG;
   schedule->inner_loops = 1U << inner_loop;
-  if (!is_tiny(domain) || has_only_unit_strides(analysis, domain, inner_loop))
+  if (!is_tiny(domain) || analysis->is_batched ||
+      has_only_unit_strides(analysis, domain, inner_loop))
     schedule->specialized_loops = schedule->inner_loops;
 
   /* Gathering a vector from long strides costs more than moving the elements one by one. */

@@ -171,9 +171,10 @@ static graft_status describe_new(graft_dtype dtype, int32_t rank, const int64_t 
   return graft_view_pack(out_view, false, arena);
 }
 
-graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_dtype dtype,
-                                          int32_t rank, const int64_t *sizes,
-                                          const graft_tensor **out_tensor) {
+/* `strides` may be NULL. */
+static graft_status allocate_result(graft_call *call, size_t index, graft_dtype dtype, int32_t rank,
+                                    const int64_t *sizes, const int64_t *strides,
+                                    const graft_tensor **out_tensor) {
   *out_tensor = NULL;
   attempt *run = (attempt *)call;
   const graft_kernel_entry *entry = run->binding->entry;
@@ -187,7 +188,9 @@ graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_
   graft_view *view = GRAFT_ARENA_NEW(arena, graft_view, 1);
   if (!view) return graft_status_no_memory();
   GRAFT_TRY(describe_new(dtype, rank, sizes, arena, view));
-  if (!is_list_type(result))
+  if (strides)
+    view->tensor.strides = strides;
+  else if (!is_list_type(result))
     GRAFT_TRY(graft_plan_restride(run->invocation, run->binding, index, view));
   graft_value *prepared = &call->results[index], *returned = &run->returned[index];
   if (is_list_type(result)) {
@@ -203,6 +206,19 @@ graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_
   GRAFT_TRY(graft_operands_prepare_late(&run->operands, run->operands.newest));
   *out_tensor = prepared->tensor;
   return NULL;
+}
+
+graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_dtype dtype,
+                                          int32_t rank, const int64_t *sizes,
+                                          const graft_tensor **out_tensor) {
+  return allocate_result(call, index, dtype, rank, sizes, NULL, out_tensor);
+}
+
+graft_status graft_kernel_allocate_like(graft_call *call, size_t index, const graft_view *like,
+                                        const graft_tensor **out_tensor) {
+  const graft_tensor *model = &like->tensor;
+  const int64_t *strides = graft_view_is_contiguous(like) ? NULL : model->strides;
+  return allocate_result(call, index, model->dtype, model->rank, model->sizes, strides, out_tensor);
 }
 
 static bool is_number(const graft_value *value) {

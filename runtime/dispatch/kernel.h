@@ -51,4 +51,8 @@ graft_status graft_kernel_allocate_result(graft_call *call, size_t index, graft_
                                           int32_t rank, const int64_t *sizes,
                                           const graft_tensor **out_tensor);
 
+/* The same for a result with the dtype, the sizes and the order of dimensions of a dense view. */
+graft_status graft_kernel_allocate_like(graft_call *call, size_t index, const graft_view *like,
+                                        const graft_tensor **out_tensor);
+
 #endif

@@ -158,6 +158,7 @@ static graft_op_facts facts_of(const graft_op *op) {
       .returns_number = schema->result_count && is_number_type(schema->results[0].type),
       .takes_masks = starts_with(name, "aten::index."),
       .splits_lists = splits_lists(name),
+      .is_foreach = starts_with(name, "aten::_foreach_"),
       .convolves = strstr(name, "convolution"),
       .device_index = -1,
       .dropout_index = op->is_pytorchs_own ? graft_schema_find_arg(schema, "dropout_p") : -1,

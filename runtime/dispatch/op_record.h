@@ -27,6 +27,7 @@ typedef struct graft_op_facts {
   bool takes_masks;  /* It waits for the device only if a mask is among its indices. */
   bool reads_number; /* CUDA takes its last argument from any device, and reads one number of it. */
   bool splits_lists; /* It treats each tensor of its lists by itself. */
+  bool is_foreach;   /* The items of its lists may be on different devices. */
   bool convolves;
   bool takes_generator, is_random;
   int32_t device_index, dropout_index;        /* Of a Device and of `dropout_p`, or -1. */

@@ -1,6 +1,7 @@
 #include "runtime/dispatch/operand.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "runtime/copy/copy.h"
 #include "runtime/memory/allocator.h"
@@ -160,6 +161,44 @@ static graft_status separate(const graft_operands *operands, graft_operand *writ
   return NULL;
 }
 
+typedef struct extent {
+  uintptr_t buffer;
+  uint64_t first_byte, end_byte;
+  bool is_written;
+} extent;
+
+static int by_position(const void *left, const void *right) {
+  const extent *a = left, *b = right;
+  if (a->buffer != b->buffer) return a->buffer < b->buffer ? -1 : 1;
+  return (a->first_byte > b->first_byte) - (a->first_byte < b->first_byte);
+}
+
+/* Whether a long list is sure to need no `separate`, which would compare each pair. */
+static bool are_many_and_apart(const graft_operands *operands) {
+  enum { MIN_SORTED = 16 };
+  if (operands->count < MIN_SORTED) return false;
+  extent *extents = GRAFT_ARENA_NEW(operands->arena, extent, operands->count);
+  if (!extents) return false;
+  size_t count = 0;
+  EACH_OPERAND(operand, operands) {
+    const graft_view *view = &operand->prepared;
+    const uint64_t first_byte = view->tensor.offset_bytes;
+    if (!view->buffer) continue;
+    extents[count++] = (extent){(uintptr_t)view->buffer, first_byte,
+                                first_byte + graft_view_span_bytes(view), is_written(operand)};
+  }
+  qsort(extents, count, sizeof *extents, by_position);
+
+  uint64_t used_end = 0, written_end = 0;
+  for (const extent *each = extents; each < extents + count; each++) {
+    if (each > extents && each->buffer != each[-1].buffer) used_end = written_end = 0;
+    if (each->first_byte < (each->is_written ? used_end : written_end)) return false;
+    if (each->end_byte > used_end) used_end = each->end_byte;
+    if (each->is_written) written_end = each->end_byte;
+  }
+  return true;
+}
+
 static void note_replacement(graft_view *prepared) {
   if (prepared->tensor.access == GRAFT_ACCESS_WRITE && graft_view_fills_buffer(prepared))
     prepared->tensor.access |= GRAFT_ACCESS_REPLACE;
@@ -208,10 +247,11 @@ graft_status graft_operands_prepare(graft_operands *operands) {
     note_replacement(&operands->newest->prepared);
     return NULL;
   }
+  const bool are_apart = are_many_and_apart(operands);
   EACH_OPERAND(operand, operands) {
     if (operand->prepared.number)
       GRAFT_TRY(dtype_for_number(operands, &operand->prepared, &operand->dtype));
-    GRAFT_TRY(separate(operands, operand));
+    if (!are_apart) GRAFT_TRY(separate(operands, operand));
   }
   if (operands->is_elementwise) {
     GRAFT_TRY(broadcast(operands));

@@ -92,8 +92,17 @@ graft_status graft_call_check_devices(graft_routed_call *call) {
   return NULL;
 }
 
+static bool spans_devices(const graft_routed_call *call) {
+  GRAFT_EACH_USE(use, &call->args.tensors) {
+    if (use->view.stream != call->args.stream && !may_be_elsewhere(call->invocation.op, use))
+      return true;
+  }
+  return false;
+}
+
 bool graft_call_changes_device(const graft_routed_call *call) {
   const graft_op *op = call->invocation.op;
+  if (op->facts.is_foreach) return spans_devices(call);
   if (op->facts.device_index < 0) return false;
   const graft_value *wanted = &call->args.values[op->facts.device_index];
   if (wanted->kind != GRAFT_KIND_DEVICE) return false;

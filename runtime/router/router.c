@@ -205,13 +205,9 @@ static bool has_several_items(const graft_routed_call *call) {
   return args[0].count >= 2;
 }
 
+/* No entry takes a change of device whole, but the composite kernel does. */
 static bool skips_entries(const graft_routed_call *call) {
-  const graft_op *op = call->invocation.op;
-  /* No entry takes a change of device whole, but the composite kernel does. */
-  if ((state_of(call) & GRAFT_OP_HAS_COMPOSITE) && graft_call_changes_device(call)) return true;
-  /* No formula takes whole lists, and offering it long ones would be slow. */
-  return op->facts.splits_lists && runs_single_ops_as_programs(op->backend) &&
-         !graft_op_is_claimed(op) && has_several_items(call);
+  return (state_of(call) & GRAFT_OP_HAS_COMPOSITE) && graft_call_changes_device(call);
 }
 
 static graft_status try_entries(graft_routed_call *call, graft_step step) {
