@@ -13,6 +13,8 @@ typedef struct plan {
   cublasLtMatrixLayout_t layouts[MATRIX_COUNT];
   char *addresses[MATRIX_COUNT];
   cublasLtMatmulHeuristicResult_t choice;
+  const char *bias; /* For the epilogue, or NULL. */
+  bool adds_to_out;
 } plan;
 
 #define TRY(call)                       \
@@ -73,6 +75,9 @@ static cublasStatus_t describe_operation(const graft_matmul *product, plan *out)
       is_row_major(product->right) ? CUBLAS_OP_N : CUBLAS_OP_T);
   SET(MatmulDesc, out->operation, MATMUL_DESC_TRANSB, int32_t,
       is_row_major(product->left) ? CUBLAS_OP_N : CUBLAS_OP_T);
+  if (!out->bias) return CUBLAS_STATUS_SUCCESS;
+  SET(MatmulDesc, out->operation, MATMUL_DESC_EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS);
+  SET(MatmulDesc, out->operation, MATMUL_DESC_BIAS_POINTER, const void *, out->bias);
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -107,7 +112,9 @@ static cublasStatus_t choose_algorithm(const nv_device *device, plan *out) {
   PREFER(MIN_ALIGNMENT_A_BYTES, uint32_t, alignment_of(out->addresses[A]));
   PREFER(MIN_ALIGNMENT_B_BYTES, uint32_t, alignment_of(out->addresses[B]));
   PREFER(MIN_ALIGNMENT_C_BYTES, uint32_t, alignment_of(out->addresses[D]));
-  PREFER(MIN_ALIGNMENT_D_BYTES, uint32_t, alignment_of(out->addresses[D]));
+  /* The bias has no preference of its own, and is read as the result is written. */
+  const uint32_t of_result = alignment_of(out->addresses[D]), of_bias = alignment_of(out->bias);
+  PREFER(MIN_ALIGNMENT_D_BYTES, uint32_t, of_bias < of_result ? of_bias : of_result);
   int count = 0;
   TRY(cublasLt.MatmulAlgoGetHeuristic(device->blas, out->operation, out->layouts[A],
                                       out->layouts[B], out->layouts[D], out->layouts[D],
@@ -141,7 +148,8 @@ static graft_status run_plan(const graft_matmul *product, const plan *made) {
   /* With a beta of 0, what the result held is not read. */
   const bool is_double = product->out->dtype == GRAFT_DTYPE_FLOAT64;
   const void *alpha = is_double ? (const void *)&(double){1} : &(float){1};
-  const void *beta = is_double ? (const void *)&(double){0} : &(float){0};
+  const void *beta =
+      is_double ? (const void *)&(double){made->adds_to_out} : &(float){made->adds_to_out};
   const cublasStatus_t error =
       cublasLt.Matmul(device->blas, made->operation, alpha, made->addresses[A], made->layouts[A],
                       made->addresses[B], made->layouts[B], beta, made->addresses[D],
@@ -151,13 +159,66 @@ static graft_status run_plan(const graft_matmul *product, const plan *made) {
   return check(device, error, "a product");
 }
 
-graft_status nv_matmul(const graft_matmul *product) {
+/* Copies the bias to the first row, and then doubles the rows that have it. */
+static graft_status fill_rows(const graft_matmul *product, const char *bias) {
+  const nv_device *device = product->device;
+  const graft_tensor *out = product->out;
+  const CUdeviceptr first = (CUdeviceptr)((char *)out->handle + out->offset_bytes);
+  const size_t row_bytes = (size_t)out->sizes[2] * out->element_size_bytes;
+  const size_t all_bytes = (size_t)out->sizes[1] * row_bytes;
+  CUresult result = cu.MemcpyDtoDAsync_v2(first, (CUdeviceptr)bias, row_bytes, product->stream);
+  for (size_t done = row_bytes; !result && done < all_bytes; done *= 2) {
+    const size_t size_bytes = done < all_bytes - done ? done : all_bytes - done;
+    result = cu.MemcpyDtoDAsync_v2(first + done, first, size_bytes, product->stream);
+  }
+  return nv_check(device->index, result, "a product's bias");
+}
+
+/* A claimed op cannot be declined later. So if cuBLASLt has no algorithm with the epilogue, the
+ * product is added to a result that holds the bias. */
+static graft_status multiply(const graft_matmul *product, const char *bias) {
   const nv_device *device = product->device;
   if (!nv_enter(device)) return nv_check(device->index, CUDA_ERROR_INVALID_CONTEXT, "a product");
-  plan made = {0};
-  graft_status status = check(device, make_plan(product, &made), "planning a product");
+  plan made = {.bias = bias};
+  cublasStatus_t error = make_plan(product, &made);
+  if (bias && error == CUBLAS_STATUS_NOT_SUPPORTED) {
+    release_plan(&made);
+    made = (plan){.adds_to_out = true};
+    error = make_plan(product, &made);
+  }
+  graft_status status = check(device, error, "planning a product");
+  if (!status && made.adds_to_out) status = fill_rows(product, bias);
   if (!status) status = run_plan(product, &made);
   release_plan(&made);
   nv_leave(CUDA_SUCCESS);
   return status;
+}
+
+graft_status nv_matmul(const graft_matmul *product) { return multiply(product, NULL); }
+
+/* Generated kernels are better for a single row or column. */
+graft_status nv_matmul_claim(const graft_library_call *offer) {
+  if (offer->op != GRAFT_LIBRARY_DOT || offer->input_count != 3) return GRAFT_DECLINED;
+  const graft_target *target = &((const nv_device *)offer->device)->target;
+  const graft_tensor *left = offer->inputs[0], *bias = offer->inputs[2], *out = offer->outputs[0];
+  const graft_dtype_set dtypes = target->matmul_dtypes | target->narrow_matmul_dtypes;
+  const bool has_one_dtype = left->dtype == out->dtype && bias->dtype == out->dtype;
+  const bool is_matrix = out->sizes[0] == 1 && out->sizes[1] > 1 && out->sizes[2] > 1;
+  const bool is_dense = out->strides[1] == out->sizes[2] && bias->strides[bias->rank - 1] == 1;
+  return dtypes & GRAFT_DTYPE_BIT(out->dtype) && has_one_dtype && is_matrix && is_dense
+             ? NULL
+             : GRAFT_DECLINED;
+}
+
+graft_status nv_matmul_with_bias(const graft_library_call *call) {
+  const graft_tensor *bias = call->inputs[2];
+  const graft_matmul product = {.struct_size = sizeof product,
+                                .device = call->device,
+                                .stream = call->stream,
+                                .out = call->outputs[0],
+                                .left = call->inputs[0],
+                                .right = call->inputs[1],
+                                .settings = call->settings,
+                                .scratch = call->scratch};
+  return multiply(&product, (const char *)bias->handle + bias->offset_bytes);
 }

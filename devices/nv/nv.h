@@ -57,4 +57,8 @@ graft_status nv_matmul_open(nv_device *device);
 void nv_matmul_close(nv_device *device);
 graft_status nv_matmul(const graft_matmul *product);
 
+/* graft_program_ops.claim and .call, for a product with a bias. */
+graft_status nv_matmul_claim(const graft_library_call *offer);
+graft_status nv_matmul_with_bias(const graft_library_call *call);
+
 #endif

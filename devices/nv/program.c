@@ -134,4 +134,6 @@ const graft_program_ops nv_program_ops = {
     .save = save,
     .load = load,
     .matmul = nv_matmul,
+    .claim = nv_matmul_claim,
+    .call = nv_matmul_with_bias,
 };

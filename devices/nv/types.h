@@ -61,6 +61,8 @@ typedef enum cublasComputeType_t {
 typedef enum cublasLtMatmulDescAttributes_t {
   CUBLASLT_MATMUL_DESC_TRANSA = 3,
   CUBLASLT_MATMUL_DESC_TRANSB = 4,
+  CUBLASLT_MATMUL_DESC_EPILOGUE = 7,
+  CUBLASLT_MATMUL_DESC_BIAS_POINTER = 8,
 } cublasLtMatmulDescAttributes_t;
 
 typedef enum cublasLtMatrixLayoutAttribute_t {
@@ -78,6 +80,7 @@ typedef enum cublasLtMatmulPreferenceAttributes_t {
 } cublasLtMatmulPreferenceAttributes_t;
 
 enum { CUBLAS_OP_N = 0, CUBLAS_OP_T = 1, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2 };
+enum { CUBLASLT_EPILOGUE_BIAS = 4 };
 
 typedef struct cublasLtMatmulAlgo_t {
   uint64_t data[8];

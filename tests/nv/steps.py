@@ -17,10 +17,12 @@ def count_step(dtype):
         with torch.autocast("nv", torch.bfloat16, enabled=dtype == "bfloat16"):
             loss = model(tokens, labels=tokens, use_cache=False).loss
         loss.backward()
+        before = standin.counts()["kernels"]
         optimizer.step()
         optimizer.zero_grad()
     counts = standin.counts()
-    return {key: counts[key] for key in ("kernels", "syncs", "hidden_reads")} | standin.gemms()
+    chosen = {key: counts[key] for key in ("kernels", "syncs", "hidden_reads")}
+    return chosen | {"optimizer": counts["kernels"] - before} | standin.gemms()
 
 
 if __name__ == "__main__":

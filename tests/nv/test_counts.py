@@ -25,7 +25,11 @@ def test_a_step_has_no_hidden_read(dry, dtype):
     assert dry[dtype]["syncs"] <= 1  # Transformers reads whether the sequences are packed.
 
 
+def test_adamw_takes_each_of_its_eight_ops_in_one_launch(dry):
+    assert dry["float32"]["optimizer"] == 8
+
+
 def test_all_products_of_a_bfloat16_step_are_bfloat16(dry):
-    assert set(dry["bfloat16"]) == {"kernels", "syncs", "hidden_reads", "bfloat16"}
+    assert set(dry["bfloat16"]) == {"kernels", "optimizer", "syncs", "hidden_reads", "bfloat16"}
     # Nor has any become a kernel. In 16 bits, attention's backward makes the scores again.
     assert dry["bfloat16"]["bfloat16"] >= dry["float32"]["float32"]

@@ -45,6 +45,19 @@ def test_three_steps_match_the_cpu(dev, build):
     assert standin.counts()["kernels"] and standin.counts()["gemms_float32"]
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("offset", [0, 1], ids=["aligned", "unaligned"])
+def test_a_bias_is_added_by_the_product(dev, dtype, offset):
+    def linear(device):
+        x, weight, bias = (noise(*shape).to(device, dtype) for shape in ((7, 9), (6, 9), (7,)))
+        standin.reset_counts()
+        result = torch.nn.functional.linear(x, weight, bias[offset : offset + 6])
+        assert standin.counts()["kernels"] == 0
+        return result
+
+    assert_like_cpu(dev, linear)
+
+
 def test_a_copy_between_devices_does_not_go_through_the_host(dev):
     x = ramp(1000).to(f"{dev}:0") * 2
     standin.reset_counts()

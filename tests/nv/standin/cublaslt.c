@@ -26,6 +26,8 @@ typedef struct description {
   cublasComputeType_t compute;
   cudaDataType scale;
   s32 transposes[2];
+  u32 epilogue;
+  CUdeviceptr bias;
 } description;
 
 typedef struct preference {
@@ -99,6 +101,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t opaque,
   switch (attribute) {
     case CUBLASLT_MATMUL_DESC_TRANSA: return SET(self->transposes[0]);
     case CUBLASLT_MATMUL_DESC_TRANSB: return SET(self->transposes[1]);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE: return SET(self->epilogue);
+    case CUBLASLT_MATMUL_DESC_BIAS_POINTER: return SET(self->bias);
     default: return CUBLAS_STATUS_NOT_SUPPORTED;
   }
 }
@@ -194,13 +198,15 @@ static cublasStatus_t describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t opa
                      .c = *(const matrix *)layouts[2],
                      .d = *(const matrix *)layouts[3],
                      .is_tf32 = how->compute == CUBLAS_COMPUTE_32F_FAST_TF32};
+  if (how->epilogue == CUBLASLT_EPILOGUE_BIAS) out_gemm->bias = how->bias;
   out_gemm->a.is_transposed = how->transposes[0] != CUBLAS_OP_N;
   out_gemm->b.is_transposed = how->transposes[1] != CUBLAS_OP_N;
   if (!has_valid_shapes(out_gemm)) return CUBLAS_STATUS_INVALID_VALUE;
   return has_known_dtypes(how, out_gemm) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
-/* Only a product of some depth gets a workspace, so that callers are tried with and without. */
+/* Only a product of some depth gets a workspace, so that callers are tried with and without.
+ * For the same reason, no algorithm adds a bias that is poorly aligned. */
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t how,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
@@ -213,6 +219,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   if (status) return status;
   if (!opaque || most_results < 1) return CUBLAS_STATUS_INVALID_VALUE;
   const preference *allowed = (const preference *)opaque;
+  if (g.bias && allowed->alignments[3] < WIDEST_ACCESS_BYTES) return CUBLAS_STATUS_SUCCESS;
   algorithm chosen = {
       .tag = ALGORITHM_TAG,
       .rounds_partial_sums = allowed->reduction_schemes & (CUBLASLT_REDUCTION_SCHEME_INPLACE |
@@ -266,6 +273,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t how,
         matrices[i]->address % gemm_element_bytes(matrices[i]->dtype))
       return CUBLAS_STATUS_NOT_SUPPORTED;
   }
+  if (g.bias % chosen.alignments[3]) return CUBLAS_STATUS_NOT_SUPPORTED;
   const bool is_wide = g.a.dtype == CUDA_R_64F;
   g.alpha = is_wide ? *(const f64 *)alpha : *(const f32 *)alpha;
   g.beta = is_wide ? *(const f64 *)beta : *(const f32 *)beta;

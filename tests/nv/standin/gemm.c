@@ -76,7 +76,9 @@ static bool multiply(CUcontext context, const gemm *g, s32 batch, f64 *rows, f64
   const void *a = locate(context, &g->a, batch), *b = locate(context, &g->b, batch);
   const void *c = g->beta != 0 ? locate(context, &g->c, batch) : NULL;
   void *d = locate(context, &g->d, batch);
-  if (!a || !b || !d || (g->beta != 0 && !c)) return false;
+  const u64 bias_bytes = g->d.rows * gemm_element_bytes(g->d.dtype);
+  const void *bias = g->bias ? memory_locate(context, g->bias, bias_bytes) : NULL;
+  if (!a || !b || !d || (g->beta != 0 && !c) || (g->bias && !bias)) return false;
   pack(g, &g->a, a, g->a.is_transposed, rows);
   pack(g, &g->b, b, !g->b.is_transposed, columns);
   const u64 depth = g->a.is_transposed ? g->a.rows : g->a.columns;
@@ -84,6 +86,7 @@ static bool multiply(CUcontext context, const gemm *g, s32 batch, f64 *rows, f64
     for (u64 i = 0; i < g->d.rows; i++) {
       f64 value = g->alpha * dot(g, rows + i * depth, columns + j * depth, depth);
       if (c) value += g->beta * load(g->c.dtype, c, j * (u64)g->c.column_stride + i);
+      if (bias) value += load(g->d.dtype, bias, i);
       store(g->d.dtype, d, j * (u64)g->d.column_stride + i, value);
     }
   return true;

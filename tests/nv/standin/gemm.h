@@ -17,10 +17,11 @@ typedef struct matrix {
   CUdeviceptr address;
 } matrix;
 
-/* d = alpha * a * b + beta * c, where c is not read if beta is 0. */
+/* d = alpha * a * b + beta * c + bias, where c is not read if beta is 0. */
 typedef struct gemm {
   matrix a, b, c, d;
   f64 alpha, beta;
+  CUdeviceptr bias; /* An element of d's dtype for each of its rows, or 0. */
   bool is_tf32;
   bool rounds_partial_sums; /* To d's dtype, as a product that is split along k may. */
   CUdeviceptr workspace;
