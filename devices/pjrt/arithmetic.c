@@ -46,12 +46,12 @@ static const direct *direct_named(const char *primitive) {
   return row;
 }
 
-const char *hlo_joiner(const char *combiner, const pjrt_type *type) {
+const char *hlo_combiner(const char *combiner, const pjrt_type *type) {
   const direct *row = direct_named(combiner);
   return type == &pjrt_i1 ? row->for_bools : row->op;
 }
 
-hlo_value hlo_neutral(hlo *code, const char *combiner, const pjrt_type *type) {
+hlo_value hlo_identity(hlo *code, const char *combiner, const pjrt_type *type) {
   const hlo_value like = {.type = type};
   const bool is_max = !strcmp(combiner, "max");
   if (!is_max && strcmp(combiner, "min") != 0)
@@ -75,7 +75,7 @@ static hlo_value with_number(hlo *code, const char *op, hlo_value value, double 
 
 /* An optimization barrier. Rounding a float to its own precision changes nothing, but keeps XLA
  * from rewriting across it. */
-static hlo_value sealed(hlo *code, hlo_value value) {
+static hlo_value barrier(hlo *code, hlo_value value) {
   if (!is_float(&value)) return value;
   const bool is_single = value.type == &pjrt_f32;
   return hlo_op(code, "reduce_precision", value, &value, 1,
@@ -114,7 +114,7 @@ static hlo_value shift_right(hlo *code, const char *unused, const hlo_value *in)
 static hlo_value exponential(hlo *code, const char *op, const hlo_value *in) {
   const hlo_value is_low = compare_with(code, "LT", *in, in->type == &pjrt_f32 ? -87 : -708);
   const hlo_value exponent = hlo_select(code, is_low, with_number(code, "multiply", *in, 0.5), *in);
-  const hlo_value power = sealed(code, hlo_unary(code, op, exponent));
+  const hlo_value power = barrier(code, hlo_unary(code, op, exponent));
   return hlo_select(code, is_low, hlo_binary(code, "multiply", power, power), power);
 }
 
@@ -206,7 +206,7 @@ static hlo_value copy_sign(hlo *code, const char *unused, const hlo_value *in) {
 static hlo_value hyperbolic(hlo *code, const char *op, const hlo_value *in) {
   const hlo_value half = hlo_number_like(code, *in, 0.5);
   const hlo_value exponent = hlo_binary(code, "multiply", hlo_unary(code, "abs", *in), half);
-  const hlo_value root = sealed(code, hlo_unary(code, "exponential", exponent));
+  const hlo_value root = barrier(code, hlo_unary(code, "exponential", exponent));
   const hlo_value rising =
       hlo_binary(code, "multiply", hlo_binary(code, "multiply", half, root), root);
   const hlo_value falling = hlo_binary(code, "divide", hlo_number_like(code, *in, 0.25), rising);
@@ -276,14 +276,14 @@ static hlo_value guarded(hlo *code, const char *primitive, hlo_value value) {
   static const char *const rewritten[] = {"div", "exp", "exp2", "pow", "sqrt", NULL};
   const char *const *name = rewritten;
   while (*name && strcmp(*name, primitive) != 0) name++;
-  return *name ? sealed(code, value) : value;
+  return *name ? barrier(code, value) : value;
 }
 
 bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands, hlo_value *out) {
-  const char *op = hlo_joiner(primitive, operands->type);
+  const char *op = hlo_combiner(primitive, operands->type);
   if (op) {
     /* XLA would also rewrite sqrt(a * a) as abs(a). */
-    const hlo_value first = !strcmp(primitive, "sqrt") ? sealed(code, *operands) : *operands;
+    const hlo_value first = !strcmp(primitive, "sqrt") ? barrier(code, *operands) : *operands;
     *out = direct_named(primitive)->arity == 1 ? hlo_unary(code, op, first)
                                                : hlo_binary(code, op, operands[0], operands[1]);
     if (is_float(operands) && (!strcmp(primitive, "max") || !strcmp(primitive, "min")))
@@ -369,5 +369,5 @@ hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dty
     return truncation(code, value, type);
   const hlo_value converted = hlo_convert(code, value, type);
   /* XLA would rewrite a multiplication by a mask as a select, and so turn NaN * false into zero. */
-  return value.type == &pjrt_i1 ? sealed(code, converted) : converted;
+  return value.type == &pjrt_i1 ? barrier(code, converted) : converted;
 }

@@ -10,9 +10,9 @@ bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands,
 hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dtype to);
 
 /* The op for the combiner of a reduction or scatter, or NULL for `select`. */
-const char *hlo_joiner(const char *combiner, const pjrt_type *type);
+const char *hlo_combiner(const char *combiner, const pjrt_type *type);
 
 /* The scalar that such a reduction starts from. */
-hlo_value hlo_neutral(hlo *code, const char *combiner, const pjrt_type *type);
+hlo_value hlo_identity(hlo *code, const char *combiner, const pjrt_type *type);
 
 #endif

@@ -181,12 +181,12 @@ static void start_region(hlo *code, hlo_value *scalars, int32_t count) {
   fputs("):\n", code->file);
 }
 
-hlo_value hlo_joining_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
-                         int32_t count, const char *joiner, const char *attributes) {
+hlo_value hlo_combining_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
+                           int32_t count, const char *combiner_op, const char *attributes) {
   start_op(code, op, &like, operands, count);
   hlo_value pair[] = {like, like};
   start_region(code, pair, 2);
-  const hlo_value joined = joiner ? hlo_binary(code, joiner, pair[0], pair[1]) : pair[1];
+  const hlo_value joined = combiner_op ? hlo_binary(code, combiner_op, pair[0], pair[1]) : pair[1];
   write_return(code, "return", &joined, 1);
   fprintf(code->file, "  }) {%s}", attributes);
   end_op(code, &like, operands, count);

@@ -62,9 +62,10 @@ char *hlo_close(hlo *code, const hlo_value *results, int32_t count);
 hlo_value hlo_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
                  int32_t count, const char *attributes, ...) GRAFT_PRINTF(6);
 
-/* An op whose region joins two elements by the op `joiner`, or with NULL, takes the second. */
-hlo_value hlo_joining_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
-                         int32_t count, const char *joiner, const char *attributes);
+/* An op whose region combines two elements by the op `combiner_op`, or with NULL, takes the second.
+ */
+hlo_value hlo_combining_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
+                           int32_t count, const char *combiner_op, const char *attributes);
 
 /* Each element's own index along `dim`, as an int64. */
 hlo_value hlo_iota(hlo *code, hlo_shape shape, int32_t dim);

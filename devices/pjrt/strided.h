@@ -23,6 +23,6 @@ hlo_value hlo_gather(hlo *code, hlo_value vector, hlo_value positions);
 
 /* Each position has a run of updates, and is left out if that is out of range. */
 hlo_value hlo_scatter(hlo *code, hlo_value vector, hlo_value positions, hlo_value updates,
-                      const char *joiner);
+                      const char *combiner_op);
 
 #endif

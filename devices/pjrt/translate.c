@@ -88,9 +88,9 @@ static hlo_value reduction(hlo *code, const graft_instruction *step, hlo_value t
       like.shape.sizes[like.shape.rank++] = terms.shape.sizes[d];
   char attributes[sizeof(hlo_text) + sizeof "dimensions = "];
   snprintf(attributes, sizeof attributes, "dimensions = %s", hlo_array(dims, count).text);
-  const hlo_value start = hlo_neutral(code, step->combiner, terms.type);
-  const hlo_value total = hlo_joining_op(code, "reduce", like, HLO_OPERANDS(terms, start),
-                                         hlo_joiner(step->combiner, terms.type), attributes);
+  const hlo_value start = hlo_identity(code, step->combiner, terms.type);
+  const hlo_value total = hlo_combining_op(code, "reduce", like, HLO_OPERANDS(terms, start),
+                                           hlo_combiner(step->combiner, terms.type), attributes);
   return hlo_reshape(code, total, shape_of(step));
 }
 
@@ -145,7 +145,7 @@ static hlo_value gathering(hlo *code, hlo_value like, const hlo_value *in) {
 static hlo_value scattering(hlo *code, const char *combiner, const hlo_value *in) {
   const hlo_value positions = positions_in(code, &in->shape, in + 2, in[1].shape);
   const hlo_value scattered =
-      hlo_scatter(code, hlo_flatten(code, *in), positions, in[1], hlo_joiner(combiner, in->type));
+      hlo_scatter(code, hlo_flatten(code, *in), positions, in[1], hlo_combiner(combiner, in->type));
   return hlo_reshape(code, scattered, in->shape);
 }
 
