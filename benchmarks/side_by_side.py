@@ -13,7 +13,7 @@ Call = Callable[[], Sequence[Any]]  # Queues the work, and returns its tensors.
 
 SAMPLE_S = 0.03  # Shorter calls are repeated.
 PAUSE_S = 0.01  # The other side's idle threads spin for a while, on the same cores.
-MOST_ROUNDS = 15
+MAX_ROUNDS = 15
 
 
 class Case(NamedTuple):
@@ -83,7 +83,7 @@ def measure(case: Case, choice: Choice) -> Ratios:
     check(case.name, on_ocl(), expected, case.tolerance)
     ours = sampler(on_ocl, torch.accelerator.synchronize, choice)
     theirs = sampler(on_cpu, lambda: None, choice)
-    pairs = alternate(ours, theirs, MOST_ROUNDS, case.budget_s)
+    pairs = alternate(ours, theirs, MAX_ROUNDS, case.budget_s)
     cpu_s = statistics.median(baseline for _, baseline in pairs)
     tinygrad = None
     if case.make_tinygrad and choice.has_tinygrad:

@@ -50,8 +50,8 @@ static int await(pid_t child, double timeout_seconds, int *out_status) {
   return 0;
 }
 
-static int judge(pid_t child, const report *shared, double timeout_seconds, char *message,
-                 size_t message_bytes) {
+static int await_verdict(pid_t child, const report *shared, double timeout_seconds, char *message,
+                         size_t message_bytes) {
   int status = 0;
   const int error = child < 0 ? errno : await(child, timeout_seconds, &status);
   char place[512];
@@ -89,7 +89,7 @@ int child_run(child_check *check, void *context, double timeout_seconds, char *m
     fflush(NULL);
     _exit(0);
   }
-  const int verdict = judge(child, shared, timeout_seconds, message, message_bytes);
+  const int verdict = await_verdict(child, shared, timeout_seconds, message, message_bytes);
   munmap(shared, sizeof *shared);
   return verdict;
 }

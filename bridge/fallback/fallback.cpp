@@ -91,17 +91,17 @@ class HostCall {
   // Several of the CPU's kernels take it for granted that `out` is contiguous, and otherwise give
   // wrong values or write past its end: tril, narrow_copy and avg_pool3d, for instance.
   void compute_into_contiguous(torch::jit::Stack &stack) const {
-    std::vector<std::pair<at::Tensor, at::Tensor>> detours;
+    std::vector<std::pair<at::Tensor, at::Tensor>> copies;
     for (size_t i = 0; i < stack.size(); i++) {
       if (access_to(i) != GRAFT_ACCESS_WRITE) continue;
       stack[i] = map_tensors(stack[i], [&](const at::Tensor &out) {
         // An `out` with internal overlap is passed as it is, for the kernel to reject.
         if (out.is_contiguous() || at::has_internal_overlap(out) == at::MemOverlap::Yes) return out;
-        return detours.emplace_back(out, out.contiguous()).second;
+        return copies.emplace_back(out, out.contiguous()).second;
       });
     }
     compute(stack);
-    for (const auto &[out, contiguous] : detours) out.resize_as_(contiguous).copy_(contiguous);
+    for (const auto &[out, contiguous] : copies) out.resize_as_(contiguous).copy_(contiguous);
   }
 
   // ------------------------------------------------------------------ To the host
@@ -145,8 +145,8 @@ class HostCall {
 
   at::Tensor cpu_tensor_for(const at::Tensor &tensor) {
     // Kernels ask whether two arguments are the same tensor, but not of the items of long lists.
-    constexpr size_t kMostCompared = 16;
-    for (size_t i = 0; i < std::min(operands_.size(), kMostCompared); i++)
+    constexpr size_t kMaxCompared = 16;
+    for (size_t i = 0; i < std::min(operands_.size(), kMaxCompared); i++)
       if (operands_[i].device->is_same(tensor)) return operands_[i].host;
     if (!tensor.numel()) return tensor_like(tensor, host_storage(0), 0);
     const CpuStorage &cpu = is_visible_ ? alias(tensor) : stage(tensor, places_[operands_.size()]);

@@ -25,7 +25,7 @@ View view_of(const c10::IValue &tuple) {
           parts[3].toInt()};
 }
 
-// Python's values come with no types but their own, and with tuples for lists.
+// Converts a Python value to the schema's type. Lists arrive as tuples.
 c10::IValue as_type(const c10::IValue &given, const c10::TypePtr &type, std::vector<View> &views) {
   switch (type->kind()) {
     case c10::TypeKind::OptionalType:

@@ -48,7 +48,10 @@ const graft_node *graft_program_add(graft_program *program, const graft_node *no
   added->id = program->node_count++;
   added->next = NULL;
   if (!added->origin) added->origin = program->origin;
-  *(program->last ? &program->last->next : &program->first) = added;
+  if (program->last)
+    program->last->next = added;
+  else
+    program->first = added;
   program->last = added;
   bool has_buffer =
       node->primitive == GRAFT_PRIMITIVE_input || node->primitive == GRAFT_PRIMITIVE_output;

@@ -54,7 +54,10 @@ graft_status ocl_stream_track(ocl_stream *stream, cl_int error, cl_event event, 
   }
   *newest = (command){.event = event, .name = name, .work = ocl_host->current_work()};
   pthread_mutex_lock(&device->lock);
-  *(stream->oldest ? &stream->newest->next : &stream->oldest) = newest;
+  if (stream->oldest)
+    stream->newest->next = newest;
+  else
+    stream->oldest = newest;
   stream->newest = newest;
   /* A driver may hold commands back until a flush, and a program may never wait. */
   const bool is_due = ++stream->command_count % 32 == 0;

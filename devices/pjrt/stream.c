@@ -31,7 +31,10 @@ static void advance(pjrt_queue *queue) {
 
 static void append(pjrt_queue *queue, mark *newest) {
   pthread_mutex_lock(&queue->lock);
-  *(queue->oldest ? &queue->newest->next : &queue->oldest) = newest;
+  if (queue->oldest)
+    queue->newest->next = newest;
+  else
+    queue->oldest = newest;
   queue->newest = newest;
   advance(queue);
   pthread_mutex_unlock(&queue->lock);

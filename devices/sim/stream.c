@@ -216,7 +216,10 @@ static void enqueue(sim_stream *stream, sim_task *task) {
   while (stream->queued_count - stream->finished_count >= QUEUE_LIMIT) advance(stream);
   stream->queued_count++;
   if (task->awaits) task->awaits->holders++;
-  *(stream->head ? &stream->tail->next : &stream->head) = task;
+  if (stream->head)
+    stream->tail->next = task;
+  else
+    stream->head = task;
   stream->tail = task;
   pthread_cond_signal(&stream->has_news);
   pthread_mutex_unlock(&lock);

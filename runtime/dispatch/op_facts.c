@@ -55,7 +55,7 @@ static const struct {
     {"aten::masked_fill_", "value", NUMBER},
 };
 
-/* Each is the start of a name. A final dot stands for the name's end, and for no overload. */
+/* Prefixes of names. One that ends in a dot matches only the op with no overload name. */
 static const char *const host_only_ops[] = {
     "aten::_convolution.",
     "aten::_grid_sampler_2d_cpu_fallback.",

@@ -160,7 +160,10 @@ static graft_status enqueue(stream *s, const task *work) {
   *t = *work;
   pthread_mutex_lock(&lock);
   if (t->awaits) t->awaits->holders++;
-  *(s->head ? &s->tail->next : &s->head) = t;
+  if (s->head)
+    s->tail->next = t;
+  else
+    s->head = t;
   s->tail = t;
   pthread_mutex_unlock(&lock);
   return NULL;

@@ -48,9 +48,9 @@ class Node:
                 f"{_stray_character(line[error.colno - 1 :][:1])}"
             ) from None
 
-    def refuse(self, complaint: str) -> NoReturn:
+    def refuse(self, message: str) -> NoReturn:
         name = "".join(f" #{k + 1}" if isinstance(k, int) else f", {k}" for k in self.keys)
-        raise GraftError(f"{self.path}:{self._line()}: in {name.lstrip(', ')}: {complaint}")
+        raise GraftError(f"{self.path}:{self._line()}: in {name.lstrip(', ')}: {message}")
 
     def table(self, *optional: str, required: Collection[str] = ()) -> dict[str, "Node"]:
         self._expect(dict, "a table")

@@ -22,7 +22,7 @@ READY = "bridges"  # A folder of them, in this package or beside a plugin.
 OLDEST_TORCH = (2, 10)
 
 # Parsing PyTorch's headers takes most of the time, so each compiler gets many files at once.
-MOST_COMPILERS = 4
+MAX_COMPILERS = 4
 
 # A cached bridge ends with the SHA-256 of what precedes it, which the dynamic loader ignores.
 SEAL_BYTES = 32
@@ -171,7 +171,7 @@ def _build(compiler: list[str], bridge: Path) -> None:
     sources = sorted(SOURCES.glob("bridge/**/*.cpp"))
     if not torch.distributed.is_available():
         sources = [source for source in sources if source.parent.name != "distributed"]
-    count = min(len(os.sched_getaffinity(0)), MOST_COMPILERS)
+    count = min(len(os.sched_getaffinity(0)), MAX_COMPILERS)
     flags = [*compile_flags(), "-I", str(SOURCES), "-I", str(BUILT_FOLDER / "include")]
     log = bridge.with_suffix(".log")
     folder = tempfile.TemporaryDirectory(prefix=f"{bridge.stem}.build-", dir=bridge.parent)

@@ -8,7 +8,7 @@ import shutil
 from collections import defaultdict
 from pathlib import Path
 
-MOST_BRIDGES = 8
+MAX_BRIDGES = 8
 
 # A bridge, the lock and the log of its build, and the folder of a build that was killed.
 _PART = re.compile(r"(bridge-torch.*-[0-9a-f]{16})\.(so|lock|log|build-\w+)")
@@ -39,7 +39,7 @@ def trim(folder: Path) -> None:
             with contextlib.suppress(OSError):  # Another process may be trimming too.
                 last_use[match[1]] = max(last_use[match[1]], path.lstat().st_mtime)
                 parts[match[1]].append(path)
-    for name in sorted(parts, key=last_use.__getitem__)[:-MOST_BRIDGES]:
+    for name in sorted(parts, key=last_use.__getitem__)[:-MAX_BRIDGES]:
         with contextlib.suppress(OSError):
             _remove_if_idle(parts[name])
 

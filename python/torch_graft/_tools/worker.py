@@ -119,11 +119,11 @@ def apart(
     worker = Worker(answer, limit_seconds, is_quiet)
     try:
         worker.ask(None)
-        value, complaint = worker.receive()
+        value, message = worker.receive()
     except WorkerLostError as error:
         raise WorkerLostError(f"{what} failed: {error}") from None
     finally:
         worker.end()
-    if complaint:
-        raise GraftError(complaint)
+    if message:
+        raise GraftError(message)
     return value  # type: ignore[no-any-return]

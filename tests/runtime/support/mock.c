@@ -97,7 +97,10 @@ static graft_status submit(void *device, queue *stream, work *job) {
     perform(job);
     return NULL;
   }
-  *(stream->first ? &stream->last->next : &stream->first) = job;
+  if (stream->first)
+    stream->last->next = job;
+  else
+    stream->first = job;
   stream->last = job;
   stream->queued++;
   return NULL;
