@@ -48,7 +48,8 @@ void graft_emit_batched_grid_entry(graft_emitter *emitter, const graft_kir_kerne
     fprintf(file, "b%d;\n", i);
   }
 
-  /* A plugin that lowers GRAFT_LANES splits each group, and the first groups count whole ones. */
+  /* If the plugin reduces GRAFT_LANES, each group is launched as several. The runs' first group
+   * numbers count unsplit groups. */
   if (kernel->lanes > 1)
     fprintf(file, "  const graft_uint64 split = %u / GRAFT_LANES;\n", kernel->lanes);
   else

@@ -28,7 +28,7 @@ void graft_vector_use(graft_vector_uses *uses, graft_kir_type type, graft_vector
   fprintf(file, "graft_%sx%d%s", graft_dtype_name(type.dtype), width, suffixes[part]);
 }
 
-/* It may lie wherever its elements may, and stand for any of them. */
+/* The vector type has its element's alignment, and may alias its elements. */
 static void define_type(const char *name, int32_t kind, int32_t width, FILE *file) {
   const int32_t element_bytes = (int32_t)graft_dtype_size_bytes(kinds[kind].dtype);
   fprintf(file, "typedef %s %s", kinds[kind].element, name);

@@ -36,8 +36,8 @@ static open_launch *find_launch(graft_batch *batch, const graft_launch *run, siz
   return batch->launches = found;
 }
 
-/* The places that no run has taken start past the last group, and repeat the first run's handles.
- */
+/* Fills the batch's unused slots. They start past the last group, so no group selects them, and
+ * they repeat the first run's handles. */
 static void pad(open_launch *open) {
   const size_t run_handles = open->request.handle_count / open->batch_size;
   const size_t run_words = open->request.word_count / open->batch_size;

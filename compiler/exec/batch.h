@@ -11,16 +11,16 @@
 #include "runtime/base/arena.h"
 #include "runtime/base/types.h"
 
-/* Starts as zeros but for the first two fields. */
+/* The caller sets the first two fields, and zeroes the rest. */
 typedef struct graft_batch {
   graft_stream *stream;
   graft_arena *arena;
   struct graft_open_launch *launches; /* One for each kernel. */
 } graft_batch;
 
-/* Takes what would be the run's own launch, and copies it. It may be launched at once, or up to the
- * next flush, so it must not depend on any other run that has been added since the last flush.
- * `max_groups` is the most that several runs may have together. */
+/* Copies `run`, the launch that the run would have on its own. The run is launched at any time up
+ * to the next flush, so it must not depend on another run added since the last flush. `max_groups`
+ * limits the groups of a launch that has several runs. */
 graft_status graft_batch_add(graft_batch *batch, const graft_launch *run, int32_t batch_size,
                              uint64_t max_groups);
 

@@ -10,10 +10,10 @@
 #include "runtime/dispatch/kernel.h"
 
 typedef enum list_kind {
-  ELEMENTWISE, /* It has a functional and an in-place form. */
+  ELEMENTWISE, /* Has a functional and an in-place form. */
   WRITING,     /* In place only, and converts from any floating dtype. */
   REDUCING,    /* Each item gives one number. */
-  OPTIMIZER,   /* Its own formula takes lists of one. */
+  OPTIMIZER,   /* Has its own formula, which is given lists of one item. */
 } list_kind;
 
 typedef struct list_op {
@@ -81,7 +81,8 @@ typedef struct list_call {
   const graft_value *lead; /* The first list, whose items have the dtypes and sizes of the rest. */
 
   const graft_kernel_entry *single;
-  int32_t sources[GRAFT_MAX_OP_ARGUMENTS]; /* For each of its arguments, the call's, or -1. */
+  /* For each argument of `single`, its index in the list op, or -1. */
+  int32_t sources[GRAFT_MAX_OP_ARGUMENTS];
 } list_call;
 
 /* The call of the op for one item. */
@@ -89,7 +90,7 @@ typedef struct item_call {
   const graft_view *lead;
   graft_value args[GRAFT_MAX_OP_ARGUMENTS], result;
 
-  /* Copies of the views that have the lead's sizes, to be given as few dimensions as they can. */
+  /* Copies of the views, broadcast to the lead's sizes. Their dimensions are coalesced together. */
   graft_view *views[GRAFT_MAX_OP_ARGUMENTS + 1];
   size_t view_count;
 } item_call;
@@ -110,8 +111,8 @@ static bool has_same_strides(const graft_tensor *a, const graft_tensor *b) {
   return true;
 }
 
-/* An item of a list of tensors. One that overlaps another has been replaced by a copy, which would
- * hide that the items have to run in order. */
+/* Takes an item of a list of tensors. Declines one that was replaced by a copy because it overlaps
+ * another: such items have to run in order. */
 static graft_status take_tensor(const list_call *list, item_call *item, const graft_value *given,
                                 const graft_value *original, graft_value *out_value) {
   if (given->kind != GRAFT_KIND_TENSOR) return GRAFT_DECLINED;
@@ -122,14 +123,15 @@ static graft_status take_tensor(const list_call *list, item_call *item, const gr
       (dtype != item->lead->tensor.dtype && !is_convertible))
     return GRAFT_DECLINED;
 
-  /* Only then is the layout of a new result plain to see. */
+  /* A new result's layout is certain only if all operands are dense and have the same strides. */
   if (list->kind == ELEMENTWISE && list->call->result_count &&
       !(graft_view_is_dense(view) && has_same_strides(&view->tensor, &item->lead->tensor)))
     return GRAFT_DECLINED;
   return add_view(list, item, view, out_value);
 }
 
-/* An operand that all items share. A tensor with no dimensions promotes an item that has none. */
+/* Takes an operand that all items share. A 0-d tensor of another dtype would promote a 0-d item, so
+ * that case is declined. */
 static graft_status take_shared(const list_call *list, item_call *item, const graft_value *given,
                                 const graft_value *original, graft_value *out_value) {
   *out_value = *given;
@@ -239,8 +241,8 @@ static const graft_kernel_entry *find_entry(const graft_backend *backend,
   return NULL;
 }
 
-/* An argument goes to the one of its name, or else to the one at its position. False if that leaves
- * one without a value. */
+/* Matches the list op's arguments to the single op's by name, or else by position. False if an
+ * argument of the single op is left without a value. */
 static bool match_arguments(list_call *list) {
   const graft_schema *single = &list->single->schema;
   if (single->arg_count > GRAFT_MAX_OP_ARGUMENTS) return false;

@@ -43,7 +43,7 @@ static void tidy_strides(geometry *tensor) {
     if (tensor->shape.sizes[d] == 1) tensor->layout.strides[d] = row_major.strides[d];
 }
 
-/* With the offsets of the nodes, which are yet to be placed in buffers. */
+/* The plan has the nodes' offsets, but no buffers yet. */
 static graft_library_plan describe(const graft_node *op, geometry *out_tensors) {
   for (int32_t i = 0; i < op->operand_count + op->result_count; i++) {
     const bool is_input = i < op->operand_count;
@@ -65,7 +65,7 @@ static graft_library_plan describe(const graft_node *op, geometry *out_tensors) 
                               .tensors = out_tensors};
 }
 
-/* A call as the plugin sees it, and what that points to. */
+/* The struct that the plugin is given, and the storage that it points to. */
 typedef struct request {
   graft_library_call call;
   graft_tensor tensors[MAX_TENSORS];

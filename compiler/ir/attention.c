@@ -118,7 +118,7 @@ static bool has_heads_inside(graft_expr value) {
          strides[HEAD] < strides[POSITION];
 }
 
-/* PyTorch gives a result the layout of its model, so this spares a copy. */
+/* PyTorch lays the result out like the operand `model`. Doing the same here avoids a copy. */
 static graft_node laid_out_like(graft_node result, graft_expr model) {
   graft_node stored = {.dtype = result.dtype, .shape = result.shape};
   stored.has_heads_inside = has_heads_inside(model);
@@ -128,8 +128,8 @@ static graft_node laid_out_like(graft_node result, graft_expr model) {
   return stored;
 }
 
-/* Libraries expand a mask to the size of the scores. Here it gets its sizes of 1 back, so that it
- * is never copied at that size. */
+/* Callers expand a mask to the size of the scores. This undoes the broadcast, so that the mask is
+ * never copied at that size. */
 static graft_expr without_repeats(graft_program *program, graft_expr bias,
                                   const graft_shape *scores) {
   bias = graft_build_raise_rank(program, bias, 4);

@@ -4,7 +4,7 @@
 
 #include "compiler/ir/build.h"
 
-/* Those that a call lacks are NULL. Without `grad_output`, they are a forward op's. */
+/* Absent operands are NULL. The op is the forward one if `grad_output` is NULL. */
 typedef struct graft_attention_operands {
   graft_expr query, key, value;
   graft_expr grad_output, output, logsumexp;

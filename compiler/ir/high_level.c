@@ -164,7 +164,7 @@ static const char *verify_scan(const graft_node *op) {
   return NULL;
 }
 
-/* Of argsort and topk too. */
+/* Also verifies argsort and topk. */
 static const char *verify_sort(const graft_node *op) {
   const graft_node *keys = op->operands[0];
   REQUIRE(graft_node_is_along_one_dimension(op), "it must be along one dimension");

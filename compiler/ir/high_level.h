@@ -1,6 +1,6 @@
-/* The high-level ops: primitives that hardware and libraries have their own ways for. One table
- * describes them, and printing, sharing, expanding and claiming all work from that table. See
- * docs/internals/tensor-ir.md. */
+/* The high-level ops: primitives for which hardware or libraries have special implementations. One
+ * table describes them, and drives printing, common subexpression elimination, expansion and
+ * claiming. See docs/internals/tensor-ir.md. */
 #ifndef GRAFT_IR_HIGH_LEVEL_H
 #define GRAFT_IR_HIGH_LEVEL_H
 
@@ -37,7 +37,8 @@ typedef struct graft_high_level_op {
   graft_attribute attributes[GRAFT_MAX_ATTRIBUTES];
   int32_t (*list_length)(const graft_node *op);
 
-  /* Why the op would be illegal, or NULL. It has an allowed number of operands, and elements. */
+  /* Returns why the op is illegal, or NULL. May assume a valid operand count, and that the op is
+   * not empty. */
   const char *(*verify)(const graft_node *op);
 
   graft_library_op library_op;                /* 0 if no plugin can claim it. */

@@ -53,7 +53,8 @@ static graft_kir_value zeros(const block_nest *nest) {
 
 /* ------------------------------------------------------------------------ Packing */
 
-/* With its lines along that axis. The spare vector keeps them out of each other's cache sets. */
+/* The staging array, with its lines along that axis. A vector of padding after each line avoids
+ * cache set conflicts. */
 static graft_packed staged(const block_nest *nest, graft_axis along) {
   const int32_t pitch = nest->plan->max_block[along] + nest->plan->vector_width;
   return (graft_packed){nest->staging, graft_kir_number(nest->kir, pitch)};

@@ -9,10 +9,10 @@
 typedef struct expander {
   graft_rewrite *rewrite;
 
-  /* By result: the first view that only reshapes it. Only values of one shape share a kernel, so a
-   * result that has to be stored is stored in the shape in which it is read. */
+  /* Indexed by the node id of an op's result: the first view that only reshapes it. Only values of
+   * one shape fuse, so a materialized result gets the shape in which it is read. */
   const graft_node **reshapes;
-  graft_expr *stored; /* By result: its expansion, in that shape. */
+  graft_expr *stored; /* Indexed likewise: the expansion, in that shape. */
 } expander;
 
 static bool is_expanded(const graft_node *node) {
@@ -37,7 +37,7 @@ static void expand_op(expander *state, const graft_node *node) {
   }
 }
 
-/* The view as it was, of the stored expansion. */
+/* Keeps the `view` node, which makes its operand, the expansion, materialize. */
 static graft_expr view_in_memory(expander *state, const graft_node *view) {
   graft_expr whole = state->stored[view->operands[0]->id];
   if (graft_node_only_reshapes(whole)) whole = whole->operands[0];

@@ -8,11 +8,11 @@
 
 typedef struct graft_rewrite {
   const graft_program *from;
-  const bool *is_used; /* By node of `from`. A pass leaves out the others. */
+  const bool *is_used; /* By node id in `from`. A pass drops unused nodes. */
   const graft_implementers *implementers;
 
   graft_program *to;  /* Starts empty. A pass that has nothing to do leaves it so. */
-  graft_expr *values; /* By node of `from`: what stands for it in `to`. */
+  graft_expr *values; /* By node id in `from`: its replacement in `to`. */
 } graft_rewrite;
 
 /* A pass returns only the plugin's errors. Whatever else goes wrong fails `to`. */
@@ -20,15 +20,15 @@ graft_status graft_pass_share(graft_rewrite *rewrite);
 graft_status graft_pass_select(graft_rewrite *rewrite);
 graft_status graft_pass_expand(graft_rewrite *rewrite);
 
-/* A list of what stands for each of the node's operands, or NULL once `to` has failed. */
+/* Returns the replacements of the node's operands, or NULL once `to` has failed. */
 graft_expr *graft_rewrite_operands(graft_rewrite *rewrite, const graft_node *node);
 
-/* Adds `changed`, which stands for `node`, with those operands. A high-level op brings its results
- * along, so there is nothing to do for a `result`. */
+/* Adds `changed`, with those operands, as the replacement of `node`. Adding a high-level op adds
+ * its `result` nodes too, so this does nothing for a `result`. */
 void graft_rewrite_add(graft_rewrite *rewrite, const graft_node *node, graft_node changed,
                        const graft_expr *operands);
 
-/* Adds the node as it is, but for its operands. */
+/* Copies the node, with its operands replaced. */
 void graft_rewrite_copy(graft_rewrite *rewrite, const graft_node *node);
 
 /* Whether an output depends on a high-level op that has this implementation. */

@@ -5,7 +5,8 @@
 
 #include "compiler/ir/program.h"
 
-/* Who may implement a high-level op. They stand above the passes, and so are passed in. */
+/* The possible implementers of a high-level op. They are callbacks, since their code is in a higher
+ * layer than the passes. */
 typedef struct graft_implementers {
   void *context;
 

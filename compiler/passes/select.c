@@ -7,7 +7,7 @@
 /* ------------------------------------------------------------------------ Operands for a library
  */
 
-/* Whether a BLAS could take it, as graft_matmul promises. */
+/* Whether the factor has a layout that a BLAS accepts, as graft_matmul promises. */
 static bool is_matrix(graft_expr factor) {
   const int64_t *sizes = factor->shape.sizes, *strides = factor->layout.strides;
   if (!graft_node_is_in_memory(factor) || (sizes[0] > 1 && strides[0] < 0)) return false;
@@ -61,7 +61,7 @@ static bool is_plain_matmul(const graft_program *program, const graft_node *op) 
          op->accumulator == graft_dtype_widen(factor);
 }
 
-/* Among the ways that are left once the plugin has not claimed the op. */
+/* Chooses the implementation of an op that the plugin has not claimed. */
 static graft_implementation choose(const graft_rewrite *rewrite, const graft_node *op) {
   const graft_program *program = rewrite->to;
   const graft_implementers *implementers = rewrite->implementers;

@@ -12,8 +12,8 @@ typedef struct sharer {
   size_t table_size;
 } sharer;
 
-/* Outputs take effect in order. A parameter and the start of an iota are scalar arguments: two that
- * are equal by chance would get another kernel than the same op with other numbers. */
+/* Outputs have side effects. A parameter and the start of an iota are scalar arguments: merging two
+ * that are equal by chance would make the kernel's source depend on their values. */
 static bool is_shareable(const graft_node *node) {
   return node->primitive != GRAFT_PRIMITIVE_output &&
          node->primitive != GRAFT_PRIMITIVE_parameter &&

@@ -4,7 +4,7 @@
 #include <assert.h>
 
 enum {
-  MIN_PRODUCTS = 4096,       /* In all. Fewer share one kernel, whatever their strides. */
+  MIN_PRODUCTS = 4096,       /* In total. Smaller ones use the generic reduction kernel. */
   MIN_MATRIX_PRODUCTS = 256, /* Of one matrix of a batch. Fewer take less time than packing. */
   MAX_VISITS = 256,
 };
@@ -170,7 +170,8 @@ static bool make_depthwise(graft_contraction *contraction, const graft_domain *d
   return size % MIN_WIDTH == 0;
 }
 
-/* Its one reduction, if that is a sum of products and all its stores follow from it. */
+/* Returns the region's only reduction, if that is a sum of products and every store depends on
+ * it. */
 static const graft_node *find_sum(const graft_analysis *analysis, const graft_target *target) {
   const graft_sweep *sweep = &analysis->sweeps[0];
   if (analysis->sweep_count != 1 || sweep->reduction_count != 1 || sweep->stores) return NULL;

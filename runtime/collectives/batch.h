@@ -4,8 +4,8 @@
 
 #include "runtime/collectives/group.h"
 
-/* What the program asks for. Each becomes a pattern. A list has a view for each rank, and in a FLAT
- * verb one view is divided among the ranks in its place. */
+/* The operations of torch.distributed. Each is lowered to a pattern. A list has one view for each
+ * rank. A FLAT verb takes a single view instead, which is divided among the ranks. */
 typedef enum graft_verb {
   /* These three work in place on their outputs, and have no inputs. */
   GRAFT_VERB_ALL_REDUCE,
@@ -35,7 +35,7 @@ GRAFT_API const char *graft_verb_name(graft_verb verb);
 typedef struct graft_batch {
   graft_request **requests;
   size_t count;
-  graft_device *device; /* Of the last tensors that were on one. */
+  graft_device *device; /* Of the last request that had device tensors. */
   bool holds_host;      /* A wait blocks the caller until the device is done, as a barrier does. */
 } graft_batch;
 
@@ -44,7 +44,7 @@ typedef struct graft_batch {
 GRAFT_API graft_status graft_batch_submit(graft_batch *batch, graft_group *group, graft_verb verb,
                                           graft_collective collective);
 
-/* Once `on_issued` has been called for each request. */
+/* Call this only after `on_issued` has been called for each request. */
 GRAFT_API void graft_batch_release(graft_batch *batch);
 
 /* graft_request_await for each request, and then orders the current stream of its device after it.
@@ -57,7 +57,7 @@ GRAFT_API graft_status graft_batch_wait(const graft_batch *batch, int64_t timeou
 /* Awaits all requests, and gives a stream whose later work comes after them all, or NULL. */
 GRAFT_API graft_status graft_batch_join(const graft_batch *batch, graft_stream **out_stream);
 
-/* Awaits a lone receive, and gives who sent it. */
+/* Awaits a batch of one receive, and gives the sender's rank. */
 GRAFT_API graft_status graft_batch_find_sender(const graft_batch *batch, int32_t *out_sender);
 
 /* These three do not wait. */

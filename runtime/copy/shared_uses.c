@@ -60,7 +60,8 @@ static graft_status copy_broadcast(const graft_view *dst, graft_view src, bool n
   GRAFT_TRY(graft_view_broadcast(&src, dst, arena));
   if (graft_sharing_is_used()) return copy_shared(dst, &src, non_blocking, arena);
   GRAFT_TRY(graft_copy(dst, &src, non_blocking));
-  /* A queue's thread may have sent it meanwhile. */
+  /* Another thread may have shared `dst` during the copy, as a multiprocessing queue's feeder
+   * does. */
   return graft_sharing_is_used() ? graft_sharing_publish(dst) : NULL;
 }
 

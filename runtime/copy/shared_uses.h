@@ -1,15 +1,15 @@
-/* Keeps the tensors that other processes share (sharing.h) up to date around an op, a copy or a
- * graph. The ops that it is made of leave those tensors to it. */
+/* Keeps the tensors that are shared with other processes (sharing.h) up to date around an op, a
+ * copy or a graph. Only the outermost op does so: nested ops skip the tensors that it handles. */
 #ifndef GRAFT_SHARED_USES_H
 #define GRAFT_SHARED_USES_H
 
 #include "runtime/copy/sharing.h"
 #include "runtime/memory/uses.h"
 
-/* All zero is one that was never entered. */
+/* Starts zeroed. */
 typedef struct graft_shared_uses {
   graft_sharing_scope scope;
-  size_t count; /* Of the buffers that this thread's nested ops leave to it. */
+  size_t count; /* How many buffers this scope handles for the ops nested in it. */
 } graft_shared_uses;
 
 /* Refreshes the shared ones among `uses`. The arena lasts until graft_shared_uses_leave, which has

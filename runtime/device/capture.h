@@ -14,7 +14,7 @@ GRAFT_API graft_status graft_capture_end(graft_backend *backend, bool waits);
 GRAFT_API bool graft_capture_is_active(void);
 GRAFT_API bool graft_stream_is_captured(const graft_stream *stream);
 
-/* Whether this thread's next call on the stream is to be recorded. One inside another is not. */
+/* Whether this thread's next call on the stream is to be recorded. A nested call is not. */
 GRAFT_API bool graft_capture_records(const graft_stream *stream);
 
 /* For the calling thread, around a call that is recorded. Returns whether it was paused. */
@@ -24,7 +24,7 @@ GRAFT_API bool graft_capture_pause(bool pause);
 GRAFT_API void graft_capture_note_follow(graft_stream *waiter, const graft_stream *source);
 GRAFT_API void graft_capture_note_block(graft_stream *waiter, const graft_event *event);
 
-/* The failure for something that gives the program a value, which a replay could not. */
+/* The error for an operation that returns a value to the host, which a replay could not do. */
 GRAFT_API graft_status graft_capture_refusal(const char *what);
 
 #endif

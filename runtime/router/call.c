@@ -140,7 +140,7 @@ graft_status graft_call_note_args(graft_routed_call *call) {
 
 graft_status graft_call_note_results(graft_routed_call *call, bool has_waited) {
   const graft_op *op = call->invocation.op;
-  graft_call_try_args(call); /* One that is written may have been resized. */
+  graft_call_try_args(call); /* A written argument may have been resized. */
   GRAFT_EACH_USE(use, &call->args.tensors) {
     if (op->args[use->index].access & GRAFT_ACCESS_WRITE)
       GRAFT_TRY(note_use(op, use, GRAFT_ACCESS_WRITE));

@@ -1,5 +1,5 @@
-/* Gives the op's layout to results that the CPU's kernel, a decomposition or a rule made in
- * another. A kernel entry's results have it from their plan. */
+/* Corrects the layout of results that the CPU's kernel, a decomposition or a rule has made. A
+ * kernel entry's results are allocated with the right layout. */
 #include "runtime/device/state.h"
 #include "runtime/dispatch/layout.h"
 #include "runtime/router/call.h"
@@ -67,7 +67,7 @@ static graft_status follow_shape_function(graft_routed_call *call) {
       GRAFT_ARENA_NEW(call->invocation.arena, graft_value, op->schema.result_count);
   if (!models) return graft_status_no_memory();
   graft_status status = op->backend->frontend->infer(&call->invocation, graft_op_name(op), models);
-  if (status) { /* The call has succeeded, whatever the shape function thinks of it. */
+  if (status) { /* The call has succeeded, so a shape function's error is ignored. */
     graft_status_free(status);
     return NULL;
   }
@@ -100,7 +100,7 @@ graft_status graft_call_correct_layouts(graft_routed_call *call, bool are_from_r
   }
   if (!graft_call_try_args(call) || !call->args.stream || !graft_call_try_results(call))
     return NULL;
-  /* The commonest call, on which all agree. */
+  /* The common case: row-major operands give row-major results. */
   if (op->keeps_row_major && are_row_major(&call->results) && are_row_major(&call->args))
     return NULL;
   graft_status status = correct(call, are_from_rule);

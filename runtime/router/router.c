@@ -205,7 +205,7 @@ static bool has_several_items(const graft_routed_call *call) {
   return args[0].count >= 2;
 }
 
-/* No entry takes a change of device whole, but the composite kernel does. */
+/* A call that changes device goes to the composite kernel, since no entry handles that. */
 static bool skips_entries(const graft_routed_call *call) {
   return (state_of(call) & GRAFT_OP_HAS_COMPOSITE) && graft_call_changes_device(call);
 }

@@ -12,7 +12,7 @@ static bool is_integral(graft_dtype dtype) {
 static graft_dtype find_narrow(const graft_op *op, const graft_uses *args) {
   const char *name = graft_op_name(op);
   if (!op->is_pytorchs_own || strstr(name, "linalg_")) return GRAFT_DTYPE_UNKNOWN;
-  /* It is the one op that CUDA has for integers too. */
+  /* histc is the only one of these ops that CUDA has for integers too. */
   if (!strncmp(name, "aten::histc", strlen("aten::histc"))) return args->first->view.tensor.dtype;
   const graft_view *found = NULL;
   GRAFT_EACH_USE(use, args) {
