@@ -59,6 +59,9 @@ LANES_SAMPLE := \
         updates_to_one_element_all_count \
         new_sizes_and_numbers_compile_nothing \
         random_bits_are_those_of_philox) \
+    $(addprefix programs/test_scans_and_sorts.py::test_, \
+        sorts_of_any_length sorts_of_strided_rows scans_of_any_length scans_of_columns_and_strided_rows \
+        scans_keep_a_nan_and_round_once a_vocabulary_takes_a_few_launches_and_little_memory) \
     $(foreach case,reduced shifted swap,compiled/test_graphs.py::test_writes_to_inputs[$(case)])
 test-lanes:
 	$(BIN)/python -m pytest $(LANES_SAMPLE:%='tests/%') --device ocl --options lanes=64

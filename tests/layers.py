@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 RUNTIME = ["base", "device", "memory", "copy", "dispatch", "router", "collectives", "backend"]
-COMPILER = ["ir", "lang", "ops", "passes", "schedule", "kernel", "emit", "exec"]
+COMPILER = ["ir", "lang", "ops", "passes", "schedule", "kernel", "templates", "emit", "exec"]
 LAYERS = [f"runtime/{name}" for name in RUNTIME] + [f"compiler/{name}" for name in COMPILER]
 OBJECTS = "runtime/CMakeFiles/graft.dir"  # In a build folder.
 

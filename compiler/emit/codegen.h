@@ -3,11 +3,11 @@
 #ifndef GRAFT_EMIT_CODEGEN_H
 #define GRAFT_EMIT_CODEGEN_H
 
-#include "compiler/kernel/lower.h"
+#include "compiler/templates/template.h"
 
-/* A kernel's source, and what to launch it with. The arrays are lent until the next region. */
+/* A kernel's source, and what to launch it with. All of it is lent to the sink. */
 typedef struct graft_generated {
-  char *source; /* Goes to free(). */
+  const char *source;
 
   /* With more groups than one launch may have, scalar argument 0 is the number of a launch's first.
    */
@@ -23,15 +23,22 @@ typedef struct graft_generated {
 /* For the regions of one partition. The target's defaults have been filled in. It lives as long as
  * the program, and is NULL if there is no memory. */
 typedef struct graft_codegen graft_codegen;
-graft_codegen *graft_codegen_create(graft_program *program, const graft_partition *partition,
+graft_codegen *graft_codegen_create(graft_program *program, graft_partition *partition,
                                     const graft_target *target);
 
 /* Makes all its kernels batched ones. See graft_kir_kernel.batch_size. */
 void graft_codegen_batch(graft_codegen *codegen);
 
-/* Takes each region at most once. Prints each stage to `log`, unless that is NULL.
- * Failure: declines if the kernel's arguments would not fit the target. There is no source then. */
+/* Receives each kernel of a region, in the order of their launches. */
+typedef struct graft_kernel_sink {
+  graft_status (*take)(void *context, const graft_generated *kernel);
+  void *context;
+} graft_kernel_sink;
+
+/* For a region that is one fused kernel, or an op with a template. Takes each at most once. Prints
+ * each stage to `log`, unless that is NULL.
+ * Failure: declines if a kernel's arguments would not fit the target. */
 graft_status graft_codegen_run(graft_codegen *codegen, const graft_region *region, FILE *log,
-                               graft_generated *out_generated);
+                               graft_kernel_sink sink);
 
 #endif

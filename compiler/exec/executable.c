@@ -54,8 +54,33 @@ __attribute__((noinline)) static void *copy_to_arena(graft_executable *executabl
                : memset(kept, 0, (size_t)count * size_bytes);
 }
 
-static graft_status add_library_call(graft_executable *executable, const graft_partition *partition,
-                                     const graft_region *region, launch *out) {
+/* What the launches of the regions are added with. */
+typedef struct launch_list {
+  graft_executable *executable;
+  graft_compiler *compiler;
+  int32_t capacity;
+  const char *origin; /* Of the current region. */
+  FILE *messages;
+} launch_list;
+
+/* NULL if there is no memory. */
+static launch *append_launch(launch_list *list) {
+  graft_executable *executable = list->executable;
+  if (executable->launch_count == list->capacity) { /* A template has taken several. */
+    launch *longer = copy_to_arena(executable, NULL, 2 * list->capacity, sizeof *longer);
+    if (!longer) return NULL;
+    executable->launches =
+        memcpy(longer, executable->launches, (size_t)list->capacity * sizeof *longer);
+    list->capacity *= 2;
+  }
+  return &executable->launches[executable->launch_count++];
+}
+
+static graft_status add_library_call(launch_list *list, const graft_partition *partition,
+                                     const graft_region *region) {
+  graft_executable *executable = list->executable;
+  launch *out = append_launch(list);
+  if (!out) return graft_status_no_memory();
   const int32_t count = region->op->operand_count + region->op->result_count;
   *out = (launch){.buffer_count = count,
                   .buffer_indices = copy_to_arena(executable, NULL, count, sizeof(int32_t))};
@@ -65,8 +90,14 @@ static graft_status add_library_call(graft_executable *executable, const graft_p
   return out->library ? NULL : graft_status_no_memory();
 }
 
-static graft_status add_kernel(graft_executable *executable, graft_compiler *compiler,
-                               const graft_generated *kernel, const char *origin, launch *out) {
+static graft_status add_kernel(void *context, const graft_generated *kernel) {
+  launch_list *list = context;
+  graft_executable *executable = list->executable;
+  for (int32_t i = 0; i < kernel->check_count; i++)
+    graft_assert_messages_write(list->messages, kernel->checks[i]->origin,
+                                kernel->checks[i]->message);
+  launch *out = append_launch(list);
+  if (!out) return graft_status_no_memory();
   *out = (launch){.group_count = kernel->group_count,
                   .launch_groups = kernel->launch_groups,
                   .buffer_count = kernel->buffer_count,
@@ -77,35 +108,35 @@ static graft_status add_kernel(graft_executable *executable, graft_compiler *com
                   .scalar_args = copy_to_arena(executable, kernel->scalar_args,
                                                kernel->scalar_arg_count, sizeof(graft_scalar_arg))};
   if (!out->buffer_indices || !out->scalar_args) return graft_status_no_memory();
-  return graft_compiler_find(compiler, kernel->source, origin, &out->code);
+  return graft_compiler_find(list->compiler, kernel->source, list->origin, &out->code);
 }
 
-static graft_status add_launches(graft_executable *executable, graft_compiler *compiler,
-                                 graft_program *program, const graft_partition *partition,
-                                 FILE *messages, FILE *log) {
+static graft_status add_launches(launch_list *list, graft_program *program,
+                                 graft_partition *partition, FILE *log) {
   graft_codegen *codegen =
-      graft_codegen_create(program, partition, graft_compiler_target(compiler));
+      graft_codegen_create(program, partition, graft_compiler_target(list->compiler));
   if (!codegen) return graft_status_no_memory();
-  if (executable->is_batched) graft_codegen_batch(codegen);
+  if (list->executable->is_batched) graft_codegen_batch(codegen);
   for (const graft_region *region = partition->first; region; region = region->next) {
-    launch *added = &executable->launches[region->number];
-    if (region->op) {
-      GRAFT_TRY(add_library_call(executable, partition, region, added));
-    } else {
-      graft_generated kernel;
-      GRAFT_TRY(graft_codegen_run(codegen, region, log, &kernel));
-      for (int32_t i = 0; i < kernel.check_count; i++)
-        graft_assert_messages_write(messages, kernel.checks[i]->origin, kernel.checks[i]->message);
-      const char *origin = region->origin ? region->origin : program->name;
-      graft_status status =
-          add_kernel(executable, compiler, &kernel, origin ? origin : "a program", added);
-      free(kernel.source);
-      GRAFT_TRY(status);
-    }
-    for (int32_t i = 0; i < added->buffer_count; i++)
-      executable->temporaries[added->buffer_indices[i]].last_launch = region->number;
+    list->origin = region->origin ? region->origin : program->name ? program->name : "a program";
+    if (region->op && region->op->implementation != GRAFT_IMPLEMENTATION_TEMPLATE)
+      GRAFT_TRY(add_library_call(list, partition, region));
+    else
+      GRAFT_TRY(graft_codegen_run(codegen, region, log, (graft_kernel_sink){add_kernel, list}));
   }
   return NULL;
+}
+
+static void plan_temporaries(graft_executable *executable, const graft_partition *partition) {
+  temporary *temporaries = executable->temporaries;
+  for (int32_t index = 0; index < partition->buffer_count; index++)
+    temporaries[index].size_bytes = partition->temporary_bytes[index];
+  for (int32_t number = 0; number < executable->launch_count; number++) {
+    const launch *each = &executable->launches[number];
+    for (int32_t i = 0; i < each->buffer_count; i++)
+      temporaries[each->buffer_indices[i]].last_launch = number;
+  }
+  temporaries[partition->buffer_count] = (temporary){sizeof(uint64_t), executable->launch_count};
 }
 
 static graft_status add_regions(graft_executable *executable, graft_device *device,
@@ -114,21 +145,26 @@ static graft_status add_regions(graft_executable *executable, graft_device *devi
   GRAFT_TRY(graft_partition_make(program, fuses, &partition));
   executable->bound_count = program->buffer_count;
   executable->buffer_count = partition.buffer_count + 1;
-  executable->launch_count = partition.region_count;
-  FILE *messages = open_memstream(&executable->messages.texts, &executable->messages.size_bytes);
   executable->launches = copy_to_arena(executable, NULL, partition.region_count, sizeof(launch));
-  temporary *temporaries = executable->temporaries =
+  executable->temporaries =
       copy_to_arena(executable, NULL, executable->buffer_count, sizeof(temporary));
-  graft_status status =
-      executable->launches && temporaries && messages
-          ? add_launches(executable, device->compiler, program, &partition, messages, log)
-          : graft_status_no_memory();
-  if (messages && fclose(messages) && !status) status = graft_status_no_memory();
-  GRAFT_TRY(status);
-  for (int32_t buffer_index = 0; buffer_index < partition.buffer_count; buffer_index++)
-    temporaries[buffer_index].size_bytes = partition.temporary_bytes[buffer_index];
-  temporaries[partition.buffer_count] = (temporary){sizeof(uint64_t), partition.region_count};
-  return NULL;
+  launch_list list = {
+      .executable = executable,
+      .compiler = device->compiler,
+      .capacity = partition.region_count,
+      .messages = open_memstream(&executable->messages.texts, &executable->messages.size_bytes),
+  };
+  graft_status status = executable->launches && executable->temporaries && list.messages
+                            ? add_launches(&list, program, &partition, log)
+                            : graft_status_no_memory();
+  if (list.messages && fclose(list.messages) && !status) status = graft_status_no_memory();
+  if (!status) plan_temporaries(executable, &partition);
+  return status;
+}
+
+static bool has_template(void *context, const graft_node *op) {
+  const graft_device *device = context;
+  return graft_template_exists(graft_compiler_target(device->compiler), op);
 }
 
 static graft_status offer_to_plugin(void *device, const graft_program *program,
@@ -137,7 +173,8 @@ static graft_status offer_to_plugin(void *device, const graft_program *program,
 }
 
 graft_status graft_executable_run_passes(graft_device *device, graft_program *program, FILE *log) {
-  const graft_implementers implementers = {.context = device, .claim = offer_to_plugin};
+  const graft_implementers implementers = {
+      .context = device, .claim = offer_to_plugin, .has_template = has_template};
   return graft_passes_run(program, &implementers, log);
 }
 

@@ -314,9 +314,12 @@ static bool demand_dropped_checks(builder *state, const size_t *op_indices) {
 static bool is_plain(graft_program *program) {
   const bool *is_used = graft_program_find_used(program);
   int32_t counts[GRAFT_PRIMITIVE_COUNT] = {0};
-  for (const graft_node *node = program->first; is_used && node; node = node->next)
+  bool has_template = false;
+  for (const graft_node *node = program->first; is_used && node; node = node->next) {
     counts[node->primitive] += is_used[node->id];
-  return !counts[GRAFT_PRIMITIVE_scatter] &&
+    has_template |= is_used[node->id] && node->implementation == GRAFT_IMPLEMENTATION_TEMPLATE;
+  }
+  return !counts[GRAFT_PRIMITIVE_scatter] && !has_template &&
          !(counts[GRAFT_PRIMITIVE_gather] &&
            (counts[GRAFT_PRIMITIVE_reduce] || counts[GRAFT_PRIMITIVE_view] > MAX_PLAIN_VIEWS));
 }

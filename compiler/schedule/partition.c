@@ -47,6 +47,18 @@ static void materialize(partitioner *state, const graft_node *node);
 
 static int32_t max_of(int32_t a, int32_t b) { return a > b ? a : b; }
 
+static int32_t count_scratch(const graft_node *node) {
+  return node->implementation == GRAFT_IMPLEMENTATION_TEMPLATE ? GRAFT_MAX_SCRATCH : 0;
+}
+
+/* An upper bound, with the temporaries. */
+static size_t count_buffers(const graft_program *program) {
+  size_t count = (size_t)program->buffer_count;
+  for (const graft_node *node = program->first; node; node = node->next)
+    count += 1 + (size_t)count_scratch(node);
+  return count;
+}
+
 /* ------------------------------------------------------------------------ Fusion analysis */
 
 /* Whether a kernel's arguments would fit the device's limit. A strided access takes a buffer, a
@@ -354,6 +366,8 @@ static void materialize_op(partitioner *state, const graft_node *op) {
   graft_region *region = add_region(state, &op->shape);
   if (!region) return;
   region->op = op;
+  region->first_scratch = state->partition->buffer_count;
+  state->partition->buffer_count += count_scratch(op);
   region->origin = op->origin;
   for (int32_t i = 0; i < op->result_count; i++) {
     const graft_node *result = graft_node_result(op, i);
@@ -466,9 +480,7 @@ static void note_loads(partitioner *state, const graft_region *region, const gra
 }
 
 static buffer_use *no_uses(const partitioner *state) {
-  return graft_program_take(
-      state->program, (size_t)state->program->buffer_count + (size_t)state->program->node_count,
-      sizeof(buffer_use));
+  return graft_program_take(state->program, count_buffers(state->program), sizeof(buffer_use));
 }
 
 static buffer_use *uses_so_far(partitioner *state) {
@@ -535,7 +547,7 @@ static void drop_unread_stores(partitioner *state) {
  * an input would be loaded too late. */
 static bool try_partition(graft_program *program, bool fuses, bool defers_outputs,
                           graft_partition *out_partition) {
-  size_t count = (size_t)program->node_count, max_buffers = (size_t)program->buffer_count + count;
+  size_t count = (size_t)program->node_count, max_buffers = count_buffers(program);
   *out_partition = (graft_partition){
       .buffer_count = program->buffer_count,
       .assignments = graft_program_take(program, count, sizeof(graft_buffer_assignment)),

@@ -5,7 +5,12 @@
 
 #include "compiler/ir/program.h"
 
-enum { GRAFT_MAX_STORES = 16, GRAFT_MAX_REDUCTIONS = 16, GRAFT_MAX_CONTRACTION_ACCESSES = 12 };
+enum {
+  GRAFT_MAX_STORES = 16,
+  GRAFT_MAX_REDUCTIONS = 16,
+  GRAFT_MAX_SCRATCH = 4,
+  GRAFT_MAX_CONTRACTION_ACCESSES = 12
+};
 
 /* Buffers past the program's own are temporary. */
 typedef struct graft_place {
@@ -26,8 +31,9 @@ typedef struct graft_kernel_store {
 typedef struct graft_region {
   struct graft_region *next;
   int32_t number;
-  const graft_node *op; /* NULL for a kernel. Otherwise the stores are its results. */
-  const char *origin;   /* Of its first reduction, or else of its last store. */
+  const graft_node *op;  /* NULL for a kernel. Otherwise the stores are its results. */
+  int32_t first_scratch; /* Of a template: GRAFT_MAX_SCRATCH temporaries, which it gives sizes. */
+  const char *origin;    /* Of its first reduction, or else of its last store. */
   graft_shape shape;
   graft_dims mask;
   const graft_node *contraction; /* If it has one, that is its only reduction. */

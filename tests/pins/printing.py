@@ -19,7 +19,7 @@ def ops(device):
         "softmax": lambda: aten._softmax(matrix, 1, False),
         "column_sum": lambda: aten.sum.dim_IntList(matrix, [0]),
         "index_add": lambda: aten.index_add(matrix, 0, index, matrix),
-        "addmm": lambda: aten.addmm(half, half, half),
+        "addmm": lambda: aten.addmm(half[0], half, half),
         "convolution": lambda: aten.convolution(
             image, filters, None, ones, ones, ones, False, [0, 0], 1
         ),
