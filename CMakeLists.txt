@@ -74,5 +74,6 @@ elseif(SKBUILD)
   # Any other bridge is compiled on the user's machine, against the PyTorch that is there.
   install(DIRECTORY bridge runtime DESTINATION torch_graft/src
     FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h" PATTERN testing.h EXCLUDE)
-  install(FILES compiler/graph.h compiler/programs.h DESTINATION torch_graft/src/compiler)
+  install(FILES compiler/graph.h compiler/programs.h compiler/tuning.h
+    DESTINATION torch_graft/src/compiler)
 endif()

@@ -9,6 +9,7 @@ extern "C" {
 
 #include "compiler/graph.h"
 #include "compiler/programs.h"
+#include "compiler/tuning.h"
 #include "runtime/backend/addon.h"
 #include "runtime/backend/backend.h"
 #include "runtime/backend/host.h"

@@ -73,6 +73,7 @@ static graft_status emit_kernel(graft_codegen *codegen, const graft_schedule *sc
       .source = source,
       .group_count = schedule->group_count,
       .launch_groups = schedule->launch_groups,
+      .tuning_count = schedule->tuning_count,
       .buffer_count = lowered->kernel.buffer_count,
       .scalar_arg_count = lowered->kernel.scalar_arg_count,
       .batch_size = lowered->kernel.batch_size,

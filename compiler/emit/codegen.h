@@ -12,6 +12,7 @@ typedef struct graft_generated {
   /* With more groups than one launch may have, scalar argument 0 is the number of a launch's first.
    */
   uint64_t group_count, launch_groups;
+  atomic_uint_fast64_t *tuning_count; /* See graft_schedule. */
 
   int32_t buffer_count, scalar_arg_count, check_count;
   int32_t batch_size; /* See graft_kir_kernel. The other fields are of one run. */

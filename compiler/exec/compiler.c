@@ -8,6 +8,7 @@
 #include "compiler/exec/eager.h"
 #include "compiler/exec/kernel_cache.h"
 #include "compiler/kernel/kir.h"
+#include "runtime/device/device.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
 
@@ -126,6 +127,8 @@ graft_capabilities graft_compiler_capabilities(const graft_compiler *compiler) {
                               compiler->target.busy_groups,
                               false,
                               compiler->target.narrow_matmul_dtypes,
+                              .device_description = compiler->device->info.description,
+                              .device_index = graft_device_index(compiler->device),
                               .has_vectors = compiler->target.vector_bytes,
                               .has_claims = ops_of(compiler)->claim};
 }

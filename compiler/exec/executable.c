@@ -19,6 +19,7 @@
 typedef struct launch {
   graft_source *code;
   uint64_t group_count, launch_groups; /* In all, and of one of the launches that they take. */
+  atomic_uint_fast64_t *tuning_count;
   int32_t buffer_count, scalar_arg_count, batch_size;
   int32_t *buffer_indices;
   graft_scalar_arg *scalar_args;
@@ -100,6 +101,7 @@ static graft_status add_kernel(void *context, const graft_generated *kernel) {
   if (!out) return graft_status_no_memory();
   *out = (launch){.group_count = kernel->group_count,
                   .launch_groups = kernel->launch_groups,
+                  .tuning_count = kernel->tuning_count,
                   .buffer_count = kernel->buffer_count,
                   .scalar_arg_count = kernel->scalar_arg_count,
                   .batch_size = kernel->batch_size,
@@ -305,6 +307,7 @@ static graft_status launch_kernel(const run_state *state, const launch *next) {
                           (size_t)next->scalar_arg_count,
                           next->group_count,
                           .storages = NULL};
+  if (next->tuning_count) ++*next->tuning_count;
   if (next->group_count <= next->launch_groups) return submit(state, next, &request);
 
   for (uint64_t first = 0; first < next->group_count; first += request.group_count) {

@@ -76,6 +76,10 @@ typedef struct graft_capabilities {
   graft_dtype_set narrow_matmul_dtypes;
   bool has_claims;  /* Whether the plugin has graft_program_ops.claim. */
   bool has_vectors; /* Whether it is a CPU that has graft_target.vector_bytes. */
+
+  /* Under which tuning knows the device. Borrowed while that is open. */
+  const char *device_description;
+  int32_t device_index;
 } graft_capabilities;
 
 typedef struct graft_program {
@@ -86,7 +90,8 @@ typedef struct graft_program {
   const char *name;      /* The op, in a program of one. Borrowed for good. */
   const char *origin;    /* For the nodes that are added next. */
   bool is_deterministic; /* Its scatters combine their updates in row-major order. */
-  bool has_own_outputs;  /* No output overlaps an input, unless it has `overwrites`. */
+  const struct graft_tiling *trial_tiling; /* If not NULL, its contraction gets this one. */
+  bool has_own_outputs; /* No output overlaps an input, unless it has `overwrites`. */
 
   /* The first thing that went wrong. From then on nothing is added, and builders return NULL, which
    * they also accept. So a long construction needs one check, at its end. */

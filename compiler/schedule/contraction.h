@@ -6,6 +6,7 @@
 #define GRAFT_SCHEDULE_CONTRACTION_H
 
 #include "compiler/schedule/analysis.h"
+#include "compiler/tuning.h"
 
 /* result[batch, row, column] follows from the sum over the depth of
  * left[batch, row, depth] * right[batch, depth, column]. */
@@ -83,8 +84,9 @@ int64_t graft_axis_stride(const graft_axis_loops *axis, const graft_domain *doma
 
 bool graft_axis_moves(const graft_axis_loops *axis, const graft_domain *domain, int32_t access);
 
-/* Chooses the rest for the target, and returns the number of groups. */
+/* Chooses the rest for the target, as near to `wanted` as fits, and returns the number of groups.
+ */
 uint64_t graft_contraction_tile(graft_contraction *contraction, const graft_domain *domain,
-                                const graft_target *target);
+                                const graft_target *target, graft_tiling wanted);
 
 #endif

@@ -234,10 +234,13 @@ static void choose_ordered(const graft_target *target, graft_schedule *schedule)
 
 /* ------------------------------------------------------------------------ Contractions */
 
-static void choose_tiled(const graft_target *target, graft_schedule *schedule) {
+static void choose_tiled(const graft_target *target, const graft_analysis *analysis,
+                         graft_schedule *schedule) {
   schedule->kind = GRAFT_SCHEDULE_TILED;
   schedule->tile.is_vectorized = *target->dialect->vector_loop;
-  schedule->group_count = graft_contraction_tile(&schedule->contraction, &schedule->domain, target);
+  graft_contraction *plan = &schedule->contraction;
+  const graft_tiling wanted = graft_tunables_look_up(analysis, plan, &schedule->tuning_count);
+  schedule->group_count = graft_contraction_tile(plan, &schedule->domain, target, wanted);
 }
 
 static void print_contraction(const graft_contraction *plan, FILE *file) {
@@ -265,7 +268,7 @@ bool graft_schedule_choose(const graft_target *target, const graft_analysis *ana
   if (analysis->region->stores[0].is_ordered)
     choose_ordered(target, out_schedule);
   else if (graft_contraction_find(analysis, target, &out_schedule->contraction))
-    choose_tiled(target, out_schedule);
+    choose_tiled(target, analysis, out_schedule);
   else if (target->lanes > 1)
     choose_lanes(target, analysis, out_schedule);
   else if (!choose_loops(target, analysis, out_schedule))

@@ -2,7 +2,7 @@
 #ifndef GRAFT_SCHEDULE_SCHEDULE_H
 #define GRAFT_SCHEDULE_SCHEDULE_H
 
-#include "compiler/schedule/contraction.h"
+#include "compiler/schedule/tunables.h"
 
 typedef enum graft_schedule_kind {
   /* Groups of one lane, as on a CPU. The innermost loop over rows counts columns, and the others
@@ -62,7 +62,9 @@ typedef struct graft_schedule {
   uint32_t row_lanes; /* LANES. How many share a row: a power of two, and an argument. */
   int64_t lane_rows;  /* ORDERED. How many rows a lane takes. An argument. */
 
-  graft_contraction contraction; /* TILED. */
+  /* TILED. */
+  graft_contraction contraction;
+  atomic_uint_fast64_t *tuning_count; /* Counts its launches for `graft tune`, or is NULL. */
 } graft_schedule;
 
 /* For the region that was analysed last. The target's defaults have been filled in. False if no

@@ -141,38 +141,52 @@ static double total_cycles(const graft_contraction *plan, const graft_target *ta
   return rounds * block_cycles(plan, moves) + (groups > 1 ? WAKE_CYCLES : 0);
 }
 
+/* Sets the columns, and returns how many lines of them the arrays hold. */
+static int64_t set_columns(graft_contraction *plan, int64_t most) {
+  const int32_t width = plan->vector_width;
+  plan->block[COLUMN] = least(most, round_up(plan->axes[COLUMN].size, width));
+  plan->pitch =
+      plan->block[COLUMN] + (plan->block[COLUMN] > (int64_t)plan->tile_vectors * width ? width : 0);
+  return plan->block_elements / plan->pitch - width; /* A transposition ends on a whole vector. */
+}
+
+/* At most `room`, and no more than is wanted unless that is less than `multiple`. */
+static int64_t limit_of(int64_t room, int32_t wanted, int32_t multiple) {
+  return wanted > 0 ? least(room, round_up(wanted, multiple)) : room;
+}
+
 /* Tries each width of a block, with as many rows as fit and with fewer, for idle threads. */
 static double choose_blocks(graft_contraction *plan, const graft_target *target,
-                            element_cycles moves) {
-  const int32_t width = plan->vector_width;
+                            element_cycles moves, graft_tiling wanted) {
+  const int32_t width = plan->vector_width, tile_rows = plan->tile_rows;
   const int32_t tile_columns = plan->tile_vectors * width;
-  const int64_t rows = plan->axes[ROW].size, columns = plan->axes[COLUMN].size;
+  const int64_t rows = plan->axes[ROW].size, depth = plan->axes[DEPTH].size;
+  const int64_t widest = limit_of(plan->max_block[COLUMN], wanted.columns, width);
   graft_contraction trial = *plan;
   double best = INFINITY;
-  for (int64_t most = width; most <= plan->max_block[COLUMN]; most += least(most, tile_columns)) {
-    trial.block[COLUMN] = least(most, round_up(columns, width));
-    /* A transposition goes on to a whole number of vectors. */
-    trial.pitch = trial.block[COLUMN] + (trial.block[COLUMN] > tile_columns ? width : 0);
-    const int64_t lines = plan->block_elements / trial.pitch - width;
-    if (lines < width + plan->tile_rows) break;
-    trial.block[DEPTH] =
-        even_block(plan->axes[DEPTH].size, 1, least(lines, plan->max_block[DEPTH]), width);
-    const int64_t most_rows = least(lines, plan->max_block[ROW]);
-    const int64_t fewest = divide_up(rows, most_rows - most_rows % plan->tile_rows);
-    for (int64_t more = 0; more <= target->busy_groups; more += 1 + more / 8) {
-      trial.block[ROW] = even_block(rows, fewest + more, most_rows, plan->tile_rows);
+  for (int64_t most = width; most <= widest; most += least(most, tile_columns)) {
+    const int64_t lines = set_columns(&trial, most);
+    if (lines < width + tile_rows) break;
+    if (wanted.columns > 0) best = INFINITY;
+    const int64_t deepest = limit_of(least(lines, plan->max_block[DEPTH]), wanted.depth, width);
+    trial.block[DEPTH] = even_block(depth, 1, deepest, width);
+    const int64_t tallest = limit_of(least(lines, plan->max_block[ROW]), wanted.rows, tile_rows);
+    const int64_t fewest = divide_up(rows, tallest - tallest % tile_rows);
+    const int64_t most_added = wanted.rows > 0 ? 0 : target->busy_groups;
+    for (int64_t added = 0; added <= most_added; added += 1 + added / 8) {
+      trial.block[ROW] = even_block(rows, fewest + added, tallest, tile_rows);
       const double cycles = total_cycles(&trial, target, moves);
       if (cycles >= best) continue;
       best = cycles;
       *plan = trial;
     }
-    if (most >= columns) break;
+    if (most >= plan->axes[COLUMN].size) break;
   }
   return best;
 }
 
 static double tile_for_one_lane(graft_contraction *plan, const graft_domain *domain,
-                                const graft_target *target) {
+                                const graft_target *target, graft_tiling wanted) {
   choose_registers(plan, target);
   choose_arrays(plan, domain, target);
   element_cycles moves = {
@@ -181,17 +195,18 @@ static double tile_for_one_lane(graft_contraction *plan, const graft_domain *dom
       .result = orient_cheaply(plan, domain, &plan->result, COLUMN),
   };
   if (!plan->strip_rows) moves.left = IN_PLACE_CYCLES;
-  return choose_blocks(plan, target, moves);
+  return choose_blocks(plan, target, moves, wanted);
 }
 
 static void choose_for_one_lane(graft_contraction *plan, const graft_domain *domain,
-                                const graft_target *target) {
+                                const graft_target *target, graft_tiling wanted) {
   /* Offsets are worked out once for each run, so loops that go round once cost nothing. */
   for (graft_axis axis = 0; axis < GRAFT_AXIS_COUNT; axis++)
     graft_axis_pad(&plan->axes[axis], axis == BATCH ? 2 : 3);
   graft_contraction transposed = graft_contraction_transposed(plan);
-  const double cycles = tile_for_one_lane(plan, domain, target);
-  if (!plan->is_depthwise && tile_for_one_lane(&transposed, domain, target) < cycles)
+  const double cycles = tile_for_one_lane(plan, domain, target, wanted);
+  if (plan->is_depthwise || wanted.vector_factor == 2) return;
+  if (tile_for_one_lane(&transposed, domain, target, wanted) < cycles || wanted.vector_factor == 1)
     *plan = transposed;
 }
 
@@ -244,10 +259,10 @@ static void choose_for_lanes(graft_contraction *plan, const graft_domain *domain
 }
 
 uint64_t graft_contraction_tile(graft_contraction *contraction, const graft_domain *domain,
-                                const graft_target *target) {
+                                const graft_target *target, graft_tiling wanted) {
   if (target->lanes > 1)
     choose_for_lanes(contraction, domain, target);
   else
-    choose_for_one_lane(contraction, domain, target);
+    choose_for_one_lane(contraction, domain, target, wanted);
   return (uint64_t)count_groups(contraction);
 }

@@ -298,6 +298,46 @@ static PyObject *program_stats(PyObject *self, PyObject *unused) {
                        (unsigned long long)stats.launched);
 }
 
+#define TILING_FIELDS(tiling) \
+  &(tiling).vector_factor, &(tiling).rows, &(tiling).columns, &(tiling).depth
+
+static PyObject *set_tiling(PyObject *self, PyObject *args) {
+  const char *device, *key;
+  graft_tiling tiling;
+  if (!PyArg_ParseTuple(args, "ss(iiii)", &device, &key, TILING_FIELDS(tiling))) return NULL;
+  return none_or_raise(graft_tuning_set(device, key, tiling));
+}
+
+static PyObject *record_tunables(PyObject *self, PyObject *unused) {
+  graft_tuning_record();
+  Py_RETURN_NONE;
+}
+
+/* Each is its device's description, its key and its number of launches. */
+static PyObject *tunables(PyObject *self, PyObject *unused) {
+  PyObject *list = PyList_New(0);
+  for (graft_tuning_entry entry = {0}; list && graft_tuning_next(&entry);) {
+    PyObject *item =
+        Py_BuildValue("NsK", text(entry.device), entry.key, (unsigned long long)entry.launch_count);
+    if (!item || PyList_Append(list, item)) Py_CLEAR(list);
+    Py_XDECREF(item);
+  }
+  return list;
+}
+
+static PyObject *time_tiling(PyObject *self, PyObject *args) {
+  const char *device, *key;
+  graft_tiling tiling;
+  double budget_seconds, seconds = 0;
+  if (!PyArg_ParseTuple(args, "ss(iiii)d", &device, &key, TILING_FIELDS(tiling), &budget_seconds))
+    return NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  graft_status status =
+      graft_tuning_time(backend_of(self), device, key, tiling, budget_seconds, &seconds);
+  PyEval_RestoreThread(thread);
+  return status ? raise_plugins_status(status) : PyFloat_FromDouble(seconds);
+}
+
 static PyObject *stat_tuple(graft_stat stat) {
   return Py_BuildValue("LLLL", (long long)stat.current, (long long)stat.peak,
                        (long long)stat.allocated, (long long)stat.freed);
@@ -382,6 +422,7 @@ static PyMethodDef backend_methods[] = {
     METHOD(has_programs, METH_NOARGS),
     METHOD(configure_programs, METH_VARARGS),
     METHOD(program_stats, METH_NOARGS),
+    METHOD(time_tiling, METH_VARARGS),
     METHOD(pinned_stats, METH_NOARGS),
     METHOD(empty_pinned_cache, METH_NOARGS),
     METHOD(install, METH_VARARGS),
@@ -389,10 +430,17 @@ static PyMethodDef backend_methods[] = {
 };
 
 static PyMethodDef functions[] = {
-    METHOD(load_bridge, METH_VARARGS),  {"lend_store", python_lend_store, METH_O, NULL},
-    METHOD(enable_meter, METH_O),       METHOD(pause_meter, METH_O),
-    METHOD(pause_stream_check, METH_O), METHOD(arm_fault, METH_VARARGS),
-    METHOD(disarm_fault, METH_NOARGS),  {0},
+    METHOD(load_bridge, METH_VARARGS),
+    {"lend_store", python_lend_store, METH_O, NULL},
+    METHOD(enable_meter, METH_O),
+    METHOD(pause_meter, METH_O),
+    METHOD(pause_stream_check, METH_O),
+    METHOD(arm_fault, METH_VARARGS),
+    METHOD(disarm_fault, METH_NOARGS),
+    METHOD(set_tiling, METH_VARARGS),
+    METHOD(record_tunables, METH_NOARGS),
+    METHOD(tunables, METH_NOARGS),
+    {0},
 };
 
 static int add_backend_type(PyObject *module) {

@@ -68,6 +68,9 @@ class Backend:
     def configure_programs(self, cache_folder: bytes, cache_bytes: int, prints: bool, /) -> None:
         """Before any device is opened."""
 
+    def time_tiling(
+        self, device: str, key: str, tiling: tuple[int, ...], budget_s: float, /
+    ) -> float: ...
     def program_stats(self) -> tuple[int, int, int]:
         """Kernels compiled, loaded from disk and launched."""
 
@@ -84,6 +87,9 @@ def load_bridge(path: bytes, /) -> None:
 def lend_store(store: object, /) -> None:
     """Gives plugins a starting.Store, for good."""
 
+def set_tiling(device: str, key: str, tiling: tuple[int, ...], /) -> None: ...
+def record_tunables() -> None: ...
+def tunables() -> list[tuple[str, str, int]]: ...
 def enable_meter(enable: bool, /) -> bool:
     """For the process. Returns whether it was on."""
 

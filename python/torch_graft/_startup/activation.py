@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from torch_graft import _integrations, _runtime, _settings, _torch
 from torch_graft._errors import GraftError, tell
-from torch_graft._startup import autoload, bridge_build, discovery, unused
+from torch_graft._startup import autoload, bridge_build, discovery, tuning, unused
 
 if TYPE_CHECKING:
     from torch_graft._pydevice.device import Device
@@ -210,6 +210,7 @@ def activate(plugin: Plugin, points: discovery.Scan | None = None) -> None:
                 "(TORCH_DEVICE_BACKEND_AUTOLOAD=0 loads none, and torch_graft.use then chooses)"
             )
         _apply_variables(plugin.backend)
+        tuning.load(plugin.path)
         has_integrations = _integrations.are_wanted()
         redirects_cuda = _settings.switch("GRAFT_REDIRECT_CUDA")
         warns_if_unused = _settings.switch("GRAFT_WARN_UNUSED", default=True)

@@ -59,6 +59,13 @@ def _trace(options: argparse.Namespace) -> int:
     return trace(options)
 
 
+def _tune(options: argparse.Namespace) -> int:
+    options.device = options.device or _default_device()
+    from torch_graft._tools.tune import tune
+
+    return tune(options)
+
+
 def _run(options: argparse.Namespace) -> int:
     from torch_graft._tools.run import run
 
@@ -122,6 +129,14 @@ def _add_trace_options(parser: argparse.ArgumentParser) -> None:
     add("arguments", nargs=argparse.REMAINDER, help="for the script")
 
 
+def _add_tune_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", help="a name or a path (default: GRAFT_DEVICE, or the only plugin)")
+    add("--out", type=Path, metavar="FILE", help="to add to (default: <plugin>.tuning.json)")
+    add("script", type=Path)
+    add("arguments", nargs=argparse.REMAINDER, help="for the script")
+
+
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--device", help="a name or a path (default: GRAFT_DEVICE, or the only plugin)")
@@ -159,6 +174,7 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("--into", type=Path, metavar="FOLDER", help="copy it there, for a wheel")
     _add_check_options(command("check", _check, "test a device against the ABI and the CPU"))
     _add_trace_options(command("trace", _trace, "run a script, and list its ops by route and cost"))
+    _add_tune_options(command("tune", _tune, "run a script, and search for its fastest tilings"))
     return parser
 
 
@@ -169,7 +185,7 @@ def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     options.variables = dict(os.environ)
     unused.is_wanted = False
-    if options.run is not _trace:  # A traced script has to start as it always does.
+    if options.run not in (_trace, _tune):  # Their script has to start as it always does.
         os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     try:
         return int(options.run(options))
