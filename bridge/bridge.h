@@ -115,6 +115,5 @@ void install_groups();
 void install_exit();
 void install_operators();
 void install_router();
-void install_attention_parts();
 
 }  // namespace graft

@@ -76,7 +76,6 @@ void install(graft_backend *chosen) {
   keep_backward_on_this_thread_if_synchronous();
   install_operators();
   install_router();  // Last: it takes the ops that are left.
-  install_attention_parts();
 }
 
 }  // namespace

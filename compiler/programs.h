@@ -6,17 +6,6 @@
 
 typedef struct graft_programs graft_programs;
 
-/* Attention with products in 16 bits. The frontend defines both ops. See attention.formula. */
-#define GRAFT_ATTENTION_ARGUMENTS                                                      \
-  "Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor seed, Tensor offset, " \
-  "float dropout_p, bool is_causal, float scale"
-#define GRAFT_ATTENTION_SCHEMA \
-  "graft::_attention(" GRAFT_ATTENTION_ARGUMENTS ") -> (Tensor, Tensor)"
-#define GRAFT_ATTENTION_BACKWARD_SCHEMA                                \
-  "graft::_attention_backward(" GRAFT_ATTENTION_ARGUMENTS              \
-  ", Tensor grad_out, Tensor output, Tensor logsumexp, bool for_bias)" \
-  " -> (Tensor, Tensor, Tensor, Tensor)"
-
 /* Counts of kernels. */
 typedef struct graft_program_stats {
   uint64_t compiled, loaded, launched;
@@ -30,10 +19,6 @@ GRAFT_API graft_status graft_programs_configure(graft_backend *backend, const ch
 /* Adds a kernel entry, at the lowest precedence, for each op that has a formula and that the
  * frontend knows. Does nothing while eager ops prefer the fallback, or once it has succeeded. */
 GRAFT_API graft_status graft_programs_add_entries(graft_backend *backend);
-
-/* The 16-bit floats for which the two ops of attention always run. None if programs are for graphs:
- * they yield to the host once the fallback policy changes, and the host has no such ops. */
-GRAFT_API graft_dtype_set graft_programs_narrow_dtypes(const graft_device *device);
 
 GRAFT_API graft_program_stats graft_programs_get_stats(const graft_backend *backend);
 

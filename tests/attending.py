@@ -28,7 +28,7 @@ CALLS = [
 def results(device, attend, tensors, **options):
     leaves = [t.to(device, copy=True).requires_grad_(t.is_floating_point()) for t in tensors]
     out = attend(*leaves, **options)
-    out.backward(noise(*out.shape, seed=7).to(device))
+    out.backward(noise(*out.shape, seed=7).to(out))
     return [out, *(leaf.grad for leaf in leaves if leaf.requires_grad)]
 
 
@@ -43,12 +43,20 @@ def check_backend(dev, backend, calls, wrap=lambda function: function):
         for got, each in zip(results(dev, attend, tensors, **options), want, strict=True):
             assert_same(got, each, **CLOSE)
 
-    tensors = [noise(2, 4, 8, 8), noise(2, 4, 8, 8, seed=1), torch.eye(8).repeat(2, 4, 1, 1)]
-    got = results(dev, attend, tensors, dropout_p=0.25)  # The output is the weights.
+    check_dropout(dev, attend)
+
+
+def check_dropout(dev, attend, length=8, dtype=torch.float32):
+    """Backward has to drop what forward did. With these values, the output is the weights."""
+    query, key = (noise(4, 4, length, 8, seed=seed) for seed in range(2))
+    tensors = [each.to(dtype) for each in (query, key, torch.eye(length).repeat(4, 4, 1, 1))]
+    got = results(dev, attend, tensors, dropout_p=0.25)
     kept = got[0].cpu() != 0
     assert 0.65 < kept.float().mean() < 0.85
 
     def by_hand(query, key, value):
         return (query @ key.mT / 8**0.5).softmax(-1) * kept / 0.75 @ value
 
-    torch.testing.assert_close(got, results("cpu", by_hand, tensors), check_device=False, **CLOSE)
+    want = results("cpu", by_hand, [each.float() for each in tensors])
+    close = CLOSE if dtype == torch.float32 else {"rtol": 2e-2, "atol": 2e-2}
+    torch.testing.assert_close([each.float() for each in got], want, check_device=False, **close)

@@ -111,11 +111,14 @@ std::optional<DispatchKey> composite_key_of(const c10::OperatorHandle &op) {
   for (const DispatchKey key : {DispatchKey::CompositeExplicitAutogradNonFunctional,
                                 DispatchKey::CompositeExplicitAutograd})
     if (op.hasKernelForDispatchKey(key)) return key;
+  if (graft_op_may_stay_whole(c10::toString(op.operator_name()).c_str()))
+    return DispatchKey::CompositeImplicitAutograd;
   return std::nullopt;
 }
 
 const char *kernel_refusal(const c10::OperatorHandle &op) {
-  if (!op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) || computes_on_host(op))
+  if (!op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) || computes_on_host(op) ||
+      composite_key_of(op) == DispatchKey::CompositeImplicitAutograd)
     return nullptr;
   return "PyTorch splits the op above autograd, so a kernel for it would break backward; write "
          "kernels for its parts";

@@ -16,8 +16,9 @@ inline bool is_aten(const c10::OperatorName &name) { return name.getNamespace() 
 
 using Arguments = c10::ArrayRef<c10::IValue>;
 
-// No tensor has this key. The kernels on it are those of _decompositions.py.
+// No tensor has these keys. The kernels on them are those of _decompositions.py.
 constexpr auto kDecompositionKey = c10::DispatchKey::PrivateUse2;
+constexpr auto kAutogradKey = c10::DispatchKey::AutogradPrivateUse2;
 
 // What is worked out once for each op.
 struct Operator {

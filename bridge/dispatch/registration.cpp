@@ -81,11 +81,20 @@ void on_entries_added(size_t first_index, size_t count) noexcept {
   });
 }
 
+void run_autograd_kernel(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
+  op.callBoxedForDispatchKey(kAutogradKey, *stack);
+}
+
 constexpr graft_entry_watcher kEntryWatcher = {entry_refusal, on_entries_added};
 
 }  // namespace
 
 void register_for_good(const c10::OperatorName &name, c10::KernelFunction kernel) {
+  // The op's kernel takes away the decomposition through which autograd went.
+  if (graft_op_is_recurrent_layer(c10::toString(name).c_str()))
+    permanent_library("aten", DispatchKey::AutogradPrivateUse1)
+        .impl(c10::toString(name).c_str(),
+              torch::CppFunction::makeFromBoxedFunction<run_autograd_kernel>());
   new c10::RegistrationHandleRAII(c10::Dispatcher::singleton().registerImpl(
       name, DispatchKey::PrivateUse1, std::move(kernel), std::nullopt, nullptr, kBridgeName));
 }

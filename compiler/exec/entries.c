@@ -23,19 +23,6 @@ static graft_kernel entry_for(const graft_lowering *lowering, const char *schema
                         flags, (void *)lowering};
 }
 
-/* NULL if the running PyTorch lacks the op. The frontend defines Graft's own ops after its entries.
- */
-static graft_status find_schema(graft_backend *backend, const char *op, const char **out_schema) {
-  static const char *const own[] = {GRAFT_ATTENTION_SCHEMA, GRAFT_ATTENTION_BACKWARD_SCHEMA};
-  const size_t length = strlen(op);
-  for (size_t i = 0; i < GRAFT_COUNT_OF(own); i++) {
-    *out_schema = own[i];
-    if (!strncmp(own[i], op, length) && own[i][length] == '(') return NULL;
-  }
-  *out_schema = NULL;
-  return backend->frontend->find_schema(op, &backend->programs->arena, out_schema);
-}
-
 static graft_status add_entries(graft_backend *backend) {
   const graft_formulas *formulas = &graft_op_formulas;
   graft_kernel *entries = GRAFT_ARENA_NEW(&backend->programs->arena, graft_kernel,
@@ -47,7 +34,8 @@ static graft_status add_entries(graft_backend *backend) {
   for (uint32_t i = 0; i < formulas->lowering_count; i++) {
     const graft_lowering *lowering = &formulas->lowerings[i];
     const char *schema = NULL;
-    if (lowering->use == GRAFT_USE_ANYWHERE) GRAFT_TRY(find_schema(backend, lowering->op, &schema));
+    if (lowering->use == GRAFT_USE_ANYWHERE)
+      GRAFT_TRY(backend->frontend->find_schema(lowering->op, &backend->programs->arena, &schema));
     if (schema) entries[count++] = entry_for(lowering, schema);
   }
   const graft_kernel_ops kernels = {sizeof kernels, entries, count, sizeof *entries,
@@ -74,11 +62,6 @@ graft_status graft_programs_configure(graft_backend *backend, const char *cache_
   programs->disk_cache.folder =
       graft_arena_string(&programs->arena, cache_folder, strlen(cache_folder));
   return programs->disk_cache.folder ? NULL : graft_status_no_memory();
-}
-
-graft_dtype_set graft_programs_narrow_dtypes(const graft_device *device) {
-  if (!device->compiler || graft_routes_keep_programs_for_graphs(device->backend)) return 0;
-  return graft_compiler_capabilities(device->compiler).narrow_matmul_dtypes;
 }
 
 graft_program_stats graft_programs_get_stats(const graft_backend *backend) {

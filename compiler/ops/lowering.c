@@ -243,6 +243,11 @@ static void write_arguments(lowerer *state) {
     }
 }
 
+static bool is_logsumexp(graft_term value) {
+  return value.kind == GRAFT_TERM_TENSOR && value.tensor->primitive == GRAFT_PRIMITIVE_result &&
+         value.tensor->operands[0]->primitive == GRAFT_PRIMITIVE_attention;
+}
+
 void graft_lower(graft_program *program, const graft_lowering *lowering,
                  const graft_lowered_call *call) {
   const size_t result_count = call->schema->result_count;
@@ -253,8 +258,12 @@ void graft_lower(graft_program *program, const graft_lowering *lowering,
   for (size_t i = 0; i < result_count && i < GRAFT_NAMED_RESULTS; i++)
     state.formula.arguments[i].value = zeros_like(program, &call->results[i]);
   const graft_term values = graft_lowering_evaluate(&state.formula, lowering->results);
-  for (size_t i = 0; !program->failure && i < result_count; i++)
-    write_to(&state, &call->results[i], value_at(values, i));
+  /* Kernels are made in the order of the outputs. An expansion has a logsumexp on its way to its
+   * first result, so written first, the logsumexp needs no kernel of its own. */
+  for (int is_late = 0; is_late <= 1; is_late++)
+    for (size_t i = 0; !program->failure && i < result_count; i++)
+      if (is_logsumexp(value_at(values, i)) != is_late)
+        write_to(&state, &call->results[i], value_at(values, i));
   write_arguments(&state);
 }
 

@@ -6,8 +6,7 @@
 #ifndef GRAFT_ATTENTION_H
 #define GRAFT_ATTENTION_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "plugin.h"
 
 /* SplitMix64, once for each query. `row` is (batch * query heads + head) * queries + query. */
 static inline uint64_t graft_attention_row_key(uint64_t seed, uint64_t offset, uint64_t row) {

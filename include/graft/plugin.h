@@ -376,6 +376,10 @@ enum {
    * kernel, with its threads and libraries, and runs it in the device's memory. Such a call is
    * counted as borrowed, and GRAFT_FALLBACK does not object to it. */
   GRAFT_KERNEL_BORROWED = 32,
+  /* Since 1.1. For the overrideable attention op and its backward. Without it, the row gets only
+   * plain calls: no dropout, a value as wide as the key, last strides of 1, and a bias of rank 2 or
+   * 4 that needs no gradient. With it, the row gets all, and attention.h defines its dropout. */
+  GRAFT_KERNEL_TAKES_ANY_ATTENTION = 64,
 };
 
 /* One row of the kernel table. A call goes to the first row of its op that does not decline; rows

@@ -17,8 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from torch_graft import _ops, _requests, _runtime, _torch
-from torch_graft._compile import attention
+from torch_graft import _fused, _ops, _requests, _runtime, _torch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -46,6 +45,14 @@ def _decomposes(*names: str, needs_programs: bool = False) -> Callable[[Function
 def register() -> Any:
     """The cache keeps the kernels. A torch.library.Library would go before exit handlers."""
     library = _torch.dispatch_library("IMPL", "aten", "", __file__, 0)
+    for name, function in _fused.DECOMPOSITIONS.items():
+        _decomposes(name)(function)
+    for name, function in _fused.AUTOGRAD_KERNELS.items():
+        kernel = _runtime.untraced(functools.partial(_run, name, function))
+        library.impl(name, _torch.DispatchKey.AutogradPrivateUse2, kernel, False)
+    for name, function in _fused.SHAPE_FUNCTIONS.items():
+        if not _torch.has_kernel_for_key(f"aten::{name}", "Meta"):
+            library.impl(name, _torch.DispatchKey.Meta, function, False)
     for name, (function, needs_programs) in _table.items():
         kernel = _runtime.untraced(functools.partial(_run, name, function))
         library.impl(name, _torch.DispatchKey.PrivateUse2, kernel, False)
@@ -412,19 +419,3 @@ def _polar(length: Tensor, angle: Tensor, *, out: Tensor) -> Any:
     parts[0].copy_(length * angle.cos())
     parts[1].copy_(length * angle.sin())
     return out
-
-
-@_decomposes("_scaled_dot_product_flash_attention_for_cpu", needs_programs=True)
-def _cpus_attention(query: Tensor, *args: Any, **keywords: Any) -> Any:
-    results = attention.forward(query, *args, **keywords)
-    if results is NotImplemented:
-        return results
-    return torch.empty_like(query).copy_(results[0]), results[1].mT.contiguous().mT
-
-
-@_decomposes("_scaled_dot_product_flash_attention_for_cpu_backward", needs_programs=True)
-def _cpus_attention_backward(*args: Any, **keywords: Any) -> Any:
-    grads = attention.backward(*args, **keywords)
-    if grads is NotImplemented:
-        return grads
-    return tuple(grad.transpose(1, 2).contiguous().transpose(1, 2) for grad in grads)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # The few objects whose types matter. The others are Any.
 TEMPLATES = "torch.testing._internal.common_device_type"
 INTERFACES = "torch._dynamo.device_interface"
 DYNAMO_PACKAGE = "torch._dynamo"
+WITHOUT_DYNAMO = "__dynamo_disable"
 TRACE_RULES = f"{DYNAMO_PACKAGE}.trace_rules"
 LIBRARY_PACKAGE = "torch._library"
 TEST_PACKAGE = "torch.testing._internal"
@@ -31,6 +32,7 @@ OBJECTS = {
     "register_device_module": "torch:_register_device_module",
     "is_xpu_compiled": "torch.xpu:_is_compiled",
     # The dispatcher
+    "BelowAutograd": "torch._C:_AutoDispatchBelowAutograd",
     "DispatchKey": "torch._C:DispatchKey",
     "OpOverload": "torch._ops:OpOverload",
     "OpOverloadPacket": "torch._ops:OpOverloadPacket",
@@ -48,6 +50,7 @@ OBJECTS = {
     "DisableTorchFunction": "torch._C:DisableTorchFunction",
     "FakeTensorMode": "torch._subclasses:FakeTensorMode",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "are_transforms_active": "torch._C:_are_functorch_transforms_active",
     "dispatch_modes": "torch.utils._python_dispatch:_get_current_dispatch_mode_stack",
     "function_modes": "torch.overrides:_get_current_function_mode_stack",
     "registry_entry": "torch._library.simple_registry:singleton.find",
@@ -70,6 +73,7 @@ OBJECTS = {
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
     "default_partition": "torch._functorch.partitioners:default_partition",
     "dynamo_counters": "torch._dynamo.utils:counters",
+    "dynamo_wrappers": "torch._compile",
     "external_object": "torch._dynamo.graph_bytecode_inputs:get_external_object_by_index",
     "get_decompositions": "torch._decomp:get_decompositions",
     "min_cut_partition": "torch._functorch.partitioners:min_cut_rematerialization_partition",

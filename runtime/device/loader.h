@@ -10,7 +10,7 @@ enum {
   GRAFT_MAX_NAME_LENGTH = 31,
   GRAFT_KNOWN_KERNEL_FLAGS = GRAFT_KERNEL_TAKES_STRIDES | GRAFT_KERNEL_TAKES_NUMBERS |
                              GRAFT_KERNEL_SIZES_RESULTS | GRAFT_KERNEL_RULE | GRAFT_KERNEL_FUSIBLE |
-                             GRAFT_KERNEL_BORROWED,
+                             GRAFT_KERNEL_BORROWED | GRAFT_KERNEL_TAKES_ANY_ATTENTION,
 };
 
 typedef const graft_plugin *(*graft_plugin_entry_function)(const graft_host *host);

@@ -22,6 +22,30 @@ static bool same_results(const graft_schema *a, const graft_schema *b) {
   return true;
 }
 
+static bool takes_only_plain_attention(const graft_kernel_entry *entry) {
+  static const char start[] = "aten::_scaled_dot_product_fused_attention_overrideable";
+  return !strncmp(entry->schema.full_name, start, sizeof start - 1) &&
+         entry->source.route != GRAFT_ROUTE_PROGRAM &&
+         !(entry->kernel.flags & GRAFT_KERNEL_TAKES_ANY_ATTENTION);
+}
+
+/* The backward op has a gradient before the query, key, value and bias. */
+static bool is_plain_attention(const graft_binding *binding, const graft_value *args) {
+  enum { FORWARD_DROPOUT = 4, GRADIENT_MASK = 5, BACKWARD_DROPOUT = 12 };
+  const bool is_backward = strstr(binding->entry->schema.full_name, "_backward");
+  const graft_value *inputs = args + is_backward;
+  for (int i = 0; i < 3; i++) {
+    const graft_tensor *tensor = inputs[i].kind == GRAFT_KIND_TENSOR ? inputs[i].tensor : NULL;
+    if (!tensor || tensor->rank != 4 || tensor->strides[3] != 1 ||
+        tensor->sizes[3] != inputs[0].tensor->sizes[3])
+      return false;
+  }
+  if (args[is_backward ? BACKWARD_DROPOUT : FORWARD_DROPOUT].real != 0) return false;
+  if (inputs[3].kind != GRAFT_KIND_TENSOR) return true;
+  const bool is_learnt = is_backward && args[GRADIENT_MASK].items[3].boolean;
+  return !is_learnt && (inputs[3].tensor->rank == 2 || inputs[3].tensor->rank == 4);
+}
+
 /* Stands for "anything but None", where an argument became optional after the entry was written. */
 static const graft_value present = {.kind = GRAFT_KIND_OPAQUE};
 
@@ -53,7 +77,13 @@ graft_status graft_binding_create(const graft_kernel_entry *entry, const graft_s
     else if (strcmp(given->type, wanted->type) != 0 && !is_optional_of(wanted->type, given->type))
       return GRAFT_DECLINED;
   }
-  *out_binding = (graft_binding){entry, form, live->arg_count, sources, required, plans};
+  *out_binding = (graft_binding){.entry = entry,
+                                 .form = form,
+                                 .input_count = live->arg_count,
+                                 .sources = sources,
+                                 .required = required,
+                                 .uniform_plans = plans,
+                                 .takes_only_plain_attention = takes_only_plain_attention(entry)};
   return NULL;
 }
 
@@ -75,6 +105,7 @@ bool graft_value_equal(const graft_value *a, const graft_value *b) {
 }
 
 bool graft_binding_accepts(const graft_binding *binding, const graft_value *args) {
+  if (binding->takes_only_plain_attention && !is_plain_attention(binding, args)) return false;
   for (size_t i = 0; i < binding->input_count; i++) {
     const graft_value *required = binding->required[i];
     if (required == &present ? args[i].kind == GRAFT_KIND_NONE

@@ -25,6 +25,7 @@ typedef struct graft_binding {
   const graft_value **required;
 
   graft_uniform_plans *uniform_plans;
+  bool takes_only_plain_attention; /* See GRAFT_KERNEL_TAKES_ANY_ATTENTION. */
 } graft_binding;
 
 /* An op's bindings, in the order in which they are tried. A list is immutable, and stays valid

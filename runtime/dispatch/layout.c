@@ -165,10 +165,11 @@ static bool order_as_preserved(layout *wanted, const graft_layout_query *query) 
       return false;
   if (query->result_index >= wanted->operand_count) return false;
   const graft_view *operand = wanted->operands[query->result_index];
-  if (!has_sizes_of(&operand->tensor, wanted->result)) return false;
+  if (operand->tensor.rank != wanted->result->rank) return false;
   wanted->operands[0] = operand;
   wanted->operand_count = 1;
-  if (graft_view_is_dense(operand))
+  /* Attention's output may have another width than its query. */
+  if (has_sizes_of(&operand->tensor, wanted->result) && graft_view_is_dense(operand))
     wanted->model = &operand->tensor;
   else
     order_by_strides(wanted);

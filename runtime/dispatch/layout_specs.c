@@ -9,7 +9,8 @@
 /* A name that starts with a dot stands for that overload of every op. */
 static const graft_layout_spec specs[] = {
     {GRAFT_LAYOUT_ROW_MAJOR, "",
-     "diag_embed glu_backward huber_loss_backward log_sigmoid_forward masked_fill.Scalar "
+     "_fused_rms_norm_backward diag_embed glu_backward huber_loss_backward log_sigmoid_forward "
+     "masked_fill.Scalar "
      "masked_fill.Tensor mse_loss_backward native_layer_norm native_layer_norm_backward "
      "nll_loss2d_forward nonzero_static normal.Tensor_Tensor normal.Tensor_float "
      "normal.float_Tensor roll rrelu_with_noise "
@@ -44,6 +45,7 @@ static const graft_layout_spec specs[] = {
 
     {GRAFT_LAYOUT_SUGGESTED, "0",
      "_batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional "
+     "_fused_rms_norm "
      "_native_batch_norm_legit _native_batch_norm_legit.no_stats "
      "_native_batch_norm_legit_functional _native_batch_norm_legit_no_training channel_shuffle "
      "max_unpool2d native_batch_norm native_channel_shuffle native_group_norm pixel_shuffle "

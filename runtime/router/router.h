@@ -8,6 +8,7 @@
 #include "runtime/base/settings.h"
 #include "runtime/dispatch/kernel.h"
 #include "runtime/memory/uses.h"
+#include "runtime/router/fused_ops.h"
 
 /* A call goes to the first of these that the op has, and that does not decline it. */
 typedef enum graft_step {

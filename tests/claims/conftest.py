@@ -7,6 +7,7 @@ import pytest
 
 # By graft_library_op and graft_dtype.
 OPS = {1: "dot", 2: "conv", 3: "conv_input_gradient", 4: "conv_weight_gradient"}
+OPS |= {5: "attention", 6: "attention_backward"}
 DTYPES = {10: "float16", 11: "bfloat16", 12: "float32", 13: "float64"}
 
 
@@ -41,3 +42,12 @@ def library(module):
     torch.compiler.reset()
     with module.fallback_policy("error"):
         yield Library()
+
+
+@pytest.fixture(params=["eager", "compiled"])
+def mode(request):
+    import torch
+
+    if request.param == "eager":
+        return lambda function: function
+    return lambda function: torch.compile(lambda *x, **y: function(*x, **y), fullgraph=True)

@@ -6,25 +6,17 @@ import pytest
 import torch
 import torch.nn.functional as F
 from compare import assert_same, noise
+from library_calls import whole
 
 BF16 = torch.bfloat16
 PASSES = ["conv", "conv_input_gradient", "conv_weight_gradient"]
-MODES = {
-    "eager": lambda f: f,
-    "compiled": lambda f: torch.compile(lambda *x: f(*x), fullgraph=True),
-}
-
-
-@pytest.fixture(params=MODES)
-def mode(request):
-    return MODES[request.param]
 
 
 def operands(*shapes, dtype=BF16):
     return [noise(*shape, seed=i).to(dtype) for i, shape in enumerate(shapes)]
 
 
-def check_with_gradients(dev, function, tensors, mode=MODES["eager"]):
+def check_with_gradients(dev, function, tensors, mode=lambda function: function):
     """Each result is the exact one, rounded once."""
     given = [each.to(dev).requires_grad_() for each in tensors]
     exact = [each.double().requires_grad_() for each in tensors]
@@ -35,10 +27,6 @@ def check_with_gradients(dev, function, tensors, mode=MODES["eager"]):
     for ours, theirs in zip(gots, wants, strict=True):
         assert ours.dtype == tensors[0].dtype
         assert_same(ours.cpu().double(), theirs, rtol=torch.finfo(ours.dtype).eps * 0.51, atol=1e-5)
-
-
-def whole(op, input_count=2):
-    return (op, "bfloat16", "bfloat16", input_count)
 
 
 def test_a_linear_layer_is_one_call_with_its_bias(dev, library, mode):

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from compare import assert_like_cpu, assert_same, noise, ramp
 from support import python
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 pytestmark = pytest.mark.on("lab")
 
@@ -252,36 +251,3 @@ def test_row_for_a_late_op_that_is_split_above_autograd_is_refused(library):
     library.impl("split_above_autograd", lambda x: x * 2, "CompositeImplicitAutograd")
     with pytest.raises(RuntimeError, match="is refused: PyTorch splits the op above autograd"):
         torch.ops.lab.split_above_autograd(torch.ones(2, device="lab"))
-
-
-@pytest.mark.parametrize(
-    ("length", "is_causal", "claimed"),
-    [(6, False, ["", "_backward"]), (5, False, [""]), (6, True, [])],
-)
-def test_attention_is_claimed_forward_and_backward(dev, routes, length, is_causal, claimed):
-    def compute(device):
-        packed = noise(2, length, 3, 4, 8).to(device).requires_grad_()
-        out = F.scaled_dot_product_attention(*packed.permute(2, 0, 3, 1, 4), is_causal=is_causal)
-        out.backward(noise(*out.shape, seed=1).to(device))
-        return out, packed.grad
-
-    assert_like_cpu(dev, compute, rtol=1e-4, atol=1e-5)
-    fused = "aten::_scaled_dot_product_fused_attention_overrideable"
-    assert sorted(op for op in routes()["kernel"] if "attention" in op) == [
-        fused + c for c in claimed
-    ]
-
-
-def test_claimed_attention_serves_every_fused_backend_and_dtensors_op(dev, routes):
-    query, fused = noise(2, 4, 6, 8), "aten::_scaled_dot_product_fused_attention_overrideable"
-    want = F.scaled_dot_product_attention(*[query.requires_grad_()] * 3)
-    (want_grad,) = torch.autograd.grad(want, query, query)
-    x = query.detach().to(dev).requires_grad_()
-    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
-        chosen = F.scaled_dot_product_attention(x, x, x)
-    for got in (chosen, torch.ops.aten._scaled_dot_product_cudnn_attention(x, x, x, None, True)[0]):
-        assert_same(got, want, rtol=1e-4, atol=1e-5)
-        assert_same(torch.autograd.grad(got, x, x)[0], want_grad, rtol=1e-4, atol=1e-5)
-    with sdpa_kernel(SDPBackend.MATH):
-        F.scaled_dot_product_attention(x, x, x)
-    assert [routes()["kernel"][fused + part] for part in ("", "_backward")] == [2, 2]

@@ -1,8 +1,11 @@
-/* The device `claiming`: `plain`, with a library that claims dot and conv in any floating dtype. It
+/* The device `claiming`: `plain`, with a library that claims every op in any floating dtype. It
  * records each call, and fails one that breaks a promise of program.h. For tests/claims. */
 #define graft_plugin_entry plain_entry
 #include "plain.c" /* NOLINT(bugprone-suspicious-include) */
 #undef graft_plugin_entry
+
+#include <graft/attention.h>
+#include <math.h>
 
 #include "../../devices/common/halves.h"
 
@@ -14,6 +17,9 @@ GRAFT_EXPORT int claiming_call_count, claiming_offer_count, claiming_launch_coun
 
 /* What `claim` declines, and whether it fails. The ops have a bit each. */
 GRAFT_EXPORT int claiming_declined_ops, claiming_declines_bias, claiming_fails;
+
+/* The attention op, if any, that makes its dropout from another seed than it is given. */
+GRAFT_EXPORT int claiming_op_with_own_dropout;
 
 /* ------------------------------------------------------------------------ Elements */
 
@@ -128,12 +134,124 @@ static graft_status run_conv(const graft_library_call *call) {
   return NULL;
 }
 
+/* One query of attention. */
+typedef struct attention_row {
+  const graft_library_call *call;
+  const graft_attention *settings;
+  int64_t batch, head, key_head, position;
+  uint64_t dropout_key;
+} attention_row;
+
+static attention_row find_row(const graft_library_call *call, int64_t number) {
+  const graft_tensor *query = call->inputs[0];
+  const int64_t repeats = query->sizes[1] / call->inputs[1]->sizes[1];
+  int64_t at[4] = {0};
+  find_coordinates(query, number * query->sizes[3], at);
+  attention_row row = {call, call->attributes, at[0], at[1], at[1] / repeats, at[2], 0};
+  if (row.settings->dropout_p == 0) return row;
+  const int64_t origin[GRAFT_PROGRAM_MAX_RANK] = {0};
+  const uint64_t *seed = element_at(call->inputs[call->input_count - 2], origin);
+  const uint64_t *offset = element_at(call->inputs[call->input_count - 1], origin);
+  const bool is_own = call->op == claiming_op_with_own_dropout;
+  row.dropout_key = graft_attention_row_key(*seed + is_own, *offset, (uint64_t)number);
+  return row;
+}
+
+#define OF_QUERY(row, d) ((int64_t[]){(row)->batch, (row)->head, (row)->position, (d)})
+#define OF_KEY(row, k, d) ((int64_t[]){(row)->batch, (row)->key_head, (k), (d)})
+
+/* Of a row of a tensor like the query, and one of a tensor like the key. */
+static double product_of(const attention_row *row, int left, int right, int64_t k) {
+  const graft_tensor *const *inputs = row->call->inputs;
+  double sum = 0;
+  for (int64_t d = 0; d < inputs[right]->sizes[3]; d++)
+    sum += get(inputs[left], OF_QUERY(row, d)) * get(inputs[right], OF_KEY(row, k, d));
+  return sum;
+}
+
+static double score_of(const attention_row *row, int64_t k) {
+  if (row->settings->is_causal && k > row->position) return -INFINITY;
+  const double score = row->settings->scale * product_of(row, 0, 1, k);
+  if (!row->settings->has_bias) return score;
+  const graft_tensor *bias = row->call->inputs[row->call->op == GRAFT_LIBRARY_ATTENTION ? 3 : 6];
+  int64_t *at = OF_QUERY(row, k);
+  for (int d = 0; d < 4; d++) at[d] %= bias->sizes[d];
+  return score + get(bias, at);
+}
+
+static double dropout_factor(const attention_row *row, int64_t k) {
+  const double chance = row->settings->dropout_p;
+  return graft_attention_keeps(row->dropout_key, (uint32_t)k, chance) / (1 - chance);
+}
+
+static graft_status run_attention(const graft_library_call *call) {
+  const graft_tensor *value = call->inputs[2], *logsumexp = call->outputs[1];
+  for (int64_t number = 0; number < logsumexp->element_count; number++) {
+    const attention_row row = find_row(call, number);
+    double total = 0;
+    for (int64_t k = 0; k < value->sizes[2]; k++) total += exp(score_of(&row, k));
+    put(logsumexp, OF_QUERY(&row, 0), log(total));
+    for (int64_t d = 0; d < value->sizes[3]; d++) {
+      double sum = 0;
+      for (int64_t k = 0; k < value->sizes[2]; k++)
+        sum += exp(score_of(&row, k)) * dropout_factor(&row, k) * get(value, OF_KEY(&row, k, d));
+      put(call->outputs[0], OF_QUERY(&row, d), sum / total);
+    }
+  }
+  return NULL;
+}
+
+/* Adds one query's share to the sums of the three gradients. */
+static void differentiate_row(const attention_row *row, double *const *sums) {
+  const graft_library_call *call = row->call;
+  const graft_tensor *query = call->inputs[0], *key = call->inputs[1], *value = call->inputs[2];
+  const graft_tensor *grad = call->inputs[3];
+  double mean = 0;
+  for (int64_t d = 0; d < value->sizes[3]; d++)
+    mean += get(grad, OF_QUERY(row, d)) * get(call->inputs[4], OF_QUERY(row, d));
+  for (int64_t k = 0; k < key->sizes[2]; k++) {
+    const double weight = exp(score_of(row, k) - get(call->inputs[5], OF_QUERY(row, 0)));
+    const double slope = weight * (dropout_factor(row, k) * product_of(row, 3, 2, k) - mean);
+    if (call->output_count == 4) put(call->outputs[3], OF_QUERY(row, k), slope);
+    for (int64_t d = 0; d < key->sizes[3]; d++) {
+      const double scaled = slope * row->settings->scale;
+      sums[0][position_of(query, OF_QUERY(row, d))] += scaled * get(key, OF_KEY(row, k, d));
+      sums[1][position_of(key, OF_KEY(row, k, d))] += scaled * get(query, OF_QUERY(row, d));
+    }
+    for (int64_t d = 0; d < value->sizes[3]; d++)
+      sums[2][position_of(value, OF_KEY(row, k, d))] +=
+          weight * dropout_factor(row, k) * get(grad, OF_QUERY(row, d));
+  }
+}
+
+static graft_status run_attention_backward(const graft_library_call *call) {
+  int64_t starts[4] = {0};
+  for (int i = 0; i < 3; i++) starts[i + 1] = starts[i] + call->outputs[i]->element_count;
+  double *memory = calloc((size_t)starts[3], sizeof *memory);
+  if (!memory) return host->fail(GRAFT_CODE_OUT_OF_MEMORY, "calloc failed");
+  double *const sums[] = {memory, memory + starts[1], memory + starts[2]};
+  for (int64_t number = 0; number < call->inputs[5]->element_count; number++) {
+    const attention_row row = find_row(call, number);
+    differentiate_row(&row, sums);
+  }
+  for (int i = 0; i < 3; i++)
+    for (int64_t position = 0; position < call->outputs[i]->element_count; position++) {
+      int64_t at[4] = {0};
+      find_coordinates(call->outputs[i], position, at);
+      put(call->outputs[i], at, sums[i][position]);
+    }
+  free(memory);
+  return NULL;
+}
+
 /* By op. */
 static graft_status (*const library[])(const graft_library_call *call) = {
     [GRAFT_LIBRARY_DOT] = run_dot,
     [GRAFT_LIBRARY_CONV] = run_conv,
     [GRAFT_LIBRARY_CONV_INPUT_GRADIENT] = run_conv,
     [GRAFT_LIBRARY_CONV_WEIGHT_GRADIENT] = run_conv,
+    [GRAFT_LIBRARY_ATTENTION] = run_attention,
+    [GRAFT_LIBRARY_ATTENTION_BACKWARD] = run_attention_backward,
 };
 
 /* ------------------------------------------------------------------------ The plugin */

@@ -136,82 +136,7 @@ static graft_status fail(graft_call *call) {
   return host->fail(GRAFT_CODE_FAILED, "the %s is on fire", (const char *)call->user_data);
 }
 
-/* ------------------------------------------------------------------------ Attention */
-
-typedef struct attention {
-  int64_t heads, length, width;
-  const float *query, *key, *value;
-  double scale;
-} attention;
-
-/* Takes self-attention with no bias and no causal mask. */
-static bool read_attention(const graft_value *qkv, const graft_value *is_causal,
-                           const graft_value *scale, attention *out) {
-  const int64_t *sizes = qkv[0].tensor->sizes;
-  *out = (attention){sizes[0] * sizes[1],
-                     sizes[2],
-                     sizes[3],
-                     floats(qkv),
-                     floats(qkv + 1),
-                     floats(qkv + 2),
-                     scale->kind == GRAFT_KIND_FLOAT ? scale->real : 1 / sqrt((double)sizes[3])};
-  return qkv[3].kind == GRAFT_KIND_NONE && !is_causal->boolean &&
-         qkv[1].tensor->element_count == qkv[0].tensor->element_count;
-}
-
-static double dot(const attention *a, const float *x, int64_t row, const float *y, int64_t other) {
-  double sum = 0;
-  for (int64_t d = 0; d < a->width; d++) sum += x[row * a->width + d] * y[other * a->width + d];
-  return sum;
-}
-
-static void accumulate(const attention *a, float *to, int64_t row, double weight, const float *from,
-                       int64_t other) {
-  for (int64_t d = 0; d < a->width; d++)
-    to[row * a->width + d] += (float)(weight * from[other * a->width + d]);
-}
-
-static float *zeroed(const graft_value *value) {
-  return memset(floats(value), 0, (size_t)value->tensor->element_count * sizeof(float));
-}
-
-static graft_status attend(graft_call *call) {
-  attention a;
-  if (!read_attention(call->args, &call->args[5], &call->args[7], &a)) return GRAFT_DECLINED;
-  float *output = zeroed(call->results), *logsumexp = floats(&call->results[1]);
-  for (int64_t row = 0; row < a.heads * a.length; row++) {
-    int64_t first = row - row % a.length;
-    double total = 0;
-    for (int64_t k = first; k < first + a.length; k++)
-      total += exp(a.scale * dot(&a, a.query, row, a.key, k));
-    logsumexp[row] = (float)log(total);
-    for (int64_t k = first; k < first + a.length; k++)
-      accumulate(&a, output, row, exp(a.scale * dot(&a, a.query, row, a.key, k)) / total, a.value,
-                 k);
-  }
-  call->results[4] = call->results[5] = (graft_value){.kind = GRAFT_KIND_INT, .integer = a.length};
-  return NULL;
-}
-
-static graft_status attend_backward(graft_call *call) {
-  attention a;
-  /* Odd lengths are declined, so that the host has to finish what the forward kernel began. */
-  if (!read_attention(call->args + 1, &call->args[13], &call->args[16], &a) || a.length % 2)
-    return GRAFT_DECLINED;
-  const float *grad = floats(call->args), *output = floats(&call->args[6]);
-  float *to_query = zeroed(call->results), *to_key = zeroed(call->results + 1);
-  float *to_value = zeroed(call->results + 2);
-  for (int64_t row = 0; row < a.heads * a.length; row++)
-    for (int64_t k = row - row % a.length; k < row - row % a.length + a.length; k++) {
-      double weight = exp(a.scale * dot(&a, a.query, row, a.key, k) - floats(&call->args[7])[row]);
-      double slope =
-          a.scale * weight * (dot(&a, grad, row, a.value, k) - dot(&a, grad, row, output, row));
-      accumulate(&a, to_query, row, slope, a.key, k);
-      accumulate(&a, to_key, k, slope, a.query, row);
-      accumulate(&a, to_value, k, weight, grad, row);
-    }
-  return NULL;
-}
+#include "lab_fused.h"
 
 static const graft_kernel rows[] = {
     {"lab::describe(Tensor t, Tensor? maybe, Tensor[] many, Tensor?[] gappy, int i, SymInt n, "
@@ -242,23 +167,23 @@ static const graft_kernel rows[] = {
      "-> Tensor(a!)",
      draw, FLOAT32},
     {"aten::_foreach_neg_(Tensor(a!)[] self) -> ()", decline},
-    {"aten::_scaled_dot_product_fused_attention_overrideable(Tensor query, Tensor key, Tensor "
-     "value, "
-     "Tensor? attn_bias=None, float dropout_p=0.0, bool is_causal=False, bool "
-     "return_debug_mask=False, "
-     "*, float? scale=None) -> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, Tensor "
-     "cum_seq_k, "
-     "SymInt max_q, SymInt max_k, Tensor philox_seed, Tensor philox_offset, Tensor "
-     "debug_attn_mask)",
-     attend, FLOAT32 | GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT64)},
-    {"aten::_scaled_dot_product_fused_attention_overrideable_backward(Tensor grad_out, Tensor "
-     "query, "
-     "Tensor key, Tensor value, Tensor attn_bias, bool[4] grad_input_mask, Tensor out, "
-     "Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, SymInt max_k, "
-     "float dropout_p, bool is_causal, Tensor philox_seed, Tensor philox_offset, *, "
-     "float? scale=None) -> (Tensor grad_query, Tensor grad_key, Tensor grad_value, "
-     "Tensor grad_attn_bias)",
-     attend_backward, FLOAT32 | GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT64)},
+
+    {ATTENTION, expect_plain_attention},
+    {ATTENTION_BACKWARD, expect_plain_attention},
+    {ATTENTION, attend, FLOAT32 | GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT64),
+     GRAFT_KERNEL_TAKES_ANY_ATTENTION},
+    {ATTENTION_BACKWARD, attend_backward, FLOAT32 | GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT64),
+     GRAFT_KERNEL_TAKES_ANY_ATTENTION},
+    {"aten::_fused_rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, float? eps) "
+     "-> (Tensor, Tensor)",
+     rms_norm, FLOAT32},
+    {"aten::_fused_rms_norm_backward(Tensor grad_out, Tensor input, int[] normalized_shape, "
+     "Tensor rstd, Tensor? weight, bool[2] output_mask) -> (Tensor, Tensor)",
+     rms_norm_backward, FLOAT32},
+    {RECURRENT("lstm", "Tensor[]") "(Tensor, Tensor, Tensor)", recur, FLOAT32},
+    {RECURRENT("rnn_tanh", "Tensor") "(Tensor, Tensor)", recur, FLOAT32},
+    {RECURRENT("rnn_relu", "Tensor") "(Tensor, Tensor)", decline},
+    {RECURRENT("gru", "Tensor") "(Tensor, Tensor)", decline},
 
     {"aten::no_such_op(Tensor self) -> Tensor", fail},
     {"aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", fail},

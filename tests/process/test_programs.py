@@ -255,11 +255,23 @@ def test_a_target_of_abi_1_0_gets_only_wide_products(tmp_path):
         import ctypes, os
         x = torch.ones(2, 2, 4, 4, dtype=torch.bfloat16).to("watched")
         assert (x @ x).eq(4).all() and torch.bmm(x[0], x[0], out_dtype=torch.float32).eq(4).all()
-        attended = torch.nn.functional.scaled_dot_product_attention(x.requires_grad_(), x, x)
-        assert "Attention" not in attended.grad_fn.name()
+        assert torch.nn.functional.scaled_dot_product_attention(x, x, x).eq(1).all()
         library = ctypes.CDLL(os.environ["GRAFT_DEVICE"])
         products = (ctypes.c_int32 * 3 * 5).in_dll(library, "watched_products")
         assert [each[:2] for each in products] == [[12, 12]] * 4 + [[0, 0]]  # 12 is float32.
     """
     plugin = compile_plugin(ROOT / "tests/plugins/watched.c", tmp_path / "watched.so")
     forked(source, GRAFT_DEVICE=plugin, GRAFT_OPTIONS="programs=all", WATCHED_AS_1_0=1)
+
+
+def test_eager_attention_does_not_import_dynamo():
+    source = """
+        import sys
+        x = torch.ones(1, 3, 2, 4).to("sim").transpose(1, 2).requires_grad_()
+        attend = torch.nn.functional.scaled_dot_product_attention
+        attend(x, x, x, x[0, 0, :, :3] > 0, dropout_p=0.5).sum().backward()
+        attend(x[0], x[0], x[0], is_causal=True).sum().backward()
+        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(x, x, x)[0].sum().backward()
+        assert "torch._dynamo" not in sys.modules
+    """
+    forked(source, GRAFT_DEVICE="sim", GRAFT_OPTIONS="programs=all")

@@ -81,7 +81,7 @@ def test_no_table_ends_in_padding(tmp_path):
         assert sum(map(int, places[-1].split("+"))) == int(facts[f"sizeof {table}"]), table
 
 
-@pytest.mark.parametrize("header", ["plugin.h", "program.h", "sim.h"])
+@pytest.mark.parametrize("header", ["plugin.h", "program.h", "attention.h", "sim.h"])
 @pytest.mark.parametrize("language", ["c11", "c++11", "c++20"])
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_each_header_stands_alone(header, language, compiler):

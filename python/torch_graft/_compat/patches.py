@@ -27,6 +27,7 @@ def apply(name: str, plugin_path: str) -> None:
     setattr(torch.nn.Module, name, _MethodUnlessChild(name, getattr(torch.nn.Module, name)))
     sharing.register(name, plugin_path)
     _patch_default_compiler(name)
+    _keep_dynamo_unimported()
     when_imported(_torch.INTERFACES, functools.partial(_register_with_dynamo, name))
     tracing.follow_eager_layouts(name)
     layers.accumulate_as_the_cpu_does(name)
@@ -111,6 +112,19 @@ def _patch_default_compiler(name: str) -> None:
         return original(self, module, inputs, **settings)
 
     _torch.InductorWrapper.__call__ = compile_graph
+
+
+def _keep_dynamo_unimported() -> None:
+    """Many shape functions, such as that of `where`, import Dynamo only to turn it off, which
+    takes seconds. Their wrapper first asks `getattr` for a version in which it is off. Until
+    Dynamo has been imported, the function itself is one."""
+
+    def find_attribute(owner: Any, name: str, *default: Any) -> Any:
+        if name == _torch.WITHOUT_DYNAMO and _torch.DYNAMO_PACKAGE not in sys.modules:
+            return owner
+        return getattr(owner, name, *default)
+
+    _torch.dynamo_wrappers.getattr = find_attribute
 
 
 def _register_with_dynamo(name: str, interfaces: Any) -> None:

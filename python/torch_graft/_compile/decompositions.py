@@ -9,7 +9,6 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from torch_graft import _torch
 from torch_graft._compat import tracing
-from torch_graft._compile import attention
 from torch_graft._torch import OpOverload, get_decompositions
 
 aten = torch.ops.aten
@@ -57,8 +56,6 @@ def is_open(op: OpOverload) -> bool:
 @functools.cache
 def known() -> dict[OpOverload, Callable[..., Any]]:
     table: dict[Any, Any] = get_decompositions([getattr(aten, name) for name in LONG_TAIL])
-    table[aten._scaled_dot_product_flash_attention_for_cpu.default] = attention.forward
-    table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention.backward
     table[torch.ops.prims.convert_element_type.default] = _convert
     for name in FOR_EACH.split():
         packet = getattr(aten, f"_foreach_{name}")

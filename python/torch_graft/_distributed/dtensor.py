@@ -1,10 +1,11 @@
-"""Tells the bridge which calls go to the attention ops that DTensor has rules for."""
+"""Chooses among CUDA's attention ops, the only ones that DTensor has sharding rules for."""
 
 import functools
 import math
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend
 
 from torch_graft import _runtime, _torch
 
@@ -16,12 +17,13 @@ _library: Any = None
 def serve_bridge(module: Any) -> None:
     """`module` is torch.distributed.tensor."""
     global _library
-    answer = _runtime.untraced(functools.partial(_fits_rules, module.DTensor))
+    answer = _runtime.untraced(functools.partial(_choose, module.DTensor))
     _library = _torch.dispatch_library("IMPL", "graft_attention", "", __file__, 0)
-    _library.impl("fits_dtensor_rules", _torch.DispatchKey.CPU, answer, False)
+    _library.impl("choose_for_dtensors", _torch.DispatchKey.CPU, answer, False)
 
 
-def _fits_rules(dtensor: type, inputs: tuple[Any, ...], dropout_p: float) -> bool | None:
+def _choose(dtensor: type, args: tuple[Any, ...], dropout_p: float, is_causal: bool) -> int | None:
+    *inputs, mask = args
     if not all(isinstance(each, dtensor) for each in inputs):
         return None
     query, key, _ = inputs
@@ -34,7 +36,12 @@ def _fits_rules(dtensor: type, inputs: tuple[Any, ...], dropout_p: float) -> boo
         )
     # Uneven shards of shared heads would pair queries with the wrong keys.
     shards = math.lcm(*(_shard_count(each, HEADS) for each in inputs))
-    return bool(key.size(HEADS) in (1, query.size(HEADS)) or key.size(HEADS) % shards == 0)
+    pairs_heads = key.size(HEADS) in (1, query.size(HEADS)) or key.size(HEADS) % shards == 0
+    if not pairs_heads or query.dtype == torch.float64 or (is_causal and mask is not None):
+        return int(SDPBackend.MATH)
+    # Only the efficient op has a gradient for the mask, but its logsumexp is padded, which context
+    # parallelism cannot take.
+    return int(SDPBackend.CUDNN_ATTENTION if mask is None else SDPBackend.EFFICIENT_ATTENTION)
 
 
 def _shard_count(tensor: Any, dim: int) -> int:

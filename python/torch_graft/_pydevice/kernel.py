@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # GRAFT_KERNEL_*
-TAKES_STRIDES, TAKES_NUMBERS, SIZES_RESULTS = 1, 2, 4
+TAKES_STRIDES, TAKES_NUMBERS, SIZES_RESULTS, TAKES_ANY_ATTENTION = 1, 2, 4, 64
 
 
 class Declaration(NamedTuple):
@@ -32,6 +32,7 @@ def kernel(
     takes_strides: bool = False,
     takes_numbers: bool = False,
     sizes_results: bool = False,
+    takes_any_attention: bool = False,
 ) -> Callable[[Function], Function]:
     """Make a method of a Device the kernel of an op, and of its in-place and out= forms.
 
@@ -41,7 +42,8 @@ def kernel(
 
     It is called only if every tensor has one of `dtypes`. Tensors are contiguous unless it
     `takes_strides`, and a Python number is made a tensor unless it `takes_numbers`. One that
-    `sizes_results` has no `out`, and calls `self.allocate_result`.
+    `sizes_results` has no `out`, and calls `self.allocate_result`. An attention kernel gets
+    calls with dropout, unequal widths or a learnt bias only if it `takes_any_attention`.
     """
     name = op.name() if hasattr(op, _torch.SCHEMA) else getattr(op, _torch.PACKET_NAME, op)  # type: ignore[union-attr]
     if not isinstance(name, str):
@@ -50,7 +52,8 @@ def kernel(
     if dtypes is not None and not dtype_bits:
         raise GraftError(f"the kernel for {name} takes no dtype; leave out `dtypes` to take all")
     flags = TAKES_STRIDES * bool(takes_strides) | TAKES_NUMBERS * bool(takes_numbers)
-    declaration = Declaration(name.strip(), dtype_bits, flags | SIZES_RESULTS * bool(sizes_results))
+    flags |= SIZES_RESULTS * bool(sizes_results) | TAKES_ANY_ATTENTION * bool(takes_any_attention)
+    declaration = Declaration(name.strip(), dtype_bits, flags)
 
     def declare(function: Function) -> Function:
         vars(function)["_graft_ops"] = (declaration, *getattr(function, "_graft_ops", ()))

@@ -48,7 +48,9 @@ def name_of(target: str | torch.device) -> str:
 
 def refusal(op: Op) -> str | None:
     active = activation.active if op.name().startswith(FUSED_ATTENTION) else None
-    if active and FUSED_ATTENTION not in dict(active.backend.kernel_entries()):
+    if active and not (
+        active.backend.has_programs() or FUSED_ATTENTION in dict(active.backend.kernel_entries())
+    ):
         return f"PyTorch calls the op only on a device with a kernel for it, unlike {active.name}"
     return refusals.for_device(op)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_graft import _ops, _torch
+from torch_graft import _fused, _ops, _torch
 from torch_graft._errors import nearest
 from torch_graft._ops import Op
 
@@ -65,7 +65,7 @@ def for_device(op: Op) -> str | None:
         return "Graft implements the op itself; a mode does see it"
     if op.name().startswith("aten::convolution") and "_overrideable" in op.name():
         return "Graft takes a convolution whole, before PyTorch would call the op"
-    if is_split(op, "CPU"):
+    if is_split(op, "CPU", *["PrivateUse1"] * _fused.may_stay_whole(op.name())):
         return SPLIT
     return "the op makes a view, and views never reach a device" if is_view(op) else None
 

@@ -16,6 +16,7 @@ from torch_graft._conformance.compare.agreement import MismatchError
 from torch_graft._conformance.compare.placement import Placement
 from torch_graft._conformance.context import Context
 from torch_graft._conformance.description import Description, Tolerance, dtype_name
+from torch_graft._fused.attention import kept_weights
 
 Check = Callable[[Context], None]
 _checks: dict[str, Check] = {}
@@ -258,6 +259,20 @@ def deepcopy(context: Context) -> None:
     _check_copy(context, copy.deepcopy, context.device)
 
 
+def attention_dropout(context: Context, dtype: torch.dtype) -> None:
+    """With the identity as values, the output and the values' gradient show the weights."""
+    context.require_dtypes([dtype, torch.int64])
+    identity = torch.eye(64, dtype=dtype).repeat(2, 2, 1, 1).to(context.device)
+    query, value = torch.zeros_like(identity), identity.clone().requires_grad_()
+    attend = torch.ops.aten._scaled_dot_product_fused_attention_overrideable
+    output, *_, seed, offset, _ = attend(query, query, value, dropout_p=0.25)
+    (gradient,) = torch.autograd.grad(output, value, identity)
+    kept = kept_weights(identity.cpu(), seed.cpu(), offset.cpu(), 0.25)
+    for direction, weights in (("forward", output), ("backward", gradient.mT)):
+        problem = f"{direction} drops other weights than graft/attention.h defines"
+        _expect_equal(weights.detach().cpu() != 0, kept, problem)
+
+
 def _autocast(context: Context, dtype: torch.dtype) -> None:
     context.require_dtypes(dtype)
     template, inputs = torch.nn.Linear(16, 8), torch.randn(4, 16)
@@ -277,6 +292,10 @@ def _autocast(context: Context, dtype: torch.dtype) -> None:
 
 for _dtype in (torch.float16, torch.bfloat16):
     _checks[f"autocast/{dtype_name(_dtype)}"] = functools.partial(_autocast, dtype=_dtype)
+for _dtype in (torch.float16, torch.bfloat16, torch.float32):
+    _checks[f"attention_dropout/{dtype_name(_dtype)}"] = functools.partial(
+        attention_dropout, dtype=_dtype
+    )
 
 
 @_about("autocast")

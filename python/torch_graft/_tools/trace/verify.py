@@ -17,6 +17,7 @@ from torch_graft._conformance.compare.agreement import MismatchError
 from torch_graft._conformance.compare.placement import Placement
 from torch_graft._conformance.description import Tolerance
 from torch_graft._errors import printable
+from torch_graft._fused import attention, rms_norm
 from torch_graft._startup import activation
 from torch_graft._torch import TorchDispatchMode
 
@@ -240,19 +241,8 @@ def _compare(
 _describe = functools.cache(descriptions.describe)
 
 
-def _attention(
-    query: Any, key: Any, value: Any, bias: Any = None, *flags: Any, scale: float | None = None
-) -> Any:
-    return aten._scaled_dot_product_flash_attention_for_cpu(
-        query, key, value, *flags[:2], attn_mask=bias, scale=scale
-    )
-
-
-def _attention_backward(*args: Any, scale: float | None = None) -> Any:
-    inputs, bias, outputs, flags = args[:4], args[4], args[6:8], args[12:14]
-    return aten._scaled_dot_product_flash_attention_for_cpu_backward(
-        *inputs, *outputs, *flags, attn_mask=bias, scale=scale
-    )
+def _attention(*args: Any, scale: float | None = None) -> Any:
+    return attention.forward(*args, scale=scale)[:2]
 
 
 def _cudnn_attention(*args: Any, scale: float | None = None) -> Any:
@@ -279,8 +269,9 @@ def _efficient_attention_backward(*args: Any, scale: float | None = None) -> Any
 
 # For ops that the CPU has under another name.
 REFERENCES: dict[Any, Callable[..., Any]] = {
+    aten._fused_rms_norm_backward.default: rms_norm.backward,
     aten._scaled_dot_product_fused_attention_overrideable.default: _attention,
-    aten._scaled_dot_product_fused_attention_overrideable_backward.default: _attention_backward,
+    aten._scaled_dot_product_fused_attention_overrideable_backward.default: attention.backward,
     aten._scaled_dot_product_cudnn_attention.default: _cudnn_attention,
     aten._scaled_dot_product_cudnn_attention_backward.default: _cudnn_attention_backward,
     aten._scaled_dot_product_efficient_attention.default: _efficient_attention,
