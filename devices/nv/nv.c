@@ -97,8 +97,8 @@ static const graft_plugin plugin = {
     .abi_major = GRAFT_ABI_MAJOR,
     .abi_minor = GRAFT_ABI_MINOR,
     .name = "nv",
-    /* cuInit is not safe before a fork. Queued work fails only by losing the device. */
-    .flags = GRAFT_PLUGIN_PROBES_LATE,
+    /* cuInit is not safe before a fork. */
+    .flags = GRAFT_PLUGIN_PROBES_LATE | GRAFT_PLUGIN_FAILURES_LOSE_DEVICE,
     .probe = probe,
     .open = open_device,
     .close = close_device,

@@ -493,13 +493,13 @@ typedef struct graft_collective_call {
  * alike: decide by the dtype, the reduction and, except in all_to_all, the number of elements.
  * Threads: the ranks call the primitives of a communicator in one order, and one at a time. Calls
  * for different communicators may overlap, and those of `connect` must not wait for each other.
- * With step 2, a primitive is called as the program asks for it, on its thread, unless it has to
- * wait its turn behind a `connect` or a call that was declined. Failure: `dst` holds anything, and
- * the host calls no more primitives on the communicator.
+ * Failure: `dst` holds anything, and the host calls no more primitives on the communicator.
  *
- * The host gives a primitive no input that it knows to be the result of failed work. It cannot know
- * of a kernel of the plugin that is still queued. If that fails, the plugin has to keep the other
- * ranks from finishing the collective, as it does if the failure loses the device. */
+ * A primitive is given no result of failed work, so with step 2 the host first waits for the work
+ * behind its input, on a thread of its own unless the program waits too. Under
+ * GRAFT_PLUGIN_FAILURES_LOSE_DEVICE it waits only for its own index checks. A primitive is then
+ * called as the program asks for it, on its thread, unless it has to wait its turn behind a
+ * `connect` or a call that was declined. */
 typedef struct graft_collective_ops {
   size_t struct_size;
 
@@ -648,6 +648,9 @@ enum {
   /* Since 1.1. Each failure of queued work goes to graft_host.fail_work, before any wait or query
    * that finds the work finished returns. Those then fail only for reasons of their own. */
   GRAFT_PLUGIN_NAMES_FAILED_WORK = 2,
+  /* Since 1.1. Queued work fails only by losing its device, and no work that comes after it runs,
+   * as on CUDA. So the host may queue a collective before its input has been computed. */
+  GRAFT_PLUGIN_FAILURES_LOSE_DEVICE = 4,
 };
 
 /* Its first three fields are the same in every major version. */

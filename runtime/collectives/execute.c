@@ -20,6 +20,7 @@ typedef struct attempt {
   graft_request *request;
   graft_flat_placement place;
   graft_flat_buffer dst, src;
+  uint64_t ticket; /* The stream's, before the input was packed or scaled. */
 } attempt;
 
 /* ------------------------------------------------------------------------ Dtypes */
@@ -123,7 +124,7 @@ static graft_status await_inputs(const attempt *a) {
   if (a->place.is_on_host) GRAFT_TRY(graft_stream_drain(a->place.stream));
   for (const graft_view *input = c->inputs; input < c->inputs + c->input_count; input++)
     if (input->buffer) GRAFT_TRY(graft_failures_find_cause(&input->buffer->history));
-  return NULL;
+  return graft_failure_watch_find(&a->request->input_failures);
 }
 
 static graft_status load_apart(attempt *a, bool may_alias) {
@@ -154,8 +155,14 @@ static graft_status run(attempt *a, graft_pattern pattern, graft_collective_call
   call.dst = &dst.tensor;
   call.src = has_src ? &src.tensor : NULL;
   call.reduction = reduction_for(a);
-  if (!a->place.is_on_host) return graft_communicator_run(a->group, a->request, pattern, &call);
-  return graft_transport_run(a->group, a->request, pattern, &call);
+  if (a->place.is_on_host) return graft_transport_run(a->group, a->request, pattern, &call);
+
+  /* The work that packs or scales the input may fail too. */
+  graft_stream *stream = a->place.stream;
+  if (c->input_count && stream->submitted != a->ticket &&
+      graft_device_outlives_failures(stream->device))
+    GRAFT_TRY(graft_stream_drain(stream));
+  return graft_communicator_run(a->group, a->request, pattern, &call);
 }
 
 /* ------------------------------------------------------------------------ Patterns */
@@ -235,6 +242,7 @@ static graft_status try_with(graft_group *group, graft_request *request, graft_p
     request->is_compared = true;
     GRAFT_TRY(graft_comparison_queue(group, request));
   }
+  if (!is_on_host) a.ticket = request->stream->submitted;
 
   graft_status status;
   if (pattern == GRAFT_ALL_REDUCE)
@@ -298,9 +306,9 @@ graft_status graft_request_execute(graft_group *group, graft_request *request,
   const uint64_t outer_hold = graft_failures_hold(); /* They are not this group's. */
   graft_stream *stream = request->stream;
   graft_status status = stream ? graft_event_block(request->start, stream) : NULL;
-  /* Work that fails an assert leaves its result unwritten, which must not reach other ranks. */
+  /* Work that fails leaves its result unwritten, which must not reach other ranks. */
   if (!status && stream && request->collective.input_count)
-    status = graft_event_await_asserts(request->start);
+    status = graft_event_await_failures(request->start);
   if (!status) status = execute_shared(group, request, must_not_block);
   if (!status && stream) status = graft_event_record(stream, false, &request->end);
   graft_failures_release(outer_hold);

@@ -255,11 +255,12 @@ static graft_request_queue *find_queue(const graft_group *group,
 }
 
 /* A library that only queues work is called from the program's own thread, and so in its order
- * across groups, as NCCL needs. Not if a copy on the device may pass through the host, and so wait.
- */
+ * across groups, as NCCL needs. Not if a copy on the device may pass through the host, and so wait,
+ * nor if the work behind the input has to be waited for. */
 static bool is_queued_by_plugin(const graft_request *request) {
   const graft_device *device = request->stream ? request->stream->device : NULL;
   return device && graft_device_is_async(device) &&
+         !(request->collective.input_count && graft_device_outlives_failures(device)) &&
          (graft_device_is_visible(device) || device->backend->tables.memory.copy) &&
          request->collective.pattern != GRAFT_BARRIER && request->channel->has_communicator &&
          !request->channel->declines_headers;

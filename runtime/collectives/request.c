@@ -7,6 +7,7 @@
 #include "runtime/dispatch/op.h"
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/race_uses.h"
+#include "runtime/memory/segment.h"
 
 /* For each device's backlog. */
 static pthread_mutex_t tally_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -82,6 +83,10 @@ graft_status graft_request_order(graft_request *request, graft_stream *stream) {
                   &request->held_inputs));
   GRAFT_TRY(claim(request, collective->outputs, collective->output_count, GRAFT_ACCESS_WRITE,
                   &request->held_outputs));
+  for (size_t i = 0; i < collective->input_count; i++) {
+    graft_buffer *buffer = collective->inputs[i].buffer;
+    if (buffer) graft_failure_watch_add(&request->input_failures, &buffer->history);
+  }
   GRAFT_TRY(graft_races_take_clock(stream, &request->clock));
   pthread_mutex_lock(&tally_mutex);
   backlog_of(stream->device)->unissued_requests++;
@@ -93,6 +98,7 @@ graft_status graft_request_order(graft_request *request, graft_stream *stream) {
 /* Undoes graft_request_order, and consumes the failure. */
 static void leave_device(graft_request *request, graft_status failure) {
   const graft_collective *c = &request->collective;
+  graft_failure_watch_end(&request->input_failures);
   while (request->held_inputs) graft_buffer_release(c->inputs[--request->held_inputs].buffer);
   while (request->held_outputs) graft_buffer_release(c->outputs[--request->held_outputs].buffer);
   if (!request->is_counted) {

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "runtime/collectives/group.h"
+#include "runtime/device/failures.h"
 #include "runtime/device/state.h"
 
 /* The keys of the group's store that start with a prefix. */
@@ -47,6 +48,7 @@ struct graft_request {
   graft_channel *channel;
   graft_stream *stream; /* The channel's, on the device of the views. */
   graft_event *start, *end;
+  graft_failure_watch input_failures;
   uint64_t *clock; /* The stream checker's, from when it was submitted. */
   int32_t sender;
   size_t held_inputs, held_outputs; /* The views whose buffers it holds. */

@@ -9,6 +9,7 @@
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/pinned.h"
 #include "runtime/memory/race_uses.h"
+#include "runtime/memory/segment.h"
 #include "runtime/memory/work.h"
 
 enum {
@@ -138,9 +139,11 @@ static graft_status move_span(const graft_view *dst, const graft_view *src) {
 /* ------------------------------------------------------------------------ To a device */
 
 /* Reads the span of `dst`, changes its elements on the host, and writes it back. That waits for
- * each stream that has written to the buffer, so it declines while a communicator has work. */
+ * each stream that has written to the buffer, so it declines while a communicator has work. It
+ * also declines if another library may be writing to the gaps. */
 static graft_status read_modify_write(planner *plan, const pair *views) {
   graft_stream *stream = views->dst.stream;
+  if (views->dst.buffer->is_lent) return GRAFT_DECLINED;
   graft_deferred_poll(stream->device); /* To learn which streams are idle. */
   if (graft_streams_await_other_ranks(stream->device)) return GRAFT_DECLINED;
   bounce_buffer bounce;
@@ -369,8 +372,28 @@ static graft_status merge_changes(const graft_view *dst, const graft_view *after
   return status;
 }
 
+/* A transfer for each run of changed elements. */
+static graft_status upload_changes(const graft_view *dst, const graft_view *after,
+                                   const char *before) {
+  const uint64_t span_bytes = graft_view_span_bytes(after), step = after->tensor.element_size_bytes;
+  char *changed = after->tensor.address;
+  for (uint64_t first = 0, end = 0; first < span_bytes; first = end += step) {
+    while (end < span_bytes && memcmp(changed + end, before + end, step) != 0) end += step;
+    if (end == first) continue;
+    int64_t size;
+    graft_view from = graft_view_flat(end - first, dst->tensor.dtype, &size), to = from;
+    from.tensor.address = changed + first;
+    to.stream = dst->stream;
+    graft_view_place(&to, dst->buffer,
+                     dst->tensor.offset_bytes - dst->buffer->offset_bytes + first);
+    GRAFT_TRY(graft_copy_for_op(&to, &from));
+  }
+  return NULL;
+}
+
 graft_status graft_copy_changes(const graft_view *dst, const graft_view *after,
                                 const void *before) {
+  if (dst->buffer->is_lent) return upload_changes(dst, after, before);
   const graft_operand_span span = graft_operand_span_of(dst, GRAFT_ACCESS_WRITE);
   graft_work rewrite = {dst->stream, &span, 1, .rewrites = true};
   GRAFT_TRY(graft_work_begin(&rewrite));

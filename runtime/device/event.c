@@ -105,8 +105,9 @@ graft_status graft_event_synchronize(graft_event *event) {
   return wait_on_host(event, true);
 }
 
-graft_status graft_event_await_asserts(graft_event *event) {
+graft_status graft_event_await_failures(graft_event *event) {
   graft_device *device = event->device;
+  if (graft_device_outlives_failures(device)) return wait_on_host(event, false);
   if (device->unread_asserts) graft_deferred_poll(device);
   return device->unread_asserts ? wait_on_host(event, false) : NULL;
 }

@@ -14,9 +14,9 @@ GRAFT_API void graft_event_release(graft_event *event);
 GRAFT_API graft_status graft_event_query(graft_event *event, bool *out_complete);
 GRAFT_API graft_status graft_event_synchronize(graft_event *event);
 
-/* Learns the outcome of the device-side asserts before the event. It waits for the event only if
- * the device has asserts that have not been read. */
-graft_status graft_event_await_asserts(graft_event *event);
+/* Learns of each failure before the event that later work would outlive. It waits for the event
+ * unless the plugin's failures lose the device and all device-side asserts have been read. */
+graft_status graft_event_await_failures(graft_event *event);
 
 /* Holds back later work on `stream`, of any device, until the event completes. */
 GRAFT_API graft_status graft_event_block(graft_event *event, graft_stream *stream);

@@ -57,6 +57,7 @@ static failure *failures; /* Oldest first. */
 static uint64_t last_failed_number;
 static graft_status unowned;
 static pending_work *pending;
+static graft_failure_watch *watches;
 static thread_state *live_threads;
 
 /* ------------------------------------------------------------------------ Threads */
@@ -192,6 +193,9 @@ static void tell_user(failure *each, graft_work_range user) {
 }
 
 static void add(graft_work_range work, graft_status status) {
+  for (graft_failure_watch *watch = watches; watch; watch = watch->next)
+    if (!watch->cause && graft_lineage_meets(&watch->lineage, &work))
+      watch->cause = graft_status_copy(status);
   make_room();
   if (work.last > last_failed_number) last_failed_number = work.last;
   failure *added = append(work, status, false);
@@ -349,6 +353,37 @@ graft_status graft_failures_find_cause(const graft_history *history) {
   graft_status status = cause ? graft_status_copy(cause->status) : NULL;
   pthread_mutex_unlock(&mutex);
   return status;
+}
+
+void graft_failure_watch_add(graft_failure_watch *watch, graft_history *history) {
+  pthread_mutex_lock(&mutex);
+  const graft_lineage *lineage = lineage_of(history);
+  graft_lineage_merge(&watch->lineage, lineage);
+  const failure *cause = watch->cause ? NULL : find_cause(lineage);
+  if (cause) watch->cause = graft_status_copy(cause->status);
+  if (!watch->link) {
+    watch->next = watches;
+    watch->link = &watches;
+    if (watches) watches->link = &watch->next;
+    watches = watch;
+  }
+  pthread_mutex_unlock(&mutex);
+}
+
+graft_status graft_failure_watch_find(const graft_failure_watch *watch) {
+  pthread_mutex_lock(&mutex);
+  graft_status status = graft_status_copy(watch->cause);
+  pthread_mutex_unlock(&mutex);
+  return status;
+}
+
+void graft_failure_watch_end(graft_failure_watch *watch) {
+  pthread_mutex_lock(&mutex);
+  if (watch->link) *watch->link = watch->next;
+  if (watch->next) watch->next->link = watch->link;
+  pthread_mutex_unlock(&mutex);
+  graft_status_free(watch->cause);
+  *watch = (graft_failure_watch){.next = NULL};
 }
 
 void graft_failures_lock(void) { pthread_mutex_lock(&mutex); }

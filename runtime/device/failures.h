@@ -43,6 +43,22 @@ void graft_failures_note_write(const graft_tracked_work *work, graft_history *hi
 /* A copy of a failure that has been found in the work behind a buffer's contents, or NULL. */
 graft_status graft_failures_find_cause(const graft_history *history);
 
+/* A failure is forgotten once its thread has been told. A watch remembers one for a reader that
+ * comes later, such as a collective that waits for its turn. It starts as zeros. */
+typedef struct graft_failure_watch {
+  struct graft_failure_watch *next, **link;
+  graft_lineage lineage;
+  graft_status cause;
+} graft_failure_watch;
+
+/* Adds the work behind a buffer's present contents. The watch must not move until it has ended. */
+void graft_failure_watch_add(graft_failure_watch *watch, graft_history *history);
+
+/* A copy of the first failure that has been found in that work, or NULL. */
+graft_status graft_failure_watch_find(const graft_failure_watch *watch);
+
+void graft_failure_watch_end(graft_failure_watch *watch);
+
 /* These enclose each call of the plugin that may return a failure of the stream's queued work. The
  * second consumes the call's status. It returns a failure that it could give to no thread, or with
  * `is_waiter`, not to this one. */

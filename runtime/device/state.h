@@ -120,6 +120,12 @@ static inline bool graft_device_is_async(const graft_device *device) {
   return device->backend->tables.plugin.streams;
 }
 
+/* Whether its streams may go on after queued work has failed. */
+static inline bool graft_device_outlives_failures(const graft_device *device) {
+  return graft_device_is_async(device) &&
+         !(device->backend->tables.plugin.flags & GRAFT_PLUGIN_FAILURES_LOSE_DEVICE);
+}
+
 static inline bool graft_device_is_visible(const graft_device *device) {
   return device->info.flags & GRAFT_DEVICE_HOST_VISIBLE;
 }

@@ -320,6 +320,7 @@ void graft_buffer_release(graft_buffer *buffer) {
   if (buffer->uses) graft_races_note_release(buffer);
   if (buffer->writer.stream) graft_writers_forget(buffer);
   buffer->history.lineage.count = 0;
+  atomic_store_explicit(&buffer->is_lent, false, memory_order_relaxed);
   if (!buffer->user_count) tell_plugin(buffer);
   graft_allocator *allocator = allocator_of(buffer->segment);
   pthread_mutex_lock(&allocator->mutex);

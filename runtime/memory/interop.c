@@ -3,6 +3,9 @@
 #include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/allocator.h"
+#include "runtime/memory/segment.h"
+
+enum { NO_ORDERING = -1 }; /* As in DLPack. */
 
 void *graft_stream_lend(graft_stream *stream) {
   const graft_device *device = stream->device;
@@ -20,6 +23,8 @@ static graft_stream *find_lent(graft_device *device, const void *native_handle) 
 }
 
 graft_status graft_buffer_lend(graft_buffer *buffer, graft_stream *stream, const void *consumer) {
+  if (buffer) buffer->is_lent = true;
+  if ((intptr_t)consumer == NO_ORDERING) return NULL;
   graft_stream *own = find_lent(stream->device, consumer);
   if (!own) return graft_stream_synchronize(stream);
   if (own != stream) GRAFT_TRY(graft_stream_follow(own, stream));

@@ -36,6 +36,7 @@ struct graft_buffer {
 
   struct graft_use_list *uses;     /* The stream checker's. */
   graft_attachment *_Atomic share; /* NULL unless it has been shared with a process. */
+  atomic_bool is_lent;             /* To another library, whose writes no lock keeps out. */
 
   /* On a device with streams: the work that its contents stem from, and the streams that have
    * written to it. */

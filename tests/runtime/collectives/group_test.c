@@ -3,6 +3,7 @@
 #include "runtime/collectives/group.h"
 #include "runtime/device/failures.h"
 
+#include <graft/sim.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -12,6 +13,8 @@
 #include "runtime/device/deferred.h"
 #include "runtime/device/loader.h"
 #include "runtime/device/state.h"
+#include "runtime/device/stream.h"
+#include "runtime/memory/work.h"
 #include "tests/runtime/support/fixture.h"
 
 enum { RANKS = 2, THREADS = 4, ROUNDS = 50 };
@@ -19,7 +22,7 @@ enum { RANKS = 2, THREADS = 4, ROUNDS = 50 };
 static struct {
   graft_group *group;
   graft_op *op;
-  atomic_int interruptions, aborts, issued, communicators, transported;
+  atomic_int interruptions, aborts, issued, communicators, transported, may_fail;
   atomic_bool is_peer_slow;
   uint64_t peers_extra_bytes;
   float order[4]; /* The first elements of what has been transported. */
@@ -226,6 +229,7 @@ static void test_a_plugin_writes_in_place_only_to_a_whole_buffer(void) {
 static void test_a_plugin_that_copies_through_the_host_is_called_from_another_thread(void) {
   start(describe_call);
   const graft_view data = FIXTURE_FLOATS(1);
+  fixture.backend->tables.plugin.flags |= GRAFT_PLUGIN_FAILURES_LOSE_DEVICE;
   EXPECT_OK(run(summing(&data))); /* It connects, which may wait. */
   EXPECT_OK(run(summing(&data)));
   GRAFT_EXPECT(pthread_equal(test.caller, pthread_self()));
@@ -294,6 +298,91 @@ static void test_a_failure_of_what_the_groups_thread_queued_reaches_the_program(
   EXPECT_OK(run(summing(&data))); /* It connects, and so is on that thread. */
   EXPECT_STATUS(graft_stream_drain(fixture.streams[0]), GRAFT_CODE_FAILED, "link down");
   graft_buffer_release(data.buffer);
+  close_group();
+  fixture_stop();
+}
+
+static graft_status fail_when_let(char *const data[], const void *arguments) {
+  return block_until(&test.may_fail);
+}
+
+/* Queues a kernel of the plugin's that writes to the view, and fails once `may_fail` is set. */
+static void queue_failing_kernel(const graft_view *view) {
+  const graft_plugin *plugin = &fixture.backend->tables.plugin;
+  const graft_sim_launcher *sim = plugin->extension(plugin->context, GRAFT_SIM_LAUNCHER);
+  const graft_operand_span span = graft_operand_span_of(view, GRAFT_ACCESS_WRITE);
+  graft_work work = {view->stream, &span, 1, .rewrites = false};
+  EXPECT_OK(graft_work_begin(&work));
+  const graft_call call = {sizeof call, view->stream->device->impl, view->stream->impl,
+                           .name = "a kernel"};
+  EXPECT_OK(sim->launch(&call, fail_when_let, NULL, 0, "", 0));
+  graft_stream_note_work(view->stream);
+  graft_work_end(&work, &span, 1);
+}
+
+static graft_request *submit(graft_collective collective) {
+  collective.on_issued = count_issue;
+  collective.context = &test.issued;
+  graft_request *request;
+  EXPECT_OK(graft_group_submit(test.group, &collective, &request));
+  return request;
+}
+
+static void test_a_plugin_is_not_given_the_result_of_a_kernel_that_fails_later(void) {
+  start(describe_call);
+  const graft_view data = FIXTURE_FLOATS(1);
+  EXPECT_OK(run(summing(&data)));
+  test.given = (graft_tensor){0};
+  queue_failing_kernel(&data);
+  graft_request *request = submit(summing(&data)); /* It does not wait for the kernel. */
+  test.may_fail = 1;
+  EXPECT_STATUS(graft_request_await(request, 0), GRAFT_CODE_FAILED, "given up");
+  GRAFT_EXPECT(!test.given.element_count && test.aborts == 1);
+  close_group();
+  graft_request_release(request);
+  graft_buffer_release(data.buffer);
+  fixture_stop();
+}
+
+static void test_a_failure_that_the_program_has_seen_still_stops_a_waiting_collective(void) {
+  start(NULL);
+  const graft_view good = FIXTURE_FLOATS(1), bad = FIXTURE_FLOATS(2);
+  test.is_peer_slow = true;
+  graft_request *first = submit(summing(&good));
+  queue_failing_kernel(&bad);
+  graft_request *second = submit(summing(&bad));
+  test.may_fail = 1;
+  EXPECT_STATUS(graft_stream_drain(bad.stream), GRAFT_CODE_FAILED, "given up");
+  test.is_peer_slow = false;
+  EXPECT_OK(graft_request_await(first, 0));
+  EXPECT_STATUS(graft_request_await(second, 0), GRAFT_CODE_FAILED, "given up");
+  GRAFT_EXPECT(test.transported == 1);
+  close_group();
+  graft_request_release(first);
+  graft_request_release(second);
+  graft_buffer_release(good.buffer);
+  graft_buffer_release(bad.buffer);
+  fixture_stop();
+}
+
+static graft_status queue_failing_copy(void *device, void *stream, const graft_span *dst,
+                                       const graft_span *src) {
+  const graft_plugin *plugin = &fixture.backend->tables.plugin;
+  const graft_sim_launcher *sim = plugin->extension(plugin->context, GRAFT_SIM_LAUNCHER);
+  const graft_call call = {sizeof call, device, stream, .name = "a copy"};
+  return sim->launch(&call, fail_when_let, NULL, 0, "", 0);
+}
+
+static void test_a_plugin_is_not_given_an_input_that_could_not_be_packed(void) {
+  start(describe_call);
+  const graft_view whole = FIXTURE_FLOATS(1, 2);
+  graft_view part = whole;
+  part.tensor.sizes = &(int64_t){part.tensor.element_count = 1};
+  fixture.backend->tables.memory.copy = queue_failing_copy;
+  test.may_fail = 1;
+  EXPECT_STATUS(run(summing(&part)), GRAFT_CODE_FAILED, "given up");
+  GRAFT_EXPECT(!test.given.element_count);
+  graft_buffer_release(whole.buffer);
   close_group();
   fixture_stop();
 }
@@ -414,6 +503,9 @@ int main(void) {
   GRAFT_RUN(test_the_sum_behind_a_float8_average_is_wider);
   GRAFT_RUN(test_a_wait_hides_no_failure_of_another_group);
   GRAFT_RUN(test_a_failure_of_what_the_groups_thread_queued_reaches_the_program);
+  GRAFT_RUN(test_a_plugin_is_not_given_the_result_of_a_kernel_that_fails_later);
+  GRAFT_RUN(test_a_failure_that_the_program_has_seen_still_stops_a_waiting_collective);
+  GRAFT_RUN(test_a_plugin_is_not_given_an_input_that_could_not_be_packed);
   GRAFT_RUN(test_sizes_that_differ_are_an_error);
   GRAFT_RUN(test_a_callback_keeps_the_place_where_it_was_attached);
   GRAFT_RUN(test_threads_share_a_group);

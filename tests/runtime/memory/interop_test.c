@@ -5,6 +5,7 @@
 #include <semaphore.h>
 #include <unistd.h>
 
+#include "runtime/device/state.h"
 #include "tests/runtime/support/fixture.h"
 
 static void start_sim(const char *options) {
@@ -84,7 +85,46 @@ static void orders_its_own_streams_without_waiting(void) {
   fixture_stop();
 }
 
+static struct {
+  graft_status (*write)(void *device, void *stream, const graft_span *dst, const void *src);
+  uint64_t written_bytes;
+} uploads;
+
+static graft_status count_upload(void *device, void *stream, const graft_span *dst,
+                                 const void *src) {
+  uploads.written_bytes += dst->size_bytes;
+  return uploads.write(device, stream, dst, src);
+}
+
+static void writes_back_nothing_that_the_library_may_have_changed(void) {
+  enum { COUNT = 200 };
+  start_sim("");
+  float before[COUNT] = {0}, after[COUNT] = {[3] = 1, [4] = 2, [COUNT - 1] = 3}, found[COUNT];
+  const graft_view whole = fixture_floats(before, COUNT);
+  EXPECT_OK(graft_buffer_lend(whole.buffer, whole.stream, NULL));
+  uploads.write = fixture.backend->tables.memory.write;
+  fixture.backend->tables.memory.write = count_upload;
+
+  graft_view host = view_on_host(whole, after);
+  EXPECT_OK(graft_copy_changes(&whole, &host, before));
+  fixture_download(whole.stream, whole.buffer, found);
+  for (int i = 0; i < COUNT; i++) GRAFT_EXPECT(found[i] == after[i]);
+  GRAFT_EXPECT(uploads.written_bytes == 3 * sizeof(float));
+
+  graft_view even = whole;
+  even.tensor.sizes = &(int64_t){even.tensor.element_count = COUNT / 2};
+  even.tensor.strides = &(int64_t){2};
+  host = view_on_host(even, before);
+  EXPECT_OK(graft_copy_for_op(&even, &host));
+  fixture_download(whole.stream, whole.buffer, found);
+  GRAFT_EXPECT(found[3] == 1 && found[4] == 0);
+  GRAFT_EXPECT(uploads.written_bytes == (3 + COUNT / 2) * sizeof(float));
+  graft_buffer_release(whole.buffer);
+  fixture_stop();
+}
+
 int main(void) {
+  GRAFT_RUN(writes_back_nothing_that_the_library_may_have_changed);
   GRAFT_RUN(waits_for_work_that_it_has_not_seen);
   GRAFT_RUN(neither_reuses_memory_nor_is_idle_ahead_of_it);
   GRAFT_RUN(orders_its_own_streams_without_waiting);
