@@ -4,7 +4,7 @@ import pytest
 from starting import forked
 from support import ROOT, bundled_plugin, compile_plugin
 
-# Elements, shared rows, columns, a scatter in any order and in a fixed one, draws, and a check.
+# Elements, rows, columns, a list, a scatter in any order and in a fixed one, draws, and a check.
 SOURCE = """
     import ctypes, os, pytest
 
@@ -13,6 +13,7 @@ SOURCE = """
         x = torch.randint(-9, 9, (300, 700)).float().to(device)
         index = torch.randint(5, (300,)).to(device)
         results = [x.t() + 1, x.clone().mul_(3), x.amax(1), x.sum(0)]
+        results += torch._foreach_mul([x[0, :5], x[1, :40], x[2, :9], x[:99], x[3]], 3)
         for is_ordered in (False, True):
             torch.use_deterministic_algorithms(is_ordered)
             results.append(x[:5].index_add(0, index, x))
