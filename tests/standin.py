@@ -7,6 +7,7 @@ import ctypes
 import importlib.util
 import os
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -59,6 +60,18 @@ def counts() -> dict[str, int]:
     while name := library.standin_count_name(len(found)):
         found[name.decode()] = library.standin_count(len(found))
     return found
+
+
+def traffic(work: Callable[[], object]) -> dict[str, int]:
+    """The counts of `work`, which must wait for its kernels, with those of sectors.h."""
+    library = ctypes.CDLL(str(LIBRARY))
+    reset_counts()
+    library.standin_count_sectors(1)
+    try:
+        work()
+    finally:
+        library.standin_count_sectors(0)
+    return counts()
 
 
 def gemms() -> dict[str, int]:

@@ -14,6 +14,9 @@ static const char *const names[COUNT_KINDS] = {
     [COUNT_FREES] = "frees",
     [COUNT_SYNCS] = "syncs",
     [COUNT_HIDDEN_READS] = "hidden_reads",
+    [COUNT_REQUESTS] = "requests",
+    [COUNT_SECTOR_BYTES] = "sector_bytes",
+    [COUNT_USED_BYTES] = "used_bytes",
     [COUNT_PEAK_BYTES] = "peak_bytes",
 };
 
@@ -25,6 +28,8 @@ void count_add(count kind) {
   if (kind == COUNT_SYNCS) counts[COUNT_HIDDEN_READS] -= reads_since_other_work;
   reads_since_other_work = kind == COUNT_HIDDEN_READS ? reads_since_other_work + 1 : 0;
 }
+
+void count_traffic(count kind, s64 amount) { counts[kind] += amount; }
 
 /* Called under memory.c's lock. */
 void count_memory(s64 change_bytes) {

@@ -19,11 +19,17 @@ typedef enum count {
    * wait before it queues other work, as `item()` does. */
   COUNT_HIDDEN_READS,
 
+  /* Of global memory. See sectors.h. */
+  COUNT_REQUESTS,
+  COUNT_SECTOR_BYTES,
+  COUNT_USED_BYTES,
+
   COUNT_PEAK_BYTES, /* Of all allocations together. */
   COUNT_KINDS,
 } count;
 
 void count_add(count kind);
+void count_traffic(count kind, s64 amount);
 void count_memory(s64 change_bytes);
 
 #pragma GCC visibility push(default)

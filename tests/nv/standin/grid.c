@@ -6,6 +6,7 @@
 
 #include "checked.h"
 #include "memory.h"
+#include "sectors.h"
 
 /* One block at a time. */
 typedef struct block {
@@ -61,6 +62,8 @@ static void *locate(thread *self, space in, u64 address, u64 size_bytes, u32 lin
     fault(self, CUDA_ERROR_MISALIGNED_ADDRESS, "a misaligned access", line);
   void *bytes = find_bytes(self, in, address, size_bytes);
   if (!bytes) fault(self, CUDA_ERROR_ILLEGAL_ADDRESS, "an access out of bounds", line);
+  if (in != SPACE_shared && address >> WINDOW_BITS >= FIRST_ALLOCATION_WINDOW)
+    sectors_note((u32)(self - running->threads), line, address, size_bytes);
   return bytes;
 }
 
@@ -157,6 +160,7 @@ static void run_block(block *b) {
       if (next->state == THREAD_READY) launch->step(next);
     }
   } while (release_threads(b));
+  sectors_end_block();
 }
 
 static void run_blocks(block *b, const u32 *order) {

@@ -1,0 +1,17 @@
+/* Counts how well kernels use the 32-byte sectors in which a GPU moves global memory. The accesses
+ * that a warp's lanes make at the nth run of one instruction are one request. Caches are ignored. */
+#ifndef STANDIN_SECTORS_H
+#define STANDIN_SECTORS_H
+
+#include "thread.h"
+
+/* These two are for the calling thread's block, and do nothing unless counting is on. */
+void sectors_note(u32 thread_number, u32 line, u64 address, u64 size_bytes);
+void sectors_end_block(void);
+
+#pragma GCC visibility push(default)
+/* It is off at first, since it makes kernels several times slower. */
+void standin_count_sectors(int is_on);
+#pragma GCC visibility pop
+
+#endif
