@@ -88,6 +88,39 @@ static void emit_compare_and_swap(graft_emitter *emitter, const graft_kir_statem
   graft_emit_text(emitter, ")");
 }
 
+/* Integers wrap, so they are added as unsigned ones. */
+static void emit_atomic_add(graft_emitter *emitter, const graft_kir_statement *add) {
+  graft_dtype dtype = add->value->type.dtype;
+  if (graft_dtype_is_integer(dtype)) dtype = graft_kir_bits_dtype(dtype);
+  fprintf(emitter->file, "%s((", emitter->dialect->atomic_add);
+  emit_keyword(emitter, emitter->dialect->global);
+  fprintf(emitter->file, "%s *)&", graft_support_type(dtype));
+  graft_emit_element(emitter, add->variable, add->index);
+  fprintf(emitter->file, ", (%s)(", graft_support_type(dtype));
+  graft_emit_expr(emitter, add->value);
+  graft_emit_text(emitter, "))");
+}
+
+static void emit_chunk(graft_emitter *emitter, const graft_kir_variable *memory,
+                       graft_kir_value index) {
+  graft_emit_text(emitter, "*(");
+  if (memory->storage == GRAFT_KIR_GLOBAL) emit_keyword(emitter, emitter->dialect->global);
+  graft_emit_text(emitter, "chunk *)&");
+  graft_emit_element(emitter, memory, index);
+}
+
+/* A struct may alias its members' type, and a compiler moves an aligned one at once. */
+static void emit_copy(graft_emitter *emitter, const graft_kir_statement *copy) {
+  const graft_dtype dtype = copy->variable->type.dtype;
+  fprintf(emitter->file, "{ typedef struct __attribute__((aligned(%u))) { %s at[%d]; } chunk; ",
+          (uint32_t)copy->count * graft_dtype_size_bytes(dtype), graft_support_type(dtype),
+          copy->count);
+  emit_chunk(emitter, copy->variable, copy->index);
+  graft_emit_text(emitter, " = ");
+  emit_chunk(emitter, copy->value->variable, copy->value->operands[0]);
+  graft_emit_text(emitter, "; }");
+}
+
 /* ------------------------------------------------------------------------ Loops */
 
 /* As OpenMP names it. */
@@ -100,6 +133,10 @@ static const char *reduction_operator(const graft_kir_reduction *reduction) {
 
 static void emit_pragmas(graft_emitter *emitter, const graft_kir_statement *loop) {
   const graft_dialect *dialect = emitter->dialect;
+  if (loop->vectorization == GRAFT_KIR_UNROLLED) {
+    graft_emit_text(emitter, "#pragma unroll\n");
+    return;
+  }
   const bool is_vector = loop->vectorization == GRAFT_KIR_VECTOR;
   if (is_vector) {
     graft_emit_text(emitter, dialect->vector_loop);
@@ -149,6 +186,8 @@ static bool emit_head(graft_emitter *emitter, const graft_kir_statement *stateme
       emit_after(emitter, " = ", statement->value);
       return false;
     case GRAFT_KIR_COMPARE_AND_SWAP: emit_compare_and_swap(emitter, statement); return false;
+    case GRAFT_KIR_ATOMIC_ADD: emit_atomic_add(emitter, statement); return false;
+    case GRAFT_KIR_COPY: emit_copy(emitter, statement); return false;
     case GRAFT_KIR_BARRIER: graft_emit_text(emitter, emitter->dialect->barrier); return false;
     case GRAFT_KIR_BREAK: graft_emit_text(emitter, "break"); return false;
     case GRAFT_KIR_BLOCK: break;

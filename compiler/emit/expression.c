@@ -40,6 +40,8 @@ static const uint32_t function_support[GRAFT_KIR_FUNCTION_COUNT] = {
     [GRAFT_KIR_DIVIDE] = GRAFT_SUPPORT_DIVIDE | GRAFT_SUPPORT_BITS32,
     [GRAFT_KIR_CORRECT_SQRT] = GRAFT_SUPPORT_SQRT | GRAFT_SUPPORT_BITS32,
     [GRAFT_KIR_RANDOM] = GRAFT_SUPPORT_RANDOM,
+    [GRAFT_KIR_QUOTIENT] = GRAFT_SUPPORT_QUOTIENT,
+    [GRAFT_KIR_EXCHANGE] = GRAFT_SUPPORT_EXCHANGE,
     [GRAFT_KIR_RANK32] = GRAFT_SUPPORT_RANK32,
     [GRAFT_KIR_RANK64] = GRAFT_SUPPORT_RANK64,
     [GRAFT_KIR_UNRANK32] = GRAFT_SUPPORT_RANK32,
@@ -290,6 +292,11 @@ void graft_emit_expr(graft_emitter *emitter, graft_kir_value expr) {
     case GRAFT_KIR_SPLAT: emit_vector_call(emitter, GRAFT_VECTOR_SPLAT, expr); break;
     case GRAFT_KIR_INTERLEAVE:
       emit_vector_call(emitter, expr->integer ? GRAFT_VECTOR_HIGH : GRAFT_VECTOR_LOW, expr);
+      break;
+    case GRAFT_KIR_IS_ALIGNED:
+      graft_emit_text(emitter, "!((graft_uint64)&");
+      graft_emit_expr(emitter, in[0]);
+      fprintf(emitter->file, " %% %" PRId64 ")", expr->integer);
       break;
     case GRAFT_KIR_SELECT:
       emit_operand(emitter, in[0], LOGICAL_AND);

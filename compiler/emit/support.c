@@ -38,27 +38,14 @@ static const graft_support_function functions[] = {
      "double graft_unrank64(graft_int64 rank) {\n"
      "  graft_int64 bits = rank ^ (rank >> 63 & 0x7fffffffffffffff);\n"
      "  return graft_float64((graft_uint64)(bits == -1 ? 0x7ff8000000000000 : bits));\n"},
-    {GRAFT_SUPPORT_FLOAT16,
-     "float graft_from_float16(unsigned bits) {\n"
-     "  unsigned size = bits & 0x7fffu, wide = (size << 13) + 0x38000000u;\n"
-     "  if (size >= 0x7c00u) wide |= 0x7f800000u;\n"
-     "  if (size < 0x400u) wide = graft_bits32((float)size * 5.9604644775390625e-8f);\n"
-     "  return graft_float32((bits & 0x8000u) << 16 | wide);\n"},
-    /* Adding 0.5 leaves a tiny value rounded to multiples of 2^-24, as a subnormal is. */
-    {GRAFT_SUPPORT_FLOAT16,
-     "unsigned graft_to_float16(float real) {\n"
-     "  unsigned bits = graft_bits32(real), size = bits & 0x7fffffffu;\n"
-     "  unsigned narrow = (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;\n"
-     "  if (size < 0x38800000u) narrow = graft_bits32(graft_float32(size) + 0.5f) - 0x3f000000u;\n"
-     "  if (size >= 0x477ff000u) narrow = size > 0x7f800000u ? 0x7e00u : 0x7c00u;\n"
-     "  return (bits >> 16 & 0x8000u) | narrow;\n"},
     {GRAFT_SUPPORT_BFLOAT16,
      "float graft_from_bfloat16(unsigned bits) {\n"
      "  return graft_float32(bits << 16);\n"},
-    {GRAFT_SUPPORT_BFLOAT16,
-     "unsigned graft_to_bfloat16(float real) {\n"
-     "  unsigned bits = graft_bits32(real);\n"
-     "  return real != real ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;\n"},
+    /* After Granlund and Montgomery (1994). See graft_lower_reciprocal. */
+    {GRAFT_SUPPORT_QUOTIENT,
+     "int graft_quotient(int dividend, graft_uint64 reciprocal) {\n"
+     "  graft_uint64 product = (graft_uint64)((unsigned)dividend << 1) * (unsigned)reciprocal;\n"
+     "  return (int)((unsigned)(product >> 32) >> (unsigned)(reciprocal >> 32));\n"},
     /* Philox 4x32-10, by Salmon, Moraes, Dror and Shaw (2011). */
     {GRAFT_SUPPORT_RANDOM,
      "graft_uint64 graft_random(graft_uint64 seed, graft_uint64 offset, graft_uint64 count) {\n"
@@ -82,10 +69,44 @@ static void write_wanted(const graft_dialect *dialect, const graft_support_funct
     if (row->serves & wanted) fprintf(file, "%s %s}\n", dialect->function, row->text);
 }
 
+/* Functions that start with the dialect's own statements. */
+static void write_native(const graft_dialect *dialect, uint32_t wanted, FILE *file) {
+  const struct {
+    uint32_t serves;
+    const char *head, *native, *rest;
+  } rows[] = {
+      {GRAFT_SUPPORT_FLOAT16, "float graft_from_float16(unsigned bits)", dialect->from_float16,
+       "  unsigned size = bits & 0x7fffu, wide = (size << 13) + 0x38000000u;\n"
+       "  if (size >= 0x7c00u) wide |= 0x7f800000u;\n"
+       "  if (size < 0x400u) wide = graft_bits32((float)size * 5.9604644775390625e-8f);\n"
+       "  return graft_float32((bits & 0x8000u) << 16 | wide);\n"},
+      /* Adding 0.5 leaves a tiny value rounded to multiples of 2^-24, as a subnormal is. */
+      {GRAFT_SUPPORT_FLOAT16, "unsigned graft_to_float16(float real)", dialect->to_float16,
+       "  unsigned bits = graft_bits32(real), size = bits & 0x7fffffffu;\n"
+       "  unsigned narrow = (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;\n"
+       "  if (size < 0x38800000u) narrow = graft_bits32(graft_float32(size) + 0.5f) - "
+       "0x3f000000u;\n"
+       "  if (size >= 0x477ff000u) narrow = size > 0x7f800000u ? 0x7e00u : 0x7c00u;\n"
+       "  return (bits >> 16 & 0x8000u) | narrow;\n"},
+      {GRAFT_SUPPORT_BFLOAT16, "unsigned graft_to_bfloat16(float real)", dialect->to_bfloat16,
+       "  unsigned bits = graft_bits32(real);\n"
+       "  return real != real ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;\n"},
+      {GRAFT_SUPPORT_EXCHANGE, "unsigned graft_exchange(unsigned bits, int mask)",
+       dialect->subgroup_exchange, ""},
+  };
+  for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
+    if (!(rows[i].serves & wanted)) continue;
+    fprintf(file, "%s %s {\n", dialect->function, rows[i].head);
+    if (*rows[i].native) fprintf(file, "  {\n%s\n  }\n", rows[i].native);
+    fprintf(file, "%s}\n", rows[i].rest);
+  }
+}
+
 void graft_support_write(const graft_dialect *dialect, uint32_t wanted, FILE *file) {
   fprintf(file, "%s\ntypedef %s graft_int64;\ntypedef unsigned %s graft_uint64;\n",
           dialect->prelude, dialect->int64, dialect->int64);
   write_wanted(dialect, functions, wanted, file);
+  write_native(dialect, wanted, file);
   if (wanted >= GRAFT_SUPPORT_EXP) fprintf(file, "#define FMA %s\n", dialect->multiply_add);
   write_wanted(dialect, graft_support_maths, wanted, file);
 }

@@ -15,13 +15,15 @@ enum {
   GRAFT_SUPPORT_RANDOM = 16,  /* graft_random */
   GRAFT_SUPPORT_RANK32 =
       32, /* graft_rank32 and graft_unrank32: integers ordered as the floats are. */
-  GRAFT_SUPPORT_RANK64 = 64, /* Likewise. */
-  GRAFT_SUPPORT_EXP = 128,   /* graft_exp, and so on. They need graft_dialect.multiply_add. */
-  GRAFT_SUPPORT_TANH = 256,
-  GRAFT_SUPPORT_ERF = 512,
-  GRAFT_SUPPORT_LOG = 1024,
-  GRAFT_SUPPORT_DIVIDE = 2048, /* graft_divide, which rounds correctly where `/` does not. */
-  GRAFT_SUPPORT_SQRT = 4096,   /* graft_correct_sqrt, likewise. */
+  GRAFT_SUPPORT_RANK64 = 64,    /* Likewise. */
+  GRAFT_SUPPORT_QUOTIENT = 128, /* graft_quotient */
+  GRAFT_SUPPORT_EXCHANGE = 256, /* graft_exchange */
+  GRAFT_SUPPORT_EXP = 512,      /* graft_exp, and so on. They need graft_dialect.multiply_add. */
+  GRAFT_SUPPORT_TANH = 1024,
+  GRAFT_SUPPORT_ERF = 2048,
+  GRAFT_SUPPORT_LOG = 4096,
+  GRAFT_SUPPORT_DIVIDE = 8192, /* graft_divide, which rounds correctly where `/` does not. */
+  GRAFT_SUPPORT_SQRT = 16384,  /* graft_correct_sqrt, likewise. */
 };
 
 /* All but the qualifier and the closing brace. Tables end with a row of zeros. */

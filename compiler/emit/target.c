@@ -21,9 +21,29 @@ void graft_dialect_fill_in(graft_dialect *dialect) {
                           &dialect->vector_total,
                           &dialect->multiply_add,
                           &dialect->compare_and_swap32,
-                          &dialect->compare_and_swap64};
+                          &dialect->compare_and_swap64,
+                          &dialect->from_float16,
+                          &dialect->to_float16,
+                          &dialect->to_bfloat16,
+                          &dialect->atomic_add,
+                          &dialect->subgroup_exchange};
   for (size_t i = 0; i < GRAFT_COUNT_OF(texts); i++)
     if (!*texts[i]) *texts[i] = "";
+}
+
+static graft_status check_lane_features(const graft_target *target) {
+  const uint32_t subgroup_lanes = target->subgroup_lanes, access_bytes = target->access_bytes;
+  if (subgroup_lanes & (subgroup_lanes - 1) || subgroup_lanes > target->lanes)
+    return graft_status_make(GRAFT_CODE_INVALID,
+                             "its subgroup_lanes, %u, are no power of two up to its lanes",
+                             subgroup_lanes);
+  if (subgroup_lanes && !*target->dialect->subgroup_exchange)
+    return graft_status_make(GRAFT_CODE_INVALID,
+                             "it has subgroup_lanes, so its dialect needs subgroup_exchange");
+  if (access_bytes && access_bytes != 8 && access_bytes != 16)
+    return graft_status_make(GRAFT_CODE_INVALID, "its access_bytes, %u, are not 8 or 16",
+                             access_bytes);
+  return NULL;
 }
 
 graft_status graft_target_complete(graft_target *target, const graft_program_ops *ops) {
@@ -53,5 +73,5 @@ graft_status graft_target_complete(graft_target *target, const graft_program_ops
   if (target->private_bytes < MIN_PRIVATE_BYTES) target->private_bytes = MIN_PRIVATE_BYTES;
   if (!target->busy_groups) target->busy_groups = 1;
   if (!target->argument_bytes) target->argument_bytes = MIN_ARGUMENT_BYTES;
-  return NULL;
+  return check_lane_features(target);
 }

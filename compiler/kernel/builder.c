@@ -195,6 +195,10 @@ graft_kir_value graft_kir_select(graft_kir_builder *builder, graft_kir_value con
   return new_expr(builder, select);
 }
 
+graft_kir_value graft_kir_least(graft_kir_builder *builder, graft_kir_value a, graft_kir_value b) {
+  return graft_kir_select(builder, graft_kir_less(builder, a, b), a, b);
+}
+
 graft_kir_value graft_kir_and(graft_kir_builder *builder, graft_kir_value left,
                               graft_kir_value right) {
   const graft_kir_expr both = {
@@ -256,6 +260,64 @@ graft_kir_value graft_kir_compare_and_swap(graft_kir_builder *builder,
   };
   append(builder, swap);
   return graft_kir_read(builder, swap.result);
+}
+
+void graft_kir_atomic_add(graft_kir_builder *builder, const graft_kir_variable *memory,
+                          graft_kir_value index, graft_kir_value value) {
+  const graft_kir_statement add = {
+      .kind = GRAFT_KIR_ATOMIC_ADD, .variable = memory, .index = index, .value = value};
+  append(builder, add);
+}
+
+void graft_kir_copy(graft_kir_builder *builder, const graft_kir_variable *to,
+                    graft_kir_value to_index, const graft_kir_variable *from,
+                    graft_kir_value from_index, int32_t count) {
+  const graft_kir_statement copy = {
+      .kind = GRAFT_KIR_COPY,
+      .variable = to,
+      .index = to_index,
+      .value = graft_kir_load(builder, from, from_index),
+      .count = count,
+  };
+  append(builder, copy);
+}
+
+graft_kir_value graft_kir_is_aligned(graft_kir_builder *builder, const graft_kir_variable *memory,
+                                     graft_kir_value index, int32_t alignment_bytes) {
+  const graft_kir_expr test = {
+      .op = GRAFT_KIR_IS_ALIGNED,
+      .type = {.dtype = GRAFT_DTYPE_BOOL},
+      .operands = {graft_kir_load(builder, memory, index)},
+      .integer = alignment_bytes,
+  };
+  return new_expr(builder, test);
+}
+
+/* The low 32 bits. */
+static graft_kir_value exchange_word(graft_kir_builder *builder, graft_kir_value integer,
+                                     graft_kir_value mask) {
+  graft_kir_value operands[] = {graft_kir_convert(builder, integer, GRAFT_DTYPE_UINT32), NULL};
+  operands[1] = graft_kir_convert(builder, mask, GRAFT_DTYPE_INT32);
+  return graft_kir_let(builder, "theirs", graft_kir_call(builder, GRAFT_KIR_EXCHANGE, operands));
+}
+
+graft_kir_value graft_kir_exchange(graft_kir_builder *builder, graft_kir_value value,
+                                   graft_kir_value mask) {
+  const graft_dtype dtype = value->type.dtype, bits_dtype = graft_kir_bits_dtype(dtype);
+  const bool is_float = graft_dtype_is_floating(dtype);
+  graft_kir_value bits =
+      (is_float ? graft_kir_bitcast : graft_kir_convert)(builder, value, bits_dtype);
+  graft_kir_value theirs =
+      graft_kir_convert(builder, exchange_word(builder, bits, mask), bits_dtype);
+  if (bits_dtype == GRAFT_DTYPE_UINT64) {
+    graft_kir_value half = graft_kir_constant(builder, bits_dtype, 32);
+    graft_kir_value high = graft_kir_apply(builder, GRAFT_PRIMITIVE_shift_right, bits, half);
+    high = graft_kir_convert(builder, exchange_word(builder, high, mask), bits_dtype);
+    high = graft_kir_apply(builder, GRAFT_PRIMITIVE_shift_left, high, half);
+    theirs = graft_kir_apply(builder, GRAFT_PRIMITIVE_bit_or, high, theirs);
+  }
+  return graft_kir_let(builder, "theirs",
+                       (is_float ? graft_kir_bitcast : graft_kir_convert)(builder, theirs, dtype));
 }
 
 void graft_kir_barrier(graft_kir_builder *builder) {

@@ -105,6 +105,7 @@ graft_kir_value graft_kir_call(graft_kir_builder *builder, graft_kir_function fu
                                const graft_kir_value *operands);
 graft_kir_value graft_kir_select(graft_kir_builder *builder, graft_kir_value condition,
                                  graft_kir_value then, graft_kir_value otherwise);
+graft_kir_value graft_kir_least(graft_kir_builder *builder, graft_kir_value a, graft_kir_value b);
 graft_kir_value graft_kir_and(graft_kir_builder *builder, graft_kir_value left,
                               graft_kir_value right);
 
@@ -145,6 +146,20 @@ void graft_kir_store(graft_kir_builder *builder, const graft_kir_variable *memor
 graft_kir_value graft_kir_compare_and_swap(graft_kir_builder *builder,
                                            const graft_kir_variable *memory, graft_kir_value index,
                                            graft_kir_value expected, graft_kir_value desired);
+void graft_kir_atomic_add(graft_kir_builder *builder, const graft_kir_variable *memory,
+                          graft_kir_value index, graft_kir_value value);
+
+/* GRAFT_KIR_COPY, and the test that guards it. */
+void graft_kir_copy(graft_kir_builder *builder, const graft_kir_variable *to,
+                    graft_kir_value to_index, const graft_kir_variable *from,
+                    graft_kir_value from_index, int32_t count);
+graft_kir_value graft_kir_is_aligned(graft_kir_builder *builder, const graft_kir_variable *memory,
+                                     graft_kir_value index, int32_t alignment_bytes);
+
+/* GRAFT_KIR_EXCHANGE for a scalar of any dtype that kernels compute with. It adds statements. */
+graft_kir_value graft_kir_exchange(graft_kir_builder *builder, graft_kir_value value,
+                                   graft_kir_value mask);
+
 void graft_kir_barrier(graft_kir_builder *builder);
 void graft_kir_break(graft_kir_builder *builder);
 

@@ -65,6 +65,11 @@ typedef enum graft_kir_function {
   GRAFT_KIR_DIVIDE,       /* Rounds correctly where the device's division does not. */
   GRAFT_KIR_CORRECT_SQRT, /* (x, the device's square root of x). Likewise. */
   GRAFT_KIR_RANDOM,       /* (seed, offset, counter). Philox. */
+  GRAFT_KIR_QUOTIENT,     /* (dividend, reciprocal). See graft_lower_reciprocal. */
+
+  /* (bits, mask). See graft_dialect.subgroup_exchange. It must be the whole value of a declaration
+   * that all lanes reach. */
+  GRAFT_KIR_EXCHANGE,
 
   /* (x, whether NaN is the lowest). An integer that is ordered as the floats are, and back. */
   GRAFT_KIR_RANK32,
@@ -114,6 +119,10 @@ typedef enum graft_kir_op {
    * of each. */
   GRAFT_KIR_INTERLEAVE,
 
+  /* (a LOAD, which is not done). Whether that element's address is a multiple of `integer` bytes.
+   */
+  GRAFT_KIR_IS_ALIGNED,
+
   /* These two evaluate only the operands that they need, so they can guard a load. */
   GRAFT_KIR_SELECT, /* (condition, then, otherwise) */
   GRAFT_KIR_AND,
@@ -148,6 +157,12 @@ typedef enum graft_kir_statement_kind {
    * `result` as the bits that were there. All three are unsigned integers of the element's size. */
   GRAFT_KIR_COMPARE_AND_SWAP,
 
+  GRAFT_KIR_ATOMIC_ADD, /* variable[index] += value. See graft_dialect.atomic_add. */
+
+  /* Copies `count` elements in one access, from where `value`, a LOAD, is to variable[index]. Both
+   * addresses are multiples of the size of them all. Only for a target that has `access_bytes`. */
+  GRAFT_KIR_COPY,
+
   /* Waits for all lanes of the group, and shows each the others' stores to workgroup memory. */
   GRAFT_KIR_BARRIER,
 
@@ -162,9 +177,11 @@ typedef enum graft_kir_statement_kind {
 
 /* What a FOR loop asks of the device's compiler. */
 typedef enum graft_kir_vectorization {
-  GRAFT_KIR_ANY,    /* Nothing. */
-  GRAFT_KIR_SCALAR, /* It is an innermost loop that need not be vectorised. */
-  GRAFT_KIR_VECTOR, /* No iteration reads memory that another writes. It counts up by 1. */
+  GRAFT_KIR_ANY,      /* Nothing. */
+  GRAFT_KIR_SCALAR,   /* It is an innermost loop that need not be vectorised. */
+  GRAFT_KIR_VECTOR,   /* No iteration reads memory that another writes. It counts up by 1. */
+  GRAFT_KIR_UNROLLED, /* Its count is a small constant, and private arrays should become registers.
+                       */
 } graft_kir_vectorization;
 
 /* A mutable variable that a vector loop combines terms into, in any grouping. */
@@ -179,6 +196,7 @@ typedef struct graft_kir_statement {
   graft_kir_vectorization vectorization;
   const graft_kir_variable *variable, *result;
   graft_kir_value value, index, expected, condition, successor;
+  int32_t count;
   graft_kir_reduction *reductions;
   struct graft_kir_statement *body; /* The first of a list, or NULL. */
   struct graft_kir_statement *next;
@@ -213,6 +231,11 @@ graft_kir_value graft_kir_loop_step(const graft_kir_statement *loop);
 
 static inline bool graft_kir_is_constant(graft_kir_value value, int64_t integer) {
   return value && value->op == GRAFT_KIR_CONSTANT && value->integer == integer;
+}
+
+static inline bool graft_kir_adds_atomically(graft_dtype dtype) {
+  return dtype == GRAFT_DTYPE_FLOAT32 ||
+         (graft_dtype_is_integer(dtype) && graft_dtype_size_bytes(dtype) >= 4);
 }
 
 /* uint32 or uint64, for a dtype of 4 or 8 bytes. */

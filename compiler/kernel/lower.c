@@ -129,25 +129,61 @@ static bool prepare_node(graft_lowerer *lowerer, const graft_node *node) {
 
 /* ------------------------------------------------------------------------ Coordinates */
 
+/* The low half is 2^(31 + shift) / divisor, rounded up, and the high half is the shift. The
+ * rounding is less than 2^shift / divisor, so with a dividend below 2^31 it cannot reach the next
+ * integer. */
+graft_kir_value graft_lower_reciprocal(graft_lowerer *lowerer, int64_t divisor) {
+  const graft_schedule *schedule = lowerer->schedule;
+  if (schedule->lanes == 1 || schedule->index_dtype != GRAFT_DTYPE_INT32) return NULL;
+  assert(divisor > 0 && divisor <= INT32_MAX);
+  uint64_t shift = 0;
+  while (INT64_C(1) << shift < divisor) shift++;
+  const uint64_t factor = ((UINT64_C(1) << (31 + shift)) - 1) / (uint64_t)divisor + 1;
+  const graft_scalar_arg both = {.value = shift << 32 | factor};
+  return graft_lower_argument(lowerer, "reciprocal", GRAFT_DTYPE_UINT64, both);
+}
+
+graft_kir_value graft_lower_divide(graft_lowerer *lowerer, graft_kir_value dividend,
+                                   graft_kir_value divisor, graft_kir_value reciprocal,
+                                   graft_kir_value *out_remainder) {
+  graft_kir_builder *kir = &lowerer->builder;
+  if (!reciprocal) {
+    if (out_remainder)
+      *out_remainder = graft_kir_let(kir, "c", graft_kir_rem(kir, dividend, divisor));
+    return graft_kir_let(kir, "c", graft_kir_div(kir, dividend, divisor));
+  }
+  const graft_kir_value operands[] = {dividend, reciprocal};
+  graft_kir_value quotient =
+      graft_kir_let(kir, "c", graft_kir_call(kir, GRAFT_KIR_QUOTIENT, operands));
+  graft_kir_value remainder = graft_kir_sub(kir, dividend, graft_kir_mul(kir, quotient, divisor));
+  if (out_remainder) *out_remainder = graft_kir_let(kir, "c", remainder);
+  return quotient;
+}
+
 void graft_lower_loop_sizes(graft_lowerer *lowerer, int32_t first, int32_t end) {
   const graft_shape *loops = &lowerer->schedule->domain.loops;
-  for (int32_t loop = first + 1; loop < end; loop++)
+  for (int32_t loop = first + 1; loop < end; loop++) {
     lowerer->sizes[loop] = graft_lower_size(lowerer, "size", loops->sizes[loop]);
+    lowerer->reciprocals[loop] = graft_lower_reciprocal(lowerer, loops->sizes[loop]);
+  }
 }
 
 void graft_lower_coordinates(graft_lowerer *lowerer, graft_kir_value position, int32_t first,
                              int32_t end) {
   if (first >= end) return;
-  graft_kir_builder *kir = &lowerer->builder;
-  for (int32_t loop = end - 1; loop > first; loop--) {
-    graft_kir_value size = lowerer->sizes[loop];
-    lowerer->coordinates[loop] = graft_kir_let(kir, "c", graft_kir_rem(kir, position, size));
-    position = graft_kir_let(kir, "c", graft_kir_div(kir, position, size));
-  }
+  for (int32_t loop = end - 1; loop > first; loop--)
+    position = graft_lower_divide(lowerer, position, lowerer->sizes[loop],
+                                  lowerer->reciprocals[loop], &lowerer->coordinates[loop]);
   lowerer->coordinates[first] = position;
 }
 
 /* ------------------------------------------------------------------------ Kernels */
+
+graft_kir_value graft_lower_group_factor(graft_lowerer *lowerer) {
+  graft_kir_builder *kir = &lowerer->builder;
+  graft_kir_value lanes = graft_kir_builtin(kir, GRAFT_KIR_LANE_COUNT);
+  return graft_kir_div(kir, graft_kir_number(kir, lowerer->schedule->lanes), lanes);
+}
 
 /* The group's number among those of all launches. */
 static graft_kir_value lower_group(graft_lowerer *lowerer) {
@@ -158,13 +194,8 @@ static graft_kir_value lower_group(graft_lowerer *lowerer) {
 
   assert(lowerer->out->kernel.scalar_arg_count == 0);
   graft_kir_value first = graft_lower_size(lowerer, "first_group", 0);
-  if (schedule->lanes > 1) {
-    /* If the plugin has lowered GRAFT_LANES, it has also multiplied the groups of each earlier
-     * launch. */
-    graft_kir_value lanes = graft_kir_builtin(kir, GRAFT_KIR_LANE_COUNT);
-    graft_kir_value factor = graft_kir_div(kir, graft_kir_number(kir, schedule->lanes), lanes);
-    first = graft_kir_mul(kir, first, factor);
-  }
+  /* A plugin that has lowered GRAFT_LANES has also multiplied the groups of each earlier launch. */
+  if (schedule->lanes > 1) first = graft_kir_mul(kir, first, graft_lower_group_factor(lowerer));
   return graft_kir_let(kir, "group", graft_kir_add(kir, group, first));
 }
 
@@ -198,6 +229,7 @@ graft_status graft_lower_region(graft_lowerer *lowerer, const graft_schedule *sc
     case GRAFT_SCHEDULE_ALONG:
     case GRAFT_SCHEDULE_ACROSS: graft_lower_loops(lowerer); break;
     case GRAFT_SCHEDULE_LANES: graft_lower_lanes(lowerer); break;
+    case GRAFT_SCHEDULE_TRANSPOSED: graft_lower_transposed(lowerer); break;
     case GRAFT_SCHEDULE_ORDERED: graft_lower_ordered(lowerer); break;
     case GRAFT_SCHEDULE_TILED:
       (schedule->lanes > 1 ? graft_lower_tiles : graft_lower_blocks)(lowerer);

@@ -1,10 +1,6 @@
 /* Lowering: where the elements of a contraction's matrices are. */
 #include "compiler/kernel/tiler.h"
 
-graft_kir_value graft_kir_least(graft_kir_builder *kir, graft_kir_value a, graft_kir_value b) {
-  return graft_kir_select(kir, graft_kir_less(kir, a, b), a, b);
-}
-
 /* Every access gets strides for the batch, so that a batch of one needs no kernel of its own. */
 static void declare_axis(graft_tiler *tiler, graft_axis axis) {
   const graft_axis_loops *loops = &tiler->plan->axes[axis];

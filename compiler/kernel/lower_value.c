@@ -292,6 +292,35 @@ static void combine_atomically(graft_kir_builder *kir, graft_primitive combiner,
   graft_kir_close(kir);
 }
 
+/* A GPU's atomic add of floats takes subnormals for 0. That changes nothing if the update is at
+ * least 2^-100: a subnormal is then lost in the rounding, and no sum is one. */
+static void add_natively(graft_lowerer *lowerer, const graft_kir_variable *memory,
+                         graft_kir_value offset, graft_kir_value update) {
+  graft_kir_builder *kir = &lowerer->builder;
+  if (memory->type.dtype != GRAFT_DTYPE_FLOAT32) {
+    graft_kir_atomic_add(kir, memory, offset, update);
+    return;
+  }
+  graft_kir_value size = graft_kir_apply(kir, GRAFT_PRIMITIVE_abs, update, NULL);
+  graft_kir_value least = graft_lower_bits(lowerer, GRAFT_DTYPE_FLOAT32, (127 - 100) << 23);
+  graft_kir_value is_tiny = graft_kir_let(kir, "is_tiny", graft_kir_less(kir, size, least));
+  graft_kir_open_if(kir, graft_kir_compare_zero(kir, GRAFT_PRIMITIVE_eq, is_tiny));
+  graft_kir_atomic_add(kir, memory, offset, update);
+  graft_kir_close(kir);
+
+  /* Zeros are common in gradients, and change only a -0. */
+  graft_kir_open_if(kir, graft_kir_compare_zero(kir, GRAFT_PRIMITIVE_eq, update));
+  graft_kir_value negative_zero = graft_kir_constant(kir, GRAFT_DTYPE_UINT32, INT64_C(1) << 31);
+  graft_kir_compare_and_swap(kir, memory, offset, negative_zero,
+                             graft_kir_bitcast(kir, update, GRAFT_DTYPE_UINT32));
+  graft_kir_close(kir);
+
+  graft_kir_open_if(
+      kir, graft_kir_and(kir, is_tiny, graft_kir_compare_zero(kir, GRAFT_PRIMITIVE_ne, update)));
+  combine_atomically(kir, GRAFT_PRIMITIVE_add, memory, offset, update);
+  graft_kir_close(kir);
+}
+
 static void lower_scatter(graft_lowerer *lowerer, const graft_kernel_store *store,
                           const graft_kir_variable *memory) {
   graft_kir_builder *kir = &lowerer->builder;
@@ -310,6 +339,9 @@ static void lower_scatter(graft_lowerer *lowerer, const graft_kernel_store *stor
       graft_kir_let(kir, "element", indexed_offset(kir, indices, strides, rank));
   if (node->combiner == GRAFT_PRIMITIVE_select)
     graft_kir_store(kir, memory, offset, update);
+  else if (node->combiner == GRAFT_PRIMITIVE_add && lowerer->schedule->has_atomic_add &&
+           graft_kir_adds_atomically(node->dtype))
+    add_natively(lowerer, memory, offset, update);
   else
     combine_atomically(kir, node->combiner, memory, offset, update);
   graft_kir_close(kir);

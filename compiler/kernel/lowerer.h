@@ -50,7 +50,12 @@ struct graft_lowerer {
   graft_kir_builder builder;
   graft_lowered_access accesses[GRAFT_MAX_ACCESSES];
   graft_kir_value group;
-  graft_kir_value sizes[GRAFT_MAX_RANK]; /* By loop. */
+  graft_kir_value sizes[GRAFT_MAX_RANK], reciprocals[GRAFT_MAX_RANK]; /* By loop. */
+
+  /* Element i of chunk c has the coordinate c * spacing + i * step, if that is below loop_size. */
+  struct {
+    graft_kir_value spacing, step, loop_size;
+  } chunk;
 
   /* The loop nest keeps these up to date for its body. */
   graft_kir_value coordinates[GRAFT_MAX_RANK]; /* By loop. */
@@ -76,6 +81,17 @@ graft_kir_value graft_lower_size(graft_lowerer *lowerer, const char *name, int64
 /* The memory that starts at the place's offset. */
 const graft_kir_variable *graft_lower_memory(graft_lowerer *lowerer, const graft_place *place,
                                              graft_dtype dtype);
+
+/* A GPU has no integer division, and takes some 20 instructions over one. The first of these gives
+ * a scalar argument with which the second multiplies instead, or NULL where dividing is as good.
+ * The dividend is not negative, and `out_remainder` may be NULL. */
+graft_kir_value graft_lower_reciprocal(graft_lowerer *lowerer, int64_t divisor);
+graft_kir_value graft_lower_divide(graft_lowerer *lowerer, graft_kir_value dividend,
+                                   graft_kir_value divisor, graft_kir_value reciprocal,
+                                   graft_kir_value *out_remainder);
+
+/* How many groups a plugin launches for each of the schedule's: 1, unless it lowers GRAFT_LANES. */
+graft_kir_value graft_lower_group_factor(graft_lowerer *lowerer);
 
 /* Declares the sizes that graft_lower_coordinates needs for loops `first` up to `end`. */
 void graft_lower_loop_sizes(graft_lowerer *lowerer, int32_t first, int32_t end);
@@ -144,11 +160,20 @@ bool graft_lower_is_compensated(const graft_node *reduction);
 /* Kahan's summation: adds the partial to the accumulator, and leaves in it what was lost. */
 void graft_lower_compensate(graft_lowerer *lowerer, const graft_node *reduction);
 
+/* ------------------------------------------------------------------------ lower_chunks.c */
+
+/* Declares the arguments that graft_lower_chunk needs. */
+void graft_lower_chunk_sizes(graft_lowerer *lowerer);
+
+/* The sweep's terms and stores for each element of the chunk that the last coordinate counts. */
+void graft_lower_chunk(graft_lowerer *lowerer, const graft_sweep *sweep);
+
 /* ------------------------------------------------------------------------ The loop nests
  * Each may leave blocks open at its end. */
 
 void graft_lower_loops(graft_lowerer *lowerer);
 void graft_lower_lanes(graft_lowerer *lowerer);
+void graft_lower_transposed(graft_lowerer *lowerer);
 void graft_lower_ordered(graft_lowerer *lowerer);
 void graft_lower_blocks(graft_lowerer *lowerer);
 void graft_lower_tiles(graft_lowerer *lowerer);

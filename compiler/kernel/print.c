@@ -74,6 +74,10 @@ static void print_expr(graft_kir_value expr, FILE *file) {
     case GRAFT_KIR_INTERLEAVE:
       print_call(expr->integer ? "interleave_high" : "interleave_low", expr, file);
       break;
+    case GRAFT_KIR_IS_ALIGNED:
+      fprintf(file, "is_aligned_to_%" PRId64, expr->integer);
+      print_call("", expr, file);
+      break;
     case GRAFT_KIR_SELECT: print_call("select", expr, file); break;
     case GRAFT_KIR_AND: print_call("and", expr, file); break;
   }
@@ -110,6 +114,7 @@ static void print_declaration(const graft_kir_variable *variable, FILE *file) {
 static void print_for(const graft_kir_statement *loop, FILE *file) {
   if (loop->vectorization == GRAFT_KIR_VECTOR) fputs("vector ", file);
   if (loop->vectorization == GRAFT_KIR_SCALAR) fputs("scalar ", file);
+  if (loop->vectorization == GRAFT_KIR_UNROLLED) fputs("unrolled ", file);
   fputs("for ", file);
   print_name(loop->variable, file);
   print_after(" = ", loop->value, file);
@@ -143,6 +148,17 @@ static void print_statement(const graft_kir_statement *statement, FILE *file) {
       print_element(statement->variable, statement->index, file);
       print_after(" from ", statement->expected, file);
       print_after(" to ", statement->value, file);
+      break;
+    case GRAFT_KIR_ATOMIC_ADD:
+      print_after("atomic_add ", statement->value, file);
+      fputs(" to ", file);
+      print_element(statement->variable, statement->index, file);
+      break;
+    case GRAFT_KIR_COPY:
+      fprintf(file, "copy %d", statement->count);
+      print_after(" from ", statement->value, file);
+      fputs(" to ", file);
+      print_element(statement->variable, statement->index, file);
       break;
     case GRAFT_KIR_BARRIER: fputs("barrier", file); break;
     case GRAFT_KIR_BLOCK: fputs("block", file); break;

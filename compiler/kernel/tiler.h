@@ -50,8 +50,6 @@ void graft_tiler_locate(const graft_tiler *tiler, const graft_matrix *matrix, gr
 /* Runs the epilogue on that sum, for the element that the result was last pointed at. */
 void graft_tiler_finish(const graft_tiler *tiler, graft_kir_value sum);
 
-graft_kir_value graft_kir_least(graft_kir_builder *kir, graft_kir_value a, graft_kir_value b);
-
 /* ------------------------------------------------------------------------ lower_packing.c
  * For groups of one lane. */
 

@@ -22,6 +22,7 @@ typedef struct variable_state {
 typedef struct verifier {
   const graft_kir_kernel *kernel;
   variable_state *variables; /* By id. */
+  graft_kir_value exchange;  /* The one place where a GRAFT_KIR_EXCHANGE may be, or NULL. */
 } verifier;
 
 /* What surrounds a statement. */
@@ -57,6 +58,7 @@ static int32_t arity_of(graft_kir_value expr) {
     case GRAFT_KIR_LOAD:
     case GRAFT_KIR_CONVERT:
     case GRAFT_KIR_SPLAT:
+    case GRAFT_KIR_IS_ALIGNED:
     case GRAFT_KIR_BITCAST: return 1;
     case GRAFT_KIR_INDEX:
     case GRAFT_KIR_INTERLEAVE:
@@ -137,12 +139,21 @@ static bool has_type_of_operands(graft_kir_value expr) {
   return true;
 }
 
+static bool is_exchange(graft_kir_value expr) {
+  return expr->op == GRAFT_KIR_CALL && expr->function == GRAFT_KIR_EXCHANGE;
+}
+
+static bool is_element(graft_kir_value expr) {
+  return expr->op == GRAFT_KIR_LOAD && !expr->type.width;
+}
+
 static const char *verify_expr(const verifier *state, graft_kir_value expr) {
   REQUIRE(expr, "an expression is missing");
   VERIFY(verify_type(expr->type));
   REQUIRE(expr->operand_count == arity_of(expr), "an op has the wrong number of operands");
   const graft_kir_value *in = expr->operands;
   for (int32_t i = 0; i < expr->operand_count; i++) VERIFY(verify_expr(state, in[i]));
+  REQUIRE(!is_exchange(expr) || expr == state->exchange, "some lanes may not reach an exchange");
 
   switch (expr->op) {
     case GRAFT_KIR_CONSTANT: return expr->type.width ? "a constant is a vector" : NULL;
@@ -172,6 +183,7 @@ static const char *verify_expr(const verifier *state, graft_kir_value expr) {
       return (expr->op == GRAFT_KIR_CONVERT ? verify_convert : verify_bitcast)(in[0]->type.dtype,
                                                                                expr->type.dtype);
     case GRAFT_KIR_CALL: return verify_call(expr);
+    case GRAFT_KIR_IS_ALIGNED: return is_element(in[0]) ? NULL : "only an element has an address";
     case GRAFT_KIR_MULTIPLY_ADD:
       REQUIRE(graft_dtype_family(expr->type.dtype) == GRAFT_FAMILY_REAL,
               "a primitive does not take that dtype");
@@ -244,7 +256,9 @@ static const char *verify_declare(verifier *state, const graft_kir_statement *st
   const graft_kir_storage storage = variable->storage;
   if (storage == GRAFT_KIR_IMMUTABLE || storage == GRAFT_KIR_MUTABLE) {
     REQUIRE(!around.is_prologue, "the prologue does more than declare arguments and memory");
+    state->exchange = around.is_uniform ? statement->value : NULL;
     VERIFY(verify_typed(state, statement->value, variable->type));
+    state->exchange = NULL;
     return enter_scope(state, variable, around,
                        storage == GRAFT_KIR_IMMUTABLE && is_uniform(state, statement->value));
   }
@@ -314,6 +328,25 @@ static const char *verify_swap(verifier *state, const graft_kir_statement *state
   return NULL;
 }
 
+static const char *verify_atomic_add(const verifier *state, const graft_kir_statement *statement) {
+  VERIFY(verify_element(state, statement));
+  REQUIRE(statement->variable->storage == GRAFT_KIR_GLOBAL &&
+              graft_kir_adds_atomically(statement->variable->type.dtype),
+          "there is no atomic add of that memory");
+  return verify_typed(state, statement->value, statement->variable->type);
+}
+
+static const char *verify_copy(const verifier *state, const graft_kir_statement *copy) {
+  VERIFY(verify_element(state, copy));
+  VERIFY(verify_typed(state, copy->value, copy->variable->type));
+  REQUIRE(is_element(copy->value), "only an element has an address");
+  REQUIRE(copy->count > 1 && !(copy->count & (copy->count - 1)), "a width is no power of two");
+  REQUIRE(copy->variable->storage != GRAFT_KIR_WORKGROUP &&
+              copy->value->variable->storage != GRAFT_KIR_WORKGROUP,
+          "a copy is of workgroup memory");
+  return NULL;
+}
+
 /* OpenMP takes no other form. */
 static bool counts_up_by_one(const graft_kir_statement *loop) {
   graft_kir_value test = loop->condition;
@@ -369,6 +402,8 @@ static const char *verify_statement(verifier *state, const graft_kir_statement *
               "a value does not have its variable's type");
       return NULL;
     case GRAFT_KIR_COMPARE_AND_SWAP: return verify_swap(state, statement, around);
+    case GRAFT_KIR_ATOMIC_ADD: return verify_atomic_add(state, statement);
+    case GRAFT_KIR_COPY: return verify_copy(state, statement);
     case GRAFT_KIR_BARRIER:
       REQUIRE(state->kernel->lanes > 1, "a kernel of one lane has a barrier");
       REQUIRE(around.is_uniform, "some lanes may not reach a barrier");
@@ -417,7 +452,8 @@ static const char *verify_kernel(verifier *state) {
 
 graft_status graft_kir_verify(const graft_kir_kernel *kernel) {
   const size_t count = (size_t)kernel->variable_count + 1;
-  verifier state = {kernel, graft_heap_zeroed(count * sizeof(variable_state))};
+  verifier state = {.kernel = kernel,
+                    .variables = graft_heap_zeroed(count * sizeof(variable_state))};
   if (!state.variables) return graft_status_no_memory();
   const char *broken = verify_kernel(&state);
   free(state.variables);

@@ -131,6 +131,16 @@ bool graft_domain_make(const graft_partition *partition, const graft_region *reg
   return true;
 }
 
+int32_t graft_domain_count_contiguous(const graft_domain *domain, int32_t other, int32_t loop) {
+  int32_t count = 0;
+  for (int32_t i = 0; i < domain->access_count; i++) {
+    const graft_strided_access *access = &domain->accesses[i];
+    const int64_t *strides = access->place.layout.strides;
+    count += !graft_strided_access_is_iota(access) && strides[other] && strides[loop] == 1;
+  }
+  return count;
+}
+
 void graft_domain_move_loop(graft_domain *domain, int32_t from, int32_t to) {
   for (int32_t list = -1; list < domain->access_count; list++) {
     int64_t *numbers = list < 0 ? domain->loops.sizes : domain->accesses[list].place.layout.strides;

@@ -29,6 +29,15 @@ typedef struct graft_domain {
 bool graft_domain_make(const graft_partition *partition, const graft_region *region,
                        int32_t *seen_in, graft_domain *out_domain);
 
+/* Whether it has too few elements to be worth a kernel for its own pattern of strides. */
+static inline bool graft_domain_is_tiny(const graft_domain *domain) {
+  return domain->row_count * domain->row_length < 4096;
+}
+
+/* Among the accesses to memory that move with both loops, how many step by 1 in `loop`. The others,
+ * such as the vector that a matrix is multiplied by, stay in the cache. */
+int32_t graft_domain_count_contiguous(const graft_domain *domain, int32_t other, int32_t loop);
+
 void graft_domain_move_loop(graft_domain *domain, int32_t from, int32_t to);
 
 /* Adds a loop of size 1, with strides of 1, as the outermost of its kind. False if there is no

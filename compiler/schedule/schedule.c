@@ -4,11 +4,12 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "compiler/schedule/lanes.h"
+
 enum {
   BLOCK_LENGTH = 32,
   VECTOR_BLOCK_LENGTH = 512, /* Each element of the vector takes only a share of these. */
 
-  TINY_ELEMENTS = 4096, /* Below this, one kernel serves all patterns of strides. */
   MIN_VECTOR = 8,
   USUAL_OUTER_RANK = 4,
   USUAL_ROW_RANK = 2,
@@ -30,8 +31,6 @@ enum {
 
   MAX_CACHED_VALUES = 4,
   MAX_CACHED_ROW = 4096,
-
-  TERMS_PER_LANE = 4, /* With fewer terms for each lane, sharing a row costs more than it saves. */
 };
 
 static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -40,14 +39,10 @@ static graft_dims first_loops(int32_t count) { return (1U << count) - 1; }
 
 /* ------------------------------------------------------------------------ Groups of one lane */
 
-static bool is_tiny(const graft_domain *domain) {
-  return domain->row_count * domain->row_length < TINY_ELEMENTS;
-}
-
 /* If some access has a long stride from column to column, the loop in which it is contiguous is
  * moved next to the columns' loop. Returns that stride, or 0. */
 static int64_t arrange_transposition(graft_domain *domain) {
-  if (domain->row_length != 1 || is_tiny(domain)) return 0;
+  if (domain->row_length != 1 || graft_domain_is_tiny(domain)) return 0;
   const int32_t column = domain->outer_rank - 1;
   for (int32_t i = 0; i < domain->access_count; i++) {
     const int64_t *strides = domain->accesses[i].place.layout.strides;
@@ -71,25 +66,14 @@ static void pad_loops(graft_domain *domain) {
     graft_domain_add_loop(domain, true);
 }
 
-/* Among the accesses to memory that move with both loops, how many step by 1 in `loop`. The others,
- * such as the vector that a matrix is multiplied by, stay in the cache. */
-static int32_t count_contiguous(const graft_domain *domain, int32_t other, int32_t loop) {
-  int32_t count = 0;
-  for (int32_t i = 0; i < domain->access_count; i++) {
-    const graft_strided_access *access = &domain->accesses[i];
-    const int64_t *strides = access->place.layout.strides;
-    count += !graft_strided_access_is_iota(access) && strides[other] && strides[loop] == 1;
-  }
-  return count;
-}
-
 static bool should_go_across(const graft_domain *domain) {
   const int32_t column = domain->outer_rank - 1;
   const int32_t last = domain->loops.rank - 1;
   if (last == column) return true;
-  if (is_tiny(domain) || domain->loops.sizes[column] < MIN_VECTOR) return false;
+  if (graft_domain_is_tiny(domain) || domain->loops.sizes[column] < MIN_VECTOR) return false;
   return domain->loops.sizes[last] < MIN_VECTOR ||
-         count_contiguous(domain, last, column) > count_contiguous(domain, column, last);
+         graft_domain_count_contiguous(domain, last, column) >
+             graft_domain_count_contiguous(domain, column, last);
 }
 
 static bool has_only_unit_strides(const graft_analysis *analysis, const graft_domain *domain,
@@ -168,7 +152,7 @@ static bool choose_loops(const graft_target *target, const graft_analysis *analy
   const int32_t inner_loop = is_across ? domain->outer_rank - 1 : domain->loops.rank - 1;
   schedule->kind = is_across ? GRAFT_SCHEDULE_ACROSS : GRAFT_SCHEDULE_ALONG;
   schedule->inner_loops = 1U << inner_loop;
-  if (!is_tiny(domain) || analysis->is_batched ||
+  if (!graft_domain_is_tiny(domain) || analysis->is_batched ||
       has_only_unit_strides(analysis, domain, inner_loop))
     schedule->specialized_loops = schedule->inner_loops;
 
@@ -182,42 +166,6 @@ static bool choose_loops(const graft_target *target, const graft_analysis *analy
   else
     choose_along(schedule);
   return true;
-}
-
-/* ------------------------------------------------------------------------ Groups of lanes */
-
-static bool has_contiguous_rows(const graft_domain *domain) {
-  for (int32_t i = 0; i < domain->access_count; i++) {
-    const graft_strided_access *access = &domain->accesses[i];
-    if (graft_strided_access_is_iota(access)) continue;
-    if (access->place.layout.strides[domain->loops.rank - 1] == 1) return true;
-  }
-  return false;
-}
-
-/* Adjacent lanes should read adjacent memory. So lanes always share a contiguous row, but share any
- * other row only if the device would otherwise be idle. */
-static uint32_t choose_row_lanes(const graft_target *target, const graft_domain *domain) {
-  if (domain->row_length == 1) return 1;
-  const bool is_contiguous = has_contiguous_rows(domain);
-  const int64_t busy_lanes = (int64_t)target->busy_groups * target->lanes;
-  uint32_t lanes = 1;
-  while (lanes < target->lanes && (int64_t)lanes * TERMS_PER_LANE < domain->row_length &&
-         (is_contiguous || domain->row_count * lanes < busy_lanes))
-    lanes *= 2;
-  return lanes;
-}
-
-static void choose_lanes(const graft_target *target, const graft_analysis *analysis,
-                         graft_schedule *schedule) {
-  const graft_domain *domain = &schedule->domain;
-  schedule->kind = GRAFT_SCHEDULE_LANES;
-  schedule->inner_loops = first_loops(domain->loops.rank) & ~first_loops(domain->outer_rank);
-  if (domain->outer_rank) schedule->specialized_loops |= 1U << (domain->outer_rank - 1);
-  if (domain->loops.rank) schedule->specialized_loops |= 1U << (domain->loops.rank - 1);
-  schedule->row_lanes = analysis->sweep_count ? choose_row_lanes(target, domain) : 1;
-  const int64_t group_rows = target->lanes / schedule->row_lanes;
-  schedule->group_count = (uint64_t)divide_up(domain->row_count, group_rows);
 }
 
 /* ------------------------------------------------------------------------ Ordered scatters */
@@ -264,13 +212,15 @@ bool graft_schedule_choose(const graft_target *target, const graft_analysis *ana
       .launch_groups = target->most_groups ? target->most_groups : UINT64_MAX,
       .has_own_maths = *target->dialect->multiply_add != '\0',
       .corrects_division = target->dialect->flags & GRAFT_DIALECT_APPROXIMATE_DIVISION,
+      .has_atomic_add = *target->dialect->atomic_add != '\0',
+      .subgroup_lanes = target->subgroup_lanes,
   };
   if (analysis->region->stores[0].is_ordered)
     choose_ordered(target, out_schedule);
   else if (graft_contraction_find(analysis, target, &out_schedule->contraction))
     choose_tiled(target, analysis, out_schedule);
   else if (target->lanes > 1)
-    choose_lanes(target, analysis, out_schedule);
+    graft_schedule_choose_lanes(target, analysis, out_schedule);
   else if (!choose_loops(target, analysis, out_schedule))
     return false;
   assert(out_schedule->group_count > 0);
@@ -287,14 +237,14 @@ void graft_schedule_print(const graft_schedule *schedule, FILE *file) {
   static const char *const kinds[] = {
       [GRAFT_SCHEDULE_ALONG] = "along", [GRAFT_SCHEDULE_ACROSS] = "across",
       [GRAFT_SCHEDULE_LANES] = "lanes", [GRAFT_SCHEDULE_ORDERED] = "ordered",
-      [GRAFT_SCHEDULE_TILED] = "tiled",
+      [GRAFT_SCHEDULE_TILED] = "tiled", [GRAFT_SCHEDULE_TRANSPOSED] = "transposed",
   };
   const graft_domain *domain = &schedule->domain;
   fprintf(file, "schedule %s: rows=%" PRId64 " row_length=%" PRId64 " groups=%" PRIu64 " lanes=%u",
           kinds[schedule->kind], domain->row_count, domain->row_length, schedule->group_count,
           schedule->lanes);
-  if (schedule->kind == GRAFT_SCHEDULE_LANES)
-    fprintf(file, " row_lanes=%u", schedule->row_lanes);
+  if (schedule->kind == GRAFT_SCHEDULE_LANES || schedule->kind == GRAFT_SCHEDULE_TRANSPOSED)
+    graft_schedule_print_lanes(schedule, file);
   else if (schedule->kind == GRAFT_SCHEDULE_TILED)
     print_contraction(&schedule->contraction, file);
   else if (schedule->kind == GRAFT_SCHEDULE_ORDERED)

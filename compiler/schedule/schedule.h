@@ -13,6 +13,9 @@ typedef enum graft_schedule_kind {
   /* Groups of several lanes, as on a GPU. A lane takes one row, or some lanes share one. */
   GRAFT_SCHEDULE_LANES,
 
+  /* Likewise, with no reduction. A group turns a tile of some loads round in workgroup memory. */
+  GRAFT_SCHEDULE_TRANSPOSED,
+
   /* A scatter whose result must not depend on timing. A lane takes whole rows, in order. */
   GRAFT_SCHEDULE_ORDERED,
 
@@ -38,6 +41,8 @@ typedef struct graft_schedule {
 
   bool has_own_maths;     /* float32 exp, log, tanh and erf are Graft's, which can be vectorised. */
   bool corrects_division; /* float32 quotients and square roots are corrected. */
+  bool has_atomic_add;    /* Scatters use the dialect's. */
+  uint32_t subgroup_lanes; /* If not 0, reductions exchange values within subgroups. */
 
   /* ALONG and ACROSS. */
   struct {
@@ -59,8 +64,28 @@ typedef struct graft_schedule {
     uint32_t unrolled_sweeps;             /* ...of the sweeps that have a bit here. */
   } across;
 
-  uint32_t row_lanes; /* LANES. How many share a row: a power of two, and an argument. */
-  int64_t lane_rows;  /* ORDERED. How many rows a lane takes. An argument. */
+  /* LANES. */
+  uint32_t row_lanes;     /* How many share a row: a power of two, and an argument. */
+  bool has_adjacent_rows; /* Adjacent lanes take adjacent rows, so those of one row lie apart. */
+
+  /* LANES. With a `length`, a lane takes so many elements of the last loop at once, and in `domain`
+   * that loop counts such chunks. */
+  struct {
+    int32_t length;
+    int64_t loop_size; /* In elements. An argument. */
+    /* An argument. Chunks would not be aligned, so a lane's elements lie apart, and those of
+     * adjacent lanes are adjacent. */
+    bool is_interleaved;
+  } chunk;
+
+  /* TRANSPOSED. In `domain`, the last two loops count tiles. */
+  struct {
+    int32_t tile_length;
+    int64_t lines, columns; /* The sizes of those loops in elements. Arguments. */
+    uint64_t staged;        /* A bit for each access that goes through workgroup memory. */
+  } transposed;
+
+  int64_t lane_rows; /* ORDERED. How many rows a lane takes. An argument. */
 
   /* TILED. */
   graft_contraction contraction;

@@ -1,9 +1,11 @@
 /* What source for a GPU must look like: its limits, and the dialect of CUDA C. */
 #include <dlfcn.h>
-#include <stdlib.h>
 
 #include "common/identity.h"
 #include "nv/nv.h"
+
+#define CONVERT(type, how, io) type " r; asm(\"cvt." how " %0, %1;\":" io "); return r;"
+#define NARROW(to) CONVERT("unsigned short", "rn." to ".f32", "\"=h\"(r) : \"f\"(real)")
 
 static const graft_dialect dialect = {
     .struct_size = sizeof dialect,
@@ -17,6 +19,11 @@ static const graft_dialect dialect = {
     .compare_and_swap32 = "atomicCAS",
     .compare_and_swap64 = "atomicCAS",
     .fast_multiply_add = "return fma(a, b, c);",
+    .from_float16 = CONVERT("float", "f32.f16", "\"=f\"(r) : \"h\"((short)bits)"),
+    .to_float16 = NARROW("f16"),
+    .to_bfloat16 = "#if __CUDA_ARCH__ >= 800\n" NARROW("bf16") "\n#endif",
+    .atomic_add = "atomicAdd",
+    .subgroup_exchange = "return __shfl_xor_sync(~0u, bits, mask);",
 };
 _Static_assert(NV_LANES == 256, "the dialect names the number");
 
@@ -24,12 +31,10 @@ _Static_assert(NV_LANES == 256, "the dialect names the number");
 static graft_status choose_architecture(nv_device *device, int capability) {
   int count = 0;
   nvrtc.GetNumSupportedArchs(&count);
-  int *known = calloc((size_t)count + 1, sizeof *known);
-  if (!known) return NV_FAIL(FAILED, "out of host memory");
+  int known[count + 1];
   nvrtc.GetSupportedArchs(known);
   for (int i = 0; i < count; i++)
     if (known[i] <= capability && known[i] > device->architecture) device->architecture = known[i];
-  free(known);
   device->takes_cubin = device->architecture == capability;
   if (device->architecture) return NULL;
   return NV_FAIL(FAILED, "%s is too old for %s; name an older NVRTC with the option nvrtc",
@@ -66,6 +71,8 @@ graft_status nv_target_prepare(nv_device *device) {
       .lanes = NV_LANES,
       .busy_groups = 4 * (uint32_t)multiprocessors,
       .argument_bytes = 4096,
+      .subgroup_lanes = 32,
+      .access_bytes = 16,
       .most_groups = (uint64_t)most_blocks,
   };
   if (!nv_has_cublaslt) return NULL;

@@ -76,6 +76,23 @@ typedef struct graft_dialect {
    * floating type graft_element. It returns a * b + c in the fastest way, fused or not. Tiled
    * products spend their time in it. Default: "return a * b + c;". */
   const char *fast_multiply_add;
+
+  /* Since ABI 1.1. Statements that start a function which converts between the float `real` and the
+   * unsigned `bits` of a 16-bit float, and return the result. It is rounded to the nearest, with
+   * subnormals, and a NaN may become any NaN. If they do not return, as under an #if, the host's
+   * own integer arithmetic follows. */
+  const char *from_float16, *to_float16, *to_bfloat16;
+
+  /* Since ABI 1.1. A function of (pointer, value) that adds atomically to a float, or to an
+   * unsigned integer of 32 or 64 bits, in device memory: "atomicAdd". It may take subnormals for 0,
+   * since the host adds tiny floats by other means. Default: a loop around compare_and_swap. */
+  const char *atomic_add;
+
+  /* Since ABI 1.1. Required with graft_target.subgroup_lanes. The body of a function that returns
+   * the unsigned `bits` of the lane whose index differs from the caller's by the exclusive or with
+   * the int `mask`. All lanes of the group call it together, with one mask that is below
+   * subgroup_lanes. */
+  const char *subgroup_exchange;
 } graft_dialect;
 
 /* What a device takes. It arrives zeroed but for `struct_size`: write no field that lies past
@@ -127,6 +144,17 @@ typedef struct graft_target {
   /* Since ABI 1.1, for groups of one lane. How much a tiled product may keep in local arrays, which
    * is best a little over half of a core's own cache. At least, and by default, 65536. */
   uint64_t private_bytes;
+
+  /* Since ABI 1.1, for groups of several lanes. How many adjacent lanes can exchange values with no
+   * barrier, as a warp's 32 can: a power of two, and at most GRAFT_LANES. Default: reductions go
+   * through shared arrays, with a barrier for each halving. */
+  uint32_t subgroup_lanes;
+
+  /* Since ABI 1.1, for groups of several lanes. The widest load of one lane, which is 8 or 16
+   * bytes. A lane then takes several elements. The compiler must know
+   * `__attribute__((aligned(16)))`, and casts from a pointer to an integer. Default: a lane loads
+   * one element at a time. */
+  uint32_t access_bytes;
 } graft_target;
 
 /* One value of a whole program. Its primitive says which of the fields after `operands` it uses.

@@ -10,11 +10,12 @@ enum { STACK_BYTES = 256 << 10 };
 /* For __builtin_setjmp. swapcontext would make a system call at each switch. */
 typedef void *resume_point[5];
 
-typedef enum lane_state { READY, AT_BARRIER, ENDED } lane_state;
+typedef enum lane_state { AT_BARRIER, IN_EXCHANGE, ENDED } lane_state;
 
 static struct {
   lane_state state;
   bool has_stack;
+  unsigned offered;
   resume_point resume;
 } lanes[LANES_MAX];
 
@@ -56,11 +57,31 @@ __attribute__((noinline)) static void resume(int lane) {
 
 void lanes_barrier(void) { yield(AT_BARRIER); }
 
+/* The second wait keeps each offer until it has been read. */
+unsigned lanes_exchange(unsigned bits, int mask) {
+  GRAFT_EXPECT(mask > 0 && mask < LANES_IN_SUBGROUP);
+  lanes[lanes_current].offered = bits;
+  yield(IN_EXCHANGE);
+  const unsigned theirs = lanes[lanes_current ^ mask].offered;
+  yield(IN_EXCHANGE);
+  return theirs;
+}
+
+/* To its next barrier, so that an exchange does not stand in for one. */
+static void run_subgroup(int first, int count, bool is_reversed) {
+  do {
+    for (int i = 0; i < count; i++) resume(first + (is_reversed ? count - 1 - i : i));
+    for (int i = 1; i < count; i++) GRAFT_EXPECT(lanes[first + i].state == lanes[first].state);
+  } while (lanes[first].state == IN_EXCHANGE);
+}
+
 void lanes_run(int count, bool is_reversed, void (*body)(void)) {
   GRAFT_EXPECT(count <= LANES_MAX);
   lane_body = body;
+  const int step = count < LANES_IN_SUBGROUP ? count : LANES_IN_SUBGROUP;
   do {
-    for (int i = 0; i < count; i++) resume(is_reversed ? count - 1 - i : i);
+    for (int i = 0; i < count; i += step)
+      run_subgroup(is_reversed ? count - step - i : i, step, is_reversed);
     for (int lane = 1; lane < count; lane++) GRAFT_EXPECT(lanes[lane].state == lanes[0].state);
   } while (lanes[0].state != ENDED);
 }

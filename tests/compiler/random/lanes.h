@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-enum { LANES_MAX = 256 };
+enum { LANES_MAX = 256, LANES_IN_SUBGROUP = 16 };
 
 /* Calls `body` in each lane. Aborts if some lanes end while others wait at a barrier. */
 void lanes_run(int count, bool is_reversed, void (*body)(void));
@@ -13,5 +13,6 @@ void lanes_run(int count, bool is_reversed, void (*body)(void));
 /* For kernels. */
 extern int lanes_current;
 void lanes_barrier(void);
+unsigned lanes_exchange(unsigned bits, int mask); /* As graft_dialect.subgroup_exchange. */
 
 #endif

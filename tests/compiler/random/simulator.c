@@ -10,10 +10,13 @@
 
 /* ------------------------------------------------------------------------ Targets */
 
-#define PRELUDE                                                                    \
-  "#include <math.h>\n"                                                            \
-  "#define SWAP(at, old, new) (*(at) == (old) ? (*(at) = (new), (old)) : *(at))\n" \
-  "extern int simulator_group, lanes_current;\n"                                   \
+#define PRELUDE                                                                          \
+  "#include <math.h>\n"                                                                  \
+  "#define SWAP(at, old, new) (*(at) == (old) ? (*(at) = (new), (old)) : *(at))\n"       \
+  "extern int simulator_group, lanes_current;\n"                                         \
+  "#define FLUSH(x) ((x) && (x) > -0x1p-126 && (x) < 0x1p-126 ? (x) * 0 : (x))\n"        \
+  "#define ADD(at, value) (*(at) = FLUSH(*(at)) + FLUSH(value), *(at) = FLUSH(*(at)))\n" \
+  "unsigned lanes_exchange(unsigned bits, int mask);\n"                                  \
   "void lanes_barrier(void);\n"
 
 #define ANY_DIALECT                                                                       \
@@ -39,7 +42,11 @@ static const graft_dialect plain_lanes = {
     .flags = GRAFT_DIALECT_APPROXIMATE_DIVISION,
 };
 
-static const graft_dialect gpu_lanes = {LANES_DIALECT};
+static const graft_dialect gpu_lanes = {
+    LANES_DIALECT,
+    .atomic_add = "ADD", /* It takes subnormals for 0, as NVIDIA's does. */
+    .subgroup_exchange = "return lanes_exchange(bits, mask);",
+};
 
 #define LIBRARY                                          \
   .matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32), \
@@ -65,12 +72,23 @@ static device devices[SIMULATOR_DEVICES] = {
                                       .vector_registers = 32,
                                       LIBRARY}},
     {"plain cpu", .target = {.dialect = &plain_loops, .busy_groups = 7, .most_groups = 3}},
-    {"gpu",
-     .target = {.dialect = &gpu_lanes, .lanes = 256, .busy_groups = 8, .argument_bytes = 4096}},
-    {"gpu with a library",
-     .target = {.dialect = &gpu_lanes, .lanes = 64, .busy_groups = 2, LIBRARY}},
+    {"gpu", .target = {.dialect = &gpu_lanes,
+                       .lanes = 256,
+                       .subgroup_lanes = LANES_IN_SUBGROUP,
+                       .access_bytes = 16,
+                       .busy_groups = 8,
+                       .argument_bytes = 4096}},
+    {"gpu with a library", .target = {.dialect = &gpu_lanes,
+                                      .lanes = 64,
+                                      .subgroup_lanes = LANES_IN_SUBGROUP,
+                                      .busy_groups = 2,
+                                      LIBRARY}},
     {"plain gpu",
-     .target = {.dialect = &plain_lanes, .lanes = 32, .busy_groups = 16, .most_groups = 5},
+     .target = {.dialect = &plain_lanes,
+                .lanes = 32,
+                .access_bytes = 8,
+                .busy_groups = 16,
+                .most_groups = 5},
      .lowered_lanes = 8},
 };
 

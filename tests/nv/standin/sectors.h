@@ -1,5 +1,6 @@
 /* Counts how well kernels use the 32-byte sectors in which a GPU moves global memory. The accesses
- * that a warp's lanes make at the nth run of one instruction are one request. Caches are ignored. */
+ * that a warp's lanes make at the nth run of one instruction are one request. Caches are ignored.
+ */
 #ifndef STANDIN_SECTORS_H
 #define STANDIN_SECTORS_H
 
