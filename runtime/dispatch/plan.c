@@ -119,7 +119,8 @@ __attribute__((noinline)) static graft_status get_by_signature(graft_invocation 
 /* Another library's shape function for an elementwise op may do anything, so only ATen's
  * qualify. */
 static bool may_be_uniform(const graft_op *op) {
-  return op->traits == GRAFT_OP_ELEMENTWISE && op->is_pytorchs_own && !op->layout_spec &&
+  const uint32_t traits = op->traits & (GRAFT_OP_ELEMENTWISE | GRAFT_OP_DATA_DEPENDENT);
+  return traits == GRAFT_OP_ELEMENTWISE && op->is_pytorchs_own && !op->layout_spec &&
          op->schema.result_count == 1;
 }
 

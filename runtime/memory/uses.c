@@ -18,11 +18,17 @@ graft_status graft_uses_begin_work(const graft_uses *operands, graft_writing wri
   const bool is_queued = graft_device_is_async(stream->device);
   size_t count = 0;
   GRAFT_EACH_USE(use, operands) {
-    if (!use->view.buffer) continue;
-    if (use->access & GRAFT_ACCESS_WRITE)
-      spans[count++] = graft_operand_span_of(&use->view, use->access);
-    else if (is_queued)
-      spans[count++] = (graft_operand_span){.buffer = use->view.buffer, .access = use->access};
+    const graft_view *view = &use->view;
+    const bool is_written = use->access & GRAFT_ACCESS_WRITE;
+    if (!view->buffer || (!is_written && !is_queued)) continue;
+    /* Set in place: copying a span that was just built stalls the processor. */
+    graft_operand_span *span = &spans[count++];
+    *span = (graft_operand_span){.buffer = view->buffer, .access = use->access};
+    if (!is_written) continue;
+    span->stream = view->stream;
+    span->first_byte = view->tensor.offset_bytes;
+    span->end_byte = span->first_byte + graft_view_span_bytes(view);
+    span->is_dense = is_queued && graft_view_is_dense(view); /* Only queued work asks. */
   }
   out_work->stream = stream;
   out_work->operands = spans;

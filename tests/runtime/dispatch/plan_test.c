@@ -107,7 +107,7 @@ static graft_view floats_of(int32_t rank, const int64_t *sizes, const int64_t *s
 }
 
 static void shares_a_plan_among_sizes_only_for_uniform_calls(void) {
-  const uint32_t traits = GRAFT_OP_ELEMENTWISE;
+  const uint32_t traits = GRAFT_OP_ELEMENTWISE | GRAFT_OP_STRUCTURED; /* As most such ops are. */
   start(&own_entry);
   const graft_view square = floats_of(2, DIMS(2, 2), DIMS(2, 1));
   const graft_view wide = floats_of(2, DIMS(1, 3), DIMS(3, 1));
