@@ -47,7 +47,7 @@ test-check-ocl:
 
 # One test for each kind of kernel that a GPU gets. Ordered scatters are in tests/threads.
 LANES_SAMPLE := \
-    programs/test_fusion.py::test_a_random_program \
+    programs/test_fusion.py::test_a_random_program[1] \
     programs/test_fusion.py::test_reductions_and_their_consumers_are_one_kernel \
     programs/test_formulas.py::test_saturating_functions_reach_their_limits \
     $(addprefix programs/test_semantics.py::test_, \

@@ -66,6 +66,13 @@ static void write_dialect(ocl_device *device, bool has_float64, bool has_atomics
   };
 }
 
+/* On a CPU, Graft's own conversions can be vectorised, and these calls cannot. */
+static void choose_conversions(ocl_device *device) {
+  if (device->target.lanes == 1) return;
+  device->dialect.from_float16 = "ushort h = bits; return vload_half(0, (const half *)&h);";
+  device->dialect.to_float16 = "ushort h; vstore_half_rte(real, 0, (half *)&h); return h;";
+}
+
 /* The platform's version names the compiler where the driver's does not, as on PoCL. */
 static graft_status identify(ocl_device *device) {
   char version[256] = "", driver[256] = "", platform_version[512] = "";
@@ -104,6 +111,7 @@ graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info) {
 
   const bool has_float64 = ocl_settings.float64 && strstr(extensions, "cl_khr_fp64");
   write_dialect(device, has_float64, strstr(extensions, "cl_khr_int64_base_atomics"));
+  choose_conversions(device);
   if (!has_float64) info->missing_dtypes |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64);
   if (!has_float64) info->missing_dtypes |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_COMPLEX128);
   if (device->target.lanes == 1 && float32 & CL_FP_FMA) device->dialect.multiply_add = "fma";

@@ -69,6 +69,49 @@ static void refuses_wrong_vectors(void) {
   expect_value_refused(graft_kir_splat(kir, real, 3), "no power of two");
 }
 
+static void refuses_an_exchange_that_some_lanes_miss(void) {
+  begin(32);
+  graft_kir_exchange(kir, real, one);
+  expect_accepted();
+  begin(32);
+  graft_kir_open_if(kir, graft_kir_less(kir, lane(), count));
+  graft_kir_exchange(kir, real, one);
+  expect_refused("may not reach an exchange");
+  begin(32);
+  const graft_kir_value operands[] = {graft_kir_constant(kir, GRAFT_DTYPE_UINT32, 0), one};
+  graft_kir_value theirs = graft_kir_call(kir, GRAFT_KIR_EXCHANGE, operands);
+  graft_kir_value is_low = graft_kir_less(kir, lane(), count);
+  expect_value_refused(graft_kir_select(kir, is_low, theirs, operands[0]),
+                       "may not reach an exchange");
+}
+
+static void refuses_wrong_copies_and_atomics(void) {
+  begin(32);
+  graft_kir_copy(kir, graft_kir_array(kir, "own", i32, 4), zero, memory, zero, 4);
+  expect_refused("its variable's type");
+  begin(32);
+  graft_kir_copy(kir, graft_kir_array(kir, "own", f32, 4), zero, memory, zero, 3);
+  expect_refused("no power of two");
+  begin(32);
+  graft_kir_atomic_add(kir, graft_kir_array(kir, "own", f32, 1), zero, real);
+  expect_refused("no atomic add of that memory");
+}
+
+static void expect_target_refused(graft_target target, const char *text) {
+  graft_dialect dialect = {.group_index = "g", .lane_index = "l", .shared = "s", .barrier = "b"};
+  graft_dialect_fill_in(&dialect);
+  target.dialect = &dialect;
+  target.lanes = 32;
+  EXPECT_STATUS(graft_target_complete(&target, &(graft_program_ops){0}), GRAFT_CODE_INVALID, text);
+}
+
+static void refuses_targets_with_impossible_lanes(void) {
+  expect_target_refused((graft_target){.subgroup_lanes = 24}, "subgroup_lanes, 24,");
+  expect_target_refused((graft_target){.subgroup_lanes = 64}, "subgroup_lanes, 64,");
+  expect_target_refused((graft_target){.subgroup_lanes = 32}, "needs subgroup_exchange");
+  expect_target_refused((graft_target){.access_bytes = 128}, "access_bytes, 128,");
+}
+
 static void refuses_wrong_types(void) {
   begin(1);
   expect_value_refused(graft_kir_apply(kir, GRAFT_PRIMITIVE_add, real, count), "differ in type");
@@ -213,6 +256,9 @@ static void prints_and_emits_a_sum(void) {
 
 int main(void) {
   GRAFT_RUN(refuses_wrong_types);
+  GRAFT_RUN(refuses_an_exchange_that_some_lanes_miss);
+  GRAFT_RUN(refuses_wrong_copies_and_atomics);
+  GRAFT_RUN(refuses_targets_with_impossible_lanes);
   GRAFT_RUN(refuses_wrong_vectors);
   GRAFT_RUN(refuses_variables_out_of_place);
   GRAFT_RUN(a_barrier_is_for_all_lanes);

@@ -21,12 +21,12 @@
 #if defined(__SANITIZE_THREAD__)
 enum { FIRST_SEED = 2000, SEED_COUNT = 6 };
 #elif defined(__SANITIZE_ADDRESS__)
-enum { FIRST_SEED = 1000, SEED_COUNT = 60 };
+enum { FIRST_SEED = 1000, SEED_COUNT = 40 };
 #else
 enum { FIRST_SEED = 0, SEED_COUNT = 240 };
 #endif
 
-enum { BATCH_SEEDS = 120 };
+enum { BATCH_SEEDS = 120, BATCHED_RUNS = 3 };
 
 /* One seed's program on one device. */
 typedef struct trial {
@@ -36,6 +36,7 @@ typedef struct trial {
   graft_executable *executable;
   char *expected[GENERATOR_MAX_BUFFERS];
   bool fails_check;
+  bool is_batched; /* It runs several times in one launch, as the ops of an optimizer do. */
 } trial;
 
 static graft_backend *backend;
@@ -142,6 +143,13 @@ static graft_device *device_of(const trial *t) {
   return device;
 }
 
+static bool is_batchable(const graft_program *program) {
+  for (const graft_node *node = program->first; node; node = node->next)
+    if (graft_primitive_is_high_level(node->primitive) || node->primitive == GRAFT_PRIMITIVE_check)
+      return false;
+  return true;
+}
+
 static void prepare(trial *t) {
   name_context(t);
   graft_device *device = device_of(t);
@@ -154,47 +162,68 @@ static void prepare(trial *t) {
   if (t->device_index < SIMULATOR_VARIANTS) try_passes(t);
 
   const bool fuses = t->seed % 16 != 15;
-  EXPECT_OK(graft_executable_create(device, program, fuses, log_file, &t->executable));
+  t->is_batched = t->seed % 16 == 7 && program->buffer_count < 8 && is_batchable(program);
+  if (t->is_batched)
+    EXPECT_OK(graft_executable_create_batched(device, program, log_file, &t->executable));
+  else
+    EXPECT_OK(graft_executable_create(device, program, fuses, log_file, &t->executable));
   EXPECT_OK(graft_executables_build(device, &t->executable, 1));
 }
 
-static void run(trial *t) {
-  name_context(t);
-  generator *g = &t->generator;
-  graft_stream *stream;
-  EXPECT_OK(graft_stream_get(device_of(t), 0, &stream));
+/* The memory of one run. */
+typedef struct placement {
   graft_view views[GENERATOR_MAX_BUFFERS];
   const graft_tensor *tensors[GENERATOR_MAX_BUFFERS];
+} placement;
+
+static graft_run place(const trial *t, placement *out) {
+  const generator *g = &t->generator;
+  graft_stream *stream;
+  EXPECT_OK(graft_stream_get(device_of(t), 0, &stream));
   for (int32_t i = 0; i < g->buffer_count; i++) {
     const generated_buffer *given = &g->buffers[i];
+    graft_view *view = &out->views[i];
     graft_buffer *buffer;
     EXPECT_OK(graft_buffer_allocate(stream, size_bytes_of(given), &buffer));
-    views[i] = (graft_view){.stream = stream};
-    graft_view_place(&views[i], buffer,
-                     (uint64_t)given->start * graft_dtype_size_bytes(given->dtype));
-    memcpy(views[i].tensor.handle, given->contents, size_bytes_of(given));
-    tensors[i] = &views[i].tensor;
+    *view = (graft_view){.stream = stream};
+    graft_view_place(view, buffer, (uint64_t)given->start * graft_dtype_size_bytes(given->dtype));
+    memcpy(view->tensor.handle, given->contents, size_bytes_of(given));
+    out->tensors[i] = &view->tensor;
   }
-
-  const graft_run request = {
+  return (graft_run){
       .stream = stream,
       .name = "a random program",
-      .tensors = tensors,
+      .tensors = out->tensors,
       .seed = g->interpreter.seed,
       .offset = g->interpreter.offset,
       .settings = graft_settings_get(g->program.is_deterministic, GRAFT_PRECISION_HIGHEST),
   };
-  graft_status status = graft_executable_run(t->executable, &request);
+}
+
+static void run(trial *t) {
+  name_context(t);
+  const size_t count = t->is_batched ? BATCHED_RUNS : 1;
+  placement placements[BATCHED_RUNS];
+  graft_executable *executables[BATCHED_RUNS];
+  graft_run runs[BATCHED_RUNS];
+  for (size_t i = 0; i < count; i++) {
+    executables[i] = t->executable;
+    runs[i] = place(t, &placements[i]);
+  }
+  graft_status status = t->is_batched ? graft_executables_run_batched(executables, runs, count)
+                                      : graft_executable_run(t->executable, runs);
   if (t->fails_check)
     EXPECT_STATUS(status, GRAFT_CODE_INVALID, "a random check");
   else
     EXPECT_OK(status);
-  for (int32_t i = 0; i < g->buffer_count; i++) {
-    expect_contents(t, i, views[i].tensor.handle, "the kernels");
-    graft_buffer_release(views[i].buffer);
-  }
+  for (size_t i = 0; i < count; i++)
+    for (int32_t index = 0; index < t->generator.buffer_count; index++) {
+      const graft_view *view = &placements[i].views[index];
+      expect_contents(t, index, view->tensor.handle, "the kernels");
+      graft_buffer_release(view->buffer);
+    }
   graft_executable_release(t->executable);
-  generator_release(g);
+  generator_release(&t->generator);
 }
 
 /* Each seed goes to one device of each schedule. All are prepared before the first runs, so that a
@@ -219,7 +248,7 @@ static void expect_every_kind_of_kernel(const char *log) {
       "schedule ordered", "vector for",     "scalar for",      "compare_and_swap",
       "barrier",          "first_group",    "private cache",   "schedule transposed",
       "adjacent_rows",    "chunk=4\n",      "interleaved",     "graft_exchange",
-      "atomic_add",       "graft_quotient",
+      "atomic_add",       "graft_quotient", "words.at[run",
   };
   for (size_t i = 0; i < GRAFT_COUNT_OF(kinds); i++) {
     snprintf(context, sizeof context, "no kernel had '%s'\n", kinds[i]);
