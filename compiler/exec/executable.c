@@ -429,7 +429,7 @@ static graft_status run_side_by_side(graft_executable *const *executables, const
     status = begin_run(executables[begun], &runs[begun], &arena, &states[begun]);
     if (!status) states[begun++].batch = &batch;
   }
-  if (begun == count) status = launch_side_by_side(states, count);
+  if (begun && begun == count) status = launch_side_by_side(states, count);
   for (size_t i = 0; i < begun; i++) status = end_run(&states[i], status);
   graft_arena_release(&arena);
   return status;

@@ -281,7 +281,7 @@ void graft_node_logical_result(const graft_node *result, graft_shape *out_shape,
   for (int32_t d = 1; d < rank; d++) {
     int32_t from = d;
     if (result->is_channels_last) from = d == 1 ? rank - 1 : d - 1;
-    if (result->has_heads_inside) from = graft_heads_inside_order[d];
+    if (result->has_heads_inside && d < 4) from = graft_heads_inside_order[d];
     out_shape->sizes[d] = result->shape.sizes[from];
     out_layout->strides[d] = stored.strides[from];
   }

@@ -173,10 +173,11 @@ const char *graft_program_verify(graft_program *program) {
       REQUIRE(node->operands[i]->id < node->id && nodes[node->operands[i]->id] == node->operands[i],
               "an operand is not an earlier node");
     const bool is_result = node->primitive == GRAFT_PRIMITIVE_result;
-    REQUIRE(is_result ? node->operands[0] == op && node->id == op->id + node->result_index : !op,
-            "an op is not followed by its results");
+    const bool is_due =
+        op && is_result && node->operands[0] == op && node->id == op->id + node->result_index;
+    REQUIRE(is_due || (!op && !is_result), "an op is not followed by its results");
+    if (is_due && node->result_index + 1 == op->result_count) op = NULL;
     if (node->result_count > 1) op = node;
-    if (is_result && node->result_index + 1 == op->result_count) op = NULL;
   }
   REQUIRE(!op, "an op is not followed by its results");
   REQUIRE(count == program->node_count, "its nodes are not numbered in order");
