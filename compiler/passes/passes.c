@@ -51,7 +51,7 @@ graft_status graft_passes_run(graft_program *program, const graft_implementers *
     GRAFT_TRY(run_pass(&state, "share", graft_pass_share));
     GRAFT_TRY(run_pass(&state, "select", graft_pass_select));
     if (state.has_changed) GRAFT_TRY(run_pass(&state, "expand", graft_pass_expand));
-    if (!state.has_changed) return NULL;
+    if (!state.has_changed) return run_pass(&state, "epilogues", graft_pass_epilogues);
   }
   graft_program_fail(program, "its expansions do not end");
   return graft_program_status(program);

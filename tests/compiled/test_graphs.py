@@ -68,6 +68,17 @@ def test_a_chain_and_its_reduction_are_one_kernel(dev, module, fuses):
     assert module.program_stats()["launched"] - before == fuses
 
 
+@pytest.mark.on("ocl")
+def test_a_products_activation_and_residual_share_its_kernel(dev, module):
+    def function(x, weight, bias):
+        before = F.linear(x, weight, bias)
+        return before, x + F.relu(before)
+
+    before = module.program_stats()["launched"]
+    assert_compiles(dev, function, noise(3, 9, 24), noise(24, 24), noise(24))
+    assert module.program_stats()["launched"] - before == 1
+
+
 VIEWS = {
     "split": lambda x: [part.sin() for part in x.exp().split([1, 5], 1)],
     "heads": lambda x: x.cos().view(4, 2, 3, 5).permute(1, 0, 3, 2).reshape(8, -1).softmax(1),
