@@ -135,6 +135,7 @@ static void try_passes(trial *t) {
   do try_pass(t, &program, "share", graft_pass_share);
   while (try_pass(t, &program, "select", graft_pass_select) &&
          try_pass(t, &program, "expand", graft_pass_expand));
+  try_pass(t, &program, "epilogues", graft_pass_epilogues);
 }
 
 static graft_device *device_of(const trial *t) {
