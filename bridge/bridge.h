@@ -1,4 +1,4 @@
-// What all of the bridge shares: the runtime, its errors, and the calling thread's place in it.
+// What all of the bridge shares: the runtime, its errors, and the current device and stream.
 #pragma once
 
 #include <c10/core/Device.h>
@@ -33,7 +33,7 @@ graft_status guarded(const Body &body) noexcept {
   }
 }
 
-// For work whose failure nobody can be told of. Returns whether it succeeded.
+// Runs `body` where an error cannot be reported, as in a destructor. Returns whether it succeeded.
 template <typename Body>
 bool attempt(const Body &body) noexcept {
   try {

@@ -29,7 +29,7 @@ struct Operator {
   int64_t serial;  // Tells an op from an earlier one that had its name.
   bool is_pytorchs_own;
   bool needs_contiguous_out;           // On the CPU. See fallback.cpp.
-  std::vector<graft_kind> enum_kinds;  // By argument: NONE, or the enumeration that an int is of.
+  std::vector<graft_kind> enum_kinds;  // By argument: NONE, or which enum an int stands for.
   std::vector<std::optional<size_t>> returned_args;  // By result: the mutable argument that it is.
   std::optional<size_t> generator_index;
   std::optional<c10::DispatchKey>

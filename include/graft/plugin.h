@@ -9,6 +9,8 @@
  *   4. graft_program_ops      most others run on the device, from source that the host writes
  *   5. graft_collective_ops   torch.distributed uses the device's own interconnect
  *
+ * "The host" is Graft, which loads the plugin. "Host memory" and "on the host" mean the CPU.
+ *
  * An add-on exports graft_addon_entry instead. It has no device, only kernels or collectives for
  * another's, and what is said of plugins holds for it too.
  *
@@ -365,7 +367,7 @@ enum {
    * tensors, and passes the row over where that could change the result. */
   GRAFT_KERNEL_TAKES_NUMBERS = 2,
   /* Tensor results arrive as NONE, and the kernel calls graft_host.allocate_result. For sizes that
-   * depend on data, and for custom ops with no shape rule. */
+   * depend on data, and for custom ops with no shape function. */
   GRAFT_KERNEL_SIZES_RESULTS = 4,
   /* The row is a rule: it is tried ahead of all that are not, and of the rules of earlier tables.
    */
@@ -385,8 +387,8 @@ enum {
 /* One row of the kernel table. A call goes to the first row of its op that does not decline; rows
  * written for the very form that was called come first. If all decline, the host computes it.
  *
- * Checks: PyTorch's shape rule has accepted the arguments, unless the row sizes its own results or
- * the op has no new tensor to size. Values, of indices and of floats, are the kernel's to check.
+ * Checks: PyTorch's shape function has accepted the arguments, unless the row sizes its own results
+ * or the op has no new tensor to size. Values, of indices and of floats, are the kernel's to check.
  * Shapes: the tensors of an elementwise op (PyTorch's `pointwise` tag, and aten::copy_) all have
  * the same sizes. The host broadcasts them, and unless the row sizes its own results, may merge and
  * reorder their dimensions. Overlap: no operand that is written shares memory with another operand,

@@ -14,7 +14,8 @@
 #include "runtime/memory/allocator.h"
 #include "runtime/memory/segment.h"
 
-/* One try at a request, by one carrier. Declining leaves the request's tensors as they were. */
+/* One attempt to execute a request, through the plugin or through the transport. An attempt that
+ * declines leaves the request's tensors unchanged. */
 typedef struct attempt {
   graft_group *group;
   graft_request *request;
@@ -25,8 +26,9 @@ typedef struct attempt {
 
 /* ------------------------------------------------------------------------ Dtypes */
 
-/* The dtype in which a reduction is done. The transport has few, and the sum behind an average must
- * not overflow. Wrapping comes out the same in a wider integer. */
+/* The dtype in which to reduce. It may be wider than the tensors', because the transport supports
+ * few dtypes, and the sum behind an average must not overflow. Integers that wrap give the same
+ * result in a wider type. */
 static graft_dtype working_dtype(const graft_collective *c, graft_dtype dtype, bool is_on_host) {
   const bool is_float8 = dtype >= GRAFT_DTYPE_FLOAT8_E4M3FN;
   if (c->is_average && dtype <= GRAFT_DTYPE_INT64) return GRAFT_DTYPE_INT64;
@@ -53,7 +55,8 @@ static graft_dtype plain_dtype(graft_dtype dtype, bool is_on_host) {
   }
 }
 
-/* The same bytes as numbers that can be reduced. The view points at `*out_count`. */
+/* Reinterprets the buffer in a dtype that can be reduced, such as complex64 as twice as many
+ * float32. The view's size is stored in `*out_count`, which must outlive it. */
 static graft_view as_numbers(const graft_flat_buffer *flat, int64_t *out_count) {
   graft_view view = flat->view;
   graft_tensor *tensor = &view.tensor;
@@ -97,8 +100,9 @@ static graft_status load(attempt *a, graft_flat_buffer *flat, bool may_alias) {
   return graft_flat_pack(flat, c->inputs, c->input_count);
 }
 
-/* A plugin's collective may block, so it cannot keep other writers out. Then a read-modify-write of
- * another part of the buffer could undo what it writes there. */
+/* A plugin's collective may block, so it takes no write lock (writers.h). On opaque memory, a
+ * read-modify-write of another part of the buffer could then undo its result. So it writes in place
+ * only if its outputs are the whole buffer. */
 static bool may_write_in_place(const attempt *a) {
   const graft_collective *c = &a->request->collective;
   if (a->place.is_on_host || graft_device_is_visible(a->place.stream->device)) return true;
@@ -116,8 +120,8 @@ static graft_status reserve_outputs(attempt *a) {
   return graft_flat_reserve(&a->place, c->outputs, c->output_count, may_write_in_place(a), &a->dst);
 }
 
-/* Before the host touches what the stream has written, or will read. Other ranks must not take what
- * failed work has left in an input for a number. */
+/* Waits for the stream if the CPU is about to use the data. Fails if an input came from failed
+ * work, so that other ranks never receive garbage. */
 static graft_status await_inputs(const attempt *a) {
   const graft_collective *c = &a->request->collective;
   if (!a->place.stream) return NULL;
@@ -223,7 +227,8 @@ static graft_status broadcast_or_message(attempt *a) {
   return store(a, 0);
 }
 
-/* `pattern` is the primitive to use. */
+/* `pattern` is the primitive to call, which may differ from the request's: an all-reduce can serve
+ * a reduce-scatter. */
 static graft_status try_with(graft_group *group, graft_request *request, graft_pattern pattern,
                              bool is_on_host) {
   const graft_collective *c = &request->collective;
@@ -302,8 +307,8 @@ static graft_status execute_shared(graft_group *group, graft_request *request,
 
 graft_status graft_request_execute(graft_group *group, graft_request *request,
                                    bool must_not_block) {
-  const bool was_paused = graft_races_pause(true);   /* It was told at submission. */
-  const uint64_t outer_hold = graft_failures_hold(); /* They are not this group's. */
+  const bool was_paused = graft_races_pause(true);   /* See graft_request_order. */
+  const uint64_t outer_hold = graft_failures_hold(); /* Earlier failures are not this group's. */
   graft_stream *stream = request->stream;
   graft_status status = stream ? graft_event_block(request->start, stream) : NULL;
   /* Work that fails leaves its result unwritten, which must not reach other ranks. */

@@ -8,16 +8,17 @@
 #include "runtime/collectives/request.h"
 #include "runtime/dispatch/op.h"
 
-/* What this thread is doing. A callback may run a request within. */
+/* What a thread is doing for a group. Tasks nest, since a callback may run another request. */
 typedef struct graft_worker_task {
   struct graft_worker_task *outer;
   graft_group *group;
 
-  /* While it calls back for a request. */
+  /* These are set while it runs a request's callbacks. */
   uint64_t position;   /* 0 at other times. */
   uint64_t first_turn; /* The request's. */
 
-  /* If that was a collective, it is among the group's holds, and those with a later turn wait. */
+  /* If the request was a collective, the task is in the group's `holds`, and collectives with a
+   * later turn wait for it. */
   bool is_holding;
   struct graft_worker_task *next;
 } graft_worker_task;
@@ -63,7 +64,7 @@ void graft_queues_yield_to(const graft_request *request) {
     graft_program_resume_at(request->turn);
 }
 
-/* A request that an abort has ended tells the reason for the abort. */
+/* Breaks the group. If it was broken already, the request reports that first reason. */
 static graft_status fail(graft_group *group, const graft_request *request, graft_status status) {
   const char *name = graft_op_name(request->collective.op);
   graft_status earlier = graft_group_failure(group);
@@ -84,7 +85,8 @@ static graft_status execute(graft_group *group, graft_request *request, bool mus
 
 static void *worker_main(void *argument);
 
-/* No queue may wait for a thread, since the one that it waits behind may be waiting for it. */
+/* Every queue with work needs a thread of its own. If two shared one, the first could block on a
+ * peer that is waiting for the second. */
 static graft_status find_thread(graft_group *group) {
   if (group->idle_threads > group->waiting_queues) return NULL;
   pthread_t *threads =
@@ -108,6 +110,7 @@ static graft_status hand_over(graft_group *group, graft_request_queue *queue) {
 }
 
 static void remove_queue(graft_group *group, graft_request_queue *queue) {
+  /* The queue is always in the list. */
   graft_request_queue **link = &group->queues;
   while (*link != queue) link = &(*link)->next;
   *link = queue->next;
@@ -115,9 +118,14 @@ static void remove_queue(graft_group *group, graft_request_queue *queue) {
   if (group->is_closing) pthread_cond_broadcast(&group->has_changed);
 }
 
-/* False if there is more to do, and no other thread to do it. */
+/* Hands the queue to a worker, or removes it if it is empty. Returns false if it has requests and
+ * no thread could be started, so that the caller must go on running it. */
 static bool release_queue(graft_group *group, graft_request_queue *queue) {
-  graft_status status = queue->first ? hand_over(group, queue) : (remove_queue(group, queue), NULL);
+  if (!queue->first) {
+    remove_queue(group, queue);
+    return true;
+  }
+  graft_status status = hand_over(group, queue);
   const bool is_gone = !status;
   graft_status_free(status);
   return is_gone;
@@ -146,7 +154,7 @@ static void give_up_waiting(graft_group *group, int64_t timeout_ms) {
   pthread_mutex_lock(&group->mutex);
 }
 
-/* For the ranks to compare. */
+/* Records whether the request starts out of program order. The ranks compare that in header.c. */
 static void note_order(graft_group *group, graft_request *request) {
   request->is_late = request->position < group->latest_position;
   if (!request->is_late) group->latest_position = request->position;
@@ -155,7 +163,8 @@ static void note_order(graft_group *group, graft_request *request) {
     request->is_early |= each->position < request->position;
 }
 
-/* A callback may put another request first meanwhile, and the wait then starts anew. */
+/* Waits until the queue's first request may start, and returns it. If a callback puts another
+ * request first meanwhile, the timeout starts again. */
 static graft_request *begin_next(graft_group *group, const graft_request_queue *queue) {
   graft_request *request = queue->first;
   int64_t deadline_ms = graft_clock_after(request->collective.timeout_ms);
@@ -192,8 +201,8 @@ static void end_callbacks(graft_worker_task *task) {
   pthread_cond_broadcast(&task->group->has_changed);
 }
 
-/* Runs the queue's next request. It lets go of the queue before the callbacks, which may wait for
- * other requests of it. */
+/* Runs the queue's next request. The queue is released before the callbacks run, since they may
+ * wait for its later requests. */
 static void run_queue(graft_group *group, graft_request_queue *queue, bool is_callers_thread) {
   bool must_not_block = is_callers_thread && !queue->first->collective.is_awaited;
   graft_worker_task own = {.outer = current_task, .group = group};
@@ -254,9 +263,9 @@ static graft_request_queue *find_queue(const graft_group *group,
   return queue;
 }
 
-/* A library that only queues work is called from the program's own thread, and so in its order
- * across groups, as NCCL needs. Not if a copy on the device may pass through the host, and so wait,
- * nor if the work behind the input has to be waited for. */
+/* Whether submitting the request cannot block. Such a request runs on the program's own thread,
+ * which keeps program order across groups, as NCCL requires. Submitting does block if the device's
+ * copies go through host memory, or if the work that computes the input has to be waited for. */
 static bool is_queued_by_plugin(const graft_request *request) {
   const graft_device *device = request->stream ? request->stream->device : NULL;
   return device && graft_device_is_async(device) &&

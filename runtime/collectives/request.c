@@ -9,7 +9,7 @@
 #include "runtime/memory/race_uses.h"
 #include "runtime/memory/segment.h"
 
-/* For each device's backlog. */
+/* Guards every device's graft_backlog. */
 static pthread_mutex_t tally_mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t tally_is_clear = PTHREAD_COND_INITIALIZER;
 
@@ -69,8 +69,9 @@ static graft_status claim(const graft_request *request, const graft_view *views,
   return NULL;
 }
 
-/* The stream waits for the event only when the request's turn comes, or it would hold back the rest
- * of those before it. The checker is told now, so that its reports do not depend on timing. */
+/* The request's stream waits for the `start` event only when the request runs. Waiting now would
+ * hold up earlier requests that have yet to queue their work. The stream checker is told now, so
+ * that its reports do not depend on timing. */
 graft_status graft_request_order(graft_request *request, graft_stream *stream) {
   const graft_collective *collective = &request->collective;
   request->stream = stream;
@@ -127,7 +128,8 @@ graft_status graft_requests_await_all(graft_device *device) {
   return failure;
 }
 
-/* The program now knows that this request's group is broken, but of no other. */
+/* A wait has reported that this group is broken, so a wait for the whole device need not. Another
+ * group's failure stays. */
 static void note_failure_seen(const graft_request *request) {
   graft_backlog *backlog = backlog_of(request->stream->device);
   pthread_mutex_lock(&tally_mutex);

@@ -8,7 +8,7 @@
 #include "runtime/device/failures.h"
 #include "runtime/device/state.h"
 
-/* The keys of the group's store that start with a prefix. */
+/* A view of the group's store that prefixes every key, like c10d's PrefixStore. */
 typedef struct graft_prefix_store {
   graft_store store;
   graft_group *group;
@@ -22,7 +22,7 @@ typedef struct graft_channel {
   int32_t shared;       /* The id of its stream on any device. 0 before the first use. */
   graft_device *device; /* Of the communicator. */
   int32_t reserved;     /* The id of its stream there, or 0 if that can be shared. */
-  bool has_connected;   /* Or has been declined. */
+  bool has_connected;   /* Also set if `connect` declined. */
   atomic_bool has_communicator;
   atomic_bool declines_headers; /* See comparison.h. */
   void *communicator;
@@ -31,8 +31,8 @@ typedef struct graft_channel {
 
 enum { GRAFT_COLLECTIVE_CHANNEL, GRAFT_TAGGED_CHANNEL, GRAFT_FIRST_PEER_CHANNEL };
 
-/* Requests that run one at a time and by their turns: the collectives, or the messages that could
- * match each other's partners. A queue exists only while it has work. */
+/* Requests that must run one at a time, in order. A group has one queue for its collectives, and
+ * one for each peer, direction and tag of messages. A queue exists only while it has work. */
 typedef struct graft_request_queue {
   struct graft_request_queue *next;
   graft_pattern pattern; /* SEND, RECEIVE, or BARRIER for the collectives. */
@@ -44,7 +44,7 @@ typedef struct graft_request_queue {
 struct graft_request {
   graft_collective collective;
   graft_request *next;
-  const graft_group *group; /* Only to compare, as it may be gone. */
+  const graft_group *group; /* Never dereferenced: the group may be gone. */
   graft_channel *channel;
   graft_stream *stream; /* The channel's, on the device of the views. */
   graft_event *start, *end;
@@ -52,11 +52,12 @@ struct graft_request {
   uint64_t *clock; /* The stream checker's, from when it was submitted. */
   int32_t sender;
   size_t held_inputs, held_outputs; /* The views whose buffers it holds. */
-  bool is_counted, was_declined;    /* Among its device's unissued ones; by the plugin. */
+  /* `is_counted`: it is in its device's graft_backlog. `was_declined`: by the plugin. */
+  bool is_counted, was_declined;
   bool has_begun, is_compared;
 
-  /* Its position in the program's order, and in its queue. The turn is later only if the group
-   * could not hold the position open. */
+  /* `position` is where the request stands in program order, and `turn` orders it in its queue. The
+   * turn is later only if the group could not hold the position open (see group.h). */
   uint64_t position, turn;
   uint32_t origin; /* Of the callback that started it, or 0. */
   bool is_early;   /* It began while something with an earlier position had yet to run. */
@@ -121,7 +122,7 @@ static inline bool graft_reduction_compares(graft_reduction reduction) {
 /* A copy of the reason why the group is broken, or NULL. */
 graft_status graft_group_failure(graft_group *group);
 
-/* What a wait for a whole device has to know of the requests on it. See request.c. */
+/* The requests on one device that synchronizing that device has to wait for. See request.c. */
 typedef struct graft_backlog {
   size_t unissued_requests;
   graft_status unseen_failure;

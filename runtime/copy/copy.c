@@ -20,14 +20,14 @@ enum {
   UNTHREADED_BYTES = 1 << 17,
 };
 
-/* A simplified pair. */
+/* The two sides of a copy, with their dimensions merged by graft_view_simplify. */
 typedef struct pair {
   graft_view dst, src;
 } pair;
 
 typedef struct planner {
   graft_backend *backend;
-  bool serves_another_op; /* Whose caller expects no host memory to be in use afterwards. */
+  bool serves_another_op; /* Then host memory must not be in use once the copy returns. */
   graft_arena arena;
 } planner;
 
@@ -78,7 +78,7 @@ static graft_status copy_in_place(planner *plan, const pair *views) {
   return status;
 }
 
-/* Host memory for a transfer to pass through. */
+/* Temporary host memory in which elements are packed or converted on their way. */
 typedef struct bounce_buffer {
   graft_view view;
   graft_stream *stream;
@@ -102,7 +102,8 @@ static graft_status acquire_bounce(const graft_view *layout, graft_stream *strea
   return view->tensor.address ? NULL : graft_status_no_memory();
 }
 
-/* Ends a transfer's use of host memory, by waiting unless a pinned block can be held instead. */
+/* Makes it safe to release the host memory of a queued transfer. A pinned block is held until the
+ * stream has passed. For other memory this waits. */
 static graft_status wait_or_hold(graft_status status, graft_stream *stream, graft_pinned *pinned) {
   return graft_status_first(
       status, pinned ? graft_pinned_hold(pinned, stream) : graft_stream_drain(stream));
@@ -138,9 +139,10 @@ static graft_status move_span(const graft_view *dst, const graft_view *src) {
 
 /* ------------------------------------------------------------------------ To a device */
 
-/* Reads the span of `dst`, changes its elements on the host, and writes it back. That waits for
- * each stream that has written to the buffer, so it declines while a communicator has work. It
- * also declines if another library may be writing to the gaps. */
+/* Downloads the span of `dst`, changes its elements on the host, and uploads it again. That waits
+ * for every stream that has written to the buffer, which could deadlock while a collective waits
+ * for other ranks, so it declines then. It also declines if another library may be writing to the
+ * gaps. */
 static graft_status read_modify_write(planner *plan, const pair *views) {
   graft_stream *stream = views->dst.stream;
   if (views->dst.buffer->is_lent) return GRAFT_DECLINED;
@@ -198,7 +200,8 @@ static graft_status upload(planner *plan, const pair *views, bool non_blocking) 
                        graft_view_size_bytes(&views->src) <= MAX_PINNED_BOUNCE_BYTES;
   if (!must_not_wait && spans_cost_at_most(views, 1, 2 * graft_view_size_bytes(&views->src)))
     return wait_or_hold(graft_transfer(&views->dst, &views->src), stream, pinned);
-  /* Packing reads the source now, ahead of a queued download that may have yet to fill it. */
+  /* Packing reads the source at once, so wait for a queued download that may still be filling
+   * it. */
   if (graft_device_is_async(stream->device) &&
       graft_pinned_is_held(plan->backend, views->src.tensor.address))
     GRAFT_TRY(graft_stream_drain(stream));

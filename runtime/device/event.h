@@ -1,5 +1,5 @@
-/* An event marks one point of one stream. Without step 2 it is born complete, with the host's time.
- */
+/* An event marks a point in one stream. On a device without streams it is complete from the start,
+ * and its time is the CPU's. */
 #ifndef GRAFT_EVENT_H
 #define GRAFT_EVENT_H
 
@@ -14,15 +14,15 @@ GRAFT_API void graft_event_release(graft_event *event);
 GRAFT_API graft_status graft_event_query(graft_event *event, bool *out_complete);
 GRAFT_API graft_status graft_event_synchronize(graft_event *event);
 
-/* Learns of each failure before the event that later work would outlive. It waits for the event
- * unless the plugin's failures lose the device and all device-side asserts have been read. */
+/* Finds the failures before the event that would not stop later work. It waits for the event,
+ * unless any failure of the plugin loses the device and all device-side asserts have been read. */
 graft_status graft_event_await_failures(graft_event *event);
 
 /* Holds back later work on `stream`, of any device, until the event completes. */
 GRAFT_API graft_status graft_event_block(graft_event *event, graft_stream *stream);
 
-/* For the stream checker, the event then stands for the point of this clock, which it takes over.
- */
+/* Replaces the vector clock that the stream checker has for the event. Takes ownership of
+ * `clock`. */
 void graft_event_adopt_clock(graft_event *event, uint64_t *clock);
 
 /* That of its stream when it was recorded. See capture.c. */

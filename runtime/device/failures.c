@@ -5,23 +5,27 @@
 
 enum { NO_THREAD = 0 };
 
-/* Past this, the oldest failure that nobody waits for is dropped, or a thread's count as one. */
+/* Bounds the list. Past this, the oldest failure that no live thread is due to hear of is dropped,
+ * or a thread's further failures are merged into its newest. */
 enum { MAX_FAILURES = 1024 };
 
-/* A failure lasts until it has been raised to its own thread. A wait raises one, since most of the
- * others are its effects. Those stay, no longer due, until something that they tainted is used. */
+/* A failure stays in the list until it is raised to the thread that queued the work. A wait raises
+ * only one, since most others are its consequences. Those stop being due, and become due again when
+ * a buffer that they tainted is used. */
 typedef struct failure {
   struct failure *next;
-  graft_work_range work; /* Its thread is the one to raise it to. */
+  graft_work_range work; /* It is raised to this range's thread. */
   graft_status status;
   bool is_due;
   uint64_t used_by; /* The last work of its thread that has used what it tainted, or 0. */
 
-  bool is_copy; /* For another thread that used a result. No lineage is held against it. */
+  /* A copy for another thread, which used a tainted buffer. A copy taints nothing itself. */
+  bool is_copy;
   bool was_copied;
   bool reaches_host; /* Its thread has queued a copy to the host. */
 
-  /* If its thread has ended or has had an error, each other user is told only once. */
+  /* Other threads that have been told already. Used once the failure's own thread has ended or has
+   * had an error, so that each of them is told only once. */
   uint64_t told_threads[4];
   size_t told_count;
 } failure;
@@ -129,7 +133,8 @@ static bool taints(const failure *each, const graft_lineage *lineage) {
   return !each->is_copy && graft_lineage_meets(lineage, &each->work);
 }
 
-/* Where to start looking, so that old failures cost newer work nothing. */
+/* The head of the list, or NULL if the whole lineage is newer than the last failure. So old
+ * failures cost new work nothing. */
 static failure *first_suspect(const graft_lineage *lineage) {
   for (uint32_t i = 0; i < lineage->count; i++)
     if (lineage->ranges[i].first <= last_failed_number) return failures;
@@ -150,7 +155,8 @@ static void make_room(void) {
   if (count >= MAX_FAILURES && oldest) graft_status_free(unlink_failure(oldest));
 }
 
-/* Takes the status over. Returns the failure that stands for it, or NULL if it became unowned. */
+/* Takes ownership of the status. Returns the failure that now represents it, or NULL if there was
+ * no memory and it became `unowned`. */
 static failure *append(graft_work_range work, graft_status status, bool is_copy) {
   size_t due_count = 0;
   failure **link = &failures, *newest = NULL;
@@ -230,7 +236,8 @@ static void add_unowned(graft_device *device, graft_status status, bool is_cause
 
 void graft_failures_add_unowned(graft_device *device, graft_status status) {
   if (!status) return;
-  /* Each use of a lost device tells of it, and waits for the others go on. */
+  /* Every use of a lost device reports the loss anyway, and waits for other devices must not
+   * fail. */
   if (graft_device_is_lost(device))
     graft_status_free(status);
   else
@@ -252,8 +259,9 @@ void graft_failures_begin_call(graft_stream *stream) {
   pthread_mutex_unlock(&mutex);
 }
 
-/* Gives a copy to each thread whose work it may be. Returns whether `waiter` is among them, or with
- * NO_THREAD, whether a live thread is. The lock is held. */
+/* The plugin did not say which work failed, so this blames every thread whose work it may be.
+ * Returns whether `waiter` is one of them, or for NO_THREAD, whether any live thread is. The lock
+ * is held. */
 static bool blame_suspects(const graft_stream *stream, graft_status status, uint64_t waiter) {
   const bool has_waited = stream->wait_ticket > stream->checked;
   bool is_told = false;
@@ -314,7 +322,8 @@ graft_status graft_failures_check(graft_stream *stream, bool may_block) {
   pthread_mutex_unlock(&mutex);
   if (!is_quiet && may_block && stream->checked < stream->finished)
     GRAFT_TRY(graft_backend_block(backend, await_calls, &point));
-  /* This reads the checks of programs. What was waited for may stem from any device. */
+  /* This reads device-side asserts, on all devices, since the stream may have waited for any of
+   * them. */
   graft_deferred_poll_all(backend);
   pthread_mutex_lock(&mutex);
   if (point.ticket > stream->checked) stream->checked = point.ticket;
@@ -337,8 +346,8 @@ static pending_work *find_pending(graft_stream *stream, graft_work_range work) {
   return pending = queued;
 }
 
-/* Once a buffer's last write has been checked, so has all that came before that write. Its lineage
- * then matters only while it has a failure. The lock is held. */
+/* Returns the buffer's lineage, and first clears it if it no longer matters: the last write, and so
+ * all before it, has been checked, and none of it failed. The lock is held. */
 static graft_lineage *lineage_of(graft_history *history) {
   graft_lineage *lineage = &history->lineage;
   if (lineage->count && history->last_ticket <= history->last_stream->checked &&
@@ -451,8 +460,8 @@ static bool explains_wait(const failure *each) {
   return false;
 }
 
-/* Another failure has been raised to `thread`, for what the work numbered `used_by` has used, if
- * that is not 0. Returns whether this one is spent. The lock is held. */
+/* Updates `each` after a different failure has been raised to `thread`. `used_by` is that failure's
+ * field. Returns whether `each` has served its purpose and can be dropped. The lock is held. */
 static bool pass_over(failure *each, uint64_t thread, uint64_t used_by) {
   if (is_ready(each, thread)) {
     each->is_due = false;
@@ -498,7 +507,7 @@ graft_status graft_failures_take(graft_wait_kind kind) {
     adopt_orphaned_failures(thread);
   graft_status status = take_own(thread);
   if (!is_holding) {
-    /* Such as an aborted collective, of which the thread's own failure may be an effect. */
+    /* An unowned failure, such as an aborted collective, goes first: it may be the cause. */
     status = graft_status_first(unowned, status);
     unowned = NULL;
     this_thread.has_queued = false;

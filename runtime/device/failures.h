@@ -1,13 +1,15 @@
 /* Failures of queued work, from when they are found until they are raised. Internal.
  *
  * A failure is raised by the next wait of the thread that queued the work. Until then, it is also
- * raised to each thread that uses what the work computed, which the buffers' lineage tells. Other
- * threads do not hear of it.
+ * raised to any thread that uses the work's results, as the buffers' lineage shows. Other threads
+ * never hear of it. For example, if thread A indexes out of range and thread B calls item() on the
+ * result, both get the error, and thread C does not.
  *
  * A plugin either names the work that failed, or returns the failure from a wait. In the second
  * case it is raised to the waiter, and to each thread with unfinished work that the wait covers.
  *
- * The host's services are not told their backend, so all of this is one for the process. */
+ * The state is global, since a call of graft_host.fail_work does not say which backend it is
+ * for. */
 #ifndef GRAFT_FAILURES_H
 #define GRAFT_FAILURES_H
 
@@ -17,14 +19,16 @@
 graft_work_id graft_failures_current_work(void);
 void graft_failures_fail_work(graft_work_id work, graft_status status);
 
-/* Consumes a failure of nobody's work, which the next wait of any thread raises. Accepts NULL. */
+/* Consumes a failure that belongs to no thread. The next wait of any thread raises it. Accepts
+ * NULL. */
 void graft_failures_add_unowned(graft_device *device, graft_status status);
 
-/* The same for one that explains failures which may have been found before it. */
+/* Like graft_failures_add_unowned, but it replaces an earlier unowned failure, of which it is the
+ * cause. */
 void graft_failures_add_cause(graft_device *device, graft_status status);
 
-/* While this is set, the work that the calling thread queues is nobody's. It is for a thread of the
- * runtime's own, whose waits the program does not see. */
+/* While this is set, work that the calling thread queues belongs to no thread. For the runtime's
+ * own threads, whose waits the program never sees. */
 void graft_failures_disown_work(bool is_disowned);
 
 /* The lock guards every graft_history. Nothing that may block is called under it. */
@@ -59,22 +63,22 @@ graft_status graft_failure_watch_find(const graft_failure_watch *watch);
 
 void graft_failure_watch_end(graft_failure_watch *watch);
 
-/* These enclose each call of the plugin that may return a failure of the stream's queued work. The
- * second consumes the call's status. It returns a failure that it could give to no thread, or with
- * `is_waiter`, not to this one. */
+/* Call these around each plugin call that may return a failure of the stream's queued work.
+ * `end_call` consumes the call's status, and hands it to the threads whose work it may be. It
+ * returns the failure if no thread got it, or with `is_waiter`, if this thread did not. */
 void graft_failures_begin_call(graft_stream *stream);
 graft_status graft_failures_end_call(graft_stream *stream, graft_status status, bool is_waiter);
 
-/* Finds the failures of all that has finished on the stream, and advances its `checked` ticket.
- * Another thread's call may be about to return one. Then this waits for that call, or if it must
- * not block, leaves the ticket. */
+/* Collects the failures of the stream's finished work, and advances its `checked` ticket. If
+ * another thread is in a plugin call that may yet return such a failure, this waits for that call,
+ * or without `may_block`, leaves the ticket as it is. */
 graft_status graft_failures_check(graft_stream *stream, bool may_block);
 
 typedef enum graft_wait_kind {
   GRAFT_WAIT_FOR_OWN_WORK,
-  /* The program synchronizes. If it has queued nothing since its last wait, it waits for other
-   * threads. It then learns of the failures of those that have ended, or that are copying to the
-   * host what it may be about to read. */
+  /* The program called synchronize(). If this thread has queued nothing since its last wait, it is
+   * waiting for other threads. So it also gets the failures of threads that have ended, and of
+   * threads with a download queued, whose result it may be about to read. */
   GRAFT_WAIT_FOR_ALL_WORK,
 } graft_wait_kind;
 
@@ -85,8 +89,8 @@ graft_status graft_failures_take(graft_wait_kind kind);
  * recording thread had before that are this thread's too. */
 void graft_failures_inherit(graft_work_id work);
 
-/* From now on, this thread's waits raise only failures of work that it queues from now on. Returns
- * the old setting, for graft_failures_release. */
+/* Hides the failures of this thread's earlier work from its waits, until graft_failures_release.
+ * Returns the old setting, which that function takes. */
 uint64_t graft_failures_hold(void);
 void graft_failures_release(uint64_t old_setting);
 

@@ -21,15 +21,18 @@ struct graft_stream {
   atomic_bool is_created;
   void *_Atomic native_handle; /* NULL until it has been lent to another library. */
 
-  /* Calls that queued work, and how many of them are known to have finished. */
+  /* `submitted` counts the plugin calls that queued work on this stream, and `finished` those that
+   * are known to be done. A "ticket" is a value of `submitted`: it stands for all the work queued
+   * up to then. */
   atomic_uint_fast64_t submitted;
   atomic_uint_fast64_t finished;
 
   atomic_uint_fast64_t checked;     /* How many of those have had their failures found. */
-  atomic_uint_fast64_t wait_ticket; /* Of its last wait for an event. */
+  atomic_uint_fast64_t wait_ticket; /* The ticket of its last wait for an event. */
   size_t open_call_count;           /* Under the lock of failures.c. */
 
-  /* Some events of this device that it has waited for. See graft_stream_comes_after. */
+  /* A small cache of the other streams' tickets that it has waited for. See
+   * graft_stream_comes_after. */
   atomic_uint_fast64_t awaited[8];
 
   pthread_mutex_t mutex; /* Guards the queue of deferred actions. */

@@ -30,7 +30,7 @@ bool graft_values_are_row_major(const graft_value *values, size_t count) {
   return true;
 }
 
-/* One result, on its way to its strides. */
+/* The state while one result's strides are worked out. */
 typedef struct layout {
   const graft_tensor *result;
   const graft_view *operands[MAX_OPERANDS];
@@ -115,7 +115,7 @@ static int compare_dims(const layout *wanted, int32_t inner, int32_t outer) {
   return 0;
 }
 
-/* The comparison is no total order, so only this insertion sort gives PyTorch's answer. */
+/* The comparison is not a total order, so only this exact insertion sort gives PyTorch's answer. */
 static void order_by_strides(layout *wanted) {
   for (int32_t next = 1; next < wanted->result->rank; next++) {
     int32_t moving = next;

@@ -42,7 +42,7 @@ static void give_back(graft_deferred *deferred) {
   graft_segment_release(segment);
 }
 
-/* Gives each back as soon as its stream allows. */
+/* Returns each segment to the plugin once its stream has finished using it. */
 static void retire_segments(graft_segment *removed) {
   for (graft_segment *next; removed; removed = next) {
     next = removed->next;
@@ -57,8 +57,9 @@ static void retire_idle_segments(graft_allocator *allocator) {
   retire_segments(idle);
 }
 
-/* A program that runs far ahead of its device would pile up evicted segments too, so it is made to
- * wait. Not beside a communicator's work, which may be waiting for this very thread. */
+/* Evicts idle segments after a miss. They are freed only when their stream catches up, so a program
+ * that runs far ahead of its device is made to wait. It is not while a collective is queued, which
+ * may be waiting for this very thread. */
 static graft_status keep_to_budget(const graft_segment *added) {
   graft_allocator *allocator = allocator_of(added);
   uint64_t budget_bytes;
@@ -284,7 +285,7 @@ static void tell_plugin(const graft_buffer *buffer) {
   device->backend->tables.memory.forget(device->impl, segment->stream->impl, &span);
 }
 
-/* Takes the lock held, and drops it. */
+/* Call with the allocator's mutex held. It unlocks the mutex. */
 static void recycle_and_unlock(graft_allocator *allocator, graft_buffer *buffer) {
   graft_segment *segment = buffer->segment;
   bool is_pooled = segment->is_pooled;

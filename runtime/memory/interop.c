@@ -15,7 +15,7 @@ void *graft_stream_lend(graft_stream *stream) {
   return stream->native_handle;
 }
 
-/* A library can only know a handle that has been lent. */
+/* Another library can only have a handle that graft_stream_lend gave out. */
 static graft_stream *find_lent(graft_device *device, const void *native_handle) {
   for (int32_t id = 0; native_handle && id < GRAFT_MAX_STREAMS; id++)
     if (device->streams[id].native_handle == native_handle) return &device->streams[id];

@@ -8,10 +8,10 @@
  * for idle without asking the plugin. See graft_stream_ticket. */
 GRAFT_API void *graft_stream_lend(graft_stream *stream);
 
-/* Orders another library's stream, given by its native handle, after the work that is queued on
- * `stream`. Unless that is one of the device's own streams, this waits on the host, which serves
- * any stream. A handle of -1 orders nothing. `buffer` is what the library will use, and may be
- * NULL. From now on no copy writes back bytes of it that it has not changed. */
+/* Orders another library's stream, whose native handle is `consumer`, after the work queued on
+ * `stream`. If `consumer` is not one of the device's own streams, this waits on the CPU instead. A
+ * handle of -1 orders nothing. `buffer` is what the library will use, and may be NULL. From now on,
+ * no copy writes back bytes of the buffer that it has not changed. */
 GRAFT_API graft_status graft_buffer_lend(graft_buffer *buffer, graft_stream *stream,
                                          const void *consumer);
 

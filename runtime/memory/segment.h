@@ -16,7 +16,8 @@ typedef enum graft_buffer_state {
   GRAFT_BUFFER_WAITING, /* Released, but not yet in a free list. */
 } graft_buffer_state;
 
-/* The head of what a layer above keeps with a buffer, until that is released. */
+/* The first field of state that a higher layer attaches to a buffer. It is released with the
+ * buffer. */
 typedef struct graft_attachment {
   void (*release)(struct graft_attachment *attachment);
 } graft_attachment;
@@ -28,7 +29,7 @@ struct graft_buffer {
   uint64_t offset_bytes;
   uint64_t requested_bytes;
   graft_buffer_state state;
-  atomic_int holds; /* Releases to come before the last. */
+  atomic_int holds; /* References beyond the first. */
 
   graft_stream **users; /* Besides the segment's own stream. */
   size_t user_count;
@@ -54,7 +55,7 @@ typedef struct graft_segment {
   graft_pool pool;
   bool is_pooled;
   uint64_t idle_since; /* The cache's count of misses when it last became wholly free. */
-  graft_buffer first;  /* Blocks merge to the left, so this one lasts. */
+  graft_buffer first;  /* A merge keeps the left block, so this one always exists. */
 
   /* For memory that the host allocated and the plugin wrapped. */
   void (*release_host_memory)(void *owner);
@@ -71,7 +72,7 @@ graft_status graft_segment_allocate(graft_stream *stream, uint64_t size_bytes,
 graft_status graft_segment_wrap(graft_stream *stream, void *address, uint64_t size_bytes,
                                 graft_segment **out_segment);
 
-/* No queued work uses it. */
+/* No queued work may still be using the segment. */
 void graft_segment_release(graft_segment *segment);
 
 #endif

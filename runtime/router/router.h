@@ -12,11 +12,11 @@
 
 /* A call goes to the first of these that the op has, and that does not decline it. */
 typedef enum graft_step {
-  /* A call from the frontend's dispatcher. It starts at the first step, unless an override lies
-   * over the router: the overridden kernel has then made the call, after the rules. */
+  /* A call from the frontend's dispatcher. It starts at the first step. But if the op has an
+   * override, the call comes from the overridden kernel, and the rules have already run. */
   GRAFT_STEP_DISPATCHED = -1,
 
-  /* Rules in Python. Each stage sends what its rules leave on to the next step by itself. */
+  /* Rules in Python. If a stage's rules decline, the stage itself continues with the next step. */
   GRAFT_STEP_TRACE_RULES,
   GRAFT_STEP_STREAM_CHECK_RULES,
   GRAFT_STEP_DEVICE_RULES,
@@ -29,8 +29,8 @@ typedef enum graft_step {
    * another device, the frontend calls the op again with the number on the CPU. */
   GRAFT_STEP_FETCH_NUMBER,
   GRAFT_STEP_ENTRIES,       /* The plugin's and add-ons' kernels, and then the op's formula. */
-  GRAFT_STEP_ITEM_BY_ITEM,  /* A call on the usual route for each place in the op's lists. */
-  GRAFT_STEP_DECOMPOSITION, /* Graft's. As a rule does, it sends on what it declines. */
+  GRAFT_STEP_ITEM_BY_ITEM,  /* One call on the usual route for each item of the lists. */
+  GRAFT_STEP_DECOMPOSITION, /* Graft's own. If it declines, it continues the route itself. */
   GRAFT_STEP_COMPOSITE,     /* The op's own kernel for all devices. */
   GRAFT_STEP_FALLBACK,
 } graft_step;
@@ -40,7 +40,7 @@ typedef struct graft_described {
   /* The `integer` of a DEVICE is its index, or -1 for a device of another type. */
   const graft_value *values;
 
-  /* Each tensor, even in a container that is an OPAQUE value, on its device's current stream. */
+  /* Every tensor, even those inside an OPAQUE container, each on its device's current stream. */
   graft_uses tensors;
 
   graft_stream *stream; /* Of the first of our devices among them, or NULL. */
