@@ -165,27 +165,15 @@ at::Tensor tensor_like(const at::Tensor &model, c10::Storage storage, int64_t of
   return tensor;
 }
 
-at::Tensor borrow_on_host(const graft_view &view) {
+at::Tensor tensor_for(const graft_view &view, c10::Device device) {
+  void *first = device.is_cpu() ? view.tensor.address : graft_view_pointer(&view);
   const auto rank = static_cast<size_t>(view.tensor.rank);
-  at::Tensor tensor =
-      tensor_on(c10::Storage({}, graft_view_span_bytes(&view), {view.tensor.address, at::kCPU}),
-                c10::scalarTypeToTypeMeta(scalar_type_of(view)), {view.tensor.sizes, rank},
-                {view.tensor.strides, rank}, 0);
+  at::Tensor tensor = tensor_on(c10::Storage({}, graft_view_span_bytes(&view), {first, device}),
+                                c10::scalarTypeToTypeMeta(scalar_type_of(view)),
+                                {view.tensor.sizes, rank}, {view.tensor.strides, rank}, 0);
   tensor._set_conj(view.is_conjugated);
   tensor._set_neg(view.is_negated);
   return tensor;
-}
-
-at::Tensor borrow_on_device(const graft_view &view) {
-  graft_view whole = view;
-  graft_view_place(&whole, view.buffer, 0);
-  const auto rank = static_cast<size_t>(view.tensor.rank);
-  const uint64_t offset_bytes = view.tensor.offset_bytes - whole.tensor.offset_bytes;
-  c10::DataPtr data(graft_buffer_address(view.buffer), device_of(graft_buffer_device(view.buffer)));
-  return tensor_on(c10::Storage({}, graft_buffer_size_bytes(view.buffer), std::move(data)),
-                   c10::scalarTypeToTypeMeta(scalar_type_of(view)), {view.tensor.sizes, rank},
-                   {view.tensor.strides, rank},
-                   static_cast<int64_t>(offset_bytes / view.tensor.element_size_bytes));
 }
 
 c10::Storage storage_of(graft_buffer *buffer, const graft_device *device) {
@@ -196,32 +184,14 @@ c10::Storage storage_of(graft_buffer *buffer, const graft_device *device) {
           true};
 }
 
-graft_view bytes_at(const void *address, size_t size_bytes, graft_dtype dtype, int64_t *out_size) {
-  graft_buffer *buffer = graft_buffer_find(backend, address);
-  TORCH_CHECK(buffer, address, " is not memory of a ", graft_backend_name(backend), " device");
-  graft_view view = graft_view_flat(size_bytes, dtype, out_size);
-  view.stream = current_stream(device_of(graft_buffer_device(buffer)).index());
-  graft_view_place(
-      &view, buffer,
-      static_cast<const char *>(address) - static_cast<const char *>(graft_buffer_address(buffer)));
-  return view;
-}
-
-void copy_bytes(void *dst, const void *src, size_t size_bytes) {
-  if (!size_bytes) return;
-  int64_t size = 0;
-  const graft_view to = bytes_at(dst, size_bytes, GRAFT_DTYPE_UINT8, &size),
-                   from = bytes_at(src, size_bytes, GRAFT_DTYPE_UINT8, &size);
-  check(graft_copy(&to, &from, false));
-}
-
 void resize_storage(const c10::Storage &storage, size_t size_bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
   check_not_shared(storage, "resized");
   const c10::DeviceGuard guard(storage.device());
   c10::DataPtr data = device_allocator()->allocate(size_bytes);
   if (size_bytes && storage.data()) {
-    copy_bytes(data.get(), storage.data(), std::min(size_bytes, storage.nbytes()));
+    check(graft_copy_pointers(backend, data.get(), storage.data(),
+                              std::min(size_bytes, storage.nbytes()), find_current_stream));
     // The caller cannot know that the old memory is still being read.
     check(graft_buffer_record_stream(buffer_of(storage.data_ptr()), current_stream(-1)));
   }

@@ -38,11 +38,8 @@ inline void make_writable(const at::Tensor &tensor) {
   if (tensor.is_cpu()) tensor.storage().mutable_data();
 }
 
-// A CPU tensor on the memory of a view that has an address.
-at::Tensor borrow_on_host(const graft_view &view);
-
-// The same for a view of device memory.
-at::Tensor borrow_on_device(const graft_view &view);
+// A tensor that borrows a view's memory. One of the CPU needs a view that has an address.
+at::Tensor tensor_for(const graft_view &view, c10::Device device = at::kCPU);
 
 // A tensor of the storage's device.
 at::Tensor tensor_on(c10::Storage storage, caffe2::TypeMeta dtype, c10::IntArrayRef sizes,
@@ -83,11 +80,5 @@ graft_buffer *find_buffer(const c10::DataPtr &data);
 c10::Allocator *device_allocator();
 c10::Allocator *pinned_allocator();
 c10::DataPtr data_of(graft_buffer *buffer);
-
-// As graft_view_flat, for memory of one of our devices, on its current stream.
-graft_view bytes_at(const void *address, size_t size_bytes, graft_dtype dtype, int64_t *out_size);
-
-// Copies bytes between two places in our devices' memory.
-void copy_bytes(void *dst, const void *src, size_t size_bytes);
 
 }  // namespace graft

@@ -18,6 +18,7 @@ extern "C" {
 #include "runtime/collectives/batch.h"
 #include "runtime/collectives/collectives.h"
 #include "runtime/copy/copy.h"
+#include "runtime/copy/pointers.h"
 #include "runtime/copy/shared_uses.h"
 #include "runtime/copy/staging.h"
 #include "runtime/device/capture.h"

@@ -2,6 +2,7 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
+#include "bridge/frontend.h"
 #include "bridge/tensors.h"
 
 namespace graft {
@@ -38,7 +39,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   }
 
   void copy_data(void *dst, const void *src, size_t size_bytes) const override {
-    copy_bytes(dst, src, size_bytes);
+    check(graft_copy_pointers(backend, dst, src, size_bytes, find_current_stream));
   }
 
   bool initialized() override {

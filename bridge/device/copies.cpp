@@ -65,7 +65,7 @@ c10::Scalar read_scalar(const at::Tensor &self) {
 graft_status convert_on_host(const graft_view *dst, const graft_view *src) noexcept {
   return guarded([&]() -> graft_status {
     const PlainOps plain(c10::python_ks);
-    borrow_on_host(*dst).copy_(borrow_on_host(*src));
+    tensor_for(*dst).copy_(tensor_for(*src));
     return nullptr;
   });
 }

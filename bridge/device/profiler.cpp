@@ -127,13 +127,9 @@ class Session final : public libkineto::IActivityProfilerSession {
 
   libkineto::GenericTraceActivity &add(const graft_activity &activity) {
     const bool is_copy = activity.route == GRAFT_ROUTE_TRANSFER;
-    trace_->emplace_activity(
-        trace_->span, is_copy ? ActivityType::GPU_MEMCPY : ActivityType::CONCURRENT_KERNEL,
-        is_copy
-            ? activity.name
-            : c10::str(activity.route == GRAFT_ROUTE_FALLBACK ? "host fallback"
-                                                              : graft_route_name(activity.route),
-                       ": ", activity.name));
+    trace_->emplace_activity(trace_->span,
+                             is_copy ? ActivityType::GPU_MEMCPY : ActivityType::CONCURRENT_KERNEL,
+                             c10::str(graft_activity_prefix(&activity), activity.name));
     libkineto::GenericTraceActivity &added = *trace_->activities.back();
     added.startTime = activity.start_nanoseconds;
     added.endTime = activity.end_nanoseconds;

@@ -1,8 +1,7 @@
 // Autocast, by CUDA's lists of ops. Boxed kernels, as a template for each op is slow to compile.
 #include <ATen/autocast_mode.h>
 
-#include "bridge/dispatch/call.h"
-#include "bridge/registration.h"
+#include "bridge/dispatch/nested_calls.h"
 
 namespace graft {
 namespace {
@@ -11,21 +10,14 @@ using torch::jit::Stack;
 
 constexpr auto kAutocastKey = c10::DispatchKey::AutocastPrivateUse1;
 
-struct TopOfStack {
-  Stack::iterator first, last;
-
-  Stack::iterator begin() const { return first; }
-  Stack::iterator end() const { return last; }
-};
-
-TopOfStack args_of(const c10::OperatorHandle &op, Stack &stack) {
-  return {stack.end() - static_cast<ptrdiff_t>(op.schema().arguments().size()), stack.end()};
+Stack::iterator first_arg(const c10::OperatorHandle &op, Stack &stack) {
+  return stack.end() - static_cast<ptrdiff_t>(op.schema().arguments().size());
 }
 
 void call_as(at::ScalarType dtype, const c10::OperatorHandle &op, Stack &stack) {
   const c10::impl::ExcludeDispatchKeyGuard once(kAutocastKey);
-  for (c10::IValue &arg : args_of(op, stack))
-    arg = map_tensors(arg, [&](const at::Tensor &tensor) {
+  for (auto arg = first_arg(op, stack); arg != stack.end(); ++arg)
+    *arg = map_tensors(*arg, [&](const at::Tensor &tensor) {
       return at::autocast::cached_cast(dtype, tensor, kDeviceType);
     });
   op.callBoxed(stack);
@@ -39,7 +31,7 @@ void in_float32(const c10::OperatorHandle &op, Stack *stack) { call_as(at::kFloa
 
 void in_widest_dtype(const c10::OperatorHandle &op, Stack *stack) {
   at::ScalarType widest = at::autocast::get_autocast_dtype(kDeviceType);
-  for (const c10::IValue &arg : args_of(op, *stack))
+  for (const c10::IValue &arg : arguments_of(op, *stack))
     for_each_tensor(arg, [&](const at::Tensor &tensor) {
       widest = at::autocast::prioritize(widest, tensor, kDeviceType);
     });
@@ -49,7 +41,7 @@ void in_widest_dtype(const c10::OperatorHandle &op, Stack *stack) {
 // For ops with a dtype argument, which the caller may have set already.
 void with_float32_result(const c10::OperatorHandle &op, Stack *stack) {
   const c10::impl::ExcludeDispatchKeyGuard once(kAutocastKey);
-  const auto args = args_of(op, *stack).begin();
+  const auto args = first_arg(op, *stack);
   c10::IValue &dtype = args[op.schema().argumentIndexWithName("dtype").value()];
   if (dtype.isNone() && at::autocast::is_eligible(args[0].toTensor(), kDeviceType))
     dtype = at::kFloat;

@@ -30,7 +30,7 @@ at::Tensor borrow(const graft_tensor *tensor, bool as_bytes) {
   graft_view view = graft_view_flat(tensor->element_count * tensor->element_size_bytes,
                                     as_bytes ? GRAFT_DTYPE_UINT8 : tensor->dtype, &size);
   view.tensor.address = size ? tensor->address : &nowhere;
-  return borrow_on_host(view);
+  return tensor_for(view);
 }
 
 template <typename Options>
@@ -97,7 +97,7 @@ std::vector<at::Tensor> borrow(const graft_message &message) {
   int64_t size = 0;
   graft_view view = graft_view_flat(message.size_bytes, GRAFT_DTYPE_UINT8, &size);
   view.tensor.address = message.bytes;
-  return {borrow_on_host(view)};
+  return {tensor_for(view)};
 }
 
 graft_status exchange_messages(void *context, const graft_message *sent, graft_message *received,
@@ -152,13 +152,9 @@ void interrupt_messages(void *context) noexcept {
 graft_status scale_flat(const graft_view *view, double factor, int64_t divisor) noexcept {
   return in_words([&]() -> graft_status {
     c10::OptionalStreamGuard guard;
-    at::Tensor flat;
-    if (view->stream) {
-      guard.reset_stream(torch_stream(view->stream));
-      flat = borrow_on_device(*view);
-    } else {
-      flat = borrow_on_host(*view);
-    }
+    if (view->stream) guard.reset_stream(torch_stream(view->stream));
+    const at::Tensor flat =
+        tensor_for(*view, view->stream ? torch_stream(view->stream).device() : at::kCPU);
     if (factor != 1) flat.mul_(factor);
     if (divisor != 1 && flat.is_floating_point()) flat.div_(divisor);
     if (divisor != 1 && !flat.is_floating_point()) flat.div_(divisor, "trunc");

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "bridge/fallback/fallback.h"
+#include "bridge/frontend.h"
 
 namespace graft {
 namespace {
@@ -122,8 +123,9 @@ class HostCall {
   }
 
   graft_view whole_storage(const at::Tensor &tensor) {
-    graft_view view = bytes_at(tensor.storage().data(), tensor.storage().nbytes(),
-                               dtype_of(tensor.scalar_type()), arena_new<int64_t>(arena_.get(), 1));
+    graft_view view = graft_view_flat(tensor.storage().nbytes(), dtype_of(tensor.scalar_type()),
+                                      arena_new<int64_t>(arena_.get(), 1));
+    check(graft_view_place_at(backend, &view, tensor.storage().data(), find_current_stream));
     view.tensor.access = GRAFT_ACCESS_READ;
     return view;
   }

@@ -190,5 +190,5 @@ def _handle(event: str, args: tuple[Any, ...]) -> Any:
 def serve_bridge() -> Any:
     """The cache keeps the kernel."""
     library = _torch.dispatch_library("IMPL", "graft", "", __file__, 0)
-    library.impl("_record", _torch.DispatchKey.CPU, _runtime.untraced(_handle), False)
+    library.impl("graft::_record", _torch.DispatchKey.CPU, _runtime.untraced(_handle), False)
     return library

@@ -184,8 +184,7 @@ void graft_batch_release(graft_batch *batch) {
 /* ------------------------------------------------------------------------ Waiting */
 
 graft_status graft_batch_wait(const graft_batch *batch, int64_t timeout_ms,
-                              graft_status (*find_stream)(void *context, graft_device *device,
-                                                          graft_stream **out_stream)) {
+                              graft_stream_finder find_stream) {
   for (size_t i = 0; i < batch->count; i++) {
     graft_request *request = batch->requests[i];
     graft_status status = graft_request_await(request, timeout_ms > 0 ? timeout_ms : 0);

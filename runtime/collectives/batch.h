@@ -3,6 +3,7 @@
 #define GRAFT_BATCH_H
 
 #include "runtime/collectives/group.h"
+#include "runtime/copy/pointers.h"
 
 /* The operations of torch.distributed. Each is lowered to a pattern. A list has one view for each
  * rank. A FLAT verb takes a single view instead, which is divided among the ranks. */
@@ -50,9 +51,7 @@ GRAFT_API void graft_batch_release(graft_batch *batch);
 /* graft_request_await for each request, and then orders the current stream of its device after it.
  * With a timeout other than 0, it fails after that time. */
 GRAFT_API graft_status graft_batch_wait(const graft_batch *batch, int64_t timeout_ms,
-                                        graft_status (*find_stream)(void *context,
-                                                                    graft_device *device,
-                                                                    graft_stream **out_stream));
+                                        graft_stream_finder find_stream);
 
 /* Awaits all requests, and gives a stream whose later work comes after them all, or NULL. */
 GRAFT_API graft_status graft_batch_join(const graft_batch *batch, graft_stream **out_stream);

@@ -39,6 +39,14 @@ static void release_entries(entry *first) {
   }
 }
 
+const char *graft_activity_prefix(const graft_activity *activity) {
+  static const char *const prefixes[GRAFT_ROUTE_COUNT] = {
+      [GRAFT_ROUTE_KERNEL] = "kernel: ", [GRAFT_ROUTE_PROGRAM] = "program: ",
+      [GRAFT_ROUTE_TRANSFER] = "",       [GRAFT_ROUTE_FALLBACK] = "host fallback: ",
+      [GRAFT_ROUTE_RULE] = "rule: ",     [GRAFT_ROUTE_BORROWED] = "borrowed: "};
+  return prefixes[activity->route];
+}
+
 void graft_timeline_start(graft_backend *backend, tag_function tag) {
   release_entries(atomic_exchange(&backend->timeline->newest, NULL));
   backend->timeline->tag = tag;

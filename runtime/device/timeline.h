@@ -15,6 +15,9 @@ typedef struct graft_activity {
   int64_t start_nanoseconds, end_nanoseconds; /* Since the Unix epoch. */
 } graft_activity;
 
+/* What a profile shows ahead of its name, such as "kernel: ". A copy's name says it all. */
+GRAFT_API const char *graft_activity_prefix(const graft_activity *activity);
+
 /* Forgets what was recorded. `tag` is called on the thread that queues each activity. */
 GRAFT_API void graft_timeline_start(graft_backend *backend, uint64_t (*tag)(void));
 GRAFT_API void graft_timeline_stop(graft_backend *backend);

@@ -52,6 +52,12 @@ def test_the_library_exports_only_what_the_api_marks():
     }
 
 
+def test_the_bridge_stays_small():
+    """It holds only what PyTorch accepts in no other form, and each user compiles it."""
+    paths = [path for path in (ROOT / "bridge").rglob("*") if path.is_file()]
+    assert sum(len(path.read_text().splitlines()) for path in paths) < 5800
+
+
 def test_no_folder_is_crowded():
     tops = "bridge", "compiler", "contract", "devices", "python", "runtime", "tests"
     paths = [path for top in tops for path in (ROOT / top).rglob("*")]
