@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "compiler/templates/attention.h"
 #include "compiler/templates/scan.h"
 #include "compiler/templates/sort.h"
 #include "runtime/base/status.h"
@@ -16,6 +17,10 @@ static const struct {
   graft_status (*generate)(graft_template *state);
   bool (*accepts)(const graft_target *target, const graft_node *op); /* Default: every op. */
 } templates[GRAFT_PRIMITIVE_COUNT] = {
+    [GRAFT_PRIMITIVE_attention] = {.generate = graft_template_attention,
+                                   .accepts = graft_template_accepts_attention},
+    [GRAFT_PRIMITIVE_attention_backward] = {.generate = graft_template_attention_backward,
+                                            .accepts = graft_template_accepts_attention},
     [GRAFT_PRIMITIVE_scan] = {.generate = graft_template_scan},
     [GRAFT_PRIMITIVE_argsort] = {.generate = graft_template_sort},
     [GRAFT_PRIMITIVE_sort] = {.generate = graft_template_sort},
