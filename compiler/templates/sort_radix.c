@@ -5,7 +5,13 @@
  * sort is the case in which the buffer holds the whole row. */
 #include "compiler/templates/sort.h"
 
-enum { MIN_DIGIT_BITS = 4, MAX_DIGIT_BITS = 11, MIN_CAPACITY = 256, CAPACITY_PER_RESULT = 4 };
+enum {
+  MAX_INSERTED = 32, /* For so few keys, tables of digits cost more than an insertion sort. */
+  MIN_DIGIT_BITS = 6,
+  MAX_DIGIT_BITS = 11,
+  MIN_CAPACITY = 256,
+  CAPACITY_PER_RESULT = 4,
+};
 
 typedef struct sorter {
   graft_template *context;
@@ -79,7 +85,7 @@ static void sort_by_digit(const sorter *state, graft_kir_value lowest, graft_kir
 }
 
 /* Only the digits of the keys' range take a pass, so small integers take one in any dtype. */
-static void sort_candidates(const sorter *state) {
+static void sort_by_digits(const sorter *state) {
   graft_kir_builder *kir = state->kir;
   graft_kir_value first = graft_kir_load(kir, state->keys, READ(state->from));
   const graft_kir_variable *lowest = graft_kir_mutable(kir, "lowest", first);
@@ -98,6 +104,36 @@ static void sort_candidates(const sorter *state) {
       graft_kir_compare_zero(kir, GRAFT_PRIMITIVE_ne, APPLY(shift_right, range, shift));
   graft_kir_open_for(kir, shift, first_shift, has_more, APPLY(add, shift, state->digit_bits));
   sort_by_digit(state, READ(lowest), shift);
+  graft_kir_close(kir);
+}
+
+static void sort_by_insertion(const sorter *state) {
+  graft_kir_builder *kir = state->kir;
+  graft_kir_value i = open_candidates(state);
+  graft_kir_value key = graft_kir_let(kir, "key", graft_kir_load(kir, state->keys, i));
+  graft_kir_value index = graft_kir_let(kir, "index", graft_kir_load(kir, state->indices, i));
+  const graft_kir_variable *gap = graft_kir_mutable(kir, "gap", i);
+  graft_kir_value before = graft_kir_sub(kir, READ(gap), graft_kir_number(kir, 1));
+  graft_kir_value other = graft_kir_load(kir, state->keys, before);
+  graft_kir_value has_other = graft_kir_less(kir, READ(state->from), READ(gap));
+  graft_kir_open_while(kir, graft_kir_and(kir, has_other, graft_kir_less(kir, key, other)));
+  graft_kir_store(kir, state->keys, READ(gap), other);
+  graft_kir_store(kir, state->indices, READ(gap), graft_kir_load(kir, state->indices, before));
+  graft_kir_assign(kir, gap, before);
+  graft_kir_close(kir);
+  graft_kir_store(kir, state->keys, READ(gap), key);
+  graft_kir_store(kir, state->indices, READ(gap), index);
+  graft_kir_close(kir);
+}
+
+static void sort_candidates(const sorter *state) {
+  graft_kir_builder *kir = state->kir;
+  graft_kir_value most = graft_kir_number(kir, MAX_INSERTED);
+  graft_kir_open_if(kir, APPLY(le, READ(state->count), most));
+  sort_by_insertion(state);
+  graft_kir_close(kir);
+  graft_kir_open_if(kir, graft_kir_less(kir, most, READ(state->count)));
+  sort_by_digits(state);
   graft_kir_close(kir);
 }
 

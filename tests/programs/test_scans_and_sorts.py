@@ -7,7 +7,7 @@ from compare import assert_same, noise
 pytestmark = pytest.mark.on("ocl", "plain")
 
 # Around the sizes at which another kernel or another launch is needed.
-LENGTHS = [2, 7, 63, 65, 128, 129, 257, 1025, 9001]
+LENGTHS = [2, 7, 32, 33, 63, 65, 128, 129, 257, 1025, 9001]
 SPECIALS = [float("nan"), -float("nan"), float("inf"), -float("inf"), 0.0, -0.0, 1e-40, -1e-40]
 
 
