@@ -119,7 +119,8 @@ quick-%:
 	    --device $(subst .,,$(suffix $*)) --options '$(OPTIONS)'
 
 # The C tests alone, with no Python. For example: make test-c SANITIZE=address,undefined ONLY=copy
-C_BUILD := build/c$(SANITIZE:%=-%)
+comma := ,# In a folder's name, it would split the linker's -rpath.
+C_BUILD := build/c$(subst $(comma),-,$(SANITIZE:%=-%))
 test-c: $(C_BUILD)/build.ninja
 	cmake --build $(C_BUILD)
 	ctest --test-dir $(C_BUILD) --output-on-failure --no-tests=error -j $(JOBS) $(ONLY:%=-R '%') $(CTEST_FLAGS)
