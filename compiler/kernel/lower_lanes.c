@@ -109,9 +109,14 @@ static void combine_by_subgroups(const combining *state) {
   graft_kir_value first =
       graft_kir_let(kir, "first", graft_kir_add(kir, start, low_bits(kir, row->lane, step)));
   take_from(state, first, true);
-  graft_kir_value far = graft_kir_counter(kir, "gap", lowerer->schedule->index_dtype);
-  graft_kir_open_for(kir, far, step, graft_kir_less(kir, far, span), graft_kir_add(kir, far, step));
+  /* For a loop by `step`, a compiler would divide to find its count. */
+  graft_kir_value subgroups =
+      graft_kir_div(kir, graft_kir_builtin(kir, GRAFT_KIR_LANE_COUNT), subgroup);
+  graft_kir_value i = graft_kir_open_range(kir, "i", graft_kir_number(kir, 1), subgroups, 1);
+  graft_kir_value far = graft_kir_let(kir, "gap", graft_kir_mul(kir, i, step));
+  graft_kir_open_if(kir, graft_kir_less(kir, far, span));
   take_from(state, graft_kir_add(kir, first, far), false);
+  graft_kir_close(kir);
   graft_kir_close(kir);
   graft_kir_close(kir);
 }

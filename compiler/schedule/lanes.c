@@ -53,7 +53,7 @@ static bool are_chunks_aligned(const graft_domain *domain, int64_t length) {
 /* A batched kernel serves tensors of all sizes, and together they are large. */
 static bool are_chunks_worthwhile(const graft_target *target, const graft_analysis *analysis) {
   const graft_domain *domain = &analysis->domain;
-  if (!domain->loops.rank || analysis->region->stores[0].scatters) return false;
+  if (analysis->region->stores[0].scatters) return false;
   if (analysis->is_batched && domain->loops.rank == 1) return true;
   return !graft_domain_is_tiny(domain) &&
          domain->loops.sizes[domain->loops.rank - 1] >= MIN_CHUNKED_LOOP &&
@@ -62,9 +62,9 @@ static bool are_chunks_worthwhile(const graft_target *target, const graft_analys
 
 static void choose_chunks(const graft_target *target, const graft_analysis *analysis,
                           graft_schedule *schedule) {
-  if (!are_chunks_worthwhile(target, analysis)) return;
   graft_domain *domain = &schedule->domain;
   const int32_t last = domain->loops.rank - 1;
+  if (last < 0 || !are_chunks_worthwhile(target, analysis)) return;
   int32_t widest = 0;
   for (int32_t i = 0; i < domain->access_count; i++)
     if (is_contiguous(&domain->accesses[i], last) && element_bytes(&domain->accesses[i]) > widest)
