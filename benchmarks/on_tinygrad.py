@@ -42,7 +42,7 @@ class Model:
     def __init__(self, original: nn.Module) -> None:
         self.original = original
         tensors = [*original.parameters(), *original.buffers()]
-        self.copies = {tensor: from_torch(tensor) for tensor in tensors if tensor.dim()}
+        self.copies: Any = {tensor: from_torch(tensor) for tensor in tensors if tensor.dim()}
 
     def __call__(self, x: Any) -> Any:
         return self.run(self.original, x)

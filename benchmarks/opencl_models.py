@@ -41,6 +41,9 @@ class Task(NamedTuple):
     inputs: Tensor
     labels: Tensor
 
+    def to(self, device: str) -> "Task":
+        return Task(self.model.to(device), self.inputs.to(device), self.labels.to(device))
+
 
 def images(count: int = BATCH[0]) -> Task:
     torch.manual_seed(0)
@@ -72,7 +75,7 @@ def step(name: str, make_task: Callable[[], Task], tolerance: float, compiles: b
     """What is checked is the loss and the first layer's gradient, which depends on all layers."""
 
     def make(device: str) -> Call:
-        model, inputs, labels = (part.to(device) for part in make_task())
+        model, inputs, labels = make_task().to(device)
         prepare = torch.compile if compiles and device == "ocl" else as_it_is
         run, first = training(model, inputs, labels, prepare), next(model.parameters())
         return lambda: [run(), first.grad]
@@ -93,8 +96,7 @@ def generating(device: str) -> Call:
 
 
 def resnet18_step(device: str) -> Work:
-    model, inputs, labels = (part.to(device) for part in images())
-    run = training(model, inputs, labels, as_it_is)
+    run = training(*images().to(device), as_it_is)
     return lambda: run().item()
 
 
