@@ -6,8 +6,6 @@
 namespace graft {
 namespace {
 
-constexpr int64_t kNoOrdering = -1;  // As in DLPack.
-
 int64_t lend_stream_by_id(int64_t index, int64_t id) {
   const c10::Stream stream = torch_stream(static_cast<c10::DeviceIndex>(index), id);
   return reinterpret_cast<intptr_t>(lend_stream(stream));
@@ -18,8 +16,7 @@ void lend_tensor(const at::Tensor &tensor, int64_t consumer) {
   check_not_shared(tensor.storage(), "handed to another library");
   graft_stream *stream = current_stream(tensor.device().index());
   graft_buffer *buffer = view_of(tensor, stream).buffer;
-  if (consumer != kNoOrdering)
-    check(graft_buffer_lend(buffer, stream, reinterpret_cast<void *>(consumer)));
+  check(graft_buffer_lend(buffer, stream, reinterpret_cast<void *>(consumer)));
 }
 
 // The file, the size of the storage's whole buffer, and the storage's offset in that.

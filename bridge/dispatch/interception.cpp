@@ -2,6 +2,7 @@
 #include <atomic>
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "bridge/dispatch/interception.h"
@@ -23,10 +24,8 @@ struct Foreign {
 
 using ForeignKernel = std::shared_ptr<Foreign>;
 
-// Held while Graft registers a kernel or asks for one. No running op waits for it.
+// Held while Graft registers a kernel or asks for one.
 std::mutex registration_mutex;
-
-std::atomic<bool> has_had_rule{false};
 
 std::mutex overridden_mutex;
 auto &overridden = *new std::unordered_map<c10::OperatorName, ForeignKernel>;
@@ -80,20 +79,6 @@ bool may_write_through_pointer(const c10::OperatorHandle &op) {
          space.find("c10d") == std::string_view::npos;
 }
 
-template <typename Visit>
-void for_each_op(const Visit &visit) {
-  c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
-  for (const c10::OperatorName &name : dispatcher.getAllOpNames())
-    if (const auto op = dispatcher.findSchema(name)) visit(*op);
-}
-
-bool has_rule_entry() {
-  for (size_t i = 0; i < graft_kernel_table_size(backend); i++)
-    if (graft_kernel_table_entry(backend, i)->source.precedence == GRAFT_PRECEDENCE_RULE)
-      return true;
-  return false;
-}
-
 // From the catch-all, by a composite kernel: one that it has, or that its library has yet to add.
 bool may_be_hidden(const c10::OperatorHandle &op) {
   return composite_key_of(op) || (!is_aten(op.operator_name()) && !computes_on_host(op));
@@ -120,27 +105,71 @@ class Override final : public c10::OperatorKernel {
   ForeignKernel beneath_;
 };
 
-}  // namespace
-
-void intercept(const c10::OperatorHandle &op, bool is_for_rule) {
-  const std::lock_guard lock(registration_mutex);
-  if (is_for_rule) has_had_rule = true;
-  if (const ForeignKernel foreign = is_for_rule ? find_foreign(op) : nullptr) {
-    {
-      const std::lock_guard overridden_lock(overridden_mutex);
-      foreign->older = std::exchange(overridden[op.operator_name()], foreign);
-    }
-    graft_op_set_state(operator_of(op)->record, GRAFT_OP_OVERRIDES, GRAFT_OP_OVERRIDES);
-    const QuietOverride quiet;
-    register_for_good(op.operator_name(), c10::KernelFunction::makeFromBoxedFunctor(
-                                              std::make_unique<Override>(foreign)));
-  } else if (!op.hasKernelForDispatchKey(DispatchKey::PrivateUse1) && may_be_hidden(op)) {
-    // Like a composite kernel it has no state, so a racing call may see any mix of the two entries.
-    register_for_good(op.operator_name(), c10::KernelFunction::makeFromBoxedFunction<route_any>());
+// The registration mutex is held.
+bool override_foreign(const c10::OperatorHandle &op) {
+  const ForeignKernel foreign = find_foreign(op);
+  if (!foreign) return false;
+  {
+    const std::lock_guard lock(overridden_mutex);
+    foreign->older = std::exchange(overridden[op.operator_name()], foreign);
   }
+  graft_op_set_state(operator_of(op)->record, GRAFT_OP_OVERRIDES, GRAFT_OP_OVERRIDES);
+  register_for_good(op.operator_name(),
+                    c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<Override>(foreign)));
+  return true;
 }
 
-void expose_kernel_to_capture(const c10::OperatorHandle &op) {
+// Each public way to ask allocates. The name is the first member of the op's entry.
+const c10::KernelFunction &kernel_at(const c10::OperatorHandle &op, DispatchKey key) {
+  const auto &entry = reinterpret_cast<const c10::impl::OperatorEntry &>(op.operator_name());
+  TORCH_INTERNAL_ASSERT(&entry.operator_name() == &op.operator_name());
+  return entry.lookup(c10::DispatchKeySet(key));
+}
+
+// PyTorch tells nobody of a new kernel. This looks for one at the last key before the device's.
+struct Watch final : c10::OperatorKernel {
+  void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys,
+                  torch::jit::Stack *stack) {
+    if (keys.has(DispatchKey::PrivateUse1) || next) {
+      const std::lock_guard lock(registration_mutex);
+      const c10::KernelFunction &top = kernel_at(op, DispatchKey::PrivateUse1);
+      if (!top._equalsBoxedAndUnboxed(ours)) {
+        override_foreign(op);
+        ours = top;  // It refers to the table, which now has the override.
+      }
+    }
+    if (next) return next->callBoxed(op, keys, stack);
+    op.redispatchBoxed(keys & c10::DispatchKeySet(keys.FULL_AFTER, DispatchKey::BackendSelect),
+                       stack);
+  }
+
+  c10::KernelFunction ours;
+  std::optional<c10::KernelFunction> next;  // A factory has a kernel of its own at that key.
+};
+
+}  // namespace
+
+void watch_for_kernels(const c10::OperatorName &name) {
+  static auto &watched = *new std::unordered_set<c10::OperatorName>;
+  const std::lock_guard lock(registration_mutex);
+  if (!watched.insert(name).second) return;
+  auto watch = std::make_unique<Watch>();
+  const auto op = c10::Dispatcher::singleton().findOp(name);
+  if (op && op->hasKernelForDispatchKey(DispatchKey::BackendSelect))
+    watch->next = kernel_at(*op, DispatchKey::BackendSelect);
+  register_for_good(name, c10::KernelFunction::makeFromBoxedFunctor(std::move(watch)),
+                    DispatchKey::BackendSelect);
+}
+
+void intercept(const c10::OperatorHandle &op, bool overrides) {
+  const std::lock_guard lock(registration_mutex);
+  if (overrides && override_foreign(op)) return;
+  // Like a composite kernel it has no state, so a racing call may see any mix of the two entries.
+  if (!op.hasKernelForDispatchKey(DispatchKey::PrivateUse1) && may_be_hidden(op))
+    register_for_good(op.operator_name(), c10::KernelFunction::makeFromBoxedFunction<route_any>());
+}
+
+void expose_kernel(const c10::OperatorHandle &op) {
   if (kernel_refusal(op) || !may_write_through_pointer(op)) return;
   if (has_foreign_kernel(op))
     intercept(op, true);
@@ -148,19 +177,10 @@ void expose_kernel_to_capture(const c10::OperatorHandle &op) {
     intercept(op, false);
 }
 
-void expose_kernels_to_capture() { for_each_op(expose_kernel_to_capture); }
-
-void override_new_kernel(const c10::OperatorHandle &op) {
-  if (graft_capture_is_active()) expose_kernel_to_capture(op);
-  constexpr uint32_t kHasRules = GRAFT_OP_RULE_BITS | GRAFT_OP_HAS_RULE_ENTRIES;
-  if (has_foreign_kernel(op) && (graft_op_state(operator_of(op)->record) & kHasRules))
-    intercept(op, true);
-}
-
-// The search takes tens of milliseconds, and most programs have no rule.
-void override_new_kernels() {
-  if (graft_capture_is_active() || has_had_rule || has_rule_entry())
-    for_each_op(override_new_kernel);
+void expose_kernels() {
+  c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName &name : dispatcher.getAllOpNames())
+    if (const auto op = dispatcher.findSchema(name)) expose_kernel(*op);
 }
 
 bool run_overridden_kernel(const Operator &op, Arguments args, Results &results) {

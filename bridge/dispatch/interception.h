@@ -5,7 +5,8 @@
 
 namespace graft {
 
-void register_for_good(const c10::OperatorName &name, c10::KernelFunction kernel);
+void register_for_good(const c10::OperatorName &name, c10::KernelFunction kernel,
+                       c10::DispatchKey key = c10::DispatchKey::PrivateUse1);
 
 // While it lives, PyTorch does not warn that a kernel lies over another.
 class QuietOverride final : c10::WarningHandler {
@@ -13,16 +14,15 @@ class QuietOverride final : c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
 
-// Has the op's calls come to the router. Only a rule gets ahead of another library's kernel.
-void intercept(const c10::OperatorHandle &op, bool is_for_rule);
+// Has the op's calls come to the router, and with `overrides`, also past another library's kernel.
+void intercept(const c10::OperatorHandle &op, bool overrides);
 
-// Intercepts other libraries' kernels, so that a capture records them and not just their ops.
-void expose_kernel_to_capture(const c10::OperatorHandle &op);
-void expose_kernels_to_capture();
+// For an op with rules, which need not be defined yet: overrides each kernel that comes later too.
+void watch_for_kernels(const c10::OperatorName &name);
 
-// After a library has registered a kernel, or any number: gets the rules ahead of it again.
-void override_new_kernel(const c10::OperatorHandle &op);
-void override_new_kernels();
+// Intercepts other libraries' kernels, for a capture to record and for shared tensors to follow.
+void expose_kernel(const c10::OperatorHandle &op);
+void expose_kernels();
 
 // Runs the kernel that `intercept` got ahead of. Returns false if there is none.
 bool run_overridden_kernel(const Operator &op, Arguments args, Results &results);

@@ -49,6 +49,10 @@ void reserve_foreign_op(const graft_kernel_entry *entry) {
     register_for_good(name, c10::KernelFunction::makeFromBoxedFunction<route_any>());
 }
 
+bool is_rule(const graft_kernel_entry *entry) {
+  return !entry->refusal && entry->source.precedence == GRAFT_PRECEDENCE_RULE;
+}
+
 void intercept_entries(size_t first_index, size_t count) {
   c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
   for (size_t i = first_index; i < first_index + count; i++) {
@@ -58,7 +62,11 @@ void intercept_entries(size_t first_index, size_t count) {
       TORCH_WARN(graft_backend_name(backend), "'s kernel for ", entry->schema.full_name,
                  " is refused: ", entry->refusal);
     }
-    if (!entry->refusal && !find_op(entry->schema.full_name)) reserve_foreign_op(entry);
+    if (entry->refusal || find_op(entry->schema.full_name)) continue;
+    reserve_foreign_op(entry);
+    const c10::OperatorName name = torch::jit::parseName(entry->schema.full_name);
+    if (is_rule(entry))
+      for (const char *form : {"", "_"}) watch_for_kernels({name.name + form, name.overload_name});
   }
   const auto names = names_served(first_index, count);
   for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
@@ -68,6 +76,7 @@ void intercept_entries(size_t first_index, size_t count) {
     // Entries share a name with overloads that they do not serve.
     const uint32_t state = graft_op_state(operator_of(*op)->record);
     if (state & GRAFT_OP_HAS_KERNELS) intercept(*op, state & GRAFT_OP_HAS_RULE_ENTRIES);
+    if (state & GRAFT_OP_HAS_RULE_ENTRIES) watch_for_kernels(name);
   }
 }
 
@@ -89,14 +98,15 @@ constexpr graft_entry_watcher kEntryWatcher = {entry_refusal, on_entries_added};
 
 }  // namespace
 
-void register_for_good(const c10::OperatorName &name, c10::KernelFunction kernel) {
+void register_for_good(const c10::OperatorName &name, c10::KernelFunction kernel, DispatchKey key) {
+  const QuietOverride quiet;
   // The op's kernel takes away the decomposition through which autograd went.
-  if (graft_op_is_recurrent_layer(c10::toString(name).c_str()))
+  if (key == DispatchKey::PrivateUse1 && graft_op_is_recurrent_layer(c10::toString(name).c_str()))
     permanent_library("aten", DispatchKey::AutogradPrivateUse1)
         .impl(c10::toString(name).c_str(),
               torch::CppFunction::makeFromBoxedFunction<run_autograd_kernel>());
   new c10::RegistrationHandleRAII(c10::Dispatcher::singleton().registerImpl(
-      name, DispatchKey::PrivateUse1, std::move(kernel), std::nullopt, nullptr, kBridgeName));
+      name, key, std::move(kernel), std::nullopt, nullptr, kBridgeName));
 }
 
 void add_decomposition(const std::string &name, bool needs_programs) {
@@ -137,6 +147,8 @@ void install_router() {
     if (computes_on_host(op) || (entry_names.count(name.name) && !is_view(op.schema())))
       register_for_good(name, kernel_for(op));
   }
+  for (size_t i = 0; i < entry_count; i++)
+    if (is_rule(graft_kernel_table_entry(backend, i))) intercept_entries(i, 1);
 }
 
 }  // namespace graft

@@ -58,6 +58,8 @@ c10::IValue dry_run(const Operator &op, Arguments args) {
   Found found;
   Results unused;
   Call call{op, args, unused};
+  if (graft_op_state(op.record) & (GRAFT_OP_RULE_BITS | GRAFT_OP_HAS_RULE_ENTRIES))
+    intercept(op.handle, true);
   std::optional<std::string> foreign = foreign_kernel_on_top(op.handle);
   if (foreign) {
     note(&found, GRAFT_STEP_OVERRIDDEN_KERNEL, 0);
@@ -124,11 +126,16 @@ std::string make_twin(const std::string &name) {
   return twin;
 }
 
-void intercept_named(const std::string &name) { intercept(op_named(name), true); }
+void intercept_named(const std::string &name) {
+  intercept(op_named(name), true);
+  watch_for_kernels(torch::jit::parseName(name));
+}
 
-// The op's schema may be yet to come.
-void override_named(const std::string &name) {
-  if (const auto op = find_op(name)) override_new_kernel(*op);
+// An empty name stands for all ops. An op's schema may be yet to come.
+void expose_new_kernels(const std::string &name) {
+  if (!graft_capture_is_active() && !graft_sharing_is_used()) return;
+  if (name.empty()) return expose_kernels();
+  if (const auto op = find_op(name)) expose_kernel(*op);
 }
 
 void divert(const std::string &name, int64_t stages) {
@@ -158,8 +165,7 @@ void install_rules() {
   define_request("resume_at(int stage, int numbers) -> ()", TORCH_FN(resume_at));
   define_request("make_twin(str op) -> str", TORCH_FN(make_twin));
   define_request("intercept(str op) -> ()", TORCH_FN(intercept_named));
-  define_request("override_new_kernel(str op) -> ()", TORCH_FN(override_named));
-  define_request("override_new_kernels() -> ()", TORCH_FN(override_new_kernels));
+  define_request("expose_new_kernels(str op) -> ()", TORCH_FN(expose_new_kernels));
   define_request("divert(str op, int stages) -> ()", TORCH_FN(divert));
 }
 

@@ -63,7 +63,7 @@ class CapturedGraph final : public at::GraphImplInterface {
 
   void capture_begin(c10::MempoolId_t, at::GraphCaptureMode) override {
     TORCH_CHECK(!graph_, "this graph has been captured; reset it first");
-    expose_kernels_to_capture();
+    expose_kernels();
     check(graft_capture_begin(current_stream(-1)));
     is_capturing_ = true;
     report("begin");

@@ -156,6 +156,11 @@ void install_graphs() {
       .def("load",
            [](const Self &, std::vector<at::Tensor> inputs) { loaded_inputs = std::move(inputs); })
       .def("run", [](const Self &self) { return self->run(std::exchange(loaded_inputs, {})); })
+      .def_static("is_claimed",
+                  [](const std::string &name) {
+                    return graft_op_is_claimed(record_of(op_named(name))) ||
+                           foreign_kernel_on_top(op_named(name));
+                  })
       .def_static("is_open", [](const std::string &name) {
         const c10::OperatorHandle op = op_named(name);
         return !kernel_refusal(op) && graft_op_is_open(operator_of(op)->record) &&

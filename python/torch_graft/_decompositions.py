@@ -118,6 +118,22 @@ def _add_product_as(
     return product if beta == 0 else product.add_(term, alpha=beta)
 
 
+# ---------------------------------------------------------------------------- GradScaler
+
+
+@_decomposes("_amp_foreach_non_finite_check_and_unscale_", needs_programs=True)
+def _unscale(grads: list[Tensor], found: Tensor, factor: Tensor) -> Any:
+    """In foreach ops, which take many tensors to a launch."""
+    are_numbers = all(x.numel() == 1 and x.dtype == torch.float32 for x in (found, factor))
+    if not are_numbers or not all(grad.is_floating_point() for grad in grads):
+        return NotImplemented
+    if grads := [grad for grad in grads if grad.numel()]:
+        largest = torch.ops.aten._foreach_norm(grads, torch.inf)
+        found.masked_fill_(torch.stack(largest).isfinite().all().logical_not(), 1)
+        torch.ops.aten._foreach_mul_.Tensor(grads, factor.reshape(()))
+    return None
+
+
 # ---------------------------------------------------------------------------- Recurrent cells
 
 _sigmoid_backward = torch.ops.aten.sigmoid_backward.default

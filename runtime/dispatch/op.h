@@ -51,7 +51,7 @@ static inline bool graft_op_has_kernels(const graft_op *op) {
 GRAFT_API void graft_op_set_state(graft_op *op, uint32_t mask, uint32_t bits);
 
 /* Whether the plugin, an add-on or a rule has claimed the op, so that a graph has to call it. */
-bool graft_op_is_claimed(const graft_op *op);
+GRAFT_API bool graft_op_is_claimed(const graft_op *op);
 
 /* What the op does to the tensors of an argument: READ, WRITE or both. */
 GRAFT_API graft_access graft_op_access(const graft_op *op, size_t arg_index);

@@ -125,8 +125,7 @@ static bool writes_partly(const char *full_name) {
 }
 
 static bool splits_lists(const char *full_name) {
-  static const char *const starts[] = {"aten::_amp_foreach_non_finite_check_and_unscale_",
-                                       "aten::_fused_adagrad_", "aten::_fused_adam_",
+  static const char *const starts[] = {"aten::_fused_adagrad_", "aten::_fused_adam_",
                                        "aten::_fused_adamw_", "aten::_fused_sgd_"};
   return is_listed(full_name, starts, GRAFT_COUNT_OF(starts));
 }

@@ -5,6 +5,7 @@ import ctypes
 import gc
 import importlib.util
 import itertools
+import os
 import sys
 import sysconfig
 import threading
@@ -19,6 +20,7 @@ from torch_graft import (
     GraftError,
     _ops,
     _runtime,
+    _torch,
     call_next,
     explain,
     load_addon,
@@ -415,17 +417,52 @@ def import_extension(path):
     spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-@pytest.mark.parametrize("load", [import_extension, ctypes.CDLL, torch.ops.load_library])
-def test_a_library_that_is_loaded_later_does_not_hide_a_rule(x, library, tmp_path, load):
-    flags = [f'-DNAMESPACE="{library.ns}"', "-I", sysconfig.get_path("include")]
+def late_extension(space, folder):
+    flags = [f'-DNAMESPACE="{space}"', "-I", sysconfig.get_path("include")]
     flags += ["-Wl,--no-as-needed", "-L", Path(torch.__file__).parent / "lib", "-ltorch_cpu"]
-    built = compile_plugin(ROOT / "tests/plugins/late_extension.c", tmp_path / "late.so", *flags)
+    return str(compile_plugin(ROOT / "tests/plugins/late_extension.c", folder / "late.so", *flags))
+
+
+def load_unseen(path):
+    """As a library does that opens another, or registers its kernels at its first use."""
+    assert ctypes.CDLL(None).dlopen(path.encode(), os.RTLD_NOW)
+
+
+@pytest.mark.parametrize("load", [import_extension, torch.ops.load_library, load_unseen])
+def test_a_library_that_is_loaded_later_does_not_hide_a_rule(x, library, tmp_path, load):
     library.define("late(Tensor a) -> Tensor")
     late = getattr(torch.ops, library.ns).late.default
     with register_rule(late, "sim", plus(1)):
-        load(str(built))
+        load(late_extension(library.ns, tmp_path))
         assert late(x).tolist() == [2, 3]
     assert late(x).tolist() == [1, 2]
+
+
+def test_nor_a_rule_of_an_addon_that_came_before_the_op(x, addon, library, tmp_path):
+    with load_addon(addon(RULE, schema=f"{library.ns}::late(Tensor a) -> Tensor")):
+        library.define("late(Tensor a) -> Tensor")
+        library.impl("late", torch.zeros_like, "Meta")
+        load_unseen(late_extension(library.ns, tmp_path))
+        assert getattr(torch.ops, library.ns).late(x).tolist() == [7, 7]
+
+
+def test_nor_a_rule_of_a_factory():
+    def twos(size, **options):
+        return call_next(size, **options) + 1
+
+    kernels = _torch.dispatch_library("IMPL", "aten", "", __file__, 0)
+    with register_rule("hann_window.default", "sim", twos):
+        kernels.impl(
+            "hann_window",
+            _torch.DispatchKey.PrivateUse1,
+            lambda n, **_: torch.ones(n, device="sim"),
+            False,
+        )
+        try:
+            assert torch.hann_window(2, device="sim").tolist() == [2, 2]
+            assert torch.hann_window(2).tolist() == [0, 1]
+        finally:
+            kernels.reset()
 
 
 def test_a_removed_rule_leaves_a_composite_kernel_in_charge(x, library):

@@ -1,5 +1,6 @@
 """Device tensors that pass through multiprocessing are shared, as on CUDA."""
 
+import ctypes
 import gc
 import os
 import pickle
@@ -47,6 +48,21 @@ def test_a_write_on_either_side_reaches_the_other(dev, name):
         assert (reader + 0).tolist() == expected.tolist()
     mine.add_(1)
     assert theirs[1, 2].item() == expected[1, 2] + 1
+
+
+@pytest.mark.on("host")
+def test_a_kernel_of_another_library_that_uses_the_pointer(dev):
+    def double(x):
+        ctypes.c_float.from_address(x.data_ptr()).value *= 2
+
+    mine = torch.ones(1, device=dev)
+    theirs = sent(mine)
+    library = torch.library.Library("sharing_test", "DEF")
+    library.define("double_(Tensor(a!) x) -> ()")
+    library.impl("double_", double, "PrivateUse1")
+    theirs.add_(1)
+    torch.ops.sharing_test.double_(mine)
+    assert theirs.item() == 4
 
 
 def test_a_write_that_another_stream_has_queued(dev):

@@ -58,7 +58,7 @@ def _patch_group_maker(name: str) -> None:
 
 
 def _patch_kernel_registration(name: str) -> None:
-    """Reports each new kernel to the bridge, since it would otherwise hide the op's rules."""
+    """Reports each new kernel to the bridge, for a capture or a shared tensor to see its calls."""
     register, load = torch.library.Library.impl, type(torch.ops).load_library
 
     @functools.wraps(register)
@@ -68,12 +68,12 @@ def _patch_kernel_registration(name: str) -> None:
         register(self, op_name, fn, dispatch_key, *args, **keywords)
         if (dispatch_key or self.dispatch_key).lower() in ("privateuse1", name.lower()):
             op = op_name if isinstance(op_name, str) else op_name.name()
-            _requests.send("override_new_kernel", op if "::" in op else f"{self.ns}::{op}")
+            _requests.send("expose_new_kernels", op if "::" in op else f"{self.ns}::{op}")
 
     @functools.wraps(load)
     def load_library(self: Any, path: Any) -> None:
         load(self, path)
-        _requests.send("override_new_kernels")
+        _requests.send("expose_new_kernels", "")
 
     torch.library.Library.impl = impl  # type: ignore[method-assign]
     type(torch.ops).load_library = load_library  # type: ignore[method-assign]
@@ -87,7 +87,7 @@ def _patch_library_loading() -> None:
     def init(self: ctypes.CDLL, *args: Any, **keywords: Any) -> None:
         open_library(self, *args, **keywords)
         if hasattr(self, SYMBOL_OF_LIBTORCH):  # The search goes on into its dependencies.
-            _requests.send("override_new_kernels")
+            _requests.send("expose_new_kernels", "")
 
     @functools.wraps(run_module)
     def exec_module(self: ExtensionFileLoader, module: ModuleType) -> None:

@@ -13,6 +13,7 @@ import torch
 from torch.multiprocessing.reductions import reduce_storage
 
 import torch_graft
+from torch_graft import _requests
 
 MARK = "_graft_was_shared"
 
@@ -53,10 +54,17 @@ def _reduce(name: str, plugin_path: str, storage: torch.UntypedStorage) -> Any:
         return _allocate, (plugin_path, storage.device.index, 0)
     # A storage may be a slice of another, and all of that is shared.
     file, whole_bytes, first = torch.ops.graft.invite_process(storage)
+    _expose_kernels()
     if child := get_spawning_popen():  # It inherits the file only after the pickling has ended.
         weakref.finalize(child, lambda _: None, storage)
     part = slice(first, first + storage.nbytes())
     return _rebuild, (plugin_path, storage.device.index, whole_bytes, part, DupFd(file))
+
+
+@functools.cache
+def _expose_kernels() -> None:
+    """Another library's kernel may use a shared tensor through its pointer."""
+    _requests.send("expose_new_kernels", "")
 
 
 def _allocate(plugin_path: str, index: int, size_bytes: int) -> torch.UntypedStorage:
@@ -71,4 +79,5 @@ def _rebuild(plugin_path: str, index: int, whole_bytes: int, part: slice, handle
         torch.ops.graft.join_process(whole, file)
     finally:
         os.close(file)
+    _expose_kernels()
     return whole if part == slice(0, whole_bytes) else whole[part]

@@ -50,13 +50,18 @@ def _take_apart(op: OpOverload, used: set[OpOverload], /, *args: Any, **keywords
 
 def is_open(op: OpOverload) -> bool:
     """Leaves whole what lowers as it is, and what the plugin or a rule has claimed."""
-    return bool(torch.classes.graft_graphs.Graph.is_open(op.name()))
+    graph = torch.classes.graft_graphs.Graph
+    if op is aten.native_dropout.default:  # A claim on any of these would change the draws.
+        draws = (op, aten.bernoulli.p, aten.bernoulli_.float)
+        return not any(graph.is_claimed(each.name()) for each in draws)
+    return bool(graph.is_open(op.name()))
 
 
 @functools.cache
 def known() -> dict[OpOverload, Callable[..., Any]]:
     table: dict[Any, Any] = get_decompositions([getattr(aten, name) for name in LONG_TAIL])
     table[torch.ops.prims.convert_element_type.default] = _convert
+    table[aten.native_dropout.default] = _dropout
     for name in FOR_EACH.split():
         packet = getattr(aten, f"_foreach_{name}")
         for op in (getattr(packet, overload) for overload in packet.overloads()):
@@ -67,6 +72,15 @@ def known() -> dict[OpOverload, Callable[..., Any]]:
 
 def _convert(tensor: torch.Tensor, dtype: torch.dtype) -> Any:
     return aten._to_copy(tensor, dtype=dtype)
+
+
+def _dropout(tensor: torch.Tensor, p: float, train: bool | None) -> Any:
+    """The mask, which backward needs anyway, is drawn as in eager mode. Applying it fuses."""
+    is_plain = tensor.is_floating_point() and tensor.device.type == _torch.slot_name()
+    if train is False or not is_plain or not 0 < p < 1:
+        return NotImplemented
+    mask = aten.bernoulli.p(torch.empty_like(tensor, dtype=torch.bool), 1 - p)
+    return tensor * mask * (1 / (1 - p)), mask
 
 
 def _one_by_one(name: str, *args: Any, **keywords: Any) -> Any:

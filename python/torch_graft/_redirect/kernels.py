@@ -48,7 +48,7 @@ def install(patcher: Patcher, target: Target, mode: Translation) -> None:
             patcher.callback(copies[op, key].destroy)
             _torch.handles_of_library(library).append(copies[op, key])
             if activation.active:  # Its rules and captures have to come before the kernel.
-                _requests.send("override_new_kernel", op)
+                _requests.send("expose_new_kernels", op)
 
     @functools.wraps(register)
     def impl(self: Library, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
