@@ -86,6 +86,8 @@ static int32_t add_random(exporter *state, const graft_shape *shape, int32_t cou
     lows[i] = apply(in, "bit_and", given[i], low);
     highs[i] = apply(in, "shift_right", given[i], half);
   }
+  const int32_t upper_bit = apply(in, "bit_and", highs[0], number_of(in, 1U << 30));
+  highs[0] = apply(in, "bit_xor", highs[0], upper_bit);
   const int32_t factors[] = {number_of(in, 0xcd9e8d57), number_of(in, 0xd2511f53)};
   const uint64_t key_steps[] = {0x9e3779b9, 0xbb67ae85};
   const int32_t keys[] = {lows[2], highs[2]};
@@ -99,7 +101,12 @@ static int32_t add_random(exporter *state, const graft_shape *shape, int32_t cou
       highs[i] = apply(in, "bit_and", products[i], low);
     }
   }
-  return apply(in, "bit_or", apply(in, "shift_left", highs[0], half), lows[0]);
+  int32_t halves[2];
+  for (int i = 0; i < 2; i++)
+    halves[i] = apply(in, "bit_or", apply(in, "shift_left", highs[i], half), lows[i]);
+  const int32_t is_lower =
+      add(state, "eq", GRAFT_DTYPE_BOOL, shape, (int32_t[]){upper_bit, number_of(in, 0)}, 2);
+  return add(state, "select", wide, shape, (int32_t[]){is_lower, halves[0], halves[1]}, 3);
 }
 
 /* ------------------------------------------------------------------------ Checks */

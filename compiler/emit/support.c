@@ -49,7 +49,7 @@ static const graft_support_function functions[] = {
     /* Philox 4x32-10, by Salmon, Moraes, Dror and Shaw (2011). */
     {GRAFT_SUPPORT_RANDOM,
      "graft_uint64 graft_random(graft_uint64 seed, graft_uint64 offset, graft_uint64 count) {\n"
-     "  unsigned a = (unsigned)count, b = (unsigned)(count >> 32);\n"
+     "  unsigned a = (unsigned)count, b = (unsigned)(count >> 32) & ~0x40000000u;\n"
      "  unsigned c = (unsigned)offset, d = (unsigned)(offset >> 32);\n"
      "  for (unsigned turn = 0; turn < 10; turn++) {\n"
      "    graft_uint64 left = (graft_uint64)a * 0xd2511f53u, right = (graft_uint64)c * "
@@ -59,7 +59,7 @@ static const graft_support_function functions[] = {
      "    b = (unsigned)right;\n"
      "    d = (unsigned)left;\n"
      "  }\n"
-     "  return (graft_uint64)b << 32 | a;\n"},
+     "  return count >> 62 & 1 ? (graft_uint64)d << 32 | c : (graft_uint64)b << 32 | a;\n"},
     {0},
 };
 

@@ -91,8 +91,11 @@ typedef enum graft_primitive {
   GRAFT_PRIMITIVE_materialize, /* The operand. Kernels that need it read it, and do not compute it
                                   anew. */
   GRAFT_PRIMITIVE_select,      /* (condition, then, otherwise) */
-  GRAFT_PRIMITIVE_check,  /* (value, condition). The value; the run fails if the condition does. */
-  GRAFT_PRIMITIVE_random, /* A uint64 that depends on the int64 operand and the run's draw alone. */
+  GRAFT_PRIMITIVE_check, /* (value, condition). The value; the run fails if the condition does. */
+
+  /* A uint64: half of what Philox makes of the run's draw and the int64 operand. The operand's bit
+   * 62 only picks the upper half, so a compiler computes the rounds once for both halves. */
+  GRAFT_PRIMITIVE_random,
   GRAFT_ARITHMETIC(GRAFT_ROW) GRAFT_COMPARISONS(GRAFT_ROW) GRAFT_MATHS(GRAFT_NAME, GRAFT_NAME)
       GRAFT_PRIMITIVE_COUNT,
 } graft_primitive;

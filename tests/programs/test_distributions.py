@@ -182,3 +182,39 @@ def test_dropout_is_one_kernel(dev, module):
     assert module.program_stats()["launched"] == before + 1
     assert_same(y, kept.cpu() * 4.0)
     assert abs(kept.cpu().float().mean() - 0.75) < BOUND
+
+
+@pytest.mark.parametrize(
+    ("x", "launches"),
+    [
+        (torch.ones(3, 4, 5), 1),
+        (torch.ones(3, 7), 1),
+        (torch.ones(2, 3, 4, 5).to(memory_format=torch.channels_last), 1),
+        (torch.ones(8, 5).t(), 5),
+    ],
+    ids=["row-major", "odd", "channels-last", "transposed"],
+)
+def test_dropout_keeps_the_layout_and_draws_the_mask_of_bernoulli(dev, module, x, launches):
+    x = (x * torch.arange(x.numel()).view(x.shape)).bfloat16()
+    on_device, before = x.to(dev), module.program_stats()["launched"]
+    torch.manual_seed(1)
+    y, kept = torch.native_dropout(on_device, 0.5, True)
+    assert module.program_stats()["launched"] <= before + launches
+    torch.manual_seed(1)
+    assert torch.equal(kept.cpu(), torch.empty(x.shape, device=dev).bernoulli_(0.5).cpu().bool())
+    assert_same(y, x * kept.cpu() * 2, rtol=0, atol=0)
+    assert y.stride() == kept.stride() == x.stride()
+
+
+def test_compiled_dropout_is_its_mask_and_one_kernel_with_its_neighbours(dev, module):
+    def block(x):
+        return x + torch.nn.functional.dropout(x.sin(), 0.25)
+
+    x, compiled = filled(dev, 3.0), torch.compile(block, fullgraph=True)
+    results = []
+    for run in (block, compiled):
+        torch.manual_seed(0)
+        before = module.program_stats()["launched"]
+        results.append(run(x))
+    assert module.program_stats()["launched"] <= before + 2
+    assert_same(results[1], results[0].cpu())

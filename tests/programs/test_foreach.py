@@ -138,7 +138,7 @@ def test_bad_lists_raise_and_change_nothing(dev):
         torch._foreach_add_(x, [x[0] + 1])
     with pytest.raises(RuntimeError, match="same number of elements"):
         torch._foreach_add_(x, [1.0])
-    with pytest.raises(RuntimeError, match="must match the size|broadcast"):
+    with pytest.raises(RuntimeError, match=r"must match the size|broadcast"):
         torch._foreach_add_(x, [x[1] + 1, x[0] + 1])
     assert torch.cat(x).tolist() == [1] * 5
 

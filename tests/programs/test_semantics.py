@@ -251,6 +251,14 @@ def test_random_bits_are_those_of_philox(dev):
     assert first == (0xE169C58D >> 8) / 2**24
 
 
+def test_four_trials_take_the_four_words_of_one_philox_call(dev):
+    words = [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+    for bound in [word + step for word in words for step in (0, 1)]:
+        generator = torch.Generator(dev).manual_seed(0)
+        trials = torch.empty(4, device=dev).bernoulli_(bound / 2**32, generator=generator)
+        assert trials.tolist() == [word < bound for word in words]
+
+
 def test_sampling_follows_the_probabilities(dev):
     torch.manual_seed(0)
     chances = torch.tensor([0.5, 0, 0.3, 0.2])

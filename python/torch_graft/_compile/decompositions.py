@@ -79,7 +79,9 @@ def _dropout(tensor: torch.Tensor, p: float, train: bool | None) -> Any:
     is_plain = tensor.is_floating_point() and tensor.device.type == _torch.slot_name()
     if train is False or not is_plain or not 0 < p < 1:
         return NotImplemented
-    mask = aten.bernoulli.p(torch.empty_like(tensor, dtype=torch.bool), 1 - p)
+    # It does not depend on the tensor, so it can be drawn ahead of the ops that compute that.
+    blank = torch.empty(tensor.shape, dtype=torch.bool, device=tensor.device)
+    mask = aten.bernoulli.p(blank, 1 - p)
     return tensor * mask * (1 / (1 - p)), mask
 
 

@@ -200,11 +200,12 @@ scalar scalar_apply(graft_primitive primitive, graft_dtype dtype, scalar a, scal
   return scalar_of_real(dtype, apply_to_reals(primitive, x, y));
 }
 
-/* The first two words of Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). */
+/* Two words of Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). */
 scalar scalar_random(uint64_t seed, uint64_t offset, uint64_t counter) {
+  const uint64_t upper = counter & UINT64_C(1) << 62;
   uint32_t key[2], state[4];
   memcpy(key, &seed, sizeof key);
-  memcpy(state, (const uint64_t[]){counter, offset}, sizeof state);
+  memcpy(state, (const uint64_t[]){counter ^ upper, offset}, sizeof state);
   for (int round = 0; round < 10; round++) {
     const uint64_t first = state[0] * UINT64_C(0xD2511F53), third = state[2] * UINT64_C(0xCD9E8D57);
     state[0] = (uint32_t)(third >> 32) ^ state[1] ^ key[0];
@@ -214,5 +215,5 @@ scalar scalar_random(uint64_t seed, uint64_t offset, uint64_t counter) {
     key[0] += 0x9E3779B9;
     key[1] += 0xBB67AE85;
   }
-  return (scalar)state[1] << 32 | state[0];
+  return upper ? (scalar)state[3] << 32 | state[2] : (scalar)state[1] << 32 | state[0];
 }
