@@ -45,9 +45,8 @@ def measure(name: str, dtype: torch.dtype) -> tuple[torch.Tensor, float, float]:
 
 
 if __name__ == "__main__":
-    print(
-        "| Op | float32: sectors used | Bytes a request | bfloat16: sectors used | Bytes a request |"
-    )
+    columns = [f"{dtype}: sectors used | Bytes a request |" for dtype in ("float32", "bfloat16")]
+    print("| Op |", *columns)
     print("|---|--:|--:|--:|--:|")
     for op in OPS:
         found = [measure(op, dtype)[1:] for dtype in (torch.float32, torch.bfloat16)]
