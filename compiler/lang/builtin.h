@@ -37,7 +37,7 @@ typedef union graft_argument {
   X(is_channels_last, "t") X(as_factor, "t")                                                       \
   /* builtins_tensor.c */                                                                          \
   X(cast, "ay") X(widen, "t") X(where, "aaa") X(check, "tta") X(iota, "td") X(positions, "tm")     \
-  X(random, "t") X(reduce, "tmc") X(concatenate, "tda")                                            \
+  X(random, "t") X(reduce, "tmc") X(concatenate, "tda") X(translates, "")                          \
   /* builtins_high_level.c */                                                                      \
   X(dot, "ttay") X(multiplies, "y") X(is_offered, "ty") X(conv, "ttatllli")                        \
   X(conv_input_gradient, "ttatllli") X(conv_weight_gradient, "ttatllli")                           \

@@ -58,3 +58,6 @@ GRAFT_BUILTIN(concatenate) {
   if (!graft_shape_count(&in[0].tensor->shape)) return graft_term_of_tensor(in[0].tensor);
   return graft_term_of_tensor(graft_build_concatenate(formula->program, parts, count, in[1].dim));
 }
+
+/* Whether the plugin translates whole programs, and so does its own fusion. */
+GRAFT_BUILTIN(translates) { return graft_term_of_bool(formula->program->capabilities.translates); }
