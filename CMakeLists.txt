@@ -76,4 +76,5 @@ elseif(SKBUILD)
     FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h" PATTERN testing.h EXCLUDE)
   install(FILES compiler/graph.h compiler/programs.h compiler/tuning.h
     DESTINATION torch_graft/src/compiler)
+  install(FILES compiler/schedule/tuning.h DESTINATION torch_graft/src/compiler/schedule)
 endif()

@@ -5,6 +5,7 @@
 #include "compiler/exec/executable.h"
 #include "compiler/ir/build.h"
 #include "compiler/schedule/tunables.h"
+#include "compiler/tuning.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/settings.h"
 #include "runtime/base/status.h"

@@ -6,7 +6,7 @@
 #define GRAFT_SCHEDULE_CONTRACTION_H
 
 #include "compiler/schedule/analysis.h"
-#include "compiler/tuning.h"
+#include "compiler/schedule/tuning.h"
 
 /* result[batch, row, column] follows from the sum over the depth of
  * left[batch, row, depth] * right[batch, depth, column]. */

@@ -1,4 +1,4 @@
-/* The table behind compiler/tuning.h. */
+/* The table behind tuning.h. */
 #ifndef GRAFT_SCHEDULE_TUNABLES_H
 #define GRAFT_SCHEDULE_TUNABLES_H
 

@@ -15,7 +15,15 @@ PACKAGE = ROOT / "python/torch_graft"
 OTHER_FILES = sorted({*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyi")} - {PACKAGE / "_torch.py"})
 
 # A name's owner cannot be told from the source, so each counts as PyTorch's unless it is known.
-PYTHONS = {"_asdict", "_bootstrap_inner", "_exit", "_getframe", "_initializing", "_replace"}
+PYTHONS = {
+    "_asdict",
+    "_bootstrap_inner",
+    "_exit",
+    "_fields",
+    "_getframe",
+    "_initializing",
+    "_replace",
+}
 PYTHONS |= {"_shutdown"}
 DEVICE_PROTOCOL = {"_exchange_device", "_initialized"}
 GRAFTS_OPS = {"_reraise"}
