@@ -42,7 +42,7 @@ ForeignKernel find_foreign(const c10::OperatorHandle &op) {
   return found->kernel.debug().find(kBridgeName) == std::string::npos ? found : nullptr;
 }
 
-// Returns false if its library has taken the kernel back, which PyTorch tells in no other way.
+// Returns false if the library has deregistered the kernel, which only a call can reveal.
 bool try_foreign(Foreign &foreign, const Operator &op, Arguments args, Results &results) {
   if (foreign.is_gone) return false;
   torch::jit::Stack stack(args.begin(), args.end());
@@ -57,7 +57,7 @@ bool try_foreign(Foreign &foreign, const Operator &op, Arguments args, Results &
   return true;
 }
 
-// Runs the newest that is still there.
+// Runs the newest foreign kernel that is still registered.
 bool run_foreign(Foreign &newest, const Operator &op, Arguments args, Results &results) {
   for (Foreign *foreign = &newest; foreign; foreign = foreign->older.get())
     if (try_foreign(*foreign, op, args, results)) return true;
@@ -79,12 +79,12 @@ bool may_write_through_pointer(const c10::OperatorHandle &op) {
          space.find("c10d") == std::string_view::npos;
 }
 
-// From the catch-all, by a composite kernel: one that it has, or that its library has yet to add.
+// Whether a composite kernel, present or yet to be registered, may hide our catch-all fallback.
 bool may_be_hidden(const c10::OperatorHandle &op) {
   return composite_key_of(op) || (!is_aten(op.operator_name()) && !computes_on_host(op));
 }
 
-// Lies over another library's kernel for the device, so that rules come ahead of that.
+// Overrides another library's kernel for the device, so that rules run before that kernel.
 class Override final : public c10::OperatorKernel {
  public:
   explicit Override(ForeignKernel beneath) : beneath_(std::move(beneath)) {}

@@ -8,13 +8,13 @@ namespace graft {
 void register_for_good(const c10::OperatorName &name, c10::KernelFunction kernel,
                        c10::DispatchKey key = c10::DispatchKey::PrivateUse1);
 
-// While it lives, PyTorch does not warn that a kernel lies over another.
+// While it lives, PyTorch does not warn that a kernel overrides another.
 class QuietOverride final : c10::WarningHandler {
   void process(const c10::Warning &) override {}
   c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
 
-// Has the op's calls come to the router, and with `overrides`, also past another library's kernel.
+// Sends the op's calls to the router. With `overrides`, even if another library has a kernel.
 void intercept(const c10::OperatorHandle &op, bool overrides);
 
 // For an op with rules, which need not be defined yet: overrides each kernel that comes later too.
@@ -24,7 +24,7 @@ void watch_for_kernels(const c10::OperatorName &name);
 void expose_kernel(const c10::OperatorHandle &op);
 void expose_kernels();
 
-// Runs the kernel that `intercept` got ahead of. Returns false if there is none.
+// Runs the foreign kernel that `intercept` overrode. Returns false if there is none.
 bool run_overridden_kernel(const Operator &op, Arguments args, Results &results);
 
 // Where another library registered its kernel for the device, if one hides the router or lies

@@ -57,7 +57,7 @@ void intercept_entries(size_t first_index, size_t count) {
   c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
   for (size_t i = first_index; i < first_index + count; i++) {
     const graft_kernel_entry *entry = graft_kernel_table_entry(backend, i);
-    // Whoever loads an add-on is told by the loader. A lowering may be for a later PyTorch.
+    // An add-on's loader reports its refusals itself. A formula may be for a later PyTorch.
     if (entry->refusal && !entry->source.owner && entry->source.route != GRAFT_ROUTE_PROGRAM) {
       TORCH_WARN(graft_backend_name(backend), "'s kernel for ", entry->schema.full_name,
                  " is refused: ", entry->refusal);
