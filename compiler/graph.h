@@ -18,8 +18,8 @@ typedef struct graft_graph_buffer {
  * in the graph. They only change these. */
 typedef struct graft_graph_view {
   graft_view geometry; /* Without memory. */
+  int64_t offset;      /* From the buffer's first element. */
   int32_t buffer;
-  int64_t offset;     /* From the buffer's first element. */
   uint32_t arg_index; /* Of the argument that holds it, if it is read. */
 } graft_graph_view;
 

@@ -67,7 +67,7 @@ graft_traced_call Graph::describe(const Node &node) {
   auto *views = arena_new<graft_graph_view>(arena_.get(), count);
   for (size_t i = 0; i < count; i++) {
     const View &view = i < read_count ? node.reads[i] : node.makes[i - read_count];
-    views[i] = {{}, view.buffer, view.offset, 0};
+    views[i] = {{}, view.offset, view.buffer, 0};
     views[i].geometry.tensor = geometry(buffers_.at(view.buffer).dtype, view.sizes, view.strides);
   }
 

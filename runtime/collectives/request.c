@@ -22,15 +22,7 @@ static graft_status copy_views(const graft_view **views, size_t count, graft_are
   if (!copies) return graft_status_no_memory();
   for (size_t i = 0; i < count; i++) {
     copies[i] = (*views)[i];
-    graft_tensor *tensor = &copies[i].tensor;
-    int64_t *numbers = GRAFT_ARENA_NEW(arena, int64_t, 2 * tensor->rank);
-    if (!numbers) return graft_status_no_memory();
-    for (int32_t d = 0; d < tensor->rank; d++) {
-      numbers[d] = tensor->sizes[d];
-      numbers[tensor->rank + d] = tensor->strides[d];
-    }
-    tensor->sizes = numbers;
-    tensor->strides = numbers + tensor->rank;
+    GRAFT_TRY(graft_view_keep_geometry(&copies[i], arena));
   }
   *views = copies;
   return NULL;
@@ -175,11 +167,7 @@ bool graft_request_is_issued(graft_request *request) {
   return is_issued;
 }
 
-graft_stream *graft_request_stream(const graft_request *request) { return request->stream; }
-
 graft_event *graft_request_event(const graft_request *request) { return request->end; }
-
-int32_t graft_request_peer(const graft_request *request) { return request->sender; }
 
 void graft_request_release(graft_request *request) {
   if (!request) return;

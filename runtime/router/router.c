@@ -19,7 +19,7 @@ static uint32_t state_of(const graft_routed_call *call) {
 
 /* ------------------------------------------------------------------------ Which steps an op has */
 
-static uint32_t bit_if(bool condition, graft_step step) { return (uint32_t)condition << step; }
+static uint32_t bit_if(bool condition, graft_step step) { return condition ? 1u << step : 0; }
 
 static bool runs_single_ops_as_programs(const graft_backend *backend) {
   return backend->tables.programs.version && !graft_routes_prefer_fallback(backend);
