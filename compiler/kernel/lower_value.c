@@ -161,6 +161,19 @@ static void declare_check(graft_lowerer *lowerer, const graft_node *check,
   state->arguments[0] = graft_lower_argument(lowerer, "token", GRAFT_DTYPE_UINT64, token);
 }
 
+/* A kernel has one seed and one offset, so that its compiler sees which Philox calls are equal. */
+static graft_kir_value draw_argument(graft_lowerer *lowerer, const char *name,
+                                     graft_scalar_arg wanted) {
+  const graft_lowered_region *out = lowerer->out;
+  for (const graft_kir_statement *each = out->kernel.prologue; each; each = each->next) {
+    const graft_kir_variable *variable = each->variable;
+    if (variable->storage == GRAFT_KIR_ARGUMENT && variable->scalar_arg < GRAFT_MAX_SCALAR_ARGS &&
+        out->scalar_args[variable->scalar_arg].kind == wanted.kind)
+      return graft_kir_read(&lowerer->builder, variable);
+  }
+  return graft_lower_argument(lowerer, name, GRAFT_DTYPE_UINT64, wanted);
+}
+
 /* Does nothing the second time. False if there is no memory. */
 static bool declare_arguments(graft_lowerer *lowerer, const graft_node *node) {
   graft_lowered_node *state = graft_lower_node(lowerer, node);
@@ -176,10 +189,10 @@ static bool declare_arguments(graft_lowerer *lowerer, const graft_node *node) {
   } else if (node->primitive == GRAFT_PRIMITIVE_check) {
     declare_check(lowerer, node, state);
   } else if (node->primitive == GRAFT_PRIMITIVE_random) {
-    const graft_scalar_arg seed = {.kind = GRAFT_SCALAR_ARG_SEED},
-                           offset = {.kind = GRAFT_SCALAR_ARG_OFFSET};
-    state->arguments[0] = graft_lower_argument(lowerer, "seed", GRAFT_DTYPE_UINT64, seed);
-    state->arguments[1] = graft_lower_argument(lowerer, "offset", GRAFT_DTYPE_UINT64, offset);
+    const graft_scalar_arg seed = {.kind = GRAFT_SCALAR_ARG_SEED};
+    const graft_scalar_arg offset = {.kind = GRAFT_SCALAR_ARG_OFFSET};
+    state->arguments[0] = draw_argument(lowerer, "seed", seed);
+    state->arguments[1] = draw_argument(lowerer, "offset", offset);
   } else {
     const graft_scalar_arg bits = {.value = node->bits};
     state->arguments[0] =

@@ -7,7 +7,7 @@ import pytest
 import standin
 import torch
 from compare import assert_like_cpu, assert_same, noise, ramp
-from driver import Driver, kernel
+from driver import Driver, kernel, to_ptx
 from models import OPTIMIZERS, assert_trains_like_cpu, gpt2, resnet
 from support import ROOT, bundled_plugin, python, run
 
@@ -56,6 +56,15 @@ def test_a_bias_is_added_by_the_product(dev, dtype, offset):
         return result
 
     assert_like_cpu(dev, linear)
+
+
+def test_dropout_runs_the_rounds_of_philox_once_for_four_elements():
+    code = "import torch; torch.native_dropout(torch.ones(4096).to('nv'), 0.1, True)"
+    printed = python(code, GRAFT_PRINT_PROGRAMS=1, STANDIN_DRY=1).stderr
+    source = printed[printed.rindex("/* Kernel for") : printed.rindex("\n}\n") + 3]
+    ptx = to_ptx(source)
+    products = sum(ptx.count(str(factor)) for factor in (0xD2511F53, 0xD2511F53 - 2**32))
+    assert 0 < products <= 10  # One of the two in each of ten rounds.
 
 
 def test_a_copy_between_devices_does_not_go_through_the_host(dev):
