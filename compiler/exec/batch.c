@@ -17,7 +17,8 @@ typedef struct graft_open_launch {
   uint64_t words[GRAFT_MAX_SCALAR_ARGS];
 } open_launch;
 
-static open_launch *find_launch(graft_batch *batch, const graft_launch *run, size_t batch_size) {
+static open_launch *find_launch(graft_launch_batch *batch, const graft_launch *run,
+                                size_t batch_size) {
   open_launch *found = batch->launches;
   while (found && found->request.kernel != run->kernel) found = found->next;
   if (found) return found;
@@ -60,8 +61,8 @@ static graft_status launch(graft_stream *stream, open_launch *open) {
   return graft_status_note(status, "launching a program");
 }
 
-graft_status graft_batch_add(graft_batch *batch, const graft_launch *run, int32_t batch_size,
-                             uint64_t max_groups) {
+graft_status graft_launch_batch_add(graft_launch_batch *batch, const graft_launch *run,
+                                    int32_t batch_size, uint64_t max_groups) {
   open_launch *open = find_launch(batch, run, (size_t)batch_size);
   if (!open) return graft_status_no_memory();
   if (open->run_count == open->batch_size ||
@@ -78,7 +79,7 @@ graft_status graft_batch_add(graft_batch *batch, const graft_launch *run, int32_
   return NULL;
 }
 
-graft_status graft_batch_flush(graft_batch *batch) {
+graft_status graft_launch_batch_flush(graft_launch_batch *batch) {
   for (open_launch *open = batch->launches; open; open = open->next)
     GRAFT_TRY(launch(batch->stream, open));
   return NULL;

@@ -12,18 +12,18 @@
 #include "runtime/base/types.h"
 
 /* The caller sets the first two fields, and zeroes the rest. */
-typedef struct graft_batch {
+typedef struct graft_launch_batch {
   graft_stream *stream;
   graft_arena *arena;
   struct graft_open_launch *launches; /* One for each kernel. */
-} graft_batch;
+} graft_launch_batch;
 
 /* Copies `run`, the launch that the run would have on its own. The run is launched at any time up
  * to the next flush, so it must not depend on another run added since the last flush. `max_groups`
  * limits the groups of a launch that has several runs. */
-graft_status graft_batch_add(graft_batch *batch, const graft_launch *run, int32_t batch_size,
-                             uint64_t max_groups);
+graft_status graft_launch_batch_add(graft_launch_batch *batch, const graft_launch *run,
+                                    int32_t batch_size, uint64_t max_groups);
 
-graft_status graft_batch_flush(graft_batch *batch);
+graft_status graft_launch_batch_flush(graft_launch_batch *batch);
 
 #endif

@@ -245,7 +245,7 @@ typedef struct run_state {
   const graft_run *run;
   graft_view *temporaries; /* From the first buffer that is not bound. */
   uint64_t token;
-  graft_batch *batch; /* Takes the kernels of a batched executable. */
+  graft_launch_batch *batch; /* Takes the kernels of a batched executable. */
 } run_state;
 
 static const graft_tensor *memory_of(const run_state *state, int32_t buffer_index) {
@@ -280,7 +280,7 @@ static graft_status submit(const run_state *state, const launch *next,
   /* A plugin that lowers GRAFT_LANES may launch as many groups as there are lanes in all. */
   const uint64_t countable = INT32_MAX / graft_compiler_target(device->compiler)->lanes;
   const uint64_t max_groups = next->launch_groups < countable ? next->launch_groups : countable;
-  return graft_batch_add(state->batch, request, next->batch_size, max_groups);
+  return graft_launch_batch_add(state->batch, request, next->batch_size, max_groups);
 }
 
 static graft_status launch_kernel(const run_state *state, const launch *next) {
@@ -412,7 +412,7 @@ static graft_status launch_side_by_side(const run_state *states, size_t count) {
       if (number < state->executable->launch_count) GRAFT_TRY(run_launch(state, number));
       has_more |= number + 1 < state->executable->launch_count;
     }
-    GRAFT_TRY(graft_batch_flush(states->batch));
+    GRAFT_TRY(graft_launch_batch_flush(states->batch));
   }
   return NULL;
 }
@@ -421,7 +421,7 @@ static graft_status run_side_by_side(graft_executable *const *executables, const
                                      size_t count) {
   graft_arena arena;
   graft_arena_init(&arena);
-  graft_batch batch = {.stream = runs->stream, .arena = &arena};
+  graft_launch_batch batch = {.stream = runs->stream, .arena = &arena};
   run_state *states = GRAFT_ARENA_NEW(&arena, run_state, count);
   graft_status status = states ? NULL : graft_status_no_memory();
   size_t begun = 0;
