@@ -62,8 +62,6 @@ static void emit_declare(graft_emitter *emitter, const graft_kir_statement *stat
     case GRAFT_KIR_PRIVATE:
       emit_declarator(emitter, "", variable);
       fprintf(emitter->file, "[%d]", variable->length);
-      if (variable->alignment_bytes)
-        fprintf(emitter->file, " __attribute__((aligned(%d)))", variable->alignment_bytes);
       break;
     case GRAFT_KIR_WORKGROUP:
       emit_declarator(emitter, emitter->dialect->shared, variable);
@@ -71,6 +69,8 @@ static void emit_declare(graft_emitter *emitter, const graft_kir_statement *stat
               variable->is_for_group ? "" : " * GRAFT_LANES");
       break;
   }
+  if (variable->alignment_bytes)
+    fprintf(emitter->file, " __attribute__((aligned(%d)))", variable->alignment_bytes);
 }
 
 static void emit_compare_and_swap(graft_emitter *emitter, const graft_kir_statement *swap) {
@@ -103,22 +103,65 @@ static void emit_atomic_add(graft_emitter *emitter, const graft_kir_statement *a
 
 static void emit_chunk(graft_emitter *emitter, const graft_kir_variable *memory,
                        graft_kir_value index) {
+  /* NVRTC splits an access to workgroup memory unless its index shows that it is aligned. */
+  if (memory->storage == GRAFT_KIR_WORKGROUP) {
+    graft_emit_text(emitter, "((chunk *)");
+    graft_emit_name(emitter, memory);
+    emit_after(emitter, ")[(unsigned)(", index);
+    fprintf(emitter->file, ") / (unsigned)(sizeof(chunk) / %u)]",
+            graft_dtype_size_bytes(memory->type.dtype));
+    return;
+  }
   graft_emit_text(emitter, "*(");
   if (memory->storage == GRAFT_KIR_GLOBAL) emit_keyword(emitter, emitter->dialect->global);
   graft_emit_text(emitter, "chunk *)&");
   graft_emit_element(emitter, memory, index);
 }
 
-/* A struct may alias its members' type, and a compiler moves an aligned one at once. */
+/* A struct or a union may alias its members' types, and a compiler moves an aligned one at once. */
 static void emit_copy(graft_emitter *emitter, const graft_kir_statement *copy) {
   const graft_dtype dtype = copy->variable->type.dtype;
-  fprintf(emitter->file, "{ typedef struct __attribute__((aligned(%u))) { %s at[%d]; } chunk; ",
+  const graft_dtype other = copy->value->type.dtype;
+  fprintf(emitter->file, "{ typedef %s __attribute__((aligned(%u))) { %s at[%d]; ",
+          other == dtype ? "struct" : "union",
           (uint32_t)copy->count * graft_dtype_size_bytes(dtype), graft_support_type(dtype),
           copy->count);
+  if (other != dtype) fprintf(emitter->file, "%s other; ", graft_support_type(other));
+  graft_emit_text(emitter, "} chunk; ");
   emit_chunk(emitter, copy->variable, copy->index);
   graft_emit_text(emitter, " = ");
   emit_chunk(emitter, copy->value->variable, copy->value->operands[0]);
   graft_emit_text(emitter, "; }");
+}
+
+/* ------------------------------------------------------------------------ Fragments */
+
+static void emit_fragments(graft_emitter *emitter, const graft_kir_statement *statement) {
+  emitter->fragment_ops |= 1U << statement->fragment_op;
+  fprintf(emitter->file, "graft_%s(", graft_kir_fragment_op_names[statement->fragment_op]);
+  for (int32_t i = 0; i < GRAFT_KIR_MAX_OPERANDS && statement->elements[i]; i++) {
+    emit_after(emitter, i ? ", (&" : "(&", statement->elements[i]);
+    graft_emit_text(emitter, ")");
+  }
+  graft_emit_text(emitter, ")");
+}
+
+static void define_fragment_ops(const graft_emitter *emitter, uint32_t lanes, FILE *file) {
+  if (!emitter->fragment_ops) return;
+  const char *const bodies[GRAFT_KIR_FRAGMENT_OP_COUNT] = {
+      [GRAFT_KIR_MULTIPLY_FLOAT16] = emitter->dialect->multiply_float16_fragments,
+      [GRAFT_KIR_MULTIPLY_BFLOAT16] = emitter->dialect->multiply_bfloat16_fragments,
+      [GRAFT_KIR_LOAD_PLAIN] = emitter->dialect->load_fragments,
+      [GRAFT_KIR_LOAD_TRANSPOSED] = emitter->dialect->load_transposed_fragments,
+  };
+  for (int32_t op = 0; op < GRAFT_KIR_FRAGMENT_OP_COUNT; op++)
+    if (emitter->fragment_ops >> op & 1)
+      fprintf(file, "#define graft_%s(%s) %s\n", graft_kir_fragment_op_names[op],
+              op < GRAFT_KIR_LOAD_PLAIN ? "c, a, b" : "out, row", bodies[op]);
+  fprintf(file,
+          "#if defined GRAFT_LANES && GRAFT_LANES != %u\n"
+          "#error \"a kernel with matrix fragments needs all of its lanes\"\n#endif\n",
+          lanes);
 }
 
 /* ------------------------------------------------------------------------ Loops */
@@ -188,6 +231,7 @@ static bool emit_head(graft_emitter *emitter, const graft_kir_statement *stateme
     case GRAFT_KIR_COMPARE_AND_SWAP: emit_compare_and_swap(emitter, statement); return false;
     case GRAFT_KIR_ATOMIC_ADD: emit_atomic_add(emitter, statement); return false;
     case GRAFT_KIR_COPY: emit_copy(emitter, statement); return false;
+    case GRAFT_KIR_FRAGMENTS: emit_fragments(emitter, statement); return false;
     case GRAFT_KIR_BARRIER: graft_emit_text(emitter, emitter->dialect->barrier); return false;
     case GRAFT_KIR_BREAK: graft_emit_text(emitter, "break"); return false;
     case GRAFT_KIR_BLOCK: break;
@@ -297,6 +341,7 @@ graft_status graft_emit(const graft_kir_kernel *kernel, const graft_dialect *dia
   if (!source) goto fail;
   graft_support_write(dialect, emitter.support, source);
   graft_vector_define(&emitter.vectors, dialect, source);
+  define_fragment_ops(&emitter, kernel->lanes, source);
   fwrite(text, 1, text_bytes, source);
   if (!close_text(source)) goto fail;
   free(text);

@@ -26,9 +26,30 @@ void graft_dialect_fill_in(graft_dialect *dialect) {
                           &dialect->to_float16,
                           &dialect->to_bfloat16,
                           &dialect->atomic_add,
-                          &dialect->subgroup_exchange};
+                          &dialect->subgroup_exchange,
+                          &dialect->multiply_float16_fragments,
+                          &dialect->multiply_bfloat16_fragments,
+                          &dialect->load_fragments,
+                          &dialect->load_transposed_fragments};
   for (size_t i = 0; i < GRAFT_COUNT_OF(texts); i++)
     if (!*texts[i]) *texts[i] = "";
+}
+
+static graft_status check_fragments(const graft_target *target) {
+  const graft_dialect *dialect = target->dialect;
+  graft_dtype_set spelt = 0;
+  if (*dialect->multiply_float16_fragments) spelt |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16);
+  if (*dialect->multiply_bfloat16_fragments) spelt |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16);
+  if (target->fragment_dtypes & ~spelt || !*dialect->load_fragments ||
+      !*dialect->load_transposed_fragments)
+    return graft_status_make(GRAFT_CODE_INVALID,
+                             "its dialect cannot load and multiply all of its fragment_dtypes");
+  if (target->lanes < 64 || target->lanes > 256 || target->subgroup_lanes < 32 ||
+      target->access_bytes != 16)
+    return graft_status_make(GRAFT_CODE_INVALID,
+                             "it has fragment_dtypes, so it needs 64 to 256 lanes, 32 "
+                             "subgroup_lanes or more and 16 access_bytes");
+  return NULL;
 }
 
 static graft_status check_lane_features(const graft_target *target) {
@@ -43,7 +64,7 @@ static graft_status check_lane_features(const graft_target *target) {
   if (access_bytes && access_bytes != 8 && access_bytes != 16)
     return graft_status_make(GRAFT_CODE_INVALID, "its access_bytes, %u, are not 8 or 16",
                              access_bytes);
-  return NULL;
+  return target->fragment_dtypes ? check_fragments(target) : NULL;
 }
 
 graft_status graft_target_complete(graft_target *target, const graft_program_ops *ops) {

@@ -76,6 +76,7 @@ typedef struct graft_capabilities {
   graft_dtype_set narrow_matmul_dtypes;
   bool has_claims;  /* Whether the plugin has graft_program_ops.claim. */
   bool has_vectors; /* Whether it is a CPU that has graft_target.vector_bytes. */
+  graft_dtype_set fragment_dtypes;
 
   /* Under which tuning knows the device. Borrowed while that is open. */
   const char *device_description;

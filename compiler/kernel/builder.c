@@ -99,11 +99,24 @@ const graft_kir_variable *graft_kir_kernel_array(graft_kir_builder *builder,
   return variable;
 }
 
-const graft_kir_variable *graft_kir_group_array(graft_kir_builder *builder, const char *name,
-                                                graft_dtype dtype, int32_t length) {
+static graft_kir_variable *declare_group_array(graft_kir_builder *builder, const char *name,
+                                               graft_dtype dtype, int32_t length) {
   graft_kir_variable *variable = declare_in_prologue(builder, GRAFT_KIR_WORKGROUP, name, dtype);
   variable->length = length;
   variable->is_for_group = true;
+  return variable;
+}
+
+const graft_kir_variable *graft_kir_group_array(graft_kir_builder *builder, const char *name,
+                                                graft_dtype dtype, int32_t length) {
+  return declare_group_array(builder, name, dtype, length);
+}
+
+const graft_kir_variable *graft_kir_aligned_group_array(graft_kir_builder *builder,
+                                                        const char *name, graft_dtype dtype,
+                                                        int32_t length) {
+  graft_kir_variable *variable = declare_group_array(builder, name, dtype, length);
+  variable->alignment_bytes = 16;
   return variable;
 }
 
@@ -320,6 +333,13 @@ graft_kir_value graft_kir_exchange(graft_kir_builder *builder, graft_kir_value v
                        (is_float ? graft_kir_bitcast : graft_kir_convert)(builder, theirs, dtype));
 }
 
+void graft_kir_fragments(graft_kir_builder *builder, graft_kir_fragment_op op,
+                         graft_kir_value first, graft_kir_value second, graft_kir_value third) {
+  const graft_kir_statement statement = {
+      .kind = GRAFT_KIR_FRAGMENTS, .fragment_op = op, .elements = {first, second, third}};
+  append(builder, statement);
+}
+
 void graft_kir_barrier(graft_kir_builder *builder) {
   append(builder, (graft_kir_statement){.kind = GRAFT_KIR_BARRIER});
 }
@@ -407,6 +427,10 @@ void graft_kir_open_if(graft_kir_builder *builder, graft_kir_value condition) {
   open_body(builder, (graft_kir_statement){.kind = GRAFT_KIR_IF, .condition = condition});
 }
 
+void graft_kir_open_unless(graft_kir_builder *builder, graft_kir_value condition) {
+  graft_kir_open_if(builder, graft_kir_compare_zero(builder, GRAFT_PRIMITIVE_eq, condition));
+}
+
 void graft_kir_open_while(graft_kir_builder *builder, graft_kir_value condition) {
   open_body(builder, (graft_kir_statement){.kind = GRAFT_KIR_WHILE, .condition = condition});
 }
@@ -438,6 +462,16 @@ graft_kir_value graft_kir_open_range(graft_kir_builder *builder, const char *nam
   graft_kir_value successor =
       graft_kir_add(builder, counter, graft_kir_constant(builder, dtype, step));
   graft_kir_open_for(builder, counter, first, condition, successor);
+  return counter;
+}
+
+graft_kir_value graft_kir_open_unrolled(graft_kir_builder *builder, const char *name,
+                                        int64_t count) {
+  graft_kir_value counter = graft_kir_counter(builder, name, builder->kernel->index_dtype);
+  graft_kir_value condition = graft_kir_less(builder, counter, graft_kir_number(builder, count));
+  graft_kir_statement *loop = graft_kir_open_for(builder, counter, graft_kir_number(builder, 0),
+                                                 condition, graft_kir_plus(builder, counter, 1));
+  loop->vectorization = GRAFT_KIR_UNROLLED;
   return counter;
 }
 

@@ -55,6 +55,11 @@ const graft_kir_variable *graft_kir_kernel_array(graft_kir_builder *builder,
 const graft_kir_variable *graft_kir_group_array(graft_kir_builder *builder, const char *name,
                                                 graft_dtype dtype, int32_t length);
 
+/* The same, from a multiple of 16 bytes. */
+const graft_kir_variable *graft_kir_aligned_group_array(graft_kir_builder *builder,
+                                                        const char *name, graft_dtype dtype,
+                                                        int32_t length);
+
 /* ------------------------------------------------------------------------ Expressions */
 
 graft_kir_value graft_kir_constant(graft_kir_builder *builder, graft_dtype dtype, int64_t integer);
@@ -93,6 +98,22 @@ GRAFT_KIR_SHORTHAND(mul)
 GRAFT_KIR_SHORTHAND(div)
 GRAFT_KIR_SHORTHAND(rem)
 #undef GRAFT_KIR_SHORTHAND
+
+/* The same with a constant, for an index of the kernel's index dtype. */
+#define GRAFT_KIR_SHORTHAND(name, primitive)                                                \
+  static inline graft_kir_value graft_kir_##name(graft_kir_builder *builder,                \
+                                                 graft_kir_value index, int64_t constant) { \
+    return graft_kir_##primitive(builder, index, graft_kir_number(builder, constant));      \
+  }
+GRAFT_KIR_SHORTHAND(times, mul)
+GRAFT_KIR_SHORTHAND(over, div)
+GRAFT_KIR_SHORTHAND(modulo, rem)
+#undef GRAFT_KIR_SHORTHAND
+
+static inline graft_kir_value graft_kir_plus(graft_kir_builder *builder, graft_kir_value index,
+                                             int64_t constant) {
+  return constant ? graft_kir_add(builder, index, graft_kir_number(builder, constant)) : index;
+}
 
 /* These two return a value that already has the dtype as it is. */
 graft_kir_value graft_kir_convert(graft_kir_builder *builder, graft_kir_value value,
@@ -160,6 +181,11 @@ graft_kir_value graft_kir_is_aligned(graft_kir_builder *builder, const graft_kir
 graft_kir_value graft_kir_exchange(graft_kir_builder *builder, graft_kir_value value,
                                    graft_kir_value mask);
 
+/* Each operand is a graft_kir_load of its first element. `third` is NULL for a load of fragments.
+ */
+void graft_kir_fragments(graft_kir_builder *builder, graft_kir_fragment_op op,
+                         graft_kir_value first, graft_kir_value second, graft_kir_value third);
+
 void graft_kir_barrier(graft_kir_builder *builder);
 void graft_kir_break(graft_kir_builder *builder);
 
@@ -168,6 +194,7 @@ void graft_kir_break(graft_kir_builder *builder);
 
 void graft_kir_open_block(graft_kir_builder *builder);
 void graft_kir_open_if(graft_kir_builder *builder, graft_kir_value condition);
+void graft_kir_open_unless(graft_kir_builder *builder, graft_kir_value condition);
 void graft_kir_open_while(graft_kir_builder *builder, graft_kir_value condition);
 
 /* A read of a new variable, for the condition and the successor of graft_kir_open_for. */
@@ -181,6 +208,10 @@ graft_kir_statement *graft_kir_open_for(graft_kir_builder *builder, graft_kir_va
 /* for (counter = first; counter < end; counter += step). Returns the counter. */
 graft_kir_value graft_kir_open_range(graft_kir_builder *builder, const char *name,
                                      graft_kir_value first, graft_kir_value end, int64_t step);
+
+/* A GRAFT_KIR_UNROLLED loop from 0 up to `count`. Returns the counter. */
+graft_kir_value graft_kir_open_unrolled(graft_kir_builder *builder, const char *name,
+                                        int64_t count);
 
 void graft_kir_add_reduction(graft_kir_builder *builder, graft_kir_statement *loop,
                              const graft_kir_variable *accumulator, graft_primitive combiner);

@@ -23,6 +23,13 @@ const graft_kir_signature graft_kir_signatures[GRAFT_KIR_FUNCTION_COUNT] = {
     [GRAFT_KIR_UNRANK64] = {"graft_unrank64", F64, 1, {GRAFT_DTYPE_INT64}},
 };
 
+const char *const graft_kir_fragment_op_names[GRAFT_KIR_FRAGMENT_OP_COUNT] = {
+    [GRAFT_KIR_MULTIPLY_FLOAT16] = "multiply_float16_fragments",
+    [GRAFT_KIR_MULTIPLY_BFLOAT16] = "multiply_bfloat16_fragments",
+    [GRAFT_KIR_LOAD_PLAIN] = "load_fragments",
+    [GRAFT_KIR_LOAD_TRANSPOSED] = "load_transposed_fragments",
+};
+
 graft_kir_value graft_kir_loop_step(const graft_kir_statement *loop) {
   graft_kir_value sum = loop->successor;
   if (sum->op != GRAFT_KIR_INDEX || sum->primitive != GRAFT_PRIMITIVE_add) return NULL;

@@ -45,7 +45,7 @@ typedef struct graft_kir_variable {
   const char *name;    /* For readers. Printed as <name>_<id>. */
   int32_t scalar_arg, buffer, length;
   bool is_for_group;       /* Workgroup memory has `length` elements in all, not for each lane. */
-  int32_t alignment_bytes; /* If not 0, of a private array from which vectors are loaded. */
+  int32_t alignment_bytes; /* If not 0, of an array that is accessed in vectors or chunks. */
 } graft_kir_variable;
 
 static inline bool graft_kir_is_memory(const graft_kir_variable *variable) {
@@ -109,7 +109,7 @@ typedef enum graft_kir_op {
   GRAFT_KIR_INDEX,
 
   GRAFT_KIR_CONVERT, /* As in the tensor IR. */
-  GRAFT_KIR_BITCAST, /* To or from uint32 or uint64. */
+  GRAFT_KIR_BITCAST, /* To or from uint32 or uint64, or from a 16-bit float to uint16. */
   GRAFT_KIR_CALL,    /* Of `function`. */
 
   GRAFT_KIR_MULTIPLY_ADD, /* (a, b, c). a * b + c of scalars or vectors, fused or not. */
@@ -160,8 +160,14 @@ typedef enum graft_kir_statement_kind {
   GRAFT_KIR_ATOMIC_ADD, /* variable[index] += value. See graft_dialect.atomic_add. */
 
   /* Copies `count` elements in one access, from where `value`, a LOAD, is to variable[index]. Both
-   * addresses are multiples of the size of them all. Only for a target that has `access_bytes`. */
+   * addresses are multiples of the size of them all. Only for a target that has `access_bytes`.
+   * If the two differ in dtype, the bytes are copied, and `count` counts the elements of
+   * `variable`. */
   GRAFT_KIR_COPY,
+
+  /* `fragment_op`, on the memory that starts at `elements`, which are LOADs that are not done. All
+   * lanes have to reach it. */
+  GRAFT_KIR_FRAGMENTS,
 
   /* Waits for all lanes of the group, and shows each the others' stores to workgroup memory. */
   GRAFT_KIR_BARRIER,
@@ -174,6 +180,17 @@ typedef enum graft_kir_statement_kind {
 
   GRAFT_KIR_BREAK, /* Leaves the innermost loop, which is a WHILE. */
 } graft_kir_statement_kind;
+
+/* See graft_target.fragment_dtypes. Fragments are in private arrays. */
+typedef enum graft_kir_fragment_op {
+  GRAFT_KIR_MULTIPLY_FLOAT16, /* (c, a, b) */
+  GRAFT_KIR_MULTIPLY_BFLOAT16,
+  GRAFT_KIR_LOAD_PLAIN, /* (out, row) */
+  GRAFT_KIR_LOAD_TRANSPOSED,
+  GRAFT_KIR_FRAGMENT_OP_COUNT,
+} graft_kir_fragment_op;
+
+extern const char *const graft_kir_fragment_op_names[GRAFT_KIR_FRAGMENT_OP_COUNT];
 
 /* What a FOR loop asks of the device's compiler. */
 typedef enum graft_kir_vectorization {
@@ -197,6 +214,8 @@ typedef struct graft_kir_statement {
   const graft_kir_variable *variable, *result;
   graft_kir_value value, index, expected, condition, successor;
   int32_t count;
+  graft_kir_fragment_op fragment_op;
+  graft_kir_value elements[GRAFT_KIR_MAX_OPERANDS]; /* NULL after the last. */
   graft_kir_reduction *reductions;
   struct graft_kir_statement *body; /* The first of a list, or NULL. */
   struct graft_kir_statement *next;

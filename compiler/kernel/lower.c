@@ -232,7 +232,10 @@ graft_status graft_lower_region(graft_lowerer *lowerer, const graft_schedule *sc
     case GRAFT_SCHEDULE_TRANSPOSED: graft_lower_transposed(lowerer); break;
     case GRAFT_SCHEDULE_ORDERED: graft_lower_ordered(lowerer); break;
     case GRAFT_SCHEDULE_TILED:
-      (schedule->lanes > 1 ? graft_lower_tiles : graft_lower_blocks)(lowerer);
+      if (schedule->contraction.has_fragments)
+        graft_lower_fragments(lowerer);
+      else
+        (schedule->lanes > 1 ? graft_lower_tiles : graft_lower_blocks)(lowerer);
       break;
   }
   return graft_lower_end(lowerer);

@@ -10,6 +10,7 @@ static void declare_axis(graft_tiler *tiler, graft_axis axis) {
   for (int32_t loop = 1; loop < loops->rank; loop++) {
     const int64_t size = graft_axis_loop_size(loops, tiler->domain, loop);
     lowered->loop_sizes[loop] = graft_lower_size(tiler->lowerer, "size", size);
+    lowered->reciprocals[loop] = graft_lower_reciprocal(tiler->lowerer, size);
   }
   for (int32_t i = 0; i < tiler->domain->access_count; i++) {
     if (axis != GRAFT_AXIS_BATCH && !graft_axis_moves(loops, tiler->domain, i)) continue;
@@ -39,11 +40,9 @@ void graft_tiler_offsets(const graft_tiler *tiler, graft_axis axis, graft_kir_va
   const int32_t rank = tiler->plan->axes[axis].rank;
   graft_kir_value coordinates[GRAFT_MAX_RANK];
   position = graft_kir_let(kir, "c", position);
-  for (int32_t loop = rank - 1; loop > 0; loop--) {
-    graft_kir_value size = lowered->loop_sizes[loop];
-    coordinates[loop] = graft_kir_let(kir, "c", graft_kir_rem(kir, position, size));
-    position = graft_kir_let(kir, "c", graft_kir_div(kir, position, size));
-  }
+  for (int32_t loop = rank - 1; loop > 0; loop--)
+    position = graft_lower_divide(tiler->lowerer, position, lowered->loop_sizes[loop],
+                                  lowered->reciprocals[loop], &coordinates[loop]);
   for (int32_t i = 0; i < tiler->domain->access_count; i++) {
     const graft_kir_value *strides = lowered->strides[i];
     out_offsets[i] = NULL;
@@ -71,9 +70,10 @@ static graft_kir_value place_block(graft_tiler *tiler, graft_axis axis, graft_ki
   const graft_contraction *plan = tiler->plan;
   const int64_t count = (plan->axes[axis].size + plan->block[axis] - 1) / plan->block[axis];
   graft_kir_value blocks = graft_lower_size(tiler->lowerer, "blocks", count);
-  graft_kir_value first = graft_kir_mul(kir, graft_kir_rem(kir, number, blocks), length);
-  graft_tiler_set_block(tiler, axis, first, length);
-  return graft_kir_let(kir, "rest", graft_kir_div(kir, number, blocks));
+  graft_kir_value reciprocal = graft_lower_reciprocal(tiler->lowerer, count), place;
+  graft_kir_value rest = graft_lower_divide(tiler->lowerer, number, blocks, reciprocal, &place);
+  graft_tiler_set_block(tiler, axis, graft_kir_mul(kir, place, length), length);
+  return rest;
 }
 
 void graft_tiler_find_block(graft_tiler *tiler, graft_kir_value number, graft_kir_value rows,
@@ -83,9 +83,20 @@ void graft_tiler_find_block(graft_tiler *tiler, graft_kir_value number, graft_ki
   graft_tiler_offsets(tiler, GRAFT_AXIS_BATCH, number, tiler->batch_offsets);
 }
 
+/* Lanes that take chunks read every fourth or eighth entry, which would share banks. */
+graft_kir_value graft_tiler_entry(const graft_tiler *tiler, graft_axis axis,
+                                  graft_kir_value position) {
+  enum { BANK_COUNT = 32 };
+  if (!tiler->plan->has_fragments || axis == GRAFT_AXIS_DEPTH) return position;
+  graft_kir_value turn = graft_kir_over(tiler->kir, position, BANK_COUNT);
+  return graft_kir_apply(tiler->kir, GRAFT_PRIMITIVE_bit_xor, position, turn);
+}
+
 void graft_tiler_locate(const graft_tiler *tiler, const graft_matrix *matrix, graft_kir_value along,
                         graft_kir_value across) {
   graft_kir_builder *kir = tiler->kir;
+  along = graft_tiler_entry(tiler, matrix->along, along);
+  across = graft_tiler_entry(tiler, matrix->across, across);
   for (int32_t i = 0; i < tiler->domain->access_count; i++) {
     if (!(matrix->accesses >> i & 1)) continue;
     const graft_kir_variable *outer = tiler->axes[matrix->across].tables[i];

@@ -177,5 +177,6 @@ void graft_lower_transposed(graft_lowerer *lowerer);
 void graft_lower_ordered(graft_lowerer *lowerer);
 void graft_lower_blocks(graft_lowerer *lowerer);
 void graft_lower_tiles(graft_lowerer *lowerer);
+void graft_lower_fragments(graft_lowerer *lowerer);
 
 #endif

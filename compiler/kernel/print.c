@@ -160,6 +160,11 @@ static void print_statement(const graft_kir_statement *statement, FILE *file) {
       fputs(" to ", file);
       print_element(statement->variable, statement->index, file);
       break;
+    case GRAFT_KIR_FRAGMENTS:
+      fputs(graft_kir_fragment_op_names[statement->fragment_op], file);
+      for (int32_t i = 0; i < GRAFT_KIR_MAX_OPERANDS && statement->elements[i]; i++)
+        print_after(i ? ", " : " ", statement->elements[i], file);
+      break;
     case GRAFT_KIR_BARRIER: fputs("barrier", file); break;
     case GRAFT_KIR_BLOCK: fputs("block", file); break;
     case GRAFT_KIR_IF: print_after("if ", statement->condition, file); break;

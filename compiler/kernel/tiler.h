@@ -1,5 +1,6 @@
 /* What the lowerings of a contraction share. lower_blocks.c and lower_packing.c build it for groups
- * of one lane, lower_tiles.c for groups of several, and lower_axes.c finds their elements.
+ * of one lane, lower_tiles.c and lower_fragments.c for groups of several, and lower_axes.c finds
+ * their elements.
  *
  * Each access has a table of offsets for each axis of the block that it moves along. An element is
  * then at the sum of two entries, whatever loops make up the axes. */
@@ -10,7 +11,7 @@
 
 typedef struct graft_tiled_axis {
   graft_kir_value size;
-  graft_kir_value loop_sizes[GRAFT_MAX_RANK];                              /* But the first. */
+  graft_kir_value loop_sizes[GRAFT_MAX_RANK], reciprocals[GRAFT_MAX_RANK]; /* But the first. */
   graft_kir_value strides[GRAFT_MAX_CONTRACTION_ACCESSES][GRAFT_MAX_RANK]; /* By access. */
   const graft_kir_variable *tables[GRAFT_MAX_CONTRACTION_ACCESSES]; /* NULL if it does not move. */
   graft_kir_value first, count;                                     /* Of the block at hand. */
@@ -43,12 +44,27 @@ void graft_tiler_set_block(graft_tiler *tiler, graft_axis axis, graft_kir_value 
 void graft_tiler_offsets(const graft_tiler *tiler, graft_axis axis, graft_kir_value position,
                          graft_kir_value *out_offsets);
 
+/* Where the axis's tables have that position of the block. */
+graft_kir_value graft_tiler_entry(const graft_tiler *tiler, graft_axis axis,
+                                  graft_kir_value position);
+
 /* Points the matrix's accesses at an element of the block, for graft_lower_value and the stores. */
 void graft_tiler_locate(const graft_tiler *tiler, const graft_matrix *matrix, graft_kir_value along,
                         graft_kir_value across);
 
 /* Runs the epilogue on that sum, for the element that the result was last pointed at. */
 void graft_tiler_finish(const graft_tiler *tiler, graft_kir_value sum);
+
+/* ------------------------------------------------------------------------ lower_tiles.c
+ * For groups of several lanes, whose tables are in workgroup memory. */
+
+/* The depth's tables have room for so many blocks. */
+void graft_tiler_declare_shared_tables(graft_tiler *tiler, int32_t depth_blocks);
+
+/* Has the lanes fill in a block of the axis from position `first`, at entry `start` of its tables,
+ * or at 0 if that is NULL. Past the end of the axis, the tables repeat its last position. */
+void graft_tiler_share_tables(const graft_tiler *tiler, graft_axis axis, graft_kir_value first,
+                              graft_kir_value start);
 
 /* ------------------------------------------------------------------------ lower_packing.c
  * For groups of one lane. */

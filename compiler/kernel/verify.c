@@ -110,6 +110,7 @@ static const char *verify_convert(graft_dtype from, graft_dtype to) {
 
 static const char *verify_bitcast(graft_dtype from, graft_dtype to) {
   REQUIRE(graft_dtype_size_bytes(from) == graft_dtype_size_bytes(to), "a bitcast changes the size");
+  if (graft_dtype_family(from) == GRAFT_FAMILY_HALF && to == GRAFT_DTYPE_UINT16) return NULL;
   REQUIRE(from == graft_kir_bits_dtype(to) || to == graft_kir_bits_dtype(from),
           "a bitcast is neither to nor from uint32 or uint64");
   return NULL;
@@ -336,15 +337,47 @@ static const char *verify_atomic_add(const verifier *state, const graft_kir_stat
   return verify_typed(state, statement->value, statement->variable->type);
 }
 
+/* Only the launch knows where global memory starts. */
+static bool can_be_aligned(const graft_kir_variable *memory, int32_t bytes) {
+  return memory->storage == GRAFT_KIR_GLOBAL || memory->alignment_bytes >= bytes;
+}
+
 static const char *verify_copy(const verifier *state, const graft_kir_statement *copy) {
   VERIFY(verify_element(state, copy));
-  VERIFY(verify_typed(state, copy->value, copy->variable->type));
+  VERIFY(verify_expr(state, copy->value));
   REQUIRE(is_element(copy->value), "only an element has an address");
   REQUIRE(copy->count > 1 && !(copy->count & (copy->count - 1)), "a width is no power of two");
-  REQUIRE(copy->variable->storage != GRAFT_KIR_WORKGROUP &&
-              copy->value->variable->storage != GRAFT_KIR_WORKGROUP,
-          "a copy is of workgroup memory");
+  const int32_t bytes = copy->count * (int32_t)graft_dtype_size_bytes(copy->variable->type.dtype);
+  REQUIRE(can_be_aligned(copy->variable, bytes) && can_be_aligned(copy->value->variable, bytes),
+          "an array is not aligned for its accesses");
   return NULL;
+}
+
+static bool lies_in(graft_kir_value element, graft_kir_storage storage, graft_dtype dtype) {
+  return element && element->variable->storage == storage && has_dtype(element, dtype);
+}
+
+static const char *verify_fragments(const verifier *state, const graft_kir_statement *statement,
+                                    context around) {
+  REQUIRE(around.is_uniform && state->kernel->lanes >= GRAFT_FRAGMENT_LANES,
+          "some lanes may not reach an op on fragments");
+  const graft_kir_value *in = statement->elements;
+  for (int32_t i = 0; i < GRAFT_KIR_MAX_OPERANDS && (in[i] || i < 2); i++) {
+    VERIFY(verify_expr(state, in[i]));
+    REQUIRE(is_element(in[i]), "only an element has an address");
+  }
+  if (statement->fragment_op < GRAFT_KIR_LOAD_PLAIN) {
+    REQUIRE(lies_in(in[0], GRAFT_KIR_PRIVATE, GRAFT_DTYPE_FLOAT32) &&
+                lies_in(in[1], GRAFT_KIR_PRIVATE, GRAFT_DTYPE_UINT32) &&
+                lies_in(in[2], GRAFT_KIR_PRIVATE, GRAFT_DTYPE_UINT32),
+            "an op on fragments has the wrong operands");
+    return NULL;
+  }
+  REQUIRE(lies_in(in[0], GRAFT_KIR_PRIVATE, GRAFT_DTYPE_UINT32) && !in[2] &&
+              in[1]->variable->storage == GRAFT_KIR_WORKGROUP &&
+              graft_dtype_family(in[1]->type.dtype) == GRAFT_FAMILY_HALF,
+          "an op on fragments has the wrong operands");
+  return can_be_aligned(in[1]->variable, 16) ? NULL : "an array is not aligned for its accesses";
 }
 
 /* OpenMP takes no other form. */
@@ -404,6 +437,7 @@ static const char *verify_statement(verifier *state, const graft_kir_statement *
     case GRAFT_KIR_COMPARE_AND_SWAP: return verify_swap(state, statement, around);
     case GRAFT_KIR_ATOMIC_ADD: return verify_atomic_add(state, statement);
     case GRAFT_KIR_COPY: return verify_copy(state, statement);
+    case GRAFT_KIR_FRAGMENTS: return verify_fragments(state, statement, around);
     case GRAFT_KIR_BARRIER:
       REQUIRE(state->kernel->lanes > 1, "a kernel of one lane has a barrier");
       REQUIRE(around.is_uniform, "some lanes may not reach a barrier");

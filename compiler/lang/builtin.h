@@ -34,7 +34,7 @@ typedef union graft_argument {
   X(is_floating, "y") X(holds, "ya") X(shape, "t") X(count, "tm") X(axis, "td") X(range, "ii")     \
   X(part, "aii") X(materialize, "t") X(reshape, "tl") X(along, "tmt") X(expand, "tl")                   \
   X(transpose, "tdd") X(narrow, "tdii") X(flip, "tm") X(arrange, "tl") X(slide, "tdiiii")          \
-  X(is_channels_last, "t") X(as_factor, "t")                                                       \
+  X(is_channels_last, "t") X(as_factor, "t") X(row_major, "t")                                     \
   /* builtins_tensor.c */                                                                          \
   X(cast, "ay") X(widen, "t") X(where, "aaa") X(check, "tta") X(iota, "td") X(positions, "tm")     \
   X(random, "t") X(reduce, "tmc") X(concatenate, "tda") X(translates, "")                          \
@@ -42,7 +42,7 @@ typedef union graft_argument {
   X(dot, "ttay") X(multiplies, "y") X(is_offered, "ty") X(conv, "ttatllli")                        \
   X(conv_input_gradient, "ttatllli") X(conv_weight_gradient, "ttatllli")                           \
   X(reduce_window, "tclllll") X(pad, "tall") X(scan_as, "tdcy") X(argsort, "tdi") X(topk, "tdii")  \
-  X(has_library, "y") X(has_vectors, "")                                                           \
+  X(has_library, "y") X(has_vectors, "") X(has_fragments, "y")                                     \
   /* builtins_attention.c */                                                                       \
   X(attention, "aaaai") X(attention_backward, "aaaaiai")                                           \
   /* builtins_index.c */                                                                           \

@@ -44,6 +44,11 @@ GRAFT_BUILTIN(has_vectors) {
   return graft_term_of_bool(formula->program->capabilities.has_vectors);
 }
 
+GRAFT_BUILTIN(has_fragments) {
+  return graft_term_of_bool(formula->program->capabilities.fragment_dtypes &
+                            GRAFT_DTYPE_BIT(in[0].dtype));
+}
+
 /* A list of one number stands for that number in every dimension. */
 static void read_setting(graft_formula *formula, const graft_shape *list, int32_t count,
                          int64_t *out_items) {

@@ -58,6 +58,14 @@ GRAFT_BUILTIN(materialize) {
   return graft_term_of_tensor(graft_build_in_memory(formula->program, in[0].tensor));
 }
 
+/* In memory, with no gaps, and with its last dimension innermost. */
+GRAFT_BUILTIN(row_major) {
+  graft_expr value = in[0].tensor;
+  const bool is_already =
+      graft_node_is_in_memory(value) && graft_layout_is_row_major(&value->layout, &value->shape);
+  return graft_term_of_tensor(is_already ? value : graft_build_packed(formula->program, value));
+}
+
 /* One size may be -1. */
 GRAFT_BUILTIN(reshape) {
   graft_shape shape = in[1].list;

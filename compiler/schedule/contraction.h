@@ -36,6 +36,13 @@ typedef struct graft_matrix {
   int64_t run_length;
   bool is_contiguous; /* Whether that spacing is 1 or 0 in each. */
   bool is_plain;      /* Whether the factor is just a load. */
+
+  /* With fragments. These accesses can move so many elements along `along` at once, if the launch
+   * finds their starts aligned. `is_aligned` says that their strides allow it, and is an argument.
+   */
+  uint32_t chunked_accesses;
+  int32_t chunk_length;
+  bool is_aligned;
 } graft_matrix;
 
 typedef struct graft_contraction {
@@ -52,6 +59,12 @@ typedef struct graft_contraction {
 
   /* The sums that a lane keeps in registers. Each of those holds `vector_width` columns. */
   int32_t tile_rows, tile_vectors, vector_width;
+
+  /* With matrix fragments in place of such tiles, each 32 lanes keep the sums of one part of the
+   * block. `pitch` is then that of the sums on their way out, and no argument. */
+  bool has_fragments;
+  graft_dtype fragment_dtype;
+  int32_t part_rows, part_columns;
 
   /* With one lane. */
   int32_t max_block[GRAFT_AXIS_COUNT];
@@ -84,9 +97,22 @@ int64_t graft_axis_stride(const graft_axis_loops *axis, const graft_domain *doma
 
 bool graft_axis_moves(const graft_axis_loops *axis, const graft_domain *domain, int32_t access);
 
+/* One for each block of the result. */
+int64_t graft_contraction_count_groups(const graft_contraction *contraction);
+
 /* Chooses the rest for the target, as near to `wanted` as fits, and returns the number of groups.
  */
 uint64_t graft_contraction_tile(graft_contraction *contraction, const graft_domain *domain,
                                 const graft_target *target, graft_tiling wanted);
+
+/* ------------------------------------------------------------------------ tiling_fragments.c */
+
+/* Whether both factors are widened from one of the target's fragment_dtypes. */
+bool graft_contraction_takes_fragments(const graft_contraction *contraction,
+                                       const graft_target *target);
+
+/* For such a contraction, once its matrices are oriented. */
+void graft_contraction_choose_fragments(graft_contraction *contraction, const graft_domain *domain,
+                                        const graft_target *target);
 
 #endif

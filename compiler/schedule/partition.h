@@ -60,7 +60,7 @@ typedef struct graft_partition {
 /* Whether the arguments of a contraction's tiled kernel, whose axes are padded, would fit. */
 static inline bool graft_tiles_have_room(uint32_t max_arguments, int32_t access_count,
                                          int32_t scalar_arg_count) {
-  enum { OWN_ARGUMENTS = 24, ACCESS_ARGUMENTS = 10 };
+  enum { OWN_ARGUMENTS = 28, ACCESS_ARGUMENTS = 10 };
   return access_count <= GRAFT_MAX_CONTRACTION_ACCESSES &&
          (uint32_t)(OWN_ARGUMENTS + ACCESS_ARGUMENTS * access_count + scalar_arg_count) <=
              max_arguments;

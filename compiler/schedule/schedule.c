@@ -196,7 +196,10 @@ static void print_contraction(const graft_contraction *plan, FILE *file) {
   for (graft_axis axis = GRAFT_AXIS_ROW; axis < GRAFT_AXIS_COUNT; axis++)
     fprintf(file, " %s=%" PRId64 "/%" PRId64, names[axis], plan->axes[axis].size,
             plan->block[axis]);
-  fprintf(file, " tile=%dx%d", plan->tile_rows, plan->tile_vectors * plan->vector_width);
+  if (plan->has_fragments)
+    fprintf(file, " fragments=%dx%d", plan->part_rows, plan->part_columns);
+  else
+    fprintf(file, " tile=%dx%d", plan->tile_rows, plan->tile_vectors * plan->vector_width);
   fprintf(file, " along=%s,%s,%s", names[plan->left.along], names[plan->right.along],
           names[plan->result.along]);
 }

@@ -16,7 +16,7 @@ static int64_t count_blocks(const graft_contraction *plan, graft_axis axis) {
   return divide_up(plan->axes[axis].size, plan->block[axis]);
 }
 
-static int64_t count_groups(const graft_contraction *plan) {
+int64_t graft_contraction_count_groups(const graft_contraction *plan) {
   return plan->axes[BATCH].size * count_blocks(plan, ROW) * count_blocks(plan, COLUMN);
 }
 
@@ -136,7 +136,7 @@ static double block_cycles(const graft_contraction *plan, element_cycles moves) 
 
 static double total_cycles(const graft_contraction *plan, const graft_target *target,
                            element_cycles moves) {
-  const int64_t groups = count_groups(plan);
+  const int64_t groups = graft_contraction_count_groups(plan);
   const double rounds = (double)divide_up(groups, target->busy_groups);
   return rounds * block_cycles(plan, moves) + (groups > 1 ? WAKE_CYCLES : 0);
 }
@@ -222,6 +222,24 @@ static void orient_for_coalescing(graft_contraction *plan, const graft_domain *d
     *matrix = other;
 }
 
+/* The loops of a side come in the result's order. But along a long depth a factor is read more
+ * often than the result is written, so the loop in which the factor is contiguous goes innermost.
+ * That is the input's channels, in the gradient of a convolution's weight. */
+static void order_side_for(graft_contraction *plan, const graft_domain *domain,
+                           const graft_matrix *factor) {
+  enum { MIN_DEPTH = 128, MIN_RUN = 8 };
+  if (!factor->accesses || plan->axes[DEPTH].size < MIN_DEPTH) return;
+  graft_axis_loops *side = &plan->axes[factor->across];
+  for (int32_t loop = 0; loop < side->rank - 1; loop++) {
+    if (graft_axis_stride(side, domain, __builtin_ctz(factor->accesses), loop) != 1 ||
+        graft_axis_loop_size(side, domain, loop) < MIN_RUN)
+      continue;
+    const int32_t contiguous = side->loops[loop];
+    side->loops[loop] = side->loops[loop + 1];
+    side->loops[loop + 1] = contiguous;
+  }
+}
+
 static void set_tile(graft_contraction *plan, const graft_target *target, int32_t side) {
   const int32_t lane_columns = 1 << (__builtin_ctz(target->lanes) + 1) / 2;
   plan->tile_rows = plan->tile_vectors = side;
@@ -230,12 +248,15 @@ static void set_tile(graft_contraction *plan, const graft_target *target, int32_
 }
 
 static double padded_elements(const graft_contraction *plan) {
-  return (double)count_groups(plan) * (double)(plan->block[ROW] * plan->block[COLUMN]);
+  return (double)graft_contraction_count_groups(plan) *
+         (double)(plan->block[ROW] * plan->block[COLUMN]);
 }
 
 static void choose_for_lanes(graft_contraction *plan, const graft_domain *domain,
                              const graft_target *target) {
   enum { SMALL_TILE = 4, LARGE_TILE = 8, MAX_LANES_FOR_LARGE = 256, DEPTH_BYTES = 64 };
+  order_side_for(plan, domain, &plan->left);
+  order_side_for(plan, domain, &plan->right);
   for (graft_axis axis = 0; axis < GRAFT_AXIS_COUNT; axis++)
     if (axis == BATCH || plan->axes[axis].rank > 1)
       graft_axis_pad(&plan->axes[axis], axis == BATCH ? 2 : 3);
@@ -243,13 +264,17 @@ static void choose_for_lanes(graft_contraction *plan, const graft_domain *domain
   if (plan->result.along == ROW) *plan = graft_contraction_transposed(plan);
   orient_for_coalescing(plan, domain, &plan->left);
   orient_for_coalescing(plan, domain, &plan->right);
+  if (graft_contraction_takes_fragments(plan, target)) {
+    graft_contraction_choose_fragments(plan, domain, target);
+    return;
+  }
 
   /* A large tile loads half as much for each product, if there are enough to fill the device. */
   graft_contraction large = *plan;
   set_tile(plan, target, SMALL_TILE);
   set_tile(&large, target, LARGE_TILE);
   if (element_bytes_of(plan) == 4 && target->lanes <= MAX_LANES_FOR_LARGE &&
-      2 * count_groups(&large) >= target->busy_groups &&
+      2 * graft_contraction_count_groups(&large) >= target->busy_groups &&
       padded_elements(&large) < 1.25 * padded_elements(plan))
     *plan = large;
 
@@ -264,5 +289,5 @@ uint64_t graft_contraction_tile(graft_contraction *contraction, const graft_doma
     choose_for_lanes(contraction, domain, target);
   else
     choose_for_one_lane(contraction, domain, target, wanted);
-  return (uint64_t)count_groups(contraction);
+  return (uint64_t)graft_contraction_count_groups(contraction);
 }

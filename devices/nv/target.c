@@ -7,6 +7,19 @@
 #define CONVERT(type, how, io) type " r; asm(\"cvt." how " %0, %1;\":" io "); return r;"
 #define NARROW(to) CONVERT("unsigned short", "rn." to ".f32", "\"=h\"(r) : \"f\"(real)")
 
+#define MMA(type)                                                       \
+  "asm volatile(\"mma.sync.aligned.m16n8k16.row.col.f32." type "." type \
+  ".f32 "                                                               \
+  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};\" "  \
+  ": \"+f\"(c[0]), \"+f\"(c[1]), \"+f\"(c[2]), \"+f\"(c[3]) "           \
+  ": \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"r\"(b[0]), \"r\"(b[1]))"
+
+#define LDMATRIX(modifier)                                            \
+  "asm volatile(\"ldmatrix.sync.aligned.m8n8.x4" modifier             \
+  ".shared.b16 {%0, %1, %2, %3}, [%4];\" "                            \
+  ": \"=r\"(out[0]), \"=r\"(out[1]), \"=r\"(out[2]), \"=r\"(out[3]) " \
+  ": \"r\"((unsigned)__cvta_generic_to_shared(row)) : \"memory\")"
+
 static const graft_dialect dialect = {
     .struct_size = sizeof dialect,
     /* Told the size of a block, the compiler rations registers so that one fits. */
@@ -24,6 +37,10 @@ static const graft_dialect dialect = {
     .to_bfloat16 = "#if __CUDA_ARCH__ >= 800\n" NARROW("bf16") "\n#endif",
     .atomic_add = "atomicAdd",
     .subgroup_exchange = "return __shfl_xor_sync(~0u, bits, mask);",
+    .multiply_float16_fragments = MMA("f16"),
+    .multiply_bfloat16_fragments = MMA("bf16"),
+    .load_fragments = LDMATRIX(""),
+    .load_transposed_fragments = LDMATRIX(".trans"),
 };
 _Static_assert(NV_LANES == 256, "the dialect names the number");
 
@@ -75,6 +92,9 @@ graft_status nv_target_prepare(nv_device *device) {
       .access_bytes = 16,
       .most_groups = (uint64_t)most_blocks,
   };
+  if (device->architecture >= 80)
+    device->target.fragment_dtypes =
+        GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16);
   if (!nv_has_cublaslt) return NULL;
   device->target.matmul_dtypes =
       GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64);

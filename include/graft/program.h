@@ -93,7 +93,21 @@ typedef struct graft_dialect {
    * the int `mask`. All lanes of the group call it together, with one mask that is below
    * subgroup_lanes. */
   const char *subgroup_exchange;
+
+  /* Since ABI 1.1. Required with graft_target.fragment_dtypes, which has the layouts. Each is the
+   * body of a macro: one statement, on one line. All lanes of the group run it together.
+   *
+   * The first two add the product of the fragments in `unsigned a[4]` and `unsigned b[2]` to that
+   * in `float c[4]`, as PTX's mma.sync.aligned.m16n8k16.row.col does. */
+  const char *multiply_float16_fragments, *multiply_bfloat16_fragments;
+
+  /* These two load four squares of 16-bit elements, or their transposes, into `unsigned out[4]`, as
+   * PTX's ldmatrix does. In lane 8 * i + j, `row` points at row j of square i: 8 elements of a
+   * shared array, at a multiple of 16 bytes. */
+  const char *load_fragments, *load_transposed_fragments;
 } graft_dialect;
+
+enum { GRAFT_FRAGMENT_LANES = 32 }; /* Since ABI 1.1. See graft_target.fragment_dtypes. */
 
 /* What a device takes. It arrives zeroed but for `struct_size`: write no field that lies past
  * that. Its texts last until `close`. */
@@ -155,6 +169,20 @@ typedef struct graft_target {
    * `__attribute__((aligned(16)))`, and casts from a pointer to an integer. Default: a lane loads
    * one element at a time. */
   uint32_t access_bytes;
+
+  /* Since ABI 1.1. FLOAT16, BFLOAT16 or both: generated kernels multiply these on matrix units, and
+   * keep the sums in float32. Default: they are widened, and multiplied one element at a time.
+   *
+   * Each 32 adjacent lanes hold a matrix together, as a fragment. It consists of squares of 8 by 8,
+   * of which lane 4 * g + t has the elements [g][2 * t] and [g][2 * t + 1]. Two 16-bit elements
+   * share an `unsigned`, with the first in the low half. The squares come in this order:
+   *   a  16 rows by a depth of 16     top left, bottom left, top right, bottom right
+   *   b  8 columns by a depth of 16   left, right
+   *   c  16 rows by 8 columns         top, bottom
+   *
+   * The target needs 64 to 256 lanes, which the plugin does not lower, 32 subgroup_lanes or more,
+   * 16 access_bytes and 48 KiB for a group's shared arrays. A plain pointer must reach those. */
+  graft_dtype_set fragment_dtypes;
 } graft_target;
 
 /* One value of a whole program. Its primitive says which of the fields after `operands` it uses.

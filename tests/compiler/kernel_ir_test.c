@@ -88,7 +88,7 @@ static void refuses_an_exchange_that_some_lanes_miss(void) {
 static void refuses_wrong_copies_and_atomics(void) {
   begin(32);
   graft_kir_copy(kir, graft_kir_array(kir, "own", i32, 4), zero, memory, zero, 4);
-  expect_refused("its variable's type");
+  expect_refused("not aligned");
   begin(32);
   graft_kir_copy(kir, graft_kir_array(kir, "own", f32, 4), zero, memory, zero, 3);
   expect_refused("no power of two");
@@ -110,6 +110,8 @@ static void refuses_targets_with_impossible_lanes(void) {
   expect_target_refused((graft_target){.subgroup_lanes = 64}, "subgroup_lanes, 64,");
   expect_target_refused((graft_target){.subgroup_lanes = 32}, "needs subgroup_exchange");
   expect_target_refused((graft_target){.access_bytes = 128}, "access_bytes, 128,");
+  const graft_dtype_set half = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16);
+  expect_target_refused((graft_target){.fragment_dtypes = half}, "all of its fragment_dtypes");
 }
 
 static void refuses_wrong_types(void) {
@@ -254,6 +256,36 @@ static void prints_and_emits_a_sum(void) {
   graft_arena_release(&arena);
 }
 
+static graft_kir_value first_of(const graft_kir_variable *array) {
+  return graft_kir_load(kir, array, zero);
+}
+
+static void load_fragments_from(const graft_kir_variable *tile) {
+  const graft_kir_variable *words = graft_kir_array(kir, "a", GRAFT_DTYPE_UINT32, 4);
+  graft_kir_fragments(kir, GRAFT_KIR_LOAD_PLAIN, first_of(words), first_of(tile), NULL);
+}
+
+static void fragments_need_all_lanes_and_aligned_tiles(void) {
+  const graft_dtype half = GRAFT_DTYPE_FLOAT16;
+  begin(64);
+  load_fragments_from(graft_kir_aligned_group_array(kir, "tile", half, 256));
+  expect_accepted();
+
+  begin(64);
+  graft_kir_open_if(kir, graft_kir_less(kir, lane(), count));
+  load_fragments_from(graft_kir_aligned_group_array(kir, "tile", half, 256));
+  expect_refused("some lanes may not reach an op on fragments");
+
+  begin(64);
+  load_fragments_from(graft_kir_group_array(kir, "tile", half, 256));
+  expect_refused("not aligned");
+
+  begin(64);
+  graft_kir_value word = first_of(graft_kir_array(kir, "a", GRAFT_DTYPE_UINT32, 4));
+  graft_kir_fragments(kir, GRAFT_KIR_MULTIPLY_FLOAT16, first_of(memory), word, word);
+  expect_refused("the wrong operands");
+}
+
 int main(void) {
   GRAFT_RUN(refuses_wrong_types);
   GRAFT_RUN(refuses_an_exchange_that_some_lanes_miss);
@@ -262,6 +294,7 @@ int main(void) {
   GRAFT_RUN(refuses_wrong_vectors);
   GRAFT_RUN(refuses_variables_out_of_place);
   GRAFT_RUN(a_barrier_is_for_all_lanes);
+  GRAFT_RUN(fragments_need_all_lanes_and_aligned_tiles);
   GRAFT_RUN(a_vector_loop_has_independent_iterations);
   GRAFT_RUN(prints_and_emits_a_sum);
   return 0;

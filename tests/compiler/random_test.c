@@ -249,7 +249,7 @@ static void expect_every_kind_of_kernel(const char *log) {
       "schedule ordered", "vector for",     "scalar for",      "compare_and_swap",
       "barrier",          "first_group",    "private cache",   "schedule transposed",
       "adjacent_rows",    "chunk=4\n",      "interleaved",     "graft_exchange",
-      "atomic_add",       "graft_quotient", "words.at[run",
+      "atomic_add",       "graft_quotient", "words.at[run",    "fragments=",
   };
   for (size_t i = 0; i < GRAFT_COUNT_OF(kinds); i++) {
     snprintf(context, sizeof context, "no kernel had '%s'\n", kinds[i]);

@@ -12,22 +12,31 @@ class DriverError(Exception):
     """Its text is the error's name."""
 
 
-def to_ptx(source):
-    """With the flags that nv gives."""
+def compile_source(source, wanted, *flags):
+    """Returns the bytes of the PTX or the CUBIN, and the log."""
     # NVRTC looks for its builtins by name, which finds only a copy that is loaded.
     ctypes.CDLL(str(standin.in_nvidia_wheels("lib/libnvrtc-builtins.so.*")[-1]))
     nvrtc = ctypes.CDLL(str(standin.in_nvidia_wheels("lib/libnvrtc.so.*")[-1]))
     program, size = c_void_p(), c_size_t()
     assert not nvrtc.nvrtcCreateProgram(byref(program), source.encode(), None, 0, None, None)
-    flags = (c_char_p * 2)(b"--gpu-architecture=compute_90", b"--fmad=false")
-    has_failed = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
-    wanted = "ProgramLog" if has_failed else "PTX"
-    getattr(nvrtc, f"nvrtcGet{wanted}Size")(program, byref(size))
-    text = ctypes.create_string_buffer(size.value)
-    getattr(nvrtc, f"nvrtcGet{wanted}")(program, text)
+    words = (c_char_p * (len(flags) + 1))(b"--fmad=false", *map(str.encode, flags))  # As nv does.
+    has_failed = nvrtc.nvrtcCompileProgram(program, len(words), words)
+
+    def get(part):
+        getattr(nvrtc, f"nvrtcGet{part}Size")(program, byref(size))
+        text = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{part}")(program, text)
+        return text
+
+    log = get("ProgramLog").value.decode()
+    assert not has_failed, log
+    code = get(wanted).raw
     nvrtc.nvrtcDestroyProgram(byref(program))
-    assert not has_failed, text.value.decode()
-    return text.value.decode()
+    return code, log
+
+
+def to_ptx(source):
+    return compile_source(source, "PTX", "--gpu-architecture=compute_90")[0].rstrip(b"\0").decode()
 
 
 def kernel(parameters, body):

@@ -62,3 +62,14 @@ def test_ldmatrix_has_nvidias_layout(cu, modifier):
                      : "r"((unsigned)__cvta_generic_to_shared(&rows[31 - i])) : "memory");"""
     (found,) = cu.run(kernel("uint4 *x", body), np.arange(256, dtype=np.int16), threads=32)
     assert_array_equal(found.reshape(32, 8), LOADED[modifier])
+
+
+@pytest.mark.parametrize(
+    ("element", "step", "conflicts"),
+    [("int", 0, 0), ("int", 1, 0), ("int", 2, 1), ("int", 32, 31), ("int4", 1, 0), ("int4", 2, 4)],
+)
+def test_bank_conflicts_are_counted(cu, element, step, conflicts):
+    body = f"__shared__ {element} s[1024]; s[i] = x[i]; __syncthreads(); x[i] = s[i * {step}];"
+    ptx = kernel(f"{element} *x", body)
+    counts = standin.traffic(lambda: cu.run(ptx, np.zeros(128, np.int32), threads=32))
+    assert counts["bank_conflicts"] == conflicts

@@ -57,6 +57,8 @@ __attribute__((noinline)) static void resume(int lane) {
 
 void lanes_barrier(void) { yield(AT_BARRIER); }
 
+void lanes_wait_for_subgroup(void) { yield(IN_EXCHANGE); }
+
 /* The second wait keeps each offer until it has been read. */
 unsigned lanes_exchange(unsigned bits, int mask) {
   GRAFT_EXPECT(mask > 0 && mask < LANES_IN_SUBGROUP);

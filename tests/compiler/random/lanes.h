@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-enum { LANES_MAX = 256, LANES_IN_SUBGROUP = 16 };
+enum { LANES_MAX = 256, LANES_IN_SUBGROUP = 32 };
 
 /* Calls `body` in each lane. Aborts if some lanes end while others wait at a barrier. */
 void lanes_run(int count, bool is_reversed, void (*body)(void));
@@ -13,6 +13,7 @@ void lanes_run(int count, bool is_reversed, void (*body)(void));
 /* For kernels. */
 extern int lanes_current;
 void lanes_barrier(void);
+void lanes_wait_for_subgroup(void);
 unsigned lanes_exchange(unsigned bits, int mask); /* As graft_dialect.subgroup_exchange. */
 
 #endif

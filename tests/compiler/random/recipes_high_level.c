@@ -51,6 +51,34 @@ graft_expr dot(generator *g, graft_expr x) {
   return widened(g, graft_build_dot(&g->program, left, right, bias, result));
 }
 
+/* Most sizes are multiples of 8, so that a device with matrix fragments moves chunks. */
+static int64_t draw_chunks(generator *g, int64_t most) {
+  return one_in(g, 5) ? 1 + draw(g, 8 * most) : 8 * (1 + draw(g, most));
+}
+
+graft_expr half_dot(generator *g, graft_expr x) {
+  const graft_dtype dtype = draw_half(g);
+  int64_t batch, m, n, k;
+  do {
+    batch = 1 + draw(g, 2);
+    m = draw_chunks(g, 20);
+    n = draw_chunks(g, 20);
+    k = draw_chunks(g, 13);
+  } while (batch * m * n * (k + 16) > 400000);
+  graft_expr factors[2];
+  for (int32_t i = 0; i < 2; i++) {
+    const int64_t rows = i ? k : m, columns = i ? n : k;
+    const bool is_turned = one_in(g, 2);
+    const graft_shape stored = {3, {batch, is_turned ? columns : rows, is_turned ? rows : columns}};
+    factors[i] = factor(g, dtype, &stored, !one_in(g, 4));
+    if (is_turned)
+      factors[i] = graft_build_permute(&g->program, factors[i], (const int32_t[]){0, 2, 1});
+  }
+  graft_expr bias = one_in(g, 2) ? factor(g, dtype, &(graft_shape){1, {n}}, false) : NULL;
+  g->has_open_zeros = true;
+  return widened(g, graft_build_dot(&g->program, factors[0], factors[1], bias, dtype));
+}
+
 /* ------------------------------------------------------------------------ Windows */
 
 /* Along one dimension of an input. */

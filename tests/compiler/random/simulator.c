@@ -17,6 +17,8 @@
   "#define FLUSH(x) ((x) && (x) > -0x1p-126 && (x) < 0x1p-126 ? (x) * 0 : (x))\n"        \
   "#define ADD(at, value) (*(at) = FLUSH(*(at)) + FLUSH(value), *(at) = FLUSH(*(at)))\n" \
   "unsigned lanes_exchange(unsigned bits, int mask);\n"                                  \
+  "void fragments_multiply(int, float *, const unsigned *, const unsigned *);\n"         \
+  "void fragments_load(int, unsigned *, const unsigned short *);\n"                      \
   "void lanes_barrier(void);\n"
 
 #define ANY_DIALECT                                                                       \
@@ -46,6 +48,10 @@ static const graft_dialect gpu_lanes = {
     LANES_DIALECT,
     .atomic_add = "ADD", /* It takes subnormals for 0, as NVIDIA's does. */
     .subgroup_exchange = "return lanes_exchange(bits, mask);",
+    .multiply_float16_fragments = "fragments_multiply(0, c, a, b)",
+    .multiply_bfloat16_fragments = "fragments_multiply(1, c, a, b)",
+    .load_fragments = "fragments_load(0, out, row)",
+    .load_transposed_fragments = "fragments_load(1, out, row)",
 };
 
 #define LIBRARY                                          \
@@ -76,11 +82,13 @@ static device devices[SIMULATOR_DEVICES] = {
                        .lanes = 256,
                        .subgroup_lanes = LANES_IN_SUBGROUP,
                        .access_bytes = 16,
+                       .fragment_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16) |
+                                          GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16),
                        .busy_groups = 8,
                        .argument_bytes = 4096}},
     {"gpu with a library", .target = {.dialect = &gpu_lanes,
                                       .lanes = 64,
-                                      .subgroup_lanes = LANES_IN_SUBGROUP,
+                                      .subgroup_lanes = LANES_IN_SUBGROUP / 2,
                                       .busy_groups = 2,
                                       LIBRARY}},
     {"plain gpu",

@@ -5,6 +5,7 @@
 
 static const char *const names[COUNT_KINDS] = {
     [COUNT_KERNELS] = "kernels",
+    [COUNT_MMA_KERNELS] = "mma_kernels",
     [COUNT_GEMMS_FLOAT64] = "gemms_float64",
     [COUNT_GEMMS_FLOAT32] = "gemms_float32",
     [COUNT_GEMMS_TF32] = "gemms_tf32",
@@ -17,6 +18,7 @@ static const char *const names[COUNT_KINDS] = {
     [COUNT_REQUESTS] = "requests",
     [COUNT_SECTOR_BYTES] = "sector_bytes",
     [COUNT_USED_BYTES] = "used_bytes",
+    [COUNT_BANK_CONFLICTS] = "bank_conflicts",
     [COUNT_PEAK_BYTES] = "peak_bytes",
 };
 

@@ -6,6 +6,7 @@
 
 typedef enum count {
   COUNT_KERNELS,
+  COUNT_MMA_KERNELS, /* Those among them whose module has an mma instruction. */
   COUNT_GEMMS_FLOAT64,
   COUNT_GEMMS_FLOAT32,
   COUNT_GEMMS_TF32,
@@ -23,6 +24,8 @@ typedef enum count {
   COUNT_REQUESTS,
   COUNT_SECTOR_BYTES,
   COUNT_USED_BYTES,
+
+  COUNT_BANK_CONFLICTS, /* Of shared memory. See sectors.h. */
 
   COUNT_PEAK_BYTES, /* Of all allocations together. */
   COUNT_KINDS,

@@ -62,7 +62,8 @@ static void *locate(thread *self, space in, u64 address, u64 size_bytes, u32 lin
     fault(self, CUDA_ERROR_MISALIGNED_ADDRESS, "a misaligned access", line);
   void *bytes = find_bytes(self, in, address, size_bytes);
   if (!bytes) fault(self, CUDA_ERROR_ILLEGAL_ADDRESS, "an access out of bounds", line);
-  if (in != SPACE_shared && address >> WINDOW_BITS >= FIRST_ALLOCATION_WINDOW)
+  if (in == SPACE_shared) address += WINDOW_START(WINDOW_SHARED);
+  if (address >> WINDOW_BITS >= FIRST_ALLOCATION_WINDOW || address >> WINDOW_BITS == WINDOW_SHARED)
     sectors_note((u32)(self - running->threads), line, address, size_bytes);
   return bytes;
 }

@@ -19,6 +19,7 @@ struct CUmod_st {
   ptx_module ptx;
   void *library; /* NULL in a dry run, which translates but does not compile. */
   thread_step *step;
+  bool has_mma;
   struct CUfunc_st functions[MOST_FUNCTIONS];
 };
 
@@ -45,6 +46,7 @@ CUresult cuModuleLoadData(CUmodule *out_module, const void *image) {
   if (!strncmp(image, "\177ELF", 4)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
   CUmodule module = checked(calloc(1, sizeof *module));
   module->context = context;
+  module->has_mma = strstr(image, "mma.sync");
   if (!build(module, image)) {
     release(module);
     return CUDA_ERROR_INVALID_PTX;
@@ -113,6 +115,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     memcpy(queued->parameters + kernel->parameters[i].address % WINDOW_START(1), arguments[i],
            kernel->parameters[i].size_bytes);
   count_add(COUNT_KERNELS);
+  if (module->has_mma) count_add(COUNT_MMA_KERNELS);
   stream_queue(stream, run_launch, queued);
   return CUDA_SUCCESS;
 }

@@ -1,5 +1,8 @@
 /* Counts how well kernels use the 32-byte sectors in which a GPU moves global memory. The accesses
  * that a warp's lanes make at the nth run of one instruction are one request. Caches are ignored.
+ *
+ * It also counts conflicts in the 32 banks of shared memory, which have 4 bytes each. There, as
+ * many lanes as ask for 128 bytes are served together, and each further turn that they need is one.
  */
 #ifndef STANDIN_SECTORS_H
 #define STANDIN_SECTORS_H

@@ -1,0 +1,80 @@
+"""Generated kernels with matrix fragments: their values on the stand-in, which is no GPU, and the
+cubins that NVRTC makes of them."""
+
+import json
+
+import cubins
+import on_fragments
+import pytest
+import standin
+import torch
+from compare import assert_same
+from on_fragments import BF16, F16, whole
+from support import ROOT, run
+
+
+@pytest.fixture(autouse=True)
+def no_fallback(module):
+    with module.fallback_policy("error"):
+        yield
+
+
+@pytest.fixture(scope="module")
+def products(dev):
+    options = f"driver={standin.LIBRARY},cublaslt=off"
+    settings = {"GRAFT_OPTIONS": options, "GRAFT_FALLBACK": "error", "PYTHONPATH": ROOT / "tests"}
+    done = run(on_fragments.__file__, **settings)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("name", on_fragments.CASES)
+def test_a_product_without_cublaslt_uses_fragments(products, name):
+    assert products[name]["is_right"]
+    assert products[name]["mma_kernels"] == 1
+    assert products[name]["bank_conflicts"] == 0
+
+
+@pytest.mark.parametrize("name", on_fragments.ALIGNED)
+def test_an_aligned_product_moves_whole_sectors_in_chunks(products, name):
+    counts = products[name]
+    assert counts["used_bytes"] >= 0.9 * counts["sector_bytes"]
+    assert counts["used_bytes"] >= 32 * 8 * counts["requests"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "image", "filters", "layout", "settings"),
+    [
+        (BF16, (2, 16, 9, 7), (24, 16, 3, 3), torch.contiguous_format, {"padding": 1}),
+        (BF16, (2, 16, 9, 7), (24, 16, 3, 3), torch.channels_last, {"padding": 1}),
+        (BF16, (3, 24, 6, 4), (40, 24, 1, 1), torch.contiguous_format, {}),
+        (F16, (3, 10, 13, 11), (14, 5, 2, 4), torch.contiguous_format, {"stride": 2, "groups": 2}),
+    ],
+)
+def test_each_pass_of_a_convolution_uses_fragments(dev, dtype, image, filters, layout, settings):
+    """Though cuBLASLt is there, which would need columns."""
+    tensors = [whole(*shape, dtype=dtype).to(memory_format=layout) for shape in (image, filters)]
+
+    def passes(device, wide):
+        x, w = (each.to(device, wide).requires_grad_() for each in tensors)
+        y = torch.nn.functional.conv2d(x, w, **settings)
+        return y, *torch.autograd.grad(y, (x, w), whole(*y.shape, seed=1).to(y))
+
+    standin.reset_counts()
+    for got, want in zip(passes(dev, dtype), passes("cpu", torch.float64), strict=True):
+        assert_same(got, want.to(dtype), rtol=0, atol=0)
+    assert standin.counts()["mma_kernels"] == 3 and not standin.gemms()
+
+
+@pytest.fixture(scope="module")
+def sources(dev):
+    return cubins.sources_with_fragments(cubins.LAYERS)
+
+
+@pytest.mark.parametrize("layer", cubins.LAYERS)
+def test_a_full_size_layer_has_hmma_and_spills_nothing(sources, layer):
+    assert len(sources[layer]) == 3  # Forward, and two for backward.
+    for cubin in map(cubins.build, sources[layer]):
+        assert "HMMA.16816.F32.BF16" in cubin.code
+        assert "LDSM" in cubin.code and "LDG.E.128" in cubin.code
+        assert cubin.local_bytes == 0
