@@ -40,6 +40,15 @@ graft_kir_value graft_tile_index(graft_kir_builder *kir, graft_tile tile, graft_
   return permuted_index(kir, tile, line, line, position);
 }
 
+graft_kir_value graft_tile_index_after(graft_kir_builder *kir, graft_tile tile,
+                                       graft_kir_value line, graft_kir_value phase,
+                                       graft_kir_value position, graft_kir_value step) {
+  enum { PERIOD = BANK_CHUNKS * GRAFT_CHUNK_LENGTH };
+  position = graft_kir_add(kir, position, graft_kir_modulo(kir, step, PERIOD));
+  return graft_kir_add(kir, permuted_index(kir, tile, line, phase, position),
+                       graft_kir_times(kir, graft_kir_over(kir, step, PERIOD), PERIOD));
+}
+
 /* A load takes four quarters of 8 by 8, and each lane points at one line of one quarter. The second
  * quarter follows the first along the side of a left factor, and along the depth of a right one. */
 static const graft_kir_variable *load(graft_kir_builder *kir, graft_tile_part part, int32_t length,
@@ -59,8 +68,8 @@ static const graft_kir_variable *load(graft_kir_builder *kir, graft_tile_part pa
   graft_kir_value i = graft_kir_open_unrolled(kir, "i", length / 16);
   graft_kir_value side = graft_kir_times(kir, i, 16), k = graft_kir_number(kir, depth);
   graft_kir_value line = graft_kir_add(kir, first_line, part.is_along_depth ? side : k);
-  graft_kir_value position = graft_kir_add(kir, first, part.is_along_depth ? k : side);
-  graft_kir_value index = permuted_index(kir, part.tile, line, lane, position);
+  graft_kir_value step = part.is_along_depth ? k : side;
+  graft_kir_value index = graft_tile_index_after(kir, part.tile, line, lane, first, step);
   graft_kir_fragments(kir, part.is_along_depth ? GRAFT_KIR_LOAD_PLAIN : GRAFT_KIR_LOAD_TRANSPOSED,
                       graft_kir_load(kir, fragments, graft_kir_times(kir, i, GRAFT_CHUNK_WORDS)),
                       graft_kir_load(kir, part.tile.memory, index), NULL);

@@ -27,6 +27,13 @@ graft_tile graft_tile_declare(graft_kir_builder *kir, const char *name, graft_dt
 graft_kir_value graft_tile_index(graft_kir_builder *kir, graft_tile tile, graft_kir_value line,
                                  graft_kir_value position);
 
+/* Of the element at `position + step`, where `step` is constant once loops are unrolled, and
+ * `phase` equals the line modulo 8. Many such indices then differ by constants, and share a
+ * register. */
+graft_kir_value graft_tile_index_after(graft_kir_builder *kir, graft_tile tile,
+                                       graft_kir_value line, graft_kir_value phase,
+                                       graft_kir_value position, graft_kir_value step);
+
 /* Where a factor lies in a tile. Its side is the rows of a left factor, or a right one's columns.
  */
 typedef struct graft_tile_part {

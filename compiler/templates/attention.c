@@ -20,8 +20,8 @@ enum { BATCH, HEAD, POSITION, WIDTH };
  */
 enum { MIN_POSITIONS = 24 };
 
-/* A plugin's matmul may run on matrix units, which these kernels do not use. So beside one, they
- * take only the calls whose scores would need this much memory. */
+/* The expansion's products may run on matrix units. Then kernels that have no fragments take only
+ * the calls whose scores would need this much memory. */
 static const double MIN_SCORE_BYTES_BESIDE_MATMUL = 1 << 30;
 
 static const graft_panel_counts forward_counts = {.resident = 2, .streamed = 1, .scores = 1};
@@ -42,12 +42,13 @@ bool graft_template_accepts_attention(const graft_target *target, const graft_no
 
   const double score_bytes =
       (double)(sizes[BATCH] * sizes[HEAD] * sizes[POSITION]) * (double)key_count * sizeof(float);
-  const bool has_matmul = target->matmul_dtypes & GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) ||
-                          target->narrow_matmul_dtypes & GRAFT_DTYPE_BIT(op->dtype);
-  if (has_matmul && score_bytes < MIN_SCORE_BYTES_BESIDE_MATMUL) return false;
-  graft_panel_sizes unused;
-  return graft_panel_choose_sizes(target, widest_head(&in),
-                                  in.grad_output ? by_key_counts : forward_counts, &unused);
+  const bool has_matmul =
+      target->matmul_dtypes & GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) ||
+      (target->narrow_matmul_dtypes | target->fragment_dtypes) & GRAFT_DTYPE_BIT(op->dtype);
+  graft_panel_sizes chosen;
+  const graft_panel_counts counts = in.grad_output ? by_key_counts : forward_counts;
+  return graft_panel_choose_sizes(target, op->dtype, widest_head(&in), counts, &chosen) &&
+         (chosen.has_fragments || !has_matmul || score_bytes >= MIN_SCORE_BYTES_BESIDE_MATMUL);
 }
 
 /* ------------------------------------------------------------------------ One kernel's state */
@@ -118,12 +119,12 @@ static graft_kir_value exponential(const kernel *k, graft_kir_value x) {
 
 static graft_kir_value get(const kernel *k, const graft_kir_variable *by_column,
                            graft_kir_value column) {
-  return graft_kir_load(k->kir, by_column, column);
+  return graft_kir_load(k->kir, by_column, graft_panel_slot(&k->panels, column));
 }
 
 static void set(const kernel *k, const graft_kir_variable *by_column, graft_kir_value column,
                 graft_kir_value value) {
-  graft_kir_store(k->kir, by_column, column, value);
+  graft_kir_store(k->kir, by_column, graft_panel_slot(&k->panels, column), value);
 }
 
 static const graft_kir_variable *by_column(kernel *k, const char *name) {
@@ -326,7 +327,8 @@ static kernel begin(graft_template *state, const char *name, graft_panel_counts 
               .panels = {.kir = kir, .lanes = (int32_t)state->target->lanes},
               .attributes = state->op->attributes,
               .in = graft_attention_operands_of(state->op)};
-  graft_panel_choose_sizes(state->target, widest_head(&k.in), counts, &k.panels.sizes);
+  graft_panel_choose_sizes(state->target, state->op->dtype, widest_head(&k.in), counts,
+                           &k.panels.sizes);
   const int64_t *query = k.in.query->shape.sizes, *key = k.in.key->shape.sizes;
   const int64_t *own = owns_keys ? key : query;
   const int64_t part_count = graft_template_divide_up(own[POSITION], k.panels.sizes.columns);
@@ -398,7 +400,7 @@ typedef struct element {
 
 static element open_scores(kernel *k, block keys) {
   element at;
-  graft_panel_open_sweep(&k->panels, keys.count, &at.row, &at.column);
+  graft_panel_open_sweep(&k->panels, k->panels.sizes.rows, keys.count, &at.row, &at.column);
   at.key = graft_kir_add(k->kir, keys.first, at.row);
   return at;
 }
@@ -450,6 +452,7 @@ static void update_softmax(kernel *k, const softmax *sums, graft_panel scores,
   graft_kir_value top = let(k, "top", get(k, sums->next_top, at.column));
   set(k, sums->next_top, at.column, graft_kir_select(k->kir, lt(k, top, score), score, top));
   graft_panel_close(panels);
+  graft_panel_combine(panels, sums->next_top, GRAFT_PRIMITIVE_max);
 
   /* Until the last pass, `top` holds the shift. */
   graft_kir_value column = graft_panel_open_columns(panels);
@@ -477,6 +480,7 @@ static void update_softmax(kernel *k, const softmax *sums, graft_panel scores,
 
 /* Stores the logsumexp, and leaves in `rescale` what the outputs are to be multiplied by. */
 static void end_softmax(kernel *k, const softmax *sums) {
+  graft_panel_combine(&k->panels, sums->total, GRAFT_PRIMITIVE_add);
   const graft_head logsumexp = result_at(k, 1, k->own_head);
   graft_kir_value column = graft_panel_open_columns(&k->panels);
   graft_kir_value total = let(k, "total", get(k, sums->total, column));
@@ -555,17 +559,19 @@ static statistics begin_statistics(kernel *k, graft_panel gradients, graft_panel
   set(k, rows.block_share, column, real(k, 0));
   graft_panel_close(panels);
 
-  graft_panel_open_sweep(panels, width, &place, &column);
+  graft_panel_open_sweep(panels, panels->sizes.width, width, &place, &column);
   set(k, rows.mean, column,
       graft_kir_multiply_add(k->kir, graft_panel_get(panels, gradients, place, column),
                              graft_panel_get(panels, outputs, place, column),
                              get(k, rows.mean, column)));
   graft_panel_close(panels);
+  graft_panel_combine(panels, rows.mean, GRAFT_PRIMITIVE_add);
   return rows;
 }
 
 /* Leaves in `share` what the queries' gradients are to be multiplied by. */
 static void end_statistics(kernel *k, const statistics *rows, const handover *found) {
+  graft_panel_combine(&k->panels, rows->share, GRAFT_PRIMITIVE_add);
   const graft_head means = by_query_at(k, found->means, k->own_head);
   const graft_head corrections = by_query_at(k, found->corrections, k->own_head);
   graft_kir_value column = graft_panel_open_columns(&k->panels);

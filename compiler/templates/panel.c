@@ -2,6 +2,9 @@
 
 #include <assert.h>
 
+#include "compiler/kernel/fragments.h"
+#include "compiler/templates/panel_fragments.h"
+
 #include "runtime/base/heap.h"
 
 enum {
@@ -44,8 +47,9 @@ static bool fit(const graft_target *target, const graft_panel_sizes *sizes,
          (has_lanes ? WORKGROUP_BYTES : target->private_bytes);
 }
 
-bool graft_panel_choose_sizes(const graft_target *target, int64_t width, graft_panel_counts counts,
-                              graft_panel_sizes *out_sizes) {
+bool graft_panel_choose_sizes(const graft_target *target, graft_dtype dtype, int64_t width,
+                              graft_panel_counts counts, graft_panel_sizes *out_sizes) {
+  if (graft_fragment_panel_choose_sizes(target, dtype, width, counts, out_sizes)) return true;
   if (width > MAX_WIDTH) return false;
   graft_panel_sizes sizes = {.width = MIN_WIDTH, .vector = 1, .tile_rows = 4, .tile_vectors = 4};
   while (sizes.width < width) sizes.width *= 2;
@@ -125,7 +129,7 @@ static void begin_pass(graft_panels *panels) { panels->pass_depth = panels->kir-
 
 void graft_panel_close(graft_panels *panels) {
   while (panels->kir->depth > panels->pass_depth) graft_kir_close(panels->kir);
-  if (panels->lanes > 1) graft_kir_barrier(panels->kir);
+  if (panels->lanes > 1 && !panels->sizes.has_fragments) graft_kir_barrier(panels->kir);
 }
 
 /* Shares `row_count` rows of `length` elements among the lanes. Returns the row. */
@@ -139,12 +143,16 @@ static graft_kir_value open_shared(graft_panels *panels, graft_kir_value row_cou
 
 graft_kir_value graft_panel_open_columns(graft_panels *panels) {
   begin_pass(panels);
+  if (panels->sizes.has_fragments) return graft_fragment_panel_open_columns(panels);
   return open_parallel(panels, "column", number(panels, panels->sizes.columns));
 }
 
-void graft_panel_open_sweep(graft_panels *panels, graft_kir_value row_count,
+void graft_panel_open_sweep(graft_panels *panels, int32_t max_rows, graft_kir_value row_count,
                             graft_kir_value *out_row, graft_kir_value *out_column) {
-  if (panels->lanes > 1) {
+  if (panels->sizes.has_fragments) {
+    *out_column = graft_panel_open_columns(panels);
+    *out_row = graft_fragment_panel_open_rows(panels, max_rows, row_count);
+  } else if (panels->lanes > 1) {
     *out_column = graft_panel_open_columns(panels);
     *out_row = open_serial(panels, "row", row_count, 1);
   } else {
@@ -153,15 +161,23 @@ void graft_panel_open_sweep(graft_panels *panels, graft_kir_value row_count,
   }
 }
 
+void graft_panel_combine(graft_panels *panels, const graft_kir_variable *by_column,
+                         graft_primitive combiner) {
+  if (panels->sizes.has_fragments) graft_fragment_panel_combine(panels, by_column, combiner);
+}
+
 graft_kir_value graft_panel_open_rows(graft_panels *panels, graft_kir_value row_count,
                                       graft_kir_value *out_lanes_column) {
   begin_pass(panels);
   *out_lanes_column = NULL;
+  if (panels->sizes.has_fragments)
+    return graft_fragment_panel_open_rows(panels, panels->sizes.rows, row_count);
   if (panels->lanes == 1) return open_serial(panels, "row", row_count, 1);
   return open_shared(panels, row_count, panels->sizes.columns, out_lanes_column);
 }
 
 graft_kir_value graft_panel_open_row(graft_panels *panels, graft_kir_value lanes_column) {
+  if (panels->sizes.has_fragments) return graft_fragment_panel_open_columns(panels);
   if (lanes_column) return lanes_column;
   return open_parallel(panels, "column", number(panels, panels->sizes.columns));
 }
@@ -190,7 +206,8 @@ static const graft_kir_variable *declare(graft_panels *panels, const char *name,
 
 static graft_panel declare_panel(graft_panels *panels, const char *name, int32_t rows,
                                  int32_t row_stride) {
-  return (graft_panel){declare(panels, name, GRAFT_DTYPE_FLOAT32, rows * row_stride), row_stride};
+  return (graft_panel){.memory = declare(panels, name, GRAFT_DTYPE_FLOAT32, rows * row_stride),
+                       .row_stride = row_stride};
 }
 
 static graft_kir_value zero(const graft_panels *panels) {
@@ -204,12 +221,15 @@ static void clear_elements(graft_panels *panels, graft_panel panel, graft_kir_va
 }
 
 graft_panel graft_panel_resident(graft_panels *panels, const char *name) {
+  if (panels->sizes.has_fragments)
+    return graft_fragment_panel_in_registers(panels, name, panels->sizes.width);
   return declare_panel(panels, name, resident_rows_of(&panels->sizes),
                        column_stride_of(&panels->sizes, panels->lanes > 1));
 }
 
 /* A product's last register tile reads past the rows or the width that were loaded. */
 graft_panel graft_panel_streamed(graft_panels *panels, const char *name) {
+  if (panels->sizes.has_fragments) return graft_fragment_panel_streamed(panels, name);
   const graft_panel panel = declare_panel(panels, name, panels->sizes.rows,
                                           streamed_stride_of(&panels->sizes, panels->lanes > 1));
   clear_elements(panels, panel, number(panels, (int64_t)panels->sizes.rows * panel.row_stride));
@@ -217,16 +237,23 @@ graft_panel graft_panel_streamed(graft_panels *panels, const char *name) {
 }
 
 graft_panel graft_panel_scores(graft_panels *panels, const char *name) {
+  if (panels->sizes.has_fragments)
+    return graft_fragment_panel_in_registers(panels, name, panels->sizes.rows);
   return declare_panel(panels, name, panels->sizes.rows,
                        column_stride_of(&panels->sizes, panels->lanes > 1));
 }
 
 const graft_kir_variable *graft_panel_by_column(graft_panels *panels, const char *name,
                                                 graft_dtype dtype) {
+  if (panels->sizes.has_fragments) return graft_kir_array(panels->kir, name, dtype, 2);
   return declare(panels, name, dtype, panels->sizes.columns);
 }
 
 void graft_panel_clear(graft_panels *panels, graft_panel resident, graft_kir_value width) {
+  if (panels->sizes.has_fragments) {
+    graft_fragments_clear(panels->kir, resident.memory);
+    return;
+  }
   graft_kir_value rows = plus(panels, width, panels->sizes.tile_rows - 1);
   rows = graft_kir_apply(panels->kir, GRAFT_PRIMITIVE_min, rows,
                          number(panels, resident_rows_of(&panels->sizes)));
@@ -235,6 +262,7 @@ void graft_panel_clear(graft_panels *panels, graft_panel resident, graft_kir_val
 
 static graft_kir_value index_of(const graft_panels *panels, graft_panel panel, graft_kir_value row,
                                 graft_kir_value column) {
+  if (panels->sizes.has_fragments) return graft_fragment_panel_index(panels);
   return graft_kir_add(panels->kir, times(panels, row, panel.row_stride), column);
 }
 
@@ -248,8 +276,8 @@ void graft_panel_set(graft_panels *panels, graft_panel panel, graft_kir_value ro
   graft_kir_store(panels->kir, panel.memory, index_of(panels, panel, row, column), value);
 }
 
-static graft_kir_value index_in(graft_kir_builder *kir, const graft_head *matrix,
-                                graft_kir_value row, graft_kir_value column) {
+graft_kir_value graft_head_index(graft_kir_builder *kir, const graft_head *matrix,
+                                 graft_kir_value row, graft_kir_value column) {
   graft_kir_value index = matrix->start;
   if (matrix->row_stride)
     index = graft_kir_add(kir, index, graft_kir_mul(kir, row, matrix->row_stride));
@@ -260,7 +288,8 @@ static graft_kir_value index_in(graft_kir_builder *kir, const graft_head *matrix
 
 graft_kir_value graft_head_get(graft_kir_builder *kir, const graft_head *matrix,
                                graft_kir_value row, graft_kir_value column) {
-  graft_kir_value stored = graft_kir_load(kir, matrix->memory, index_in(kir, matrix, row, column));
+  graft_kir_value stored =
+      graft_kir_load(kir, matrix->memory, graft_head_index(kir, matrix, row, column));
   return graft_kir_convert(kir, stored, GRAFT_DTYPE_FLOAT32);
 }
 
@@ -268,6 +297,10 @@ graft_kir_value graft_head_get(graft_kir_builder *kir, const graft_head *matrix,
 
 void graft_panel_load_streamed(graft_panels *panels, graft_panel streamed, const graft_head *from,
                                graft_kir_value first, graft_kir_value count) {
+  if (panels->sizes.has_fragments) {
+    graft_fragment_panel_load_streamed(panels, streamed, from, first, count);
+    return;
+  }
   graft_kir_builder *kir = panels->kir;
   graft_kir_value place, row = open_matrix(panels, count, from->width, &place);
   graft_kir_value value = graft_head_get(kir, from, graft_kir_add(kir, first, row), place);
@@ -306,6 +339,10 @@ static int32_t strip_of(const graft_panels *panels) {
 
 void graft_panel_load_resident(graft_panels *panels, graft_panel resident, graft_panel spare,
                                const graft_head *from, graft_kir_value first) {
+  if (panels->sizes.has_fragments) {
+    graft_fragment_panel_load_resident(panels, resident, spare, from, first);
+    return;
+  }
   graft_kir_builder *kir = panels->kir;
   const int32_t strip = strip_of(panels);
   graft_kir_value column =
@@ -326,6 +363,10 @@ void graft_panel_load_resident(graft_panels *panels, graft_panel resident, graft
 void graft_panel_store_resident(graft_panels *panels, graft_panel resident, graft_panel spare,
                                 const graft_kir_variable *factors, const graft_head *to,
                                 graft_kir_value first) {
+  if (panels->sizes.has_fragments) {
+    graft_fragment_panel_store_resident(panels, resident, spare, factors, to, first);
+    return;
+  }
   graft_kir_builder *kir = panels->kir;
   const int32_t strip = strip_of(panels);
   graft_kir_value column =
@@ -339,7 +380,7 @@ void graft_panel_store_resident(graft_panels *panels, graft_panel resident, graf
                                                    : graft_panel_get(panels, resident, place, row);
   value = graft_kir_apply(kir, GRAFT_PRIMITIVE_mul, value,
                           graft_kir_load(kir, factors, graft_kir_add(kir, column, row)));
-  graft_kir_store(kir, to->memory, index_in(kir, to, graft_kir_add(kir, start, row), place),
+  graft_kir_store(kir, to->memory, graft_head_index(kir, to, graft_kir_add(kir, start, row), place),
                   graft_kir_convert(kir, value, to->memory->type.dtype));
   graft_panel_close(panels);
   graft_kir_close(kir);
@@ -448,6 +489,10 @@ static void multiply(graft_panels *panels, const product *plan) {
 
 void graft_panel_multiply(graft_panels *panels, graft_panel scores, graft_panel streamed,
                           graft_panel resident, graft_kir_value count, graft_kir_value width) {
+  if (panels->sizes.has_fragments) {
+    graft_fragment_panel_multiply(panels, scores, streamed, resident);
+    return;
+  }
   multiply(panels, &(product){.out = scores,
                               .right = resident,
                               .left = streamed.memory,
@@ -461,6 +506,10 @@ void graft_panel_multiply(graft_panels *panels, graft_panel scores, graft_panel 
 void graft_panel_accumulate(graft_panels *panels, graft_panel resident,
                             const graft_kir_variable *factors, graft_panel streamed,
                             graft_panel scores, graft_kir_value count, graft_kir_value width) {
+  if (panels->sizes.has_fragments) {
+    graft_fragment_panel_accumulate(panels, resident, factors, streamed, scores, count);
+    return;
+  }
   multiply(panels, &(product){.out = resident,
                               .right = scores,
                               .left = streamed.memory,

@@ -1,6 +1,7 @@
 /* Panels: the small float32 matrices that a group of fused attention keeps in fast memory, and the
  * loops and products over them. That memory is private if the group has one lane, and otherwise
- * workgroup memory. So attention.c is written once for both schedules.
+ * workgroup memory. So attention.c is written once for both schedules, and for the matrix
+ * fragments of panel_fragments.c.
  *
  * A group owns a few positions of one side, such as 64 queries, and these are the columns of its
  * panels. The other side streams through in blocks of rows. With vectors along the columns, a
@@ -24,15 +25,18 @@ typedef struct graft_panel_sizes {
   int32_t rows, columns, width;
   int32_t vector;                  /* The elements of a vector, or 1. */
   int32_t tile_rows, tile_vectors; /* With one lane, the register tile of a product. */
+  bool has_fragments;
+  graft_dtype fragment_dtype;
 } graft_panel_sizes;
 
 /* The largest panels that fit the target. False if none do. */
-bool graft_panel_choose_sizes(const graft_target *target, int64_t width, graft_panel_counts counts,
-                              graft_panel_sizes *out_sizes);
+bool graft_panel_choose_sizes(const graft_target *target, graft_dtype dtype, int64_t width,
+                              graft_panel_counts counts, graft_panel_sizes *out_sizes);
 
 typedef struct graft_panel {
   const graft_kir_variable *memory;
   int32_t row_stride;
+  const graft_kir_variable *pairs; /* With fragments, a resident panel as loaded: in 16 bits. */
 } graft_panel;
 
 /* One head of a tensor in global memory. A stride is NULL if it is known to be 0. */
@@ -49,6 +53,7 @@ typedef struct graft_panels {
   int32_t lanes;
   const graft_kir_variable *lane_indices; /* See read_lane. NULL until the first pass. */
   int32_t pass_depth;                     /* The builder's, when the current pass was opened. */
+  graft_kir_value row_slot, column_slot;  /* With fragments, which of its own the lane is at. */
 } graft_panels;
 
 /* A streamed panel starts as zeros, and the others undefined. */
@@ -60,10 +65,19 @@ graft_panel graft_panel_scores(graft_panels *panels, const char *name);
 const graft_kir_variable *graft_panel_by_column(graft_panels *panels, const char *name,
                                                 graft_dtype dtype);
 
+/* Where such an array has the column that the current pass is at. */
+static inline graft_kir_value graft_panel_slot(const graft_panels *panels, graft_kir_value column) {
+  return panels->sizes.has_fragments ? panels->column_slot : column;
+}
+
+/* These two take the element that the current pass is at. */
 graft_kir_value graft_panel_get(graft_panels *panels, graft_panel panel, graft_kir_value row,
                                 graft_kir_value column);
 void graft_panel_set(graft_panels *panels, graft_panel panel, graft_kir_value row,
                      graft_kir_value column, graft_kir_value value);
+
+graft_kir_value graft_head_index(graft_kir_builder *kir, const graft_head *matrix,
+                                 graft_kir_value row, graft_kir_value column);
 
 /* As float32. */
 graft_kir_value graft_head_get(graft_kir_builder *kir, const graft_head *matrix,
@@ -76,11 +90,15 @@ graft_kir_value graft_head_get(graft_kir_builder *kir, const graft_head *matrix,
 /* Returns the column. */
 graft_kir_value graft_panel_open_columns(graft_panels *panels);
 
-/* Every element. Each column's rows come in order and in one lane, so they can be reduced. */
-void graft_panel_open_sweep(graft_panels *panels, graft_kir_value row_count,
+/* Every element of `row_count` rows, of a panel that has `max_rows`. They can be reduced into an
+ * array by column. That then holds only the lane's share, until graft_panel_combine. */
+void graft_panel_open_sweep(graft_panels *panels, int32_t max_rows, graft_kir_value row_count,
                             graft_kir_value *out_row, graft_kir_value *out_column);
 
-/* Every element, in any order. What depends only on the row goes between the two calls. */
+void graft_panel_combine(graft_panels *panels, const graft_kir_variable *by_column,
+                         graft_primitive combiner);
+
+/* Every score, in any order. What depends only on the row goes between the two calls. */
 graft_kir_value graft_panel_open_rows(graft_panels *panels, graft_kir_value row_count,
                                       graft_kir_value *out_lanes_column);
 graft_kir_value graft_panel_open_row(graft_panels *panels, graft_kir_value lanes_column);

@@ -29,6 +29,8 @@ def train(name, result):
 LAYERS = {
     "linear": "linear(x(8192, 768), x(3072, 768), x(3072))",
     "convolution": "conv2d(x(64, 128, 28, 28), x(128, 128, 3, 3), padding=1)",
+    "attention": "attend(*(x(8, 12, 1024, 64) for _ in 'qkv'), is_causal=True, dropout_p=0.1)",
+    "wide attention": "attend(*(x(8, 12, 1024, 128) for _ in 'qkv'), is_causal=True)",
 }
 
 

@@ -8,9 +8,11 @@ import on_fragments
 import pytest
 import standin
 import torch
-from compare import assert_same
+from attending import check_dropout, results
+from compare import assert_same, noise
 from on_fragments import BF16, F16, whole
 from support import ROOT, run
+from torch.nn.functional import scaled_dot_product_attention as attend
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +66,44 @@ def test_each_pass_of_a_convolution_uses_fragments(dev, dtype, image, filters, l
     for got, want in zip(passes(dev, dtype), passes("cpu", torch.float64), strict=True):
         assert_same(got, want.to(dtype), rtol=0, atol=0)
     assert standin.counts()["mma_kernels"] == 3 and not standin.gemms()
+
+
+def heads(count, length, width, seed):
+    """They lie inside positions, as a projection leaves them."""
+    return noise(1, length, count, width, seed=seed).transpose(1, 2)
+
+
+def with_a_mask(query, key, value):
+    """It hides all of one row, and the first block of keys from another."""
+    mask = noise(query.size(2), key.size(2)).round()
+    mask[3] = mask[5, :70] = -torch.inf
+    return attend(query, key, value, mask.to(query))
+
+
+def causally(*tensors):
+    return attend(*tensors, is_causal=True, enable_gqa=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "function", "shapes"),
+    [
+        (BF16, causally, [(2, 150, 64), (1, 150, 64), (1, 150, 64)]),
+        (BF16, causally, [(2, 25, 7), (1, 97, 7), (1, 97, 19)]),
+        (F16, with_a_mask, [(1, 40, 80), (1, 90, 80), (1, 90, 128)]),
+    ],
+)
+def test_attention_is_three_kernels_with_fragments(dev, dtype, function, shapes):
+    tensors = [heads(*shape, seed).to(dtype) for seed, shape in enumerate(shapes)]
+    standin.reset_counts()
+    got = results(dev, function, tensors)
+    assert standin.counts()["mma_kernels"] == 3 and not standin.gemms()
+    want = results("cpu", function, [each.double() for each in tensors])
+    for ours, theirs in zip(got, want, strict=True):
+        assert (ours.cpu() - theirs).norm() <= torch.finfo(dtype).eps * theirs.norm()
+
+
+def test_attentions_backward_drops_what_forward_did(dev):
+    check_dropout(dev, attend, 27, BF16)
 
 
 @pytest.fixture(scope="module")
