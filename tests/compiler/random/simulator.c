@@ -117,6 +117,7 @@ static graft_status launch(const graft_launch *request) {
   const device *self = request->device;
   const batch_kernel *kernel = request->kernel;
   if (!kernel->function) batch_compile(self->batch);
+  GRAFT_EXPECT(kernel->function);
   GRAFT_EXPECT(!self->target.most_groups || request->group_count <= self->target.most_groups);
   const uint32_t lanes = self->lowered_lanes ? self->lowered_lanes : self->target.lanes;
   const int count = (int)(request->group_count * (lanes ? self->target.lanes / lanes : 1));
