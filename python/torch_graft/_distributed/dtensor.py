@@ -38,10 +38,11 @@ def _choose(dtensor: type, args: tuple[Any, ...], dropout_p: float, is_causal: b
     shards = math.lcm(*(_shard_count(each, HEADS) for each in inputs))
     pairs_heads = key.size(HEADS) in (1, query.size(HEADS)) or key.size(HEADS) % shards == 0
     if not pairs_heads or query.dtype == torch.float64 or (is_causal and mask is not None):
-        return int(SDPBackend.MATH)
+        return int(SDPBackend.MATH.value)
     # Only the efficient op has a gradient for the mask, but its logsumexp is padded, which context
     # parallelism cannot take.
-    return int(SDPBackend.CUDNN_ATTENTION if mask is None else SDPBackend.EFFICIENT_ATTENTION)
+    chosen = SDPBackend.CUDNN_ATTENTION if mask is None else SDPBackend.EFFICIENT_ATTENTION
+    return int(chosen.value)
 
 
 def _shard_count(tensor: Any, dim: int) -> int:
