@@ -5,7 +5,9 @@ import functools
 import pytest
 import torch
 import torch.nn.functional as F
-from attending import BACKENDS, CALLS, check_backend
+from attending import BACKENDS, CALLS, CLOSE, check_backend, results
+from compare import noise
+from torch.utils.checkpoint import checkpoint
 
 
 @pytest.mark.parametrize("backend", BACKENDS[:-1], ids=lambda backend: backend.name)
@@ -23,3 +25,20 @@ def test_16_bit_attention_outlasts_a_change_of_the_fallback_policy(dev, module):
     for weights in (earlier, attend(dropout_p=0.5)):
         (grad,) = torch.autograd.grad(weights, value, value.detach())
         torch.testing.assert_close(grad.mT.cpu(), weights.cpu())
+
+
+def test_a_checkpointed_block_with_dropout_equals_eager_at_any_length(dev):
+    def attend(x):
+        query, key, value = (F.rms_norm(x, [8]) * 2).permute(2, 0, 3, 1, 4)
+        return F.scaled_dot_product_attention(query, key, value, None, 0.25, True).sin()
+
+    def block(x):
+        return checkpoint(attend, x, use_reentrant=False).transpose(1, 2).flatten(2)
+
+    def run(function, length):
+        torch.manual_seed(0)
+        return results(dev, function, [noise(2, length, 3, 2, 8)])
+
+    compiled = torch.compile(block, fullgraph=True, dynamic=True)
+    for length in (30, 41):
+        torch.testing.assert_close(run(compiled, length), run(block, length), **CLOSE)
