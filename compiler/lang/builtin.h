@@ -35,6 +35,7 @@ typedef union graft_argument {
   X(part, "aii") X(materialize, "t") X(reshape, "tl") X(along, "tmt") X(expand, "tl")                   \
   X(transpose, "tdd") X(narrow, "tdii") X(flip, "tm") X(arrange, "tl") X(slide, "tdiiii")          \
   X(is_channels_last, "t") X(as_factor, "t") X(row_major, "t")                                     \
+  X(is_row_major, "t")                                                                             \
   /* builtins_tensor.c */                                                                          \
   X(cast, "ay") X(widen, "t") X(where, "aaa") X(check, "tta") X(iota, "td") X(positions, "tm")     \
   X(random, "t") X(reduce, "tmc") X(concatenate, "tda") X(translates, "")                          \

@@ -146,6 +146,14 @@ GRAFT_BUILTIN(is_channels_last) {
   return graft_term_of_bool(graft_node_lies_channels_last(in[0].tensor));
 }
 
+/* Of an argument, which may have been converted. */
+GRAFT_BUILTIN(is_row_major) {
+  graft_expr value = in[0].tensor;
+  while (value->primitive == GRAFT_PRIMITIVE_convert) value = value->operands[0];
+  return graft_term_of_bool(graft_node_is_in_memory(value) &&
+                            graft_layout_is_row_major(&value->layout, &value->shape));
+}
+
 GRAFT_BUILTIN(as_factor) {
   return graft_term_of_tensor(graft_build_factor(formula->program, in[0].tensor));
 }

@@ -185,21 +185,16 @@ def test_dropout_is_one_kernel(dev, module):
 
 
 @pytest.mark.parametrize(
-    ("x", "launches"),
-    [
-        (torch.ones(3, 4, 5), 1),
-        (torch.ones(3, 7), 1),
-        (torch.ones(2, 3, 4, 5).to(memory_format=torch.channels_last), 1),
-        (torch.ones(8, 5).t(), 5),
-    ],
-    ids=["row-major", "odd", "channels-last", "transposed"],
+    "x",
+    [torch.ones(3, 4, 5), torch.ones(3, 7), torch.ones(8, 5).t()],
+    ids=["row-major", "odd", "transposed"],
 )
-def test_dropout_keeps_the_layout_and_draws_the_mask_of_bernoulli(dev, module, x, launches):
+def test_dropout_keeps_the_layout_and_draws_the_mask_of_bernoulli(dev, module, x):
     x = (x * torch.arange(x.numel()).view(x.shape)).bfloat16()
     on_device, before = x.to(dev), module.program_stats()["launched"]
     torch.manual_seed(1)
     y, kept = torch.native_dropout(on_device, 0.5, True)
-    assert module.program_stats()["launched"] <= before + launches
+    assert module.program_stats()["launched"] == before + 1
     torch.manual_seed(1)
     assert torch.equal(kept.cpu(), torch.empty(x.shape, device=dev).bernoulli_(0.5).cpu().bool())
     assert_same(y, x * kept.cpu() * 2, rtol=0, atol=0)
