@@ -275,6 +275,10 @@ int main(int argc, char **argv) {
   EXPECT_OK(graft_backend_create(simulator_entry, "", graft_programs_hooks(), &backend));
   for (uint64_t done = 0; done < count; done += BATCH_SEEDS)
     try_seeds(first + done, count - done < BATCH_SEEDS ? count - done : BATCH_SEEDS);
+  if (is_usual_run) {
+    family = "wide_rows";
+    try_seeds(0, 24);
+  }
   graft_backend_release(backend);
 
   GRAFT_EXPECT(!fclose(log_file));

@@ -249,6 +249,15 @@ static graft_expr long_rows(generator *g, graft_expr x) {
   return reduce_over(g, whole_input(g, x->dtype, &shape, -3, 4), 1U << dim);
 }
 
+/* Enough round rows for a GPU's lanes to take them in chunks, from tensors of any alignment. */
+static graft_expr wide_rows(generator *g, graft_expr x) {
+  graft_shape shape = {2, {1, DRAW_FROM(g, int64_t, 64, 200, 1024, 4104)}};
+  shape.sizes[0] = 4096 / shape.sizes[1] + 1;
+  x = any_input(g, x->dtype, &shape);
+  x = APPLY(add, x, any_input(g, x->dtype, &shape));
+  return one_in(g, 2) ? x : APPLY(add, x, reduce_over(g, x, 2));
+}
+
 /* ------------------------------------------------------------------------ Indexing */
 
 /* A few are out of range. */
@@ -373,6 +382,7 @@ static recipe *draw_recipe(generator *g, bool is_first) {
 }
 
 static recipe *find_recipe(const char *name) {
+  if (!strcmp(name, "wide_rows")) return wide_rows; /* It is only run by name. */
   for (size_t i = 0; i < GRAFT_COUNT_OF(rows); i++)
     if (!strcmp(rows[i].name, name)) return rows[i].follow;
   fprintf(stderr, "there is no recipe '%s'\n", name);
