@@ -38,6 +38,7 @@ typedef struct graft_node {
   graft_primitive primitive;
   graft_dtype dtype;
   graft_shape shape;
+  int32_t id; /* Its operands have lower ids. */
   int32_t operand_count;
   const struct graft_node *const *operands;
 
@@ -55,15 +56,14 @@ typedef struct graft_node {
   int32_t first_check;
 
   /* Of a high-level op. */
-  const void *attributes;  /* The struct that high_level.c names for it, or NULL. */
   graft_dtype accumulator; /* Of a product or a scan: the dtype in which terms are combined. */
+  const void *attributes;  /* The struct that high_level.c names for it, or NULL. */
   bool is_channels_last;   /* Dimension 1 of the op's result is the last of the node's shape. */
   bool has_heads_inside;   /* Dimensions 1 and 2 of the result are exchanged in the node's shape. */
   graft_implementation implementation;
   int32_t result_count;
   int32_t result_index; /* Of a `result`. */
 
-  int32_t id; /* Its operands have lower ids. */
   struct graft_node *next;
 } graft_node;
 
