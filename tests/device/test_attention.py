@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from attending import BACKENDS, CALLS, QUERY, check_backend
+from attending import BACKENDS, CALLS, CLOSE, QUERY, check_backend, results
 from compare import assert_same, noise
 from torch.nn.attention import sdpa_kernel
 
@@ -53,3 +53,12 @@ def test_a_row_that_a_finite_mask_hides_has_its_gradient(dev):
     got = gradients(lambda *leaves: efficient(*leaves, True)[0], dev)
     want = gradients(lambda q, k, v, bias: (q @ k.mT / 8**0.5 + bias).softmax(-1) @ v, "cpu")
     torch.testing.assert_close([each.cpu() for each in got], list(want))
+
+
+def test_a_constant_finite_mask_may_hide_a_row_too(dev):
+    """The CPU's fused kernel could take this call, but would make the row's gradient too large."""
+    bias = torch.zeros(1, 1, 6, 6).index_fill(2, torch.tensor(3), -1e9)
+    fused = torch.ops.aten._scaled_dot_product_fused_attention_overrideable
+    got = results(dev, lambda x: fused(x, x, x, bias.to(dev))[0], [QUERY])
+    want = results("cpu", lambda x: (x @ x.mT / 8**0.5 + bias).softmax(-1) @ x, [QUERY])
+    torch.testing.assert_close(got, want, check_device=False, **CLOSE)

@@ -15,6 +15,7 @@ from torch import Tensor
 aten = torch.ops.aten
 
 LOGSUMEXP_UNIT, BIAS_ROW_UNIT = 32, 16  # CUDA's efficient op pads its rows to multiples of these.
+MAX_EXACT_LOGSUMEXP = 1024  # A larger one is too coarse to give the weights back.
 
 
 class _Problem(NamedTuple):
@@ -175,7 +176,9 @@ def backward(
             f"and {list(logsumexp.shape)} do not fit a query of sizes {list(query.shape)}"
         )
     learnt_bias = attn_bias if grad_input_mask[3] else None
-    if problem.fits_cpu_kernel() and learnt_bias is None and not is_differentiated:
+    fits = problem.fits_cpu_kernel() and learnt_bias is None and not is_differentiated
+    # The CPU's kernel trusts the logsumexp. It waits for the stream anyway, so this read is cheap.
+    if fits and (attn_bias is None or logsumexp.abs().max() < MAX_EXACT_LOGSUMEXP):
         grads = aten._scaled_dot_product_flash_attention_for_cpu_backward.default(
             *(grad_out, query, key, value, out if out.stride(3) == 1 else out.contiguous()),
             *(logsumexp, 0.0, is_causal),
