@@ -373,7 +373,7 @@ static const char *verify_fragments(const verifier *state, const graft_kir_state
             "an op on fragments has the wrong operands");
     return NULL;
   }
-  REQUIRE(lies_in(in[0], GRAFT_KIR_PRIVATE, GRAFT_DTYPE_UINT32) && !in[2] &&
+  REQUIRE(lies_in(in[0], GRAFT_KIR_PRIVATE, GRAFT_DTYPE_UINT32) && in[1] && !in[2] &&
               in[1]->variable->storage == GRAFT_KIR_WORKGROUP &&
               graft_dtype_family(in[1]->type.dtype) == GRAFT_FAMILY_HALF,
           "an op on fragments has the wrong operands");
