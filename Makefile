@@ -49,6 +49,7 @@ test-check-ocl:
 LANES_SAMPLE := \
     programs/test_fusion.py::test_a_random_program[1] \
     programs/test_fusion.py::test_reductions_and_their_consumers_are_one_kernel \
+    programs/test_contractions.py::test_the_error_of_a_deep_product_does_not_grow_with_its_depth \
     programs/test_formulas.py::test_saturating_functions_reach_their_limits \
     $(addprefix programs/test_semantics.py::test_, \
         every_16_bit_float_converts_both_ways \

@@ -33,6 +33,20 @@ static graft_expr reduce_pieces(graft_program *program, graft_primitive combiner
   return graft_build_reshape(program, value, &pieces);
 }
 
+/* Combines those pieces, and what is left over of `dim`. */
+static graft_expr reduce_by_pieces(graft_program *program, graft_primitive combiner,
+                                   graft_expr value, graft_dims mask, int32_t dim,
+                                   int64_t piece_count) {
+  const int64_t *sizes = value->shape.sizes;
+  graft_expr combined = reduce_at_once(
+      program, combiner, reduce_pieces(program, combiner, value, mask, dim, piece_count), mask);
+  int64_t left = sizes[dim] % piece_count;
+  if (!left) return combined;
+  graft_expr rest = graft_build_slice(program, value, dim, sizes[dim] - left, left, 1);
+  return graft_build_apply(program, combiner, combined,
+                           reduce_at_once(program, combiner, rest, mask));
+}
+
 static graft_expr reduce_in_two_passes(graft_program *program, graft_primitive combiner,
                                        graft_expr value, graft_dims mask, int64_t piece_count) {
   const int64_t *sizes = value->shape.sizes;
@@ -43,18 +57,25 @@ static graft_expr reduce_in_two_passes(graft_program *program, graft_primitive c
   if (sizes[dim] < piece_count || graft_shape_count(&across) >= MIN_PIECE / 16)
     return reduce_at_once(program, combiner,
                           reduce_at_once(program, combiner, value, mask & ~(1U << dim)), mask);
+  return reduce_by_pieces(program, combiner, value, mask, dim, piece_count);
+}
 
-  graft_expr combined = reduce_at_once(
-      program, combiner, reduce_pieces(program, combiner, value, mask, dim, piece_count), mask);
-  int64_t left = sizes[dim] % piece_count;
-  if (!left) return combined;
-  graft_expr rest = graft_build_slice(program, value, dim, sizes[dim] - left, left, 1);
-  return graft_build_apply(program, combiner, combined,
-                           reduce_at_once(program, combiner, rest, mask));
+/* A GPU's tiles add up their whole depth in one sum each, so its rounding error grows with the
+ * depth. Returns how many pieces keep that error small, as far as there is room for their sums. */
+static int64_t count_accurate_pieces(const graft_program *program, graft_dtype dtype,
+                                     int64_t result_count, int64_t depth) {
+  enum { MAX_WHOLE_DEPTH = 1 << 14, PIECE_DEPTH = 1 << 12, MAX_SUMS = 1 << 24 };
+  const graft_capabilities *device = &program->capabilities;
+  if (dtype != GRAFT_DTYPE_FLOAT32 || depth <= MAX_WHOLE_DEPTH || device->has_vectors ||
+      device->translates)
+    return 1;
+  const int64_t wanted = depth / PIECE_DEPTH, room = MAX_SUMS / result_count;
+  return wanted < room ? wanted : room;
 }
 
 /* A contraction has a group for each block of its result, so with few blocks its depth is cut into
- * pieces that become a batch. Only a cut that leaves nothing over is worth the second kernel. */
+ * pieces that become a batch. For speed alone, only a cut that leaves nothing over is worth the
+ * second kernel. */
 static graft_expr reduce_contraction(graft_program *program, graft_expr terms, graft_dims mask) {
   enum { BLOCK_ELEMENTS = 64 * 64, MIN_PIECE_DEPTH = 512 };
   const graft_shape result = graft_shape_reduced(&terms->shape, mask);
@@ -62,19 +83,28 @@ static graft_expr reduce_contraction(graft_program *program, graft_expr terms, g
   const int64_t depth = graft_shape_count(&terms->shape) / count;
   int64_t wanted = program->capabilities.busy_groups / ((count - 1) / BLOCK_ELEMENTS + 1);
   if (wanted > depth / MIN_PIECE_DEPTH) wanted = depth / MIN_PIECE_DEPTH;
+  const int64_t needed = count_accurate_pieces(program, terms->dtype, count, depth);
+  if (wanted < needed) wanted = needed;
 
-  int32_t dim = 0;
+  const int64_t *sizes = terms->shape.sizes;
+  int32_t dim = 0, longest = __builtin_ctz(mask);
   int64_t piece_count = 1;
   for (int32_t d = 0; d < result.rank && result.rank < GRAFT_MAX_RANK; d++) {
-    int64_t divisor = mask >> d & 1 ? wanted : 0;
-    while (divisor > piece_count && terms->shape.sizes[d] % divisor) divisor--;
+    if (!(mask >> d & 1)) continue;
+    if (sizes[d] > sizes[longest]) longest = d;
+    int64_t divisor = wanted;
+    while (divisor > piece_count && sizes[d] % divisor) divisor--;
     if (divisor <= piece_count) continue;
     dim = d;
     piece_count = divisor;
   }
+  if (2 * piece_count < needed && result.rank < GRAFT_MAX_RANK) {
+    dim = longest;
+    piece_count = sizes[dim] / ((sizes[dim] - 1) / wanted + 1); /* Less than a piece is left. */
+  }
   const graft_primitive add = GRAFT_PRIMITIVE_add;
-  if (piece_count > 1) terms = reduce_pieces(program, add, terms, mask, dim, piece_count);
-  return reduce_at_once(program, add, terms, mask);
+  return piece_count > 1 ? reduce_by_pieces(program, add, terms, mask, dim, piece_count)
+                         : reduce_at_once(program, add, terms, mask);
 }
 
 graft_expr graft_build_reduce(graft_program *program, graft_primitive combiner, graft_expr value,

@@ -72,3 +72,13 @@ def test_a_nan_in_a_strided_gradient_reaches_only_its_own_window(dev):
     gradient[1, 3, 2, 6] = float("nan")
     spread = lambda g, w: F.conv_transpose2d(g, w, stride=2, padding=1)  # noqa: E731
     assert_exact(dev, spread, gradient, whole(20, 18, 3, 3))
+
+
+@pytest.mark.on("ocl")
+@pytest.mark.parametrize("depth", [1_000_003, 1 << 20])
+def test_the_error_of_a_deep_product_does_not_grow_with_its_depth(dev, depth):
+    """Equal terms round the same way each time. One float32 sum of them all is off by 1%."""
+    x = torch.full((depth, 4), 0.1)
+    x[-1] = 10
+    got = x.to(dev).T @ x.to(dev)
+    torch.testing.assert_close(got.cpu().double(), x.double().T @ x.double(), rtol=1e-4, atol=0)
