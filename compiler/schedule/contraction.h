@@ -32,7 +32,8 @@ typedef struct graft_matrix {
   uint32_t accesses;       /* A bit for each of the domain's that it loads or stores. */
   graft_axis along, across;
 
-  /* So many positions in a row along `along` are evenly spaced in all its accesses. An argument. */
+  /* How many consecutive positions along `along` are evenly spaced in all its accesses. An
+   * argument. */
   int64_t run_length;
   bool is_contiguous; /* Whether that spacing is 1 or 0 in each. */
   bool is_plain;      /* Whether the factor is just a load. */
@@ -82,14 +83,14 @@ bool graft_contraction_find(const graft_analysis *analysis, const graft_target *
 /* The same product, with rows for columns and the right factor on the left. */
 graft_contraction graft_contraction_transposed(const graft_contraction *contraction);
 
-/* Has the matrix gone through along that one of its two axes. */
+/* Makes the kernel traverse the matrix along that one of its two axes. */
 void graft_matrix_orient(graft_matrix *matrix, const graft_contraction *contraction,
                          const graft_domain *domain, graft_axis along);
 
 /* Pads the axis to that rank, so that one kernel serves several. */
 void graft_axis_pad(graft_axis_loops *axis, int32_t rank);
 
-/* In the axis's loop with that number. */
+/* The size of the axis's loop with that index, and an access's stride in it. */
 int64_t graft_axis_loop_size(const graft_axis_loops *axis, const graft_domain *domain,
                              int32_t loop);
 int64_t graft_axis_stride(const graft_axis_loops *axis, const graft_domain *domain, int32_t access,
@@ -100,7 +101,8 @@ bool graft_axis_moves(const graft_axis_loops *axis, const graft_domain *domain, 
 /* One for each block of the result. */
 int64_t graft_contraction_count_groups(const graft_contraction *contraction);
 
-/* Chooses the rest for the target, as near to `wanted` as fits, and returns the number of groups.
+/* Chooses the blocks and tiles for the target, as near to `wanted` as fits, and returns the number
+ * of groups.
  */
 uint64_t graft_contraction_tile(graft_contraction *contraction, const graft_domain *domain,
                                 const graft_target *target, graft_tiling wanted);
@@ -113,6 +115,6 @@ bool graft_contraction_takes_fragments(const graft_contraction *contraction,
 
 /* For such a contraction, once its matrices are oriented. */
 void graft_contraction_choose_fragments(graft_contraction *contraction, const graft_domain *domain,
-                                        const graft_target *target);
+                                        const graft_target *target, int32_t wanted_rows);
 
 #endif

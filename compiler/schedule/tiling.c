@@ -37,7 +37,7 @@ static int32_t element_bytes_of(const graft_contraction *plan) {
 #define TILE_CYCLES 2.0      /* To start and end a tile, for each register. */
 #define WAKE_CYCLES 40000.0  /* Until a second thread joins in. */
 
-/* For an element, when the matrix is gone through as it is oriented. */
+/* The cycles to move one element, when the matrix is traversed in its current orientation. */
 static double move_cycles(const graft_contraction *plan, const graft_matrix *matrix) {
   const int64_t run = least(matrix->run_length, plan->max_block[matrix->along]);
   const int32_t width = plan->vector_width;
@@ -162,23 +162,23 @@ static double choose_blocks(graft_contraction *plan, const graft_target *target,
   const int32_t tile_columns = plan->tile_vectors * width;
   const int64_t rows = plan->axes[ROW].size, depth = plan->axes[DEPTH].size;
   const int64_t widest = limit_of(plan->max_block[COLUMN], wanted.columns, width);
-  graft_contraction trial = *plan;
+  graft_contraction candidate = *plan;
   double best = INFINITY;
   for (int64_t most = width; most <= widest; most += least(most, tile_columns)) {
-    const int64_t lines = set_columns(&trial, most);
+    const int64_t lines = set_columns(&candidate, most);
     if (lines < width + tile_rows) break;
     if (wanted.columns > 0) best = INFINITY;
     const int64_t deepest = limit_of(least(lines, plan->max_block[DEPTH]), wanted.depth, width);
-    trial.block[DEPTH] = even_block(depth, 1, deepest, width);
+    candidate.block[DEPTH] = even_block(depth, 1, deepest, width);
     const int64_t tallest = limit_of(least(lines, plan->max_block[ROW]), wanted.rows, tile_rows);
     const int64_t fewest = divide_up(rows, tallest - tallest % tile_rows);
     const int64_t most_added = wanted.rows > 0 ? 0 : target->busy_groups;
     for (int64_t added = 0; added <= most_added; added += 1 + added / 8) {
-      trial.block[ROW] = even_block(rows, fewest + added, tallest, tile_rows);
-      const double cycles = total_cycles(&trial, target, moves);
+      candidate.block[ROW] = even_block(rows, fewest + added, tallest, tile_rows);
+      const double cycles = total_cycles(&candidate, target, moves);
       if (cycles >= best) continue;
       best = cycles;
-      *plan = trial;
+      *plan = candidate;
     }
     if (most >= plan->axes[COLUMN].size) break;
   }
@@ -253,7 +253,7 @@ static double padded_elements(const graft_contraction *plan) {
 }
 
 static void choose_for_lanes(graft_contraction *plan, const graft_domain *domain,
-                             const graft_target *target) {
+                             const graft_target *target, int32_t wanted_rows) {
   enum { SMALL_TILE = 4, LARGE_TILE = 8, MAX_LANES_FOR_LARGE = 256, DEPTH_BYTES = 64 };
   order_side_for(plan, domain, &plan->left);
   order_side_for(plan, domain, &plan->right);
@@ -265,7 +265,7 @@ static void choose_for_lanes(graft_contraction *plan, const graft_domain *domain
   orient_for_coalescing(plan, domain, &plan->left);
   orient_for_coalescing(plan, domain, &plan->right);
   if (graft_contraction_takes_fragments(plan, target)) {
-    graft_contraction_choose_fragments(plan, domain, target);
+    graft_contraction_choose_fragments(plan, domain, target, wanted_rows);
     return;
   }
 
@@ -273,9 +273,10 @@ static void choose_for_lanes(graft_contraction *plan, const graft_domain *domain
   graft_contraction large = *plan;
   set_tile(plan, target, SMALL_TILE);
   set_tile(&large, target, LARGE_TILE);
+  const bool is_faster = 2 * graft_contraction_count_groups(&large) >= target->busy_groups &&
+                         padded_elements(&large) < 1.25 * padded_elements(plan);
   if (element_bytes_of(plan) == 4 && target->lanes <= MAX_LANES_FOR_LARGE &&
-      2 * graft_contraction_count_groups(&large) >= target->busy_groups &&
-      padded_elements(&large) < 1.25 * padded_elements(plan))
+      (wanted_rows > 0 ? large.block[ROW] <= wanted_rows : is_faster))
     *plan = large;
 
   /* Both factors' blocks then take at most 16 KiB of workgroup memory. */
@@ -286,7 +287,7 @@ static void choose_for_lanes(graft_contraction *plan, const graft_domain *domain
 uint64_t graft_contraction_tile(graft_contraction *contraction, const graft_domain *domain,
                                 const graft_target *target, graft_tiling wanted) {
   if (target->lanes > 1)
-    choose_for_lanes(contraction, domain, target);
+    choose_for_lanes(contraction, domain, target, wanted.rows);
   else
     choose_for_one_lane(contraction, domain, target, wanted);
   return (uint64_t)graft_contraction_count_groups(contraction);

@@ -113,7 +113,7 @@ static double estimate_time(const graft_contraction *plan, const graft_target *t
 }
 
 void graft_contraction_choose_fragments(graft_contraction *plan, const graft_domain *domain,
-                                        const graft_target *target) {
+                                        const graft_target *target, int32_t wanted_rows) {
   plan->has_fragments = true;
   plan->fragment_dtype = plan->left.value->operands[0]->dtype;
   choose_factor_chunks(plan, domain, &plan->left);
@@ -121,13 +121,15 @@ void graft_contraction_choose_fragments(graft_contraction *plan, const graft_dom
   choose_chunks(plan, domain, &plan->result, 4);
 
   set_part(plan, target, 32, 16);
-  graft_contraction trial = *plan;
+  graft_contraction candidate = *plan;
   for (int32_t rows = 32; rows <= 64; rows *= 2) {
     for (int32_t columns = 16; columns <= 32; columns *= 2) {
-      set_part(&trial, target, rows, columns);
-      if (estimate_time(&trial, target) < estimate_time(plan, target) &&
-          count_workgroup_bytes(&trial, domain, target) <= WORKGROUP_BYTES)
-        *plan = trial;
+      set_part(&candidate, target, rows, columns);
+      const bool is_better = wanted_rows > 0
+                                 ? candidate.block[ROW] <= wanted_rows
+                                 : estimate_time(&candidate, target) < estimate_time(plan, target);
+      if (is_better && count_workgroup_bytes(&candidate, domain, target) <= WORKGROUP_BYTES)
+        *plan = candidate;
     }
   }
 }

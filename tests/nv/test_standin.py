@@ -27,7 +27,7 @@ def cu(own_driver):
 
 
 @pytest.mark.parametrize(
-    ("known", "unknown", "complaint"),
+    ("known", "unknown", "message"),
     [
         ("mul.rn.f32", "frob.rn.f32", "unknown instruction `frob.rn.f32"),
         ("mul.rn.f32", "mul.rn.sat.f32", "unknown instruction `mul.rn.sat.f32"),
@@ -36,16 +36,16 @@ def cu(own_driver):
         (".reg", ".tex", "unknown directive `.tex`"),
     ],
 )
-def test_what_it_does_not_know_is_refused(cu, capfd, known, unknown, complaint):
+def test_what_it_does_not_know_is_refused(cu, capfd, known, unknown, message):
     ptx = kernel("float *x", "x[i] *= 3;")
     assert known in ptx
     with pytest.raises(DriverError, match="INVALID_PTX"):
         cu.launch(ptx.replace(known, unknown))
-    assert complaint in capfd.readouterr().err
+    assert message in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
-    ("body", "error", "complaint"),
+    ("body", "error", "message"),
     [
         ("x[i + 1] = 1;", "ILLEGAL_ADDRESS", "out of bounds"),
         ("x[i - 1] = 1;", "ILLEGAL_ADDRESS", "out of bounds"),
@@ -60,10 +60,10 @@ def test_what_it_does_not_know_is_refused(cu, capfd, known, unknown, complaint):
         ),
     ],
 )
-def test_a_fault_is_sticky(cu, capfd, body, error, complaint):
+def test_a_fault_is_sticky(cu, capfd, body, error, message):
     with pytest.raises(DriverError, match=error):
         cu.run(kernel("int *x", body), LANES)
-    assert complaint in capfd.readouterr().err
+    assert message in capfd.readouterr().err
     with pytest.raises(DriverError, match=error):
         cu.upload(LANES)
 

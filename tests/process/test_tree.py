@@ -8,7 +8,7 @@ import layers
 from support import ROOT
 from torch_graft._paths import BUILT_FOLDER
 
-MOST_FILES = 35  # In one folder. Aim for 30.
+MAX_FILES = 35  # In one folder. Aim for 30.
 
 
 def test_no_layer_includes_one_above_it():
@@ -62,7 +62,7 @@ def test_no_folder_is_crowded():
     tops = "bridge", "compiler", "contract", "devices", "python", "runtime", "tests"
     paths = [path for top in tops for path in (ROOT / top).rglob("*")]
     counts = Counter(path.parent for path in paths if path.suffix in (".c", ".cpp", ".h", ".py"))
-    assert not {folder: count for folder, count in counts.items() if count > MOST_FILES}
+    assert not {folder: count for folder, count in counts.items() if count > MAX_FILES}
 
 
 def test_make_quick_names_tests_that_exist():

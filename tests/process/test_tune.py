@@ -55,6 +55,12 @@ def test_a_shipped_file_is_used_and_the_users_takes_precedence(description, tmp_
     assert blocks(GRAFT_TUNING=elsewhere) == blocks()
 
 
+def test_a_gpu_heeds_the_rows(description, tmp_path):
+    file = write_file(tmp_path / "t.json", description, {"rows": 40})
+    assert blocks(GRAFT_OPTIONS="lanes=64")[1] == 64
+    assert blocks(GRAFT_OPTIONS="lanes=64", GRAFT_TUNING=file)[1] == 32
+
+
 @pytest.mark.parametrize("size", [1, 2**20])
 def test_a_tiling_that_does_not_fit_still_gives_right_values(description, tmp_path, size):
     tiling = {"rows": size, "columns": size, "depth": size}

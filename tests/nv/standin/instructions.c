@@ -195,7 +195,7 @@ static bool mnemonic_matches(const char *pattern, const char *mnemonic, instruct
     const bool is_taken = part_takes(pattern, mnemonic, word_length);
     if (!is_taken && pattern[part_length - 1] != '?') return false;
     if (strcspn(pattern, "|?") < part_length)
-      snprintf(match->choices[choice_count++], MOST_CHOICE_BYTES, "%.*s",
+      snprintf(match->choices[choice_count++], MAX_CHOICE_BYTES, "%.*s",
                is_taken ? (int)word_length : 0, mnemonic);
     if (is_taken) mnemonic += word_length + (mnemonic[word_length] == '.');
     pattern += part_length + (pattern[part_length] == '.');

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-enum { MOST_CHOICES = 8, MOST_CHOICE_BYTES = 12 };
+enum { MAX_CHOICES = 8, MAX_CHOICE_BYTES = 12 };
 
 /* `mnemonic` is a pattern of parts between dots. A part with `|` or a final `?` is a choice: it
  * takes any of its words, or with `?` none.
@@ -25,7 +25,7 @@ typedef struct instruction {
 
 typedef struct instruction_match {
   const instruction *row;
-  char choices[MOST_CHOICES][MOST_CHOICE_BYTES];
+  char choices[MAX_CHOICES][MAX_CHOICE_BYTES];
 } instruction_match;
 
 /* Finds the first row that takes all of `mnemonic`, and operands of that `shape`, in which each is

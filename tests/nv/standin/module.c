@@ -20,7 +20,7 @@ struct CUmod_st {
   void *library; /* NULL in a dry run, which translates but does not compile. */
   thread_step *step;
   bool has_mma;
-  struct CUfunc_st functions[MOST_FUNCTIONS];
+  struct CUfunc_st functions[MAX_FUNCTIONS];
 };
 
 typedef struct launch {

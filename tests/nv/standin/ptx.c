@@ -6,7 +6,7 @@
 #include "checked.h"
 #include "translator.h"
 
-enum { MOST_THREADS = 1024, MOST_SHARED_BYTES = 48 * 1024 };
+enum { MAX_THREADS = 1024, MAX_SHARED_BYTES = 48 * 1024 };
 
 /* ------------------------------------------------------------------------ Declarations */
 
@@ -70,7 +70,7 @@ static ptx_variable read_local(translator *t) {
 
 static void read_shared(translator *t) {
   read_variable(t, 0, &t->module->shared_bytes, NULL);
-  if (t->module->shared_bytes > MOST_SHARED_BYTES)
+  if (t->module->shared_bytes > MAX_SHARED_BYTES)
     lexer_refuse(&t->in, "%llu bytes of shared memory are too many", t->module->shared_bytes);
 }
 
@@ -139,7 +139,7 @@ static void read_signature(translator *t, ptx_function *function) {
   lexer_expect(&t->in, "(");
   while (!lexer_accept(&t->in, ")")) {
     if (function->parameter_count) lexer_expect(&t->in, ",");
-    if (function->parameter_count == MOST_PARAMETERS) lexer_refuse(&t->in, "too many parameters");
+    if (function->parameter_count == MAX_PARAMETERS) lexer_refuse(&t->in, "too many parameters");
     lexer_expect(&t->in, ".param");
     function->parameters[function->parameter_count++] =
         function->is_kernel
@@ -176,12 +176,12 @@ static void merge_with_declaration(translator *t, size_t first_symbol) {
 
 static void read_function(translator *t, bool is_kernel) {
   ptx_module *module = t->module;
-  if (module->function_count == MOST_FUNCTIONS) lexer_refuse(&t->in, "too many functions");
+  if (module->function_count == MAX_FUNCTIONS) lexer_refuse(&t->in, "too many functions");
   ptx_function *function = checked(calloc(1, sizeof *function));
   t->function_number = module->function_count++;
   module->functions[t->function_number] = function;
   function->is_kernel = is_kernel;
-  function->most_threads = MOST_THREADS;
+  function->most_threads = MAX_THREADS;
   function->start = t->resume_count++;
   function->return_register = module->register_count++;
 

@@ -13,7 +13,7 @@
 
 #define PTX_STEP_NAME "standin_step"
 
-enum { MOST_FUNCTIONS = 64, MOST_PARAMETERS = 512 };
+enum { MAX_FUNCTIONS = 64, MAX_PARAMETERS = 512 };
 
 typedef struct ptx_variable {
   u64 address, size_bytes;
@@ -26,14 +26,14 @@ typedef struct ptx_function {
   u32 most_threads; /* Of a block. */
   u32 return_register;
   ptx_variable result;
-  ptx_variable parameters[MOST_PARAMETERS];
+  ptx_variable parameters[MAX_PARAMETERS];
   u32 parameter_count;
   u64 parameter_bytes; /* Of a kernel, with padding. */
 } ptx_function;
 
 typedef struct ptx_module {
   char *source;
-  ptx_function *functions[MOST_FUNCTIONS];
+  ptx_function *functions[MAX_FUNCTIONS];
   u32 function_count;
   u32 register_count;
   u64 shared_bytes, local_bytes;

@@ -6,7 +6,7 @@
 #include "instructions.h"
 #include "translator.h"
 
-enum { MOST_OPERANDS = 16 };
+enum { MAX_OPERANDS = 16 };
 
 typedef struct operand {
   enum { OPERAND_NUMBER, OPERAND_REGISTER, OPERAND_LABEL } kind;
@@ -20,8 +20,8 @@ typedef struct operand {
 typedef struct statement {
   u32 line;
   token mnemonic;
-  char shape[4 * MOST_OPERANDS];
-  operand operands[MOST_OPERANDS];
+  char shape[4 * MAX_OPERANDS];
+  operand operands[MAX_OPERANDS];
   size_t operand_count;
   instruction_match match;
 } statement;
@@ -73,7 +73,7 @@ static operand read_value(translator *t) {
 /* Stops before the semicolon. */
 static void read_operands(translator *t, statement *s) {
   for (size_t length = 0; !lexer_sees(&t->in, ";"); length++) {
-    if (length + 1 == sizeof s->shape || s->operand_count == MOST_OPERANDS)
+    if (length + 1 == sizeof s->shape || s->operand_count == MAX_OPERANDS)
       lexer_refuse(&t->in, "too many operands");
     if (strchr(",|[]{}", *t->in.next.text)) {
       s->shape[length] = *lexer_take(&t->in).text;

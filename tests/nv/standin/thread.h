@@ -43,7 +43,7 @@ typedef enum { SPACE_, SPACE_global, SPACE_const, SPACE_shared, SPACE_local, SPA
 typedef enum { ROUND_rn, ROUND_rz, ROUND_rm, ROUND_rp } rounding;
 
 typedef enum { THREAD_READY, THREAD_AT_BARRIER, THREAD_AWAITS_WARP, THREAD_EXITED } thread_state;
-enum { WARP_SIZE = 32, MOST_OFFERED = 6 };
+enum { WARP_SIZE = 32, MAX_OFFERED = 6 };
 
 typedef struct thread {
   reg *registers;
@@ -56,7 +56,7 @@ typedef struct thread {
   /* For an instruction of a whole warp, each lane offers its operands and waits for `members`. */
   struct thread *warp;
   u32 members;
-  reg offered[MOST_OFFERED];
+  reg offered[MAX_OFFERED];
 
   /* Neither returns after a fault. `size_bytes` is also the alignment that the address needs. */
   void *(*locate)(struct thread *self, space in, u64 address, u64 size_bytes, u32 line);
