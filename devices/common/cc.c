@@ -179,10 +179,11 @@ graft_status cc_describe(void *device, graft_target *target) {
   target->dialect = &dialect;
   target->identity = identity;
   target->argument_bytes = 4096;
+  target->busy_groups = (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
+  if (target->struct_size <= offsetof(graft_target, private_bytes)) return NULL; /* A 1.0 host. */
   target->vector_bytes = vector_bytes;
   target->vector_registers = processor_vector_registers(vector_bytes);
   target->private_bytes = 192 << 10; /* Kernels run on the stacks of the program's threads. */
-  target->busy_groups = (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
   return NULL;
 }
 
