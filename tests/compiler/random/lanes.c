@@ -25,10 +25,16 @@ int lanes_current;
 
 __attribute__((noinline)) static void jump(resume_point to) { __builtin_longjmp(to, 1); }
 
-__attribute__((noinline)) static void yield(lane_state state) {
+static void yield_here(lane_state state) {
   lanes[lanes_current].state = state;
   if (!__builtin_setjmp(lanes[lanes_current].resume)) jump(scheduler);
 }
+
+/* Called through pointers, since GCC otherwise assumes that registers which these functions do not
+ * write survive the switch. */
+static void resume_here(int lane);
+static void (*volatile const yield)(lane_state) = yield_here;
+static void (*volatile const resume)(int) = resume_here;
 
 static void serve(void) {
   for (;;) {
@@ -48,7 +54,7 @@ __attribute__((noinline)) static void start_on_own_stack(int lane) {
   setcontext(&context);
 }
 
-__attribute__((noinline)) static void resume(int lane) {
+static void resume_here(int lane) {
   lanes_current = lane;
   if (__builtin_setjmp(scheduler)) return;
   if (lanes[lanes_current].has_stack) jump(lanes[lanes_current].resume);
