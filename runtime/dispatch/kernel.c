@@ -310,6 +310,13 @@ static bool is_candidate(const graft_invocation *invocation, const graft_binding
   return graft_binding_accepts(binding, invocation->args);
 }
 
+bool graft_kernel_has_candidate(const graft_invocation *invocation) {
+  const graft_binding_list *bindings = bindings_of(invocation);
+  for (size_t i = 0; i < bindings->count; i++)
+    if (is_candidate(invocation, bindings->items[i])) return true;
+  return false;
+}
+
 static graft_status try_entries(graft_invocation *invocation, graft_value *results,
                                 bool (*admits)(const attempt *run)) {
   const graft_binding_list *bindings = bindings_of(invocation);

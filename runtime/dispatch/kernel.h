@@ -32,6 +32,9 @@ struct graft_invocation {
  * in-place or out= tensor is NONE; one for an out= tensor of other sizes is returned as new. */
 GRAFT_API graft_status graft_kernel_run(graft_invocation *invocation, graft_value *results);
 
+/* Whether graft_kernel_run would offer the call to some entry. */
+bool graft_kernel_has_candidate(const graft_invocation *invocation);
+
 /* Visits, in order, the entries that graft_kernel_run would offer the call to. It applies the shape
  * function, but allocates nothing, copies nothing and runs no entry. */
 GRAFT_API graft_status graft_kernel_dry_run(graft_invocation *invocation,

@@ -214,8 +214,13 @@ static graft_status try_entries(graft_routed_call *call, graft_step step) {
   GRAFT_TRY(graft_call_describe(call));
   if (skips_entries(call)) return GRAFT_DECLINED;
   GRAFT_TRY(step == GRAFT_STEP_ENTRIES ? check_call(call) : graft_call_check_devices(call));
-  GRAFT_TRY(draw(call));
   GRAFT_TRY(prepare_entries(call, step));
+  /* A decomposition draws for itself. Its numbers must not depend on whether the op has an entry
+   * that is not in use, such as a program while the fallback is preferred. */
+  if (call->invocation.op->facts.is_random) {
+    if (!graft_kernel_has_candidate(&call->invocation)) return GRAFT_DECLINED;
+    GRAFT_TRY(draw(call));
+  }
   return as_work(call, false, compute_by_entries);
 }
 
