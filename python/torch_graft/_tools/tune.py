@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from tqdm import tqdm
 
@@ -46,7 +46,9 @@ def _hottest(costs: dict[Product, float]) -> Iterator[Product]:
         left -= costs[product]
 
 
-def _search(backend: _runtime.Backend, product: Product, bar: "tqdm[None]") -> tuple[Tiling, float]:
+def _search(
+    backend: _runtime.Backend, product: Product, bar: "tqdm[NoReturn]"
+) -> tuple[Tiling, float]:
     """The best tiling, and how many times faster it is than the heuristics' choice."""
     best, seconds = Tiling(), _time(backend, product, Tiling())
     for field, values in CHOICES.items():
