@@ -18,7 +18,7 @@ c10::DimVector numbers_of(const c10::IValue &tuple) {
 }
 
 // (buffer, sizes, strides, offset)
-View view_of(const c10::IValue &tuple) {
+View view_from_tuple(const c10::IValue &tuple) {
   const Items parts = items_of(tuple);
   TORCH_CHECK(parts.size() == 4, "a view has four parts");
   return {static_cast<int32_t>(parts[0].toInt()), numbers_of(parts[1]), numbers_of(parts[2]),
@@ -34,7 +34,7 @@ c10::IValue as_type(const c10::IValue &given, const c10::TypePtr &type, std::vec
       if (given.isNone()) return at::Tensor();
       if (given.isTensor()) return given;  // A constant.
       if (given.isScalar()) return at::native::wrapped_scalar_tensor(given.toScalar());
-      views.push_back(view_of(given));
+      views.push_back(view_from_tuple(given));
       return view_mark();
     case c10::TypeKind::ListType: {
       c10::impl::GenericList list(type->containedType(0));
@@ -88,7 +88,7 @@ Node parse_captured_node(Items parts) {
       return as_type(items_of(parts.at(1)).at(count++), c10::TensorType::get(), node.reads)
           .toTensor();
     });
-  for (const c10::IValue &view : items_of(parts.at(2))) node.makes.push_back(view_of(view));
+  for (const c10::IValue &view : items_of(parts.at(2))) node.makes.push_back(view_from_tuple(view));
   return node;
 }
 
@@ -141,7 +141,7 @@ Graph::Graph(const c10::IValue &buffers, const c10::IValue &nodes, const c10::IV
                                             : parse_captured_node(parts));
   }
   for (const int64_t buffer : numbers_of(inputs)) inputs_.push_back(static_cast<int32_t>(buffer));
-  for (const c10::IValue &output : items_of(outputs)) outputs_.push_back(view_of(output));
+  for (const c10::IValue &output : items_of(outputs)) outputs_.push_back(view_from_tuple(output));
   compile();
 }
 

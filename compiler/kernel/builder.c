@@ -309,7 +309,8 @@ graft_kir_value graft_kir_is_aligned(graft_kir_builder *builder, const graft_kir
 /* The low 32 bits. */
 static graft_kir_value exchange_word(graft_kir_builder *builder, graft_kir_value integer,
                                      graft_kir_value mask) {
-  graft_kir_value operands[] = {graft_kir_convert(builder, integer, GRAFT_DTYPE_UINT32), NULL};
+  graft_kir_value operands[GRAFT_KIR_MAX_OPERANDS] = {
+      graft_kir_convert(builder, integer, GRAFT_DTYPE_UINT32)};
   operands[1] = graft_kir_convert(builder, mask, GRAFT_DTYPE_INT32);
   return graft_kir_let(builder, "theirs", graft_kir_call(builder, GRAFT_KIR_EXCHANGE, operands));
 }
