@@ -112,11 +112,12 @@ quick-c:
 	$(MAKE) --no-print-directory test-c JOBS=1 CTEST_FLAGS='--progress -E ^ocl_'
 
 quick-check:
-	$(BIN)/graft check sim --quick --jobs 1 --dtype float32 --only ops/add --only ops/nonzero
+	MAKEFLAGS= $(BIN)/graft check sim --quick --jobs 1 --dtype float32 --only ops/add --only ops/nonzero
 
 quick-lanes.ocl: OPTIONS = lanes=64
+# Without MAKEFLAGS, since the Ninja that an import starts cannot reach make's job server.
 quick-%:
-	$(BIN)/python -m pytest --quiet $(QUICK_$(basename $*):%='tests/%') \
+	MAKEFLAGS= $(BIN)/python -m pytest --quiet $(QUICK_$(basename $*):%='tests/%') \
 	    --device $(subst .,,$(suffix $*)) --options '$(OPTIONS)'
 
 # The C tests alone, with no Python. For example: make test-c SANITIZE=address,undefined ONLY=copy
