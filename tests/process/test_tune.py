@@ -56,9 +56,9 @@ def test_a_shipped_file_is_used_and_the_users_takes_precedence(description, tmp_
 
 
 def test_a_gpu_heeds_the_rows(description, tmp_path):
-    file = write_file(tmp_path / "t.json", description, {"rows": 40})
-    assert blocks(GRAFT_OPTIONS="lanes=64")[1] == 64
-    assert blocks(GRAFT_OPTIONS="lanes=64", GRAFT_TUNING=file)[1] == 32
+    file = write_file(tmp_path / "t.json", description, {"rows": 96})
+    assert blocks(GRAFT_OPTIONS="lanes=64")[1] == 32
+    assert blocks(GRAFT_OPTIONS="lanes=64", GRAFT_TUNING=file)[1] == 64
 
 
 @pytest.mark.parametrize("size", [1, 2**20])
