@@ -1,6 +1,7 @@
 /* The heuristics for groups of several lanes. A GPU fetches memory in sectors, so their aim is that
  * adjacent lanes access adjacent elements. */
 #include "compiler/schedule/lanes.h"
+#include "compiler/schedule/integers.h"
 
 enum {
   SECTOR_BYTES = 32,
@@ -15,8 +16,6 @@ enum {
   TILE_LENGTH = 32,
   MAX_STAGED_BYTES = 16, /* For each element of a tile. Every GPU has the 17 KiB that this takes. */
 };
-
-static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 static int32_t element_bytes(const graft_strided_access *access) {
   return (int32_t)graft_dtype_size_bytes(access->node->dtype);

@@ -4,6 +4,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "compiler/schedule/integers.h"
 #include "compiler/schedule/lanes.h"
 
 enum {
@@ -33,8 +34,6 @@ enum {
   MAX_CACHED_ROW = 4096,
 };
 
-static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static graft_dims first_loops(int32_t count) { return (1U << count) - 1; }
 
 /* ------------------------------------------------------------------------ Groups of one lane */

@@ -2,15 +2,12 @@
 #include <math.h>
 
 #include "compiler/schedule/contraction.h"
+#include "compiler/schedule/integers.h"
 
 #define BATCH GRAFT_AXIS_BATCH
 #define ROW GRAFT_AXIS_ROW
 #define COLUMN GRAFT_AXIS_COLUMN
 #define DEPTH GRAFT_AXIS_DEPTH
-
-static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-static int64_t round_up(int64_t a, int64_t multiple) { return divide_up(a, multiple) * multiple; }
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static int64_t count_blocks(const graft_contraction *plan, graft_axis axis) {
   return divide_up(plan->axes[axis].size, plan->block[axis]);
