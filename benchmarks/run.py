@@ -13,10 +13,10 @@ import sys
 from timing import Choice
 
 DEVICES = dict.fromkeys(("ops", "memory", "models", "python_device", "rules", "startup"), "host")
-DEVICES |= dict.fromkeys(("opencl", "opencl_kernels", "opencl_models"), "ocl")
+DEVICES |= dict.fromkeys(("opencl", "opencl_kernels", "opencl_linalg", "opencl_models"), "ocl")
 DEVICES |= {"compiling": "host", "against_jax": "pjrt"}
 DEVICES |= {"collectives": "host", "collectives_on_sim": "sim", "redirect": "host"}
-WITH_CHOICE = ("opencl_kernels", "opencl_models")
+WITH_CHOICE = ("opencl_kernels", "opencl_linalg", "opencl_models")
 
 
 def run(group: str, choice: Choice) -> None:
@@ -55,7 +55,7 @@ def main() -> None:
     if unknown := set(groups) - set(DEVICES):
         parser.error(f"no benchmark {', '.join(unknown)}; choose from {', '.join(DEVICES)}")
     if flags and set(groups) - set(WITH_CHOICE):
-        parser.error(f"options apply only to {' and '.join(WITH_CHOICE)}")
+        parser.error(f"options apply only to {', '.join(WITH_CHOICE)}")
     if len(groups) == 1:
         return run(groups[0], Choice(options.k, not options.no_tinygrad, options.processor_time))
     for group in groups:  # PyTorch holds one device a process.
