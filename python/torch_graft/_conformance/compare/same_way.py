@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_graft._conformance.compare import trees
+from torch_graft._conformance.compare import spectra, trees
 from torch_graft._conformance.compare.agreement import MismatchError
 
 UNINITIALISED = {
@@ -41,6 +41,8 @@ def settle(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Reduces a result to the part that all devices must agree on. It is computed on the CPU."""
     if name in NORMALISATIONS:  # Backward shows whether the statistics are right.
         return result[0]
+    if spectra.covers(name):
+        return spectra.settle(name, result, args[0])
     has_indices = name == "argsort" or not isinstance(result, torch.Tensor)
     if not (has_indices and _may_reorder(name, kwargs)):
         return result

@@ -10,7 +10,7 @@ import torch
 
 from torch_graft._conformance import colliding_samples, databases, hard_samples, layouts
 from torch_graft._conformance.cases import Case, NotApplicableError
-from torch_graft._conformance.compare import same_way, trees
+from torch_graft._conformance.compare import same_way, spectra, trees
 from torch_graft._conformance.compare.agreement import MismatchError
 from torch_graft._conformance.compare.placement import Placement
 from torch_graft._conformance.context import Context, first_line, seed_everything
@@ -236,6 +236,7 @@ def backward(context: Context, op: Any, dtype: torch.dtype) -> None:
             args, kwargs = _place(op, call, place)
             result = place.function(op.op)(*args, **kwargs)
             place.irregular += [t for t in trees.tensors(result) if not trees.is_dense(t)]
+            result = spectra.in_one_order(op.name, result, args[0])
             result = call.sample.output_process_fn_grad(result)
             found = gradients(result, {"argument": args, **kwargs}, place)
             return same_way.settle_gradients(op.name, found, args, kwargs)

@@ -12,7 +12,7 @@ import torch
 
 from torch_graft import _ops, _runtime, _torch
 from torch_graft._conformance import description as descriptions
-from torch_graft._conformance.compare import agreement, same_way, trees
+from torch_graft._conformance.compare import agreement, same_way, spectra, trees
 from torch_graft._conformance.compare.agreement import MismatchError
 from torch_graft._conformance.compare.placement import Placement
 from torch_graft._conformance.description import Tolerance
@@ -189,8 +189,8 @@ def _check_surroundings(
 
 
 def _outcome(func: Any, result: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    name = func.overloadpacket.__name__ if func.namespace == "aten" else None
-    if name in same_way.ORDERINGS:  # Its only tensors by keyword are its results.
+    name = func.overloadpacket.__name__ if func.namespace == "aten" else ""
+    if name in same_way.ORDERINGS or spectra.covers(name):  # Its tensors by keyword are results.
         result, kwargs = same_way.settle(name, result, args, kwargs), {}
     elif name == "_ctc_loss":  # The second result is in part uninitialised.
         result, kwargs = result[0], {}
