@@ -1,6 +1,6 @@
 add_subdirectory(../compiler/ops formulas)
 
-file(GLOB sources CONFIGURE_DEPENDS */*.c ../compiler/*/*.c)
+file(GLOB sources CONFIGURE_DEPENDS */*.c ../compiler/*/*.c ../compiler/templates/*/*.c)
 add_library(graft SHARED ${sources})
 target_include_directories(graft PUBLIC ..)
 target_link_libraries(graft PUBLIC graft_abi PRIVATE graft_formulas Threads::Threads m ${CMAKE_DL_LIBS})

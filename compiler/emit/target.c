@@ -17,6 +17,7 @@ void graft_dialect_fill_in(graft_dialect *dialect) {
                           &dialect->lane_index,
                           &dialect->shared,
                           &dialect->barrier,
+                          &dialect->global_barrier,
                           &dialect->vector_loop,
                           &dialect->vector_total,
                           &dialect->multiply_add,

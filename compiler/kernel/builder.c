@@ -345,6 +345,10 @@ void graft_kir_barrier(graft_kir_builder *builder) {
   append(builder, (graft_kir_statement){.kind = GRAFT_KIR_BARRIER});
 }
 
+void graft_kir_global_barrier(graft_kir_builder *builder) {
+  append(builder, (graft_kir_statement){.kind = GRAFT_KIR_BARRIER, .is_global = true});
+}
+
 void graft_kir_break(graft_kir_builder *builder) {
   append(builder, (graft_kir_statement){.kind = GRAFT_KIR_BREAK});
 }

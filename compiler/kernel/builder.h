@@ -187,6 +187,7 @@ void graft_kir_fragments(graft_kir_builder *builder, graft_kir_fragment_op op,
                          graft_kir_value first, graft_kir_value second, graft_kir_value third);
 
 void graft_kir_barrier(graft_kir_builder *builder);
+void graft_kir_global_barrier(graft_kir_builder *builder);
 void graft_kir_break(graft_kir_builder *builder);
 
 /* ------------------------------------------------------------------------ Blocks

@@ -169,7 +169,8 @@ typedef enum graft_kir_statement_kind {
    * lanes have to reach it. */
   GRAFT_KIR_FRAGMENTS,
 
-  /* Waits for all lanes of the group, and shows each the others' stores to workgroup memory. */
+  /* Waits for all lanes of the group, and shows each the others' stores to workgroup memory, and
+   * if it `is_global`, to device memory. That needs graft_dialect.global_barrier. */
   GRAFT_KIR_BARRIER,
 
   /* These have a `body`. */
@@ -214,6 +215,7 @@ typedef struct graft_kir_statement {
   const graft_kir_variable *variable, *result;
   graft_kir_value value, index, expected, condition, successor;
   int32_t count;
+  bool is_global;
   graft_kir_fragment_op fragment_op;
   graft_kir_value elements[GRAFT_KIR_MAX_OPERANDS]; /* NULL after the last. */
   graft_kir_reduction *reductions;

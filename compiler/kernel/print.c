@@ -165,7 +165,7 @@ static void print_statement(const graft_kir_statement *statement, FILE *file) {
       for (int32_t i = 0; i < GRAFT_KIR_MAX_OPERANDS && statement->elements[i]; i++)
         print_after(i ? ", " : " ", statement->elements[i], file);
       break;
-    case GRAFT_KIR_BARRIER: fputs("barrier", file); break;
+    case GRAFT_KIR_BARRIER: fputs(statement->is_global ? "global barrier" : "barrier", file); break;
     case GRAFT_KIR_BLOCK: fputs("block", file); break;
     case GRAFT_KIR_IF: print_after("if ", statement->condition, file); break;
     case GRAFT_KIR_FOR: print_for(statement, file); break;

@@ -29,6 +29,7 @@ static const graft_dialect dialect = {
     .lane_index = "threadIdx.x",
     .shared = "__shared__",
     .barrier = "__syncthreads()",
+    .global_barrier = "__syncthreads()",
     .compare_and_swap32 = "atomicCAS",
     .compare_and_swap64 = "atomicCAS",
     .fast_multiply_add = "return fma(a, b, c);",

@@ -105,6 +105,11 @@ typedef struct graft_dialect {
    * PTX's ldmatrix does. In lane 8 * i + j, `row` points at row j of square i: 8 elements of a
    * shared array, at a multiple of 16 bytes. */
   const char *load_fragments, *load_transposed_fragments;
+
+  /* Since ABI 1.1, for groups of several lanes. As `barrier`, and it also shows each lane the
+   * others' stores to device memory: "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)".
+   * Default: a matrix factorization takes several launches for each column. */
+  const char *global_barrier;
 } graft_dialect;
 
 enum { GRAFT_FRAGMENT_LANES = 32 }; /* Since ABI 1.1. See graft_target.fragment_dtypes. */

@@ -22,6 +22,7 @@ static const graft_dialect cuda_c = {
     .lane_index = "threadIdx.x",
     .shared = "__shared__",
     .barrier = "__syncthreads()",
+    .global_barrier = "__syncthreads()",
     .compare_and_swap32 = "atomicCAS",
     .compare_and_swap64 = "atomicCAS",
 };

@@ -27,7 +27,8 @@
 
 #define LANES_DIALECT                                                           \
   ANY_DIALECT, .group_index = "simulator_group", .lane_index = "lanes_current", \
-               .shared = BATCH_SHARED, .barrier = "lanes_barrier()"
+               .shared = BATCH_SHARED, .barrier = "lanes_barrier()",            \
+               .global_barrier = "lanes_barrier()"
 
 static const graft_dialect plain_loops = {ANY_DIALECT};
 
