@@ -44,10 +44,27 @@ static uint64_t bits_of(graft_dtype dtype, const graft_value *number) {
   return (uint64_t)(is_real ? (int64_t)number->real : integer);
 }
 
+/* A literal zero is one constant, so that a program that only moves numbers need not split them. */
+static graft_expr build_complex_number(graft_program *program, graft_dtype dtype,
+                                       const graft_value *number, bool is_literal) {
+  if (is_literal && number->kind == GRAFT_KIND_INT && !number->integer)
+    return graft_program_add(program,
+                             &(graft_node){.primitive = GRAFT_PRIMITIVE_constant, .dtype = dtype});
+  graft_expr parts[2];
+  for (int32_t part = 0; part < 2; part++) {
+    const graft_value real = {.kind = GRAFT_KIND_FLOAT, .real = graft_number_part(number, part)};
+    parts[part] = graft_build_number(program, graft_dtype_real(dtype), real, is_literal);
+  }
+  return graft_build_complex(program, parts[0], parts[1]);
+}
+
 graft_expr graft_build_number(graft_program *program, graft_dtype dtype, graft_value number,
                               bool is_literal) {
-  bool may_wrap = graft_dtype_is_floating(dtype) ||
-                  (graft_dtype_is_integer(dtype) && number.kind != GRAFT_KIND_FLOAT);
+  if (graft_dtype_is_complex(dtype))
+    return build_complex_number(program, dtype, &number, is_literal);
+  bool may_wrap = number.kind != GRAFT_KIND_COMPLEX &&
+                  (graft_dtype_is_floating(dtype) ||
+                   (graft_dtype_is_integer(dtype) && number.kind != GRAFT_KIND_FLOAT));
   if (!may_wrap && !graft_dtype_holds(dtype, &number))
     return graft_program_fail(program, "a number does not fit its dtype");
   graft_node node = {.primitive = is_literal ? GRAFT_PRIMITIVE_constant : GRAFT_PRIMITIVE_parameter,
@@ -104,8 +121,33 @@ static graft_expr elementwise(graft_program *program, graft_node node, graft_exp
   return graft_program_add(program, &node);
 }
 
+graft_expr graft_build_complex(graft_program *program, graft_expr real, graft_expr imag) {
+  if (program->failure) return NULL;
+  const graft_node node = {.primitive = GRAFT_PRIMITIVE_complex,
+                           .dtype = graft_dtype_complex(real->dtype)};
+  return elementwise(program, node, (graft_expr[]){real, imag}, 2);
+}
+
+/* The primitive converts only among complex dtypes, or among the others. As in PyTorch, a complex
+ * number loses its imaginary part, but is true if either part is. */
+static graft_expr convert_complex(graft_program *program, graft_expr value, graft_dtype dtype) {
+  if (!graft_dtype_is_complex(value->dtype)) {
+    graft_expr real = graft_build_convert(program, value, graft_dtype_real(dtype));
+    return graft_build_complex(program, real, graft_build_imag(program, real));
+  }
+  if (graft_dtype_is_complex(dtype))
+    return elementwise(program, (graft_node){.primitive = GRAFT_PRIMITIVE_convert, .dtype = dtype},
+                       &value, 1);
+  graft_expr real = graft_build_convert(program, graft_build_real(program, value), dtype);
+  if (dtype != GRAFT_DTYPE_BOOL) return real;
+  return graft_build_apply(program, GRAFT_PRIMITIVE_bit_or, real,
+                           graft_build_convert(program, graft_build_imag(program, value), dtype));
+}
+
 graft_expr graft_build_convert(graft_program *program, graft_expr value, graft_dtype dtype) {
   if (!value || value->dtype == dtype) return value;
+  if (graft_dtype_is_complex(value->dtype) || graft_dtype_is_complex(dtype))
+    return convert_complex(program, value, dtype);
   /* As in PyTorch, conversions to and from 16-bit floats go through float32. */
   bool has_half =
       graft_dtype_widen(dtype) != dtype || graft_dtype_widen(value->dtype) != value->dtype;
@@ -118,7 +160,8 @@ graft_expr graft_build_convert(graft_program *program, graft_expr value, graft_d
 graft_expr graft_build_apply(graft_program *program, graft_primitive primitive, graft_expr left,
                              graft_expr right) {
   if (program->failure) return NULL;
-  graft_dtype dtype = graft_primitive_compares(primitive) ? GRAFT_DTYPE_BOOL : left->dtype;
+  const graft_dtype dtype = graft_primitive_result(primitive, left->dtype);
+  if (!dtype) return graft_program_fail(program, "a primitive does not take those dtypes");
   return elementwise(program, (graft_node){.primitive = primitive, .dtype = dtype},
                      (graft_expr[]){left, right}, graft_primitive_arity(primitive));
 }

@@ -81,6 +81,30 @@ graft_expr graft_build_gather(graft_program *program, graft_expr source, const g
 graft_expr graft_build_scatter(graft_program *program, graft_primitive combiner, graft_expr base,
                                const graft_expr *indices, graft_expr updates);
 
+/* ------------------------------------------------------------------------ Complex numbers */
+
+/* These three take real values too. */
+graft_expr graft_build_real(graft_program *program, graft_expr value);
+graft_expr graft_build_imag(graft_program *program, graft_expr value);
+graft_expr graft_build_conj(graft_program *program, graft_expr value);
+
+graft_expr graft_build_complex(graft_program *program, graft_expr real, graft_expr imag);
+
+/* Unlike the primitive `neg`, it takes 16-bit floats and complex32. */
+graft_expr graft_build_negated(graft_program *program, graft_expr value);
+
+/* As torch.view_as_real and torch.view_as_complex. */
+graft_expr graft_build_as_real(graft_program *program, graft_expr value);
+graft_expr graft_build_as_complex(graft_program *program, graft_expr value);
+
+/* Two values of one shape, side by side in a new last dimension. */
+graft_expr graft_build_interleave(graft_program *program, graft_expr real, graft_expr imag);
+
+/* For graft_build_reduce and graft_build_dot, on operands that have elements. */
+graft_expr graft_build_complex_product(graft_program *program, graft_expr value, graft_dims mask);
+graft_expr graft_build_complex_dot(graft_program *program, graft_expr left, graft_expr right,
+                                   const graft_shape *shape);
+
 /* ------------------------------------------------------------------------ High-level ops
  * docs/internals/tensor-ir.md says what each computes. A `bias` may be NULL. */
 

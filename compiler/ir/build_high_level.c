@@ -37,6 +37,13 @@ graft_expr graft_build_dot(graft_program *program, graft_expr left, graft_expr r
   if (!a[2] || !graft_shape_count(&shape))
     return bias ? graft_build_expand(program, bias, &shape)
                 : graft_build_zeros(program, dtype, &shape);
+  if (graft_dtype_is_complex(left->dtype)) {
+    graft_expr sums = graft_build_complex_dot(program, left, right, &shape);
+    if (sums && bias)
+      sums = graft_build_apply(program, GRAFT_PRIMITIVE_add, sums,
+                               graft_build_convert(program, bias, sums->dtype));
+    return graft_build_convert(program, sums, dtype);
+  }
   const graft_expr operands[] = {left, right, bias};
   const graft_node dot = {.primitive = GRAFT_PRIMITIVE_dot,
                           .dtype = dtype,
@@ -122,10 +129,26 @@ static bool is_trivial_along(graft_expr value, int32_t dim) {
   return !graft_shape_count(&value->shape) || value->shape.sizes[dim] == 1;
 }
 
+/* Converts each part after it is taken, so that the scans read a narrower input in place. */
+static graft_expr scan_parts(graft_program *program, graft_expr value, int32_t dim,
+                             graft_dtype dtype) {
+  graft_expr source = value->primitive == GRAFT_PRIMITIVE_convert ? value->operands[0] : value;
+  graft_expr parts[2];
+  for (int32_t part = 0; part < 2; part++) {
+    graft_expr terms = (part ? graft_build_imag : graft_build_real)(program, source);
+    terms = graft_build_convert(program, terms, graft_dtype_real(value->dtype));
+    parts[part] =
+        graft_build_scan(program, GRAFT_PRIMITIVE_add, terms, dim, graft_dtype_real(dtype));
+  }
+  return graft_build_complex(program, parts[0], parts[1]);
+}
+
 graft_expr graft_build_scan(graft_program *program, graft_primitive combiner, graft_expr value,
                             int32_t dim, graft_dtype dtype) {
   if (program->failure) return NULL;
   if (is_trivial_along(value, dim)) return graft_build_convert(program, value, dtype);
+  if (combiner == GRAFT_PRIMITIVE_add && graft_dtype_is_complex(value->dtype))
+    return scan_parts(program, value, dim, dtype);
   const graft_dtype accumulator = value->dtype;
   /* The scan converts as it loads, so that no converted copy is stored. 16-bit floats reach other
    * dtypes through float32, which is exact. */

@@ -121,6 +121,8 @@ graft_expr graft_build_reduce(graft_program *program, graft_primitive combiner, 
     return graft_build_expand(program, graft_build_number(program, value->dtype, identity, true),
                               &shape);
   }
+  if (combiner == GRAFT_PRIMITIVE_mul && graft_dtype_is_complex(value->dtype))
+    return graft_build_complex_product(program, value, mask);
   if (combiner == GRAFT_PRIMITIVE_add && graft_terms_contract(value, mask))
     return reduce_contraction(program, value, mask);
   int64_t rows = graft_shape_count(&shape), length = graft_shape_count(&value->shape) / rows;

@@ -108,7 +108,7 @@ static graft_expr sink_into_strides(graft_program *program, const view *change, 
   restride(change, &value->shape, &node.layout);
   /* If two views cancel out, return the original value, which can then fuse with its producer. */
   graft_expr whole = node.primitive == GRAFT_PRIMITIVE_view ? node.operands[0] : NULL;
-  if (whole && whole->primitive == GRAFT_PRIMITIVE_materialize &&
+  if (whole && whole->primitive == GRAFT_PRIMITIVE_materialize && whole->dtype == node.dtype &&
       graft_shape_equal(&whole->shape, &node.shape) &&
       graft_layout_is_row_major(&node.layout, &node.shape))
     return whole;

@@ -23,9 +23,9 @@ static const struct {
     [GRAFT_DTYPE_BFLOAT16] = {GRAFT_FAMILY_HALF, 0x1.FEp127},
     [GRAFT_DTYPE_FLOAT32] = {GRAFT_FAMILY_REAL, FLT_MAX},
     [GRAFT_DTYPE_FLOAT64] = {GRAFT_FAMILY_REAL, DBL_MAX},
-    [GRAFT_DTYPE_COMPLEX32] = {GRAFT_FAMILY_OPAQUE, 0},
-    [GRAFT_DTYPE_COMPLEX64] = {GRAFT_FAMILY_OPAQUE, 0},
-    [GRAFT_DTYPE_COMPLEX128] = {GRAFT_FAMILY_NONE, 0},
+    [GRAFT_DTYPE_COMPLEX32] = {GRAFT_FAMILY_COMPLEX, 65504},
+    [GRAFT_DTYPE_COMPLEX64] = {GRAFT_FAMILY_COMPLEX, FLT_MAX},
+    [GRAFT_DTYPE_COMPLEX128] = {GRAFT_FAMILY_COMPLEX, DBL_MAX},
     [GRAFT_DTYPE_FLOAT8_E4M3FN] = {GRAFT_FAMILY_OPAQUE, 0},
     [GRAFT_DTYPE_FLOAT8_E4M3FNUZ] = {GRAFT_FAMILY_OPAQUE, 0},
     [GRAFT_DTYPE_FLOAT8_E5M2] = {GRAFT_FAMILY_OPAQUE, 0},
@@ -42,8 +42,36 @@ graft_family graft_dtype_family(graft_dtype dtype) { return facts[row_of(dtype)]
 
 double graft_dtype_largest(graft_dtype dtype) { return facts[row_of(dtype)].largest; }
 
+graft_dtype graft_dtype_real(graft_dtype dtype) {
+  switch (dtype) {
+    case GRAFT_DTYPE_COMPLEX32: return GRAFT_DTYPE_FLOAT16;
+    case GRAFT_DTYPE_COMPLEX64: return GRAFT_DTYPE_FLOAT32;
+    case GRAFT_DTYPE_COMPLEX128: return GRAFT_DTYPE_FLOAT64;
+    default: return dtype;
+  }
+}
+
+graft_dtype graft_dtype_complex(graft_dtype dtype) {
+  switch (graft_dtype_real(dtype)) {
+    case GRAFT_DTYPE_FLOAT16: return GRAFT_DTYPE_COMPLEX32;
+    case GRAFT_DTYPE_FLOAT64: return GRAFT_DTYPE_COMPLEX128;
+    default: return GRAFT_DTYPE_COMPLEX64;
+  }
+}
+
+double graft_number_part(const graft_value *number, int32_t part) {
+  if (number->kind == GRAFT_KIND_COMPLEX) return number->parts[part];
+  if (part) return 0;
+  if (number->kind == GRAFT_KIND_BOOL) return number->boolean;
+  return number->kind == GRAFT_KIND_INT ? (double)number->integer : number->real;
+}
+
 graft_dtype graft_dtype_promote(graft_dtype a, graft_dtype b) {
   if (a == b) return a;
+  if (graft_dtype_is_complex(a) || graft_dtype_is_complex(b)) {
+    const graft_dtype real = graft_dtype_promote(graft_dtype_real(a), graft_dtype_real(b));
+    return real ? graft_dtype_complex(real) : GRAFT_DTYPE_UNKNOWN;
+  }
   graft_dtype low = a < b ? a : b, high = a < b ? b : a;
   if (low == GRAFT_DTYPE_UNKNOWN || high > GRAFT_DTYPE_FLOAT64) return GRAFT_DTYPE_UNKNOWN;
   if (low == GRAFT_DTYPE_FLOAT16 && high == GRAFT_DTYPE_BFLOAT16) return GRAFT_DTYPE_FLOAT32;
@@ -56,8 +84,10 @@ graft_dtype graft_dtype_promote(graft_dtype a, graft_dtype b) {
 graft_dtype graft_dtype_promote_weak(graft_dtype strong, graft_dtype weak) {
   if (graft_dtype_family(weak) == GRAFT_FAMILY_OPAQUE || !graft_dtype_family(weak))
     return strong == weak ? weak : GRAFT_DTYPE_UNKNOWN;
-  if (graft_dtype_is_floating(strong) || graft_dtype_family(strong) == GRAFT_FAMILY_OPAQUE)
-    return strong;
+  if (graft_dtype_family(strong) >= GRAFT_FAMILY_COMPLEX) return strong;
+  if (graft_dtype_is_complex(weak))
+    return graft_dtype_is_floating(strong) ? graft_dtype_complex(strong) : weak;
+  if (graft_dtype_is_floating(strong)) return strong;
   return strong == GRAFT_DTYPE_BOOL || graft_dtype_is_floating(weak) ? weak : strong;
 }
 
@@ -78,6 +108,14 @@ graft_value graft_dtype_lowest(graft_dtype dtype) {
 }
 
 bool graft_dtype_holds(graft_dtype dtype, const graft_value *number) {
+  if (graft_dtype_is_complex(dtype)) {
+    for (int32_t part = 0; part < 2; part++) {
+      const double size = fabs(graft_number_part(number, part));
+      if (isfinite(size) && size > graft_dtype_largest(dtype)) return false;
+    }
+    return true;
+  }
+  if (number->kind == GRAFT_KIND_COMPLEX) return false;
   if (dtype == GRAFT_DTYPE_BOOL) return true;
   if (number->kind == GRAFT_KIND_BOOL)
     return !number->boolean || graft_dtype_family(dtype) != GRAFT_FAMILY_OPAQUE;

@@ -178,7 +178,7 @@ static const char *verify_sort(const graft_node *op) {
               op->dtype == (has_values ? keys->dtype : GRAFT_DTYPE_INT64),
           "a sort has the wrong results");
   REQUIRE((op->combiner == GRAFT_PRIMITIVE_min || op->combiner == GRAFT_PRIMITIVE_max) &&
-              is_computed_with(keys->dtype),
+              is_computed_with(keys->dtype) && !graft_dtype_is_complex(keys->dtype),
           "it cannot sort that way");
   return NULL;
 }

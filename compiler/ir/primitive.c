@@ -26,6 +26,9 @@ static const struct {
     NAMED(check),
     NAMED(materialize),
     NAMED(random),
+    NAMED(real),
+    NAMED(imag),
+    NAMED(complex),
     GRAFT_HIGH_LEVEL(HIGH_LEVEL) GRAFT_ARITHMETIC(ROW) GRAFT_COMPARISONS(ROW)
         GRAFT_MATHS(UNARY, BINARY)};
 
@@ -41,4 +44,24 @@ const char *graft_primitive_pattern(graft_primitive primitive, graft_dtype opera
     case GRAFT_FAMILY_BOOL: return table[primitive].boolean;
     default: return NULL;
   }
+}
+
+static bool takes_complex(graft_primitive primitive) {
+#define CASE(word) case GRAFT_PRIMITIVE_##word:
+  switch (primitive) {
+    GRAFT_COMPLEX_ARITHMETIC(CASE)
+    case GRAFT_PRIMITIVE_add:
+    case GRAFT_PRIMITIVE_sub:
+    case GRAFT_PRIMITIVE_neg: return true;
+    default: return false;
+  }
+}
+
+graft_dtype graft_primitive_result(graft_primitive primitive, graft_dtype operands) {
+  const bool is_complex = graft_dtype_is_complex(operands);
+  if (is_complex ? !takes_complex(primitive) || operands == GRAFT_DTYPE_COMPLEX32
+                 : !graft_primitive_pattern(primitive, operands))
+    return GRAFT_DTYPE_UNKNOWN;
+  if (graft_primitive_compares(primitive)) return GRAFT_DTYPE_BOOL;
+  return primitive == GRAFT_PRIMITIVE_abs ? graft_dtype_real(operands) : operands;
 }

@@ -45,6 +45,14 @@
   BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(nextafter)
 /* clang-format on */
 
+/* Beside add, sub and neg, these take complex numbers. Each has an expansion for that. */
+/* clang-format off */
+#define GRAFT_COMPLEX_ARITHMETIC(X)                                                                \
+  X(mul) X(div) X(eq) X(ne) X(abs) X(sqrt) X(exp) X(exp2) X(expm1) X(log) X(log2) X(log10)         \
+  X(log1p) X(pow) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(asinh)    \
+  X(acosh) X(atanh)
+/* clang-format on */
+
 /* The ops of high_level.h. */
 /* clang-format off */
 #define GRAFT_HIGH_LEVEL(X)                                                                        \
@@ -58,7 +66,9 @@ typedef enum graft_primitive {
   /* Element (i, j, ...) of these three is at offset + i * strides[0] + j * strides[1] + ... */
   GRAFT_PRIMITIVE_input, /* That element of a buffer's memory. */
   GRAFT_PRIMITIVE_iota,  /* That number itself, as an int64. */
-  GRAFT_PRIMITIVE_view,  /* That element of the operand, in row-major order. */
+  /* That element of the operand, in row-major order. After the pass `complex`, it may see complex
+   * numbers as twice as many parts, or the reverse. */
+  GRAFT_PRIMITIVE_view,
 
   GRAFT_PRIMITIVE_constant,  /* `bits` everywhere, written into the source. */
   GRAFT_PRIMITIVE_parameter, /* `bits` everywhere, given at launch. */
@@ -96,6 +106,11 @@ typedef enum graft_primitive {
   /* A uint64: half of what Philox makes of the run's draw and the int64 operand. The operand's bit
    * 62 only picks the upper half, so a compiler computes the rounds once for both halves. */
   GRAFT_PRIMITIVE_random,
+
+  /* The parts of a complex number, and the number with two parts. */
+  GRAFT_PRIMITIVE_real,
+  GRAFT_PRIMITIVE_imag,
+  GRAFT_PRIMITIVE_complex,
   GRAFT_ARITHMETIC(GRAFT_ROW) GRAFT_COMPARISONS(GRAFT_ROW) GRAFT_MATHS(GRAFT_NAME, GRAFT_NAME)
       GRAFT_PRIMITIVE_COUNT,
 } graft_primitive;
@@ -123,5 +138,8 @@ const char *graft_primitive_name(graft_primitive primitive);
 /* These two are for arithmetic primitives. */
 int32_t graft_primitive_arity(graft_primitive primitive);
 const char *graft_primitive_pattern(graft_primitive primitive, graft_dtype operands);
+
+/* The dtype that an arithmetic primitive gives, or GRAFT_DTYPE_UNKNOWN if it does not take that. */
+graft_dtype graft_primitive_result(graft_primitive primitive, graft_dtype operands);
 
 #endif

@@ -44,6 +44,7 @@ typedef struct graft_node {
 
   int32_t buffer_index;
   bool overwrites;
+  bool is_first_of_pair; /* An output of real parts. The next node is that of the imaginary ones. */
   graft_layout layout;
   uint64_t bits; /* Of the value as it is stored, or for a signed integer, as an int64. */
   graft_dims mask;
@@ -190,6 +191,9 @@ graft_shape graft_shape_reduced(const graft_shape *shape, graft_dims mask);
 bool graft_shape_broadcast(graft_shape *shape, const graft_shape *other);
 
 graft_layout graft_layout_row_major(const graft_shape *shape);
+
+/* Where the real (0) or imaginary (1) parts of complex elements are, counted in parts. */
+graft_layout graft_layout_of_part(const graft_layout *layout, int32_t part);
 
 /* Whatever its offset. */
 bool graft_layout_is_row_major(const graft_layout *layout, const graft_shape *shape);

@@ -41,6 +41,12 @@ graft_layout graft_layout_row_major(const graft_shape *shape) {
   return layout;
 }
 
+graft_layout graft_layout_of_part(const graft_layout *layout, int32_t part) {
+  graft_layout halved = {.offset = 2 * layout->offset + part};
+  for (int32_t d = 0; d < GRAFT_MAX_RANK; d++) halved.strides[d] = 2 * layout->strides[d];
+  return halved;
+}
+
 bool graft_layout_is_row_major(const graft_layout *layout, const graft_shape *shape) {
   graft_layout packed = graft_layout_row_major(shape);
   for (int32_t d = 0; d < shape->rank; d++)
@@ -78,7 +84,7 @@ bool graft_node_same_geometry(const graft_node *a, const graft_node *b) {
 }
 
 bool graft_node_only_reshapes(const graft_node *node) {
-  return node->primitive == GRAFT_PRIMITIVE_view &&
+  return node->primitive == GRAFT_PRIMITIVE_view && node->dtype == node->operands[0]->dtype &&
          graft_layout_is_row_major(&node->layout, &node->shape) &&
          graft_shape_count(&node->shape) == graft_shape_count(&node->operands[0]->shape);
 }

@@ -16,8 +16,13 @@ static const char *verify_covers(const graft_shape *shape, const graft_node *con
 static bool is_convertible(graft_dtype from, graft_dtype to) {
   graft_family a = graft_dtype_family(from), b = graft_dtype_family(to);
   if (a == GRAFT_FAMILY_OPAQUE || b == GRAFT_FAMILY_OPAQUE) return false;
+  if (a == GRAFT_FAMILY_COMPLEX || b == GRAFT_FAMILY_COMPLEX) return a == b;
   if (a == GRAFT_FAMILY_HALF) return to == GRAFT_DTYPE_FLOAT32;
   return b != GRAFT_FAMILY_HALF || from == GRAFT_DTYPE_FLOAT32;
+}
+
+static bool is_part_of(graft_dtype part, graft_dtype whole) {
+  return graft_dtype_is_complex(whole) && graft_dtype_real(whole) == part;
 }
 
 static bool has_elementwise_dtypes(const graft_node *node) {
@@ -33,12 +38,14 @@ static bool has_elementwise_dtypes(const graft_node *node) {
       return count == 2 && in[0]->dtype == node->dtype && in[1]->dtype == GRAFT_DTYPE_BOOL;
     case GRAFT_PRIMITIVE_random:
       return count == 1 && in[0]->dtype == GRAFT_DTYPE_INT64 && node->dtype == GRAFT_DTYPE_UINT64;
+    case GRAFT_PRIMITIVE_real:
+    case GRAFT_PRIMITIVE_imag: return count == 1 && is_part_of(node->dtype, in[0]->dtype);
+    case GRAFT_PRIMITIVE_complex:
+      return count == 2 && is_part_of(in[0]->dtype, node->dtype) && in[1]->dtype == in[0]->dtype;
     default:
       return count == graft_primitive_arity(node->primitive) &&
              in[count - 1]->dtype == in[0]->dtype &&
-             graft_primitive_pattern(node->primitive, in[0]->dtype) &&
-             node->dtype ==
-                 (graft_primitive_compares(node->primitive) ? GRAFT_DTYPE_BOOL : in[0]->dtype);
+             node->dtype == graft_primitive_result(node->primitive, in[0]->dtype);
   }
 }
 
@@ -51,9 +58,20 @@ static const char *verify_view(const graft_node *node) {
     else
       highest += reach;
   }
-  bool is_inside = lowest >= 0 && highest < graft_shape_count(&node->operands[0]->shape);
+  const graft_node *whole = node->operands[0];
+  REQUIRE(graft_dtype_real(whole->dtype) == graft_dtype_real(node->dtype),
+          "its dtype is not its operand's");
+  const int64_t count =
+      graft_dtype_recount(graft_shape_count(&whole->shape), whole->dtype, node->dtype);
+  bool is_inside = lowest >= 0 && highest < count;
   REQUIRE(is_inside || !graft_shape_count(&node->shape), "a view reaches outside its operand");
   return NULL;
+}
+
+/* Of a reduction or a scatter. Complex numbers can only be added. */
+static bool combines_by_parts(const graft_node *node) {
+  return graft_primitive_combines(node->combiner, node->dtype) &&
+         (node->combiner == GRAFT_PRIMITIVE_add || !graft_dtype_is_complex(node->dtype));
 }
 
 static const char *verify_reduce(const graft_node *node) {
@@ -61,7 +79,7 @@ static const char *verify_reduce(const graft_node *node) {
   REQUIRE(node->mask && !(node->mask >> reduced.rank) && graft_shape_equal(&reduced, &node->shape),
           "a reduction has the wrong dimensions");
   REQUIRE(graft_shape_count(&node->operands[0]->shape), "a reduction has no elements");
-  REQUIRE(graft_primitive_combines(node->combiner, node->dtype), "it cannot reduce that way");
+  REQUIRE(combines_by_parts(node), "it cannot reduce that way");
   return NULL;
 }
 
@@ -110,11 +128,10 @@ static const char *verify_scatter(const graft_node *node, const graft_capabiliti
   REQUIRE(
       updates->dtype == node->dtype && graft_shape_equal(&node->operands[0]->shape, &node->shape),
       "its operands do not fit it");
-  uint32_t size_bytes = graft_dtype_size_bytes(node->dtype);
+  uint32_t size_bytes = graft_dtype_size_bytes(graft_dtype_real(node->dtype));
   bool swaps =
       size_bytes == 4 ? capabilities->has_cas32 : size_bytes == 8 && capabilities->has_cas64;
-  REQUIRE(node->combiner == GRAFT_PRIMITIVE_select ||
-              (swaps && graft_primitive_combines(node->combiner, node->dtype)),
+  REQUIRE(node->combiner == GRAFT_PRIMITIVE_select || (swaps && combines_by_parts(node)),
           "the device cannot accumulate that dtype");
   return verify_covers(&updates->shape, node->operands + 1, node->operand_count - 1);
 }
@@ -140,9 +157,9 @@ const char *graft_node_verify(const graft_node *node, const graft_capabilities *
   if (graft_primitive_is_high_level(node->primitive)) return graft_high_level_verify(node);
   if (node->primitive == GRAFT_PRIMITIVE_result)
     return count == 1 ? verify_result(node) : wrong_count;
+  if (node->primitive == GRAFT_PRIMITIVE_view) return count == 1 ? verify_view(node) : wrong_count;
   REQUIRE(!count || node->operands[0]->dtype == node->dtype, "its dtype is not its operand's");
   switch (node->primitive) {
-    case GRAFT_PRIMITIVE_view: return count == 1 ? verify_view(node) : wrong_count;
     case GRAFT_PRIMITIVE_reduce: return count == 1 ? verify_reduce(node) : wrong_count;
     case GRAFT_PRIMITIVE_concatenate: return count ? verify_concatenate(node) : wrong_count;
     case GRAFT_PRIMITIVE_gather: return count ? verify_gather(node) : wrong_count;

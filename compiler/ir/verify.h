@@ -10,7 +10,7 @@
 static inline bool graft_primitive_combines(graft_primitive combiner, graft_dtype dtype) {
   return (combiner == GRAFT_PRIMITIVE_add || combiner == GRAFT_PRIMITIVE_mul ||
           combiner == GRAFT_PRIMITIVE_max || combiner == GRAFT_PRIMITIVE_min) &&
-         graft_primitive_pattern(combiner, dtype);
+         graft_primitive_result(combiner, dtype);
 }
 
 static inline bool graft_node_is_along_one_dimension(const graft_node *node) {

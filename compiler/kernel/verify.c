@@ -100,7 +100,7 @@ static const char *verify_index_arithmetic(graft_kir_value expr) {
 
 static const char *verify_convert(graft_dtype from, graft_dtype to) {
   const graft_family source = graft_dtype_family(from), result = graft_dtype_family(to);
-  REQUIRE(source != GRAFT_FAMILY_OPAQUE && result != GRAFT_FAMILY_OPAQUE,
+  REQUIRE(source < GRAFT_FAMILY_COMPLEX && result < GRAFT_FAMILY_COMPLEX,
           "a dtype that is only moved is converted");
   REQUIRE((source != GRAFT_FAMILY_HALF || to == GRAFT_DTYPE_FLOAT32) &&
               (result != GRAFT_FAMILY_HALF || from == GRAFT_DTYPE_FLOAT32),

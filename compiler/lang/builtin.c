@@ -1,7 +1,8 @@
 #include "compiler/lang/builtin.h"
 
 static int64_t integer_of(graft_formula *formula, graft_term term) {
-  if (term.kind == GRAFT_TERM_NUMBER && term.number.kind != GRAFT_KIND_FLOAT)
+  if (term.kind == GRAFT_TERM_NUMBER &&
+      (term.number.kind == GRAFT_KIND_BOOL || term.number.kind == GRAFT_KIND_INT))
     return term.number.kind == GRAFT_KIND_BOOL ? term.number.boolean : term.number.integer;
   graft_term_fail(formula, "an integer was expected");
   return 0;

@@ -20,8 +20,9 @@ GRAFT_BUILTIN(gather) {
 /* (base, coordinates, updates, combiner). Devices accumulate only in 32 bits and more. */
 GRAFT_BUILTIN(scatter) {
   graft_dtype dtype = in[0].tensor->dtype, wide = dtype;
-  if (in[3].combiner != GRAFT_PRIMITIVE_select && graft_dtype_size_bytes(dtype) < 4)
-    wide = graft_dtype_is_floating(dtype) ? GRAFT_DTYPE_FLOAT32 : GRAFT_DTYPE_INT32;
+  if (in[3].combiner != GRAFT_PRIMITIVE_select) wide = graft_dtype_widen(dtype);
+  if (in[3].combiner != GRAFT_PRIMITIVE_select && graft_dtype_size_bytes(wide) < 4)
+    wide = GRAFT_DTYPE_INT32;
   graft_program *program = formula->program;
   graft_expr base = graft_build_convert(program, in[0].tensor, wide);
   graft_expr updates =

@@ -14,7 +14,7 @@ static graft_term literal_integer(int64_t integer) {
 
 /* The binary digits of a dtype's magnitudes, or of its significands. */
 GRAFT_BUILTIN(digits) {
-  switch (in[0].dtype) {
+  switch (graft_dtype_real(in[0].dtype)) {
     case GRAFT_DTYPE_BFLOAT16: return literal_integer(8);
     case GRAFT_DTYPE_FLOAT16: return literal_integer(11);
     case GRAFT_DTYPE_FLOAT32: return literal_integer(FLT_MANT_DIG);
@@ -27,19 +27,22 @@ GRAFT_BUILTIN(digits) {
 
 /* A dtype's largest finite value. */
 GRAFT_BUILTIN(largest) {
-  const graft_dtype dtype = in[0].dtype;
+  const graft_dtype dtype = graft_dtype_real(in[0].dtype);
   if (graft_dtype_is_floating(dtype)) return graft_term_of_literal(graft_dtype_largest(dtype));
   if (dtype == GRAFT_DTYPE_UINT64) return graft_term_fail(formula, "an integer overflows");
   return literal_integer(graft_dtype_highest(dtype).integer);
 }
 
-/* For floats, the most precise dtype that the device has. Any other stays. */
+/* For floats and complex numbers, the most precise dtype that the device has. Any other stays. */
 GRAFT_BUILTIN(widest) {
   const graft_dtype_set missing = formula->program->capabilities.missing_dtypes;
   const graft_dtype real =
       missing & GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64) ? GRAFT_DTYPE_FLOAT32 : GRAFT_DTYPE_FLOAT64;
-  return (graft_term){GRAFT_TERM_DTYPE,
-                      .dtype = graft_dtype_is_floating(in[0].dtype) ? real : in[0].dtype};
+  graft_dtype dtype = graft_dtype_is_floating(in[0].dtype) ? real : in[0].dtype;
+  if (graft_dtype_is_complex(dtype))
+    dtype = missing & GRAFT_DTYPE_BIT(GRAFT_DTYPE_COMPLEX128) ? GRAFT_DTYPE_COMPLEX64
+                                                              : graft_dtype_complex(real);
+  return (graft_term){GRAFT_TERM_DTYPE, .dtype = dtype};
 }
 
 /* The integers from the first to the second, upwards or downwards, and with both. They are

@@ -45,9 +45,11 @@ graft_expr graft_term_as_tensor(graft_formula *formula, graft_term term, graft_d
 }
 
 static graft_dtype dtype_of_number(const graft_formula *formula, const graft_value *number) {
+  if (number->kind == GRAFT_KIND_COMPLEX) return graft_dtype_complex(formula->dtype);
   if (number->kind != GRAFT_KIND_FLOAT)
     return number->kind == GRAFT_KIND_INT ? GRAFT_DTYPE_INT64 : GRAFT_DTYPE_BOOL;
-  return graft_dtype_is_floating(formula->dtype) ? formula->dtype : GRAFT_DTYPE_FLOAT32;
+  const graft_dtype real = graft_dtype_real(formula->dtype);
+  return graft_dtype_is_floating(real) ? real : GRAFT_DTYPE_FLOAT32;
 }
 
 graft_dtype graft_term_common_dtype(const graft_formula *formula, graft_term a, graft_term b) {
@@ -63,14 +65,17 @@ static int64_t integer_of(const graft_value *number) {
   return number->kind == GRAFT_KIND_BOOL ? number->boolean : number->integer;
 }
 
-static double real_of(const graft_value *number) {
-  return number->kind == GRAFT_KIND_FLOAT ? number->real : (double)integer_of(number);
+static double real_of(const graft_value *number) { return graft_number_part(number, 0); }
+
+static bool are_equal_numbers(const graft_value *a, const graft_value *b) {
+  return real_of(a) == real_of(b) && graft_number_part(a, 1) == graft_number_part(b, 1);
 }
 
 bool graft_term_is_true(graft_formula *formula, graft_term term) {
   if (term.kind == GRAFT_TERM_TENSOR)
     graft_term_fail(formula, "a tensor has no truth while lowering");
-  if (term.kind == GRAFT_TERM_NUMBER) return real_of(&term.number) != 0;
+  if (term.kind == GRAFT_TERM_NUMBER)
+    return real_of(&term.number) != 0 || graft_number_part(&term.number, 1) != 0;
   return term.kind == GRAFT_TERM_LIST ? term.count : term.kind != GRAFT_TERM_NONE;
 }
 
@@ -129,6 +134,11 @@ static graft_term fold_integers(graft_formula *formula, graft_primitive primitiv
 static graft_term fold(graft_formula *formula, graft_primitive primitive, graft_term left,
                        graft_term right) {
   const graft_value *a = &left.number, *b = &right.number;
+  if (a->kind == GRAFT_KIND_COMPLEX || b->kind == GRAFT_KIND_COMPLEX) {
+    const bool is_eq = primitive == GRAFT_PRIMITIVE_eq;
+    if (!is_eq && primitive != GRAFT_PRIMITIVE_ne) return (graft_term){0};
+    return graft_term_of_bool(are_equal_numbers(a, b) == is_eq);
+  }
   graft_term result = a->kind == GRAFT_KIND_FLOAT || b->kind == GRAFT_KIND_FLOAT
                           ? fold_reals(primitive, real_of(a), real_of(b))
                           : fold_integers(formula, primitive, integer_of(a), integer_of(b));
@@ -151,7 +161,7 @@ static bool are_same(graft_term a, graft_term b) {
   if (a.kind == GRAFT_TERM_TEXT) return !strcmp(a.text, b.text);
   if (a.kind == GRAFT_TERM_DTYPE) return a.dtype == b.dtype;
   if (a.kind == GRAFT_TERM_COMBINER) return a.combiner == b.combiner;
-  if (a.kind == GRAFT_TERM_NUMBER) return real_of(&a.number) == real_of(&b.number);
+  if (a.kind == GRAFT_TERM_NUMBER) return are_equal_numbers(&a.number, &b.number);
   bool is_same = a.kind != GRAFT_TERM_TENSOR && a.count == b.count;
   for (int32_t i = 0; is_same && i < a.count; i++) is_same = are_same(a.items[i], b.items[i]);
   return is_same;
@@ -163,7 +173,10 @@ graft_term graft_term_apply(graft_formula *formula, graft_primitive primitive, g
   if (left.kind == GRAFT_TERM_NUMBER && right.kind == GRAFT_TERM_NUMBER) {
     graft_term folded = fold(formula, primitive, left, right);
     if (folded.kind) return folded;
-    left = graft_term_of_tensor(graft_term_as_tensor(formula, left, formula->dtype));
+    const graft_dtype dtype = left.number.kind == GRAFT_KIND_COMPLEX
+                                  ? graft_dtype_complex(formula->dtype)
+                                  : graft_dtype_real(formula->dtype);
+    left = graft_term_of_tensor(graft_term_as_tensor(formula, left, dtype));
   }
   if (left.kind != GRAFT_TERM_TENSOR && right.kind != GRAFT_TERM_TENSOR) {
     if (primitive == GRAFT_PRIMITIVE_add && left.kind == GRAFT_TERM_LIST &&

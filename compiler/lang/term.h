@@ -22,7 +22,7 @@ typedef struct graft_term {
   bool had_no_rank; /* An argument that was given rank 1. */
   int32_t count;    /* Of a list's items, and otherwise 0. */
   union {
-    graft_value number; /* BOOL, INT or FLOAT */
+    graft_value number; /* BOOL, INT, FLOAT or COMPLEX */
     graft_expr tensor;
     const struct graft_term *items;
     const char *text;

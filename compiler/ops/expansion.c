@@ -88,3 +88,27 @@ void graft_expand(graft_program *program, const graft_node *op, const graft_expr
   for (int32_t i = 0; !program->failure && i < op->result_count; i++)
     out_results[i] = fit_to_result(&formula, values.items[i], graft_node_result(op, i), &shapes[i]);
 }
+
+void graft_expand_complex(graft_program *program, const graft_node *node, const graft_expr *parts,
+                          graft_expr *out_parts) {
+  static const char names[] = "xyuv";
+  const graft_lowering *expansion = find_expansion(node->primitive);
+  if (!expansion) graft_program_fail(program, "a complex primitive has no expansion");
+  if (!expansion || program->failure) return;
+
+  graft_formula formula = {&graft_op_formulas, program, .dtype = parts[0]->dtype};
+  const graft_op_argument *known = &graft_op_formulas.arguments[expansion->first_argument];
+  for (uint32_t i = 0; i < expansion->argument_count; i++)
+    for (int32_t part = 0; part < 2 * node->operand_count; part++)
+      if (*known[i].name == names[part])
+        formula.arguments[known[i].index].value = graft_term_of_tensor(parts[part]);
+
+  const graft_term values = graft_lowering_evaluate(&formula, expansion->results);
+  if (values.count != 1 + graft_dtype_is_complex(node->dtype))
+    graft_program_fail(program, "an expansion lacks a result");
+  for (int32_t i = 0; !program->failure && i < values.count; i++) {
+    graft_expr part =
+        graft_term_as_tensor(&formula, values.items[i], graft_dtype_real(node->dtype));
+    out_parts[i] = graft_build_expand(program, part, &node->shape);
+  }
+}

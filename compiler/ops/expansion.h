@@ -10,4 +10,9 @@
 void graft_expand(graft_program *program, const graft_node *op, const graft_expr *operands,
                   graft_expr *out_results);
 
+/* The same for a primitive of GRAFT_COMPLEX_ARITHMETIC. `parts` has both parts of each operand, and
+ * `out_parts` gets both of the result, or the result itself if that is not complex. */
+void graft_expand_complex(graft_program *program, const graft_node *node, const graft_expr *parts,
+                          graft_expr *out_parts);
+
 #endif

@@ -64,11 +64,14 @@ static graft_term take_tensor(lowerer *state, const graft_tensor *tensor,
   graft_inputs inputs = state->lowering->inputs;
   graft_expr value = state->call->read(state->call->context, tensor);
   if (inputs == GRAFT_IN_WIDE && tensor->dtype != state->dtype &&
-      graft_dtype_is_floating(state->dtype) &&
-      (graft_dtype_is_floating(tensor->dtype) ||
+      graft_dtype_is_floating(graft_dtype_real(state->dtype)) &&
+      (graft_dtype_is_floating(graft_dtype_real(tensor->dtype)) ||
        !is_named(arg, index_arguments, GRAFT_COUNT_OF(index_arguments))))
     graft_program_fail(program, "the dtypes are mixed");
   graft_dtype dtype = promotes(inputs) ? state->dtype : tensor->dtype;
+  if (graft_dtype_is_complex(tensor->dtype) && inputs != GRAFT_IN_RAW &&
+      !(state->lowering->families >> GRAFT_FAMILY_COMPLEX & 1))
+    graft_program_fail(program, "the lowering does not take that dtype");
   if (inputs == GRAFT_IN_FACTOR && !strcmp(arg->name, "other") && has_one_value(tensor))
     dtype = graft_dtype_widen(dtype);
   value = graft_build_convert(program, value, dtype);
@@ -86,6 +89,8 @@ static graft_term take_number(lowerer *state, const graft_value *number, const c
   graft_term term = {GRAFT_TERM_NUMBER, .number = *number};
   bool is_tensor = !strncmp(type, "Tensor", strlen("Tensor")),
        is_scalar = !strncmp(type, "Scalar", strlen("Scalar"));
+  if (number->kind == GRAFT_KIND_COMPLEX && !graft_dtype_is_complex(state->dtype))
+    return graft_term_fail(formula, "a number does not fit the dtype");
   if (!promotes(inputs))
     return is_tensor && inputs != GRAFT_IN_RAW ? graft_term_fail(formula, "a tensor is on the CPU")
                                                : term;
@@ -105,14 +110,14 @@ static graft_term take(lowerer *state, const graft_value *value, const graft_par
     case GRAFT_KIND_TENSOR: return take_tensor(state, value->tensor, arg);
     case GRAFT_KIND_BOOL:
     case GRAFT_KIND_INT:
-    case GRAFT_KIND_FLOAT: return take_number(state, value, arg->type);
+    case GRAFT_KIND_FLOAT:
+    case GRAFT_KIND_COMPLEX: return take_number(state, value, arg->type);
     case GRAFT_KIND_STRING: return (graft_term){GRAFT_TERM_TEXT, .text = value->string};
     case GRAFT_KIND_LIST:
       list = graft_term_list(&state->formula, (int32_t)value->count, &items);
       for (size_t i = 0; items && i < value->count; i++)
         items[i] = take(state, &value->items[i], arg);
       return list;
-    case GRAFT_KIND_COMPLEX:
     case GRAFT_KIND_OPAQUE: return graft_term_fail(&state->formula, "programs have no such values");
     default: return (graft_term){0};
   }
@@ -297,6 +302,7 @@ static graft_promoted promoted_number(const graft_value *number, graft_dtype def
   graft_promoted operand = {.dtype = GRAFT_DTYPE_BOOL, .is_number = true};
   if (number->kind == GRAFT_KIND_INT) operand.dtype = GRAFT_DTYPE_INT64;
   if (number->kind == GRAFT_KIND_FLOAT) operand.dtype = default_dtype;
+  if (number->kind == GRAFT_KIND_COMPLEX) operand.dtype = graft_dtype_complex(default_dtype);
   return operand;
 }
 

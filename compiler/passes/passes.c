@@ -44,6 +44,12 @@ static graft_status run_pass(pipeline *state, const char *name,
   return graft_program_status(program);
 }
 
+static graft_status run_last_passes(pipeline *state) {
+  GRAFT_TRY(run_pass(state, "complex", graft_pass_complex));
+  if (state->has_changed) GRAFT_TRY(run_pass(state, "share", graft_pass_share));
+  return run_pass(state, "epilogues", graft_pass_epilogues);
+}
+
 graft_status graft_passes_run(graft_program *program, const graft_implementers *implementers,
                               FILE *log) {
   pipeline state = {.program = program, .implementers = implementers, .log = log};
@@ -51,7 +57,7 @@ graft_status graft_passes_run(graft_program *program, const graft_implementers *
     GRAFT_TRY(run_pass(&state, "share", graft_pass_share));
     GRAFT_TRY(run_pass(&state, "select", graft_pass_select));
     if (state.has_changed) GRAFT_TRY(run_pass(&state, "expand", graft_pass_expand));
-    if (!state.has_changed) return run_pass(&state, "epilogues", graft_pass_epilogues);
+    if (!state.has_changed) return run_last_passes(&state);
   }
   graft_program_fail(program, "its expansions do not end");
   return graft_program_status(program);

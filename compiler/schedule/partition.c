@@ -41,6 +41,7 @@ typedef struct fusion_analysis {
   /* The buffers of which it reads at least as many elements as it has. */
   int32_t buffer_indices[MAX_ACCESSES], buffer_count;
   const graft_node *first_reduction, *contraction;
+  const graft_kernel_store *second_store; /* One that has to be in the same kernel, or NULL. */
 } fusion_analysis;
 
 static void materialize(partitioner *state, const graft_node *node);
@@ -198,7 +199,8 @@ static bool can_fuse(const partitioner *state, int32_t number, const fusion_anal
   const graft_region *region = state->regions[number];
   const int32_t accesses = region->access_count + found->access_count;
   const int32_t scalar_args = region->scalar_arg_count + found->scalar_arg_count;
-  if (region->op || region->stores[0].scatters || region->store_count == GRAFT_MAX_STORES ||
+  if (region->op || region->stores[0].scatters ||
+      region->store_count + (found->second_store != NULL) >= GRAFT_MAX_STORES ||
       !has_room(state, &region->shape, accesses, scalar_args))
     return false;
   if (region->contraction || found->contraction) {
@@ -241,6 +243,7 @@ static int32_t add_store(partitioner *state, const fusion_analysis *found, graft
   if (found->contraction) region->contraction = found->contraction;
   assert(region->store_count < GRAFT_MAX_STORES);
   region->stores[region->store_count++] = store;
+  if (found->second_store) region->stores[region->store_count++] = *found->second_store;
   region->access_count += found->access_count;
   region->scalar_arg_count += found->scalar_arg_count;
   region->reduction_count += found->reduction_count;
@@ -350,7 +353,8 @@ static graft_place assign_place(partitioner *state, const graft_node *node) {
   graft_place place = {destination ? destination->buffer_index : partition->buffer_count++,
                        graft_layout_row_major(&node->shape)};
   if (destination)
-    place.layout.offset = destination->layout.offset;
+    place.layout.offset =
+        graft_dtype_recount(destination->layout.offset, destination->dtype, node->dtype);
   else if (__builtin_mul_overflow((uint64_t)graft_shape_count(&node->shape),
                                   graft_dtype_size_bytes(node->dtype),
                                   &partition->temporary_bytes[place.buffer_index]))
@@ -397,20 +401,33 @@ static void materialize(partitioner *state, const graft_node *node) {
   partition->assignments[node->id] = (graft_buffer_assignment){true, region, place};
 }
 
-/* Whether the view has all its operand's elements, and the output puts each where it was. */
-static bool keeps_order(const graft_node *view, const graft_node *output) {
+/* Whether the output puts each of the view's elements where it was, if the view's operand were
+ * stored from `offset` on. */
+static bool keeps_places(const graft_node *view, const graft_node *output, int64_t offset) {
   graft_node placed = *view;
-  placed.layout.offset += output->layout.offset;
-  return graft_shape_count(&view->shape) == graft_shape_count(&view->operands[0]->shape) &&
-         !view->layout.offset && graft_node_same_geometry(&placed, output);
+  placed.layout.offset += offset;
+  return view->primitive == GRAFT_PRIMITIVE_view && graft_node_same_geometry(&placed, output);
+}
+
+/* Whether the output, or the pair that it starts, is all of one value's elements in their order. */
+static bool keeps_order(const graft_node *output) {
+  const graft_node *view = output->operands[0];
+  if (!keeps_places(view, output, output->layout.offset) || view->layout.offset) return false;
+  const graft_node *whole = view->operands[0];
+  const int64_t count =
+      graft_dtype_recount(graft_shape_count(&whole->shape), whole->dtype, view->dtype);
+  if (!output->is_first_of_pair) return graft_shape_count(&view->shape) == count;
+  const graft_node *second = output->next->operands[0];
+  return 2 * graft_shape_count(&view->shape) == count &&
+         keeps_places(second, output->next, output->layout.offset) && second->operands[0] == whole;
 }
 
 /* The node that can be stored straight into the output, if there is one. */
 static const graft_node *producer_of(const graft_node *output) {
   const graft_node *value = output->operands[0];
-  if (value->primitive == GRAFT_PRIMITIVE_view && keeps_order(value, output))
+  if (keeps_order(output))
     value = value->operands[0];
-  else if (!is_row_major(output))
+  else if (!is_row_major(output) || output->is_first_of_pair)
     return NULL;
   const bool is_computed = value->operand_count && value->primitive != GRAFT_PRIMITIVE_view;
   return is_computed && !output->overwrites ? value : NULL;
@@ -433,15 +450,42 @@ static bool scatters_in_place(const partitioner *state, const graft_node *value,
          !state->partition->assignments[value->id].is_materialized;
 }
 
-static void store_output(partitioner *state, const graft_node *output) {
+static graft_kernel_store store_of(const graft_node *output) {
+  return (graft_kernel_store){.value = output->operands[0],
+                              .place = {output->buffer_index, output->layout}};
+}
+
+/* Both parts of a complex output. It may lie over an input of which each part needs both parts, so
+ * one kernel stores them, after it has loaded all that they need. */
+static void store_pair(partitioner *state, const graft_node *output) {
+  const graft_kernel_store real = store_of(output), imag = store_of(output->next);
+  if (scatters_in_place(state, real.value, &real.place) &&
+      scatters_in_place(state, imag.value, &imag.place)) {
+    store_scatter(state, real.value, &real.place);
+    store_scatter(state, imag.value, &imag.place);
+    return;
+  }
+  fusion_analysis found = begin_analysis(state, &output->shape);
+  found.second_store = &imag;
+  found.access_count++;
+  visit(state, &found, real.value, 1);
+  visit(state, &found, imag.value, 1);
+  add_store(state, &found, real, true);
+}
+
+/* Returns the last output that it has stored. */
+static const graft_node *store_output(partitioner *state, const graft_node *output) {
   const graft_node *producer = offer_destination(state, output);
   const graft_place place = {output->buffer_index, output->layout};
   if (producer)
     materialize(state, producer);
+  else if (output->is_first_of_pair)
+    store_pair(state, output);
   else if (scatters_in_place(state, output->operands[0], &place))
     store_scatter(state, output->operands[0], &place);
   else
     compute_into(state, output->operands[0], &place);
+  return output->is_first_of_pair ? output->next : output;
 }
 
 /* ------------------------------------------------------------------------ Loads */
@@ -518,10 +562,7 @@ static void store_over_input(partitioner *state, const graft_node *output) {
       last && !last->mask && use->pattern && graft_node_same_geometry(use->pattern, output);
   int32_t *bound = may_share ? &found.last_used : &found.last_awaited;
   *bound = max_of(*bound, use->last_load - 1);
-  add_store(state, &found,
-            (graft_kernel_store){
-                output->operands[0], {output->buffer_index, output->layout}, .scatters = false},
-            true);
+  add_store(state, &found, store_of(output), true);
 }
 
 /* A materialized value whose users all came into its own kernel needs no memory after all. */
@@ -578,6 +619,7 @@ static bool try_partition(graft_program *program, bool fuses, bool defers_output
     if (producer &&
         (program->has_own_outputs || producer->result_count > 1 || producer->result_index))
       offer_destination(&state, node);
+    if (node->is_first_of_pair) node = node->next;
   }
   /* In the program's own order, the recursion is shallow and values die as early as its author let
    * them. */
@@ -585,7 +627,7 @@ static bool try_partition(graft_program *program, bool fuses, bool defers_output
     if (node->overwrites)
       store_over_input(&state, node);
     else if (node->primitive == GRAFT_PRIMITIVE_output)
-      store_output(&state, node);
+      node = store_output(&state, node);
     else if (program->has_own_outputs && is_used[node->id] && !state.is_nested[node->id] &&
              graft_node_is_always_materialized(node))
       materialize(&state, node);
@@ -610,7 +652,8 @@ bool graft_partition_locate(const graft_partition *partition, const graft_region
   } else if (node->primitive == GRAFT_PRIMITIVE_view) {
     const graft_place *whole = &partition->assignments[node->operands[0]->id].place;
     *out_place = (graft_place){whole->buffer_index, node->layout};
-    out_place->layout.offset += whole->layout.offset;
+    out_place->layout.offset +=
+        graft_dtype_recount(whole->layout.offset, node->operands[0]->dtype, node->dtype);
   } else if (assignment->is_materialized && assignment->region < region->number) {
     *out_place = assignment->place;
   } else {

@@ -18,6 +18,11 @@ typedef struct graft_place {
   graft_layout layout;
 } graft_place;
 
+/* Where the real (0) or imaginary (1) parts of a complex place are, counted in parts. */
+static inline graft_place graft_place_of_part(const graft_place *place, int32_t part) {
+  return (graft_place){place->buffer_index, graft_layout_of_part(&place->layout, part)};
+}
+
 typedef struct graft_kernel_store {
   const graft_node *value;
   graft_place place;

@@ -13,6 +13,11 @@ enum {
   MIN_GROUP_ELEMENTS = 1 << 13, /* Less is not worth waking a thread for. */
 };
 
+static bool is_real(const graft_target *target, const graft_node *op) {
+  (void)target;
+  return !graft_dtype_is_complex(op->dtype);
+}
+
 static const struct {
   graft_status (*generate)(graft_template *state);
   bool (*accepts)(const graft_target *target, const graft_node *op); /* Default: every op. */
@@ -21,7 +26,7 @@ static const struct {
                                    .accepts = graft_template_accepts_attention},
     [GRAFT_PRIMITIVE_attention_backward] = {.generate = graft_template_attention_backward,
                                             .accepts = graft_template_accepts_attention},
-    [GRAFT_PRIMITIVE_scan] = {.generate = graft_template_scan},
+    [GRAFT_PRIMITIVE_scan] = {.generate = graft_template_scan, .accepts = is_real},
     [GRAFT_PRIMITIVE_argsort] = {.generate = graft_template_sort},
     [GRAFT_PRIMITIVE_sort] = {.generate = graft_template_sort},
     [GRAFT_PRIMITIVE_topk] = {.generate = graft_template_sort},

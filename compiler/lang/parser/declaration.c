@@ -91,7 +91,8 @@ enum {
   FLOATS = REALS | 1 << GRAFT_FAMILY_HALF,
   NUMBERS = INTEGERS | FLOATS,
   VALUES = NUMBERS | BOOLS,
-  ANYTHING = VALUES | 1 << GRAFT_FAMILY_OPAQUE,
+  COMPLEX = 1 << GRAFT_FAMILY_COMPLEX,
+  ANYTHING = VALUES | COMPLEX | 1 << GRAFT_FAMILY_OPAQUE,
 };
 
 typedef struct keyword {
@@ -100,8 +101,9 @@ typedef struct keyword {
 } keyword;
 
 static const keyword families[] = {
-    {"bools", BOOLS},     {"integers", INTEGERS}, {"reals", REALS},       {"floats", FLOATS},
-    {"numbers", NUMBERS}, {"values", VALUES},     {"anything", ANYTHING}, {0},
+    {"bools", BOOLS},     {"integers", INTEGERS}, {"reals", REALS},
+    {"floats", FLOATS},   {"numbers", NUMBERS},   {"values", VALUES},
+    {"complex", COMPLEX}, {"anything", ANYTHING}, {0},
 };
 
 static const keyword conversions[] = {
@@ -210,7 +212,8 @@ static void parse_op(graft_parser *parser, graft_lowering_use use) {
 /* What follows `expansion`: `primitive(arguments) body` */
 static void parse_expansion(graft_parser *parser) {
 #define NAME(primitive) #primitive,
-  static const char *const primitives[] = {GRAFT_HIGH_LEVEL(NAME) NULL};
+  static const char *const primitives[] = {GRAFT_HIGH_LEVEL(NAME) GRAFT_COMPLEX_ARITHMETIC(NAME)
+                                               NULL};
 #undef NAME
   const graft_token name = graft_tokens_expect_name(parser);
   const char *const *primitive = primitives;
