@@ -9,6 +9,7 @@
 #include "compiler/exec/translated.h"
 #include "compiler/ir/high_level.h"
 #include "compiler/passes/passes.h"
+#include "compiler/schedule/batching.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
 #include "runtime/device/stream.h"
@@ -24,6 +25,9 @@ typedef struct launch {
   int32_t *buffer_indices;
   graft_scalar_arg *scalar_args;
   const graft_library_plan *library;
+  const graft_region *region; /* Only while the executable is being made. */
+  bool has_checks;
+  bool joins_next; /* The next launch is independent of it, and of the same batch. */
 } launch;
 
 typedef struct temporary {
@@ -60,7 +64,8 @@ typedef struct launch_list {
   graft_executable *executable;
   graft_compiler *compiler;
   int32_t capacity;
-  const char *origin; /* Of the current region. */
+  const graft_region *region;
+  const char *origin; /* Of that region. */
   FILE *messages;
 } launch_list;
 
@@ -83,7 +88,8 @@ static graft_status add_library_call(launch_list *list, const graft_partition *p
   launch *out = append_launch(list);
   if (!out) return graft_status_no_memory();
   const int32_t count = region->op->operand_count + region->op->result_count;
-  *out = (launch){.buffer_count = count,
+  *out = (launch){.region = region,
+                  .buffer_count = count,
                   .buffer_indices = copy_to_arena(executable, NULL, count, sizeof(int32_t))};
   if (!out->buffer_indices) return graft_status_no_memory();
   out->library =
@@ -91,15 +97,12 @@ static graft_status add_library_call(launch_list *list, const graft_partition *p
   return out->library ? NULL : graft_status_no_memory();
 }
 
-static graft_status add_kernel(void *context, const graft_generated *kernel) {
-  launch_list *list = context;
+static graft_status keep_kernel(const launch_list *list, const graft_generated *kernel,
+                                launch *out) {
   graft_executable *executable = list->executable;
-  for (int32_t i = 0; i < kernel->check_count; i++)
-    graft_assert_messages_write(list->messages, kernel->checks[i]->origin,
-                                kernel->checks[i]->message);
-  launch *out = append_launch(list);
-  if (!out) return graft_status_no_memory();
-  *out = (launch){.group_count = kernel->group_count,
+  *out = (launch){.region = list->region,
+                  .has_checks = kernel->check_count,
+                  .group_count = kernel->group_count,
                   .launch_groups = kernel->launch_groups,
                   .tuning_count = kernel->tuning_count,
                   .buffer_count = kernel->buffer_count,
@@ -113,6 +116,21 @@ static graft_status add_kernel(void *context, const graft_generated *kernel) {
   return graft_compiler_find(list->compiler, kernel->source, list->origin, &out->code);
 }
 
+static graft_status add_kernel(void *context, const graft_generated *kernel) {
+  launch_list *list = context;
+  for (int32_t i = 0; i < kernel->check_count; i++)
+    graft_assert_messages_write(list->messages, kernel->checks[i]->origin,
+                                kernel->checks[i]->message);
+  launch *out = append_launch(list);
+  return out ? keep_kernel(list, kernel, out) : graft_status_no_memory();
+}
+
+static void enter_region(launch_list *list, const graft_program *program,
+                         const graft_region *region) {
+  list->region = region;
+  list->origin = region->origin ? region->origin : program->name ? program->name : "a program";
+}
+
 static graft_status add_launches(launch_list *list, graft_program *program,
                                  graft_partition *partition, FILE *log) {
   graft_codegen *codegen =
@@ -120,11 +138,75 @@ static graft_status add_launches(launch_list *list, graft_program *program,
   if (!codegen) return graft_status_no_memory();
   if (list->executable->is_batched) graft_codegen_batch(codegen);
   for (const graft_region *region = partition->first; region; region = region->next) {
-    list->origin = region->origin ? region->origin : program->name ? program->name : "a program";
+    enter_region(list, program, region);
     if (region->op && region->op->implementation != GRAFT_IMPLEMENTATION_TEMPLATE)
       GRAFT_TRY(add_library_call(list, partition, region));
     else
       GRAFT_TRY(graft_codegen_run(codegen, region, log, (graft_kernel_sink){add_kernel, list}));
+  }
+  return NULL;
+}
+
+/* Puts the launches of each batch side by side. */
+static graft_status order_by_batch(graft_executable *executable, graft_program *program,
+                                   const graft_partition *partition) {
+  const int32_t count = executable->launch_count;
+  launch *given = graft_program_take(program, (size_t)count, sizeof *given);
+  graft_batch_candidate *candidates =
+      graft_program_take(program, (size_t)count, sizeof *candidates);
+  int32_t *ends = graft_program_take(program, (size_t)count, sizeof *ends); /* By batch. */
+  for (int32_t i = 0; !program->failure && i < count; i++) {
+    const launch *each = memcpy(&given[i], &executable->launches[i], sizeof *given);
+    const bool runs_alone = each->region->op || each->has_checks;
+    candidates[i] = (graft_batch_candidate){.region = each->region,
+                                            .kernel = runs_alone ? NULL : each->code,
+                                            .buffer_indices = each->buffer_indices,
+                                            .buffer_count = each->buffer_count};
+  }
+  const int32_t *batches = graft_batching_choose(program, partition, candidates, count);
+  if (!batches) return graft_program_status(program);
+
+  for (int32_t i = 0; i < count; i++) ends[batches[i]]++;
+  for (int32_t batch = 1; batch < count; batch++) ends[batch] += ends[batch - 1];
+  for (int32_t i = count - 1; i >= 0; i--) executable->launches[--ends[batches[i]]] = given[i];
+  for (int32_t i = 0; i < count; i++) executable->launches[i].joins_next = true;
+  for (int32_t batch = 1; batch < count; batch++)
+    executable->launches[ends[batch] - 1].joins_next = false;
+  executable->launches[count - 1].joins_next = false;
+  return NULL;
+}
+
+typedef struct replacement {
+  const launch_list *list;
+  launch *old;
+} replacement;
+
+static graft_status replace_kernel(void *context, const graft_generated *kernel) {
+  const replacement *own = context;
+  if (kernel->batch_size < 2) return NULL;
+  const bool joins_next = own->old->joins_next;
+  GRAFT_TRY(keep_kernel(own->list, kernel, own->old));
+  own->old->joins_next = joins_next;
+  return NULL;
+}
+
+/* Only the sources show which kernels are equal. So those that share a batch are generated a second
+ * time, as batched kernels. One whose arguments leave no room for a second run stays as it is. */
+static graft_status batch_launches(launch_list *list, graft_program *program,
+                                   graft_partition *partition, FILE *log) {
+  graft_executable *executable = list->executable;
+  GRAFT_TRY(order_by_batch(executable, program, partition));
+  graft_codegen *codegen =
+      graft_codegen_create(program, partition, graft_compiler_target(list->compiler));
+  if (!codegen) return graft_status_no_memory();
+  graft_codegen_batch(codegen);
+  for (int32_t number = 0; number < executable->launch_count; number++) {
+    launch *each = &executable->launches[number];
+    if (!each->joins_next && !(number && each[-1].joins_next)) continue;
+    enter_region(list, program, each->region);
+    const graft_kernel_sink sink = {replace_kernel, &(replacement){list, each}};
+    graft_status status = graft_codegen_run(codegen, each->region, log, sink);
+    if (status != GRAFT_DECLINED) GRAFT_TRY(status);
   }
   return NULL;
 }
@@ -159,6 +241,8 @@ static graft_status add_regions(graft_executable *executable, graft_device *devi
   graft_status status = executable->launches && executable->temporaries && list.messages
                             ? add_launches(&list, program, &partition, log)
                             : graft_status_no_memory();
+  if (!status && graft_program_batches_launches(program) && executable->launch_count > 1)
+    status = batch_launches(&list, program, &partition, log);
   if (list.messages && fclose(list.messages) && !status) status = graft_status_no_memory();
   if (!status) plan_temporaries(executable, &partition);
   return status;
@@ -245,7 +329,7 @@ typedef struct run_state {
   const graft_run *run;
   graft_view *temporaries; /* From the first buffer that is not bound. */
   uint64_t token;
-  graft_launch_batch *batch; /* Takes the kernels of a batched executable. */
+  graft_launch_batch *batch; /* Takes the batched kernels. */
 } run_state;
 
 static const graft_tensor *memory_of(const run_state *state, int32_t buffer_index) {
@@ -343,9 +427,25 @@ static graft_status run_launch(const run_state *state, int32_t number) {
   if (status) return graft_status_note(status, "launching a program"); /* Too late to decline. */
   atomic_fetch_add_explicit(&stream->device->backend->programs->launch_count, 1,
                             memory_order_relaxed);
-  for (int32_t i = 0; i < next->buffer_count; i++)
-    if (state->executable->temporaries[next->buffer_indices[i]].last_launch == number)
-      release_temporary(state, next->buffer_indices[i]);
+  return NULL;
+}
+
+/* Those that nothing needs after that launch, which has been queued. */
+static void release_dead_temporaries(const run_state *state, int32_t number) {
+  const launch *done = &state->executable->launches[number];
+  for (int32_t i = 0; i < done->buffer_count; i++)
+    if (state->executable->temporaries[done->buffer_indices[i]].last_launch == number)
+      release_temporary(state, done->buffer_indices[i]);
+}
+
+/* Runs the launch at `*cursor` and the rest of its batch, and leaves the cursor after them. */
+static graft_status run_batch(const run_state *state, int32_t *cursor) {
+  const int32_t first = *cursor;
+  do {
+    GRAFT_TRY(run_launch(state, *cursor));
+  } while (state->executable->launches[(*cursor)++].joins_next);
+  if (state->batch->launches) GRAFT_TRY(graft_launch_batch_flush(state->batch));
+  for (int32_t number = first; number < *cursor; number++) release_dead_temporaries(state, number);
   return NULL;
 }
 
@@ -382,8 +482,10 @@ graft_status graft_executable_run(const graft_executable *executable, const graf
   graft_arena_init(&arena);
   run_state state = {.executable = NULL};
   graft_status status = begin_run(executable, run, &arena, &state);
-  for (int32_t number = 0; !status && number < executable->launch_count; number++)
-    status = run_launch(&state, number);
+  graft_launch_batch batch = {.stream = run->stream, .arena = &arena};
+  state.batch = &batch;
+  for (int32_t cursor = 0; !status && cursor < executable->launch_count;)
+    status = run_batch(&state, &cursor);
   if (state.executable) status = end_run(&state, status);
   graft_arena_release(&arena);
   return status;

@@ -78,6 +78,7 @@ typedef struct graft_capabilities {
   bool has_claims;  /* Whether the plugin has graft_program_ops.claim. */
   bool has_vectors; /* Whether it is a CPU that has graft_target.vector_bytes. */
   graft_dtype_set fragment_dtypes;
+  bool batches_launches; /* Whether a launch costs enough for a graph to batch equal kernels. */
 
   /* Under which tuning knows the device. Borrowed while that is open. */
   const char *device_description;
@@ -126,6 +127,12 @@ graft_status graft_program_status(const graft_program *program);
 
 /* Returns, by node id, whether an output depends on the node. Building leaves dead nodes behind. */
 const bool *graft_program_find_used(graft_program *program);
+
+/* Whether its equal kernels will share launches. An op's outputs may overlap its inputs, so only a
+ * graph's launches can change their order. */
+static inline bool graft_program_batches_launches(const graft_program *program) {
+  return program->has_own_outputs && program->capabilities.batches_launches;
+}
 
 void graft_program_print(graft_program *program, FILE *file);
 
