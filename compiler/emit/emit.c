@@ -267,19 +267,66 @@ static void emit_block(graft_emitter *emitter, const graft_kir_statement *first,
 
 /* ------------------------------------------------------------------------ The entry point */
 
-/* For a device that runs the groups itself. */
-static void emit_grid_entry(graft_emitter *emitter, const graft_kir_kernel *kernel) {
+static void emit_entry_name(graft_emitter *emitter) {
+  emit_keyword(emitter, emitter->dialect->kernel);
+  graft_emit_text(emitter, "void " GRAFT_PROGRAM_ENTRY "(");
+}
+
+static void emit_parameters(graft_emitter *emitter, const graft_kir_kernel *kernel) {
   for (int32_t i = 0; i < kernel->buffer_count; i++) {
     emit_keyword(emitter, emitter->dialect->global);
     fprintf(emitter->file, "%s *b%d, ", graft_support_type(kernel->buffer_dtypes[i]), i);
   }
-  graft_emit_text(emitter, "const graft_words words) {\n");
+  graft_emit_text(emitter, "const graft_words words");
+}
+
+/* A driver for CPUs may copy the entry point into several launchers, and optimise each by itself.
+ * PoCL has three. So the work of a one-lane group is a function that stays apart. */
+static void emit_group_function(graft_emitter *emitter, const graft_kir_kernel *kernel) {
+  graft_emit_text(emitter, "#ifdef __clang__\n__attribute__((noinline))\n#endif\n");
+  fprintf(emitter->file, "%s void graft_group(", emitter->dialect->function);
+  emit_parameters(emitter, kernel);
+  if (emitter->is_batched) graft_emit_text(emitter, ", const int run");
+  graft_emit_text(emitter, ", const graft_uint64 group) {\n");
   emit_block(emitter, kernel->prologue, 1);
   emit_block(emitter, kernel->body, 1);
+  graft_emit_text(emitter, "}\n\n");
+}
+
+/* For a device that runs the groups itself. */
+static void emit_grid_entry(graft_emitter *emitter, const graft_kir_kernel *kernel) {
+  const bool calls = kernel->lanes == 1;
+  emitter->has_group_variable = calls || emitter->is_batched;
+  if (calls) emit_group_function(emitter, kernel);
+  emit_entry_name(emitter);
+  if (emitter->is_batched) {
+    graft_emit_batched_grid_entry(emitter, kernel);
+  } else {
+    emit_parameters(emitter, kernel);
+    graft_emit_text(emitter, ") {\n");
+  }
+  if (!calls) {
+    emit_block(emitter, kernel->prologue, 1);
+    emit_block(emitter, kernel->body, 1);
+    return;
+  }
+  graft_emit_text(emitter, "  graft_group(");
+  for (int32_t i = 0; i < kernel->buffer_count; i++) fprintf(emitter->file, "b%d, ", i);
+  fprintf(emitter->file, "words, %s);\n",
+          emitter->is_batched ? "run, group" : emitter->dialect->group_index);
 }
 
 /* For a device whose threads each call the kernel with a range of groups. */
 static void emit_range_entry(graft_emitter *emitter, const graft_kir_kernel *kernel) {
+  emitter->has_group_variable = true;
+  emit_entry_name(emitter);
+  if (emitter->is_batched) {
+    graft_emit_batched_range_entry(emitter, kernel);
+    emit_block(emitter, kernel->prologue, 2);
+    emit_block(emitter, kernel->body, 2);
+    graft_emit_text(emitter, "  }\n");
+    return;
+  }
   graft_emit_text(emitter,
                   "void *const *buffers, const void *given, graft_int64 first, graft_int64 end) {\n"
                   "  const graft_words words = *(const graft_words *)given;\n");
@@ -294,26 +341,14 @@ static void emit_range_entry(graft_emitter *emitter, const graft_kir_kernel *ker
   graft_emit_text(emitter, "  }\n");
 }
 
-static void emit_batched_entry(graft_emitter *emitter, const graft_kir_kernel *kernel) {
-  const bool is_grid = *emitter->dialect->group_index;
-  (is_grid ? graft_emit_batched_grid_entry : graft_emit_batched_range_entry)(emitter, kernel);
-  emit_block(emitter, kernel->prologue, is_grid ? 1 : 2);
-  emit_block(emitter, kernel->body, is_grid ? 1 : 2);
-  if (!is_grid) graft_emit_text(emitter, "  }\n");
-}
-
 static void emit_kernel(graft_emitter *emitter, const graft_kir_kernel *kernel) {
   if (kernel->lanes > 1)
     fprintf(emitter->file, "#ifndef GRAFT_LANES\n#define GRAFT_LANES %u\n#endif\n", kernel->lanes);
   fprintf(emitter->file, "typedef struct { graft_uint64 at[%d]; } graft_words;\n\n",
           kernel->batch_size ? kernel->batch_size * (1 + kernel->scalar_arg_count)
                              : kernel->scalar_arg_count);
-  emit_keyword(emitter, emitter->dialect->kernel);
-  graft_emit_text(emitter, "void " GRAFT_PROGRAM_ENTRY "(");
   emitter->is_batched = kernel->batch_size;
-  if (emitter->is_batched)
-    emit_batched_entry(emitter, kernel);
-  else if (*emitter->dialect->group_index)
+  if (*emitter->dialect->group_index)
     emit_grid_entry(emitter, kernel);
   else
     emit_range_entry(emitter, kernel);

@@ -12,7 +12,8 @@ typedef struct graft_emitter {
   graft_vector_uses vectors;
   uint32_t support; /* The GRAFT_SUPPORT_ functions that have been called so far. */
   bool is_batched;
-  uint32_t fragment_ops; /* A bit for each that has been used so far. */
+  bool has_group_variable; /* `group` is declared, and stands for the dialect's index. */
+  uint32_t fragment_ops;   /* A bit for each that has been used so far. */
 } graft_emitter;
 
 static inline void graft_emit_text(graft_emitter *emitter, const char *text) {

@@ -267,8 +267,7 @@ void graft_emit_expr(graft_emitter *emitter, graft_kir_value expr) {
     case GRAFT_KIR_LOAD: graft_emit_access(emitter, expr->variable, in[0], expr->type); break;
     case GRAFT_KIR_GROUP_INDEX:
       graft_emit_cast(emitter, expr->type.dtype);
-      graft_emit_text(
-          emitter, *dialect->group_index && !emitter->is_batched ? dialect->group_index : "group");
+      graft_emit_text(emitter, emitter->has_group_variable ? "group" : dialect->group_index);
       break;
     case GRAFT_KIR_LANE_INDEX:
       graft_emit_cast(emitter, expr->type.dtype);

@@ -27,6 +27,7 @@ typedef struct ocl_device {
   graft_dialect dialect;
   char name[256], prelude[512], flags[80];
   char *identity;
+  bool saves_kernels;
   _Atomic(void *) plain_matmuls[2]; /* Of float64 and float32, compiled at their first use. */
 
   pthread_mutex_t lock; /* Guards the fields below, and each stream's commands. */

@@ -333,6 +333,7 @@ static void follows_options(void) {
 
 /* An argument leaves out what Oclgrind cannot run: threads, and CLBlast in any useful time. */
 int main(int argc, char **argv) {
+  setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 1); /* Or else kernels are not saved. */
   plugin = harness_load();
   programs = plugin->programs;
   if (harness_failed(probe("lanes", "16"), GRAFT_CODE_FAILED, "ocl: no OpenCL")) return SKIPPED;

@@ -135,6 +135,7 @@ static graft_status launch(const graft_launch *run) {
 static graft_status save(void *device, void *compiled,
                          void (*write)(void *file, const void *bytes, size_t size_bytes),
                          void *file) {
+  if (!((const ocl_device *)device)->saves_kernels) return GRAFT_DECLINED;
   const ocl_kernel *kernel = compiled;
   size_t size_bytes = 0;
   cl.GetProgramInfo(kernel->program, CL_PROGRAM_BINARY_SIZES, sizeof size_bytes, &size_bytes, NULL);

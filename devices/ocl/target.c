@@ -1,5 +1,6 @@
 /* What source for a device must look like: its limits, and its dialect of OpenCL C. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -73,6 +74,13 @@ static void choose_conversions(ocl_device *device) {
   device->dialect.to_float16 = "ushort h; vstore_half_rte(real, 0, (half *)&h); return h;";
 }
 
+/* Asked for a binary, PoCL generates code that suits any launch. Unless it is told otherwise, it
+ * then generates other code for the launch itself, and keeps that in a cache of its own. */
+static bool uses_its_binaries(const char *platform_version) {
+  const char *specializes = getenv("POCL_WORK_GROUP_SPECIALIZATION");
+  return !strcasestr(platform_version, "pocl") || (specializes && *specializes != '1');
+}
+
 /* The platform's version names the compiler where the driver's does not, as on PoCL. */
 static graft_status identify(ocl_device *device) {
   char version[256] = "", driver[256] = "", platform_version[512] = "";
@@ -82,6 +90,7 @@ static graft_status identify(ocl_device *device) {
   cl.GetDeviceInfo(device->id, CL_DRIVER_VERSION, sizeof driver, driver, NULL);
   cl.GetPlatformInfo(platforms[0], CL_PLATFORM_VERSION, sizeof platform_version, platform_version,
                      NULL);
+  device->saves_kernels = uses_its_binaries(platform_version);
   size_t size_bytes;
   FILE *text = open_memstream(&device->identity, &size_bytes);
   if (!text) return OCL_FAIL(FAILED, "out of host memory");

@@ -34,6 +34,7 @@ def on(shim, tmp_path):
         "GRAFT_OPTIONS": f"clblast=1,{options}",
         "GRAFT_FALLBACK": "error",
         "GRAFT_CACHE_DIR": tmp_path,
+        "POCL_WORK_GROUP_SPECIALIZATION": 0,  # Kernels are then saved, as on other drivers.
     }
 
 

@@ -35,10 +35,12 @@ def cache(tmp_path):
     return tmp_path
 
 
+# PoCL then launches the code that it hands out, as other drivers do.
+SAVING = {"GRAFT_DEVICE": "ocl", "POCL_WORK_GROUP_SPECIALIZATION": 0}
+
+
 def compiled_and_loaded(cache):
-    done = python(
-        "if True:\n    import torch" + ONE_KERNEL, GRAFT_DEVICE="ocl", GRAFT_CACHE_DIR=cache
-    )
+    done = python("if True:\n    import torch" + ONE_KERNEL, **SAVING, GRAFT_CACHE_DIR=cache)
     return tuple(map(int, done.stdout.split()[1:3]))
 
 
@@ -109,10 +111,18 @@ def test_kernels_are_kept_for_the_compiler_behind_the_name(cache):
 
 def test_ocl_keeps_kernels_for_the_flags_that_its_driver_adds(cache):
     def loaded(**variables):
-        done = forked(ONE_KERNEL, GRAFT_DEVICE="ocl", GRAFT_CACHE_DIR=cache, **variables)
+        done = forked(ONE_KERNEL, **SAVING, GRAFT_CACHE_DIR=cache, **variables)
         return int(done.stdout.split()[2])
 
     assert [loaded(POCL_EXTRA_BUILD_FLAGS="-cl-mad-enable"), loaded(), loaded()] == [0, 0, 1]
+
+
+def test_pocl_generates_the_code_of_a_kernel_once(cache):
+    settings = {"POCL_CACHE_DIR": cache / "pocl", "POCL_WORK_GROUP_SPECIALIZATION": None}
+    forked(ONE_KERNEL, GRAFT_DEVICE="ocl", GRAFT_CACHE_DIR=cache, **settings)
+    (library,) = (cache / "pocl").rglob("graft_kernel.so")
+    symbols = subprocess.run(["nm", library], capture_output=True, text=True, check=True).stdout
+    assert " graft_group" in symbols, "the work was copied into each of PoCL's launchers"
 
 
 def test_a_program_and_its_source_can_be_printed():
