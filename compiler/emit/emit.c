@@ -232,7 +232,10 @@ static bool emit_head(graft_emitter *emitter, const graft_kir_statement *stateme
     case GRAFT_KIR_ATOMIC_ADD: emit_atomic_add(emitter, statement); return false;
     case GRAFT_KIR_COPY: emit_copy(emitter, statement); return false;
     case GRAFT_KIR_FRAGMENTS: emit_fragments(emitter, statement); return false;
-    case GRAFT_KIR_BARRIER: graft_emit_text(emitter, emitter->dialect->barrier); return false;
+    case GRAFT_KIR_BARRIER:
+      graft_emit_text(emitter, statement->is_global ? emitter->dialect->global_barrier
+                                                    : emitter->dialect->barrier);
+      return false;
     case GRAFT_KIR_BREAK: graft_emit_text(emitter, "break"); return false;
     case GRAFT_KIR_BLOCK: break;
     case GRAFT_KIR_FOR: emit_for(emitter, statement); break;

@@ -60,6 +60,7 @@ static void write_dialect(ocl_device *device, bool has_float64, bool has_atomics
       .lane_index = "get_local_id(0)",
       .shared = "__local",
       .barrier = "barrier(CLK_LOCAL_MEM_FENCE)",
+      .global_barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)",
       .vector_loop = "#pragma clang loop vectorize(assume_safety)",
       .compare_and_swap32 = "atomic_cmpxchg",
       .compare_and_swap64 = has_atomics64 ? "atom_cmpxchg" : NULL,
