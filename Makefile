@@ -50,6 +50,7 @@ LANES_SAMPLE := \
     programs/test_fusion.py::test_a_random_program[1] \
     programs/test_fusion.py::test_reductions_and_their_consumers_are_one_kernel \
     programs/test_contractions.py::test_the_error_of_a_deep_product_does_not_grow_with_its_depth \
+    programs/test_contractions.py::test_an_infinite_weight_reaches_only_the_terms_that_it_is_in[phases] \
     programs/test_formulas.py::test_saturating_functions_reach_their_limits \
     $(addprefix programs/test_semantics.py::test_, \
         every_16_bit_float_converts_both_ways \

@@ -19,6 +19,7 @@ static graft_dims varying_dims(graft_expr value, int32_t depth) {
 }
 
 static bool is_product(graft_expr value) {
+  if (value->primitive == GRAFT_PRIMITIVE_mul_padded) return true;
   return value->primitive == GRAFT_PRIMITIVE_mul &&
          (graft_dtype_family(value->dtype) == GRAFT_FAMILY_REAL ||
           value->dtype == GRAFT_DTYPE_INT32);

@@ -27,7 +27,9 @@
   X(floor, 1, "floor$f($0)", "$0", "$0", NULL)                                                     \
   X(ceil, 1, "ceil$f($0)", "$0", "$0", NULL)                                                       \
   X(trunc, 1, "trunc$f($0)", "$0", "$0", NULL)                                                     \
-  X(rint, 1, "rint$f($0)", "$0", "$0", NULL)
+  X(rint, 1, "rint$f($0)", "$0", "$0", NULL)                                                       \
+  /* A term of a sum in which +0 on the left is padding, and hides even an infinity. */            \
+  X(mul_padded, 2, "$0 == 0 && copysign$f($0 + 1, $0) > 0 ? 0 : $0 * $1", NULL, NULL, NULL)
 
 /* These give a bool. */
 #define GRAFT_COMPARISONS(X)                               \

@@ -108,6 +108,44 @@ void graft_tiler_locate(const graft_tiler *tiler, const graft_matrix *matrix, gr
   }
 }
 
+static void locate_term(const graft_tiler *tiler, graft_kir_value row, graft_kir_value column,
+                        graft_kir_value k) {
+  graft_kir_builder *kir = tiler->kir;
+  const uint32_t accesses = tiler->plan->left.accesses | tiler->plan->right.accesses;
+  const graft_matrix factors = {
+      .accesses = accesses, .along = GRAFT_AXIS_COLUMN, .across = GRAFT_AXIS_ROW};
+  graft_tiler_locate(tiler, &factors, column, row);
+  graft_kir_value offsets[GRAFT_MAX_CONTRACTION_ACCESSES];
+  graft_tiler_offsets(tiler, GRAFT_AXIS_DEPTH, k, offsets);
+  for (int32_t i = 0; i < tiler->domain->access_count; i++) {
+    graft_lowered_access *access = &tiler->lowerer->accesses[i];
+    if (accesses >> i & 1 && offsets[i])
+      access->offset = graft_kir_add(kir, access->offset, offsets[i]);
+  }
+}
+
+/* The loop ends at the first real NaN, so a step whose gradients all overflowed stays quick. */
+graft_kir_value graft_tiler_mend(const graft_tiler *tiler, graft_kir_value row,
+                                 graft_kir_value column, graft_kir_value sum) {
+  if (!graft_tiler_has_padding(tiler)) return sum;
+  graft_kir_builder *kir = tiler->kir;
+  const graft_kir_variable *mended = graft_kir_mutable(kir, "mended", sum);
+  sum = graft_kir_read(kir, mended);
+  graft_kir_open_if(kir, graft_kir_apply(kir, GRAFT_PRIMITIVE_ne, sum, sum));
+  graft_kir_assign(kir, mended, graft_kir_constant(kir, tiler->dtype, 0));
+  graft_kir_value k = graft_kir_counter(kir, "k", tiler->lowerer->schedule->index_dtype);
+  graft_kir_value goes_on =
+      graft_kir_and(kir, graft_kir_less(kir, k, tiler->axes[GRAFT_AXIS_DEPTH].size),
+                    graft_kir_apply(kir, GRAFT_PRIMITIVE_eq, sum, sum));
+  graft_kir_open_for(kir, k, graft_kir_number(kir, 0), goes_on, graft_kir_plus(kir, k, 1));
+  locate_term(tiler, row, column, k);
+  graft_kir_value term = graft_lower_value(tiler->lowerer, tiler->plan->result.value->operands[0]);
+  graft_lower_combine(tiler->lowerer, GRAFT_PRIMITIVE_add, mended, term);
+  graft_kir_close(kir);
+  graft_kir_close(kir);
+  return sum;
+}
+
 void graft_tiler_finish(const graft_tiler *tiler, graft_kir_value sum) {
   graft_lowerer *lowerer = tiler->lowerer;
   graft_lowered_node *state = graft_lower_node(lowerer, tiler->plan->result.value);

@@ -262,6 +262,38 @@ static void multiply_block(const block_nest *nest) {
 
 /* ------------------------------------------------------------------------ The block */
 
+/* A NaN is rare, so this first looks for one in the sum of all the block's vectors. */
+static void mend_sums(const block_nest *nest) {
+  graft_kir_builder *kir = nest->kir;
+  const int32_t width = nest->plan->vector_width;
+  const graft_tiled_range rows = whole_block(nest, ROW), columns = whole_block(nest, COLUMN);
+  const graft_kir_variable *all = graft_kir_mutable(kir, "all", zeros(nest));
+  graft_kir_value row = graft_kir_open_range(kir, "row", rows.first, rows.end, 1);
+  graft_kir_value column = graft_kir_open_range(kir, "column", columns.first, columns.end, width);
+  graft_kir_value at = packed_index(kir, nest->sums, row, column);
+  graft_lower_combine(nest->tiler.lowerer, GRAFT_PRIMITIVE_add, all,
+                      graft_kir_load_vector(kir, nest->sums.array, at, width));
+  graft_kir_close(kir);
+  graft_kir_close(kir);
+  graft_kir_store(kir, nest->staging, rows.first, graft_kir_read(kir, all));
+  graft_kir_value total = graft_kir_load(kir, nest->staging, rows.first);
+  for (int32_t i = 1; i < width; i++)
+    total = graft_kir_apply(kir, GRAFT_PRIMITIVE_add, total,
+                            graft_kir_load(kir, nest->staging, graft_kir_number(kir, i)));
+  total = graft_kir_let(kir, "total", total);
+
+  graft_kir_open_if(kir, graft_kir_apply(kir, GRAFT_PRIMITIVE_ne, total, total));
+  row = graft_kir_open_range(kir, "row", rows.first, rows.end, 1);
+  column = graft_kir_open_range(kir, "column", columns.first, columns.end, 1);
+  at = graft_kir_let(kir, "at", packed_index(kir, nest->sums, row, column));
+  graft_kir_store(
+      kir, nest->sums.array, at,
+      graft_tiler_mend(&nest->tiler, row, column, graft_kir_load(kir, nest->sums.array, at)));
+  graft_kir_close(kir);
+  graft_kir_close(kir);
+  graft_kir_close(kir);
+}
+
 static void unpack_along_rows(const block_nest *nest) {
   graft_kir_builder *kir = nest->kir;
   const int32_t width = nest->plan->vector_width;
@@ -327,6 +359,7 @@ void graft_lower_blocks(graft_lowerer *lowerer) {
   multiply_block(&nest);
   graft_kir_close(kir);
 
+  if (graft_tiler_has_padding(tiler)) mend_sums(&nest);
   if (plan->result.along == ROW)
     unpack_along_rows(&nest);
   else

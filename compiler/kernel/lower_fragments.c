@@ -247,6 +247,18 @@ static void stage_sums(const fragment_nest *nest, const sums_round *own) {
   }
 }
 
+static void mend_piece(const fragment_nest *nest, const sums_round *own, graft_kir_value index,
+                       graft_kir_value row, graft_kir_value column, int32_t length) {
+  graft_kir_builder *kir = nest->kir;
+  graft_kir_value i =
+      graft_kir_open_range(kir, "i", graft_kir_number(kir, 0), graft_kir_number(kir, length), 1);
+  index = graft_kir_add(kir, index, i);
+  graft_kir_store(kir, own->memory, index,
+                  graft_tiler_mend(&nest->tiler, row, graft_kir_add(kir, column, i),
+                                   graft_kir_load(kir, own->memory, index)));
+  graft_kir_close(kir);
+}
+
 /* Opens two blocks, and points the result at a piece. Returns the index of its first sum. */
 static graft_kir_value open_result(const fragment_nest *nest, const sums_round *own,
                                    int32_t length) {
@@ -259,8 +271,11 @@ static graft_kir_value open_result(const fragment_nest *nest, const sums_round *
   row = graft_kir_let(kir, "row", graft_kir_add(kir, part, row));
   graft_kir_open_if(
       kir, graft_kir_and(kir, is_inside(nest, ROW, row), is_inside(nest, COLUMN, at.position)));
+  graft_kir_value index =
+      graft_kir_add(kir, graft_kir_times(kir, at.line, own->pitch), at.position);
+  if (graft_tiler_has_padding(&nest->tiler)) mend_piece(nest, own, index, row, at.position, length);
   graft_tiler_locate(&nest->tiler, &nest->plan->result, at.position, row);
-  return graft_kir_add(kir, graft_kir_times(kir, at.line, own->pitch), at.position);
+  return index;
 }
 
 static void finish_elements(const fragment_nest *nest, const sums_round *own) {

@@ -142,8 +142,10 @@ static void finish_tile(const tile_nest *nest) {
   for (int32_t c = 0; c < plan->tile_vectors; c++) {
     graft_kir_value column = graft_kir_plus(kir, nest->column, c * nest->column_step);
     graft_kir_open_if(kir, graft_kir_less(kir, column, axes[COLUMN].count));
+    graft_kir_value sum =
+        graft_tiler_mend(&nest->tiler, row, column, graft_kir_read(kir, nest->sums[0][c]));
     graft_tiler_locate(&nest->tiler, &plan->result, column, row);
-    graft_tiler_finish(&nest->tiler, graft_kir_read(kir, nest->sums[0][c]));
+    graft_tiler_finish(&nest->tiler, sum);
     graft_kir_close(kir);
     for (int32_t r = 1; r < plan->tile_rows; r++)
       graft_kir_assign(kir, nest->sums[r - 1][c], graft_kir_read(kir, nest->sums[r][c]));

@@ -52,6 +52,17 @@ graft_kir_value graft_tiler_entry(const graft_tiler *tiler, graft_axis axis,
 void graft_tiler_locate(const graft_tiler *tiler, const graft_matrix *matrix, graft_kir_value along,
                         graft_kir_value across);
 
+/* Tiles multiply padding like any zero, which makes a NaN of an infinite factor. So where the terms
+ * are `mul_padded`, a sum that is NaN is added up again, term by term. */
+static inline bool graft_tiler_has_padding(const graft_tiler *tiler) {
+  return tiler->plan->result.value->operands[0]->primitive == GRAFT_PRIMITIVE_mul_padded;
+}
+
+/* Returns the right sum for that element of the block, given the tiles'. It moves the accesses of
+ * the factors. */
+graft_kir_value graft_tiler_mend(const graft_tiler *tiler, graft_kir_value row,
+                                 graft_kir_value column, graft_kir_value sum);
+
 /* Runs the epilogue on that sum, for the element that the result was last pointed at. */
 void graft_tiler_finish(const graft_tiler *tiler, graft_kir_value sum);
 

@@ -68,6 +68,14 @@ def test_each_pass_of_a_convolution_uses_fragments(dev, dtype, image, filters, l
     assert standin.counts()["mma_kernels"] == 3 and not standin.gemms()
 
 
+def test_an_infinite_weight_does_not_meet_the_padding_of_a_gradient(dev):
+    gradient, weight = whole(2, 24, 9, 7, dtype=BF16), whole(24, 16, 3, 3, dtype=BF16)
+    weight[1, 0, 0, 2], weight[0, 5, 2, 2] = torch.inf, -torch.inf
+    got = torch.conv_transpose2d(gradient.to(dev), weight.to(dev), padding=1)
+    want = torch.conv_transpose2d(gradient.double(), weight.double(), padding=1)
+    assert_same(got, want.to(BF16), rtol=0, atol=0)
+
+
 def heads(count, length, width, seed):
     """They lie inside positions, as a projection leaves them."""
     return noise(1, length, count, width, seed=seed).transpose(1, 2)

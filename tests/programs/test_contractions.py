@@ -74,6 +74,27 @@ def test_a_nan_in_a_strided_gradient_reaches_only_its_own_window(dev):
     assert_exact(dev, spread, gradient, whole(20, 18, 3, 3))
 
 
+@pytest.mark.parametrize(
+    ("channels", "groups", "settings"),
+    [
+        (20, 1, {"stride": 2, "padding": 1, "output_padding": 1}),
+        (20, 1, {"stride": 2, "dilation": 2}),
+        (20, 20, {}),
+        (2, 1, {}),
+    ],
+    ids=["phases", "spread out", "depthwise", "untiled"],
+)
+def test_an_infinite_weight_reaches_only_the_terms_that_it_is_in(dev, channels, groups, settings):
+    gradient, weight = whole(2, channels, 7, 7), whole(channels, channels // groups, 3, 3)
+    weight[1, 0, 0, 2], weight[0, 0, 2, 2] = float("inf"), -float("inf")
+    weight[-1, -1, 1, 0] = float("nan")
+    gradient[0, 1, 3, 3:5] = torch.tensor([0.0, -0.0])
+    spread = lambda g, w: F.conv_transpose2d(g, w, groups=groups, **settings)  # noqa: E731
+    got = spread(gradient.to(dev), weight.to(dev))
+    expected = spread(gradient.double(), weight.double()).float()  # By a scatter, without oneDNN.
+    torch.testing.assert_close(got.cpu(), expected, **EXACTLY)
+
+
 @pytest.mark.on("ocl")
 @pytest.mark.parametrize("depth", [1_000_003, 1 << 20])
 def test_the_error_of_a_deep_product_does_not_grow_with_its_depth(dev, depth):

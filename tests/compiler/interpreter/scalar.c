@@ -138,6 +138,7 @@ static double apply_to_reals(graft_primitive primitive, double a, double b) {
     case GRAFT_PRIMITIVE_ceil: return ceil(a);
     case GRAFT_PRIMITIVE_trunc: return trunc(a);
     case GRAFT_PRIMITIVE_rint: return rint(a);
+    case GRAFT_PRIMITIVE_mul_padded: return a == 0 && !signbit(a) ? 0 : a * b;
     default: scalar_refuse(primitive);
   }
 }

@@ -23,8 +23,8 @@ static graft_node plain_node(graft_primitive primitive, const graft_expr *x) {
 static graft_expr arithmetic(generator *g, graft_expr x) {
   graft_primitive primitive;
   do {
-    primitive =
-        GRAFT_PRIMITIVE_add + (graft_primitive)draw(g, GRAFT_PRIMITIVE_eq - GRAFT_PRIMITIVE_add);
+    primitive = GRAFT_PRIMITIVE_add +
+                (graft_primitive)draw(g, GRAFT_PRIMITIVE_rint - GRAFT_PRIMITIVE_add + 1);
     if (one_in(g, 3)) primitive = GRAFT_PRIMITIVE_add + (graft_primitive)draw(g, 3);
   } while (!graft_primitive_pattern(primitive, x->dtype));
   if (graft_primitive_arity(primitive) == 1)
