@@ -171,6 +171,9 @@ void intercept(const c10::OperatorHandle &op, bool overrides) {
 
 void expose_kernel(const c10::OperatorHandle &op) {
   if (kernel_refusal(op) || !may_write_through_pointer(op)) return;
+  const std::string schema = c10::toString(op.schema());
+  const bool takes_tensors = schema.find("Tensor", schema.find('(')) < schema.rfind("->");
+  if (takes_tensors && graft_sharing_is_used()) watch_for_kernels(op.operator_name());
   if (has_foreign_kernel(op))
     intercept(op, true);
   else if (!is_aten(op.operator_name()) && composite_key_of(op))

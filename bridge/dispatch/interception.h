@@ -17,7 +17,7 @@ class QuietOverride final : c10::WarningHandler {
 // Sends the op's calls to the router. With `overrides`, even if another library has a kernel.
 void intercept(const c10::OperatorHandle &op, bool overrides);
 
-// For an op with rules, which need not be defined yet: overrides each kernel that comes later too.
+// Overrides each kernel that comes later too. The op need not be defined yet.
 void watch_for_kernels(const c10::OperatorName &name);
 
 // Intercepts other libraries' kernels, for a capture to record and for shared tensors to follow.

@@ -66,6 +66,14 @@ class HostCall {
  private:
   graft_access access_to(size_t index) const { return graft_op_access(call_.op.record, index); }
 
+  static constexpr graft_access kUpdated = GRAFT_ACCESS_READ | GRAFT_ACCESS_WRITE;
+
+  bool writes_changes(const at::Tensor &tensor, graft_access access) const {
+    return !call_.op.is_pytorchs_own ||
+           (access == kUpdated &&
+            graft_op_must_write_exactly(call_.op.record, view_of(tensor, call_.stream).buffer));
+  }
+
   void widen_chances(torch::jit::Stack &stack) const {
     const int index = graft_op_probabilities_index(graft_op_name(call_.op.record));
     if (index < 0) return;
@@ -139,7 +147,8 @@ class HostCall {
       operands_.push_back(
           {&tensor, cpu_tensor_for(tensor), bool(access_to(index) & GRAFT_ACCESS_WRITE), {}});
       Operand &operand = operands_.back();
-      if (!is_visible_ && (!call_.op.is_pytorchs_own || graft_op_may_write(call_.op.record, index)))
+      if (!is_visible_ &&
+          (writes_changes(tensor, access_to(index)) || graft_op_may_write(call_.op.record, index)))
         operand.before = bytes_of(operand.host);
       return operand.host;
     });
@@ -208,7 +217,7 @@ class HostCall {
         if (!other.host.is_alias_of(host)) at::assert_no_partial_overlap(device, *other.device);
     }
     const graft_view dst = view_of(device, call_.stream), src = view_of(host, nullptr);
-    if (!call_.op.is_pytorchs_own && !operand.before.empty() && !has_moved)
+    if (!operand.before.empty() && !has_moved && writes_changes(device, kUpdated))
       check(graft_copy_changes(&dst, &src, operand.before.data()));
     else if (dst.tensor.address != src.tensor.address)
       check(graft_copy_for_op(&dst, &src));

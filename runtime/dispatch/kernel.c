@@ -317,6 +317,22 @@ bool graft_kernel_has_candidate(const graft_invocation *invocation) {
   return false;
 }
 
+/* A functional kernel writes all of its result, and a scratch copy goes back whole. A program
+ * turns the first into the writes of an in-place op. */
+static bool rewrites_lent_memory(const attempt *run) {
+  const graft_op *op = run->invocation->op;
+  if (!op->facts.writes_partly) return false;
+  const bool is_program = run->binding->entry->source.route == GRAFT_ROUTE_PROGRAM;
+  for (const graft_operand *each = run->operands.newest; each; each = each->next) {
+    const graft_view *given = each->scratch ? &each->original : &each->prepared;
+    const bool goes_back = each->scratch && each->prepared.tensor.access & GRAFT_ACCESS_WRITE;
+    if ((goes_back || (each->is_replaced_in_place && !is_program)) &&
+        graft_op_must_write_exactly(op, given->buffer))
+      return true;
+  }
+  return false;
+}
+
 static graft_status try_entries(graft_invocation *invocation, graft_value *results,
                                 bool (*admits)(const attempt *run)) {
   const graft_binding_list *bindings = bindings_of(invocation);
@@ -333,6 +349,7 @@ static graft_status try_entries(graft_invocation *invocation, graft_value *resul
       return graft_operands_end(&run.operands, GRAFT_DECLINED);
     if (!status) status = make_results(&run, invocation);
     if (!status) status = graft_operands_prepare(&run.operands);
+    if (!status && rewrites_lent_memory(&run)) status = GRAFT_DECLINED;
     if (!status && binding->entry->needs_plain_bools) status = graft_bools_normalize(&run.operands);
     if (!status) status = launch(&run);
     status = graft_operands_end(&run.operands, status);

@@ -60,6 +60,10 @@ GRAFT_API graft_access graft_op_access(const graft_op *op, size_t arg_index);
  * of other libraries, and a few of PyTorch's own are known to be wrong. */
 GRAFT_API bool graft_op_may_write(const graft_op *op, size_t arg_index);
 
+/* Whether one of PyTorch's ops, such as index_add_, may not write back the elements of that buffer
+ * that it leaves as they are. Another library may be writing to those, and no lock keeps it out. */
+GRAFT_API bool graft_op_must_write_exactly(const graft_op *op, const graft_buffer *buffer);
+
 /* Either of those. */
 GRAFT_API bool graft_op_may_change(const graft_op *op, size_t arg_index);
 

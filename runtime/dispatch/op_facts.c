@@ -4,6 +4,7 @@
 #include "runtime/base/heap.h"
 #include "runtime/device/device.h"
 #include "runtime/dispatch/op_record.h"
+#include "runtime/memory/segment.h"
 
 typedef enum fact { OVERWRITTEN, WRITTEN_UNANNOUNCED, FROM_HOST, NUMBER } fact;
 
@@ -204,6 +205,10 @@ graft_access graft_op_access(const graft_op *op, size_t arg_index) {
 bool graft_op_may_write(const graft_op *op, size_t arg_index) {
   const graft_arg_facts *arg = &op->args[arg_index];
   return !(arg->access & GRAFT_ACCESS_WRITE) && (arg->writes_unannounced || !op->is_pytorchs_own);
+}
+
+bool graft_op_must_write_exactly(const graft_op *op, const graft_buffer *buffer) {
+  return op->facts.writes_partly && op->is_pytorchs_own && buffer && buffer->is_lent;
 }
 
 bool graft_op_may_change(const graft_op *op, size_t arg_index) {

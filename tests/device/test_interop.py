@@ -121,6 +121,15 @@ def test_numpy_shares_memory_that_is_offered_as_the_cpus(dev):
     assert torch.from_dlpack(x).device == x.device
     assert not hasattr(x, "__cuda_array_interface__")
     assert not hasattr(torch.sim.current_stream(), "cuda_stream")
+
+    # The op's upload is still queued while NumPy writes to another row.
+    table = torch.zeros(2, 2).sim()
+    rows, first, ones = numpy.from_dlpack(table), torch.tensor([0]).sim(), torch.ones(1, 2).sim()
+    for turn in (1, 2, 3):
+        table.index_add_(0, first, ones)
+        rows[1] += 5
+        assert table.tolist() == [[turn] * 2, [5 * turn] * 2]
+
     del x
     torch.sim.synchronize(1)
     assert array[0, 0] == 32 and torch.sim.memory_allocated(1)

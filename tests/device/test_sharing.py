@@ -12,6 +12,7 @@ import pytest
 import torch
 from compare import backlog
 from support import run
+from torch_graft import _torch
 
 
 def sent(value):
@@ -62,6 +63,29 @@ def test_a_kernel_of_another_library_that_uses_the_pointer(dev):
     library.impl("double_", double, "PrivateUse1")
     theirs.add_(1)
     torch.ops.sharing_test.double_(mine)
+    assert theirs.item() == 4
+
+
+LIBRARIES = []
+
+
+@pytest.mark.on("host")
+@pytest.mark.parametrize("is_defined_first", [True, False])
+def test_a_kernel_that_cpp_registers_later(dev, is_defined_first):
+    def double(x):
+        ctypes.c_float.from_address(x.data_ptr()).value *= 2
+
+    space = f"sharing_late_{is_defined_first}"
+    library = _torch.dispatch_library("DEF", space, "", __file__, 0)  # As unseen as one in C++.
+    mine = torch.ones(1, device=dev)
+    theirs = sent(mine)
+    LIBRARIES.append(library)  # Otherwise torch.ops would keep an op that is gone.
+    library.define("double_(Tensor(a!) x) -> ()")
+    if is_defined_first:
+        assert getattr(torch.ops, space).double_
+    library.impl("double_", _torch.DispatchKey.PrivateUse1, double, False)
+    theirs.add_(1)
+    getattr(torch.ops, space).double_(mine)
     assert theirs.item() == 4
 
 

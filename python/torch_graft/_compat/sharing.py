@@ -13,7 +13,7 @@ import torch
 from torch.multiprocessing.reductions import reduce_storage
 
 import torch_graft
-from torch_graft import _requests
+from torch_graft import _requests, _torch
 
 MARK = "_graft_was_shared"
 
@@ -65,6 +65,16 @@ def _reduce(name: str, plugin_path: str, storage: torch.UntypedStorage) -> Any:
 def _expose_kernels() -> None:
     """Another library's kernel may use a shared tensor through its pointer."""
     _requests.send("expose_new_kernels", "")
+    original = _torch.OpOverloadPacket.__init__
+
+    # C++ may define an op at any time, and this is when Python first looks it up.
+    @functools.wraps(original)
+    def first_lookup(packet: Any, name: str, *args: Any, **keywords: Any) -> None:
+        original(packet, name, *args, **keywords)
+        for overload in [] if name.startswith("aten::") else packet.overloads():
+            _requests.send("expose_new_kernels", f"{name}.{overload}".removesuffix(".default"))
+
+    _torch.OpOverloadPacket.__init__ = first_lookup  # type: ignore[method-assign]
 
 
 def _allocate(plugin_path: str, index: int, size_bytes: int) -> torch.UntypedStorage:
