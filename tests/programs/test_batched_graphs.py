@@ -1,7 +1,6 @@
 """Equal kernels of a graph share launches, where a launch goes through a driver."""
 
 import pytest
-import torch
 from compare import assert_same, noise
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch_graft._compile.runner import GraphRunner
@@ -10,7 +9,7 @@ pytestmark = pytest.mark.on("ocl", "nv")
 
 
 def run_as_graph(dev, module, program, inputs):
-    """Compares results and inputs with the CPU's, and returns the launches and the peak's growth."""
+    """Compares results and inputs with the CPU. Returns the launches and the peak's growth."""
     moved = [x.to(dev) for x in inputs]
     runner = GraphRunner(make_fx(program, tracing_mode="fake")(*moved), frees_inputs=False)
     module.reset_peak_memory_stats()
