@@ -40,8 +40,7 @@ static bool stores_operand(const graft_node *node) {
 
 static bool should_move(const node_facts *facts, const graft_node *node) {
   return facts[node->id].is_stored && facts[node->id].product &&
-         graft_primitive_is_elementwise(node->primitive) &&
-         node->primitive != GRAFT_PRIMITIVE_materialize;
+         graft_primitive_is_elementwise(node->primitive);
 }
 
 /* False if there is nothing to move. */
@@ -63,7 +62,9 @@ static bool find_epilogues(const graft_rewrite *rewrite, node_facts *facts) {
 /* A view that undoes the reshape of a materialized value gives that value itself. */
 static void move_before_view(graft_rewrite *rewrite, node_facts *own, const graft_node *node) {
   graft_program *to = rewrite->to;
-  graft_expr moved = graft_build_reshape(to, rewrite->values[node->id], &own->product->shape);
+  const graft_node *value =
+      node->primitive == GRAFT_PRIMITIVE_materialize ? node->operands[0] : node;
+  graft_expr moved = graft_build_reshape(to, rewrite->values[value->id], &own->product->shape);
   if (!moved || moved->primitive == GRAFT_PRIMITIVE_view) return; /* Strides cannot express it. */
   own->stored = graft_build_materialize(to, moved);
   rewrite->values[node->id] = graft_build_reshape(to, own->stored, &node->shape);
