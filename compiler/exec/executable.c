@@ -6,8 +6,10 @@
 #include "compiler/exec/device_assert.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/library.h"
+#include "compiler/exec/looped.h"
 #include "compiler/exec/translated.h"
 #include "compiler/ir/high_level.h"
+#include "compiler/ir/loop.h"
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/batching.h"
 #include "runtime/device/loss.h"
@@ -38,6 +40,7 @@ typedef struct temporary {
 struct graft_executable {
   atomic_size_t references;
   graft_translated *translated; /* For a device that translates. There are no launches then. */
+  graft_looped *looped;         /* For a program that has loops. Nor are there then. */
   bool is_batched;
   int32_t bound_count, buffer_count, launch_count;
   launch *launches;
@@ -273,10 +276,16 @@ static graft_status create(graft_device *device, graft_program *program, bool fu
   atomic_init(&executable->references, 1);
   graft_arena_init(&executable->arena);
   executable->is_batched = is_batched;
-  graft_status status =
-      program->capabilities.translates
-          ? graft_translated_create(program, &executable->arena, &executable->translated)
-          : add_regions(executable, device, program, fuses, log);
+  graft_arena *arena = &executable->arena;
+  graft_status status;
+  if (graft_program_has_loops(program))
+    status = is_batched
+                 ? GRAFT_DECLINED
+                 : graft_looped_create(device, program, fuses, log, arena, &executable->looped);
+  else if (program->capabilities.translates)
+    status = graft_translated_create(program, arena, &executable->translated);
+  else
+    status = add_regions(executable, device, program, fuses, log);
   if (status)
     graft_executable_release(executable);
   else
@@ -296,6 +305,8 @@ graft_status graft_executable_create_batched(graft_device *device, graft_program
 
 graft_status graft_executables_build(graft_device *device, graft_executable *const *executables,
                                      size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (executables[i]->looped) GRAFT_TRY(graft_looped_build(device, executables[i]->looped));
   size_t most = 1, code_count = 0;
   for (size_t i = 0; i < count; i++) most += (size_t)executables[i]->launch_count;
   graft_source **codes = graft_heap_resize(NULL, most * sizeof(graft_source *));
@@ -317,6 +328,7 @@ graft_executable *graft_executable_retain(graft_executable *executable) {
 void graft_executable_release(graft_executable *executable) {
   if (!executable || --executable->references) return;
   graft_translated_release(executable->translated);
+  graft_looped_release(executable->looped);
   graft_arena_release(&executable->arena);
   free(executable->messages.texts);
   free(executable);
@@ -478,6 +490,7 @@ static graft_status end_run(const run_state *state, graft_status status) {
 
 graft_status graft_executable_run(const graft_executable *executable, const graft_run *run) {
   if (executable->translated) return graft_translated_run(executable->translated, run);
+  if (executable->looped) return graft_looped_run(executable->looped, run);
   graft_arena arena;
   graft_arena_init(&arena);
   run_state state = {.executable = NULL};

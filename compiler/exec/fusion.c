@@ -309,8 +309,8 @@ static bool demand_dropped_checks(builder *state, const size_t *op_indices) {
   return has_dropped;
 }
 
-/* Whether the program is simple enough to beat the CPU's kernel: it has no scatter, and if it
- * gathers, it has no reduction and few passes through memory. */
+/* Whether the program is simple enough to beat the CPU's kernel: it has no scatter or loop, and if
+ * it gathers, it has no reduction and few passes through memory. */
 static bool is_plain(graft_program *program) {
   const bool *is_used = graft_program_find_used(program);
   int32_t counts[GRAFT_PRIMITIVE_COUNT] = {0};
@@ -319,7 +319,7 @@ static bool is_plain(graft_program *program) {
     counts[node->primitive] += is_used[node->id];
     has_template |= is_used[node->id] && node->implementation == GRAFT_IMPLEMENTATION_TEMPLATE;
   }
-  return !counts[GRAFT_PRIMITIVE_scatter] && !has_template &&
+  return !counts[GRAFT_PRIMITIVE_scatter] && !counts[GRAFT_PRIMITIVE_loop] && !has_template &&
          !(counts[GRAFT_PRIMITIVE_gather] &&
            (counts[GRAFT_PRIMITIVE_reduce] || counts[GRAFT_PRIMITIVE_view] > MAX_PLAIN_VIEWS));
 }

@@ -92,6 +92,12 @@ typedef enum graft_primitive {
    */
   GRAFT_PRIMITIVE_output,
 
+  /* See loop.h. */
+  GRAFT_PRIMITIVE_turn,
+  GRAFT_PRIMITIVE_carried,
+  GRAFT_PRIMITIVE_loop,
+  GRAFT_PRIMITIVE_loop_result,
+
   /* A high-level op is its own first result, and one of these follows it for each other result. */
   GRAFT_PRIMITIVE_result,
   /* clang-format off */
@@ -121,6 +127,10 @@ typedef enum graft_primitive {
 
 static inline bool graft_primitive_is_high_level(graft_primitive primitive) {
   return primitive > GRAFT_PRIMITIVE_result && primitive < GRAFT_PRIMITIVE_convert;
+}
+
+static inline bool graft_primitive_is_of_loop(graft_primitive primitive) {
+  return primitive >= GRAFT_PRIMITIVE_turn && primitive <= GRAFT_PRIMITIVE_loop_result;
 }
 
 static inline bool graft_primitive_is_strided(graft_primitive primitive) {

@@ -140,7 +140,7 @@ void graft_program_print(graft_program *program, FILE *file);
 static inline bool graft_node_is_standalone(const graft_node *node) {
   return node->primitive == GRAFT_PRIMITIVE_scatter ||
          node->primitive == GRAFT_PRIMITIVE_concatenate ||
-         node->primitive == GRAFT_PRIMITIVE_result ||
+         node->primitive == GRAFT_PRIMITIVE_result || graft_primitive_is_of_loop(node->primitive) ||
          graft_primitive_is_high_level(node->primitive);
 }
 

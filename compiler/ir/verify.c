@@ -2,6 +2,7 @@
 #include "compiler/ir/verify.h"
 
 #include "compiler/ir/high_level.h"
+#include "compiler/ir/loop.h"
 
 static const char *verify_covers(const graft_shape *shape, const graft_node *const *operands,
                                  int32_t count) {
@@ -155,6 +156,7 @@ const char *graft_node_verify(const graft_node *node, const graft_capabilities *
   }
   const char *const wrong_count = "it has the wrong number of operands";
   if (graft_primitive_is_high_level(node->primitive)) return graft_high_level_verify(node);
+  if (graft_primitive_is_of_loop(node->primitive)) return graft_loop_verify(node);
   if (node->primitive == GRAFT_PRIMITIVE_result)
     return count == 1 ? verify_result(node) : wrong_count;
   if (node->primitive == GRAFT_PRIMITIVE_view) return count == 1 ? verify_view(node) : wrong_count;

@@ -49,6 +49,8 @@ typedef union graft_argument {
   X(has_library, "y") X(has_vectors, "") X(has_fragments, "y")                                     \
   /* builtins_attention.c */                                                                       \
   X(attention, "aaaai") X(attention_backward, "aaaaiai")                                           \
+  /* builtins_loop.c */                                                                            \
+  X(enter_loop, "a") X(leave_loop, "aiaa")                                                         \
   /* builtins_index.c */                                                                           \
   X(gather, "tx") X(scatter, "txac") X(inside, "tx") X(position_of, "txi") X(replacing, "tdt")     \
   X(fits_within, "tdt") X(corner, "tt") X(indexing, "ta") X(windows, "ttillll")                    \

@@ -1,3 +1,4 @@
+#include "compiler/ir/loop.h"
 #include "compiler/passes/pass.h"
 #include "runtime/base/status.h"
 
@@ -44,7 +45,9 @@ static graft_status run_pass(pipeline *state, const char *name,
   return graft_program_status(program);
 }
 
+/* A program with loops is cut into blocks first, and each of those comes through here. */
 static graft_status run_last_passes(pipeline *state) {
+  if (graft_program_has_loops(state->program)) return graft_program_status(state->program);
   GRAFT_TRY(run_pass(state, "complex", graft_pass_complex));
   if (state->has_changed) GRAFT_TRY(run_pass(state, "share", graft_pass_share));
   return run_pass(state, "epilogues", graft_pass_epilogues);

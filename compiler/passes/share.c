@@ -13,9 +13,11 @@ typedef struct sharer {
 } sharer;
 
 /* Outputs have side effects. A parameter and the start of an iota are scalar arguments: merging two
- * that are equal by chance would make the kernel's source depend on their values. */
+ * that are equal by chance would make the kernel's source depend on their values. Carried
+ * values that start alike need not stay so. */
 static bool is_shareable(const graft_node *node) {
   return node->primitive != GRAFT_PRIMITIVE_output &&
+         !graft_primitive_is_of_loop(node->primitive) &&
          node->primitive != GRAFT_PRIMITIVE_parameter &&
          !(node->primitive == GRAFT_PRIMITIVE_iota && node->layout.offset);
 }

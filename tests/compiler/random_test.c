@@ -146,7 +146,8 @@ static graft_device *device_of(const trial *t) {
 
 static bool is_batchable(const graft_program *program) {
   for (const graft_node *node = program->first; node; node = node->next)
-    if (graft_primitive_is_high_level(node->primitive) || node->primitive == GRAFT_PRIMITIVE_check)
+    if (graft_primitive_is_high_level(node->primitive) ||
+        node->primitive == GRAFT_PRIMITIVE_check || node->primitive == GRAFT_PRIMITIVE_loop)
       return false;
   return true;
 }
@@ -278,6 +279,8 @@ int main(int argc, char **argv) {
   if (is_usual_run) {
     family = "wide_rows";
     try_seeds(0, 24);
+    family = "loop";
+    try_seeds(0, 6);
   }
   graft_backend_release(backend);
 

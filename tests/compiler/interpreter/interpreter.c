@@ -89,6 +89,7 @@ static void scatter(const interpreter *state, const graft_node *node, scalar *ou
 /* ------------------------------------------------------------------------ Programs */
 
 scalar *interpreter_evaluate(interpreter *state, const graft_node *node) {
+  if (graft_primitive_is_of_loop(node->primitive)) return interpret_loop(state, node);
   for (int32_t i = 0; i < node->operand_count; i++) interpreter_value(state, node->operands[i]);
   scalar *out = interpreter_allocate(graft_shape_count(&node->shape), sizeof *out);
   if (node->primitive == GRAFT_PRIMITIVE_scatter) {

@@ -78,6 +78,9 @@ void interpret_high_level(const interpreter *state, const graft_node *result, sc
 void interpret_attention(const interpreter *state, const graft_node *op, const graft_node *result,
                          scalar *out);
 
+/* For the four primitives of loops. The result goes to free(). */
+scalar *interpret_loop(interpreter *state, const graft_node *node);
+
 /* Zeroed. */
 void *interpreter_allocate(int64_t count, size_t size_bytes);
 

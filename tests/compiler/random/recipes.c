@@ -371,6 +371,7 @@ static const struct row {
     ROW(conv, 8, 0),        ROW(reduce_window, 2, 1), ROW(pad, 1, 1),
     ROW(scan, 3, 1),        ROW(sort, 3, 1),          ROW(long_scan_or_sort, 1, 0),
     ROW(contraction, 5, 0), ROW(attention, 4, 0),     ROW(half_dot, 5, 0),
+    ROW(loop, 0, 0),
 #undef ROW
 };
 
