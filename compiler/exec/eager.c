@@ -61,9 +61,20 @@ static const graft_tensor **list_tensors(const graft_call *call, const graft_sta
   return tensors;
 }
 
+/* Between a tensor's values and what its memory holds, in either direction. */
+static graft_expr apply_lazy_bits(graft_program *program, const graft_tensor *tensor,
+                                  graft_expr value) {
+  const graft_view *view = (const graft_view *)tensor;
+  if (!view->is_conjugated && !view->is_negated) return value;
+  value = graft_build_convert(program, value, tensor->dtype);
+  if (view->is_conjugated) value = graft_build_conj(program, value);
+  return view->is_negated ? graft_build_negated(program, value) : value;
+}
+
 static graft_expr read_tensor(void *context, const graft_tensor *tensor) {
   bound_tensors *bound = context;
-  return graft_build_input(bound->program, bound->read_count++, tensor);
+  graft_expr stored = graft_build_input(bound->program, bound->read_count++, tensor);
+  return apply_lazy_bits(bound->program, tensor, stored);
 }
 
 static void write_tensor(void *context, const graft_tensor *tensor, graft_expr value) {
@@ -72,7 +83,7 @@ static void write_tensor(void *context, const graft_tensor *tensor, graft_expr v
   while (bound->tensors[buffer_index] != tensor) buffer_index++;
   graft_build_output(bound->program,
                      graft_node_like(bound->program, GRAFT_PRIMITIVE_output, buffer_index, tensor),
-                     value);
+                     apply_lazy_bits(bound->program, tensor, value));
 }
 
 static void lower(graft_program *program, const graft_lowering *lowering,

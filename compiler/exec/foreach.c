@@ -168,7 +168,8 @@ static graft_status take_arg(const list_call *list, size_t index, item_call *ite
 /* A norm may be asked for in another dtype, but not in a narrower one. */
 static graft_dtype reduced_dtype(const list_call *list, graft_dtype dtype) {
   const graft_value *last = &list->call->args[list->call->arg_count - 1];
-  if (last->kind != GRAFT_KIND_DTYPE || last->integer == dtype) return dtype;
+  if (last->kind != GRAFT_KIND_DTYPE || last->integer == dtype) return graft_dtype_real(dtype);
+  if (graft_dtype_is_complex(dtype)) return GRAFT_DTYPE_UNKNOWN;
   const graft_dtype wanted = (graft_dtype)last->integer;
   const bool is_wider = graft_dtype_size_bytes(wanted) > graft_dtype_size_bytes(dtype);
   return is_wider && graft_dtype_is_floating(wanted) ? wanted : GRAFT_DTYPE_UNKNOWN;
@@ -191,9 +192,15 @@ static graft_status make_result(const list_call *list, item_call *item) {
   return add_view(list, item, (const graft_view *)made, &item->result);
 }
 
+/* An elementwise result gets its item's dtype, which the abs of a complex number does not have. */
+static bool takes_dtype(const list_call *list, graft_dtype dtype) {
+  if (!graft_dtype_is_complex(dtype)) return graft_dtype_is_floating(dtype);
+  return strcmp(list->single->schema.full_name, "aten::abs") != 0;
+}
+
 static graft_status describe_item(const list_call *list, size_t index, item_call *item) {
   const graft_value *lead = &list->lead->items[index];
-  if (lead->kind != GRAFT_KIND_TENSOR || !graft_dtype_is_floating(lead->tensor->dtype))
+  if (lead->kind != GRAFT_KIND_TENSOR || !takes_dtype(list, lead->tensor->dtype))
     return GRAFT_DECLINED;
   item->lead = graft_view_of(lead);
   item->view_count = 0;

@@ -265,7 +265,8 @@ static ALWAYS_INLINE void begin(attempt *run, graft_invocation *invocation,
   run->invocation = invocation;
   run->binding = binding;
   run->operands = (graft_operands){stream, invocation->arena, &entry->kernel,
-                                   .is_elementwise = is_elementwise(invocation->op, entry)};
+                                   .is_elementwise = is_elementwise(invocation->op, entry),
+                                   .takes_lazy_bits = entry->source.route == GRAFT_ROUTE_PROGRAM};
   run->returned = results;
 }
 

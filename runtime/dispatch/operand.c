@@ -28,7 +28,8 @@ graft_status graft_operands_add(graft_operands *operands, const graft_view *view
   operand->prepared = *view;
   operand->prepared.tensor.access = access;
   operand->scratch = NULL;
-  operand->needs_scratch = !view->stream || view->is_conjugated || view->is_negated;
+  operand->needs_scratch =
+      !view->stream || (!operands->takes_lazy_bits && (view->is_conjugated || view->is_negated));
   operand->dtype = view->tensor.dtype;
   operand->is_replaced_in_place = false;
   operand->result = NULL;

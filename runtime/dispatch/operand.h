@@ -23,7 +23,8 @@ typedef struct graft_operands {
   graft_arena *arena;
   const graft_kernel *entry;
   bool is_elementwise;
-  bool is_dry_run; /* Nothing is allocated, and so nothing is copied. */
+  bool takes_lazy_bits; /* The entry applies a tensor's conj and neg bits itself. */
+  bool is_dry_run;      /* Nothing is allocated, and so nothing is copied. */
   graft_operand *newest;
   size_t count;
 } graft_operands;

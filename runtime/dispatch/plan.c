@@ -29,7 +29,7 @@ static graft_status read_values(const int64_t **words, graft_arena *arena, graft
       if (!view) return graft_status_no_memory();
       const int64_t *at = *words;
       graft_dtype dtype = (graft_dtype)at[0];
-      int32_t rank = (int32_t)(at[1] >> 2);
+      int32_t rank = (int32_t)(at[1] >> GRAFT_SIGNATURE_FLAG_BITS);
       uint64_t elements = 1;
       for (int32_t d = 0; d < rank; d++) elements *= (uint64_t)at[2 + d];
       *view = (graft_view){.tensor = {.dtype = dtype,

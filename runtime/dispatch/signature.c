@@ -27,7 +27,8 @@ static void put_view(graft_signature *out, const graft_view *view) {
   out->length += 2 + 2 * rank;
   if (out->length > GRAFT_MAX_SIGNATURE_WORDS) return;
   words[0] = tensor->dtype;
-  words[1] = (int64_t)rank << 2 | !view->stream << 1 | view->is_weak;
+  words[1] = (int64_t)rank << GRAFT_SIGNATURE_FLAG_BITS | view->is_negated << 3 |
+             view->is_conjugated << 2 | !view->stream << 1 | view->is_weak;
   for (size_t d = 0; d < rank; d++) {
     words[2 + d] = tensor->sizes[d];
     words[2 + rank + d] = tensor->strides[d];

@@ -6,6 +6,9 @@
 
 enum { GRAFT_MAX_SIGNATURE_WORDS = 1024 };
 
+/* A tensor's second word has its rank above so many flags. */
+enum { GRAFT_SIGNATURE_FLAG_BITS = 4 };
+
 /* `length` starts at 0. It goes on counting past the end of `words`, which marks the signature as
  * too long to cache. */
 typedef struct graft_signature {

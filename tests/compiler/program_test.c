@@ -178,7 +178,7 @@ static void declines_what_is_illegal_and_says_why(void) {
       {"narrow(x, 0, 3, 2)", "out of range"},
       {"sum(x, [0, 0])", "twice"},
       {"x & x", "those dtypes"},
-      {"cast(x, complex64)", "those dtypes"},
+      {"floor(cast(x, complex64))", "those dtypes"},
       {"reduce(x, 0, SET)", "that way"},
       {"scatter(cast(x, float64), [0, 0], 1, ADD)", "cannot accumulate"},
       {"x ? 1 : 2", "no truth"},

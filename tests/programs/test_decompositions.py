@@ -57,23 +57,23 @@ def test_bad_arguments_get_the_error_of_the_cpu(dev, module):
         FLASH(heads(dev), heads(dev), heads(dev), 0.5)
 
 
-@pytest.mark.filterwarnings("ignore:ComplexHalf")
 def test_a_declined_call_goes_on_to_the_fallback(dev, module):
-    real = torch.arange(4.0, dtype=torch.float16)
-    with pytest.raises(RuntimeError, match=r"complex\.out falls back"):
-        torch.complex(real.to(dev), real.to(dev))
+    out = torch.empty(1, device=dev).expand(2, 2)
+    with pytest.raises(RuntimeError, match=r"eye\.out falls back|eye\.m_out falls back"):
+        torch.eye(2, out=out)
+    module.reset_route_counts()
     with module.fallback_policy("allow"):
-        made = torch.complex(real.to(dev), -real.to(dev))
-    assert torch.view_as_real(made).tolist() == [[x, -x] for x in real.tolist()]
+        torch.eye(2, out=out)
+    assert module.route_counts()["fallback"].total() == 1
 
 
 def test_a_factory_whose_formula_declines_falls_back_once(dev, module):
-    out = torch.empty(3, dtype=torch.complex64, device=dev)
+    out = torch.empty(3, dtype=torch.int32, device=dev)
     module.reset_route_counts()
     with module.fallback_policy("allow"):
-        torch.linspace(0, 2j, 3, out=out)
+        torch.linspace(0, 2, 3, out=out)
     assert module.route_counts()["fallback"]["aten::linspace.out"] == 1
-    assert out.tolist() == [0, 1j, 2j]
+    assert out.tolist() == [0, 1, 2]
 
 
 def test_an_out_of_other_sizes_takes_the_layout_of_the_result(dev):
