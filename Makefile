@@ -19,7 +19,8 @@ EITHER_INSTALL := $(if $(IS_EDITABLE),dev,setup)
 
 .PHONY: demo dev setup quick quick-c quick-check test test-c test-check test-check-ocl test-lanes \
         test-interpreter lanes launches libraries conformance versions packaging pins fuzz stress \
-        standin bench gpu gpu-offline lint clean not-installed
+        standin bench gpu gpu-offline lint lint-tools lint-style lint-types lint-tidy \
+        install-libraries install-versions ci clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -29,13 +30,14 @@ SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled
           distributed.sim release.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
           threads.ocl threads.pjrt threads.sim threads.host threads.minimal threads.npy \
           nv.standin programs.plain products.watched kernels.lab claims.claiming pins.dry
+TEST_RUNS := $(SUITES:%=test-%) test-check test-check-ocl test-lanes test-interpreter
 JOBS ?= 2
+SIDE_BY_SIDE = --no-print-directory --output-sync --keep-going --jobs $(JOBS)
 
 # Threads that spin while they wait would take the time of the other run.
 test: export OMP_WAIT_POLICY = PASSIVE
 test: setup
-	$(MAKE) --no-print-directory --output-sync --keep-going --jobs $(JOBS) \
-	    $(SUITES:%=test-%) test-check test-check-ocl test-lanes test-interpreter
+	$(MAKE) $(SIDE_BY_SIDE) $(TEST_RUNS)
 
 test-check:
 	$(BIN)/graft check sim --quick
@@ -106,7 +108,7 @@ QUICK_identity := device/test_identity.py
 
 quick: export OMP_WAIT_POLICY = PASSIVE
 quick: dev
-	$(MAKE) --no-print-directory --output-sync --keep-going --jobs $(JOBS) \
+	$(MAKE) $(SIDE_BY_SIDE) \
 	    quick-c $(QUICK_RUNS:%=quick-%) quick-check
 
 quick-c:
@@ -136,7 +138,7 @@ $(C_BUILD)/build.ninja:
 lanes: export OMP_WAIT_POLICY = PASSIVE
 lanes: export GRAFT_OPTIONS = lanes=64
 lanes: setup
-	$(MAKE) --no-print-directory --output-sync --keep-going --jobs $(JOBS) OPTIONS=$(GRAFT_OPTIONS) \
+	$(MAKE) $(SIDE_BY_SIDE) OPTIONS=$(GRAFT_OPTIONS) \
 	    $(addprefix test-,$(filter %.ocl,$(SUITES))) test-check-ocl
 
 # Rewrites the routes, launch counts and printed programs that tests/pins expects.
@@ -148,9 +150,11 @@ launches: setup
 	$(BIN)/python -m pytest tests/distributed -m sweep
 
 # Other libraries, with their defaults. PyTorch is pinned, since pip might change it to suit one.
-libraries: setup
+install-libraries: setup
 	$(BIN)/python -m pip install --quiet 'torch-graft[libraries]' \
 	    "$$($(BIN)/python -m pip list --format freeze | grep '^torch==')"
+
+libraries: install-libraries
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest tests/libraries
 
 # All of PyTorch's samples in every dtype, with a page for each device in build/conformance.
@@ -174,7 +178,10 @@ standin: setup
 # One wheel and one plugin on each of these builds of PyTorch, which .ci/versions.py explains.
 TORCHES ?= 2.10 2.13 here conda:2.10 conda:2.13 conda:2.14
 versions: setup
-	$(BIN)/python .ci/versions.py $(TORCHES)
+	MAKEFLAGS= $(BIN)/python .ci/versions.py $(TORCHES)
+
+install-versions: | $(BIN)/python
+	$(BIN)/python .ci/versions.py --install $(firstword $(TORCHES))
 
 # Installs from a wheel, an sdist and git, and works outside the checkout.
 packaging: setup
@@ -263,13 +270,33 @@ $(DEV_STAMP): pyproject.toml $(if $(IS_EDITABLE),,not-installed) | $(BIN)/python
 	rm -f build/editable/installed-*
 	touch $@
 
-lint: $(if $(IS_EDITABLE),dev,$(BUILD)/installed)
+LINT_RUNS := lint-style lint-tidy lint-types
+lint: lint-tools
+	$(MAKE) $(SIDE_BY_SIDE) $(LINT_RUNS)
+
+lint-tools: $(if $(IS_EDITABLE),dev,$(BUILD)/installed)
 	$(BIN)/python -m pip install --quiet matplotlib mypy ruff types-tqdm
+
+lint-style:
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
+
+lint-types:
 	$(BIN)/mypy
+
+lint-tidy:
 	@$(BIN)/python .ci/tidy.py $(C_FILES)
+
+# What .ci/run checks of the wheel. Most runs keep only one core busy, and some wait, so they go side
+# by side. Nothing installs into the environment while a run uses it.
+ci: export OMP_WAIT_POLICY = PASSIVE
+ci:
+	$(MAKE) $(SIDE_BY_SIDE) setup install-versions
+	$(MAKE) $(SIDE_BY_SIDE) lint-tools
+	$(MAKE) $(SIDE_BY_SIDE) $(LINT_RUNS) $(TEST_RUNS)
+	$(MAKE) $(SIDE_BY_SIDE) install-libraries
+	$(MAKE) $(SIDE_BY_SIDE) versions libraries launches
 
 clean:
 	rm -rf build

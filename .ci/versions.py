@@ -3,6 +3,8 @@
 2.10         from PyPI, whose builds are for CUDA. These share an environment, upgraded in place.
 conda:2.13   conda-forge's build for the CPU, by micromamba
 here         the one in this environment
+
+With --install first, it only installs them.
 """
 
 import os
@@ -50,6 +52,10 @@ def passes(choice: str, site: Path, plugin: Path) -> bool:
 
 def main() -> int:
     WORK.mkdir(parents=True, exist_ok=True)
+    if sys.argv[1:2] == ["--install"]:
+        for choice in sys.argv[2:]:
+            python_with(choice)
+        return 0
     site, plugin = WORK / "site", WORK / "minimal.so"
     pip(Path(sys.executable), "--no-deps", "--upgrade", "--target", site, ROOT)
     frozen, source = ROOT / "tests/release/abi_1_0", ROOT / "examples/minimal/minimal.c"

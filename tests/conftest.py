@@ -7,7 +7,9 @@ driver, and tests/gpu on `nv` itself. tests/pins runs on `dry`. `interpreting` r
 interpreter of the C tests.
 """
 
+import gc
 import os
+import runpy
 import shutil
 import tempfile
 from importlib import metadata
@@ -60,9 +62,17 @@ def refuse_a_stale_wheel():
                 )
 
 
+def collect_garbage_less_often():
+    """Here, and in each process that a test starts with no PYTHONPATH of its own."""
+    site = ROOT / "tests/site"
+    runpy.run_path(site / "sitecustomize.py")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(site)]))
+
+
 def pytest_configure(config):
     """Runs before any test imports torch, which then finds the device by itself."""
     refuse_a_stale_wheel()
+    collect_garbage_less_often()
     for variable in (
         "GRAFT_OPTIONS",
         "GRAFT_FALLBACK",
@@ -100,6 +110,10 @@ def pytest_collection_modifyitems(config, items):
     """A test that is about one device is not collected for the others."""
     name = device_name(config)
     items[:] = [i for i in items if all(name in mark.args for mark in i.iter_markers("on"))]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # No later collection goes through the modules, nor does one in a fork copy them.
 
 
 def pytest_sessionfinish(session):

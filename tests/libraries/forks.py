@@ -22,7 +22,9 @@ VARIABLES = {
     "GRAFT_CHECK_STREAMS": "1",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
-    "PYTHONPATH": os.pathsep.join(map(str, [FOLDER, ROOT / "tests", ROOT / "tests/process"])),
+    "PYTHONPATH": os.pathsep.join(
+        map(str, [FOLDER, ROOT / "tests", ROOT / "tests/process", ROOT / "tests/site"])
+    ),
 }
 
 

@@ -1,5 +1,6 @@
 """Imports its arguments once, with no backend loaded, and runs each request in a forked child."""
 
+import gc
 import importlib
 import json
 import multiprocessing
@@ -8,8 +9,11 @@ import signal
 import sys
 import warnings
 
+gc.disable()
 for module in sys.argv[1:]:
     importlib.import_module(module)
+gc.freeze()  # Or each child's first full collection would copy all of their pages.
+gc.enable()
 
 
 def serve(source, variables, folder, outputs):

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import gc
 import os
 import re
 import shlex
@@ -38,17 +39,18 @@ def check(options: argparse.Namespace) -> int:
     for path in outputs.values():  # Now, and not after an hour's run.
         _check_writable(path)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    description, hardware = _prepare(options)
+    with _importing():
+        description, hardware = _prepare(options)
 
-    from torch_graft._conformance import selection
+        from torch_graft._conformance import selection
 
-    cases = selection.select(description, options)
-    if options.list:
-        print("\n".join(case.id for case in cases))
-        return 0
+        cases = selection.select(description, options)
+        if options.list:
+            print("\n".join(case.id for case in cases))
+            return 0
 
-    if any(case.id.startswith("compile/") for case in cases):
-        torch.compiler.list_backends()  # It imports the tracers, which takes each worker seconds.
+        if any(case.id.startswith("compile/") for case in cases):
+            torch.compiler.list_backends()  # Importing the tracers would take each worker seconds.
     results = {}
     tqdm.monitor_interval = 0  # Its thread would make forking unsafe.
     with contextlib.suppress(KeyboardInterrupt), tqdm(total=len(cases), disable=None) as bar:
@@ -67,6 +69,18 @@ def check(options: argparse.Namespace) -> int:
     for kind, path in outputs.items():
         path.write_text(WRITERS[kind](run), encoding="utf-8")
     return 0 if run.has_passed else 1
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """What is made meanwhile lasts. Collections of garbage would spend seconds going through it,
+    and in a worker they would also copy its pages."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _check_writable(path: Path) -> None:
