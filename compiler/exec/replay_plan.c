@@ -80,11 +80,37 @@ static bool can_overwrite(const planner *state, const graft_graph_op *copy) {
          graft_view_is_dense(&to->geometry);
 }
 
+static bool is_borrowed(const graft_op *op) {
+  const graft_binding_list *bindings = op->bindings;
+  for (size_t i = 0; i < bindings->count; i++)
+    if (bindings->items[i]->entry->source.route == GRAFT_ROUTE_BORROWED) return true;
+  return false;
+}
+
+/* A borrowed product gives way to Graft's tiles only where those are at their best. The CPU's
+ * library has instructions for other dtypes, and kernels that do not pack thin matrices. */
+static bool is_faster_borrowed(const graft_graph_op *op) {
+  enum { MIN_SIDE = 8 };
+  static const char *const products[] = {"aten::mm", "aten::bmm", "aten::addmm", "aten::baddbmm"};
+  bool is_product = false;
+  for (size_t i = 0; i < GRAFT_COUNT_OF(products); i++)
+    is_product |= !strcmp(graft_op_name(op->op), products[i]);
+  if (!is_product || !is_borrowed(op->op)) return false;
+  const graft_tensor *result = &op->makes->geometry.tensor;
+  return result->dtype != GRAFT_DTYPE_FLOAT32 || result->sizes[result->rank - 1] < MIN_SIDE ||
+         result->sizes[result->rank - 2] < MIN_SIDE;
+}
+
+static bool may_fuse(const planner *state, const graft_graph_op *op) {
+  if (!op->op || !graft_op_is_fusible(op->op)) return false;
+  return op->has_effects ? can_overwrite(state, op) : !is_faster_borrowed(op);
+}
+
 static graft_status place(planner *state, size_t index) {
   const graft_graph_op *ops = state->replay->graph->ops, *op = &ops[index];
   int32_t node_count = 0;
   graft_status status =
-      op->op && graft_op_is_fusible(op->op) && (!op->has_effects || can_overwrite(state, op))
+      may_fuse(state, op)
           ? graft_fusion_measure(state->fuser, index, state->replay->prefers_fallback, &node_count)
           : GRAFT_DECLINED;
   if (status == GRAFT_DECLINED) {

@@ -24,3 +24,13 @@ uint32_t processor_vector_registers(uint32_t vector_bytes) {
   return 32;
 #endif
 }
+
+bool processor_is_slow_in_mkl(void) {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  return !__builtin_cpu_is("intel") && __builtin_cpu_supports("avx2") &&
+         __builtin_cpu_supports("fma");
+#else
+  return false;
+#endif
+}

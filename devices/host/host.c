@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/cc.h"
+#include "common/processor.h"
 
 enum { ALIGNMENT_BYTES = 64 };
 
@@ -91,5 +92,6 @@ const graft_plugin *graft_plugin_entry(const graft_host *host) {
   if (host->abi_major != GRAFT_ABI_MAJOR) return NULL;
   host_services = host;
   cc_start(host);
+  if (processor_is_slow_in_mkl()) host_kernels_fuse_products();
   return &plugin;
 }

@@ -9,4 +9,7 @@ extern const graft_kernel_ops host_kernels;
 extern const graft_program_ops host_programs;
 extern graft_program_use host_program_use; /* Constant from `probe` on. */
 
+/* Lets compiled graphs generate their matrix products. Call it before the table is read. */
+void host_kernels_fuse_products(void);
+
 #endif

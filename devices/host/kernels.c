@@ -1,5 +1,7 @@
 /* Which calls the host's kernels take. They win by starting fast; on larger operands PyTorch's
  * wider vectors and threads win, so they decline. */
+#include <string.h>
+
 #include "common/scalar.h"
 #include "common/strided.h"
 #include "host/host.h"
@@ -129,7 +131,7 @@ static graft_status run_copy(graft_call *call) {
 
 enum { OWN = GRAFT_KERNEL_TAKES_STRIDES | GRAFT_KERNEL_FUSIBLE };
 
-/* These ops borrow PyTorch's CPU kernels, whose libraries are much faster than generated code. */
+/* These ops borrow PyTorch's CPU kernels, which are tuned and need no compile. */
 #define BORROW(name_and_types) \
   { "aten::" name_and_types, .flags = GRAFT_KERNEL_BORROWED | GRAFT_KERNEL_TAKES_STRIDES }
 #define SCALED ", *, Scalar beta=1, Scalar alpha=1) -> Tensor"
@@ -146,7 +148,7 @@ enum { OWN = GRAFT_KERNEL_TAKES_STRIDES | GRAFT_KERNEL_FUSIBLE };
 #define ROWS(schema, run, flags) \
   FLOAT_ROWS(schema, run, flags), ROW(schema, run, flags, GRAFT_DTYPE_INT64, host_loops_int64)
 
-static const graft_kernel rows[] = {
+static graft_kernel rows[] = {
     ROWS("aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", run_add,
          GRAFT_KERNEL_TAKES_NUMBERS),
     ROWS("aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", run_sub,
@@ -190,3 +192,12 @@ static const graft_kernel rows[] = {
 };
 
 const graft_kernel_ops host_kernels = GRAFT_KERNEL_OPS(rows);
+
+void host_kernels_fuse_products(void) {
+  static const char *const products[] = {"aten::mm(", "aten::bmm(", "aten::addmm(",
+                                         "aten::baddbmm("};
+  for (size_t row = 0; row < sizeof rows / sizeof *rows; row++)
+    for (size_t i = 0; i < sizeof products / sizeof *products; i++)
+      if (!strncmp(rows[row].schema, products[i], strlen(products[i])))
+        rows[row].flags |= GRAFT_KERNEL_FUSIBLE;
+}
