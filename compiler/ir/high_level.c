@@ -158,7 +158,10 @@ static const char *verify_scan(const graft_node *op) {
   const graft_node *operand = op->operands[0];
   REQUIRE(graft_node_is_along_one_dimension(op), "it must be along one dimension");
   REQUIRE(graft_shape_equal(&operand->shape, &op->shape), "its shape is not that of its operands");
-  REQUIRE(graft_primitive_combines(op->combiner, op->accumulator) &&
+  /* `log` stands for log(exp(a) + exp(b)). */
+  const bool adds_logarithms = op->combiner == GRAFT_PRIMITIVE_log &&
+                               graft_dtype_family(op->accumulator) == GRAFT_FAMILY_REAL;
+  REQUIRE((adds_logarithms || graft_primitive_combines(op->combiner, op->accumulator)) &&
               is_computed_with(operand->dtype) && is_computed_with(op->dtype),
           "it cannot scan that way");
   return NULL;

@@ -3,7 +3,8 @@
  * Rows that are too few to keep the device busy are cut into chunks, which takes two launches: one
  * reduces each chunk, and the other scans each from the combined totals of the chunks before it.
  *
- * A sum of floats whose accumulator is no wider than its result is compensated. */
+ * A sum of floats whose accumulator is no wider than its result is compensated. With one lane its
+ * rows stay whole, so that no partial sum overflows unless a result does. */
 #include "compiler/templates/scan.h"
 
 #include <stdlib.h>
@@ -61,7 +62,7 @@ static void plan(scanner *state) {
                            : lanes > 1        ? MIN_LANE_CHUNK
                                               : MIN_THREAD_CHUNK;
   int64_t count = busy / rows < length / shortest ? busy / rows : length / shortest;
-  if (lanes == 1 && count < MIN_THREAD_CHUNKS) count = 1;
+  if (lanes == 1 && (count < MIN_THREAD_CHUNKS || state->part_count == 2)) count = 1;
   count = graft_template_clamp(count, 1, MAX_CHUNKS);
   state->chunk_length = graft_template_divide_up(length, count * tile) * tile;
   state->chunk_count = graft_template_divide_up(length, state->chunk_length);
@@ -76,12 +77,25 @@ static total total_of(const scanner *state, graft_kir_value term) {
   return (total){{term, state->identity}};
 }
 
+/* log(exp(a) + exp(b)). The difference of two equal infinities would be NaN. */
+static graft_kir_value add_logarithms(graft_kir_builder *kir, graft_kir_value a,
+                                      graft_kir_value b) {
+  graft_kir_value gap =
+      graft_kir_select(kir, APPLY(eq, a, b), graft_kir_constant(kir, a->type.dtype, 0),
+                       APPLY(neg, APPLY(abs, APPLY(sub, a, b), NULL), NULL));
+  gap = graft_kir_let(kir, "gap", gap);
+  return APPLY(add, APPLY(max, a, b), APPLY(log1p, APPLY(exp, gap, NULL), NULL));
+}
+
 /* Knuth's two-sum finds the rounding error exactly. It is NaN once the sum is not finite. */
 static total combine(const scanner *state, total earlier, total later) {
   graft_kir_builder *kir = state->kir;
   graft_kir_value a = earlier.parts[0], b = later.parts[0];
+  const graft_primitive combiner = state->context->op->combiner;
   graft_kir_value sum =
-      graft_kir_let(kir, "total", graft_kir_apply(kir, state->context->op->combiner, a, b));
+      graft_kir_let(kir, "total",
+                    combiner == GRAFT_PRIMITIVE_log ? add_logarithms(kir, a, b)
+                                                    : graft_kir_apply(kir, combiner, a, b));
   if (state->part_count == 1) return total_of(state, sum);
   graft_kir_value taken = graft_kir_let(kir, "taken", APPLY(sub, sum, a));
   graft_kir_value error = APPLY(add, APPLY(sub, a, APPLY(sub, sum, taken)), APPLY(sub, b, taken));
@@ -257,8 +271,10 @@ static graft_status add_kernel(scanner *state, bool only_reduces) {
       state->is_by_group ? graft_template_begin_groups(context, name, count)
                          : graft_template_begin_tasks(context, name, count, state->chunk_length);
   state->only_reduces = only_reduces;
-  state->identity = graft_lower_identity(
-      context->lowerer, &(graft_node){.dtype = op->accumulator, .combiner = op->combiner});
+  const graft_primitive like =
+      op->combiner == GRAFT_PRIMITIVE_log ? GRAFT_PRIMITIVE_max : op->combiner;
+  state->identity = graft_lower_identity(context->lowerer,
+                                         &(graft_node){.dtype = op->accumulator, .combiner = like});
   state->carry = declare_accumulator(state, "carry", total_of(state, state->identity));
 
   graft_kir_value row = task, first = graft_kir_number(kir, 0);

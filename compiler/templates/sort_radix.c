@@ -2,7 +2,10 @@
  *
  * A topk sorts only candidates. It collects the keys that could still be among the first k, and
  * whenever its buffer is full, it sorts them and keeps k. So most keys cost one comparison. A full
- * sort is the case in which the buffer holds the whole row. */
+ * sort is the case in which the buffer holds the whole row.
+ *
+ * Keys of 64 bits mostly differ in their leading digits, so only those take passes at first, and an
+ * insertion sort does the rest. If that has too much to do, all digits take their passes. */
 #include "compiler/templates/sort.h"
 
 enum {
@@ -11,6 +14,7 @@ enum {
   MAX_DIGIT_BITS = 11,
   MIN_CAPACITY = 256,
   CAPACITY_PER_RESULT = 4,
+  FLOAT64_EXPONENT_BITS = 11,
 };
 
 typedef struct sorter {
@@ -25,6 +29,7 @@ typedef struct sorter {
   const graft_kir_variable *count;
 
   graft_kir_value digit_bits, digit_count;
+  graft_kir_value leading_bits; /* How many are sorted first. NULL for all. */
 } sorter;
 
 #define READ(variable) graft_kir_read(kir, variable)
@@ -84,32 +89,12 @@ static void sort_by_digit(const sorter *state, graft_kir_value lowest, graft_kir
   graft_kir_assign(kir, state->from, to);
 }
 
-/* Only the digits of the keys' range take a pass, so small integers take one in any dtype. */
-static void sort_by_digits(const sorter *state) {
-  graft_kir_builder *kir = state->kir;
-  graft_kir_value first = graft_kir_load(kir, state->keys, READ(state->from));
-  const graft_kir_variable *lowest = graft_kir_mutable(kir, "lowest", first);
-  const graft_kir_variable *highest = graft_kir_mutable(kir, "highest", first);
-  graft_kir_value i = open_candidates(state);
-  graft_kir_value key = graft_kir_let(kir, "key", graft_kir_load(kir, state->keys, i));
-  graft_kir_assign(kir, lowest, APPLY(min, READ(lowest), key));
-  graft_kir_assign(kir, highest, APPLY(max, READ(highest), key));
-  graft_kir_close(kir);
-
-  graft_kir_value range = graft_kir_let(kir, "range", APPLY(sub, READ(highest), READ(lowest)));
-  graft_kir_value shift = graft_kir_counter(kir, "shift", state->key_dtype);
-  graft_kir_value first_shift =
-      graft_kir_constant(kir, state->key_dtype, graft_sort_constant_bits(state->context->op));
-  graft_kir_value has_more =
-      graft_kir_compare_zero(kir, GRAFT_PRIMITIVE_ne, APPLY(shift_right, range, shift));
-  graft_kir_open_for(kir, shift, first_shift, has_more, APPLY(add, shift, state->digit_bits));
-  sort_by_digit(state, READ(lowest), shift);
-  graft_kir_close(kir);
-}
-
-static void sort_by_insertion(const sorter *state) {
+/* With `moves_left`, it counts its moves there, and leaves the remaining keys once none are left.
+ */
+static void sort_by_insertion(const sorter *state, const graft_kir_variable *moves_left) {
   graft_kir_builder *kir = state->kir;
   graft_kir_value i = open_candidates(state);
+  if (moves_left) graft_kir_open_if(kir, APPLY(le, graft_kir_number(kir, 0), READ(moves_left)));
   graft_kir_value key = graft_kir_let(kir, "key", graft_kir_load(kir, state->keys, i));
   graft_kir_value index = graft_kir_let(kir, "index", graft_kir_load(kir, state->indices, i));
   const graft_kir_variable *gap = graft_kir_mutable(kir, "gap", i);
@@ -123,14 +108,78 @@ static void sort_by_insertion(const sorter *state) {
   graft_kir_close(kir);
   graft_kir_store(kir, state->keys, READ(gap), key);
   graft_kir_store(kir, state->indices, READ(gap), index);
+  if (moves_left) {
+    graft_kir_value moves = graft_kir_sub(kir, i, READ(gap));
+    graft_kir_assign(kir, moves_left, graft_kir_sub(kir, READ(moves_left), moves));
+    graft_kir_close(kir);
+  }
   graft_kir_close(kir);
+}
+
+/* The digits from bit `first_shift` up. */
+static void sort_from_bit(const sorter *state, graft_kir_value lowest, graft_kir_value range,
+                          graft_kir_value first_shift) {
+  graft_kir_builder *kir = state->kir;
+  graft_kir_value shift = graft_kir_counter(kir, "shift", state->key_dtype);
+  graft_kir_value has_more =
+      graft_kir_compare_zero(kir, GRAFT_PRIMITIVE_ne, APPLY(shift_right, range, shift));
+  graft_kir_open_for(kir, shift, first_shift, has_more, APPLY(add, shift, state->digit_bits));
+  sort_by_digit(state, lowest, shift);
+  graft_kir_close(kir);
+}
+
+/* Every step is stable, so the second round, if there is one, starts from a valid order. */
+static void sort_leading_bits_first(const sorter *state, graft_kir_value lowest,
+                                    graft_kir_value range) {
+  graft_kir_builder *kir = state->kir;
+  graft_kir_value none = graft_kir_constant(kir, state->key_dtype, 0);
+  const graft_kir_variable *skipped = graft_kir_mutable(kir, "skipped", none);
+  graft_kir_value excess =
+      APPLY(shift_right, APPLY(shift_right, range, READ(skipped)), state->leading_bits);
+  graft_kir_open_while(kir, APPLY(ne, excess, none));
+  graft_kir_assign(kir, skipped,
+                   APPLY(add, READ(skipped), graft_kir_constant(kir, state->key_dtype, 1)));
+  graft_kir_close(kir);
+
+  graft_kir_open_while(kir, graft_kir_constant(kir, GRAFT_DTYPE_BOOL, 1));
+  sort_from_bit(state, lowest, range, READ(skipped));
+  const graft_kir_variable *moves_left = graft_kir_mutable(kir, "moves_left", READ(state->count));
+  graft_kir_open_if(kir, APPLY(ne, READ(skipped), none));
+  sort_by_insertion(state, moves_left);
+  graft_kir_close(kir);
+  graft_kir_open_if(kir, APPLY(le, graft_kir_number(kir, 0), READ(moves_left)));
+  graft_kir_break(kir);
+  graft_kir_close(kir);
+  graft_kir_assign(kir, skipped, none);
+  graft_kir_close(kir);
+}
+
+/* Only the digits of the keys' range take a pass, so small integers take one in any dtype. */
+static void sort_by_digits(const sorter *state) {
+  graft_kir_builder *kir = state->kir;
+  graft_kir_value first = graft_kir_load(kir, state->keys, READ(state->from));
+  const graft_kir_variable *lowest = graft_kir_mutable(kir, "lowest", first);
+  const graft_kir_variable *highest = graft_kir_mutable(kir, "highest", first);
+  graft_kir_value i = open_candidates(state);
+  graft_kir_value key = graft_kir_let(kir, "key", graft_kir_load(kir, state->keys, i));
+  graft_kir_assign(kir, lowest, APPLY(min, READ(lowest), key));
+  graft_kir_assign(kir, highest, APPLY(max, READ(highest), key));
+  graft_kir_close(kir);
+
+  graft_kir_value range = graft_kir_let(kir, "range", APPLY(sub, READ(highest), READ(lowest)));
+  const int32_t constant_bits = graft_sort_constant_bits(state->context->op);
+  if (state->leading_bits)
+    sort_leading_bits_first(state, READ(lowest), range);
+  else
+    sort_from_bit(state, READ(lowest), range,
+                  graft_kir_constant(kir, state->key_dtype, constant_bits));
 }
 
 static void sort_candidates(const sorter *state) {
   graft_kir_builder *kir = state->kir;
   graft_kir_value most = graft_kir_number(kir, MAX_INSERTED);
   graft_kir_open_if(kir, APPLY(le, READ(state->count), most));
-  sort_by_insertion(state);
+  sort_by_insertion(state, NULL);
   graft_kir_close(kir);
   graft_kir_open_if(kir, graft_kir_less(kir, most, READ(state->count)));
   sort_by_digits(state);
@@ -162,6 +211,13 @@ static int32_t choose_digit_bits(int64_t capacity) {
   return (int32_t)graft_template_clamp(bits, MIN_DIGIT_BITS, 8);
 }
 
+/* Whole digits, and enough of them to tell most of so many random keys apart. */
+static int32_t choose_leading_bits(graft_dtype dtype, int64_t capacity, int32_t digit_bits) {
+  const int32_t exponent_bits = dtype == GRAFT_DTYPE_FLOAT64 ? FLOAT64_EXPONENT_BITS + 1 : 0;
+  const int32_t wanted = exponent_bits + 65 - __builtin_clzll((uint64_t)capacity);
+  return (int32_t)graft_template_divide_up(wanted, digit_bits) * digit_bits;
+}
+
 static void declare_buffers(sorter *state, int64_t capacity, graft_kir_value capacity_value) {
   graft_template *context = state->context;
   graft_kir_builder *kir = state->kir;
@@ -183,6 +239,10 @@ static void declare_buffers(sorter *state, int64_t capacity, graft_kir_value cap
   state->digit_bits = graft_lower_argument(context->lowerer, "digit_bits", state->key_dtype,
                                            (graft_scalar_arg){.value = (uint64_t)bits});
   state->digit_count = graft_template_size(context, "digit_count", INT64_C(1) << bits);
+  if (state->key_dtype != GRAFT_DTYPE_UINT64) return;
+  const int32_t leading = choose_leading_bits(context->op->operands[0]->dtype, capacity, bits);
+  state->leading_bits = graft_lower_argument(context->lowerer, "leading_bits", state->key_dtype,
+                                             (graft_scalar_arg){.value = (uint64_t)leading});
 }
 
 graft_status graft_sort_by_radix(graft_template *context) {

@@ -46,6 +46,7 @@ static const struct {
     {"MAX", COMBINER(max)},
     {"MIN", COMBINER(min)},
     {"SET", COMBINER(select)},
+    {"LOG_ADD_EXP", COMBINER(log)},
 };
 
 static bool are_equal(const graft_term *a, const graft_term *b) {

@@ -16,6 +16,13 @@ IN_PLACE_FORMS = {
     aten.index_put.default: aten.index_put_.default,
     aten.index_copy.default: aten.index_copy_.default,
     aten.index_add.default: aten.index_add_.default,
+    aten.index_fill.int_Scalar: aten.index_fill_.int_Scalar,
+    aten.index_fill.int_Tensor: aten.index_fill_.int_Tensor,
+    aten.index_reduce.default: aten.index_reduce_.default,
+    aten.masked_scatter.default: aten.masked_scatter_.default,
+    aten.put.default: aten.put_.default,
+    aten.scatter.reduce: aten.scatter_.reduce,
+    aten.scatter.value_reduce: aten.scatter_.value_reduce,
     aten.scatter.src: aten.scatter_.src,
     aten.scatter.value: aten.scatter_.value,
     aten.scatter_add.default: aten.scatter_add_.default,
@@ -28,17 +35,21 @@ CHANGED_PARTS = {
 
 
 def update_inputs_in_place(graph: Graph) -> None:
-    """Restores a write to part of an input, such as a cache, which is traced as two copies."""
+    """Restores writes to parts of an input, such as a cache, which are traced as copies."""
     places = {node: i for i, node in enumerate(graph.nodes)}
     for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
-        target, updated = write.args[:2]
-        if not _is_update_of(updated, target) or not _may_be_in_place(updated, write, places):
+        target, last = write.args[:2]
+        updates = _updates_between(target, last)
+        if not updates or not all(_may_be_in_place(each, write, places) for each in updates):
             continue
         graph.erase_node(write)
-        if updated.target in IN_PLACE_FORMS:
-            updated.target = IN_PLACE_FORMS[updated.target]
-        else:
-            places[_copy_to_part(graph, updated)] = places[updated]
+        versions = {_storage_of(node) for node in (target, *updates)}
+        for updated in updates:
+            updated.replace_all_uses_with(target)
+            if updated.target in IN_PLACE_FORMS:
+                updated.target = IN_PLACE_FORMS[updated.target]
+            else:
+                places[_copy_to_part(graph, updated, versions)] = places[updated]
 
 
 def separate_gradients(graph: Graph) -> None:
@@ -64,21 +75,24 @@ def written_inputs(graph: Graph) -> list[Node]:
     return [node for node in inputs if _storage_of(node) in written - {None}]
 
 
-def _is_update_of(updated: Any, target: Any) -> bool:
+def _updates_between(target: Any, last: Any) -> list[Node]:
+    """The updates that make `last` of an input, in order. None if another op has a part in it."""
+
     def placing(tensor: torch.Tensor) -> list[Any]:
         return [*map(plain, [*tensor.stride(), tensor.storage_offset()])]
 
-    return (
-        (updated.target in IN_PLACE_FORMS or updated.target in CHANGED_PARTS)
-        and updated.args[0] is target
-        and target.op == "placeholder"
-        and placing(updated.meta["val"]) == placing(target.meta["val"])
-    )
+    updates: list[Node] = []
+    while last.target in IN_PLACE_FORMS or last.target in CHANGED_PARTS:
+        if placing(last.meta["val"]) != placing(target.meta["val"]):
+            return []
+        updates.insert(0, last)
+        last = last.args[0]
+    return updates if last is target and target.op == "placeholder" else []
 
 
 def _may_be_in_place(updated: Node, write: Node, places: dict[Node, int]) -> bool:
     """Whether the old value is dead after the update, and the new one stays in the graph."""
-    aliases = _with_views(write.all_input_nodes[0])
+    aliases = _with_views(updated.all_input_nodes[0])
     readers = {user for alias in aliases for user in alias.users} - {write}
     others: list[Node] = []
     torch.fx.map_arg((updated.args[1:], updated.kwargs), others.append)
@@ -90,12 +104,11 @@ def _may_be_in_place(updated: Node, write: Node, places: dict[Node, int]) -> boo
     )
 
 
-def _copy_to_part(graph: Graph, updated: Any) -> Node:
-    """Makes the update a copy to a view, which is returned."""
+def _copy_to_part(graph: Graph, updated: Any, versions: set[StorageWeakRef | None]) -> Node:
+    """Makes the update a copy to a view, which is returned. `versions` now are one memory."""
     target, values, *where = updated.args
     with graph.inserting_before(updated):
         part = _add(graph, CHANGED_PARTS[updated.target], target, *where, **updated.kwargs)
-    updated.replace_all_uses_with(target)
     updated.target, updated.args, updated.kwargs = aten.copy_.default, (part, values), {}
     updated.meta["val"] = part.meta["val"]
     # That only broadcasts and converts, but takes memory for all of the view's storage.
@@ -104,7 +117,7 @@ def _copy_to_part(graph: Graph, updated: Any) -> Node:
         and len(values.users) == 1
         and values.meta["val"].dtype == part.meta["val"].dtype
         and values.next is part
-        and _storage_of(values.args[1]) != _storage_of(target)
+        and _storage_of(values.args[1]) not in versions
     ):
         updated.args = (part, values.args[1])
         graph.erase_node(values)

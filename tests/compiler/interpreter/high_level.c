@@ -123,15 +123,27 @@ static void pad(const interpreter *state, const graft_node *op, scalar *out) {
 
 /* ------------------------------------------------------------------------ Scans and sorts */
 
+/* A scan by `log`, whose terms are logarithms. */
+static void add_logarithm(accumulator *into, scalar term) {
+  const double a = into->has_terms ? scalar_to_real(GRAFT_DTYPE_FLOAT64, into->value) : -INFINITY;
+  const double b = scalar_to_real(into->dtype, term), larger = a > b ? a : b;
+  const double sum = a == b && isinf(a) ? a : larger + log1p(exp(-fabs(a - b)));
+  into->value = scalar_of_real(GRAFT_DTYPE_FLOAT64, sum);
+  into->has_terms = true;
+}
+
 static void scan(const interpreter *state, const graft_node *op, scalar *out) {
   const int32_t dim = __builtin_ctz(op->mask);
   const graft_shape rows = graft_shape_reduced(&op->shape, op->mask);
   FOR_EACH_POINT (row, &rows) {
     accumulator running = {.combiner = op->combiner, .dtype = op->accumulator};
     for (point p = row; p.at[dim] < op->shape.sizes[dim]; p.at[dim]++) {
-      const scalar term = operand_at(state, op, 0, &p);
-      accumulator_add(&running, running.dtype,
-                      scalar_convert(op->operands[0]->dtype, running.dtype, term));
+      const scalar term =
+          scalar_convert(op->operands[0]->dtype, running.dtype, operand_at(state, op, 0, &p));
+      if (op->combiner == GRAFT_PRIMITIVE_log)
+        add_logarithm(&running, term);
+      else
+        accumulator_add(&running, running.dtype, term);
       out[point_position_in(&p, &op->shape)] =
           scalar_convert(running.dtype, op->dtype, accumulator_result(&running));
     }
