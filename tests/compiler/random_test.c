@@ -135,6 +135,7 @@ static void try_passes(trial *t) {
   do try_pass(t, &program, "share", graft_pass_share);
   while (try_pass(t, &program, "select", graft_pass_select) &&
          try_pass(t, &program, "expand", graft_pass_expand));
+  try_pass(t, &program, "complex", graft_pass_complex);
   try_pass(t, &program, "epilogues", graft_pass_epilogues);
 }
 
@@ -279,6 +280,8 @@ int main(int argc, char **argv) {
   if (is_usual_run) {
     family = "wide_rows";
     try_seeds(0, 24);
+    family = "complex_numbers";
+    try_seeds(0, 10);
     family = "loop";
     try_seeds(0, 6);
   }

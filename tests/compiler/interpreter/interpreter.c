@@ -60,6 +60,9 @@ static scalar element(interpreter *state, const graft_node *node, const point *p
     case GRAFT_PRIMITIVE_materialize: return operand_at(state, node, 0, p);
     case GRAFT_PRIMITIVE_convert:
       return scalar_convert(in[0]->dtype, node->dtype, operand_at(state, node, 0, p));
+    case GRAFT_PRIMITIVE_complex:
+      return scalar_of_parts(node->dtype, operand_at(state, node, 0, p),
+                             operand_at(state, node, 1, p));
     case GRAFT_PRIMITIVE_select:
       return operand_at(state, node, operand_at(state, node, 0, p) ? 1 : 2, p);
     case GRAFT_PRIMITIVE_check:

@@ -98,6 +98,7 @@ scalar scalar_of_real(graft_dtype dtype, double real) {
 }
 
 scalar scalar_convert(graft_dtype from, graft_dtype to, scalar value) {
+  if (graft_dtype_is_complex(from)) return scalar_convert_complex(from, to, value);
   if (graft_dtype_is_floating(from)) return scalar_of_real(to, scalar_to_real(from, value));
   if (to == GRAFT_DTYPE_BOOL) return value != 0;
   if (!graft_dtype_is_floating(to)) return scalar_of_bits(to, value);
@@ -186,6 +187,7 @@ static uint64_t apply_to_integers(graft_primitive primitive, graft_dtype dtype, 
 }
 
 scalar scalar_apply(graft_primitive primitive, graft_dtype dtype, scalar a, scalar b) {
+  if (graft_dtype_is_complex(dtype)) return scalar_apply_complex(primitive, dtype, a, b);
   switch (primitive) {
     case GRAFT_PRIMITIVE_eq: return is_equal(dtype, a, b);
     case GRAFT_PRIMITIVE_ne: return !is_equal(dtype, a, b);

@@ -5,7 +5,7 @@
 #include "compiler/ir/primitive.h"
 
 /* An element's bits as they are stored, but a signed integer is extended to 64 bits, and a bool is
- * 0 or 1. Its dtype is passed beside it. */
+ * 0 or 1. Its dtype is passed beside it. A complex128 does not fit. */
 typedef uint64_t scalar;
 
 /* Takes the low bits. */
@@ -25,6 +25,12 @@ scalar scalar_convert(graft_dtype from, graft_dtype to, scalar value);
 
 /* Arithmetic, comparisons and the functions of math.h. `dtype` is that of the operands. */
 scalar scalar_apply(graft_primitive primitive, graft_dtype dtype, scalar a, scalar b);
+
+/* complex.c. `part` is 0 for the real part and 1 for the imaginary one. */
+scalar scalar_part(graft_dtype dtype, scalar value, int32_t part);
+scalar scalar_of_parts(graft_dtype dtype, scalar real, scalar imag);
+scalar scalar_convert_complex(graft_dtype from, graft_dtype to, scalar value);
+scalar scalar_apply_complex(graft_primitive primitive, graft_dtype dtype, scalar a, scalar b);
 
 /* Aborts, and says that the primitive has no meaning yet. */
 _Noreturn void scalar_refuse(graft_primitive primitive);

@@ -210,9 +210,23 @@ graft_expr small_whole(generator *g, graft_expr value, double most) {
   return expect_built(g, graft_build_convert(program, wide, value->dtype));
 }
 
+/* A part's error is measured against the whole number. */
+static bool complex_agrees(const generator *g, graft_dtype dtype, scalar found, scalar expected,
+                           tolerance allowed) {
+  const graft_dtype real = graft_dtype_real(dtype);
+  const scalar size = scalar_apply(GRAFT_PRIMITIVE_abs, dtype, expected, expected);
+  allowed.absolute += allowed.relative * scalar_to_real(real, size);
+  for (int32_t part = 0; part < 2; part++)
+    if (!generator_agrees(g, real, scalar_part(dtype, found, part),
+                          scalar_part(dtype, expected, part), allowed))
+      return false;
+  return true;
+}
+
 bool generator_agrees(const generator *g, graft_dtype dtype, scalar found, scalar expected,
                       tolerance allowed) {
   if (found == expected) return true;
+  if (graft_dtype_is_complex(dtype)) return complex_agrees(g, dtype, found, expected, allowed);
   if (!graft_dtype_is_floating(dtype)) return false;
   const double a = scalar_to_real(dtype, found), b = scalar_to_real(dtype, expected);
   if (!isfinite(a) || !isfinite(b)) return isnan(a) && isnan(b);
