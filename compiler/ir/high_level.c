@@ -186,6 +186,25 @@ static const char *verify_sort(const graft_node *op) {
   return NULL;
 }
 
+/* ------------------------------------------------------------------------ Transforms */
+
+static const char *verify_fft(const graft_node *op) {
+  const graft_node *input = op->operands[0];
+  const graft_fft *fft = op->attributes;
+  const graft_dtype part = graft_dtype_real(op->dtype);
+  REQUIRE(graft_dtype_family(part) == GRAFT_FAMILY_REAL && graft_dtype_real(input->dtype) == part &&
+              graft_dtype_is_complex(fft->is_inverse ? input->dtype : op->dtype),
+          "a transform does not take those dtypes");
+  REQUIRE(fft->dim >= 0 && fft->dim < op->shape.rank && fft->length > 0,
+          "a transform is malformed");
+  graft_shape shape = op->shape;
+  shape.sizes[fft->dim] = graft_fft_count(fft, input->dtype, op->dtype);
+  REQUIRE(graft_shape_equal(&shape, &input->shape) &&
+              op->shape.sizes[fft->dim] == graft_fft_count(fft, op->dtype, input->dtype),
+          "its shape is not that of its operands");
+  return NULL;
+}
+
 /* ------------------------------------------------------------------------ The table */
 
 #define FIELD(type, name, kind) \
@@ -242,6 +261,15 @@ static const graft_high_level_op table[] = {
                                                          "offset"},
                                             .required_count = 6,
                                             ATTENTION_ROW(GRAFT_LIBRARY_ATTENTION_BACKWARD)},
+    [GRAFT_PRIMITIVE_fft] = {.operands = {"input"},
+                             .required_count = 1,
+                             .attribute_bytes = sizeof(graft_fft),
+                             .attributes = {FIELD(graft_fft, dim, INTEGER),
+                                            FIELD(graft_fft, length, INTEGER),
+                                            FIELD(graft_fft, is_inverse, INTEGER),
+                                            FIELD(graft_fft, scale, REAL)},
+                             .verify = verify_fft,
+                             .library_op = GRAFT_LIBRARY_FFT},
 };
 
 const graft_high_level_op *graft_high_level_find(graft_primitive primitive) {

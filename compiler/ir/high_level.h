@@ -65,6 +65,11 @@ extern const int32_t graft_heads_inside_order[4];
 void graft_node_logical_result(const graft_node *result, graft_shape *out_shape,
                                graft_layout *out_layout);
 
+/* How many points one side of a transform has. Opposite a real signal, that is half a spectrum. */
+static inline int64_t graft_fft_count(const graft_fft *fft, graft_dtype side, graft_dtype other) {
+  return side == other || !graft_dtype_is_complex(side) ? fft->length : fft->length / 2 + 1;
+}
+
 /* Whether graft_program_ops.matmul, or a plugin that translates, takes a product of factors of
  * this dtype with so many rows and columns. */
 bool graft_capabilities_have_matmul(const graft_capabilities *capabilities, graft_dtype dtype,

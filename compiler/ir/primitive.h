@@ -59,7 +59,7 @@
 /* clang-format off */
 #define GRAFT_HIGH_LEVEL(X)                                                                        \
   X(dot) X(conv) X(conv_input_gradient) X(conv_weight_gradient) X(reduce_window) X(pad)            \
-  X(scan) X(argsort) X(sort) X(topk) X(attention) X(attention_backward)
+  X(scan) X(argsort) X(sort) X(topk) X(attention) X(attention_backward) X(fft)
 /* clang-format on */
 
 #define GRAFT_ROW(name, ...) GRAFT_PRIMITIVE_##name,

@@ -28,19 +28,22 @@ graft_kir_value graft_lower_size(graft_lowerer *lowerer, const char *name, int64
   return graft_lower_argument(lowerer, name, lowerer->schedule->index_dtype, scalar_arg);
 }
 
-static int32_t find_buffer(graft_lowerer *lowerer, int32_t buffer_index, graft_dtype dtype) {
-  graft_lowered_region *out = lowerer->out;
-  for (int32_t i = 0; i < out->kernel.buffer_count; i++)
-    if (out->buffer_indices[i] == buffer_index && out->kernel.buffer_dtypes[i] == dtype) return i;
+static int32_t add_buffer(graft_lowerer *lowerer, int32_t buffer_index, graft_dtype dtype) {
   if (!has_room_for_scalar_arg(lowerer)) return 0;
   const int32_t buffer = graft_kir_add_buffer(&lowerer->builder, dtype);
-  out->buffer_indices[buffer] = buffer_index;
+  lowerer->out->buffer_indices[buffer] = buffer_index;
   return buffer;
 }
 
-const graft_kir_variable *graft_lower_memory(graft_lowerer *lowerer, const graft_place *place,
-                                             graft_dtype dtype) {
-  const int32_t buffer = find_buffer(lowerer, place->buffer_index, dtype);
+static int32_t find_buffer(graft_lowerer *lowerer, int32_t buffer_index, graft_dtype dtype) {
+  const graft_lowered_region *out = lowerer->out;
+  for (int32_t i = 0; i < out->kernel.buffer_count; i++)
+    if (out->buffer_indices[i] == buffer_index && out->kernel.buffer_dtypes[i] == dtype) return i;
+  return add_buffer(lowerer, buffer_index, dtype);
+}
+
+static const graft_kir_variable *declare_memory(graft_lowerer *lowerer, const graft_place *place,
+                                                graft_dtype dtype, int32_t buffer) {
   const graft_scalar_arg start = {
       .value = (uint64_t)place->layout.offset,
       .kind = GRAFT_SCALAR_ARG_START,
@@ -49,6 +52,16 @@ const graft_kir_variable *graft_lower_memory(graft_lowerer *lowerer, const graft
   };
   bind_next_scalar_arg(lowerer, start);
   return graft_kir_global(&lowerer->builder, "p", dtype, buffer);
+}
+
+const graft_kir_variable *graft_lower_memory(graft_lowerer *lowerer, const graft_place *place,
+                                             graft_dtype dtype) {
+  return declare_memory(lowerer, place, dtype, find_buffer(lowerer, place->buffer_index, dtype));
+}
+
+const graft_kir_variable *graft_lower_separate_memory(graft_lowerer *lowerer,
+                                                      const graft_place *place, graft_dtype dtype) {
+  return declare_memory(lowerer, place, dtype, add_buffer(lowerer, place->buffer_index, dtype));
 }
 
 /* ------------------------------------------------------------------------ Strided accesses */

@@ -82,6 +82,11 @@ graft_kir_value graft_lower_size(graft_lowerer *lowerer, const char *name, int64
 const graft_kir_variable *graft_lower_memory(graft_lowerer *lowerer, const graft_place *place,
                                              graft_dtype dtype);
 
+/* The same through an argument of its own, so that the source does not depend on whether two places
+ * are in one buffer. */
+const graft_kir_variable *graft_lower_separate_memory(graft_lowerer *lowerer,
+                                                      const graft_place *place, graft_dtype dtype);
+
 /* A GPU has no integer division, and takes some 20 instructions over one. The first of these gives
  * a scalar argument with which the second multiplies instead, or NULL where dividing is as good.
  * The dividend is not negative, and `out_remainder` may be NULL. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "compiler/templates/attention.h"
+#include "compiler/templates/fft/fft.h"
 #include "compiler/templates/scan.h"
 #include "compiler/templates/sort.h"
 #include "runtime/base/status.h"
@@ -26,6 +27,7 @@ static const struct {
                                    .accepts = graft_template_accepts_attention},
     [GRAFT_PRIMITIVE_attention_backward] = {.generate = graft_template_attention_backward,
                                             .accepts = graft_template_accepts_attention},
+    [GRAFT_PRIMITIVE_fft] = {.generate = graft_template_fft, .accepts = graft_template_accepts_fft},
     [GRAFT_PRIMITIVE_scan] = {.generate = graft_template_scan, .accepts = is_real},
     [GRAFT_PRIMITIVE_argsort] = {.generate = graft_template_sort},
     [GRAFT_PRIMITIVE_sort] = {.generate = graft_template_sort},

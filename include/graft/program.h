@@ -357,7 +357,26 @@ enum {
    * (query, key, value, grad_output, output, logsumexp, bias?, seed?, offset?)
    *   -> (grad_query, grad_key, grad_value, grad_scores?) */
   GRAFT_LIBRARY_ATTENTION_BACKWARD = 6,
+
+  /* A discrete Fourier transform of `length` points along `dim`, with graft_fft as attributes:
+   *
+   *   output[k] = scale * the sum over j of input[j] * exp(-2 pi i j k / length)
+   *
+   * The exponent is positive if `is_inverse`. The parts are float32 or float64, and one side may be
+   * real: the input of a forward transform, or the output of an inverse one. The other side then
+   * has only the frequencies up to length / 2. The imaginary parts of the frequencies 0 and, for an
+   * even length, length / 2 are ignored in such an input, and are 0 in such an output.
+   *
+   * (input) */
+  GRAFT_LIBRARY_FFT = 7,
 };
+
+/* Since ABI 1.1. */
+typedef struct graft_fft {
+  size_t struct_size;
+  int64_t dim, length, is_inverse;
+  double scale;
+} graft_fft;
 
 /* Since ABI 1.1. */
 typedef struct graft_attention {

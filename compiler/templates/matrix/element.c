@@ -138,13 +138,17 @@ graft_kir_value graft_element_abs1(graft_kir_builder *kir, graft_element a) {
   return a.im ? APPLY(add, size, APPLY(abs, a.im, NULL)) : size;
 }
 
-graft_kir_value graft_real_constant(graft_template *state, graft_dtype dtype, double number) {
+uint64_t graft_real_bits(graft_dtype dtype, double number) {
   const float narrow = (float)number;
   uint32_t narrow_bits;
   uint64_t bits;
   memcpy(&narrow_bits, &narrow, sizeof narrow_bits);
   memcpy(&bits, &number, sizeof bits);
-  return graft_lower_bits(state->lowerer, dtype, dtype == GRAFT_DTYPE_FLOAT32 ? narrow_bits : bits);
+  return dtype == GRAFT_DTYPE_FLOAT32 ? narrow_bits : bits;
+}
+
+graft_kir_value graft_real_constant(graft_template *state, graft_dtype dtype, double number) {
+  return graft_lower_bits(state->lowerer, dtype, graft_real_bits(dtype, number));
 }
 
 static bool is_approximate(const graft_template *state, graft_kir_value a) {
