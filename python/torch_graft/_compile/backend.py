@@ -37,8 +37,8 @@ def compile_graph(
     decomposed: set[Any] = set()
     parts = decompositions.for_graphs(decomposed) if fuses else {}
     compiler = _torch.aot_autograd(
-        fw_compiler=lambda traced, _: _compile_forward(traced, traced_ops),
-        bw_compiler=_compile_backward,
+        fw_compiler=lambda traced, _: _compile_forward(traced, traced_ops, fuses),
+        bw_compiler=lambda traced, _: _compile_backward(traced, fuses),
         partition_fn=functools.partial(_partition, fuses),
         decompositions=draws.anchoring_table() | parts,
         keep_inference_input_mutations=True,
@@ -84,17 +84,21 @@ def _partition(recomputes: bool, joint: GraphModule, *args: Any, **keywords: Any
     return forward, backward
 
 
-def _compile_forward(traced: GraphModule, traced_ops: set[str]) -> Callable[..., Any]:
+def _compile_forward(traced: GraphModule, traced_ops: set[str], fuses: bool) -> Callable[..., Any]:
     from torch_graft._compile import draws, rewrites, runner
 
     draws.remove_needless_anchors(traced.graph)
     traced_ops.update(uncompiled.op_names(traced))
+    if fuses:
+        rewrites.compute_complex_views(traced.graph, _torch.slot_name())
     rewrites.update_inputs_in_place(traced.graph)
     return runner.GraphRunner(traced, frees_inputs=False)
 
 
-def _compile_backward(traced: GraphModule, _: Any) -> Callable[..., Any]:
+def _compile_backward(traced: GraphModule, fuses: bool) -> Callable[..., Any]:
     from torch_graft._compile import rewrites, runner
 
+    if fuses:
+        rewrites.compute_complex_views(traced.graph, _torch.slot_name())
     rewrites.separate_gradients(traced.graph)
     return runner.GraphRunner(traced, frees_inputs=True)

@@ -1,5 +1,6 @@
 """Rewrites of a traced graph that depend on which values share memory."""
 
+import operator
 from typing import Any
 
 import torch
@@ -31,6 +32,14 @@ IN_PLACE_FORMS = {
 CHANGED_PARTS = {
     aten.slice_scatter.default: aten.slice.Tensor,
     aten.select_scatter.default: aten.select.int,
+}
+
+# Views that are more than sizes and strides, and the ops that compute their values.
+COMPUTED_VIEWS = {
+    aten._conj.default: aten._conj_physical.default,
+    aten._neg_view.default: aten.neg.default,
+    aten.view_as_complex.default: aten.view_as_complex_copy.default,
+    aten.view_as_real.default: aten.view_as_real_copy.default,
 }
 
 
@@ -66,6 +75,29 @@ def separate_gradients(graph: Graph) -> None:
         taken.add(storage)
 
 
+def compute_complex_views(graph: Graph, device_type: str) -> None:
+    """A fusion would end at such a view, so it becomes an op wherever nothing can tell."""
+    written = {_storage_of(node) for node in written_inputs(graph)}
+    for node in graph.nodes:
+        if node.target not in COMPUTED_VIEWS or _storage_of(node) in written:
+            continue
+        source, view = node.args[0].meta["val"], node.meta["val"]
+        if view.device.type != device_type or source.is_conj() or source.is_neg():
+            continue
+        aliases = _with_views(node)
+        if any(_minds_memory(user) for alias in aliases for user in alias.users):
+            continue
+        # `imag` undoes a conj, and could not go on from a tensor that has none to undo.
+        if sum(alias.target is node.target for alias in aliases) > 1:
+            continue
+        computed = COMPUTED_VIEWS[node.target](source)
+        if [*map(plain, computed.stride())] != [*map(plain, view.stride())]:
+            continue
+        node.target, node.meta["val"] = COMPUTED_VIEWS[node.target], computed
+        for alias in sorted(aliases - {node}):
+            alias.meta["val"] = _value_of(alias)
+
+
 def written_inputs(graph: Graph) -> list[Node]:
     writes = {aten.copy_.default, *IN_PLACE_FORMS.values()}
     written = {
@@ -73,6 +105,13 @@ def written_inputs(graph: Graph) -> list[Node]:
     }
     inputs = graph.find_nodes(op="placeholder")
     return [node for node in inputs if _storage_of(node) in written - {None}]
+
+
+def _minds_memory(node: Node) -> bool:
+    """Whether it may see more of an argument than its values."""
+    if node.target is operator.getitem:
+        return False
+    return getattr(node.target, "namespace", None) != "aten" or "as_strided" in str(node.target)
 
 
 def _updates_between(target: Any, last: Any) -> list[Node]:
@@ -155,6 +194,10 @@ def _storage(value: Any) -> StorageWeakRef | None:
 
 def _add(graph: Graph, op: Any, *args: Any, **keywords: Any) -> Node:
     node = graph.call_function(op, args, keywords)
-    values, named = torch.fx.map_arg((args, keywords), lambda arg: arg.meta["val"])
-    node.meta["val"] = op(*values, **named)
+    node.meta["val"] = _value_of(node)
     return node
+
+
+def _value_of(node: Any) -> Any:
+    values, named = torch.fx.map_arg((node.args, node.kwargs), lambda arg: arg.meta["val"])
+    return node.target(*values, **named)
