@@ -110,9 +110,11 @@ GRAFT_KIR_SHORTHAND(over, div)
 GRAFT_KIR_SHORTHAND(modulo, rem)
 #undef GRAFT_KIR_SHORTHAND
 
+/* For an index of any dtype. */
 static inline graft_kir_value graft_kir_plus(graft_kir_builder *builder, graft_kir_value index,
                                              int64_t constant) {
-  return constant ? graft_kir_add(builder, index, graft_kir_number(builder, constant)) : index;
+  if (!constant) return index;
+  return graft_kir_add(builder, index, graft_kir_constant(builder, index->type.dtype, constant));
 }
 
 /* These two return a value that already has the dtype as it is. */

@@ -36,11 +36,6 @@ static graft_tiled_range open_strips(const block_nest *nest, graft_axis axis, in
                              graft_kir_let(kir, "stop", graft_kir_least(kir, next, block.end))};
 }
 
-static graft_kir_value plus(graft_kir_builder *kir, graft_kir_value index, int32_t constant) {
-  if (!constant) return index;
-  return graft_kir_add(kir, index, graft_kir_constant(kir, index->type.dtype, constant));
-}
-
 static graft_kir_value packed_index(graft_kir_builder *kir, graft_packed packed,
                                     graft_kir_value line, graft_kir_value position) {
   return graft_kir_add(kir, graft_kir_mul(kir, line, packed.pitch), position);
@@ -66,7 +61,7 @@ static void transpose_square(const block_nest *nest, graft_packed from, graft_ki
                              graft_kir_value to_start) {
   graft_kir_builder *kir = nest->kir;
   const int32_t width = nest->plan->vector_width;
-  graft_kir_value last = graft_kir_let(kir, "last", plus(kir, line_count, -1));
+  graft_kir_value last = graft_kir_let(kir, "last", graft_kir_plus(kir, line_count, -1));
   graft_kir_value lines[GRAFT_KIR_MAX_WIDTH];
   for (int32_t i = 0; i < width; i++) {
     graft_kir_value line = graft_kir_least(kir, graft_kir_number(kir, i), last);
@@ -133,7 +128,7 @@ static void multiply_step(const block_nest *nest, const left_rows *left, const t
   graft_kir_value start = graft_kir_let(kir, "at", packed_index(kir, nest->right, k, column));
   graft_kir_value vectors[MAX_TILE_VECTORS];
   for (int32_t v = 0; v < held->vector_count; v++) {
-    graft_kir_value at = plus(kir, start, v * width);
+    graft_kir_value at = graft_kir_plus(kir, start, v * width);
     vectors[v] = graft_kir_let(kir, "b", graft_kir_load_vector(kir, nest->right.array, at, width));
   }
   graft_kir_value offset = left->depth_table
@@ -148,7 +143,8 @@ static void multiply_step(const block_nest *nest, const left_rows *left, const t
     if (!nest->plan->is_depthwise) element = graft_kir_let(kir, "a", element);
     for (int32_t v = 0; v < held->vector_count; v++) {
       if (nest->plan->is_depthwise)
-        element = graft_kir_load_vector(kir, left->memory, plus(kir, at, v * width), width);
+        element =
+            graft_kir_load_vector(kir, left->memory, graft_kir_plus(kir, at, v * width), width);
       graft_kir_value sum = graft_kir_read(kir, held->sums[r][v]);
       graft_kir_assign(kir, held->sums[r][v],
                        graft_kir_multiply_add(kir, element, vectors[v], sum));
@@ -165,7 +161,7 @@ static void save_tile(const block_nest *nest, const tile *held, graft_kir_value 
     graft_kir_value line = packed_index(kir, nest->sums, graft_kir_number(kir, r), start);
     line = graft_kir_let(kir, "line", line);
     for (int32_t v = 0; v < held->vector_count; v++)
-      places[r][v] = plus(kir, line, v * plan->vector_width);
+      places[r][v] = graft_kir_plus(kir, line, v * plan->vector_width);
   }
   graft_kir_value first = nest->tiler.axes[DEPTH].first;
   graft_kir_open_if(kir, graft_kir_compare_zero(kir, GRAFT_PRIMITIVE_ne, first));
@@ -188,7 +184,7 @@ static void lower_tiles(const block_nest *nest, const left_rows *left, graft_kir
   graft_kir_builder *kir = nest->kir;
   const int32_t width = nest->plan->vector_width;
   graft_kir_value column = graft_kir_read(kir, cursor);
-  graft_kir_value last_vector = plus(kir, column, (vector_count - 1) * width);
+  graft_kir_value last_vector = graft_kir_plus(kir, column, (vector_count - 1) * width);
   graft_kir_open_while(kir, graft_kir_less(kir, last_vector, nest->tiler.axes[COLUMN].count));
 
   tile held = {.vector_count = vector_count};
@@ -201,7 +197,7 @@ static void lower_tiles(const block_nest *nest, const left_rows *left, graft_kir
   graft_kir_close(kir);
 
   save_tile(nest, &held, graft_kir_let(kir, "at", packed_index(kir, nest->sums, row, column)));
-  graft_kir_assign(kir, cursor, plus(kir, column, vector_count * width));
+  graft_kir_assign(kir, cursor, graft_kir_plus(kir, column, vector_count * width));
   graft_kir_close(kir);
 }
 
@@ -219,7 +215,8 @@ static left_rows find_left_rows(const block_nest *nest, graft_tiled_range strip,
                        .depth_table = tiler->axes[DEPTH].tables[access]};
 
   for (int32_t r = 0; r < plan->tile_rows; r++) {
-    graft_kir_value at = graft_kir_least(kir, plus(kir, row, r), plus(kir, strip.end, -1));
+    graft_kir_value at =
+        graft_kir_least(kir, graft_kir_plus(kir, row, r), graft_kir_plus(kir, strip.end, -1));
     if (plan->strip_rows) {
       at = graft_kir_sub(kir, at, strip.first);
       if (!is_along_rows) at = graft_kir_mul(kir, at, staged(nest, DEPTH).pitch);

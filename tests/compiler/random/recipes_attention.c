@@ -47,12 +47,17 @@ graft_expr attention(generator *g, graft_expr x) {
   const graft_dtype dtype = draw_float(g);
   graft_shape query = {.rank = 4}, key = query, value, scores;
   const int64_t extra = one_in(g, 2) ? 23 : 0; /* The fused kernels need 24 positions. */
+  const bool decodes = one_in(g, 4);
   do {
     query.sizes[0] = key.sizes[0] = draw_size(g, 2);
     key.sizes[1] = draw_size(g, 2);
     query.sizes[1] = key.sizes[1] * draw_size(g, 3);
     query.sizes[2] = extra + draw_size(g, 150);
     key.sizes[2] = one_in(g, 3) ? query.sizes[2] : extra + draw_size(g, 601);
+    if (decodes) {
+      query.sizes[2] = draw_size(g, 5);
+      key.sizes[2] = 24 + draw(g, 1500);
+    }
     query.sizes[3] = key.sizes[3] = draw_size(g, 64);
     value = key;
     if (one_in(g, 3)) value.sizes[3] = draw_size(g, 64);

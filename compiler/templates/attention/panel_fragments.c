@@ -1,40 +1,9 @@
-/* Panels of matrix fragments, as in FlashAttention-2 (Dao, 2023).
- *
- * Each 32 lanes own 16 columns. Resident panels and scores are in registers, transposed, in the
- * layout of a fragment's sums. A lane so has two columns, and shares each with three other lanes.
- * That is the layout of a left factor too, so the weights go from one product into the next without
- * leaving the registers. Only streamed panels are in workgroup memory, as 16-bit floats. */
-#include "compiler/templates/panel_fragments.h"
-
+/* Panels in registers, multiplied by matrix fragments. Runs of two rows are the layout of a
+ * fragment's sums, and of a left factor too. Streamed panels hold 16-bit floats. */
 #include "compiler/kernel/fragments.h"
+#include "compiler/templates/attention/panel_registers.h"
 
-bool graft_fragment_panel_choose_sizes(const graft_target *target, graft_dtype dtype, int64_t width,
-                                       graft_panel_counts counts, graft_panel_sizes *out_sizes) {
-  enum { MIN_WIDTH = 64, MAX_WIDTH = 128, MAX_ROWS = 64, MIN_ROWS = 16, MAX_ELEMENTS = 160 };
-  if (!(target->fragment_dtypes & GRAFT_DTYPE_BIT(dtype)) || width > MAX_WIDTH) return false;
-  graft_panel_sizes sizes = {
-      .has_fragments = true,
-      .fragment_dtype = dtype,
-      .rows = MAX_ROWS,
-      .columns = (int32_t)target->lanes / GRAFT_FRAGMENT_LANES * 16,
-      .width = width > MIN_WIDTH ? MAX_WIDTH : MIN_WIDTH,
-  };
-  /* A lane has one element for every two rows of a panel, and they all have to fit in registers. */
-  while (sizes.rows > MIN_ROWS &&
-         (counts.resident * sizes.width + counts.scores * sizes.rows) / 2 > MAX_ELEMENTS)
-    sizes.rows /= 2;
-  *out_sizes = sizes;
-  return true;
-}
-
-graft_panel graft_fragment_panel_in_registers(graft_panels *panels, const char *name,
-                                              int32_t rows) {
-  graft_panel panel = {.memory = graft_fragments_sums(panels->kir, name, 16, rows)};
-  panel.pairs = graft_kir_array(panels->kir, "pairs", GRAFT_DTYPE_UINT32, panel.memory->length / 2);
-  return panel;
-}
-
-graft_panel graft_fragment_panel_streamed(graft_panels *panels, const char *name) {
+static graft_panel declare_streamed(graft_panels *panels, const char *name) {
   const graft_panel_sizes *sizes = &panels->sizes;
   const graft_tile tile =
       graft_tile_declare(panels->kir, name, sizes->fragment_dtype, sizes->rows, sizes->width);
@@ -43,63 +12,6 @@ graft_panel graft_fragment_panel_streamed(graft_panels *panels, const char *name
 
 static graft_tile tile_of(graft_panel streamed) {
   return (graft_tile){streamed.memory, streamed.row_stride};
-}
-
-static graft_kir_value lane_of(const graft_panels *panels) {
-  return graft_kir_builtin(panels->kir, GRAFT_KIR_LANE_INDEX);
-}
-
-static void close_blocks(graft_kir_builder *kir, int32_t depth) {
-  while (kir->depth > depth) graft_kir_close(kir);
-}
-
-/* ------------------------------------------------------------------------ A lane's elements */
-
-/* A lane has two adjacent rows of every 8. */
-static graft_kir_value row_in_slot(const graft_panels *panels, graft_kir_value slot) {
-  graft_kir_builder *kir = panels->kir;
-  graft_kir_value within = graft_kir_add(kir, graft_kir_times(kir, graft_kir_over(kir, slot, 2), 8),
-                                         graft_kir_modulo(kir, slot, 2));
-  return graft_kir_add(kir, graft_kir_times(kir, graft_kir_modulo(kir, lane_of(panels), 4), 2),
-                       within);
-}
-
-graft_kir_value graft_fragment_panel_open_rows(graft_panels *panels, int32_t max_rows,
-                                               graft_kir_value row_count) {
-  graft_kir_builder *kir = panels->kir;
-  panels->row_slot = graft_kir_open_unrolled(kir, "row_slot", max_rows / 4);
-  graft_kir_value row = graft_kir_let(kir, "row", row_in_slot(panels, panels->row_slot));
-  if (row_count) graft_kir_open_if(kir, graft_kir_less(kir, row, row_count));
-  return row;
-}
-
-graft_kir_value graft_fragment_panel_open_columns(graft_panels *panels) {
-  graft_kir_builder *kir = panels->kir;
-  graft_kir_value lane = lane_of(panels);
-  panels->column_slot = graft_kir_open_unrolled(kir, "column_slot", 2);
-  graft_kir_value first = graft_kir_times(kir, graft_kir_over(kir, lane, GRAFT_FRAGMENT_LANES), 16);
-  first = graft_kir_add(kir, first, graft_kir_modulo(kir, graft_kir_over(kir, lane, 4), 8));
-  return graft_kir_let(kir, "column",
-                       graft_kir_add(kir, first, graft_kir_times(kir, panels->column_slot, 8)));
-}
-
-graft_kir_value graft_fragment_panel_index(const graft_panels *panels) {
-  graft_kir_builder *kir = panels->kir;
-  graft_kir_value fragment = graft_kir_times(kir, graft_kir_over(kir, panels->row_slot, 2), 4);
-  graft_kir_value pair = graft_kir_add(kir, fragment, graft_kir_times(kir, panels->column_slot, 2));
-  return graft_kir_add(kir, pair, graft_kir_modulo(kir, panels->row_slot, 2));
-}
-
-void graft_fragment_panel_combine(graft_panels *panels, const graft_kir_variable *by_column,
-                                  graft_primitive combiner) {
-  graft_kir_builder *kir = panels->kir;
-  graft_kir_value slot = graft_kir_open_unrolled(kir, "column_slot", 2);
-  graft_kir_value own = graft_kir_load(kir, by_column, slot);
-  for (int32_t mask = 1; mask < 4; mask *= 2) {
-    graft_kir_value theirs = graft_kir_exchange(kir, own, graft_kir_number(kir, mask));
-    graft_kir_store(kir, by_column, slot, graft_kir_apply(kir, combiner, own, theirs));
-  }
-  graft_kir_close(kir);
 }
 
 /* Rounds the panel into its pairs. Rows from `count` on become zeros, unless that is NULL. */
@@ -111,7 +23,7 @@ static void pack(const graft_panels *panels, graft_panel panel, graft_kir_value 
     graft_kir_value value = graft_kir_load(kir, panel.memory, index);
     if (count) {
       graft_kir_value slot = graft_kir_times(kir, graft_kir_over(kir, i, 2), 2);
-      graft_kir_value row = row_in_slot(panels, graft_kir_plus(kir, slot, half));
+      graft_kir_value row = graft_register_panel_row(panels, graft_kir_plus(kir, slot, half));
       graft_kir_value zero = graft_kir_constant(kir, GRAFT_DTYPE_FLOAT32, 0);
       value = graft_kir_select(kir, graft_kir_less(kir, row, count), value, zero);
     }
@@ -159,7 +71,7 @@ static piece open_pieces(const graft_panels *panels, const transfer *rows, int32
   graft_kir_builder *kir = panels->kir;
   const int32_t line_pieces = rows->tile.line_length / length;
   const int32_t count = panels->sizes.rows * line_pieces;
-  graft_kir_value i = lane_of(panels), end = graft_kir_number(kir, count);
+  graft_kir_value i = graft_panel_lane(panels), end = graft_kir_number(kir, count);
   if (length == 1 || count < panels->lanes) {
     i = graft_kir_open_range(kir, "i", i, end, panels->lanes);
   } else {
@@ -191,14 +103,14 @@ static void load_tile(const graft_panels *panels, const transfer *rows) {
   graft_kir_copy(kir, chunk, zero, memory, at.in_head, GRAFT_CHUNK_WORDS);
   graft_kir_close(kir);
   graft_kir_copy(kir, tile, at.in_tile, chunk, zero, GRAFT_CHUNK_LENGTH);
-  close_blocks(kir, depth);
+  graft_panel_close_to(kir, depth);
 
   graft_kir_open_unless(kir, is_chunked);
   at = open_pieces(panels, rows, 1);
   graft_kir_store(kir, tile, at.in_tile,
                   graft_kir_select(kir, at.exists, graft_kir_load(kir, memory, at.in_head),
                                    graft_kir_constant(kir, tile->type.dtype, 0)));
-  close_blocks(kir, depth);
+  graft_panel_close_to(kir, depth);
   graft_kir_barrier(kir);
 }
 
@@ -212,18 +124,17 @@ static void store_tile(const graft_panels *panels, const transfer *rows) {
   piece at = open_pieces(panels, rows, GRAFT_CHUNK_LENGTH);
   graft_kir_open_if(kir, at.exists);
   graft_kir_copy(kir, memory, at.in_head, tile, at.in_tile, GRAFT_CHUNK_LENGTH);
-  close_blocks(kir, depth);
+  graft_panel_close_to(kir, depth);
 
   graft_kir_open_unless(kir, is_chunked);
   at = open_pieces(panels, rows, 1);
   graft_kir_open_if(kir, at.exists);
   graft_kir_store(kir, memory, at.in_head, graft_kir_load(kir, tile, at.in_tile));
-  close_blocks(kir, depth);
+  graft_panel_close_to(kir, depth);
 }
 
-void graft_fragment_panel_load_streamed(graft_panels *panels, graft_panel streamed,
-                                        const graft_head *from, graft_kir_value first,
-                                        graft_kir_value count) {
+static void load_streamed(graft_panels *panels, graft_panel streamed, const graft_head *from,
+                          graft_kir_value first, graft_kir_value count) {
   load_tile(panels, &(transfer){tile_of(streamed), from, first, count});
 }
 
@@ -243,12 +154,13 @@ static transfer open_strips(const graft_panels *panels, graft_panel spare, const
 static graft_kir_value open_strip(graft_panels *panels, graft_tile tile, graft_kir_value strip) {
   graft_kir_builder *kir = panels->kir;
   const int32_t rows = panels->sizes.rows;
-  graft_kir_value own = graft_kir_over(kir, lane_of(panels), rows / 16 * GRAFT_FRAGMENT_LANES);
+  graft_kir_value own =
+      graft_kir_over(kir, graft_panel_lane(panels), rows / 16 * GRAFT_FRAGMENT_LANES);
   graft_kir_open_if(
       kir, graft_kir_apply(kir, GRAFT_PRIMITIVE_eq, graft_kir_times(kir, own, rows), strip));
-  graft_fragment_panel_open_rows(panels, panels->sizes.width, NULL);
-  graft_fragment_panel_open_columns(panels);
-  graft_kir_value lane = lane_of(panels), slot = panels->row_slot;
+  graft_register_panel_open_rows(panels, panels->sizes.width, NULL);
+  graft_register_panel_open_columns(panels);
+  graft_kir_value lane = graft_panel_lane(panels), slot = panels->row_slot;
   graft_kir_value phase = graft_kir_modulo(kir, graft_kir_over(kir, lane, 4), 8);
   graft_kir_value band =
       graft_kir_modulo(kir, graft_kir_over(kir, lane, GRAFT_FRAGMENT_LANES), rows / 16);
@@ -261,24 +173,23 @@ static graft_kir_value open_strip(graft_panels *panels, graft_tile tile, graft_k
 }
 
 /* Columns past the head's last row are zeros. */
-void graft_fragment_panel_load_resident(graft_panels *panels, graft_panel resident,
-                                        graft_panel spare, const graft_head *from,
-                                        graft_kir_value first) {
+static void load_resident(graft_panels *panels, graft_panel resident, graft_panel spare,
+                          const graft_head *from, graft_kir_value first) {
   graft_kir_builder *kir = panels->kir;
   const int32_t depth = kir->depth;
   graft_kir_value strip;
   const transfer rows = open_strips(panels, spare, from, first, &strip);
   load_tile(panels, &rows);
   graft_kir_value value = graft_kir_load(kir, spare.memory, open_strip(panels, rows.tile, strip));
-  graft_kir_store(kir, resident.memory, graft_fragment_panel_index(panels),
+  graft_kir_store(kir, resident.memory, graft_register_panel_index(panels),
                   graft_kir_convert(kir, value, GRAFT_DTYPE_FLOAT32));
-  close_blocks(kir, depth);
+  graft_panel_close_to(kir, depth);
   pack(panels, resident, NULL);
 }
 
-void graft_fragment_panel_store_resident(graft_panels *panels, graft_panel resident,
-                                         graft_panel spare, const graft_kir_variable *factors,
-                                         const graft_head *to, graft_kir_value first) {
+static void store_resident(graft_panels *panels, graft_panel resident, graft_panel spare,
+                           const graft_kir_variable *factors, const graft_head *to,
+                           graft_kir_value first) {
   graft_kir_builder *kir = panels->kir;
   graft_kir_value strip;
   const transfer rows = open_strips(panels, spare, to, first, &strip);
@@ -287,11 +198,11 @@ void graft_fragment_panel_store_resident(graft_panels *panels, graft_panel resid
   graft_kir_value index = open_strip(panels, rows.tile, strip);
   graft_kir_value value =
       graft_kir_apply(kir, GRAFT_PRIMITIVE_mul,
-                      graft_kir_load(kir, resident.memory, graft_fragment_panel_index(panels)),
+                      graft_kir_load(kir, resident.memory, graft_register_panel_index(panels)),
                       graft_kir_load(kir, factors, panels->column_slot));
   graft_kir_store(kir, spare.memory, index,
                   graft_kir_convert(kir, value, spare.memory->type.dtype));
-  close_blocks(kir, depth);
+  graft_panel_close_to(kir, depth);
   store_tile(panels, &rows);
   graft_kir_close(kir);
 }
@@ -314,25 +225,42 @@ static void add_product(const graft_panels *panels, graft_panel sums, graft_pane
   }
 }
 
-void graft_fragment_panel_multiply(graft_panels *panels, graft_panel scores, graft_panel streamed,
-                                   graft_panel resident) {
+static void multiply(graft_panels *panels, graft_panel scores, graft_panel streamed,
+                     graft_panel resident) {
   graft_fragments_clear(panels->kir, scores.memory);
   add_product(panels, scores, resident, streamed, true);
 }
 
-void graft_fragment_panel_accumulate(graft_panels *panels, graft_panel resident,
-                                     const graft_kir_variable *factors, graft_panel streamed,
-                                     graft_panel scores, graft_kir_value count) {
-  graft_kir_builder *kir = panels->kir;
-  if (factors) {
-    graft_kir_value i = graft_kir_open_unrolled(kir, "i", resident.memory->length);
-    graft_kir_value factor =
-        graft_kir_load(kir, factors, graft_kir_modulo(kir, graft_kir_over(kir, i, 2), 2));
-    graft_kir_store(
-        kir, resident.memory, i,
-        graft_kir_apply(kir, GRAFT_PRIMITIVE_mul, graft_kir_load(kir, resident.memory, i), factor));
-    graft_kir_close(kir);
-  }
+static void accumulate(graft_panels *panels, graft_panel resident, graft_panel streamed,
+                       graft_panel scores, graft_kir_value count) {
   pack(panels, scores, count);
   add_product(panels, resident, scores, streamed, false);
+}
+
+bool graft_fragment_panel_choose_sizes(const graft_target *target, graft_dtype dtype, int64_t width,
+                                       graft_panel_counts counts, graft_panel_sizes *out_sizes) {
+  enum { MIN_WIDTH = 64, MAX_WIDTH = 128, MAX_ROWS = 64, MIN_ROWS = 16, MAX_ELEMENTS = 160 };
+  static const graft_register_panel_ops ops = {
+      .run_length = 2,
+      .streamed = declare_streamed,
+      .load_streamed = load_streamed,
+      .load_resident = load_resident,
+      .store_resident = store_resident,
+      .multiply = multiply,
+      .accumulate = accumulate,
+  };
+  if (!(target->fragment_dtypes & GRAFT_DTYPE_BIT(dtype)) || width > MAX_WIDTH) return false;
+  graft_panel_sizes sizes = {
+      .in_registers = &ops,
+      .fragment_dtype = dtype,
+      .rows = MAX_ROWS,
+      .columns = (int32_t)target->lanes / GRAFT_FRAGMENT_LANES * 16,
+      .width = width > MIN_WIDTH ? MAX_WIDTH : MIN_WIDTH,
+  };
+  /* A lane has one element for every two rows of a panel, and they all have to fit in registers. */
+  while (sizes.rows > MIN_ROWS &&
+         (counts.resident * sizes.width + counts.scores * sizes.rows) / 2 > MAX_ELEMENTS)
+    sizes.rows /= 2;
+  *out_sizes = sizes;
+  return true;
 }

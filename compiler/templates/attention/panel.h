@@ -1,7 +1,7 @@
 /* Panels: the small float32 matrices that a group of fused attention keeps in fast memory, and the
  * loops and products over them. That memory is private if the group has one lane, and otherwise
- * workgroup memory. So attention.c is written once for both schedules, and for the matrix
- * fragments of panel_fragments.c.
+ * workgroup memory. So each kernel is written once for both schedules, and for the
+ * registers of panel_registers.h.
  *
  * A group owns a few positions of one side, such as 64 queries, and these are the columns of its
  * panels. The other side streams through in blocks of rows. With vectors along the columns, a
@@ -10,8 +10,8 @@
  *   resident  [width, columns]  The group's own positions, transposed; or their accumulators
  *   streamed  [rows, width]     A block of the other side
  *   scores    [rows, columns] */
-#ifndef GRAFT_TEMPLATES_PANEL_H
-#define GRAFT_TEMPLATES_PANEL_H
+#ifndef GRAFT_TEMPLATES_ATTENTION_PANEL_H
+#define GRAFT_TEMPLATES_ATTENTION_PANEL_H
 
 #include "compiler/templates/template.h"
 
@@ -25,8 +25,8 @@ typedef struct graft_panel_sizes {
   int32_t rows, columns, width;
   int32_t vector;                  /* The elements of a vector, or 1. */
   int32_t tile_rows, tile_vectors; /* With one lane, the register tile of a product. */
-  bool has_fragments;
-  graft_dtype fragment_dtype;
+  const struct graft_register_panel_ops *in_registers; /* NULL if panels are in memory. */
+  graft_dtype fragment_dtype; /* If they are multiplied by matrix fragments. */
 } graft_panel_sizes;
 
 /* The largest panels that fit the target. False if none do. */
@@ -53,7 +53,7 @@ typedef struct graft_panels {
   int32_t lanes;
   const graft_kir_variable *lane_indices; /* See read_lane. NULL until the first pass. */
   int32_t pass_depth;                     /* The builder's, when the current pass was opened. */
-  graft_kir_value row_slot, column_slot;  /* With fragments, which of its own the lane is at. */
+  graft_kir_value row_slot, column_slot;  /* In registers, which of its own the lane is at. */
 } graft_panels;
 
 /* A streamed panel starts as zeros, and the others undefined. */
@@ -61,13 +61,17 @@ graft_panel graft_panel_resident(graft_panels *panels, const char *name);
 graft_panel graft_panel_streamed(graft_panels *panels, const char *name);
 graft_panel graft_panel_scores(graft_panels *panels, const char *name);
 
+/* In the memory that panels have, unless they are in registers. */
+const graft_kir_variable *graft_panel_array(graft_panels *panels, const char *name,
+                                            graft_dtype dtype, int32_t length);
+
 /* One value of 4 bytes for each column. */
 const graft_kir_variable *graft_panel_by_column(graft_panels *panels, const char *name,
                                                 graft_dtype dtype);
 
 /* Where such an array has the column that the current pass is at. */
 static inline graft_kir_value graft_panel_slot(const graft_panels *panels, graft_kir_value column) {
-  return panels->sizes.has_fragments ? panels->column_slot : column;
+  return panels->sizes.in_registers ? panels->column_slot : column;
 }
 
 /* These two take the element that the current pass is at. */
@@ -102,6 +106,12 @@ void graft_panel_combine(graft_panels *panels, const graft_kir_variable *by_colu
 graft_kir_value graft_panel_open_rows(graft_panels *panels, graft_kir_value row_count,
                                       graft_kir_value *out_lanes_column);
 graft_kir_value graft_panel_open_row(graft_panels *panels, graft_kir_value lanes_column);
+
+/* For panels in memory. `length` places of so many rows, of which adjacent lanes, or the elements
+ * of a vector, take adjacent ones. Returns the row. */
+graft_kir_value graft_panel_open_grid(graft_panels *panels, graft_kir_value row_count,
+                                      int32_t max_length, graft_kir_value length,
+                                      graft_kir_value *out_place);
 
 void graft_panel_close(graft_panels *panels);
 

@@ -1,10 +1,9 @@
-#include "compiler/templates/panel.h"
+#include "compiler/templates/attention/panel.h"
 
 #include <assert.h>
 
 #include "compiler/kernel/fragments.h"
-#include "compiler/templates/panel_fragments.h"
-
+#include "compiler/templates/attention/panel_registers.h"
 #include "runtime/base/heap.h"
 
 enum {
@@ -50,6 +49,7 @@ static bool fit(const graft_target *target, const graft_panel_sizes *sizes,
 bool graft_panel_choose_sizes(const graft_target *target, graft_dtype dtype, int64_t width,
                               graft_panel_counts counts, graft_panel_sizes *out_sizes) {
   if (graft_fragment_panel_choose_sizes(target, dtype, width, counts, out_sizes)) return true;
+  if (graft_scalar_panel_choose_sizes(target, width, out_sizes)) return true;
   if (width > MAX_WIDTH) return false;
   graft_panel_sizes sizes = {.width = MIN_WIDTH, .vector = 1, .tile_rows = 4, .tile_vectors = 4};
   while (sizes.width < width) sizes.width *= 2;
@@ -78,10 +78,6 @@ bool graft_panel_choose_sizes(const graft_target *target, graft_dtype dtype, int
 
 static graft_kir_value number(const graft_panels *panels, int64_t integer) {
   return graft_kir_number(panels->kir, integer);
-}
-
-static graft_kir_value plus(const graft_panels *panels, graft_kir_value value, int64_t integer) {
-  return integer ? graft_kir_add(panels->kir, value, number(panels, integer)) : value;
 }
 
 static graft_kir_value times(const graft_panels *panels, graft_kir_value value, int64_t integer) {
@@ -129,7 +125,7 @@ static void begin_pass(graft_panels *panels) { panels->pass_depth = panels->kir-
 
 void graft_panel_close(graft_panels *panels) {
   while (panels->kir->depth > panels->pass_depth) graft_kir_close(panels->kir);
-  if (panels->lanes > 1 && !panels->sizes.has_fragments) graft_kir_barrier(panels->kir);
+  if (panels->lanes > 1 && !panels->sizes.in_registers) graft_kir_barrier(panels->kir);
 }
 
 /* Shares `row_count` rows of `length` elements among the lanes. Returns the row. */
@@ -143,15 +139,15 @@ static graft_kir_value open_shared(graft_panels *panels, graft_kir_value row_cou
 
 graft_kir_value graft_panel_open_columns(graft_panels *panels) {
   begin_pass(panels);
-  if (panels->sizes.has_fragments) return graft_fragment_panel_open_columns(panels);
+  if (panels->sizes.in_registers) return graft_register_panel_open_columns(panels);
   return open_parallel(panels, "column", number(panels, panels->sizes.columns));
 }
 
 void graft_panel_open_sweep(graft_panels *panels, int32_t max_rows, graft_kir_value row_count,
                             graft_kir_value *out_row, graft_kir_value *out_column) {
-  if (panels->sizes.has_fragments) {
+  if (panels->sizes.in_registers) {
     *out_column = graft_panel_open_columns(panels);
-    *out_row = graft_fragment_panel_open_rows(panels, max_rows, row_count);
+    *out_row = graft_register_panel_open_rows(panels, max_rows, row_count);
   } else if (panels->lanes > 1) {
     *out_column = graft_panel_open_columns(panels);
     *out_row = open_serial(panels, "row", row_count, 1);
@@ -163,51 +159,58 @@ void graft_panel_open_sweep(graft_panels *panels, int32_t max_rows, graft_kir_va
 
 void graft_panel_combine(graft_panels *panels, const graft_kir_variable *by_column,
                          graft_primitive combiner) {
-  if (panels->sizes.has_fragments) graft_fragment_panel_combine(panels, by_column, combiner);
+  if (panels->sizes.in_registers) graft_register_panel_combine(panels, by_column, combiner);
 }
 
 graft_kir_value graft_panel_open_rows(graft_panels *panels, graft_kir_value row_count,
                                       graft_kir_value *out_lanes_column) {
   begin_pass(panels);
   *out_lanes_column = NULL;
-  if (panels->sizes.has_fragments)
-    return graft_fragment_panel_open_rows(panels, panels->sizes.rows, row_count);
+  if (panels->sizes.in_registers)
+    return graft_register_panel_open_rows(panels, panels->sizes.rows, row_count);
   if (panels->lanes == 1) return open_serial(panels, "row", row_count, 1);
   return open_shared(panels, row_count, panels->sizes.columns, out_lanes_column);
 }
 
 graft_kir_value graft_panel_open_row(graft_panels *panels, graft_kir_value lanes_column) {
-  if (panels->sizes.has_fragments) return graft_fragment_panel_open_columns(panels);
+  if (panels->sizes.in_registers) return graft_register_panel_open_columns(panels);
   if (lanes_column) return lanes_column;
   return open_parallel(panels, "column", number(panels, panels->sizes.columns));
+}
+
+graft_kir_value graft_panel_open_grid(graft_panels *panels, graft_kir_value row_count,
+                                      int32_t max_length, graft_kir_value length,
+                                      graft_kir_value *out_place) {
+  begin_pass(panels);
+  if (panels->lanes == 1) {
+    graft_kir_value row = open_serial(panels, "row", row_count, 1);
+    *out_place = open_parallel(panels, "place", length);
+    return row;
+  }
+  graft_kir_value row = open_shared(panels, row_count, max_length, out_place);
+  graft_kir_open_if(panels->kir, graft_kir_less(panels->kir, *out_place, length));
+  return row;
 }
 
 /* The elements of so many rows of a matrix, in the order of its memory. Returns the row. */
 static graft_kir_value open_matrix(graft_panels *panels, graft_kir_value row_count,
                                    graft_kir_value width, graft_kir_value *out_place) {
-  begin_pass(panels);
-  if (panels->lanes == 1) {
-    graft_kir_value row = open_serial(panels, "row", row_count, 1);
-    *out_place = open_parallel(panels, "place", width);
-    return row;
-  }
-  graft_kir_value row = open_shared(panels, row_count, panels->sizes.width, out_place);
-  graft_kir_open_if(panels->kir, graft_kir_less(panels->kir, *out_place, width));
-  return row;
+  return graft_panel_open_grid(panels, row_count, panels->sizes.width, width, out_place);
 }
 
 /* ------------------------------------------------------------------------ Memory */
 
-static const graft_kir_variable *declare(graft_panels *panels, const char *name, graft_dtype dtype,
-                                         int32_t length) {
+const graft_kir_variable *graft_panel_array(graft_panels *panels, const char *name,
+                                            graft_dtype dtype, int32_t length) {
   if (panels->lanes > 1) return graft_kir_group_array(panels->kir, name, dtype, length);
   return graft_kir_vector_array(panels->kir, name, dtype, length, panels->sizes.vector);
 }
 
 static graft_panel declare_panel(graft_panels *panels, const char *name, int32_t rows,
                                  int32_t row_stride) {
-  return (graft_panel){.memory = declare(panels, name, GRAFT_DTYPE_FLOAT32, rows * row_stride),
-                       .row_stride = row_stride};
+  return (graft_panel){
+      .memory = graft_panel_array(panels, name, GRAFT_DTYPE_FLOAT32, rows * row_stride),
+      .row_stride = row_stride};
 }
 
 static graft_kir_value zero(const graft_panels *panels) {
@@ -221,15 +224,15 @@ static void clear_elements(graft_panels *panels, graft_panel panel, graft_kir_va
 }
 
 graft_panel graft_panel_resident(graft_panels *panels, const char *name) {
-  if (panels->sizes.has_fragments)
-    return graft_fragment_panel_in_registers(panels, name, panels->sizes.width);
+  if (panels->sizes.in_registers)
+    return graft_register_panel_declare(panels, name, panels->sizes.width);
   return declare_panel(panels, name, resident_rows_of(&panels->sizes),
                        column_stride_of(&panels->sizes, panels->lanes > 1));
 }
 
 /* A product's last register tile reads past the rows or the width that were loaded. */
 graft_panel graft_panel_streamed(graft_panels *panels, const char *name) {
-  if (panels->sizes.has_fragments) return graft_fragment_panel_streamed(panels, name);
+  if (panels->sizes.in_registers) return panels->sizes.in_registers->streamed(panels, name);
   const graft_panel panel = declare_panel(panels, name, panels->sizes.rows,
                                           streamed_stride_of(&panels->sizes, panels->lanes > 1));
   clear_elements(panels, panel, number(panels, (int64_t)panels->sizes.rows * panel.row_stride));
@@ -237,24 +240,24 @@ graft_panel graft_panel_streamed(graft_panels *panels, const char *name) {
 }
 
 graft_panel graft_panel_scores(graft_panels *panels, const char *name) {
-  if (panels->sizes.has_fragments)
-    return graft_fragment_panel_in_registers(panels, name, panels->sizes.rows);
+  if (panels->sizes.in_registers)
+    return graft_register_panel_declare(panels, name, panels->sizes.rows);
   return declare_panel(panels, name, panels->sizes.rows,
                        column_stride_of(&panels->sizes, panels->lanes > 1));
 }
 
 const graft_kir_variable *graft_panel_by_column(graft_panels *panels, const char *name,
                                                 graft_dtype dtype) {
-  if (panels->sizes.has_fragments) return graft_kir_array(panels->kir, name, dtype, 2);
-  return declare(panels, name, dtype, panels->sizes.columns);
+  if (panels->sizes.in_registers) return graft_kir_array(panels->kir, name, dtype, 2);
+  return graft_panel_array(panels, name, dtype, panels->sizes.columns);
 }
 
 void graft_panel_clear(graft_panels *panels, graft_panel resident, graft_kir_value width) {
-  if (panels->sizes.has_fragments) {
+  if (panels->sizes.in_registers) {
     graft_fragments_clear(panels->kir, resident.memory);
     return;
   }
-  graft_kir_value rows = plus(panels, width, panels->sizes.tile_rows - 1);
+  graft_kir_value rows = graft_kir_plus(panels->kir, width, panels->sizes.tile_rows - 1);
   rows = graft_kir_apply(panels->kir, GRAFT_PRIMITIVE_min, rows,
                          number(panels, resident_rows_of(&panels->sizes)));
   clear_elements(panels, resident, times(panels, rows, resident.row_stride));
@@ -262,7 +265,7 @@ void graft_panel_clear(graft_panels *panels, graft_panel resident, graft_kir_val
 
 static graft_kir_value index_of(const graft_panels *panels, graft_panel panel, graft_kir_value row,
                                 graft_kir_value column) {
-  if (panels->sizes.has_fragments) return graft_fragment_panel_index(panels);
+  if (panels->sizes.in_registers) return graft_register_panel_index(panels);
   return graft_kir_add(panels->kir, times(panels, row, panel.row_stride), column);
 }
 
@@ -297,8 +300,8 @@ graft_kir_value graft_head_get(graft_kir_builder *kir, const graft_head *matrix,
 
 void graft_panel_load_streamed(graft_panels *panels, graft_panel streamed, const graft_head *from,
                                graft_kir_value first, graft_kir_value count) {
-  if (panels->sizes.has_fragments) {
-    graft_fragment_panel_load_streamed(panels, streamed, from, first, count);
+  if (panels->sizes.in_registers) {
+    panels->sizes.in_registers->load_streamed(panels, streamed, from, first, count);
     return;
   }
   graft_kir_builder *kir = panels->kir;
@@ -318,8 +321,8 @@ static void transpose_strip(graft_panels *panels, graft_panel resident, graft_pa
   graft_kir_value in_spare[GRAFT_KIR_MAX_WIDTH], in_resident[GRAFT_KIR_MAX_WIDTH];
   graft_kir_value square[GRAFT_KIR_MAX_WIDTH];
   for (int32_t i = 0; i < vector; i++) {
-    in_spare[i] = plus(panels, place, (int64_t)i * spare.row_stride);
-    in_resident[i] = index_of(panels, resident, plus(panels, place, i), column);
+    in_spare[i] = graft_kir_plus(panels->kir, place, (int64_t)i * spare.row_stride);
+    in_resident[i] = index_of(panels, resident, graft_kir_plus(panels->kir, place, i), column);
     graft_kir_value line =
         is_to_resident ? graft_kir_load_vector(kir, spare.memory, in_spare[i], vector)
                        : graft_kir_load_vector(kir, resident.memory, in_resident[i], vector);
@@ -339,8 +342,8 @@ static int32_t strip_of(const graft_panels *panels) {
 
 void graft_panel_load_resident(graft_panels *panels, graft_panel resident, graft_panel spare,
                                const graft_head *from, graft_kir_value first) {
-  if (panels->sizes.has_fragments) {
-    graft_fragment_panel_load_resident(panels, resident, spare, from, first);
+  if (panels->sizes.in_registers) {
+    panels->sizes.in_registers->load_resident(panels, resident, spare, from, first);
     return;
   }
   graft_kir_builder *kir = panels->kir;
@@ -349,7 +352,8 @@ void graft_panel_load_resident(graft_panels *panels, graft_panel resident, graft
       open_serial(panels, "strip", number(panels, panels->sizes.columns), strip);
   graft_kir_value place, row = open_matrix(panels, number(panels, strip), from->width, &place);
   graft_kir_value position = graft_kir_add(kir, graft_kir_add(kir, first, column), row);
-  position = graft_kir_apply(kir, GRAFT_PRIMITIVE_min, position, plus(panels, from->row_count, -1));
+  position = graft_kir_apply(kir, GRAFT_PRIMITIVE_min, position,
+                             graft_kir_plus(panels->kir, from->row_count, -1));
   graft_kir_value value = graft_head_get(kir, from, position, place);
   if (panels->sizes.vector > 1)
     graft_panel_set(panels, spare, row, place, value);
@@ -363,8 +367,8 @@ void graft_panel_load_resident(graft_panels *panels, graft_panel resident, graft
 void graft_panel_store_resident(graft_panels *panels, graft_panel resident, graft_panel spare,
                                 const graft_kir_variable *factors, const graft_head *to,
                                 graft_kir_value first) {
-  if (panels->sizes.has_fragments) {
-    graft_fragment_panel_store_resident(panels, resident, spare, factors, to, first);
+  if (panels->sizes.in_registers) {
+    panels->sizes.in_registers->store_resident(panels, resident, spare, factors, to, first);
     return;
   }
   graft_kir_builder *kir = panels->kir;
@@ -423,8 +427,9 @@ static register_tile open_tiles(graft_panels *panels, const product *plan) {
   register_tile tile = {.vectors = share >= 16 ? 4 : share >= 4 ? 2 : 1};
   tile.rows = (int32_t)graft_template_clamp(share / tile.vectors, 1, sizes->tile_rows);
   tile.vector_stride = sizes->columns / tile.vectors;
-  graft_kir_value bands = graft_kir_div(panels->kir, plus(panels, plan->row_count, tile.rows - 1),
-                                        number(panels, tile.rows));
+  graft_kir_value bands =
+      graft_kir_div(panels->kir, graft_kir_plus(panels->kir, plan->row_count, tile.rows - 1),
+                    number(panels, tile.rows));
   graft_kir_value band = open_shared(panels, bands, tile.vector_stride, &tile.column);
   tile.row = graft_kir_let(panels->kir, "row", times(panels, band, tile.rows));
   return tile;
@@ -444,14 +449,16 @@ static void sum_tile(graft_panels *panels, const product *plan, const register_t
   graft_kir_value right[MAX_TILE_VECTORS];
   graft_kir_value right_start = index_of(panels, plan->right, k, tile->column);
   for (int32_t j = 0; j < tile->vectors; j++) {
-    graft_kir_value index = plus(panels, right_start, (int64_t)j * tile->vector_stride);
+    graft_kir_value index =
+        graft_kir_plus(panels->kir, right_start, (int64_t)j * tile->vector_stride);
     right[j] =
         graft_kir_let(kir, "right", graft_kir_load_vector(kir, plan->right.memory, index, vector));
   }
   graft_kir_value left_start = graft_kir_add(kir, times(panels, tile->row, plan->left_row_stride),
                                              times(panels, k, plan->left_depth_stride));
   for (int32_t i = 0; i < tile->rows; i++) {
-    graft_kir_value index = plus(panels, left_start, (int64_t)i * plan->left_row_stride);
+    graft_kir_value index =
+        graft_kir_plus(panels->kir, left_start, (int64_t)i * plan->left_row_stride);
     graft_kir_value left = graft_kir_splat(kir, graft_kir_load(kir, plan->left, index), vector);
     left = graft_kir_let(kir, "left", left);
     for (int32_t j = 0; j < tile->vectors; j++) {
@@ -471,9 +478,11 @@ static void multiply(graft_panels *panels, const product *plan) {
   tile_sums sums;
   sum_tile(panels, plan, &tile, sums);
   for (int32_t j = 0; j < tile.vectors; j++) {
-    graft_kir_value column = plus(panels, tile.column, (int64_t)j * tile.vector_stride);
+    graft_kir_value column =
+        graft_kir_plus(panels->kir, tile.column, (int64_t)j * tile.vector_stride);
     for (int32_t i = 0; i < tile.rows; i++) {
-      graft_kir_value index = index_of(panels, plan->out, plus(panels, tile.row, i), column);
+      graft_kir_value index =
+          index_of(panels, plan->out, graft_kir_plus(panels->kir, tile.row, i), column);
       graft_kir_value old = graft_kir_load_vector(kir, plan->out.memory, index, vector);
       graft_kir_value value = graft_kir_read(kir, sums[i][j]);
       if (plan->factors)
@@ -489,8 +498,8 @@ static void multiply(graft_panels *panels, const product *plan) {
 
 void graft_panel_multiply(graft_panels *panels, graft_panel scores, graft_panel streamed,
                           graft_panel resident, graft_kir_value count, graft_kir_value width) {
-  if (panels->sizes.has_fragments) {
-    graft_fragment_panel_multiply(panels, scores, streamed, resident);
+  if (panels->sizes.in_registers) {
+    panels->sizes.in_registers->multiply(panels, scores, streamed, resident);
     return;
   }
   multiply(panels, &(product){.out = scores,
@@ -506,8 +515,9 @@ void graft_panel_multiply(graft_panels *panels, graft_panel scores, graft_panel 
 void graft_panel_accumulate(graft_panels *panels, graft_panel resident,
                             const graft_kir_variable *factors, graft_panel streamed,
                             graft_panel scores, graft_kir_value count, graft_kir_value width) {
-  if (panels->sizes.has_fragments) {
-    graft_fragment_panel_accumulate(panels, resident, factors, streamed, scores, count);
+  if (panels->sizes.in_registers) {
+    if (factors) graft_register_panel_scale(panels, resident, factors);
+    panels->sizes.in_registers->accumulate(panels, resident, streamed, scores, count);
     return;
   }
   multiply(panels, &(product){.out = resident,
