@@ -60,12 +60,26 @@
   X(programs, labels, "build takes any label, even one that another kernel has.")                  \
   X(programs, bad_source, "A source that does not compile gives a failure, and harms nothing.")    \
   X(programs, save, "load makes the same kernel of what save wrote.")                              \
+  X(dialect, division, "Division and square roots are as exact as the dialect's flags say.")       \
+  X(dialect, conversions, "The dialect's conversions round to the nearest, with subnormals.")      \
+  X(dialect, multiply_add, "fast_multiply_add gives a * b + c, for vectors of vector_bytes too.")  \
+  X(dialect, private_bytes, "A kernel of one lane may have private_bytes of local arrays.")        \
+  X(dialect, access_bytes, "A lane can test an address, and move access_bytes at once.")           \
+  X(dialect, atomic_add, "atomic_add loses no addition to a float or an integer.")                 \
+  X(dialect, global_barrier, "global_barrier shows each lane the others' stores to memory.")       \
+  X(dialect, exchange, "subgroup_exchange gives the bits of the lane that its mask names.")        \
+  X(dialect, fragment_loads, "Loads of fragments give each lane the elements that it owns.")       \
+  X(dialect, fragment_products, "Products of fragments have their layout, and float32 sums.")      \
   X(products, float32, "matmul takes float32 in any layout, and writes only its result.")          \
   X(products, float64, "matmul takes float64 in any layout, and writes only its result.")          \
   X(products, narrow, "matmul takes 16-bit floats in any layout, into their dtype or float32.")    \
   X(products, large, "matmul heeds offsets and transposes in a batch of large matrices too.")      \
   X(products, sums, "A sum of 16-bit factors is kept in float32, and rounded once.")               \
-  X(products, precision, "At GRAFT_PRECISION_HIGHEST, factors are used with all their digits.")
+  X(products, precision, "At GRAFT_PRECISION_HIGHEST, factors are used with all their digits.")    \
+  X(claims, unknown, "claim declines an op that it does not know.")                                \
+  X(claims, dot, "A claimed dot has the right result, and writes nothing else.")                   \
+  X(claims, conv, "A claimed pass of a convolution has the right result, and writes no other.")    \
+  X(claims, attention, "Claimed attention has the right results, and drops the right weights.")
 
 enum {
   GRAFT_CONTRACT_HOLDS = 0,

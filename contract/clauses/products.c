@@ -3,16 +3,13 @@
  * Every factor, product and partial sum here is exact in float32, so a result does not depend on
  * the order of its sum, and is compared with no tolerance. All that lies between and around the
  * matrices is NaN, and so is the result at first. */
-#include <math.h>
-
 #include "contract/clauses/clauses.h"
-#include "contract/fixture/pattern.h"
+#include "contract/fixture/operands.h"
 #include "contract/fixture/scratch.h"
 #include "contract/fixture/target.h"
-#include "devices/common/halves.h"
 #include "runtime/base/dtype.h"
 
-enum { OUT, LEFT, RIGHT, OPERAND_COUNT, GUARD_ELEMENTS = 128 };
+enum { OUT, LEFT, RIGHT, OPERAND_COUNT };
 
 typedef struct product_sizes {
   int64_t batch, rows, columns, depth;
@@ -36,13 +33,6 @@ typedef struct problem {
   double (*element)(const struct problem *p, int factor, int drawn, int64_t k);
 } problem;
 
-typedef struct operand {
-  int64_t sizes[3], strides[3], offset, element_count;
-  double *values; /* All of the allocation's, as they ought to be after the call. */
-  buffer buffer;
-  graft_tensor tensor;
-} operand;
-
 static const arrangement dense = {.name = "dense"};
 static const arrangement at_odd_offsets = {.name = "at odd offsets", .offsets = {1, 3, 5}};
 
@@ -50,32 +40,13 @@ static double any_integer(const problem *p, int factor, int drawn, int64_t k) { 
 
 /* ------------------------------------------------------------------------ Operands */
 
-static void encode(uint8_t *element, graft_dtype dtype, double value) {
-  if (dtype == GRAFT_DTYPE_FLOAT64)
-    memcpy(element, &value, sizeof value);
-  else if (dtype == GRAFT_DTYPE_FLOAT32)
-    memcpy(element, &(float){(float)value}, sizeof(float));
-  else
-    memcpy(element, &(uint16_t){halves_round((float)value, dtype)}, sizeof(uint16_t));
-}
-
-static double decode(const uint8_t *element, graft_dtype dtype) {
-  union {
-    double wide;
-    float single;
-    uint16_t half;
-  } read = {0};
-  memcpy(&read, element, graft_dtype_size_bytes(dtype));
-  if (dtype == GRAFT_DTYPE_FLOAT64) return read.wide;
-  return dtype == GRAFT_DTYPE_FLOAT32 ? read.single : halves_widen(read.half, dtype);
-}
-
 static double *element_at(const operand *o, int64_t b, int64_t i, int64_t j) {
   return &o->values[o->offset + b * o->strides[0] + i * o->strides[1] + j * o->strides[2]];
 }
 
 static void lay_out(fixture *fx, const problem *p, int which, operand *o) {
   const arrangement *how = p->arrangement;
+  o->rank = 3;
   o->sizes[0] = p->sizes.batch;
   o->sizes[1] = which == RIGHT ? p->sizes.depth : p->sizes.rows;
   o->sizes[2] = which == LEFT ? p->sizes.depth : p->sizes.columns;
@@ -84,42 +55,17 @@ static void lay_out(fixture *fx, const problem *p, int which, operand *o) {
   o->strides[other] = o->sizes[unit] + (which == OUT ? 0 : how->padding);
   const int64_t matrix = o->strides[other] * o->sizes[other] + (which == OUT ? 0 : how->gap);
   o->strides[0] = o->sizes[0] == 1 || (which != OUT && which == how->shared) ? 0 : matrix;
-  o->offset = GUARD_ELEMENTS + how->offsets[which];
-  o->element_count = o->offset + o->sizes[0] * matrix + GUARD_ELEMENTS;
-  o->values = fixture_heap(fx, (size_t)o->element_count * sizeof *o->values);
-  for (int64_t at = 0; at < o->element_count; at++) o->values[at] = NAN;
+  o->offset = OPERAND_GUARD_ELEMENTS + how->offsets[which];
+  o->element_count = o->offset + o->sizes[0] * matrix + OPERAND_GUARD_ELEMENTS;
+  operand_allocate(fx, o);
 }
 
 static void fill_factor(const problem *p, int which, const operand *o) {
   uint64_t state = (uint64_t)which;
   for (int64_t b = 0; b < o->sizes[0]; b++)
     for (int64_t i = 0; i < o->sizes[1]; i++)
-      for (int64_t j = 0; j < o->sizes[2]; j++) {
-        state = state * UINT64_C(6364136223846793005) + 1;
-        const int drawn = (int)((state >> 33) % 7) - 3;
-        *element_at(o, b, i, j) = p->element(p, which, drawn, which == LEFT ? j : i);
-      }
-}
-
-static void upload(fixture *fx, stream s, graft_dtype dtype, graft_access access, operand *o) {
-  const size_t element_bytes = graft_dtype_size_bytes(dtype);
-  const size_t offset_bytes = (size_t)o->offset * element_bytes;
-  o->buffer = buffer_allocate(fx, s.device, (size_t)o->element_count * element_bytes);
-  uint8_t *bytes = fixture_heap(fx, o->buffer.size_bytes);
-  for (int64_t at = 0; at < o->element_count; at++)
-    encode(bytes + (size_t)at * element_bytes, dtype, o->values[at]);
-  buffer_queue_write(fx, s, o->buffer, bytes);
-  o->tensor = (graft_tensor){.handle = o->buffer.handle,
-                             .offset_bytes = offset_bytes,
-                             .element_count = o->sizes[0] * o->sizes[1] * o->sizes[2],
-                             .sizes = o->sizes,
-                             .strides = o->strides,
-                             .rank = 3,
-                             .element_size_bytes = (uint32_t)element_bytes,
-                             .dtype = dtype,
-                             .access = access};
-  if (device_has(s.device, GRAFT_DEVICE_HOST_VISIBLE))
-    o->tensor.address = buffer_address(fx, s.device, o->buffer) + offset_bytes;
+      for (int64_t j = 0; j < o->sizes[2]; j++)
+        *element_at(o, b, i, j) = p->element(p, which, operand_draw(&state), which == LEFT ? j : i);
 }
 
 static void multiply_on_host(const problem *p, const operand *o) {
@@ -129,20 +75,8 @@ static void multiply_on_host(const problem *p, const operand *o) {
         double sum = 0;
         for (int64_t k = 0; k < p->sizes.depth; k++)
           sum += *element_at(&o[LEFT], b, i, k) * *element_at(&o[RIGHT], b, k, j);
-        uint8_t rounded[sizeof sum];
-        encode(rounded, p->out_dtype, sum);
-        *element_at(&o[OUT], b, i, j) = decode(rounded, p->out_dtype);
+        *element_at(&o[OUT], b, i, j) = sum;
       }
-}
-
-static void expect_values(fixture *fx, stream s, const char *name, const operand *o) {
-  const uint8_t *bytes = pattern_download(fx, s, o->buffer);
-  for (int64_t at = 0; at < o->element_count; at++) {
-    const double seen = decode(bytes + at * o->tensor.element_size_bytes, o->tensor.dtype);
-    if (seen != o->values[at] && !(isnan(seen) && isnan(o->values[at])))
-      fixture_broken(fx, "element %" PRId64 " from the start of %s is %.12g, not %.12g",
-                     at - o->offset, name, seen, o->values[at]);
-  }
 }
 
 static void check_product(fixture *fx, stream s, const problem *p) {
@@ -161,8 +95,9 @@ static void check_product(fixture *fx, stream s, const problem *p) {
   for (int i = 0; i < OPERAND_COUNT; i++) {
     lay_out(fx, p, i, &o[i]);
     if (i != OUT) fill_factor(p, i, &o[i]);
-    upload(fx, s, i == OUT ? p->out_dtype : p->dtype,
-           i == OUT ? GRAFT_ACCESS_WRITE : GRAFT_ACCESS_READ, &o[i]);
+    operand_describe(&o[i], i == OUT ? p->out_dtype : p->dtype,
+                     i == OUT ? GRAFT_ACCESS_WRITE : GRAFT_ACCESS_READ);
+    operand_upload(fx, s, &o[i]);
   }
   const graft_settings settings = {.struct_size = sizeof settings,
                                    .matmul_precision = p->precision};
@@ -177,7 +112,7 @@ static void check_product(fixture *fx, stream s, const problem *p) {
   CALL(fx, programs, matmul, &request);
   scratch_end(fx, request.scratch);
   multiply_on_host(p, o);
-  for (int i = 0; i < OPERAND_COUNT; i++) expect_values(fx, s, names[i], &o[i]);
+  for (int i = 0; i < OPERAND_COUNT; i++) operand_expect(fx, s, names[i], &o[i], 0);
   fixture_unwind(fx, mark);
 }
 

@@ -1,5 +1,6 @@
 /* The device `claiming`: `plain`, with a library that claims every op in any floating dtype. It
- * records each call, and fails one that breaks a promise of program.h. For tests/claims. */
+ * records each call, and fails one that breaks a promise of program.h. For tests/claims.
+ * $CLAIMING_FLAW may name one of those in `has_flaw` below, to show that the contract can fail. */
 #define graft_plugin_entry plain_entry
 #include "plain.c" /* NOLINT(bugprone-suspicious-include) */
 #undef graft_plugin_entry
@@ -20,6 +21,11 @@ GRAFT_EXPORT int claiming_declined_ops, claiming_declines_bias, claiming_fails;
 
 /* The attention op, if any, that makes its dropout from another seed than it is given. */
 GRAFT_EXPORT int claiming_op_with_own_dropout;
+
+static bool has_flaw(const char *name) {
+  const char *chosen = getenv("CLAIMING_FLAW");
+  return chosen && !strcmp(chosen, name);
+}
 
 /* ------------------------------------------------------------------------ Elements */
 
@@ -65,7 +71,8 @@ static graft_status run_dot(const graft_library_call *call) {
   for (int64_t position = 0; position < out->element_count; position++) {
     int64_t at[3] = {0};
     find_coordinates(out, position, at);
-    double sum = call->input_count > 2 ? get(call->inputs[2], (int64_t[]){0, 0, at[2]}) : 0;
+    const int64_t of_bias[] = {0, 0, has_flaw("bias_by_row") ? at[1] % out->sizes[2] : at[2]};
+    double sum = call->input_count > 2 ? get(call->inputs[2], of_bias) : 0;
     for (int64_t k = 0; k < left->sizes[2]; k++)
       sum += get(left, (int64_t[]){at[0], at[1], k}) * get(right, (int64_t[]){at[0], k, at[2]});
     put(out, at, sum);
@@ -128,7 +135,8 @@ static graft_status run_conv(const graft_library_call *call) {
   for (int64_t position = 0; position < out->element_count; position++) {
     find_coordinates(out, position, at[made]);
     const double bias = call->input_count > 2 ? get(call->inputs[2], &at[made][1]) : 0;
-    put(out, at[made], sums[position] + bias);
+    put(out, at[made],
+        sums[position] + (made == INPUT && has_flaw("no_transposed_bias") ? 0 : bias));
   }
   free(sums);
   return NULL;
@@ -152,7 +160,8 @@ static attention_row find_row(const graft_library_call *call, int64_t number) {
   const int64_t origin[GRAFT_PROGRAM_MAX_RANK] = {0};
   const uint64_t *seed = element_at(call->inputs[call->input_count - 2], origin);
   const uint64_t *offset = element_at(call->inputs[call->input_count - 1], origin);
-  const bool is_own = call->op == claiming_op_with_own_dropout;
+  const bool is_own = call->op == claiming_op_with_own_dropout ||
+                      (call->op == GRAFT_LIBRARY_ATTENTION_BACKWARD && has_flaw("own_dropout"));
   row.dropout_key = graft_attention_row_key(*seed + is_own, *offset, (uint64_t)number);
   return row;
 }
@@ -190,6 +199,7 @@ static graft_status run_attention(const graft_library_call *call) {
     const attention_row row = find_row(call, number);
     double total = 0;
     for (int64_t k = 0; k < value->sizes[2]; k++) total += exp(score_of(&row, k));
+    if (total == 0 && !has_flaw("hidden_row_is_nan")) total = 1;
     put(logsumexp, OF_QUERY(&row, 0), log(total));
     for (int64_t d = 0; d < value->sizes[3]; d++) {
       double sum = 0;
@@ -259,6 +269,7 @@ static graft_status (*const library[])(const graft_library_call *call) = {
 static graft_status claim(const graft_library_call *offer) {
   claiming_offer_count++;
   if (claiming_fails) return host->fail(GRAFT_CODE_FAILED, "the library is not licensed");
+  if (has_flaw("takes_anything")) return NULL;
   const graft_dtype dtype = offer->inputs[0]->dtype;
   const bool is_known = (size_t)offer->op < sizeof library / sizeof *library && library[offer->op];
   const bool has_bias = offer->op <= GRAFT_LIBRARY_CONV_INPUT_GRADIENT && offer->input_count > 2;

@@ -41,18 +41,35 @@ GRAFT_EXPORT atomic_int watched_product_count, watched_launch_count;
 
 /* ------------------------------------------------------------------------ Kernels */
 
+static void spoil_offers(graft_target *target, graft_dialect *dialect) {
+  if (has_flaw("rough_roots")) dialect->prelude = "#define sqrtf(x) (1 / __builtin_sqrtf(1 / (x)))";
+  if (has_flaw("truncates"))
+    dialect->to_bfloat16 = "union { float f; unsigned u; } x = {real}; return x.u >> 16;";
+  if (has_flaw("forgets_addend")) dialect->fast_multiply_add = "return a * b;";
+  if (has_flaw("small_stacks")) target->private_bytes = 1 << 28;
+  if (has_flaw("adds_by_exchange")) dialect->atomic_add = "atomicExch";
+  if (has_flaw("no_barrier")) dialect->global_barrier = "(void)0";
+  if (has_flaw("half_subgroups"))
+    dialect->subgroup_exchange = "return __shfl_xor_sync(~0u, bits, mask & 15);";
+  if (has_flaw("never_transposes")) dialect->load_transposed_fragments = dialect->load_fragments;
+  if (has_flaw("one_fragment_dtype"))
+    dialect->multiply_bfloat16_fragments = dialect->multiply_float16_fragments;
+}
+
 static graft_status describe(void *device, graft_target *target) {
   graft_status status = inner->programs->describe(device, target);
   if (status) return status;
   static graft_dialect dialect;
   static char prelude[4096];
   dialect = *target->dialect;
-  snprintf(prelude, sizeof prelude, "%s%s%s", dialect.prelude,
+  snprintf(prelude, sizeof prelude, "%s%s%s%s", dialect.prelude ? dialect.prelude : "",
+           has_flaw("no_alignment") ? "#define aligned(bytes) aligned(unknown)\n" : "",
            has_flaw("fast_maths") ? "#pragma GCC optimize(\"fast-math\")\n" : "",
            has_flaw("blind_swap") ? "#define SWAP(p, a, b) (*(p) = (b), (a))\n" : "");
   dialect.prelude = prelude;
   if (has_flaw("blind_swap")) dialect.compare_and_swap64 = "SWAP";
   if (has_flaw("no_barrier")) dialect.barrier = "(void)0";
+  spoil_offers(target, &dialect);
   target->dialect = &dialect;
   if (getenv("WATCHED_FLAW")) target->identity = NULL;
 

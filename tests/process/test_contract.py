@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import standin
 from support import ROOT, bundled_plugin, compile_plugin, python
 from torch_graft._paths import BUILT_FOLDER
 
@@ -17,6 +18,7 @@ SOURCES = {
     "lab": "tests/plugins/lab.c",
     "flawed": "tests/plugins/flawed.c",
     "watched": "tests/plugins/watched.c",
+    "claiming": "tests/plugins/claiming.c",
 }
 
 
@@ -73,6 +75,10 @@ def faulty(tmp_path):
 VISIBLE = "memory/address memory/wrap"
 STEP_1_OPTIONS = f"{VISIBLE} device/info device/reopen memory/copy memory/query memory/forget"
 MM = "kernels/mm kernels/no_scratch"
+OF_GPUS = " ".join(
+    f"dialect/{name}"
+    for name in ("conversions", "access", "atomic_add", "global_barrier", "exchange", "fragment")
+)
 SYNCHRONOUS = "streams/ events/ threads/shared_stream"
 
 
@@ -107,7 +113,8 @@ def test_correct_plugin_passes(plugins, clauses, name, options, inapplicable):
     assert done.returncode == 0, done.stdout
     assert list(found) == list(clauses)
     inapplicable += " device/lost" + ("" if "dlpack" in options else " memory/device_address")
-    inapplicable += "" if "programs" in options else " programs/ products/"
+    inapplicable += f" {OF_GPUS}" if "programs" in options else " programs/ dialect/ products/"
+    inapplicable += " claims/"
     for clause, (verdict, message) in found.items():
         expected = "n/a" if clause.startswith(tuple(inapplicable.split())) else "pass"
         # On a busy machine, sim's threads may finish before the checker looks.
@@ -347,6 +354,16 @@ PROGRAM_FLAWS = [
     ("short_labels", "programs/labels", "sixty_three.* the name is too long"),
     ("hides_errors", "programs/bad_source", "programs.build succeeded"),
     ("loads_nothing", "programs/save", "saved, released and loaded: element 0"),
+    ("rough_roots", "dialect/division", "square roots that may be 0 units .* the result for"),
+    ("truncates", "dialect/conversions", "to_bfloat16: .* gives the bits 0, not 0x1"),
+    ("forgets_addend", "dialect/multiply_add", "element 0 of the result is 0x6, not 0xa"),
+    ("small_stacks", "dialect/private_bytes", "SIGSEGV.* 268435456 bytes"),
+    ("no_alignment", "dialect/access_bytes", "aligned chunk.* programs.build failed"),
+    ("adds_by_exchange", "dialect/atomic_add", "element 0 of the result is 0x3f000000"),
+    ("no_barrier", "dialect/global_barrier", "in device memory: element"),
+    ("half_subgroups", "dialect/exchange", "each mask below 32: element 0"),
+    ("never_transposes", "dialect/fragment_loads", "load_transposed_fragments: element 0"),
+    ("one_fragment_dtype", "dialect/fragment_products", "multiply_bfloat16_fragments: element"),
     ("aligns_offsets", "products/float32", "at odd offsets, float32 .* of the result is nan"),
     ("ignores_transposes", "products/float32", "5 by 3 transposed times 3 by 7, .* of the result"),
     ("ignores_padding", "products/float32", "with padded rows.* of the result is nan"),
@@ -361,19 +378,44 @@ PROGRAM_FLAWS = [
 
 @pytest.mark.parametrize(("flaw", "clause", "message"), PROGRAM_FLAWS)
 def test_flaw_of_step_4_is_named(plugins, flaw, clause, message):
-    device, options = ("ocl", "lanes=8") if clause == "programs/lanes" else ("sim", "programs=all")
+    device, options = "sim", "programs=all"
+    if flaw == "no_barrier":
+        device, options = "ocl", "lanes=256"  # Fewer may run in step, in one vector.
+    elif clause.startswith(tuple(OF_GPUS.split())) and flaw != "truncates":
+        device, options = "nv", f"driver={standin.build()},cublaslt=off"
     variables = {"WATCHED_PLUGIN": str(bundled_plugin(device)), "WATCHED_FLAW": flaw}
     done = run("--options", options, plugins["watched"], clause, env=os.environ | variables)
     assert re.search(message, failure(done, clause))
 
 
 def test_groups_of_lanes_pass():
-    done = run("--options", "lanes=8", bundled_plugin("ocl"), "programs/lanes", "programs/swaps")
-    assert done.stdout == "pass\tprograms/lanes\npass\tprograms/swaps\n"
+    chosen = "programs/lanes", "programs/swaps", "dialect/conversions", "dialect/global_barrier"
+    done = run("--options", "lanes=8", bundled_plugin("ocl"), *chosen)
+    assert verdicts(done) == dict.fromkeys(chosen, ("pass", ""))
+
+
+CLAIM_FLAWS = [
+    ("takes_anything", "claims/unknown", "op 1000, .* programs.claim took it"),
+    ("bias_by_row", "claims/dot", "with a bias, .* of output 0"),
+    ("no_transposed_bias", "claims/conv", "the input's gradient .* of output 0"),
+    ("hidden_row_is_nan", "claims/attention", "hides a whole row: .* of output 0 is -?nan, not 0"),
+    ("own_dropout", "claims/attention", "^the gradients of float32 attention, with dropout"),
+]
+
+
+@pytest.mark.parametrize(("flaw", "clause", "message"), CLAIM_FLAWS)
+def test_flaw_of_a_library_is_named(plugins, flaw, clause, message):
+    done = run(plugins["claiming"], clause, env=os.environ | {"CLAIMING_FLAW": flaw})
+    assert re.search(message, failure(done, clause))
+
+
+def test_a_correct_library_passes(plugins):
+    assert [*verdicts(run(plugins["claiming"], "claims/")).values()] == [("pass", "")] * 4
 
 
 def test_every_clause_is_shown_to_fail(clauses):
-    assert {row[1] for row in FLAWS + PROGRAM_FLAWS} | {row[0] for row in FAULTS} == set(clauses)
+    flawed = {row[1] for row in FLAWS + PROGRAM_FLAWS + CLAIM_FLAWS}
+    assert flawed | {row[0] for row in FAULTS} == set(clauses)
 
 
 def test_row_that_sizes_its_result_is_checked(faulty):
