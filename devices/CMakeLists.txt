@@ -46,7 +46,8 @@ graft_add_device(sim
   dtype.c elementwise.c indexing.c injection.c kernels.c launch.c matmul.c memory.c options.c
   products.c programs.c sim.c stream.c transfer.c ../common/cc.c ../common/processor.c)
 
-graft_add_device(nv api.c matmul.c memory.c nv.c program.c stream.c target.c)
+graft_add_device(nv api.c matmul.c memory.c nv.c program.c stream.c target.c
+  ../common/blas.c ../common/libraries.c)
 # Where NVIDIA's wheels for CUDA 13 and 12 put NVRTC and cuBLASLt, as seen from the installed plugin.
 set(nvidia_folders cu13 cuda_nvrtc cublas)
 set(site $ORIGIN/../..)
@@ -65,7 +66,7 @@ block()
   if(GRAFT_OPENCL_HEADERS)
     graft_add_device(ocl
       api.c enumerate.c matmul.c memory.c ocl.c options.c plain_matmul.c program.c stream.c target.c
-      validate.c ../common/processor.c)
+      validate.c ../common/libraries.c ../common/processor.c)
     target_include_directories(graft_ocl SYSTEM PRIVATE ${GRAFT_OPENCL_HEADERS})
   else()
     graft_add_unbuilt_device(ocl "OpenCL's headers (on Debian, ocl-icd-opencl-dev)")

@@ -1,5 +1,6 @@
 /* Products through cuBLASLt. It is column-major, so it is asked for the transpose of our row-major
  * result: A is the right factor, and B the left. */
+#include "common/blas.h"
 #include "nv/nv.h"
 
 enum { A, B, D, MATRIX_COUNT };
@@ -58,10 +59,6 @@ static cudaDataType_t type_of(const graft_tensor *tensor) {
   }
 }
 
-static bool is_row_major(const graft_tensor *tensor) {
-  return tensor->strides[2] == 1 && tensor->strides[1] >= tensor->sizes[2];
-}
-
 static cublasStatus_t describe_operation(const graft_matmul *product, plan *out) {
   const graft_dtype dtype = product->left->dtype;
   cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
@@ -72,9 +69,9 @@ static cublasStatus_t describe_operation(const graft_matmul *product, plan *out)
   const cudaDataType_t scale = dtype == GRAFT_DTYPE_FLOAT64 ? CUDA_R_64F : CUDA_R_32F;
   TRY(cublasLt.MatmulDescCreate(&out->operation, compute, scale));
   SET(MatmulDesc, out->operation, MATMUL_DESC_TRANSA, int32_t,
-      is_row_major(product->right) ? CUBLAS_OP_N : CUBLAS_OP_T);
+      blas_is_row_major(product->right) ? CUBLAS_OP_N : CUBLAS_OP_T);
   SET(MatmulDesc, out->operation, MATMUL_DESC_TRANSB, int32_t,
-      is_row_major(product->left) ? CUBLAS_OP_N : CUBLAS_OP_T);
+      blas_is_row_major(product->left) ? CUBLAS_OP_N : CUBLAS_OP_T);
   if (!out->bias) return CUBLAS_STATUS_SUCCESS;
   SET(MatmulDesc, out->operation, MATMUL_DESC_EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS);
   SET(MatmulDesc, out->operation, MATMUL_DESC_BIAS_POINTER, const void *, out->bias);
@@ -82,8 +79,8 @@ static cublasStatus_t describe_operation(const graft_matmul *product, plan *out)
 }
 
 static cublasStatus_t describe_matrix(const graft_tensor *tensor, int matrix, plan *out) {
-  const int unit = is_row_major(tensor) ? 2 : 1, other = 3 - unit;
-  out->addresses[matrix] = (char *)tensor->handle + tensor->offset_bytes;
+  const int unit = blas_is_row_major(tensor) ? 2 : 1, other = 3 - unit;
+  out->addresses[matrix] = blas_address(tensor);
   TRY(cublasLt.MatrixLayoutCreate(&out->layouts[matrix], type_of(tensor),
                                   (uint64_t)tensor->sizes[unit], (uint64_t)tensor->sizes[other],
                                   tensor->strides[other]));
@@ -96,24 +93,19 @@ static cublasStatus_t describe_matrix(const graft_tensor *tensor, int matrix, pl
   return CUBLAS_STATUS_SUCCESS;
 }
 
-/* The greatest power of two, up to the device's alignment, that divides the address. */
-static uint32_t alignment_of(const char *address) {
-  const uint32_t bits = (uint32_t)(uintptr_t)address | NV_ALIGNMENT_BYTES;
-  return bits & -bits;
-}
-
 static cublasStatus_t choose_algorithm(const nv_device *device, plan *out) {
   TRY(cublasLt.MatmulPreferenceCreate(&out->preference));
+#define ALIGNMENT(address) blas_alignment(address, NV_ALIGNMENT_BYTES)
 #define PREFER(attribute, type, value) \
   SET(MatmulPreference, out->preference, MATMUL_PREF_##attribute, type, value)
   PREFER(MAX_WORKSPACE_BYTES, uint64_t, most_workspace_bytes);
   /* The other schemes round the parts of a split sum to the result's dtype. */
   PREFER(REDUCTION_SCHEME_MASK, uint32_t, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-  PREFER(MIN_ALIGNMENT_A_BYTES, uint32_t, alignment_of(out->addresses[A]));
-  PREFER(MIN_ALIGNMENT_B_BYTES, uint32_t, alignment_of(out->addresses[B]));
-  PREFER(MIN_ALIGNMENT_C_BYTES, uint32_t, alignment_of(out->addresses[D]));
+  PREFER(MIN_ALIGNMENT_A_BYTES, uint32_t, ALIGNMENT(out->addresses[A]));
+  PREFER(MIN_ALIGNMENT_B_BYTES, uint32_t, ALIGNMENT(out->addresses[B]));
+  PREFER(MIN_ALIGNMENT_C_BYTES, uint32_t, ALIGNMENT(out->addresses[D]));
   /* The bias has no preference of its own, and is read as the result is written. */
-  const uint32_t of_result = alignment_of(out->addresses[D]), of_bias = alignment_of(out->bias);
+  const uint32_t of_result = ALIGNMENT(out->addresses[D]), of_bias = ALIGNMENT(out->bias);
   PREFER(MIN_ALIGNMENT_D_BYTES, uint32_t, of_bias < of_result ? of_bias : of_result);
   int count = 0;
   TRY(cublasLt.MatmulAlgoGetHeuristic(device->blas, out->operation, out->layouts[A],
@@ -159,27 +151,12 @@ static graft_status run_plan(const graft_matmul *product, const plan *made) {
   return check(device, error, "a product");
 }
 
-/* Copies the bias to the first row, and then doubles the rows that have it. */
-static graft_status fill_rows(const graft_matmul *product, const char *bias) {
-  const nv_device *device = product->device;
-  const graft_tensor *out = product->out;
-  const CUdeviceptr first = (CUdeviceptr)((char *)out->handle + out->offset_bytes);
-  const size_t row_bytes = (size_t)out->sizes[2] * out->element_size_bytes;
-  const size_t all_bytes = (size_t)out->sizes[1] * row_bytes;
-  CUresult result = cu.MemcpyDtoDAsync_v2(first, (CUdeviceptr)bias, row_bytes, product->stream);
-  for (size_t done = row_bytes; !result && done < all_bytes; done *= 2) {
-    const size_t size_bytes = done < all_bytes - done ? done : all_bytes - done;
-    result = cu.MemcpyDtoDAsync_v2(first + done, first, size_bytes, product->stream);
-  }
-  return nv_check(device->index, result, "a product's bias");
-}
-
 /* A claimed op cannot be declined later. So if cuBLASLt has no algorithm with the epilogue, the
  * product is added to a result that holds the bias. */
-static graft_status multiply(const graft_matmul *product, const char *bias) {
+static graft_status multiply(const graft_matmul *product, const graft_tensor *bias) {
   const nv_device *device = product->device;
   if (!nv_enter(device)) return nv_check(device->index, CUDA_ERROR_INVALID_CONTEXT, "a product");
-  plan made = {.bias = bias};
+  plan made = {.bias = bias ? blas_address(bias) : NULL};
   cublasStatus_t error = make_plan(product, &made);
   if (bias && error == CUBLAS_STATUS_NOT_SUPPORTED) {
     release_plan(&made);
@@ -187,7 +164,7 @@ static graft_status multiply(const graft_matmul *product, const char *bias) {
     error = make_plan(product, &made);
   }
   graft_status status = check(device, error, "planning a product");
-  if (!status && made.adds_to_out) status = fill_rows(product, bias);
+  if (!status && made.adds_to_out) status = blas_fill_rows(&nv_memory_ops, product, bias);
   if (!status) status = run_plan(product, &made);
   release_plan(&made);
   nv_leave(CUDA_SUCCESS);
@@ -196,29 +173,11 @@ static graft_status multiply(const graft_matmul *product, const char *bias) {
 
 graft_status nv_matmul(const graft_matmul *product) { return multiply(product, NULL); }
 
-/* Generated kernels are better for a single row or column. */
 graft_status nv_matmul_claim(const graft_library_call *offer) {
-  if (offer->op != GRAFT_LIBRARY_DOT || offer->input_count != 3) return GRAFT_DECLINED;
-  const graft_target *target = &((const nv_device *)offer->device)->target;
-  const graft_tensor *left = offer->inputs[0], *bias = offer->inputs[2], *out = offer->outputs[0];
-  const graft_dtype_set dtypes = target->matmul_dtypes | target->narrow_matmul_dtypes;
-  const bool has_one_dtype = left->dtype == out->dtype && bias->dtype == out->dtype;
-  const bool is_matrix = out->sizes[0] == 1 && out->sizes[1] > 1 && out->sizes[2] > 1;
-  const bool is_dense = out->strides[1] == out->sizes[2] && bias->strides[bias->rank - 1] == 1;
-  return dtypes & GRAFT_DTYPE_BIT(out->dtype) && has_one_dtype && is_matrix && is_dense
-             ? NULL
-             : GRAFT_DECLINED;
+  return blas_claim_with_bias(offer, &((const nv_device *)offer->device)->target);
 }
 
 graft_status nv_matmul_with_bias(const graft_library_call *call) {
-  const graft_tensor *bias = call->inputs[2];
-  const graft_matmul product = {.struct_size = sizeof product,
-                                .device = call->device,
-                                .stream = call->stream,
-                                .out = call->outputs[0],
-                                .left = call->inputs[0],
-                                .right = call->inputs[1],
-                                .settings = call->settings,
-                                .scratch = call->scratch};
-  return multiply(&product, (const char *)bias->handle + bias->offset_bytes);
+  const graft_matmul product = blas_product_of(call);
+  return multiply(&product, call->inputs[2]);
 }

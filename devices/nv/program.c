@@ -1,24 +1,13 @@
 /* Step 4: compiling, launching and saving kernels. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
+#include "common/images.h"
 #include "nv/nv.h"
 
-enum { LABEL_BYTES = 64, MAX_ARGUMENTS = 4096 / 8 };
-
-/* The saved form of a kernel. Its entry point is named by the label, which is what profilers show.
- */
-typedef struct nv_image {
-  char label[LABEL_BYTES];
-  char code[]; /* A cubin, or PTX with its final NUL. */
-} nv_image;
+enum { MAX_ARGUMENTS = 4096 / 8 };
 
 typedef struct nv_kernel {
   CUmodule module;
   CUfunction entry;
-  nv_image *image;
-  size_t image_bytes;
+  code_image *image; /* A cubin, or PTX with its final NUL. */
 } nv_kernel;
 
 static graft_status describe(void *device, graft_target *target) {
@@ -34,14 +23,14 @@ static void release(void *device, void *compiled) {
 }
 
 /* Takes the image over, which is NULL if there was no memory for it. */
-static graft_status create(void *device, nv_image *image, size_t image_bytes, void **out_kernel) {
+static graft_status create(void *device, code_image *image, void **out_kernel) {
   *out_kernel = NULL;
   nv_kernel *kernel = image ? malloc(sizeof *kernel) : NULL;
   if (!kernel) {
     free(image);
     return NV_FAIL(FAILED, "out of host memory");
   }
-  *kernel = (nv_kernel){.image = image, .image_bytes = image_bytes};
+  *kernel = (nv_kernel){.image = image};
   graft_status status = NV_CHECKED(device, ModuleLoadData, &kernel->module, image->code);
   if (!status)
     status = NV_CHECKED(device, ModuleGetFunction, &kernel->entry, kernel->module, image->label);
@@ -64,21 +53,19 @@ static graft_status compiler_failure(nvrtcProgram program, nvrtcResult result) {
 }
 
 static nvrtcResult fetch_image(const nv_device *device, nvrtcProgram program, const char *label,
-                               nv_image **out_image, size_t *out_bytes) {
+                               code_image **out_image) {
   size_t code_bytes = 0;
   const nvrtcResult result =
       (device->takes_cubin ? nvrtc.GetCUBINSize : nvrtc.GetPTXSize)(program, &code_bytes);
   if (result) return result;
-  *out_bytes = sizeof(nv_image) + code_bytes;
-  nv_image *image = *out_image = calloc(*out_bytes, 1);
+  code_image *image = *out_image = image_create(label, code_bytes);
   if (!image) return NVRTC_ERROR_OUT_OF_MEMORY;
-  snprintf(image->label, sizeof image->label, "%s", label);
   return (device->takes_cubin ? nvrtc.GetCUBIN : nvrtc.GetPTX)(program, image->code);
 }
 
 static graft_status build(const graft_compilation *compilation, void **out_kernel) {
   nv_device *device = compilation->device;
-  char architecture[48], renaming[32 + LABEL_BYTES];
+  char architecture[48], renaming[32 + IMAGE_LABEL_BYTES];
   snprintf(architecture, sizeof architecture, "--gpu-architecture=%s_%d",
            device->takes_cubin ? "sm" : "compute", device->architecture);
   snprintf(renaming, sizeof renaming, "-D" GRAFT_PROGRAM_ENTRY "=%s", compilation->label);
@@ -86,14 +73,13 @@ static graft_status build(const graft_compilation *compilation, void **out_kerne
   const char *flags[] = {architecture, renaming, "--fmad=false", "--disable-warnings"};
 
   nvrtcProgram program = NULL;
-  nv_image *image = NULL;
-  size_t image_bytes = 0;
+  code_image *image = NULL;
   nvrtcResult result = nvrtc.CreateProgram(&program, compilation->source, NULL, 0, NULL, NULL);
   if (!result) result = nvrtc.CompileProgram(program, sizeof flags / sizeof *flags, flags);
-  if (!result) result = fetch_image(device, program, compilation->label, &image, &image_bytes);
+  if (!result) result = fetch_image(device, program, compilation->label, &image);
   graft_status status = result ? compiler_failure(program, result) : NULL;
   nvrtc.DestroyProgram(&program);
-  if (!status) return create(device, image, image_bytes, out_kernel);
+  if (!status) return create(device, image, out_kernel);
   free(image);
   return status;
 }
@@ -114,14 +100,12 @@ static graft_status save(void *device, void *compiled,
                          void (*write)(void *file, const void *bytes, size_t size_bytes),
                          void *file) {
   const nv_kernel *kernel = compiled;
-  write(file, kernel->image, kernel->image_bytes);
+  write(file, kernel->image, kernel->image->size_bytes);
   return NULL;
 }
 
 static graft_status load(void *device, const void *bytes, size_t size_bytes, void **out_kernel) {
-  nv_image *image = malloc(size_bytes);
-  if (image) memcpy(image, bytes, size_bytes);
-  return create(device, image, size_bytes, out_kernel);
+  return create(device, image_copy(bytes, size_bytes), out_kernel);
 }
 
 const graft_program_ops nv_program_ops = {

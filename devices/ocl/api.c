@@ -1,15 +1,10 @@
 #include "ocl/api.h"
 
 #include <dlfcn.h>
-#include <string.h>
+
+#include "common/libraries.h"
 
 struct ocl_api cl;
-
-bool ocl_api_find(void *library, const char *name, void *out_function) {
-  void *address = dlsym(library, name);
-  memcpy(out_function, &address, sizeof address);
-  return address;
-}
 
 bool ocl_api_load(void) {
   /* A preloaded OpenCL, such as Oclgrind's, goes first, as it does for CLBlast's own calls. */
@@ -18,7 +13,7 @@ bool ocl_api_load(void) {
     library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) return false;
   }
-#define FIND(name) &&ocl_api_find(library, "cl" #name, &cl.name)
+#define FIND(name) &&library_find(library, "cl" #name, &cl.name)
   return true OCL_FUNCTIONS(FIND);
 }
 

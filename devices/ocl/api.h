@@ -26,9 +26,6 @@ extern struct ocl_api { OCL_FUNCTIONS(OCL_DECLARE) } cl;
 /* Fills `cl`, and loads no driver yet. On failure, dlerror() says why. */
 bool ocl_api_load(void);
 
-/* Stores a library's function in the function pointer at `out_function`, if it has one. */
-bool ocl_api_find(void *library, const char *name, void *out_function);
-
 /* "gpu", "cpu" or "other". */
 const char *ocl_api_type(cl_device_id id);
 

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "common/libraries.h"
 #include "ocl/ocl.h"
 
 /* CLBlast's numbers. */
@@ -203,11 +204,11 @@ graft_dtype_set ocl_matmul_dtypes(const ocl_device *device) {
   const bool is_wanted = is_cpu ? ocl_settings.clblast_on_cpus : ocl_settings.clblast;
   void *library = is_wanted ? dlopen("libclblast.so.1", RTLD_LAZY | RTLD_LOCAL) : NULL;
   const bool is_found = library &&
-                        ocl_api_find(library, "CLBlastSGemmTempBufferSize", &sgemm.measure) &&
-                        ocl_api_find(library, "CLBlastDGemmTempBufferSize", &dgemm.measure) &&
-                        ocl_api_find(library, "CLBlastSgemmWithTempBuffer", &sgemm.one) &&
-                        ocl_api_find(library, "CLBlastDgemmWithTempBuffer", &dgemm.one) &&
-                        ocl_api_find(library, "CLBlastSgemmStridedBatched", &sgemm.many) &&
-                        ocl_api_find(library, "CLBlastDgemmStridedBatched", &dgemm.many);
+                        library_find(library, "CLBlastSGemmTempBufferSize", &sgemm.measure) &&
+                        library_find(library, "CLBlastDGemmTempBufferSize", &dgemm.measure) &&
+                        library_find(library, "CLBlastSgemmWithTempBuffer", &sgemm.one) &&
+                        library_find(library, "CLBlastDgemmWithTempBuffer", &dgemm.one) &&
+                        library_find(library, "CLBlastSgemmStridedBatched", &sgemm.many) &&
+                        library_find(library, "CLBlastDgemmStridedBatched", &dgemm.many);
   return is_found ? GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64) : 0;
 }

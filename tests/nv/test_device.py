@@ -1,5 +1,6 @@
 """nv on the stand-in. None of this is a result on a GPU: tests/gpu has those."""
 
+import re
 import subprocess
 from ctypes import c_void_p
 
@@ -24,6 +25,8 @@ def test_the_whole_contract_holds(dev):
     assert done.returncode == 0, done.stdout + done.stderr
     for clause in ("streams/peer_copy", "streams/pinned", "events/peer_wait", "memory/exhaustion"):
         assert f"pass\t{clause}\n" in done.stdout
+    offers = re.findall(r"n/a\t((?:dialect|claims)/\w+)", done.stdout)
+    assert offers == ["dialect/private_bytes", "claims/conv", "claims/attention"]
 
 
 def test_nobody_can_take_it_for_a_gpu(module):

@@ -58,6 +58,12 @@ def test_the_bridge_stays_small():
     assert sum(len(path.read_text().splitlines()) for path in paths) < 5800
 
 
+def test_a_gpus_plugin_stays_small():
+    """What a second vendor would need too belongs in the compiler or in devices/common."""
+    paths = (ROOT / "devices/nv").iterdir()
+    assert sum(len(path.read_text().splitlines()) for path in paths) <= 1000
+
+
 def test_no_folder_is_crowded():
     tops = "bridge", "compiler", "contract", "devices", "python", "runtime", "tests"
     paths = [path for top in tops for path in (ROOT / top).rglob("*")]
