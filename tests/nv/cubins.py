@@ -1,4 +1,4 @@
-"""Compiles the kernels that full-size 16-bit layers get on nv, as nv would for a real GPU.
+"""Compiles the kernels that full-size layers get on nv, as nv would for a real GPU.
 
 As a script, it prints a table of what the cubins hold. That says nothing of a GPU's speed.
 """
@@ -18,20 +18,24 @@ SETUP = """
 import sys, torch
 from torch.nn.functional import conv2d, linear, scaled_dot_product_attention as attend
 
-def x(*shape):
-    return torch.empty(shape, dtype=torch.bfloat16, device="nv", requires_grad=True)
+def x(*shape, dtype=torch.bfloat16):
+    return torch.empty(shape, dtype=dtype, device="nv", requires_grad=True)
 
 def train(name, result):
     print("layer:", name, file=sys.stderr, flush=True)
     y = result()
     y.backward(torch.empty_like(y))
 """
+CAUSAL_DROPOUT = "is_causal=True, dropout_p=0.1"
 LAYERS = {
     "linear": "linear(x(8192, 768), x(3072, 768), x(3072))",
     "convolution": "conv2d(x(64, 128, 28, 28), x(128, 128, 3, 3), padding=1)",
-    "attention": "attend(*(x(8, 12, 1024, 64) for _ in 'qkv'), is_causal=True, dropout_p=0.1)",
-    "wide attention": "attend(*(x(8, 12, 1024, 128) for _ in 'qkv'), is_causal=True)",
+    "attention": f"attend(*(x(8, 12, 1024, 64) for _ in 'qkv'), {CAUSAL_DROPOUT})",
+    "wide attention": f"attend(*(x(8, 12, 1024, 128) for _ in 'qkv'), {CAUSAL_DROPOUT})",
 }
+FLOAT32_ATTENTION = (
+    f"attend(*(x(8, 12, 1024, 64, dtype=torch.float) for _ in 'qkv'), {CAUSAL_DROPOUT})"
+)
 
 
 @dataclasses.dataclass
@@ -42,8 +46,8 @@ class Cubin:
     code: str
 
 
-def sources_with_fragments(layers):
-    """By layer, from a dry run of forward and backward."""
+def sources_of_products(layers):
+    """By layer, from a dry run of forward and backward. Other kernels are left out."""
     script = SETUP + "".join(f"train({name!r}, lambda: {call})\n" for name, call in layers.items())
     options = f"driver={standin.build()},cublaslt=off"
     settings = {"STANDIN_DRY": 1, "GRAFT_PRINT_PROGRAMS": 1, "GRAFT_FALLBACK": "error"}
@@ -52,7 +56,9 @@ def sources_with_fragments(layers):
     kernel = re.compile(r"^/\* Kernel for [^\n]*\n(.*?graft_kernel\(.*?^}$)", re.M | re.S)
     logs = done.stderr.split("layer: ")[1:]
     return {
-        name: [source for source in kernel.findall(log) if "mma.sync" in source]
+        name: [
+            source for source in kernel.findall(log) if re.search("mma.sync|multiply_add", source)
+        ]
         for name, log in zip(layers, logs, strict=True)
     }
 
@@ -72,7 +78,8 @@ def build(source, architecture="sm_90"):
 
 if __name__ == "__main__":
     print("| Kernel | Registers | Spilt bytes | Shared bytes | `HMMA` |\n|---|--:|--:|--:|--:|")
-    for layer, sources in sources_with_fragments(LAYERS).items():
+    layers = LAYERS | {"float32 attention": FLOAT32_ATTENTION}
+    for layer, sources in sources_of_products(layers).items():
         for number, cubin in enumerate(map(build, sources), 1):
             figures = cubin.registers, cubin.local_bytes, cubin.shared_bytes
             print(

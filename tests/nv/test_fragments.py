@@ -114,9 +114,20 @@ def test_attentions_backward_drops_what_forward_did(dev):
     check_dropout(dev, attend, 27, BF16)
 
 
+def test_float32_attention_is_fused_beside_cublaslt(dev):
+    shapes = [(2, 150, 40), (1, 150, 40), (1, 150, 64)]
+    tensors = [heads(*shape, seed) for seed, shape in enumerate(shapes)]
+    standin.reset_counts()
+    got = results(dev, causally, tensors)
+    assert not standin.gemms()
+    want = results("cpu", causally, [each.double() for each in tensors])
+    for ours, theirs in zip(got, want, strict=True):
+        assert (ours.cpu() - theirs).norm() <= 2e-6 * theirs.norm()
+
+
 @pytest.fixture(scope="module")
 def sources(dev):
-    return cubins.sources_with_fragments(cubins.LAYERS)
+    return cubins.sources_of_products(cubins.LAYERS | {"float32": cubins.FLOAT32_ATTENTION})
 
 
 @pytest.mark.parametrize("layer", cubins.LAYERS)
@@ -126,3 +137,9 @@ def test_a_full_size_layer_has_hmma_and_spills_nothing(sources, layer):
         assert "HMMA.16816.F32.BF16" in cubin.code
         assert "LDSM" in cubin.code and "LDG.E.128" in cubin.code
         assert cubin.local_bytes == 0
+
+
+def test_float32_attention_keeps_its_panels_in_registers(sources):
+    """The last kernel needs the most."""
+    cubin = cubins.build(sources["float32"][-1])
+    assert "LDS.128" in cubin.code and cubin.local_bytes == 0

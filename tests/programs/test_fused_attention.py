@@ -113,3 +113,39 @@ def test_memory_is_linear_and_new_sizes_compile_nothing(dev, module):
     compiled = module.program_stats()["compiled"]
     assert train(512) < 5  # The output and three gradients. The scores would be 64.
     assert module.program_stats()["compiled"] == compiled
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "heads", "widths"),
+    [(1, 200, (2, 2), (64, 64)), (2, 2500, (4, 2), (7, 19))],
+)
+def test_few_queries_and_a_long_cache(dev, queries, keys, heads, widths):
+    """Whole splits of the keys are hidden, or all of a row, by infinities or by a finite mask."""
+    query, key, value = inputs(queries, keys, heads, widths)
+    mask = noise(2, heads[0], queries, keys)
+    mask[0, 0, :, : keys - 100] = mask[0, 1, 0] = -torch.inf
+    mask[1, 0], query[1, 0] = torch.finfo(torch.float32).min, 0
+    tensors = query, key, value, mask
+    got = F.scaled_dot_product_attention(*(each.to(dev) for each in tensors), enable_gqa=True)
+    with sdpa_kernel(SDPBackend.MATH):
+        want = F.scaled_dot_product_attention(*(x.double() for x in tensors), enable_gqa=True)
+    assert_near([got], [want])
+    assert not got[0, 1, 0].any()
+
+    mask[1, 1, -1, -1] = torch.nan
+    got = F.scaled_dot_product_attention(*(each.to(dev) for each in tensors), enable_gqa=True)
+    assert got.isnan().any(3).nonzero().tolist() == [[1, 1, queries - 1]]
+
+
+@pytest.mark.on("ocl", "plain", "nv")
+def test_a_growing_cache_takes_two_launches_and_compiles_nothing(dev, module):
+    def decode(keys):
+        tensors = [each.to(dev) for each in inputs(2, keys, (4, 2))]
+        launched = module.program_stats()["launched"]
+        F.scaled_dot_product_attention(*tensors, enable_gqa=True)
+        return module.program_stats()["launched"] - launched
+
+    assert decode(1100) == 2
+    compiled = module.program_stats()["compiled"]
+    assert decode(1101) == decode(4000) == 2
+    assert module.program_stats()["compiled"] == compiled
