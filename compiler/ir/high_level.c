@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "compiler/ir/attention.h"
+#include "compiler/ir/matrices.h"
 #include "compiler/ir/verify.h"
 
 static bool has_elements(const graft_node *node) { return graft_shape_count(&node->shape) > 0; }
@@ -223,6 +224,9 @@ static const char *verify_fft(const graft_node *op) {
                  FIELD(graft_attention, is_causal, INTEGER)},                                  \
   .verify = graft_attention_verify, .library_op = (library)
 
+#define FACTOR_ROW(library) \
+  .operands = {"a"}, .required_count = 1, .verify = graft_matrix_op_verify, .library_op = (library)
+
 static const graft_high_level_op table[] = {
     [GRAFT_PRIMITIVE_dot] = {.operands = {"left", "right", "bias"},
                              .required_count = 2,
@@ -270,6 +274,21 @@ static const graft_high_level_op table[] = {
                                             FIELD(graft_fft, scale, REAL)},
                              .verify = verify_fft,
                              .library_op = GRAFT_LIBRARY_FFT},
+    [GRAFT_PRIMITIVE_triangular_solve] = {.operands = {"a", "b"},
+                                          .required_count = 2,
+                                          .attribute_bytes = sizeof(graft_triangular),
+                                          .attributes = {FIELD(graft_triangular, is_upper, INTEGER),
+                                                         FIELD(graft_triangular, is_unit, INTEGER)},
+                                          .verify = graft_matrix_op_verify,
+                                          .library_op = GRAFT_LIBRARY_TRIANGULAR_SOLVE},
+    [GRAFT_PRIMITIVE_cholesky] = {FACTOR_ROW(GRAFT_LIBRARY_CHOLESKY)},
+    [GRAFT_PRIMITIVE_lu] = {FACTOR_ROW(GRAFT_LIBRARY_LU)},
+    [GRAFT_PRIMITIVE_geqrf] = {FACTOR_ROW(GRAFT_LIBRARY_GEQRF)},
+    [GRAFT_PRIMITIVE_ldl] = {FACTOR_ROW(GRAFT_LIBRARY_LDL), .attribute_bytes = sizeof(graft_ldl),
+                             .attributes = {FIELD(graft_ldl, is_hermitian, INTEGER)}},
+    [GRAFT_PRIMITIVE_permutation] = {.operands = {"pivots"},
+                                     .required_count = 1,
+                                     .verify = graft_permutation_verify},
 };
 
 const graft_high_level_op *graft_high_level_find(graft_primitive primitive) {

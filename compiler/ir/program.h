@@ -94,6 +94,7 @@ typedef struct graft_program {
   const char *origin;    /* For the nodes that are added next. */
   bool is_deterministic; /* Its scatters combine their updates in row-major order. */
   const struct graft_tiling *trial_tiling; /* If not NULL, its contraction gets this one. */
+  bool has_exact_products;                 /* No library may round its float32 factors. */
   bool has_own_outputs; /* No output overlaps an input, unless it has `overwrites`. */
 
   /* The first thing that went wrong. From then on nothing is added, and builders return NULL, which

@@ -49,6 +49,9 @@ typedef union graft_argument {
   X(has_library, "y") X(has_vectors, "") X(has_fragments, "y")                                     \
   /* builtins_attention.c */                                                                       \
   X(attention, "aaaai") X(attention_backward, "aaaaiai")                                           \
+  /* builtins_matrices.c */                                                                        \
+  X(solve_triangular, "ttii") X(cholesky, "t") X(lu, "t") X(geqrf, "t") X(ldl, "ti")               \
+  X(permutation, "ti") X(matrix_block, "yi") X(exact_dot, "tt")                                    \
   /* builtins_loop.c */                                                                            \
   X(enter_loop, "a") X(leave_loop, "aiaa")                                                         \
   /* builtins_index.c */                                                                           \

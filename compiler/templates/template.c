@@ -5,6 +5,7 @@
 
 #include "compiler/templates/attention.h"
 #include "compiler/templates/fft/fft.h"
+#include "compiler/templates/matrix/factor.h"
 #include "compiler/templates/scan.h"
 #include "compiler/templates/sort.h"
 #include "runtime/base/status.h"
@@ -32,6 +33,17 @@ static const struct {
     [GRAFT_PRIMITIVE_argsort] = {.generate = graft_template_sort},
     [GRAFT_PRIMITIVE_sort] = {.generate = graft_template_sort},
     [GRAFT_PRIMITIVE_topk] = {.generate = graft_template_sort},
+    [GRAFT_PRIMITIVE_triangular_solve] = {.generate = graft_template_triangular_solve,
+                                          .accepts = graft_template_accepts_matrix},
+    [GRAFT_PRIMITIVE_cholesky] = {.generate = graft_template_cholesky,
+                                  .accepts = graft_template_accepts_matrix},
+    [GRAFT_PRIMITIVE_lu] = {.generate = graft_template_lu,
+                            .accepts = graft_template_accepts_matrix},
+    [GRAFT_PRIMITIVE_geqrf] = {.generate = graft_template_geqrf,
+                               .accepts = graft_template_accepts_matrix},
+    [GRAFT_PRIMITIVE_ldl] = {.generate = graft_template_ldl,
+                             .accepts = graft_template_accepts_matrix},
+    [GRAFT_PRIMITIVE_permutation] = {.generate = graft_template_permutation},
 };
 
 bool graft_template_exists(const graft_target *target, const graft_node *op) {

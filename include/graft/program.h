@@ -369,7 +369,35 @@ enum {
    *
    * (input) */
   GRAFT_LIBRARY_FFT = 7,
+
+  /* Linear algebra on [batch, rows, columns], in FLOAT32, FLOAT64, COMPLEX64 or COMPLEX128. Each is
+   * LAPACK's routine, with its pivots and signs, but leaves its input as it is. An output matrix is
+   * column-major. `pivots` is INT32 [batch, min(rows, columns)] and counts from 1. `info` is INT32
+   * [batch]: 0, or the step, from 1, that failed first. Only the named triangle of `a` counts.
+   *
+   * trsm from the left, with graft_triangular as attributes. (a, b) -> x, for which a x = b */
+  GRAFT_LIBRARY_TRIANGULAR_SOLVE = 8,
+  GRAFT_LIBRARY_CHOLESKY = 9, /* potrf of the lower triangle. a -> (l, with zeros above, info) */
+  GRAFT_LIBRARY_LU = 10,      /* getrf. a -> (lu, pivots, info) */
+  GRAFT_LIBRARY_GEQRF = 11,   /* a -> (r and the reflectors, tau as [batch, min(rows, columns)]) */
+
+  /* sytrf or hetrf of the lower triangle, with graft_ldl as attributes.
+   * a -> (ld, with zeros above, pivots, info) */
+  GRAFT_LIBRARY_LDL = 12,
 };
+
+/* Since ABI 1.1. */
+typedef struct graft_triangular {
+  size_t struct_size;
+  int64_t is_upper;
+  int64_t is_unit; /* The diagonal counts as ones. */
+} graft_triangular;
+
+/* Since ABI 1.1. */
+typedef struct graft_ldl {
+  size_t struct_size;
+  int64_t is_hermitian; /* Otherwise symmetric, as a real matrix always is. */
+} graft_ldl;
 
 /* Since ABI 1.1. */
 typedef struct graft_fft {
@@ -399,9 +427,9 @@ typedef struct graft_conv {
 /* Since ABI 1.1. An op for the plugin's library, as it is offered and as it is run.
  *
  * Every tensor has elements. An input may have any positive strides, and a dot's factors are laid
- * out as in graft_matmul. An output is row-major, or perhaps channels-last for a convolution and
- * [batch, position, head, width] in memory for attention. It overlaps no other tensor, and holds
- * any bytes. */
+ * out as in graft_matmul. An output is row-major, unless its op says otherwise, or perhaps
+ * channels-last for a convolution and [batch, position, head, width] in memory for attention. It
+ * overlaps no other tensor, and holds any bytes. */
 typedef struct graft_library_call {
   size_t struct_size;
   void *device;

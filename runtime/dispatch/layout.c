@@ -221,6 +221,9 @@ static bool find_order(const graft_layout_spec *spec, const graft_layout_query *
       if (query->result_index + 1 == query->result_count && wanted->result->rank >= 2)
         swap(wanted->order, 0, 1);
       return true;
+    case GRAFT_LAYOUT_FIRST_COLUMN_MAJOR:
+      if (!query->result_index && wanted->result->rank >= 2) swap(wanted->order, 0, 1);
+      return true;
     case GRAFT_LAYOUT_ELEMENTWISE: order_elementwise(wanted); return true;
     case GRAFT_LAYOUT_PRESERVED: return order_as_preserved(wanted, query);
     case GRAFT_LAYOUT_SUGGESTED: order_as_suggested(wanted); return true;

@@ -16,6 +16,7 @@ static const graft_layout_spec specs[] = {
      "normal.float_Tensor roll rrelu_with_noise "
      "rrelu_with_noise_functional smooth_l1_loss_backward"},
     {GRAFT_LAYOUT_COLUMN_MAJOR, "", "linalg_eig nonzero"},
+    {GRAFT_LAYOUT_FIRST_COLUMN_MAJOR, "", "geqrf"},
 
     {GRAFT_LAYOUT_ELEMENTWISE, "0", "abs angle celu hardswish isinf isnan logical_not logit relu"},
     {GRAFT_LAYOUT_ELEMENTWISE, "01",

@@ -8,10 +8,11 @@
 
 typedef enum graft_layout_kind {
   GRAFT_LAYOUT_ROW_MAJOR,
-  GRAFT_LAYOUT_COLUMN_MAJOR, /* In the last two dimensions of the last result. */
-  GRAFT_LAYOUT_ELEMENTWISE,  /* As TensorIterator lays out a result of these operands. */
-  GRAFT_LAYOUT_PRESERVED,    /* Result i is as empty_like of operand i. */
-  GRAFT_LAYOUT_SUGGESTED,    /* Channels-last if any operand is, and otherwise row-major. */
+  GRAFT_LAYOUT_COLUMN_MAJOR,       /* In the last two dimensions of the last result. */
+  GRAFT_LAYOUT_FIRST_COLUMN_MAJOR, /* The same of the first result. */
+  GRAFT_LAYOUT_ELEMENTWISE,        /* As TensorIterator lays out a result of these operands. */
+  GRAFT_LAYOUT_PRESERVED,          /* Result i is as empty_like of operand i. */
+  GRAFT_LAYOUT_SUGGESTED,          /* Channels-last if any operand is, and otherwise row-major. */
   GRAFT_LAYOUT_FOURIER,      /* The operand's order, but the transformed dimensions innermost. */
   GRAFT_LAYOUT_REAL_FOURIER, /* The same, and the halved dimension innermost of all. */
 } graft_layout_kind;

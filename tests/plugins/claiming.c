@@ -9,12 +9,15 @@
 #include <math.h>
 
 #include "../../devices/common/halves.h"
+#include "../compiler/interpreter/lapack.h"
 
 enum { MAX_CALLS = 256 };
 
 /* For ctypes. A call is its op, the dtypes of its first input and output, and how many inputs. */
 GRAFT_EXPORT int32_t claiming_calls[MAX_CALLS][4];
 GRAFT_EXPORT int claiming_call_count, claiming_offer_count, claiming_launch_count;
+
+GRAFT_EXPORT int claiming_precision; /* Of the latest call. */
 
 /* What `claim` declines, and whether it fails. The ops have a bit each. */
 GRAFT_EXPORT int claiming_declined_ops, claiming_declines_bias, claiming_fails;
@@ -254,6 +257,49 @@ static graft_status run_attention_backward(const graft_library_call *call) {
   return NULL;
 }
 
+/* ------------------------------------------------------------------------ Linear algebra */
+
+static void read_matrix(const graft_tensor *batch, int64_t number, lapack_number *out_matrix) {
+  const int64_t columns = batch->sizes[2];
+  for (int64_t i = 0; i < batch->sizes[1] * columns; i++)
+    out_matrix[i] = get(batch, (int64_t[]){number, i / columns, i % columns});
+}
+
+/* The ranks tell the outputs apart: a matrix, a value for each step, and info. */
+static void write_result(const graft_tensor *output, int64_t number, const lapack_problem *solved) {
+  const int64_t count = output->element_count / output->sizes[0];
+  for (int64_t i = 0; i < count; i++) {
+    int64_t at[3] = {0};
+    find_coordinates(output, number * count + i, at);
+    const lapack_number *values = output->rank == 3 ? solved->x : solved->steps;
+    const double value = output->rank == 1 ? solved->info : creal(values[i]);
+    if (output->dtype == GRAFT_DTYPE_INT32)
+      *(int32_t *)element_at(output, at) = (int32_t)value;
+    else
+      put(output, at, value);
+  }
+}
+
+static graft_status run_lapack(const graft_library_call *call) {
+  const graft_tensor *like = call->inputs[call->input_count - 1];
+  const int64_t rows = like->sizes[1], columns = like->sizes[2];
+  if (rows > 1 && call->outputs[0]->strides[1] != 1)
+    return host->fail(GRAFT_CODE_INVALID, "a matrix is not column-major");
+  lapack_number *numbers = calloc((size_t)(rows * (columns + 1 + rows)), sizeof *numbers);
+  if (!numbers) return host->fail(GRAFT_CODE_OUT_OF_MEMORY, "calloc failed");
+  lapack_number *steps = numbers + rows * columns, *triangle = steps + rows;
+  lapack_problem problem = {rows, columns, numbers, steps, triangle, .info = 0};
+  for (int64_t number = 0; number < like->sizes[0]; number++) {
+    read_matrix(like, number, problem.x);
+    if (call->input_count > 1) read_matrix(call->inputs[0], number, triangle);
+    lapack_run(&problem, call->op, call->attributes);
+    for (size_t i = 0; i < call->output_count; i++)
+      write_result(call->outputs[i], number, &problem);
+  }
+  free(numbers);
+  return NULL;
+}
+
 /* By op. */
 static graft_status (*const library[])(const graft_library_call *call) = {
     [GRAFT_LIBRARY_DOT] = run_dot,
@@ -262,6 +308,11 @@ static graft_status (*const library[])(const graft_library_call *call) = {
     [GRAFT_LIBRARY_CONV_WEIGHT_GRADIENT] = run_conv,
     [GRAFT_LIBRARY_ATTENTION] = run_attention,
     [GRAFT_LIBRARY_ATTENTION_BACKWARD] = run_attention_backward,
+    [GRAFT_LIBRARY_TRIANGULAR_SOLVE] = run_lapack,
+    [GRAFT_LIBRARY_CHOLESKY] = run_lapack,
+    [GRAFT_LIBRARY_LU] = run_lapack,
+    [GRAFT_LIBRARY_GEQRF] = run_lapack,
+    [GRAFT_LIBRARY_LDL] = run_lapack,
 };
 
 /* ------------------------------------------------------------------------ The plugin */
@@ -293,6 +344,7 @@ static graft_status call_library(const graft_library_call *call) {
                             (int32_t)call->input_count};
   if (claiming_call_count < MAX_CALLS)
     memcpy(claiming_calls[claiming_call_count++], record, sizeof record);
+  claiming_precision = (int)call->settings->matmul_precision;
   return library[call->op](call);
 }
 

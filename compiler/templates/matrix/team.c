@@ -107,11 +107,9 @@ graft_largest graft_team_find_largest(graft_team *team, const graft_dense *matri
   graft_kir_value row = graft_team_open_outer(team, "row", first, end);
   const graft_element x = graft_dense_load(kir, matrix, row, column);
   graft_kir_value size = graft_kir_let(kir, "size", graft_element_abs1(kir, x));
-  graft_kir_open_unless(kir, APPLY(le, size, READ(most)));
-  graft_kir_value infinity = graft_real_constant(team->state, dtype, INFINITY);
-  graft_kir_assign(kir, best,
-                   graft_kir_select(kir, APPLY(eq, READ(most), infinity), READ(best), row));
-  graft_kir_assign(kir, most, graft_kir_select(kir, APPLY(eq, size, size), size, infinity));
+  graft_kir_open_if(kir, graft_kir_less(kir, READ(most), size));
+  graft_kir_assign(kir, best, row);
+  graft_kir_assign(kir, most, size);
   graft_kir_close(kir);
   graft_kir_close(kir);
 

@@ -54,7 +54,7 @@ typedef struct graft_largest {
 } graft_largest;
 
 /* The first of the largest elements of a column from row `first` up to `end`, by
- * graft_element_abs1. A NaN counts as infinite. With no rows, its size is 0 and its row `first`. */
+ * graft_element_abs1. A NaN counts as 0. With no rows, its size is 0 and its row `first`. */
 graft_largest graft_team_find_largest(graft_team *team, const graft_dense *matrix,
                                       graft_kir_value column, graft_kir_value first,
                                       graft_kir_value end);
