@@ -17,7 +17,8 @@ GRAFT_API graft_status graft_programs_configure(graft_backend *backend, const ch
                                                 uint64_t cache_bytes, bool prints);
 
 /* Adds a kernel entry, at the lowest precedence, for each op that has a formula and that the
- * frontend knows. Does nothing while eager ops prefer the fallback, or once it has succeeded. */
+ * frontend knows. Call it again once a library has defined more ops. Does nothing while eager
+ * ops prefer the fallback, or before there is a frontend. */
 GRAFT_API graft_status graft_programs_add_entries(graft_backend *backend);
 
 GRAFT_API graft_program_stats graft_programs_get_stats(const graft_backend *backend);

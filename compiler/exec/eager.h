@@ -17,11 +17,14 @@
 struct graft_programs {
   graft_disk_cache disk_cache;
   bool prints;
-  atomic_bool has_entries;
   atomic_uint_fast64_t compiled_count, loaded_count, launch_count;
 
   graft_signature_cache *executables;
   graft_assert_pages assert_pages;
+
+  pthread_mutex_t entries_mutex; /* Held while kernel entries are added. */
+  bool has_own_entries;          /* Whether PyTorch's own ops have got theirs. */
+  bool *has_entry;               /* For each lowering. */
 
   graft_arena arena; /* Holds the folder's name and the entries. */
 };

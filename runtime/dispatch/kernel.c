@@ -67,7 +67,8 @@ static ALWAYS_INLINE graft_status take_args(attempt *run) {
     graft_access access = is_replaced ? GRAFT_ACCESS_READ : facts->access;
     if (facts->writes_unannounced) access |= GRAFT_ACCESS_WRITE;
     GRAFT_TRY(take_arg(run, &run->invocation->args[source], access, &args[i]));
-    if (is_replaced && args[i].kind == GRAFT_KIND_TENSOR)
+    const bool may_be_replaced = binding->form == GRAFT_FORM_OUT && facts->may_be_out;
+    if ((is_replaced || may_be_replaced) && args[i].kind == GRAFT_KIND_TENSOR)
       run->operands.newest->is_replaced_in_place = true;
   }
   return NULL;

@@ -6,7 +6,7 @@
 #include "runtime/dispatch/op_record.h"
 #include "runtime/memory/segment.h"
 
-typedef enum fact { OVERWRITTEN, WRITTEN_UNANNOUNCED, FROM_HOST, NUMBER } fact;
+typedef enum fact { OVERWRITTEN, WRITTEN_UNANNOUNCED, FROM_HOST, NUMBER, MAY_BE_OUT } fact;
 
 /* Each row holds for all overloads of its op. */
 static const struct {
@@ -50,6 +50,11 @@ static const struct {
     {"aten::index", "indices", FROM_HOST},
     {"aten::index_put", "indices", FROM_HOST},
     {"aten::index_put_", "indices", FROM_HOST},
+
+    {"aten::addbmm", "self", MAY_BE_OUT},
+    {"aten::addmm", "self", MAY_BE_OUT},
+    {"aten::addmv", "self", MAY_BE_OUT},
+    {"aten::baddbmm", "self", MAY_BE_OUT},
 
     {"aten::fill_", "value", NUMBER},
     {"aten::index_fill_", "value", NUMBER},
@@ -192,6 +197,7 @@ graft_status graft_op_learn_facts(graft_op *op) {
             (is_overwritten ? 0U : GRAFT_ACCESS_READ) | (arg->is_mutable ? GRAFT_ACCESS_WRITE : 0U),
         .writes_unannounced = is_known(schema, arg, WRITTEN_UNANNOUNCED),
         .takes_from_host = is_known(schema, arg, FROM_HOST),
+        .may_be_out = is_known(schema, arg, MAY_BE_OUT),
     };
   }
   op->facts = facts_of(op);

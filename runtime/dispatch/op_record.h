@@ -13,6 +13,7 @@ typedef struct graft_arg_facts {
   graft_access access;
   bool writes_unannounced; /* Known to, unlike the arguments of other libraries' ops. */
   bool takes_from_host;    /* CUDA takes it from the CPU whatever its size, as it does indices. */
+  bool may_be_out;         /* `out=` may be this very tensor, which makes the call in-place. */
 } graft_arg_facts;
 
 typedef struct graft_nondeterminism graft_nondeterminism;
