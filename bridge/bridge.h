@@ -101,6 +101,7 @@ void install_allocators();
 void install_generators();
 void install_hooks();
 void install_storage_ops();
+void install_sparse();
 void install_copies();
 void install_interop();
 void install_attention();

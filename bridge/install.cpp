@@ -59,6 +59,7 @@ void install(graft_backend *chosen) {
   install_generators();
   install_hooks();
   install_storage_ops();
+  install_sparse();
   install_copies();
   install_interop();
   install_attention();

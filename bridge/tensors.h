@@ -7,8 +7,8 @@
 
 namespace graft {
 
-constexpr const char *kOnlyDense =
-    " has only dense tensors; keep sparse, quantized and nested ones on the CPU";
+constexpr const char *kLacksLayout =
+    " has no quantized or strided nested tensors; keep them on the CPU, or use layout=torch.jagged";
 
 inline bool is_ours(const at::Tensor &tensor) { return tensor.device().type() == kDeviceType; }
 

@@ -38,6 +38,7 @@ extern "C" {
 #include "runtime/memory/pinned.h"
 #include "runtime/memory/uses.h"
 #include "runtime/router/router.h"
+#include "runtime/router/sparse_ops.h"
 #include "runtime/router/widening.h"
 
 #ifdef __cplusplus

@@ -2,7 +2,6 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
 
 #include "bridge/frontend.h"
@@ -77,9 +76,8 @@ void install_copies() {
   ops.impl("_local_scalar_dense", TORCH_FN(read_scalar));
 
   // PyTorch resolves the lazy conj and neg bits with a copy, so the copy op has to see those bits.
-  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::_copy_from", "");
   for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative})
-    if (!op.hasKernelForDispatchKey(key))
+    if (!op_named("aten::_copy_from").hasKernelForDispatchKey(key))
       permanent_library("aten", key).impl("_copy_from", torch::CppFunction::makeFallthrough());
 }
 

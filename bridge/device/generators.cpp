@@ -156,7 +156,7 @@ void call_with_device_draws(c10::DeviceIndex index, c10::function_ref<void()> ke
     if (!op.hasTag(at::Tag::nondeterministic_seeded) || !is_aten(op.operator_name())) return false;
     const auto position = op.schema().argumentIndexWithName("generator");
     const Arguments args = arguments_of(op, stack);
-    if (!position || involves_device(args)) return false;
+    if (!position || device_among(args)) return false;
     c10::IValue &generator = torch::jit::peek(stack, *position, args.size());
     if (generator.isNone() || !generator.toGenerator().defined())
       generator = host_generator(take_draw(default_generator(index)));

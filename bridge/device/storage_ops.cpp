@@ -118,10 +118,6 @@ at::Tensor clone_storage(const at::Tensor &self) {
 // nn.TransformerEncoder asks this to learn whether it may turn a padded batch into a nested tensor.
 bool can_nest(const at::Tensor &, const at::Tensor &) { return false; }
 
-void record_tensor_stream(at::Tensor &self, c10::Stream stream) {
-  record_stream(self.storage().data_ptr(), stream);
-}
-
 // PyTorch's list of devices with plain tensors lacks ours, so Module.to would untie shared weights.
 bool can_swap_data(const at::Tensor &self, const at::Tensor &from) {
   const auto is_plain = [](const at::Tensor &tensor) {
@@ -134,7 +130,7 @@ bool can_swap_data(const at::Tensor &self, const at::Tensor &from) {
 
 void refuse_layout(const c10::OperatorHandle &op, torch::jit::Stack *) {
   TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(), ": ", graft_backend_name(backend),
-                              kOnlyDense);
+                              kLacksLayout);
 }
 
 }  // namespace
@@ -153,7 +149,9 @@ void install_storage_ops() {
   ops.impl("_lazy_clone", TORCH_FN(clone_storage));
   ops.impl("_nested_tensor_from_mask_left_aligned", TORCH_FN(can_nest));
   ops.impl("is_set_to", TORCH_FN(at::native::is_set_to));
-  ops.impl("record_stream", TORCH_FN(record_tensor_stream));
+  ops.impl("record_stream", [](at::Tensor &self, c10::Stream stream) {
+    record_stream(self.storage().data_ptr(), stream);
+  });
   ops.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
   ops.impl("as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
   ops.impl("unfold", TORCH_FN(at::native::unfold));
@@ -167,8 +165,7 @@ void install_storage_ops() {
         .impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
 
   for (const DispatchKey key :
-       {DispatchKey::SparsePrivateUse1, DispatchKey::SparseCsrPrivateUse1,
-        DispatchKey::QuantizedPrivateUse1, DispatchKey::NestedTensorPrivateUse1})
+       {DispatchKey::QuantizedPrivateUse1, DispatchKey::NestedTensorPrivateUse1})
     permanent_library("_", key).fallback(
         torch::CppFunction::makeFromBoxedFunction<refuse_layout>());
 }

@@ -26,13 +26,15 @@ NestedCalls::NestedCalls(Handler handler) : outer_(std::exchange(current_handler
 
 NestedCalls::~NestedCalls() { current_handler = outer_; }
 
-bool involves_device(Arguments args) {
-  bool is_involved = false;
-  for (const c10::IValue &arg : args) {
-    is_involved |= arg.isDevice() && arg.toDevice().type() == kDeviceType;
-    for_each_tensor(arg, [&](const at::Tensor &tensor) { is_involved |= is_ours(tensor); });
+std::optional<c10::Device> device_among(Arguments args) {
+  std::optional<c10::Device> found;
+  for (auto arg = args.begin(); arg != args.end() && !found; ++arg) {
+    if (arg->isDevice() && arg->toDevice().type() == kDeviceType) found = arg->toDevice();
+    for_each_tensor(*arg, [&](const at::Tensor &tensor) {
+      if (!found && is_ours(tensor)) found = tensor.device();
+    });
   }
-  return is_involved;
+  return found;
 }
 
 void install_nested_calls() {

@@ -28,7 +28,7 @@ inline Arguments arguments_of(const c10::OperatorHandle &op, const torch::jit::S
   return torch::jit::last(stack, op.schema().arguments().size());
 }
 
-// Whether any of them is a tensor of our devices, or names one.
-bool involves_device(Arguments args);
+// The first of our devices that one of them is on, or names.
+std::optional<c10::Device> device_among(Arguments args);
 
 }  // namespace graft

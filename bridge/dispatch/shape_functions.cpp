@@ -46,7 +46,7 @@ at::Tensor phantom_positions(const at::Tensor &mask) {
 // Handles the ops that a structured shape function calls. It makes phantoms, and computes nothing.
 bool run_on_phantoms(const c10::OperatorHandle &op, torch::jit::Stack &stack) {
   const Arguments args = arguments_of(op, stack);
-  if (!involves_device(args)) return false;
+  if (!device_among(args)) return false;
   const auto give = [&](at::Tensor result) {
     torch::jit::drop(stack, args.size());
     stack.emplace_back(std::move(result));

@@ -133,8 +133,11 @@ class GroupBackend final : public c10d::Backend {
     return std::move(batch_);
   }
 
+  // _sparse/collectives.py has given a sparse tensor the same indices on all ranks.
   WorkPtr allreduce(Tensors &tensors, const c10d::AllreduceOptions &options) override {
-    return one(VERB(ALL_REDUCE, ALLREDUCE), reducing(options), {}, only(tensors));
+    const bool is_sparse = only(tensors).is_sparse() && is_ours(tensors[0]);
+    return one(VERB(ALL_REDUCE, ALLREDUCE), reducing(options), {},
+               is_sparse ? tensors[0]._values() : tensors[0], tensors);
   }
 
   WorkPtr allreduce_coalesced(Tensors &tensors,

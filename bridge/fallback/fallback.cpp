@@ -227,9 +227,11 @@ class HostCall {
     for (const Operand &operand : operands_)
       if (operand.host.is_same(result)) return *operand.device;
     if (!result.is_cpu()) return result;
+    if (result.is_sparse() || result.key_set().has(c10::DispatchKey::SparseCsr))
+      return result.to(device_of(device_));
     TORCH_CHECK_NOT_IMPLEMENTED(
         result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
-        call_.op.handle.operator_name(), ": ", graft_backend_name(backend), kOnlyDense);
+        graft_op_name(call_.op.record), ": ", graft_backend_name(backend), kLacksLayout);
     check_dtype(device_, result.scalar_type());
     for (const CpuStorage &cpu : storages_)
       if (cpu.host.is_alias_of(result.storage()) && cpu.host.data() == cpu.first_address)

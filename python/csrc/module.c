@@ -271,6 +271,13 @@ static PyObject *set_fallback_policy(PyObject *self, PyObject *args) {
   return status ? raise_status(status) : text(previous);
 }
 
+static PyObject *note_sparse_fallback(PyObject *self, PyObject *args) {
+  const char *name;
+  if (!PyArg_ParseTuple(args, "s", &name)) return NULL;
+  graft_status status = graft_sparse_note_fallback(backend_of(self), name);
+  return status ? raise_status(status) : Py_NewRef(Py_None);
+}
+
 static PyObject *check_streams(PyObject *self, PyObject *args) {
   int enable;
   if (!PyArg_ParseTuple(args, "p", &enable)) return NULL;
@@ -416,6 +423,7 @@ static PyMethodDef backend_methods[] = {
     METHOD(costs, METH_NOARGS),
     METHOD(reset_routes, METH_NOARGS),
     METHOD(set_fallback_policy, METH_VARARGS),
+    METHOD(note_sparse_fallback, METH_VARARGS),
     METHOD(has_peer_copy, METH_NOARGS),
     METHOD(has_collectives, METH_NOARGS),
     METHOD(check_streams, METH_VARARGS),

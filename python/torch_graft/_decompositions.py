@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from torch_graft import _fused, _ops, _requests, _runtime, _torch
+from torch_graft import _fused, _ops, _requests, _runtime, _sparse, _torch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,7 +45,7 @@ def _decomposes(*names: str, needs_programs: bool = False) -> Callable[[Function
 def register() -> Any:
     """The cache keeps the kernels. A torch.library.Library would go before exit handlers."""
     library = _torch.dispatch_library("IMPL", "aten", "", __file__, 0)
-    for name, function in _fused.DECOMPOSITIONS.items():
+    for name, function in (_fused.DECOMPOSITIONS | _sparse.DECOMPOSITIONS).items():
         _decomposes(name)(function)
     for name, function in _fused.AUTOGRAD_KERNELS.items():
         kernel = _runtime.untraced(functools.partial(_run, name, function))

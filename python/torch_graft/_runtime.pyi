@@ -61,6 +61,9 @@ class Backend:
     def set_fallback_policy(self, policy: str, /) -> str:
         """Returns the previous policy."""
 
+    def note_sparse_fallback(self, name: str, /) -> None:
+        """Counts a fallback, and warns or raises as the policy says."""
+
     def check_streams(self, enable: bool, /) -> bool:
         """Returns whether the stream checker was on."""
 

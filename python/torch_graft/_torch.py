@@ -22,6 +22,8 @@ DYNAMO_PACKAGE = "torch._dynamo"
 WITHOUT_DYNAMO = "__dynamo_disable"
 TRACE_RULES = f"{DYNAMO_PACKAGE}.trace_rules"
 LIBRARY_PACKAGE = "torch._library"
+JAGGED_OPS = "torch.nested._internal.ops"
+JAGGED_TENSOR = "torch.nested._internal.nested_tensor:NestedTensor"
 TEST_PACKAGE = "torch.testing._internal"
 TEST_FLAG_MODULES = [f"{TEST_PACKAGE}.common_{name}" for name in ("utils", "cuda", "nn")]
 
@@ -133,6 +135,7 @@ dispatch_cache_of = attrgetter(_member("torch:ops.aten.add.Tensor._dispatch_cach
 overload_of_custom_op = attrgetter(_member("torch.library:CustomOpDef._opoverload"))
 handles_of_library = attrgetter(_member("torch.library:Library._registration_handles"))
 base_of: "Callable[[Tensor], Tensor | None]" = attrgetter(_member("torch:Tensor._base"))
+longest_getter = attrgetter(_member(f"{JAGGED_TENSOR}._get_max_seqlen"))
 tensor_mapper = attrgetter(_member("torch.nn:Module._apply"))
 backend_getter = attrgetter(_member("torch.distributed:ProcessGroup._get_backend"))
 backend_setter = attrgetter(_member("torch.distributed:ProcessGroup._register_backend"))
@@ -148,6 +151,7 @@ _members(f"{TEMPLATES}:", "MPSTestBase PrivateUse1TestBase XPUTestBase device_ty
 _members(f"{TEMPLATES}:", "filter_desired_device_types get_desired_device_type_test_bases")
 _members(f"{TEMPLATES}:", "DeviceTypeTestBase.instantiate_test get_all_device_types onlyOn skipIf")
 _members(f"{TEMPLATES}:Capability.", "attention dtype", since="2.16")
+_member(f"{JAGGED_OPS}:jagged_scaled_dot_product_attention")
 _member("torch._subclasses:FakeTensorMode.dispatch")
 _member("torch:_TorchCompileInductorWrapper.compiler_name")
 _member("torch._prims.rng_prims:run_with_rng_state.py_kernels")

@@ -295,16 +295,13 @@ def test_forward_mode_and_vmap(dev):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda x: x.to_sparse(),
-        lambda x: x.to_sparse_csr(),
-        lambda x: x.cpu().to_sparse().to(x.device),
         lambda x: torch.quantize_per_tensor(x, 1.0, 0, torch.qint8),
         lambda x: torch.nested.nested_tensor([x, x[:1]]).sin(),
     ],
 )
 @pytest.mark.filterwarnings("ignore")
 def test_other_layouts_are_refused(dev, make):
-    with pytest.raises(NotImplementedError, match="has only dense tensors"):
+    with pytest.raises(NotImplementedError, match="has no quantized or strided nested tensors"):
         make(ramp(2, 2).to(dev))
 
 

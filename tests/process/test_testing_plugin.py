@@ -66,7 +66,7 @@ def test_plain_tests_follow_the_decorators_and_the_description(tmp_path):
             def test_only_elsewhere(self): pass
         @testing.requires("streams", torch.float32)
         def test_has(): pass
-        @testing.requires("streams", "sparse", torch.float64)
+        @testing.requires("streams", "quantized", torch.float64)
         def test_lacks(): pass
         @testing.requires_devices(2)
         def test_two(): pass
@@ -136,7 +136,7 @@ def test_plain_tests_follow_the_decorators_and_the_description(tmp_path):
             "test_skip_here": "skipped: not here",
             "test_skip_by_description": "skipped: racy",
             "test_only_elsewhere": "skipped: only on cuda",
-            "test_lacks": "skipped: sim lacks sparse, float64",
+            "test_lacks": "skipped: sim lacks quantized, float64",
             "test_three": "skipped: needs 3 devices, and sim has 2",
             "test_compile[graft]": "passed",
             "test_listed[float64]": "skipped: sim has no float64",
@@ -196,7 +196,7 @@ def test_pytorchs_templates_follow_the_description(tmp_path):
             def test_large(self, device): pass
             @generic.onlyCUDA
             def test_cuda(self, device): pass
-            @testing.requires("sparse")
+            @testing.requires("quantized")
             def test_marked(self, device): pass
         generic.instantiate_device_type_tests(TestSecond, globals(), only_for=["cpu", "sim"])
 
@@ -240,7 +240,7 @@ def test_pytorchs_templates_follow_the_description(tmp_path):
             "test_mended_sim": "failure: Failed: Unexpected success",
             "test_large_sim": "skipped: Insufficient sim:0 memory",
             "test_cuda_sim": "skipped: Only runs on cuda",
-            "test_marked_sim": "skipped: sim lacks sparse",
+            "test_marked_sim": "skipped: sim lacks quantized",
             "test_plain[float32-cos]": "skipped: sim has no float32 for cos",
         },
     )

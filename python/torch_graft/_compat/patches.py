@@ -32,6 +32,7 @@ def apply(name: str, plugin_path: str) -> None:
     tracing.follow_eager_layouts(name)
     layers.accumulate_as_the_cpu_does(name)
     layers.zero_padding_as_the_cpu_does(name)
+    when_imported(_torch.JAGGED_OPS, functools.partial(_patch_jagged_attention, name))
     _patch_kernel_registration(name)
     _patch_library_loading()
     data_parallel.install()
@@ -39,6 +40,12 @@ def apply(name: str, plugin_path: str) -> None:
     mend_template_filter()
     if torch.distributed.is_available() and torch.__version__ < "2.14":
         _patch_group_maker(name)
+
+
+def _patch_jagged_attention(name: str, jagged_ops: Any) -> None:
+    from torch_graft._compat import jagged
+
+    jagged.attend_when_padded(name, jagged_ops)
 
 
 def _patch_group_maker(name: str) -> None:

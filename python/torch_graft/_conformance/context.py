@@ -161,7 +161,7 @@ class Context:
             yield
         except NotImplementedError as error:
             missing = layouts - self.description.capabilities
-            if missing and "has only dense tensors" in str(error):
+            if missing and "has no quantized or strided nested tensors" in str(error):
                 raise MissingLayoutError(f"Graft has no {missing.pop()} tensors") from None
             raise
 

@@ -110,6 +110,7 @@ def _report(device: str) -> Description:
         return _report_foreign(device)
     capabilities = {
         "streams": plugin.backend.has_streams(),
+        "sparse": True,
         "peer_copy": plugin.backend.has_peer_copy(),
         "host_visible": plugin.backend.describe_device(0)[1],
     }

@@ -18,12 +18,24 @@ from torch_graft._conformance.suites import (
     ops,
     optimizers,
     runtime,
+    sparse,
 )
 from torch_graft._errors import GraftError, nearest, tell
 from torch_graft._startup import bridge_build
 
 # The simplest first, so that the first failure is the most telling one.
-SUITES = (contract, dtypes, runtime, ops, modules, optimizers, models, compiled, collectives)
+SUITES = (
+    contract,
+    dtypes,
+    runtime,
+    ops,
+    sparse,
+    modules,
+    optimizers,
+    models,
+    compiled,
+    collectives,
+)
 
 
 def select(description: Description, options: argparse.Namespace) -> list[Case]:

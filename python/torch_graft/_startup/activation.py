@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from torch_graft import _integrations, _runtime, _settings, _torch
+from torch_graft import _integrations, _runtime, _settings, _sparse, _torch
 from torch_graft._errors import GraftError, tell
 from torch_graft._startup import autoload, bridge_build, discovery, tuning, unused
 
@@ -215,6 +215,7 @@ def activate(plugin: Plugin, points: discovery.Scan | None = None) -> None:
         redirects_cuda = _settings.switch("GRAFT_REDIRECT_CUDA")
         warns_if_unused = _settings.switch("GRAFT_WARN_UNUSED", default=True)
         bridge = bridge_build.ensure(plugin.path)
+        _sparse.define_ops()  # A formula is bound only to an op that exists by then.
         try:
             plugin.backend.install(os.fsencode(bridge))
         except RuntimeError as error:
@@ -256,6 +257,7 @@ def _register_in_python(plugin: Plugin) -> None:
     from torch_graft._distributed import groups
 
     _decompositions.register()
+    _sparse.register()
     _capture.serve_bridge()
     torch.utils.rename_privateuse1_backend(plugin.name)
     _torch.register_device_module(plugin.name, _device)

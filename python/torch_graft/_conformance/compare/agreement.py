@@ -40,9 +40,15 @@ class MismatchError(AssertionError):
     pass
 
 
+def _densified(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.layout == torch.strided:
+        return tensor
+    return (tensor.to(torch.complex64) if tensor.dtype == torch.complex32 else tensor).to_dense()
+
+
 def on_host(tensor: torch.Tensor) -> torch.Tensor:
-    """A CPU copy, in a dtype that the CPU can compute with."""
-    tensor = tensor.detach().cpu()
+    """A dense CPU copy, in a dtype that the CPU can compute with."""
+    tensor = _densified(tensor.detach().cpu())
     if tensor.dtype == torch.bool:  # Any byte but 0 is true.
         return tensor.view(torch.uint8) != 0
     if tensor.is_complex() and tensor.itemsize == 4:
@@ -91,7 +97,7 @@ def check_values(
                 raise MismatchError(f"{name} is {ours!r}; on the CPU, {theirs!r}")
             continue
         dtype = theirs.dtype
-        ours, theirs = (on_host(t if trees.is_dense(t) else t.to_dense()) for t in (ours, theirs))
+        ours, theirs = on_host(ours), on_host(theirs)
         if torch.equal(ours, theirs):
             continue
         if dtype in DEFAULT_TOLERANCES:
@@ -122,11 +128,13 @@ class _Reference:
     def __init__(self, want: Any, compute: Computation) -> None:
         self.compute = compute
         self.exact = self._attempt(ExactPlacement())
-        self.cpu_errors = _errors(dict(trees.leaves(want)), self.exact)
+        self.cpu_errors = _errors(
+            dict(trees.leaves(trees.map_tensors(_densified, want))), self.exact
+        )
 
     def _attempt(self, place: Placement) -> dict[str, Any]:
         try:
-            return dict(trees.leaves(self.compute(place)))
+            return dict(trees.leaves(trees.map_tensors(_densified, self.compute(place))))
         except Exception:  # Then there is no reference, and the difference stands.
             return {}
 

@@ -87,8 +87,8 @@ def _errors(context: Context, entry: Any) -> None:
             entry.optim_cls(parameters, **sample.kwargs).step()
 
         grads = [parameter.grad for parameter in trees.tensors(sample.params)]
-        given = trees.tensors((sample.params, grads))
-        context.require(all(map(trees.is_dense, given)), "sparse tensors")
+        is_dense = all(map(trees.is_dense, trees.tensors((sample.params, grads))))
+        context.require(is_dense or "sparse" in context.description.capabilities, "sparse tensors")
         context.compare_errors(compute)
 
     errors = context.on_cpu(entry.optim_error_inputs_func, "cpu", torch.float32)
