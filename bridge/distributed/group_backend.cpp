@@ -15,23 +15,12 @@ using c10d::OpType;
 
 constexpr int64_t kPatienceAtExitMs = 2000;
 
-// A call's name in routes, errors and profiles.
 struct Verb {
-  Verb(graft_verb verb, OpType type) : verb(verb), type(type) {
-    const std::string schema = c10::str("c10d::", graft_verb_name(verb), "() -> ()");
-    check(graft_op_get(backend, schema.c_str(), 0, &op));
-  }
   graft_verb verb;
   OpType type;
-  std::string title = c10::str("graft:", graft_verb_name(verb));
-  graft_op *op = nullptr;
 };
 
-#define VERB(name, type)                                                 \
-  []() -> const Verb & {                                                 \
-    static const auto *verb = new Verb(GRAFT_VERB_##name, OpType::type); \
-    return *verb;                                                        \
-  }()
+#define VERB(name, type) (Verb{GRAFT_VERB_##name, OpType::type})
 
 template <typename List>
 auto &only(List &list) {
@@ -122,7 +111,7 @@ class GroupBackend final : public c10d::Backend {
   }
 
   void startCoalescing() override {
-    batch_ = begin(OpType::COALESCED, "graft:coalesced");
+    batch_ = begin(OpType::COALESCED, "coalesced");
     batching_thread_ = std::this_thread::get_id();
   }
 
@@ -289,15 +278,15 @@ class GroupBackend final : public c10d::Backend {
 
   bool is_batching() const { return batching_thread_.load() == std::this_thread::get_id(); }
 
-  c10::intrusive_ptr<GroupWork> begin(OpType type, const char *title) {
+  c10::intrusive_ptr<GroupWork> begin(OpType type, const char *name) {
     if (is_batching()) return batch_;
-    return c10::make_intrusive<GroupWork>(rank_, type, title, ++calls_);
+    const std::string title = std::string("graft:") + name;  // In profiles, which copy it.
+    return c10::make_intrusive<GroupWork>(rank_, type, title.c_str(), ++calls_);
   }
 
   WorkPtr one(const Verb &verb, graft_collective collective, at::TensorList inputs,
               at::TensorList outputs, std::optional<at::TensorList> results = {}) {
-    auto work = begin(verb.type, verb.title.c_str());
-    collective.op = verb.op;
+    auto work = begin(verb.type, graft_verb_name(verb.verb));
     work->submit(group_, verb.verb, collective, inputs, outputs, results.value_or(outputs));
     if (!is_batching()) work->seal();
     return work;
@@ -308,8 +297,7 @@ class GroupBackend final : public c10d::Backend {
                const Outputs &outputs) {
     TORCH_CHECK(inputs.size() == outputs.size(), "there are ", inputs.size(), " inputs and ",
                 outputs.size(), " outputs");
-    auto work = begin(verb.type, verb.title.c_str());
-    collective.op = verb.op;
+    auto work = begin(verb.type, graft_verb_name(verb.verb));
     for (size_t i = 0; i < inputs.size(); i++)
       work->submit(group_, verb.verb, collective, inputs[i], outputs[i], outputs[i]);
     if (!is_batching()) work->seal();

@@ -1,6 +1,7 @@
 #include "runtime/collectives/batch.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "runtime/collectives/state.h"
 #include "runtime/collectives/validate.h"
@@ -154,8 +155,20 @@ static graft_status arrange(const graft_meeting *ranks, graft_verb verb, graft_a
   }
 }
 
+/* The op that stands for the verb in routes and errors. */
+static graft_status find_op(graft_group *group, graft_verb verb, graft_op **out_op) {
+  *out_op = group->verb_ops[verb];
+  if (*out_op) return NULL;
+  char schema[64];
+  snprintf(schema, sizeof schema, "c10d::%s() -> ()", verbs[verb].name);
+  GRAFT_TRY(graft_op_get(group->backend, schema, 0, out_op));
+  group->verb_ops[verb] = *out_op;
+  return NULL;
+}
+
 graft_status graft_batch_submit(graft_batch *batch, graft_group *group, graft_verb verb,
                                 graft_collective collective) {
+  if (!collective.op) GRAFT_TRY(find_op(group, verb, &collective.op));
   GRAFT_TRY(choose_stream(&collective));
   graft_request **requests =
       graft_heap_resize((void *)batch->requests, (batch->count + 1) * sizeof(graft_request *));

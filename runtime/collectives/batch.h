@@ -40,8 +40,8 @@ typedef struct graft_batch {
   bool holds_host;      /* A wait blocks the caller until the device is done, as a barrier does. */
 } graft_batch;
 
-/* graft_group_submit. It sets the pattern, and the stream unless there are no views. Each view is
- * on the host, or on the current stream of its device. */
+/* graft_group_submit. It sets the pattern, the op unless that is given, and the stream unless there
+ * are no views. Each view is on the host, or on the current stream of its device. */
 GRAFT_API graft_status graft_batch_submit(graft_batch *batch, graft_group *group, graft_verb verb,
                                           graft_collective collective);
 

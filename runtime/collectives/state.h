@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include "runtime/collectives/batch.h"
 #include "runtime/collectives/group.h"
 #include "runtime/device/failures.h"
 #include "runtime/device/state.h"
@@ -80,6 +81,7 @@ struct graft_group {
   graft_channel *channels;
   atomic_uint large_messages; /* Sent over the transport. */
   atomic_uint_fast64_t monitored_barriers;
+  _Atomic(graft_op *) verb_ops[GRAFT_VERB_BARRIER + 1]; /* Each is found at its first use. */
 
   pthread_mutex_t communicators_mutex; /* Keeps aborting apart from connecting and disconnecting. */
   bool has_aborted_communicators;

@@ -117,6 +117,7 @@ def _softmax_gradient(is_log: bool, grad: Tensor, result: Tensor, dim: int, _inp
     return Entries(entries.indices.clone(), grads.to(grad.dtype), grad.shape, True).as_coo()
 
 
-for _name, _is_log in (("_sparse_softmax", False), ("_sparse_log_softmax", True)):
-    computes(_name)(functools.partial(_softmax, _is_log))
-    computes(f"{_name}_backward_data")(functools.partial(_softmax_gradient, _is_log))
+computes("_sparse_softmax")(functools.partial(_softmax, False))
+computes("_sparse_log_softmax")(functools.partial(_softmax, True))
+computes("_sparse_softmax_backward_data")(functools.partial(_softmax_gradient, False))
+computes("_sparse_log_softmax_backward_data")(functools.partial(_softmax_gradient, True))

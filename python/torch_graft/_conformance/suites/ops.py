@@ -272,7 +272,7 @@ def _deterministic_mode() -> Iterator[None]:
 
 
 def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-    values = tensor.detach().cpu()
+    values = tensor.detach().cpu().to_dense()
     return torch.empty(values.shape, dtype=values.dtype).copy_(values).view(-1).view(torch.uint8)
 
 
