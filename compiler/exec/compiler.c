@@ -131,6 +131,7 @@ graft_capabilities graft_compiler_capabilities(const graft_compiler *compiler) {
                               .device_index = graft_device_index(compiler->device),
                               .fragment_dtypes = compiler->target.fragment_dtypes,
                               .batches_launches = *compiler->dialect.group_index,
+                              .has_lanes = compiler->target.lanes > 1,
                               .has_vectors = compiler->target.vector_bytes,
                               .has_claims = ops_of(compiler)->claim};
 }

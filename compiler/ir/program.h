@@ -77,6 +77,7 @@ typedef struct graft_capabilities {
   graft_dtype_set narrow_matmul_dtypes;
   bool has_claims;  /* Whether the plugin has graft_program_ops.claim. */
   bool has_vectors; /* Whether it is a CPU that has graft_target.vector_bytes. */
+  bool has_lanes;   /* Whether a group has several, as on a GPU. */
   graft_dtype_set fragment_dtypes;
   bool batches_launches; /* Whether a launch costs enough for a graph to batch equal kernels. */
 
