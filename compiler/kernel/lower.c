@@ -241,6 +241,7 @@ graft_status graft_lower_region(graft_lowerer *lowerer, const graft_schedule *sc
   switch (schedule->kind) {
     case GRAFT_SCHEDULE_ALONG:
     case GRAFT_SCHEDULE_ACROSS: graft_lower_loops(lowerer); break;
+    case GRAFT_SCHEDULE_SQUARES: graft_lower_squares(lowerer); break;
     case GRAFT_SCHEDULE_LANES: graft_lower_lanes(lowerer); break;
     case GRAFT_SCHEDULE_TRANSPOSED: graft_lower_transposed(lowerer); break;
     case GRAFT_SCHEDULE_ORDERED: graft_lower_ordered(lowerer); break;

@@ -177,6 +177,7 @@ void graft_lower_chunk(graft_lowerer *lowerer, const graft_sweep *sweep);
  * Each may leave blocks open at its end. */
 
 void graft_lower_loops(graft_lowerer *lowerer);
+void graft_lower_squares(graft_lowerer *lowerer);
 void graft_lower_lanes(graft_lowerer *lowerer);
 void graft_lower_transposed(graft_lowerer *lowerer);
 void graft_lower_ordered(graft_lowerer *lowerer);

@@ -20,7 +20,6 @@ enum {
   GROUPS_PER_THREAD = 8,
   COLUMN_MULTIPLE = 16,
   MAX_ACCUMULATORS_ACROSS = 2048,
-  TRANSPOSED_LINES = 256,
   TRANSPOSED_COLUMNS = 16,
   /* Multiples of this stride map to one cache set, so a strip gets half as many columns. */
   SAME_SET_STRIDE = 1024,
@@ -90,6 +89,43 @@ static bool only_copies(const graft_analysis *analysis) {
   return region->store_count == 1 && graft_analysis_is_access(analysis, region->stores[0].value);
 }
 
+static int64_t count_groups(const graft_target *target, const graft_domain *domain, int64_t most) {
+  const int64_t busy = target->busy_groups;
+  int64_t groups = least(domain->row_count * domain->row_length / MIN_GROUP_ELEMENTS, most);
+  if (groups > busy) groups -= groups % busy;
+  return groups ? groups : 1;
+}
+
+/* For a copy whose loops `arrange_transposition` has ordered. False if it has no vectors. */
+static bool choose_squares(const graft_target *target, graft_schedule *schedule) {
+  enum { MIN_WIDTH = 4 };
+  graft_domain *domain = &schedule->domain;
+  const graft_strided_access *store = &domain->accesses[0], *load = &domain->accesses[1];
+  const graft_dtype dtype = store->node->dtype;
+  const int32_t column = domain->loops.rank - 1;
+  const int64_t lines = domain->loops.sizes[column - 1], columns = domain->loops.sizes[column];
+  const bool has_vectors =
+      dtype == GRAFT_DTYPE_FLOAT32 || dtype == GRAFT_DTYPE_FLOAT64 || dtype == GRAFT_DTYPE_INT32;
+  if (!has_vectors || store->place.layout.strides[column] != 1 ||
+      load->place.layout.strides[column - 1] != 1 || graft_strided_access_is_iota(load))
+    return false;
+  int32_t width = (int32_t)(target->vector_bytes / graft_dtype_size_bytes(dtype));
+  while (width > least(lines, columns)) width /= 2;
+  if (width < MIN_WIDTH) return false;
+
+  const int64_t down = divide_up(lines, GRAFT_STRIP_LINES);
+  const int64_t strips = domain->row_count / (lines * columns) * down * divide_up(columns, width);
+  const int64_t groups = count_groups(target, domain, target->busy_groups * GROUPS_PER_THREAD);
+  schedule->kind = GRAFT_SCHEDULE_SQUARES;
+  schedule->squares.width = width;
+  schedule->squares.strips_down = down;
+  schedule->squares.strip_count = strips;
+  schedule->squares.group_strips = divide_up(strips, groups);
+  schedule->group_count = (uint64_t)divide_up(strips, schedule->squares.group_strips);
+  pad_loops(domain);
+  return true;
+}
+
 static void choose_tile(const graft_target *target, const graft_analysis *analysis,
                         graft_schedule *schedule) {
   const graft_domain *domain = &schedule->domain;
@@ -99,13 +135,10 @@ static void choose_tile(const graft_target *target, const graft_analysis *analys
   const bool has_arrays = is_across && analysis->sweep_count;
 
   const int64_t busy = target->busy_groups;
-  int64_t groups = domain->row_count * domain->row_length / MIN_GROUP_ELEMENTS;
-  groups = least(groups, has_arrays ? busy : busy * GROUPS_PER_THREAD);
-  if (groups > busy) groups -= groups % busy;
-  if (groups == 0) groups = 1;
+  const int64_t groups = count_groups(target, domain, has_arrays ? busy : busy * GROUPS_PER_THREAD);
 
   int64_t tile_lines = divide_up(lines, groups);
-  if (schedule->tile.strip_columns) tile_lines = least(tile_lines, TRANSPOSED_LINES);
+  if (schedule->tile.strip_columns) tile_lines = least(tile_lines, GRAFT_STRIP_LINES);
   int64_t tile_columns = divide_up(columns, divide_up(groups, lines));
   if (is_across) tile_columns = divide_up(tile_columns, COLUMN_MULTIPLE) * COLUMN_MULTIPLE;
   if (has_arrays) tile_columns = least(tile_columns, MAX_ACCUMULATORS_ACROSS);
@@ -140,6 +173,8 @@ static bool choose_loops(const graft_target *target, const graft_analysis *analy
                          graft_schedule *schedule) {
   graft_domain *domain = &schedule->domain;
   const int64_t transposed_stride = arrange_transposition(domain);
+  const bool only_transposes = transposed_stride && only_copies(analysis);
+  if (only_transposes && choose_squares(target, schedule)) return true;
   if (transposed_stride)
     schedule->tile.strip_columns =
         transposed_stride % SAME_SET_STRIDE ? TRANSPOSED_COLUMNS : TRANSPOSED_COLUMNS / 2;
@@ -156,7 +191,6 @@ static bool choose_loops(const graft_target *target, const graft_analysis *analy
     schedule->specialized_loops = schedule->inner_loops;
 
   /* Gathering a vector from long strides costs more than moving the elements one by one. */
-  const bool only_transposes = transposed_stride && only_copies(analysis);
   schedule->tile.is_vectorized = schedule->specialized_loops && *target->dialect->vector_loop &&
                                  !only_transposes && !analysis->region->stores[0].scatters;
   choose_tile(target, analysis, schedule);
@@ -237,9 +271,10 @@ bool graft_schedule_choose(const graft_target *target, const graft_analysis *ana
 
 void graft_schedule_print(const graft_schedule *schedule, FILE *file) {
   static const char *const kinds[] = {
-      [GRAFT_SCHEDULE_ALONG] = "along", [GRAFT_SCHEDULE_ACROSS] = "across",
-      [GRAFT_SCHEDULE_LANES] = "lanes", [GRAFT_SCHEDULE_ORDERED] = "ordered",
-      [GRAFT_SCHEDULE_TILED] = "tiled", [GRAFT_SCHEDULE_TRANSPOSED] = "transposed",
+      [GRAFT_SCHEDULE_ALONG] = "along",     [GRAFT_SCHEDULE_ACROSS] = "across",
+      [GRAFT_SCHEDULE_LANES] = "lanes",     [GRAFT_SCHEDULE_ORDERED] = "ordered",
+      [GRAFT_SCHEDULE_TILED] = "tiled",     [GRAFT_SCHEDULE_TRANSPOSED] = "transposed",
+      [GRAFT_SCHEDULE_SQUARES] = "squares",
   };
   const graft_domain *domain = &schedule->domain;
   fprintf(file, "schedule %s: rows=%" PRId64 " row_length=%" PRId64 " groups=%" PRIu64 " lanes=%u",
@@ -249,6 +284,8 @@ void graft_schedule_print(const graft_schedule *schedule, FILE *file) {
     graft_schedule_print_lanes(schedule, file);
   else if (schedule->kind == GRAFT_SCHEDULE_TILED)
     print_contraction(&schedule->contraction, file);
+  else if (schedule->kind == GRAFT_SCHEDULE_SQUARES)
+    fprintf(file, " width=%d", schedule->squares.width);
   else if (schedule->kind == GRAFT_SCHEDULE_ORDERED)
     fprintf(file, " lane_rows=%" PRId64, schedule->lane_rows);
   else

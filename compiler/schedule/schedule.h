@@ -10,6 +10,8 @@ typedef enum graft_schedule_kind {
   GRAFT_SCHEDULE_ALONG,  /* ...along each row in turn; */
   GRAFT_SCHEDULE_ACROSS, /* ...or across the columns, with an array for each accumulator. */
 
+  GRAFT_SCHEDULE_SQUARES, /* One lane, and a transposing copy, in squares of vector registers. */
+
   /* Groups of several lanes, as on a GPU. A lane takes one row, or some lanes share one. */
   GRAFT_SCHEDULE_LANES,
 
@@ -21,6 +23,8 @@ typedef enum graft_schedule_kind {
 
   GRAFT_SCHEDULE_TILED, /* A contraction, for groups of one lane or of several. */
 } graft_schedule_kind;
+
+enum { GRAFT_STRIP_LINES = 256 }; /* A transposition on a CPU goes through strips of this height. */
 
 /* Every choice that is made for a kernel, as plain data. The lowering to kernel IR sees this and
  * not the target, so a search can try other values without touching the lowering.
@@ -63,6 +67,12 @@ typedef struct graft_schedule {
     int32_t unrolled_steps;               /* In one iteration of the innermost loop... */
     uint32_t unrolled_sweeps;             /* ...of the sweeps that have a bit here. */
   } across;
+
+  /* SQUARES. All but the width are arguments. */
+  struct {
+    int32_t width;
+    int64_t strips_down, strip_count, group_strips;
+  } squares;
 
   /* LANES. */
   uint32_t row_lanes;     /* How many share a row: a power of two, and an argument. */

@@ -1,5 +1,6 @@
 """Tiled products and implicit GEMM. Small whole numbers have exact sums, in any order."""
 
+import math
 import random
 
 import pytest
@@ -65,6 +66,17 @@ def test_seeded_convolutions(dev, layout):
 def test_a_depthwise_convolution(dev):
     compute = all_passes(lambda *args: F.conv2d(*args, padding=1, groups=88))
     assert_exact(dev, compute, whole(2, 88, 13, 11), whole(88, 1, 3, 3), whole(88))
+
+
+def test_a_large_image_is_padded_on_some_sides_and_cut_on_others(dev):
+    compute = all_passes(lambda *args: F.conv2d(*args, (2, 1), (1, 3), groups=88))
+    assert_exact(dev, compute, whole(3, 88, 42, 13), whole(88, 1, 3, 3), whole(88))
+
+
+def test_transposing_copies_that_end_inside_a_square(dev):
+    for sizes in ((3, 275, 37), (2, 16, 531), (9, 7, 101)):
+        x = torch.arange(float(math.prod(sizes))).view(sizes)
+        assert_exact(dev, lambda x: x[:, 1:].mT.contiguous(), x)
 
 
 def test_a_nan_in_a_strided_gradient_reaches_only_its_own_window(dev):
