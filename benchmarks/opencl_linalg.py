@@ -1,12 +1,29 @@
 """Fourier transforms and linear algebra on `ocl`, against PyTorch's CPU, in float32."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import torch
+from opencl_kernels import case
 from side_by_side import Case, single
 from timing import Choice, Figure
 
+
+def transform(function: Callable[..., torch.Tensor], *sizes: int, is_real: bool = False) -> Case:
+    def op(x: torch.Tensor) -> list[torch.Tensor]:
+        return [torch.view_as_real(function(x if is_real else torch.view_as_complex(x)))]
+
+    name = f"{function.__name__.removeprefix('fft_')} {'x'.join(map(str, sizes))}"
+    return case(name, [sizes if is_real else (*sizes, 2)], op, None)
+
+
 # Each case, and its target.
-ROWS: list[tuple[Case, float]] = []
+ROWS: list[tuple[Case, float]] = [
+    (transform(torch.fft.fft, 2**20), 3),
+    (transform(torch.fft.rfft, 2**20, is_real=True), 3),
+    (transform(torch.fft.fft, 512, 400), 3),
+    (transform(torch.fft.rfft, 512, 400, is_real=True), 3),
+    (transform(torch.fft.fft2, 512, 400), 3),
+]
 
 
 def figures(choice: Choice) -> Iterator[Figure]:

@@ -261,9 +261,26 @@ static graft_status offer_to_plugin(void *device, const graft_program *program,
   return graft_library_offer(device, program, op);
 }
 
+static graft_view host_scalar(void *address, graft_dtype dtype) {
+  return (graft_view){.tensor = {.address = address,
+                                 .element_count = 1,
+                                 .element_size_bytes = graft_dtype_size_bytes(dtype),
+                                 .dtype = dtype}};
+}
+
+static graft_status round_to_float8(void *context, graft_dtype dtype, double real,
+                                    uint8_t *out_code) {
+  const graft_device *device = context;
+  const graft_view to = host_scalar(out_code, dtype),
+                   from = host_scalar(&real, GRAFT_DTYPE_FLOAT64);
+  return device->backend->frontend->convert(&to, &from);
+}
+
 graft_status graft_executable_run_passes(graft_device *device, graft_program *program, FILE *log) {
-  const graft_implementers implementers = {
-      .context = device, .claim = offer_to_plugin, .has_template = has_template};
+  const graft_implementers implementers = {.context = device,
+                                           .claim = offer_to_plugin,
+                                           .has_template = has_template,
+                                           .round_to_float8 = round_to_float8};
   return graft_passes_run(program, &implementers, log);
 }
 

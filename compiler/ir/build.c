@@ -1,6 +1,7 @@
 /* Builds inputs, outputs, numbers, elementwise primitives, gathers and scatters. */
 #include "compiler/ir/build.h"
 
+#include <math.h>
 #include <string.h>
 
 graft_expr graft_build_input(graft_program *program, int32_t buffer_index,
@@ -69,6 +70,9 @@ graft_expr graft_build_number(graft_program *program, graft_dtype dtype, graft_v
     return graft_program_fail(program, "a number does not fit its dtype");
   graft_node node = {.primitive = is_literal ? GRAFT_PRIMITIVE_constant : GRAFT_PRIMITIVE_parameter,
                      .dtype = graft_dtype_widen(dtype)};
+  const double real = graft_number_part(&number, 0);
+  if (graft_dtype_family(dtype) == GRAFT_FAMILY_OPAQUE && (real != 0 || signbit(real)))
+    node.dtype = GRAFT_DTYPE_FLOAT32;
   node.bits = bits_of(node.dtype, &number);
   return graft_build_convert(program, graft_program_add(program, &node), dtype);
 }
@@ -151,7 +155,11 @@ graft_expr graft_build_convert(graft_program *program, graft_expr value, graft_d
   /* As in PyTorch, conversions to and from 16-bit floats go through float32. */
   bool has_half =
       graft_dtype_widen(dtype) != dtype || graft_dtype_widen(value->dtype) != value->dtype;
-  if (has_half && dtype != GRAFT_DTYPE_FLOAT32)
+  /* So do those of 8-bit floats, but for a float64's. */
+  const bool has_float8 =
+      graft_dtype_family(value->dtype) == GRAFT_FAMILY_OPAQUE ||
+      (graft_dtype_family(dtype) == GRAFT_FAMILY_OPAQUE && value->dtype != GRAFT_DTYPE_FLOAT64);
+  if ((has_half || has_float8) && dtype != GRAFT_DTYPE_FLOAT32)
     value = graft_build_convert(program, value, GRAFT_DTYPE_FLOAT32);
   return elementwise(program, (graft_node){.primitive = GRAFT_PRIMITIVE_convert, .dtype = dtype},
                      &value, 1);

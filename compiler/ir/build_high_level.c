@@ -156,7 +156,9 @@ graft_expr graft_build_scan(graft_program *program, graft_primitive combiner, gr
   if (source->primitive == GRAFT_PRIMITIVE_convert &&
       graft_dtype_family(source->operands[0]->dtype) == GRAFT_FAMILY_HALF)
     source = source->operands[0];
-  if (!graft_shape_equal(&source->shape, &value->shape)) source = value;
+  if (!graft_shape_equal(&source->shape, &value->shape) ||
+      graft_dtype_family(source->dtype) == GRAFT_FAMILY_OPAQUE)
+    source = value;
   const graft_node scan = {.primitive = GRAFT_PRIMITIVE_scan,
                            .dtype = dtype,
                            .shape = value->shape,

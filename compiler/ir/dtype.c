@@ -26,12 +26,12 @@ static const struct {
     [GRAFT_DTYPE_COMPLEX32] = {GRAFT_FAMILY_COMPLEX, 65504},
     [GRAFT_DTYPE_COMPLEX64] = {GRAFT_FAMILY_COMPLEX, FLT_MAX},
     [GRAFT_DTYPE_COMPLEX128] = {GRAFT_FAMILY_COMPLEX, DBL_MAX},
-    [GRAFT_DTYPE_FLOAT8_E4M3FN] = {GRAFT_FAMILY_OPAQUE, 0},
-    [GRAFT_DTYPE_FLOAT8_E4M3FNUZ] = {GRAFT_FAMILY_OPAQUE, 0},
-    [GRAFT_DTYPE_FLOAT8_E5M2] = {GRAFT_FAMILY_OPAQUE, 0},
-    [GRAFT_DTYPE_FLOAT8_E5M2FNUZ] = {GRAFT_FAMILY_OPAQUE, 0},
-    /* It has no zero, which any other dtype has as bytes of zero. */
-    [GRAFT_DTYPE_FLOAT8_E8M0FNU] = {GRAFT_FAMILY_NONE, 0},
+    [GRAFT_DTYPE_FLOAT8_E4M3FN] = {GRAFT_FAMILY_OPAQUE, 448},
+    [GRAFT_DTYPE_FLOAT8_E4M3FNUZ] = {GRAFT_FAMILY_OPAQUE, 240},
+    [GRAFT_DTYPE_FLOAT8_E5M2] = {GRAFT_FAMILY_OPAQUE, 57344},
+    [GRAFT_DTYPE_FLOAT8_E5M2FNUZ] = {GRAFT_FAMILY_OPAQUE, 57344},
+    /* It has no zero. As in PyTorch, a byte of zero stands in, which is its least value. */
+    [GRAFT_DTYPE_FLOAT8_E8M0FNU] = {GRAFT_FAMILY_OPAQUE, 0x1p127},
 };
 
 static size_t row_of(graft_dtype dtype) {
@@ -117,12 +117,13 @@ bool graft_dtype_holds(graft_dtype dtype, const graft_value *number) {
   }
   if (number->kind == GRAFT_KIND_COMPLEX) return false;
   if (dtype == GRAFT_DTYPE_BOOL) return true;
-  if (number->kind == GRAFT_KIND_BOOL)
-    return !number->boolean || graft_dtype_family(dtype) != GRAFT_FAMILY_OPAQUE;
+  if (number->kind == GRAFT_KIND_BOOL) return true;
   double real = number->kind == GRAFT_KIND_INT ? (double)number->integer : number->real;
   if (graft_dtype_is_floating(dtype))
     return !isfinite(real) || fabs(real) <= facts[row_of(dtype)].largest;
-  if (!graft_dtype_is_integer(dtype)) return real == 0 && !signbit(real);
+  if (!graft_dtype_is_integer(dtype))
+    return fabs(real) <= facts[row_of(dtype)].largest && (float)real == real &&
+           (real >= 0 || dtype != GRAFT_DTYPE_FLOAT8_E8M0FNU);
   int64_t lowest = graft_dtype_lowest(dtype).integer;
   int64_t highest = dtype == GRAFT_DTYPE_UINT64 ? INT64_MAX : graft_dtype_highest(dtype).integer;
   if (number->kind == GRAFT_KIND_INT)

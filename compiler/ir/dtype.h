@@ -13,7 +13,7 @@ typedef enum graft_family {
   GRAFT_FAMILY_HALF, /* Only moved and converted. */
   GRAFT_FAMILY_REAL,
   GRAFT_FAMILY_COMPLEX, /* Split into parts by passes/complex.c. */
-  GRAFT_FAMILY_OPAQUE,  /* Only moved. */
+  GRAFT_FAMILY_OPAQUE,  /* 8-bit floats. Only moved, and converted by passes/float8.c. */
 } graft_family;
 
 graft_family graft_dtype_family(graft_dtype dtype);
@@ -62,7 +62,7 @@ graft_dtype graft_dtype_promote_weak(graft_dtype strong, graft_dtype weak);
 double graft_number_part(const graft_value *number, int32_t part);
 
 /* Whether a BOOL, INT, FLOAT or COMPLEX value is within the dtype's range. NaN and infinities are,
- * if the dtype has them. An opaque dtype holds only zero. */
+ * if the dtype has them. An opaque dtype holds only finite numbers that are float32s. */
 bool graft_dtype_holds(graft_dtype dtype, const graft_value *number);
 
 /* Of a floating dtype's finite values. */

@@ -16,7 +16,8 @@ static const char *verify_covers(const graft_shape *shape, const graft_node *con
 
 static bool is_convertible(graft_dtype from, graft_dtype to) {
   graft_family a = graft_dtype_family(from), b = graft_dtype_family(to);
-  if (a == GRAFT_FAMILY_OPAQUE || b == GRAFT_FAMILY_OPAQUE) return false;
+  if (a == GRAFT_FAMILY_OPAQUE) return to == GRAFT_DTYPE_FLOAT32;
+  if (b == GRAFT_FAMILY_OPAQUE) return a == GRAFT_FAMILY_REAL;
   if (a == GRAFT_FAMILY_COMPLEX || b == GRAFT_FAMILY_COMPLEX) return a == b;
   if (a == GRAFT_FAMILY_HALF) return to == GRAFT_DTYPE_FLOAT32;
   return b != GRAFT_FAMILY_HALF || from == GRAFT_DTYPE_FLOAT32;

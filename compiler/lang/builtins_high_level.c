@@ -130,3 +130,22 @@ GRAFT_BUILTIN(topk) {
   items[1] = graft_term_of_tensor(sorted.indices);
   return list;
 }
+
+/* (value, dim, length, is_inverse, scale, the result's dtype) */
+GRAFT_BUILTIN(fft) {
+  const graft_fft settings = {.struct_size = sizeof settings,
+                              .dim = in[1].dim,
+                              .length = in[2].integer,
+                              .is_inverse = in[3].integer,
+                              .scale = graft_number_part(&in[4].term.number, 0)};
+  if (in[4].term.kind != GRAFT_TERM_NUMBER)
+    return graft_term_fail(formula, "a number was expected");
+  graft_node op = {.primitive = GRAFT_PRIMITIVE_fft,
+                   .dtype = in[5].dtype,
+                   .shape = in[0].tensor->shape,
+                   .operand_count = 1,
+                   .operands = &in[0].tensor,
+                   .attributes = &settings};
+  op.shape.sizes[settings.dim] = graft_fft_count(&settings, op.dtype, in[0].tensor->dtype);
+  return graft_term_of_tensor(graft_build_high_level(formula->program, op, NULL, 0));
+}

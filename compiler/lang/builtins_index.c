@@ -20,6 +20,8 @@ GRAFT_BUILTIN(gather) {
 /* (base, coordinates, updates, combiner). Devices accumulate only in 32 bits and more. */
 GRAFT_BUILTIN(scatter) {
   graft_dtype dtype = in[0].tensor->dtype, wide = dtype;
+  if (in[3].combiner != GRAFT_PRIMITIVE_select && graft_dtype_family(dtype) == GRAFT_FAMILY_OPAQUE)
+    return graft_term_fail(formula, "8-bit floats have no arithmetic");
   if (in[3].combiner != GRAFT_PRIMITIVE_select) wide = graft_dtype_widen(dtype);
   if (in[3].combiner != GRAFT_PRIMITIVE_select && graft_dtype_size_bytes(wide) < 4)
     wide = GRAFT_DTYPE_INT32;

@@ -28,7 +28,7 @@ GRAFT_BUILTIN(digits) {
 /* A dtype's largest finite value. */
 GRAFT_BUILTIN(largest) {
   const graft_dtype dtype = graft_dtype_real(in[0].dtype);
-  if (graft_dtype_is_floating(dtype)) return graft_term_of_literal(graft_dtype_largest(dtype));
+  if (graft_dtype_largest(dtype) > 0) return graft_term_of_literal(graft_dtype_largest(dtype));
   if (dtype == GRAFT_DTYPE_UINT64) return graft_term_fail(formula, "an integer overflows");
   return literal_integer(graft_dtype_highest(dtype).integer);
 }

@@ -19,6 +19,7 @@ typedef struct graft_rewrite {
 graft_status graft_pass_share(graft_rewrite *rewrite);
 graft_status graft_pass_select(graft_rewrite *rewrite);
 graft_status graft_pass_expand(graft_rewrite *rewrite);
+graft_status graft_pass_float8(graft_rewrite *rewrite);
 graft_status graft_pass_complex(graft_rewrite *rewrite);
 graft_status graft_pass_epilogues(graft_rewrite *rewrite);
 

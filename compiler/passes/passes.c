@@ -48,8 +48,10 @@ static graft_status run_pass(pipeline *state, const char *name,
 /* A program with loops is cut into blocks first, and each of those comes through here. */
 static graft_status run_last_passes(pipeline *state) {
   if (graft_program_has_loops(state->program)) return graft_program_status(state->program);
+  GRAFT_TRY(run_pass(state, "float8", graft_pass_float8));
+  const bool had_float8 = state->has_changed;
   GRAFT_TRY(run_pass(state, "complex", graft_pass_complex));
-  if (state->has_changed) GRAFT_TRY(run_pass(state, "share", graft_pass_share));
+  if (had_float8 || state->has_changed) GRAFT_TRY(run_pass(state, "share", graft_pass_share));
   return run_pass(state, "epilogues", graft_pass_epilogues);
 }
 

@@ -16,6 +16,10 @@ typedef struct graft_implementers {
 
   /* Whether Graft has a kernel template for the op. Default: it has none. */
   bool (*has_template)(void *context, const graft_node *op);
+
+  /* The frontend's code for a number in an 8-bit float, from which the passes learn how it rounds.
+   * Default: as PyTorch 2.16 does. */
+  graft_status (*round_to_float8)(void *context, graft_dtype dtype, double real, uint8_t *out_code);
 } graft_implementers;
 
 /* Replaces the program by one in which equal nodes are shared, and each high-level op that is left

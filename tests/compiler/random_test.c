@@ -282,6 +282,8 @@ int main(int argc, char **argv) {
     try_seeds(0, 24);
     family = "complex_numbers";
     try_seeds(0, 10);
+    family = "fft";
+    try_seeds(0, 18);
     family = "loop";
     try_seeds(0, 6);
   }

@@ -300,8 +300,40 @@ static graft_status run_lapack(const graft_library_call *call) {
   return NULL;
 }
 
+/* ------------------------------------------------------------------------ Transforms */
+
+static bool is_complex(const graft_tensor *tensor) { return tensor->dtype > GRAFT_DTYPE_FLOAT64; }
+
+/* Of float32 or complex64. A real output's input has only the lower half of its frequencies. */
+static graft_status run_fft(const graft_library_call *call) {
+  const graft_fft *fft = call->attributes;
+  const graft_tensor *input = call->inputs[0], *output = call->outputs[0];
+  for (int64_t position = 0; position < output->element_count; position++) {
+    int64_t at[GRAFT_PROGRAM_MAX_RANK] = {0};
+    find_coordinates(output, position, at);
+    float *sum = element_at(output, at);
+    const int64_t k = at[fft->dim];
+    double re = 0, im = 0;
+    for (int64_t j = 0; j < fft->length; j++) {
+      const bool is_mirrored = j >= input->sizes[fft->dim];
+      at[fft->dim] = is_mirrored ? fft->length - j : j;
+      const float *x = element_at(input, at);
+      const double y = !is_complex(input) ? 0 : is_mirrored ? -x[1] : x[1];
+      const double turns = (double)(j * k) / (double)fft->length;
+      const double angle = (fft->is_inverse ? 2 : -2) * acos(-1) * turns;
+      re += x[0] * cos(angle) - y * sin(angle);
+      im += x[0] * sin(angle) + y * cos(angle);
+    }
+    const bool is_real = !is_complex(input) && 2 * k % fft->length == 0;
+    sum[0] = (float)(fft->scale * re);
+    if (is_complex(output)) sum[1] = is_real ? 0 : (float)(fft->scale * im);
+  }
+  return NULL;
+}
+
 /* By op. */
 static graft_status (*const library[])(const graft_library_call *call) = {
+    [GRAFT_LIBRARY_FFT] = run_fft,
     [GRAFT_LIBRARY_DOT] = run_dot,
     [GRAFT_LIBRARY_CONV] = run_conv,
     [GRAFT_LIBRARY_CONV_INPUT_GRADIENT] = run_conv,
@@ -322,6 +354,11 @@ static graft_status claim(const graft_library_call *offer) {
   if (claiming_fails) return host->fail(GRAFT_CODE_FAILED, "the library is not licensed");
   if (has_flaw("takes_anything")) return NULL;
   const graft_dtype dtype = offer->inputs[0]->dtype;
+  if (offer->op == GRAFT_LIBRARY_FFT) {
+    const bool is_single = dtype == GRAFT_DTYPE_FLOAT32 || dtype == GRAFT_DTYPE_COMPLEX64;
+    const bool is_even = ((const graft_fft *)offer->attributes)->length % 2 == 0;
+    return is_single && is_even ? NULL : GRAFT_DECLINED;
+  }
   const bool is_known = (size_t)offer->op < sizeof library / sizeof *library && library[offer->op];
   const bool has_bias = offer->op <= GRAFT_LIBRARY_CONV_INPUT_GRADIENT && offer->input_count > 2;
   if (!is_known || dtype < GRAFT_DTYPE_FLOAT16 || dtype > GRAFT_DTYPE_FLOAT64 ||

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import torch
 
 from torch_graft import _requests, _torch
-from torch_graft._compat import layers, sharing, tracing
+from torch_graft._compat import fft, layers, sharing, tracing
 
 SYMBOL_OF_LIBTORCH = "aoti_torch_device_type_cpu"
 
@@ -24,6 +24,7 @@ def apply(name: str, plugin_path: str) -> None:
     from torch_graft._device import streams
 
     interop.install()
+    fft.install()
     setattr(torch.nn.Module, name, _MethodUnlessChild(name, getattr(torch.nn.Module, name)))
     sharing.register(name, plugin_path)
     _patch_default_compiler(name)

@@ -1,4 +1,4 @@
-"""What PyTorch's fused attention, RMSNorm and recurrent ops need besides a kernel or a formula.
+"""What PyTorch's fused attention, RMSNorm, recurrent and int4 ops need besides kernels or formulas.
 
 runtime/router/fused_ops.h says when PyTorch calls these ops. _decompositions.py registers them.
 """
@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch_graft._fused import attention, recurrent, rms_norm
+from torch_graft._fused import attention, int4, recurrent, rms_norm
 
 OVERRIDEABLE_BACKWARD = "_scaled_dot_product_fused_attention_overrideable_backward"
 
@@ -19,6 +19,8 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_efficient_attention": attention.efficient,
     "_scaled_dot_product_efficient_attention_backward": attention.efficient_backward,
     "_fused_rms_norm_backward": rms_norm.backward,
+    "_convert_weight_to_int4pack": int4.pack,
+    "_weight_int4pack_mm": int4.multiply,
 }
 
 # The bridge calls these above autograd.

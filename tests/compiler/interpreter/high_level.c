@@ -198,6 +198,7 @@ void interpret_high_level(const interpreter *state, const graft_node *result, sc
     case GRAFT_PRIMITIVE_conv_input_gradient: conv(state, op, OUTPUT, WEIGHT, INPUT, out); break;
     case GRAFT_PRIMITIVE_conv_weight_gradient: conv(state, op, OUTPUT, INPUT, WEIGHT, out); break;
     case GRAFT_PRIMITIVE_reduce_window: reduce_window(state, op, out); break;
+    case GRAFT_PRIMITIVE_fft: interpret_fft(state, op, out); break;
     case GRAFT_PRIMITIVE_pad: pad(state, op, out); break;
     case GRAFT_PRIMITIVE_scan: scan(state, op, out); break;
     case GRAFT_PRIMITIVE_argsort: sort(state, op, true, out); break;

@@ -81,6 +81,8 @@ void interpret_attention(const interpreter *state, const graft_node *op, const g
 /* For the four primitives of loops. The result goes to free(). */
 scalar *interpret_loop(interpreter *state, const graft_node *node);
 
+void interpret_fft(const interpreter *state, const graft_node *op, scalar *out);
+
 /* Zeroed. */
 void *interpreter_allocate(int64_t count, size_t size_bytes);
 

@@ -14,6 +14,7 @@
  * not 16-bit floats. */
 typedef graft_expr recipe(generator *g, graft_expr x);
 
+recipe fft;
 recipe complex_numbers;
 recipe attention, dot, half_dot, conv, reduce_window, pad, scan, sort, long_scan_or_sort, loop;
 
