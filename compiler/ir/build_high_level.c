@@ -21,6 +21,7 @@ graft_expr graft_build_high_level(graft_program *program, graft_node op,
                                              .operand_count = 1,
                                              .operands = &added,
                                              .has_heads_inside = other_results[i].has_heads_inside,
+                                             .is_channels_last = other_results[i].is_channels_last,
                                              .result_index = 1 + i});
   return program->failure ? NULL : added;
 }

@@ -4,6 +4,7 @@
 
 #include "compiler/ir/attention.h"
 #include "compiler/ir/matrices.h"
+#include "compiler/ir/spectral.h"
 #include "compiler/ir/verify.h"
 
 static bool has_elements(const graft_node *node) { return graft_shape_count(&node->shape) > 0; }
@@ -227,6 +228,8 @@ static const char *verify_fft(const graft_node *op) {
 #define FACTOR_ROW(library) \
   .operands = {"a"}, .required_count = 1, .verify = graft_matrix_op_verify, .library_op = (library)
 
+#define SPECTRAL_ROW .operands = {"matrix"}, .required_count = 1, .verify = graft_spectral_verify
+
 static const graft_high_level_op table[] = {
     [GRAFT_PRIMITIVE_dot] = {.operands = {"left", "right", "bias"},
                              .required_count = 2,
@@ -253,6 +256,9 @@ static const graft_high_level_op table[] = {
                              .attributes = {FIELD(graft_padding, before, LIST)},
                              .list_length = rank_of,
                              .verify = verify_pad},
+    [GRAFT_PRIMITIVE_eigh] = {SPECTRAL_ROW, .library_op = GRAFT_LIBRARY_EIGH},
+    [GRAFT_PRIMITIVE_svd] = {SPECTRAL_ROW, .library_op = GRAFT_LIBRARY_SVD},
+    [GRAFT_PRIMITIVE_schur] = {SPECTRAL_ROW},
     [GRAFT_PRIMITIVE_scan] = {.operands = {"input"}, .required_count = 1, .verify = verify_scan},
     [GRAFT_PRIMITIVE_argsort] = {.operands = {"keys"}, .required_count = 1, .verify = verify_sort},
     [GRAFT_PRIMITIVE_sort] = {.operands = {"keys"}, .required_count = 1, .verify = verify_sort},

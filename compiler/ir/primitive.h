@@ -59,6 +59,7 @@
 /* clang-format off */
 #define GRAFT_HIGH_LEVEL(X)                                                                        \
   X(dot) X(conv) X(conv_input_gradient) X(conv_weight_gradient) X(reduce_window) X(pad)            \
+  X(eigh) X(svd) X(schur)                                                                          \
   X(scan) X(argsort) X(sort) X(topk) X(attention) X(attention_backward) X(fft)                     \
   X(triangular_solve) X(cholesky) X(lu) X(geqrf) X(ldl) X(permutation)
 /* clang-format on */

@@ -55,6 +55,8 @@ typedef union graft_argument {
   X(permutation, "ti") X(matrix_block, "yi") X(exact_dot, "tt")                                    \
   /* builtins_loop.c */                                                                            \
   X(enter_loop, "a") X(leave_loop, "aiaa")                                                         \
+  /* builtins_spectral.c */                                                                        \
+  X(eigh, "ti") X(svd, "ti") X(schur, "ti")                                                        \
   /* builtins_index.c */                                                                           \
   X(gather, "tx") X(scatter, "txac") X(inside, "tx") X(position_of, "txi") X(replacing, "tdt")     \
   X(fits_within, "tdt") X(corner, "tt") X(indexing, "ta") X(windows, "ttillll")                    \

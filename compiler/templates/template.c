@@ -8,6 +8,7 @@
 #include "compiler/templates/matrix/factor.h"
 #include "compiler/templates/scan.h"
 #include "compiler/templates/sort.h"
+#include "compiler/templates/spectral/spectral.h"
 #include "runtime/base/status.h"
 
 enum {
@@ -29,6 +30,12 @@ static const struct {
     [GRAFT_PRIMITIVE_attention_backward] = {.generate = graft_template_attention_backward,
                                             .accepts = graft_template_accepts_attention},
     [GRAFT_PRIMITIVE_fft] = {.generate = graft_template_fft, .accepts = graft_template_accepts_fft},
+    [GRAFT_PRIMITIVE_eigh] = {.generate = graft_template_eigh,
+                              .accepts = graft_template_accepts_spectral},
+    [GRAFT_PRIMITIVE_svd] = {.generate = graft_template_svd,
+                             .accepts = graft_template_accepts_spectral},
+    [GRAFT_PRIMITIVE_schur] = {.generate = graft_template_schur,
+                               .accepts = graft_template_accepts_spectral},
     [GRAFT_PRIMITIVE_scan] = {.generate = graft_template_scan, .accepts = is_real},
     [GRAFT_PRIMITIVE_argsort] = {.generate = graft_template_sort},
     [GRAFT_PRIMITIVE_sort] = {.generate = graft_template_sort},

@@ -384,6 +384,24 @@ enum {
   /* sytrf or hetrf of the lower triangle, with graft_ldl as attributes.
    * a -> (ld, with zeros above, pivots, info) */
   GRAFT_LIBRARY_LDL = 12,
+
+  /* These two take [batch, rows, columns] in float32, float64, complex64 or complex128, and have no
+   * attributes. Each matrix is finite, and scaled so that its largest elements are near 1. The
+   * values are real, as [batch, columns]. `info` is an int32 for each matrix: 0, or positive if the
+   * iteration did not converge, which Graft raises. The vectors are asked for only if they are
+   * needed, and may have any signs or phases.
+   *
+   * matrix = V diag(values) V^H, with ascending values. The matrix is Hermitian, and has both
+   * triangles. V is column-major.
+   *
+   * (matrix) -> (values, info, V?) */
+  GRAFT_LIBRARY_EIGH = 13,
+
+  /* matrix = U diag(values) V^H, with descending values. There are no more columns than rows. U is
+   * column-major, and has as many columns as the matrix, or else is square. V^H is row-major.
+   *
+   * (matrix) -> (values, info, U?, V^H?) */
+  GRAFT_LIBRARY_SVD = 14,
 };
 
 /* Since ABI 1.1. */

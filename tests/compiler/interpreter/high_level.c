@@ -204,6 +204,9 @@ void interpret_high_level(const interpreter *state, const graft_node *result, sc
     case GRAFT_PRIMITIVE_argsort: sort(state, op, true, out); break;
     case GRAFT_PRIMITIVE_sort:
     case GRAFT_PRIMITIVE_topk: sort(state, op, result->result_index == 1, out); break;
+    case GRAFT_PRIMITIVE_eigh:
+    case GRAFT_PRIMITIVE_svd:
+    case GRAFT_PRIMITIVE_schur: interpret_spectral(state, op, result, out); break;
     case GRAFT_PRIMITIVE_attention:
     case GRAFT_PRIMITIVE_attention_backward: interpret_attention(state, op, result, out); break;
     default: scalar_refuse(op->primitive);

@@ -83,6 +83,9 @@ scalar *interpret_loop(interpreter *state, const graft_node *node);
 
 void interpret_fft(const interpreter *state, const graft_node *op, scalar *out);
 
+void interpret_spectral(const interpreter *state, const graft_node *op, const graft_node *result,
+                        scalar *out);
+
 /* Zeroed. */
 void *interpreter_allocate(int64_t count, size_t size_bytes);
 
