@@ -12,6 +12,7 @@
 #include "compiler/ir/loop.h"
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/batching.h"
+#include "runtime/base/settings.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
 #include "runtime/device/stream.h"
@@ -41,7 +42,7 @@ struct graft_executable {
   atomic_size_t references;
   graft_translated *translated; /* For a device that translates. There are no launches then. */
   graft_looped *looped;         /* For a program that has loops. Nor are there then. */
-  bool is_batched;
+  bool is_batched, has_exact_products;
   int32_t bound_count, buffer_count, launch_count;
   launch *launches;
   temporary *temporaries; /* By buffer. The last is the device-side asserts' flag. */
@@ -293,6 +294,7 @@ static graft_status create(graft_device *device, graft_program *program, bool fu
   atomic_init(&executable->references, 1);
   graft_arena_init(&executable->arena);
   executable->is_batched = is_batched;
+  executable->has_exact_products = program->has_exact_products;
   graft_arena *arena = &executable->arena;
   graft_status status;
   if (graft_program_has_loops(program))
@@ -506,6 +508,12 @@ static graft_status end_run(const run_state *state, graft_status status) {
 }
 
 graft_status graft_executable_run(const graft_executable *executable, const graft_run *run) {
+  graft_run exact;
+  if (executable->has_exact_products) {
+    exact = *run;
+    exact.settings = graft_settings_get(run->settings->is_deterministic, GRAFT_PRECISION_HIGHEST);
+    run = &exact;
+  }
   if (executable->translated) return graft_translated_run(executable->translated, run);
   if (executable->looped) return graft_looped_run(executable->looped, run);
   graft_arena arena;

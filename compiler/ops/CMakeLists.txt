@@ -1,9 +1,9 @@
 # Checks the formula files, and compiles their syntax tree into graft_formulas.
 
 # In this order, since a function has to come before its callers.
-set(prelude lists tensors arithmetic reductions indices windows loops gamma)
+set(prelude lists tensors arithmetic reductions indices windows loops matrices gamma)
 list(TRANSFORM prelude REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/prelude/\\0.formula")
-file(GLOB formulas CONFIGURE_DEPENDS *.formula)
+file(GLOB formulas CONFIGURE_DEPENDS *.formula linalg/*.formula)
 
 file(GLOB parser_sources CONFIGURE_DEPENDS ../lang/parser/*.c)
 list(FILTER parser_sources EXCLUDE REGEX "/main\\.c$")

@@ -286,6 +286,8 @@ int main(int argc, char **argv) {
     try_seeds(0, 18);
     family = "loop";
     try_seeds(0, 6);
+    family = "matrices";
+    try_seeds(0, 6);
   }
   graft_backend_release(backend);
 

@@ -209,6 +209,12 @@ void interpret_high_level(const interpreter *state, const graft_node *result, sc
     case GRAFT_PRIMITIVE_schur: interpret_spectral(state, op, result, out); break;
     case GRAFT_PRIMITIVE_attention:
     case GRAFT_PRIMITIVE_attention_backward: interpret_attention(state, op, result, out); break;
+    case GRAFT_PRIMITIVE_triangular_solve:
+    case GRAFT_PRIMITIVE_cholesky:
+    case GRAFT_PRIMITIVE_lu:
+    case GRAFT_PRIMITIVE_geqrf:
+    case GRAFT_PRIMITIVE_ldl: interpret_matrix_op(state, op, result, out); break;
+    case GRAFT_PRIMITIVE_permutation: interpret_permutation(state, op, out); break;
     default: scalar_refuse(op->primitive);
   }
 }

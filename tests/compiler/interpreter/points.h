@@ -78,6 +78,10 @@ void interpret_high_level(const interpreter *state, const graft_node *result, sc
 void interpret_attention(const interpreter *state, const graft_node *op, const graft_node *result,
                          scalar *out);
 
+void interpret_matrix_op(const interpreter *state, const graft_node *op, const graft_node *result,
+                         scalar *out);
+void interpret_permutation(const interpreter *state, const graft_node *op, scalar *out);
+
 /* For the four primitives of loops. The result goes to free(). */
 scalar *interpret_loop(interpreter *state, const graft_node *node);
 

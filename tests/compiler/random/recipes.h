@@ -16,7 +16,8 @@ typedef graft_expr recipe(generator *g, graft_expr x);
 
 recipe fft;
 recipe complex_numbers;
-recipe attention, dot, half_dot, conv, reduce_window, pad, scan, sort, long_scan_or_sort, loop;
+recipe attention, dot, half_dot, conv, reduce_window, pad, scan, sort, long_scan_or_sort, loop,
+    matrices;
 
 static const tolerance exact = {0, 0};
 
