@@ -32,6 +32,9 @@ at::Tensor copy_from(const at::Tensor &src, const at::Tensor &dst, bool non_bloc
     TORCH_CHECK(dst.sizes() == c10::IntArrayRef(sizes), "output with shape ", dst.sizes(),
                 " doesn't match the broadcast shape ", c10::IntArrayRef(sizes));
   }
+  if (src.is_complex() && !dst.is_complex() && dst.scalar_type() != at::kBool) {
+    TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
+  }
   make_writable(dst);
   const graft_view to = view_on_current_stream(dst), from = view_on_current_stream(src);
   if (to.buffer && graft_view_same_elements(&to, &from) && graft_view_same_encoding(&to, &from))

@@ -250,8 +250,12 @@ static void note_reads(const builder *state, const graft_graph_op *op) {
     int64_t count = state->fuser->graph->buffers[read->buffer].geometry.element_count;
     buffer->reads_here++;
     buffer->is_copied |= op->has_effects;
+    /* Taking complex numbers apart doubles the elements, but needs each only once. */
+    const bool is_split = op->make_count == 1 &&
+                          graft_dtype_is_complex(read->geometry.tensor.dtype) &&
+                          !graft_dtype_is_complex(op->makes->geometry.tensor.dtype);
     buffer->is_broadcast |= op->make_count != 1 ||
-                            op->makes->geometry.tensor.element_count > count ||
+                            op->makes->geometry.tensor.element_count > (1 + is_split) * count ||
                             read->geometry.tensor.element_count > count;
   }
 }

@@ -11,7 +11,7 @@ return NotImplemented, and the call then goes on to the op's composite kernel or
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -401,37 +401,3 @@ for _form, _factory in {
     "range.out": "range.step",
 }.items():
     _decomposes(_form, needs_programs=True)(functools.partial(_fill_by_factory, _factory))
-
-
-def _parts_of(out: Tensor, operands: Sequence[Tensor]) -> Sequence[Tensor] | None:
-    """Programs do no arithmetic on complex numbers, but can write each of their two parts."""
-    if out.dtype not in (torch.complex64, torch.complex128) or out.is_conj():
-        return None
-    for operand in operands:
-        if not isinstance(operand, Tensor) or operand.dtype != out.dtype.to_real():
-            return None
-        if operand.device != out.device or _torch.storage_id(operand) == _torch.storage_id(out):
-            return None
-    if _repeats_elements(out):
-        return None
-    first, second = torch.broadcast_tensors(*operands)
-    like = first if operands[0].shape == first.shape else second
-    return torch.view_as_real(_resized(out, like)).unbind(-1)
-
-
-@_decomposes("complex.out", needs_programs=True)
-def _complex(real: Tensor, imaginary: Tensor, *, out: Tensor) -> Any:
-    if not (parts := _parts_of(out, (real, imaginary))):
-        return NotImplemented
-    parts[0].copy_(real)
-    parts[1].copy_(imaginary)
-    return out
-
-
-@_decomposes("polar.out", needs_programs=True)
-def _polar(length: Tensor, angle: Tensor, *, out: Tensor) -> Any:
-    if not (parts := _parts_of(out, (length, angle))):
-        return NotImplemented
-    parts[0].copy_(length * angle.cos())
-    parts[1].copy_(length * angle.sin())
-    return out

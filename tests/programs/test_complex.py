@@ -60,9 +60,11 @@ def test_a_root_takes_the_side_of_its_cut_and_nothing_overflows(dev):
     assert_same(large.to(dev) / (large * 2j).to(dev), torch.full([2], -0.5j))
 
 
-def test_an_infinite_part_stays_out_of_the_other_in_a_sum(dev):
-    z = torch.tensor([complex(math.inf, 1)]).to(dev)
-    assert (z + z).tolist() == [complex(math.inf, 2)]
+@interpreted
+@pytest.mark.parametrize("function", [torch.add, torch.sub, torch.rsub])
+def test_sums_of_special_values(dev, function):
+    z = special_values(torch.complex64)
+    assert_same_parts(function(z.to(dev), z.flip(0).to(dev)), function(z, z.flip(0)))
 
 
 def test_a_product_in_place_reads_both_parts_first(dev):
@@ -99,6 +101,16 @@ def test_casts(dev, source):
     z = torch.tensor([0, 2j, -3.5 + 0.1j, 1000.3], dtype=torch.complex128).to(source)
     for target in (torch.complex32, *WIDTHS, torch.float16, torch.int32, torch.bool):
         assert_same(z.to(dev).to(target), z.to(target), atol=0, rtol=0)
+
+
+@interpreted
+def test_dropping_imaginary_parts_warns(dev):
+    torch.set_warn_always(True)
+    try:
+        with pytest.warns(UserWarning, match="discards the imaginary part"):
+            numbers(3).to(dev).float()
+    finally:
+        torch.set_warn_always(False)
 
 
 @interpreted
@@ -187,10 +199,10 @@ def test_a_list_is_one_launch(dev, module):
 def test_a_compiled_graph_fuses_across_complex_views(dev, module):
     def rotate(x, turns):
         z = torch.view_as_complex((x * 2).view(4, 3, 2)) * turns.conj()
-        return torch.view_as_real(z) + 1
+        return torch.view_as_real(z).flatten(1) + 1
 
     compiled = torch.compile(rotate, backend="graft", fullgraph=True, dynamic=False)
-    x, turns = noise(4, 6), numbers(3)
+    x, turns = noise(4, 6), numbers(4, 3)
     moved = x.to(dev), turns.to(dev)
     compiled(*moved)
     before = module.program_stats()["launched"]
