@@ -1,7 +1,7 @@
 # Checks the formula files, and compiles their syntax tree into graft_formulas.
 
 # In this order, since a function has to come before its callers.
-set(prelude lists tensors arithmetic reductions indices windows loops matrices gamma)
+set(prelude lists tensors arithmetic reductions indices windows loops matrices gamma spectra)
 list(TRANSFORM prelude REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/prelude/\\0.formula")
 file(GLOB formulas CONFIGURE_DEPENDS *.formula linalg/*.formula)
 

@@ -9,6 +9,7 @@ import pytest
 OPS = {1: "dot", 2: "conv", 3: "conv_input_gradient", 4: "conv_weight_gradient"}
 OPS |= {5: "attention", 6: "attention_backward", 7: "fft"}
 OPS |= {8: "triangular_solve", 9: "cholesky", 10: "lu", 11: "geqrf", 12: "ldl"}
+OPS |= {13: "eigh", 14: "svd"}
 DTYPES = {10: "float16", 11: "bfloat16", 12: "float32", 13: "float64", 15: "complex64"}
 
 

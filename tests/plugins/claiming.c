@@ -10,6 +10,7 @@
 
 #include "../../devices/common/halves.h"
 #include "../compiler/interpreter/lapack.h"
+#include "claiming_spectra.h"
 
 enum { MAX_CALLS = 256 };
 
@@ -331,6 +332,13 @@ static graft_status run_fft(const graft_library_call *call) {
   return NULL;
 }
 
+static graft_status run_spectral(const graft_library_call *call) {
+  for (int64_t number = 0; number < call->inputs[0]->sizes[0]; number++)
+    if (!spectra_factor(call, number))
+      return host->fail(GRAFT_CODE_INVALID, "a matrix is wide, not scaled or not column-major");
+  return NULL;
+}
+
 /* By op. */
 static graft_status (*const library[])(const graft_library_call *call) = {
     [GRAFT_LIBRARY_FFT] = run_fft,
@@ -345,6 +353,8 @@ static graft_status (*const library[])(const graft_library_call *call) = {
     [GRAFT_LIBRARY_LU] = run_lapack,
     [GRAFT_LIBRARY_GEQRF] = run_lapack,
     [GRAFT_LIBRARY_LDL] = run_lapack,
+    [GRAFT_LIBRARY_EIGH] = run_spectral,
+    [GRAFT_LIBRARY_SVD] = run_spectral,
 };
 
 /* ------------------------------------------------------------------------ The plugin */
@@ -359,6 +369,8 @@ static graft_status claim(const graft_library_call *offer) {
     const bool is_even = ((const graft_fft *)offer->attributes)->length % 2 == 0;
     return is_single && is_even ? NULL : GRAFT_DECLINED;
   }
+  if (offer->op == GRAFT_LIBRARY_EIGH || offer->op == GRAFT_LIBRARY_SVD)
+    return claiming_declined_ops >> offer->op & 1 ? GRAFT_DECLINED : NULL;
   const bool is_known = (size_t)offer->op < sizeof library / sizeof *library && library[offer->op];
   const bool has_bias = offer->op <= GRAFT_LIBRARY_CONV_INPUT_GRADIENT && offer->input_count > 2;
   if (!is_known || dtype < GRAFT_DTYPE_FLOAT16 || dtype > GRAFT_DTYPE_FLOAT64 ||

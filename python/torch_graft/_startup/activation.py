@@ -216,6 +216,7 @@ def activate(plugin: Plugin, points: discovery.Scan | None = None) -> None:
         warns_if_unused = _settings.switch("GRAFT_WARN_UNUSED", default=True)
         bridge = bridge_build.ensure(plugin.path)
         _sparse.define_ops()  # A formula is bound only to an op that exists by then.
+        _define_ops_of_formulas()
         try:
             plugin.backend.install(os.fsencode(bridge))
         except RuntimeError as error:
@@ -247,6 +248,13 @@ def _apply_variables(backend: _runtime.Backend) -> None:
         _settings.number("GRAFT_CACHE_MB", default=1024, most=2**24) * 2**20,
         _settings.switch("GRAFT_PRINT_PROGRAMS"),
     )
+
+
+def _define_ops_of_formulas() -> None:
+    """Installing the bridge looks up the op of each formula."""
+    from torch_graft import _spectral
+
+    _spectral.define()
 
 
 def _register_in_python(plugin: Plugin) -> None:
