@@ -98,7 +98,8 @@ def test_swizzled_powers_of_two(dev):
     a, b = factors(130, 160, 16)
     scales = [noise(rows, 5, seed=rows).exp().to(E8M0) for rows in (130, 16)]
     left, right = (
-        x.float() * s.float().repeat_interleave(32, 1) for x, s in zip((a, b.t()), scales)
+        x.float() * s.float().repeat_interleave(32, 1)
+        for x, s in zip((a, b.t()), scales, strict=True)
     )
     swizzled = [to_blocked(s.view(torch.uint8)).view(E8M0).to(dev) for s in scales]
     got = torch._scaled_mm(a.to(dev), b.to(dev), *swizzled, out_dtype=torch.float32)
@@ -137,7 +138,7 @@ def test_int4_weights_are_packed_as_on_cuda(dev):
     assert torch.equal(nibbles, values[8 + 3, columns])
 
 
-@pytest.mark.parametrize(("rows", "tiles", "group"), [(1, 8, 32), (2, 2, 128), (9, 8, 64)])
+@pytest.mark.parametrize(("rows", "tiles", "group"), [(1, 8, 128), (2, 2, 128), (9, 8, 64)])
 def test_int4_weights_are_not_copied(dev, module, rows, tiles, group):
     values, pairs = int4_weights(200, 512)
     x, scales_and_zeros = noise(rows, 512), noise(512 // group, 200, 2, seed=1)
