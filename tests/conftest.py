@@ -110,6 +110,9 @@ def pytest_collection_modifyitems(config, items):
     """A test that is about one device is not collected for the others."""
     name = device_name(config)
     items[:] = [i for i in items if all(name in mark.args for mark in i.iter_markers("on"))]
+    for item in items:
+        if any(name not in mark.args for mark in item.iter_markers("sweep_unless_on")):
+            item.add_marker("sweep")
 
 
 def pytest_collection_finish():

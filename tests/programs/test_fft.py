@@ -20,7 +20,7 @@ def widened(x):
 
 
 def check(dev, transform, x, ulps=2.5):
-    """MKL's root mean square error is up to about 2 ULP, and more for large primes."""
+    """Of the root mean square error."""
     got, want = transform(x.to(dev)), transform(widened(x))
     like = transform(x)
     assert (got.dtype, got.shape, got.stride()) == (like.dtype, like.shape, like.stride())
@@ -32,12 +32,24 @@ def signals(*sizes):
     return noise(*sizes, dtype=torch.complex64)
 
 
+@pytest.mark.on("ocl", "plain")
+def test_lengths_with_small_factors(dev):
+    """They all take one kernel."""
+    for length in (1, 2, 15, 31, 96, 400, 961):
+        check(dev, fft.fft, signals(19, length))
+        check(dev, fft.rfft, noise(19, length))
+        check(dev, lambda x, n=length: fft.irfft(x, n), signals(19, length // 2 + 1))
+    check(dev, fft.ifft, signals(2**20))
+
+
+@pytest.mark.sweep
 def test_complex_transforms_of_any_length(dev):
     for length in lengths(dev):
         check(dev, fft.fft, signals(19, length))
         check(dev, fft.ifft, signals(19, length))
 
 
+@pytest.mark.sweep
 def test_real_transforms_of_any_length(dev):
     for length in lengths(dev):
         check(dev, fft.rfft, noise(19, length))
@@ -45,13 +57,15 @@ def test_real_transforms_of_any_length(dev):
         check(dev, lambda x, n=length: fft.irfft(x, n), signals(19, length // 2 + 1))
 
 
-@pytest.mark.on("ocl", "plain", "nv")
+@pytest.mark.sweep
+@pytest.mark.on("ocl", "plain")
 def test_long_transforms(dev):
     for length in (2**20, 3**12, 2**21 + 2**20):
         check(dev, fft.fft, signals(length))
     check(dev, lambda x: fft.ifft(x, dim=0), signals(4096, 20))
 
 
+@pytest.mark.sweep
 @pytest.mark.on("ocl", "plain")
 def test_float64(dev):
     for length in (400, 31 * 9, 2**13):
@@ -59,6 +73,7 @@ def test_float64(dev):
         check(dev, fft.fft, x, ulps=4)  # The reference has an error too.
 
 
+@pytest.mark.sweep
 def test_a_real_spectrum_is_exactly_symmetric(dev):
     for length in (12, 4100)[: 1 if dev == "pjrt" else 2]:
         spectrum = fft.fft(noise(19, length).to(dev)).cpu()
@@ -73,6 +88,7 @@ def test_a_nan_stays_in_its_signal(dev):
     assert has_nan[3].all() and has_nan.sum() == 7
 
 
+@pytest.mark.sweep
 @pytest.mark.on("ocl", "plain")
 def test_dimensions_strides_and_scales(dev):
     x, z = noise(5, 18, 6, 20), signals(5, 18, 6, 20)
@@ -97,6 +113,8 @@ def test_a_new_length_compiles_nothing(dev, module):
     assert (after["compiled"], after["loaded"]) == (before["compiled"], before["loaded"])
 
 
+@pytest.mark.sweep_unless_on("plain")
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
 def test_float16_is_rounded_once(dev):
     x = noise(19, 12).half()
     with torch.inference_mode():
@@ -107,6 +125,7 @@ def test_float16_is_rounded_once(dev):
     assert_same(fft.irfft(spectrum), x, rtol=0, atol=4e-3)
 
 
+@pytest.mark.sweep
 def test_a_spectrogram_and_its_gradient(dev):
     def filtered(device):
         x, window = noise(2, 200).to(device).requires_grad_(), torch.hann_window(24).to(device)

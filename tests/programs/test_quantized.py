@@ -33,6 +33,7 @@ def assert_same_codes(got, want):
     assert torch.equal(got.view(torch.uint8)[~is_nan], want.view(torch.uint8)[~is_nan])
 
 
+@pytest.mark.sweep_unless_on("plain")
 @pytest.mark.parametrize("dtype", FLOAT8, ids=str)
 def test_casts_are_the_cpus_bit_for_bit(dev, dtype):
     got, want = every_value(dtype).to(dev).float().cpu(), every_value(dtype).float()
@@ -42,6 +43,7 @@ def test_casts_are_the_cpus_bit_for_bit(dev, dtype):
     assert_same_codes(x.to(dev).to(dtype), x.to(dtype))
 
 
+@pytest.mark.sweep
 def test_casts_of_other_dtypes(dev):
     x = around_every_tie(E4M3, torch.float64)
     for given in (x, x.bfloat16(), every_value(E5M2), torch.arange(-500, 500)):
@@ -51,7 +53,7 @@ def test_casts_of_other_dtypes(dev):
     )
 
 
-def test_8_bit_floats_are_not_accumulated(dev, module):
+def test_8_bit_floats_are_not_accumulated(dev):
     x, at = torch.ones(2).to(E4M3).to(dev), torch.zeros(2, dtype=torch.int64, device=dev)
     with pytest.raises(RuntimeError):
         x.index_put_((at,), x.clone(), accumulate=True)
@@ -61,6 +63,7 @@ def factors(rows, depth, columns):
     return noise(rows, depth).to(E4M3), noise(columns, depth, seed=1).to(E5M2).t()
 
 
+@pytest.mark.sweep_unless_on("plain")
 def test_scaled_products(dev):
     a, b = factors(16, 64, 32)
     one, other = torch.tensor(0.5), torch.tensor(3.0)
@@ -79,6 +82,7 @@ def test_scaled_products(dev):
     assert_like_cpu(dev, products, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.sweep
 def test_scales_of_blocks(dev):
     a, b = factors(5, 256, 144)
     left, right = noise(5, 2, seed=2), noise(2, 2, seed=3)
@@ -92,6 +96,7 @@ def test_scales_of_blocks(dev):
     assert_same(got, want, rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.sweep
 def test_swizzled_powers_of_two(dev):
     from torch.testing._internal.common_quantized import to_blocked
 
@@ -113,6 +118,7 @@ def peak_bytes(module, compute):
     return compute(), module.max_memory_allocated() - before
 
 
+@pytest.mark.sweep_unless_on("plain")
 @pytest.mark.parametrize("rows", [1, 9])
 def test_int8_weights_are_not_copied(dev, module, rows):
     x, scales = noise(rows, 256).bfloat16(), noise(200).bfloat16()
@@ -128,6 +134,7 @@ def int4_weights(rows, depth):
     return values, (values[:, ::2] << 4 | values[:, 1::2]).byte()
 
 
+@pytest.mark.sweep_unless_on("plain")
 def test_int4_weights_are_packed_as_on_cuda(dev):
     values, pairs = int4_weights(16, 128)
     packed = aten._convert_weight_to_int4pack(pairs.to(dev), 4).cpu()
@@ -138,6 +145,7 @@ def test_int4_weights_are_packed_as_on_cuda(dev):
     assert torch.equal(nibbles, values[8 + 3, columns])
 
 
+@pytest.mark.sweep_unless_on("plain")
 @pytest.mark.parametrize(("rows", "tiles", "group"), [(1, 8, 128), (2, 2, 128), (9, 8, 64)])
 def test_int4_weights_are_not_copied(dev, module, rows, tiles, group):
     values, pairs = int4_weights(200, 512)
