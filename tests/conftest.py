@@ -115,7 +115,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("sweep")
 
 
-def pytest_collection_finish():
+def pytest_collection_finish(session):
+    session.config.add_cleanup(gc.unfreeze)  # Or at exit, Triton would report leaks.
     gc.freeze()  # No later collection goes through the modules, nor does one in a fork copy them.
 
 

@@ -34,3 +34,4 @@ for line in sys.stdin:
     child.start()
     child.join()
     print(child.exitcode, flush=True)
+gc.unfreeze()  # Or at exit, Triton would report leaks.

@@ -1,6 +1,7 @@
 """Prepares a run, carries it out and reports it."""
 
 import argparse
+import atexit
 import contextlib
 import functools
 import gc
@@ -81,6 +82,7 @@ def _importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # Or Triton, which the samples import, would report leaks.
 
 
 def _check_writable(path: Path) -> None:
