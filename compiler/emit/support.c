@@ -51,6 +51,7 @@ static const graft_support_function functions[] = {
      "graft_uint64 graft_random(graft_uint64 seed, graft_uint64 offset, graft_uint64 count) {\n"
      "  unsigned a = (unsigned)count, b = (unsigned)(count >> 32) & ~0x40000000u;\n"
      "  unsigned c = (unsigned)offset, d = (unsigned)(offset >> 32);\n"
+     "#ifdef __clang__\n#pragma unroll\n#endif\n" /* Or PoCL cannot vectorise the caller's loop. */
      "  for (unsigned turn = 0; turn < 10; turn++) {\n"
      "    graft_uint64 left = (graft_uint64)a * 0xd2511f53u, right = (graft_uint64)c * "
      "0xcd9e8d57u;\n"
