@@ -1,8 +1,10 @@
 """The route of each OpInfo entry in float32, forward and backward."""
 
 import contextlib
+import sys
 import warnings
 
+import pytest
 import torch
 from torch_graft._conformance import databases
 from torch_graft._conformance.cases import NO_ROUTE, ROUTES
@@ -63,7 +65,24 @@ def routes_of(op, module, device):
     return (forward_route, backward_route), (sorted(calls), forward_ops, backward_ops)
 
 
-def test_each_entry_keeps_its_routes(dev, module, assert_pinned):
+class DynamoRefuser:
+    @staticmethod
+    def find_spec(name, *_):
+        if name == "torch._dynamo":
+            pytest.fail("an eager op imports Dynamo, which takes seconds")
+
+
+@pytest.fixture
+def without_dynamo(monkeypatch):
+    """The samples have imported it, so this makes it look as if they had not."""
+    for name in [name for name in sys.modules if name.startswith("torch._dynamo")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.delattr(torch, "_dynamo")
+    monkeypatch.setattr(sys, "meta_path", [DynamoRefuser, *sys.meta_path])
+
+
+@pytest.mark.usefixtures("without_dynamo")
+def test_each_entry_keeps_its_routes_and_imports_no_dynamo(dev, module, assert_pinned):
     with warnings.catch_warnings(), module.fallback_policy("allow"):
         warnings.simplefilter("ignore")
         rows = {
