@@ -516,9 +516,17 @@ CACHE_UPDATES = {
     "row": lambda cache, at, new: cache[:, 5].copy_(new[:, 0]),
     "index_add_": lambda cache, at, new: cache.index_add_(1, at, new),
     "scatter_add_": lambda cache, at, new: cache.scatter_add_(1, at.expand(2, 1, 8), new),
+    "each of the others in turn": lambda cache, at, new: (
+        cache.index_fill_(1, at - 1, 3),
+        cache[:, 2:3].copy_(cache[:, 4:5] + new),
+        cache.index_reduce_(1, at, new, "amax"),
+        cache.scatter_(1, at.expand(2, 1, 8), 2, reduce="multiply"),
+        cache.put_(at + 1, new[0, 0, :1], accumulate=True),
+    ),
 }
 
 
+@pytest.mark.filterwarnings("ignore:index_reduce.. is in beta")
 @pytest.mark.parametrize("name", CACHE_UPDATES)
 def test_a_write_to_part_of_an_input_does_not_copy_it(dev, module, name):
     def function(cache, at, new):
@@ -532,3 +540,15 @@ def test_a_write_to_part_of_an_input_does_not_copy_it(dev, module, name):
     before = module.memory_allocated()
     torch.compile(function, fullgraph=True)(*moved)
     assert module.max_memory_allocated() - before < args[0].nbytes
+
+
+def test_a_value_between_two_writes_to_an_input(dev):
+    def function(cache, other, at, new):
+        cache.index_add_(0, at, new)
+        between = cache.clone()
+        cache[1:].copy_(cache[:-1].clone())
+        other.index_add_(0, at, cache[2:3])
+        other.index_copy_(0, at - 1, new)
+        return between
+
+    assert_compiles(dev, function, noise(5, 3), noise(5, 3, seed=1), torch.tensor([2]), ramp(1, 3))

@@ -24,6 +24,9 @@ SETTING = {
 ADDING = {
     "index_add_": lambda t, i, new: t.index_add_(0, i.int(), new, alpha=2),
     "scatter_add_": lambda t, i, new: t.scatter_add_(0, spread(i), new),
+    "index_put_ that adds": lambda t, i, new: t.index_put_((i,), new, accumulate=True),
+    "put_ that adds": lambda t, i, new: t.put_(i, new[:, 0], accumulate=True),
+    "scatter_ that adds": lambda t, i, new: t.scatter_(0, spread(i), new, reduce="add"),
     "amax": lambda t, i, new: t.scatter_reduce_(0, spread(i), new, "amax"),
 }
 AVERAGING = {
@@ -52,6 +55,7 @@ def assert_is_cheap(dev, module, update, index, most_launches, dtype=torch.float
 
 
 @pytest.mark.filterwarnings("ignore:index_reduce.. is in beta")
+@pytest.mark.filterwarnings("ignore:The reduce argument")
 @pytest.mark.parametrize("name", UPDATES)
 def test_a_few_rows(dev, module, name):
     index = DISTINCT if name in SETTING else INDEX
@@ -66,7 +70,25 @@ def test_dtypes_that_have_no_atomics(dev, module, name, dtype):
     assert_is_cheap(dev, module, UPDATES[name], INDEX, 5, dtype)
 
 
-@pytest.mark.parametrize("name", ["index_copy_", "scatter_add_"])
+def test_many_repeats_in_a_dtype_that_has_no_atomics(dev):
+    """So many are matched up by a sort. The indices broadcast, with a whole dimension between."""
+    rows, columns = ramp(70, 1, dtype=torch.int64) % 9 - 4, torch.tensor([1, 0, 1])
+    new = ramp(70, 3, 2, dtype=torch.int16)
+    want, got = (table_on(device, torch.int16).view(ROWS, 2, -1) for device in ("cpu", dev))
+    for table in (want, got):
+        indices = [rows.to(table.device), None, columns.to(table.device)]
+        torch.ops.aten.index_put_(table, indices, new.to(table.device), True)
+    assert_same(got, want)
+
+
+@pytest.mark.parametrize("sizes", [(5, 1, 1), (3, 1), (5, 1, 4), ()])
+def test_a_mask_that_is_broadcast(dev, sizes):
+    table, mask = ramp(5, 3, 4), ramp(*sizes or [1]).view(sizes) % 3 > 0
+    got = table.to(dev).masked_scatter_(mask.to(dev), -table.to(dev))
+    assert_same(got, table.masked_scatter(mask, -table))
+
+
+@pytest.mark.parametrize("name", ["index_copy_", "scatter_add_", "put_ that adds"])
 def test_a_table_that_is_not_contiguous(dev, module, name):
     index = DISTINCT if name in SETTING else INDEX
     assert_is_cheap(dev, module, UPDATES[name], index, 1, view=lambda t: t.view(WIDTH, ROWS).t())
@@ -91,6 +113,7 @@ def test_repeats_are_summed_before_they_are_rounded(dev):
         lambda t, i, new: t.index_reduce_(0, i, new, "sum"),
         lambda t, i, new: t.scatter_(0, spread(i), new[1:]),
         lambda t, i, new: t.scatter_(0, spread(i).float(), 1),
+        lambda t, i, new: t.scatter_(0, spread(i), 1, reduce="sum"),
         lambda t, i, new: t.scatter_add_(0, i, new),
         lambda t, i, new: t.scatter_reduce_(0, spread(i), new, "median"),
         lambda t, i, new: t[:1].expand(ROWS, WIDTH).scatter_add_(0, spread(i), new),

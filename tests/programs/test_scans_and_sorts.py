@@ -62,6 +62,14 @@ def test_sorts_of_other_dtypes(dev, dtype):
     check_sort(x, x.to(dev), 1, [5])
 
 
+def test_wide_keys_whose_leading_bits_are_equal(dev):
+    """In the first row a few are, and in the second all but one."""
+    x = (noise(2, 3000) * 2**12).long()
+    x[0] += (noise(3000, seed=1) * 2**11).long() << 48
+    x[1, 7] = 2**62
+    check_sort(x, x.to(dev), 1, [40])
+
+
 def test_sorts_of_strided_rows(dev):
     x = with_ties(3, 300, 10)
     for view in (lambda t: t[:, ::2, 1:], lambda t: t[:1].expand(2, -1, -1)):
@@ -103,6 +111,12 @@ def test_scans_keep_a_nan_and_round_once(dev):
         assert_exact(got, want)
     whole = (x * 4).round().bfloat16()
     assert_exact(whole.to(dev).cumsum(1), whole.float().cumsum(1).bfloat16())
+
+
+def test_logcumsumexp_over_any_range(dev):
+    x = noise(3, 9001) * torch.tensor([[1], [300], [1]])
+    x[0, :3], x[2, 50:52], x[2, 7000] = -torch.inf, torch.inf, torch.nan
+    assert_same(x.to(dev).logcumsumexp(1), x.double().logcumsumexp(1).float())
 
 
 def test_a_vocabulary_takes_a_few_launches_and_little_memory(dev, module):
