@@ -118,6 +118,33 @@ def _add_product_as(
     return product if beta == 0 else product.add_(term, alpha=beta)
 
 
+# ---------------------------------------------------------------------------- Factorizations
+
+
+def _checking_errors(name: str, public_name: str) -> Callable[..., Any]:
+    """A program only gives `info`. To raise at once takes a wait, as on CUDA."""
+
+    def factor(matrices: Tensor, *args: Any, check_errors: bool = False, **keywords: Any) -> Any:
+        if not check_errors:
+            return NotImplemented
+        results = _ops.find(f"aten::{name}")(matrices, *args, **keywords)
+        torch.ops.aten._linalg_check_errors(results[-1], public_name, is_matrix=matrices.dim() == 2)
+        return results
+
+    return factor
+
+
+for _op, _out_form, _public_name in [
+    ("linalg_cholesky_ex", "L", "linalg.cholesky_ex"),
+    ("linalg_inv_ex", "inverse", "linalg.inv_ex"),
+    ("linalg_ldl_factor_ex", "out", "torch.linalg.ldl_factor_ex"),
+    ("linalg_lu_factor_ex", "out", "torch.linalg.lu_factor_ex"),
+    ("_linalg_solve_ex", "result", "torch.linalg.solve_ex"),
+]:
+    for _name in (_op, f"{_op}.{_out_form}"):
+        _decomposes(_name, needs_programs=True)(_checking_errors(_name, _public_name))
+
+
 # ---------------------------------------------------------------------------- GradScaler
 
 
