@@ -172,6 +172,8 @@ static void multiply(graft_panels *panels, graft_panel scores, graft_panel strea
 static void accumulate(graft_panels *panels, graft_panel resident, graft_panel streamed,
                        graft_panel scores, graft_kir_value count) {
   graft_kir_builder *kir = panels->kir;
+  /* Or a compiler would keep all that `multiply` loaded of this panel, and so spill it. */
+  graft_kir_barrier(kir);
   graft_kir_value row_slot = graft_kir_open_unrolled(kir, "row_slot", ROWS / QUAD);
   graft_kir_value has_row = graft_kir_less(kir, graft_register_panel_row(panels, row_slot), count);
   graft_kir_value own[COLUMN_SLOTS], weights[COLUMN_SLOTS];

@@ -254,7 +254,8 @@ static void weigh_values_in_loops(group *g, const graft_head *values) {
 }
 
 /* ------------------------------------------------------------------------ Products, with lanes
- * Adjacent lanes load adjacent places of the width. */
+ * Adjacent lanes load adjacent places of the width. Lanes past an end work too, on sums that are
+ * never read, and the kernel ends with a barrier. PoCL 3.1 gives wrong sums without those two. */
 
 /* Each block of keys passes through workgroup memory, where a lane can read a whole key. */
 static void multiply_keys_in_lanes(group *g, const graft_head *keys) {
@@ -264,7 +265,8 @@ static void multiply_keys_in_lanes(group *g, const graft_head *keys) {
   const block own = graft_attention_open_blocks(k, graft_kir_number(kir, 0), g->keys);
   graft_panel_load_streamed(panels, g->sums, keys, graft_kir_add(kir, g->first_key, own.first),
                             own.count);
-  graft_kir_value key, row = open_rows(g, panels->sizes.rows, own.count, &key);
+  graft_kir_value key,
+      row = open_rows(g, panels->sizes.rows, graft_kir_number(kir, panels->sizes.rows), &key);
   const graft_kir_variable *sum = graft_kir_mutable(kir, "sum", real(k, 0));
   graft_kir_value place = open_range(k, "place", keys->width);
   graft_kir_value query = graft_panel_get(panels, g->own_queries, row, place);
@@ -290,10 +292,11 @@ static void weigh_values_in_lanes(group *g, const graft_head *values) {
   const graft_kir_variable *sums[MAX_GROUP_ROWS];
   graft_kir_value place,
       slice = graft_panel_open_grid(panels, graft_kir_number(kir, count_slices(g)), g->plan->width,
-                                    values->width, &place);
+                                    graft_kir_number(kir, g->plan->width), &place);
+  graft_kir_value loaded = let(k, "place", min(k, place, graft_kir_plus(kir, values->width, -1)));
   for (int32_t r = 0; r < rows; r++) sums[r] = graft_kir_mutable(kir, "sum", real(k, 0));
   graft_kir_value key = graft_kir_open_range(kir, "key", slice, g->keys, count_slices(g));
-  graft_kir_value element = element_of(g, values, key, place);
+  graft_kir_value element = element_of(g, values, key, loaded);
   for (int32_t r = 0; r < rows; r++) {
     graft_kir_value weight = graft_panel_get(panels, g->scores, graft_kir_number(kir, r), key);
     graft_kir_assign(kir, sums[r],
@@ -454,6 +457,7 @@ static graft_status add_split_kernel(graft_template *state, const plan *chosen) 
   weigh_scores(&g);
   (has_lanes ? weigh_values_in_lanes : weigh_values_in_loops)(&g, &values);
   store_sums(&g, values.width);
+  graft_panel_close(&g.k.panels);
   return graft_template_launch(state);
 }
 
