@@ -373,18 +373,23 @@ def test_any_byte_but_zero_is_true(dev):
     assert_all_same(got, function(*raw != 0))
 
 
-def test_a_compiled_optimizer(dev):
+def test_a_compiled_optimizer(dev, module):
+    launches = []
+
     def train(device):
-        weights = [noise(3, 4, seed=i).to(device).requires_grad_() for i in range(2)]
+        weights = [noise(3 + i, 4, seed=i).to(device).requires_grad_() for i in range(8)]
         optimizer = torch.optim.AdamW(weights, lr=0.1, foreach=True)
         step = optimizer.step if device == "cpu" else torch.compile(optimizer.step)
         for _ in range(3):
             for weight in weights:
                 weight.grad = weight.detach().sin()
+            before = module.program_stats()["launched"]
             step()
+            launches.append(module.program_stats()["launched"] - before)
         return weights
 
     assert_all_same(train(dev), train("cpu"))
+    assert dev != "ocl" or launches[2] <= 4  # Equal kernels share launches.
 
 
 def test_values_are_freed_after_their_last_use(dev, module):
