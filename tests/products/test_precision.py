@@ -41,7 +41,7 @@ def test_each_way_of_setting_it_is_followed(dev, record, way):
 
 @pytest.mark.parametrize("wrap", [lambda call: call, torch.compile], ids=["eager", "compiled"])
 def test_a_convolution_obeys_its_own_setting_too(dev, record, wrap):
-    x, weight = noise(2, 4, 6, 6), noise(3, 4, 3, 3)
+    x, weight = noise(2, 4, 6, 6), noise(3, 4, 1, 1)  # Only these filters reach the library.
     convolve = wrap(lambda *tensors: F.conv2d(*tensors))
     leaf = x.to(dev).requires_grad_()
     convolve(leaf, weight.to(dev))
