@@ -26,6 +26,14 @@ void graft_lower_chunk_sizes(graft_lowerer *lowerer) {
       graft_lower_size(lowerer, "step", is_interleaved ? loops->sizes[loops->rank - 1] : 1);
 }
 
+static graft_kir_value is_within_loop(const chunk *own, graft_kir_value first,
+                                      graft_kir_value last) {
+  graft_kir_builder *kir = &own->lowerer->builder;
+  graft_kir_value fits = graft_kir_less(kir, last, own->lowerer->chunk.loop_size);
+  if (!own->loop) return fits;
+  return graft_kir_and(kir, graft_kir_less(kir, graft_kir_number(kir, -1), first), fits);
+}
+
 /* Opens two blocks, and sets the coordinate. Returns the element's place in the arrays. */
 static graft_kir_value open_elements(const chunk *own) {
   graft_lowerer *lowerer = own->lowerer;
@@ -37,8 +45,8 @@ static graft_kir_value open_elements(const chunk *own) {
       GRAFT_KIR_UNROLLED;
   graft_kir_value at = graft_kir_add(kir, own->first, graft_kir_mul(kir, i, lowerer->chunk.step));
   lowerer->coordinates[own->loop] = graft_kir_let(kir, "c", at);
-  graft_kir_open_if(kir,
-                    graft_kir_less(kir, lowerer->coordinates[own->loop], lowerer->chunk.loop_size));
+  at = lowerer->coordinates[own->loop];
+  graft_kir_open_if(kir, is_within_loop(own, at, at));
   return i;
 }
 
@@ -72,10 +80,15 @@ static void move_chunk(const chunk *own, int32_t access, bool is_store) {
   graft_kir_close(kir);
 }
 
+static bool is_contiguous(const chunk *own, int32_t access) {
+  const graft_lowered_access *lowered = &own->lowerer->accesses[access];
+  return lowered->memory && graft_kir_is_constant(lowered->strides[own->loop], 1);
+}
+
 /* False if the access is not contiguous, and so goes straight to its memory. */
 static bool add_array(chunk *own, int32_t access) {
   const graft_lowered_access *lowered = &own->lowerer->accesses[access];
-  if (!lowered->memory || !graft_kir_is_constant(lowered->strides[own->loop], 1)) return false;
+  if (!is_contiguous(own, access)) return false;
   own->arrays[access] = graft_kir_vector_array(
       &own->lowerer->builder, "chunk", lowered->memory->type.dtype, own->length, own->length);
   return true;
@@ -109,6 +122,24 @@ static void lower_elements(const chunk *own, const graft_sweep *sweep) {
   memcpy(lowerer->accesses, in_memory, sizeof in_memory);
 }
 
+/* The coordinate of the chunk's first element. Where a row does not start at a multiple of the
+ * length, its chunks start that much earlier, so that they are aligned all the same. */
+static graft_kir_value find_first(const chunk *own, graft_kir_value is_adjacent) {
+  graft_lowerer *lowerer = own->lowerer;
+  graft_kir_builder *kir = &lowerer->builder;
+  graft_kir_value first =
+      graft_kir_mul(kir, lowerer->coordinates[own->loop], lowerer->chunk.spacing);
+  const int32_t access_count = lowerer->schedule->domain.access_count;
+  int32_t access = 0;
+  while (access < access_count && !is_contiguous(own, access)) access++;
+  if (!own->loop || access == access_count) return first;
+  graft_kir_value zero = lowerer->coordinates[own->loop] = graft_kir_number(kir, 0);
+  graft_kir_value shift =
+      graft_kir_index(kir, GRAFT_PRIMITIVE_bit_and, graft_lower_offset(lowerer, access),
+                      graft_kir_number(kir, own->length - 1));
+  return graft_kir_sub(kir, first, graft_kir_select(kir, is_adjacent, shift, zero));
+}
+
 void graft_lower_chunk(graft_lowerer *lowerer, const graft_sweep *sweep) {
   graft_kir_builder *kir = &lowerer->builder;
   chunk own = {
@@ -116,13 +147,12 @@ void graft_lower_chunk(graft_lowerer *lowerer, const graft_sweep *sweep) {
       .loop = lowerer->schedule->domain.loops.rank - 1,
       .length = lowerer->schedule->chunk.length,
   };
-  graft_kir_value first =
-      graft_kir_mul(kir, lowerer->coordinates[own.loop], lowerer->chunk.spacing);
-  own.first = lowerer->coordinates[own.loop] = graft_kir_let(kir, "first", first);
-  graft_kir_value last = graft_kir_add(kir, own.first, graft_kir_number(kir, own.length - 1));
   graft_kir_value is_adjacent =
       graft_kir_apply(kir, GRAFT_PRIMITIVE_eq, lowerer->chunk.step, graft_kir_number(kir, 1));
-  graft_kir_value fits = graft_kir_less(kir, last, lowerer->chunk.loop_size);
+  own.first = graft_kir_let(kir, "first", find_first(&own, is_adjacent));
+  lowerer->coordinates[own.loop] = own.first;
+  graft_kir_value fits =
+      is_within_loop(&own, own.first, graft_kir_plus(kir, own.first, own.length - 1));
   own.is_whole = graft_kir_let(kir, "is_whole", graft_kir_and(kir, is_adjacent, fits));
 
   graft_lower_visit_roots(lowerer, sweep, load_chunks, &(chunk *){&own});

@@ -25,28 +25,39 @@ static bool is_contiguous(const graft_strided_access *access, int32_t loop) {
   return !graft_strided_access_is_iota(access) && access->place.layout.strides[loop] == 1;
 }
 
-/* The loop then counts pieces of that length, the last of which may be short. */
-static void cut_loop(graft_domain *domain, int32_t loop, int64_t length) {
+/* The loop then counts pieces of that length. The last may be short, and the first may start up to
+ * `max_shift` elements early. */
+static void cut_loop(graft_domain *domain, int32_t loop, int64_t length, int64_t max_shift) {
   int64_t *total = loop < domain->outer_rank ? &domain->row_count : &domain->row_length;
   int64_t *size = &domain->loops.sizes[loop];
   *total /= *size;
-  *size = divide_up(*size, length);
+  *size = divide_up(*size + max_shift, length);
   *total *= *size;
 }
 
 /* ------------------------------------------------------------------------ Chunks */
 
-/* Whether each chunk would start at a multiple of its length, in tensors that do. */
-static bool are_chunks_aligned(const graft_domain *domain, int64_t length) {
+typedef enum row_alignment {
+  ROWS_ALIGNED, /* Each starts at a multiple of the chunk's length, in tensors that do. */
+  ROWS_SHIFTED, /* Some do not, but each is off by the same in all tensors. */
+  ROWS_DIFFER,
+} row_alignment;
+
+static row_alignment find_row_alignment(const graft_domain *domain, int64_t length) {
   const int32_t last = domain->loops.rank - 1;
+  const graft_layout *first = NULL;
+  row_alignment found = ROWS_ALIGNED;
   for (int32_t i = 0; i < domain->access_count; i++) {
     const graft_layout *layout = &domain->accesses[i].place.layout;
     if (!is_contiguous(&domain->accesses[i], last)) continue;
-    if (layout->offset % length) return false;
-    for (int32_t loop = 0; loop < last; loop++)
-      if (layout->strides[loop] % length) return false;
+    if (!first) first = layout;
+    if (layout->offset % length) return ROWS_DIFFER;
+    for (int32_t loop = 0; loop < last; loop++) {
+      if ((layout->strides[loop] - first->strides[loop]) % length) return ROWS_DIFFER;
+      if (layout->strides[loop] % length) found = ROWS_SHIFTED;
+    }
   }
-  return true;
+  return found;
 }
 
 /* A batched kernel serves tensors of all sizes, and together they are large. */
@@ -73,10 +84,12 @@ static void choose_chunks(const graft_target *target, const graft_analysis *anal
 
   schedule->chunk.length = length < MAX_CHUNK_LENGTH ? length : MAX_CHUNK_LENGTH;
   schedule->chunk.loop_size = domain->loops.sizes[last];
-  schedule->chunk.is_interleaved = !are_chunks_aligned(domain, schedule->chunk.length);
+  const row_alignment rows = find_row_alignment(domain, schedule->chunk.length);
+  schedule->chunk.is_interleaved = rows == ROWS_DIFFER;
   schedule->block_length /= schedule->chunk.length;
   schedule->inner_loops |= 1U << last;
-  cut_loop(domain, last, schedule->chunk.length);
+  cut_loop(domain, last, schedule->chunk.length,
+           rows == ROWS_SHIFTED ? schedule->chunk.length - 1 : 0);
 }
 
 /* ------------------------------------------------------------------------ Transposes */
@@ -116,8 +129,8 @@ static bool choose_transposed(const graft_analysis *analysis, graft_schedule *sc
   schedule->transposed.tile_length = TILE_LENGTH;
   schedule->transposed.lines = domain->loops.sizes[last - 1];
   schedule->transposed.columns = domain->loops.sizes[last];
-  cut_loop(domain, last - 1, TILE_LENGTH);
-  cut_loop(domain, last, TILE_LENGTH);
+  cut_loop(domain, last - 1, TILE_LENGTH, 0);
+  cut_loop(domain, last, TILE_LENGTH, 0);
   schedule->group_count = (uint64_t)domain->row_count;
   return true;
 }
@@ -129,6 +142,11 @@ static bool are_rows_adjacent(const graft_domain *domain) {
   const int32_t column = domain->outer_rank - 1, last = domain->loops.rank - 1;
   return column >= 0 && graft_domain_count_contiguous(domain, last, column) >
                             graft_domain_count_contiguous(domain, column, last);
+}
+
+/* Of one row. */
+static int64_t count_terms(const graft_schedule *schedule) {
+  return schedule->domain.row_length * (schedule->chunk.length ? schedule->chunk.length : 1);
 }
 
 static bool leaves_device_idle(const graft_target *target, const graft_schedule *schedule) {
@@ -149,15 +167,15 @@ static void share_adjacent_rows(const graft_target *target, graft_schedule *sche
   if (min_rows > domain->row_count) min_rows = domain->row_count;
   schedule->has_adjacent_rows = true;
   while (target->lanes / schedule->row_lanes >= 2 * min_rows &&
-         (int64_t)schedule->row_lanes * MIN_LANE_TERMS < domain->row_length &&
-         leaves_device_idle(target, schedule))
+         (int64_t)schedule->row_lanes * MIN_LANE_TERMS < count_terms(schedule) &&
+         schedule->row_lanes < domain->row_length && leaves_device_idle(target, schedule))
     schedule->row_lanes *= 2;
 }
 
 /* Adjacent lanes share a row. Within a subgroup that costs little, and beyond it a barrier. */
 static void share_rows(const graft_target *target, graft_schedule *schedule) {
   const int64_t positions = schedule->domain.row_length;
-  const int64_t terms = positions * (schedule->chunk.length ? schedule->chunk.length : 1);
+  const int64_t terms = count_terms(schedule);
   for (uint32_t *lanes = &schedule->row_lanes; *lanes < target->lanes; *lanes *= 2) {
     if (*lanes >= positions) return;
     if (*lanes < target->subgroup_lanes) continue;
@@ -183,11 +201,11 @@ void graft_schedule_choose_lanes(const graft_target *target, const graft_analysi
   schedule->row_lanes = 1;
   if (!analysis->sweep_count) {
     if (is_elementwise) choose_chunks(target, analysis, schedule);
-  } else if (!is_elementwise && are_rows_adjacent(domain)) {
-    share_adjacent_rows(target, schedule);
   } else if (!is_elementwise) {
+    /* Beside adjacent rows, chunks serve what runs along them, as a product's vector does. */
+    const bool is_adjacent = are_rows_adjacent(domain);
     choose_chunks(target, analysis, schedule);
-    share_rows(target, schedule);
+    (is_adjacent ? share_adjacent_rows : share_rows)(target, schedule);
   }
   schedule->group_count =
       (uint64_t)divide_up(domain->row_count, target->lanes / schedule->row_lanes);

@@ -83,8 +83,8 @@ typedef struct graft_schedule {
   struct {
     int32_t length;
     int64_t loop_size; /* In elements. An argument. */
-    /* An argument. Chunks would not be aligned, so a lane's elements lie apart, and those of
-     * adjacent lanes are adjacent. */
+    /* An argument. Chunks would not be aligned in all tensors, so a lane's elements lie apart, and
+     * those of adjacent lanes are adjacent. */
     bool is_interleaved;
   } chunk;
 

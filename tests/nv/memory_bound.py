@@ -28,6 +28,10 @@ OPS = {
     "transposing copy": lambda x, row: x.t().contiguous(),
     "matrix by vector": lambda x, row: x @ row,
     "vector by matrix": lambda x, row: row[: len(x)] @ x,
+    "softmax of odd rows": lambda x, row: x.view(-1)[: 72 * 2047].view(72, -1).softmax(1),
+    "decoding": lambda x, row: F.scaled_dot_product_attention(
+        row[:256].view(1, 4, 1, 64), *x.view(2, 1, 2, -1, 64), enable_gqa=True
+    ),
 }
 
 

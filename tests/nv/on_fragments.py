@@ -40,13 +40,18 @@ ALIGNED = {f"aligned {turns}": (product, 64, 96, 128, turns) for turns in TURNS}
     "bias": (linear, 64, 64, 64),
     "large blocks": (product, 128, 32, 128, "b", BF16, 70),
 }
-CASES = ALIGNED | {
-    **{f"odd {turns}": (product, 67, 45, 71, turns) for turns in TURNS},
-    **{f"partial blocks {turns}": (product, 72, 40, 88, turns) for turns in TURNS},
-    "misaligned": (product, 72, 40, 88, "", BF16, 1, 3),
-    "float16": (product, 72, 40, 88, "b", F16),
-    "long depth": (product, 16, 2048, 24, "b"),
-}
+PADDED = {"odd depth": (product, 256, 257, 256, "b"), "odd sides": (product, 257, 128, 264, "a")}
+CASES = (
+    ALIGNED
+    | PADDED
+    | {
+        **{f"odd {turns}": (product, 67, 45, 71, turns) for turns in TURNS},
+        **{f"partial blocks {turns}": (product, 72, 40, 88, turns) for turns in TURNS},
+        "misaligned": (product, 72, 40, 88, "", BF16, 1, 3),
+        "float16": (product, 72, 40, 88, "b", F16),
+        "long depth": (product, 16, 2048, 24, "b"),
+    }
+)
 
 
 def measure(make, *arguments):

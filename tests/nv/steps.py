@@ -1,16 +1,28 @@
-"""Counts one training step of a small GPT-2. As a script, prints the counts for each dtype."""
+"""Counts one training step of GPT-2. As a script, which is for a dry run, prints the counts."""
 
 import json
 
 import standin
 import torch
+import transformers
 from models import gpt2
 
 
-def count_step(dtype):
-    """The second, since the first makes the optimizer's state."""
+def small():
     model, batch = gpt2()
-    model, tokens = model.to("nv"), batch["input_ids"].to("nv")
+    return model.to("nv"), batch["input_ids"].to("nv")
+
+
+def full_size():
+    with torch.device("meta"):
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config())
+    model.to_empty(device="nv").tie_weights()
+    return model.eval(), torch.zeros(8, 1024, dtype=torch.int64, device="nv")
+
+
+def count_step(dtype, make=small):
+    """The second, since the first makes the optimizer's state."""
+    model, tokens = make()
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in range(2):
         standin.reset_counts()
@@ -26,4 +38,5 @@ def count_step(dtype):
 
 
 if __name__ == "__main__":
-    print(json.dumps({dtype: count_step(dtype) for dtype in ("float32", "bfloat16")}))
+    counts = {dtype: count_step(dtype) for dtype in ("float32", "bfloat16")}
+    print(json.dumps(counts | {"full size": count_step("float32", full_size)}))

@@ -31,5 +31,11 @@ def test_adamw_takes_each_of_its_eight_ops_in_one_launch(dry):
 
 def test_all_products_of_a_bfloat16_step_are_bfloat16(dry):
     assert set(dry["bfloat16"]) == {"kernels", "optimizer", "syncs", "hidden_reads", "bfloat16"}
-    # Nor has any become a kernel. In 16 bits, attention's backward makes the scores again.
+    # Nor has any become a kernel.
     assert dry["bfloat16"]["bfloat16"] >= dry["float32"]["float32"]
+
+
+def test_a_full_size_step_takes_at_most_700_launches(dry):
+    counts = dry["full size"]
+    assert counts["kernels"] + counts["float32"] <= 700
+    assert counts["optimizer"] <= 40

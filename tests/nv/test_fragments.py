@@ -44,6 +44,12 @@ def test_an_aligned_product_moves_whole_sectors_in_chunks(products, name):
     assert counts["used_bytes"] >= 32 * 8 * counts["requests"]
 
 
+@pytest.mark.parametrize("name", on_fragments.PADDED)
+def test_a_large_odd_product_is_padded_for_chunks(products, name):
+    """One element at a time, a request has at most 64 bytes, as the copies' requests do."""
+    assert products[name]["used_bytes"] > 80 * products[name]["requests"]
+
+
 @pytest.mark.parametrize(
     ("dtype", "image", "filters", "layout", "settings"),
     [
@@ -142,4 +148,5 @@ def test_a_full_size_layer_has_hmma_and_spills_nothing(sources, layer):
 def test_float32_attention_keeps_its_panels_in_registers(sources):
     """The last kernel needs the most."""
     cubin = cubins.build(sources["float32"][-1])
-    assert "LDS.128" in cubin.code and cubin.local_bytes == 0
+    assert cubin.local_bytes == 0
+    assert "LDS.128" in cubin.code

@@ -2,6 +2,7 @@
 
 import memory_bound
 import pytest
+import standin
 import torch
 from compare import assert_same, noise
 
@@ -11,6 +12,9 @@ CASES = [
     ("bias gradient", torch.float32, 64),
     ("column statistics", torch.bfloat16, 32),
     ("transposing copy", torch.bfloat16, 64),
+    ("vector by matrix", torch.bfloat16, 32),
+    ("softmax of odd rows", torch.bfloat16, 256),
+    ("decoding", torch.bfloat16, 60),
 ]
 
 
@@ -47,3 +51,20 @@ def test_native_conversions_round_to_even_and_keep_subnormals(dev, dtype):
     assert_same(narrow.to(dev).float(), wide, rtol=0, atol=0)
     halfway = wide[:-1] / 2 + wide[1:] / 2
     assert_same(halfway.to(dev).to(dtype), halfway.to(dtype), rtol=0, atol=0)
+
+
+def test_a_float32_convolution_has_no_columns_beside_cublaslt(dev, module):
+    image, filters = noise(2, 8, 40, 40), noise(8, 8, 3, 3, seed=1)
+    leaves = [each.to(dev).requires_grad_() for each in (image, filters)]
+    module.reset_peak_memory_stats()
+    standin.reset_counts()
+    before = module.memory_allocated()
+    result = torch.conv2d(*leaves, padding=1)
+    (gradient,) = torch.autograd.grad(result, leaves[0], result)
+    assert module.max_memory_allocated() - before < 4 * image.nbytes  # Columns would be 9.
+    assert not standin.gemms()
+    want = torch.conv_transpose2d(torch.conv2d(image, filters, padding=1), filters, padding=1)
+    assert_same(gradient, want, rtol=1e-4, atol=1e-3)
+
+    torch.conv2d(leaves[0], leaves[1][:, :, :1, :1].contiguous())
+    assert standin.gemms() == {"float32": 1}  # Such an image is its own columns.
