@@ -20,7 +20,7 @@ EITHER_INSTALL := $(if $(IS_EDITABLE),dev,setup)
 .PHONY: demo dev setup quick quick-c quick-check test test-c test-check test-check-ocl test-lanes \
         test-interpreter lanes launches libraries conformance versions packaging pins fuzz stress \
         standin bench gpu gpu-offline lint lint-tools lint-style lint-types lint-tidy \
-        install-libraries install-versions ci clean not-installed
+        spectra install-libraries install-versions ci clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -149,6 +149,12 @@ pins: $(EITHER_INSTALL)
 # Data-parallel training under torchrun and under spawn, on each device.
 launches: setup
 	$(BIN)/python -m pytest tests/distributed -m sweep
+
+# Eigenvalues and singular values of hard matrices, in every dtype and under each schedule.
+spectra: setup
+	for device in ocl 'ocl --options lanes=64' pjrt; do \
+	    $(BIN)/python -m pytest tests/programs/test_spectra.py --device $$device || exit; \
+	done
 
 # Other libraries, with their defaults. PyTorch is pinned, since pip might change it to suit one.
 install-libraries: setup

@@ -1,6 +1,7 @@
 """Fourier transforms and linear algebra on `ocl`, against PyTorch's CPU, in float32."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from opencl_kernels import case
@@ -16,6 +17,12 @@ def transform(function: Callable[..., torch.Tensor], *sizes: int, is_real: bool 
     return case(name, [sizes if is_real else (*sizes, 2)], op, None)
 
 
+def spectrum(function: Callable[..., Any], size: int) -> Case:
+    """It computes the vectors too, but their signs are not the CPU's. eigh reads one triangle."""
+    name = f"{function.__name__.removeprefix('linalg_')} {size}"
+    return case(name, [(size, size)], lambda a: [x for x in function(a) if x.dim() == 1], None)
+
+
 # Each case, and its target.
 ROWS: list[tuple[Case, float]] = [
     (transform(torch.fft.fft, 2**20), 3),
@@ -23,6 +30,8 @@ ROWS: list[tuple[Case, float]] = [
     (transform(torch.fft.fft, 512, 400), 3),
     (transform(torch.fft.rfft, 512, 400, is_real=True), 3),
     (transform(torch.fft.fft2, 512, 400), 3),
+    (spectrum(torch.linalg.eigh, 256), 10),
+    (spectrum(torch.linalg.svd, 256), 10),
 ]
 
 

@@ -53,7 +53,7 @@ READS = {
     "cpu": lambda result: result.cpu(),
     "item": lambda result: result.sum().item(),
     "nonzero": lambda result: (result > 0).nonzero(),
-    "fallback": lambda result: torch.linalg.svdvals(result),
+    "fallback": lambda result: result[(None,) * 12].cumsum(-1),  # Programs have 12 dimensions.
     "event": by_event,
     "synchronize": by_synchronize,
 }
