@@ -54,6 +54,7 @@ LANES_SAMPLE := \
     programs/test_contractions.py::test_the_error_of_a_deep_product_does_not_grow_with_its_depth \
     programs/test_contractions.py::test_an_infinite_weight_reaches_only_the_terms_that_it_is_in[phases] \
     programs/test_formulas.py::test_saturating_functions_reach_their_limits \
+    programs/test_spectra.py::test_eigh[17-torch.float32] \
     $(addprefix programs/test_semantics.py::test_, \
         every_16_bit_float_converts_both_ways \
         nan_and_infinity_propagate \
@@ -91,7 +92,7 @@ QUICK_device := $(addprefix device/test_,autocast.py fallback.py identity.py lay
                     copies.py::test_random_copies_match_the_cpu streams.py::test_events_order_and_time \
                     memory.py::test_limit_raises_with_the_sizes_and_the_program_goes_on) \
                 threads/test_writes.py
-QUICK_lanes := $(filter-out compiled/% %32_bits_count %both_ways,$(LANES_SAMPLE))
+QUICK_lanes := $(filter-out compiled/% programs/test_spectra% %32_bits_count %both_ways,$(LANES_SAMPLE))
 QUICK_pins := pins
 QUICK_process := process/test_private_names.py process/test_tree.py release/test_links.py \
                  process/test_cli.py::test_the_installed_command_lists_the_bundled_devices \

@@ -239,13 +239,6 @@ const graft_kir_variable *graft_kir_mutable(graft_kir_builder *builder, const ch
   return declare(builder, new_variable(builder, GRAFT_KIR_MUTABLE, name, initial->type), initial);
 }
 
-const graft_kir_variable *graft_kir_uniform(graft_kir_builder *builder, const char *name,
-                                            graft_kir_value initial) {
-  graft_kir_variable *variable = new_variable(builder, GRAFT_KIR_MUTABLE, name, initial->type);
-  variable->is_uniform = true;
-  return declare(builder, variable, initial);
-}
-
 const graft_kir_variable *graft_kir_array(graft_kir_builder *builder, const char *name,
                                           graft_dtype dtype, int32_t length) {
   graft_kir_variable *array =

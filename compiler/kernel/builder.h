@@ -156,11 +156,6 @@ graft_kir_value graft_kir_let(graft_kir_builder *builder, const char *name, graf
 const graft_kir_variable *graft_kir_mutable(graft_kir_builder *builder, const char *name,
                                             graft_kir_value initial);
 
-/* A mutable variable that the caller promises to give the same values in all lanes of a group. So
- * it may end a loop around a barrier, even if it comes from memory. */
-const graft_kir_variable *graft_kir_uniform(graft_kir_builder *builder, const char *name,
-                                            graft_kir_value initial);
-
 /* Private memory, until the end of the block. */
 const graft_kir_variable *graft_kir_array(graft_kir_builder *builder, const char *name,
                                           graft_dtype dtype, int32_t length);

@@ -45,7 +45,6 @@ typedef struct graft_kir_variable {
   const char *name;    /* For readers. Printed as <name>_<id>. */
   int32_t scalar_arg, buffer, length;
   bool is_for_group;       /* Workgroup memory has `length` elements in all, not for each lane. */
-  bool is_uniform;         /* Of a mutable variable: see graft_kir_uniform. */
   int32_t alignment_bytes; /* If not 0, of an array that is accessed in vectors or chunks. */
 } graft_kir_variable;
 

@@ -261,8 +261,7 @@ static const char *verify_declare(verifier *state, const graft_kir_statement *st
     VERIFY(verify_typed(state, statement->value, variable->type));
     state->exchange = NULL;
     return enter_scope(state, variable, around,
-                       storage == GRAFT_KIR_IMMUTABLE ? is_uniform(state, statement->value)
-                                                      : variable->is_uniform);
+                       storage == GRAFT_KIR_IMMUTABLE && is_uniform(state, statement->value));
   }
 
   REQUIRE(!statement->value, "an argument or memory has an initial value");
@@ -299,7 +298,6 @@ static const char *verify_assign(const verifier *state, const graft_kir_statemen
   const graft_kir_variable *variable = statement->variable;
   VERIFY(verify_use(state, variable));
   REQUIRE(variable->storage == GRAFT_KIR_MUTABLE, "a variable that is not mutable is assigned");
-  REQUIRE(!variable->is_uniform || around.is_uniform, "only some lanes assign a uniform variable");
   REQUIRE(state->variables[variable->id].vector_loop == around.vector_loop ||
               is_reduced_by(around.vector_loop, variable),
           "a vector loop assigns an outer variable that is not among its reductions");

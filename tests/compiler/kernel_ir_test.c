@@ -194,22 +194,6 @@ static void a_barrier_is_for_all_lanes(void) {
   graft_kir_barrier(kir);
   expect_refused("may not reach");
 
-  begin(32);
-  graft_kir_open_range(kir, "i", zero, graft_kir_read(kir, graft_kir_mutable(kir, "n", count)), 1);
-  graft_kir_barrier(kir);
-  expect_refused("may not reach");
-
-  begin(32);
-  graft_kir_open_range(kir, "i", zero, graft_kir_read(kir, graft_kir_uniform(kir, "n", count)), 1);
-  graft_kir_barrier(kir);
-  expect_accepted();
-
-  begin(32);
-  const graft_kir_variable *end = graft_kir_uniform(kir, "n", count);
-  graft_kir_open_if(kir, graft_kir_less(kir, lane(), count));
-  graft_kir_assign(kir, end, one);
-  expect_refused("only some lanes assign");
-
   begin(1);
   graft_kir_barrier(kir);
   expect_refused("of one lane");

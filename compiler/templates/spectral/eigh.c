@@ -10,25 +10,22 @@ static void reflect_both_sides(graft_solver *solver, const graft_reflection *ref
   const graft_dense *a = reflection->vectors;
   graft_kir_value first = reflection->first, end = reflection->end;
 
-  graft_kir_value j = graft_team_open_outer(team, "column", first, end);
+  graft_kir_value j = graft_kir_open_range(kir, "column", first, end, 1);
   const graft_element product =
       graft_element_conj(kir, graft_reflection_project(solver, reflection, a, j));
   graft_dense_store(kir, w, j, NULL, graft_element_mul(kir, reflection->tau, product));
   graft_kir_close(kir);
-  graft_team_sync(team);
 
   const graft_element projected = graft_reflection_project(solver, reflection, w, NULL);
   graft_kir_value twice =
       graft_element_mul(kir, graft_element_conj(kir, reflection->tau), projected).re;
   const graft_element weight =
       graft_element_of_real(LET("weight", MUL(twice, graft_solver_real(solver, -0.5))));
-  graft_team_sync(team);
   graft_kir_value i = graft_team_open_each(team, "row", first, end);
   const graft_element v = graft_dense_load(kir, a, i, reflection->column);
   const graft_element p = graft_dense_load(kir, w, i, NULL);
   graft_dense_store(kir, w, i, NULL, graft_element_multiply_add(kir, v, weight, p));
   graft_kir_close(kir);
-  graft_team_sync(team);
 
   /* With no fused multiply-add, the matrix stays exactly Hermitian. */
   j = graft_kir_open_range(kir, "column", first, end, 1);
@@ -43,7 +40,6 @@ static void reflect_both_sides(graft_solver *solver, const graft_reflection *ref
   graft_dense_store(kir, a, i, j, graft_element_sub(kir, graft_dense_load(kir, a, i, j), change));
   graft_kir_close(kir);
   graft_kir_close(kir);
-  graft_team_sync(team);
 }
 
 static graft_reflections tridiagonalize(graft_solver *solver, const graft_band *band) {
@@ -53,21 +49,17 @@ static graft_reflections tridiagonalize(graft_solver *solver, const graft_band *
   const graft_dense taus = graft_solver_columns_from(solver, a, solver->columns);
   const graft_dense work = graft_solver_columns_from(solver, taus, INDEX(1));
   graft_solver_load_operand(solver, &a);
-  graft_team_sync(&solver->team);
 
   graft_kir_value k = graft_kir_open_range(kir, "k", INDEX(0), PREVIOUS(solver->columns), 1);
   const graft_reflection reflection = graft_reflection_make(solver, &a, k, NEXT(k), solver->rows);
-  graft_team_open_leader(&solver->team);
   graft_dense_store(kir, &taus, k, NULL, reflection.tau);
   graft_solver_set(solver, &band->off, k, reflection.beta);
-  graft_kir_close(kir);
   reflect_both_sides(solver, &reflection, &work);
   graft_kir_close(kir);
 
-  k = graft_team_open_outer(&solver->team, "k", INDEX(0), solver->columns);
+  k = graft_kir_open_range(kir, "k", INDEX(0), solver->columns, 1);
   graft_solver_set(solver, &band->diagonal, k, graft_dense_load(kir, &a, k, k).re);
   graft_kir_close(kir);
-  graft_team_sync(&solver->team);
   return (graft_reflections){a, taus, solver->rows, .shift = 1};
 }
 
@@ -110,7 +102,7 @@ static void store_sorted(graft_solver *solver, const graft_band *band,
   graft_kir_builder *kir = solver->kir;
   graft_kir_value number = solver->team.number;
   const graft_dense values = graft_dense_of_result(solver->state, GRAFT_SPECTRAL_VALUES, number);
-  graft_kir_value k = graft_team_open_outer(&solver->team, "k", INDEX(0), solver->columns);
+  graft_kir_value k = graft_kir_open_range(kir, "k", INDEX(0), solver->columns, 1);
   graft_kir_value rank = graft_solver_rank(solver, &band->diagonal, k, false);
   graft_solver_set(solver, &values, rank, graft_solver_get(solver, &band->diagonal, k));
   if (solver->has_vectors) {
@@ -129,12 +121,9 @@ graft_status graft_template_eigh(graft_template *state) {
   const graft_reflections reflections = tridiagonalize(&solver, &band);
 
   const graft_sweeps sweeps = graft_sweeps_open(&solver, &band, 0.5, 1);
-  graft_team_open_leader(&solver.team);
   graft_kir_open_if(kir, APPLY(lt, sweeps.first, sweeps.last));
   sweep(&solver, &band, &sweeps, &rotated);
   graft_kir_close(kir);
-  graft_kir_close(kir);
-  graft_team_sync(&solver.team);
   graft_rotated_apply(&solver, &rotated, &sweeps);
   graft_sweeps_close(&solver, &sweeps);
 

@@ -40,10 +40,7 @@ graft_reflection graft_reflection_make(graft_solver *solver, const graft_dense *
   const graft_element x = graft_dense_load(kir, vectors, row, column);
   graft_dense_store(kir, vectors, row, column, graft_element_mul(kir, x, factor));
   graft_kir_close(kir);
-  graft_team_open_leader(&solver->team);
   graft_dense_store(kir, vectors, first, column, graft_element_constant(kir, solver->dtype, 1));
-  graft_kir_close(kir);
-  graft_team_sync(&solver->team);
   return reflection;
 }
 
@@ -65,10 +62,10 @@ graft_element graft_reflection_project(graft_solver *solver, const graft_reflect
   const graft_element_variable sum =
       graft_element_mutable(kir, "sum", graft_element_constant(kir, solver->dtype, 0));
   graft_kir_value row =
-      graft_team_open_each(&solver->lane, "row", reflection->first, reflection->end);
+      graft_team_open_each(&solver->team, "row", reflection->first, reflection->end);
   const graft_element v = graft_element_conj(kir, vector_at(kir, reflection, row));
   const graft_element x = graft_dense_load(kir, matrix, row, column);
-  graft_team_accumulate(&solver->lane, sum, graft_element_mul(kir, v, x));
+  graft_team_accumulate(&solver->team, sum, graft_element_mul(kir, v, x));
   graft_kir_close(kir);
   return graft_element_read(kir, sum);
 }
@@ -80,7 +77,7 @@ void graft_reflection_apply(graft_solver *solver, const graft_reflection *reflec
   const graft_element weight = graft_element_let(
       kir, "weight", graft_element_neg(kir, graft_element_mul(kir, reflection->tau, projected)));
   graft_kir_value row =
-      graft_team_open_each(&solver->lane, "row", reflection->first, reflection->end);
+      graft_team_open_each(&solver->team, "row", reflection->first, reflection->end);
   add_product(kir, matrix, row, column, vector_at(kir, reflection, row), weight);
   graft_kir_close(kir);
 }
@@ -90,13 +87,11 @@ void graft_reflection_reduce_columns(graft_solver *solver, graft_reflection refl
   graft_kir_builder *kir = solver->kir;
   reflection.tau = graft_element_conj(kir, reflection.tau);
   graft_kir_value column =
-      graft_team_open_outer(&solver->team, "column", NEXT(reflection.column), solver->columns);
+      graft_kir_open_range(kir, "column", NEXT(reflection.column), solver->columns, 1);
   graft_reflection_apply(solver, &reflection, matrix, column);
   graft_kir_close(kir);
-  graft_team_sync(&solver->team);
 }
 
-/* Each loop over the rows gives a row to the same lane, so they need no sync between them. */
 void graft_reflection_apply_to_rows(graft_solver *solver, const graft_reflection *reflection,
                                     bool is_conjugated, const graft_dense *matrix,
                                     graft_kir_value first_row, const graft_dense *work) {
@@ -123,7 +118,6 @@ void graft_reflection_apply_to_rows(graft_solver *solver, const graft_reflection
   add_product(kir, matrix, row, k, graft_dense_load(kir, work, row, NULL), weight);
   graft_kir_close(kir);
   graft_kir_close(kir);
-  graft_team_sync(team);
 }
 
 void graft_reflections_transform(graft_solver *solver, const graft_reflections *reflections,

@@ -20,13 +20,12 @@ static void reduce_to_hessenberg(graft_solver *solver, const graft_dense *t, con
   graft_reflection_reduce_columns(solver, reflection, t);
   graft_reflection_apply_to_rows(solver, &reflection, false, t, INDEX(0), &work);
   if (z) graft_reflection_apply_to_rows(solver, &reflection, false, z, INDEX(0), &work);
-  graft_kir_value row = graft_team_open_outer(&solver->team, "row", NEXT(k), solver->rows);
+  graft_kir_value row = graft_kir_open_range(kir, "row", NEXT(k), solver->rows, 1);
   graft_kir_value left =
       graft_kir_select(kir, APPLY(eq, row, NEXT(k)), reflection.beta, graft_solver_real(solver, 0));
   graft_dense_store(kir, t, row, k, graft_element_of_real(left));
   graft_kir_close(kir);
   graft_kir_close(kir);
-  graft_team_sync(&solver->team);
 }
 
 /* The first column of (T - a)(T - b), where the shifts a and b are the eigenvalues of the block's
@@ -70,7 +69,7 @@ static void reflect(graft_solver *solver, const short_reflection *h, const graft
   graft_kir_builder *kir = solver->kir;
   graft_kir_value column = graft_kir_is_constant(matrix->column_stride, 1 + matrix->is_complex)
                                ? graft_team_open_each(&solver->team, "i", first, end)
-                               : graft_team_open_outer(&solver->team, "j", first, end);
+                               : graft_kir_open_range(kir, "j", first, end, 1);
   graft_element x[BULGE];
   for (int i = 0; i < BULGE; i++) x[i] = graft_dense_load(kir, matrix, h->at[i], column);
   graft_element sum = x[0];
@@ -107,17 +106,13 @@ static void chase(graft_solver *solver, const graft_dense *t, const graft_dense 
       graft_reflection_choose(solver, graft_element_read(kir, bulge[0]), tail, &chosen);
   for (int i = 1; i < BULGE; i++)
     h.v[i] = graft_element_let(kir, "v", TIMES(graft_element_read(kir, bulge[i]), factor));
-  graft_team_sync(&solver->team);
 
-  graft_team_open_leader(&solver->team);
   graft_kir_open_if(kir, is_inside);
   for (int i = 0; i < BULGE; i++)
     graft_dense_store(kir, t, h.at[i], PREVIOUS(k), i ? zero : graft_element_of_real(chosen.beta));
   graft_kir_close(kir);
-  graft_kir_close(kir);
   h.tau = graft_element_conj(kir, chosen.tau);
   reflect(solver, &h, t, k, solver->columns);
-  graft_team_sync(&solver->team);
 
   /* X H is the transpose of H^T X^T. */
   h.tau = chosen.tau;
@@ -129,7 +124,6 @@ static void chase(graft_solver *solver, const graft_dense *t, const graft_dense 
     transposed = graft_dense_transposed(*z);
     reflect(solver, &h, &transposed, INDEX(0), solver->rows);
   }
-  graft_team_sync(&solver->team);
 }
 
 static graft_band band_of(graft_solver *solver, const graft_dense *t) {
@@ -152,7 +146,6 @@ graft_status graft_template_schur(graft_template *state) {
     graft_solver_set_identity(&solver, z);
   }
   graft_solver_load_operand(&solver, &t);
-  graft_team_sync(&solver.team);
   reduce_to_hessenberg(&solver, &t, z);
 
   const graft_band band = band_of(&solver, &t);

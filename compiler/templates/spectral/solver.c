@@ -2,16 +2,13 @@
 
 #include <float.h>
 
-enum {
-  MAX_ROWS_FOR_A_LANE = 12, /* A group would have too little to share. */
-  MAX_THIN_ROWS = 64,
-};
+enum { MAX_SMALL_ROWS = 64 };
 
-/* The expansion of a tall SVD starts with a QR factorisation, which is blocked. */
+/* One lane of a GPU is too slow for a large matrix, whose expansion uses the whole device. That of
+ * a tall SVD starts with a QR factorisation, which is blocked. */
 bool graft_template_accepts_spectral(const graft_target *target, const graft_node *op) {
   const int64_t rows = op->operands[0]->shape.sizes[1], columns = op->operands[0]->shape.sizes[2];
-  if (rows > MAX_THIN_ROWS && rows > 2 * columns) return false;
-  return rows <= MAX_ROWS_FOR_A_LANE || graft_team_exists(target);
+  return rows <= MAX_SMALL_ROWS || (target->lanes == 1 && rows <= 2 * columns);
 }
 
 graft_solver graft_solver_begin(graft_template *state, const char *name) {
@@ -26,11 +23,7 @@ graft_solver graft_solver_begin(graft_template *state, const char *name) {
                          .has_vectors = state->op->result_count > GRAFT_SPECTRAL_VECTORS};
   solver.epsilon = solver.real_dtype == GRAFT_DTYPE_FLOAT64 ? DBL_EPSILON : FLT_EPSILON;
   const int64_t work = solver.row_count * solver.column_count * (solver.column_count + 32);
-  solver.team = solver.row_count <= MAX_ROWS_FOR_A_LANE
-                    ? graft_team_begin_single(state, name, count, work)
-                    : graft_team_begin(state, name, count, work);
-  solver.lane = solver.team;
-  solver.lane.lane = solver.lane.lane_count = NULL;
+  solver.team = graft_team_begin_single(state, name, count, work);
   solver.rows = graft_template_size(state, "rows", solver.row_count);
   solver.columns = graft_template_size(state, "columns", solver.column_count);
   return solver;
@@ -53,8 +46,7 @@ graft_dense graft_solver_columns_from(graft_solver *solver, graft_dense matrix,
 void graft_solver_load_operand(graft_solver *solver, const graft_dense *to) {
   graft_kir_builder *kir = solver->kir;
   const graft_dense operand = graft_dense_of_operand(solver->state, 0, solver->team.number);
-  graft_kir_value column =
-      graft_team_open_outer(&solver->team, "column", INDEX(0), solver->columns);
+  graft_kir_value column = graft_kir_open_range(kir, "column", INDEX(0), solver->columns, 1);
   graft_kir_value row = graft_kir_open_range(kir, "row", INDEX(0), solver->rows, 1);
   graft_dense_store(kir, to, row, column, graft_dense_load(kir, &operand, row, column));
   graft_kir_close(kir);
@@ -64,7 +56,7 @@ void graft_solver_load_operand(graft_solver *solver, const graft_dense *to) {
 void graft_solver_set_identity(graft_solver *solver, const graft_dense *square) {
   graft_kir_builder *kir = solver->kir;
   graft_kir_value column = graft_kir_open_range(kir, "column", INDEX(0), solver->columns, 1);
-  graft_kir_value row = graft_team_open_outer(&solver->team, "row", INDEX(0), solver->columns);
+  graft_kir_value row = graft_kir_open_range(kir, "row", INDEX(0), solver->columns, 1);
   graft_kir_value one = graft_kir_convert(kir, APPLY(eq, row, column), solver->real_dtype);
   graft_dense_store(kir, square, row, column, graft_element_of_real(one));
   graft_kir_close(kir);

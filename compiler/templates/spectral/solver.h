@@ -22,8 +22,7 @@
 typedef struct graft_solver {
   graft_template *state;
   graft_kir_builder *kir;
-  graft_team team;
-  graft_team lane; /* For a loop that a lane runs by itself. */
+  graft_team team; /* Of one lane, so nothing needs a sync. */
 
   graft_dtype dtype, real_dtype;
   double epsilon;
@@ -43,7 +42,7 @@ typedef struct graft_band {
 /* Starts the op's kernel. */
 graft_solver graft_solver_begin(graft_template *state, const char *name);
 
-/* Takes one of the op's scratch buffers, for a column-major matrix of each team. */
+/* Takes one of the op's scratch buffers, for a column-major matrix of each task. */
 graft_dense graft_solver_scratch(graft_solver *solver, graft_dtype dtype, int64_t rows,
                                  int64_t columns);
 
@@ -51,7 +50,7 @@ graft_dense graft_solver_scratch(graft_solver *solver, graft_dtype dtype, int64_
 graft_dense graft_solver_columns_from(graft_solver *solver, graft_dense matrix,
                                       graft_kir_value column);
 
-/* These two fill the first `columns` columns. They end with no sync. */
+/* These two fill the first `columns` columns. */
 void graft_solver_load_operand(graft_solver *solver, const graft_dense *to);
 void graft_solver_set_identity(graft_solver *solver, const graft_dense *square);
 
@@ -82,18 +81,18 @@ typedef struct graft_reflection {
 graft_element graft_reflection_choose(graft_solver *solver, graft_element head,
                                       graft_kir_value tail, graft_reflection *out_reflection);
 
-/* Replaces those elements with v. The team has to be in sync before, and is so after. */
+/* Replaces those elements with v. */
 graft_reflection graft_reflection_make(graft_solver *solver, const graft_dense *vectors,
                                        graft_kir_value column, graft_kir_value first,
                                        graft_kir_value end);
 
-/* These two are the work of one lane: v^H x, and x = H x, of a column x. */
+/* These two give v^H x, and x = H x, of a column x. */
 graft_element graft_reflection_project(graft_solver *solver, const graft_reflection *reflection,
                                        const graft_dense *matrix, graft_kir_value column);
 void graft_reflection_apply(graft_solver *solver, const graft_reflection *reflection,
                             const graft_dense *matrix, graft_kir_value column);
 
-/* These two are the team's, and end with a sync. The first does x = H^H x for the columns after the
+/* The first of these two does x = H^H x for the columns after the
  * reflection's own. The second does x = x H, or x = x conj(H), for the rows from `first_row` on,
  * and overwrites the column `work`. */
 void graft_reflection_reduce_columns(graft_solver *solver, graft_reflection reflection,
@@ -109,7 +108,7 @@ typedef struct graft_reflections {
   int64_t shift;
 } graft_reflections;
 
-/* Has one lane set column `to` of `result` to the product of all reflections and a real vector.
+/* Sets column `to` of `result` to the product of all reflections and a real vector.
  * That is column `from` of the square `rotated` times `sign`, or past its last column, the
  * identity's. */
 void graft_reflections_transform(graft_solver *solver, const graft_reflections *reflections,
@@ -126,12 +125,11 @@ typedef struct graft_sweeps {
 } graft_sweeps;
 
 /* An element of `off` becomes 0 once it is at most `tolerance` epsilons of its neighbours on the
- * diagonal. Blocks of up to `settled_size` rows need no sweep. The team has to be in sync before,
- * and at the end of the body as far as the band goes. */
+ * diagonal. Blocks of up to `settled_size` rows need no sweep. */
 graft_sweeps graft_sweeps_open(graft_solver *solver, const graft_band *band, double tolerance,
                                int64_t settled_size);
 
-/* Stores the op's info, and ends with a sync. */
+/* Stores the op's info. */
 void graft_sweeps_close(graft_solver *solver, const graft_sweeps *sweeps);
 
 /* The Givens rotation that takes (x, y) to (length, 0). */
@@ -141,8 +139,8 @@ typedef struct graft_rotation {
 
 graft_rotation graft_rotation_make(graft_solver *solver, graft_kir_value x, graft_kir_value y);
 
-/* A real square that accumulates rotations of adjacent columns. The leader notes those of a sweep
- * in the two columns of `log`, and after a sync the team applies them. */
+/* A real square that accumulates rotations of adjacent columns. Those of a sweep are noted in the
+ * two columns of `log`, and then applied in vector loops. */
 typedef struct graft_rotated {
   graft_dense square, log;
 } graft_rotated;

@@ -1,4 +1,4 @@
-/* The templates for eigh, svd and schur. Each is one launch, in which a team reduces a matrix by
+/* The templates for eigh, svd and schur. Each is one launch, in which a lane reduces a matrix by
  * Householder reflections and then makes implicit QR sweeps until all of it has deflated. See
  * docs/internals/spectral.md. */
 #ifndef GRAFT_TEMPLATES_SPECTRAL_SPECTRAL_H

@@ -6,10 +6,8 @@ enum { LEFT, RIGHT };
 
 static void note_step(graft_solver *solver, const graft_reflection *reflection,
                       const graft_reflections *side, const graft_dense *betas) {
-  graft_team_open_leader(&solver->team);
   graft_dense_store(solver->kir, &side->taus, reflection->column, NULL, reflection->tau);
   graft_solver_set(solver, betas, reflection->column, reflection->beta);
-  graft_kir_close(solver->kir);
 }
 
 /* A row is reflected as a column, so the reflections on the right multiply to conj(V). */
@@ -27,7 +25,6 @@ static void bidiagonalize(graft_solver *solver, const graft_band *band,
   out_sides[RIGHT] = (graft_reflections){rows, graft_solver_columns_from(solver, work, INDEX(2)),
                                          solver->columns, .shift = 1};
   graft_solver_load_operand(solver, &a);
-  graft_team_sync(&solver->team);
 
   graft_kir_value k = graft_kir_open_range(kir, "k", INDEX(0), solver->columns, 1);
   const graft_reflection left = graft_reflection_make(solver, &a, k, k, solver->rows);
@@ -35,10 +32,9 @@ static void bidiagonalize(graft_solver *solver, const graft_band *band,
   graft_reflection_reduce_columns(solver, left, &a);
 
   graft_kir_open_if(kir, APPLY(lt, NEXT(k), solver->columns));
-  graft_kir_value j = graft_team_open_outer(&solver->team, "column", NEXT(k), solver->columns);
+  graft_kir_value j = graft_kir_open_range(kir, "column", NEXT(k), solver->columns, 1);
   graft_dense_store(kir, &rows, j, k, graft_dense_load(kir, &a, k, j));
   graft_kir_close(kir);
-  graft_team_sync(&solver->team);
   const graft_reflection right = graft_reflection_make(solver, &rows, k, NEXT(k), solver->columns);
   note_step(solver, &right, &out_sides[RIGHT], &band->off);
   graft_reflection_apply_to_rows(solver, &right, true, &a, right.first, &work);
@@ -165,17 +161,16 @@ static void store_sorted(graft_solver *solver, const graft_band *band,
                          const graft_reflections *sides, const graft_rotated *rotated) {
   graft_kir_builder *kir = solver->kir;
   graft_template *state = solver->state;
-  graft_team *team = &solver->team;
-  graft_kir_value k = graft_team_open_outer(team, "k", INDEX(0), solver->columns);
+  const graft_team *team = &solver->team;
+  graft_kir_value k = graft_kir_open_range(kir, "k", INDEX(0), solver->columns, 1);
   SET(&band->off, k, ABS(GET(&band->diagonal, k)));
   graft_kir_close(kir);
-  graft_team_sync(team);
 
   const graft_dense values = graft_dense_of_result(state, GRAFT_SPECTRAL_VALUES, team->number);
   const graft_node *u =
       graft_node_result(state->op, solver->has_vectors ? GRAFT_SPECTRAL_VECTORS : 0);
-  k = graft_team_open_outer(team, "k", INDEX(0),
-                            graft_template_size(state, "count", u->shape.sizes[1]));
+  k = graft_kir_open_range(kir, "k", INDEX(0),
+                           graft_template_size(state, "count", u->shape.sizes[1]), 1);
   const graft_kir_variable *rank = graft_kir_mutable(kir, "place", k);
   const graft_kir_variable *sign = graft_kir_mutable(kir, "sign", graft_solver_real(solver, 1));
   graft_kir_open_if(kir, APPLY(lt, k, solver->columns));
@@ -204,12 +199,9 @@ graft_status graft_template_svd(graft_template *state) {
 
   /* A rotation's own rounding leaves about an epsilon beside the diagonal. */
   const graft_sweeps sweeps = graft_sweeps_open(&solver, &band, 1.5, 1);
-  graft_team_open_leader(&solver.team);
   graft_kir_open_if(kir, APPLY(lt, sweeps.first, sweeps.last));
   sweep(&solver, &band, &sweeps, rotated);
   graft_kir_close(kir);
-  graft_kir_close(kir);
-  graft_team_sync(&solver.team);
   graft_rotated_apply(&solver, &rotated[LEFT], &sweeps);
   graft_rotated_apply(&solver, &rotated[RIGHT], &sweeps);
   graft_sweeps_close(&solver, &sweeps);

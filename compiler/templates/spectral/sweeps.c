@@ -9,7 +9,7 @@ enum { MAX_SWEEPS_PER_ROW = 30, SPARE_SWEEPS = 300 };
 static void deflate(graft_solver *solver, const graft_band *band, double tolerance,
                     graft_kir_value last) {
   graft_kir_builder *kir = solver->kir;
-  graft_kir_value k = graft_team_open_outer(&solver->team, "k", INDEX(0), last);
+  graft_kir_value k = graft_kir_open_range(kir, "k", INDEX(0), last, 1);
   const graft_element above = graft_dense_load(kir, &band->diagonal, k, NULL);
   const graft_element below = graft_dense_load(kir, &band->diagonal, NEXT(k), NULL);
   const graft_element off = graft_dense_load(kir, &band->off, k, NULL);
@@ -21,10 +21,8 @@ static void deflate(graft_solver *solver, const graft_band *band, double toleran
   graft_solver_set(solver, &band->off, k, graft_solver_real(solver, 0));
   graft_kir_close(kir);
   graft_kir_close(kir);
-  graft_team_sync(&solver->team);
 }
 
-/* Every lane searches, and finds the same. */
 static void find_block(graft_solver *solver, const graft_band *band, int64_t settled_size,
                        const graft_kir_variable *first, const graft_kir_variable *last) {
   graft_kir_builder *kir = solver->kir;
@@ -45,19 +43,13 @@ static void find_block(graft_solver *solver, const graft_band *band, int64_t set
   graft_kir_close(kir);
   graft_kir_assign(kir, first, READ(low));
   graft_kir_assign(kir, last, graft_kir_select(kir, is_large, READ(high), INDEX(0)));
-  graft_team_sync(&solver->team);
-}
-
-static const graft_kir_variable *bound(graft_solver *solver, const char *name,
-                                       graft_kir_value initial) {
-  return (solver->team.lane ? graft_kir_uniform : graft_kir_mutable)(solver->kir, name, initial);
 }
 
 graft_sweeps graft_sweeps_open(graft_solver *solver, const graft_band *band, double tolerance,
                                int64_t settled_size) {
   graft_kir_builder *kir = solver->kir;
-  const graft_kir_variable *first = bound(solver, "first", INDEX(0));
-  const graft_kir_variable *last = bound(solver, "last", PREVIOUS(solver->columns));
+  const graft_kir_variable *first = graft_kir_mutable(kir, "first", INDEX(0));
+  const graft_kir_variable *last = graft_kir_mutable(kir, "last", PREVIOUS(solver->columns));
   graft_kir_value most = graft_template_size(
       solver->state, "most_sweeps", MAX_SWEEPS_PER_ROW * solver->column_count + SPARE_SWEEPS);
   graft_kir_value sweep = graft_kir_counter(kir, "sweep", solver->state->index_dtype);
@@ -74,10 +66,7 @@ void graft_sweeps_close(graft_solver *solver, const graft_sweeps *sweeps) {
   graft_kir_close(kir);
   const graft_dense info =
       graft_dense_of_result(solver->state, GRAFT_SPECTRAL_INFO, solver->team.number);
-  graft_team_open_leader(&solver->team);
   graft_solver_set(solver, &info, NULL, graft_kir_convert(kir, sweeps->last, GRAFT_DTYPE_INT32));
-  graft_kir_close(kir);
-  graft_team_sync(&solver->team);
 }
 
 graft_kir_value graft_sweeps_shift_below(graft_solver *solver, graft_kir_value half_gap,
@@ -134,9 +123,7 @@ graft_band graft_band_create(graft_solver *solver, int32_t count, graft_rotated 
     graft_solver_set_identity(solver, &out_rotated[i].square);
   }
   /* A sweep scales the element of `off` that follows its block, which the last block needs too. */
-  graft_team_open_leader(&solver->team);
   graft_solver_set(solver, &band.off, PREVIOUS(solver->columns), graft_solver_real(solver, 0));
-  graft_kir_close(kir);
   return band;
 }
 
@@ -157,7 +144,6 @@ void graft_rotated_note(graft_solver *solver, const graft_rotated *rotated, graf
                       graft_element_of_real(ADD(parts[i], MUL(parts[i], step))));
 }
 
-/* A row stays with one lane, so the rotations need no sync between them. */
 void graft_rotated_apply(graft_solver *solver, const graft_rotated *rotated,
                          const graft_sweeps *sweeps) {
   if (!solver->has_vectors) return;
