@@ -46,6 +46,13 @@ static const graft_support_function functions[] = {
      "int graft_quotient(int dividend, graft_uint64 reciprocal) {\n"
      "  graft_uint64 product = (graft_uint64)((unsigned)dividend << 1) * (unsigned)reciprocal;\n"
      "  return (int)((unsigned)(product >> 32) >> (unsigned)(reciprocal >> 32));\n"},
+    /* Both factors are below 2^58, so the two middle products and the carry fit one word. */
+    {GRAFT_SUPPORT_WIDE_QUOTIENT,
+     "graft_int64 graft_wide_quotient(graft_int64 dividend, graft_uint64 reciprocal) {\n"
+     "  graft_uint64 a = (graft_uint64)dividend >> 32, b = (unsigned)dividend;\n"
+     "  graft_uint64 c = reciprocal << 6 >> 38, d = (unsigned)reciprocal;\n"
+     "  graft_uint64 middle = a * d + b * c + (b * d >> 32);\n"
+     "  return (graft_int64)(((a * c << 8) + (middle >> 24)) >> (reciprocal >> 58));\n"},
     /* Philox 4x32-10, by Salmon, Moraes, Dror and Shaw (2011). */
     {GRAFT_SUPPORT_RANDOM,
      "graft_uint64 graft_random(graft_uint64 seed, graft_uint64 offset, graft_uint64 count) {\n"

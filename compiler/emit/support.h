@@ -15,15 +15,16 @@ enum {
   GRAFT_SUPPORT_RANDOM = 16,  /* graft_random */
   GRAFT_SUPPORT_RANK32 =
       32, /* graft_rank32 and graft_unrank32: integers ordered as the floats are. */
-  GRAFT_SUPPORT_RANK64 = 64,    /* Likewise. */
-  GRAFT_SUPPORT_QUOTIENT = 128, /* graft_quotient */
-  GRAFT_SUPPORT_EXCHANGE = 256, /* graft_exchange */
-  GRAFT_SUPPORT_EXP = 512,      /* graft_exp, and so on. They need graft_dialect.multiply_add. */
-  GRAFT_SUPPORT_TANH = 1024,
-  GRAFT_SUPPORT_ERF = 2048,
-  GRAFT_SUPPORT_LOG = 4096,
-  GRAFT_SUPPORT_DIVIDE = 8192, /* graft_divide, which rounds correctly where `/` does not. */
-  GRAFT_SUPPORT_SQRT = 16384,  /* graft_correct_sqrt, likewise. */
+  GRAFT_SUPPORT_RANK64 = 64,         /* Likewise. */
+  GRAFT_SUPPORT_QUOTIENT = 128,      /* graft_quotient */
+  GRAFT_SUPPORT_EXCHANGE = 256,      /* graft_exchange */
+  GRAFT_SUPPORT_WIDE_QUOTIENT = 512, /* graft_wide_quotient */
+  GRAFT_SUPPORT_EXP = 1024, /* graft_exp, and so on. They need graft_dialect.multiply_add. */
+  GRAFT_SUPPORT_TANH = 2048,
+  GRAFT_SUPPORT_ERF = 4096,
+  GRAFT_SUPPORT_LOG = 8192,
+  GRAFT_SUPPORT_DIVIDE = 16384, /* graft_divide, which rounds correctly where `/` does not. */
+  GRAFT_SUPPORT_SQRT = 32768,   /* graft_correct_sqrt, likewise. */
 };
 
 /* All but the qualifier and the closing brace. Tables end with a row of zeros. */

@@ -62,10 +62,11 @@ typedef enum graft_kir_function {
   GRAFT_KIR_TANH,
   GRAFT_KIR_ERF,
 
-  GRAFT_KIR_DIVIDE,       /* Rounds correctly where the device's division does not. */
-  GRAFT_KIR_CORRECT_SQRT, /* (x, the device's square root of x). Likewise. */
-  GRAFT_KIR_RANDOM,       /* (seed, offset, counter). Philox. */
-  GRAFT_KIR_QUOTIENT,     /* (dividend, reciprocal). See graft_lower_reciprocal. */
+  GRAFT_KIR_DIVIDE,        /* Rounds correctly where the device's division does not. */
+  GRAFT_KIR_CORRECT_SQRT,  /* (x, the device's square root of x). Likewise. */
+  GRAFT_KIR_RANDOM,        /* (seed, offset, counter). Philox. */
+  GRAFT_KIR_QUOTIENT,      /* (dividend, reciprocal). See graft_lower_reciprocal. */
+  GRAFT_KIR_WIDE_QUOTIENT, /* Likewise, of an int64. */
 
   /* (bits, mask). See graft_dialect.subgroup_exchange. It must be the whole value of a declaration
    * that all lanes reach. */

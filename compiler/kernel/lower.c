@@ -142,17 +142,28 @@ static bool prepare_node(graft_lowerer *lowerer, const graft_node *node) {
 
 /* ------------------------------------------------------------------------ Coordinates */
 
-/* The low half is 2^(31 + shift) / divisor, rounded up, and the high half is the shift. The
- * rounding is less than 2^shift / divisor, so with a dividend below 2^31 it cannot reach the next
- * integer. */
+/* 2^(bits + shift) / divisor, rounded up, by long division. With 2^shift no less than the divisor,
+ * the rounding cannot carry the quotient of a dividend below 2^bits to the next integer. */
+static uint64_t scaled_reciprocal(uint64_t divisor, uint64_t bits, uint64_t shift) {
+  uint64_t quotient = 1 / divisor, rest = 1 % divisor;
+  for (uint64_t i = 0; i < bits + shift; i++) {
+    rest *= 2;
+    quotient = 2 * quotient + (rest >= divisor);
+    if (rest >= divisor) rest -= divisor;
+  }
+  return quotient + (rest != 0);
+}
+
+/* One word holds the factor, and above it the shift. No launch could finish 2^56 positions. */
 graft_kir_value graft_lower_reciprocal(graft_lowerer *lowerer, int64_t divisor) {
   const graft_schedule *schedule = lowerer->schedule;
-  if (schedule->lanes == 1 || schedule->index_dtype != GRAFT_DTYPE_INT32) return NULL;
-  assert(divisor > 0 && divisor <= INT32_MAX);
+  if (schedule->lanes == 1) return NULL;
+  const bool is_wide = schedule->index_dtype != GRAFT_DTYPE_INT32;
+  assert(divisor > 0 && (is_wide || divisor <= INT32_MAX));
   uint64_t shift = 0;
-  while (INT64_C(1) << shift < divisor) shift++;
-  const uint64_t factor = ((UINT64_C(1) << (31 + shift)) - 1) / (uint64_t)divisor + 1;
-  const graft_scalar_arg both = {.value = shift << 32 | factor};
+  while (UINT64_C(1) << shift < (uint64_t)divisor) shift++;
+  const uint64_t factor = scaled_reciprocal((uint64_t)divisor, is_wide ? 56 : 31, shift);
+  const graft_scalar_arg both = {.value = shift << (is_wide ? 58 : 32) | factor};
   return graft_lower_argument(lowerer, "reciprocal", GRAFT_DTYPE_UINT64, both);
 }
 
@@ -166,8 +177,9 @@ graft_kir_value graft_lower_divide(graft_lowerer *lowerer, graft_kir_value divid
     return graft_kir_let(kir, "c", graft_kir_div(kir, dividend, divisor));
   }
   const graft_kir_value operands[] = {dividend, reciprocal};
-  graft_kir_value quotient =
-      graft_kir_let(kir, "c", graft_kir_call(kir, GRAFT_KIR_QUOTIENT, operands));
+  const graft_kir_function function =
+      dividend->type.dtype == GRAFT_DTYPE_INT32 ? GRAFT_KIR_QUOTIENT : GRAFT_KIR_WIDE_QUOTIENT;
+  graft_kir_value quotient = graft_kir_let(kir, "c", graft_kir_call(kir, function, operands));
   graft_kir_value remainder = graft_kir_sub(kir, dividend, graft_kir_mul(kir, quotient, divisor));
   if (out_remainder) *out_remainder = graft_kir_let(kir, "c", remainder);
   return quotient;

@@ -247,11 +247,13 @@ static void try_seeds(uint64_t first, size_t count) {
 /* So that a change of the heuristics cannot leave a kind of kernel untried. */
 static void expect_every_kind_of_kernel(const char *log) {
   static const char *const kinds[] = {
-      "schedule along",   "schedule tiled", "schedule across", "schedule lanes",
-      "schedule ordered", "vector for",     "scalar for",      "compare_and_swap",
-      "barrier",          "first_group",    "private cache",   "schedule transposed",
-      "adjacent_rows",    "chunk=4\n",      "interleaved",     "graft_exchange",
-      "atomic_add",       "graft_quotient", "words.at[run",    "fragments=",
+      "schedule along", "schedule tiled",   "schedule across",
+      "schedule lanes", "schedule ordered", "vector for",
+      "scalar for",     "compare_and_swap", "barrier",
+      "first_group",    "private cache",    "schedule transposed",
+      "adjacent_rows",  "chunk=4\n",        "interleaved",
+      "graft_exchange", "atomic_add",       "graft_quotient",
+      "words.at[run",   "fragments=",       "graft_wide_quotient",
   };
   for (size_t i = 0; i < GRAFT_COUNT_OF(kinds); i++) {
     snprintf(context, sizeof context, "no kernel had '%s'\n", kinds[i]);

@@ -251,10 +251,15 @@ static graft_expr long_rows(generator *g, graft_expr x) {
 
 /* Enough round rows for a GPU's lanes to take them in chunks, from tensors of any alignment. */
 static graft_expr wide_rows(generator *g, graft_expr x) {
-  graft_shape shape = {2, {1, DRAW_FROM(g, int64_t, 64, 200, 1024, 4104)}};
+  graft_shape shape = {2, {1, DRAW_FROM(g, int64_t, 64, 201, 1023, 4104)}};
   shape.sizes[0] = 4096 / shape.sizes[1] + 1;
   x = any_input(g, x->dtype, &shape);
   x = APPLY(add, x, any_input(g, x->dtype, &shape));
+  if (one_in(g, 3)) { /* Its steps are so long that the kernel needs 64-bit indices. */
+    graft_expr far = graft_build_iota(&g->program, &shape, 0, 0, INT64_C(1) << 33);
+    graft_expr row = APPLY(shift_right, far, number(g, GRAFT_DTYPE_INT64, 33));
+    x = APPLY(add, x, graft_build_convert(&g->program, row, x->dtype));
+  }
   return one_in(g, 2) ? x : APPLY(add, x, reduce_over(g, x, 2));
 }
 
