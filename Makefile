@@ -54,6 +54,7 @@ LANES_SAMPLE := \
     programs/test_contractions.py::test_the_error_of_a_deep_product_does_not_grow_with_its_depth \
     programs/test_contractions.py::test_an_infinite_weight_reaches_only_the_terms_that_it_is_in[phases] \
     programs/test_formulas.py::test_saturating_functions_reach_their_limits \
+    programs/test_fused_attention.py::test_few_queries_and_a_long_cache[2-2500-heads1-widths1] \
     programs/test_spectra.py::test_eigh[17-torch.float32] \
     $(addprefix programs/test_semantics.py::test_, \
         every_16_bit_float_converts_both_ways \
