@@ -18,7 +18,7 @@ IS_EDITABLE := $(wildcard $(VENV)/lib/*/site-packages/_*torch_graft*.pth)
 EITHER_INSTALL := $(if $(IS_EDITABLE),dev,setup)
 
 .PHONY: demo dev setup quick quick-c quick-check test test-c test-check test-check-ocl test-lanes \
-        test-interpreter lanes launches libraries conformance versions packaging pins fuzz stress \
+        test-interpreter lanes launches sweeps libraries conformance versions packaging pins fuzz stress \
         standin bench gpu gpu-offline lint lint-tools lint-style lint-types lint-tidy \
         spectra install-libraries install-versions ci clean not-installed
 
@@ -49,6 +49,7 @@ test-check-ocl:
 
 # One test for each kind of kernel that a GPU gets. Ordered scatters are in tests/threads.
 LANES_SAMPLE := \
+    programs/test_fft.py::test_lengths_with_small_factors \
     programs/test_fusion.py::test_a_random_program[1] \
     programs/test_fusion.py::test_reductions_and_their_consumers_are_one_kernel \
     programs/test_contractions.py::test_the_error_of_a_deep_product_does_not_grow_with_its_depth \
@@ -157,6 +158,11 @@ spectra: setup
 	for device in ocl 'ocl --options lanes=64' pjrt; do \
 	    $(BIN)/python -m pytest tests/programs/test_spectra.py --device $$device || exit; \
 	done
+
+# The tests of programs that `make test` has no time for.
+sweeps: setup
+	for run in ocl 'ocl --options lanes=64' pjrt plain; do \
+	  $(BIN)/python -m pytest tests/programs -m sweep --device $$run || exit; done
 
 # Other libraries, with their defaults. PyTorch is pinned, since pip might change it to suit one.
 install-libraries: setup
