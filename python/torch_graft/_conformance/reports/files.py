@@ -23,6 +23,7 @@ def as_json(run: Run) -> str:
             "not_run": run.not_run,
             "counts": {status.value: run.counts()[status] for status in Status},
             "support": run.support(),
+            "coverage": {dtype: each._asdict() for dtype, each in run.coverage().items()},
             "tests": [{**dataclasses.asdict(r), "route": r.route} for r in run.results],
         }
     )
