@@ -286,6 +286,10 @@ static PyObject *check_streams(PyObject *self, PyObject *args) {
   return status ? raise_status(status) : PyBool_FromLong(was_enabled);
 }
 
+static PyObject *add_programs(PyObject *self, PyObject *unused) {
+  return none_or_raise(graft_programs_add_entries(backend_of(self)));
+}
+
 static PyObject *has_programs(PyObject *self, PyObject *unused) {
   return PyBool_FromLong(graft_backend_tables(backend_of(self))->programs.version);
 }
@@ -428,6 +432,7 @@ static PyMethodDef backend_methods[] = {
     METHOD(has_collectives, METH_NOARGS),
     METHOD(check_streams, METH_VARARGS),
     METHOD(has_programs, METH_NOARGS),
+    METHOD(add_programs, METH_NOARGS),
     METHOD(configure_programs, METH_VARARGS),
     METHOD(program_stats, METH_NOARGS),
     METHOD(time_tiling, METH_VARARGS),

@@ -398,6 +398,19 @@ def _input_gradient(
 # ---------------------------------------------------------------------------- Forms for programs
 
 
+@_decomposes("hash_tensor", "hash_tensor.out", needs_programs=True)
+def _hash_of_floats(values: Tensor, *args: Any, **keywords: Any) -> Any:
+    """It is the hash of their bits as float64, which a formula cannot read."""
+    if not values.is_floating_point() or values.itemsize < 2:
+        return NotImplemented
+    try:
+        bits = values.double().view(torch.int64)
+    except NotImplementedError:  # The device has no float64.
+        return NotImplemented
+    op = torch.ops.aten.hash_tensor
+    return (op.out if "out" in keywords else op.default)(bits, *args, **keywords)
+
+
 class _Thread(threading.local):
     is_in_factory = False
 

@@ -67,6 +67,8 @@ class Backend:
     def check_streams(self, enable: bool, /) -> bool:
         """Returns whether the stream checker was on."""
 
+    def add_programs(self) -> None:
+        """Gives their formulas to the ops that a library has just defined."""
     def has_programs(self) -> bool: ...
     def configure_programs(self, cache_folder: bytes, cache_bytes: int, prints: bool, /) -> None:
         """Before any device is opened."""

@@ -1,10 +1,17 @@
-"""torchvision's ops under autocast."""
+"""torchvision's ops: as programs, and under autocast."""
 
 import pytest
 import torch
-from forks import in_a_fork
+from forks import FOLDER, VARIABLES, in_a_fork
+from support import run
 
 PRELOAD = ("lightning", "pytorch_lightning", "torchvision")  # One process with test_lightning.py.
+
+
+def test_detection_with_no_fallback():
+    done = run(FOLDER / "detection.py", GRAFT_DEVICE="ocl", GRAFT_FALLBACK="error", **VARIABLES)
+    assert done.returncode == 0 and "graft:" not in done.stderr, done.stdout + done.stderr
+    assert done.stdout.splitlines()[-1] == "mask_rcnn_takes_the_same_step"
 
 
 @pytest.mark.parametrize("dtype_name", ["float16", "bfloat16"])

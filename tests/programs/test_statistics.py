@@ -70,7 +70,7 @@ def test_a_hash_is_the_exclusive_or_of_all_bits(dev):
     floats[0, :3, 0] = torch.tensor([NAN, -0.0, -INF])
 
     def compute(device):
-        hashes = [torch.hash_tensor(x.to(device), [0, 1]) for x in (integers,)]
+        hashes = [torch.hash_tensor(x.to(device), [0, 1]) for x in (integers, floats)]
         return [each.view(torch.int64) for each in hashes]
 
     assert_like_cpu(dev, compute)

@@ -31,7 +31,7 @@ HOOKS: dict[str, dict[str, str]] = {
     },
     "safetensors": {"safetensors": "accept_device_name"},
     "sentence_transformers": {"sentence_transformers": "offer_device"},
-    "torchvision": {"torchvision": "add_autocast"},
+    "torchvision": {"torchvision": "extend_ops"},
     "transformers": {
         "transformers": "turn_off_hub_kernels",
         "transformers.cache_utils": "offload_caches",

@@ -1,4 +1,7 @@
-"""torchvision. Retired once it registers its ops' autocast kernels for AutocastPrivateUse1 too."""
+"""torchvision: programs and autocast for its ops.
+
+The autocast is retired once torchvision registers its kernels for AutocastPrivateUse1 too.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +11,19 @@ import torch
 from torch_graft import _torch
 from torch_graft._compat import autocast
 from torch_graft._integrations.changes import Changes
+from torch_graft._startup import activation
 
 KEY = "AutocastPrivateUse1"
 OPS = ("nms", "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "deform_conv2d")
 
 
-def add_autocast(_: Any, changes: Changes) -> None:
+def extend_ops(_: Any, changes: Changes) -> None:
+    if activation.active:
+        activation.active.backend.add_programs()
+    _add_autocast(changes)
+
+
+def _add_autocast(changes: Changes) -> None:
     """As on CUDA, the ops run in float32, and give their result in the dtype of their input."""
     for name in OPS:
         op = getattr(torch.ops.torchvision, name).default
