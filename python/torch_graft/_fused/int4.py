@@ -48,5 +48,5 @@ def multiply(x: Tensor, packed: Tensor, group_size: int, scales_and_zeros: Tenso
     words = packed.reshape(row_tiles, column_tiles, 8, 4, runs).permute(0, 2, 1, 4, 3)
     values = (words[..., None, :, None] >> _shifts(x.device) & 15) - 8
     scales, zeros = scales_and_zeros.float().permute(2, 1, 0).unsqueeze(-1)
-    weights = values.reshape(rows, groups[0], group_size) * scales + zeros
+    weights: Tensor = values.reshape(rows, groups[0], group_size) * scales + zeros
     return x @ weights.reshape(rows, depth).to(x.dtype).t()
