@@ -77,8 +77,8 @@ test-lanes:
 # It keeps every element of every node, so the two largest tests are left out.
 test-interpreter:
 	$(BIN)/python -m pytest tests/programs/test_fusion.py::test_a_random_program \
-	    tests/programs/test_complex.py tests/programs/test_semantics.py --device interpreting \
-	    -k 'not 32_bits and not a_long_sum'
+	    tests/programs/test_complex.py tests/programs/test_semantics.py \
+	    tests/programs/test_sparse_programs.py --device interpreting -k 'not 32_bits and not a_long_sum'
 
 test-compiled.sim: OPTIONS = programs=graphs
 test-threads.host test-products.watched: OPTIONS = programs=all

@@ -129,7 +129,8 @@ def between_layouts(device, source):
 def batched_with_dense_dimensions(device, layout):
     x = (holed(4, 6)[None, :, :, None] * noise(3, 1, 1, 2)).to(device)
     y = x.to_sparse(**LAYOUTS[layout], dense_dim=1)
-    return y, y.to_dense(), (x + 1).sparse_mask(y)
+    flipped = y.to_sparse(**LAYOUTS[{"csr": "csc", "bsc": "bsr"}[layout]])
+    return y, y.to_dense(), (x + 1).sparse_mask(y), flipped
 
 
 @case(dtype=[torch.float32, torch.bfloat16, torch.int16, torch.bool])
@@ -268,6 +269,13 @@ def other_products(device):
         blocks.to(device) @ y,
         matrix(device, "csr") @ matrix(device, "csr", 1, (6, 5)),
     )
+
+
+@case()
+def complex_products(device):
+    x, y = matrix(device).cfloat() * (1 + 2j), dense(device, 6, 2) * 1j + 1
+    sampled = torch.sparse.sampled_addmm(x.to_sparse_csr(), y[:4], y.mH)
+    return torch.addmm(y[:4], x, y, beta=1j, alpha=2 - 1j), sampled, (x + x).to_dense()
 
 
 @case()

@@ -1,6 +1,7 @@
 // Sends an op on sparse tensors to the CPU's kernel if that is portable, and else to _sparse/.
 #include <ATen/native/DispatchStub.h>
 #include <c10/core/DeviceGuard.h>
+#include <torch/csrc/utils/torch_dispatch_mode.h>
 
 #include "bridge/dispatch/interception.h"
 #include "bridge/dispatch/nested_calls.h"
@@ -21,6 +22,8 @@ template <DispatchKey key>
 void run_sparse(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
   const c10::OptionalDeviceGuard guard(device_among(arguments_of(op, *stack)));
   const auto exact = without_autocast();
+  // Under a mode that is turned off, PyTorch could not find a kernel that Python has for all ops.
+  const torch::torch_dispatch_mode::StashTorchDispatchStackGuard no_modes;
   op.callBoxedForDispatchKey(key, *stack);
 }
 

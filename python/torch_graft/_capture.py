@@ -143,6 +143,8 @@ class _Recording:
 
 
 def _key_of(tensor: Tensor) -> StorageWeakRef:
+    if tensor.layout != torch.strided:
+        raise RuntimeError("a capture cannot record an op that makes a sparse tensor of dense ones")
     return StorageWeakRef(tensor.untyped_storage())
 
 

@@ -21,6 +21,8 @@ from sparse_cases import (
     with_index,
 )
 from torch import nn
+from torch.utils._mode_utils import no_dispatch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*nested tensors",
@@ -75,7 +77,7 @@ FALLBACKS = {
     "hspmm": lambda d: torch.hspmm(repeated(d), dense(d, 6, 2)),
     "sspaddmm.out": lambda d: torch.smm(repeated(d), dense(d, 6, 2)),
     "_sparse_csr_prod.dim_dtype": lambda d: torch._sparse_csr_prod(matrix(d, "csr"), 0, True),
-    "mul.out": lambda d: matrix(d).mul_(torch.tensor(2.0).to_sparse().to(d)),
+    "mul.out": lambda d: repeated(d, 2).mul_(repeated(d, 1)),
     "triangular_solve.X": lambda d: torch.triangular_solve(
         dense(d, 4, 2), (holed(4, 4).triu() + 3 * torch.eye(4)).to_sparse_csr().to(d)
     )[0],
@@ -143,6 +145,13 @@ def test_errors_are_the_cpus(dev, misuse):
     with pytest.raises(expected.type) as raised:
         misuse(dev)
     assert str(raised.value) == str(expected.value)
+
+
+def test_under_a_mode_that_is_turned_off(dev):
+    x, y = matrix(dev), dense(dev, 6, 2)
+    with TorchDispatchMode(), no_dispatch():
+        product = x @ y
+    assert_same(product, holed(4, 6) @ y.cpu())
 
 
 def test_devices_do_not_mix(dev):

@@ -88,7 +88,7 @@ def _add_sparse(left: Tensor, right: Tensor, alpha: Any, dtype: torch.dtype, out
 def _multiply(left: Any, right: Any, *, out: Tensor) -> Any:
     if any(is_sparse(x) and not x.is_sparse for x in (left, right, out)):
         return cpu_kernel("mul.out", "SparseCsrCPU")(left, right, out=out)
-    if is_sparse(left) != is_sparse(right):
+    if is_sparse(left) != is_sparse(right) or (is_sparse(left) and 0 in (left.dim(), right.dim())):
         return cpu_kernel("mul.out", "SparseCPU")(left, right, out=out)
     dtype = _common_dtype(left, right, out)
     if dtype is None or not (is_sparse(left) and out.is_sparse):

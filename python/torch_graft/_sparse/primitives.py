@@ -19,7 +19,6 @@ MAX_PRODUCTS = 2**22  # That are in memory at one time.
 _library = _torch.dispatch_library("IMPL", "graft_sparse", "", __file__, 0)
 
 
-@computes("graft_sparse::flatten")  # The bridge calls it for PyTorch's own kernels.
 def flatten(indices: Tensor, sizes: Sequence[int]) -> Tensor:
     """The row-major position of each column of `indices`, in a tensor of those sizes.
 
@@ -29,6 +28,12 @@ def flatten(indices: Tensor, sizes: Sequence[int]) -> Tensor:
         return indices.new_zeros(indices.size(1), dtype=torch.int64)
     positions: Tensor = torch.ops.graft_sparse.flatten.default(indices, sizes)
     return positions
+
+
+@computes("graft_sparse::flatten")
+def _flatten_for_pytorch(indices: Tensor, sizes: Sequence[int]) -> Tensor:
+    """The bridge calls it for PyTorch's own kernels, whose first index may run through a batch."""
+    return flatten(indices, [2**62 // max(math.prod(sizes[1:]), 1), *sizes[1:]])
 
 
 def decompress(starts: Tensor, length: int) -> Tensor:
