@@ -211,7 +211,7 @@ static graft_kir_value element_of(const group *g, const graft_head *matrix, graf
 static void multiply_keys_in_loops(group *g, const graft_head *keys) {
   kernel *k = &g->k;
   graft_kir_builder *kir = k->kir;
-  const graft_kir_variable *sums[MAX_GROUP_ROWS];
+  const graft_kir_variable *sums[MAX_GROUP_ROWS] = {NULL};
   graft_kir_value key = open_range(k, "key", g->keys);
   for (int32_t r = 0; r < g->plan->group_rows; r++)
     sums[r] = graft_kir_mutable(kir, "sum", real(k, 0));
@@ -237,7 +237,7 @@ static void weigh_values_in_loops(group *g, const graft_head *values) {
   graft_panel_set(panels, g->sums, row, place, real(k, 0));
   graft_panel_close(panels);
 
-  graft_kir_value key = open_range(k, "key", g->keys), weights[MAX_GROUP_ROWS];
+  graft_kir_value key = open_range(k, "key", g->keys), weights[MAX_GROUP_ROWS] = {NULL};
   for (int32_t r = 0; r < g->plan->group_rows; r++)
     weights[r] =
         let(k, "weight", graft_panel_get(panels, g->scores, graft_kir_number(kir, r), key));
@@ -289,7 +289,7 @@ static void weigh_values_in_lanes(group *g, const graft_head *values) {
   graft_kir_builder *kir = k->kir;
   graft_panels *panels = &k->panels;
   const int32_t rows = g->plan->group_rows;
-  const graft_kir_variable *sums[MAX_GROUP_ROWS];
+  const graft_kir_variable *sums[MAX_GROUP_ROWS] = {NULL};
   graft_kir_value place,
       slice = graft_panel_open_grid(panels, graft_kir_number(kir, count_slices(g)), g->plan->width,
                                     graft_kir_number(kir, g->plan->width), &place);
