@@ -1,8 +1,16 @@
 /* Fusion: stores a program's outputs, in its own order. */
+#include <assert.h>
+
 #include "compiler/ir/high_level.h"
 #include "compiler/schedule/partitioner.h"
 
 /* ------------------------------------------------------------------------ Outputs */
+
+/* The output of the imaginary parts, which follows that of the real ones. */
+static const graft_node *second_of_pair(const graft_node *output) {
+  assert(output->is_first_of_pair && output->next);
+  return output->next;
+}
 
 static bool is_row_major(const graft_node *node) {
   return graft_layout_is_row_major(&node->layout, &node->shape);
@@ -24,7 +32,7 @@ static bool keeps_order(const graft_node *output) {
   const int64_t count =
       graft_dtype_recount(graft_shape_count(&whole->shape), whole->dtype, view->dtype);
   if (!output->is_first_of_pair) return graft_shape_count(&view->shape) == count;
-  const graft_node *second = output->next->operands[0];
+  const graft_node *second = second_of_pair(output)->operands[0];
   return 2 * graft_shape_count(&view->shape) == count &&
          keeps_places(second, output->next, output->layout.offset) && second->operands[0] == whole;
 }
@@ -61,7 +69,7 @@ static bool scatters_in_place(const graft_partitioner *state, const graft_node *
 /* Both parts of a complex output. It may lie over an input of which each part needs both parts, so
  * one kernel stores them, after it has loaded all that they need. */
 static void store_pair(graft_partitioner *state, const graft_node *output) {
-  const graft_kernel_store real = store_of(output), imag = store_of(output->next);
+  const graft_kernel_store real = store_of(output), imag = store_of(second_of_pair(output));
   if (scatters_in_place(state, real.value, &real.place) &&
       scatters_in_place(state, imag.value, &imag.place)) {
     graft_fuse_store_scatter(state, real.value, &real.place);
@@ -88,7 +96,7 @@ static const graft_node *store_output(graft_partitioner *state, const graft_node
     graft_fuse_store_scatter(state, output->operands[0], &place);
   else
     graft_fuse_compute_into(state, output->operands[0], &place);
-  return output->is_first_of_pair ? output->next : output;
+  return output->is_first_of_pair ? second_of_pair(output) : output;
 }
 
 /* ------------------------------------------------------------------------ The program */
@@ -151,7 +159,7 @@ static bool try_partition(graft_program *program, bool fuses, bool defers_output
     if (producer &&
         (program->has_own_outputs || producer->result_count > 1 || producer->result_index))
       offer_destination(&state, node);
-    if (node->is_first_of_pair) node = node->next;
+    if (node->is_first_of_pair) node = second_of_pair(node);
   }
   if (program->has_own_outputs) materialize_scalars(&state, is_used);
   /* In the program's own order, the recursion is shallow and values die as early as its author let
