@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from torch_graft._conformance.compare import spectra, trees
-from torch_graft._conformance.compare.agreement import MismatchError
+from torch_graft._conformance.compare.agreement import MismatchError, on_host
 
 UNINITIALISED = {
     *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided")
@@ -21,6 +21,10 @@ NORMALISATIONS = {
     *("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"),
     *("native_layer_norm", "native_group_norm"),
 }
+
+# Where one part of a complex product overflows, the other depends on which terms are fused, and the
+# CPU's vector and scalar loops disagree. So for these, as in C, there is one complex infinity.
+PRODUCTS = {"mul", "__rmul__", "square", "ldexp", "pow", "__rpow__", "float_power"}
 
 # These may take any of several equal values. With the names of their arguments after the first.
 ORDERINGS = {
@@ -41,6 +45,9 @@ def settle(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Reduces a result to the part that all devices must agree on. It is computed on the CPU."""
     if name in NORMALISATIONS:  # Backward shows whether the statistics are right.
         return result[0]
+    if name in PRODUCTS and isinstance(result, torch.Tensor) and result.is_complex():
+        values = on_host(result)
+        return values.masked_fill(values.isinf(), torch.inf).to(result.dtype).to(result.device)
     if spectra.covers(name):
         return spectra.settle(name, result, args[0])
     has_indices = name == "argsort" or not isinstance(result, torch.Tensor)
