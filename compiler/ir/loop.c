@@ -7,7 +7,7 @@ static const graft_shape scalar = {0};
 /* With the dtype and the shape of its first operand. */
 static graft_expr add_like_first(graft_program *program, graft_primitive primitive,
                                  const graft_expr *operands, int32_t count, uint64_t bits) {
-  if (program->failure) return NULL;
+  if (program->failure || !operands[0]) return NULL;
   return graft_program_add(program, &(graft_node){.primitive = primitive,
                                                   .dtype = operands[0]->dtype,
                                                   .shape = operands[0]->shape,

@@ -3,7 +3,6 @@
 #include "compiler/passes/outline.h"
 
 #include "compiler/ir/loop.h"
-#include "runtime/base/status.h"
 
 /* A set of turns, with the innermost first. */
 typedef struct turns {
@@ -281,7 +280,7 @@ graft_status graft_outline_make(graft_program *program, graft_outline *out_outli
                     .outline = out_outline,
                     .nodes = graft_program_take(program, count, sizeof(node_state))};
   open_block(&state, &state.whole);
-  GRAFT_TRY(graft_program_status(program));
+  if (!state.whole.open) return graft_program_status(program);
   for (size_t id = 0; id < count; id++) state.nodes[id].buffer = -1;
   for (const graft_node *node = program->first; node && !program->failure; node = node->next)
     if (is_used[node->id]) place_node(&state, node);
