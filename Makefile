@@ -18,7 +18,7 @@ IS_EDITABLE := $(wildcard $(VENV)/lib/*/site-packages/_*torch_graft*.pth)
 EITHER_INSTALL := $(if $(IS_EDITABLE),dev,setup)
 
 .PHONY: demo dev setup quick quick-c quick-check test test-c test-check test-check-ocl test-lanes \
-        test-interpreter lanes launches sweeps libraries conformance versions packaging pins fuzz stress \
+        test-interpreter lanes factorizations launches sweeps libraries conformance versions packaging pins fuzz stress \
         standin bench gpu gpu-offline lint lint-tools lint-style lint-types lint-tidy \
         spectra install-libraries install-versions ci clean not-installed
 
@@ -148,6 +148,11 @@ lanes: setup
 # Rewrites the routes, launch counts and printed programs that tests/pins expects.
 pins: $(EITHER_INSTALL)
 	$(BIN)/python -m pytest tests/pins --device dry --repin
+
+# Factorizations and solves of every dtype, blocked sizes and hard inputs.
+factorizations: setup
+	for device in ocl 'ocl --options lanes=64' pjrt; do \
+	    $(BIN)/python -m pytest tests/programs/test_factorizations.py --device $$device || exit; done
 
 # Data-parallel training under torchrun and under spawn, on each device.
 launches: setup
