@@ -138,6 +138,7 @@ def _solve_by_qr(a: Tensor, b: Tensor) -> Tensor:
         has_zero, first = r.diagonal(0, -2, -1).eq(0).max(-1)
         info = (first + 1).where(has_zero & is_used, 0).int()
         _raise_if_failed(info.reshape(-1), "torch.linalg.lstsq", a)
+    solution: Tensor
     if is_tall:
         solution = torch.linalg.solve_triangular(r, q.mH @ b, upper=True)
     else:
