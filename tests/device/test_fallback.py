@@ -307,15 +307,15 @@ def test_other_layouts_are_refused(dev, make):
 
 def test_policy(dev, module):
     """No program takes these ops in these dtypes."""
-    x = ramp(4, dtype=torch.int32).to(dev)
+    x, halves = ramp(4).to(dev), ramp(4, dtype=torch.float16).to(dev)
     with module.fallback_policy("error"):
-        with pytest.raises(RuntimeError, match=r"aten::kthvalue falls back.*GRAFT_FALLBACK=error"):
-            x.kthvalue(1)
-        assert x[1:].cpu().to(dev, torch.int64)[0].item() == 2
+        with pytest.raises(RuntimeError, match=r"aten::histc falls back.*GRAFT_FALLBACK=error"):
+            halves.histc()
+        assert x[1:].cpu().to(dev, torch.int32)[0].item() == 2
     with module.fallback_policy("warn"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        x.kthvalue(1), x.kthvalue(1), x.mode()
-    assert [str(w.message).split()[0] for w in caught] == ["aten::kthvalue", "aten::mode"]
+        halves.histc(), halves.histc(), halves // halves
+    assert [str(w.message).split()[0] for w in caught] == ["aten::histc", "aten::floor_divide"]
     with (
         pytest.raises(RuntimeError, match="use allow, warn or error"),
         module.fallback_policy("no"),
