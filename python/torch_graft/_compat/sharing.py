@@ -74,7 +74,7 @@ def _expose_kernels() -> None:
         for overload in [] if name.startswith("aten::") else packet.overloads():
             _requests.send("expose_new_kernels", f"{name}.{overload}".removesuffix(".default"))
 
-    _torch.OpOverloadPacket.__init__ = first_lookup  # type: ignore[method-assign]
+    _torch.OpOverloadPacket.__init__ = first_lookup
 
 
 def _allocate(plugin_path: str, index: int, size_bytes: int) -> torch.UntypedStorage:
