@@ -50,7 +50,9 @@ class _Sequences:
 
     def padded(self) -> Tensor:
         steps = torch.cat([self.steps, self.steps.new_zeros(1, *self.steps.shape[1:])])
-        padded = steps.index_select(0, self.places.flatten()).unflatten(0, self.places.shape)
+        padded: Tensor = steps.index_select(0, self.places.flatten()).unflatten(
+            0, self.places.shape
+        )
         return padded.movedim(1, -2)
 
     def unpadded(self, padded: Tensor) -> Tensor:
@@ -81,7 +83,9 @@ def _attend(
         if is_causal:
             mask = mask & mask.new_ones(queries.longest, keys.longest).tril()
     attended = torch.nn.functional.scaled_dot_product_attention(
-        *(each.padded() for each in (queries, keys, values)),
+        queries.padded(),
+        keys.padded(),
+        values.padded(),
         attn_mask=mask,
         dropout_p=dropout_p,
         is_causal=mask is None,

@@ -193,7 +193,7 @@ def scaled(values: Tensor, factor: Any) -> Tensor:
     """As in PyTorch's kernels, the factor takes the dtype of the values."""
     if factor == 1:
         return values
-    return values * number_like(values, factor)
+    return values.mul(number_like(values, factor))
 
 
 def number_like(tensor: Tensor, number: Any) -> Any:

@@ -46,8 +46,8 @@ def settle(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if name in NORMALISATIONS:  # Backward shows whether the statistics are right.
         return result[0]
     if name in PRODUCTS and isinstance(result, torch.Tensor) and result.is_complex():
-        values = on_host(result)
-        return values.masked_fill(values.isinf(), torch.inf).to(result.dtype).to(result.device)
+        product = on_host(result)
+        return product.masked_fill(product.isinf(), torch.inf).to(result.dtype).to(result.device)
     if spectra.covers(name):
         return spectra.settle(name, result, args[0])
     has_indices = name == "argsort" or not isinstance(result, torch.Tensor)
