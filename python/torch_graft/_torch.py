@@ -23,7 +23,7 @@ WITHOUT_DYNAMO = "__dynamo_disable"
 TRACE_RULES = f"{DYNAMO_PACKAGE}.trace_rules"
 LIBRARY_PACKAGE = "torch._library"
 JAGGED_OPS = "torch.nested._internal.ops"
-JAGGED_TENSOR = "torch.nested._internal.nested_tensor:NestedTensor"
+JAGGED_TENSORS = "torch.nested._internal.nested_tensor"
 TEST_PACKAGE = "torch.testing._internal"
 TEST_FLAG_MODULES = [f"{TEST_PACKAGE}.common_{name}" for name in ("utils", "cuda", "nn")]
 
@@ -59,6 +59,7 @@ OBJECTS = {
     # Tensors
     "TensorBase": "torch._C:TensorBase",
     "has_storage": "torch._C:_has_storage",
+    "jagged_view": f"{JAGGED_TENSORS}:nested_view_from_values_offsets_lengths",
     "neg_view": "torch:_neg_view",
     "parse_to": "torch._C:_nn._parse_to",
     "premul_sum": "torch._C._distributed_c10d:_make_nccl_premul_sum",
@@ -135,7 +136,7 @@ dispatch_cache_of = attrgetter(_member("torch:ops.aten.add.Tensor._dispatch_cach
 overload_of_custom_op = attrgetter(_member("torch.library:CustomOpDef._opoverload"))
 handles_of_library = attrgetter(_member("torch.library:Library._registration_handles"))
 base_of: "Callable[[Tensor], Tensor | None]" = attrgetter(_member("torch:Tensor._base"))
-longest_getter = attrgetter(_member(f"{JAGGED_TENSOR}._get_max_seqlen"))
+longest_getter = attrgetter(_member(f"{JAGGED_TENSORS}:NestedTensor._get_max_seqlen"))
 tensor_mapper = attrgetter(_member("torch.nn:Module._apply"))
 backend_getter = attrgetter(_member("torch.distributed:ProcessGroup._get_backend"))
 backend_setter = attrgetter(_member("torch.distributed:ProcessGroup._register_backend"))

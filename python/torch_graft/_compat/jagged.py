@@ -36,7 +36,7 @@ class _Sequences:
     """A jagged tensor of sizes (batch, ..., ragged, features)."""
 
     def __init__(self, tensor: Any) -> None:
-        self.steps = tensor.values().movedim(-2, 0)
+        self.steps: Tensor = tensor.values().movedim(-2, 0)
         offsets, lengths = tensor.offsets(), tensor.lengths()
         lengths = offsets.diff() if lengths is None else lengths
         self.longest = _torch.longest_getter(tensor)()
@@ -46,7 +46,7 @@ class _Sequences:
         counted = torch.arange(self.longest, device=offsets.device)
         self.is_held = counted < lengths.unsqueeze(1)
         # Padding has the place after the last step.
-        self.places = (offsets[:-1].unsqueeze(1) + counted).where(self.is_held, len(self.steps))
+        self.places = (offsets[:-1].unsqueeze(1) + counted).where(self.is_held, self.steps.size(0))
 
     def padded(self) -> Tensor:
         steps = torch.cat([self.steps, self.steps.new_zeros(1, *self.steps.shape[1:])])
@@ -57,7 +57,7 @@ class _Sequences:
 
     def unpadded(self, padded: Tensor) -> Tensor:
         rows = padded.movedim(-2, 1).flatten(0, 1)
-        steps = rows.new_zeros(len(self.steps) + 1, *rows.shape[1:])
+        steps = rows.new_zeros(self.steps.size(0) + 1, *rows.shape[1:])
         return steps.index_copy(0, self.places.flatten(), rows)[:-1]
 
 
@@ -79,7 +79,7 @@ def _attend(
         )
     mask = None
     if not (is_causal and query.size(-2) == key.size(-2)):  # Else no query sees the padding.
-        mask = keys.is_held.view(len(keys.is_held), *[1] * (key.dim() - 2), keys.longest)
+        mask = keys.is_held.view(key.size(0), *[1] * (key.dim() - 2), keys.longest)
         if is_causal:
             mask = mask & mask.new_ones(queries.longest, keys.longest).tril()
     attended = torch.nn.functional.scaled_dot_product_attention(
@@ -92,7 +92,7 @@ def _attend(
         scale=scale,
         enable_gqa=enable_gqa,
     )
-    result = torch.nested.nested_tensor_from_jagged(
+    result: Tensor = _torch.jagged_view(  # The public function cannot be traced.
         queries.unpadded(attended), query.offsets(), query.lengths(), max_seqlen=queries.longest
     )
     for dim in range(1, query.dim() - 2):
