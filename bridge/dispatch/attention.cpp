@@ -38,10 +38,12 @@ bool is_transformed(const Tensor &tensor) {
 }
 
 // Nothing unless the tensors are DTensors, for which _distributed/dtensor.py answers.
-std::optional<int64_t> choose_for_dtensors(c10::IValue inputs, double dropout_p, bool is_causal) {
+std::optional<int64_t> choose_for_dtensors(Arguments inputs, double dropout_p, bool is_causal) {
   static const c10::OperatorHandle request = op_named("graft_attention::choose_for_dtensors");
   if (!request.hasKernelForDispatchKey(DispatchKey::CPU)) return std::nullopt;
-  torch::jit::Stack stack{std::move(inputs), dropout_p, is_causal};
+  c10::impl::GenericList list(c10::AnyType::get());  // A tuple's type would fix dynamic sizes.
+  for (const c10::IValue &input : inputs) list.push_back(input);
+  torch::jit::Stack stack{std::move(list), dropout_p, is_causal};
   request.callBoxedForDispatchKey(DispatchKey::CPU, stack);
   return stack[0].toOptional<int64_t>();
 }
@@ -59,8 +61,8 @@ int64_t choose(const Tensor &query, const Tensor &key, const Tensor &value,
       !fit_together(query, key, value, mask, enable_gqa))
     return static_cast<int64_t>(SDPBackend::math);
   if (query.key_set().has(DispatchKey::Python))
-    if (const auto chosen = choose_for_dtensors(
-            c10::ivalue::Tuple::create(query, key, value, maybe_mask), dropout_p, is_causal))
+    if (const auto chosen =
+            choose_for_dtensors({query, key, value, maybe_mask}, dropout_p, is_causal))
       return *chosen;
 
   graft_attention_call call{dtype_of(query.scalar_type()), dropout_p == 0, is_transformed(mask)};

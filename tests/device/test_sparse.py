@@ -175,6 +175,19 @@ def test_a_nan_stays_in_its_sequence(dev):
     assert result[1:].isfinite().all()
 
 
+@pytest.mark.on("sim")
+def test_compiled_attention_takes_any_lengths(dev):
+    def attend(x):
+        return F.scaled_dot_product_attention(*[x.transpose(1, 2)] * 3).transpose(1, 2).values()
+
+    compiled = torch.compile(attend, backend="aot_eager")
+    for lengths in ([2, 3], [5, 3]):
+        sequences = [noise(length, 2, 4) for length in lengths]
+        x = torch.nested.nested_tensor(sequences, layout=torch.jagged)
+        with torch.compiler.set_stance("default" if lengths == [2, 3] else "fail_on_recompile"):
+            assert_same(compiled(x.to(dev)), attend(x))
+
+
 def test_attention_skips_the_gaps_between_sequences(dev):
     padded, starts, lengths = noise(2, 5, 2, 4), torch.tensor([1, 2]), torch.tensor([3, 2])
     x = torch.nested.narrow(padded.to(dev), 1, starts.to(dev), lengths.to(dev), layout=torch.jagged)

@@ -22,7 +22,7 @@ def serve_bridge(module: Any) -> None:
     _library.impl("choose_for_dtensors", _torch.DispatchKey.CPU, answer, False)
 
 
-def _choose(dtensor: type, args: tuple[Any, ...], dropout_p: float, is_causal: bool) -> int | None:
+def _choose(dtensor: type, args: list[Any], dropout_p: float, is_causal: bool) -> int | None:
     *inputs, mask = args
     if not all(isinstance(each, dtensor) for each in inputs):
         return None
