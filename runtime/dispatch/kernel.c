@@ -68,8 +68,8 @@ static ALWAYS_INLINE graft_status take_args(attempt *run) {
     if (facts->writes_unannounced) access |= GRAFT_ACCESS_WRITE;
     GRAFT_TRY(take_arg(run, &run->invocation->args[source], access, &args[i]));
     const bool may_be_replaced = binding->form == GRAFT_FORM_OUT && facts->may_be_out;
-    if ((is_replaced || may_be_replaced) && args[i].kind == GRAFT_KIND_TENSOR)
-      run->operands.newest->is_replaced_in_place = true;
+    graft_operand *taken = args[i].kind == GRAFT_KIND_TENSOR ? run->operands.newest : NULL;
+    if (taken && (is_replaced || may_be_replaced)) taken->is_replaced_in_place = true;
   }
   return NULL;
 }
@@ -335,6 +335,30 @@ static bool rewrites_lent_memory(const attempt *run) {
   return false;
 }
 
+/* False if each stride steps past all that the smaller ones reach. */
+static bool may_overlap_itself(const graft_tensor *tensor) {
+  for (int32_t d = 0; tensor->element_count && d < tensor->rank; d++) {
+    int64_t reach = 0;
+    for (int32_t other = 0; other < tensor->rank; other++)
+      if (other != d && tensor->strides[other] <= tensor->strides[d])
+        reach += (tensor->sizes[other] - 1) * tensor->strides[other];
+    if (tensor->sizes[d] > 1 && reach >= tensor->strides[d]) return true;
+  }
+  return false;
+}
+
+/* Kernels take different coordinates for different memory. In the windows of an `unfold`, an update
+ * would then be undone by that of another window, or by an element that is written back. */
+static bool updates_overlapping_elements(const attempt *run) {
+  const graft_op *op = run->invocation->op;
+  if (!op->facts.writes_partly || !op->is_pytorchs_own) return false;
+  for (const graft_operand *each = run->operands.newest; each; each = each->next) {
+    const graft_tensor *given = &each->prepared.tensor;
+    if (given->access & GRAFT_ACCESS_WRITE && may_overlap_itself(given)) return true;
+  }
+  return false;
+}
+
 static graft_status try_entries(graft_invocation *invocation, graft_value *results,
                                 bool (*admits)(const attempt *run)) {
   const graft_binding_list *bindings = bindings_of(invocation);
@@ -350,6 +374,7 @@ static graft_status try_entries(graft_invocation *invocation, graft_value *resul
     if (invocation->route == GRAFT_ROUTE_BORROWED)
       return graft_operands_end(&run.operands, GRAFT_DECLINED);
     if (!status) status = make_results(&run, invocation);
+    if (!status && updates_overlapping_elements(&run)) status = GRAFT_DECLINED;
     if (!status) status = graft_operands_prepare(&run.operands);
     if (!status && rewrites_lent_memory(&run)) status = GRAFT_DECLINED;
     if (!status && binding->entry->needs_plain_bools) status = graft_bools_normalize(&run.operands);

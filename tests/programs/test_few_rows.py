@@ -94,6 +94,20 @@ def test_a_table_that_is_not_contiguous(dev, module, name):
     assert_is_cheap(dev, module, UPDATES[name], index, 1, view=lambda t: t.view(WIDTH, ROWS).t())
 
 
+@pytest.mark.filterwarnings("ignore:The reduce argument")
+@pytest.mark.parametrize("name", ADDING)
+def test_rows_that_overlap_lose_no_update(dev, module, name):
+    def updated(device, length):
+        line = (ramp(length) % 13).half().to(device)
+        new = (ramp(3, WIDTH) % 17).half().to(device)
+        ADDING[name](line.unfold(0, WIDTH, 1), torch.tensor([1, 2, WIDTH]).to(device), new)
+        return line
+
+    with module.fallback_policy("allow"):
+        for length in (2 * WIDTH, ROWS):
+            assert_same(updated(dev, length), updated("cpu", length))
+
+
 def test_no_rows(dev, module):
     assert_is_cheap(dev, module, UPDATES["scatter_add_"], INDEX[:0], 0)
 
