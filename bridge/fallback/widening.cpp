@@ -5,13 +5,13 @@
 namespace graft {
 namespace {
 
-// The tensors of dtype `from` as `to`, and likewise the real parts of complex results.
+// The tensors of dtype `from` as `to`, and likewise results that became real or complex.
 c10::IValue cast(const c10::IValue &value, at::ScalarType from, at::ScalarType to) {
   return map_tensors(value, [&](const at::Tensor &tensor) {
-    if (tensor.scalar_type() == from) return tensor.to(to);
-    return tensor.scalar_type() == c10::toRealValueType(from) && from == at::kComplexFloat
-               ? tensor.to(at::kHalf)
-               : tensor;
+    const at::ScalarType own = tensor.scalar_type();
+    if (own == at::kFloat && to == at::kComplexHalf) return tensor.to(at::kHalf);
+    if (own == at::kComplexFloat && to == at::kHalf) return tensor.to(at::kComplexHalf);
+    return own == from ? tensor.to(to) : tensor;
   });
 }
 

@@ -19,6 +19,15 @@ def test_a_float16_transform_is_rounded_once(dev):
     assert_same(out.cpu().cfloat(), spectrum.cpu().cfloat(), rtol=0, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_a_float16_stft_is_complex32(dev):
+    x, window = noise(64).half(), torch.ones(16).half()
+    got = torch.stft(x.to(dev), 16, window=window.to(dev), return_complex=True)
+    want = torch.stft(x.float(), 16, window=window.float(), return_complex=True)
+    assert got.dtype == torch.complex32
+    assert_same(got.cpu().cfloat(), want, rtol=2**-11, atol=1e-6)
+
+
 def test_int4_weights(dev):
     values = torch.randint(16, (16, 128), generator=torch.Generator().manual_seed(0))
     pairs = (values[:, ::2] << 4 | values[:, 1::2]).byte()
