@@ -66,14 +66,7 @@ static void reflect_column(graft_factoring *work, graft_team *own, graft_kir_val
   graft_kir_builder *kir = own->kir;
   graft_kir_value first = graft_kir_plus(kir, j, 1);
   const graft_element head = graft_dense_load(kir, &work->a, j, column);
-  const graft_element_variable sum =
-      graft_element_mutable(kir, "sum", graft_element_constant(kir, own->state->op->dtype, 0));
-  graft_kir_value row = graft_team_open_each(own, "row", first, end);
-  graft_element v = graft_element_conj(kir, graft_dense_load(kir, &work->a, row, j));
-  graft_team_accumulate(own, sum,
-                        graft_element_mul(kir, v, graft_dense_load(kir, &work->a, row, column)));
-  graft_kir_close(kir);
-  graft_element total = graft_element_read(kir, sum);
+  graft_element total = graft_team_project(own, &work->a, j, &work->a, column, first, end);
   if (own->lane) total.re = sum_in_column(&work->team, own, total.re);
   if (own->lane && total.im) total.im = sum_in_column(&work->team, own, total.im);
   total = graft_element_let(kir, "total", graft_element_add(kir, head, total));
@@ -85,8 +78,8 @@ static void reflect_column(graft_factoring *work, graft_team *own, graft_kir_val
   graft_dense_store(kir, &work->a, j, column, graft_element_add(kir, head, step));
   graft_kir_close(kir);
   graft_kir_close(kir);
-  row = graft_team_open_each(own, "row", first, end);
-  v = graft_dense_load(kir, &work->a, row, j);
+  graft_kir_value row = graft_team_open_each(own, "row", first, end);
+  const graft_element v = graft_dense_load(kir, &work->a, row, j);
   const graft_element x = graft_dense_load(kir, &work->a, row, column);
   graft_dense_store(kir, &work->a, row, column, graft_element_multiply_add(kir, v, step, x));
   graft_kir_close(kir);

@@ -41,8 +41,11 @@ void graft_team_open_leader(graft_team *team);
 /* Waits for all lanes, and shows each the others' stores, in device memory too. */
 void graft_team_sync(graft_team *team);
 
-/* Within graft_team_open_each: adds a term to the lane's own sum. */
-void graft_team_accumulate(graft_team *team, graft_element_variable sum, graft_element term);
+/* The lane's own share of v^H x, for the rows from `first` up to `end` of two columns. */
+graft_element graft_team_project(graft_team *team, const graft_dense *vectors,
+                                 graft_kir_value vector, const graft_dense *matrix,
+                                 graft_kir_value column, graft_kir_value first,
+                                 graft_kir_value end);
 
 /* Combines a value of each lane, and gives every lane the result. It includes a sync. */
 graft_kir_value graft_team_reduce(graft_team *team, graft_primitive combiner,

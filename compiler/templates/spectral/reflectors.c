@@ -58,16 +58,8 @@ static void add_product(graft_kir_builder *kir, const graft_dense *matrix, graft
 
 graft_element graft_reflection_project(graft_solver *solver, const graft_reflection *reflection,
                                        const graft_dense *matrix, graft_kir_value column) {
-  graft_kir_builder *kir = solver->kir;
-  const graft_element_variable sum =
-      graft_element_mutable(kir, "sum", graft_element_constant(kir, solver->dtype, 0));
-  graft_kir_value row =
-      graft_team_open_each(&solver->team, "row", reflection->first, reflection->end);
-  const graft_element v = graft_element_conj(kir, vector_at(kir, reflection, row));
-  const graft_element x = graft_dense_load(kir, matrix, row, column);
-  graft_team_accumulate(&solver->team, sum, graft_element_mul(kir, v, x));
-  graft_kir_close(kir);
-  return graft_element_read(kir, sum);
+  return graft_team_project(&solver->team, reflection->vectors, reflection->column, matrix, column,
+                            reflection->first, reflection->end);
 }
 
 void graft_reflection_apply(graft_solver *solver, const graft_reflection *reflection,
