@@ -152,7 +152,8 @@ pins: $(EITHER_INSTALL)
 # Factorizations and solves of every dtype, blocked sizes and hard inputs.
 factorizations: setup
 	for device in ocl 'ocl --options lanes=64' pjrt; do \
-	    $(BIN)/python -m pytest tests/programs/test_factorizations.py --device $$device || exit; done
+	    $(BIN)/python -m pytest tests/programs/test_factorizations.py \
+	        tests/programs/test_saved_factors.py --device $$device || exit; done
 
 # Data-parallel training under torchrun and under spawn, on each device.
 launches: setup

@@ -12,9 +12,11 @@ typedef struct graft_program_stats {
 } graft_program_stats;
 
 /* Before any device is opened. The kernels in the folder are kept within `cache_bytes`. With
- * `prints`, each new program and its source go to stderr. */
+ * `prints`, each new program and its source go to stderr. For `solve_saves_transpose`, see
+ * graft_capabilities. */
 GRAFT_API graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
-                                                uint64_t cache_bytes, bool prints);
+                                                uint64_t cache_bytes, bool prints,
+                                                bool solve_saves_transpose);
 
 /* Adds a kernel entry, at the lowest precedence, for each op that has a formula and that the
  * frontend knows. Call it again once a library has defined more ops. Does nothing while eager

@@ -112,13 +112,15 @@ graft_kernel_cache *graft_compiler_kernel_cache(const graft_compiler *compiler) 
 }
 
 graft_capabilities graft_compiler_capabilities(const graft_compiler *compiler) {
+  const bool solve_saves_transpose = compiler->device->backend->programs->solve_saves_transpose;
   if (ops_of(compiler)->translate)
     return (graft_capabilities){compiler->device->info.missing_dtypes,
                                 compiler->target.matmul_dtypes,
                                 .has_cas32 = true,
                                 .has_cas64 = true,
                                 .busy_groups = 1,
-                                .translates = true};
+                                .translates = true,
+                                .solve_saves_transpose = solve_saves_transpose};
   return (graft_capabilities){compiler->device->info.missing_dtypes,
                               compiler->target.matmul_dtypes,
                               *compiler->dialect.compare_and_swap32,
@@ -133,7 +135,8 @@ graft_capabilities graft_compiler_capabilities(const graft_compiler *compiler) {
                               .batches_launches = *compiler->dialect.group_index,
                               .has_lanes = compiler->target.lanes > 1,
                               .has_vectors = compiler->target.vector_bytes,
-                              .has_claims = ops_of(compiler)->claim};
+                              .has_claims = ops_of(compiler)->claim,
+                              .solve_saves_transpose = solve_saves_transpose};
 }
 
 static bool load(const graft_compiler *compiler, const graft_disk_key *key, void **out_kernel) {

@@ -16,7 +16,7 @@
 
 struct graft_programs {
   graft_disk_cache disk_cache;
-  bool prints;
+  bool prints, solve_saves_transpose;
   atomic_uint_fast64_t compiled_count, loaded_count, launch_count;
 
   graft_signature_cache *executables;

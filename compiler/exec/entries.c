@@ -89,9 +89,11 @@ graft_status graft_programs_add_entries(graft_backend *backend) {
 }
 
 graft_status graft_programs_configure(graft_backend *backend, const char *cache_folder,
-                                      uint64_t cache_bytes, bool prints) {
+                                      uint64_t cache_bytes, bool prints,
+                                      bool solve_saves_transpose) {
   graft_programs *programs = backend->programs;
   programs->prints = prints;
+  programs->solve_saves_transpose = solve_saves_transpose;
   programs->disk_cache.max_bytes = cache_bytes;
   programs->disk_cache.folder =
       graft_arena_string(&programs->arena, cache_folder, strlen(cache_folder));

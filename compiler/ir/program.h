@@ -81,6 +81,10 @@ typedef struct graft_capabilities {
   graft_dtype_set fragment_dtypes;
   bool batches_launches; /* Whether a launch costs enough for a graph to batch equal kernels. */
 
+  /* Whether this PyTorch's solve, like its det, factors the transpose of a real, contiguous matrix.
+   */
+  bool solve_saves_transpose;
+
   /* Under which tuning knows the device. Borrowed while that is open. */
   const char *device_description;
   int32_t device_index;

@@ -52,7 +52,7 @@ typedef union graft_argument {
   X(attention, "aaaai") X(attention_backward, "aaaaiai")                                           \
   /* builtins_matrices.c */                                                                        \
   X(solve_triangular, "ttii") X(cholesky, "t") X(lu, "t") X(geqrf, "t") X(ldl, "ti")               \
-  X(permutation, "ti") X(matrix_block, "yi") X(exact_dot, "tt")                                    \
+  X(permutation, "ti") X(matrix_block, "yi") X(exact_dot, "tt") X(solve_saves_transpose, "")       \
   /* builtins_loop.c */                                                                            \
   X(enter_loop, "a") X(leave_loop, "aiaa")                                                         \
   /* builtins_spectral.c */                                                                        \

@@ -53,6 +53,10 @@ GRAFT_BUILTIN(matrix_block) {
   return graft_term_of_integer(graft_matrix_op_block(primitive, in[0].dtype, has_vectors));
 }
 
+GRAFT_BUILTIN(solve_saves_transpose) {
+  return graft_term_of_bool(formula->program->capabilities.solve_saves_transpose);
+}
+
 /* (left, right): a `dot` whose factors no library may round, whatever PyTorch's settings allow. */
 GRAFT_BUILTIN(exact_dot) {
   formula->program->has_exact_products = true;

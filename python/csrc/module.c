@@ -297,10 +297,11 @@ static PyObject *has_programs(PyObject *self, PyObject *unused) {
 static PyObject *configure_programs(PyObject *self, PyObject *args) {
   const char *cache_folder;
   unsigned long long cache_bytes;
-  int prints;
-  if (!PyArg_ParseTuple(args, "yKp", &cache_folder, &cache_bytes, &prints)) return NULL;
-  return none_or_raise(
-      graft_programs_configure(backend_of(self), cache_folder, cache_bytes, prints));
+  int prints, solve_saves_transpose;
+  if (!PyArg_ParseTuple(args, "yKpp", &cache_folder, &cache_bytes, &prints, &solve_saves_transpose))
+    return NULL;
+  return none_or_raise(graft_programs_configure(backend_of(self), cache_folder, cache_bytes, prints,
+                                                solve_saves_transpose));
 }
 
 static PyObject *program_stats(PyObject *self, PyObject *unused) {

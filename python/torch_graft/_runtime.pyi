@@ -70,7 +70,9 @@ class Backend:
     def add_programs(self) -> None:
         """Gives their formulas to the ops that a library has just defined."""
     def has_programs(self) -> bool: ...
-    def configure_programs(self, cache_folder: bytes, cache_bytes: int, prints: bool, /) -> None:
+    def configure_programs(
+        self, cache_folder: bytes, cache_bytes: int, prints: bool, solve_saves_transpose: bool, /
+    ) -> None:
         """Before any device is opened."""
 
     def time_tiling(

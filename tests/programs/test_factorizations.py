@@ -109,24 +109,6 @@ def test_ldl(dev, dtype, hermitian, n):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("is_compiled", [False, True])
-@pytest.mark.parametrize("transposes", [False, True])
-def test_gradients_that_use_the_saved_factors(dev, is_compiled, transposes):
-    """PyTorch reads them as the transpose's if the matrix of a determinant is contiguous."""
-
-    def loss(x):
-        a = 2 * (x.mT if transposes else x)
-        return linalg.det(a) / 1e3 + linalg.slogdet(a)[1] + linalg.solve(a, x[0]).sum()
-
-    def gradient(device):
-        x = dominant(4, 4).to(device).requires_grad_()
-        compute = torch.compile(loss) if is_compiled and device != "cpu" else loss
-        return torch.autograd.grad(compute(x), x)
-
-    assert_like_cpu(dev, gradient)
-
-
-@pytest.mark.sweep
 def test_a_result_may_replace_its_operand(dev):
     def in_place(device):
         a = positive(140, 140).to(device).mT
@@ -208,6 +190,15 @@ def test_ill_conditioned_systems_leave_residuals_like_the_cpus(dev, n):
         return [*errors, distance(q.mT @ q, torch.eye(n))]
 
     assert_as_accurate(dev, residuals)
+
+
+@pytest.mark.parametrize("rows", [50_000, sweep(500)])
+def test_rounding_errors_do_not_add_up_in_a_constant_column(dev, rows):
+    """As a regression has for its intercept."""
+    a = torch.ones(2, rows, 5)
+    q, r = exactly(*linalg.qr(a.to(dev)))
+    assert (distance(q @ r, a) < 20 * torch.finfo(F32).eps).all()
+    assert (distance(q.mT @ q, torch.eye(5)) < 20 * torch.finfo(F32).eps).all()
 
 
 @pytest.mark.parametrize("n", [21, sweep(200)])

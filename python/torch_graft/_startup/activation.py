@@ -247,7 +247,22 @@ def _apply_variables(backend: _runtime.Backend) -> None:
         os.fsencode(bridge_build.cache_folder() / "kernels"),
         _settings.number("GRAFT_CACHE_MB", default=1024, most=2**24) * 2**20,
         _settings.switch("GRAFT_PRINT_PROGRAMS"),
+        _solve_saves_transpose(),
     )
+
+
+def _solve_saves_transpose() -> bool:
+    """Which factors autograd expects. That changed among the prereleases of 2.11."""
+    import torch
+
+    if torch.__version__ >= "2.11":
+        return False
+    matrix = torch.tensor([[1, 1], [0, 1]], dtype=torch.float32, device="cpu")
+    try:
+        factors = torch.ops.aten._linalg_solve_ex.default(matrix, matrix)[1]
+    except RuntimeError:  # It was built without LAPACK.
+        return torch.__version__ < "2.11.0.dev0"
+    return bool(factors[1, 0])
 
 
 def _define_ops_of_formulas() -> None:
