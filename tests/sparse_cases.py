@@ -296,6 +296,13 @@ def reduced_products(device, reduce):
     return with_gradients(multiply, matrix(device, "csr"), dense(device, 6, 5))
 
 
+@case()
+def product_in_16_bits(device):
+    x = holed(4, 6).mul(4).round().bfloat16().to_sparse_csr().to(device)
+    multiply = functools.partial(torch.sparse.mm, reduce="sum")
+    return with_gradients(multiply, x, dense(device, 6, 5).round().bfloat16())
+
+
 # ---------------------------------------------------------------------------- Models
 
 

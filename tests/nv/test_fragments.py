@@ -34,8 +34,7 @@ def products(dev):
 def test_a_product_without_cublaslt_uses_fragments(products, name):
     assert products[name]["is_right"]
     assert products[name]["mma_kernels"] == 1
-    # That case also counts the transposing copy of a factor, which has some in 16 bits.
-    assert products[name]["bank_conflicts"] == 0 or name == "odd sides"
+    assert products[name]["mma_bank_conflicts"] == 0
 
 
 @pytest.mark.parametrize("name", on_fragments.ALIGNED)

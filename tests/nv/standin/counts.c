@@ -19,6 +19,7 @@ static const char *const names[COUNT_KINDS] = {
     [COUNT_SECTOR_BYTES] = "sector_bytes",
     [COUNT_USED_BYTES] = "used_bytes",
     [COUNT_BANK_CONFLICTS] = "bank_conflicts",
+    [COUNT_MMA_BANK_CONFLICTS] = "mma_bank_conflicts",
     [COUNT_PEAK_BYTES] = "peak_bytes",
 };
 

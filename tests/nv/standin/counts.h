@@ -25,7 +25,8 @@ typedef enum count {
   COUNT_SECTOR_BYTES,
   COUNT_USED_BYTES,
 
-  COUNT_BANK_CONFLICTS, /* Of shared memory. See sectors.h. */
+  COUNT_BANK_CONFLICTS,     /* Of shared memory. See sectors.h. */
+  COUNT_MMA_BANK_CONFLICTS, /* Those among them in a kernel with an mma instruction. */
 
   COUNT_PEAK_BYTES, /* Of all allocations together. */
   COUNT_KINDS,

@@ -161,7 +161,7 @@ static void run_block(block *b) {
       if (next->state == THREAD_READY) launch->step(next);
     }
   } while (release_threads(b));
-  sectors_end_block();
+  sectors_end_block(launch->has_mma);
 }
 
 static void run_blocks(block *b, const u32 *order) {

@@ -13,6 +13,7 @@ typedef struct grid {
   thread_step *step;
   u32 block_count, thread_count;
   u8 *parameters;
+  bool has_mma;
 } grid;
 
 /* A fault ends the run, and becomes the context's sticky error. */

@@ -110,7 +110,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         .step = module->step,
                         .block_count = grid_x,
                         .thread_count = block_x,
-                        .parameters = queued->parameters};
+                        .parameters = queued->parameters,
+                        .has_mma = module->has_mma};
   for (u32 i = 0; i < kernel->parameter_count; i++)
     memcpy(queued->parameters + kernel->parameters[i].address % WINDOW_START(1), arguments[i],
            kernel->parameters[i].size_bytes);

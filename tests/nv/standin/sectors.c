@@ -75,13 +75,15 @@ static void sort_by_request(void) {
   qsort(accesses, access_count, sizeof *accesses, compare);
 }
 
-void sectors_end_block(void) {
+void sectors_end_block(bool has_mma) {
   if (!access_count) return;
   sort_by_request();
   for (size_t i = 0; i < access_count; i++) {
     const access *each = &accesses[i];
     const int equal = i ? count_equal_keys(each - 1, each) : 0;
-    if (is_shared(each) && equal < 3) count_traffic(COUNT_BANK_CONFLICTS, count_conflicts(each));
+    const s64 conflicts = is_shared(each) && equal < 3 ? count_conflicts(each) : 0;
+    count_traffic(COUNT_BANK_CONFLICTS, conflicts);
+    if (has_mma) count_traffic(COUNT_MMA_BANK_CONFLICTS, conflicts);
     if (is_shared(each) || equal == 4) continue;
     if (equal < 3) count_traffic(COUNT_REQUESTS, 1);
     if (equal < 3 || each[-1].address / SECTOR_BYTES != each->address / SECTOR_BYTES)

@@ -7,11 +7,13 @@
 #ifndef STANDIN_SECTORS_H
 #define STANDIN_SECTORS_H
 
+#include <stdbool.h>
+
 #include "thread.h"
 
 /* These two are for the calling thread's block, and do nothing unless counting is on. */
 void sectors_note(u32 thread_number, u32 line, u64 address, u64 size_bytes);
-void sectors_end_block(void);
+void sectors_end_block(bool has_mma);
 
 #pragma GCC visibility push(default)
 /* It is off at first, since it makes kernels several times slower. */
