@@ -91,9 +91,37 @@ def test_scales_of_blocks(dev):
     a, b, left, right = (x.to(dev) for x in (a, b, left, right))
     got = torch._scaled_mm(a, b, left, right, out_dtype=torch.float32)
     assert_same(got, want, rtol=1e-5, atol=1e-4)
-    recipes = F.ScalingType.BlockWise1x128, F.ScalingType.BlockWise128x128
-    got = F.scaled_mm(a, b, left, recipes[0], right, recipes[1], output_dtype=torch.float32)
-    assert_same(got, want, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.sweep_unless_on("plain")
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (128, 1), (1, 128)])
+def test_scales_of_blocks_by_recipes(dev, rows, columns):
+    """But for their padding the scales are square, so only the result shows a wrong layout."""
+    a, b = factors(2 * rows, 256, 2 * columns)
+    given, scaled = [], []
+    for seed, (factor, lines) in enumerate([(a, rows), (b.t(), columns)]):
+        scale = noise(2, 2, seed=seed + 2)
+        scaled.append(factor.float() * torch.kron(scale, torch.ones(lines, 128)))
+        if lines == 1:
+            given += [scale.to(dev), F.ScalingType.BlockWise1x128]
+        else:
+            given += [F.pad(scale, (0, 2)).t().to(dev), F.ScalingType.BlockWise128x128]
+    got = F.scaled_mm(a.to(dev), b.to(dev), *given, output_dtype=torch.float32)
+    assert_same(got, scaled[0] @ scaled[1].t(), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.sweep_unless_on("plain")
+def test_a_scaled_product_is_added(dev):
+    (a, b), x = factors(16, 64, 32), noise(16, 32, seed=2)
+    scale = torch.tensor([0.5]).to(dev), F.ScalingType.TensorWise
+    got = F.scaled_addmm(x.to(dev), a.to(dev), b.to(dev), *scale, *scale, beta=3, alpha=2)
+    assert_same(got, torch.addmm(x, a.float(), b.float(), beta=3, alpha=0.5), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.sweep_unless_on("plain")
+def test_unsigned_bytes_by_signed_ones(dev):
+    a, b = every_value(torch.uint8).view(4, 64), every_value(torch.int8).view(64, 4)
+    assert_same(torch._int_mm(a.to(dev), b.to(dev)), a.int() @ b.int())
 
 
 @pytest.mark.sweep
