@@ -1,5 +1,7 @@
 """Histograms, segment reductions, unique rows, hashes and area resizing."""
 
+from fractions import Fraction
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,10 +11,15 @@ NAN, INF = float("nan"), float("inf")
 EXACTLY = {"rtol": 0, "atol": 0}
 
 
-def test_a_histogram_agrees_with_its_own_edges(dev):
-    x = torch.cat([noise(5000), torch.linspace(-1, 2, 301), torch.tensor([NAN, INF, -INF])])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_histograms_edges_are_rounded_once(dev, dtype):
+    """As by a CPU with a fused multiply-add. Their last bits decide the bins of round numbers."""
+    x = torch.cat([noise(5000), torch.arange(-100, 201) / 100, torch.tensor([NAN, INF, -INF])])
+    x = x.to(dtype)
     counts, edges = torch.histogram(x.to(dev), 300, range=(-1, 2))
-    assert_same(edges, torch.linspace(-1, 2, 301))
+    step = Fraction(torch.tensor(0.01, dtype=dtype).item())
+    exact = [-1 + step * i if i < 150 else 2 - step * (300 - i) for i in range(301)]
+    assert_same(edges, torch.tensor([*map(float, exact)], dtype=dtype), **EXACTLY)
     assert_same(counts, torch.histogram(x, edges.cpu()).hist, **EXACTLY)
 
 
@@ -51,6 +58,19 @@ def test_segments_that_do_not_fit_raise(dev, module, lengths):
     with pytest.raises(RuntimeError, match="do not fit"):
         torch.segment_reduce(torch.ones(4).to(dev), "sum", lengths=torch.tensor(lengths).to(dev))
         module.synchronize()
+
+
+@pytest.mark.on("interpreting")
+@pytest.mark.parametrize("name", ["hermite_polynomial_he", "laguerre_polynomial_l"])
+def test_polynomials_keep_their_digits_near_roots(dev, name):
+    function, x, n = getattr(torch.special, name), torch.linspace(0, 9, 500), torch.tensor([9.0])
+    assert_same(function(x.to(dev), n.to(dev)), function(x.double(), n).float(), rtol=2e-7, atol=0)
+
+
+@pytest.mark.on("ocl")
+def test_a_degree_that_is_a_number_loses_its_fraction(dev):
+    x, function = noise(5, 3), torch.special.chebyshev_polynomial_t
+    assert_like_cpu(dev, lambda device: [function(x.to(device), n) for n in (0.8, 2.7)])
 
 
 def test_unique_rows_that_differ_only_far_along(dev):
