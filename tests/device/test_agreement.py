@@ -188,3 +188,23 @@ def test_rounding_among_mostly_zeros_is_no_other_distribution():
     check_distribution(dropped(1.0001e-11), dropped(1e-11))
     with pytest.raises(MismatchError, match="another distribution"):
         check_distribution(lambda: dropped(0)() + 1e-3, dropped(1e-11))
+
+
+def test_only_in_products_are_complex_infinities_alike():
+    def settled(name, value, exponent=2):
+        return settle(name, torch.tensor([value], dtype=torch.complex64), (None, exponent), {})
+
+    infinity, other = complex(-INF, INF), complex(NAN, INF)
+    for name in ("mul", "pow"):
+        compare(settled(name, other), settled(name, infinity))
+        for got, want in ((3e38j, infinity), (NAN, infinity), (infinity, 1j), (NAN, 1j), (2j, 1j)):
+            with pytest.raises(MismatchError):
+                compare(settled(name, got), settled(name, want))
+    for name, exponent in (("div", 2), ("__rpow__", 2), ("pow", 2.5), ("pow", torch.tensor(2))):
+        with pytest.raises(MismatchError):
+            compare(settled(name, other, exponent), settled(name, infinity, exponent))
+
+    compare(settled("pow", -infinity, 2.5), settled("pow", infinity, 2.5))
+    for name, got in (("exp", -infinity), ("pow", complex(INF, 1)), ("pow", NAN), ("pow", 3e38)):
+        with pytest.raises(MismatchError):
+            compare(settled(name, got, 2.5), settled(name, infinity, 2.5))

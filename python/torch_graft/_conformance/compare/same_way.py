@@ -24,7 +24,10 @@ NORMALISATIONS = {
 
 # Where one part of a complex product overflows, the other depends on which terms are fused, and the
 # CPU's vector and scalar loops disagree. So for these, as in C, there is one complex infinity.
-PRODUCTS = {"mul", "__rmul__", "square", "ldexp", "pow", "__rpow__", "float_power"}
+PRODUCTS = {"mul", "__rmul__", "square", "ldexp"}
+# A large exponent magnifies the rounding of a logarithm to many turns, and C specifies no special
+# values for these. So the signs of infinite parts are open.
+POWERS = {"pow", "__rpow__", "float_power"}
 
 # These may take any of several equal values. With the names of their arguments after the first.
 ORDERINGS = {
@@ -45,9 +48,8 @@ def settle(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Reduces a result to the part that all devices must agree on. It is computed on the CPU."""
     if name in NORMALISATIONS:  # Backward shows whether the statistics are right.
         return result[0]
-    if name in PRODUCTS and isinstance(result, torch.Tensor) and result.is_complex():
-        product = on_host(result)
-        return product.masked_fill(product.isinf(), torch.inf).to(result.dtype).to(result.device)
+    if name in PRODUCTS | POWERS and isinstance(result, torch.Tensor) and result.is_complex():
+        return _settle_infinities(name, on_host(result), args).to(result.dtype).to(result.device)
     if spectra.covers(name):
         return spectra.settle(name, result, args[0])
     has_indices = name == "argsort" or not isinstance(result, torch.Tensor)
@@ -99,6 +101,14 @@ def writes_an_element_twice(name: str, args: Any, kwargs: dict[str, Any]) -> boo
     else:
         written = places.take(args[1]) if name == "put" else torch.ops.aten.index(places, args[1])
     return bool(written.unique().numel() < written.numel())
+
+
+def _settle_infinities(name: str, values: torch.Tensor, args: Any) -> torch.Tensor:
+    exponent = args[1] if name in ("pow", "float_power") else None
+    if name in PRODUCTS or (not isinstance(exponent, torch.Tensor) and exponent == 2):
+        return values.masked_fill(values.isinf(), torch.inf)
+    real, imag = (part.masked_fill(part.isinf(), torch.inf) for part in (values.real, values.imag))
+    return torch.complex(real, imag)
 
 
 def _may_reorder(name: str, kwargs: dict[str, Any]) -> bool:
