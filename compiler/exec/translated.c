@@ -4,6 +4,7 @@
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/kernel_cache.h"
+#include "runtime/base/settings.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
 #include "runtime/device/stream.h"
@@ -24,6 +25,7 @@ typedef struct variant {
 
 struct graft_translated {
   graft_export program;
+  bool has_ordered_scatter;
   pthread_mutex_t mutex; /* Guards the variants. */
   variant *variants;
 };
@@ -43,6 +45,9 @@ graft_status graft_translated_create(graft_program *program, graft_arena *arena,
   if (!translated) return graft_status_no_memory();
   pthread_mutex_init(&translated->mutex, NULL);
   translated->variants = NULL;
+  translated->has_ordered_scatter = false;
+  for (const graft_node *node = program->first; node; node = node->next)
+    translated->has_ordered_scatter |= node->is_ordered;
   return graft_export_make(program, arena, &translated->program);
 }
 
@@ -246,6 +251,12 @@ static graft_status launch(graft_translated *translated, const graft_run *run,
 }
 
 graft_status graft_translated_run(graft_translated *translated, const graft_run *run) {
+  graft_run ordered;
+  if (translated->has_ordered_scatter) { /* A plugin keeps the order only in deterministic mode. */
+    ordered = *run;
+    ordered.settings = graft_settings_get(true, run->settings->matmul_precision);
+    run = &ordered;
+  }
   graft_view assert_flag = {.stream = run->stream};
   if (translated->program.messages.size_bytes) {
     graft_buffer *buffer;

@@ -45,6 +45,7 @@ typedef struct graft_node {
   int32_t buffer_index;
   bool overwrites;
   bool is_first_of_pair; /* An output of real parts. The next node is that of the imaginary ones. */
+  bool is_ordered;       /* A scatter that keeps to row-major order in any mode. */
   graft_layout layout;
   uint64_t bits; /* Of the value as it is stored, or for a signed integer, as an int64. */
   graft_dims mask;

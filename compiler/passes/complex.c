@@ -15,7 +15,7 @@ typedef struct splitter {
   graft_rewrite *rewrite;
   graft_program *to;
   pair *pairs;             /* By node id, for a complex node. */
-  graft_expr *interleaved; /* Likewise, once a high-level op has asked for it. */
+  graft_expr *interleaved; /* Likewise, with the parts in a last dimension, once that is needed. */
 } splitter;
 
 static bool is_complex(const graft_node *node) { return graft_dtype_is_complex(node->dtype); }
@@ -79,15 +79,19 @@ static pair view_parts(splitter *state, const graft_node *result, const graft_sh
   return made;
 }
 
+static graft_expr interleaved(splitter *state, const graft_node *node) {
+  const graft_expr *parts = state->pairs[node->id].parts;
+  if (!state->interleaved[node->id])
+    state->interleaved[node->id] = graft_build_interleave(state->to, parts[0], parts[1]);
+  return state->interleaved[node->id];
+}
+
 /* `operand` is in memory. */
 static graft_expr interleaved_operand(splitter *state, const graft_node *operand) {
   if (operand->primitive == GRAFT_PRIMITIVE_input) return state->rewrite->values[operand->id];
   const graft_node *whole = operand->operands[0];
   if (is_from_op(whole)) return add_view(state->to, *operand, state->rewrite->values[whole->id]);
-  const graft_expr *parts = state->pairs[whole->id].parts;
-  if (!state->interleaved[whole->id])
-    state->interleaved[whole->id] = graft_build_interleave(state->to, parts[0], parts[1]);
-  return add_view(state->to, *operand, state->interleaved[whole->id]);
+  return add_view(state->to, *operand, interleaved(state, whole));
 }
 
 static void keep_op(splitter *state, const graft_node *op) {
@@ -105,6 +109,11 @@ static void keep_op(splitter *state, const graft_node *op) {
 
 /* ------------------------------------------------------------------------ Other nodes */
 
+/* Of the updates that replace one element, the same has to win in both parts. */
+static bool needs_order(const graft_node *node) {
+  return node->primitive == GRAFT_PRIMITIVE_scatter && node->combiner == GRAFT_PRIMITIVE_select;
+}
+
 /* The same primitive on each part. Operands that are not complex, such as indices, serve both. */
 static pair split_partwise(splitter *state, const graft_node *node) {
   pair made = {{NULL, NULL}};
@@ -117,6 +126,7 @@ static pair split_partwise(splitter *state, const graft_node *node) {
     graft_node copy = *node;
     copy.dtype = graft_dtype_real(node->dtype);
     copy.operands = operands;
+    copy.is_ordered = needs_order(node);
     if (node->primitive == GRAFT_PRIMITIVE_output) {
       copy.layout = graft_layout_of_part(&node->layout, part);
       copy.is_first_of_pair = part == 0;
@@ -126,10 +136,43 @@ static pair split_partwise(splitter *state, const graft_node *node) {
   return made;
 }
 
+/* A graph compiler would copy the whole base to take its parts apart and to join them again. So it
+ * gets one scatter, with one more index, for the part. */
+static pair scatter_interleaved(splitter *state, const graft_node *node) {
+  graft_program *to = state->to;
+  const graft_expr *values = state->rewrite->values;
+  const graft_node *base = node->operands[0], *updates = node->operands[1];
+  graft_expr operands[3 + GRAFT_MAX_RANK];
+  operands[0] = base->primitive == GRAFT_PRIMITIVE_input ? graft_build_as_real(to, values[base->id])
+                                                         : interleaved(state, base);
+  operands[1] = interleaved(state, updates);
+  if (to->failure) return (pair){{NULL, NULL}};
+  const int32_t last = updates->shape.rank;
+  for (int32_t i = 2; i < node->operand_count; i++) {
+    graft_shape shape = node->operands[i]->shape;
+    shape.sizes[shape.rank++] = 1;
+    operands[i] = graft_build_reshape(to, values[node->operands[i]->id], &shape);
+  }
+  const graft_shape parts = graft_shape_reduced(&operands[1]->shape, (1U << last) - 1);
+  operands[node->operand_count] = graft_build_iota(to, &parts, last, 0, 1);
+
+  graft_node copy = *node;
+  copy.dtype = operands[0]->dtype;
+  copy.shape = operands[0]->shape;
+  copy.operand_count++;
+  copy.operands = operands;
+  copy.is_ordered = needs_order(node);
+  graft_expr both = state->interleaved[node->id] = graft_program_add(to, &copy);
+  pair made;
+  for (int32_t part = 0; part < 2; part++)
+    made.parts[part] = graft_build_reshape(
+        to, graft_build_slice(to, both, node->shape.rank, part, 1, 1), &node->shape);
+  return made;
+}
+
 /* A graph compiler writes a whole storage best, so it gets one output for both parts. */
 static void store_interleaved(splitter *state, const graft_node *output) {
-  const graft_expr *parts = state->pairs[output->operands[0]->id].parts;
-  graft_expr both = graft_build_interleave(state->to, parts[0], parts[1]);
+  graft_expr both = interleaved(state, output->operands[0]);
   if (!both) return;
   graft_node copy = *output;
   copy.dtype = both->dtype;
@@ -187,11 +230,14 @@ static void split_node(splitter *state, const graft_node *node) {
       else
         split_partwise(state, node);
       break;
+    case GRAFT_PRIMITIVE_scatter:
+      *own = to->capabilities.translates ? scatter_interleaved(state, node)
+                                         : split_partwise(state, node);
+      break;
     case GRAFT_PRIMITIVE_add:
     case GRAFT_PRIMITIVE_sub:
     case GRAFT_PRIMITIVE_neg:
-    case GRAFT_PRIMITIVE_reduce:
-    case GRAFT_PRIMITIVE_scatter: *own = split_partwise(state, node); break;
+    case GRAFT_PRIMITIVE_reduce: *own = split_partwise(state, node); break;
     default:
       if (only_moves(node))
         *own = split_partwise(state, node);

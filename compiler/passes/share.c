@@ -44,7 +44,8 @@ static bool are_equal(const sharer *state, const graft_node *a, const graft_node
   if (a->primitive != b->primitive || a->dtype != b->dtype ||
       a->operand_count != b->operand_count || a->buffer_index != b->buffer_index ||
       a->bits != b->bits || a->mask != b->mask || a->combiner != b->combiner ||
-      a->result_index != b->result_index || !graft_node_same_geometry(a, b))
+      a->result_index != b->result_index || a->is_ordered != b->is_ordered ||
+      !graft_node_same_geometry(a, b))
     return false;
   for (int32_t i = 0; i < a->operand_count; i++)
     if (state->firsts[a->operands[i]->id] != state->firsts[b->operands[i]->id]) return false;

@@ -68,7 +68,8 @@ int32_t graft_fuse_store_scatter(graft_partitioner *state, const graft_node *nod
     graft_fuse_compute_into(state, node->operands[0], place);
   graft_fusion_analysis found = graft_fuse_begin_analysis(state, &node->operands[1]->shape);
   found.scalar_arg_count = 2 * node->operand_count;
-  const graft_dims ordered = state->program->is_deterministic ? dims_to_order(node) : 0;
+  const graft_dims ordered =
+      state->program->is_deterministic || node->is_ordered ? dims_to_order(node) : 0;
   if (ordered) {
     found.mask = ordered;
     found.reduction_count = GRAFT_MAX_REDUCTIONS; /* So that it takes in none. */

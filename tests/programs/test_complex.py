@@ -156,6 +156,60 @@ def test_running_logarithms_stay_on_the_branches_of_a_loop(dev):
 
 
 @interpreted
+def test_running_logarithms_keep_their_digits_where_terms_cancel(dev):
+    z = torch.tensor([0.1j, 0.1j + 3.14j, -9, -9 + 1j])
+    assert_same(z.to(dev).logcumsumexp(0), z.cdouble().logcumsumexp(0).cfloat())
+
+
+@interpreted
+def test_any_power_of_the_number_one_is_one(dev):
+    assert_like_cpu(dev, lambda device: 1 ** special_values(torch.complex64).to(device))
+
+
+def test_an_update_wins_with_both_its_parts(dev):
+    """Which is certain only if they are applied in order, so that the last wins."""
+    count = 1 << 19
+    index, values = torch.arange(count) % 1000, torch.arange(count).double() * (1 + 1j)
+    table = torch.zeros(1001, dtype=values.dtype)
+    got = table.to(dev).index_copy_(0, index.to(dev), values.to(dev))
+    table[index[-1000:]] = values[-1000:]
+    assert_same(got, table, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_a_few_rows_are_updated_in_place(dev, module, accumulate):
+    table, rows = numbers(4096, 6, dtype=torch.complex128), numbers(2, 6, dtype=torch.complex128)
+    index = torch.tensor([7, 2])
+    got, arguments = table.to(dev), ((index.to(dev),), rows.to(dev), accumulate)
+    module.reset_peak_memory_stats()
+    held = module.memory_allocated()
+    got.index_put_(*arguments)
+    assert module.max_memory_allocated() - held < got.nbytes / 8
+    assert_same(got, table.index_put((index,), rows, accumulate))
+
+
+REFUSED = {
+    "sub.Scalar of bools": lambda x: torch.ops.aten.sub.Scalar(x > 0, 1),
+    "sub.Scalar of a bool": lambda x: torch.ops.aten.sub.Scalar(x, True),
+    "_foreach_sub of a bool": lambda x: torch._foreach_sub([x], True),
+    "addmm's alpha": lambda x: torch.addmm(x, x, x, alpha=1e40),
+    "addmm's complex beta": lambda x: torch.addmm(x, x, x, beta=1j),
+    "histc's range": lambda x: torch.histc(x, 3, 0, 1e40),
+    "an integer among floats": lambda x: x.index_put_((x.argmax(0),), torch.tensor(2)),
+    "a float among complex": lambda x: x.cfloat().index_put_((x.argmax(0),), torch.tensor(2.5)),
+}
+
+
+@interpreted
+@pytest.mark.parametrize("name", REFUSED)
+def test_scalars_that_the_cpu_refuses_are_refused(dev, module, name):
+    with module.fallback_policy("allow"):
+        for device in ("cpu", dev):
+            with pytest.raises(RuntimeError, match=r"Subtraction|overflow|dtypes match"):
+                REFUSED[name](noise(3, 3).to(device))
+
+
+@interpreted
 def test_running_products_overflow_only_where_a_prefix_does(dev):
     z = torch.tensor([1e-200j, 1e200, 1e200j, 0, 1e200, 1e200, 1e200], dtype=torch.complex128)
     assert_same(z.to(dev).cumprod(0), z.cumprod(0))
