@@ -5,7 +5,7 @@ import torch
 from compare import noise
 from torch_graft._conformance.compare import agreement, same_way
 from torch_graft._conformance.compare.agreement import MismatchError
-from torch_graft._conformance.compare.placement import Placement
+from torch_graft._conformance.compare.placement import ExactPlacement, Placement
 
 BASIS = torch.linalg.qr(noise(5, 5, dtype=torch.complex64)).Q
 REPEATED = BASIS * torch.tensor([1, 1, 2, 3, 4]) @ BASIS.mH
@@ -72,3 +72,19 @@ def test_another_valid_result_agrees(name, change):
 def test_a_wrong_result_does_not(name, change, culprit):
     with pytest.raises(MismatchError, match=culprit):
         judge(name, change)
+
+
+def test_only_a_true_overflow_is_accepted_where_the_cpu_gives_nan():
+    """As its matrix_exp does in 16 bits."""
+
+    def check(got, exact):
+        ours, theirs = ({"it": torch.tensor([value]).half()} for value in (got, torch.nan))
+        true = {"it": torch.tensor([exact], dtype=torch.float64)}
+        agreement.check_values(
+            ours, theirs, lambda place: true if isinstance(place, ExactPlacement) else theirs
+        )
+
+    check(torch.inf, 1e6)
+    for got, exact in ((-torch.inf, 1e6), (torch.inf, 1e4), (torch.inf, torch.inf)):
+        with pytest.raises(MismatchError):
+            check(got, exact)

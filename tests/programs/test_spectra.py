@@ -223,3 +223,11 @@ def test_matrix_exp(dev, dtype):
     assert_errors_like_cpu(dev, range(len(a)), a, lambda x: [linalg.matrix_exp(x)], errors)
     a[1, 2, 3] = torch.inf
     assert linalg.matrix_exp(a.to(dev)).cpu().isnan().flatten(1).any(1).nonzero().tolist() == [[1]]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_matrix_exp_in_16_bits_is_rounded_once(dev, dtype):
+    """The CPU's results in these dtypes are junk, so `graft check` can say little about them."""
+    a = noise(2, 5, 5).to(dtype)
+    assert_same(linalg.matrix_exp(a.to(dev)), linalg.matrix_exp(a.double()).to(dtype))

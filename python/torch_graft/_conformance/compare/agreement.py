@@ -105,6 +105,7 @@ def check_values(
             wrong = ~_is_close(ours, theirs, allowed)
             if dtype in WIDEST and wrong.any():
                 wrong &= ~reference().accepts(name, ours, allowed, is_elementwise)
+                wrong &= ~(reference().overflows_to(name, ours) & ~theirs.isfinite())
         else:
             wrong = (ours != theirs) & ((ours == ours) | (theirs == theirs))
         if wrong.any():
@@ -160,6 +161,13 @@ class _Reference:
         error = (ours - exact).abs()
         limit = ROUNDING_FACTOR * noise + allowed.atol + allowed.rtol * exact.abs()
         return torch.isfinite(error) & torch.le(error, limit)
+
+    def overflows_to(self, name: str, ours: torch.Tensor) -> torch.Tensor:
+        """Where ours is the infinity to which a finite exact result rounds."""
+        if name not in self.cpu_errors:
+            return torch.tensor(False)
+        exact: torch.Tensor = self.exact[name].detach()
+        return exact.isfinite() & ours.isinf() & exact.to(ours.dtype).eq(ours)
 
 
 def _usual_error(runs: list[torch.Tensor]) -> torch.Tensor:
