@@ -42,9 +42,11 @@ def python_with(choice: str) -> Path:
 
 def passes(choice: str, site: Path, plugin: Path) -> bool:
     python, names = python_with(choice), ROOT / "tests/process/test_private_names.py"
+    factors = ROOT / "tests/programs/test_saved_factors.py", "--device=ocl", "-m", "not sweep"
     try:
         call(python, "-m", "torch_graft", "check", plugin, "--quick", PYTHONPATH=str(site))
         call(python, "-m", "pytest", "--quiet", names, PYTHONPATH=str(site))
+        call(python, "-m", "pytest", "--quiet", *factors, PYTHONPATH=str(site))
     except subprocess.CalledProcessError:
         return False
     return True
