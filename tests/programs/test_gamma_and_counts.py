@@ -130,7 +130,8 @@ def test_polynomials_of_degrees_beyond_one_turn(dev, name):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_airys_function_where_it_oscillates_and_where_it_decays(dev, dtype):
-    x = torch.cat([torch.linspace(-12, 20, 129), torch.tensor([-500, -INF, INF, NAN])]).to(dtype)
+    x = torch.cat([torch.linspace(-12, 20, 129), torch.tensor([-500, -1e20, -INF, INF, NAN])])
+    x = x.to(dtype)
     want = torch.special.airy_ai(x.double()).to(dtype)
     got = torch.special.airy_ai(x.to(dev))
     tolerance = 1e-6 if dtype == torch.float32 else 1e-10
