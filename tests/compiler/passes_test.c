@@ -136,7 +136,8 @@ static void takes_the_first_way_that_is_open(void) {
     graft_expr x = APPLY(exp, floats((graft_shape){3, {1, 4, 4}}), NULL);
     output(graft_build_dot(&program, x, x, NULL, x->dtype));
     bool takes = closed < 1;
-    const graft_implementers implementers = {&takes, claim_if, closed < 3 ? always : NULL};
+    const graft_implementers implementers = {
+        .context = &takes, .claim = claim_if, .has_template = closed < 3 ? always : NULL};
     EXPECT_OK(graft_passes_run(&program, &implementers, NULL));
     if (closed < GRAFT_COUNT_OF(ways))
       GRAFT_EXPECT(find(GRAFT_PRIMITIVE_dot)->implementation == ways[closed]);
