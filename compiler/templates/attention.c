@@ -20,8 +20,9 @@ bool graft_template_accepts_attention(const graft_target *target, const graft_no
   const int64_t *sizes = in.query->shape.sizes, key_count = in.key->shape.sizes[POSITION];
   const bool wants_grad_scores = op->result_count == 4;
   if (graft_dtype_widen(op->dtype) != GRAFT_DTYPE_FLOAT32 || wants_grad_scores) return false;
+  /* Decoding keeps one kernel as its cache grows. */
+  if (key_count < MIN_POSITIONS && sizes[POSITION] > 1) return false;
   if (has_few_queries(op)) return graft_attention_can_split_keys(target, op);
-  if (key_count < MIN_POSITIONS) return false;
 
   const double score_bytes =
       (double)(sizes[BATCH] * sizes[HEAD] * sizes[POSITION]) * (double)key_count * sizeof(float);
