@@ -43,7 +43,7 @@ std::optional<int64_t> choose_for_dtensors(Arguments inputs, double dropout_p, b
   if (!request.hasKernelForDispatchKey(DispatchKey::CPU)) return std::nullopt;
   c10::impl::GenericList list(c10::AnyType::get());  // A tuple's type would fix dynamic sizes.
   for (const c10::IValue &input : inputs) list.push_back(input);
-  torch::jit::Stack stack{std::move(list), dropout_p, is_causal};
+  torch::jit::Stack stack{list, dropout_p, is_causal};
   request.callBoxedForDispatchKey(DispatchKey::CPU, stack);
   return stack[0].toOptional<int64_t>();
 }
