@@ -11,6 +11,9 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Threads REQUIRED)
+if(SKBUILD)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+endif()
 
 # The build type of an editable install: asserts are on, and there is no slow link-time optimisation.
 set(CMAKE_C_FLAGS_EDITABLE "-O2 -g")
@@ -42,7 +45,6 @@ if(GRAFT_BUILD_TESTS)
 endif()
 
 if(SKBUILD)
-  find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
   file(GLOB extension_sources CONFIGURE_DEPENDS python/csrc/*.c)
   python_add_library(_runtime MODULE USE_SABI 3.10 WITH_SOABI ${extension_sources})
   target_include_directories(_runtime PRIVATE .)

@@ -218,8 +218,7 @@ FUZZED := $(filter-out %/main.c, \
 fuzz: setup
 	@mkdir -p build/fuzz/corpus
 	$(FUZZ_CC) -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GNU_SOURCE \
-	    -I. -Iinclude -Idevices -isystem $(firstword $(wildcard $(VENV)/lib/*/site-packages/xla_plugins/*/include)) \
-	    tests/fuzz/parsers.c $(FUZZED) -o build/fuzz/parsers
+	    -I. -Iinclude -Idevices tests/fuzz/parsers.c $(FUZZED) -o build/fuzz/parsers
 	build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=5 -max_len=512 -artifact_prefix=build/fuzz/ \
 	    build/fuzz/corpus tests/fuzz/seeds
 
@@ -239,7 +238,6 @@ OFFLINE := build/offline
 gpu-offline: $(BUILD)/installed
 	$(BIN)/python -m pip download --quiet --no-deps --python-version 3.10 --platform any \
 	    --only-binary :all: --dest $(OFFLINE) expecttest tomli
-	cp -r $(VENV)/lib/*/site-packages/xla_plugins/*/include/pjrt_c_api.h /usr/include/CL $(OFFLINE)
 
 # Uses $(PYTHON) as it is, with its PyTorch, and installs nothing into it. docs/user/nv.md has the parts.
 PARTS ?=
@@ -251,9 +249,7 @@ gpu: export HF_HUB_OFFLINE = 1
 gpu:
 	rm -rf $(GPU_SITE)
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target $(GPU_SITE) \
-	    --config-settings=build-dir=build/gpu/build \
-	    --config-settings=cmake.define.CMAKE_INCLUDE_PATH=$(abspath $(OFFLINE)) \
-	    . $(wildcard $(OFFLINE)/*.whl)
+	    --config-settings=build-dir=build/gpu/build . $(wildcard $(OFFLINE)/*.whl)
 	$(PYTHON) -c 'import nvidia, os; os.symlink(nvidia.__path__[0], "$(GPU_SITE)/nvidia")'
 	$(PYTHON) -m torch_graft build
 	$(PYTHON) -m gpu --results $(RESULTS) $(GPU_FLAGS) $(PARTS)
@@ -268,7 +264,7 @@ build/minimal.so: examples/minimal/minimal.c include/graft/plugin.h
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-BUILD_TOOLS := 'scikit-build-core>=0.11' 'cmake>=3.26' ninja "xla-cpu-pjrt; platform_machine == 'x86_64'"
+BUILD_TOOLS := 'scikit-build-core>=0.11' 'cmake>=3.26' ninja
 
 $(BUILD)/installed: $(SOURCES) $(if $(IS_EDITABLE),not-installed) \
                     $(if $(wildcard $(BIN)/graft),,not-installed) | $(BIN)/python

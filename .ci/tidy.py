@@ -13,13 +13,8 @@ CLANG_TIDY = os.environ.get("CLANG_TIDY", "clang-tidy")  # PyTorch's headers nee
 SITE = Path(sysconfig.get_path("platlib"))
 INCLUDES = ["-I.", "-Iinclude"]
 C_FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-Idevices", "-Idevices/common"]
-C_FLAGS += [
-    '-DEMPTY_LIBRARY=""',
-    '-DNAMESPACE=""',
-    '-DSIM_LIBRARY=""',
-    '-DUNBUILT_NAME=""',
-    '-DUNBUILT_NEED=""',
-]  # From CMake, or from the test that compiles the file.
+# From CMake, or from the test that compiles the file.
+C_FLAGS += ['-DEMPTY_LIBRARY=""', '-DNAMESPACE=""', '-DSIM_LIBRARY=""']
 
 
 def tidy(arguments: list[str]) -> bool:

@@ -2,9 +2,9 @@
 #ifndef GRAFT_DEVICES_OCL_API_H
 #define GRAFT_DEVICES_OCL_API_H
 
-#define CL_TARGET_OPENCL_VERSION 120
-#include <CL/cl.h>
 #include <stdbool.h>
+
+#include "ocl/opencl.h"
 
 // clang-format off
 #define OCL_FUNCTIONS(X) \

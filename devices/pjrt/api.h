@@ -1,10 +1,10 @@
-/* Calls into a PJRT library, which may be older or newer than the header. */
+/* Calls into a PJRT library, which may be older or newer than c_api.h. */
 #ifndef GRAFT_DEVICES_PJRT_API_H
 #define GRAFT_DEVICES_PJRT_API_H
 
 #include <graft/program.h>
 
-#include <pjrt_c_api.h>
+#include "pjrt/c_api.h"
 
 #define PJRT_TRY(call)                     \
   do {                                     \
