@@ -1,10 +1,9 @@
-/* Checks and random numbers are expanded into plain arithmetic here, so that no plugin has to know
- * them. */
+/* Checks are expanded into plain arithmetic here, so that no plugin has to know them. */
 #include "compiler/emit/export.h"
 
 #include "runtime/base/heap.h"
 
-enum { MAX_FOR_RANDOM = 256, MAX_FOR_CHECK = 7 };
+enum { MAX_FOR_CHECK = 7, MAX_FOR_FLAG = 3 };
 
 typedef struct exporter {
   graft_program *program;
@@ -17,7 +16,7 @@ typedef struct exporter {
   FILE *messages;
 } exporter;
 
-static const graft_shape scalar = {0};
+static const graft_shape single = {1, {1}};
 
 static const void *copy_to_arena(exporter *state, const void *items, int32_t count,
                                  size_t size_bytes) {
@@ -56,57 +55,11 @@ static int32_t add_parameter(exporter *state, graft_dtype dtype, const graft_sha
   return number;
 }
 
-/* ------------------------------------------------------------------------ Random numbers */
-
-/* Arithmetic on uint64 values of one shape. */
-typedef struct mixer {
-  exporter *state;
-  const graft_shape *shape;
-} mixer;
-
-static int32_t apply(const mixer *in, const char *primitive, int32_t left, int32_t right) {
-  return add(in->state, primitive, GRAFT_DTYPE_UINT64, in->shape, (int32_t[]){left, right}, 2);
-}
-
-static int32_t number_of(const mixer *in, uint64_t bits) {
-  return add_constant(in->state, GRAFT_DTYPE_UINT64, in->shape, bits);
-}
-
-/* The same Philox as in support.c, with each 32-bit word in a uint64. */
-static int32_t add_random(exporter *state, const graft_shape *shape, int32_t counter) {
-  const mixer *in = &(mixer){state, shape};
-  const graft_dtype wide = GRAFT_DTYPE_UINT64;
-  const int32_t low = number_of(in, UINT32_MAX), half = number_of(in, 32);
-  const int32_t given[] = {
-      add(state, "convert", wide, shape, &counter, 1),
-      add_parameter(state, wide, shape, (graft_scalar_arg){.kind = GRAFT_SCALAR_ARG_OFFSET}),
-      add_parameter(state, wide, shape, (graft_scalar_arg){.kind = GRAFT_SCALAR_ARG_SEED})};
-  int32_t lows[3], highs[3];
-  for (int i = 0; i < 3; i++) {
-    lows[i] = apply(in, "bit_and", given[i], low);
-    highs[i] = apply(in, "shift_right", given[i], half);
-  }
-  const int32_t upper_bit = apply(in, "bit_and", highs[0], number_of(in, 1U << 30));
-  highs[0] = apply(in, "bit_xor", highs[0], upper_bit);
-  const int32_t factors[] = {number_of(in, 0xcd9e8d57), number_of(in, 0xd2511f53)};
-  const uint64_t key_steps[] = {0x9e3779b9, 0xbb67ae85};
-  const int32_t keys[] = {lows[2], highs[2]};
-  for (uint64_t turn = 0; turn < 10; turn++) {
-    const int32_t products[] = {apply(in, "mul", lows[1], factors[0]),
-                                apply(in, "mul", lows[0], factors[1])};
-    for (int i = 0; i < 2; i++) {
-      int32_t key = apply(in, "add", keys[i], number_of(in, turn * key_steps[i]));
-      int32_t mixed = apply(in, "bit_xor", apply(in, "shift_right", products[i], half), highs[i]);
-      lows[i] = apply(in, "bit_and", apply(in, "bit_xor", mixed, key), low);
-      highs[i] = apply(in, "bit_and", products[i], low);
-    }
-  }
-  int32_t halves[2];
-  for (int i = 0; i < 2; i++)
-    halves[i] = apply(in, "bit_or", apply(in, "shift_left", highs[i], half), lows[i]);
-  const int32_t is_lower =
-      add(state, "eq", GRAFT_DTYPE_BOOL, shape, (int32_t[]){upper_bit, number_of(in, 0)}, 2);
-  return add(state, "select", wide, shape, (int32_t[]){is_lower, halves[0], halves[1]}, 3);
+static int32_t add_draw(exporter *state, const graft_node *node) {
+  const graft_scalar_arg word = {
+      .kind = node->bits < GRAFT_DRAW_OFFSET ? GRAFT_SCALAR_ARG_SEED : GRAFT_SCALAR_ARG_OFFSET,
+      .shift_bits = node->bits % 2 ? 32 : 0};
+  return add_parameter(state, node->dtype, &node->shape, word);
 }
 
 /* ------------------------------------------------------------------------ Checks */
@@ -121,12 +74,29 @@ static void add_check(exporter *state, const graft_node *check) {
     at(state, holds)->combiner = "min";
     at(state, holds)->dims = (1U << ones.rank) - 1;
   }
-  holds = add(state, "view", GRAFT_DTYPE_BOOL, &scalar, &holds, 1);
-  const graft_dtype wide = GRAFT_DTYPE_UINT64;
-  if (state->failed_check < 0) state->failed_check = add_constant(state, wide, &scalar, UINT64_MAX);
+  holds = add(state, "view", GRAFT_DTYPE_BOOL, &single, &holds, 1);
+  at(state, holds)->strides = single.sizes;
+  const graft_dtype dtype = GRAFT_DTYPE_INT32;
+  if (state->failed_check < 0)
+    state->failed_check = add_constant(state, dtype, &single, UINT64_MAX);
   const int32_t choice[] = {holds, state->failed_check,
-                            add_constant(state, wide, &scalar, state->check_count++)};
-  state->failed_check = add(state, "select", wide, &scalar, choice, 3);
+                            add_constant(state, dtype, &single, state->check_count++)};
+  state->failed_check = add(state, "select", dtype, &single, choice, 3);
+}
+
+/* The flag is written in halves, since a device may have no 64-bit type. */
+static void add_assert_flag(exporter *state) {
+  const graft_dtype dtype = GRAFT_DTYPE_INT32;
+  const graft_shape both = {1, {2}};
+  const int32_t halves[] = {state->failed_check, add_constant(state, dtype, &single, 0)};
+  const int32_t flag = add(state, "concatenate", dtype, &both, halves, 2);
+  at(state, flag)->dims = 1;
+  graft_export *out = state->out;
+  graft_instruction *output = at(state, add(state, "output", dtype, &both, &flag, 1));
+  output->strides = single.sizes;
+  output->storage = out->buffer_count;
+  out->buffers[out->buffer_count++] =
+      (graft_buffer_use){GRAFT_ACCESS_WRITE | GRAFT_ACCESS_REPLACE, dtype, sizeof(uint64_t)};
 }
 
 /* ------------------------------------------------------------------------ Nodes */
@@ -194,8 +164,7 @@ static int32_t add_node(exporter *state, const graft_node *node) {
   switch (node->primitive) {
     case GRAFT_PRIMITIVE_check: add_check(state, node); return add_same(state, node);
     case GRAFT_PRIMITIVE_materialize: return add_same(state, node);
-    case GRAFT_PRIMITIVE_random:
-      return add_random(state, &node->shape, state->numbers[node->operands[0]->id]);
+    case GRAFT_PRIMITIVE_draw: return add_draw(state, node);
     case GRAFT_PRIMITIVE_parameter:
       /* A graph is planned for fixed numbers, so its integers can be constants. Floats stay
        * parameters: a graph compiler would fold constants, which loses the epsilon in 1 - p + 1e-8,
@@ -230,12 +199,7 @@ static void add_nodes(exporter *state, const bool *is_used) {
       mark_as_in_float(state, node->operands[0]);
   for (const graft_node *node = program->first; node && !program->failure; node = node->next)
     if (is_used[node->id]) state->numbers[node->id] = add_node(state, node);
-  if (state->failed_check < 0 || program->failure) return;
-  graft_export *out = state->out;
-  at(state, add(state, "output", GRAFT_DTYPE_UINT64, &scalar, &state->failed_check, 1))->storage =
-      out->buffer_count;
-  out->buffers[out->buffer_count++] = (graft_buffer_use){GRAFT_ACCESS_WRITE | GRAFT_ACCESS_REPLACE,
-                                                         GRAFT_DTYPE_UINT64, sizeof(uint64_t)};
+  if (state->failed_check >= 0 && !program->failure) add_assert_flag(state);
 }
 
 graft_status graft_export_make(graft_program *program, graft_arena *arena, graft_export *out) {
@@ -248,15 +212,12 @@ graft_status graft_export_make(graft_program *program, graft_arena *arena, graft
                     graft_program_take(program, (size_t)program->node_count, sizeof(bool)),
                     .failed_check = -1};
   GRAFT_TRY(graft_program_status(program));
-  size_t most = 1, max_scalar_args = 0,
+  size_t most = MAX_FOR_FLAG, max_scalar_args = 0,
          uses_bytes = ((size_t)out->buffer_count + 1) * sizeof *out->buffers;
   for (const graft_node *node = program->first; node; node = node->next) {
     if (!is_used[node->id]) continue;
-    const bool is_random = node->primitive == GRAFT_PRIMITIVE_random;
-    most += is_random                                  ? MAX_FOR_RANDOM
-            : node->primitive == GRAFT_PRIMITIVE_check ? MAX_FOR_CHECK
-                                                       : 1;
-    max_scalar_args += is_random ? 2 : !node->operand_count;
+    most += node->primitive == GRAFT_PRIMITIVE_check ? MAX_FOR_CHECK : 1;
+    max_scalar_args += !node->operand_count;
   }
   out->instructions = GRAFT_ARENA_NEW(arena, graft_instruction, most);
   out->scalar_args = GRAFT_ARENA_NEW(arena, graft_scalar_arg, max_scalar_args);

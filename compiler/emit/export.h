@@ -19,7 +19,7 @@ typedef struct graft_export {
   int32_t instruction_count, scalar_arg_count, buffer_count;
 
   /* If there are messages, the program has one extra buffer, which is the last: a uint64 that
-   * receives the number of a failed check, or UINT64_MAX if none failed. */
+   * receives the number of a failed check, or UINT32_MAX if none failed. */
   graft_assert_messages messages;
 } graft_export;
 

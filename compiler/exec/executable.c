@@ -289,6 +289,8 @@ static graft_status create(graft_device *device, graft_program *program, bool fu
                            bool is_batched, FILE *log, graft_executable **out_executable) {
   *out_executable = NULL;
   GRAFT_TRY(graft_executable_run_passes(device, program, log));
+  if (program->capabilities.translates && !graft_program_has_loops(program))
+    GRAFT_TRY(graft_passes_prepare_translation(program, log));
   graft_executable *executable = graft_heap_zeroed(sizeof *executable);
   if (!executable) return graft_status_no_memory();
   atomic_init(&executable->references, 1);

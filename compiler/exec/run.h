@@ -23,8 +23,8 @@ static inline uint64_t graft_scalar_arg_value(const graft_scalar_arg *scalar_arg
   switch (scalar_arg->kind) {
     case GRAFT_SCALAR_ARG_START:
       return scalar_arg->value + memory->offset_bytes / scalar_arg->element_bytes;
-    case GRAFT_SCALAR_ARG_SEED: return run->seed;
-    case GRAFT_SCALAR_ARG_OFFSET: return run->offset;
+    case GRAFT_SCALAR_ARG_SEED: return run->seed >> scalar_arg->shift_bits;
+    case GRAFT_SCALAR_ARG_OFFSET: return run->offset >> scalar_arg->shift_bits;
     case GRAFT_SCALAR_ARG_ASSERT_TOKEN: return scalar_arg->value + token;
     default: return scalar_arg->value;
   }

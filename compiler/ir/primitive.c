@@ -15,6 +15,7 @@ static const struct {
     NAMED(view),
     NAMED(constant),
     NAMED(parameter),
+    NAMED(draw),
     NAMED(reduce),
     NAMED(turn),
     NAMED(carried),

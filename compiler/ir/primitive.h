@@ -77,6 +77,10 @@ typedef enum graft_primitive {
   GRAFT_PRIMITIVE_constant,  /* `bits` everywhere, written into the source. */
   GRAFT_PRIMITIVE_parameter, /* `bits` everywhere, given at launch. */
 
+  /* An int32 everywhere: the word of the run's draw that `bits` numbers. Only the pass `philox`
+   * makes it. */
+  GRAFT_PRIMITIVE_draw,
+
   GRAFT_PRIMITIVE_reduce, /* By `combiner`, over the dimensions in `mask`, which keep a size of 1.
                            */
   GRAFT_PRIMITIVE_concatenate, /* Along the dimension in `mask`. */
@@ -126,6 +130,8 @@ typedef enum graft_primitive {
 } graft_primitive;
 #undef GRAFT_ROW
 #undef GRAFT_NAME
+
+enum { GRAFT_DRAW_SEED = 0, GRAFT_DRAW_OFFSET = 2 }; /* Two words each, the low one first. */
 
 static inline bool graft_primitive_is_high_level(graft_primitive primitive) {
   return primitive > GRAFT_PRIMITIVE_result && primitive < GRAFT_PRIMITIVE_convert;

@@ -57,6 +57,7 @@ static void print_attributes(const graft_node *node, FILE *file) {
   }
   if (primitive == GRAFT_PRIMITIVE_constant || primitive == GRAFT_PRIMITIVE_parameter)
     print_number(node, file);
+  if (primitive == GRAFT_PRIMITIVE_draw) fprintf(file, " word %" PRIu64, node->bits);
   if (primitive == GRAFT_PRIMITIVE_loop) fprintf(file, " for %" PRIu64 " turns", node->bits);
   if (graft_node_has_combiner(node)) fprintf(file, " by %s", graft_primitive_name(node->combiner));
   if (node->mask) fputs(" along", file);

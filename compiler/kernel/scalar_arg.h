@@ -17,6 +17,7 @@ typedef struct graft_scalar_arg {
   } kind;
   int32_t buffer_index;
   uint32_t element_bytes;
+  uint32_t shift_bits; /* By which the seed or the offset is shifted right. */
 } graft_scalar_arg;
 
 #endif

@@ -22,6 +22,7 @@ graft_status graft_pass_expand(graft_rewrite *rewrite);
 graft_status graft_pass_float8(graft_rewrite *rewrite);
 graft_status graft_pass_complex(graft_rewrite *rewrite);
 graft_status graft_pass_epilogues(graft_rewrite *rewrite);
+graft_status graft_pass_philox(graft_rewrite *rewrite);
 
 /* Returns the replacements of the node's operands, or NULL once `to` has failed. */
 graft_expr *graft_rewrite_operands(graft_rewrite *rewrite, const graft_node *node);

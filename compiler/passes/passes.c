@@ -67,3 +67,8 @@ graft_status graft_passes_run(graft_program *program, const graft_implementers *
   graft_program_fail(program, "its expansions do not end");
   return graft_program_status(program);
 }
+
+graft_status graft_passes_prepare_translation(graft_program *program, FILE *log) {
+  pipeline state = {.program = program, .log = log};
+  return run_pass(&state, "philox", graft_pass_philox);
+}

@@ -28,4 +28,8 @@ typedef struct graft_implementers {
 graft_status graft_passes_run(graft_program *program, const graft_implementers *implementers,
                               FILE *log);
 
+/* Follows graft_passes_run, for a program with no loops on a device that translates. Spells out
+ * what such a plugin is not given. */
+graft_status graft_passes_prepare_translation(graft_program *program, FILE *log);
+
 #endif

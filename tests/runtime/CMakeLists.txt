@@ -24,3 +24,8 @@ target_link_libraries(random_test PRIVATE m ${CMAKE_DL_LIBS})
 # The kernels that it compiles call the simulator.
 set_target_properties(random_test PROPERTIES ENABLE_EXPORTS ON)
 set_source_files_properties(../compiler/random/lanes.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+
+set(generator_sources ${random_sources})
+list(FILTER generator_sources INCLUDE REGEX "/interpreter/|/generator.c|/recipes")
+target_sources(int64_test PRIVATE ${generator_sources})
+target_link_libraries(int64_test PRIVATE m)

@@ -53,6 +53,10 @@ static scalar element(interpreter *state, const graft_node *node, const point *p
     case GRAFT_PRIMITIVE_view: return state->values[in[0]->id][point_index_in(p, node)];
     case GRAFT_PRIMITIVE_constant:
     case GRAFT_PRIMITIVE_parameter: return scalar_of_bits(node->dtype, node->bits);
+    case GRAFT_PRIMITIVE_draw:
+      return scalar_of_bits(
+          node->dtype,
+          (node->bits < GRAFT_DRAW_OFFSET ? state->seed : state->offset) >> node->bits % 2 * 32);
     case GRAFT_PRIMITIVE_reduce: return reduce(state, node, *p);
     case GRAFT_PRIMITIVE_concatenate: return concatenate(state, node, *p);
     case GRAFT_PRIMITIVE_gather: return gather(state, node, p);
