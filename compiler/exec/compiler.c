@@ -111,32 +111,47 @@ graft_kernel_cache *graft_compiler_kernel_cache(const graft_compiler *compiler) 
   return compiler->kernel_cache;
 }
 
+static graft_capabilities capabilities_of_translator(const graft_compiler *compiler) {
+  const graft_device *device = compiler->device;
+  return (graft_capabilities){
+      .missing_dtypes = device->info.missing_dtypes | device->emulated_dtypes,
+      .matmul_dtypes = compiler->target.matmul_dtypes,
+      .has_cas32 = true,
+      .has_cas64 = true,
+      .busy_groups = 1,
+      .translates = true,
+      .lacks_int64 = device->emulated_dtypes,
+  };
+}
+
+static graft_capabilities capabilities_of_dialect(const graft_compiler *compiler) {
+  const graft_device *device = compiler->device;
+  const graft_target *target = &compiler->target;
+  return (graft_capabilities){
+      .missing_dtypes = device->info.missing_dtypes | device->emulated_dtypes,
+      .matmul_dtypes = target->matmul_dtypes,
+      .has_cas32 = *compiler->dialect.compare_and_swap32,
+      .has_cas64 = *compiler->dialect.compare_and_swap64,
+      .max_scalar_args = target->argument_bytes / 8,
+      .busy_groups = target->busy_groups,
+      .narrow_matmul_dtypes = target->narrow_matmul_dtypes,
+      .has_claims = ops_of(compiler)->claim,
+      .has_vectors = target->vector_bytes,
+      .has_lanes = target->lanes > 1,
+      .fragment_dtypes = target->fragment_dtypes,
+      .batches_launches = *compiler->dialect.group_index,
+      .lacks_int64 = device->emulated_dtypes,
+      .device_description = device->info.description,
+      .device_index = graft_device_index(device),
+  };
+}
+
 graft_capabilities graft_compiler_capabilities(const graft_compiler *compiler) {
-  const bool solve_saves_transpose = compiler->device->backend->programs->solve_saves_transpose;
-  if (ops_of(compiler)->translate)
-    return (graft_capabilities){compiler->device->info.missing_dtypes,
-                                compiler->target.matmul_dtypes,
-                                .has_cas32 = true,
-                                .has_cas64 = true,
-                                .busy_groups = 1,
-                                .translates = true,
-                                .solve_saves_transpose = solve_saves_transpose};
-  return (graft_capabilities){compiler->device->info.missing_dtypes,
-                              compiler->target.matmul_dtypes,
-                              *compiler->dialect.compare_and_swap32,
-                              *compiler->dialect.compare_and_swap64,
-                              compiler->target.argument_bytes / 8,
-                              compiler->target.busy_groups,
-                              false,
-                              compiler->target.narrow_matmul_dtypes,
-                              .device_description = compiler->device->info.description,
-                              .device_index = graft_device_index(compiler->device),
-                              .fragment_dtypes = compiler->target.fragment_dtypes,
-                              .batches_launches = *compiler->dialect.group_index,
-                              .has_lanes = compiler->target.lanes > 1,
-                              .has_vectors = compiler->target.vector_bytes,
-                              .has_claims = ops_of(compiler)->claim,
-                              .solve_saves_transpose = solve_saves_transpose};
+  graft_capabilities capabilities = ops_of(compiler)->translate
+                                        ? capabilities_of_translator(compiler)
+                                        : capabilities_of_dialect(compiler);
+  capabilities.solve_saves_transpose = compiler->device->backend->programs->solve_saves_transpose;
+  return capabilities;
 }
 
 static bool load(const graft_compiler *compiler, const graft_disk_key *key, void **out_kernel) {

@@ -27,10 +27,12 @@ typedef struct watch {
   char messages[];
 } watch;
 
-/* Tokens look random, so stale memory matches one only by a 1 in 2^64 chance for each check. */
+/* Tokens look random, so stale memory matches one only by a 1 in 2^63 chance for each check.
+ * Adding a check's number never carries into the high half, since a device may store the halves
+ * apart while several checks fail. */
 uint64_t graft_device_assert_token(void) {
   static atomic_uint_fast64_t next = UINT64_C(0xA1A2B3C5D8E13F21);
-  return next += UINT64_C(0x9E3779B97F4A7C15);
+  return (next += UINT64_C(0x9E3779B97F4A7C15)) & ~(UINT64_C(1) << 31);
 }
 
 /* Gives the watch the next word of the current page, if there is one. A non-NULL `fresh` becomes
@@ -112,8 +114,8 @@ graft_status graft_device_assert_watch(graft_stream *stream, const graft_tensor 
     return status;
   }
   *pending->found = token - 1; /* Means no failure, in case a failed stream skips the read. */
-  const graft_span span = {word->handle, word->offset_bytes, sizeof token, GRAFT_DTYPE_UINT64,
-                           GRAFT_ACCESS_READ};
+  const graft_span span = {word->handle, word->offset_bytes, sizeof token,
+                           graft_device_span_dtype(device, GRAFT_DTYPE_UINT64), GRAFT_ACCESS_READ};
   status = GRAFT_DEVICE_CALL(device, device->backend->tables.memory.read(device->impl, stream->impl,
                                                                          pending->found, &span));
   if (!status && graft_device_is_async(device)) {

@@ -107,6 +107,8 @@ graft_status graft_library_offer(graft_device *device, const graft_program *prog
                                  const graft_node *op) {
   geometry tensors[MAX_TENSORS];
   const graft_library_plan plan = describe(op, tensors);
+  for (int32_t i = 0; i < plan.input_count + plan.output_count; i++)
+    if (device->emulated_dtypes & GRAFT_DTYPE_BIT(tensors[i].dtype)) return GRAFT_DECLINED;
   request offer;
   fill_in(&plan, device, NULL, &offer);
   offer.call.settings = graft_settings_get(program->is_deterministic, GRAFT_PRECISION_HIGHEST);

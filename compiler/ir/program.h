@@ -71,7 +71,8 @@ typedef struct graft_node {
 
 /* What the device can do, as far as building a program has to know. */
 typedef struct graft_capabilities {
-  graft_dtype_set missing_dtypes, matmul_dtypes;
+  graft_dtype_set missing_dtypes; /* What the tensor IR may not use. */
+  graft_dtype_set matmul_dtypes;
   bool has_cas32, has_cas64;             /* Whether it can compare and swap that many bits. */
   uint32_t max_scalar_args, busy_groups; /* See graft_target. */
   bool translates;                       /* Whether it takes programs whole. */
@@ -81,6 +82,10 @@ typedef struct graft_capabilities {
   bool has_lanes;   /* Whether a group has several, as on a GPU. */
   graft_dtype_set fragment_dtypes;
   bool batches_launches; /* Whether a launch costs enough for a graph to batch equal kernels. */
+
+  /* The device's own arithmetic has no 64-bit integers. The tensor IR may use them all the same,
+   * and they reach the device as pairs of 32-bit words. */
+  bool lacks_int64;
 
   /* Whether this PyTorch's solve, like its det, factors the transpose of a real, contiguous matrix.
    */

@@ -1,5 +1,8 @@
 #include "sim/dtype.h"
 
+#include "sim/options.h"
+#include "sim/sim.h"
+
 const char *const sim_dtype_names[SIM_DTYPE_COUNT] = {
     [GRAFT_DTYPE_BOOL] = "bool",
     [GRAFT_DTYPE_UINT8] = "uint8",
@@ -41,4 +44,12 @@ uint32_t sim_dtype_size_bytes(graft_dtype dtype) {
     case GRAFT_DTYPE_COMPLEX128: return 16;
     default: return 1;
   }
+}
+
+graft_status sim_dtype_check(int32_t device_index, const char *name, graft_dtype dtype) {
+  graft_dtype_set missing = sim_settings.missing_dtypes & ~GRAFT_DTYPE_BIT(GRAFT_DTYPE_UINT8);
+  if (missing & GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT64)) missing |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_UINT64);
+  if (dtype < 0 || dtype >= SIM_DTYPE_COUNT || !(missing & GRAFT_DTYPE_BIT(dtype))) return NULL;
+  return sim_host->fail(GRAFT_CODE_INVALID, "sim:%d: %s: the device has no %s", device_index, name,
+                        sim_dtype_names[dtype]);
 }

@@ -12,4 +12,7 @@ extern const char *const sim_dtype_names[SIM_DTYPE_COUNT];
 /* 1 for a dtype that it does not know. */
 uint32_t sim_dtype_size_bytes(graft_dtype dtype);
 
+/* Fails if the option `missing_dtypes` has taken the dtype away. `name` is that of the call. */
+graft_status sim_dtype_check(int32_t device_index, const char *name, graft_dtype dtype);
+
 #endif

@@ -1,5 +1,6 @@
 #include "sim/launch.h"
 
+#include "sim/dtype.h"
 #include "sim/injection.h"
 
 /* Saturates, so that a negative or enormous stride is out of bounds instead of wrapping around. */
@@ -53,7 +54,13 @@ static graft_status launch(const graft_call *call, graft_sim_function *run,
     return sim_launch_refuse(call, "a launch has too many tensors");
   sim_job job = {call->name, run, .arguments = arguments,
                  .arguments_size_bytes = arguments_size_bytes};
-  for (size_t i = 0; i < tensor_count; i++) job.extents[i] = sim_launch_extent(call, tensors[i]);
+  const sim_device *device = call->device;
+  for (size_t i = 0; i < tensor_count; i++) {
+    if (!tensors[i]) continue;
+    graft_status status = sim_dtype_check(device->index, call->name, tensors[i]->dtype);
+    if (status) return status;
+    job.extents[i] = sim_launch_extent(call, tensors[i]);
+  }
   return sim_launch_job(call->device, call->stream, &job);
 }
 

@@ -33,6 +33,18 @@ static void test_options(void) {
   stop();
 }
 
+static void test_missing_dtypes_are_refused(void) {
+  start("missing_dtypes", "int64");
+  graft_span span = bytes(first.arena, 0, 8);
+  GRAFT_EXPECT(!put(&first, span, "1234567") && !synchronize(&first));
+  span.dtype = GRAFT_DTYPE_UINT64;
+  GRAFT_EXPECT(invalid(put(&first, span, "1234567"), "has no uint64"));
+  const graft_tensor longs = place(GRAFT_DTYPE_INT64, 1, DIMS(2), DIMS(1), NULL);
+  const graft_value self = {.kind = GRAFT_KIND_TENSOR, .tensor = &longs};
+  GRAFT_EXPECT(invalid(call("aten::zero_", &self, NULL), "has no int64"));
+  stop();
+}
+
 static bool has_same_settings(const sim_options *a, const sim_options *b) {
   return a->devices == b->devices && a->memory_mb == b->memory_mb &&
          a->missing_dtypes == b->missing_dtypes && a->poison == b->poison &&
@@ -386,6 +398,7 @@ int main(void) {
   memory = plugin->memory;
   streams = plugin->streams;
   GRAFT_RUN(test_options);
+  GRAFT_RUN(test_missing_dtypes_are_refused);
   GRAFT_RUN(test_options_as_people_type_them);
   GRAFT_RUN(test_bad_options);
   GRAFT_RUN(test_memory_limit);

@@ -36,7 +36,8 @@ static graft_status submit(sim_call_kind kind, sim_device *device, void *stream,
       .arguments = &ends,
       .arguments_size_bytes = sizeof ends,
   };
-  graft_status status = sim_stream_admit(device, kind, job.name);
+  graft_status status = sim_dtype_check(device->index, job.name, (dst ? dst : src)->dtype);
+  if (!status) status = sim_stream_admit(device, kind, job.name);
   return status ? status : sim_stream_submit(device, stream, &job);
 }
 

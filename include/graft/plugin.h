@@ -629,11 +629,17 @@ enum {
  * write no field that lies past it. Zero is each field's default. */
 typedef struct graft_device_info {
   size_t struct_size;
-  uint32_t flags;                 /* GRAFT_DEVICE_*. */
-  const char *description;        /* For people. Lasts until `close`. Default: the plugin's name. */
-  graft_dtype_set missing_dtypes; /* A tensor of one of these, but for UINT8, is an error. */
-  uint64_t alignment_bytes;       /* Of storages in an allocation: a power of two. Default: 64. */
-  uint64_t max_allocation_bytes;  /* Default: no limit. */
+  uint32_t flags;          /* GRAFT_DEVICE_*. */
+  const char *description; /* For people. Lasts until `close`. Default: the plugin's name. */
+
+  /* The plugin is given nothing of these, but for UINT8, and a tensor of one is an error.
+   * Since 1.1, INT64 stands for UINT64 too, and those two are no error: the host keeps such tensors
+   * in spans of another dtype, and computes with them in programs that use 32-bit words, or else on
+   * the CPU. */
+  graft_dtype_set missing_dtypes;
+
+  uint64_t alignment_bytes;      /* Of storages in an allocation: a power of two. Default: 64. */
+  uint64_t max_allocation_bytes; /* Default: no limit. */
 
   /* Since 1.1, for memory with a real address. The DLDeviceType and device id under which DLPack
    * offers it to other libraries: 2 and the ordinal for CUDA. Those libraries use CUDA's legacy

@@ -37,6 +37,10 @@ enum {
  *
  * and runs the groups from `first` up to `end`. Threads may run different groups at once.
  *
+ * Since ABI 1.1, if the device's missing_dtypes has INT64, no source has a 64-bit integer. A word
+ * or an element is then a struct of two `unsigned`, the low half first, `first` and `end` are
+ * `int`, and `int64` and `compare_and_swap64` are unused. Without FLOAT64, no source has a double.
+ *
  * The compiler must keep to IEEE 754: no fast maths, no fused multiply-add that the source does not
  * ask for, and NaN, infinities and signed zeros as they are. */
 typedef struct graft_dialect {

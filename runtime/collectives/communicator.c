@@ -116,7 +116,8 @@ graft_status graft_communicator_prepare(graft_group *group, graft_request *reque
   const graft_channel *channel = request->channel;
   if (!request->stream || !channel->device || !primitive_for(&group->ops, pattern) ||
       dtype == GRAFT_DTYPE_UNKNOWN ||
-      (channel->device->info.missing_dtypes & GRAFT_DTYPE_BIT(dtype)))
+      ((channel->device->info.missing_dtypes | channel->device->emulated_dtypes) &
+       GRAFT_DTYPE_BIT(dtype)))
     return GRAFT_DECLINED;
   if (!channel->has_connected) return connect_channel(group, request);
   return channel->has_communicator ? NULL : GRAFT_DECLINED;

@@ -18,9 +18,8 @@ uint64_t graft_transfer_count(const graft_view *dst, const graft_view *src) {
 }
 
 static graft_span span_at(const graft_view *view, uint64_t at_bytes, uint64_t size_bytes,
-                          graft_access access) {
+                          graft_dtype dtype, graft_access access) {
   const graft_tensor *tensor = &view->tensor;
-  graft_dtype dtype = tensor->dtype == GRAFT_DTYPE_UNKNOWN ? GRAFT_DTYPE_UINT8 : tensor->dtype;
   return (graft_span){tensor->handle, tensor->offset_bytes + at_bytes, size_bytes, dtype, access};
 }
 
@@ -43,8 +42,10 @@ static graft_status move_run(const graft_view *dst, uint64_t dst_at, const graft
   graft_stream *stream = dst->stream ? dst->stream : src->stream;
   void *device = stream->device->impl;
   const graft_tables *tables = &stream->device->backend->tables;
-  graft_span to = span_at(dst, dst_at, size_bytes, access);
-  graft_span from = span_at(src, src_at, size_bytes, GRAFT_ACCESS_READ);
+  graft_dtype dtype = graft_device_span_dtype(stream->device, dst->tensor.dtype);
+  if (src->stream) dtype = graft_device_span_dtype(src->stream->device, dtype);
+  graft_span to = span_at(dst, dst_at, size_bytes, dtype, access);
+  graft_span from = span_at(src, src_at, size_bytes, dtype, GRAFT_ACCESS_READ);
   if (!dst->stream) return read_span(stream, (char *)dst->tensor.address + dst_at, &from);
   if (!src->stream)
     return tables->memory.write(device, stream->impl, &to, (char *)src->tensor.address + src_at);

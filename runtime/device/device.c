@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
+#include "runtime/base/dtype.h"
 
 #include "runtime/device/deferred.h"
 #include "runtime/device/failures.h"
@@ -45,6 +46,8 @@ static graft_status complete_info(graft_device *device) {
   graft_device_info *info = &device->info;
   if (!info->description) info->description = graft_backend_name(device->backend);
   info->missing_dtypes &= ~GRAFT_DTYPE_BIT(GRAFT_DTYPE_UINT8); /* Storages are copied as uint8. */
+  device->emulated_dtypes = graft_dtypes_emulated(info->missing_dtypes);
+  info->missing_dtypes &= ~device->emulated_dtypes;
   if (!info->max_allocation_bytes) info->max_allocation_bytes = UINT64_MAX;
   if (!info->alignment_bytes) info->alignment_bytes = DEFAULT_ALIGNMENT_BYTES;
   if (info->alignment_bytes & (info->alignment_bytes - 1))

@@ -15,7 +15,7 @@ GRAFT_API bool graft_device_is_open(const graft_backend *backend, int64_t index)
 
 GRAFT_API int32_t graft_device_index(const graft_device *device);
 
-/* With the defaults filled in. */
+/* With the defaults filled in. Its missing_dtypes leave out those that Graft stands in for. */
 GRAFT_API const graft_device_info *graft_device_get_info(const graft_device *device);
 
 /* What the driver has left; memory that Graft has cached counts as used. */

@@ -52,7 +52,10 @@ struct graft_device {
   atomic_bool is_open;
   _Atomic(graft_status) loss; /* The first cause, once it is lost. See loss.h. */
   void *impl;
-  graft_device_info info;
+  graft_device_info info; /* Its missing_dtypes are those of which there can be no tensor. */
+
+  /* The plugin lacks these and never sees them, but the device holds their tensors as bytes. */
+  graft_dtype_set emulated_dtypes;
 
   graft_stream streams[GRAFT_MAX_STREAMS];
   atomic_uint streams_handed_out[2]; /* By urgency. */
@@ -127,6 +130,12 @@ static inline bool graft_device_is_async(const graft_device *device) {
 static inline bool graft_device_outlives_failures(const graft_device *device) {
   return graft_device_is_async(device) &&
          !(device->backend->tables.plugin.flags & GRAFT_PLUGIN_FAILURES_LOSE_DEVICE);
+}
+
+/* The dtype under which the plugin is given a span of such elements. */
+static inline graft_dtype graft_device_span_dtype(const graft_device *device, graft_dtype dtype) {
+  const graft_dtype_set untyped = device->emulated_dtypes | GRAFT_DTYPE_BIT(GRAFT_DTYPE_UNKNOWN);
+  return untyped & GRAFT_DTYPE_BIT(dtype) ? GRAFT_DTYPE_UINT8 : dtype;
 }
 
 static inline bool graft_device_is_visible(const graft_device *device) {

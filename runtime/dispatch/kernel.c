@@ -248,6 +248,11 @@ static bool is_elementwise(const graft_op *op, const graft_kernel_entry *entry) 
           entry->schema.results[0].holds_tensors);
 }
 
+static graft_dtype_set dtypes_taken(const graft_kernel_entry *entry, const graft_device *device) {
+  const bool is_plugins = entry->source.route == GRAFT_ROUTE_KERNEL;
+  return entry->kernel.dtypes & ~(is_plugins ? device->emulated_dtypes : 0);
+}
+
 static ALWAYS_INLINE void begin(attempt *run, graft_invocation *invocation,
                                 const graft_binding *binding, graft_value *results) {
   const graft_kernel_entry *entry = binding->entry;
@@ -265,7 +270,10 @@ static ALWAYS_INLINE void begin(attempt *run, graft_invocation *invocation,
   if (!run->call.settings) run->call.settings = graft_settings_get(false, GRAFT_PRECISION_HIGHEST);
   run->invocation = invocation;
   run->binding = binding;
-  run->operands = (graft_operands){stream, invocation->arena, &entry->kernel,
+  run->operands = (graft_operands){stream,
+                                   invocation->arena,
+                                   &entry->kernel,
+                                   dtypes_taken(entry, stream->device),
                                    .is_elementwise = is_elementwise(invocation->op, entry),
                                    .takes_lazy_bits = entry->source.route == GRAFT_ROUTE_PROGRAM};
   run->returned = results;

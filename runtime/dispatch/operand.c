@@ -14,7 +14,7 @@ static bool is_written(const graft_operand *operand) {
 }
 
 static bool takes(const graft_operands *operands, graft_dtype dtype) {
-  return operands->entry->dtypes & GRAFT_DTYPE_BIT(dtype);
+  return operands->dtypes & GRAFT_DTYPE_BIT(dtype);
 }
 
 graft_status graft_operands_add(graft_operands *operands, const graft_view *view,

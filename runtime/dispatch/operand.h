@@ -22,6 +22,7 @@ typedef struct graft_operands {
   graft_stream *stream;
   graft_arena *arena;
   const graft_kernel *entry;
+  graft_dtype_set dtypes; /* Those that the entry takes on this device. */
   bool is_elementwise;
   bool takes_lazy_bits; /* The entry applies a tensor's conj and neg bits itself. */
   bool is_dry_run;      /* Nothing is allocated, and so nothing is copied. */

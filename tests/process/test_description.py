@@ -81,8 +81,8 @@ def test_a_mistake_is_placed(tmp_path, right, wrong, line, phrase):
 
 
 def test_a_dtype_that_the_plugin_lacks_cannot_be_declared(tmp_path):
-    done = describe(tmp_path, SOUND, GRAFT_OPTIONS="missing_dtypes=int64")
-    assert "device.toml:3: " in done.stderr and "int64 is not among" in done.stderr
+    done = describe(tmp_path, SOUND, GRAFT_OPTIONS="missing_dtypes=float32+int64")
+    assert "device.toml:2: " in done.stderr and "float32 is not among" in done.stderr
 
 
 @pytest.mark.parametrize(
