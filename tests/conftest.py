@@ -16,6 +16,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+import shim
 import standin
 from support import ROOT, bundled_plugin, compile_plugin
 from torch_graft._paths import IS_EDITABLE
@@ -43,6 +44,7 @@ def pytest_addoption(parser):
     devices = ["sim", "host", "ocl", "pjrt", "nv", "standin", *SOURCES, *PYTHON_FILES]
     parser.addoption("--device", default="sim", choices=devices)
     parser.addoption("--options", default="", help="for the plugin, as in GRAFT_OPTIONS")
+    parser.addoption("--flaws", help="put pjrt behind tests/shim.py, as in neuron or int64,rounds")
     parser.addoption("--repin", action="store_true", help="rewrite what tests/pins expects")
     parser.addoption("--seeds", type=int, help="how many random programs to try")
     parser.addoption("--exits", type=int, default=3, help="how many exits in a row to try")
@@ -96,6 +98,8 @@ def pytest_configure(config):
     elif selection == "standin":
         standin.build()
         selection, os.environ["GRAFT_OPTIONS"] = "nv", standin.OPTIONS
+    elif selection == "pjrt" and config.getoption("flaws"):
+        os.environ |= shim.variables(config.getoption("flaws"))
     os.environ["GRAFT_DEVICE"] = selection
     if options := config.getoption("options"):
         os.environ["GRAFT_OPTIONS"] = options

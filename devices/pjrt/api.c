@@ -25,7 +25,7 @@ graft_status pjrt_api_status(PJRT_Error *error, const char *action) {
 // clang-format off
 #define REQUIRED(X) \
   X(Error_Destroy) X(Error_Message) X(Error_GetCode) X(Plugin_Initialize) X(Event_Destroy) \
-  X(Event_Await) X(Event_OnReady) X(Client_Create) X(Client_PlatformName) \
+  X(Event_OnReady) X(Client_Create) X(Client_PlatformName) \
   X(Client_PlatformVersion) X(Client_AddressableDevices) X(Client_Compile) \
   X(Client_BufferFromHostBuffer) X(Device_GetDescription) X(DeviceDescription_Kind) \
   X(LoadedExecutable_Destroy) X(LoadedExecutable_Execute) X(Buffer_Destroy) X(Buffer_ToHostBuffer)

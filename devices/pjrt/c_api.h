@@ -122,6 +122,10 @@ PJRT_FUNCTION(Client_AddressableDevices,
 
 PJRT_FUNCTION(Device_GetDescription,
   PJRT_Device *device; PJRT_DeviceDescription *device_description;);
+PJRT_FUNCTION(DeviceDescription_Id, PJRT_DeviceDescription *device_description; int id;);
+PJRT_FUNCTION(DeviceDescription_Attributes,
+  PJRT_DeviceDescription *device_description;
+  size_t num_attributes; const PJRT_NamedValue *attributes;);
 PJRT_FUNCTION(DeviceDescription_Kind,
   PJRT_DeviceDescription *device_description; const char *device_kind; size_t device_kind_size;);
 #define PJRT_OPTIONAL(name) int64_t name; bool name##_is_set;
@@ -202,6 +206,8 @@ typedef struct PJRT_Api {
     PJRT_SLOT(16, Client_AddressableDevices);
     PJRT_SLOT(20, Client_Compile);
     PJRT_SLOT(22, Client_BufferFromHostBuffer);
+    PJRT_SLOT(23, DeviceDescription_Id);
+    PJRT_SLOT(25, DeviceDescription_Attributes);
     PJRT_SLOT(26, DeviceDescription_Kind);
     PJRT_SLOT(29, Device_GetDescription);
     PJRT_SLOT(34, Device_MemoryStats);

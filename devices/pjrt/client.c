@@ -1,9 +1,11 @@
 /* Makes the client, and lends it the host's key-value store. */
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/identity.h"
+#include "pjrt/compile_options.h"
 #include "pjrt/options.h"
 #include "pjrt/pjrt.h"
 #include "pjrt/subnormals.h"
@@ -74,6 +76,28 @@ static PJRT_Error *put(PJRT_KeyValuePutCallback_Args *args) {
   return error;
 }
 
+/* Those that change what a library compiles. */
+static const char *const compiler_variables[] = {
+    "IREE_PJRT_COMPILER_LIB_PATH",
+    "IREE_PJRT_IREE_COMPILER_OPTIONS",
+    "LIBTPU_INIT_ARGS",
+    "NEURON_CC_FLAGS",
+    "NEURON_LOGICAL_NC_CONFIG",
+    "NEURON_PLATFORM_TARGET_OVERRIDE",
+    "TT_METAL_RUNTIME_ROOT",
+    "XLA_FLAGS",
+};
+
+/* XLA looks for ptxas in this folder before it looks on the PATH. */
+static void identify_toolkit(FILE *text) {
+  char *folder = pjrt_xla_flag("--xla_gpu_cuda_data_dir=");
+  if (!folder) return;
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s/bin/ptxas", folder);
+  identity_write_file(text, path);
+  free(folder);
+}
+
 /* All that may decide what is compiled. A platform's version need not change with its compiler, so
  * the files count too: the library, a compiler that it runs or an option names, and the flags. */
 static graft_status identify(PJRT_Client *client, const pjrt_options *options,
@@ -85,17 +109,17 @@ static graft_status identify(PJRT_Client *client, const pjrt_options *options,
   size_t size_bytes;
   FILE *text = open_memstream(out_identity, &size_bytes);
   if (!text) return PJRT_NO_MEMORY;
-  fprintf(text, "%.*s; %.*s; ", (int)name->platform_name_size, name->platform_name,
+  fprintf(text, "%.*s; %.*s", (int)name->platform_name_size, name->platform_name,
           (int)version->platform_version_size, version->platform_version);
-  pjrt_executable_write_options(text);
   identity_write_file(text, options->library);
   identity_write_program(text, "ptxas");
   identity_write_program(text, "neuronx-cc");
-  identity_write_variable(text, "LIBTPU_INIT_ARGS");
-  identity_write_variable(text, "NEURON_CC_FLAGS");
-  identity_write_variable(text, "XLA_FLAGS");
-  const char *flags = getenv("XLA_FLAGS");
-  if (flags) identity_write_file(text, flags);
+  identify_toolkit(text);
+  for (size_t i = 0; i < sizeof compiler_variables / sizeof *compiler_variables; i++) {
+    identity_write_variable(text, compiler_variables[i]);
+    const char *path = getenv(compiler_variables[i]); /* XLA_FLAGS may name a file of flags. */
+    if (path) identity_write_file(text, path);
+  }
   for (size_t i = 0; i < options->count; i++)
     if (options->values[i].type == PJRT_NamedValue_kString)
       identity_write_file(text, options->values[i].string_value);
@@ -110,6 +134,11 @@ static void append_types(char *text, size_t size_bytes, const pjrt_options *opti
     snprintf(text + used, size_bytes - used, "%s '%s' as %s", i ? ";" : ", given",
              options->values[i].name, pjrt_options_type_name(options->values[i].type));
   }
+}
+
+static bool is_platform(const PJRT_Client_PlatformName_Args *platform, const char *name) {
+  return platform->platform_name_size == strlen(name) &&
+         !strncasecmp(platform->platform_name, name, strlen(name));
 }
 
 static graft_status create(const pjrt_options *options, const graft_option *given,
@@ -129,13 +158,20 @@ static graft_status create(const pjrt_options *options, const graft_option *give
   PJRT_TRY(PJRT_CALL(Client_AddressableDevices, list));
   PJRT_ARGS(Client_PlatformName, platform, .client = made->client);
   PJRT_TRY(PJRT_CALL(Client_PlatformName, platform));
-  const bool is_xla_cpu = platform->platform_name_size == strlen("cpu") &&
-                          !strncmp(platform->platform_name, "cpu", strlen("cpu"));
+  const bool is_xla_cpu = is_platform(platform, "cpu");
   if (is_xla_cpu) PJRT_TRY(pjrt_subnormals_register());
   char *identity = NULL;
   PJRT_TRY(identify(made->client, options, given, option_count, &identity));
-  pjrt = (pjrt_client){made->client, list->addressable_devices, list->num_addressable_devices,
-                       identity,     options->max_executables,  is_xla_cpu};
+  const size_t count = list->num_addressable_devices;
+  pjrt =
+      (pjrt_client){.impl = made->client,
+                    .devices = list->addressable_devices,
+                    .device_count = count,
+                    .index_count = count == 1 ? options->alias_count : count,
+                    .identity = identity,
+                    .max_executables = options->max_executables,
+                    .is_xla_cpu = is_xla_cpu,
+                    .is_xla_gpu = is_platform(platform, "cuda") || is_platform(platform, "rocm")};
   return NULL;
 }
 

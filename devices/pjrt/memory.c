@@ -57,15 +57,17 @@ graft_status pjrt_memory_copy_from_peer(void *opened, void *stream, const graft_
                                         void *src_device, const graft_span *src) {
   pjrt_device *device = opened, *peer = src_device;
   pjrt_storage *to = dst->handle, *from = src->handle;
-  if (dst->size_bytes != to->size_bytes || src->size_bytes != from->size_bytes ||
-      !pjrt_api.PJRT_Buffer_CopyToDevice || !pjrt_api.PJRT_Buffer_ReadyEvent)
+  if (device->impl == peer->impl || dst->size_bytes != to->size_bytes ||
+      src->size_bytes != from->size_bytes || !pjrt_api.PJRT_Buffer_CopyToDevice ||
+      !pjrt_api.PJRT_Buffer_ReadyEvent)
     return GRAFT_DECLINED;
   pthread_mutex_lock(&peer->lock);
   const pjrt_type *type = from->type;
   PJRT_ARGS(Buffer_CopyToDevice, copy, .buffer = from->buffer, .dst_device = device->impl);
   graft_status status = from->buffer ? PJRT_CALL(Buffer_CopyToDevice, copy) : GRAFT_DECLINED;
   pthread_mutex_unlock(&peer->lock);
-  PJRT_TRY(status);
+  pjrt_host->discard(status);
+  if (status) return GRAFT_DECLINED; /* The function may be a stub. */
   PJRT_ARGS(Buffer_ReadyEvent, ready, .buffer = copy->dst_buffer);
   status = PJRT_CALL(Buffer_ReadyEvent, ready);
   if (status) {

@@ -11,6 +11,8 @@
 
 #include "common/settings.h"
 
+enum { MAX_ALIASES = 127 }; /* PyTorch's device index is an int8_t. */
+
 /* The options of XLA's CPU and GPU plugins that are not text. PJRT has no way to ask for an
  * option's type, and the CPU plugin ends the process if it gets another. */
 static const struct known_key {
@@ -175,13 +177,15 @@ static bool parse_library(const setting *self, settings_text value) {
 }
 
 graft_status pjrt_options_parse(const graft_option *options, size_t count, pjrt_options *out) {
-  *out = (pjrt_options){.max_executables = 1024, .values = calloc(count + 1, sizeof *out->values)};
+  *out = (pjrt_options){
+      .max_executables = 1024, .alias_count = 1, .values = calloc(count + 1, sizeof *out->values)};
   const setting settings[] = {
       {.key = "library",
        .parse = parse_library,
        .field = &out->library,
        .expected = "the path of a PJRT library"},
       settings_switch("coordinator", &out->has_coordinator),
+      settings_number("aliases", &out->alias_count, 1, MAX_ALIASES),
       settings_number("max_executables", &out->max_executables, 1, 1000000),
   };
   const size_t setting_count = sizeof settings / sizeof *settings;

@@ -1,4 +1,4 @@
-/* GRAFT_OPTIONS: Graft's own three keys, and for any other, an option of the client. */
+/* GRAFT_OPTIONS: Graft's own keys, and for any other, an option of the client. */
 #ifndef GRAFT_DEVICES_PJRT_OPTIONS_H
 #define GRAFT_DEVICES_PJRT_OPTIONS_H
 
@@ -7,7 +7,7 @@
 typedef struct pjrt_options {
   char *library;
   bool has_coordinator;
-  uint64_t max_executables;
+  uint64_t max_executables, alias_count;
   PJRT_NamedValue *values; /* Their names are borrowed from the host's options. */
   size_t count;
 } pjrt_options;

@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 #include "pjrt/api.h"
+#include "pjrt/traits.h"
 #include "pjrt/types.h"
 
 enum { PJRT_MAX_HELPERS = 64 };
@@ -18,9 +19,12 @@ typedef struct pjrt_client {
   PJRT_Client *impl;
   PJRT_Device *const *devices;
   size_t device_count;
+  size_t index_count; /* More, if its one device has aliases. */
   char *identity;
   uint64_t max_executables; /* Of each device. */
   bool is_xla_cpu;          /* See subnormals.h. */
+  bool is_xla_gpu;
+  pjrt_traits traits; /* Known once a device is open. */
 } pjrt_client;
 
 /* The work that is under way, in the order in which it was queued. */
@@ -32,6 +36,8 @@ typedef struct pjrt_queue {
 
 typedef struct pjrt_device {
   PJRT_Device *impl;
+  PJRT_DeviceDescription *about;
+  bool needs_assignment; /* The library takes an executable's device at the compile, not the run. */
   char *description, *identity;
   uint64_t total_bytes;
   _Atomic uint64_t used_bytes;
@@ -42,7 +48,8 @@ typedef struct pjrt_device {
     char *source;
     PJRT_LoadedExecutable *executable;
   } helpers[PJRT_MAX_HELPERS];
-  size_t helper_count; /* Of all time, since the list is a ring buffer. */
+  size_t helper_count;                   /* Of all time, since the list is a ring buffer. */
+  uint64_t sampled_types, ordered_types; /* A bit for each PJRT_Buffer_Type. See partial.c. */
 } pjrt_device;
 
 typedef struct pjrt_storage {
@@ -79,24 +86,29 @@ graft_status pjrt_memory_copy_from_peer(void *device, void *stream, const graft_
 
 /* ------------------------------------------------------------------ executable.c */
 
-/* An executable as bytes, which go to free(). */
-typedef struct pjrt_code {
+/* A serialized executable or message. The bytes go to free(). */
+typedef struct pjrt_bytes {
   char *bytes;
   size_t size_bytes;
-} pjrt_code;
+} pjrt_bytes;
 
-void pjrt_executable_write_options(FILE *text);
 /* Starts a source that has to be compiled for repeatable results. */
 #define PJRT_DETERMINISTIC "// deterministic\n"
 
-graft_status pjrt_executable_compile(const char *source, PJRT_LoadedExecutable **out);
+graft_status pjrt_executable_compile(const pjrt_device *device, const char *source,
+                                     PJRT_LoadedExecutable **out);
 void pjrt_executable_release(PJRT_LoadedExecutable *executable);
 
 /* These two decline if the library cannot do that. */
-graft_status pjrt_executable_save(PJRT_LoadedExecutable *executable, pjrt_code *out_code);
-graft_status pjrt_executable_load(pjrt_code code, PJRT_LoadedExecutable **out);
+graft_status pjrt_executable_save(PJRT_LoadedExecutable *executable, pjrt_bytes *out_code);
+graft_status pjrt_executable_load(pjrt_bytes code, PJRT_LoadedExecutable **out);
 
 /* Inputs that the source marks as donated cannot be used afterwards. */
+graft_status pjrt_executable_start(const pjrt_device *device, PJRT_LoadedExecutable *executable,
+                                   PJRT_Buffer *const *inputs, size_t input_count,
+                                   PJRT_Buffer **outputs, PJRT_Event **out_end);
+
+/* The same, as work of the device's queue. */
 graft_status pjrt_executable_run(pjrt_device *device, PJRT_LoadedExecutable *executable,
                                  PJRT_Buffer *const *inputs, size_t input_count,
                                  PJRT_Buffer **outputs, const char *name);
@@ -107,14 +119,27 @@ graft_status pjrt_executable_run_helper(pjrt_device *device, char *source,
                                         PJRT_Buffer **out_buffer);
 void pjrt_executable_release_helpers(pjrt_device *device);
 
-/* ------------------------------------------------------------------ storage.c */
+/* ------------------------------------------------------------------ buffer.c */
 
 /* The host's memory is not used after the call. */
 graft_status pjrt_buffer_upload(pjrt_device *device, const void *bytes, uint64_t size_bytes,
                                 const pjrt_type *type, PJRT_Buffer **out_buffer);
 void pjrt_buffer_release(PJRT_Buffer *buffer);
 
-/* For the rest, the device's lock is held. */
+/* Both take a whole buffer, and the second waits. */
+graft_status pjrt_buffer_start_download(PJRT_Buffer *buffer, void *dst, uint64_t size_bytes,
+                                        PJRT_Event **out_end);
+graft_status pjrt_buffer_download(PJRT_Buffer *buffer, void *dst, uint64_t size_bytes);
+
+/* ------------------------------------------------------------------ partial.c */
+
+/* Waits for part of a storage. Returns false if the caller has to download all of it instead. The
+ * device's lock is held. */
+bool pjrt_partial_read(pjrt_device *device, void *dst, const graft_span *src);
+
+/* ------------------------------------------------------------------ storage.c */
+
+/* For all of these, the device's lock is held. */
 
 /* Consumes the buffer. */
 void pjrt_storage_replace(pjrt_storage *storage, PJRT_Buffer *buffer, const pjrt_type *type);

@@ -42,13 +42,13 @@ static graft_status adopt(PJRT_LoadedExecutable *executable, bool was_loaded, vo
 
 static graft_status compile(void *device, const char *source, void **out_kernel) {
   PJRT_LoadedExecutable *executable;
-  PJRT_TRY(pjrt_executable_compile(source, &executable));
+  PJRT_TRY(pjrt_executable_compile(device, source, &executable));
   return adopt(executable, false, out_kernel);
 }
 
 static graft_status load(void *device, const void *bytes, size_t size_bytes, void **out_kernel) {
   PJRT_LoadedExecutable *executable;
-  PJRT_TRY(pjrt_executable_load((pjrt_code){(char *)bytes, size_bytes}, &executable));
+  PJRT_TRY(pjrt_executable_load((pjrt_bytes){(char *)bytes, size_bytes}, &executable));
   return adopt(executable, true, out_kernel);
 }
 
@@ -57,7 +57,7 @@ static graft_status save(void *device, void *compiled,
                          void *file) {
   const pjrt_kernel *kernel = compiled;
   if (kernel->was_loaded) return GRAFT_DECLINED; /* XLA would save it without its machine code. */
-  pjrt_code code;
+  pjrt_bytes code;
   PJRT_TRY(pjrt_executable_save(kernel->executable, &code));
   write(file, code.bytes, code.size_bytes);
   free(code.bytes);

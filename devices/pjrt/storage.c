@@ -9,22 +9,6 @@
 /* Up to this, a trip through the host is far cheaper than compiling a program for each size. */
 enum { MAX_BYTES_BY_HOST = 1 << 16 };
 
-graft_status pjrt_buffer_upload(pjrt_device *device, const void *bytes, uint64_t size_bytes,
-                                const pjrt_type *type, PJRT_Buffer **out_buffer) {
-  const int64_t length = (int64_t)(size_bytes / type->size_bytes);
-  PJRT_ARGS(Client_BufferFromHostBuffer, made, .client = pjrt.impl, .data = bytes,
-            .type = type->code, .dims = &length, .num_dims = 1, .device = device->impl,
-            .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall);
-  PJRT_TRY(PJRT_CALL(Client_BufferFromHostBuffer, made));
-  if (made->done_with_host_buffer) PJRT_DESTROY(Event, .event = made->done_with_host_buffer);
-  *out_buffer = made->buffer;
-  return NULL;
-}
-
-void pjrt_buffer_release(PJRT_Buffer *buffer) {
-  if (buffer) PJRT_DESTROY(Buffer, .buffer = buffer);
-}
-
 void pjrt_storage_replace(pjrt_storage *storage, PJRT_Buffer *buffer, const pjrt_type *type) {
   pjrt_buffer_release(storage->buffer);
   storage->buffer = buffer;
@@ -43,22 +27,13 @@ static graft_status upload_all(pjrt_device *device, pjrt_storage *storage, const
   return NULL;
 }
 
-static graft_status start_download(const pjrt_storage *storage, void *dst, PJRT_Event **out_end) {
-  PJRT_ARGS(Buffer_ToHostBuffer, copy, .src = storage->buffer, .dst = dst,
-            .dst_size = storage->size_bytes);
-  PJRT_TRY(PJRT_CALL(Buffer_ToHostBuffer, copy));
-  *out_end = copy->event;
-  return NULL;
-}
-
 /* Downloads a whole storage, and waits. The caller frees the bytes. A storage that was never
  * written reads as zeros. */
 static graft_status fetch(const pjrt_storage *storage, char **out_bytes) {
   char *bytes = calloc(storage->size_bytes, 1);
   if (!bytes) return PJRT_NO_MEMORY;
-  PJRT_Event *end = NULL;
-  graft_status status = storage->buffer ? start_download(storage, bytes, &end) : NULL;
-  if (end) status = pjrt_event_await(end);
+  graft_status status =
+      storage->buffer ? pjrt_buffer_download(storage->buffer, bytes, storage->size_bytes) : NULL;
   if (status) free(bytes);
   *out_bytes = status ? NULL : bytes;
   return status;
@@ -96,31 +71,15 @@ graft_status pjrt_storage_retype(pjrt_device *device, pjrt_storage *storage,
   return NULL;
 }
 
-/* Returns false if the library cannot download part of a buffer. XLA's CopyRawToHost does not wait
- * for the buffer to be ready, so this does. */
-static bool read_part(const pjrt_storage *storage, void *dst, const graft_span *src) {
-  if (!pjrt_api.PJRT_Buffer_CopyRawToHost || !pjrt_api.PJRT_Buffer_ReadyEvent || !storage->buffer)
-    return false;
-  PJRT_ARGS(Buffer_ReadyEvent, ready, .buffer = storage->buffer);
-  PJRT_ARGS(Buffer_CopyRawToHost, copy, .buffer = storage->buffer, .dst = dst,
-            .offset = (int64_t)src->offset_bytes, .transfer_size = (int64_t)src->size_bytes);
-  graft_status status = PJRT_CALL(Buffer_ReadyEvent, ready);
-  if (!status) status = pjrt_event_await(ready->event);
-  if (!status) status = PJRT_CALL(Buffer_CopyRawToHost, copy);
-  if (!status) status = pjrt_event_await(copy->event);
-  pjrt_host->discard(status);
-  return !status;
-}
-
 graft_status pjrt_storage_read(pjrt_device *device, void *dst, const graft_span *src) {
   const pjrt_storage *storage = src->handle;
   if (storage->buffer && src->size_bytes == storage->size_bytes) {
     PJRT_Event *end = NULL;
-    PJRT_TRY(start_download(storage, dst, &end));
+    PJRT_TRY(pjrt_buffer_start_download(storage->buffer, dst, src->size_bytes, &end));
     pjrt_queue_watch(&device->queue, end, "a copy to the host", dst, src->size_bytes);
     return NULL;
   }
-  if (read_part(storage, dst, src)) return NULL;
+  if (pjrt_partial_read(device, dst, src)) return NULL;
   char *bytes = NULL;
   PJRT_TRY(fetch(storage, &bytes));
   if (bytes) memcpy(dst, bytes + src->offset_bytes, src->size_bytes);

@@ -9,6 +9,7 @@
 typedef struct pjrt_mark {
   struct pjrt_mark *next;
   pjrt_queue *queue;
+  PJRT_Event *event;
   const char *name;
   graft_work_id id;
   uintptr_t filled, filled_end; /* Host memory. */
@@ -49,12 +50,46 @@ static void end(mark *work, graft_status status) {
   pthread_mutex_unlock(&queue->lock);
 }
 
-static void on_ready(PJRT_Error *error, void *work) {
-  end(work, pjrt_api_status(error, ((mark *)work)->name));
+/* Tenstorrent's plugin ends the process if an event is destroyed before its callback has run. */
+static void on_ready(PJRT_Error *error, void *given) {
+  mark *work = given;
+  graft_status status = pjrt_api_status(error, work->name);
+  PJRT_DESTROY(Event, .event = work->event);
+  end(work, status);
 }
 
+typedef struct waiter {
+  pthread_mutex_t lock;
+  pthread_cond_t has_changed;
+  bool is_woken;
+  PJRT_Error *error;
+} waiter;
+
+static void wake(PJRT_Error *error, void *given) {
+  waiter *sleeper = given;
+  pthread_mutex_lock(&sleeper->lock);
+  sleeper->error = error;
+  sleeper->is_woken = true;
+  pthread_cond_signal(&sleeper->has_changed);
+  pthread_mutex_unlock(&sleeper->lock);
+}
+
+static graft_status await_callback(PJRT_Event *event) {
+  waiter sleeper = {.lock = PTHREAD_MUTEX_INITIALIZER, .has_changed = PTHREAD_COND_INITIALIZER};
+  PJRT_TRY(PJRT_DO(Event_OnReady, .event = event, .callback = wake, .user_arg = &sleeper));
+  pthread_mutex_lock(&sleeper.lock);
+  while (!sleeper.is_woken) pthread_cond_wait(&sleeper.has_changed, &sleeper.lock);
+  pthread_mutex_unlock(&sleeper.lock);
+  return pjrt_api_status(sleeper.error, "waiting for a PJRT event");
+}
+
+/* IREE's PJRT_Event_Await always fails. If instead the work has failed, the callback says so too.
+ */
 graft_status pjrt_event_await(PJRT_Event *event) {
-  graft_status status = PJRT_DO(Event_Await, .event = event);
+  graft_status status =
+      pjrt_api.PJRT_Event_Await ? PJRT_DO(Event_Await, .event = event) : GRAFT_DECLINED;
+  pjrt_host->discard(status);
+  if (status) status = await_callback(event);
   PJRT_DESTROY(Event, .event = event);
   return status;
 }
@@ -68,6 +103,7 @@ void pjrt_queue_watch(pjrt_queue *queue, PJRT_Event *event, const char *name, co
     return;
   }
   *work = (mark){.queue = queue,
+                 .event = event,
                  .name = name,
                  .id = pjrt_host->current_work(),
                  .filled = (uintptr_t)filled,
@@ -76,10 +112,7 @@ void pjrt_queue_watch(pjrt_queue *queue, PJRT_Event *event, const char *name, co
   graft_status status =
       PJRT_DO(Event_OnReady, .event = event, .callback = on_ready, .user_arg = work);
   pjrt_host->discard(status);
-  if (status)
-    end(work, pjrt_event_await(event));
-  else
-    PJRT_DESTROY(Event, .event = event);
+  if (status) end(work, pjrt_event_await(event));
 }
 
 static bool is_filling(const pjrt_queue *queue, uintptr_t first, uintptr_t after) {

@@ -1,19 +1,15 @@
-import importlib.util
-from pathlib import Path
+import shutil
 
 import pytest
-from support import ROOT, compile_plugin
+import shim
 
 
 @pytest.fixture(scope="session")
 def real_pjrt():
-    (folder,) = importlib.util.find_spec("xla_plugins.xla_cpu_pjrt").submodule_search_locations
-    return Path(folder, "xla_cpu_pjrt.so")
+    return shim.real_library()
 
 
 @pytest.fixture(scope="session")
-def skewed_pjrt(real_pjrt, tmp_path_factory):
+def skewed_pjrt(tmp_path_factory):
     """It needs REAL_PJRT to be set."""
-    library = tmp_path_factory.mktemp("skewed") / "skewed, 100%.so"
-    source = ROOT / "tests/plugins/skewed_pjrt.c"
-    return compile_plugin(source, library, "-I", real_pjrt.parent / "include")
+    return shutil.copy(shim.build(), tmp_path_factory.mktemp("skewed") / "skewed, 100%.so")
