@@ -179,9 +179,12 @@ static const char *verify_sort(const graft_node *op) {
     shape.sizes[dim] = op->shape.sizes[dim];
   REQUIRE(graft_shape_equal(&shape, &op->shape), "its shape is not that of its operands");
   const bool has_values = op->primitive != GRAFT_PRIMITIVE_argsort;
-  REQUIRE(op->result_count == 1 + has_values &&
-              op->dtype == (has_values ? keys->dtype : GRAFT_DTYPE_INT64),
-          "a sort has the wrong results");
+  const bool has_indices =
+      op->dtype == GRAFT_DTYPE_INT64 ||
+      (op->dtype == GRAFT_DTYPE_INT32 && op->implementation == GRAFT_IMPLEMENTATION_INSTRUCTION);
+  REQUIRE(
+      op->result_count == 1 + has_values && (has_values ? op->dtype == keys->dtype : has_indices),
+      "a sort has the wrong results");
   REQUIRE((op->combiner == GRAFT_PRIMITIVE_min || op->combiner == GRAFT_PRIMITIVE_max) &&
               is_computed_with(keys->dtype) && !graft_dtype_is_complex(keys->dtype),
           "it cannot sort that way");

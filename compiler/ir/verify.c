@@ -107,24 +107,31 @@ static const char *verify_concatenate(const graft_node *node) {
   return NULL;
 }
 
-static const char *verify_indices(const graft_node *node, int32_t first) {
+/* The pass `int64` makes them int32. */
+static bool is_index_dtype(graft_dtype dtype, const graft_capabilities *capabilities) {
+  return dtype == GRAFT_DTYPE_INT64 ||
+         (dtype == GRAFT_DTYPE_INT32 && capabilities->lacks_int64 && capabilities->translates);
+}
+
+static const char *verify_indices(const graft_node *node, int32_t first,
+                                  const graft_capabilities *capabilities) {
   REQUIRE(
       node->operand_count == first + node->operands[0]->shape.rank && node->operand_count > first,
       "it needs an index for each dimension");
   for (int32_t i = first; i < node->operand_count; i++)
-    REQUIRE(node->operands[i]->dtype == GRAFT_DTYPE_INT64, "an index is not an int64");
+    REQUIRE(is_index_dtype(node->operands[i]->dtype, capabilities), "an index is not an int64");
   REQUIRE(graft_shape_count(&node->operands[0]->shape), "it indexes a tensor with no elements");
   return NULL;
 }
 
-static const char *verify_gather(const graft_node *node) {
+static const char *verify_gather(const graft_node *node, const graft_capabilities *capabilities) {
   REQUIRE(graft_node_is_in_memory(node->operands[0]), "its source is not in memory");
-  const char *fault = verify_indices(node, 1);
+  const char *fault = verify_indices(node, 1, capabilities);
   return fault ? fault : verify_covers(&node->shape, node->operands + 1, node->operand_count - 1);
 }
 
 static const char *verify_scatter(const graft_node *node, const graft_capabilities *capabilities) {
-  const char *fault = verify_indices(node, 2);
+  const char *fault = verify_indices(node, 2, capabilities);
   if (fault) return fault;
   const graft_node *updates = node->operands[1];
   REQUIRE(
@@ -165,12 +172,12 @@ const char *graft_node_verify(const graft_node *node, const graft_capabilities *
   switch (node->primitive) {
     case GRAFT_PRIMITIVE_reduce: return count == 1 ? verify_reduce(node) : wrong_count;
     case GRAFT_PRIMITIVE_concatenate: return count ? verify_concatenate(node) : wrong_count;
-    case GRAFT_PRIMITIVE_gather: return count ? verify_gather(node) : wrong_count;
+    case GRAFT_PRIMITIVE_gather: return count ? verify_gather(node, capabilities) : wrong_count;
     case GRAFT_PRIMITIVE_scatter: return count ? verify_scatter(node, capabilities) : wrong_count;
     case GRAFT_PRIMITIVE_output:
       return count == 1 ? verify_covers(&node->shape, node->operands, 1) : wrong_count;
     case GRAFT_PRIMITIVE_iota:
-      REQUIRE(node->dtype == GRAFT_DTYPE_INT64, "an iota is an int64");
+      REQUIRE(is_index_dtype(node->dtype, capabilities), "an iota is an int64");
       break;
     default: break;
   }

@@ -63,43 +63,7 @@ static void catch_failures(void) {
   for (size_t i = 0; i < GRAFT_COUNT_OF(signals); i++) sigaction(signals[i], &action, NULL);
 }
 
-static size_t size_bytes_of(const generated_buffer *buffer) {
-  return (size_t)buffer->count * graft_dtype_size_bytes(buffer->dtype);
-}
-
-/* Of whole allocations, so that a store to an input or between an output's elements shows. */
-static void expect_contents(const trial *t, int32_t index, const char *found, const char *source) {
-  const generated_buffer *buffer = &t->generator.buffers[index];
-  if (!memcmp(found, t->expected[index], size_bytes_of(buffer))) return;
-  const graft_dtype dtype = buffer->dtype == GRAFT_DTYPE_BOOL ? GRAFT_DTYPE_UINT8 : buffer->dtype;
-  for (int64_t i = 0; i < buffer->count; i++) {
-    const scalar a = scalar_load(dtype, found, i), b = scalar_load(dtype, t->expected[index], i);
-    if (generator_agrees(&t->generator, dtype, a, b, buffer->tolerance)) continue;
-    fprintf(stderr, "%s: element %" PRId64 " of buffer %d is %.17g, not %.17g\n", source,
-            i - buffer->start, index, scalar_to_real(dtype, a), scalar_to_real(dtype, b));
-    abort();
-  }
-}
-
 /* ------------------------------------------------------------------------ Trials */
-
-/* On copies of the buffers. Returns whether a check failed. */
-static bool interpret(trial *t, const graft_program *program, char **out_contents) {
-  generator *g = &t->generator;
-  void *starts[GENERATOR_MAX_BUFFERS];
-  for (int32_t i = 0; i < g->buffer_count; i++) {
-    const generated_buffer *buffer = &g->buffers[i];
-    out_contents[i] = graft_arena_take(&g->arena, size_bytes_of(buffer));
-    GRAFT_EXPECT(out_contents[i]);
-    memcpy(out_contents[i], buffer->contents, size_bytes_of(buffer));
-    starts[i] = out_contents[i] + buffer->start * graft_dtype_size_bytes(buffer->dtype);
-  }
-  interpreter state = {
-      .buffers = starts, .seed = g->interpreter.seed, .offset = g->interpreter.offset};
-  interpreter_run(&state, program->first);
-  interpreter_release(&state);
-  return state.has_failed_check;
-}
 
 /* False if the pass has nothing to do. */
 static bool try_pass(trial *t, graft_program *program, const char *name,
@@ -123,8 +87,9 @@ static bool try_pass(trial *t, graft_program *program, const char *name,
   graft_program_print(program, log_file);
 
   char *found[GENERATOR_MAX_BUFFERS];
-  GRAFT_EXPECT(interpret(t, program, found) == t->fails_check);
-  for (int32_t i = 0; i < t->generator.buffer_count; i++) expect_contents(t, i, found[i], name);
+  GRAFT_EXPECT(generator_interpret(&t->generator, program, found) == t->fails_check);
+  for (int32_t i = 0; i < t->generator.buffer_count; i++)
+    generator_expect_contents(&t->generator, i, found[i], t->expected[i], name);
   return true;
 }
 
@@ -161,7 +126,7 @@ static void prepare(trial *t) {
   fprintf(log_file, "/* Seed %" PRIu64 " on the simulated %s */\n", t->seed,
           simulator_device_name(t->device_index));
   graft_program_print(program, log_file);
-  t->fails_check = interpret(t, program, t->expected);
+  t->fails_check = generator_interpret(&t->generator, program, t->expected);
   if (t->device_index < SIMULATOR_VARIANTS) try_passes(t);
 
   const bool fuses = t->seed % 16 != 15;
@@ -187,10 +152,10 @@ static graft_run place(const trial *t, placement *out) {
     const generated_buffer *given = &g->buffers[i];
     graft_view *view = &out->views[i];
     graft_buffer *buffer;
-    EXPECT_OK(graft_buffer_allocate(stream, size_bytes_of(given), &buffer));
+    EXPECT_OK(graft_buffer_allocate(stream, generated_size_bytes(given), &buffer));
     *view = (graft_view){.stream = stream};
     graft_view_place(view, buffer, (uint64_t)given->start * graft_dtype_size_bytes(given->dtype));
-    memcpy(view->tensor.handle, given->contents, size_bytes_of(given));
+    memcpy(view->tensor.handle, given->contents, generated_size_bytes(given));
     out->tensors[i] = &view->tensor;
   }
   return (graft_run){
@@ -222,7 +187,8 @@ static void run(trial *t) {
   for (size_t i = 0; i < count; i++)
     for (int32_t index = 0; index < t->generator.buffer_count; index++) {
       const graft_view *view = &placements[i].views[index];
-      expect_contents(t, index, view->tensor.handle, "the kernels");
+      generator_expect_contents(&t->generator, index, view->tensor.handle, t->expected[index],
+                                "the kernels");
       graft_buffer_release(view->buffer);
     }
   graft_executable_release(t->executable);

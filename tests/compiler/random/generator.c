@@ -1,6 +1,7 @@
 #include "tests/compiler/random/generator.h"
 
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -251,8 +252,7 @@ graft_expr expect_meaning(generator *g, graft_expr built, graft_node plain) {
 
 /* ------------------------------------------------------------------------ Programs */
 
-void generator_make(generator *g, uint64_t seed, const char *family,
-                    graft_capabilities capabilities) {
+void generator_start(generator *g, uint64_t seed, graft_capabilities capabilities) {
   *g = (generator){.state = seed};
   graft_arena_init(&g->arena);
   g->program = (graft_program){.arena = &g->arena, .capabilities = capabilities};
@@ -262,9 +262,44 @@ void generator_make(generator *g, uint64_t seed, const char *family,
   g->interpreter.buffers = g->starts;
   g->interpreter.seed = draw_bits(g);
   g->interpreter.offset = draw_bits(g);
+}
+
+void generator_make(generator *g, uint64_t seed, const char *family,
+                    graft_capabilities capabilities) {
+  generator_start(g, seed, capabilities);
   follow_recipes(g, family);
   expect_built(g, g->program.failure ? NULL : g->program.last);
   interpreter_release(&g->interpreter);
 }
 
 void generator_release(generator *g) { graft_arena_release(&g->arena); }
+
+bool generator_interpret(generator *g, const graft_program *program, char **out_contents) {
+  void *starts[GENERATOR_MAX_BUFFERS];
+  for (int32_t i = 0; i < g->buffer_count; i++) {
+    const generated_buffer *buffer = &g->buffers[i];
+    out_contents[i] = graft_arena_take(&g->arena, generated_size_bytes(buffer));
+    GRAFT_EXPECT(out_contents[i]);
+    memcpy(out_contents[i], buffer->contents, generated_size_bytes(buffer));
+    starts[i] = out_contents[i] + buffer->start * graft_dtype_size_bytes(buffer->dtype);
+  }
+  interpreter state = {
+      .buffers = starts, .seed = g->interpreter.seed, .offset = g->interpreter.offset};
+  interpreter_run(&state, program->first);
+  interpreter_release(&state);
+  return state.has_failed_check;
+}
+
+void generator_expect_contents(const generator *g, int32_t index, const char *found,
+                               const char *expected, const char *source) {
+  const generated_buffer *buffer = &g->buffers[index];
+  if (!memcmp(found, expected, generated_size_bytes(buffer))) return;
+  const graft_dtype dtype = buffer->dtype == GRAFT_DTYPE_BOOL ? GRAFT_DTYPE_UINT8 : buffer->dtype;
+  for (int64_t i = 0; i < buffer->count; i++) {
+    const scalar a = scalar_load(dtype, found, i), b = scalar_load(dtype, expected, i);
+    if (generator_agrees(g, dtype, a, b, buffer->tolerance)) continue;
+    fprintf(stderr, "%s: element %" PRId64 " of buffer %d is %.17g, not %.17g\n", source,
+            i - buffer->start, index, scalar_to_real(dtype, a), scalar_to_real(dtype, b));
+    abort();
+  }
+}

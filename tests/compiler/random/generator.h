@@ -25,6 +25,10 @@ typedef struct generated_buffer {
   tolerance tolerance;
 } generated_buffer;
 
+static inline size_t generated_size_bytes(const generated_buffer *buffer) {
+  return (size_t)buffer->count * graft_dtype_size_bytes(buffer->dtype);
+}
+
 /* It is never moved. */
 typedef struct generator {
   uint64_t state;
@@ -47,6 +51,16 @@ typedef struct generator {
 void generator_make(generator *g, uint64_t seed, const char *family,
                     graft_capabilities capabilities);
 void generator_release(generator *g);
+
+/* With an empty program, for a test that builds its own. */
+void generator_start(generator *g, uint64_t seed, graft_capabilities capabilities);
+
+/* On copies of the buffers. Returns whether a check failed. */
+bool generator_interpret(generator *g, const graft_program *program, char **out_contents);
+
+/* Of whole allocations, so that a store to an input or between an output's elements shows. */
+void generator_expect_contents(const generator *g, int32_t index, const char *found,
+                               const char *expected, const char *source);
 
 /* ------------------------------------------------------------------------ For recipes */
 
