@@ -1,6 +1,5 @@
 """Finds the PJRT libraries that are installed, with no import of their packages or of JAX."""
 
-import importlib.util
 import json
 import mmap
 import re
@@ -11,7 +10,7 @@ from typing import Any
 
 from torch_graft import _settings
 from torch_graft._errors import GraftError
-from torch_graft._startup import discovery
+from torch_graft._startup import discovery, pjrt_vendors
 from torch_graft.plugins import DevicePlugin
 
 GROUPS = ("xla_plugins", "jax_plugins")
@@ -118,26 +117,27 @@ def _named_by_variable() -> Iterator[Library]:
 def _in_packages() -> Iterator[Library]:
     points = entry_points()
     for group in GROUPS:
-        folders = [
-            (point.name, (point.dist and point.dist.name) or group, folder)
+        modules = [
+            (point.name, (point.dist and point.dist.name) or group, point.module)
             for point in points.select(group=group)
-            for folder in _folders_of(point.module)
         ]
-        folders += [
-            (folder.name, group, folder)
-            for namespace in _folders_of(group)
+        modules += [
+            (folder.name, group, f"{group}.{folder.name}")
+            for namespace in pjrt_vendors.folders_of(group)
             for folder in sorted(namespace.iterdir())
         ]
-        for name, origin, folder in folders:
-            files = (
-                path for path in sorted(folder.rglob("*.so")) if entry_of(path) == "GetPjrtApi"
-            )
-            if path := next(files, None):
-                yield Library(name, origin, path)
+        for name, origin, module in modules:
+            if outside := pjrt_vendors.library_outside(module):
+                yield Library(outside[0], origin, outside[1])
+            else:
+                yield from (Library(name, origin, path) for path in _libraries_in(module))
+    if tpu := pjrt_vendors.tpu_library():
+        yield Library("tpu", *tpu)
 
 
-def _folders_of(module: str) -> list[Path]:
-    top, *inner = module.split(".")
-    spec = importlib.util.find_spec(top)
-    folders = [Path(folder, *inner) for folder in (spec and spec.submodule_search_locations) or ()]
-    return [folder for folder in folders if folder.is_dir()]
+def _libraries_in(module: str) -> Iterator[Path]:
+    """The first in each of its folders."""
+    for folder in pjrt_vendors.folders_of(module):
+        files = (path for path in sorted(folder.rglob("*.so")) if entry_of(path) == "GetPjrtApi")
+        if path := next(files, None):
+            yield path

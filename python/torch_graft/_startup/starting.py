@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch_graft import _runtime, _settings
 from torch_graft._errors import GraftError, summary, tell
-from torch_graft._startup import discovery, pjrt
+from torch_graft._startup import discovery, pjrt, pjrt_vendors
 from torch_graft.plugins import DevicePlugin
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def is_pjrt(settings: DevicePlugin) -> bool:
 
 def configure(settings: DevicePlugin, overrides: str, for_pjrt: bool = False) -> str:
     """Runs the hooks, and returns the plugin's options."""
-    rank, count = (os.environ.get(name) for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+    rank, count = (os.environ.get(name, "") for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
     if rank and count:
         os.environ.update(PJRT_LOCAL_PROCESS_RANK=rank, PJRT_LOCAL_PROCESS_COUNT=count)
         settings.configure_multiprocess(int(rank), int(count))
@@ -57,11 +57,16 @@ def configure(settings: DevicePlugin, overrides: str, for_pjrt: bool = False) ->
         settings.configure_single_process()
     options: dict[str, Any] = dict(settings.client_create_options() or {})
     has_store = bool(settings.requires_xla_coordinator())
+    given = _parse(overrides)
     if for_pjrt:
-        options |= {"library": os.fspath(discovery.path_of(settings)), "coordinator": has_store}
+        library = _library_in(given) or discovery.path_of(settings)
+        # A class of the user's gives each rank its chips by itself.
+        shares_out = isinstance(settings, pjrt.Library) and rank and count and int(count) > 1
+        own_rank = pjrt_vendors.Rank(int(rank), int(count)) if shares_out else None
+        options = {**pjrt_vendors.prepare(library, own_rank), **options}
+        options |= {"library": os.fspath(library), "coordinator": has_store}
     elif has_store:
         _runtime.lend_store(Store())
-    given = _parse(overrides)
     items = [_spell(key, options[key], for_pjrt) for key in options if _fold(key) not in given]
     return ",".join(filter(str.strip, [*items, overrides]))
 
@@ -73,6 +78,11 @@ def _fold(key: object) -> str:
 def _parse(options: str) -> dict[str, str]:
     pairs = (item.partition("=") for item in options.split(","))
     return {_fold(key): _settings.unquote(value) for key, _, value in pairs}
+
+
+def _library_in(options: dict[str, str]) -> Path | None:
+    path = os.fsdecode(urllib.parse.unquote_to_bytes(os.fsencode(options.get("library", ""))))
+    return Path(path).expanduser().absolute() if path else None
 
 
 def _spell(key: str, value: Any, for_pjrt: bool) -> str:
@@ -136,8 +146,10 @@ class Starter:
         self._last_told = ""
 
     def settings(self) -> DevicePlugin | None:
-        has_to_choose = self._is_pjrt and "library" not in _parse(self._overrides)
-        return self._settings or (pjrt.chosen() if has_to_choose else None)
+        if self._settings or not self._is_pjrt:
+            return self._settings
+        path = _library_in(_parse(self._overrides))
+        return pjrt.Library("library", "GRAFT_OPTIONS", path) if path else pjrt.chosen()
 
     def check_replaceable(self, name: str, settings: DevicePlugin) -> None:
         known = discovery.registered.get(name)
