@@ -2,11 +2,13 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import shim
 from ranks import run_ranks
 from support import ROOT, compile_mpi_addon, run
 from test_parallel import losses_of, make_model
@@ -46,6 +48,16 @@ def script(folder, source):
 @pytest.mark.parametrize("device", DEVICES)
 def test_torchrun(device, alone):
     assert printed_losses(torchrun(EXAMPLES / "train.py", GRAFT_DEVICE=DEVICES[device])) == alone
+
+
+@pytest.mark.sweep
+def test_torchrun_gives_each_rank_one_chip_of_a_pjrt_library(alone, tmp_path):
+    """Under this name, the shim gets the settings of NVIDIA's plugin."""
+    library = shutil.copy(shim.build(), tmp_path / "xla_cuda_plugin.so")
+    settings = shim.variables("one") | {"PJRT_LIBRARY_PATH": library, "CUDA_VISIBLE_DEVICES": ""}
+    done = torchrun(EXAMPLES / "train.py", **settings)
+    assert printed_losses(done) == alone
+    assert {*re.findall(r"visible_devices: item (\d);", done.stdout)} == {"0", "1"}
 
 
 @pytest.mark.sweep
