@@ -76,8 +76,8 @@ void graft_replay_release(graft_replay *replay);
  * changed. */
 bool graft_replay_is_current(const graft_replay *replay);
 
-/* Several threads may run it at once. */
-graft_status graft_replay_run(const graft_replay *replay, const graft_frame *frame);
+/* Several threads may run it at once. A fusion that the plugin declines is split for good. */
+graft_status graft_replay_run(graft_replay *replay, const graft_frame *frame);
 
 /* How many of the graph's ops are in programs. */
 size_t graft_replay_fused_count(const graft_replay *replay);

@@ -16,7 +16,7 @@ target_link_libraries(graft_device_common PUBLIC graft_device_flags)
 
 # Builds <name>.so from the folder <name>, and a test from each *_test.c in it.
 function(graft_add_device name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
   set(tests ${sources})
   list(FILTER sources EXCLUDE REGEX "_test\\.c$")
   list(FILTER tests INCLUDE REGEX "_test\\.c$")

@@ -1,9 +1,10 @@
 /* Checks are expanded into plain arithmetic here, so that no plugin has to know them. */
 #include "compiler/emit/export.h"
 
+#include "compiler/ir/high_level.h"
 #include "runtime/base/heap.h"
 
-enum { MAX_FOR_CHECK = 7, MAX_FOR_FLAG = 3 };
+enum { MAX_FOR_CHECK = 7, MAX_FOR_FLAG = 3, MAX_FOR_WHOLE_OP = 2 };
 
 typedef struct exporter {
   graft_program *program;
@@ -37,6 +38,7 @@ static int32_t add(exporter *state, const char *primitive, graft_dtype dtype,
       shape->rank,   copy_to_arena(state, shape->sizes, shape->rank, sizeof(int64_t)),
       operand_count, copy_to_arena(state, operands, operand_count, sizeof(int32_t)),
       .storage = -1, .word = -1};
+  state->out->attributes[state->out->instruction_count] = NULL;
   return state->out->instruction_count++;
 }
 
@@ -151,6 +153,37 @@ static int32_t add_as_it_is(exporter *state, const graft_node *node) {
   return number;
 }
 
+/* The sizes of an op's instruction, and how its node sees that. A node may have its channels last,
+ * and that of a reduce_window keeps the reduced dimensions. */
+static graft_shape shape_of_instruction(const graft_node *op, graft_layout *out_view) {
+  graft_shape shape;
+  graft_node_logical_result(op, &shape, out_view);
+  *out_view = graft_layout_row_major(&shape);
+  if (op->is_channels_last) {
+    const int64_t channel_stride = out_view->strides[1];
+    for (int32_t d = 1; d < shape.rank - 1; d++) out_view->strides[d] = out_view->strides[d + 1];
+    out_view->strides[shape.rank - 1] = channel_stride;
+  }
+  const int32_t rank = op->operands[0]->shape.rank, window_rank = shape.rank - rank;
+  for (int32_t d = rank; d < shape.rank; d++) shape.sizes[d - window_rank] = shape.sizes[d];
+  shape.rank = rank;
+  return shape;
+}
+
+static int32_t add_whole_op(exporter *state, const graft_node *op) {
+  graft_layout layout;
+  graft_node plain = *op;
+  plain.shape = shape_of_instruction(op, &layout);
+  const int32_t number = add_as_it_is(state, &plain);
+  const size_t attribute_bytes = graft_high_level_find(op->primitive)->attribute_bytes;
+  if (op->attributes)
+    state->out->attributes[number] = copy_to_arena(state, op->attributes, 1, attribute_bytes);
+  if (!op->is_channels_last && plain.shape.rank == op->shape.rank) return number;
+  const int32_t view = add(state, "view", op->dtype, &op->shape, &number, 1);
+  at(state, view)->strides = copy_to_arena(state, layout.strides, op->shape.rank, sizeof(int64_t));
+  return view;
+}
+
 /* The node's operand, which may still have to be broadcast. */
 static int32_t add_same(exporter *state, const graft_node *node) {
   int32_t value = state->numbers[node->operands[0]->id];
@@ -161,6 +194,7 @@ static int32_t add_same(exporter *state, const graft_node *node) {
 
 static int32_t add_node(exporter *state, const graft_node *node) {
   if (!graft_shape_count(&node->shape)) return add_constant(state, node->dtype, &node->shape, 0);
+  if (node->implementation == GRAFT_IMPLEMENTATION_INSTRUCTION) return add_whole_op(state, node);
   switch (node->primitive) {
     case GRAFT_PRIMITIVE_check: add_check(state, node); return add_same(state, node);
     case GRAFT_PRIMITIVE_materialize: return add_same(state, node);
@@ -216,13 +250,17 @@ graft_status graft_export_make(graft_program *program, graft_arena *arena, graft
          uses_bytes = ((size_t)out->buffer_count + 1) * sizeof *out->buffers;
   for (const graft_node *node = program->first; node; node = node->next) {
     if (!is_used[node->id]) continue;
-    most += node->primitive == GRAFT_PRIMITIVE_check ? MAX_FOR_CHECK : 1;
+    most += node->primitive == GRAFT_PRIMITIVE_check         ? MAX_FOR_CHECK
+            : graft_primitive_is_high_level(node->primitive) ? MAX_FOR_WHOLE_OP
+                                                             : 1;
     max_scalar_args += !node->operand_count;
   }
   out->instructions = GRAFT_ARENA_NEW(arena, graft_instruction, most);
+  out->attributes = GRAFT_ARENA_NEW(arena, const void *, most);
   out->scalar_args = GRAFT_ARENA_NEW(arena, graft_scalar_arg, max_scalar_args);
   out->buffers = graft_arena_take(arena, uses_bytes);
-  if (!out->instructions || !out->scalar_args || !out->buffers) return graft_status_no_memory();
+  if (!out->instructions || !out->attributes || !out->scalar_args || !out->buffers)
+    return graft_status_no_memory();
   state.messages = open_memstream(&out->messages.texts, &out->messages.size_bytes);
   if (!state.messages) return graft_status_no_memory();
   memset(out->buffers, 0, uses_bytes);

@@ -14,6 +14,7 @@ typedef struct graft_buffer_use {
 
 typedef struct graft_export {
   graft_instruction *instructions;
+  const void **attributes; /* By instruction. */
   graft_scalar_arg *scalar_args;
   graft_buffer_use *buffers;
   int32_t instruction_count, scalar_arg_count, buffer_count;

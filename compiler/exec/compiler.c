@@ -7,6 +7,7 @@
 #include "compiler/exec/disk_cache.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/kernel_cache.h"
+#include "compiler/ir/listing.h"
 #include "compiler/kernel/kir.h"
 #include "runtime/device/device.h"
 #include "runtime/device/loss.h"
@@ -19,6 +20,7 @@ struct graft_source {
   graft_source *next;
   atomic_bool is_built;
   pthread_mutex_t mutex; /* Held while it is being built. */
+  bool is_declined;
   void *kernel;
   const char *origin;
   char source[];
@@ -29,6 +31,7 @@ struct graft_compiler {
   graft_target target;
   graft_dialect dialect;
   graft_kernel_cache *kernel_cache;
+  graft_listing listing;
   _Atomic(graft_source *) buckets[BUCKET_COUNT];
 };
 
@@ -39,10 +42,12 @@ static const graft_program_ops *ops_of(const graft_compiler *compiler) {
 static graft_status complete_target(graft_compiler *compiler) {
   graft_target *target = &compiler->target;
   graft_dialect *dialect = &compiler->dialect;
-  if (ops_of(compiler)->translate)
+  if (ops_of(compiler)->translate) {
+    graft_listing_read(target, &compiler->listing);
     return compiler->device->info.flags & GRAFT_DEVICE_UNPOOLED
                ? NULL
                : graft_status_make(GRAFT_CODE_INVALID, "it translates, but is not unpooled");
+  }
   if (!target->dialect) return graft_status_make(GRAFT_CODE_INVALID, "it gives no dialect");
   size_t given_bytes = target->dialect->struct_size;
   memcpy(dialect, target->dialect, given_bytes < sizeof *dialect ? given_bytes : sizeof *dialect);
@@ -115,7 +120,9 @@ static graft_capabilities capabilities_of_translator(const graft_compiler *compi
   const graft_device *device = compiler->device;
   return (graft_capabilities){
       .missing_dtypes = device->info.missing_dtypes | device->emulated_dtypes,
-      .matmul_dtypes = compiler->target.matmul_dtypes,
+      .matmul_dtypes = compiler->listing.matmul_dtypes,
+      .narrow_matmul_dtypes = compiler->listing.narrow_matmul_dtypes,
+      .listing = &compiler->listing,
       .has_cas32 = true,
       .has_cas64 = true,
       .busy_groups = 1,
@@ -199,6 +206,7 @@ static graft_status compile(const graft_compiler *compiler, graft_source *code) 
 }
 
 static graft_status make_kernel(const graft_compiler *compiler, graft_source *code) {
+  if (code->is_declined) return GRAFT_DECLINED;
   const graft_program_ops *ops = ops_of(compiler);
   void *device = compiler->device->impl;
   graft_programs *programs = compiler->device->backend->programs;
@@ -209,6 +217,8 @@ static graft_status make_kernel(const graft_compiler *compiler, graft_source *co
     return NULL;
   }
   graft_status status = GRAFT_DEVICE_CALL(compiler->device, compile(compiler, code));
+  code->is_declined = status == GRAFT_DECLINED && ops->translate;
+  if (code->is_declined) return status;
   GRAFT_TRY(graft_status_note(
       status, "compiling a kernel for %s, which GRAFT_PRINT_PROGRAMS=1 shows", code->origin));
   programs->compiled_count++;

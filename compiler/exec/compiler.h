@@ -35,7 +35,8 @@ graft_status graft_compiler_find(graft_compiler *compiler, const char *source, c
 graft_source *graft_source_create(const char *source, const char *origin);
 void graft_source_release(const graft_compiler *compiler, graft_source *code);
 
-/* Loads or compiles, in parallel, the sources that are not built yet. Overwrites the list. */
+/* Loads or compiles, in parallel, the sources that are not built yet. Overwrites the list.
+ * Declines if a plugin that translates does, which is asked only once for each entry. */
 graft_status graft_compiler_build(graft_compiler *compiler, graft_source **codes, size_t count);
 
 const char *graft_source_text(const graft_source *code);

@@ -4,6 +4,7 @@
 
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/executable.h"
+#include "compiler/ir/listing.h"
 #include "runtime/device/state.h"
 #include "runtime/dispatch/binding.h"
 #include "runtime/dispatch/kernel.h"
@@ -109,6 +110,7 @@ static graft_status make(graft_device *device, const graft_kernel_entry *entry,
   graft_program program = {&arena, graft_compiler_capabilities(device->compiler),
                            .name = call->name,
                            .is_deterministic = call->settings->is_deterministic};
+  graft_capabilities_withdraw(&program.capabilities, stage->declined_ops);
   lower(&program, lowering,
         &(graft_lowered_call){&entry->schema, call->args, stage->results, common_dtype, read_tensor,
                               write_tensor, &(bound_tensors){&program, tensors, 0}, stage->counts},
@@ -158,7 +160,7 @@ graft_status graft_eager_prepare(const graft_invocation *invocation,
   key.length = 0;
   graft_signature_put(&key, (int64_t)entry->index << 18 | (int64_t)stage->kind << 16 |
                                 device->index << 8 | common_dtype);
-  graft_signature_put(&key, call->settings->is_deterministic);
+  graft_signature_put(&key, (int64_t)stage->declined_ops << 1 | call->settings->is_deterministic);
   put_call(&key, call, stage);
   if (!look_up(programs->executables, &key, stage, out_executable)) {
     graft_status status = make(device, entry, call, stage, tensors, common_dtype, out_executable);
@@ -184,8 +186,14 @@ graft_status graft_eager_run_stage(const graft_call *call, const graft_stage *st
                                 &run));
   graft_status status =
       stage->kind == GRAFT_STAGE_SHAPES ? NULL : graft_executable_run(executable, &run);
+  const graft_primitive_set whole_ops = graft_executable_whole_ops(executable);
   graft_executable_release(executable);
-  return status;
+  if (status != GRAFT_DECLINED || !(whole_ops & ~stage->declined_ops)) return status;
+
+  /* The expansions may have whole ops in turn, as that of a topk has an argsort. */
+  graft_stage expanded = *stage;
+  expanded.declined_ops |= whole_ops;
+  return graft_eager_run_stage(call, &expanded);
 }
 
 graft_status graft_eager_run(graft_call *call) {

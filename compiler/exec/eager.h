@@ -45,6 +45,8 @@ typedef struct graft_stage {
    * of counts as an int32_t, or a graft_result_shape for each result. */
   void *findings;
   size_t findings_bytes;
+
+  graft_primitive_set declined_ops; /* The whole ops of its programs that the plugin declined. */
 } graft_stage;
 
 /* Finds or makes the executable of a stage of `entry`, whose user data is a graft_lowering and

@@ -9,6 +9,7 @@
 #include "compiler/exec/looped.h"
 #include "compiler/exec/translated.h"
 #include "compiler/ir/high_level.h"
+#include "compiler/ir/listing.h"
 #include "compiler/ir/loop.h"
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/batching.h"
@@ -42,6 +43,7 @@ struct graft_executable {
   atomic_size_t references;
   graft_translated *translated; /* For a device that translates. There are no launches then. */
   graft_looped *looped;         /* For a program that has loops. Nor are there then. */
+  graft_primitive_set whole_ops;
   bool is_batched, has_exact_products;
   int32_t bound_count, buffer_count, launch_count;
   launch *launches;
@@ -289,12 +291,13 @@ static graft_status create(graft_device *device, graft_program *program, bool fu
                            bool is_batched, FILE *log, graft_executable **out_executable) {
   *out_executable = NULL;
   GRAFT_TRY(graft_executable_run_passes(device, program, log));
-  if (program->capabilities.translates && !graft_program_has_loops(program))
-    GRAFT_TRY(graft_passes_prepare_translation(program, log));
+  const graft_primitive_set whole_ops = graft_program_whole_ops(program);
+  GRAFT_TRY(graft_passes_prepare_translation(program, log));
   graft_executable *executable = graft_heap_zeroed(sizeof *executable);
   if (!executable) return graft_status_no_memory();
   atomic_init(&executable->references, 1);
   graft_arena_init(&executable->arena);
+  executable->whole_ops = whole_ops;
   executable->is_batched = is_batched;
   executable->has_exact_products = program->has_exact_products;
   graft_arena *arena = &executable->arena;
@@ -339,6 +342,10 @@ graft_status graft_executables_build(graft_device *device, graft_executable *con
   graft_status status = graft_compiler_build(device->compiler, codes, code_count);
   free(codes);
   return status;
+}
+
+graft_primitive_set graft_executable_whole_ops(const graft_executable *executable) {
+  return executable->whole_ops;
 }
 
 graft_executable *graft_executable_retain(graft_executable *executable) {

@@ -23,10 +23,14 @@ graft_status graft_executable_create_batched(graft_device *device, graft_program
 graft_status graft_executables_build(graft_device *device, graft_executable *const *executables,
                                      size_t count);
 
+/* See graft_program_whole_ops. */
+graft_primitive_set graft_executable_whole_ops(const graft_executable *executable);
+
 graft_executable *graft_executable_retain(graft_executable *executable);
 void graft_executable_release(graft_executable *executable);
 
-/* Queues the executable on the run's stream. */
+/* Queues the executable on the run's stream. Declines if a plugin that translates does, and has
+ * then written to none of the run's tensors. */
 graft_status graft_executable_run(const graft_executable *executable, const graft_run *run);
 
 /* Queues a run of each of these, which are batched. The runs are on one stream, and none

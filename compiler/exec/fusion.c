@@ -3,6 +3,7 @@
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/eager.h"
 #include "compiler/ops/lowering.h"
+#include "compiler/passes/passes.h"
 #include "runtime/device/state.h"
 #include "runtime/dispatch/op_record.h"
 
@@ -358,9 +359,11 @@ graft_status graft_fusion_measure(graft_fuser *fuser, size_t op_index, bool must
     graft_program_fail(&state.program, "the CPU's kernel is likely to be faster");
     status = graft_program_status(&state.program);
   }
+  *out_node_count = built_count > state.program.node_count ? built_count : state.program.node_count;
+  /* An op that the plugin does not list would otherwise have its whole fusion halved. */
+  if (!status) status = graft_passes_prepare_translation(&state.program, NULL);
   if (status == GRAFT_DECLINED && log_of(op))
     fprintf(log_of(op), "/* %s */\ndeclined: %s\n", graft_op_name(op->op), state.program.failure);
-  *out_node_count = built_count > state.program.node_count ? built_count : state.program.node_count;
   graft_arena_release(&state.arena);
   return status;
 }

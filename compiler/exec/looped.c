@@ -1,5 +1,6 @@
 #include "compiler/exec/looped.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "compiler/passes/outline.h"
@@ -21,6 +22,7 @@ struct graft_looped {
   graft_outlined_buffer *buffers;
   graft_executable **executables; /* Those of all steps. */
   size_t executable_count;
+  atomic_bool is_declined; /* So that the blocks before the declined one do not run again. */
 };
 
 /* ------------------------------------------------------------------------ Making */
@@ -162,7 +164,8 @@ static graft_status run_steps(const runner *state) {
   return NULL;
 }
 
-graft_status graft_looped_run(const graft_looped *looped, const graft_run *run) {
+graft_status graft_looped_run(graft_looped *looped, const graft_run *run) {
+  if (looped->is_declined) return GRAFT_DECLINED;
   graft_arena arena;
   graft_arena_init(&arena);
   runner state = {looped, *run, GRAFT_ARENA_NEW(&arena, graft_view, looped->buffer_count)};
@@ -176,6 +179,7 @@ graft_status graft_looped_run(const graft_looped *looped, const graft_run *run) 
     }
     state.run.tensors = tensors;
     status = run_steps(&state);
+    if (status == GRAFT_DECLINED) looped->is_declined = true;
     release_temporaries(&state, INT32_MAX);
   } else {
     status = graft_status_no_memory();

@@ -14,6 +14,8 @@ void graft_looped_release(graft_looped *looped);
 graft_status graft_looped_build(graft_device *device, const graft_looped *looped);
 
 /* A loop that has a condition waits for the stream after each turn. */
-graft_status graft_looped_run(const graft_looped *looped, const graft_run *run);
+/* Declines if a block does. Only the last block writes to the run's tensors, so those are as they
+ * were. */
+graft_status graft_looped_run(graft_looped *looped, const graft_run *run);
 
 #endif

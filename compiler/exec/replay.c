@@ -33,6 +33,7 @@ static graft_status launch(const graft_executable *executable, const graft_run *
   struct graft_timeline_entry *entry = graft_timeline_begin(run->stream);
   graft_status status = graft_executable_run(executable, run);
   graft_timeline_end(entry, GRAFT_ROUTE_PROGRAM, status ? NULL : name);
+  if (status == GRAFT_DECLINED) return status;
   return graft_status_note(status, "%s on %s", name, device->name);
 }
 
@@ -56,12 +57,29 @@ static graft_status run_fusion(const graft_graph *graph, const graft_replay_task
                         : NULL;
 }
 
-graft_status graft_replay_run(const graft_replay *replay, const graft_frame *frame) {
-  for (size_t number = 0; number < replay->task_count; number++) {
-    const graft_replay_task *task = &replay->tasks[number];
-    GRAFT_TRY(task->fusion.executable ? run_fusion(replay->graph, task, frame)
-                                      : frame->call(frame->context, task->op_indices[0]));
+static graft_status run_tasks(graft_replay *replay, const graft_replay_tasks *tasks,
+                              const graft_frame *frame);
+
+static graft_status run_task(graft_replay *replay, graft_replay_task *task,
+                             const graft_frame *frame) {
+  if (!task->fusion.executable) return frame->call(frame->context, task->op_indices[0]);
+  if (!task->pieces) {
+    graft_status status = run_fusion(replay->graph, task, frame);
+    if (status != GRAFT_DECLINED) return status;
+    GRAFT_TRY(graft_replay_split(replay, task));
+  }
+  return run_tasks(replay, task->pieces, frame);
+}
+
+static graft_status run_tasks(graft_replay *replay, const graft_replay_tasks *tasks,
+                              const graft_frame *frame) {
+  for (graft_replay_task *task = tasks->items; task < tasks->items + tasks->count; task++) {
+    GRAFT_TRY(run_task(replay, task, frame));
     for (size_t i = 0; i < task->dropped_count; i++) frame->drop(frame->context, task->dropped[i]);
   }
   return NULL;
+}
+
+graft_status graft_replay_run(graft_replay *replay, const graft_frame *frame) {
+  return run_tasks(replay, &replay->tasks, frame);
 }

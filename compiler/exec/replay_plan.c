@@ -11,7 +11,7 @@ enum { MAX_FUSION_NODES = GRAFT_MAX_NODES / 4 };
 
 typedef struct planner {
   graft_replay *replay;
-  graft_fuser *fuser;
+  graft_replay_tasks *tasks;
   size_t *order, placed_count; /* The ops of the tasks so far. */
 
   size_t *open, open_count; /* The ops of the fusion that is still growing. */
@@ -30,8 +30,8 @@ bool graft_op_is_fusible(const graft_op *op) {
 static void add_task(planner *state, const size_t *op_indices, size_t count, graft_fusion fusion) {
   size_t *placed = memcpy(state->order + state->placed_count, op_indices, count * sizeof *placed);
   state->placed_count += count;
-  state->replay->tasks[state->replay->task_count++] =
-      (graft_replay_task){placed, count, fusion, NULL, 0};
+  state->tasks->items[state->tasks->count++] =
+      (graft_replay_task){.op_indices = placed, .op_count = count, .fusion = fusion};
 }
 
 static void note_fused(graft_replay *replay, const graft_op *op) {
@@ -42,18 +42,23 @@ static void note_fused(graft_replay *replay, const graft_op *op) {
   replay->fused_count++;
 }
 
+static graft_status add_fusion(planner *state, const size_t *op_indices, size_t count);
+
+static graft_status add_pieces(planner *state, const size_t *op_indices, size_t count) {
+  if (count == 1) {
+    add_task(state, op_indices, 1, (graft_fusion){0});
+    return NULL;
+  }
+  GRAFT_TRY(add_fusion(state, op_indices, count / 2));
+  return add_fusion(state, op_indices + count / 2, count - count / 2);
+}
+
 static graft_status add_fusion(planner *state, const size_t *op_indices, size_t count) {
   graft_fusion fusion;
-  graft_status status = graft_fusion_create(state->fuser, op_indices, count, &fusion);
-  if (status == GRAFT_DECLINED && count > 1) {
-    GRAFT_TRY(add_fusion(state, op_indices, count / 2));
-    return add_fusion(state, op_indices + count / 2, count - count / 2);
-  }
-  if (status && status != GRAFT_DECLINED) return status;
-  add_task(state, op_indices, count, fusion);
-  for (size_t i = 0; !status && i < count; i++)
-    note_fused(state->replay, state->replay->graph->ops[op_indices[i]].op);
-  return NULL;
+  graft_status status = graft_fusion_create(state->replay->fuser, op_indices, count, &fusion);
+  if (status == GRAFT_DECLINED) return add_pieces(state, op_indices, count);
+  if (!status) add_task(state, op_indices, count, fusion);
+  return status;
 }
 
 static graft_status close_fusion(planner *state) {
@@ -109,10 +114,10 @@ static bool may_fuse(const planner *state, const graft_graph_op *op) {
 static graft_status place(planner *state, size_t index) {
   const graft_graph_op *ops = state->replay->graph->ops, *op = &ops[index];
   int32_t node_count = 0;
-  graft_status status =
-      may_fuse(state, op)
-          ? graft_fusion_measure(state->fuser, index, state->replay->prefers_fallback, &node_count)
-          : GRAFT_DECLINED;
+  graft_status status = may_fuse(state, op)
+                            ? graft_fusion_measure(state->replay->fuser, index,
+                                                   state->replay->prefers_fallback, &node_count)
+                            : GRAFT_DECLINED;
   if (status == GRAFT_DECLINED) {
     /* An unfused op that does not depend on the open fusion runs before it, so that the fusion can
      * grow. */
@@ -135,15 +140,12 @@ static graft_status place(planner *state, size_t index) {
   return NULL;
 }
 
-static graft_status plan_drops(graft_replay *replay) {
-  const graft_graph *graph = replay->graph;
-  bool *is_needed = GRAFT_ARENA_NEW(&replay->arena, bool, graph->buffer_count);
-  int32_t *next = GRAFT_ARENA_NEW(&replay->arena, int32_t, graph->buffer_count);
-  if (!is_needed || !next) return graft_status_no_memory();
-  for (size_t buffer = 0; buffer < graph->buffer_count; buffer++)
-    is_needed[buffer] = graph->buffers[buffer].is_output;
-  for (size_t number = replay->task_count; number--;) {
-    graft_replay_task *task = &replay->tasks[number];
+/* `is_needed` says which buffers outlive the tasks, and is overwritten. `next` has room for the
+ * others. */
+static void plan_drops(const graft_graph *graph, const graft_replay_tasks *tasks, bool *is_needed,
+                       int32_t *next) {
+  for (size_t number = tasks->count; number--;) {
+    graft_replay_task *task = &tasks->items[number];
     task->dropped = next;
     for (size_t i = 0; i < task->op_count; i++) {
       const graft_graph_op *op = &graph->ops[task->op_indices[i]];
@@ -155,17 +157,16 @@ static graft_status plan_drops(graft_replay *replay) {
     }
     task->dropped_count = (size_t)(next - task->dropped);
   }
-  return NULL;
 }
 
 static graft_status compile(graft_replay *replay) {
-  graft_executable **made = GRAFT_ARENA_NEW(&replay->arena, graft_executable *, replay->task_count);
+  const graft_replay_tasks *tasks = &replay->tasks;
+  graft_executable **made = GRAFT_ARENA_NEW(&replay->arena, graft_executable *, tasks->count);
   if (!made) return graft_status_no_memory();
   for (int32_t index = 0; index < replay->backend->device_count; index++) {
     graft_device *device = &replay->backend->devices[index];
     size_t count = 0;
-    for (const graft_replay_task *task = replay->tasks; task < replay->tasks + replay->task_count;
-         task++)
+    for (const graft_replay_task *task = tasks->items; task < tasks->items + tasks->count; task++)
       if (task->fusion.executable && replay->graph->ops[task->op_indices[0]].device == device)
         made[count++] = task->fusion.executable;
     if (count)
@@ -179,22 +180,71 @@ static graft_status plan(graft_replay *replay) {
   const graft_graph *graph = replay->graph;
   graft_arena *arena = &replay->arena;
   planner state = {replay,
-                   graft_fuser_create(graph, replay->is_deterministic, arena),
+                   &replay->tasks,
                    .order = GRAFT_ARENA_NEW(arena, size_t, graph->op_count),
                    .open = GRAFT_ARENA_NEW(arena, size_t, graph->op_count),
                    .fusion_number = 1,
                    .made_in = GRAFT_ARENA_NEW(arena, size_t, 2 * graph->buffer_count)};
-  replay->tasks = GRAFT_ARENA_NEW(arena, graft_replay_task, graph->op_count);
+  replay->fuser = graft_fuser_create(graph, replay->is_deterministic, arena);
+  replay->tasks.items = GRAFT_ARENA_NEW(arena, graft_replay_task, graph->op_count);
   replay->fused_ops = GRAFT_ARENA_NEW(arena, const graft_op *, graph->op_count);
-  if (!state.fuser || !state.order || !state.open || !state.made_in || !replay->tasks ||
-      !replay->fused_ops)
+  bool *is_needed = GRAFT_ARENA_NEW(arena, bool, graph->buffer_count);
+  int32_t *dropped = GRAFT_ARENA_NEW(arena, int32_t, graph->buffer_count);
+  if (!replay->fuser || !state.order || !state.open || !state.made_in || !replay->tasks.items ||
+      !replay->fused_ops || !is_needed || !dropped)
     return graft_status_no_memory();
   memset(state.made_in, 0, 2 * graph->buffer_count * sizeof *state.made_in);
   state.overwritten_in = state.made_in + graph->buffer_count;
   for (size_t index = 0; index < graph->op_count; index++) GRAFT_TRY(place(&state, index));
   GRAFT_TRY(close_fusion(&state));
-  GRAFT_TRY(plan_drops(replay));
+
+  for (size_t number = 0; number < replay->tasks.count; number++) {
+    const graft_replay_task *task = &replay->tasks.items[number];
+    for (size_t i = 0; task->fusion.executable && i < task->op_count; i++)
+      note_fused(replay, graph->ops[task->op_indices[i]].op);
+  }
+  for (size_t buffer = 0; buffer < graph->buffer_count; buffer++)
+    is_needed[buffer] = graph->buffers[buffer].is_output;
+  plan_drops(graph, &replay->tasks, is_needed, dropped);
   return compile(replay);
+}
+
+static void release_tasks(const graft_replay_tasks *tasks) {
+  for (size_t i = 0; tasks && i < tasks->count; i++) {
+    graft_executable_release(tasks->items[i].fusion.executable);
+    release_tasks(tasks->items[i].pieces);
+  }
+}
+
+/* Only a plugin that translates declines, so the pieces compile when they first run. */
+static graft_status split(graft_replay *replay, graft_replay_task *task, bool *is_needed) {
+  graft_arena *arena = &replay->arena;
+  graft_replay_tasks *pieces = GRAFT_ARENA_NEW(arena, graft_replay_tasks, 1);
+  graft_replay_task *items = GRAFT_ARENA_NEW(arena, graft_replay_task, task->op_count);
+  int32_t *dropped = GRAFT_ARENA_NEW(arena, int32_t, task->dropped_count);
+  planner state = {replay, pieces, .order = GRAFT_ARENA_NEW(arena, size_t, task->op_count)};
+  if (!pieces || !items || !dropped || !state.order) return graft_status_no_memory();
+  *pieces = (graft_replay_tasks){.items = items};
+  graft_status status = add_pieces(&state, task->op_indices, task->op_count);
+  if (status) {
+    release_tasks(pieces);
+    return status;
+  }
+  for (size_t buffer = 0; buffer < replay->graph->buffer_count; buffer++) is_needed[buffer] = true;
+  for (size_t i = 0; i < task->dropped_count; i++) is_needed[task->dropped[i]] = false;
+  plan_drops(replay->graph, pieces, is_needed, dropped);
+  task->pieces = pieces;
+  return NULL;
+}
+
+graft_status graft_replay_split(graft_replay *replay, graft_replay_task *task) {
+  bool *is_needed = graft_heap_zeroed(replay->graph->buffer_count * sizeof *is_needed);
+  if (!is_needed) return graft_status_no_memory();
+  pthread_mutex_lock(&replay->mutex);
+  graft_status status = task->pieces ? NULL : split(replay, task, is_needed);
+  pthread_mutex_unlock(&replay->mutex);
+  free(is_needed);
+  return status;
 }
 
 graft_status graft_replay_create(graft_backend *backend, const graft_graph *graph,
@@ -206,6 +256,7 @@ graft_status graft_replay_create(graft_backend *backend, const graft_graph *grap
   replay->graph = graph;
   replay->is_deterministic = is_deterministic;
   replay->prefers_fallback = graft_routes_prefer_fallback(backend);
+  pthread_mutex_init(&replay->mutex, NULL);
   graft_arena_init(&replay->arena);
   graft_status status = plan(replay);
   if (status)
@@ -217,8 +268,8 @@ graft_status graft_replay_create(graft_backend *backend, const graft_graph *grap
 
 void graft_replay_release(graft_replay *replay) {
   if (!replay) return;
-  for (size_t i = 0; i < replay->task_count; i++)
-    graft_executable_release(replay->tasks[i].fusion.executable);
+  release_tasks(&replay->tasks);
+  pthread_mutex_destroy(&replay->mutex);
   graft_arena_release(&replay->arena);
   free(replay);
 }

@@ -19,6 +19,7 @@ typedef struct place {
 typedef struct variant {
   struct variant *next;
   graft_kernel_ticket ticket;
+  bool is_declined; /* It has no kernel then. */
   const graft_settings *settings;
   place places[]; /* By buffer. */
 } variant;
@@ -151,10 +152,11 @@ static graft_status translate(const graft_export *program, const graft_run *run,
                                      bound->scalar_arg_count,
                                      write_source,
                                      file,
-                                     run->settings};
-  return graft_status_note(
-      GRAFT_DEVICE_CALL(device, device->backend->tables.programs.translate(&request)),
-      "translating a program");
+                                     run->settings,
+                                     program->attributes};
+  graft_status status =
+      GRAFT_DEVICE_CALL(device, device->backend->tables.programs.translate(&request));
+  return status == GRAFT_DECLINED ? status : graft_status_note(status, "translating a program");
 }
 
 static graft_status compile(const graft_export *program, const graft_run *run, const binding *bound,
@@ -171,6 +173,8 @@ static graft_status compile(const graft_export *program, const graft_run *run, c
     fprintf(stderr, "/* Kernel for %s */\n%s\n", run->name, source);
   graft_kernel_cache *cache = graft_compiler_kernel_cache(device->compiler);
   if (!status) status = graft_kernel_cache_build(cache, source, run->name, out_ticket, out_kernel);
+  if (status == GRAFT_DECLINED && device->backend->programs->prints)
+    fprintf(stderr, "declined: the plugin does not take the program of %s\n", run->name);
   free(source);
   return status;
 }
@@ -179,7 +183,7 @@ static graft_status compile(const graft_export *program, const graft_run *run, c
 static void add_variant(graft_translated *translated, graft_kernel_cache *cache, variant *added) {
   pthread_mutex_lock(&translated->mutex);
   for (variant **link = &translated->variants, *each; (each = *link);) {
-    if (graft_kernel_cache_has(cache, each->ticket)) {
+    if (each->is_declined || graft_kernel_cache_has(cache, each->ticket)) {
       link = &each->next;
     } else {
       *link = each->next;
@@ -201,8 +205,10 @@ static graft_status find_kernel(graft_translated *translated, const graft_run *r
   while (found &&
          (found->settings != run->settings || memcmp(found->places, bound->places, key_bytes) != 0))
     found = found->next;
-  *out_kernel = found ? graft_kernel_cache_take(cache, found->ticket) : NULL;
+  const bool is_declined = found && found->is_declined;
+  *out_kernel = found && !is_declined ? graft_kernel_cache_take(cache, found->ticket) : NULL;
   pthread_mutex_unlock(&translated->mutex);
+  if (is_declined) return GRAFT_DECLINED;
   if (*out_kernel) return NULL;
 
   variant *added = graft_heap_resize(NULL, sizeof *added + key_bytes);
@@ -211,7 +217,8 @@ static graft_status find_kernel(graft_translated *translated, const graft_run *r
   memcpy(added->places, bound->places, key_bytes);
   graft_status status =
       compile(&translated->program, run, bound, arena, &added->ticket, out_kernel);
-  if (status)
+  added->is_declined = status == GRAFT_DECLINED;
+  if (status && !added->is_declined)
     free(added);
   else
     add_variant(translated, cache, added);

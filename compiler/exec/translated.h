@@ -13,6 +13,7 @@ graft_status graft_translated_create(graft_program *program, graft_arena *arena,
                                      graft_translated **out_translated);
 void graft_translated_release(graft_translated *translated);
 
+/* Declines, with nothing queued, if the plugin declines the program for these storages. */
 graft_status graft_translated_run(graft_translated *translated, const graft_run *run);
 
 #endif

@@ -8,16 +8,6 @@
 
 enum { GRAFT_MAX_OPERANDS = 10, GRAFT_MAX_RESULTS = 4, GRAFT_MAX_ATTRIBUTES = 6 };
 
-/* The attributes of a reduce_window, with an item for each dimension that has windows. */
-typedef struct graft_windows {
-  int64_t window[3], stride[3], padding[3], dilation[3];
-} graft_windows;
-
-/* The attributes of a pad: how many elements come before the operand. A negative count crops it. */
-typedef struct graft_padding {
-  int64_t before[GRAFT_MAX_RANK];
-} graft_padding;
-
 /* A field of an op's struct of attributes. Such structs are compared as bytes, so all their fields
  * have 8 bytes, and the unused items of a list are 0. */
 typedef struct graft_attribute {

@@ -69,6 +69,8 @@ typedef struct graft_node {
   struct graft_node *next;
 } graft_node;
 
+typedef uint64_t graft_primitive_set; /* A bit for each high-level op. */
+
 /* What the device can do, as far as building a program has to know. */
 typedef struct graft_capabilities {
   graft_dtype_set missing_dtypes; /* What the tensor IR may not use. */
@@ -76,6 +78,8 @@ typedef struct graft_capabilities {
   bool has_cas32, has_cas64;             /* Whether it can compare and swap that many bits. */
   uint32_t max_scalar_args, busy_groups; /* See graft_target. */
   bool translates;                       /* Whether it takes programs whole. */
+  const struct graft_listing *listing;   /* If it translates. See listing.h for these two. */
+  graft_primitive_set withdrawn_ops;
   graft_dtype_set narrow_matmul_dtypes;
   bool has_claims;  /* Whether the plugin has graft_program_ops.claim. */
   bool has_vectors; /* Whether it is a CPU that has graft_target.vector_bytes. */

@@ -47,7 +47,7 @@ typedef union graft_argument {
   X(conv_input_gradient, "ttatllli") X(conv_weight_gradient, "ttatllli")                           \
   X(reduce_window, "tclllll") X(pad, "tall") X(scan_as, "tdcy") X(argsort, "tdi") X(topk, "tdii")  \
   X(has_library, "y") X(has_vectors, "") X(has_fragments, "y")                                     \
-  X(fft, "tdiiay")                                                                                 \
+  X(fft, "tdiiay") X(is_listed, "ay")                                                              \
   /* builtins_attention.c */                                                                       \
   X(attention, "aaaai") X(attention_backward, "aaaaiai")                                           \
   /* builtins_matrices.c */                                                                        \

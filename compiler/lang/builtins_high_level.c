@@ -1,4 +1,5 @@
 /* Builtins that build high-level ops. docs/internals/tensor-ir.md says what each computes. */
+#include "compiler/ir/listing.h"
 #include "compiler/lang/builtin.h"
 
 /* NULL for `none`. */
@@ -38,6 +39,18 @@ GRAFT_BUILTIN(has_library) {
                             graft_program_multiplies_narrow(formula->program, in[0].dtype) ||
                             capabilities->matmul_dtypes &
                                 GRAFT_DTYPE_BIT(graft_dtype_widen(in[0].dtype)));
+}
+
+/* (a primitive's name, a dtype): whether the plugin translates, and takes that as an instruction.
+ */
+GRAFT_BUILTIN(is_listed) {
+  const graft_primitive primitive = in[0].term.kind == GRAFT_TERM_TEXT
+                                        ? graft_primitive_find(in[0].term.text)
+                                        : GRAFT_PRIMITIVE_COUNT;
+  if (primitive == GRAFT_PRIMITIVE_COUNT)
+    return graft_term_fail(formula, "a primitive's name was expected");
+  return graft_term_of_bool(
+      graft_capabilities_list(&formula->program->capabilities, primitive, in[1].dtype));
 }
 
 GRAFT_BUILTIN(has_vectors) {
@@ -87,7 +100,7 @@ GRAFT_BUILTIN(conv_weight_gradient) {
  * padding, dilation) */
 GRAFT_BUILTIN(reduce_window) {
   const graft_shape *counts = &in[2].list;
-  graft_windows windows = {0};
+  graft_windows windows = {.struct_size = sizeof windows};
   read_setting(formula, &in[3].list, counts->rank, windows.window);
   read_setting(formula, &in[4].list, counts->rank, windows.stride);
   read_setting(formula, &in[5].list, counts->rank, windows.padding);
@@ -98,7 +111,7 @@ GRAFT_BUILTIN(reduce_window) {
 
 /* (value, filler, how many elements come before the value in each dimension, the result's sizes) */
 GRAFT_BUILTIN(pad) {
-  graft_padding padding = {0};
+  graft_padding padding = {.struct_size = sizeof padding};
   if (in[2].list.rank != in[3].list.rank)
     return graft_term_fail(formula, "a list has the wrong length");
   for (int32_t d = 0; d < in[2].list.rank; d++) padding.before[d] = in[2].list.sizes[d];

@@ -3,7 +3,8 @@
  *
  * A part of an input is an input with doubled strides. A value that goes through memory becomes two
  * temporaries, unless a high-level op reads or writes it: such an op stays complex, and views
- * reinterpret the interleaved memory on either side of it. */
+ * reinterpret the interleaved memory on either side of it. An instruction has no memory, so
+ * `complex` comes before it, and `real` and `imag` after. */
 #include "compiler/ops/expansion.h"
 #include "compiler/passes/pass.h"
 
@@ -20,9 +21,11 @@ typedef struct splitter {
 
 static bool is_complex(const graft_node *node) { return graft_dtype_is_complex(node->dtype); }
 
+/* Whether it is the result of an op that writes to memory. */
 static bool is_from_op(const graft_node *node) {
-  return graft_primitive_is_high_level(node->primitive) ||
-         node->primitive == GRAFT_PRIMITIVE_result;
+  if (node->primitive == GRAFT_PRIMITIVE_result) node = node->operands[0];
+  return graft_primitive_is_high_level(node->primitive) &&
+         node->implementation != GRAFT_IMPLEMENTATION_INSTRUCTION;
 }
 
 static bool touches_complex(const graft_node *node) {
@@ -92,6 +95,23 @@ static graft_expr interleaved_operand(splitter *state, const graft_node *operand
   const graft_node *whole = operand->operands[0];
   if (is_from_op(whole)) return add_view(state->to, *operand, state->rewrite->values[whole->id]);
   return add_view(state->to, *operand, interleaved(state, whole));
+}
+
+static void keep_instruction(splitter *state, const graft_node *op) {
+  graft_expr *operands = graft_rewrite_operands(state->rewrite, op);
+  for (int32_t i = 0; operands && i < op->operand_count; i++) {
+    const graft_expr *parts = state->pairs[op->operands[i]->id].parts;
+    if (is_complex(op->operands[i]))
+      operands[i] = graft_build_complex(state->to, parts[0], parts[1]);
+  }
+  graft_rewrite_add(state->rewrite, op, *op, operands);
+  for (int32_t part = 0; is_complex(op) && part < 2; part++)
+    state->pairs[op->id].parts[part] = graft_program_add(
+        state->to, &(graft_node){.primitive = part ? GRAFT_PRIMITIVE_imag : GRAFT_PRIMITIVE_real,
+                                 .dtype = graft_dtype_real(op->dtype),
+                                 .shape = op->shape,
+                                 .operand_count = 1,
+                                 .operands = &state->rewrite->values[op->id]});
 }
 
 static void keep_op(splitter *state, const graft_node *op) {
@@ -257,7 +277,9 @@ graft_status graft_pass_complex(graft_rewrite *rewrite) {
   for (const graft_node *node = rewrite->from->first; node && !to->failure; node = node->next) {
     if (!rewrite->is_used[node->id] || node->primitive == GRAFT_PRIMITIVE_result) continue;
     to->origin = node->origin;
-    if (graft_primitive_is_high_level(node->primitive))
+    if (node->implementation == GRAFT_IMPLEMENTATION_INSTRUCTION)
+      keep_instruction(&state, node);
+    else if (graft_primitive_is_high_level(node->primitive))
       keep_op(&state, node);
     else if (touches_complex(node))
       split_node(&state, node);

@@ -22,6 +22,7 @@ graft_status graft_pass_expand(graft_rewrite *rewrite);
 graft_status graft_pass_float8(graft_rewrite *rewrite);
 graft_status graft_pass_complex(graft_rewrite *rewrite);
 graft_status graft_pass_epilogues(graft_rewrite *rewrite);
+graft_status graft_pass_unlisted(graft_rewrite *rewrite);
 graft_status graft_pass_philox(graft_rewrite *rewrite);
 
 /* Returns the replacements of the node's operands, or NULL once `to` has failed. */
@@ -34,6 +35,12 @@ void graft_rewrite_add(graft_rewrite *rewrite, const graft_node *node, graft_nod
 
 /* Copies the node, with its operands replaced. */
 void graft_rewrite_copy(graft_rewrite *rewrite, const graft_node *node);
+
+/* Replaces `node` by an instruction, if the plugin lists it. `op` is the node with its new
+ * operands.
+ */
+bool graft_rewrite_as_instruction(graft_rewrite *rewrite, const graft_node *node,
+                                  const graft_node *op);
 
 /* Whether an output depends on a high-level op that has this implementation. */
 bool graft_rewrite_has(const graft_rewrite *rewrite, graft_implementation implementation);

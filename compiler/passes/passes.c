@@ -69,6 +69,8 @@ graft_status graft_passes_run(graft_program *program, const graft_implementers *
 }
 
 graft_status graft_passes_prepare_translation(graft_program *program, FILE *log) {
+  if (!program->capabilities.translates || graft_program_has_loops(program)) return NULL;
   pipeline state = {.program = program, .log = log};
-  return run_pass(&state, "philox", graft_pass_philox);
+  GRAFT_TRY(run_pass(&state, "philox", graft_pass_philox));
+  return run_pass(&state, "unlisted", graft_pass_unlisted);
 }

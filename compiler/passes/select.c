@@ -66,12 +66,7 @@ static graft_implementation choose(const graft_rewrite *rewrite, const graft_nod
   const graft_program *program = rewrite->to;
   const graft_implementers *implementers = rewrite->implementers;
   if (is_plain_matmul(program, op)) return GRAFT_IMPLEMENTATION_MATMUL;
-  if (program->capabilities.translates) {
-    /* A graph compiler would take seconds over a sorting network, and has a sort of its own. */
-    const bool is_instruction = op->primitive == GRAFT_PRIMITIVE_argsort &&
-                                graft_dtype_family(op->operands[0]->dtype) != GRAFT_FAMILY_HALF;
-    return is_instruction ? GRAFT_IMPLEMENTATION_INSTRUCTION : GRAFT_IMPLEMENTATION_EXPANSION;
-  }
+  if (program->capabilities.translates) return GRAFT_IMPLEMENTATION_EXPANSION;
   if (implementers->has_template && implementers->has_template(implementers->context, op))
     return GRAFT_IMPLEMENTATION_TEMPLATE;
   return GRAFT_IMPLEMENTATION_EXPANSION;
@@ -96,6 +91,8 @@ static graft_status select_op(graft_rewrite *rewrite, const graft_node *node) {
     if (!status) graft_rewrite_add(rewrite, node, offer, laid_out);
     if (status != GRAFT_DECLINED) return status;
   }
+
+  if (graft_rewrite_as_instruction(rewrite, node, &op)) return NULL;
 
   op.implementation = choose(rewrite, &op);
   if (op.implementation == GRAFT_IMPLEMENTATION_MATMUL) lay_out_for_library(to, &op, operands);

@@ -352,17 +352,13 @@ static hlo_value to_bfloat16_bits(hlo *code, hlo_value value) {
                     hlo_number_like(code, bits, 0x7fc0), rounded);
 }
 
-static const pjrt_type *half_type(graft_dtype dtype) {
-  return dtype == GRAFT_DTYPE_FLOAT16    ? &pjrt_f16
-         : dtype == GRAFT_DTYPE_BFLOAT16 ? &pjrt_bf16
-                                         : NULL;
-}
-
 hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dtype to) {
   const pjrt_type *type = pjrt_type_computed(to);
-  if (half_type(from)) return hlo_convert(code, hlo_bitcast(code, value, half_type(from)), type);
+  if (pjrt_type_half(from))
+    return hlo_convert(code, hlo_bitcast(code, value, pjrt_type_half(from)), type);
   if (to == GRAFT_DTYPE_BFLOAT16) return hlo_convert(code, to_bfloat16_bits(code, value), type);
-  if (half_type(to)) return hlo_bitcast(code, hlo_convert(code, value, half_type(to)), type);
+  if (pjrt_type_half(to))
+    return hlo_bitcast(code, hlo_convert(code, value, pjrt_type_half(to)), type);
   if (value.type == &pjrt_f32 && type == &pjrt_f64) return to_double(code, value);
   if (value.type == &pjrt_f64 && type == &pjrt_f32) return to_single(code, value);
   if (is_float(&value) && (type->family == PJRT_SIGNED || type->family == PJRT_UNSIGNED))

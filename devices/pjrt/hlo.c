@@ -25,6 +25,17 @@ hlo_text hlo_array(const int64_t *items, int32_t count) {
   return made;
 }
 
+hlo_text hlo_pairs(const int64_t *firsts, const int64_t *seconds, int32_t count) {
+  hlo_text made = {"dense<["};
+  size_t length = strlen(made.text);
+  for (int32_t i = 0; i < count; i++)
+    length +=
+        (size_t)snprintf(made.text + length, sizeof made.text - length,
+                         "%s[%" PRId64 ", %" PRId64 "]", i ? ", " : "", firsts[i], seconds[i]);
+  snprintf(made.text + length, sizeof made.text - length, "]> : tensor<%dx2xi64>", count);
+  return made;
+}
+
 static void write_type(hlo *code, const hlo_value *value) {
   fputs("tensor<", code->file);
   for (int32_t d = 0; d < value->shape.rank; d++)
@@ -114,8 +125,8 @@ static void end_op(hlo *code, const hlo_value *result, const hlo_value *operands
   fputc('\n', code->file);
 }
 
-static hlo_value plain_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
-                          int32_t count) {
+hlo_value hlo_plain_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
+                       int32_t count) {
   start_op(code, op, &like, operands, count);
   end_op(code, &like, operands, count);
   return like;
@@ -171,51 +182,53 @@ void hlo_start_with_custom_call(hlo *code, const char *target, const hlo_value *
   custom_call(code, target, &done);
 }
 
-/* Replaces each value with a scalar of its type, which the region takes as an argument. */
-static void start_region(hlo *code, hlo_value *scalars, int32_t count) {
-  fputs(" ({ ^bb0(", code->file);
+hlo_nest hlo_begin_nest(hlo *code, const char *op, const hlo_value *operands, int32_t count,
+                        hlo_value *results, int32_t result_count) {
+  for (int32_t i = 0; i < result_count; i++) {
+    results[i].id = code->value_count++;
+    fprintf(code->file, "%s%%%d", i ? ", " : "  ", results[i].id);
+  }
+  fputs(" = ", code->file);
+  write_call(code, op, operands, count);
+  return (hlo_nest){operands, results, count, result_count, 0};
+}
+
+void hlo_begin_region(hlo *code, hlo_nest *nest, hlo_value *arguments, int32_t count) {
+  fputs(nest->region_count++ ? ", { ^bb0(" : " ({ ^bb0(", code->file);
   for (int32_t i = 0; i < count; i++) {
     if (i) fputs(", ", code->file);
-    scalars[i] = declare(code, scalars[i].type, HLO_SCALAR);
+    arguments[i] = declare(code, arguments[i].type, arguments[i].shape);
   }
   fputs("):\n", code->file);
 }
 
+void hlo_end_region(hlo *code, const hlo_value *returned, int32_t count) {
+  write_return(code, "return", returned, count);
+  fputs("  }", code->file);
+}
+
+void hlo_end_nest(hlo *code, const hlo_nest *nest, const char *attributes) {
+  fprintf(code->file, "%s {%s} : ", nest->region_count ? ")" : "", attributes);
+  write_types(code, nest->operands, nest->operand_count);
+  fputs(" -> ", code->file);
+  write_types(code, nest->results, nest->result_count);
+  fputc('\n', code->file);
+}
+
 hlo_value hlo_combining_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
                            int32_t count, const char *combiner_op, const char *attributes) {
-  start_op(code, op, &like, operands, count);
-  hlo_value pair[] = {like, like};
-  start_region(code, pair, 2);
+  hlo_nest nest = hlo_begin_nest(code, op, operands, count, &like, 1);
+  hlo_value pair[] = {{.type = like.type}, {.type = like.type}};
+  hlo_begin_region(code, &nest, pair, 2);
   const hlo_value joined = combiner_op ? hlo_binary(code, combiner_op, pair[0], pair[1]) : pair[1];
-  write_return(code, "return", &joined, 1);
-  fprintf(code->file, "  }) {%s}", attributes);
-  end_op(code, &like, operands, count);
+  hlo_end_region(code, &joined, 1);
+  hlo_end_nest(code, &nest, attributes);
   return like;
 }
 
 hlo_value hlo_iota(hlo *code, hlo_shape shape, int32_t dim) {
   return hlo_op(code, "iota", (hlo_value){&pjrt_i64, shape, 0}, NULL, 0,
                 "iota_dimension = %d : i64", dim);
-}
-
-hlo_value hlo_argsort(hlo *code, hlo_value keys, int32_t dim,
-                      hlo_value (*is_before)(hlo *code, hlo_value a, hlo_value b)) {
-  const hlo_value places = hlo_iota(code, keys.shape, dim);
-  const hlo_value operands[] = {keys, places},
-                  order = {&pjrt_i64, keys.shape, code->value_count + 1};
-  fprintf(code->file, "  %%%d, %%%d = ", code->value_count, order.id);
-  code->value_count += 2;
-  write_call(code, "sort", operands, 2);
-  hlo_value pairs[] = {keys, keys, places, places};
-  start_region(code, pairs, 4);
-  const hlo_value verdict = is_before(code, pairs[0], pairs[1]);
-  write_return(code, "return", &verdict, 1);
-  fprintf(code->file, "  }) {dimension = %d : i64, is_stable = true} : ", dim);
-  write_types(code, operands, 2);
-  fputs(" -> ", code->file);
-  write_types(code, operands, 2);
-  fputc('\n', code->file);
-  return order;
 }
 
 /* ------------------------------------------------------------------ Elements */
@@ -250,11 +263,11 @@ hlo_value hlo_number_like(hlo *code, hlo_value like, double number) {
 }
 
 hlo_value hlo_unary(hlo *code, const char *op, hlo_value operand) {
-  return plain_op(code, op, operand, &operand, 1);
+  return hlo_plain_op(code, op, operand, &operand, 1);
 }
 
 hlo_value hlo_binary(hlo *code, const char *op, hlo_value left, hlo_value right) {
-  return plain_op(code, op, left, HLO_OPERANDS(left, right));
+  return hlo_plain_op(code, op, left, HLO_OPERANDS(left, right));
 }
 
 /* The type is optional, but without it constants are folded as if they were unsigned. */
@@ -270,13 +283,24 @@ hlo_value hlo_compare(hlo *code, const char *direction, hlo_value left, hlo_valu
 }
 
 hlo_value hlo_select(hlo *code, hlo_value condition, hlo_value then, hlo_value otherwise) {
-  return plain_op(code, "select", then, HLO_OPERANDS(condition, then, otherwise));
+  return hlo_plain_op(code, "select", then, HLO_OPERANDS(condition, then, otherwise));
 }
 
 hlo_value hlo_convert(hlo *code, hlo_value value, const pjrt_type *type) {
   if (value.type == type) return value;
   if (type == &pjrt_i1) return hlo_compare(code, "NE", value, hlo_number_like(code, value, 0));
-  return plain_op(code, "convert", (hlo_value){type, value.shape, 0}, &value, 1);
+  return hlo_plain_op(code, "convert", (hlo_value){type, value.shape, 0}, &value, 1);
+}
+
+hlo_value hlo_is_finite(hlo *code, hlo_value value) {
+  return hlo_plain_op(code, "is_finite", (hlo_value){&pjrt_i1, value.shape, 0}, &value, 1);
+}
+
+hlo_value hlo_all(hlo *code, hlo_value conditions) {
+  const hlo_value vector = hlo_flatten(code, conditions);
+  const hlo_value start = hlo_constant(code, &pjrt_i1, HLO_SCALAR, 1);
+  return hlo_combining_op(code, "reduce", start, HLO_OPERANDS(vector, start), "and",
+                          "dimensions = array<i64: 0>");
 }
 
 hlo_value hlo_bitcast(hlo *code, hlo_value value, const pjrt_type *type) {
@@ -290,7 +314,7 @@ hlo_value hlo_bitcast(hlo *code, hlo_value value, const pjrt_type *type) {
   } else if (from > to) {
     like.shape = (hlo_shape){2, {count, from / to}};
   }
-  value = plain_op(code, "bitcast_convert", like, &value, 1);
+  value = hlo_plain_op(code, "bitcast_convert", like, &value, 1);
   return from > to ? hlo_flatten(code, value) : value;
 }
 
@@ -298,7 +322,7 @@ hlo_value hlo_bitcast(hlo *code, hlo_value value, const pjrt_type *type) {
 
 hlo_value hlo_reshape(hlo *code, hlo_value value, hlo_shape shape) {
   if (is_same_shape(&value.shape, &shape)) return value;
-  return plain_op(code, "reshape", (hlo_value){value.type, shape, 0}, &value, 1);
+  return hlo_plain_op(code, "reshape", (hlo_value){value.type, shape, 0}, &value, 1);
 }
 
 hlo_value hlo_flatten(hlo *code, hlo_value value) {
@@ -313,35 +337,71 @@ hlo_value hlo_broadcast(hlo *code, hlo_value value, hlo_shape shape) {
                 "broadcast_dimensions = %s", hlo_array(dims, value.shape.rank).text);
 }
 
-hlo_value hlo_window(hlo *code, hlo_value value, int64_t first, int64_t length) {
-  const int32_t rank = value.shape.rank, last = rank - 1;
-  const int64_t available = value.shape.sizes[last] - first;
-  const int64_t zeros[HLO_MAX_RANK] = {0};
-  if (first || length < available) {
-    int64_t starts[HLO_MAX_RANK] = {0}, steps[HLO_MAX_RANK];
-    for (int32_t d = 0; d < HLO_MAX_RANK; d++) steps[d] = 1;
-    hlo_value like = value;
-    hlo_shape ends = value.shape;
-    like.shape.sizes[last] = length < available ? length : available;
-    starts[last] = first;
-    ends.sizes[last] = first + like.shape.sizes[last];
-    value =
-        hlo_op(code, "slice", like, &value, 1,
-               "start_indices = %s, limit_indices = %s, strides = %s", hlo_array(starts, rank).text,
-               hlo_array(ends.sizes, rank).text, hlo_array(steps, rank).text);
-  }
-  if (length <= available) return value;
-  int64_t added[HLO_MAX_RANK] = {0};
-  added[last] = length - available;
+hlo_value hlo_transpose(hlo *code, hlo_value value, const int64_t *order) {
   hlo_value like = value;
-  like.shape.sizes[last] = length;
-  const hlo_value zero = hlo_constant(code, value.type, HLO_SCALAR, 0);
-  return hlo_op(code, "pad", like, HLO_OPERANDS(value, zero),
+  bool moves = false;
+  for (int32_t d = 0; d < value.shape.rank; d++) {
+    like.shape.sizes[d] = value.shape.sizes[order[d]];
+    moves |= order[d] != d;
+  }
+  if (!moves) return value;
+  return hlo_op(code, "transpose", like, &value, 1, "permutation = %s",
+                hlo_array(order, value.shape.rank).text);
+}
+
+hlo_value hlo_reverse(hlo *code, hlo_value value, const int64_t *dims, int32_t count) {
+  if (!count) return value;
+  return hlo_op(code, "reverse", value, &value, 1, "dimensions = %s", hlo_array(dims, count).text);
+}
+
+static const int64_t zeros[HLO_MAX_RANK];
+
+hlo_value hlo_slice(hlo *code, hlo_value value, const int64_t *starts, const int64_t *steps,
+                    hlo_shape shape) {
+  if (is_same_shape(&value.shape, &shape)) return value;
+  if (!starts) starts = zeros;
+  int64_t strides[HLO_MAX_RANK] = {0}, ends[HLO_MAX_RANK] = {0};
+  for (int32_t d = 0; d < shape.rank; d++) {
+    strides[d] = steps ? steps[d] : 1;
+    ends[d] = starts[d] + (shape.sizes[d] - 1) * strides[d] + 1;
+  }
+  return hlo_op(code, "slice", (hlo_value){value.type, shape, 0}, &value, 1,
+                "start_indices = %s, limit_indices = %s, strides = %s",
+                hlo_array(starts, shape.rank).text, hlo_array(ends, shape.rank).text,
+                hlo_array(strides, shape.rank).text);
+}
+
+hlo_value hlo_pad(hlo *code, hlo_value value, hlo_value filler, const int64_t *before,
+                  hlo_shape shape) {
+  if (!before) before = zeros;
+  int64_t after[HLO_MAX_RANK] = {0};
+  bool pads = false, keeps_any = true;
+  for (int32_t d = 0; d < shape.rank; d++) {
+    after[d] = shape.sizes[d] - value.shape.sizes[d] - before[d];
+    pads |= before[d] || after[d];
+    keeps_any &= before[d] < shape.sizes[d] && after[d] < shape.sizes[d];
+  }
+  if (!pads) return value;
+  if (!keeps_any) return hlo_broadcast(code, filler, shape);
+  return hlo_op(code, "pad", (hlo_value){value.type, shape, 0}, HLO_OPERANDS(value, filler),
                 "edge_padding_low = %s, edge_padding_high = %s, interior_padding = %s",
-                hlo_array(zeros, rank).text, hlo_array(added, rank).text,
-                hlo_array(zeros, rank).text);
+                hlo_array(before, shape.rank).text, hlo_array(after, shape.rank).text,
+                hlo_array(zeros, shape.rank).text);
+}
+
+hlo_value hlo_window(hlo *code, hlo_value value, int64_t first, int64_t length) {
+  const int32_t last = value.shape.rank - 1;
+  const int64_t available = value.shape.sizes[last] - first;
+  int64_t starts[HLO_MAX_RANK] = {0};
+  hlo_shape shape = value.shape;
+  starts[last] = first;
+  shape.sizes[last] = length < available ? length : available;
+  value = hlo_slice(code, value, starts, NULL, shape);
+  if (length <= available) return value;
+  shape.sizes[last] = length;
+  return hlo_pad(code, value, hlo_constant(code, value.type, HLO_SCALAR, 0), NULL, shape);
 }
 
 hlo_value hlo_update(hlo *code, hlo_value vector, hlo_value part, hlo_value start) {
-  return plain_op(code, "dynamic_update_slice", vector, HLO_OPERANDS(vector, part, start));
+  return hlo_plain_op(code, "dynamic_update_slice", vector, HLO_OPERANDS(vector, part, start));
 }

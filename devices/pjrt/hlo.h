@@ -29,7 +29,7 @@ typedef struct hlo {
 /* The text of an attribute. It is returned by value, so it is valid until the end of the
  * expression. */
 typedef struct hlo_text {
-  char text[24 * HLO_MAX_RANK];
+  char text[48 * HLO_MAX_RANK];
 } hlo_text;
 
 #define HLO_SCALAR ((hlo_shape){0})
@@ -40,6 +40,7 @@ typedef struct hlo_text {
 
 int64_t hlo_count(const hlo_shape *shape);
 hlo_text hlo_array(const int64_t *items, int32_t count);
+hlo_text hlo_pairs(const int64_t *firsts, const int64_t *seconds, int32_t count);
 
 /* ------------------------------------------------------------------ The function */
 
@@ -62,6 +63,23 @@ char *hlo_close(hlo *code, const hlo_value *results, int32_t count);
 hlo_value hlo_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
                  int32_t count, const char *attributes, ...) GRAFT_PRINTF(6);
 
+hlo_value hlo_plain_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
+                       int32_t count);
+
+/* An op with regions or several results, while it is being written. It borrows both lists. */
+typedef struct hlo_nest {
+  const hlo_value *operands, *results;
+  int32_t operand_count, result_count, region_count;
+} hlo_nest;
+
+/* Call these in order, with the middle two for each region. The results and a region's arguments
+ * come with their types and shapes, and get their ids. */
+hlo_nest hlo_begin_nest(hlo *code, const char *op, const hlo_value *operands, int32_t count,
+                        hlo_value *results, int32_t result_count);
+void hlo_begin_region(hlo *code, hlo_nest *nest, hlo_value *arguments, int32_t count);
+void hlo_end_region(hlo *code, const hlo_value *returned, int32_t count);
+void hlo_end_nest(hlo *code, const hlo_nest *nest, const char *attributes);
+
 /* An op whose region combines two elements by the op `combiner_op`, or with NULL, takes the second.
  */
 hlo_value hlo_combining_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
@@ -69,10 +87,6 @@ hlo_value hlo_combining_op(hlo *code, const char *op, hlo_value like, const hlo_
 
 /* Each element's own index along `dim`, as an int64. */
 hlo_value hlo_iota(hlo *code, hlo_shape shape, int32_t dim);
-
-/* The indices that sort it stably, by a comparison of two scalars. */
-hlo_value hlo_argsort(hlo *code, hlo_value keys, int32_t dim,
-                      hlo_value (*is_before)(hlo *code, hlo_value a, hlo_value b));
 
 /* The low bits of `bits` are the element, as it is stored. */
 hlo_value hlo_constant(hlo *code, const pjrt_type *type, hlo_shape shape, uint64_t bits);
@@ -83,6 +97,10 @@ hlo_value hlo_binary(hlo *code, const char *op, hlo_value left, hlo_value right)
 hlo_value hlo_compare(hlo *code, const char *direction, hlo_value left, hlo_value right);
 hlo_value hlo_select(hlo *code, hlo_value condition, hlo_value then, hlo_value otherwise);
 hlo_value hlo_convert(hlo *code, hlo_value value, const pjrt_type *type);
+hlo_value hlo_is_finite(hlo *code, hlo_value value);
+
+/* Whether all hold, as a scalar. */
+hlo_value hlo_all(hlo *code, hlo_value conditions);
 
 /* The same bytes. Where the elements' sizes differ, it takes and gives a vector. */
 hlo_value hlo_bitcast(hlo *code, hlo_value value, const pjrt_type *type);
@@ -92,6 +110,17 @@ hlo_value hlo_flatten(hlo *code, hlo_value value);
 
 /* From a scalar, or from the same rank. */
 hlo_value hlo_broadcast(hlo *code, hlo_value value, hlo_shape shape);
+
+/* Dimension d of the result is dimension order[d] of the value. */
+hlo_value hlo_transpose(hlo *code, hlo_value value, const int64_t *order);
+hlo_value hlo_reverse(hlo *code, hlo_value value, const int64_t *dims, int32_t count);
+
+/* These two give a value of that shape. NULL stands for `starts` and `before` of 0, and `steps` of
+ * 1. Padding may be negative. */
+hlo_value hlo_slice(hlo *code, hlo_value value, const int64_t *starts, const int64_t *steps,
+                    hlo_shape shape);
+hlo_value hlo_pad(hlo *code, hlo_value value, hlo_value filler, const int64_t *before,
+                  hlo_shape shape);
 
 /* A slice of `length` elements of the last dimension, from `first`, padded with zeros past the
  * end. */

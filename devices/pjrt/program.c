@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "pjrt/ops/ops.h"
 #include "pjrt/pjrt.h"
 
 enum { FEW_BUFFERS = 32 };
@@ -23,6 +24,8 @@ static graft_status describe(void *device, graft_target *target) {
     target->most_kernels = pjrt.max_executables;
   target->matmul_dtypes =
       GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64);
+  if (target->struct_size > offsetof(graft_target, primitives))
+    target->primitives = pjrt_ops_list();
   return NULL;
 }
 

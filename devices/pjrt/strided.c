@@ -86,22 +86,8 @@ hlo_value hlo_scatter(hlo *code, hlo_value vector, hlo_value positions, hlo_valu
       "scatter_dims_to_operand_dims = [0], index_vector_dim = 1>");
 }
 
-static hlo_value transpose(hlo *code, hlo_value value, const int64_t *order) {
-  hlo_value like = value;
-  bool moves = false;
-  for (int32_t d = 0; d < value.shape.rank; d++) {
-    like.shape.sizes[d] = value.shape.sizes[order[d]];
-    moves |= order[d] != d;
-  }
-  if (!moves) return value;
-  return hlo_op(code, "transpose", like, &value, 1, "permutation = %s",
-                hlo_array(order, value.shape.rank).text);
-}
-
 static hlo_value reverse(hlo *code, hlo_value value, const normal_layout *normal) {
-  if (!normal->reversed_count) return value;
-  return hlo_op(code, "reverse", value, &value, 1, "dimensions = %s",
-                hlo_array(normal->reversed, normal->reversed_count).text);
+  return hlo_reverse(code, value, normal->reversed, normal->reversed_count);
 }
 
 /* The position of a normalized dimension in the original order. */
@@ -154,7 +140,7 @@ hlo_value hlo_read(hlo *code, hlo_value vector, const hlo_layout *layout) {
     order[given_place(&normal, d)] = d;
     moving.sizes[normal.dims[d]] = normal.layout.shape.sizes[d];
   }
-  hlo_value value = transpose(code, read_nested(code, vector, &normal), order);
+  hlo_value value = hlo_transpose(code, read_nested(code, vector, &normal), order);
   value = reverse(code, hlo_reshape(code, value, moving), &normal);
   return hlo_broadcast(code, value, layout->shape);
 }
@@ -190,7 +176,7 @@ hlo_value hlo_write(hlo *code, hlo_value vector, const hlo_layout *layout, hlo_v
     order[d] = given_place(&normal, d);
     moving.sizes[order[d]] = normal.layout.shape.sizes[d];
   }
-  values = transpose(code, hlo_reshape(code, reverse(code, values, &normal), moving), order);
+  values = hlo_transpose(code, hlo_reshape(code, reverse(code, values, &normal), moving), order);
   if (!normal.is_nested || extent / MAX_GAPS_REWRITTEN > count)
     return write_runs(code, vector, &normal, values);
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "pjrt/arithmetic.h"
+#include "pjrt/ops/ops.h"
 #include "pjrt/pjrt.h"
 #include "pjrt/strided.h"
 #include "pjrt/subnormals.h"
@@ -11,6 +12,7 @@ typedef struct translator {
   hlo code;
   const graft_translation *program;
   hlo_value *values;         /* By instruction. */
+  hlo_value *indices;        /* Likewise, of a sort or a topk. */
   hlo_value *before, *after; /* By storage. One that is no argument has no type in either. */
   hlo_value *scratch;        /* For the operands of one instruction, or for the results. */
   hlo_value *arguments;
@@ -94,30 +96,6 @@ static hlo_value reduction(hlo *code, const graft_instruction *step, hlo_value t
   return hlo_reshape(code, total, shape_of(step));
 }
 
-/* By default, accelerators round the factors to fewer bits. */
-static hlo_value product(hlo *code, hlo_value like, const hlo_value *factors,
-                         graft_precision precision) {
-  const char *name = like.type != &pjrt_f32 || precision == GRAFT_PRECISION_HIGHEST ? "HIGHEST"
-                     : precision == GRAFT_PRECISION_HIGH                            ? "HIGH"
-                                                                                    : "DEFAULT";
-  return hlo_op(code, "dot_general", like, factors, 2,
-                "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [0], "
-                "rhs_batching_dimensions = [0], lhs_contracting_dimensions = [2], "
-                "rhs_contracting_dimensions = [1]>, precision_config = "
-                "[#stablehlo<precision %s>, #stablehlo<precision %s>]",
-                name, name);
-}
-
-/* XLA's total order would put -0 before 0, and order NaNs by their signs. */
-static hlo_value is_less(hlo *code, hlo_value a, hlo_value b) {
-  const hlo_value is_below = hlo_compare(code, "LT", a, b);
-  if (a.type->family != PJRT_FLOAT) return is_below;
-  const hlo_value is_number = hlo_compare(code, "EQ", a, a), is_nan = hlo_compare(code, "NE", b, b);
-  return hlo_binary(code, "or", is_below, hlo_binary(code, "and", is_number, is_nan));
-}
-
-static hlo_value is_greater(hlo *code, hlo_value a, hlo_value b) { return is_less(code, b, a); }
-
 /* Row-major positions in `indexed`, or -1 where an index is out of range. */
 static hlo_value positions_in(hlo *code, const hlo_shape *indexed, const hlo_value *indices,
                               hlo_shape shape) {
@@ -170,6 +148,21 @@ static bool elementwise(translator *state, const graft_instruction *step, hlo_va
   return true;
 }
 
+static hlo_value whole_op(translator *state, const graft_instruction *step, const hlo_value *in,
+                          hlo_value like) {
+  const graft_translation *program = state->program;
+  const ptrdiff_t number = step - program->instructions;
+  const bool has_attributes = program->struct_size > offsetof(graft_translation, attributes);
+  const hlo_whole_op op = {.step = step,
+                           .attributes = has_attributes ? program->attributes[number] : NULL,
+                           .in = in,
+                           .operand_dtype = program->instructions[*step->operands].dtype,
+                           .like = like,
+                           .precision = program->settings->matmul_precision,
+                           .out_indices = &state->indices[number]};
+  return pjrt_ops_find(step->primitive)(&state->code, &op);
+}
+
 static bool add_instruction(translator *state, const graft_instruction *step, hlo_value *out) {
   hlo *code = &state->code;
   hlo_value *in = state->scratch;
@@ -189,18 +182,17 @@ static bool add_instruction(translator *state, const graft_instruction *step, hl
     *out = hlo_broadcast(code, word(state, step->word, like.type), like.shape);
   } else if (IS("reduce")) {
     *out = reduction(code, step, *in);
-  } else if (IS("matmul")) {
-    *out = product(code, like, in, state->program->settings->matmul_precision);
+  } else if (IS("result")) {
+    *out = hlo_convert(code, state->indices[*step->operands], like.type);
   } else if (IS("concatenate")) {
     *out = hlo_op(code, "concatenate", like, in, step->operand_count, "dimension = %d : i64",
                   __builtin_ctz(step->dims));
-  } else if (IS("argsort")) {
-    *out = hlo_argsort(code, *in, __builtin_ctz(step->dims),
-                       strcmp(step->combiner, "max") != 0 ? is_less : is_greater);
   } else if (IS("gather")) {
     *out = gathering(code, like, in);
   } else if (IS("scatter")) {
     *out = scattering(code, step->combiner, in);
+  } else if (pjrt_ops_find(step->primitive)) {
+    *out = whole_op(state, step, in, like);
   } else {
     return elementwise(state, step, in, out);
   }
@@ -208,8 +200,11 @@ static bool add_instruction(translator *state, const graft_instruction *step, hl
 }
 
 static bool computes_floats(const graft_translation *program) {
-  for (size_t i = 0; i < program->instruction_count; i++)
-    if (pjrt_type_computed(program->instructions[i].dtype)->family == PJRT_FLOAT) return true;
+  const graft_instruction *end = program->instructions + program->instruction_count;
+  for (const graft_instruction *step = program->instructions; step < end; step++) {
+    const bool is_product = IS("matmul") || !strncmp(step->primitive, "conv_", 5) || IS("conv");
+    if (is_product || pjrt_type_computed(step->dtype)->family == PJRT_FLOAT) return true;
+  }
   return false;
 }
 
@@ -265,10 +260,11 @@ graft_status pjrt_translate(const graft_translation *program) {
     if ((size_t)program->instructions[i].operand_count > most)
       most = (size_t)program->instructions[i].operand_count;
   hlo_value *all =
-      calloc(program->instruction_count + 3 * program->storage_count + 1 + most, sizeof *all);
+      calloc(2 * program->instruction_count + 3 * program->storage_count + 1 + most, sizeof *all);
   if (!all) return PJRT_NO_MEMORY;
   translator state = {
-      .program = program, .values = all, .before = all + program->instruction_count};
+      .program = program, .values = all, .indices = all + program->instruction_count};
+  state.before = state.indices + program->instruction_count;
   state.after = state.before + program->storage_count;
   state.arguments = state.after + program->storage_count;
   state.scratch = state.arguments + program->storage_count + 1;

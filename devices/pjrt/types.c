@@ -17,6 +17,9 @@ TYPE(bf16, BF16, 2, FLOAT);
 TYPE(f32, F32, 4, FLOAT);
 TYPE(f64, F64, 8, FLOAT);
 
+const pjrt_type pjrt_c64 = {.name = "complex<f32>", .size_bytes = 8, .family = PJRT_COMPLEX};
+const pjrt_type pjrt_c128 = {.name = "complex<f64>", .size_bytes = 16, .family = PJRT_COMPLEX};
+
 const pjrt_type *pjrt_type_stored(graft_dtype dtype) {
   switch (dtype) {
     case GRAFT_DTYPE_INT8: return &pjrt_i8;

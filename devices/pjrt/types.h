@@ -5,7 +5,13 @@
 
 #include "pjrt/api.h"
 
-typedef enum pjrt_family { PJRT_FLOAT, PJRT_SIGNED, PJRT_UNSIGNED, PJRT_BOOL } pjrt_family;
+typedef enum pjrt_family {
+  PJRT_FLOAT,
+  PJRT_SIGNED,
+  PJRT_UNSIGNED,
+  PJRT_BOOL,
+  PJRT_COMPLEX
+} pjrt_family;
 
 typedef struct pjrt_type {
   const char *name; /* In MLIR. */
@@ -17,8 +23,22 @@ typedef struct pjrt_type {
 extern const pjrt_type pjrt_i1, pjrt_i32, pjrt_i64, pjrt_ui8, pjrt_ui32, pjrt_ui64, pjrt_f16,
     pjrt_bf16, pjrt_f32, pjrt_f64;
 
+extern const pjrt_type pjrt_c64, pjrt_c128; /* Only of values, and never of buffers. */
+
 const pjrt_type *pjrt_type_stored(graft_dtype dtype);
 const pjrt_type *pjrt_type_unsigned(uint32_t size_bytes); /* Of 4 or 8. */
+
+/* What the stored bits of a 16-bit float mean. NULL for any other dtype. */
+static inline const pjrt_type *pjrt_type_half(graft_dtype dtype) {
+  return dtype == GRAFT_DTYPE_FLOAT16    ? &pjrt_f16
+         : dtype == GRAFT_DTYPE_BFLOAT16 ? &pjrt_bf16
+                                         : NULL;
+}
+
+/* That of a complex type's parts. Any other type stays. */
+static inline const pjrt_type *pjrt_type_real(const pjrt_type *type) {
+  return type == &pjrt_c64 ? &pjrt_f32 : type == &pjrt_c128 ? &pjrt_f64 : type;
+}
 
 static inline const pjrt_type *pjrt_type_computed(graft_dtype dtype) {
   return dtype == GRAFT_DTYPE_BOOL ? &pjrt_i1 : pjrt_type_stored(dtype);

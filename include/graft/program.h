@@ -118,6 +118,15 @@ typedef struct graft_dialect {
 
 enum { GRAFT_FRAGMENT_LANES = 32 }; /* Since ABI 1.1. See graft_target.fragment_dtypes. */
 
+/* Since ABI 1.1. A row of graft_target.primitives. These come in arrays, so they never grow. */
+typedef struct graft_listed_primitive {
+  const char *name; /* As in graft_instruction. The host ignores one that it does not know. */
+
+  /* Those of the values that it works on, and so not of its indices or of a comparison's result.
+   * For convert and fft, both sides have to be here. For matmul and convolutions, the factors. */
+  graft_dtype_set dtypes;
+} graft_listed_primitive;
+
 /* What a device takes. It arrives zeroed but for `struct_size`: write no field that lies past
  * that. Its texts last until `close`. */
 typedef struct graft_target {
@@ -192,6 +201,14 @@ typedef struct graft_target {
    * The target needs 64 to 256 lanes, which the plugin does not lower, 32 subgroup_lanes or more,
    * 16 access_bytes and 48 KiB for a group's shared arrays. A plain pointer must reach those. */
   graft_dtype_set fragment_dtypes;
+
+  /* Since ABI 1.1, for a plugin that translates. The instructions that it takes, up to a row with
+   * no name. They last until `close`, and the row "matmul" takes the place of matmul_dtypes. The
+   * host writes what is not listed in other instructions, or else falls back.
+   *
+   * Every plugin takes input, output, view, constant, parameter and select, listed or not.
+   * Default: all of ABI 1.0, and no whole op of 1.1. */
+  const graft_listed_primitive *primitives;
 } graft_target;
 
 /* One value of a whole program. Its primitive says which of the fields after `operands` it uses.
@@ -227,7 +244,30 @@ typedef struct graft_target {
  *              count, which is taken as unsigned; max and min keep NaN; and bools add as `or`.
  *   sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh
  *   atanh erf erfc lgamma pow atan2 hypot copysign nextafter
- *              As in math.h. */
+ *              As in math.h.
+ *
+ * Since ABI 1.1, a plugin that lists them gets these whole ops. Each has elements, and a struct
+ * that is named here is in graft_translation.attributes.
+ *   matmul     Also of 16-bit floats. The sums are float32, and the result is too, or else has the
+ *              factors' dtype. The same goes for convolutions.
+ *   conv  conv_input_gradient  conv_weight_gradient
+ *              With graft_conv. As the graft_library_op of that name, but never with a bias. The
+ *              input's gradient sums only terms that exist: an infinite weight makes no NaN of
+ *              padding, or of the gaps that a stride leaves.
+ *   reduce_window  With graft_windows. Reduces each window by `combiner`. The instruction's last
+ *              sizes count the windows. What they reach outside the operand does not count.
+ *   pad        With graft_padding. (operand, a filler of rank 0)
+ *   scan       Inclusive, along the dimension in `dims`, by `combiner`, in any grouping.
+ *   sort topk  The keys in the order of argsort. A topk has only the first few.
+ *   result     The indices of the sort or topk that is its operand. It needs no listing.
+ *   fft        With graft_fft. As GRAFT_LIBRARY_FFT.
+ *   triangular_solve  With graft_triangular. As GRAFT_LIBRARY_TRIANGULAR_SOLVE.
+ *   complex real imag  (real, imaginary) of one shape, and either part of a complex value. They
+ *              come only around an fft or a solve in a complex dtype, and need no listing.
+ *
+ * Since ABI 1.1, if the device's missing_dtypes has INT64, no instruction or storage has a 64-bit
+ * integer. An iota, an index and a sort's indices are then int32, only the low 32 bits of a word
+ * count, and a float converts to no unsigned integer. No storage has 2^31 elements. */
 typedef struct graft_instruction {
   const char *primitive;
   graft_dtype dtype;
@@ -245,6 +285,21 @@ typedef struct graft_instruction {
 } graft_instruction;
 
 #define GRAFT_PROGRAM_MAX_RANK 12
+
+/* Since ABI 1.1. Each list has an item for each of the last 1 to 3 dimensions, and then zeros. */
+typedef struct graft_windows {
+  size_t struct_size;
+  int64_t window[3];
+  int64_t stride[3];
+  int64_t padding[3]; /* How far before the operand the first window starts. */
+  int64_t dilation[3];
+} graft_windows;
+
+/* Since ABI 1.1. */
+typedef struct graft_padding {
+  size_t struct_size;
+  int64_t before[GRAFT_PROGRAM_MAX_RANK]; /* Where the operand starts. Below 0, it is cropped. */
+} graft_padding;
 
 /* A program, for one arrangement of its tensors in storages. */
 typedef struct graft_translation {
@@ -266,6 +321,8 @@ typedef struct graft_translation {
    * and of those that replace one element, the last has to stay. What the settings change must show
    * in the source, since equal sources share their code. */
   const graft_settings *settings;
+
+  const void *const *attributes; /* Since ABI 1.1. By instruction: its struct, or NULL. */
 } graft_translation;
 
 /* Since ABI 1.1. A source to compile. */
@@ -485,6 +542,7 @@ struct graft_program_ops {
   graft_status (*describe)(void *device, graft_target *target);
 
   /* Required, or else `build`. Compiles a source. A failure's text should hold the compiler's log.
+   * Since ABI 1.1, a plugin that translates may decline here too: see `translate`.
    * Ownership: the host passes the kernel to `release` once, when no queued work uses it, but
    * see graft_target.most_kernels. */
   graft_status (*compile)(void *device, const char *source, void **out_kernel);
@@ -509,6 +567,9 @@ struct graft_program_ops {
 
   /* For a GRAFT_DEVICE_UNPOOLED device whose compiler takes whole graphs. Writes the source of one
    * kernel that runs all of the program, as text. Equal sources share their compiled code.
+   *
+   * Since ABI 1.1, it may decline. The host then runs a compiled graph in smaller pieces, tries a
+   * single op without its whole ops, and at last falls back. It remembers the answer.
    * Default: the host fuses the program and writes each kernel in the target's dialect. */
   graft_status (*translate)(const graft_translation *program);
 

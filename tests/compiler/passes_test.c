@@ -3,6 +3,7 @@
 #include "compiler/passes/passes.h"
 
 #include "compiler/ir/build.h"
+#include "compiler/ir/listing.h"
 #include "compiler/schedule/partition.h"
 #include "tests/runtime/support/fixture.h"
 
@@ -157,9 +158,10 @@ static void build_every_op(graft_dtype dtype) {
                           dtype, &w->shape));
   output(graft_build_dot(&program, w, w, input(dtype, (graft_shape){1, {3}}), dtype));
   output(graft_build_reduce_window(&program, GRAFT_PRIMITIVE_max, wide,
-                                   &(graft_windows){{3}, {2}, {1}, {1}}, &(graft_shape){1, {4}}));
+                                   &(graft_windows){sizeof(graft_windows), {3}, {2}, {1}, {1}},
+                                   &(graft_shape){1, {4}}));
   output(graft_build_pad(&program, x, graft_build_zeros(&program, dtype, &(graft_shape){0}),
-                         &(graft_padding){{0, 1, -1}}, &x->shape));
+                         &(graft_padding){sizeof(graft_padding), {0, 1, -1}}, &x->shape));
   output(graft_build_scan(&program, GRAFT_PRIMITIVE_add, wide, 2, dtype));
   output(graft_build_argsort(&program, x, 0, true));
   output(graft_build_sort(&program, x, 1, 3, false).values);
@@ -169,7 +171,10 @@ static void build_every_op(graft_dtype dtype) {
 static void gives_a_plugin_that_translates_only_matmul_and_argsort(void) {
   static const graft_dtype dtypes[] = {GRAFT_DTYPE_FLOAT32, GRAFT_DTYPE_BFLOAT16};
   for (size_t i = 0; i < GRAFT_COUNT_OF(dtypes); i++) {
+    graft_listing listing;
+    graft_listing_read(&(graft_target){.primitives = NULL}, &listing);
     start((graft_capabilities){.translates = true,
+                               .listing = &listing,
                                .matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32)});
     build_every_op(dtypes[i]);
     EXPECT_OK(graft_passes_run(&program, &(graft_implementers){.has_template = always}, NULL));
