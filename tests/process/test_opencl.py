@@ -1,5 +1,7 @@
 """`ocl` on drivers less forgiving than PoCL, which tests/plugins/quirky_opencl.c mimics."""
 
+import importlib.util
+
 import pytest
 from starting import assert_refused, assert_told, forked, graft
 from support import ROOT, compile_plugin
@@ -176,3 +178,17 @@ def test_a_gpu_is_tried_when_it_opens(on):
             torch.ones(1, device="ocl")
         """
     forked(source, **on("gpu, short loops"))
+
+
+def test_triton_loads_after_a_driver_has_made_its_llvm_global():
+    if not importlib.util.find_spec("triton"):
+        pytest.skip("this PyTorch comes with no Triton")
+    source = """
+    import ctypes, os, pathlib
+    torch.ones(1, device="ocl")
+    mapped = pathlib.Path("/proc/self/maps").read_text().split()
+    ctypes.CDLL(next(path for path in mapped if "/libLLVM" in path), os.RTLD_GLOBAL)
+    assert "triton" not in sys.modules
+    import triton
+    """
+    forked(source, GRAFT_DEVICE="ocl")

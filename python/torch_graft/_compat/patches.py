@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import torch
 
 from torch_graft import _requests, _torch
-from torch_graft._compat import fft, layers, sharing, tracing
+from torch_graft._compat import fft, layers, sharing, tracing, triton
 
 SYMBOL_OF_LIBTORCH = "aoti_torch_device_type_cpu"
 
@@ -36,6 +36,7 @@ def apply(name: str, plugin_path: str) -> None:
     when_imported(_torch.JAGGED_OPS, functools.partial(_patch_jagged_attention, name))
     _patch_kernel_registration(name)
     _patch_library_loading()
+    triton.bind_to_its_own_llvm()
     data_parallel.install()
     streams.add_members(interop.STREAM_MEMBERS)
     mend_template_filter()

@@ -86,9 +86,19 @@ def _each(
     context.each(context.on_cpu(_samples, databases.name_of(op), dtype), check, str)
 
 
+def _well_formed(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch's `masked.amax` of a CSR matrix with an empty row gives more values than indices.
+    The CPU cannot read such a tensor either, so the sample has no reference."""
+    if tensor.layout == torch.sparse_csr:
+        indices = tensor.col_indices().shape
+        if tensor.values().shape[: len(indices)] != indices:
+            raise RuntimeError("a sparse result has not one value for each index")
+    return tensor
+
+
 def _calling(function: Callable[..., Any]) -> Callable[..., dict[str, Any]]:
     return lambda _place, args, kwargs: {
-        "the result": function(*args, **kwargs),
+        "the result": trees.map_tensors(_well_formed, function(*args, **kwargs)),
         "afterwards, argument": trees.tensors((args, kwargs)),
     }
 
