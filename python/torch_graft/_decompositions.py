@@ -11,6 +11,7 @@ return NotImplemented, and the call then goes on to the op's composite kernel or
 import functools
 import threading
 import warnings
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -429,6 +430,9 @@ def _fill_by_factory(factory: str, *args: Any, out: Tensor) -> Any:
         _thread.is_in_factory = False
     if result.dim() == 1 and result.numel() == out.numel():  # Such an `out` keeps its shape.
         return out.copy_(result.view(out.shape))
+    if out.numel() and factory.startswith("arange"):  # As on the CPU, the others are silent.
+        message = f"arange gives {len(result)} elements, not {out.numel()}"
+        warnings.warn(f"{message}, so the out tensor will be resized", stacklevel=2)
     return out.resize_(result.shape).copy_(result)
 
 

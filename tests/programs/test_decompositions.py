@@ -83,3 +83,10 @@ def test_an_out_of_other_sizes_takes_the_layout_of_the_result(dev):
             return torch.polar(x, x[0], out=torch.empty(2, dtype=torch.complex64, device=device))
 
     torch.testing.assert_close(run(dev), run("cpu"), check_device=False, check_stride=True)
+
+
+def test_arange_warns_when_it_resizes_an_out_that_has_elements(dev):
+    for device in (dev, "cpu"):
+        with pytest.warns(UserWarning, match="out tensor will be resized"):
+            made = torch.arange(4, out=torch.empty(2, device=device))
+        assert made.tolist() == [0, 1, 2, 3]

@@ -45,6 +45,20 @@ def test_a_list_of_mixed_sizes_is_one_launch(dev, module, name):
             assert_same(got, want)
 
 
+@pytest.mark.parametrize("alpha", [0.25, 0.75])
+def test_the_two_forms_of_an_op_do_not_share_a_program(dev, alpha):
+    """Each order has its own number, so that neither finds the other's programs."""
+    forms = [torch._foreach_add_, torch._foreach_add][:: 1 if alpha < 0.5 else -1]
+
+    def compute(device):
+        first, second = tensors(device), tensors(device, 10)
+        made = [form(first, second, alpha=alpha) for form in forms]
+        return [each.cpu() for each in (*first, *second, *made[0], *made[1])]
+
+    for got, want in zip(compute(dev), compute("cpu"), strict=True):
+        assert_same(got, want)
+
+
 @has_dialect
 def test_a_long_list_takes_few_launches_and_new_sizes_compile_nothing(dev, module):
     def scale(sizes):
