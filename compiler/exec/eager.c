@@ -78,10 +78,16 @@ static graft_expr read_tensor(void *context, const graft_tensor *tensor) {
   return apply_lazy_bits(bound->program, tensor, stored);
 }
 
+/* A result that is an argument too, as in an in-place op, has the argument's index. */
+static int32_t buffer_index_of(const graft_tensor *const *tensors, const graft_tensor *tensor) {
+  int32_t buffer_index = 0;
+  while (tensors[buffer_index] != tensor) buffer_index++;
+  return buffer_index;
+}
+
 static void write_tensor(void *context, const graft_tensor *tensor, graft_expr value) {
   const bound_tensors *bound = context;
-  int32_t buffer_index = 0;
-  while (bound->tensors[buffer_index] != tensor) buffer_index++;
+  const int32_t buffer_index = buffer_index_of(bound->tensors, tensor);
   graft_build_output(bound->program,
                      graft_node_like(bound->program, GRAFT_PRIMITIVE_output, buffer_index, tensor),
                      apply_lazy_bits(bound->program, tensor, value));
@@ -136,10 +142,15 @@ static graft_status make(graft_device *device, const graft_kernel_entry *entry,
   return status;
 }
 
-static void put_call(graft_signature *key, const graft_call *call, const graft_stage *stage) {
+static void put_call(graft_signature *key, const graft_call *call, const graft_stage *stage,
+                     const graft_tensor *const *tensors) {
   for (size_t i = 0; i < call->arg_count; i++) graft_signature_put_value(key, &call->args[i], true);
-  for (size_t i = 0; i < stage->result_count; i++)
-    graft_signature_put_value(key, &stage->results[i], true);
+  for (size_t i = 0; i < stage->result_count; i++) {
+    const graft_value *result = &stage->results[i];
+    graft_signature_put_value(key, result, true);
+    if (result->kind == GRAFT_KIND_TENSOR)
+      graft_signature_put(key, buffer_index_of(tensors, result->tensor));
+  }
   for (int32_t i = 0; stage->counts && i < stage->counts->length; i++)
     graft_signature_put(key, stage->counts->values[i]);
 }
@@ -161,7 +172,7 @@ graft_status graft_eager_prepare(const graft_invocation *invocation,
   graft_signature_put(&key, (int64_t)entry->index << 18 | (int64_t)stage->kind << 16 |
                                 device->index << 8 | common_dtype);
   graft_signature_put(&key, (int64_t)stage->declined_ops << 1 | call->settings->is_deterministic);
-  put_call(&key, call, stage);
+  put_call(&key, call, stage, tensors);
   if (!look_up(programs->executables, &key, stage, out_executable)) {
     graft_status status = make(device, entry, call, stage, tensors, common_dtype, out_executable);
     if (status && status != GRAFT_DECLINED) return status;

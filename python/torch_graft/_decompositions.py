@@ -11,7 +11,6 @@ return NotImplemented, and the call then goes on to the op's composite kernel or
 import functools
 import threading
 import warnings
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
