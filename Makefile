@@ -19,7 +19,7 @@ EITHER_INSTALL := $(if $(IS_EDITABLE),dev,setup)
 
 .PHONY: demo dev setup quick quick-c quick-check test test-c test-check test-check-ocl test-lanes \
         test-interpreter lanes factorizations launches sweeps libraries conformance versions packaging pins fuzz stress \
-        standin bench gpu gpu-offline lint lint-tools lint-style lint-types lint-tidy \
+        standin h100 bench gpu gpu-offline lint lint-tools lint-style lint-types lint-tidy \
         spectra install-libraries install-versions ci clean not-installed
 
 demo: setup build/minimal.so
@@ -195,6 +195,14 @@ standin: setup
 	options=$$($(BIN)/python tests/standin.py) && GRAFT_OPTIONS=$$options $(BIN)/graft check nv \
 	    --jobs $(JOBS) --json build/standin.json --only contract --only 'ops/*/float32/forward' \
 	    $(STANDIN_SAMPLE:%=--only ops/%/bfloat16/forward)
+
+# With no GPU: NVIDIA's PJRT plugin compiles a sample of programs for an H100.
+H100_PACKAGES ?= jax-cuda13-pjrt nvidia-cuda-nvcc nvidia-nvvm
+build/h100: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ $(H100_PACKAGES)
+
+h100: $(EITHER_INSTALL) build/h100
+	MAKEFLAGS= H100_SITE=$(abspath build/h100) $(BIN)/python -m pytest tests/h100 -rP
 
 # One wheel and one plugin on each of these builds of PyTorch, which .ci/versions.py explains.
 TORCHES ?= 2.10 2.13 here conda:2.10 conda:2.13 conda:2.14

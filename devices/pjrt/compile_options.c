@@ -73,7 +73,7 @@ static const struct override {
     {.flag = "xla_cpu_enable_fast_min_max", .use = FOR_ALL, .is_on = false},
     /* It removes atomics from a GPU's code. */
     {.flag = "xla_gpu_deterministic_ops", .use = FOR_DETERMINISTIC, .is_on = true},
-    /* That pass removes the barriers of arithmetic.c, so a / b / c would become a / (b * c). */
+    /* That pass removes the barriers of arithmetic.c, and NaN times false then becomes 0. */
     {.flag = "xla_disable_hlo_passes",
      .use = FOR_GPUS,
      .pass = "remove-no-op-reduce-precision-algebraic-simplifier"},
