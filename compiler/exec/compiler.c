@@ -118,8 +118,10 @@ graft_kernel_cache *graft_compiler_kernel_cache(const graft_compiler *compiler) 
 
 static graft_capabilities capabilities_of_translator(const graft_compiler *compiler) {
   const graft_device *device = compiler->device;
+  const bool takes_int32_indices = device->backend->tables.plugin.abi_minor; /* Since ABI 1.1. */
   return (graft_capabilities){
-      .missing_dtypes = device->info.missing_dtypes | device->emulated_dtypes,
+      .missing_dtypes =
+          device->info.missing_dtypes | (takes_int32_indices ? 0 : device->emulated_dtypes),
       .matmul_dtypes = compiler->listing.matmul_dtypes,
       .narrow_matmul_dtypes = compiler->listing.narrow_matmul_dtypes,
       .listing = &compiler->listing,

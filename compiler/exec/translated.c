@@ -1,9 +1,12 @@
 #include "compiler/exec/translated.h"
 
+#include <inttypes.h>
+
 #include "compiler/emit/export.h"
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/kernel_cache.h"
+#include "runtime/base/dtype.h"
 #include "runtime/base/settings.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
@@ -125,6 +128,16 @@ static void write_source(void *file, const void *bytes, size_t size_bytes) {
   fwrite(bytes, 1, size_bytes, file);
 }
 
+static graft_status check_indexable(const graft_device *device, const graft_span *storage) {
+  const uint64_t count = storage->size_bytes / graft_dtype_size_bytes(storage->dtype);
+  if (!device->emulated_dtypes || count <= INT32_MAX) return NULL;
+  return graft_status_make(GRAFT_CODE_INVALID,
+                           "a storage has %" PRIu64
+                           " elements of %s, and a device with no 64-bit "
+                           "integers can index fewer than 2^31",
+                           count, graft_dtype_name(storage->dtype));
+}
+
 static graft_status translate(const graft_export *program, const graft_run *run,
                               const binding *bound, graft_arena *arena, FILE *file) {
   graft_device *device = run->stream->device;
@@ -140,6 +153,7 @@ static graft_status translate(const graft_export *program, const graft_run *run,
     instructions[i].word = bound->start_scalar_args[buffer_index];
   }
   for (size_t i = 0; i < bound->storage_count; i++) {
+    GRAFT_TRY(check_indexable(device, &bound->storages[i]));
     storages[i] = bound->storages[i];
     storages[i].handle = NULL;
   }

@@ -15,7 +15,7 @@ typedef struct graft_rewrite {
   graft_expr *values; /* By node id in `from`: its replacement in `to`. */
 } graft_rewrite;
 
-/* A pass returns only the plugin's errors. Whatever else goes wrong fails `to`. */
+/* A pass returns only errors that the user has to see. Whatever else goes wrong fails `to`. */
 graft_status graft_pass_share(graft_rewrite *rewrite);
 graft_status graft_pass_select(graft_rewrite *rewrite);
 graft_status graft_pass_expand(graft_rewrite *rewrite);
@@ -24,6 +24,7 @@ graft_status graft_pass_complex(graft_rewrite *rewrite);
 graft_status graft_pass_epilogues(graft_rewrite *rewrite);
 graft_status graft_pass_unlisted(graft_rewrite *rewrite);
 graft_status graft_pass_philox(graft_rewrite *rewrite);
+graft_status graft_pass_int64(graft_rewrite *rewrite);
 
 /* Returns the replacements of the node's operands, or NULL once `to` has failed. */
 graft_expr *graft_rewrite_operands(graft_rewrite *rewrite, const graft_node *node);

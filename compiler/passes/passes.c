@@ -72,5 +72,7 @@ graft_status graft_passes_prepare_translation(graft_program *program, FILE *log)
   if (!program->capabilities.translates || graft_program_has_loops(program)) return NULL;
   pipeline state = {.program = program, .log = log};
   GRAFT_TRY(run_pass(&state, "philox", graft_pass_philox));
+  GRAFT_TRY(run_pass(&state, "int64", graft_pass_int64));
+  if (state.has_changed) GRAFT_TRY(run_pass(&state, "share", graft_pass_share));
   return run_pass(&state, "unlisted", graft_pass_unlisted);
 }

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "pjrt/pjrt.h"
+
 typedef struct direct {
   const char *primitive;
   int32_t arity;
@@ -74,9 +76,13 @@ static hlo_value with_number(hlo *code, const char *op, hlo_value value, double 
 }
 
 /* An optimization barrier. Rounding a float to its own precision changes nothing, but keeps XLA
- * from rewriting across it. */
+ * from rewriting across it. So does replacing a NaN by another, which costs a little. */
 static hlo_value barrier(hlo *code, hlo_value value) {
   if (!is_float(&value)) return value;
+  if (pjrt.traits.lacks_reduce_precision) {
+    const hlo_value is_nan = hlo_compare(code, "NE", value, value);
+    return hlo_select(code, is_nan, hlo_number_like(code, value, NAN), value);
+  }
   const bool is_single = value.type == &pjrt_f32;
   return hlo_op(code, "reduce_precision", value, &value, 1,
                 "exponent_bits = %d : i32, mantissa_bits = %d : i32", is_single ? 8 : 11,
@@ -305,8 +311,9 @@ static hlo_value is_between(hlo *code, hlo_value value, double low, double high)
 }
 
 /* Converts a float to an integer as x86 does when it is out of range. XLA's conversion
- * saturates. */
+ * saturates. A library with no int64 is asked only for narrower, signed integers. */
 static hlo_value truncation(hlo *code, hlo_value value, const pjrt_type *to) {
+  if (pjrt.traits.rounds_conversions) value = rounding(code, NULL, &value);
   const pjrt_type *wide = to->family == PJRT_SIGNED && to != &pjrt_i64 ? &pjrt_i32 : &pjrt_i64;
   const uint64_t lowest = UINT64_C(1) << (8 * wide->size_bytes - 1);
   const hlo_value fits = is_between(code, value, -(double)lowest, (double)lowest);

@@ -226,9 +226,9 @@ hlo_value hlo_combining_op(hlo *code, const char *op, hlo_value like, const hlo_
   return like;
 }
 
-hlo_value hlo_iota(hlo *code, hlo_shape shape, int32_t dim) {
-  return hlo_op(code, "iota", (hlo_value){&pjrt_i64, shape, 0}, NULL, 0,
-                "iota_dimension = %d : i64", dim);
+hlo_value hlo_iota(hlo *code, const pjrt_type *type, hlo_shape shape, int32_t dim) {
+  return hlo_op(code, "iota", (hlo_value){type, shape, 0}, NULL, 0, "iota_dimension = %d : i64",
+                dim);
 }
 
 /* ------------------------------------------------------------------ Elements */

@@ -85,8 +85,8 @@ void hlo_end_nest(hlo *code, const hlo_nest *nest, const char *attributes);
 hlo_value hlo_combining_op(hlo *code, const char *op, hlo_value like, const hlo_value *operands,
                            int32_t count, const char *combiner_op, const char *attributes);
 
-/* Each element's own index along `dim`, as an int64. */
-hlo_value hlo_iota(hlo *code, hlo_shape shape, int32_t dim);
+/* Each element's own index along `dim`. */
+hlo_value hlo_iota(hlo *code, const pjrt_type *type, hlo_shape shape, int32_t dim);
 
 /* The low bits of `bits` are the element, as it is stored. */
 hlo_value hlo_constant(hlo *code, const pjrt_type *type, hlo_shape shape, uint64_t bits);

@@ -84,7 +84,7 @@ static graft_status upload_words(pjrt_device *device, pjrt_kernel *kernel,
   if (!kernel->words) kernel->words = malloc(size_bytes);
   if (!kernel->words) return PJRT_NO_MEMORY;
   PJRT_Buffer *buffer;
-  PJRT_TRY(pjrt_buffer_upload(device, run->words, size_bytes, &pjrt_ui64, &buffer));
+  PJRT_TRY(pjrt_buffer_upload(device, run->words, size_bytes, &pjrt_i32, &buffer));
   pjrt_buffer_release(kernel->word_buffer);
   kernel->word_buffer = buffer;
   memcpy(kernel->words, run->words, size_bytes);

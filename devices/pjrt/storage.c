@@ -87,14 +87,15 @@ graft_status pjrt_storage_read(pjrt_device *device, void *dst, const graft_span 
   return NULL;
 }
 
-static char *patching_source(const pjrt_storage *storage, int64_t part_length) {
+static char *patching_source(const pjrt_storage *storage, int64_t part_length,
+                             const pjrt_type *index) {
   hlo code;
   graft_status status = hlo_open(&code);
   pjrt_host->discard(status);
   if (status) return NULL;
   const hlo_value old = hlo_argument(&code, storage->type, length_as(storage, storage->type), 0);
   const hlo_value part = hlo_argument(&code, storage->type, part_length, -1);
-  const hlo_value start = hlo_argument(&code, &pjrt_i64, 1, -1);
+  const hlo_value start = hlo_argument(&code, index, 1, -1);
   hlo_start_body(&code, &old, 1);
   const hlo_value result = hlo_update(&code, old, part, hlo_reshape(&code, start, HLO_SCALAR));
   return hlo_close(&code, &result, 1);
@@ -105,14 +106,17 @@ static graft_status patch_on_device(pjrt_device *device, const graft_span *dst, 
   if ((dst->offset_bytes | dst->size_bytes) % storage->type->size_bytes)
     PJRT_TRY(pjrt_storage_retype(device, storage, &pjrt_ui8));
   const pjrt_type *type = storage->type;
+  const pjrt_type *index = pjrt_type_index(length_as(storage, type));
+  if (index == &pjrt_i64 && pjrt.traits.lacks_int64)
+    return rewrite_by_host(device, storage, type, dst, src);
   const uint64_t start = dst->offset_bytes / type->size_bytes;
   PJRT_Buffer *inputs[3] = {storage->buffer}, *patched = NULL;
   graft_status status = pjrt_buffer_upload(device, src, dst->size_bytes, type, &inputs[1]);
-  if (!status) status = pjrt_buffer_upload(device, &start, sizeof start, &pjrt_i64, &inputs[2]);
+  if (!status) status = pjrt_buffer_upload(device, &start, index->size_bytes, index, &inputs[2]);
   if (!status)
     status = pjrt_executable_run_helper(
-        device, patching_source(storage, (int64_t)(dst->size_bytes / type->size_bytes)), inputs, 3,
-        &patched);
+        device, patching_source(storage, (int64_t)(dst->size_bytes / type->size_bytes), index),
+        inputs, 3, &patched);
   if (!status) pjrt_storage_replace(storage, patched, type);
   pjrt_buffer_release(inputs[1]);
   pjrt_buffer_release(inputs[2]);

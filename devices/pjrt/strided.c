@@ -47,21 +47,22 @@ static normal_layout normalize(const hlo_layout *given) {
   return made;
 }
 
-static hlo_value index_constant(hlo *code, hlo_shape shape, int64_t number) {
-  return hlo_constant(code, &pjrt_i64, shape, (uint64_t)number);
+static const pjrt_type *index_type(hlo_value vector) {
+  return pjrt_type_index(vector.shape.sizes[0]);
 }
 
-static hlo_value first_position(hlo *code, const hlo_layout *layout) {
-  const hlo_value offset = index_constant(code, HLO_SCALAR, layout->offset);
-  return layout->start.type ? hlo_binary(code, "add", layout->start, offset) : offset;
+static hlo_value first_position(hlo *code, const hlo_layout *layout, const pjrt_type *type) {
+  const hlo_value offset = hlo_constant(code, type, HLO_SCALAR, (uint64_t)layout->offset);
+  if (!layout->start.type) return offset;
+  return hlo_binary(code, "add", hlo_convert(code, layout->start, type), offset);
 }
 
-hlo_value hlo_positions(hlo *code, const hlo_layout *layout) {
-  hlo_value positions = hlo_broadcast(code, first_position(code, layout), layout->shape);
+hlo_value hlo_positions(hlo *code, const hlo_layout *layout, const pjrt_type *type) {
+  hlo_value positions = hlo_broadcast(code, first_position(code, layout, type), layout->shape);
   for (int32_t d = 0; d < layout->shape.rank; d++) {
     if (layout->shape.sizes[d] == 1 || !layout->strides[d]) continue;
-    const hlo_value steps = hlo_iota(code, layout->shape, d);
-    const hlo_value stride = index_constant(code, layout->shape, layout->strides[d]);
+    const hlo_value steps = hlo_iota(code, type, layout->shape, d);
+    const hlo_value stride = hlo_constant(code, type, layout->shape, (uint64_t)layout->strides[d]);
     positions = hlo_binary(code, "add", positions, hlo_binary(code, "multiply", steps, stride));
   }
   return positions;
@@ -102,7 +103,7 @@ static int32_t given_place(const normal_layout *normal, int32_t d) {
 static hlo_value span_of(hlo *code, hlo_value vector, const normal_layout *normal) {
   const int64_t length = normal->extents[0];
   if (!normal->layout.start.type) return hlo_window(code, vector, normal->layout.offset, length);
-  const hlo_value start = first_position(code, &normal->layout);
+  const hlo_value start = first_position(code, &normal->layout, index_type(vector));
   return hlo_op(code, "dynamic_slice", (hlo_value){vector.type, HLO_VECTOR(length), 0},
                 HLO_OPERANDS(vector, start), "slice_sizes = array<i64: %" PRId64 ">", length);
 }
@@ -132,7 +133,8 @@ static hlo_value read_nested(hlo *code, hlo_value value, const normal_layout *no
 
 hlo_value hlo_read(hlo *code, hlo_value vector, const hlo_layout *layout) {
   const normal_layout normal = normalize(layout);
-  if (!normal.is_nested) return hlo_gather(code, vector, hlo_positions(code, layout));
+  if (!normal.is_nested)
+    return hlo_gather(code, vector, hlo_positions(code, layout, index_type(vector)));
   int64_t order[HLO_MAX_RANK] = {0};
   hlo_shape moving = layout->shape;
   for (int32_t d = 0; d < moving.rank; d++) moving.sizes[d] = 1;
@@ -164,7 +166,7 @@ static hlo_value write_runs(hlo *code, hlo_value vector, const normal_layout *no
   hlo_layout starts = normal->layout;
   for (int64_t run = 1; starts.shape.rank && starts.strides[starts.shape.rank - 1] == run;)
     run *= starts.shape.sizes[--starts.shape.rank];
-  return hlo_scatter(code, vector, hlo_positions(code, &starts), values, NULL);
+  return hlo_scatter(code, vector, hlo_positions(code, &starts, index_type(vector)), values, NULL);
 }
 
 hlo_value hlo_write(hlo *code, hlo_value vector, const hlo_layout *layout, hlo_value values) {
@@ -188,5 +190,5 @@ hlo_value hlo_write(hlo *code, hlo_value vector, const hlo_layout *layout, hlo_v
     values = hlo_select(code, is_new, pad_gaps(code, values, &normal), old);
   }
   if (extent == vector.shape.sizes[0]) return values;
-  return hlo_update(code, vector, values, first_position(code, &normal.layout));
+  return hlo_update(code, vector, values, first_position(code, &normal.layout, index_type(vector)));
 }

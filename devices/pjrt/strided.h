@@ -7,11 +7,11 @@
 typedef struct hlo_layout {
   hlo_shape shape;
   int64_t strides[HLO_MAX_RANK], offset;
-  hlo_value start; /* An int64 scalar that is added to the offset, unless it has no type. */
+  hlo_value start; /* An integer scalar that is added to the offset, unless it has no type. */
 } hlo_layout;
 
-/* Where each element is, as int64. */
-hlo_value hlo_positions(hlo *code, const hlo_layout *layout);
+/* Where each element is. */
+hlo_value hlo_positions(hlo *code, const hlo_layout *layout, const pjrt_type *type);
 
 hlo_value hlo_read(hlo *code, hlo_value vector, const hlo_layout *layout);
 

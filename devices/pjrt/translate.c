@@ -31,17 +31,23 @@ static hlo_value like_storage(const graft_span *storage) {
   return (hlo_value){type, HLO_VECTOR((int64_t)(storage->size_bytes / type->size_bytes)), 0};
 }
 
+/* Each word comes as two int32, the low half first. */
 static hlo_value word(translator *state, int32_t number, const pjrt_type *type) {
   hlo *code = &state->code;
-  const hlo_value all = hlo_reshape(code, hlo_window(code, state->words, number, 1), HLO_SCALAR);
-  if (type->family != PJRT_FLOAT) return hlo_convert(code, all, type);
-  return hlo_bitcast(code, hlo_convert(code, all, pjrt_type_unsigned(type->size_bytes)), type);
+  const int64_t count = type->size_bytes > pjrt_i32.size_bytes ? 2 : 1;
+  const hlo_value halves = hlo_window(code, state->words, 2 * (int64_t)number, count);
+  const hlo_value value = type->size_bytes < pjrt_i32.size_bytes ? hlo_convert(code, halves, type)
+                                                                 : hlo_bitcast(code, halves, type);
+  return hlo_reshape(code, value, HLO_SCALAR);
 }
 
 static hlo_layout layout_of(translator *state, const graft_instruction *step) {
   hlo_layout layout = {.shape = shape_of(step), .offset = step->offset};
   for (int32_t d = 0; d < step->rank; d++) layout.strides[d] = step->strides[d];
-  if (step->word >= 0) layout.start = word(state, step->word, &pjrt_i64);
+  if (step->word < 0) return layout;
+  const uint64_t length = state->program->storages[step->storage].size_bytes /
+                          pjrt_type_stored(step->dtype)->size_bytes;
+  layout.start = word(state, step->word, pjrt_type_index((int64_t)length));
   return layout;
 }
 
@@ -73,7 +79,7 @@ static void output(translator *state, const graft_instruction *step, hlo_value v
   hlo_value written = hlo_write(code, as_elements(code, *storage, type), &layout, values);
   written = hlo_bitcast(code, written, storage->type);
   if (written.shape.sizes[0] < storage->shape.sizes[0])
-    written = hlo_update(code, *storage, written, hlo_constant(code, &pjrt_i64, HLO_SCALAR, 0));
+    written = hlo_update(code, *storage, written, hlo_constant(code, &pjrt_i32, HLO_SCALAR, 0));
   *storage = written;
 }
 
@@ -99,12 +105,13 @@ static hlo_value reduction(hlo *code, const graft_instruction *step, hlo_value t
 /* Row-major positions in `indexed`, or -1 where an index is out of range. */
 static hlo_value positions_in(hlo *code, const hlo_shape *indexed, const hlo_value *indices,
                               hlo_shape shape) {
-  hlo_value positions = hlo_constant(code, &pjrt_i64, shape, 0);
+  hlo_value positions = hlo_constant(code, pjrt_type_index(hlo_count(indexed)), shape, 0);
   hlo_value are_inside = hlo_constant(code, &pjrt_i1, shape, 1);
   for (int32_t d = 0; d < indexed->rank; d++) {
     const hlo_value index = hlo_broadcast(code, indices[d], shape);
-    const hlo_value size = hlo_constant(code, &pjrt_i64, shape, (uint64_t)indexed->sizes[d]);
-    positions = hlo_binary(code, "add", hlo_binary(code, "multiply", positions, size), index);
+    const hlo_value size = hlo_constant(code, index.type, shape, (uint64_t)indexed->sizes[d]);
+    positions = hlo_binary(code, "multiply", positions, hlo_convert(code, size, positions.type));
+    positions = hlo_binary(code, "add", positions, hlo_convert(code, index, positions.type));
     const hlo_value is_low = hlo_compare(code, "LT", index, size);
     const hlo_value is_high = hlo_compare(code, "GE", index, hlo_number_like(code, index, 0));
     are_inside = hlo_binary(code, "and", are_inside, hlo_binary(code, "and", is_low, is_high));
@@ -174,8 +181,8 @@ static bool add_instruction(translator *state, const graft_instruction *step, hl
     output(state, step, *in);
   } else if (IS("view") || IS("iota")) {
     const hlo_layout layout = layout_of(state, step);
-    *out =
-        IS("iota") ? hlo_positions(code, &layout) : hlo_read(code, hlo_flatten(code, *in), &layout);
+    *out = IS("iota") ? hlo_positions(code, &layout, like.type)
+                      : hlo_read(code, hlo_flatten(code, *in), &layout);
   } else if (IS("constant")) {
     *out = hlo_constant(code, like.type, like.shape, step->bits);
   } else if (IS("parameter")) {
@@ -222,7 +229,7 @@ static void declare_function(translator *state) {
   }
   if (program->word_count)
     state->arguments[count++] = state->words =
-        hlo_argument(&state->code, &pjrt_ui64, (int64_t)program->word_count, -1);
+        hlo_argument(&state->code, &pjrt_i32, 2 * (int64_t)program->word_count, -1);
   hlo_start_body(&state->code, state->scratch, result_count);
   if (pjrt.is_xla_cpu && computes_floats(program))
     hlo_start_with_custom_call(&state->code, PJRT_KEEP_SUBNORMALS, state->arguments, count,

@@ -26,16 +26,16 @@ const pjrt_type *pjrt_type_stored(graft_dtype dtype) {
     case GRAFT_DTYPE_INT16: return &pjrt_i16;
     case GRAFT_DTYPE_INT32: return &pjrt_i32;
     case GRAFT_DTYPE_INT64: return &pjrt_i64;
+    case GRAFT_DTYPE_COMPLEX64: /* Programs see its parts. */
     case GRAFT_DTYPE_FLOAT32: return &pjrt_f32;
+    case GRAFT_DTYPE_COMPLEX128:
     case GRAFT_DTYPE_FLOAT64: return &pjrt_f64;
     case GRAFT_DTYPE_UINT16:
     case GRAFT_DTYPE_FLOAT16:
     case GRAFT_DTYPE_BFLOAT16: return &pjrt_ui16;
     case GRAFT_DTYPE_UINT32:
     case GRAFT_DTYPE_COMPLEX32: return &pjrt_ui32;
-    case GRAFT_DTYPE_UINT64:
-    case GRAFT_DTYPE_COMPLEX64:
-    case GRAFT_DTYPE_COMPLEX128: return &pjrt_ui64;
+    case GRAFT_DTYPE_UINT64: return &pjrt_ui64;
     default: return &pjrt_ui8;
   }
 }

@@ -40,6 +40,12 @@ static inline const pjrt_type *pjrt_type_real(const pjrt_type *type) {
   return type == &pjrt_c64 ? &pjrt_f32 : type == &pjrt_c128 ? &pjrt_f64 : type;
 }
 
+/* For positions among that many elements. Many chips have no wider type, and the rest emulate it.
+ */
+static inline const pjrt_type *pjrt_type_index(int64_t count) {
+  return count <= INT32_MAX ? &pjrt_i32 : &pjrt_i64;
+}
+
 static inline const pjrt_type *pjrt_type_computed(graft_dtype dtype) {
   return dtype == GRAFT_DTYPE_BOOL ? &pjrt_i1 : pjrt_type_stored(dtype);
 }

@@ -132,9 +132,12 @@ static inline bool graft_device_outlives_failures(const graft_device *device) {
          !(device->backend->tables.plugin.flags & GRAFT_PLUGIN_FAILURES_LOSE_DEVICE);
 }
 
-/* The dtype under which the plugin is given a span of such elements. */
+/* The dtype under which the plugin is given a span of such elements. Emulated ones go as programs
+ * read them, since a plugin with typed buffers would otherwise have to convert each. */
 static inline graft_dtype graft_device_span_dtype(const graft_device *device, graft_dtype dtype) {
-  const graft_dtype_set untyped = device->emulated_dtypes | GRAFT_DTYPE_BIT(GRAFT_DTYPE_UNKNOWN);
+  if (device->emulated_dtypes & GRAFT_DTYPE_BIT(dtype)) dtype = GRAFT_DTYPE_INT32;
+  const graft_dtype_set untyped =
+      device->info.missing_dtypes | GRAFT_DTYPE_BIT(GRAFT_DTYPE_UNKNOWN);
   return untyped & GRAFT_DTYPE_BIT(dtype) ? GRAFT_DTYPE_UINT8 : dtype;
 }
 

@@ -19,13 +19,9 @@ static hlo_value magnitude(hlo *code, hlo_value value) {
                       1);
 }
 
-static hlo_value places(hlo *code, hlo_shape shape, int32_t dim) {
-  return hlo_op(code, "iota", (hlo_value){&pjrt_i32, shape, 0}, NULL, 0,
-                "iota_dimension = %d : i64", dim);
-}
-
 static hlo_value triangle_of(hlo *code, hlo_value a, const graft_triangular *form) {
-  const hlo_value row = places(code, a.shape, 1), column = places(code, a.shape, 2);
+  const hlo_value row = hlo_iota(code, &pjrt_i32, a.shape, 1),
+                  column = hlo_iota(code, &pjrt_i32, a.shape, 2);
   const hlo_value counts = hlo_compare(code, form->is_upper ? "LE" : "GE", row, column);
   a = hlo_select(code, counts, a, number_like(code, a, 0));
   if (!form->is_unit) return a;
@@ -70,7 +66,8 @@ static hlo_value substitute(hlo *code, hlo_value a, hlo_value x, hlo_value at,
   known = hlo_broadcast(code, known, x.shape);
   const hlo_value terms = hlo_binary(code, "multiply", hlo_broadcast(code, column, x.shape), known);
   const hlo_value rest = hlo_binary(code, "subtract", x, terms);
-  const hlo_value row = places(code, x.shape, 1), current = hlo_broadcast(code, at, x.shape);
+  const hlo_value row = hlo_iota(code, &pjrt_i32, x.shape, 1),
+                  current = hlo_broadcast(code, at, x.shape);
   x = hlo_select(code, hlo_compare(code, form->is_upper ? "LT" : "GT", row, current), rest, x);
   return hlo_select(code, hlo_compare(code, "EQ", row, current), known, x);
 }

@@ -39,9 +39,7 @@ static hlo_value ranks_of(hlo *code, const hlo_whole_op *op) {
 }
 
 static hlo_value places(hlo *code, hlo_shape shape, int32_t dim) {
-  const pjrt_type *type = shape.sizes[dim] <= INT32_MAX ? &pjrt_i32 : &pjrt_i64;
-  return hlo_op(code, "iota", (hlo_value){type, shape, 0}, NULL, 0, "iota_dimension = %d : i64",
-                dim);
+  return hlo_iota(code, pjrt_type_index(shape.sizes[dim]), shape, dim);
 }
 
 enum { RANKS, INDICES, KEYS, COLUMN_COUNT };
