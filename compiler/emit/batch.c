@@ -9,7 +9,7 @@ static int32_t words_of_run(const graft_kir_kernel *kernel) { return 1 + kernel-
 static void emit_pointer(graft_emitter *emitter, const graft_kir_kernel *kernel, int32_t buffer) {
   const char *global = emitter->dialect->global;
   fprintf(emitter->file, "%s%s%s *", global, *global ? " " : "",
-          graft_support_type(kernel->buffer_dtypes[buffer]));
+          graft_emit_type_name(emitter, kernel->buffer_dtypes[buffer]));
 }
 
 /* A binary search of the runs from `first` up to `end`. It is written out, since the buffers are
@@ -24,7 +24,8 @@ static void emit_search(graft_emitter *emitter, const graft_kir_kernel *kernel, 
     return;
   }
   const int32_t middle = (first + end) / 2;
-  fprintf(file, "%*sif (whole < words.at[%d]) {\n", indent, "", middle * words_of_run(kernel));
+  fprintf(file, "%*sif (whole < words.at[%d]%s) {\n", indent, "", middle * words_of_run(kernel),
+          graft_emit_low_half(emitter));
   emit_search(emitter, kernel, first, middle, indent + 1);
   fprintf(file, "%*s} else {\n", indent, "");
   emit_search(emitter, kernel, middle, end, indent + 1);
@@ -50,29 +51,30 @@ void graft_emit_batched_grid_entry(graft_emitter *emitter, const graft_kir_kerne
 
   /* If the plugin reduces GRAFT_LANES, each group is launched as several. The runs' first group
    * numbers count unsplit groups. */
+  const char *type = graft_emit_group_type(emitter), *index = emitter->dialect->group_index;
   if (kernel->lanes > 1)
-    fprintf(file, "  const graft_uint64 split = %u / GRAFT_LANES;\n", kernel->lanes);
+    fprintf(file, "  const %s split = %u / GRAFT_LANES;\n", type, kernel->lanes);
   else
-    graft_emit_text(emitter, "  const graft_uint64 split = 1;\n");
-  const char *index = emitter->dialect->group_index;
-  fprintf(file, "  const graft_uint64 whole = %s / split;\n", index);
+    fprintf(file, "  const %s split = 1;\n", type);
+  fprintf(file, "  const %s whole = %s / split;\n", type, index);
   emit_search(emitter, kernel, 0, kernel->batch_size, 2);
-  fprintf(file, "  const graft_uint64 group = %s - words.at[run - 1] * split;\n", index);
+  fprintf(file, "  const %s group = %s - words.at[run - 1]%s * split;\n", type, index,
+          graft_emit_low_half(emitter));
 }
 
 void graft_emit_batched_range_entry(graft_emitter *emitter, const graft_kir_kernel *kernel) {
   FILE *file = emitter->file;
   const int32_t step = words_of_run(kernel);
+  const char *count = graft_emit_group_type(emitter), *low = graft_emit_low_half(emitter);
+  graft_emit_range_parameters(emitter);
+  fprintf(file, "  int run = 1;\n  for (%s whole = first; whole < (%s)end; whole++) {\n", count,
+          count);
   fprintf(file,
-          "void *const *buffers, const void *given, graft_int64 first, graft_int64 end) {\n"
-          "  const graft_words words = *(const graft_words *)given;\n"
-          "  int run = 1;\n"
-          "  for (graft_uint64 whole = first; whole < (graft_uint64)end; whole++) {\n"
-          "    for (; run + %d < %d && whole >= words.at[run + %d]; run += %d) buffers += %d;\n"
-          "    const graft_uint64 group = whole - words.at[run - 1];\n",
-          step, kernel->batch_size * step, step - 1, step, kernel->buffer_count);
+          "    for (; run + %d < %d && whole >= words.at[run + %d]%s; run += %d) buffers += %d;\n",
+          step, kernel->batch_size * step, step - 1, low, step, kernel->buffer_count);
+  fprintf(file, "    const %s group = whole - words.at[run - 1]%s;\n", count, low);
   for (int32_t i = 0; i < kernel->buffer_count; i++) {
-    const char *type = graft_support_type(kernel->buffer_dtypes[i]);
+    const char *type = graft_emit_type_name(emitter, kernel->buffer_dtypes[i]);
     fprintf(file, "    %s *const b%d = (%s *)buffers[%d];\n", type, i, type, i);
   }
 }

@@ -32,10 +32,28 @@ static void emit_declarator(graft_emitter *emitter, const char *qualifier,
   graft_emit_name(emitter, variable);
 }
 
-static void emit_scalar_argument(graft_emitter *emitter, int32_t scalar_arg) {
+void graft_emit_scalar_argument(graft_emitter *emitter, int32_t scalar_arg) {
   graft_emit_text(emitter, emitter->is_batched ? "words.at[run + " : "words.at[");
   graft_emit_number(emitter, scalar_arg);
   graft_emit_text(emitter, "]");
+}
+
+static void emit_argument(graft_emitter *emitter, const graft_kir_variable *argument) {
+  const bool is_pair = graft_emit_is_pair(emitter, argument->type.dtype);
+  if (!is_pair) graft_emit_cast(emitter, argument->type.dtype);
+  graft_emit_scalar_argument(emitter, argument->scalar_arg);
+  if (!is_pair) graft_emit_text(emitter, graft_emit_low_half(emitter));
+}
+
+static void emit_start(graft_emitter *emitter, const graft_kir_variable *memory) {
+  if (emitter->lacks_int64) {
+    graft_emit_far_address(emitter, memory, NULL);
+    return;
+  }
+  graft_emit_text(emitter, "b");
+  graft_emit_number(emitter, memory->buffer);
+  graft_emit_text(emitter, " + ");
+  graft_emit_scalar_argument(emitter, memory->scalar_arg);
 }
 
 static void emit_declare(graft_emitter *emitter, const graft_kir_statement *statement) {
@@ -44,8 +62,7 @@ static void emit_declare(graft_emitter *emitter, const graft_kir_statement *stat
     case GRAFT_KIR_ARGUMENT:
       emit_declarator(emitter, "const", variable);
       graft_emit_text(emitter, " = ");
-      graft_emit_cast(emitter, variable->type.dtype);
-      emit_scalar_argument(emitter, variable->scalar_arg);
+      emit_argument(emitter, variable);
       break;
     case GRAFT_KIR_IMMUTABLE:
     case GRAFT_KIR_MUTABLE:
@@ -54,10 +71,8 @@ static void emit_declare(graft_emitter *emitter, const graft_kir_statement *stat
       break;
     case GRAFT_KIR_GLOBAL:
       emit_declarator(emitter, emitter->dialect->global, variable);
-      graft_emit_text(emitter, " = b");
-      graft_emit_number(emitter, variable->buffer);
-      graft_emit_text(emitter, " + ");
-      emit_scalar_argument(emitter, variable->scalar_arg);
+      graft_emit_text(emitter, " = ");
+      emit_start(emitter, variable);
       break;
     case GRAFT_KIR_PRIVATE:
       emit_declarator(emitter, "", variable);
@@ -81,7 +96,7 @@ static void emit_compare_and_swap(graft_emitter *emitter, const graft_kir_statem
   emit_declarator(emitter, "const", swap->result);
   fprintf(emitter->file, " = %s((", function);
   emit_keyword(emitter, dialect->global);
-  fprintf(emitter->file, "%s *)&", graft_support_type(bits));
+  fprintf(emitter->file, "%s *)&", graft_emit_type_name(emitter, bits));
   graft_emit_element(emitter, swap->variable, swap->index);
   emit_after(emitter, ", ", swap->expected);
   emit_after(emitter, ", ", swap->value);
@@ -91,12 +106,16 @@ static void emit_compare_and_swap(graft_emitter *emitter, const graft_kir_statem
 /* Integers wrap, so they are added as unsigned ones. */
 static void emit_atomic_add(graft_emitter *emitter, const graft_kir_statement *add) {
   graft_dtype dtype = add->value->type.dtype;
+  if (graft_emit_is_pair(emitter, dtype)) {
+    graft_emit_pair_atomic_add(emitter, add);
+    return;
+  }
   if (graft_dtype_is_integer(dtype)) dtype = graft_kir_bits_dtype(dtype);
   fprintf(emitter->file, "%s((", emitter->dialect->atomic_add);
   emit_keyword(emitter, emitter->dialect->global);
-  fprintf(emitter->file, "%s *)&", graft_support_type(dtype));
+  fprintf(emitter->file, "%s *)&", graft_emit_type_name(emitter, dtype));
   graft_emit_element(emitter, add->variable, add->index);
-  fprintf(emitter->file, ", (%s)(", graft_support_type(dtype));
+  fprintf(emitter->file, ", (%s)(", graft_emit_type_name(emitter, dtype));
   graft_emit_expr(emitter, add->value);
   graft_emit_text(emitter, "))");
 }
@@ -107,7 +126,8 @@ static void emit_chunk(graft_emitter *emitter, const graft_kir_variable *memory,
   if (memory->storage == GRAFT_KIR_WORKGROUP) {
     graft_emit_text(emitter, "((chunk *)");
     graft_emit_name(emitter, memory);
-    emit_after(emitter, ")[(unsigned)(", index);
+    graft_emit_text(emitter, ")[(unsigned)(");
+    graft_emit_near_index(emitter, index);
     fprintf(emitter->file, ") / (unsigned)(sizeof(chunk) / %u)]",
             graft_dtype_size_bytes(memory->type.dtype));
     return;
@@ -124,9 +144,9 @@ static void emit_copy(graft_emitter *emitter, const graft_kir_statement *copy) {
   const graft_dtype other = copy->value->type.dtype;
   fprintf(emitter->file, "{ typedef %s __attribute__((aligned(%u))) { %s at[%d]; ",
           other == dtype ? "struct" : "union",
-          (uint32_t)copy->count * graft_dtype_size_bytes(dtype), graft_support_type(dtype),
-          copy->count);
-  if (other != dtype) fprintf(emitter->file, "%s other; ", graft_support_type(other));
+          (uint32_t)copy->count * graft_dtype_size_bytes(dtype),
+          graft_emit_type_name(emitter, dtype), copy->count);
+  if (other != dtype) fprintf(emitter->file, "%s other; ", graft_emit_type_name(emitter, other));
   graft_emit_text(emitter, "} chunk; ");
   emit_chunk(emitter, copy->variable, copy->index);
   graft_emit_text(emitter, " = ");
@@ -174,13 +194,20 @@ static const char *reduction_operator(const graft_kir_reduction *reduction) {
   return graft_primitive_name(reduction->combiner);
 }
 
+/* OpenMP cannot count or reduce with a struct. */
+static bool carries_pair(const graft_emitter *emitter, const graft_kir_statement *loop) {
+  for (const graft_kir_reduction *each = loop->reductions; each; each = each->next)
+    if (graft_emit_is_pair(emitter, each->accumulator->type.dtype)) return true;
+  return graft_emit_is_pair(emitter, loop->variable->type.dtype);
+}
+
 static void emit_pragmas(graft_emitter *emitter, const graft_kir_statement *loop) {
   const graft_dialect *dialect = emitter->dialect;
   if (loop->vectorization == GRAFT_KIR_UNROLLED) {
     graft_emit_text(emitter, "#pragma unroll\n");
     return;
   }
-  const bool is_vector = loop->vectorization == GRAFT_KIR_VECTOR;
+  const bool is_vector = loop->vectorization == GRAFT_KIR_VECTOR && !carries_pair(emitter, loop);
   if (is_vector) {
     graft_emit_text(emitter, dialect->vector_loop);
     const graft_kir_reduction *first = *dialect->vector_total ? loop->reductions : NULL;
@@ -204,7 +231,8 @@ static void emit_for(graft_emitter *emitter, const graft_kir_statement *loop) {
   emit_after(emitter, "; ", loop->condition);
   graft_emit_text(emitter, "; ");
   graft_emit_name(emitter, loop->variable);
-  graft_kir_value step = graft_kir_loop_step(loop);
+  const bool is_pair = graft_emit_is_pair(emitter, loop->variable->type.dtype);
+  graft_kir_value step = is_pair ? NULL : graft_kir_loop_step(loop);
   if (graft_kir_is_constant(step, 1))
     graft_emit_text(emitter, "++");
   else if (step)
@@ -278,7 +306,7 @@ static void emit_entry_name(graft_emitter *emitter) {
 static void emit_parameters(graft_emitter *emitter, const graft_kir_kernel *kernel) {
   for (int32_t i = 0; i < kernel->buffer_count; i++) {
     emit_keyword(emitter, emitter->dialect->global);
-    fprintf(emitter->file, "%s *b%d, ", graft_support_type(kernel->buffer_dtypes[i]), i);
+    fprintf(emitter->file, "%s *b%d, ", graft_emit_type_name(emitter, kernel->buffer_dtypes[i]), i);
   }
   graft_emit_text(emitter, "const graft_words words");
 }
@@ -290,7 +318,7 @@ static void emit_group_function(graft_emitter *emitter, const graft_kir_kernel *
   fprintf(emitter->file, "%s void graft_group(", emitter->dialect->function);
   emit_parameters(emitter, kernel);
   if (emitter->is_batched) graft_emit_text(emitter, ", const int run");
-  graft_emit_text(emitter, ", const graft_uint64 group) {\n");
+  fprintf(emitter->file, ", const %s group) {\n", graft_emit_group_type(emitter));
   emit_block(emitter, kernel->prologue, 1);
   emit_block(emitter, kernel->body, 1);
   graft_emit_text(emitter, "}\n\n");
@@ -319,6 +347,14 @@ static void emit_grid_entry(graft_emitter *emitter, const graft_kir_kernel *kern
           emitter->is_batched ? "run, group" : emitter->dialect->group_index);
 }
 
+void graft_emit_range_parameters(graft_emitter *emitter) {
+  const char *type = graft_emit_range_type(emitter);
+  fprintf(emitter->file,
+          "void *const *buffers, const void *given, %s first, %s end) {\n"
+          "  const graft_words words = *(const graft_words *)given;\n",
+          type, type);
+}
+
 /* For a device whose threads each call the kernel with a range of groups. */
 static void emit_range_entry(graft_emitter *emitter, const graft_kir_kernel *kernel) {
   emitter->has_group_variable = true;
@@ -330,15 +366,14 @@ static void emit_range_entry(graft_emitter *emitter, const graft_kir_kernel *ker
     graft_emit_text(emitter, "  }\n");
     return;
   }
-  graft_emit_text(emitter,
-                  "void *const *buffers, const void *given, graft_int64 first, graft_int64 end) {\n"
-                  "  const graft_words words = *(const graft_words *)given;\n");
+  graft_emit_range_parameters(emitter);
   for (int32_t i = 0; i < kernel->buffer_count; i++) {
-    const char *type = graft_support_type(kernel->buffer_dtypes[i]);
+    const char *type = graft_emit_type_name(emitter, kernel->buffer_dtypes[i]);
     fprintf(emitter->file, "  %s *const b%d = (%s *)buffers[%d];\n", type, i, type, i);
   }
   emit_block(emitter, kernel->prologue, 1);
-  const char *index = graft_support_type(kernel->index_dtype);
+  const char *index =
+      graft_support_type(emitter->lacks_int64 ? GRAFT_DTYPE_INT32 : kernel->index_dtype);
   fprintf(emitter->file, "  for (%s group = (%s)first; group < end; group++) {\n", index, index);
   emit_block(emitter, kernel->body, 2);
   graft_emit_text(emitter, "  }\n");
@@ -347,7 +382,8 @@ static void emit_range_entry(graft_emitter *emitter, const graft_kir_kernel *ker
 static void emit_kernel(graft_emitter *emitter, const graft_kir_kernel *kernel) {
   if (kernel->lanes > 1)
     fprintf(emitter->file, "#ifndef GRAFT_LANES\n#define GRAFT_LANES %u\n#endif\n", kernel->lanes);
-  fprintf(emitter->file, "typedef struct { graft_uint64 at[%d]; } graft_words;\n\n",
+  fprintf(emitter->file, "typedef struct { %s at[%d]; } graft_words;\n\n",
+          graft_emit_type_name(emitter, GRAFT_DTYPE_UINT64),
           kernel->batch_size ? kernel->batch_size * (1 + kernel->scalar_arg_count)
                              : kernel->scalar_arg_count);
   emitter->is_batched = kernel->batch_size;
@@ -370,13 +406,21 @@ graft_status graft_emit(const graft_kir_kernel *kernel, const graft_dialect *dia
   *out_source = NULL;
   char *text = NULL;
   size_t text_bytes = 0, source_bytes = 0;
-  graft_emitter emitter = {.dialect = dialect, .file = open_memstream(&text, &text_bytes)};
+  graft_emitter emitter = {.dialect = dialect,
+                           .file = open_memstream(&text, &text_bytes),
+                           .lacks_int64 = kernel->lacks_int64};
   if (!emitter.file) return graft_status_no_memory();
   emit_kernel(&emitter, kernel);
   if (!close_text(emitter.file)) goto fail;
 
   FILE *source = open_memstream(out_source, &source_bytes);
   if (!source) goto fail;
+  fprintf(source, "%s\n", dialect->prelude);
+  if (kernel->lacks_int64)
+    graft_pair_define(emitter.pair_uses, dialect, source);
+  else
+    fprintf(source, "typedef %s graft_int64;\ntypedef unsigned %s graft_uint64;\n", dialect->int64,
+            dialect->int64);
   graft_support_write(dialect, emitter.support, source);
   graft_vector_define(&emitter.vectors, dialect, source);
   define_fragment_ops(&emitter, kernel->lanes, source);

@@ -65,15 +65,20 @@ void graft_emit_name(graft_emitter *emitter, const graft_kir_variable *variable)
 
 void graft_emit_cast(graft_emitter *emitter, graft_dtype dtype) {
   graft_emit_text(emitter, "(");
-  graft_emit_text(emitter, graft_support_type(dtype));
+  graft_emit_text(emitter, graft_emit_type_name(emitter, dtype));
   graft_emit_text(emitter, ")");
 }
 
 void graft_emit_element(graft_emitter *emitter, const graft_kir_variable *memory,
                         graft_kir_value index) {
+  if (memory->storage == GRAFT_KIR_GLOBAL && graft_emit_is_pair(emitter, index->type.dtype)) {
+    graft_emit_text(emitter, "*");
+    graft_emit_far_address(emitter, memory, index);
+    return;
+  }
   graft_emit_name(emitter, memory);
   graft_emit_text(emitter, "[");
-  graft_emit_expr(emitter, index);
+  graft_emit_near_index(emitter, index);
   graft_emit_text(emitter, "]");
 }
 
@@ -81,7 +86,7 @@ void graft_emit_type(graft_emitter *emitter, graft_kir_type type) {
   if (type.width)
     graft_vector_use(&emitter->vectors, type, GRAFT_VECTOR_TYPE, emitter->file);
   else
-    graft_emit_text(emitter, graft_support_type(type.dtype));
+    graft_emit_text(emitter, graft_emit_type_name(emitter, type.dtype));
 }
 
 void graft_emit_access(graft_emitter *emitter, const graft_kir_variable *memory,
@@ -110,6 +115,10 @@ static void emit_constant(graft_emitter *emitter, graft_kir_value constant) {
   const int64_t integer = constant->integer;
   if (constant->type.dtype == GRAFT_DTYPE_UINT32) {
     fprintf(emitter->file, "0x%" PRIx32 "u", (uint32_t)integer);
+    return;
+  }
+  if (emitter->lacks_int64 && !fits_int(integer)) {
+    graft_emit_wide_constant(emitter, constant);
     return;
   }
   if (!is_plain_int(constant)) graft_emit_cast(emitter, constant->type.dtype);
@@ -196,7 +205,7 @@ static void emit_pattern(graft_emitter *emitter, const char *pattern, graft_kir_
     else if (*at == 'B')
       graft_emit_number(emitter, 8 * (int64_t)graft_dtype_size_bytes(dtype));
     else if (*at == 'U')
-      graft_emit_text(emitter, graft_support_type(graft_kir_bits_dtype(dtype)));
+      graft_emit_text(emitter, graft_emit_type_name(emitter, graft_kir_bits_dtype(dtype)));
     else if (dtype == GRAFT_DTYPE_FLOAT32)
       graft_emit_text(emitter, emitter->dialect->float_suffix);
   }
@@ -209,7 +218,9 @@ static void emit_pattern(graft_emitter *emitter, const char *pattern, graft_kir_
 #define TRUNCATE32 TRUNCATE("int", "2147483648.f", "31")
 #define TRUNCATE64 TRUNCATE("graft_int64", "9223372036854775808.f", "63")
 
-static const char *truncation_pattern(graft_dtype to) {
+static const char *truncation_pattern(const graft_emitter *emitter, graft_dtype to) {
+  if (emitter->lacks_int64) /* pairs.c has taken all that goes through an int64. */
+    return "$0 > -2147483648.f && $0 < 2147483648.f ? (unsigned)(int)$0 : 1u << 31";
   if (to == GRAFT_DTYPE_UINT64)
     return "$0 >= 0 && $0 < 18446744073709551616.f ? (graft_uint64)$0 : " TRUNCATE64;
   const bool is_narrow = graft_dtype_family(to) == GRAFT_FAMILY_SIGNED && to != GRAFT_DTYPE_INT64;
@@ -237,7 +248,7 @@ static void emit_convert(graft_emitter *emitter, graft_kir_value expr) {
     emit_operand(emitter, expr->operands[0], EQUALITY);
     graft_emit_text(emitter, " != 0");
   } else if (graft_dtype_is_floating(from) && graft_dtype_is_integer(to)) {
-    emit_pattern(emitter, truncation_pattern(to), expr);
+    emit_pattern(emitter, truncation_pattern(emitter, to), expr);
   } else {
     emit_cast_of_operand(emitter, expr);
   }
@@ -259,9 +270,22 @@ static void emit_bitcast(graft_emitter *emitter, graft_kir_value expr) {
     emit_cast_of_operand(emitter, expr);
 }
 
+/* Without int64, no integer may hold an address, and C++ refuses a cast that cuts one. */
+static void emit_is_aligned(graft_emitter *emitter, graft_kir_value test) {
+  const char *global = emitter->dialect->global;
+  if (emitter->lacks_int64)
+    fprintf(emitter->file, "!((unsigned)((%s char *)&", global);
+  else
+    graft_emit_text(emitter, "!((graft_uint64)&");
+  graft_emit_expr(emitter, test->operands[0]);
+  if (emitter->lacks_int64) fprintf(emitter->file, " - (%s char *)0)", global);
+  fprintf(emitter->file, " %% %" PRId64 ")", test->integer);
+}
+
 void graft_emit_expr(graft_emitter *emitter, graft_kir_value expr) {
   const graft_dialect *dialect = emitter->dialect;
   const graft_kir_value *in = expr->operands;
+  if (emitter->lacks_int64 && graft_emit_pair_expr(emitter, expr)) return;
   switch (expr->op) {
     case GRAFT_KIR_CONSTANT: emit_constant(emitter, expr); break;
     case GRAFT_KIR_READ: graft_emit_name(emitter, expr->variable); break;
@@ -293,11 +317,7 @@ void graft_emit_expr(graft_emitter *emitter, graft_kir_value expr) {
     case GRAFT_KIR_INTERLEAVE:
       emit_vector_call(emitter, expr->integer ? GRAFT_VECTOR_HIGH : GRAFT_VECTOR_LOW, expr);
       break;
-    case GRAFT_KIR_IS_ALIGNED:
-      graft_emit_text(emitter, "!((graft_uint64)&");
-      graft_emit_expr(emitter, in[0]);
-      fprintf(emitter->file, " %% %" PRId64 ")", expr->integer);
-      break;
+    case GRAFT_KIR_IS_ALIGNED: emit_is_aligned(emitter, expr); break;
     case GRAFT_KIR_SELECT:
       emit_operand(emitter, in[0], LOGICAL_AND);
       graft_emit_text(emitter, " ? ");

@@ -111,8 +111,6 @@ static void write_native(const graft_dialect *dialect, uint32_t wanted, FILE *fi
 }
 
 void graft_support_write(const graft_dialect *dialect, uint32_t wanted, FILE *file) {
-  fprintf(file, "%s\ntypedef %s graft_int64;\ntypedef unsigned %s graft_uint64;\n",
-          dialect->prelude, dialect->int64, dialect->int64);
   write_wanted(dialect, functions, wanted, file);
   write_native(dialect, wanted, file);
   if (wanted >= GRAFT_SUPPORT_EXP) fprintf(file, "#define FMA %s\n", dialect->multiply_add);

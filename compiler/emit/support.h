@@ -35,7 +35,7 @@ typedef struct graft_support_function {
 
 extern const graft_support_function graft_support_maths[];
 
-/* Writes the dialect's prelude, graft_int64 and graft_uint64, and the functions that are wanted. */
+/* Writes the functions that are wanted. Some need graft_int64 and graft_uint64. */
 void graft_support_write(const graft_dialect *dialect, uint32_t wanted, FILE *file);
 
 /* The type that holds an element. */

@@ -36,6 +36,10 @@ void graft_dialect_fill_in(graft_dialect *dialect) {
     if (!*texts[i]) *texts[i] = "";
 }
 
+bool graft_dialect_lacks_int64(const graft_plugin *plugin, graft_dtype_set missing_dtypes) {
+  return plugin->abi_minor >= 1 && missing_dtypes & GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT64);
+}
+
 static graft_status check_fragments(const graft_target *target) {
   const graft_dialect *dialect = target->dialect;
   graft_dtype_set spelt = 0;

@@ -39,6 +39,10 @@ static const graft_program_ops *ops_of(const graft_compiler *compiler) {
   return &compiler->device->backend->tables.programs;
 }
 
+static bool dialect_lacks_int64(const graft_device *device) {
+  return graft_dialect_lacks_int64(&device->backend->tables.plugin, device->emulated_dtypes);
+}
+
 static graft_status complete_target(graft_compiler *compiler) {
   graft_target *target = &compiler->target;
   graft_dialect *dialect = &compiler->dialect;
@@ -56,6 +60,11 @@ static graft_status complete_target(graft_compiler *compiler) {
   GRAFT_TRY(graft_target_complete(target, ops_of(compiler)));
   if (target->argument_bytes > 8 * GRAFT_MAX_SCALAR_ARGS)
     target->argument_bytes = 8 * GRAFT_MAX_SCALAR_ARGS;
+  /* An int must count the groups, even where the plugin launches one for each lane. */
+  const uint64_t countable = INT32_MAX / target->lanes;
+  if (dialect_lacks_int64(compiler->device) &&
+      (!target->most_groups || target->most_groups > countable))
+    target->most_groups = countable;
   return NULL;
 }
 
@@ -136,11 +145,13 @@ static graft_capabilities capabilities_of_translator(const graft_compiler *compi
 static graft_capabilities capabilities_of_dialect(const graft_compiler *compiler) {
   const graft_device *device = compiler->device;
   const graft_target *target = &compiler->target;
+  const graft_dialect *dialect = &compiler->dialect;
+  const bool lacks_int64 = dialect_lacks_int64(device);
   return (graft_capabilities){
-      .missing_dtypes = device->info.missing_dtypes | device->emulated_dtypes,
+      .missing_dtypes = device->info.missing_dtypes,
       .matmul_dtypes = target->matmul_dtypes,
-      .has_cas32 = *compiler->dialect.compare_and_swap32,
-      .has_cas64 = *compiler->dialect.compare_and_swap64,
+      .has_cas32 = *dialect->compare_and_swap32,
+      .has_cas64 = *(lacks_int64 ? dialect->compare_and_swap32 : dialect->compare_and_swap64),
       .max_scalar_args = target->argument_bytes / 8,
       .busy_groups = target->busy_groups,
       .narrow_matmul_dtypes = target->narrow_matmul_dtypes,
@@ -148,8 +159,8 @@ static graft_capabilities capabilities_of_dialect(const graft_compiler *compiler
       .has_vectors = target->vector_bytes,
       .has_lanes = target->lanes > 1,
       .fragment_dtypes = target->fragment_dtypes,
-      .batches_launches = *compiler->dialect.group_index,
-      .lacks_int64 = device->emulated_dtypes,
+      .batches_launches = *dialect->group_index,
+      .lacks_int64 = lacks_int64,
       .device_description = device->info.description,
       .device_index = graft_device_index(device),
   };

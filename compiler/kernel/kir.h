@@ -229,6 +229,11 @@ typedef struct graft_kir_statement {
 typedef struct graft_kir_kernel {
   uint32_t lanes;
   graft_dtype index_dtype; /* Of the group's and the lane's index. */
+
+  /* The emitter then prints each 64-bit integer as a pair of words. All ops take those, but for
+   * compare-and-swap and the two quotients, and an atomic add needs only compare_and_swap32. */
+  bool lacks_int64;
+
   int32_t buffer_count, scalar_arg_count, variable_count;
   graft_dtype buffer_dtypes[GRAFT_MAX_SCALAR_ARGS];
 

@@ -157,7 +157,7 @@ static uint64_t scaled_reciprocal(uint64_t divisor, uint64_t bits, uint64_t shif
 /* One word holds the factor, and above it the shift. No launch could finish 2^56 positions. */
 graft_kir_value graft_lower_reciprocal(graft_lowerer *lowerer, int64_t divisor) {
   const graft_schedule *schedule = lowerer->schedule;
-  if (schedule->lanes == 1) return NULL;
+  if (schedule->lanes == 1 || lowerer->lacks_int64) return NULL;
   const bool is_wide = schedule->index_dtype != GRAFT_DTYPE_INT32;
   assert(divisor > 0 && (is_wide || divisor <= INT32_MAX));
   uint64_t shift = 0;
@@ -235,6 +235,7 @@ void graft_lower_begin(graft_lowerer *lowerer, const graft_schedule *schedule, g
   out_region->check_count = 0;
   graft_kir_begin(&lowerer->builder, arena, schedule->lanes, schedule->index_dtype,
                   &out_region->kernel);
+  out_region->kernel.lacks_int64 = lowerer->lacks_int64;
   lowerer->group = lower_group(lowerer);
 }
 
@@ -271,6 +272,7 @@ graft_lowerer *graft_lowerer_create(graft_program *program, const graft_analysis
   graft_lowerer *lowerer = graft_program_take(program, 1, sizeof *lowerer);
   if (!lowerer) return NULL;
   lowerer->analysis = analysis;
+  lowerer->lacks_int64 = program->capabilities.lacks_int64;
   lowerer->nodes =
       graft_program_take(program, (size_t)program->node_count, sizeof(graft_lowered_node));
   return lowerer->nodes ? lowerer : NULL;

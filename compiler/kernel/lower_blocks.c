@@ -136,7 +136,9 @@ static void multiply_step(const block_nest *nest, const left_rows *left, const t
                                : graft_kir_mul(kir, k, graft_kir_number(kir, left->depth_stride));
   if (nest->plan->is_depthwise)
     offset = graft_kir_add(kir, offset, graft_kir_add(kir, nest->tiler.axes[COLUMN].first, column));
-  offset = graft_kir_let(kir, "offset", graft_kir_convert(kir, offset, GRAFT_DTYPE_INT64));
+  offset =
+      graft_kir_let(kir, "offset",
+                    graft_kir_convert(kir, offset, graft_lower_address_dtype(nest->tiler.lowerer)));
   for (int32_t r = 0; r < nest->plan->tile_rows; r++) {
     graft_kir_value at = graft_kir_add(kir, left->offsets[r], offset);
     graft_kir_value element = graft_kir_splat(kir, graft_kir_load(kir, left->memory, at), width);
@@ -224,7 +226,8 @@ static left_rows find_left_rows(const block_nest *nest, graft_tiled_range strip,
       at = graft_kir_load(kir, tiler->axes[ROW].tables[access], at);
       at = graft_kir_add(kir, tiler->batch_offsets[access], at);
     }
-    left.offsets[r] = graft_kir_let(kir, "row", graft_kir_convert(kir, at, GRAFT_DTYPE_INT64));
+    left.offsets[r] = graft_kir_let(
+        kir, "row", graft_kir_convert(kir, at, graft_lower_address_dtype(nest->tiler.lowerer)));
   }
   return left;
 }

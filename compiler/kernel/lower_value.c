@@ -1,5 +1,6 @@
 /* Lowering: the values of nodes, and the loads and stores at their ends. */
 #include <assert.h>
+#include <stdlib.h>
 
 #include "compiler/kernel/lowerer.h"
 
@@ -110,11 +111,24 @@ static graft_kir_value are_in_range(graft_kir_builder *kir, const graft_kir_valu
   return all;
 }
 
+/* Of the strides and the offsets of a gather or a scatter. */
+static graft_dtype offset_dtype(const graft_lowerer *lowerer, const graft_shape *shape,
+                                const graft_layout *layout) {
+  double reach = 0;
+  for (int32_t d = 0; d < shape->rank; d++)
+    reach += (double)(shape->sizes[d] - 1) * (double)llabs(layout->strides[d]);
+  return lowerer->lacks_int64 && reach <= INT32_MAX ? GRAFT_DTYPE_INT32 : GRAFT_DTYPE_INT64;
+}
+
+/* For indices that are in range, which are therefore not cut. */
 static graft_kir_value indexed_offset(graft_kir_builder *kir, const graft_kir_value *indices,
                                       const graft_kir_value *strides, int32_t rank) {
-  graft_kir_value sum = graft_kir_mul(kir, indices[0], strides[0]);
-  for (int32_t d = 1; d < rank; d++)
-    sum = graft_kir_add(kir, sum, graft_kir_mul(kir, indices[d], strides[d]));
+  graft_kir_value sum = NULL;
+  for (int32_t d = 0; d < rank; d++) {
+    graft_kir_value index = graft_kir_convert(kir, indices[d], strides[d]->type.dtype);
+    graft_kir_value term = graft_kir_mul(kir, index, strides[d]);
+    sum = sum ? graft_kir_add(kir, sum, term) : term;
+  }
   return sum;
 }
 
@@ -139,14 +153,15 @@ static void declare_gather(graft_lowerer *lowerer, const graft_node *source,
   graft_partition_locate(lowerer->analysis->partition, lowerer->region, source, &place);
   declare_numbers(lowerer, "size", GRAFT_DTYPE_UINT64, source->shape.sizes, rank, state->arguments);
   state->memory = graft_lower_memory(lowerer, &place, source->dtype);
+  const graft_dtype dtype = offset_dtype(lowerer, &source->shape, &place.layout);
   /* Where neighbours gather neighbours, as in padding, a known stride makes that one vector load.
    */
   for (int32_t d = 0; d < rank; d++) {
     const int64_t *stride = &place.layout.strides[d];
     if (*stride == 1 && source->shape.sizes[d] > 1 && lowerer->schedule->tile.is_vectorized)
-      state->arguments[rank + d] = graft_kir_constant(&lowerer->builder, GRAFT_DTYPE_INT64, 1);
+      state->arguments[rank + d] = graft_kir_constant(&lowerer->builder, dtype, 1);
     else
-      declare_numbers(lowerer, "stride", GRAFT_DTYPE_INT64, stride, 1, &state->arguments[rank + d]);
+      declare_numbers(lowerer, "stride", dtype, stride, 1, &state->arguments[rank + d]);
   }
 }
 
@@ -334,6 +349,19 @@ static void add_natively(graft_lowerer *lowerer, const graft_kir_variable *memor
   graft_kir_close(kir);
 }
 
+/* An integer's sum can be made one half at a time. For all else, partition_values.c has seen to it
+ * that only one lane updates the element. */
+static void combine_in_halves(graft_kir_builder *kir, graft_primitive combiner,
+                              const graft_kir_variable *memory, graft_kir_value offset,
+                              graft_kir_value update) {
+  if (combiner == GRAFT_PRIMITIVE_add && graft_dtype_is_integer(memory->type.dtype)) {
+    graft_kir_atomic_add(kir, memory, offset, update);
+    return;
+  }
+  graft_kir_value old = graft_kir_let(kir, "old", graft_kir_load(kir, memory, offset));
+  graft_kir_store(kir, memory, offset, graft_kir_apply(kir, combiner, old, update));
+}
+
 static void lower_scatter(graft_lowerer *lowerer, const graft_kernel_store *store,
                           const graft_kir_variable *memory) {
   graft_kir_builder *kir = &lowerer->builder;
@@ -345,13 +373,17 @@ static void lower_scatter(graft_lowerer *lowerer, const graft_kernel_store *stor
   graft_kir_value update = graft_lower_value(lowerer, node->operands[1]);
   for (int32_t d = 0; d < rank; d++) indices[d] = graft_lower_value(lowerer, node->operands[2 + d]);
   declare_numbers(lowerer, "size", GRAFT_DTYPE_UINT64, node->shape.sizes, rank, sizes);
-  declare_numbers(lowerer, "stride", GRAFT_DTYPE_INT64, store->place.layout.strides, rank, strides);
+  const graft_layout *layout = &store->place.layout;
+  declare_numbers(lowerer, "stride", offset_dtype(lowerer, &node->shape, layout), layout->strides,
+                  rank, strides);
 
   graft_kir_open_if(kir, are_in_range(kir, indices, sizes, rank));
   graft_kir_value offset =
       graft_kir_let(kir, "element", indexed_offset(kir, indices, strides, rank));
   if (node->combiner == GRAFT_PRIMITIVE_select)
     graft_kir_store(kir, memory, offset, update);
+  else if (lowerer->lacks_int64 && graft_dtype_size_bytes(node->dtype) == 8)
+    combine_in_halves(kir, node->combiner, memory, offset, update);
   else if (node->combiner == GRAFT_PRIMITIVE_add && lowerer->schedule->has_atomic_add &&
            graft_kir_adds_atomically(node->dtype))
     add_natively(lowerer, memory, offset, update);

@@ -42,6 +42,7 @@ struct graft_lowerer {
   const graft_analysis *analysis;
   graft_lowered_node *nodes; /* By node. */
   int32_t visit_count, check_count;
+  bool lacks_int64; /* See graft_capabilities. */
 
   /* The rest is of the kernel that is being built. */
   const graft_schedule *schedule;
@@ -94,6 +95,12 @@ graft_kir_value graft_lower_reciprocal(graft_lowerer *lowerer, int64_t divisor);
 graft_kir_value graft_lower_divide(graft_lowerer *lowerer, graft_kir_value dividend,
                                    graft_kir_value divisor, graft_kir_value reciprocal,
                                    graft_kir_value *out_remainder);
+
+/* For offsets that are added up in an innermost loop. A CPU does that best in an address's width.
+ */
+static inline graft_dtype graft_lower_address_dtype(const graft_lowerer *lowerer) {
+  return lowerer->lacks_int64 ? lowerer->schedule->index_dtype : GRAFT_DTYPE_INT64;
+}
 
 /* How many groups a plugin launches for each of the schedule's: 1, unless it lowers GRAFT_LANES. */
 graft_kir_value graft_lower_group_factor(graft_lowerer *lowerer);

@@ -319,6 +319,8 @@ static const char *verify_swap(verifier *state, const graft_kir_statement *state
   const graft_dtype dtype = statement->variable->type.dtype;
   REQUIRE(statement->variable->storage == GRAFT_KIR_GLOBAL && graft_dtype_size_bytes(dtype) >= 4,
           "a compare-and-swap is not of 4 or 8 bytes of global memory");
+  REQUIRE(!state->kernel->lacks_int64 || graft_dtype_size_bytes(dtype) == 4,
+          "a pair of words cannot be swapped at once");
   REQUIRE(!around.vector_loop, "a vector loop has a compare-and-swap");
   const graft_kir_type bits = {.dtype = graft_kir_bits_dtype(dtype)};
   VERIFY(verify_typed(state, statement->expected, bits));

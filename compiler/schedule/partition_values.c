@@ -49,11 +49,37 @@ static graft_dims dims_told_apart(const graft_node *index) {
   return found;
 }
 
-/* The dimensions along which two updates of a scatter may hit the same element. 0 if their order
- * cannot change the result. */
+/* Whether all elements of the value are known to have the same high 32 bits. */
+static bool has_one_high_half(const graft_node *value) {
+  if (value->primitive != GRAFT_PRIMITIVE_iota)
+    return value->primitive == GRAFT_PRIMITIVE_constant ||
+           value->primitive == GRAFT_PRIMITIVE_parameter;
+  double lowest = (double)value->layout.offset, highest = lowest;
+  for (int32_t d = 0; d < value->shape.rank; d++) {
+    const double reach = (double)(value->shape.sizes[d] - 1) * (double)value->layout.strides[d];
+    *(reach < 0 ? &lowest : &highest) += reach;
+  }
+  return lowest >= 0 && highest <= UINT32_MAX;
+}
+
+/* A device with no int64 updates 64 bits in two halves. If two lanes did so at once, the element
+ * might get a half from each. */
+static bool may_mix_halves(const graft_program *program, const graft_node *scatter) {
+  if (!program->capabilities.lacks_int64 || graft_dtype_size_bytes(scatter->dtype) != 8)
+    return false;
+  if (scatter->combiner == GRAFT_PRIMITIVE_select) return !has_one_high_half(scatter->operands[1]);
+  return scatter->combiner != GRAFT_PRIMITIVE_add || !graft_dtype_is_integer(scatter->dtype);
+}
+
+static bool needs_order(const graft_program *program, const graft_node *scatter) {
+  const bool order_shows =
+      scatter->combiner == GRAFT_PRIMITIVE_select || graft_dtype_is_floating(scatter->dtype);
+  return (order_shows && (program->is_deterministic || scatter->is_ordered)) ||
+         may_mix_halves(program, scatter);
+}
+
+/* The dimensions along which two updates of a scatter may hit the same element. */
 static graft_dims dims_to_order(const graft_node *scatter) {
-  if (scatter->combiner != GRAFT_PRIMITIVE_select && !graft_dtype_is_floating(scatter->dtype))
-    return 0;
   const graft_shape *shape = &scatter->operands[1]->shape;
   graft_dims found = 0;
   for (int32_t d = 0; d < shape->rank; d++) found |= (graft_dims)(shape->sizes[d] > 1) << d;
@@ -68,8 +94,7 @@ int32_t graft_fuse_store_scatter(graft_partitioner *state, const graft_node *nod
     graft_fuse_compute_into(state, node->operands[0], place);
   graft_fusion_analysis found = graft_fuse_begin_analysis(state, &node->operands[1]->shape);
   found.scalar_arg_count = 2 * node->operand_count;
-  const graft_dims ordered =
-      state->program->is_deterministic || node->is_ordered ? dims_to_order(node) : 0;
+  const graft_dims ordered = needs_order(state->program, node) ? dims_to_order(node) : 0;
   if (ordered) {
     found.mask = ordered;
     found.reduction_count = GRAFT_MAX_REDUCTIONS; /* So that it takes in none. */

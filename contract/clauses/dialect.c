@@ -22,19 +22,18 @@ static void run_group(fixture *fx, const setup *env, kernel_text text, const num
   kernel_launch(fx, env, kernel_compile(fx, env, text), BUFFERS(out), &(uint64_t){1}, 1, 1);
 }
 
-/* Applies `statements` to each input, which they see as `x`, and as the floats `a` and `b` of its
+/* Applies `statements` to each input, which they see as the floats `a` and `b` of its
  * low and high half. They leave the result in `c`. Returns the results' bits. */
 static const uint64_t *map(fixture *fx, const setup *env, const char *functions,
                            const char *statements, numbers inputs, size_t count) {
   const char *body =
       source_format(fx,
-                    "for (graft_uint64 i = item; i < words.at[0]; i += words.at[1]) {\n"
-                    "  const graft_uint64 x = b1[i];\n"
+                    "for (graft_number i = item; i < N(words.at[0]); i += N(words.at[1])) {\n"
                     "  graft_float a, b, c;\n"
-                    "  a.bits = (unsigned)x;\n"
-                    "  b.bits = (unsigned)(x >> 32);\n"
+                    "  a.bits = (unsigned)N(b1[i]);\n"
+                    "  b.bits = HIGH(b1[i]);\n"
                     "  %s\n"
-                    "  b0[i] = c.bits;\n"
+                    "  N(b0[i]) = c.bits;\n"
                     "}",
                     statements);
   const kernel_text text = {2, 2, .body = body, .functions = functions};
@@ -157,10 +156,10 @@ void clause_dialect_multiply_add(fixture *fx) {
   const char *body = source_format(
       fx,
       "float own[20];\n"
-      "for (int i = 0; i < 20; i++) own[i] = (float)(i + (int)words.at[0]);\n"
+      "for (int i = 0; i < 20; i++) own[i] = (float)(i + (int)N(words.at[0]));\n"
       "*(floats *)(own + 1) = multiply_add(*(floats *)(own + 1), *(floats *)(own + 2),\n"
       "                                    *(floats *)(own + 3));\n"
-      "for (int i = 0; item == 0 && i < %u; i++) b0[i] = (graft_uint64)own[i + 1];",
+      "for (int i = 0; item == 0 && i < %u; i++) N(b0[i]) = (graft_number)own[i + 1];",
       width);
   const numbers out = numbers_make(fx, &env, width);
   run_group(fx, &env, (kernel_text){.body = body, .functions = function}, &out);
@@ -178,11 +177,11 @@ void clause_dialect_private_bytes(fixture *fx) {
   fixture_doing(fx, "a kernel with a local array of %" PRIu64 " bytes", env.target.private_bytes);
   /* From the end, so that a stack which is too small meets its guard. */
   const char *body = source_format(fx,
-                                   "volatile graft_uint64 own[%" PRIu64
+                                   "volatile graft_word own[%" PRIu64
                                    "][%d];\n"
                                    "const int count = (int)(sizeof own / sizeof *own);\n"
-                                   "for (int i = count; i--;) own[i][0] = words.at[0];\n"
-                                   "for (int i = 0; i < count; i++) b0[0] += own[i][0];",
+                                   "for (int i = count; i--;) N(own[i][0]) = N(words.at[0]);\n"
+                                   "for (int i = 0; i < count; i++) N(b0[0]) += N(own[i][0]);",
                                    count, STEP);
   const numbers out = numbers_make(fx, &env, 1);
   run_group(fx, &env, (kernel_text){.body = body}, &out);
@@ -197,16 +196,18 @@ void clause_dialect_access_bytes(fixture *fx) {
   fixture_doing(fx, "lanes that each find an aligned chunk, and copy it at once");
   const char *type = source_format(fx,
                                    "typedef struct __attribute__((aligned(%" PRIu64
-                                   "))) { graft_uint64 at[%" PRIu64 "]; } chunk;",
+                                   "))) { graft_word at[%" PRIu64 "]; } chunk;",
                                    access_bytes, length);
-  const char *body =
-      "GLOBAL graft_uint64 *own = b0 + 6 * item;\n"
-      "own += (graft_uint64)own % sizeof(chunk) != 0;\n"
+  const char *body = source_format(
+      fx,
+      "GLOBAL graft_word *own = b0 + 6 * item;\n"
+      "own += (graft_number)%s %% sizeof(chunk) != 0;\n"
       "chunk copy = *(GLOBAL chunk *)own;\n"
-      "for (int i = 0; i < (int)(sizeof copy / 8); i++) copy.at[i] += words.at[0];\n"
+      "for (int i = 0; i < (int)(sizeof copy / 8); i++) N(copy.at[i]) += N(words.at[0]);\n"
       "*(GLOBAL chunk *)own = copy;\n"
-      "b0[6 * item + 5] = own[0] + own[1] + own[2];\n"
-      "own[0] = own[1] = 0;";
+      "N(b0[6 * item + 5]) = N(own[0]) + N(own[1]) + N(own[2]);\n"
+      "N(own[0]) = N(own[1]) = 0;",
+      env.lacks_int64 ? "((GLOBAL char *)own - (GLOBAL char *)0)" : "own");
   const numbers out = numbers_make(fx, &env, (size_t)6 * env.target.lanes);
   run_group(fx, &env, (kernel_text){.body = body, .functions = type}, &out);
   for (size_t i = 0; i < env.target.lanes; i++) out.expected[6 * i + 5] = length;
@@ -221,7 +222,7 @@ void clause_dialect_atomic_add(fixture *fx) {
   const char *body = source_format(fx,
                                    "%s((GLOBAL float *)b0, 0.5f);\n"
                                    "%s((GLOBAL unsigned *)(b0 + 1), 3u);\n"
-                                   "%s(b0 + 2, words.at[0]);",
+                                   "%s((GLOBAL graft_number *)(b0 + 2), N(words.at[0]));",
                                    add, add, add);
   const uint64_t group_count = groups_within_limit(&env, 4), step = UINT64_C(0x1c0000001);
   const uint32_t count = (uint32_t)group_count * env.target.lanes;
@@ -242,11 +243,12 @@ void clause_dialect_global_barrier(fixture *fx) {
   if (env.target.lanes == 1 || !*barrier)
     fixture_not_applicable(fx, "a group has one lane, or the dialect has no global_barrier");
   fixture_doing(fx, "a kernel whose lanes exchange their numbers in device memory");
-  const char *body = source_format(fx,
-                                   "b0[item] = item + words.at[0];\n%s;\n"
-                                   "const graft_uint64 seen = b0[item ^ (GRAFT_LANES - 1)];\n%s;\n"
-                                   "b0[item ^ (GRAFT_LANES - 1)] = 2 * seen;",
-                                   barrier, barrier);
+  const char *body =
+      source_format(fx,
+                    "N(b0[item]) = item + N(words.at[0]);\n%s;\n"
+                    "const graft_number seen = N(b0[item ^ (GRAFT_LANES - 1)]);\n%s;\n"
+                    "N(b0[item ^ (GRAFT_LANES - 1)]) = 2 * seen;",
+                    barrier, barrier);
   const numbers out = numbers_make(fx, &env, env.target.lanes);
   run_group(fx, &env, (kernel_text){.body = body}, &out);
   for (uint64_t i = 0; i < env.target.lanes; i++) out.expected[i] = 2 * (i + 1);
@@ -265,7 +267,7 @@ void clause_dialect_exchange(fixture *fx) {
                                    "for (int mask = 1; mask < %" PRIu64
                                    "; mask++) {\n"
                                    "  const unsigned theirs = exchange(~(unsigned)item, mask);\n"
-                                   "  b0[item] = 3 * b0[item] + theirs;\n"
+                                   "  N(b0[item]) = 3 * N(b0[item]) + theirs;\n"
                                    "}",
                                    count);
   const numbers out = numbers_make(fx, &env, env.target.lanes);
@@ -298,7 +300,7 @@ static void expect_loads(fixture *fx, const setup *env, bool is_transposed) {
           "BARRIER;\n"
           "unsigned loaded[4];\n"
           "LOAD((&loaded[0]), (&tile[lane * 8]));\n"
-          "for (int i = 0; i < 4; i++) b0[4 * lane + i] = loaded[i];",
+          "for (int i = 0; i < 4; i++) N(b0[4 * lane + i]) = loaded[i];",
   };
   const numbers out = numbers_make(fx, env, (size_t)4 * env->target.lanes);
   run_group(fx, env, text, &out);
@@ -355,10 +357,10 @@ static void expect_product(fixture *fx, const setup *env, graft_dtype dtype,
       .body =
           "unsigned pairs[6];\n"
           "float sums[4];\n"
-          "for (int i = 0; i < 6; i++) pairs[i] = (unsigned)b1[6 * lane + i];\n"
-          "for (int i = 0; i < 4; i++) sums[i] = (float)(int)words.at[0];\n"
+          "for (int i = 0; i < 6; i++) pairs[i] = (unsigned)N(b1[6 * lane + i]);\n"
+          "for (int i = 0; i < 4; i++) sums[i] = (float)(int)N(words.at[0]);\n"
           "MULTIPLY((&sums[0]), (&pairs[0]), (&pairs[4]));\n"
-          "for (int i = 0; i < 4; i++) b0[4 * lane + i] = (graft_uint64)(int)sums[i];",
+          "for (int i = 0; i < 4; i++) N(b0[4 * lane + i]) = (graft_number)(int)sums[i];",
   };
   numbers_upload(fx, env, inputs);
   kernel_launch(fx, env, kernel_compile(fx, env, text), BUFFERS(&out, &inputs), &(uint64_t){START},

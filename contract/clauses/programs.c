@@ -4,7 +4,7 @@
 #include "contract/clauses/clauses.h"
 #include "contract/fixture/sources.h"
 
-static const kernel_text counting = {1, 1, .body = "b0[item] += words.at[0] + item;"};
+static const kernel_text counting = {1, 1, .body = "N(b0[item]) += N(words.at[0]) + item;"};
 
 static void expect_counting(fixture *fx, const setup *env, void *kernel) {
   const uint64_t group_count = groups_within_limit(env, 5), first = 7;
@@ -23,20 +23,21 @@ void clause_programs_launch(fixture *fx) {
   const int word_count = (int)(room < MAX_WORDS ? room : MAX_WORDS) - MAX_BUFFERS;
   fixture_doing(fx, "launches in a row with %d words, and one allocation as two buffers",
                 word_count);
-  const kernel_text text = {MAX_BUFFERS, word_count,
-                            .body =
-                                "if (item == 0) {\n"
-                                "  for (int i = 0; i < (int)(sizeof words / 8); i++)\n"
-                                "    b0[i] = b0[i] * 3 + words.at[i];\n"
-                                "  b2[1] = b1[0] + b0[0];\n"
-                                "}"};
+  const kernel_text text = {
+      MAX_BUFFERS, word_count,
+      .body =
+          "if (item == 0) {\n"
+          "  for (int i = 0; i < (int)(sizeof words / 8); i++)\n"
+          "    N(b0[i]) = N(b0[i]) * 3 + (N(words.at[i]) ^ HIGH(words.at[i]));\n"
+          "  N(b2[1]) = N(b1[0]) + N(b0[0]);\n"
+          "}"};
   void *kernel = kernel_compile(fx, &env, text);
   const numbers out = numbers_make(fx, &env, (size_t)word_count), pair = numbers_make(fx, &env, 2);
   for (uint64_t round = 1; round <= 3; round++) {
     uint64_t words[MAX_WORDS];
     for (int i = 0; i < word_count; i++) {
       words[i] = UINT64_C(0x9E3779B97F4A7C15) * (round * MAX_WORDS + (uint64_t)i);
-      out.expected[i] = out.expected[i] * 3 + words[i];
+      out.expected[i] = out.expected[i] * 3 + (words[i] ^ words[i] >> 32);
     }
     kernel_launch(fx, &env, kernel, BUFFERS(&out, &pair, &pair), words, (size_t)word_count, 1);
   }
@@ -54,10 +55,11 @@ void clause_programs_most_groups(fixture *fx) {
   const uint64_t words[] = {group_count * env.target.lanes - 1,
                             (uint64_t)STEP * env.target.lanes - 1,
                             (uint64_t)__builtin_ctzll((uint64_t)STEP * env.target.lanes)};
-  const kernel_text text = {1, 3,
-                            .body =
-                                "const graft_uint64 back = words.at[0] - item;\n"
-                                "if ((back & words.at[1]) == 0) b0[back >> words.at[2]] += 1;"};
+  const kernel_text text = {
+      1, 3,
+      .body =
+          "const graft_number back = N(words.at[0]) - item;\n"
+          "if ((back & N(words.at[1])) == 0) N(b0[back >> N(words.at[2])]) += 1;"};
   const uint64_t mark_count = (group_count + STEP - 1) / STEP;
   const numbers out = numbers_make(fx, &env, mark_count);
   kernel_launch(fx, &env, kernel_compile(fx, &env, text), BUFFERS(&out), words,
@@ -74,12 +76,12 @@ void clause_programs_lanes(fixture *fx) {
                             .body =
                                 "all[lane] = item;\n"
                                 "BARRIER;\n"
-                                "const graft_uint64 mirrored = all[GRAFT_LANES - 1 - lane];\n"
+                                "const graft_number mirrored = all[GRAFT_LANES - 1 - lane];\n"
                                 "BARRIER;\n"
-                                "all[lane] = mirrored + words.at[0];\n"
+                                "all[lane] = mirrored + N(words.at[0]);\n"
                                 "BARRIER;\n"
-                                "b0[item] = all[GRAFT_LANES - 1 - lane];",
-                            .arrays = "SHARED graft_uint64 all[GRAFT_LANES];"};
+                                "N(b0[item]) = all[GRAFT_LANES - 1 - lane];",
+                            .arrays = "SHARED graft_number all[GRAFT_LANES];"};
   expect_counting(fx, &env, kernel_compile(fx, &env, text));
 }
 
@@ -87,11 +89,12 @@ void clause_programs_lanes(fixture *fx) {
 static void expect_swaps(fixture *fx, const setup *env, int bits, const char *type) {
   fixture_doing(fx, "lanes that count themselves with compare_and_swap%d", bits);
   char body[512];
-  snprintf(body, sizeof body,
-           "GLOBAL %s *count = (GLOBAL %s *)b0, *other = (GLOBAL %s *)(b0 + 1);\n"
-           "%s guess = SWAP%d(other, (%s)words.at[0], (%s)1), seen;\n"
-           "while ((seen = SWAP%d(count, guess, guess + (%s)words.at[0])) != guess) guess = seen;",
-           type, type, type, type, bits, type, type, bits, type);
+  snprintf(
+      body, sizeof body,
+      "GLOBAL %s *count = (GLOBAL %s *)b0, *other = (GLOBAL %s *)(b0 + 1);\n"
+      "%s guess = SWAP%d(other, (%s)N(words.at[0]), (%s)1), seen;\n"
+      "while ((seen = SWAP%d(count, guess, guess + (%s)N(words.at[0]))) != guess) guess = seen;",
+      type, type, type, type, bits, type, type, bits, type);
   const uint64_t group_count = groups_within_limit(env, 4),
                  step = bits == 64 ? UINT64_C(3) << 32 : 3;
   const numbers out = numbers_make(fx, env, 2);
@@ -108,10 +111,11 @@ static void expect_swaps(fixture *fx, const setup *env, int bits, const char *ty
 void clause_programs_swaps(fixture *fx) {
   const setup env = setup_start(fx);
   const graft_dialect *dialect = env.target.dialect;
-  if (!*dialect->compare_and_swap32 && !*dialect->compare_and_swap64)
+  const bool swaps64 = *dialect->compare_and_swap64 && !env.lacks_int64;
+  if (!*dialect->compare_and_swap32 && !swaps64)
     fixture_not_applicable(fx, "the dialect has no compare and swap");
   if (*dialect->compare_and_swap32) expect_swaps(fx, &env, 32, "unsigned");
-  if (*dialect->compare_and_swap64) expect_swaps(fx, &env, 64, "graft_uint64");
+  if (swaps64) expect_swaps(fx, &env, 64, "graft_number");
 }
 
 void clause_programs_arithmetic(fixture *fx) {
@@ -137,11 +141,11 @@ void clause_programs_arithmetic(fixture *fx) {
     snprintf(body + strlen(body), sizeof body - strlen(body),
              "if (item == 0) {\n"
              "  graft_float a, b;\n"
-             "  a.bits = (unsigned)words.at[%zu];\n"
-             "  b.bits = (unsigned)words.at[%zu];\n"
+             "  a.bits = (unsigned)N(words.at[%zu]);\n"
+             "  b.bits = (unsigned)N(words.at[%zu]);\n"
              "  const float x = a.value, y = b.value;\n"
              "  a.value = %s;\n"
-             "  b0[%zu] = (graft_uint64)a.bits + 1;\n"
+             "  N(b0[%zu]) = (graft_number)a.bits + 1;\n"
              "}\n",
              2 * i, 2 * i + 1, cases[i].expression, i);
   }
@@ -167,7 +171,7 @@ void clause_programs_labels(fixture *fx) {
     fixture_doing(fx, "kernel %zu, with the label %s", i, labels[i]);
     /* Labels need not be unique, so two different kernels get the same label. */
     void *kernel = kernel_compile_as(
-        fx, &env, i ? counting : (kernel_text){1, 1, .body = "b0[item] = 1;"}, labels[i]);
+        fx, &env, i ? counting : (kernel_text){1, 1, .body = "N(b0[item]) = 1;"}, labels[i]);
     if (i) expect_counting(fx, &env, kernel);
   }
 }
@@ -176,7 +180,7 @@ void clause_programs_bad_source(fixture *fx) {
   const setup env = setup_start(fx);
   fixture_doing(fx, "a source that uses a name which it does not declare");
   void *kernel = NULL;
-  const kernel_text text = {1, 1, .body = "b0[item] = never_declared;"};
+  const kernel_text text = {1, 1, .body = "N(b0[item]) = never_declared;"};
   if (kernel_attempt(fx, &env, text, "graft_bad_0a1b2c", &kernel) == GRAFT_CODE_OK)
     fixture_broken(fx, "%s succeeded", fx->breadcrumb->function);
   fixture_doing(fx, "a good source after a bad one");

@@ -1,4 +1,5 @@
 /* Step 4: kernels from the system's C compiler, queued and checked as any other. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +8,7 @@
 #include "sim/launch.h"
 #include "sim/options.h"
 #include "sim/products.h"
+#include "sim/source.h"
 
 enum { MAX_WORDS = 2 * SIM_JOB_EXTENTS /* Each buffer has a word for its start. */ };
 
@@ -18,8 +20,18 @@ typedef struct program_run {
 
 static graft_program_use use(void *context) { return sim_settings.programs; }
 
+/* Code that was compiled for a device with more types must not spare a source its check. */
+static const char *identity_of(sim_device *device, const char *compilers) {
+  const graft_dtype_set refused = sim_settings.missing_dtypes & SIM_SOURCE_DTYPES;
+  if (!compilers || !refused) return compilers;
+  if (!device->identity && asprintf(&device->identity, "%s; %" PRIx64, compilers, refused) < 0)
+    device->identity = NULL;
+  return device->identity;
+}
+
 static graft_status describe(void *device, graft_target *target) {
   graft_status status = cc_describe(device, target);
+  target->identity = identity_of(device, target->identity);
   target->argument_bytes = sizeof(uint64_t[MAX_WORDS]);
   target->matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32);
   target->narrow_matmul_dtypes =
@@ -30,6 +42,8 @@ static graft_status describe(void *device, graft_target *target) {
 
 /* The kernel is compiled under its label, which a debugger then shows, and the entry calls it. */
 static graft_status build(const graft_compilation *request, void **out_kernel) {
+  graft_status status = sim_source_check(request->source, sim_settings.missing_dtypes);
+  if (status) return status;
   char *source;
   if (asprintf(&source,
                "#define " GRAFT_PROGRAM_ENTRY " %s\n#line 1\n%s\n#undef " GRAFT_PROGRAM_ENTRY "\n"
@@ -37,7 +51,7 @@ static graft_status build(const graft_compilation *request, void **out_kernel) {
                "  %s(b, w, first, end);\n}\n",
                request->label, request->source, request->label) < 0)
     return sim_host->fail(GRAFT_CODE_FAILED, "there is no memory for a kernel's source");
-  graft_status status = cc_compile(request->device, source, out_kernel);
+  status = cc_compile(request->device, source, out_kernel);
   free(source);
   return status;
 }

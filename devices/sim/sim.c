@@ -47,6 +47,7 @@ static graft_status open_device(void *context, int32_t index, graft_device_info 
 static void close_device(void *opened) {
   sim_device *device = opened;
   pthread_mutex_destroy(&device->lock);
+  free(device->identity);
   free(device);
 }
 

@@ -9,6 +9,7 @@
 typedef struct sim_device {
   int32_t index;
   uint64_t total_bytes;
+  char *identity; /* Of its compiler, if that is not the system's as it is. */
   atomic_bool is_lost;
   struct sim_stream *streams; /* Under the lock of stream.c. */
   pthread_mutex_t lock;       /* Guards the fields below. */

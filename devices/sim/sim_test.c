@@ -45,6 +45,39 @@ static void test_missing_dtypes_are_refused(void) {
   stop();
 }
 
+static graft_status build(const char *statement) {
+  char source[200];
+  snprintf(source, sizeof source, "#include <math.h>\nvoid graft_kernel() { %s; }", statement);
+  const graft_compilation request = {sizeof request, first.device, source, "graft_test"};
+  void *kernel;
+  graft_status status = plugin->programs->build(&request, &kernel);
+  if (!status) plugin->programs->release(first.device, kernel);
+  return status;
+}
+
+static void test_sources_with_missing_dtypes_are_refused(void) {
+  static const char *const cases[][2] = {
+      {"unsigned long long a", "line 2: 'long' needs int64"},
+      {"int a = (size_t)1", "'size_t' needs int64"},
+      {"int a = 1ll << 40 >> 40", "'1ll' needs int64"},
+      {"int a = -2147483648", "'2147483648' needs int64"},
+      {"int a = 0x100000000u >> 1", "'0x100000000u' needs int64"},
+      {"double a", "'double' needs float64"},
+      {"float a = .5", "'.5' needs float64"},
+      {"float a = 1e-3", "'1e-3' needs float64"},
+      {"float a = 0xfp-2", "'0xfp-2' needs float64"},
+      {"float a = sqrt(2.f)", "'sqrt' needs float64"},
+  };
+  start("missing_dtypes", "int64+float64");
+  for (size_t i = 0; i < COUNT_OF(cases); i++)
+    GRAFT_EXPECT(harness_failed(build(cases[i][0]), GRAFT_CODE_FAILED, cases[i][1]));
+  GRAFT_EXPECT(!build("float longer = sqrtf(1e-3f) + 0xffffffff + 4294967295u + *\"long\""));
+  stop();
+  start("missing_dtypes", "float64");
+  GRAFT_EXPECT(!build("long long a"));
+  stop();
+}
+
 static bool has_same_settings(const sim_options *a, const sim_options *b) {
   return a->devices == b->devices && a->memory_mb == b->memory_mb &&
          a->missing_dtypes == b->missing_dtypes && a->poison == b->poison &&
@@ -399,6 +432,7 @@ int main(void) {
   streams = plugin->streams;
   GRAFT_RUN(test_options);
   GRAFT_RUN(test_missing_dtypes_are_refused);
+  GRAFT_RUN(test_sources_with_missing_dtypes_are_refused);
   GRAFT_RUN(test_options_as_people_type_them);
   GRAFT_RUN(test_bad_options);
   GRAFT_RUN(test_memory_limit);

@@ -2,7 +2,7 @@
  * and in generated kernels under both schedules. docs/internals/interpreter.md says how to run
  * more, and how to read a failure.
  *
- * Usage: random_test [first seed] [count] [recipe] */
+ * Usage: [RANDOM_LACKS_INT64=1] random_test [first seed] [count] [recipe] */
 #include <inttypes.h>
 #include <signal.h>
 #include <string.h>
@@ -42,6 +42,7 @@ typedef struct trial {
 static graft_backend *backend;
 static const char *family;
 static FILE *log_file;
+static bool lacks_int64;
 
 /* ------------------------------------------------------------------------ Failures */
 
@@ -49,8 +50,10 @@ static char context[256];
 
 static void name_context(const trial *t) {
   snprintf(context, sizeof context,
-           "on the simulated %s. To see it: GRAFT_PRINT_PROGRAMS=1 random_test %" PRIu64 " 1 %s\n",
-           simulator_device_name(t->device_index), t->seed, family ? family : "");
+           "on the simulated %s. To see it: GRAFT_PRINT_PROGRAMS=1 %srandom_test %" PRIu64
+           " 1 %s\n",
+           simulator_device_name(t->device_index), lacks_int64 ? "RANDOM_LACKS_INT64=1 " : "",
+           t->seed, family ? family : "");
 }
 
 static void report_context(int signal_number) {
@@ -127,7 +130,7 @@ static void prepare(trial *t) {
           simulator_device_name(t->device_index));
   graft_program_print(program, log_file);
   t->fails_check = generator_interpret(&t->generator, program, t->expected);
-  if (t->device_index < SIMULATOR_VARIANTS) try_passes(t);
+  if (t->device_index < SIMULATOR_VARIANTS && !lacks_int64) try_passes(t);
 
   const bool fuses = t->seed % 16 != 15;
   t->is_batched = t->seed % 16 == 7 && program->buffer_count < 8 && is_batchable(program);
@@ -210,16 +213,34 @@ static void try_seeds(uint64_t first, size_t count) {
   free(trials);
 }
 
+static void start_backend(bool without_int64) {
+  lacks_int64 = without_int64;
+  const char *options = lacks_int64 ? "lacks_int64=1" : "";
+  EXPECT_OK(graft_backend_create(simulator_entry, options, graft_programs_hooks(), &backend));
+}
+
+static void try_without_int64(void) {
+  start_backend(true);
+  family = NULL;
+  try_seeds(0, 24);
+  family = "long_integers";
+  try_seeds(0, 3);
+  family = "wide_rows";
+  try_seeds(0, 6);
+  graft_backend_release(backend);
+}
+
 /* So that a change of the heuristics cannot leave a kind of kernel untried. */
 static void expect_every_kind_of_kernel(const char *log) {
   static const char *const kinds[] = {
-      "schedule along", "schedule tiled",   "schedule across",
-      "schedule lanes", "schedule ordered", "vector for",
-      "scalar for",     "compare_and_swap", "barrier",
-      "first_group",    "private cache",    "schedule transposed",
-      "adjacent_rows",  "chunk=4\n",        "interleaved",
-      "graft_exchange", "atomic_add",       "graft_quotient",
-      "words.at[run",   "fragments=",       "graft_wide_quotient",
+      "schedule along",  "schedule tiled",   "schedule across",
+      "schedule lanes",  "schedule ordered", "vector for",
+      "scalar for",      "compare_and_swap", "barrier",
+      "first_group",     "private cache",    "schedule transposed",
+      "adjacent_rows",   "chunk=4\n",        "interleaved",
+      "graft_exchange",  "atomic_add",       "graft_quotient",
+      "words.at[run",    "fragments=",       "graft_wide_quotient",
+      "pair_atomic_add", "graft_pair_div(",  "pair_div_signed",
   };
   for (size_t i = 0; i < GRAFT_COUNT_OF(kinds); i++) {
     snprintf(context, sizeof context, "no kernel had '%s'\n", kinds[i]);
@@ -242,7 +263,7 @@ int main(int argc, char **argv) {
   GRAFT_EXPECT(log_file);
   catch_failures();
 
-  EXPECT_OK(graft_backend_create(simulator_entry, "", graft_programs_hooks(), &backend));
+  start_backend(getenv("RANDOM_LACKS_INT64"));
   for (uint64_t done = 0; done < count; done += BATCH_SEEDS)
     try_seeds(first + done, count - done < BATCH_SEEDS ? count - done : BATCH_SEEDS);
   if (is_usual_run) {
@@ -258,6 +279,7 @@ int main(int argc, char **argv) {
     try_seeds(0, 6);
   }
   graft_backend_release(backend);
+  if (is_usual_run) try_without_int64();
 
   GRAFT_EXPECT(!fclose(log_file));
   if (is_usual_run) expect_every_kind_of_kernel(log);

@@ -87,6 +87,11 @@ SYNCHRONOUS = "streams/ events/ threads/shared_stream"
     [
         ("sim", "", VISIBLE),
         ("sim", "programs=all,most_groups=3", f"{VISIBLE} programs/lanes products/float64"),
+        (
+            "sim",
+            "programs=all,missing_dtypes=int64+float64",
+            f"{VISIBLE} programs/lanes products/float64",
+        ),
         ("sim", "pooled=0,dlpack=cpu", f"{VISIBLE} memory/forget"),
         ("sim", "delay_us=200,dlpack=cuda", VISIBLE),
         ("sim", "devices=1", f"{VISIBLE} device/all streams/peer_copy events/peer_wait"),

@@ -50,8 +50,9 @@ batch_kernel *batch_add(batch *self, const char *source) {
 
 /* Where the support functions end, which many kernels share. */
 static const char *own_part(const batch_kernel *kernel) {
-  const char *found = strstr(kernel->source, "typedef struct { graft_uint64 at[");
+  const char *found = strstr(kernel->source, "} graft_words;");
   GRAFT_EXPECT(found);
+  while (found[-1] != '\n') found--;
   return found;
 }
 
@@ -85,18 +86,15 @@ static void write_support(const batch_kernel *first, FILE *out) {
 static void write_kernel(const batch_kernel *kernel, int number, FILE *file) {
   const char *text = own_part(kernel), *entry = strstr(text, GRAFT_PROGRAM_ENTRY "(");
   const char *words = strstr(entry, "graft_words words) {");
-  fprintf(file, "#define graft_kernel %s%d\n", words ? "kernel" : "run", number);
+  fprintf(file, "#define graft_kernel kernel%d\n", number);
   fprintf(file, "#define graft_words words%d\n#define SECTION \"shared%d\"\n", number, number);
   fputs(text, file);
-  if (words) {
-    fprintf(file,
-            "void run%d(void *const *buffers, const void *words, long long a, long long b) {\n",
-            number);
-    fputs("  graft_kernel(", file);
-    for (int buffer = 0; entry < words; entry++)
-      if (*entry == ',') fprintf(file, "buffers[%d], ", buffer++);
-    fputs("*(const graft_words *)words);\n}\n", file);
-  }
+  fprintf(file, "void run%d(void *const *buffers, const void *words, long long a, long long b) {\n",
+          number);
+  fputs("  graft_kernel(", file);
+  for (int buffer = 0; words && entry < words; entry++)
+    if (*entry == ',') fprintf(file, "buffers[%d], ", buffer++);
+  fputs(words ? "*(const graft_words *)words);\n}\n" : "buffers, words, a, b);\n}\n", file);
   if (strstr(text, BATCH_SHARED))
     fprintf(file,
             "extern char __start_shared%d[] __attribute__((weak)), __stop_shared%d[] "

@@ -411,7 +411,8 @@ static recipe *draw_recipe(generator *g, bool is_first) {
 }
 
 static recipe *find_recipe(const char *name) {
-  if (!strcmp(name, "wide_rows")) return wide_rows; /* It is only run by name. */
+  if (!strcmp(name, "wide_rows")) return wide_rows; /* These two are only run by name. */
+  if (!strcmp(name, "long_integers")) return long_integers;
   for (size_t i = 0; i < GRAFT_COUNT_OF(rows); i++)
     if (!strcmp(rows[i].name, name)) return rows[i].follow;
   fprintf(stderr, "there is no recipe '%s'\n", name);

@@ -16,6 +16,7 @@ typedef graft_expr recipe(generator *g, graft_expr x);
 
 recipe fft;
 recipe complex_numbers;
+recipe long_integers;
 recipe attention, dot, half_dot, conv, reduce_window, pad, scan, sort, long_scan_or_sort, loop,
     matrices;
 

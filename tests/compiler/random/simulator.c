@@ -101,6 +101,8 @@ static device devices[SIMULATOR_DEVICES] = {
      .lowered_lanes = 8},
 };
 
+static bool lacks_int64;
+
 const char *simulator_device_name(int32_t index) { return devices[index].name; }
 
 /* ------------------------------------------------------------------------ Programs */
@@ -166,6 +168,7 @@ static graft_status describe(void *impl, graft_target *target) {
 }
 
 static graft_status compile(void *impl, const char *source, void **out_kernel) {
+  GRAFT_EXPECT(!lacks_int64 || !(strstr(source, "long ") || strstr(source, "int64")));
   *out_kernel = batch_add(((device *)impl)->batch, source);
   return NULL;
 }
@@ -176,6 +179,7 @@ static void release_kernel(void *impl, void *kernel) {} /* The batch owns it. */
 
 static graft_status probe(void *context, const graft_option *options, size_t option_count,
                           int32_t *out_device_count) {
+  lacks_int64 = option_count && !strcmp(options->key, "lacks_int64");
   *out_device_count = SIMULATOR_DEVICES;
   return NULL;
 }
@@ -184,6 +188,7 @@ static graft_status open_device(void *context, int32_t index, graft_device_info 
                                 void **out_device) {
   devices[index].batch = batch_create(devices[index].lowered_lanes);
   *out_device = &devices[index];
+  if (lacks_int64) info->missing_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT64);
   return guarded_open(context, index, info, out_device);
 }
 

@@ -15,7 +15,8 @@
 /* Devices of each schedule. Those of one lane come first. */
 enum { SIMULATOR_VARIANTS = 3, SIMULATOR_DEVICES = 2 * SIMULATOR_VARIANTS };
 
-/* A handle is the allocation's address. */
+/* A handle is the allocation's address. With the option `lacks_int64`, each device says so, and
+ * refuses a source that has a 64-bit integer type. */
 const graft_plugin *simulator_entry(const graft_host *host);
 
 const char *simulator_device_name(int32_t index);
