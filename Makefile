@@ -27,7 +27,7 @@ demo: setup build/minimal.so
 
 # PyTorch holds one device a process, so each pair of a folder and a device has its own run.
 SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
-          npu.pjrt distributed.sim release.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
+          npu.pjrt npu.sim distributed.sim release.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
           threads.ocl threads.pjrt threads.sim threads.host threads.minimal threads.npy \
           nv.standin programs.plain products.watched kernels.lab claims.claiming pins.dry
 TEST_RUNS := $(SUITES:%=test-%) test-check test-check-ocl test-lanes test-interpreter
@@ -84,6 +84,8 @@ test-compiled.sim: OPTIONS = programs=graphs
 test-threads.host test-products.watched: OPTIONS = programs=all
 test-threads.ocl: OPTIONS = lanes=64
 test-npu.pjrt: FLAWS = neuron
+NO_64_BITS := programs=all,missing_dtypes=int64+float64+complex128
+test-npu.sim: OPTIONS = $(NO_64_BITS)
 test-%:
 	$(BIN)/python -m pytest tests/$(basename $*) --device $(subst .,,$(suffix $*)) \
 	    --options '$(OPTIONS)' --flaws '$(FLAWS)' -m 'not sweep'
@@ -171,6 +173,7 @@ sweeps: setup
 	for run in ocl 'ocl --options lanes=64' pjrt plain; do \
 	  $(BIN)/python -m pytest tests/programs -m sweep --device $$run || exit; done
 	$(BIN)/python -m pytest tests/npu -m sweep --device pjrt --flaws neuron
+	$(BIN)/python -m pytest tests/npu -m sweep --device sim --options $(NO_64_BITS)
 
 # Other libraries, with their defaults. PyTorch is pinned, since pip might change it to suit one.
 install-libraries: setup

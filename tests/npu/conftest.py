@@ -1,4 +1,4 @@
-"""A graph compiler with no 64-bit types: pytest tests/npu --device pjrt --flaws neuron"""
+"""A chip with no 64-bit types: `make test-npu.pjrt` translates, and `test-npu.sim` has a dialect."""
 
 import pytest
 

@@ -73,6 +73,7 @@ def test_a_new_number_compiles_nothing(dev, module):
     assert (after["compiled"], after["loaded"]) == (before["compiled"], before["loaded"])
 
 
+@pytest.mark.on("pjrt")
 def test_a_storage_past_32_bit_indices_is_refused(dev):
     huge = torch.empty(2**31, dtype=torch.uint8, device=dev)  # It gets memory only when written.
     with pytest.raises(RuntimeError, match=r"2147483648 elements.*no 64-bit integers"):

@@ -45,6 +45,7 @@ def gentle_sgd(parameters):
     return torch.optim.SGD(parameters, lr=0.002, momentum=0.9)
 
 
+@pytest.mark.sweep_unless_on("pjrt")
 @pytest.mark.usefixtures("same_dropout")
 def test_gpt2_trains(dev):
     assert_trains_like_cpu(dev, gpt2_with_dropout, OPTIMIZERS["SGD"])
