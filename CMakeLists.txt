@@ -12,7 +12,12 @@ set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Threads REQUIRED)
 if(SKBUILD)
-  find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+  if(SKBUILD_SABI_COMPONENT)
+    find_package(Python REQUIRED COMPONENTS Interpreter ${SKBUILD_SABI_COMPONENT})
+    set(limited_api USE_SABI 3.10)
+  else() # A free-threaded Python has no limited API, so the wheel is for that one version.
+    find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  endif()
 endif()
 
 # The build type of an editable install: asserts are on, and there is no slow link-time optimisation.
@@ -46,7 +51,7 @@ endif()
 
 if(SKBUILD)
   file(GLOB extension_sources CONFIGURE_DEPENDS python/csrc/*.c)
-  python_add_library(_runtime MODULE USE_SABI 3.10 WITH_SOABI ${extension_sources})
+  python_add_library(_runtime MODULE ${limited_api} WITH_SOABI ${extension_sources})
   target_include_directories(_runtime PRIVATE .)
   target_link_libraries(_runtime PRIVATE graft Threads::Threads)
   # Python's tables hold functions as void pointers. -fexceptions makes pthread_cleanup_push free.

@@ -1,4 +1,4 @@
-/* The parts of the runtime that Python needs, on the limited API. */
+/* The parts of the runtime that Python needs, on the limited API where the interpreter has one. */
 #include "python/csrc/extension.h"
 
 /* A backend is never released: its plugin stays loaded, and tensors may outlive Python. */
@@ -467,6 +467,8 @@ static int add_backend_type(PyObject *module) {
   return result;
 }
 
+/* There is no Py_mod_gil slot, so a free-threaded Python turns the GIL on. It guards the queue of
+ * releases, each storage's arrays, and settings such as graft_races_enable. */
 PyMODINIT_FUNC PyInit__runtime(void) {
   static PyModuleDef_Slot slots[] = {
       {Py_mod_exec, add_backend_type},

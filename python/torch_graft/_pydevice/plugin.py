@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import inspect
+import sys
 from typing import Any
 
 from torch_graft import _runtime
@@ -31,6 +32,8 @@ def instantiate(source: Device | type[Device]) -> Device:
 
 def entry_address(device: Device) -> int:
     """The address of a C function like graft_plugin_entry. From now on the device never dies."""
+    if sys.version_info >= (3, 13) and not sys._is_gil_enabled():
+        raise GraftError("a device in Python needs the GIL; run without PYTHON_GIL=0 and -X gil=0")
     name = getattr(device, "name", None)
     if not isinstance(name, str) or not (name.isascii() and name.isprintable()):
         raise GraftError(f'{type(device).__name__} needs a device type, as in `name = "acme"`')
