@@ -109,6 +109,9 @@ def pause_meter(pause: bool, /) -> bool:
 def print_on_success(line: bytes, /) -> None:
     """To stderr, as the process exits, if its status is 0."""
 
+def create_memory_file(name: str, /) -> int:
+    """As os.memfd_create, which a Python that was built for an old glibc lacks, as conda's is."""
+
 def arm_fault(nth: int, persistent: bool, /) -> None:
     """For tests: fails the nth plugin call or heap allocation of the runtime from now."""
 

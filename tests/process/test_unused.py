@@ -9,6 +9,7 @@ from support import python
 DRIVER = """
     import os, sys, torch
 
+    vars(os).pop("memfd_create", None)  # conda's Python has none.
     for name, source in CASES.items():
         if not os.fork():
             os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT), 2)

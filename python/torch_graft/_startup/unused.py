@@ -40,7 +40,7 @@ class _Watch:
         name = f"graft-{os.urandom(8).hex()}"
         self.ledger = ""
         with contextlib.suppress(OSError):
-            self.ledger = f"{name} /proc/{os.getpid()}/fd/{os.memfd_create(name)}"
+            self.ledger = f"{name} /proc/{os.getpid()}/fd/{_runtime.create_memory_file(name)}"
             os.environ[LEDGER_VARIABLE] = self.ledger
 
     def end_with_worker(self) -> None:
