@@ -20,7 +20,7 @@ EITHER_INSTALL := $(if $(IS_EDITABLE),dev,setup)
 .PHONY: demo dev setup quick quick-c quick-check test test-c test-check test-check-ocl test-lanes \
         test-interpreter lanes factorizations launches sweeps libraries conformance versions packaging pins fuzz stress \
         standin h100 bench gpu gpu-offline lint lint-tools lint-style lint-types lint-tidy \
-        spectra install-libraries install-versions ci clean not-installed
+        spectra install-libraries install-versions aarch64 ci clean not-installed
 
 demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
@@ -141,6 +141,14 @@ $(C_BUILD)/build.ninja:
 	cmake -S . -B $(C_BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Debug -DGRAFT_BUILD_TESTS=ON -DGRAFT_WERROR=ON \
 	    -DGRAFT_SANITIZE=$(SANITIZE)
 
+# The C tests for 64-bit Arm, under QEMU. The two variables are for the kernels that they compile.
+aarch64:
+	cmake -S . -B build/aarch64 -G Ninja --toolchain cmake/aarch64.cmake -DCMAKE_C_FLAGS=-O2 \
+	    -DGRAFT_BUILD_TESTS=ON -DGRAFT_WERROR=ON
+	cmake --build build/aarch64
+	CC=aarch64-linux-gnu-gcc RANDOM_CC=aarch64-linux-gnu-gcc ctest --test-dir build/aarch64 \
+	    --output-on-failure --no-tests=error -j $(JOBS) $(ONLY:%=-R '%')
+
 # All that `make test` runs on ocl, with the schedule that GPUs get.
 lanes: export OMP_WAIT_POLICY = PASSIVE
 lanes: export GRAFT_OPTIONS = lanes=64
@@ -217,7 +225,7 @@ versions: setup
 install-versions: | $(BIN)/python
 	$(BIN)/python .ci/versions.py --install $(firstword $(TORCHES))
 
-# Installs from a wheel, an sdist and git, and works outside the checkout.
+# Installs from a wheel, an sdist and git, and on free-threaded Python, and works outside the checkout.
 packaging: setup
 	$(BIN)/python -m pip install --quiet build
 	$(BIN)/python -m pytest tests/packaging

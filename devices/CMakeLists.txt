@@ -44,6 +44,14 @@ set_source_files_properties(host/loops.c PROPERTIES COMPILE_OPTIONS -funroll-loo
 
 graft_add_device(sim)
 
+# No Python runs under an emulator, so only these check the kernels that `cc` compiles there.
+if(GRAFT_BUILD_TESTS AND CMAKE_CROSSCOMPILING)
+  foreach(name IN ITEMS host sim)
+    add_test(NAME ${name}_contract
+      COMMAND graft-contract --options programs=all $<TARGET_FILE:graft_${name}>)
+  endforeach()
+endif()
+
 graft_add_device(pjrt)
 install(FILES pjrt/pjrt.toml DESTINATION torch_graft/devices)
 

@@ -42,7 +42,9 @@ static uint64_t bits_of(graft_dtype dtype, const graft_value *number) {
     return bits;
   }
   if (dtype == GRAFT_DTYPE_BOOL) return is_real ? number->real != 0 : integer != 0;
-  return (uint64_t)(is_real ? (int64_t)number->real : integer);
+  if (!is_real) return (uint64_t)integer;
+  /* Out of range, a cast gives another number on each processor. This is what `convert` gives. */
+  return (uint64_t)(fabs(number->real) < 0x1p63 ? (int64_t)number->real : INT64_MIN);
 }
 
 /* A literal zero is one constant, so that a program that only moves numbers need not split them. */

@@ -1,4 +1,6 @@
 /* Clauses about allocations, and the optional services around them. */
+#include <unistd.h>
+
 #include "contract/clauses/clauses.h"
 #include "contract/fixture/delay.h"
 #include "contract/fixture/pattern.h"
@@ -110,15 +112,15 @@ void clause_memory_address(fixture *fx) {
 
 void clause_memory_wrap(fixture *fx) {
   /* A device may take only whole pages, or only aligned memory. */
-  enum { PAGE_BYTES = 4096 };
-  static const size_t offsets[] = {0, 64}, sizes[] = {2 * PAGE_BYTES, 1001};
+  const size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+  const size_t offsets[] = {0, 64}, sizes[] = {2 * page_bytes, 1001};
   NEED(fx, memory, wrap);
   const stream s = start_visible(fx);
   bool has_wrapped = false;
   for (size_t i = 0; i < GRAFT_COUNT_OF(sizes); i++) {
     fixture_doing(fx, "use of %zu wrapped bytes, %zu into a page", sizes[i], offsets[i]);
-    uint8_t *memory = fixture_heap(fx, 4 * PAGE_BYTES);
-    memory += PAGE_BYTES - (uintptr_t)memory % PAGE_BYTES + offsets[i];
+    uint8_t *memory = fixture_heap(fx, 4 * page_bytes);
+    memory += page_bytes - (uintptr_t)memory % page_bytes + offsets[i];
     const uint8_t *contents = pattern_make(fx, s.device, PAGEABLE, sizes[i], 1);
     memcpy(memory, contents, sizes[i]);
     buffer b = {NULL, sizes[i]};

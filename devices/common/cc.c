@@ -19,23 +19,32 @@
 #include "common/identity.h"
 #include "common/processor.h"
 
+/* GCC has no other way to fuse one operation on vectors, while it leaves the rest unfused. */
+#define IN_PLACE(instruction, place) \
+  "  __asm__(\"" instruction "\" : \"+" place "\"(c) : \"" place "\"(a), \"" place "\"(b));\n"
+#define MULTIPLY_ADD(of_floats, of_doubles) \
+  "if (sizeof(graft_element) == 4)\n" of_floats "else\n" of_doubles "return c;"
+#define X86_MULTIPLY_ADD \
+  MULTIPLY_ADD(IN_PLACE("vfmadd231ps %2, %1, %0", "v"), IN_PLACE("vfmadd231pd %2, %1, %0", "v"))
+#define ARM_MULTIPLY_ADD \
+  MULTIPLY_ADD(IN_PLACE("fmla %0.4s, %1.4s, %2.4s", "w"), IN_PLACE("fmla %0.2d, %1.2d, %2.2d", "w"))
+
+/* Every 64-bit Arm has the vectors that kernels use, and not every compiler there has this flag. */
+#ifdef __x86_64__
+#define MACHINE " -march=native"
+#else
+#define MACHINE ""
+#endif
+
 /* None of these changes a result. Without errno and traps, loops with maths can be vectorised. */
-#define FLAGS                                                                      \
-  "-std=gnu11 -O2 -ftree-vectorize -march=native -fopenmp-simd -ffp-contract=off " \
-  "-fno-math-errno -fno-trapping-math -w -pipe -fPIC"
+#define FLAGS                                                                        \
+  "-std=gnu11 -O2 -ftree-vectorize -fopenmp-simd -ffp-contract=off -fno-math-errno " \
+  "-fno-trapping-math -w -pipe -fPIC" MACHINE
 
 /* For the shell. $1 is the compiler's command, whose words it splits, and $2 the output. */
 #define COMPILE \
   "exec $1 " FLAGS " -shared -nostartfiles -s -Wl,-z,noseparate-code -x c - -lm -o \"$2\""
 #define INTRODUCE "export LC_ALL=C; $1 --version && exec $1 " FLAGS " -dM -E -x c /dev/null"
-
-/* GCC has no other way to fuse one operation on vectors, while it leaves the rest unfused. */
-#define X86_MULTIPLY_ADD                                                      \
-  "if (sizeof(graft_element) == 4)\n"                                         \
-  "  __asm__(\"vfmadd231ps %2, %1, %0\" : \"+v\"(c) : \"v\"(a), \"v\"(b));\n" \
-  "else\n"                                                                    \
-  "  __asm__(\"vfmadd231pd %2, %1, %0\" : \"+v\"(c) : \"v\"(a), \"v\"(b));\n" \
-  "return c;"
 
 enum { NO_SUCH_COMMAND = 127, MAX_LOG_BYTES = 4000 };
 
@@ -166,9 +175,13 @@ static void study_machine(void) {
     snprintf(compiler, sizeof compiler, "%.*s", (int)command.length, command.start);
   char *features = processor_features();
   if (!features) return;
-  if (strstr(features, " fma") || strstr(features, " asimd")) dialect.multiply_add = "fmaf";
+#if defined(__x86_64__)
   if (strstr(features, " avx2")) vector_bytes = strstr(features, " avx512f") ? 64 : 32;
   if (strstr(features, " fma")) dialect.fast_multiply_add = X86_MULTIPLY_ADD;
+#elif defined(__aarch64__)
+  dialect.fast_multiply_add = ARM_MULTIPLY_ADD;
+#endif
+  if (dialect.fast_multiply_add) dialect.multiply_add = "fmaf";
   identify(features);
   free(features);
 }
