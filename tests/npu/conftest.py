@@ -1,4 +1,4 @@
-"""A chip with no 64-bit types: `make test-npu.pjrt` translates, and `test-npu.sim` has a dialect."""
+"""A chip with no 64-bit types. `make test-npu.pjrt` translates; `test-npu.sim` has a dialect."""
 
 import pytest
 

@@ -4,7 +4,7 @@
  *   WATCHED_PLUGIN       Its library.
  *   WATCHED_MOST_GROUPS  A limit for graft_target.most_groups, which launches are held to.
  *   WATCHED_MORE_LANES   The target has so many times the lanes, and each kernel is made smaller.
- *   WATCHED_AS_1_0       The target has nothing of ABI 1.1, and all floats in matmul_dtypes.
+ *   WATCHED_AS_1_0       It is of ABI 1.0, as its target is, with all floats in matmul_dtypes.
  *   WATCHED_FLAW         One of those in `has_flaw` below, to show that the contract can fail. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
@@ -196,6 +196,7 @@ GRAFT_EXPORT const graft_plugin *graft_plugin_entry(const graft_host *given) {
   programs.matmul = matmul;
   plugin = *inner;
   plugin.name = "watched";
+  if (getenv("WATCHED_AS_1_0")) plugin.abi_minor = 0;
   plugin.kernels = NULL; /* So that every op is a program. */
   plugin.programs = &programs;
   return &plugin;
