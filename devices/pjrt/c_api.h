@@ -129,6 +129,7 @@ PJRT_FUNCTION(DeviceDescription_Attributes,
 PJRT_FUNCTION(DeviceDescription_Kind,
   PJRT_DeviceDescription *device_description; const char *device_kind; size_t device_kind_size;);
 #define PJRT_OPTIONAL(name) int64_t name; bool name##_is_set;
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is PJRT's.
 PJRT_FUNCTION(Device_MemoryStats,
   PJRT_Device *device; int64_t bytes_in_use;
   PJRT_OPTIONAL(peak_bytes_in_use) PJRT_OPTIONAL(num_allocs) PJRT_OPTIONAL(largest_alloc_size)
