@@ -7,6 +7,7 @@
 #include "compiler/exec/disk_cache.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/kernel_cache.h"
+#include "compiler/exec/series.h"
 #include "compiler/ir/listing.h"
 #include "compiler/kernel/kir.h"
 #include "runtime/device/device.h"
@@ -31,6 +32,7 @@ struct graft_compiler {
   graft_target target;
   graft_dialect dialect;
   graft_kernel_cache *kernel_cache;
+  graft_series_table *series;
   graft_listing listing;
   _Atomic(graft_source *) buckets[BUCKET_COUNT];
 };
@@ -79,10 +81,11 @@ graft_status graft_compiler_create(graft_device *device, graft_compiler **out_co
   if (!status) status = complete_target(compiler);
   if (!status && ops_of(compiler)->translate) {
     compiler->kernel_cache = graft_kernel_cache_create(compiler);
-    if (!compiler->kernel_cache) status = graft_status_no_memory();
+    compiler->series = graft_series_table_create(device);
+    if (!compiler->kernel_cache || !compiler->series) status = graft_status_no_memory();
   }
   if (status) {
-    free(compiler);
+    graft_compiler_release(compiler);
     return graft_status_note(status, "asking what programs it takes");
   }
   *out_compiler = compiler;
@@ -109,6 +112,7 @@ void graft_source_release(const graft_compiler *compiler, graft_source *code) {
 void graft_compiler_release(graft_compiler *compiler) {
   if (!compiler) return;
   graft_kernel_cache_release(compiler->kernel_cache);
+  graft_series_table_release(compiler->series);
   for (size_t i = 0; i < BUCKET_COUNT; i++)
     for (graft_source *entry = compiler->buckets[i], *next; entry; entry = next) {
       next = entry->next;
@@ -123,6 +127,10 @@ const graft_target *graft_compiler_target(const graft_compiler *compiler) {
 
 graft_kernel_cache *graft_compiler_kernel_cache(const graft_compiler *compiler) {
   return compiler->kernel_cache;
+}
+
+graft_series_table *graft_compiler_series(const graft_compiler *compiler) {
+  return compiler->series;
 }
 
 static graft_capabilities capabilities_of_translator(const graft_compiler *compiler) {

@@ -8,6 +8,7 @@
 
 typedef struct graft_compiler graft_compiler;
 typedef struct graft_kernel_cache graft_kernel_cache;
+typedef struct graft_series_table graft_series_table;
 
 /* For a device that is being opened. */
 graft_status graft_compiler_create(graft_device *device, graft_compiler **out_compiler);
@@ -19,8 +20,9 @@ void graft_compiler_release(graft_compiler *compiler);
 const graft_target *graft_compiler_target(const graft_compiler *compiler);
 graft_capabilities graft_compiler_capabilities(const graft_compiler *compiler);
 
-/* NULL unless the device translates. */
+/* Both are NULL unless the device translates. */
 graft_kernel_cache *graft_compiler_kernel_cache(const graft_compiler *compiler);
+graft_series_table *graft_compiler_series(const graft_compiler *compiler);
 
 /* A source, and once it is built, the plugin's kernel for it. */
 typedef struct graft_source graft_source;

@@ -2,46 +2,54 @@
 
 #include <inttypes.h>
 
-#include "compiler/emit/export.h"
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/kernel_cache.h"
+#include "compiler/exec/placement.h"
+#include "compiler/exec/series.h"
 #include "runtime/base/dtype.h"
 #include "runtime/base/settings.h"
 #include "runtime/device/loss.h"
 #include "runtime/device/state.h"
 #include "runtime/device/stream.h"
 #include "runtime/memory/allocator.h"
-
-/* Where a buffer is. Both are 0 if it is unused. */
-typedef struct place {
-  uint64_t storage, storage_bytes;
-} place;
+#include "runtime/memory/size_classes.h"
 
 /* The kernel for one assignment of buffers to storages, and one set of settings. */
 typedef struct variant {
   struct variant *next;
   graft_kernel_ticket ticket;
+  bool is_padded;
   bool is_declined; /* It has no kernel then. */
   const graft_settings *settings;
-  place places[]; /* By buffer. */
+
+  /* What bucketing has made of the launch, or NULL. Both lie after the places. */
+  graft_span *storages;
+  uint64_t *added_words;
+  size_t added_word_count;
+
+  graft_place places[]; /* By buffer. */
 } variant;
 
 struct graft_translated {
   graft_export program;
+  graft_program_hashes hashes;
   bool has_ordered_scatter;
   pthread_mutex_t mutex; /* Guards the variants. */
   variant *variants;
 };
 
-/* The storages and scalar arguments of one run. */
-typedef struct binding {
-  place *places;
-  int32_t *start_scalar_args; /* By buffer: -1 if it is known to start where its storage does. */
-  graft_span *storages;
-  uint64_t *scalar_args;
-  size_t storage_count, scalar_arg_count;
-} binding;
+/* One run, as it is being prepared. */
+typedef struct attempt {
+  graft_translated *translated;
+  const graft_run *run;
+  graft_device *device;
+  graft_arena *arena;
+  const graft_view **views; /* By buffer. */
+  bool has_slack, is_padded;
+  graft_series_ticket series;
+  graft_placement placement;
+} attempt;
 
 graft_status graft_translated_create(graft_program *program, graft_arena *arena,
                                      graft_translated **out_translated) {
@@ -52,7 +60,9 @@ graft_status graft_translated_create(graft_program *program, graft_arena *arena,
   translated->has_ordered_scatter = false;
   for (const graft_node *node = program->first; node; node = node->next)
     translated->has_ordered_scatter |= node->is_ordered;
-  return graft_export_make(program, arena, &translated->program);
+  GRAFT_TRY(graft_export_make(program, arena, &translated->program));
+  translated->hashes = graft_series_hash(&translated->program);
+  return NULL;
 }
 
 void graft_translated_release(graft_translated *translated) {
@@ -65,64 +75,25 @@ void graft_translated_release(graft_translated *translated) {
   free(translated->program.messages.texts);
 }
 
-/* ------------------------------------------------------------------------ Binding */
-
-/* Returns the number of the storage with this handle, and adds it if it is new. `index` is an
- * open-addressed hash table of storage numbers plus one, which is never full. */
-static size_t find_storage(binding *bound, size_t *index, size_t index_size, void *handle) {
-  size_t at = (uintptr_t)handle / sizeof(void *) % index_size;
-  while (index[at] && bound->storages[index[at] - 1].handle != handle) at = (at + 1) % index_size;
-  if (!index[at]) {
-    bound->storages[bound->storage_count++] = (graft_span){.handle = handle};
-    index[at] = bound->storage_count;
-  }
-  return index[at] - 1;
-}
-
-static void bind_buffer(binding *bound, int32_t buffer_index, const graft_buffer_use *use,
-                        const graft_view *view, size_t number) {
-  graft_span *storage = &bound->storages[number];
-  const uint32_t element_bytes = graft_dtype_size_bytes(use->dtype);
-  storage->size_bytes = graft_buffer_size_bytes(view->buffer);
-  const bool is_typed = (!storage->access || storage->dtype == use->dtype) &&
-                        storage->size_bytes % element_bytes == 0;
-  storage->dtype = is_typed ? use->dtype : GRAFT_DTYPE_UINT8;
-  const bool is_all = use->reach_bytes == storage->size_bytes;
-  storage->access |= is_all ? use->access : use->access & ~(graft_access)GRAFT_ACCESS_REPLACE;
-  bound->places[buffer_index] = (place){number, storage->size_bytes};
-  if (is_all) return;
-  bound->start_scalar_args[buffer_index] = (int32_t)bound->scalar_arg_count;
-  bound->scalar_args[bound->scalar_arg_count++] = view->tensor.offset_bytes / element_bytes;
-}
-
-static graft_status bind(const graft_export *program, const graft_run *run,
-                         const graft_view *assert_flag, graft_arena *arena, binding *out) {
-  const size_t count = (size_t)program->buffer_count, index_size = 2 * count + 1;
-  *out = (binding){GRAFT_ARENA_NEW(arena, place, count), GRAFT_ARENA_NEW(arena, int32_t, count),
-                   GRAFT_ARENA_NEW(arena, graft_span, count),
-                   GRAFT_ARENA_NEW(arena, uint64_t, (size_t)program->scalar_arg_count + count),
-                   .scalar_arg_count = (size_t)program->scalar_arg_count};
-  size_t *index = GRAFT_ARENA_NEW(arena, size_t, index_size);
-  if (!out->places || !out->start_scalar_args || !out->storages || !out->scalar_args || !index)
-    return graft_status_no_memory();
-  memset(index, 0, index_size * sizeof *index);
-  for (int32_t i = 0; i < program->scalar_arg_count; i++)
-    out->scalar_args[i] =
-        graft_scalar_arg_value(&program->scalar_args[i], run, &assert_flag->tensor, 0);
-  for (int32_t buffer_index = 0; buffer_index < program->buffer_count; buffer_index++) {
-    out->places[buffer_index] = (place){0, 0};
-    out->start_scalar_args[buffer_index] = -1;
-    if (!program->buffers[buffer_index].access) continue;
-    const bool is_assert_flag = assert_flag->buffer && buffer_index == program->buffer_count - 1;
-    const graft_view *view =
-        is_assert_flag ? assert_flag : (const graft_view *)run->tensors[buffer_index];
-    bind_buffer(out, buffer_index, &program->buffers[buffer_index], view,
-                find_storage(out, index, index_size, view->tensor.handle));
-  }
-  return NULL;
-}
-
 /* ------------------------------------------------------------------------ Translating */
+
+static bool needs_bucketing(const attempt *state) { return state->is_padded || state->has_slack; }
+
+static graft_status bind(const attempt *state, graft_bound_program *out) {
+  const graft_export *program = &state->translated->program;
+  const graft_compiler *compiler = state->device->compiler;
+  GRAFT_TRY(graft_placement_bind(&state->placement, program, state->arena, out));
+  if (!needs_bucketing(state)) return NULL;
+  graft_variation *variations = NULL;
+  if (state->is_padded) {
+    variations = GRAFT_ARENA_NEW(state->arena, graft_variation, program->instruction_count);
+    if (!variations) return graft_status_no_memory();
+    GRAFT_TRY(graft_series_variations(graft_compiler_series(compiler), state->series, program,
+                                      variations));
+  }
+  const graft_capabilities capabilities = graft_compiler_capabilities(compiler);
+  return graft_bucket_program(out, variations, &capabilities, state->arena);
+}
 
 static void write_source(void *file, const void *bytes, size_t size_bytes) {
   fwrite(bytes, 1, size_bytes, file);
@@ -138,59 +109,96 @@ static graft_status check_indexable(const graft_device *device, const graft_span
                            count, graft_dtype_name(storage->dtype));
 }
 
-static graft_status translate(const graft_export *program, const graft_run *run,
-                              const binding *bound, graft_arena *arena, FILE *file) {
-  graft_device *device = run->stream->device;
-  const size_t count = (size_t)program->instruction_count;
-  graft_instruction *instructions = GRAFT_ARENA_NEW(arena, graft_instruction, count);
-  graft_span *storages = GRAFT_ARENA_NEW(arena, graft_span, bound->storage_count);
-  if (!instructions || !storages) return graft_status_no_memory();
-  for (size_t i = 0; i < count; i++) {
-    instructions[i] = program->instructions[i];
-    const int32_t buffer_index = instructions[i].storage;
-    if (buffer_index < 0) continue;
-    instructions[i].storage = (int32_t)bound->places[buffer_index].storage;
-    instructions[i].word = bound->start_scalar_args[buffer_index];
-  }
-  for (size_t i = 0; i < bound->storage_count; i++) {
+static graft_status translate(const attempt *state, const graft_bound_program *bound, FILE *file) {
+  graft_device *device = state->device;
+  for (size_t i = 0; i < bound->storage_count; i++)
     GRAFT_TRY(check_indexable(device, &bound->storages[i]));
-    storages[i] = bound->storages[i];
-    storages[i].handle = NULL;
-  }
   const graft_translation request = {sizeof request,
                                      device->impl,
-                                     instructions,
-                                     count,
-                                     storages,
+                                     bound->instructions,
+                                     (size_t)bound->instruction_count,
+                                     bound->storages,
                                      bound->storage_count,
-                                     bound->scalar_arg_count,
+                                     bound->word_count + bound->added_word_count,
                                      write_source,
                                      file,
-                                     run->settings,
-                                     program->attributes};
+                                     state->run->settings,
+                                     bound->attributes};
   graft_status status =
       GRAFT_DEVICE_CALL(device, device->backend->tables.programs.translate(&request));
   return status == GRAFT_DECLINED ? status : graft_status_note(status, "translating a program");
 }
 
-static graft_status compile(const graft_export *program, const graft_run *run, const binding *bound,
-                            graft_arena *arena, graft_kernel_ticket *out_ticket,
-                            graft_cached_kernel **out_kernel) {
-  graft_device *device = run->stream->device;
+static uint64_t count_kernels_made(const graft_programs *programs) {
+  return programs->compiled_count + programs->loaded_count;
+}
+
+static graft_status compile(const attempt *state, const graft_bound_program *bound,
+                            graft_kernel_ticket *out_ticket, graft_cached_kernel **out_kernel) {
+  const graft_programs *programs = state->device->backend->programs;
+  const graft_compiler *compiler = state->device->compiler;
+  const char *name = state->run->name;
   char *source = NULL;
   size_t size_bytes;
   FILE *file = open_memstream(&source, &size_bytes);
   if (!file) return graft_status_no_memory();
-  graft_status status = translate(program, run, bound, arena, file);
+  graft_status status = translate(state, bound, file);
   if ((ferror(file) | fclose(file)) && !status) status = graft_status_no_memory();
-  if (!status && device->backend->programs->prints)
-    fprintf(stderr, "/* Kernel for %s */\n%s\n", run->name, source);
-  graft_kernel_cache *cache = graft_compiler_kernel_cache(device->compiler);
-  if (!status) status = graft_kernel_cache_build(cache, source, run->name, out_ticket, out_kernel);
-  if (status == GRAFT_DECLINED && device->backend->programs->prints)
-    fprintf(stderr, "declined: the plugin does not take the program of %s\n", run->name);
+  if (!status && programs->prints)
+    fprintf(stderr, "/* Kernel for %s%s */\n%s\n", name, state->is_padded ? ", padded" : "",
+            source);
+  const uint64_t made_before = count_kernels_made(programs);
+  if (!status)
+    status = graft_kernel_cache_build(graft_compiler_kernel_cache(compiler), source, name,
+                                      out_ticket, out_kernel);
+  if (status == GRAFT_DECLINED && programs->prints)
+    fprintf(stderr, "declined: the plugin does not take the program of %s\n", name);
   free(source);
+  if (!status && count_kernels_made(programs) != made_before)
+    graft_series_note_compile(graft_compiler_series(compiler), state->series, name);
   return status;
+}
+
+/* ------------------------------------------------------------------------ Variants */
+
+static size_t key_bytes_of(const attempt *state) {
+  return (size_t)state->translated->program.buffer_count * sizeof(graft_place);
+}
+
+/* NULL if there is no memory. */
+static variant *make_variant(const attempt *state, const graft_bound_program *bound) {
+  const size_t storages_bytes = needs_bucketing(state) * bound->storage_count * sizeof(graft_span);
+  const size_t words_bytes = bound->added_word_count * sizeof(uint64_t);
+  variant *made =
+      graft_heap_zeroed(sizeof *made + key_bytes_of(state) + storages_bytes + words_bytes);
+  if (!made) return NULL;
+  made->is_padded = state->is_padded;
+  made->settings = state->run->settings;
+  memcpy(made->places, state->placement.places, key_bytes_of(state));
+  char *rest = (char *)made->places + key_bytes_of(state);
+  if (storages_bytes) made->storages = memcpy(rest, bound->storages, storages_bytes);
+  if (words_bytes)
+    made->added_words = memcpy(rest + storages_bytes, bound->added_words, words_bytes);
+  made->added_word_count = bound->added_word_count;
+  return made;
+}
+
+/* Makes the placement into the launch that the variant's kernel expects. */
+static graft_status adapt_launch(attempt *state, const variant *chosen) {
+  graft_placement *placement = &state->placement;
+  for (size_t i = 0; chosen->storages && i < placement->storage_count; i++) {
+    placement->storages[i].dtype = chosen->storages[i].dtype;
+    placement->storages[i].access = chosen->storages[i].access;
+  }
+  if (!chosen->added_words) return NULL;
+  const size_t own_count = placement->word_count;
+  uint64_t *words = GRAFT_ARENA_NEW(state->arena, uint64_t, own_count + chosen->added_word_count);
+  if (!words) return graft_status_no_memory();
+  memcpy(words, placement->words, own_count * sizeof *words);
+  memcpy(words + own_count, chosen->added_words, chosen->added_word_count * sizeof *words);
+  placement->words = words;
+  placement->word_count += chosen->added_word_count;
+  return NULL;
 }
 
 /* Also forgets the variants whose kernels have left the cache. */
@@ -209,45 +217,91 @@ static void add_variant(graft_translated *translated, graft_kernel_cache *cache,
   pthread_mutex_unlock(&translated->mutex);
 }
 
-static graft_status find_kernel(graft_translated *translated, const graft_run *run,
-                                const binding *bound, graft_arena *arena,
-                                graft_cached_kernel **out_kernel) {
-  graft_kernel_cache *cache = graft_compiler_kernel_cache(run->stream->device->compiler);
-  const size_t key_bytes = (size_t)translated->program.buffer_count * sizeof(place);
-  pthread_mutex_lock(&translated->mutex);
-  const variant *found = translated->variants;
-  while (found &&
-         (found->settings != run->settings || memcmp(found->places, bound->places, key_bytes) != 0))
-    found = found->next;
-  const bool is_declined = found && found->is_declined;
-  *out_kernel = found && !is_declined ? graft_kernel_cache_take(cache, found->ticket) : NULL;
-  pthread_mutex_unlock(&translated->mutex);
-  if (is_declined) return GRAFT_DECLINED;
-  if (*out_kernel) return NULL;
-
-  variant *added = graft_heap_resize(NULL, sizeof *added + key_bytes);
+static graft_status build_variant(attempt *state, graft_cached_kernel **out_kernel) {
+  graft_bound_program bound;
+  GRAFT_TRY(bind(state, &bound));
+  variant *added = make_variant(state, &bound);
   if (!added) return graft_status_no_memory();
-  added->settings = run->settings;
-  memcpy(added->places, bound->places, key_bytes);
-  graft_status status =
-      compile(&translated->program, run, bound, arena, &added->ticket, out_kernel);
+  graft_status status = adapt_launch(state, added);
+  if (!status) status = compile(state, &bound, &added->ticket, out_kernel);
   added->is_declined = status == GRAFT_DECLINED;
   if (status && !added->is_declined)
     free(added);
   else
-    add_variant(translated, cache, added);
+    add_variant(state->translated, graft_compiler_kernel_cache(state->device->compiler), added);
   return status;
+}
+
+static bool serves(const variant *each, const attempt *state) {
+  return each->settings == state->run->settings && each->is_padded == state->is_padded &&
+         !memcmp(each->places, state->placement.places, key_bytes_of(state));
+}
+
+/* Also makes the placement. The kernel is NULL after a failure. */
+static graft_status find_kernel(attempt *state, graft_cached_kernel **out_kernel) {
+  *out_kernel = NULL;
+  graft_translated *translated = state->translated;
+  graft_kernel_cache *cache = graft_compiler_kernel_cache(state->device->compiler);
+  GRAFT_TRY(graft_placement_make(&translated->program, state->run, state->views, state->is_padded,
+                                 state->arena, &state->placement));
+  pthread_mutex_lock(&translated->mutex);
+  const variant *found = translated->variants;
+  while (found && !serves(found, state)) found = found->next;
+  graft_status status = found && found->is_declined ? GRAFT_DECLINED : NULL;
+  graft_cached_kernel *kernel =
+      found && !status ? graft_kernel_cache_take(cache, found->ticket) : NULL;
+  if (kernel) status = adapt_launch(state, found);
+  pthread_mutex_unlock(&translated->mutex);
+  if (status) {
+    graft_kernel_cache_drop(cache, kernel);
+    return status;
+  }
+  *out_kernel = kernel;
+  return kernel ? NULL : build_variant(state, out_kernel);
 }
 
 /* ------------------------------------------------------------------------ Running */
 
+/* Finds the views, and from their storages whether to pad. */
+static graft_status begin(attempt *state, const graft_view *assert_flag, bool *out_has_work) {
+  const graft_export *program = &state->translated->program;
+  const int32_t count = program->buffer_count;
+  state->views = GRAFT_ARENA_NEW(state->arena, const graft_view *, count);
+  uint64_t *storage_bytes = GRAFT_ARENA_NEW(state->arena, uint64_t, count);
+  if (!state->views || !storage_bytes) return graft_status_no_memory();
+  for (int32_t i = 0; i < count; i++) {
+    storage_bytes[i] = 0;
+    if (!program->buffers[i].access) continue;
+    const bool is_assert_flag = assert_flag->buffer && i == count - 1;
+    state->views[i] = is_assert_flag ? assert_flag : (const graft_view *)state->run->tensors[i];
+    storage_bytes[i] = graft_buffer_size_bytes(state->views[i]->buffer);
+    state->has_slack |= storage_bytes[i] != graft_buffer_allocation_bytes(state->views[i]->buffer);
+    *out_has_work = true;
+  }
+  if (!*out_has_work) return NULL;
+  const graft_sized_run sized = {program, state->translated->hashes, storage_bytes,
+                                 state->has_slack};
+  state->is_padded =
+      graft_series_note_run(graft_compiler_series(state->device->compiler), &sized, &state->series);
+  return NULL;
+}
+
+static graft_status choose_kernel(attempt *state, graft_cached_kernel **out_kernel) {
+  graft_status status = find_kernel(state, out_kernel);
+  if (status != GRAFT_DECLINED || !state->is_padded) return status;
+  graft_series_keep_exact(graft_compiler_series(state->device->compiler), state->series);
+  state->is_padded = false;
+  return find_kernel(state, out_kernel);
+}
+
 static graft_status launch(graft_translated *translated, const graft_run *run,
                            const graft_view *assert_flag, graft_arena *arena) {
-  binding bound;
+  attempt state = {translated, run, run->stream->device, .arena = arena};
+  bool has_work = false;
+  GRAFT_TRY(begin(&state, assert_flag, &has_work));
+  if (!has_work) return NULL;
   graft_cached_kernel *kernel;
-  GRAFT_TRY(bind(&translated->program, run, assert_flag, arena, &bound));
-  if (!bound.storage_count) return NULL;
-  GRAFT_TRY(find_kernel(translated, run, &bound, arena, &kernel));
+  GRAFT_TRY(choose_kernel(&state, &kernel));
   graft_stream *stream = run->stream;
   graft_backend *backend = stream->device->backend;
   const graft_launch request = {sizeof request,
@@ -255,11 +309,11 @@ static graft_status launch(graft_translated *translated, const graft_run *run,
                                 stream->impl,
                                 graft_cached_kernel_impl(kernel),
                                 run->name,
-                                .words = bound.scalar_args,
-                                .word_count = bound.scalar_arg_count,
+                                .words = state.placement.words,
+                                .word_count = state.placement.word_count,
                                 .group_count = 1,
-                                .storages = bound.storages,
-                                .storage_count = bound.storage_count};
+                                .storages = state.placement.storages,
+                                .storage_count = state.placement.storage_count};
   graft_status status =
       GRAFT_DEVICE_CALL(stream->device, backend->tables.programs.launch(&request));
   graft_stream_note_work(stream);

@@ -1,5 +1,6 @@
 /* A program for a device that translates. Its source depends on the sizes of the storages, and on
- * which tensors share one, so it is translated and compiled when it is first run that way. */
+ * which tensors share one, so it is translated and compiled when it is first run that way.
+ * Where series.h finds that its sizes keep changing, a padded form runs in its place. */
 #ifndef GRAFT_PROGRAM_TRANSLATED_H
 #define GRAFT_PROGRAM_TRANSLATED_H
 

@@ -8,6 +8,7 @@
 #include "runtime/device/stream.h"
 #include "runtime/memory/blocks.h"
 #include "runtime/memory/race_uses.h"
+#include "runtime/memory/size_classes.h"
 
 #define MIB (UINT64_C(1) << 20)
 #define SMALL_SEGMENT_BYTES (2 * MIB)
@@ -21,6 +22,7 @@ typedef struct graft_allocator {
   pthread_mutex_t mutex; /* Guards all of it. Never held across a call of the plugin. */
   graft_blocks blocks;
   uint64_t limit_bytes;
+  graft_size_classes size_classes; /* Needs no lock. */
 } graft_allocator;
 
 static graft_allocator *allocator_of(const graft_segment *segment) {
@@ -214,6 +216,22 @@ static graft_status explain(graft_status cause, graft_device *device, uint64_t s
                            describe(reserved_bytes - allocated_bytes).text);
 }
 
+/* Succeeds with no buffer if the size stays exact, as it does when there is no room for slack. */
+static graft_status take_size_class(graft_block_request wanted, graft_buffer **out_buffer) {
+  graft_device *device = wanted.stream->device;
+  wanted.block_bytes =
+      graft_size_classes_choose(&device->allocator->size_classes, wanted.requested_bytes);
+  wanted.pool = pool_for(wanted.block_bytes);
+  const bool outgrows_indices = device->emulated_dtypes && wanted.block_bytes > INT32_MAX;
+  if (wanted.block_bytes == wanted.requested_bytes || outgrows_indices ||
+      wanted.block_bytes > device->info.max_allocation_bytes)
+    return NULL;
+  graft_status status = grow(&wanted, wanted.block_bytes, out_buffer);
+  if (!is_out_of_memory(status)) return status;
+  graft_status_free(status);
+  return NULL;
+}
+
 static graft_status allocate(graft_stream *stream, uint64_t size_bytes, graft_buffer **out_buffer) {
   graft_device *device = stream->device;
   const graft_device_info *info = &device->info;
@@ -225,7 +243,8 @@ static graft_status allocate(graft_stream *stream, uint64_t size_bytes, graft_bu
     return graft_status_make(GRAFT_CODE_OUT_OF_MEMORY, "it exceeds the largest single allocation");
 
   if (device->deferred_count) graft_deferred_poll(device);
-  GRAFT_TRY(take_cached(&wanted, out_buffer));
+  GRAFT_TRY(wanted.is_pooled ? take_cached(&wanted, out_buffer)
+                             : take_size_class(wanted, out_buffer));
   if (*out_buffer) return NULL;
   graft_status status = grow(&wanted, preferred_segment_bytes(&wanted), out_buffer);
   if (!is_out_of_memory(status)) return status;
@@ -372,6 +391,14 @@ graft_device *graft_buffer_device(const graft_buffer *buffer) {
 }
 
 uint64_t graft_buffer_size_bytes(const graft_buffer *buffer) { return buffer->requested_bytes; }
+
+uint64_t graft_buffer_allocation_bytes(const graft_buffer *buffer) {
+  return buffer->segment->range.size_bytes;
+}
+
+graft_size_classes *graft_allocator_size_classes(graft_device *device) {
+  return &device->allocator->size_classes;
+}
 
 static graft_buffer *find_in(graft_allocator *allocator, const char *address) {
   pthread_mutex_lock(&allocator->mutex);

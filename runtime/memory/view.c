@@ -82,9 +82,11 @@ bool graft_view_repeats(const graft_view *view) {
 
 bool graft_view_fills_buffer(const graft_view *view) {
   const graft_tensor *tensor = &view->tensor;
-  return view->buffer &&
-         (uint64_t)tensor->element_count * tensor->element_size_bytes ==
-             view->buffer->requested_bytes &&
+  const graft_buffer *buffer = view->buffer;
+  if (!buffer) return false;
+  const uint64_t whole_bytes =
+      buffer->segment->is_pooled ? buffer->requested_bytes : buffer->segment->range.size_bytes;
+  return (uint64_t)tensor->element_count * tensor->element_size_bytes == whole_bytes &&
          graft_view_is_dense(view);
 }
 

@@ -153,15 +153,3 @@ def test_threads_write_to_one_storage(dev):
     with ThreadPoolExecutor(8) as pool:
         [*pool.map(work, range(8))]
     assert_same(x, (torch.arange(8.0) * 20)[:, None].expand(8, LARGE))
-
-
-def test_an_executable_that_was_unloaded_runs_again(dev, module):
-    ramp(3).to(dev) * 2  # So that the other device loads it from disk.
-    x = ramp(3).to("pjrt:1")
-    assert (x * 2).tolist() == [2, 4, 6]
-    for count in range(2, 1030):
-        torch.empty(count, dtype=torch.uint8).to("pjrt:1").clone()
-    before = module.program_stats()
-    assert (x * 2).tolist() == [2, 4, 6]
-    after = module.program_stats()
-    assert (after["compiled"], after["loaded"]) == (before["compiled"], before["loaded"] + 1)

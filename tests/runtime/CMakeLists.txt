@@ -27,5 +27,11 @@ set_source_files_properties(../compiler/random/lanes.c PROPERTIES COMPILE_OPTION
 
 set(generator_sources ${random_sources})
 list(FILTER generator_sources INCLUDE REGEX "/interpreter/|/generator.c|/recipes")
-target_sources(int64_test PRIVATE ${generator_sources})
-target_link_libraries(int64_test PRIVATE m)
+add_library(graft_generator STATIC ${generator_sources})
+target_link_libraries(graft_generator PUBLIC graft_fixture m)
+target_link_libraries(int64_test PRIVATE graft_generator)
+
+foreach(test IN ITEMS bucketing_test series_test)
+  target_sources(${test} PRIVATE ../plugins/interpreting.c ../compiler/random/guarded.c)
+  target_link_libraries(${test} PRIVATE graft_generator)
+endforeach()
