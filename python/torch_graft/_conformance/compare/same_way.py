@@ -24,7 +24,8 @@ NORMALISATIONS = {
 
 # Where one part of a complex product overflows, the other depends on which terms are fused, and the
 # CPU's vector and scalar loops disagree. So for these, as in C, there is one complex infinity.
-PRODUCTS = {"mul", "__rmul__", "square", "ldexp"}
+# With no degrees of freedom, `cov` divides by 0 an imaginary part that is only a rounding error.
+PRODUCTS = {"mul", "__rmul__", "square", "ldexp", "cov"}
 # A large exponent magnifies the rounding of a logarithm to many turns, and C specifies no special
 # values for these. So the signs of infinite parts are open.
 POWERS = {"pow", "__rpow__", "float_power"}
