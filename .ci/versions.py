@@ -15,6 +15,10 @@ from pathlib import Path
 ROOT = Path(__file__).absolute().parent.parent
 WORK = ROOT / "build/versions"
 PACKAGES = ("expecttest", "numpy", "pytest", "tomli", "tqdm")
+TESTS_OF_PROGRAMS = (
+    "test_saved_factors.py",
+    "test_formulas.py::test_a_formula_for_another_pytorch_is_not_blamed_on_the_plugin",
+)
 
 
 def call(*command: object, **variables: str) -> None:
@@ -42,11 +46,12 @@ def python_with(choice: str) -> Path:
 
 def passes(choice: str, site: Path, plugin: Path) -> bool:
     python, names = python_with(choice), ROOT / "tests/process/test_private_names.py"
-    factors = ROOT / "tests/programs/test_saved_factors.py", "--device=ocl", "-m", "not sweep"
+    programs = [f"{ROOT}/tests/programs/{each}" for each in TESTS_OF_PROGRAMS]
+    programs += ["--device=ocl", "-m", "not sweep"]
     try:
         call(python, "-m", "torch_graft", "check", plugin, "--quick", PYTHONPATH=str(site))
         call(python, "-m", "pytest", "--quiet", names, PYTHONPATH=str(site))
-        call(python, "-m", "pytest", "--quiet", *factors, PYTHONPATH=str(site))
+        call(python, "-m", "pytest", "--quiet", *programs, PYTHONPATH=str(site))
     except subprocess.CalledProcessError:
         return False
     return True

@@ -132,7 +132,9 @@ static PyObject *list_entries(PyObject *self,
 }
 
 static PyObject *name_if_present(const graft_kernel_entry *entry) {
-  if (graft_entry_is_removed(entry)) Py_RETURN_NONE;
+  /* A formula that is refused is for a later PyTorch, and no fault of the plugin's. */
+  const bool is_premature = entry->refusal && entry->source.route == GRAFT_ROUTE_PROGRAM;
+  if (graft_entry_is_removed(entry) || is_premature) Py_RETURN_NONE;
   return Py_BuildValue("sz", entry->schema.full_name, entry->refusal);
 }
 

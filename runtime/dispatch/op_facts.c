@@ -6,7 +6,14 @@
 #include "runtime/dispatch/op_record.h"
 #include "runtime/memory/segment.h"
 
-typedef enum fact { OVERWRITTEN, WRITTEN_UNANNOUNCED, FROM_HOST, NUMBER, MAY_BE_OUT } fact;
+typedef enum fact {
+  OVERWRITTEN,
+  ADDED_TO,
+  WRITTEN_UNANNOUNCED,
+  FROM_HOST,
+  NUMBER,
+  MAY_BE_OUT
+} fact;
 
 /* Each row holds for all overloads of its op. */
 static const struct {
@@ -24,6 +31,8 @@ static const struct {
     {"aten::random_", "self", OVERWRITTEN},
     {"aten::uniform_", "self", OVERWRITTEN},
     {"aten::zero_", "self", OVERWRITTEN},
+
+    {"aten::_compute_linear_combination", "out", ADDED_TO},
 
     {"aten::_saturate_weight_to_fp16", "weight", WRITTEN_UNANNOUNCED},
     {"aten::batch_norm_update_stats", "running_mean", WRITTEN_UNANNOUNCED},
@@ -190,8 +199,9 @@ graft_status graft_op_learn_facts(graft_op *op) {
   if (!op->args) return graft_status_no_memory();
   for (size_t i = 0; i < schema->arg_count; i++) {
     const graft_parameter *arg = &schema->args[i];
-    bool is_overwritten =
-        (op->is_pytorchs_own && graft_parameter_is_out(arg)) || is_known(schema, arg, OVERWRITTEN);
+    const bool is_out = op->is_pytorchs_own && graft_parameter_is_out(arg);
+    const bool is_overwritten =
+        is_out ? !is_known(schema, arg, ADDED_TO) : is_known(schema, arg, OVERWRITTEN);
     op->args[i] = (graft_arg_facts){
         .access =
             (is_overwritten ? 0U : GRAFT_ACCESS_READ) | (arg->is_mutable ? GRAFT_ACCESS_WRITE : 0U),

@@ -449,3 +449,11 @@ def test_out_is_refused_if_it_repeats_or_grows_into_an_input(dev):
 def test_linear_algebra_in_half_precision_is_refused_as_everywhere(dev):
     with pytest.raises(NotImplementedError, match="Half"):
         torch.linalg.eig(torch.eye(3, device=dev).half())
+
+
+def test_an_op_that_adds_to_its_out_gets_its_contents(dev):
+    def compute(device):
+        x, factors, out = (noise(*shape).to(device) for shape in [(3, 4), (2, 3), (2, 4)])
+        return torch._compute_linear_combination(x, factors, out=out)
+
+    assert_like_cpu(dev, compute)

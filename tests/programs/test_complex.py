@@ -52,6 +52,14 @@ def test_special_values_and_branch_cuts(dev, name, dtype):
     assert_same_parts(function(z.to(dev)), function(one_by_one(z)))
 
 
+@interpreted
+@pytest.mark.parametrize("function", [torch.sigmoid, torch.nn.functional.silu])
+def test_the_logistic_function_keeps_its_digits_near_a_pole(dev, function):
+    z = numbers(200) * 0.01 + 1j * math.pi
+    want = function(z.to(torch.complex128)).to(z.dtype)
+    assert_same(function(z.to(dev)), want, atol=0, rtol=1e-6)
+
+
 def test_a_root_takes_the_side_of_its_cut_and_nothing_overflows(dev):
     z = torch.tensor([complex(-4, 0.0), complex(-4, -0.0), 3e37 + 4e37j, complex(-math.inf, 1)])
     assert_same_parts(z.to(dev).sqrt(), one_by_one(z).sqrt())

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from compare import assert_like_cpu, assert_same, noise
+from torch_graft._startup import activation
 
 NAN, INF = float("nan"), float("inf")
 EXACTLY = {"rtol": 0, "atol": 0}
@@ -203,3 +204,8 @@ def test_overloads_that_have_no_samples(dev):
         )
 
     assert_like_cpu(dev, compute)
+
+
+def test_a_formula_for_another_pytorch_is_not_blamed_on_the_plugin(dev):
+    """PyTorch 2.10 splits `ldexp` above autograd, so `make versions` runs this too."""
+    assert [op for op, refusal in activation.active.backend.kernel_entries() if refusal] == []

@@ -117,3 +117,11 @@ def test_a_product_may_be_added_into_its_own_term(dev):
         return x
 
     assert_like_cpu(dev, compute)
+
+
+@pytest.mark.parametrize("size", [(5, 4), (2, 4)])
+def test_resizing_by_area_has_float32_weights_in_float64(dev, size):
+    x = noise(2, 3, 3, 7, dtype=torch.float64)
+    assert_like_cpu(
+        dev, lambda device: F.interpolate(x.to(device), size, mode="inter-area"), atol=1e-12, rtol=0
+    )
