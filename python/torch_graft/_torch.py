@@ -63,10 +63,12 @@ OBJECTS = {
     "neg_view": "torch:_neg_view",
     "parse_to": "torch._C:_nn._parse_to",
     "premul_sum": "torch._C._distributed_c10d:_make_nccl_premul_sum",
+    "printing": "torch._tensor_str",
     "storage_id": "torch._C:_storage_id",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
     "tree_map_only": "torch.utils._pytree:tree_map_only",
     "typestr_of": "torch._tensor:_dtype_to_typestr",
+    "widen_for_printing": "torch._tensor_str:tensor_totype",
     # Futures
     "Future": "torch._C:Future",
     # The compiler. Most of these import Dynamo.

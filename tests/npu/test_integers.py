@@ -92,3 +92,8 @@ def test_random_bits_depend_on_all_of_the_seed_and_the_offset(dev):
     assert (
         torch.empty(1, device=dev).uniform_(generator=generator).item() == (words[1] >> 8) / 2**24
     )
+
+
+def test_floats_print_as_on_the_cpu(dev):
+    x = torch.tensor([0.5, 1e-6, 3.0])
+    assert str(x.to(dev)) == str(x).replace("])", f"], device='{dev}:0')")

@@ -29,6 +29,7 @@ def apply(name: str, plugin_path: str) -> None:
     sharing.register(name, plugin_path)
     _patch_default_compiler(name)
     _keep_dynamo_unimported()
+    _print_without_float64(name)
     when_imported(_torch.INTERFACES, functools.partial(_register_with_dynamo, name))
     tracing.follow_eager_layouts(name)
     layers.accumulate_as_the_cpu_does(name)
@@ -134,6 +135,22 @@ def _keep_dynamo_unimported() -> None:
         return getattr(owner, name, *default)
 
     _torch.dynamo_wrappers.getattr = find_attribute
+
+
+def _print_without_float64(name: str) -> None:
+    """`print` chooses its format in float64, unless the device is on PyTorch's own list."""
+    widen = _torch.widen_for_printing
+
+    @functools.wraps(widen)
+    def widen_anywhere(tensor: torch.Tensor) -> Any:
+        try:
+            return widen(tensor)
+        except NotImplementedError:
+            if tensor.device.type != name:
+                raise
+            return widen(tensor.cpu())
+
+    setattr(_torch.printing, widen.__name__, widen_anywhere)
 
 
 def _register_with_dynamo(name: str, interfaces: Any) -> None:
