@@ -1,6 +1,6 @@
 """`pjrt`, on OpenXLA's CPU plugin, against JAX on the CPU.
 
-Each model is written once, for either library. Both compile the whole step, and update in place.
+Both compile the whole step, and update in place. The small models are written once, for either.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import resnet_twins
 import torch
 from timing import Figure, ratio, seconds
 
@@ -112,6 +113,10 @@ def figures() -> Iterator[Figure]:
                 torch.testing.assert_close(ours(), theirs(), rtol=1e-4, atol=0)
             name = f"{model.__name__}: compiled training step"
             yield ratio(name, 1.15, timed(ours, 10), timed(theirs, 10), 15)
+        ours, theirs = resnet_twins.steps("pjrt")
+        for _ in range(3):
+            torch.testing.assert_close(ours(), theirs(), rtol=1e-3, atol=0)
+        yield ratio("ResNet-18: compiled training step", 1.15, timed(ours, 1), timed(theirs, 1), 11)
         ours = adding(torch.ones(16, device="pjrt"), lambda _: torch.accelerator.synchronize())
         yield ratio(
             "x + x on 16 elements", 1.0, ours, adding(jnp.ones(16), jax.block_until_ready), 21

@@ -4,7 +4,7 @@ tests/device runs on that device, tests/kernels on `lab`, tests/products on `wat
 on `claiming`, and tests/programs on `plain`, `ocl` and `pjrt`. tests/process and tests/distributed
 start processes of their own. tests/nv runs on `standin`, which is `nv` on the stand-in for NVIDIA's
 driver, and tests/gpu on `nv` itself. tests/pins runs on `dry`. `interpreting` runs programs by the
-interpreter of the C tests.
+interpreter of the C tests, as does `listing`, on which tests/listing runs.
 """
 
 import gc
@@ -27,6 +27,7 @@ SOURCES = {
     "dry": "tests/plugins/dry.c",
     "interpreting": "tests/plugins/interpreting.c",
     "lab": "tests/plugins/lab.c",
+    "listing": "tests/plugins/listing.c",
     "plain": "tests/plugins/plain.c",
     "watched": "tests/plugins/watched.c",
 }
@@ -37,6 +38,7 @@ INTERPRETER = [
     ROOT / "tests/compiler/random/guarded.c",
 ]
 FLAGS = {"interpreting": ["-O1", "-D_GNU_SOURCE", "-I", ROOT, "-fvisibility=hidden", *INTERPRETER]}
+FLAGS["listing"] = [*FLAGS["interpreting"], "-O0"]
 PYTHON_FILES = {"npy": "examples/python/numpy_device.py"}
 
 

@@ -28,8 +28,9 @@ typedef struct graft_implementers {
 graft_status graft_passes_run(graft_program *program, const graft_implementers *implementers,
                               FILE *log);
 
-/* Follows graft_passes_run, for a program with no loops on a device that translates. Spells out
- * what such a plugin is not given. */
+/* Follows graft_passes_run. Spells out what a plugin that translates is not given, and declines if
+ * it cannot. Does nothing for other devices, or for a program that has yet to be cut at its loops.
+ */
 graft_status graft_passes_prepare_translation(graft_program *program, FILE *log);
 
 #endif

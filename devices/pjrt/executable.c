@@ -5,8 +5,30 @@
 #include "pjrt/compile_options.h"
 #include "pjrt/pjrt.h"
 
-graft_status pjrt_executable_compile(const pjrt_device *device, const char *source,
-                                     PJRT_LoadedExecutable **out) {
+/* Libraries give all sorts of codes for a program that they do not take, so any failure is a
+ * refusal unless it may pass. The first few are shown, since nothing else says why an op is slow.
+ */
+static bool note_refusal(const PJRT_Error *error) {
+  enum { MAX_SHOWN = 5, MAX_SHOWN_BYTES = 400 };
+  static atomic_uint shown_count;
+  PJRT_ARGS(Error_GetCode, kind, .error = error);
+  PJRT_Error *other = pjrt_api.PJRT_Error_GetCode(kind);
+  pjrt_host->discard(pjrt_api_status(other, "PJRT_Error_GetCode"));
+  if (!other && (kind->code == PJRT_Error_Code_RESOURCE_EXHAUSTED ||
+                 kind->code == PJRT_Error_Code_DEADLINE_EXCEEDED ||
+                 kind->code == PJRT_Error_Code_UNAVAILABLE))
+    return false;
+  PJRT_ARGS(Error_Message, text, .error = error);
+  pjrt_api.PJRT_Error_Message(text);
+  if (shown_count++ < MAX_SHOWN)
+    fprintf(stderr, "graft: pjrt's library refused a program, which is run in another way: %.*s\n",
+            (int)(text->message_size < MAX_SHOWN_BYTES ? text->message_size : MAX_SHOWN_BYTES),
+            text->message);
+  return true;
+}
+
+static graft_status compile(const pjrt_device *device, const char *source, bool may_decline,
+                            PJRT_LoadedExecutable **out) {
   const bool is_deterministic = !strncmp(source, PJRT_DETERMINISTIC, strlen(PJRT_DETERMINISTIC));
   pjrt_bytes options;
   PJRT_TRY(pjrt_compile_options_make(device, is_deterministic, &options));
@@ -15,10 +37,24 @@ graft_status pjrt_executable_compile(const pjrt_device *device, const char *sour
                .format_size = strlen("mlir"));
   PJRT_ARGS(Client_Compile, made, .client = pjrt.impl, .program = program,
             .compile_options = options.bytes, .compile_options_size = options.size_bytes);
-  graft_status status = PJRT_CALL(Client_Compile, made);
+  PJRT_Error *error = pjrt_api.PJRT_Client_Compile(made);
   free(options.bytes);
-  *out = status ? NULL : made->executable;
-  return status;
+  *out = error ? NULL : made->executable;
+  const bool declines = error && may_decline && note_refusal(error);
+  graft_status status = pjrt_api_status(error, "PJRT_Client_Compile");
+  if (!declines) return status;
+  pjrt_host->discard(status);
+  return GRAFT_DECLINED;
+}
+
+graft_status pjrt_executable_compile(const pjrt_device *device, const char *source,
+                                     PJRT_LoadedExecutable **out) {
+  return compile(device, source, false, out);
+}
+
+graft_status pjrt_executable_offer(const pjrt_device *device, const char *source,
+                                   PJRT_LoadedExecutable **out) {
+  return compile(device, source, true, out);
 }
 
 graft_status pjrt_executable_save(PJRT_LoadedExecutable *executable, pjrt_bytes *out_code) {

@@ -97,6 +97,10 @@ typedef struct pjrt_bytes {
 
 graft_status pjrt_executable_compile(const pjrt_device *device, const char *source,
                                      PJRT_LoadedExecutable **out);
+
+/* The same, but it declines a source that the library refuses. */
+graft_status pjrt_executable_offer(const pjrt_device *device, const char *source,
+                                   PJRT_LoadedExecutable **out);
 void pjrt_executable_release(PJRT_LoadedExecutable *executable);
 
 /* These two decline if the library cannot do that. */

@@ -45,7 +45,7 @@ static graft_status adopt(PJRT_LoadedExecutable *executable, bool was_loaded, vo
 
 static graft_status compile(void *device, const char *source, void **out_kernel) {
   PJRT_LoadedExecutable *executable;
-  PJRT_TRY(pjrt_executable_compile(device, source, &executable));
+  PJRT_TRY(pjrt_executable_offer(device, source, &executable));
   return adopt(executable, false, out_kernel);
 }
 
@@ -135,5 +135,5 @@ const graft_program_ops pjrt_program_ops = {
     .launch = launch,
     .save = save,
     .load = load,
-    .translate = pjrt_translate,
+    .translate = pjrt_translate_channels_last,
 };

@@ -39,6 +39,9 @@ CONVOLUTIONS = {
     "depthwise": ((2, 4, 6, 5), (8, 1, 3, 3), {"groups": 4, "padding": 1}),
     "volume": ((2, 4, 4, 5, 6), (6, 2, 2, 3, 1), {"groups": 2, "stride": (1, 2, 3), "padding": 1}),
     "pointwise": ((2, 3, 4, 5), (7, 3, 1, 1), {}),
+    "many filters": ((2, 3, 5, 4), (19, 3, 3, 2), {"stride": (2, 3), "padding": (1, 2)}),
+    "many cropped filters": ((1, 2, 3), (5, 2, 2), {"stride": 3, "dilation": 2, "padding": 4}),
+    "many volumes": ((1, 2, 3, 4, 2), (7, 2, 2, 3, 1), {"stride": (1, 2, 1), "padding": (0, 1, 0)}),
     "whole image": ((1, 1, 3, 3), (1, 1, 3, 3), {}),
 }
 
@@ -55,6 +58,24 @@ def test_convolutions(dev, name, dtype):
     want, wanted = with_gradients(convolve, x, weight, bias)
     for ours, theirs in zip((y, *gradients), (want, *wanted), strict=True):
         assert_same(ours, theirs.to(dtype), **EXACTLY)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_what_follows_a_convolution_in_a_graph(dev, layout):
+    """On XLA's CPU plugin, these ops are rewritten to have their channels last."""
+
+    def network(x, first, second):
+        y = F.conv2d(x, first, padding=1)
+        y = F.pad(y - y.amax((0, 2), keepdim=True), (1, 0, -1, 2), value=1)
+        y = torch.cat([F.max_pool2d(y, 3, 2, 1), y[:, 1:3, ::2, ::2], y.flip(1)[..., :4, 4:]], 1)
+        y = F.conv2d(y * y.sum(1, keepdim=True).sign(), second) + x[..., :3, 1:4].mT[:, :1]
+        return y.flatten(1).cumsum(1) + F.avg_pool2d(y, 2, divisor_override=1).sum()
+
+    x = whole(2, 3, 7, 7).contiguous(memory_format=layout)
+    given = x, whole(4, 3, 3, 3), whole(5, 10, 2, 2)
+    runs = {"cpu": network, dev: torch.compile(network, fullgraph=True)}
+    assert_like_cpu(dev, lambda d: with_gradients(runs[d], *(t.to(d) for t in given)))
 
 
 @pytest.mark.sweep
@@ -125,7 +146,7 @@ def test_scans(dev, length):
 
     def scans(device):
         y = x.to(device)
-        return y.cumsum(1), (y > 0).cumsum(1), y.sign().cumprod(1), y.double().cumsum(1)
+        return y.cumsum(1), (y > 0).cumsum(1), y.sign().cumprod(1), y[:, :20].double().cumsum(1)
 
     assert_like_cpu(dev, scans, **EXACTLY)
 

@@ -11,6 +11,7 @@
 typedef struct record {
   graft_node node; /* With no pointers. */
   int32_t word;
+  _Alignas(int64_t) char attributes[sizeof(graft_padding)];
 } record;
 
 /* ------------------------------------------------------------------------ Translating */
@@ -36,6 +37,16 @@ static const char *read_bytes(const char *source, void *bytes, size_t size_bytes
   return source;
 }
 
+/* A node of a reduce_window keeps the reduced dimensions, before those that count the windows. */
+static void keep_reduced_dims(graft_shape *shape, const graft_windows *windows) {
+  const int32_t count = windows->window[2] ? 3 : windows->window[1] ? 2 : 1;
+  for (int32_t d = shape->rank - count; d < shape->rank; d++) {
+    shape->sizes[d + count] = shape->sizes[d];
+    shape->sizes[d] = 1;
+  }
+  shape->rank += count;
+}
+
 static graft_status translate(const graft_translation *program) {
   write_bytes(program, &program->instruction_count, sizeof program->instruction_count);
   for (size_t i = 0; i < program->instruction_count; i++) {
@@ -58,7 +69,12 @@ static graft_status translate(const graft_translation *program) {
     node->mask = from->dims;
     if (from->combiner) node->combiner = find_primitive(from->combiner);
     node->id = (int32_t)i;
+    node->result_index = node->primitive == GRAFT_PRIMITIVE_result;
     made.word = from->word;
+    const size_t *attributes = program->attributes[i]; /* Each struct starts with its size. */
+    if (attributes) memcpy(made.attributes, attributes, *attributes);
+    if (node->primitive == GRAFT_PRIMITIVE_reduce_window)
+      keep_reduced_dims(&node->shape, program->attributes[i]);
     write_bytes(program, &made, sizeof made);
     write_bytes(program, from->operands, (size_t)from->operand_count * sizeof *from->operands);
   }
@@ -80,6 +96,7 @@ static graft_status launch(const graft_launch *request) {
       operands[each] = &records[number].node;
     }
     node->operands = operands;
+    node->attributes = records[i].attributes;
     node->next = i + 1 < count ? &records[i + 1].node : NULL;
     if (records[i].word < 0) continue;
     node->bits = request->words[records[i].word];

@@ -127,11 +127,28 @@ def test_a_library_that_cannot_start(skewed, flaw, words):
     assert_told(assert_first_use_raises("cannot start pjrt", words, FLAW=flaw, **skewed), words)
 
 
-@pytest.mark.parametrize(
-    ("flaw", "words"), [("compile", "PJRT_Client_Compile: "), ("execute", "the chip has stalled")]
-)
-def test_a_library_that_fails_later(skewed, flaw, words):
-    assert_first_use_raises("aten::fill_", words, FLAW=flaw, **skewed)
+def test_a_library_that_fails_later(skewed):
+    assert_first_use_raises("aten::fill_", "the chip has stalled", FLAW="execute", **skewed)
+
+
+def test_what_a_library_refuses_is_expanded_or_falls_back(skewed):
+    source = """
+        import torch.nn.functional as F
+        x = torch.randn(2, 3, 6, 6)
+        for compute in (
+            lambda x: F.conv2d(x, x[:, :, :2, :2]),
+            lambda x: F.avg_pool2d(x, 2),
+            lambda x: torch.fft.rfft(x[0, 0, 0, :2]),
+            lambda x: torch.linalg.solve_triangular(x[0, 0].exp(), x[0, 1], upper=True),
+            torch.tanh,
+        ):
+            torch.testing.assert_close(compute(x.to("pjrt")).cpu(), compute(x), rtol=1e-3, atol=1e-3)
+        assert torch.pjrt.route_counts()["fallback"] == {"aten::tanh": 1}
+    """
+    refused = "convolution", "reduce_window", "fft", "triangular_solve", "tanh"
+    done = forked(source, FLAW=",".join(f"op:{name}" for name in refused), **skewed)
+    lines = [line for line in done.stderr.splitlines() if "library refused a program" in line]
+    assert [name in line for name, line in zip(refused, lines, strict=True)] == [True] * 5
 
 
 def test_what_is_no_pjrt_library(tmp_path):

@@ -19,6 +19,9 @@ typedef hlo_value hlo_whole_writer(hlo *code, const hlo_whole_op *op);
 /* For graft_target.primitives, once the client has started. */
 const graft_listed_primitive *pjrt_ops_list(void);
 
+/* As pjrt_translate, but first rewrites a program that convolves, if the library needs that. */
+graft_status pjrt_translate_channels_last(const graft_translation *program);
+
 /* NULL if the primitive is no whole op. */
 hlo_whole_writer *pjrt_ops_find(const char *primitive);
 
@@ -26,6 +29,8 @@ hlo_whole_writer hlo_matmul, hlo_conv, hlo_conv_input_gradient, hlo_conv_weight_
 hlo_whole_writer hlo_reduce_window, hlo_padded, hlo_scan;
 hlo_whole_writer hlo_argsort, hlo_sort, hlo_topk;
 hlo_whole_writer hlo_complex, hlo_part, hlo_fft, hlo_triangular_solve;
+
+#define HLO_PRECISIONS "precision_config = [#stablehlo<precision %s>, #stablehlo<precision %s>]"
 
 /* [batch, rows, depth] by [batch, depth, columns]. `precision` is as StableHLO names it. */
 hlo_value hlo_product(hlo *code, const pjrt_type *type, hlo_value left, hlo_value right,

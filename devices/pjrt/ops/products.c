@@ -4,9 +4,7 @@
 #include <math.h>
 
 #include "pjrt/arithmetic.h"
-#include "pjrt/ops/ops.h"
-
-#define PRECISIONS "precision_config = [#stablehlo<precision %s>, #stablehlo<precision %s>]"
+#include "pjrt/ops/columns.h"
 
 /* By default, accelerators round the factors to bfloat16. HIGH keeps all bits of a float16. */
 static const char *precision_of(const hlo_whole_op *op) {
@@ -41,7 +39,7 @@ hlo_value hlo_product(hlo *code, const pjrt_type *type, hlo_value left, hlo_valu
   return hlo_op(code, "dot_general", (hlo_value){type, shape, 0}, HLO_OPERANDS(left, right),
                 "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [0], "
                 "rhs_batching_dimensions = [0], lhs_contracting_dimensions = [2], "
-                "rhs_contracting_dimensions = [1]>, " PRECISIONS,
+                "rhs_contracting_dimensions = [1]>, " HLO_PRECISIONS,
                 precision, precision);
 }
 
@@ -78,15 +76,15 @@ static hlo_value convolve(hlo *code, const convolution *conv, hlo_value image, h
   const char *spatial = count == 1 ? "0" : count == 2 ? "0, 1" : "0, 1, 2";
   int64_t after[3];
   for (int32_t d = 0; d < count; d++) after[d] = padding_after(conv, &image, &filter, d);
-  return hlo_op(code, "convolution", conv->like, HLO_OPERANDS(image, filter),
-                "dimension_numbers = #stablehlo.conv<[b, %s, f]x[%s, i, o]->[b, %s, f]>, "
-                "window_strides = %s, padding = %s, lhs_dilation = %s, rhs_dilation = %s, "
-                "feature_group_count = %" PRId64 " : i64, batch_group_count = 1 : i64, " PRECISIONS,
-                spatial, spatial, spatial, hlo_array(conv->strides, count).text,
-                hlo_pairs(conv->before, after, count).text,
-                hlo_array(conv->image_dilations, count).text,
-                hlo_array(conv->filter_dilations, count).text, conv->groups, conv->precision,
-                conv->precision);
+  return hlo_op(
+      code, "convolution", conv->like, HLO_OPERANDS(image, filter),
+      "dimension_numbers = #stablehlo.conv<[b, %s, f]x[%s, i, o]->[b, %s, f]>, "
+      "window_strides = %s, padding = %s, lhs_dilation = %s, rhs_dilation = %s, "
+      "feature_group_count = %" PRId64 " : i64, batch_group_count = 1 : i64, " HLO_PRECISIONS,
+      spatial, spatial, spatial, hlo_array(conv->strides, count).text,
+      hlo_pairs(conv->before, after, count).text, hlo_array(conv->image_dilations, count).text,
+      hlo_array(conv->filter_dilations, count).text, conv->groups, conv->precision,
+      conv->precision);
 }
 
 /* Begins with the sizes of the result, whose dimension `feature` comes last. */
@@ -145,7 +143,20 @@ static hlo_value merge_last_two(hlo *code, hlo_value value) {
   return hlo_reshape(code, value, shape);
 }
 
+static hlo_columns as_columns(const hlo_whole_op *op, hlo_shape input, hlo_shape weight,
+                              hlo_shape output) {
+  return (hlo_columns){input, weight, output, op->attributes, type_of_sums(op), precision_of(op)};
+}
+
+static hlo_value by_columns(hlo *code, const hlo_whole_op *op, const hlo_columns *columns,
+                            hlo_value (*pass)(hlo *, const hlo_columns *, hlo_value, hlo_value)) {
+  const hlo_value first = factor(code, op, 0), second = factor(code, op, 1);
+  return rounded(code, op, pass(code, columns, first, second));
+}
+
 hlo_value hlo_conv(hlo *code, const hlo_whole_op *op) {
+  const hlo_columns columns = as_columns(op, op->in[0].shape, op->in[1].shape, op->like.shape);
+  if (hlo_columns_are_faster(&columns)) return by_columns(code, op, &columns, hlo_columns_forward);
   const graft_conv *settings = op->attributes;
   convolution conv = begin_convolution(op, 1);
   conv.strides = settings->stride;
@@ -157,6 +168,9 @@ hlo_value hlo_conv(hlo *code, const hlo_whole_op *op) {
 
 /* The output's gradient is the filter, and the batch is what is summed over. */
 hlo_value hlo_conv_weight_gradient(hlo *code, const hlo_whole_op *op) {
+  const hlo_columns columns = as_columns(op, op->in[1].shape, op->like.shape, op->in[0].shape);
+  if (hlo_columns_are_faster(&columns))
+    return by_columns(code, op, &columns, hlo_columns_weight_gradient);
   const graft_conv *settings = op->attributes;
   convolution conv = begin_convolution(op, 0);
   conv.strides = settings->dilation;
@@ -205,6 +219,9 @@ static hlo_value convolve_real_terms(hlo *code, const convolution *conv, hlo_val
 /* A convolution with the flipped filters, over the gradient with zeros for what a stride skipped.
  */
 hlo_value hlo_conv_input_gradient(hlo *code, const hlo_whole_op *op) {
+  const hlo_columns columns = as_columns(op, op->like.shape, op->in[1].shape, op->in[0].shape);
+  if (hlo_columns_are_faster(&columns))
+    return by_columns(code, op, &columns, hlo_columns_input_gradient);
   const graft_conv *settings = op->attributes;
   convolution conv = begin_convolution(op, 1);
   conv.strides = ones;
