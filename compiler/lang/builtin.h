@@ -39,6 +39,7 @@ typedef union graft_argument {
   /* builtins_tensor.c */                                                                          \
   X(cast, "ay") X(widen, "t") X(where, "aaa") X(check, "tta") X(iota, "td") X(positions, "tm")     \
   X(random, "t") X(reduce, "tmc") X(concatenate, "tda") X(translates, "") X(has_lanes, "")         \
+  X(lacks_int64, "")                                                                               \
   /* builtins_complex.c */                                                                         \
   X(real, "a") X(imag, "a") X(conj, "a") X(complex, "aa") X(is_complex, "y") X(real_dtype, "y")    \
   X(complex_dtype, "y") X(as_real, "t") X(as_complex, "t")                                         \

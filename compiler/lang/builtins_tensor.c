@@ -62,4 +62,8 @@ GRAFT_BUILTIN(concatenate) {
 /* Whether the plugin translates whole programs, and so does its own fusion. */
 GRAFT_BUILTIN(translates) { return graft_term_of_bool(formula->program->capabilities.translates); }
 
+GRAFT_BUILTIN(lacks_int64) {
+  return graft_term_of_bool(formula->program->capabilities.lacks_int64);
+}
+
 GRAFT_BUILTIN(has_lanes) { return graft_term_of_bool(formula->program->capabilities.has_lanes); }

@@ -38,6 +38,26 @@ def test_sorts_scans_and_scatters(dev):
     assert_exact(dev, function, LONGS, torch.tensor([3, 3, 0, 7, 3, 1, 0, 3]))
 
 
+def test_long_runs_of_divisions_and_products(dev):
+    def compute(device):
+        x = LONGS.to(device)
+        return torch.gcd(x * 6, x[:, None]), 3 ** (x & 127)
+
+    assert_like_cpu(dev, compute, rtol=0, atol=0)
+
+
+@pytest.mark.sweep
+def test_sizes_that_keep_changing(dev):
+    def compute(device):
+        x, results = LONGS.to(device), []
+        for step in range(20):
+            x = torch.cat([x, x[step : step + 1] * -3])
+            results += [x.sum(), x.max(), x.argmin(), x + step, x[x & 7], x.sort().values]
+        return results
+
+    assert_like_cpu(dev, compute, rtol=0, atol=0)
+
+
 def test_floats_are_truncated(dev):
     x = torch.tensor([0.75, 1.5, 2.5, 255.9, -0.75, -1.5, 3e9, -1e18])
     assert_exact(dev, lambda x: (x.long(), x[:6].int(), x[:4].to(torch.uint8)), x)

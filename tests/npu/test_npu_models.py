@@ -45,7 +45,7 @@ def gentle_sgd(parameters):
     return torch.optim.SGD(parameters, lr=0.002, momentum=0.9)
 
 
-@pytest.mark.sweep_unless_on("pjrt")
+@pytest.mark.sweep
 @pytest.mark.usefixtures("same_dropout")
 def test_gpt2_trains(dev):
     assert_trains_like_cpu(dev, gpt2_with_dropout, OPTIMIZERS["SGD"])
@@ -62,7 +62,7 @@ def test_resnet18_trains(dev, compiles):
     assert_trains_like_cpu(dev, resnet18, gentle_sgd, compiles)
 
 
-@pytest.mark.sweep
+@pytest.mark.sweep_unless_on("pjrt")
 def test_gpt2_generates(dev):
     torch.manual_seed(0)
     config = hf.GPT2Config(vocab_size=50, n_embd=32, n_layer=2, n_head=4, initializer_range=0.5)
