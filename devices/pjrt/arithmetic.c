@@ -75,9 +75,9 @@ static hlo_value with_number(hlo *code, const char *op, hlo_value value, double 
   return hlo_binary(code, op, value, hlo_number_like(code, value, number));
 }
 
-/* An optimization barrier. Rounding a float to its own precision changes nothing, but keeps XLA
- * from rewriting across it. So does replacing a NaN by another, which costs a little. */
-static hlo_value barrier(hlo *code, hlo_value value) {
+/* Rounding a float to its own precision changes nothing, but keeps XLA from rewriting across it.
+ * So does replacing a NaN by another, which costs a little. */
+hlo_value hlo_barrier(hlo *code, hlo_value value) {
   if (!is_float(&value)) return value;
   if (pjrt.traits.lacks_reduce_precision) {
     const hlo_value is_nan = hlo_compare(code, "NE", value, value);
@@ -120,7 +120,7 @@ static hlo_value shift_right(hlo *code, const char *unused, const hlo_value *in)
 static hlo_value exponential(hlo *code, const char *op, const hlo_value *in) {
   const hlo_value is_low = compare_with(code, "LT", *in, in->type == &pjrt_f32 ? -87 : -708);
   const hlo_value exponent = hlo_select(code, is_low, with_number(code, "multiply", *in, 0.5), *in);
-  const hlo_value power = barrier(code, hlo_unary(code, op, exponent));
+  const hlo_value power = hlo_barrier(code, hlo_unary(code, op, exponent));
   return hlo_select(code, is_low, hlo_binary(code, "multiply", power, power), power);
 }
 
@@ -212,7 +212,7 @@ static hlo_value copy_sign(hlo *code, const char *unused, const hlo_value *in) {
 static hlo_value hyperbolic(hlo *code, const char *op, const hlo_value *in) {
   const hlo_value half = hlo_number_like(code, *in, 0.5);
   const hlo_value exponent = hlo_binary(code, "multiply", hlo_unary(code, "abs", *in), half);
-  const hlo_value root = barrier(code, hlo_unary(code, "exponential", exponent));
+  const hlo_value root = hlo_barrier(code, hlo_unary(code, "exponential", exponent));
   const hlo_value rising =
       hlo_binary(code, "multiply", hlo_binary(code, "multiply", half, root), root);
   const hlo_value falling = hlo_binary(code, "divide", hlo_number_like(code, *in, 0.25), rising);
@@ -282,14 +282,14 @@ static hlo_value guarded(hlo *code, const char *primitive, hlo_value value) {
   static const char *const rewritten[] = {"div", "exp", "exp2", "pow", "sqrt", NULL};
   const char *const *name = rewritten;
   while (*name && strcmp(*name, primitive) != 0) name++;
-  return *name ? barrier(code, value) : value;
+  return *name ? hlo_barrier(code, value) : value;
 }
 
 bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands, hlo_value *out) {
   const char *op = hlo_combiner(primitive, operands->type);
   if (op) {
     /* XLA would also rewrite sqrt(a * a) as abs(a). */
-    const hlo_value first = !strcmp(primitive, "sqrt") ? barrier(code, *operands) : *operands;
+    const hlo_value first = !strcmp(primitive, "sqrt") ? hlo_barrier(code, *operands) : *operands;
     *out = direct_named(primitive)->arity == 1 ? hlo_unary(code, op, first)
                                                : hlo_binary(code, op, operands[0], operands[1]);
     if (is_float(operands) && (!strcmp(primitive, "max") || !strcmp(primitive, "min")))
@@ -372,5 +372,5 @@ hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dty
     return truncation(code, value, type);
   const hlo_value converted = hlo_convert(code, value, type);
   /* XLA would rewrite a multiplication by a mask as a select, and so turn NaN * false into zero. */
-  return value.type == &pjrt_i1 ? barrier(code, converted) : converted;
+  return value.type == &pjrt_i1 ? hlo_barrier(code, converted) : converted;
 }

@@ -9,6 +9,9 @@ bool hlo_arithmetic(hlo *code, const char *primitive, const hlo_value *operands,
 
 hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dtype to);
 
+/* The same value, behind an optimization barrier if it is a float. */
+hlo_value hlo_barrier(hlo *code, hlo_value value);
+
 /* The op for the combiner of a reduction or scatter, or NULL for `select`. */
 const char *hlo_combiner(const char *combiner, const pjrt_type *type);
 

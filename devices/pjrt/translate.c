@@ -85,21 +85,38 @@ static void output(translator *state, const graft_instruction *step, hlo_value v
 
 /* ------------------------------------------------------------------ Whole tensors */
 
-static hlo_value reduction(hlo *code, const graft_instruction *step, hlo_value terms) {
+/* The dimensions in `mask` are dropped. */
+static hlo_value reduce(hlo *code, hlo_value terms, uint32_t mask, const char *combiner) {
   hlo_value like = {.type = terms.type};
   int64_t dims[HLO_MAX_RANK];
   int32_t count = 0;
   for (int32_t d = 0; d < terms.shape.rank; d++)
-    if (step->dims >> d & 1)
+    if (mask >> d & 1)
       dims[count++] = d;
     else
       like.shape.sizes[like.shape.rank++] = terms.shape.sizes[d];
   char attributes[sizeof(hlo_text) + sizeof "dimensions = "];
   snprintf(attributes, sizeof attributes, "dimensions = %s", hlo_array(dims, count).text);
-  const hlo_value start = hlo_identity(code, step->combiner, terms.type);
-  const hlo_value total = hlo_combining_op(code, "reduce", like, HLO_OPERANDS(terms, start),
-                                           hlo_combiner(step->combiner, terms.type), attributes);
-  return hlo_reshape(code, total, shape_of(step));
+  const hlo_value start = hlo_identity(code, combiner, terms.type);
+  return hlo_combining_op(code, "reduce", like, HLO_OPERANDS(terms, start),
+                          hlo_combiner(combiner, terms.type), attributes);
+}
+
+/* XLA's CPU plugin goes down one column at a time, unless the columns are so short that it unrolls
+ * them and takes a vector of them. So a first stage adds up a few slabs of rows. */
+static hlo_value reduction(hlo *code, const graft_instruction *step, hlo_value terms) {
+  enum { SLABS = 8, MIN_ROWS = 64, MIN_COLUMNS = 8 };
+  const hlo_shape shape = shape_of(step);
+  const int64_t columns = hlo_count(&shape), rows = hlo_count(&terms.shape) / columns;
+  int64_t leading = 1;
+  for (int32_t d = 0; d < shape.rank && shape.sizes[d] == 1; d++) leading *= terms.shape.sizes[d];
+  const bool sums_columns = leading == rows && rows >= MIN_ROWS && columns >= MIN_COLUMNS &&
+                            terms.type->family == PJRT_FLOAT && !strcmp(step->combiner, "add");
+  if (!pjrt.is_xla_cpu || !sums_columns || rows % SLABS)
+    return hlo_reshape(code, reduce(code, terms, step->dims, step->combiner), shape);
+  const hlo_value slabs = hlo_reshape(code, terms, (hlo_shape){3, {SLABS, rows / SLABS, columns}});
+  const hlo_value slab = hlo_barrier(code, reduce(code, slabs, 1, "add"));
+  return hlo_reshape(code, reduce(code, slab, 1, "add"), shape);
 }
 
 /* Row-major positions in `indexed`, or -1 where an index is out of range. */

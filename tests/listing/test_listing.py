@@ -55,7 +55,8 @@ def test_unlisted_functions_are_written_in_others(dev, fallbacks, dtype):
     numbers = [0, 1e-20, 0.3, 0.999999, 1, 1.5, 2.5, 40, 89.2, 1e30, INF, NAN]
     x = torch.tensor(numbers + [-float(number) for number in numbers], dtype=dtype)
     tolerance = {"rtol": 4 * torch.finfo(dtype).eps, "atol": 0}
-    for name in ["neg", "abs", "ceil", "trunc", "exp2", "tan", "asin", "acos", "atan", "sinh", "cosh"]:
+    functions = "neg", "abs", "ceil", "trunc", "exp2", "tan", "asin", "acos", "atan", "sinh", "cosh"
+    for name in functions:
         got, want = getattr(x.to(dev), name)().cpu(), getattr(x.double(), name)().to(dtype)
         assert_same(got, want, **tolerance)
         assert torch.equal(got[want == 0].signbit(), want[want == 0].signbit()), name

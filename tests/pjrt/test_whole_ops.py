@@ -117,6 +117,11 @@ def test_16_bit_products_sum_in_float32(dev, dtype):
     assert_like_cpu(dev, lambda d: tiny.to(d) @ torch.ones_like(tiny).to(d), **EXACTLY)
 
 
+def test_sums_of_columns(dev):
+    x = whole(3, 24, 1, 9)
+    assert_like_cpu(dev, lambda d: [x.to(d).sum(dims) for dims in ((0, 1), 1)], **EXACTLY)
+
+
 POOLS = {
     "max": lambda x: F.max_pool2d(x, (3, 2), (2, 1), 1, (1, 2), True, return_indices=True),
     "max of volumes": lambda x: F.max_pool3d(x, 2, return_indices=True),

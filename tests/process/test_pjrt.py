@@ -134,6 +134,7 @@ def test_a_library_that_fails_later(skewed):
 def test_what_a_library_refuses_is_expanded_or_falls_back(skewed):
     source = """
         import torch.nn.functional as F
+        torch.manual_seed(0)
         x = torch.randn(2, 3, 6, 6)
         for compute in (
             lambda x: F.conv2d(x, x[:, :, :2, :2]),
@@ -142,7 +143,8 @@ def test_what_a_library_refuses_is_expanded_or_falls_back(skewed):
             lambda x: torch.linalg.solve_triangular(x[0, 0].exp(), x[0, 1], upper=True),
             torch.tanh,
         ):
-            torch.testing.assert_close(compute(x.to("pjrt")).cpu(), compute(x), rtol=1e-3, atol=1e-3)
+            got = compute(x.to("pjrt")).cpu()
+            torch.testing.assert_close(got, compute(x), rtol=1e-3, atol=1e-3)
         assert torch.pjrt.route_counts()["fallback"] == {"aten::tanh": 1}
     """
     refused = "convolution", "reduce_window", "fft", "triangular_solve", "tanh"
