@@ -29,7 +29,7 @@ demo: setup build/minimal.so
 SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
           npu.pjrt npu.sim distributed.sim release.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
           threads.ocl threads.pjrt threads.sim threads.host threads.minimal threads.npy \
-          nv.standin programs.plain products.watched kernels.lab claims.claiming pins.dry
+          nv.standin programs.plain products.watched kernels.lab claims.claiming listing.listing pins.dry
 TEST_RUNS := $(SUITES:%=test-%) test-check test-check-ocl test-lanes test-interpreter
 JOBS ?= 2
 SIDE_BY_SIDE = --no-print-directory --output-sync --keep-going --jobs $(JOBS)
@@ -180,6 +180,7 @@ spectra: setup
 sweeps: setup
 	for run in ocl 'ocl --options lanes=64' pjrt plain; do \
 	  $(BIN)/python -m pytest tests/programs -m sweep --device $$run || exit; done
+	$(BIN)/python -m pytest tests/pjrt -m sweep --device pjrt
 	$(BIN)/python -m pytest tests/npu -m sweep --device pjrt --flaws neuron
 	$(BIN)/python -m pytest tests/npu -m sweep --device sim --options $(NO_64_BITS)
 
