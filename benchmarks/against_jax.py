@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import generation
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -105,6 +106,7 @@ def adding(x: Any, finish: Callable[[Any], object]) -> Callable[[], float]:
 def figures() -> Iterator[Figure]:
     chance = np.random.default_rng(0)
     with torch.get_device_module().fallback_policy("error"):
+        yield generation.compiles("pjrt")
         for model, (shapes, sizes) in MODELS.items():
             starts = [chance.standard_normal(s, np.float32) / s[0] ** 0.5 for s in shapes]
             batch = chance.standard_normal(sizes, np.float32)

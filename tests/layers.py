@@ -8,7 +8,8 @@ import subprocess
 from pathlib import Path
 
 RUNTIME = ["base", "device", "memory", "copy", "dispatch", "router", "collectives", "backend"]
-COMPILER = ["ir", "lang", "ops", "passes", "schedule", "kernel", "templates", "emit", "exec"]
+COMPILER = ["ir", "lang", "ops", "passes", "schedule", "kernel", "templates", "emit"]
+COMPILER += ["buckets", "exec"]
 LAYERS = [f"runtime/{name}" for name in RUNTIME] + [f"compiler/{name}" for name in COMPILER]
 OBJECTS = "runtime/CMakeFiles/graft.dir"  # In a build folder.
 

@@ -3,11 +3,11 @@
 #include <ctype.h>
 #include <sched.h>
 
+#include "compiler/buckets/series.h"
 #include "compiler/emit/target.h"
 #include "compiler/exec/disk_cache.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/kernel_cache.h"
-#include "compiler/exec/series.h"
 #include "compiler/ir/listing.h"
 #include "compiler/kernel/kir.h"
 #include "runtime/device/device.h"

@@ -2,7 +2,7 @@
 #ifndef GRAFT_PROGRAM_PLACEMENT_H
 #define GRAFT_PROGRAM_PLACEMENT_H
 
-#include "compiler/emit/bucketing.h"
+#include "compiler/buckets/bucketing.h"
 #include "compiler/emit/export.h"
 #include "compiler/exec/run.h"
 

@@ -2,11 +2,11 @@
 
 #include <inttypes.h>
 
+#include "compiler/buckets/series.h"
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/eager.h"
 #include "compiler/exec/kernel_cache.h"
 #include "compiler/exec/placement.h"
-#include "compiler/exec/series.h"
 #include "runtime/base/dtype.h"
 #include "runtime/base/settings.h"
 #include "runtime/device/loss.h"

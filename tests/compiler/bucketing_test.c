@@ -2,9 +2,10 @@
  * and any of their strides as words. The slack of each storage holds NaNs.
  *
  * Usage: bucketing_test [first seed] [count] [recipe] */
-#include "compiler/emit/bucketing.h"
+#include "compiler/buckets/bucketing.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/executable.h"
@@ -37,6 +38,36 @@ typedef struct trial {
   graft_export program;
   graft_view views[GENERATOR_MAX_BUFFERS + 1]; /* With the assert flag. */
 } trial;
+
+/* What the recipes seldom make: views that just do or do not step over the end of a row, in either
+ * direction, and a sort of NaNs and infinities. */
+static void add_edges(generator *g) {
+  graft_program *program = &g->program;
+  const graft_shape shape = {3, {3, 5, 3}};
+  scalar keys[3 * 5 * 3];
+  for (size_t i = 0; i < GRAFT_COUNT_OF(keys); i++)
+    keys[i] =
+        scalar_of_real(GRAFT_DTYPE_FLOAT32, DRAW_FROM(g, double, NAN, INFINITY, -INFINITY, 1));
+  graft_expr input = input_of(g, GRAFT_DTYPE_FLOAT32, &shape, keys);
+  add_output(g, graft_build_argsort(program, input, 1, one_in(g, 2)), (tolerance){0, 0});
+
+  /* In row-major order, the padding of a row would be the same as the start of the next. */
+  graft_expr positions = graft_program_add(program, &(graft_node){.primitive = GRAFT_PRIMITIVE_iota,
+                                                                  .dtype = GRAFT_DTYPE_INT64,
+                                                                  .shape = shape,
+                                                                  .layout.strides = {1, 10, 100}});
+  graft_node view = {.primitive = GRAFT_PRIMITIVE_view,
+                     .dtype = positions->dtype,
+                     .shape = {2, {2, 3}},
+                     .operand_count = 1,
+                     .operands = &positions};
+  for (int i = 0; i < 4; i++) {
+    view.layout.offset = 17 + draw(g, 11);
+    view.layout.strides[0] = DRAW_FROM(g, int64_t, -15, -3, 1, 3, 4, 15);
+    view.layout.strides[1] = DRAW_FROM(g, int64_t, -1, 0, 1);
+    add_output(g, graft_program_add(program, &view), (tolerance){0, 0});
+  }
+}
 
 /* False if the program is not one to try. */
 static bool export_program(trial *t, char **out_expected, bool *out_fails_check) {
@@ -194,6 +225,7 @@ static void try_seed(uint64_t seed, const char *family, bool lacks_int64) {
   graft_capabilities capabilities = graft_compiler_capabilities(stream->device->compiler);
   capabilities.lacks_int64 = lacks_int64;
   generator_make(g, seed, family, capabilities);
+  if (g->buffer_count + 6 <= GENERATOR_MAX_BUFFERS) add_edges(g);
   char *expected[GENERATOR_MAX_BUFFERS], context[64];
   bool fails_check;
   if (export_program(t, expected, &fails_check)) {

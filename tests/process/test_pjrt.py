@@ -242,7 +242,9 @@ def test_only_the_most_recently_used_executables_are_kept(skewed, flaw):
         library = ctypes.CDLL(os.environ["PJRT_LIBRARY_PATH"])
         destroyed = ctypes.c_int.in_dll(library, "destroyed_executables")
         assert (made(), destroyed.value) == (7, 4)
+        loaded = torch.pjrt.program_stats()["loaded"]
         double(3)
+        assert torch.pjrt.program_stats()["loaded"] - loaded == (os.environ["FLAW"] != "older")
         assert (made(), destroyed.value) == (8, 5)
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(double, [*range(2, 9)] * 3))

@@ -7,10 +7,10 @@
  *
  * All of this is a guess about what comes next, so the table is bounded, and forgets. A wrong guess
  * costs time, and never changes a result. Threads: any. */
-#ifndef GRAFT_PROGRAM_SERIES_H
-#define GRAFT_PROGRAM_SERIES_H
+#ifndef GRAFT_BUCKETS_SERIES_H
+#define GRAFT_BUCKETS_SERIES_H
 
-#include "compiler/emit/bucketing.h"
+#include "compiler/buckets/bucketing.h"
 #include "compiler/emit/export.h"
 
 typedef struct graft_series_table graft_series_table;

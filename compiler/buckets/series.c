@@ -1,8 +1,7 @@
-#include "compiler/exec/series.h"
+#include "compiler/buckets/series.h"
 
 #include <inttypes.h>
 
-#include "compiler/exec/disk_cache.h"
 #include "runtime/base/status.h"
 #include "runtime/device/state.h"
 #include "runtime/memory/size_classes.h"
@@ -100,7 +99,8 @@ static uint64_t mix(uint64_t hash, uint64_t value) {
 }
 
 static uint64_t mix_text(uint64_t hash, const char *text) {
-  return mix(hash, text ? graft_hash_bytes(0, text, strlen(text)) : 0);
+  for (; text && *text; text++) hash = mix(hash, (uint64_t)*text);
+  return mix(hash, 0);
 }
 
 /* Sizes of 0 and 1 and strides of 0 belong to the structure, since they decide what broadcasts. */
@@ -140,7 +140,7 @@ static figure *figures_of(const graft_sized_run *run, size_t *out_count) {
   size_t most = (size_t)program->buffer_count;
   for (int32_t number = 0; number < program->instruction_count; number++)
     most += 2 * (size_t)program->instructions[number].rank + 1;
-  figure *all = graft_heap_resize(NULL, most * sizeof *all), *next = all;
+  figure *all = graft_heap_zeroed(most * sizeof *all), *next = all;
   if (!all) return NULL;
   for (int32_t number = 0; number < program->instruction_count; number++) {
     int64_t values[MAX_INSTRUCTION_FIGURES];

@@ -1,8 +1,8 @@
 /* What the files of bucketing share: building instructions, and indexing into padded values. */
-#ifndef GRAFT_EMIT_BUCKETER_H
-#define GRAFT_EMIT_BUCKETER_H
+#ifndef GRAFT_BUCKETS_BUCKETER_H
+#define GRAFT_BUCKETS_BUCKETER_H
 
-#include "compiler/emit/bucketing.h"
+#include "compiler/buckets/bucketing.h"
 
 /* Its functions take and return the numbers of instructions in `to`. After a failure they add
  * nothing, so a long construction needs one check, at its end. */
@@ -97,7 +97,7 @@ int32_t graft_bucketer_expand(graft_bucketer *state, int32_t value, const graft_
 /* The first `count` elements in row-major order, as a vector, with zeros after the last. */
 int32_t graft_bucketer_flatten(graft_bucketer *state, int32_t value, int64_t count);
 
-/* ------------------------------------------------------------------------ bucketer_access.c */
+/* ------------------------------------------------------------------------ access.c */
 
 /* False if a stride or the offset varies. It does not look at the start word. */
 bool graft_access_fixed_layout(const graft_strided_access *access, graft_layout *out_layout);

@@ -3,8 +3,8 @@
  * Each size that varies is padded to a bucket. The true size becomes a word of the launch, as does
  * each stride, offset and integer that varies. The padding holds garbage, which is masked wherever
  * it could reach a true element. See docs/internals/buckets.md. */
-#ifndef GRAFT_EMIT_BUCKETING_H
-#define GRAFT_EMIT_BUCKETING_H
+#ifndef GRAFT_BUCKETS_BUCKETING_H
+#define GRAFT_BUCKETS_BUCKETING_H
 
 #include "compiler/ir/program.h"
 

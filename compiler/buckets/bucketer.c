@@ -1,5 +1,5 @@
 /* Builds the instructions that bucketing adds. */
-#include "compiler/emit/bucketer.h"
+#include "compiler/buckets/bucketer.h"
 
 #include <string.h>
 

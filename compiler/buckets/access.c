@@ -2,7 +2,7 @@
  * since a graph compiler does far better with that, and otherwise becomes a gather. */
 #include <stdlib.h>
 
-#include "compiler/emit/bucketer.h"
+#include "compiler/buckets/bucketer.h"
 
 #define APPLY(primitive, left, right) \
   graft_bucketer_apply(state, GRAFT_PRIMITIVE_##primitive, left, right)

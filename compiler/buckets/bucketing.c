@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "compiler/emit/bucketer.h"
+#include "compiler/buckets/bucketer.h"
 #include "compiler/ir/listing.h"
 #include "runtime/base/dtype.h"
 #include "runtime/base/status.h"
