@@ -27,7 +27,8 @@ set(CMAKE_C_FLAGS_EDITABLE "-O2 -g")
 add_library(graft_abi INTERFACE)
 target_include_directories(graft_abi INTERFACE include)
 target_compile_definitions(graft_abi INTERFACE _GNU_SOURCE)
-target_compile_options(graft_abi INTERFACE
+# A fused multiply-add that the source does not ask for would change results, as Clang's do on Arm.
+target_compile_options(graft_abi INTERFACE -ffp-contract=off
   -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-unused-parameter
   $<$<BOOL:${GRAFT_WERROR}>:-Werror>)
 

@@ -53,7 +53,7 @@
   X(kernels, no_scratch, "A row that is refused scratch memory does without, or changes nothing.") \
   X(programs, target, "describe gives a valid target, and writes nothing past its struct_size.")   \
   X(programs, launch, "A launch runs each lane once, in order, with its buffers and words.")       \
-  X(programs, most_groups, "A launch may have most_groups groups, or more than 16 bits count.")    \
+  X(programs, max_groups, "A launch may have max_groups groups, or more than 16 bits count.")      \
   X(programs, lanes, "The lanes of a group share memory, and wait for each other at a barrier.")   \
   X(programs, swaps, "compare_and_swap32 and compare_and_swap64 are atomic.")                      \
   X(programs, arithmetic, "The compiler neither fuses nor regroups, and keeps NaN and zeros.")     \

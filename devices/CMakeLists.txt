@@ -2,8 +2,7 @@
 
 add_library(graft_device_flags INTERFACE)
 target_include_directories(graft_device_flags INTERFACE .)
-# A fused multiply-add that the source does not ask for would change results.
-target_compile_options(graft_device_flags INTERFACE -ffp-contract=off $<$<NOT:$<CONFIG:Debug>>:-O3>)
+target_compile_options(graft_device_flags INTERFACE $<$<NOT:$<CONFIG:Debug>>:-O3>)
 target_link_libraries(graft_device_flags INTERFACE graft_abi Threads::Threads m ${CMAKE_DL_LIBS})
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)

@@ -47,7 +47,7 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="sim", choices=devices)
     parser.addoption("--options", default="", help="for the plugin, as in GRAFT_OPTIONS")
     parser.addoption("--flaws", help="put pjrt behind tests/shim.py, as in neuron or int64,rounds")
-    parser.addoption("--repin", action="store_true", help="rewrite what tests/pins expects")
+    parser.addoption("--repin", action="store_true", help="rewrite the pins of the tests that run")
     parser.addoption("--seeds", type=int, help="how many random programs to try")
     parser.addoption("--exits", type=int, default=3, help="how many exits in a row to try")
 

@@ -65,8 +65,8 @@ static graft_status complete_target(graft_compiler *compiler) {
   /* An int must count the groups, even where the plugin launches one for each lane. */
   const uint64_t countable = INT32_MAX / target->lanes;
   if (dialect_lacks_int64(compiler->device) &&
-      (!target->most_groups || target->most_groups > countable))
-    target->most_groups = countable;
+      (!target->max_groups || target->max_groups > countable))
+    target->max_groups = countable;
   return NULL;
 }
 

@@ -68,7 +68,7 @@ static size_t find(const graft_kernel_cache *cache, const char *source, uint64_t
 
 /* Finds an index for a new kernel. The array holds NULL there, or else the kernel to evict. */
 static graft_status make_room(graft_kernel_cache *cache, size_t *out_index) {
-  const uint64_t most = graft_compiler_target(cache->compiler)->most_kernels;
+  const uint64_t most = graft_compiler_target(cache->compiler)->max_kernels;
   if (most && cache->count == most) {
     *out_index = 0;
     for (size_t i = 1; i < cache->count; i++)

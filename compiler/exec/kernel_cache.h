@@ -1,5 +1,5 @@
 /* An LRU cache of the kernels of a device that translates. A translated source depends on every
- * size, so there can be any number of them. The cache keeps at most graft_target.most_kernels. */
+ * size, so there can be any number of them. The cache keeps at most graft_target.max_kernels. */
 #ifndef GRAFT_PROGRAM_KERNEL_CACHE_H
 #define GRAFT_PROGRAM_KERNEL_CACHE_H
 

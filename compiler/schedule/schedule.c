@@ -245,7 +245,7 @@ bool graft_schedule_choose(const graft_target *target, const graft_analysis *ana
       .domain = analysis->domain,
       .block_length = BLOCK_LENGTH,
       .lanes = target->lanes,
-      .launch_groups = target->most_groups ? target->most_groups : UINT64_MAX,
+      .launch_groups = target->max_groups ? target->max_groups : UINT64_MAX,
       .has_own_maths = *target->dialect->multiply_add != '\0',
       .corrects_division = target->dialect->flags & GRAFT_DIALECT_APPROXIMATE_DIVISION,
       .has_atomic_add = *target->dialect->atomic_add != '\0',

@@ -96,7 +96,7 @@ static graft_kir_value begin(graft_template *state, const char *name, int64_t gr
   state->schedule.lanes = target->lanes;
   state->schedule.index_dtype = state->index_dtype;
   state->schedule.group_count = (uint64_t)group_count;
-  state->schedule.launch_groups = target->most_groups ? target->most_groups : UINT64_MAX;
+  state->schedule.launch_groups = target->max_groups ? target->max_groups : UINT64_MAX;
   graft_arena_init(&state->arena);
   graft_lower_begin(state->lowerer, &state->schedule, &state->arena, state->lowered);
   return state->lowerer->group;

@@ -46,7 +46,7 @@ void clause_programs_launch(fixture *fx) {
   numbers_expect(fx, &env, pair);
 }
 
-void clause_programs_most_groups(fixture *fx) {
+void clause_programs_max_groups(fixture *fx) {
   enum { PAST_16_BITS = 65537, STEP = 256 };
   const setup env = setup_start(fx);
   const uint64_t group_count = groups_within_limit(&env, PAST_16_BITS);

@@ -91,7 +91,7 @@ graft_status nv_target_prepare(nv_device *device) {
       .argument_bytes = 4096,
       .subgroup_lanes = 32,
       .access_bytes = 16,
-      .most_groups = (uint64_t)most_blocks,
+      .max_groups = (uint64_t)most_blocks,
   };
   if (device->architecture >= 80)
     device->target.fragment_dtypes =

@@ -94,7 +94,7 @@ graft_status sim_options_load(const graft_option *options, size_t option_count) 
                         .poison = true,
                         .pooled = true,
                         .programs = GRAFT_PROGRAMS_FOR_NONE,
-                        .most_groups = 65535};
+                        .max_groups = 65535};
   char dtypes[512] = "names joined by '+', from";
   char injections[512] = "<kind>:<N> or <kind>:<N>+, with N from 1 and kind one of";
   append_names(dtypes, sizeof dtypes, sim_dtype_names, SIM_DTYPE_COUNT);
@@ -111,7 +111,7 @@ graft_status sim_options_load(const graft_option *options, size_t option_count) 
       settings_switch("poison", &parsed.poison),
       settings_switch("pooled", &parsed.pooled),
       cc_programs_setting(&parsed.programs),
-      settings_number("most_groups", &parsed.most_groups, 1, INT32_MAX),
+      settings_number("max_groups", &parsed.max_groups, 1, INT32_MAX),
       {.key = "fail", .parse = parse_injection, .field = &parsed.fail, .expected = injections},
       {.key = "lose", .parse = parse_injection, .field = &parsed.lose, .expected = injections},
       {.key = "dlpack",

@@ -17,7 +17,7 @@ typedef struct sim_options {
   sim_injection fail, lose;
   int32_t dlpack; /* A DLDeviceType, or 0. */
   graft_program_use programs;
-  uint64_t most_groups;
+  uint64_t max_groups;
 } sim_options;
 
 /* Constant from `probe` on. */

@@ -36,7 +36,7 @@ static graft_status describe(void *device, graft_target *target) {
   target->matmul_dtypes = GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32);
   target->narrow_matmul_dtypes =
       GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT16) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_BFLOAT16);
-  target->most_groups = sim_settings.most_groups;
+  target->max_groups = sim_settings.max_groups;
   return status;
 }
 
@@ -70,7 +70,7 @@ static graft_status launch(const graft_launch *request) {
       request->handle_count > SIM_JOB_EXTENTS)
     return sim_host->fail(GRAFT_CODE_INVALID, "sim:%d: %s: a launch has too many arguments",
                           device->index, request->name);
-  if (request->group_count > sim_settings.most_groups)
+  if (request->group_count > sim_settings.max_groups)
     return sim_host->fail(GRAFT_CODE_INVALID, "sim:%d: %s: a launch has too many groups",
                           device->index, request->name);
   program_run run = {cc_function_of(request->kernel), request->group_count, {0}};

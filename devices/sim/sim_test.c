@@ -113,7 +113,7 @@ static void test_options_as_people_type_them(void) {
 
 static void test_bad_options(void) {
   static const char *const cases[][3] = {
-      {"colour", "red", "poison, pooled, programs, most_groups, fail, lose and dlpack"},
+      {"colour", "red", "poison, pooled, programs, max_groups, fail, lose and dlpack"},
       {"devices", "128", "0 to 127"},
       {"devices", "-1", "0 to 127"},
       {"devices", "1_", "0 to 127"},

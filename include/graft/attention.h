@@ -1,7 +1,7 @@
 /* Since ABI 1.1. Which weights attention's dropout keeps.
  *
- * Forward and backward are separate calls, and a plugin may decline either, so Graft may run the
- * other. Both therefore have to drop the same weights, and this function defines which. A kernel
+ * Forward and backward are separate calls, and a plugin may decline either, which the host then
+ * runs. Both therefore have to drop the same weights, and this function defines which. A kernel
  * or a library that cannot follow it must decline each call whose dropout_p is not 0. */
 #ifndef GRAFT_ATTENTION_H
 #define GRAFT_ATTENTION_H

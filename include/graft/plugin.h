@@ -19,7 +19,8 @@
  * Growth:    A struct that starts with `struct_size` grows only at its end. Set the field to its
  *            sizeof, and leave what you do not provide zero. graft_kernel and graft_tensor may grow
  *            too. graft_span, graft_value and graft_option come in arrays, and never do. A plugin
- *            is never given a dtype, kind or other constant that is newer than its header.
+ *            is never given a dtype, kind or other constant that is newer than its header. On a
+ *            1.0 host, the structs that it is given end before their fields marked "Since 1.1".
  * Ownership: The plugin's tables and their strings live as long as the process, and a plugin is
  *            never unloaded. Every other pointer is lent for the length of the call.
  * Threads:   Any function may be called from any thread, also while another call is under way on
@@ -79,7 +80,7 @@ typedef struct graft_error *graft_status;
 typedef int32_t graft_dtype;
 enum {
   GRAFT_DTYPE_UNKNOWN = 0, /* A dtype that this ABI has no number for. No kernel is given one. */
-  GRAFT_DTYPE_BOOL = 1,    /* One byte. Any but 0 is true and counts as 1, in every operand. */
+  GRAFT_DTYPE_BOOL = 1,    /* One byte. Any but 0 counts as 1: see graft_kernel_ops.abi_minor. */
   GRAFT_DTYPE_UINT8 = 2,
   GRAFT_DTYPE_UINT16 = 3,
   GRAFT_DTYPE_UINT32 = 4,
@@ -419,8 +420,8 @@ typedef struct graft_kernel_ops {
   size_t row_count;
   size_t row_size_bytes; /* sizeof(graft_kernel), so that rows can grow. */
 
-  /* Since 1.1. GRAFT_ABI_MINOR. With 0, the rows get no bool but 0 and 1, as 1.0 promised, for
-   * which the host downloads each operand of bools that they read. */
+  /* Since 1.1. GRAFT_ABI_MINOR, which says that the rows take any nonzero byte as true. Default:
+   * they get only 0 and 1, for which the host downloads each operand of bools that they read. */
   uint64_t abi_minor;
 } graft_kernel_ops;
 
@@ -538,7 +539,7 @@ typedef struct graft_collective_ops {
 
 /* ---------------------------------------------------------------------------------- Start-up */
 
-/* Since 1.1. Names one piece of queued work. A plugin only copies it. */
+/* Since 1.1. Names one piece of queued work. A plugin only copies it, and it never grows. */
 typedef struct graft_work_id {
   uint64_t words[2];
 } graft_work_id;
@@ -600,7 +601,7 @@ typedef struct graft_host {
   void (*fail_work)(graft_work_id work, graft_status status);
 
   /* Since 1.1. Takes `size_bytes` (not 0) of device memory, with any contents, from the host's
-   * allocator, for the work that a kernel or a product queues on its stream. It may be called
+   * allocator, for the work that the call with this `scratch` queues. It may be called
    * several times. The span is UINT8, and its offset a multiple of the device's alignment.
    * Ownership: the host takes the memory back once the stream has passed that work.
    * Threads: only the one on which the host made the call, until that returns. Hold no lock of
@@ -621,7 +622,8 @@ enum {
    * and data_ptr() is a real address. Otherwise data_ptr() is unique, and faults if it is read. */
   GRAFT_DEVICE_HOST_VISIBLE = 1,
   /* Each storage gets an allocation of its own, of its exact size, and nothing is cached. For
-   * devices that pool by themselves, or whose buffers are typed or immutable. */
+   * devices that pool by themselves, or whose buffers are typed or immutable. Since 1.1, if the
+   * plugin has graft_program_ops.translate, a size that keeps changing is rounded up. */
   GRAFT_DEVICE_UNPOOLED = 2,
 };
 

@@ -3,7 +3,8 @@
  *
  * The rules at the top of plugin.h hold here too. This header has a version of its own. A host
  * ignores a table of another version, with a warning, and the plugin's ops then take the other
- * routes. The first two fields of graft_program_ops are the same in every version. */
+ * routes. The first two fields of graft_program_ops are the same in every version. "Since ABI 1.1"
+ * refers to the version of plugin.h. */
 #ifndef GRAFT_PROGRAM_H
 #define GRAFT_PROGRAM_H
 
@@ -19,8 +20,8 @@ extern "C" {
 #define GRAFT_PROGRAM_ENTRY "graft_kernel"
 
 enum {
-  /* A float32 quotient or square root may be up to 8 units in the last place off. The host then
-   * corrects each in the source, since `trunc(6.f / 3.f)` must not be 1. */
+  /* Since ABI 1.1. A float32 quotient or square root may be up to 8 units in the last place off.
+   * The host then corrects each in the source, since `trunc(6.f / 3.f)` must not be 1. */
   GRAFT_DIALECT_APPROXIMATE_DIVISION = 1,
 };
 
@@ -37,9 +38,10 @@ enum {
  *
  * and runs the groups from `first` up to `end`. Threads may run different groups at once.
  *
- * Since ABI 1.1, if the device's missing_dtypes has INT64, no source has a 64-bit integer. A word
- * or an element is then a struct of two `unsigned`, the low half first, `first` and `end` are
- * `int`, and `int64` and `compare_and_swap64` are unused. Without FLOAT64, no source has a double.
+ * For a plugin built with ABI 1.1 or later whose missing_dtypes has INT64, no source has a 64-bit
+ * integer. A word or an element is then a struct of two `unsigned`, the low half first, `first` and
+ * `end` are `int`, and `int64` and `compare_and_swap64` are unused. If missing_dtypes has FLOAT64,
+ * no source has a double.
  *
  * The compiler must keep to IEEE 754: no fast maths, no fused multiply-add that the source does not
  * ask for, and NaN, infinities and signed zeros as they are. */
@@ -78,7 +80,8 @@ typedef struct graft_dialect {
 
   /* Since ABI 1.1. The body of a function of `a`, `b` and `c`, which are scalars or vectors of the
    * floating type graft_element. It returns a * b + c in the fastest way, fused or not. Tiled
-   * products spend their time in it. Default: "return a * b + c;". */
+   * products spend their time in it. No vector is wider than graft_target.vector_bytes.
+   * Default: "return a * b + c;". */
   const char *fast_multiply_add;
 
   /* Since ABI 1.1. Statements that start a function which converts between the float `real` and the
@@ -152,17 +155,17 @@ typedef struct graft_target {
   uint32_t argument_bytes;
 
   /* Products of these go to graft_program_ops.matmul, or are instructions to translate.
-   * Default: sums of products, which are far slower. */
+   * Default: the host generates their kernels, or gives `translate` sums of products. */
   graft_dtype_set matmul_dtypes;
 
   /* Since ABI 1.1, for a plugin that translates. Past so many kernels, the host releases the least
    * recently used, even if queued work uses it, and loads or compiles it again when it is needed.
    * Default: all are kept until `close`. */
-  uint64_t most_kernels;
+  uint64_t max_kernels;
 
   /* Since ABI 1.1. The most groups of one launch. The host divides a larger grid among several. A
    * plugin that lowers GRAFT_LANES leaves room for the groups that it adds. Default: no limit. */
-  uint64_t most_groups;
+  uint64_t max_groups;
 
   /* Since ABI 1.1, with a dialect. FLOAT16, BFLOAT16 or both: factors of these go to
    * graft_program_ops.matmul as they are. Default: they are widened to float32 first. */
@@ -191,9 +194,9 @@ typedef struct graft_target {
   /* Since ABI 1.1. FLOAT16, BFLOAT16 or both: generated kernels multiply these on matrix units, and
    * keep the sums in float32. Default: they are widened, and multiplied one element at a time.
    *
-   * Each 32 adjacent lanes hold a matrix together, as a fragment. It consists of squares of 8 by 8,
-   * of which lane 4 * g + t has the elements [g][2 * t] and [g][2 * t + 1]. Two 16-bit elements
-   * share an `unsigned`, with the first in the low half. The squares come in this order:
+   * Each GRAFT_FRAGMENT_LANES adjacent lanes hold a matrix together, as a fragment. It consists of
+   * squares of 8 by 8, of which lane 4 * g + t has the elements [g][2 * t] and [g][2 * t + 1]. Two
+   * 16-bit elements share an `unsigned`, the first in the low half. The squares come in this order:
    *   a  16 rows by a depth of 16     top left, bottom left, top right, bottom right
    *   b  8 columns by a depth of 16   left, right
    *   c  16 rows by 8 columns         top, bottom
@@ -265,9 +268,10 @@ typedef struct graft_target {
  *   complex real imag  (real, imaginary) of one shape, and either part of a complex value. They
  *              come only around an fft or a solve in a complex dtype, and need no listing.
  *
- * Since ABI 1.1, if the device's missing_dtypes has INT64, no instruction or storage has a 64-bit
- * integer. An iota, an index and a sort's indices are then int32, only the low 32 bits of a word
- * count, and a float converts to no unsigned integer. No storage has 2^31 elements. */
+ * For a plugin built with ABI 1.1 or later whose missing_dtypes has INT64, no instruction or
+ * storage has a 64-bit integer. An iota, an index and a sort's indices are then int32, only the low
+ * 32 bits of a word count, and a float converts to no unsigned integer. Each storage has fewer than
+ * 2^31 elements. */
 typedef struct graft_instruction {
   const char *primitive;
   graft_dtype dtype;
@@ -286,7 +290,8 @@ typedef struct graft_instruction {
 
 #define GRAFT_PROGRAM_MAX_RANK 12
 
-/* Since ABI 1.1. Each list has an item for each of the last 1 to 3 dimensions, and then zeros. */
+/* Since ABI 1.1. The attributes of the instruction reduce_window. Each list has an item for each of
+ * the last 1 to 3 dimensions, and then zeros. */
 typedef struct graft_windows {
   size_t struct_size;
   int64_t window[3];
@@ -295,7 +300,7 @@ typedef struct graft_windows {
   int64_t dilation[3];
 } graft_windows;
 
-/* Since ABI 1.1. */
+/* Since ABI 1.1. The attributes of the instruction pad. */
 typedef struct graft_padding {
   size_t struct_size;
   int64_t before[GRAFT_PROGRAM_MAX_RANK]; /* Where the operand starts. Below 0, it is cropped. */
@@ -365,8 +370,8 @@ typedef struct graft_launch {
  * least the size of that one's dimension. An input's first stride may be anything, even 0. `out`
  * is row-major, overlaps neither input, and holds any bytes, NaN among them.
  *
- * Factors of graft_target.narrow_matmul_dtypes are the exception: the sum is kept in float32 from
- * start to end, and `out` is either float32, or of their dtype and rounded once. */
+ * Since ABI 1.1, factors of graft_target.narrow_matmul_dtypes are the exception: the sum is kept in
+ * float32 from start to end, and `out` is either float32, or of their dtype and rounded once. */
 typedef struct graft_matmul {
   size_t struct_size;
   void *device;
@@ -431,9 +436,9 @@ enum {
    * (input) */
   GRAFT_LIBRARY_FFT = 7,
 
-  /* Linear algebra on [batch, rows, columns], in FLOAT32, FLOAT64, COMPLEX64 or COMPLEX128. Each is
+  /* Linear algebra on [batch, rows, columns], in float32, float64, complex64 or complex128. Each is
    * LAPACK's routine, with its pivots and signs, but leaves its input as it is. An output matrix is
-   * column-major. `pivots` is INT32 [batch, min(rows, columns)] and counts from 1. `info` is INT32
+   * column-major. `pivots` is int32 [batch, min(rows, columns)] and counts from 1. `info` is int32
    * [batch]: 0, or the step, from 1, that failed first. Only the named triangle of `a` counts.
    *
    * trsm from the left, with graft_triangular as attributes. (a, b) -> x, for which a x = b */
@@ -449,8 +454,8 @@ enum {
   /* These two take [batch, rows, columns] in float32, float64, complex64 or complex128, and have no
    * attributes. Each matrix is finite, and scaled so that its largest elements are near 1. The
    * values are real, as [batch, columns]. `info` is an int32 for each matrix: 0, or positive if the
-   * iteration did not converge, which Graft raises. The vectors are asked for only if they are
-   * needed, and may have any signs or phases.
+   * iteration did not converge, which the host raises. The vectors are asked for only if they
+   * are needed, and may have any signs or phases.
    *
    * matrix = V diag(values) V^H, with ascending values. The matrix is Hermitian, and has both
    * triangles. V is column-major.
@@ -465,27 +470,27 @@ enum {
   GRAFT_LIBRARY_SVD = 14,
 };
 
-/* Since ABI 1.1. */
+/* Since ABI 1.1. The attributes of GRAFT_LIBRARY_TRIANGULAR_SOLVE. */
 typedef struct graft_triangular {
   size_t struct_size;
   int64_t is_upper;
   int64_t is_unit; /* The diagonal counts as ones. */
 } graft_triangular;
 
-/* Since ABI 1.1. */
+/* Since ABI 1.1. The attributes of GRAFT_LIBRARY_LDL. */
 typedef struct graft_ldl {
   size_t struct_size;
   int64_t is_hermitian; /* Otherwise symmetric, as a real matrix always is. */
 } graft_ldl;
 
-/* Since ABI 1.1. */
+/* Since ABI 1.1. The attributes of GRAFT_LIBRARY_FFT. */
 typedef struct graft_fft {
   size_t struct_size;
   int64_t dim, length, is_inverse;
   double scale;
 } graft_fft;
 
-/* Since ABI 1.1. */
+/* Since ABI 1.1. The attributes of GRAFT_LIBRARY_ATTENTION and its backward. */
 typedef struct graft_attention {
   size_t struct_size;
   double scale;
@@ -493,8 +498,8 @@ typedef struct graft_attention {
   int64_t is_causal, has_bias;
 } graft_attention;
 
-/* Since ABI 1.1. Each list has an item for each of the 1 to 3 spatial dimensions, and then zeros.
- */
+/* Since ABI 1.1. The attributes of a convolution's three passes. Each list has an item for each of
+ * the 1 to 3 spatial dimensions, and then zeros. */
 typedef struct graft_conv {
   size_t struct_size;
   int64_t stride[3];
@@ -544,7 +549,7 @@ struct graft_program_ops {
   /* Required, or else `build`. Compiles a source. A failure's text should hold the compiler's log.
    * Since ABI 1.1, a plugin that translates may decline here too: see `translate`.
    * Ownership: the host passes the kernel to `release` once, when no queued work uses it, but
-   * see graft_target.most_kernels. */
+   * see graft_target.max_kernels. */
   graft_status (*compile)(void *device, const char *source, void **out_kernel);
   void (*release)(void *device, void *kernel);
 
@@ -573,14 +578,15 @@ struct graft_program_ops {
    * Default: the host fuses the program and writes each kernel in the target's dialect. */
   graft_status (*translate)(const graft_translation *program);
 
-  /* Since ABI 1.1. Does what `compile` does, and is called in its place. */
+  /* Since ABI 1.1. Does what `compile` does, and is called in its place. A plugin that also runs on
+   * a 1.0 host needs both. */
   graft_status (*build)(const graft_compilation *compilation, void **out_kernel);
 
   /* Since ABI 1.1, with a dialect. Both or neither. While a program is planned, `claim` is offered
    * each op that a library could run. It returns NULL to take the op, or GRAFT_DECLINED, as it must
    * for an op that it does not know. The host then runs the op on the device by other means.
    * `call` queues an op that was taken, with the same dtypes, sizes and strides, and at any
-   * offsets. It cannot decline. Threads: any, for both. */
+   * offsets. It cannot decline. Default: the host generates the kernels, or calls `matmul`. */
   graft_status (*claim)(const graft_library_call *offer);
   graft_status (*call)(const graft_library_call *call);
 };

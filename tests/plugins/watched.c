@@ -2,7 +2,7 @@
  * to that plugin, so these are variables:
  *
  *   WATCHED_PLUGIN       Its library.
- *   WATCHED_MOST_GROUPS  A limit for graft_target.most_groups, which launches are held to.
+ *   WATCHED_MOST_GROUPS  A limit for graft_target.max_groups, which launches are held to.
  *   WATCHED_MORE_LANES   The target has so many times the lanes, and each kernel is made smaller.
  *   WATCHED_AS_1_0       It is of ABI 1.0, as its target is, with all floats in matmul_dtypes.
  *   WATCHED_FLAW         One of those in `has_flaw` below, to show that the contract can fail. */
@@ -76,10 +76,10 @@ static graft_status describe(void *device, graft_target *target) {
   target->lanes *= number_in("WATCHED_MORE_LANES", 1);
   if (has_flaw("claims_float64")) target->matmul_dtypes |= GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64);
   if (has_flaw("odd_lanes")) target->lanes = 3;
-  if (getenv("WATCHED_MOST_GROUPS")) target->most_groups = number_in("WATCHED_MOST_GROUPS", 65535);
+  if (getenv("WATCHED_MOST_GROUPS")) target->max_groups = number_in("WATCHED_MOST_GROUPS", 65535);
   if (getenv("WATCHED_AS_1_0")) {
     target->matmul_dtypes |= target->narrow_matmul_dtypes;
-    target->narrow_matmul_dtypes = target->most_groups = 0;
+    target->narrow_matmul_dtypes = target->max_groups = 0;
   }
   return NULL;
 }

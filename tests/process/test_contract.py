@@ -86,7 +86,7 @@ SYNCHRONOUS = "streams/ events/ threads/shared_stream"
     ("name", "options", "inapplicable"),
     [
         ("sim", "", VISIBLE),
-        ("sim", "programs=all,most_groups=3", f"{VISIBLE} programs/lanes products/float64"),
+        ("sim", "programs=all,max_groups=3", f"{VISIBLE} programs/lanes products/float64"),
         (
             "sim",
             "programs=all,missing_dtypes=int64+float64",
@@ -352,7 +352,7 @@ PROGRAM_FLAWS = [
     ("ignores_struct_size", "programs/target", "ABI 1.0: programs.describe wrote byte 56"),
     ("skips_a_group", "programs/launch", "element 4 of the result is 0, not 0xb"),
     ("short_words", "programs/launch", "with 93 words.* element 0 of the result"),
-    ("small_grids", "programs/most_groups", "65535 groups.* element 0 of the result is 0"),
+    ("small_grids", "programs/max_groups", "65535 groups.* element 0 of the result is 0"),
     ("no_barrier", "programs/lanes", "shared memory: element"),
     ("blind_swap", "programs/swaps", "compare_and_swap64: element"),
     ("fast_maths", "programs/arithmetic", "must not simplify: `.*` of the bits"),

@@ -1,4 +1,4 @@
-"""A grid that exceeds graft_target.most_groups is divided among launches."""
+"""A grid that exceeds graft_target.max_groups is divided among launches."""
 
 import pytest
 from starting import forked
@@ -36,17 +36,17 @@ def watched(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("device", "options", "most_groups", "more_lanes"),
+    ("device", "options", "max_groups", "more_lanes"),
     [("sim", "programs=all", 1, 1), ("ocl", "lanes=8", 7, 4)],
     ids=["loops", "lanes that the plugin lowers"],
 )
-def test_every_kind_of_kernel_is_divided(watched, device, options, most_groups, more_lanes):
+def test_every_kind_of_kernel_is_divided(watched, device, options, max_groups, more_lanes):
     forked(
         SOURCE,
         GRAFT_DEVICE=watched,
         GRAFT_OPTIONS=options,
         GRAFT_FALLBACK="error",
         WATCHED_PLUGIN=bundled_plugin(device),
-        WATCHED_MOST_GROUPS=most_groups,
+        WATCHED_MOST_GROUPS=max_groups,
         WATCHED_MORE_LANES=more_lanes,
     )

@@ -1,4 +1,7 @@
-"""ABI 1.0 is for good. abi_1_0 holds the headers as they were released, and is never edited."""
+"""A released ABI is for good. Each minor version has a folder with its layout, such as abi_1_0.
+
+At its release a copy of the headers joins the layout, and the folder is never edited again.
+"""
 
 import re
 import shutil
@@ -13,6 +16,7 @@ from support import ROOT, compile_plugin
 FROZEN = Path(__file__).with_name("abi_1_0")
 CURRENT = ROOT / "include"
 NEVER_GROW = ("graft_span", "graft_value", "graft_option", "graft_instruction")
+NEVER_GROW += ("graft_listed_primitive", "graft_work_id")
 
 
 def facts_of(include, folder):
@@ -25,7 +29,7 @@ def facts_of(include, folder):
         lines.append(f'printf("sizeof {name} %zu\\n", sizeof({name}));')
         for declaration in body.replace("union {", "").replace("};", "").split(";")[:-1]:
             function = re.search(r"\(\*(\w+)\)", declaration)
-            plain = re.findall(r"(\w+)(?:\[\d+\])?\s*(?:,|$)", declaration)
+            plain = re.findall(r"(\w+)(?:\[\w+\])?\s*(?:,|$)", declaration)
             for field in [function[1]] if function else plain:
                 place = f"offsetof({name}, {field}), sizeof((({name} *)0)->{field})"
                 lines.append(f'printf("{name}.{field} %zu+%zu\\n", {place});')
@@ -38,11 +42,12 @@ def facts_of(include, folder):
     return dict(line.rsplit(" ", 1) for line in printed.splitlines())
 
 
-def breaches(include, folder):
-    released = dict(
-        line.rsplit(" ", 1) for line in (FROZEN / "layout.txt").read_text().splitlines()
-    )
-    now = facts_of(include, folder)
+def layout_of(version):
+    return dict(line.rsplit(" ", 1) for line in (version / "layout.txt").read_text().splitlines())
+
+
+def breaches(include, folder, version=FROZEN):
+    released, now = layout_of(version), facts_of(include, folder)
 
     def has_grown(key):
         may_grow = key.startswith("sizeof ") and key.split()[1] not in NEVER_GROW
@@ -52,7 +57,22 @@ def breaches(include, folder):
 
 
 def test_sizes_offsets_and_constants_are_those_released(tmp_path):
-    assert breaches(FROZEN, tmp_path) == breaches(CURRENT, tmp_path) == []
+    released = [headers.parent for headers in FROZEN.parent.glob("abi_*/graft")]
+    assert FROZEN in released
+    for version in released:
+        assert facts_of(version, tmp_path) == layout_of(version)
+        assert breaches(CURRENT, tmp_path, version) == []
+
+
+def test_this_minor_version_is_as_pinned(tmp_path, request):
+    """So nothing is added unnoticed, nor to a version that has been released."""
+    now = facts_of(CURRENT, tmp_path)
+    version = FROZEN.with_name(f"abi_{now['GRAFT_ABI_MAJOR']}_{now['GRAFT_ABI_MINOR']}")
+    if request.config.getoption("repin"):
+        assert not (version / "graft").exists(), "it has been released; raise GRAFT_ABI_MINOR"
+        version.mkdir(exist_ok=True)
+        (version / "layout.txt").write_text("".join(f"{key} {now[key]}\n" for key in now))
+    assert now == layout_of(version), "see `pytest tests/release/test_abi.py -k pinned --repin`"
 
 
 @pytest.mark.parametrize(

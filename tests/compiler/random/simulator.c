@@ -78,7 +78,7 @@ static device devices[SIMULATOR_DEVICES] = {
                                       .vector_bytes = 16,
                                       .vector_registers = 32,
                                       LIBRARY}},
-    {"plain cpu", .target = {.dialect = &plain_loops, .busy_groups = 7, .most_groups = 3}},
+    {"plain cpu", .target = {.dialect = &plain_loops, .busy_groups = 7, .max_groups = 3}},
     {"gpu", .target = {.dialect = &gpu_lanes,
                        .lanes = 256,
                        .subgroup_lanes = LANES_IN_SUBGROUP,
@@ -97,7 +97,7 @@ static device devices[SIMULATOR_DEVICES] = {
                 .lanes = 32,
                 .access_bytes = 8,
                 .busy_groups = 16,
-                .most_groups = 5},
+                .max_groups = 5},
      .lowered_lanes = 8},
 };
 
@@ -121,7 +121,7 @@ static graft_status launch(const graft_launch *request) {
   const batch_kernel *kernel = request->kernel;
   if (!kernel->function) batch_compile(self->batch);
   GRAFT_EXPECT(kernel->function);
-  GRAFT_EXPECT(!self->target.most_groups || request->group_count <= self->target.most_groups);
+  GRAFT_EXPECT(!self->target.max_groups || request->group_count <= self->target.max_groups);
   const uint32_t lanes = self->lowered_lanes ? self->lowered_lanes : self->target.lanes;
   const int count = (int)(request->group_count * (lanes ? self->target.lanes / lanes : 1));
   running = request;
