@@ -48,6 +48,8 @@ static void test_missing_dtypes_are_refused(void) {
 static graft_status build(const char *statement) {
   char source[200];
   snprintf(source, sizeof source, "#include <math.h>\nvoid graft_kernel() { %s; }", statement);
+  graft_target target = {.struct_size = sizeof target};
+  GRAFT_EXPECT(!plugin->programs->describe(first.device, &target)); /* It reads $CC. */
   const graft_compilation request = {sizeof request, first.device, source, "graft_test"};
   void *kernel;
   graft_status status = plugin->programs->build(&request, &kernel);

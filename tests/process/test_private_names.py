@@ -24,7 +24,7 @@ PYTHONS = {
     "_initializing",
     "_replace",
 }
-PYTHONS |= {"_shutdown"}
+PYTHONS |= {"_is_gil_enabled", "_shutdown"}
 DEVICE_PROTOCOL = {"_exchange_device", "_initialized"}
 GRAFTS_OPS = {"_reraise"}
 PARTS_OF_OP_NAMES = {"_foreach_", "_impl", "_overrideable"}
