@@ -221,9 +221,8 @@ int32_t graft_bucketer_flatten(graft_bucketer *state, int32_t value, int64_t cou
   const graft_shape own = shape_at(state, value);
   const int64_t own_count = graft_shape_count(&own);
   const graft_shape kept = {1, {own_count < count ? own_count : count}};
-  if (!graft_shape_equal(&own, &kept))
-    value = graft_bucketer_add_strided(state, GRAFT_PRIMITIVE_view, dtype, &kept, value,
-                                       &(graft_layout){.strides = {1}});
+  value = graft_bucketer_add_strided(state, GRAFT_PRIMITIVE_view, dtype, &kept, value,
+                                     &(graft_layout){.strides = {1}});
   if (count <= own_count) return value;
   const int32_t zeros = graft_bucketer_add(state, GRAFT_PRIMITIVE_constant, dtype,
                                            &(graft_shape){1, {count - own_count}}, NULL, 0);

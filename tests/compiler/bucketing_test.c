@@ -10,6 +10,7 @@
 #include "compiler/exec/compiler.h"
 #include "compiler/exec/executable.h"
 #include "compiler/exec/placement.h"
+#include "compiler/ir/listing.h"
 #include "compiler/ir/loop.h"
 #include "compiler/passes/passes.h"
 #include "runtime/base/settings.h"
@@ -32,6 +33,7 @@ enum { MAX_ELEMENTS = 150000 };
 
 static graft_stream *stream; /* Of the plugin `interpreting`. */
 static uint64_t padded_count;
+static graft_listing with_whole_ops;
 
 typedef struct trial {
   generator generator;
@@ -197,7 +199,8 @@ static void expect_clean_slack(const graft_bound_program *bound, const graft_pla
   }
 }
 
-static void run_padded(trial *t) {
+/* False if a whole op cannot be padded along those sizes. */
+static bool run_padded(trial *t) {
   generator *g = &t->generator;
   const graft_view *views[GRAFT_COUNT_OF(t->views)];
   for (int32_t i = 0; i < t->program.buffer_count; i++) views[i] = &t->views[i];
@@ -207,7 +210,11 @@ static void run_padded(trial *t) {
   graft_bound_program bound;
   EXPECT_OK(graft_placement_make(&t->program, &run, views, variations, &g->arena, &placement));
   EXPECT_OK(graft_placement_bind(&placement, &t->program, &g->arena, &bound));
-  EXPECT_OK(graft_bucket_program(&bound, variations, &g->program.capabilities, &g->arena));
+  const graft_capabilities *capabilities = &g->program.capabilities;
+  graft_status status = graft_bucket_program(&bound, variations, capabilities, &g->arena);
+  if (status == GRAFT_DECLINED && variations && capabilities->listing == &with_whole_ops)
+    return false;
+  EXPECT_OK(status);
   for (int32_t i = 0; i < bound.instruction_count; i++) {
     expect_legal(&bound, &bound.instructions[i]);
     GRAFT_EXPECT(!g->program.capabilities.lacks_int64 ||
@@ -216,14 +223,16 @@ static void run_padded(trial *t) {
   padded_count += bound.added_word_count > 0;
   launch(t, &bound, &placement);
   expect_clean_slack(&bound, &placement);
+  return true;
 }
 
-static void try_seed(uint64_t seed, const char *family, bool lacks_int64) {
+static void try_seed(uint64_t seed, const char *family) {
   trial *t = calloc(1, sizeof *t);
   GRAFT_EXPECT(t);
   generator *g = &t->generator;
   graft_capabilities capabilities = graft_compiler_capabilities(stream->device->compiler);
-  capabilities.lacks_int64 = lacks_int64;
+  capabilities.lacks_int64 = seed % 4 == 3;
+  if (seed % 3 == 1) capabilities.listing = &with_whole_ops;
   generator_make(g, seed, family, capabilities);
   if (g->buffer_count + 6 <= GENERATOR_MAX_BUFFERS) add_edges(g);
   char *expected[GENERATOR_MAX_BUFFERS], context[64];
@@ -232,12 +241,12 @@ static void try_seed(uint64_t seed, const char *family, bool lacks_int64) {
     snprintf(context, sizeof context, "bucketing_test %" PRIu64 " 1 %s", seed,
              family ? family : "");
     place_buffers(t);
-    run_padded(t);
+    const bool has_run = run_padded(t);
     for (int32_t i = 0; i < t->program.buffer_count; i++) {
       const void *found = t->views[i].tensor.handle;
-      if (i < g->buffer_count)
+      if (has_run && i < g->buffer_count)
         generator_expect_contents(g, i, found, expected[i], context);
-      else
+      else if (has_run)
         GRAFT_EXPECT((*(const uint32_t *)found != UINT32_MAX) == fails_check);
       graft_buffer_release(t->views[i].buffer);
     }
@@ -258,8 +267,17 @@ int main(int argc, char **argv) {
   for (uint64_t size_bytes = 1; size_bytes < MIB; size_bytes *= 2)
     graft_size_classes_round_near(graft_allocator_size_classes(device), size_bytes);
 
+  with_whole_ops = *graft_compiler_capabilities(device->compiler).listing;
+  static const char *const whole_ops[] = {
+      "conv", "conv_input_gradient", "conv_weight_gradient", "reduce_window", "pad", "scan", "sort",
+      "topk"};
+  for (size_t i = 0; i < GRAFT_COUNT_OF(whole_ops); i++)
+    with_whole_ops.dtypes[graft_primitive_find(whole_ops[i])] =
+        GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT32) |
+        GRAFT_DTYPE_BIT(GRAFT_DTYPE_INT64);
+
   for (uint64_t seed = first; seed < first + count; seed++)
-    try_seed(seed, argc > 3 ? argv[3] : NULL, seed % 4 == 3);
+    try_seed(seed, argc > 3 ? argv[3] : NULL);
   printf("%" PRIu64 " programs were padded\n", padded_count);
   GRAFT_EXPECT(argc > 1 || padded_count >= count / 3);
   graft_backend_release(backend);

@@ -157,7 +157,7 @@ graft_expr reduce_window(generator *g, graft_expr x) {
   if (count_of(x) > 5000) return x;
   const int32_t rank = x->shape.rank;
   graft_shape counts = {.rank = 1 + draw(g, rank < 3 ? rank : 3)}, shape = x->shape;
-  graft_windows windows = {.window = {0}};
+  graft_windows windows = {.struct_size = sizeof windows};
   for (int32_t d = 0; d < counts.rank; d++) {
     const sliding along = draw_sliding(g, x->shape.sizes[rank - counts.rank + d]);
     windows.window[d] = along.window;
@@ -175,7 +175,7 @@ graft_expr reduce_window(generator *g, graft_expr x) {
 }
 
 graft_expr pad(generator *g, graft_expr x) {
-  graft_padding padding = {.before = {0}};
+  graft_padding padding = {.struct_size = sizeof padding};
   graft_shape shape = x->shape;
   for (int32_t d = 0; d < shape.rank; d++) {
     if (one_in(g, 2)) continue;
