@@ -50,7 +50,10 @@ static graft_status complete_target(graft_compiler *compiler) {
   graft_dialect *dialect = &compiler->dialect;
   if (ops_of(compiler)->translate) {
     graft_listing_read(target, &compiler->listing);
-    return compiler->device->info.flags & GRAFT_DEVICE_UNPOOLED
+    const graft_device *device = compiler->device;
+    if (device->emulated_dtypes && !device->backend->tables.plugin.abi_minor)
+      graft_listing_drop_indices(&compiler->listing); /* In ABI 1.0, every index is an int64. */
+    return device->info.flags & GRAFT_DEVICE_UNPOOLED
                ? NULL
                : graft_status_make(GRAFT_CODE_INVALID, "it translates, but is not unpooled");
   }
@@ -135,10 +138,8 @@ graft_series_table *graft_compiler_series(const graft_compiler *compiler) {
 
 static graft_capabilities capabilities_of_translator(const graft_compiler *compiler) {
   const graft_device *device = compiler->device;
-  const bool takes_int32_indices = device->backend->tables.plugin.abi_minor; /* Since ABI 1.1. */
   return (graft_capabilities){
-      .missing_dtypes =
-          device->info.missing_dtypes | (takes_int32_indices ? 0 : device->emulated_dtypes),
+      .missing_dtypes = device->info.missing_dtypes,
       .matmul_dtypes = compiler->listing.matmul_dtypes,
       .narrow_matmul_dtypes = compiler->listing.narrow_matmul_dtypes,
       .listing = &compiler->listing,

@@ -34,16 +34,24 @@ void graft_listing_read(const graft_target *target, graft_listing *out_listing) 
   }
 }
 
+void graft_listing_drop_indices(graft_listing *listing) {
+  static const graft_primitive with_indices[] = {GRAFT_PRIMITIVE_iota, GRAFT_PRIMITIVE_gather,
+                                                 GRAFT_PRIMITIVE_scatter, GRAFT_PRIMITIVE_argsort};
+  for (size_t i = 0; i < sizeof with_indices / sizeof *with_indices; i++)
+    listing->dtypes[with_indices[i]] = 0;
+}
+
 bool graft_capabilities_list(const graft_capabilities *capabilities, graft_primitive primitive,
                              graft_dtype dtype) {
   if (graft_primitive_is_high_level(primitive)) {
     if (capabilities->withdrawn_ops & BIT(primitive)) return false;
     if (capabilities->lacks_int64 && (dtype == GRAFT_DTYPE_INT64 || dtype == GRAFT_DTYPE_UINT64)) {
-      /* A later pass turns these into int32, which it can do for no other op. */
-      if (primitive != GRAFT_PRIMITIVE_argsort && primitive != GRAFT_PRIMITIVE_sort &&
-          primitive != GRAFT_PRIMITIVE_topk)
-        return false;
+      /* A later pass sorts pairs of int32 by two argsorts. It can narrow no other op. */
+      const bool sorts = primitive == GRAFT_PRIMITIVE_argsort ||
+                         primitive == GRAFT_PRIMITIVE_sort || primitive == GRAFT_PRIMITIVE_topk;
       dtype = GRAFT_DTYPE_INT32;
+      if (!sorts || !graft_capabilities_list(capabilities, GRAFT_PRIMITIVE_argsort, dtype))
+        return false;
     }
   }
   return capabilities->listing && capabilities->listing->dtypes[primitive] & GRAFT_DTYPE_BIT(dtype);

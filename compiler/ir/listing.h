@@ -12,6 +12,9 @@ typedef struct graft_listing {
 /* From graft_target.primitives, or its default. */
 void graft_listing_read(const graft_target *target, graft_listing *out_listing);
 
+/* Leaves out the primitives of the default listing that take or give indices. */
+void graft_listing_drop_indices(graft_listing *listing);
+
 /* GRAFT_PRIMITIVE_COUNT if none has that name. */
 graft_primitive graft_primitive_find(const char *name);
 

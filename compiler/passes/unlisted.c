@@ -168,6 +168,9 @@ static graft_dtype unlisted_dtype(const graft_program *program, const graft_node
     case GRAFT_PRIMITIVE_convert:
       if (is_listed(program, node->primitive, dtype)) dtype = node->operands[0]->dtype;
       break;
+    case GRAFT_PRIMITIVE_argsort: /* The pass `int64` makes these too. */
+      dtype = node->operands[0]->dtype;
+      break;
     case GRAFT_PRIMITIVE_iota:
     case GRAFT_PRIMITIVE_reduce:
     case GRAFT_PRIMITIVE_concatenate:

@@ -71,6 +71,8 @@ static int32_t narrow(void) {
   for (const graft_node *node = program->first; node; node = node->next) {
     if (!is_used[node->id]) continue;
     GRAFT_EXPECT(!graft_node_is_64_bit_integer(node));
+    GRAFT_EXPECT(node->primitive != GRAFT_PRIMITIVE_argsort ||
+                 program->capabilities.listing->dtypes[GRAFT_PRIMITIVE_argsort]);
     count += node->operand_count > 0;
   }
   return count;
@@ -370,6 +372,26 @@ static void refuses_what_an_int32_cannot_number(void) {
   generator_release(g);
 }
 
+/* Pairs are sorted, and multiplied by a scatter, with the instruction argsort. */
+static void gives_no_argsort_to_a_plugin_that_lists_only_sort(void) {
+  graft_capabilities without = capabilities(1);
+  graft_listing listing = *without.listing;
+  listing.dtypes[GRAFT_PRIMITIVE_argsort] = 0;
+  without.listing = &listing;
+  const graft_shape shape = {1, {5}};
+
+  generator_start(g, first_seed, without);
+  output(graft_build_sort(program, edges(GRAFT_DTYPE_INT64, shape), 0, 5, false).values);
+  expect_same_meaning();
+
+  generator_start(g, first_seed, without);
+  graft_expr x = edges(GRAFT_DTYPE_INT64, shape), index = draw_indices(shape, 5);
+  output(graft_build_scatter(program, GRAFT_PRIMITIVE_mul, x, &index, x));
+  GRAFT_EXPECT(graft_passes_prepare_translation(program, NULL) == GRAFT_DECLINED);
+  GRAFT_EXPECT(strstr(program->failure, "does not list argsort"));
+  generator_release(g);
+}
+
 int main(int argc, char **argv) {
   if (argc > 1) first_seed = strtoull(argv[1], NULL, 10);
   if (argc > 2) seed_count = strtoull(argv[2], NULL, 10);
@@ -384,6 +406,7 @@ int main(int argc, char **argv) {
   GRAFT_RUN(keeps_a_check_whose_value_is_folded_away);
   GRAFT_RUN(keeps_indices_to_one_limb_whatever_their_small_numbers);
   GRAFT_RUN(refuses_what_an_int32_cannot_number);
+  GRAFT_RUN(gives_no_argsort_to_a_plugin_that_lists_only_sort);
   GRAFT_RUN(keeps_the_meaning_of_integer_programs);
   GRAFT_RUN(keeps_the_meaning_of_any_program);
   return 0;

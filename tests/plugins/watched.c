@@ -58,7 +58,8 @@ static void spoil_offers(graft_target *target, graft_dialect *dialect) {
 
 static graft_status describe(void *device, graft_target *target) {
   graft_status status = inner->programs->describe(device, target);
-  if (status) return status;
+  if (getenv("WATCHED_AS_1_0")) target->primitives = NULL;
+  if (status || inner->programs->translate) return status;
   static graft_dialect dialect;
   static char prelude[4096];
   dialect = *target->dialect;

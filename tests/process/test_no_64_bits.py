@@ -7,6 +7,7 @@ has whole models, and random_test.c the edge values.
 import re
 import textwrap
 
+import shim
 from starting import forked
 from support import ROOT, bundled_plugin, compile_plugin
 
@@ -119,3 +120,22 @@ def test_a_plugin_built_for_1_0_keeps_its_entry_point(tmp_path):
     watched = compile_plugin(ROOT / "tests/plugins/watched.c", tmp_path / "watched.so")
     inner = {"WATCHED_PLUGIN": bundled_plugin("sim"), "WATCHED_AS_1_0": 1}
     forked(source, **PROGRAMS | {"GRAFT_DEVICE": watched}, **inner)
+
+
+def test_a_translator_built_for_1_0_gets_no_int32_index(tmp_path):
+    """Nor is it given padded programs, whose masks have such indices."""
+    source = """
+        import pytest
+        x = torch.tensor([2**32 - 1, 1], device="watched")
+        for size in range(20, 30):
+            assert torch.ones(size).to("watched").sum().item() == size
+        assert (x + 1).tolist() == [2**32, 2]
+        with pytest.raises(RuntimeError, match="falls back"):
+            x.index_select(0, x[1:])
+    """
+    watched = compile_plugin(ROOT / "tests/plugins/watched.c", tmp_path / "watched.so")
+    inner = {"WATCHED_PLUGIN": bundled_plugin("pjrt"), "WATCHED_AS_1_0": 1}
+    chip = shim.variables("int64")
+    chip |= {"GRAFT_DEVICE": watched, "GRAFT_OPTIONS": f"library={chip['PJRT_LIBRARY_PATH']}"}
+    done = forked(source, **chip, **inner, GRAFT_FALLBACK="error", GRAFT_PRINT_PROGRAMS=1)
+    assert "Kernel for aten::sum" in done.stderr and ", padded" not in done.stderr
