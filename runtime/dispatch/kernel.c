@@ -411,8 +411,7 @@ static graft_status dry_run(graft_invocation *invocation, const graft_binding *b
     return status;
   }
   /* The shape function of such an op would run kernels. */
-  if (!status && !(invocation->op->traits & GRAFT_OP_DATA_DEPENDENT))
-    status = make_results(&run, invocation);
+  if (!status && !invocation->op->facts.is_data_dependent) status = make_results(&run, invocation);
   if (!status) status = graft_operands_prepare(&run.operands);
   graft_status_free(graft_operands_end(&run.operands, GRAFT_DECLINED));
   return status;

@@ -187,6 +187,7 @@ static graft_op_facts facts_of(const graft_op *op) {
   }
   for (size_t i = 0; i < schema->result_count; i++)
     facts.makes_tensors |= schema->results[i].holds_tensors && !schema->results[i].is_mutable;
+  facts.is_data_dependent = (op->traits & GRAFT_OP_DATA_DEPENDENT) || facts.takes_masks;
   facts.may_change_args = facts.writes_args || !op->is_pytorchs_own;
   facts.is_random = facts.takes_generator || (op->traits & GRAFT_OP_SEEDED);
   return facts;

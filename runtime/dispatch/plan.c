@@ -13,6 +13,16 @@ static bool holds_opaque(const graft_value *values, size_t count) {
   return false;
 }
 
+/* The values of the 0-dimensional CPU tensors, which a shape function gets as they are. */
+static void put_cpu_scalars(graft_signature *key, const graft_value *values, size_t count,
+                            bool is_exact) {
+  for (const graft_value *value = values; value < values + count; value++) {
+    if (value->kind == GRAFT_KIND_LIST) put_cpu_scalars(key, value->items, value->count, is_exact);
+    if (value->kind == GRAFT_KIND_TENSOR && graft_view_of(value)->number)
+      graft_signature_put_value(key, graft_view_of(value)->number, is_exact);
+  }
+}
+
 /* Reads results, which are only tensors, lists of them and NONE. The views point into `*words`. */
 static graft_status read_values(const int64_t **words, graft_arena *arena, graft_value *values,
                                 size_t count) {
@@ -92,10 +102,14 @@ __attribute__((noinline)) static graft_status get_by_signature(graft_invocation 
   graft_signature_put(&words, invocation->shape_context);
   /* A learning rate changes at each step and cannot change the shape of an elementwise op, so only
    * its range is in the key. For other ops a float may well decide a size. */
+  const bool is_exact = !(op->traits & GRAFT_OP_ELEMENTWISE);
   for (size_t i = 0; i < binding->input_count; i++)
-    graft_signature_put_value(&words, &invocation->args[i], !(op->traits & GRAFT_OP_ELEMENTWISE));
+    graft_signature_put_value(&words, &invocation->args[i], is_exact);
+  /* ATen's shape functions take no size from these, and attention's seed changes at each call. */
+  if (!op->is_pytorchs_own)
+    put_cpu_scalars(&words, invocation->args, binding->input_count, is_exact);
 
-  const bool is_cacheable = !(op->traits & GRAFT_OP_DATA_DEPENDENT);
+  const bool is_cacheable = !op->facts.is_data_dependent;
   if (is_cacheable) {
     const int64_t *plan = NULL;
     graft_status status = look_up(cache, &words, invocation->arena, &plan);
@@ -119,9 +133,8 @@ __attribute__((noinline)) static graft_status get_by_signature(graft_invocation 
 /* Another library's shape function for an elementwise op may do anything, so only ATen's
  * qualify. */
 static bool may_be_uniform(const graft_op *op) {
-  const uint32_t traits = op->traits & (GRAFT_OP_ELEMENTWISE | GRAFT_OP_DATA_DEPENDENT);
-  return traits == GRAFT_OP_ELEMENTWISE && op->is_pytorchs_own && !op->layout_spec &&
-         op->schema.result_count == 1;
+  return (op->traits & GRAFT_OP_ELEMENTWISE) && !op->facts.is_data_dependent &&
+         op->is_pytorchs_own && !op->layout_spec && op->schema.result_count == 1;
 }
 
 graft_status graft_plan_get(graft_invocation *invocation, const graft_binding *binding,

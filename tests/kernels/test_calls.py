@@ -174,6 +174,14 @@ def test_float_that_decides_a_size_is_part_of_the_plan(library):
     assert torch.ops.lab.tile(x, 2.5).tolist() == [1, 2, 1, 2, 1]
 
 
+def test_cpu_scalar_that_decides_a_size_is_part_of_the_plan(library):
+    library.define("tile_by(Tensor x, Tensor[] times) -> Tensor")
+    library.impl("tile_by", lambda x, times: x.new_empty(len(x) * int(times[0])), "Meta")
+    x = ramp(2).to("lab")
+    for times in (1, 3, 2):
+        assert torch.ops.lab.tile_by(x, [torch.tensor(times)]).tolist() == [1, 2] * times
+
+
 def test_mutable_list_is_written_back(library):
     library.define("bump(Tensor(a!)[] xs) -> ()")
     x, want = ramp(3, 3).to("lab"), ramp(3, 3)

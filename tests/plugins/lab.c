@@ -153,6 +153,7 @@ static const graft_kernel rows[] = {
     {"lab::flip(Tensor x) -> Tensor", decline},
     {"lab::flip(Tensor x) -> Tensor", flip, FLOAT32},
     {"lab::tile(Tensor x, float times) -> Tensor", tile, FLOAT32},
+    {"lab::tile_by(Tensor x, Tensor[] times) -> Tensor", tile, FLOAT32},
     {"lab::bump(Tensor(a!)[] xs) -> ()", bump, FLOAT32},
     {"lab::measure(Tensor x) -> (int, float, bool, Scalar)", measure, FLOAT32},
     {"lab::prefixes(Tensor x) -> (Tensor[], Tensor?)", prefixes, FLOAT32,

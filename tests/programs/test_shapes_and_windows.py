@@ -27,6 +27,14 @@ def test_sizes_follow_the_data_and_not_an_earlier_call(dev):
     assert_like_cpu(dev, compute)
 
 
+def test_each_mask_sizes_an_out_tensor_anew(dev):
+    x = torch.arange(5.0)
+    for mask in (x == 0, x > 1, x > 2):
+        out = torch.empty(0, device=dev)
+        torch.ops.aten.index.Tensor_out(x.to(dev), [mask.to(dev)], out=out)
+        assert out.tolist() == x[mask].tolist()
+
+
 def test_masks_mix_with_other_indices(dev):
     rows, columns = torch.tensor([True, False, True]), torch.tensor([False, True, False, True])
 
