@@ -90,7 +90,7 @@ static const char *const compiler_variables[] = {
 
 /* XLA looks for ptxas in this folder before it looks on the PATH. */
 static void identify_toolkit(FILE *text) {
-  char *folder = pjrt_xla_flag("--xla_gpu_cuda_data_dir=");
+  char *folder = pjrt_xla_flag("--xla_gpu_cuda_data_dir=", false);
   if (!folder) return;
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%s/bin/ptxas", folder);
@@ -167,7 +167,7 @@ static graft_status create(const pjrt_options *options, const graft_option *give
       (pjrt_client){.impl = made->client,
                     .devices = list->addressable_devices,
                     .device_count = count,
-                    .index_count = count == 1 ? options->alias_count : count,
+                    .index_count = count < options->alias_count ? options->alias_count : count,
                     .identity = identity,
                     .max_executables = options->max_executables,
                     .is_xla_cpu = is_xla_cpu,

@@ -80,20 +80,50 @@ static const struct override {
 };
 _Static_assert(sizeof overrides / sizeof *overrides == PJRT_OVERRIDE_COUNT, "see the header");
 
-char *pjrt_xla_flag(const char *prefix) {
-  const char *value = NULL;
-  for (const char *at = getenv("XLA_FLAGS"); at && (at = strstr(at, prefix));)
-    value = at += strlen(prefix);
-  if (!value) return NULL;
-  const char quote[] = {*value, 0};
-  const bool is_quoted = *quote == '"' || *quote == '\'';
-  return strndup(value + is_quoted, strcspn(value + is_quoted, is_quoted ? quote : " \t\r\n"));
+#define BLANKS " \t\r\n"
+
+/* The text goes to free(), and may be NULL. */
+static char *read_xla_flags(void) {
+  const char *given = getenv("XLA_FLAGS");
+  if (!given) return NULL;
+  if (given[strspn(given, BLANKS)] == '-') return strdup(given);
+  FILE *file = fopen(given, "re");
+  if (!file) return NULL;
+  char *text = NULL;
+  const bool is_read = getdelim(&text, &(size_t){0}, '\0', file) > 0;
+  fclose(file);
+  if (is_read) return text;
+  free(text);
+  return NULL;
+}
+
+char *pjrt_xla_flag(const char *prefix, bool is_list) {
+  char *flags = read_xla_flags();
+  char *values = flags ? calloc(strlen(flags) + 1, 1) : NULL;
+  size_t length = 0;
+  for (const char *at = flags; values && (at = strstr(at, prefix));) {
+    at += strlen(prefix);
+    const char quote[] = {*at, 0};
+    const bool is_quoted = *quote == '"' || *quote == '\'';
+    at += is_quoted;
+    const size_t value_length = strcspn(at, is_quoted ? quote : BLANKS);
+    if (!is_list) length = 0;
+    if (length && value_length) values[length++] = ',';
+    memcpy(values + length, at, value_length);
+    length += value_length;
+    values[length] = 0;
+    at += value_length;
+  }
+  free(flags);
+  if (length) return values;
+  free(values);
+  return NULL;
 }
 
 /* An override replaces the list in XLA_FLAGS, so it has to repeat the user's. */
 static void put_disabled_passes(message *value, const char *pass) {
-  char *given = pjrt_xla_flag("--xla_disable_hlo_passes="), *all;
-  const int length = asprintf(&all, "%s%s%s", given ? given : "", given && *given ? "," : "", pass);
+  char *given = pjrt_xla_flag("--xla_disable_hlo_passes=", true), *all;
+  const int length = asprintf(&all, "%s%s%s", given ? given : "", given ? "," : "", pass);
   free(given);
   value->has_failed |= length < 0;
   if (length < 0) return;

@@ -10,8 +10,9 @@ enum { PJRT_OVERRIDE_COUNT = 4 };
 graft_status pjrt_compile_options_make(const pjrt_device *device, bool is_deterministic,
                                        pjrt_bytes *out_options);
 
-/* The value of the last `prefix`, such as "--xla_dump_to=", in XLA_FLAGS. It goes to free(), and is
- * NULL if there is none. */
-char *pjrt_xla_flag(const char *prefix);
+/* The value of `prefix`, such as "--xla_dump_to=", in XLA_FLAGS or in the file that it names. Of
+ * several, XLA takes the last, or if the flag `is_list`, all of them, which are then joined by
+ * commas. It goes to free(), and is NULL if there is none. */
+char *pjrt_xla_flag(const char *prefix, bool is_list);
 
 #endif

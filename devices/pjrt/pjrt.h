@@ -19,7 +19,7 @@ typedef struct pjrt_client {
   PJRT_Client *impl;
   PJRT_Device *const *devices;
   size_t device_count;
-  size_t index_count; /* More, if its one device has aliases. */
+  size_t index_count; /* More, if its devices have aliases. */
   char *identity;
   uint64_t max_executables; /* Of each device. */
   bool is_xla_cpu;          /* See subnormals.h. */

@@ -20,11 +20,11 @@ SENSITIVE = ["quotient", "quotients", "masked"]
 
 
 class Compiled:
-    def __init__(self, folder, samples, **variables):
+    def __init__(self, folder, samples, name=None, **variables):
         site = Path(os.environ["H100_SITE"]).absolute()
         (plugin,) = site.glob("jax_plugins/*/xla_cuda_plugin.so")
         # Under the real one's name, it gets the real one's settings.
-        library = shutil.copy(shim.build("h100_pjrt"), folder / plugin.name)
+        library = shutil.copy(shim.build("h100_pjrt"), folder / (name or plugin.name))
         settings = shim.variables("") | {"PJRT_LIBRARY_PATH": library, "NVIDIA_PJRT": plugin}
         settings |= {"H100_DUMP": folder, "GRAFT_FALLBACK": "error", "XLA_FLAGS": None}
         settings |= {"CUDA_ROOT": site / "nvidia/cu13", "CUDA_VISIBLE_DEVICES": ""}
@@ -50,8 +50,7 @@ class Compiled:
 @pytest.fixture(scope="module")
 def cured(tmp_path_factory):
     samples = [*SENSITIVE, "linear", "widened_linear", "common_ops", "training_step"]
-    users_own = "--xla_disable_hlo_passes=a-pass-of-the-users"
-    return Compiled(tmp_path_factory.mktemp("cured"), samples, XLA_FLAGS=users_own)
+    return Compiled(tmp_path_factory.mktemp("cured"), samples)
 
 
 @pytest.fixture(scope="module")
@@ -92,8 +91,24 @@ def test_a_product_with_a_mask_keeps_a_nan(cured, uncured):
     assert " multiply(" not in uncured.hlo("masked") and " select(" in uncured.hlo("masked")
 
 
-def test_the_passes_that_the_user_disabled_stay_so(cured):
-    assert "a-pass-of-the-users" in cured.dumped("quotient", "*.debug_options")
+USERS_FLAGS = "--xla_disable_hlo_passes=users-first\n--xla_disable_hlo_passes='users-2nd,users-3rd'"
+
+
+def has_users_passes(compiled):
+    options = compiled.dumped("quotient", "*.debug_options")
+    return all(f'"users-{name}"' in options for name in ("first", "2nd", "3rd"))
+
+
+def test_the_users_flags_and_grafts_all_count(tmp_path):
+    compiled = Compiled(tmp_path, ["quotient"], XLA_FLAGS=f"{USERS_FLAGS} # XLA stops here")
+    assert has_users_passes(compiled)
+    assert "div.rn.f32" in compiled.ptx("quotient")
+
+
+def test_a_file_of_flags_counts_with_a_library_of_another_name(tmp_path):
+    toolkit = Path(os.environ["H100_SITE"], "nvidia/cu13").absolute()
+    (flags := tmp_path / "flags").write_text(f"--xla_gpu_cuda_data_dir={toolkit}\n{USERS_FLAGS}\n")
+    assert has_users_passes(Compiled(tmp_path, ["quotient"], "other.so", XLA_FLAGS=flags))
 
 
 def test_float32_division_is_correctly_rounded(cured, uncured):

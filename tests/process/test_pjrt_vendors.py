@@ -96,6 +96,27 @@ def test_each_starts_as_a_rank_with_no_import_of_its_package(site, name, flaws):
     forked(source, PYTHONPATH=site, **settings, **SECOND_OF_FOUR)
 
 
+def test_a_chip_with_several_devices_serves_one_rank(site):
+    source = """
+        from torch_graft import plugins
+
+        assert torch.accelerator.device_count() >= COUNT
+        assert plugins.default().physical_chip_count() == 1
+        """
+    settings = shim.variables("") | {"PJRT_LIBRARY_PATH": None, "PJRT_DEVICE": "tpu"}
+    settings |= {"PYTHONPATH": site, "TPU_VISIBLE_CHIPS": 3}
+    forked(source.replace("COUNT", "2"), **settings)
+    forked(source.replace("COUNT", "9"), **settings, LOCAL_RANK=8, LOCAL_WORLD_SIZE=9)
+
+
+@pytest.mark.parametrize(
+    ("name", "variable"), [("tpu", "TPU_VISIBLE_CHIPS"), ("tt", "TT_VISIBLE_DEVICES")]
+)
+def test_ranks_do_not_share_a_chip_that_one_process_holds(configure, name, variable):
+    with pytest.raises(GraftError, match=f"{variable} lists 2 chips for 4 ranks"):
+        configure(name, **{variable: "0,1"}, **SECOND_OF_FOUR)
+
+
 def test_libtpu_asks_no_server_on_a_machine_with_no_chip(configure, tmp_path):
     for slot, device in enumerate(["0x0042", "0x0063"]):  # A network card, and then a chip.
         assert configure("tpu")[1]["TPU_SKIP_MDS_QUERY"] == "1"
@@ -133,6 +154,7 @@ def test_tenstorrents_folders_and_chips(configure, site, tmp_path):
     assert configure("tt", **SECOND_OF_FOUR)[1]["TT_VISIBLE_DEVICES"] == "0000:c1:00.0"
     assert configure("tt", TT_VISIBLE_DEVICES=0)[1]["TT_VISIBLE_DEVICES"] == "0000:01:00.0"
     assert configure("tt", TT_VISIBLE_DEVICES=7)[1] == folders
+    assert pjrt_vendors.chip_count(site / LIBRARIES["tt"], device_count=4) == 2
 
 
 def test_irees_compiler(configure, site):
@@ -165,7 +187,10 @@ def test_cudas_flags_join_the_users(configure, site, tmp_path):
     users = "--xla_backend_extra_options=-nvptx-prec-divf32=1 --xla_gpu_cuda_data_dir=/opt"
     assert configure("cuda", XLA_FLAGS=users)[1] == {}
     write(tmp_path / "flags", "--a\n--b\n")
-    assert configure("cuda", XLA_FLAGS=tmp_path / "flags")[1]["XLA_FLAGS"] == f"--a --b {flags}"
+    assert configure("cuda", XLA_FLAGS=tmp_path / "flags")[1]["XLA_FLAGS"] == f"{flags} --a --b"
+    # XLA reads no further than the first word that is no flag.
+    write(tmp_path / "flags", "--a\n# A comment\n")
+    assert configure("cuda", XLA_FLAGS=tmp_path / "flags")[1]["XLA_FLAGS"].startswith(flags)
     with pytest.raises(GraftError, match="in XLA_FLAGS: 'gone'"):
         configure("cuda", XLA_FLAGS="gone")
 

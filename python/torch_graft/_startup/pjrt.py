@@ -40,7 +40,9 @@ class Library(DevicePlugin):
     def physical_chip_count(self) -> int:
         from torch_graft._startup import activation
 
-        return activation.active.device_count() if activation.active else 1
+        if not activation.active:
+            return 1
+        return pjrt_vendors.chip_count(discovery.path_of(self), activation.active.device_count())
 
     def _facts(self) -> dict[str, Any]:
         if self.path.suffix.lower() != ".json":

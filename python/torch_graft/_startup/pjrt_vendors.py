@@ -21,6 +21,8 @@ GOOGLE_PCI_ID = "0x1ae0"
 TPU_PCI_IDS = ("0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076")
 TPU_FIRST_PORT = 8476
 
+TT_CHIPS_VARIABLE = "TT_VISIBLE_DEVICES"
+
 Options = dict[str, bool | int | float | str | list[int]]
 
 
@@ -64,14 +66,27 @@ def tpu_library() -> tuple[str, Path] | None:
     return ("libtpu", path) if path else None
 
 
+def _file_name(library: Path) -> str:
+    tpu = tpu_library()
+    return "libtpu.so" if tpu and tpu[1] == library else library.name
+
+
 def prepare(library: Path, rank: Rank | None) -> Options:
     """Sets the variables that the library needs, and returns the options of its client."""
-    tpu = tpu_library()
-    name = "libtpu.so" if tpu and tpu[1] == library else library.name
+    name = _file_name(library)
     for pattern, preparation in _PREPARATIONS.items():
         if fnmatch(name, pattern):
             return preparation(library, rank)
     return {}
+
+
+def chip_count(library: Path, device_count: int) -> int:
+    """How many ranks can have a chip. Some TPUs, and Tenstorrent's n300, are two devices each."""
+    chips = {
+        "libtpu.so": lambda: len(_items(_tpu_chips_variable())) or _count_tpus(),
+        "pjrt_plugin_tt.so": lambda: len(_items(TT_CHIPS_VARIABLE) or _tenstorrent_addresses()),
+    }.get(_file_name(library), lambda: 0)()
+    return min(device_count, chips or device_count)
 
 
 def _set_default(variable: str, value: object) -> None:
@@ -83,21 +98,30 @@ def _items(variable: str) -> list[str]:
     return [item.strip() for item in _settings.text(variable).split(",") if item.strip()]
 
 
-def _chip_of(rank: Rank, allowed: list[str]) -> str:
-    """A list of the user's says which chips the ranks may take."""
+def _chip_of(rank: Rank, variable: str) -> str:
+    """A list of the user's says which chips the ranks may take. A list of one is the rank's own."""
+    allowed = _items(variable)
+    if 1 < len(allowed) < rank.total:
+        raise GraftError(
+            f"{variable} lists {len(allowed)} chips for {rank.total} ranks, and each needs its own"
+        )
     return allowed[rank.number % len(allowed)] if allowed else str(rank.number)
 
 
 def _aliases(rank: Rank | None) -> Options:
-    """A script chooses the device with its rank's number, although it sees only one."""
+    """A script chooses the device with its rank's number, although it sees only its own chip."""
     return {"aliases": rank.total} if rank else {}
 
 
 # ---------------------------------------------------------------------- Google
 
 
-def _has_tpu() -> bool:
-    return any(
+def _tpu_chips_variable() -> str:
+    return "TPU_VISIBLE_DEVICES" if _items("TPU_VISIBLE_DEVICES") else "TPU_VISIBLE_CHIPS"
+
+
+def _count_tpus() -> int:
+    return sum(
         vendor.read_text().strip() == GOOGLE_PCI_ID
         and vendor.with_name("device").read_text().strip() in TPU_PCI_IDS
         for vendor in SYSFS.glob("bus/pci/devices/*/vendor")
@@ -107,14 +131,14 @@ def _has_tpu() -> bool:
 def _prepare_tpu(library: Path, rank: Rank | None) -> Options:
     _set_default(TPU_VARIABLE, library)
     _set_default("GRPC_VERBOSITY", "ERROR")
-    if not _has_tpu():  # It would wait for the metadata server of Google's cloud.
+    if not _count_tpus():  # It would wait for the metadata server of Google's cloud.
         _set_default("TPU_SKIP_MDS_QUERY", 1)
     bounds = ("TPU_PROCESS_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS")
     if rank and not any(map(_settings.text, bounds)):
         # Each rank is a slice of its own, since Graft's collectives do not go through the library.
+        variable = _tpu_chips_variable()
+        os.environ[variable] = _chip_of(rank, variable)
         os.environ.update(dict.fromkeys(bounds, "1,1,1"))
-        variable = "TPU_VISIBLE_DEVICES" if _items("TPU_VISIBLE_DEVICES") else "TPU_VISIBLE_CHIPS"
-        os.environ[variable] = _chip_of(rank, _items(variable))
         _set_default("CLOUD_TPU_TASK_ID", 0)
         _set_default("TPU_PROCESS_PORT", TPU_FIRST_PORT + rank.number)
         _set_default("TPU_PROCESS_ADDRESSES", f"localhost:{_settings.text('TPU_PROCESS_PORT')}")
@@ -124,6 +148,10 @@ def _prepare_tpu(library: Path, rank: Rank | None) -> Options:
 # ---------------------------------------------------------------------- Tenstorrent
 
 
+def _tenstorrent_addresses() -> list[str]:
+    return sorted(link.resolve().name for link in SYSFS.glob("class/tenstorrent/*/device"))
+
+
 def _prepare_tenstorrent(library: Path, rank: Rank | None) -> Options:
     _set_default("TT_PJRT_PLUGIN_DIR", library.parent)
     _set_default("TT_METAL_RUNTIME_ROOT", library.parent / "tt-metal")
@@ -131,14 +159,13 @@ def _prepare_tenstorrent(library: Path, rank: Rank | None) -> Options:
         if not Path(folder := os.environ[variable]).is_dir():
             raise GraftError(f"{library.name} needs the folder {folder}; set {variable} to it")
 
-    chips = _items("TT_VISIBLE_DEVICES")
-    chips = [_chip_of(rank, chips)] if rank else chips
+    chips = [_chip_of(rank, TT_CHIPS_VARIABLE)] if rank else _items(TT_CHIPS_VARIABLE)
     # Its runtime applies a list of numbers twice, and so finds no chip but 0. PCI addresses work.
-    addresses = sorted(link.resolve().name for link in SYSFS.glob("class/tenstorrent/*/device"))
+    addresses = _tenstorrent_addresses()
     if all(chip.isdecimal() and int(chip) < len(addresses) for chip in chips):
         chips = [addresses[int(chip)] for chip in chips]
     if chips:
-        os.environ["TT_VISIBLE_DEVICES"] = ",".join(chips)
+        os.environ[TT_CHIPS_VARIABLE] = ",".join(chips)
     return _aliases(rank)
 
 
@@ -178,13 +205,14 @@ def _cuda_toolkit(library: Path) -> str:
 
 
 def _add_xla_flags(library: Path) -> None:
-    flags = _xla_flags()
+    flags, added = _xla_flags(), []
     # By default a float32 quotient may be 2 ulp off. No compile option can hold this flag.
     if "nvptx-prec-divf32" not in flags:
-        flags += " --xla_backend_extra_options=-nvptx-prec-divf32=2"
+        added.append("--xla_backend_extra_options=-nvptx-prec-divf32=2")
     if "xla_gpu_cuda_data_dir" not in flags and (toolkit := _cuda_toolkit(library)):
-        flags += f" --xla_gpu_cuda_data_dir='{toolkit}'"
-    os.environ["XLA_FLAGS"] = flags.strip()
+        added.append(f"--xla_gpu_cuda_data_dir='{toolkit}'")
+    # Ours come first, since XLA reads no further than a comment or another word that is no flag.
+    os.environ["XLA_FLAGS"] = " ".join([*added, flags]).strip()
 
 
 def _memory_options() -> Options:
