@@ -124,7 +124,8 @@ def test_sums_of_columns(dev):
 
 POOLS = {
     "max": lambda x: F.max_pool2d(x, (3, 2), (2, 1), 1, (1, 2), True, return_indices=True),
-    "max of volumes": lambda x: F.max_pool3d(x, 2, return_indices=True),
+    "max of volumes": lambda x: F.max_pool3d(x, 3, 2, 1, return_indices=True),
+    "max of long windows": lambda x: F.max_pool2d(x, (2, 13), 1, (0, 6), return_indices=True),
     "max of wide windows": lambda x: F.max_pool2d(x, 6, 2, 3, return_indices=True),
     "mean": lambda x: F.avg_pool2d(x, 3, (2, 3), 1, ceil_mode=True, count_include_pad=False),
     "mean of volumes": lambda x: F.avg_pool3d(x, (1, 2, 3)),
