@@ -104,7 +104,7 @@ def check_values(
             allowed = tolerance or DEFAULT_TOLERANCES[dtype]
             wrong = ~_is_close(ours, theirs, allowed)
             if dtype in WIDEST and wrong.any():
-                wrong &= ~reference().accepts(name, ours, allowed, is_elementwise)
+                wrong = reference().rejects(name, ours, wrong, allowed, is_elementwise)
                 wrong &= ~(reference().overflows_to(name, ours) & ~theirs.isfinite())
         else:
             wrong = (ours != theirs) & ((ours == ours) | (theirs == theirs))
@@ -146,21 +146,32 @@ class _Reference:
             for seed in range(1, NEARBY_RUNS + 1)
         ]
 
-    def accepts(
-        self, name: str, ours: torch.Tensor, allowed: Tolerance, is_elementwise: bool
+    def rejects(
+        self,
+        name: str,
+        ours: torch.Tensor,
+        suspect: torch.Tensor,
+        allowed: Tolerance,
+        is_elementwise: bool,
     ) -> torch.Tensor:
+        """The suspect elements that are further from the exact result than rounding explains."""
         if name not in self.cpu_errors:
-            return torch.tensor(False)
-        exact, noise = self.exact[name].detach(), self.cpu_errors[name]
-        if not is_elementwise:
-            # On one input the CPU may be lucky, so its usual error on nearby ones counts too.
-            runs = [noise, *(errors.get(name, noise) for errors in self.nearby_errors)]
-            noise = _usual_error(runs)
-            if (is_ordinary := ~_is_giant(exact, allowed)).sum() >= ENOUGH_ELEMENTS:
-                noise = noise.where(~is_ordinary, _usual_error([run[is_ordinary] for run in runs]))
+            return suspect
+        exact, own = self.exact[name].detach(), self.cpu_errors[name]
         error = (ours - exact).abs()
-        limit = ROUNDING_FACTOR * noise + allowed.atol + allowed.rtol * exact.abs()
-        return torch.isfinite(error) & torch.le(error, limit)
+
+        def beyond(noise: torch.Tensor) -> torch.Tensor:
+            limit = ROUNDING_FACTOR * noise + allowed.atol + allowed.rtol * exact.abs()
+            return suspect & ~(torch.isfinite(error) & torch.le(error, limit))
+
+        if is_elementwise:
+            return beyond(own)
+        is_ordinary = ~_is_giant(exact, allowed)
+        if not (wrong := beyond(_usual_errors([own], is_ordinary))).any():
+            return wrong
+        # On one input the CPU may be lucky, so its usual error on nearby ones counts too.
+        runs = [own, *(errors.get(name, own) for errors in self.nearby_errors)]
+        return beyond(_usual_errors(runs, is_ordinary))
 
     def overflows_to(self, name: str, ours: torch.Tensor) -> torch.Tensor:
         """Where ours is the infinity to which a finite exact result rounds."""
@@ -172,7 +183,15 @@ class _Reference:
 
 def _usual_error(runs: list[torch.Tensor]) -> torch.Tensor:
     own, *nearby = (errors.max() for errors in runs)
-    return torch.maximum(own, torch.stack(nearby).median())
+    return torch.maximum(own, torch.stack(nearby).median()) if nearby else own
+
+
+def _usual_errors(runs: list[torch.Tensor], is_ordinary: torch.Tensor) -> torch.Tensor:
+    """By element. The errors of giant ones do not count for the others."""
+    of_all = _usual_error(runs)
+    if is_ordinary.sum() < ENOUGH_ELEMENTS:
+        return of_all
+    return of_all.where(~is_ordinary, _usual_error([run[is_ordinary] for run in runs]))
 
 
 def _is_giant(exact: torch.Tensor, allowed: Tolerance) -> torch.Tensor:
