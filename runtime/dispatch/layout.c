@@ -239,7 +239,8 @@ static bool find_order(const graft_layout_spec *spec, const graft_layout_query *
 graft_status graft_layout_apply(const graft_layout_spec *spec, const graft_layout_query *query,
                                 graft_arena *arena, graft_tensor *result) {
   int32_t rank = result->rank;
-  if (!rank || !result->element_count) return NULL;
+  /* PyTorch checks the stride of the sparse indices that it takes from nonzero, even if empty. */
+  if (!rank || (!result->element_count && spec->kind != GRAFT_LAYOUT_COLUMN_MAJOR)) return NULL;
   int32_t *order = GRAFT_ARENA_NEW(arena, int32_t, rank);
   int64_t *strides = GRAFT_ARENA_NEW(arena, int64_t, rank);
   if (!order || !strides) return graft_status_no_memory();

@@ -41,8 +41,9 @@ static graft_status give_strides(graft_routed_call *call, size_t index, const gr
     differs |= tensor->strides[d] != strides[d];
     needs_copy |= tensor->strides[d] != strides[d] && tensor->sizes[d] != 1;
   }
-  if (!differs || !result->buffer) return NULL;
-  return call->frontend->restride(call->invocation.frontend_data, index, strides, needs_copy);
+  if (!differs || (!result->buffer && tensor->element_count)) return NULL;
+  return call->frontend->restride(call->invocation.frontend_data, index, strides,
+                                  needs_copy && tensor->element_count);
 }
 
 static graft_status follow_spec(graft_routed_call *call) {
@@ -73,7 +74,8 @@ static graft_status follow_shape_function(graft_routed_call *call) {
   }
   for (size_t i = 0; i < op->schema.result_count; i++) {
     const graft_view *result = tensor_at(call->results.values, i), *model = tensor_at(models, i);
-    if (result && model && graft_view_same_sizes(model, result) && graft_view_is_dense(model))
+    if (result && result->buffer && model && graft_view_same_sizes(model, result) &&
+        graft_view_is_dense(model))
       GRAFT_TRY(give_strides(call, i, result, model->tensor.strides));
   }
   return NULL;

@@ -296,3 +296,9 @@ def test_a_shape_rule_calls_no_kernel(dev):
     with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl("add.out", lambda *args, out, **_: calls.append(out) or out, "PrivateUse1")
         assert (x + x).tolist() == [[2] * 17] * 3 and not calls
+
+
+def test_an_empty_nonzero_gives_indices_that_a_compressed_tensor_accepts(dev):
+    assert torch.zeros(2, 3, device=dev).nonzero().stride() == torch.zeros(2, 3).nonzero().stride()
+    with torch.sparse.check_sparse_tensor_invariants():
+        assert torch.zeros(2, 3, device=dev).to_sparse_csr().crow_indices().tolist() == [0, 0, 0]

@@ -28,3 +28,7 @@ def test_channels_last_inputs_give_the_cpus_strides(dev, module, compute):
     for got, want in zip(results, compute(x), strict=True):
         assert got.stride() == want.stride()
         assert_same(got, want, rtol=1e-4, atol=1e-4)
+
+
+def test_an_empty_nonzero_has_the_strides_of_the_cpu(dev):
+    assert torch.zeros(2, 3, device=dev).nonzero().stride() == torch.zeros(2, 3).nonzero().stride()
