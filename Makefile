@@ -185,9 +185,9 @@ sweeps: setup
 	$(BIN)/python -m pytest tests/npu -m sweep --device sim --options $(NO_64_BITS)
 
 # Other libraries, with their defaults. PyTorch is pinned, since pip might change it to suit one.
+THIS_TORCH = "$$($(BIN)/python -m pip list --format freeze | grep '^torch==')"
 install-libraries: setup
-	$(BIN)/python -m pip install --quiet 'torch-graft[libraries]' \
-	    "$$($(BIN)/python -m pip list --format freeze | grep '^torch==')"
+	$(BIN)/python -m pip install --quiet 'torch-graft[libraries]' $(THIS_TORCH)
 
 libraries: install-libraries
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest tests/libraries
@@ -250,7 +250,7 @@ stress: setup
 	done
 
 bench: setup
-	$(BIN)/python -m pip install --quiet matplotlib tinygrad
+	$(BIN)/python -m pip install --quiet matplotlib tinygrad torchvision $(THIS_TORCH)
 	bash -o pipefail -c '$(BIN)/python benchmarks/run.py | tee build/bench.txt'
 	$(BIN)/python benchmarks/plot.py build/bench.txt build/figures.svg
 	$(BIN)/python benchmarks/counts.py

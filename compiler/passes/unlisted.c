@@ -139,7 +139,7 @@ static bool widens(const graft_program *to, graft_primitive primitive, graft_dty
 }
 
 static graft_expr apply(graft_program *to, graft_primitive primitive, graft_expr x, graft_expr y) {
-  if (to->failure) return NULL;
+  if (!x || to->failure) return NULL;
   const graft_dtype dtype = x->dtype;
   if (is_listed(to, primitive, dtype)) return graft_build_apply(to, primitive, x, y);
   if (!widens(to, primitive, dtype))

@@ -73,7 +73,7 @@ static graft_status translate(const graft_translation *program) {
     made.word = from->word;
     const size_t *attributes = program->attributes[i]; /* Each struct starts with its size. */
     if (attributes) memcpy(made.attributes, attributes, *attributes);
-    if (node->primitive == GRAFT_PRIMITIVE_reduce_window)
+    if (attributes && node->primitive == GRAFT_PRIMITIVE_reduce_window)
       keep_reduced_dims(&node->shape, program->attributes[i]);
     write_bytes(program, &made, sizeof made);
     write_bytes(program, from->operands, (size_t)from->operand_count * sizeof *from->operands);

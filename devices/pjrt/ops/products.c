@@ -66,6 +66,7 @@ static int64_t dilated(int64_t size, int64_t dilation) { return (size - 1) * dil
 /* The padding after the image, which may be negative, is what gives the result its sizes. */
 static int64_t padding_after(const convolution *conv, const hlo_value *image,
                              const hlo_value *filter, int32_t d) {
+  // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it misreads `ones`.
   return (conv->like.shape.sizes[1 + d] - 1) * conv->strides[d] +
          dilated(filter->shape.sizes[d], conv->filter_dilations[d]) -
          dilated(image->shape.sizes[1 + d], conv->image_dilations[d]) - conv->before[d];
