@@ -18,8 +18,9 @@ def distilgpt2():
 
 
 class Residual(nn.Module):
-    def __init__(self, given, width):
+    def __init__(self, given, width, activation):
         super().__init__()
+        self.activation = activation()
         step = width // given
         self.conv1, self.bn1 = (
             nn.Conv2d(given, width, 3, step, 1, bias=False),
@@ -30,17 +31,17 @@ class Residual(nn.Module):
         self.downsample = nn.Sequential(*shortcut * (step > 1))
 
     def forward(self, x):
-        return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
+        inner = self.activation(self.bn1(self.conv1(x)))
+        return self.activation(self.bn2(self.conv2(inner)) + self.downsample(x))
 
 
-def resnet18():
+def resnet18(activation=nn.ReLU):
     model = nn.Sequential()
     model.conv1, model.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
-    model.shrink = nn.Sequential(nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+    model.shrink = nn.Sequential(activation(), nn.MaxPool2d(3, 2, 1))
     for number, (given, width) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
-        model.add_module(
-            f"layer{number}", nn.Sequential(Residual(given, width), Residual(width, width))
-        )
+        blocks = Residual(given, width, activation), Residual(width, width, activation)
+        model.add_module(f"layer{number}", nn.Sequential(*blocks))
     model.pool, model.fc = (
         nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
         nn.Linear(512, 1000),

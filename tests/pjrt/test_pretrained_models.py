@@ -34,6 +34,7 @@ def losses_of(model, optimizer, loss_of):
     return losses
 
 
+@pytest.mark.sweep
 def test_distilgpt2_generates(dev, place):
     model, prompt = distilgpt2()
 
@@ -46,6 +47,7 @@ def test_distilgpt2_generates(dev, place):
     assert_like_cpu(dev, generate)
 
 
+@pytest.mark.sweep
 def test_distilgpt2_fine_tunes(dev, place):
     def train(device):
         model, tokens = place(distilgpt2()[0], device), distilgpt2()[1].to(device)
@@ -64,8 +66,10 @@ def test_resnet18_classifies(dev, place):
 
 
 def test_resnet18_trains(dev, place):
+    """With ReLU, one rounding can flip a unit, and so move the CPU's own next loss by 0.002."""
+
     def train(device):
-        model = place(resnet18().train(), device)
+        model = place(resnet18(torch.nn.GELU).train(), device)
         images, labels = noise(4, 3, 64, 64).to(device), torch.arange(4).to(device)
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
         return losses_of(model, optimizer, lambda model: F.cross_entropy(model(images), labels))

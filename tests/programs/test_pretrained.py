@@ -31,6 +31,7 @@ def test_distilgpt2_generates_and_soon_compiles_nothing(dev, module):
     assert made[0] < made[3] == made[-1]
 
 
+@pytest.mark.sweep
 def test_distilgpt2_fine_tunes(dev):
     gpt2 = distilgpt2()
 
@@ -48,6 +49,7 @@ def test_distilgpt2_fine_tunes(dev):
     assert_like_cpu(dev, train, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.sweep
 @torch.no_grad()
 def test_bert_fills_a_gap(dev):
     tokenizer, model = (

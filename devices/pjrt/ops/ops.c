@@ -21,8 +21,8 @@
 /* clang-format on */
 
 /* X(name, dtypes, writer) */
-#define WHOLE(X, convolved)                                    \
-  X(matmul, FLOATS, hlo_matmul)                                \
+#define WHOLE(X, multiplied, convolved)                        \
+  X(matmul, multiplied, hlo_matmul)                            \
   X(conv, convolved, hlo_conv)                                 \
   X(conv_input_gradient, convolved, hlo_conv_input_gradient)   \
   X(conv_weight_gradient, convolved, hlo_conv_weight_gradient) \
@@ -39,11 +39,12 @@ const graft_listed_primitive *pjrt_ops_list(void) {
 #define LOW_LEVEL_ROW(name) {#name, ANY},
 #define WHOLE_ROW(name, dtypes, writer) {#name, dtypes},
   static const graft_listed_primitive usual[] = {LOW_LEVEL(LOW_LEVEL_ROW)
-                                                     WHOLE(WHOLE_ROW, FLOATS){NULL, 0}};
+                                                     WHOLE(WHOLE_ROW, FLOATS, FLOATS){NULL, 0}};
   /* XLA's CPU plugin convolves float64 in plain loops, and fills the filters of its groups up with
-   * zeros, which spread a NaN from one group to all. */
+   * zeros, which spread a NaN from one group to all. Some 16-bit products it compiles, and then
+   * cannot run. */
   static const graft_listed_primitive for_xla_cpu[] = {
-      LOW_LEVEL(LOW_LEVEL_ROW) WHOLE(WHOLE_ROW, FLOATS & ~BIT(FLOAT64)){NULL, 0}};
+      LOW_LEVEL(LOW_LEVEL_ROW) WHOLE(WHOLE_ROW, REALS, BIT(FLOAT32)){NULL, 0}};
   return pjrt.is_xla_cpu ? for_xla_cpu : usual;
 }
 
@@ -53,7 +54,7 @@ hlo_whole_writer *pjrt_ops_find(const char *primitive) {
     const char *primitive;
     hlo_whole_writer *write;
   } writers[] = {
-      {"complex", hlo_complex}, {"real", hlo_part}, {"imag", hlo_part}, WHOLE(WRITER_ROW, 0)};
+      {"complex", hlo_complex}, {"real", hlo_part}, {"imag", hlo_part}, WHOLE(WRITER_ROW, 0, 0)};
   for (size_t i = 0; i < sizeof writers / sizeof *writers; i++)
     if (!strcmp(writers[i].primitive, primitive)) return writers[i].write;
   return NULL;
