@@ -27,9 +27,11 @@ demo: setup build/minimal.so
 
 # PyTorch holds one device a process, so each pair of a folder and a device has its own run.
 SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
-          npu.pjrt npu.sim distributed.sim release.sim compiled.sim device.sim python_device.sim device.npy device.host device.minimal \
-          threads.ocl threads.pjrt threads.sim threads.host threads.minimal threads.npy \
-          nv.standin programs.plain products.watched kernels.lab claims.claiming listing.listing pins.dry
+          distributed.sim release.sim device.sim python_device.sim device.npy device.host nv.standin \
+          npu.pjrt npu.sim threads.ocl threads.pjrt threads.sim threads.host \
+          products.watched kernels.lab claims.claiming listing.listing pins.dry
+# The same folders on further devices, for `make sweeps`.
+MORE_SUITES := programs.plain device.minimal compiled.sim threads.minimal threads.npy
 TEST_RUNS := $(SUITES:%=test-%) test-check test-check-ocl test-lanes test-interpreter
 JOBS ?= 2
 SIDE_BY_SIDE = --no-print-directory --output-sync --keep-going --jobs $(JOBS)
@@ -178,6 +180,7 @@ spectra: setup
 
 # The tests of programs that `make test` has no time for.
 sweeps: setup
+	$(MAKE) $(SIDE_BY_SIDE) $(MORE_SUITES:%=test-%)
 	for run in ocl 'ocl --options lanes=64' pjrt plain; do \
 	  $(BIN)/python -m pytest tests/programs -m sweep --device $$run || exit; done
 	$(BIN)/python -m pytest tests/pjrt -m sweep --device pjrt
@@ -335,7 +338,7 @@ ci:
 	$(MAKE) $(SIDE_BY_SIDE) lint-tools
 	$(MAKE) $(SIDE_BY_SIDE) $(LINT_RUNS) $(TEST_RUNS)
 	$(MAKE) $(SIDE_BY_SIDE) install-libraries
-	$(MAKE) $(SIDE_BY_SIDE) versions libraries launches
+	$(MAKE) $(SIDE_BY_SIDE) versions libraries
 
 clean:
 	rm -rf build
