@@ -214,13 +214,7 @@ static int32_t add_output(rewriter *state, const step *next) {
 
 static uint64_t bits_of(graft_dtype dtype, graft_value number) {
   if (!graft_dtype_is_floating(dtype)) return (uint64_t)number.integer;
-  const double wide = graft_number_part(&number, 0);
-  const float narrow = (float)wide;
-  uint64_t wide_bits;
-  uint32_t narrow_bits;
-  memcpy(&wide_bits, &wide, sizeof wide);
-  memcpy(&narrow_bits, &narrow, sizeof narrow);
-  return dtype == GRAFT_DTYPE_FLOAT64 ? wide_bits : narrow_bits;
+  return graft_real_bits(dtype, graft_number_part(&number, 0));
 }
 
 static graft_value identity_of(const char *combiner, graft_dtype dtype) {

@@ -29,18 +29,10 @@ static uint64_t bits_of(graft_dtype dtype, const graft_value *number) {
   int64_t integer = is_real                           ? 0
                     : number->kind == GRAFT_KIND_BOOL ? number->boolean
                                                       : number->integer;
-  uint64_t bits = 0;
-  if (dtype == GRAFT_DTYPE_FLOAT32) {
-    float narrow = is_real ? (float)number->real : (float)integer;
-    uint32_t low;
-    memcpy(&low, &narrow, sizeof low);
-    return low;
-  }
-  if (dtype == GRAFT_DTYPE_FLOAT64) {
-    double wide = is_real ? number->real : (double)integer;
-    memcpy(&bits, &wide, sizeof bits);
-    return bits;
-  }
+  /* By way of a double, a large integer would be rounded twice. */
+  if (dtype == GRAFT_DTYPE_FLOAT32 && !is_real) return graft_real_bits(dtype, (float)integer);
+  if (graft_dtype_family(dtype) == GRAFT_FAMILY_REAL)
+    return graft_real_bits(dtype, is_real ? number->real : (double)integer);
   if (dtype == GRAFT_DTYPE_BOOL) return is_real ? number->real != 0 : integer != 0;
   if (!is_real) return (uint64_t)integer;
   /* Out of range, a cast gives another number on each processor. This is what `convert` gives. */

@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 #include "runtime/base/heap.h"
 
@@ -64,6 +65,15 @@ double graft_number_part(const graft_value *number, int32_t part) {
   if (part) return 0;
   if (number->kind == GRAFT_KIND_BOOL) return number->boolean;
   return number->kind == GRAFT_KIND_INT ? (double)number->integer : number->real;
+}
+
+uint64_t graft_real_bits(graft_dtype dtype, double number) {
+  const float narrow = (float)number;
+  uint32_t narrow_bits;
+  uint64_t wide_bits;
+  memcpy(&narrow_bits, &narrow, sizeof narrow_bits);
+  memcpy(&wide_bits, &number, sizeof wide_bits);
+  return dtype == GRAFT_DTYPE_FLOAT64 ? wide_bits : narrow_bits;
 }
 
 graft_dtype graft_dtype_promote(graft_dtype a, graft_dtype b) {

@@ -61,6 +61,9 @@ graft_dtype graft_dtype_promote_weak(graft_dtype strong, graft_dtype weak);
 /* A number's real part for 0, and its imaginary part for 1. */
 double graft_number_part(const graft_value *number, int32_t part);
 
+/* The bits of the nearest float64 for that dtype, and of the nearest float32 for any other. */
+uint64_t graft_real_bits(graft_dtype dtype, double number);
+
 /* Whether a BOOL, INT, FLOAT or COMPLEX value is within the dtype's range. NaN and infinities are,
  * if the dtype has them. An opaque dtype holds only finite numbers that are float32s. */
 bool graft_dtype_holds(graft_dtype dtype, const graft_value *number);

@@ -1,7 +1,5 @@
 #include "compiler/templates/matrix/element.h"
 
-#include <string.h>
-
 #define APPLY(primitive, left, right) graft_kir_apply(kir, GRAFT_PRIMITIVE_##primitive, left, right)
 
 graft_dtype graft_element_part_dtype(graft_dtype dtype) {
@@ -136,15 +134,6 @@ graft_kir_value graft_element_abs_squared(graft_kir_builder *kir, graft_element 
 graft_kir_value graft_element_abs1(graft_kir_builder *kir, graft_element a) {
   graft_kir_value size = APPLY(abs, a.re, NULL);
   return a.im ? APPLY(add, size, APPLY(abs, a.im, NULL)) : size;
-}
-
-uint64_t graft_real_bits(graft_dtype dtype, double number) {
-  const float narrow = (float)number;
-  uint32_t narrow_bits;
-  uint64_t bits;
-  memcpy(&narrow_bits, &narrow, sizeof narrow_bits);
-  memcpy(&bits, &number, sizeof bits);
-  return dtype == GRAFT_DTYPE_FLOAT32 ? narrow_bits : bits;
 }
 
 graft_kir_value graft_real_constant(graft_template *state, graft_dtype dtype, double number) {

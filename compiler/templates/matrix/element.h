@@ -58,7 +58,6 @@ graft_kir_value graft_element_abs_squared(graft_kir_builder *kir, graft_element 
 graft_kir_value graft_element_abs1(graft_kir_builder *kir, graft_element a);
 
 /* The float32 or float64 that is nearest to a number. */
-uint64_t graft_real_bits(graft_dtype dtype, double number);
 graft_kir_value graft_real_constant(graft_template *state, graft_dtype dtype, double number);
 
 /* These two round correctly, even where the device's own do not. */
