@@ -43,6 +43,15 @@ def refusal(call, *arguments):
     raise AssertionError("it was not refused")
 """
 
+LOADING = "import torch; torch._import_device_backends()"
+
+# After this, `spawn` and `run_ranks` fork their ranks, which then skip the import and the exit.
+FORK_RANKS = """
+import functools
+from torch_graft._distributed import processes
+processes.run_all = functools.partial(processes.run_all, start_method="fork")
+"""
+
 # These tests mean the same on a machine that has a GPU.
 DEFAULTS = {"GRAFT_DEVICE": None, "CUDA_VISIBLE_DEVICES": "", "PYTHONWARNINGS": "error"}
 
@@ -63,10 +72,25 @@ def fresh(source, before="", **settings):
 
 def forked(source, before="", **settings):
     """Like `fresh`, but torch is in sys.modules from the start."""
-    loading = "import torch; torch._import_device_backends()"
-    done = _fork(_program(before, loading, source) + "\nprint('reached the end')", **settings)
+    done = _fork(_program(before, LOADING, source) + "\nprint('reached the end')", **settings)
     assert done.returncode == 0 and "reached the end" in done.stdout, done.stdout + done.stderr
     return done
+
+
+def forked_script(path, *arguments, before="", **settings):
+    """For a script that only starts ranks. Those that it spawns are still fresh interpreters."""
+    source = f"""
+        import runpy
+        sys.argv = {[*map(str, (path, *arguments))]}
+        runpy.run_path(sys.argv[0], run_name="__main__")
+        """
+    return _fork(_program(before, LOADING, source), **settings)
+
+
+def forked_torchrun(*arguments, **settings):
+    """Only the launcher is a fork, unless the arguments say otherwise. It loads no device."""
+    source = f"from torch.distributed.run import main; main({[*map(str, arguments)]})"
+    return _fork("import warnings; warnings.resetwarnings()\n" + source, **settings)
 
 
 def graft(*arguments, before="", **settings):

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from starting import distribution, graft_check
-from support import ROOT, compile_mpi_addon, run
+from starting import FORK_RANKS, distribution, forked_script, graft_check
+from support import ROOT, compile_mpi_addon
 
 QUEUED = ROOT / "tests/plugins/queued_mpi.c"
 
@@ -21,6 +21,13 @@ def check(folder, device, *arguments):
 def install(folder, device, *arguments):
     package = distribution(folder, "over_mpi", "graft.addons", f"{device} = over_mpi:mpi.so")
     compile_mpi_addon(package / "mpi.so", *arguments)
+
+
+def launch(folder, source, sources=(QUEUED,), device="sim", **settings):
+    """The script gets the add-on's path."""
+    (folder / "script.py").write_text(source)
+    addon = compile_mpi_addon(folder / "mpi.so", *sources)
+    return forked_script(folder / "script.py", addon, GRAFT_DEVICE=device, **settings)
 
 
 def test_dtypes_that_gloo_lacks(tmp_path):
@@ -63,8 +70,7 @@ def extremes(rank, addon):
 if __name__ == "__main__":
     print(*torch_graft.spawn(extremes, (sys.argv[1],)), sep="\\n")
 """
-    (tmp_path / "extremes.py").write_text(source)
-    done = run(tmp_path / "extremes.py", compile_mpi_addon(tmp_path / "mpi.so", QUEUED))
+    done = launch(tmp_path, source)
     assert done.stdout == "[nan, nan, 0.0, -0.0, -0.0, nan, nan, 1.0, 0.0, 0.0]\n" * 2, done.stderr
 
 
@@ -89,9 +95,7 @@ def differ(rank, addon):
 if __name__ == "__main__":
     print(torch_graft.spawn(differ, (sys.argv[1],), 2))
 """
-    (tmp_path / "differ.py").write_text(source)
-    addon = compile_mpi_addon(tmp_path / "mpi.so", *sources)
-    done = run(tmp_path / "differ.py", addon, GRAFT_DEVICE=device)
+    done = launch(tmp_path, source, sources, device)
     assert done.stdout == "[0, 1]\n", done.stderr
 
 
@@ -114,8 +118,7 @@ def total(rank, addon):
 if __name__ == "__main__":
     print(torch_graft.spawn(total, (sys.argv[1],)))
 """
-    (tmp_path / "total.py").write_text(source)
-    done = run(tmp_path / "total.py", compile_mpi_addon(tmp_path / "mpi.so", QUEUED))
+    done = launch(tmp_path, source, before=FORK_RANKS)
     assert done.stdout == "[2.0, 2.0]\n", done.stderr
 
 
@@ -138,8 +141,7 @@ def swap(rank, addon):
 if __name__ == "__main__":
     print(torch_graft.spawn(swap, (sys.argv[1],)))
 """
-    (tmp_path / "swap.py").write_text(source)
-    done = run(tmp_path / "swap.py", compile_mpi_addon(tmp_path / "mpi.so", QUEUED))
+    done = launch(tmp_path, source, before=FORK_RANKS)
     assert done.stdout == "[1, 0]\n", done.stderr
 
 
@@ -163,9 +165,7 @@ def look_up(rank, addon):
 if __name__ == "__main__":
     print(torch_graft.spawn(look_up, (sys.argv[1],)))
 """
-    (tmp_path / "look_up.py").write_text(source)
-    addon = compile_mpi_addon(tmp_path / "mpi.so", QUEUED)
-    done = run(tmp_path / "look_up.py", addon, GRAFT_OPTIONS="programs=all,delay_us=50000")
+    done = launch(tmp_path, source, GRAFT_OPTIONS="programs=all,delay_us=50000")
     assert done.stdout == "['raised', 'out of range']\n", done.stderr
 
 

@@ -3,8 +3,17 @@
 import textwrap
 
 import pytest
-from starting import DEFAULTS, distribution, forked, fresh, plugin
-from support import bundled_plugin, run
+from starting import (
+    DEFAULTS,
+    FORK_RANKS,
+    distribution,
+    forked,
+    forked_script,
+    forked_torchrun,
+    fresh,
+    plugin,
+)
+from support import bundled_plugin
 
 ACME = """
     import os, pathlib
@@ -166,7 +175,8 @@ def test_spawn_configures_a_process_for_each_chip(tmp_path, two_ranks):
             assert torch_graft.spawn(work, (10,)) == [([(0, 2)], 0, 30), ([(1, 2)], 1, 30)]
             assert not events
         """
-    assert_ranks_met(run(script(tmp_path, ACME, source), GLOO_SOCKET_IFNAME="lo", **two_ranks))
+    main = script(tmp_path, ACME, source)
+    assert_ranks_met(forked_script(main, GLOO_SOCKET_IFNAME="lo", **two_ranks))
 
 
 def test_torchrun_runs_the_same_hooks_and_an_option_asks_for_the_store(tmp_path, two_ranks):
@@ -178,14 +188,14 @@ def test_torchrun_runs_the_same_hooks_and_an_option_asks_for_the_store(tmp_path,
         assert torch.ones(2, device="acme").sum().item() == 2
         assert events == [(int(os.environ["RANK"]), 2)]
         """
-    launch = "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"
+    launch = "--nproc-per-node=2", "--local-addr=127.0.0.1"
     launch += "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
     settings = two_ranks | {"PYTHONWARNINGS": None, "GRAFT_OPTIONS": "coordinator=true"}
-    assert_ranks_met(run(*launch, script(tmp_path, ACME, source), **settings))
+    assert_ranks_met(forked_torchrun(*launch, script(tmp_path, ACME, source), **settings))
 
 
 def test_spawn_raises_a_childs_exception_and_ends_the_others(tmp_path):
-    source = """
+    source = f"""
         import time, pytest, torch_graft
 
         def work(index):
@@ -204,13 +214,14 @@ def test_spawn_raises_a_childs_exception_and_ends_the_others(tmp_path):
             with pytest.raises(KeyError, match="in the second") as caught:
                 torch_graft.spawn(work)
             assert "in rank 1" in str(caught.value.__cause__)
+            exec({FORK_RANKS!r})
             assert torch_graft.spawn(leave, (0,)) == ["done", None]
             with pytest.raises(RuntimeError, match="rank 1 exited with 3"):
                 torch_graft.spawn(leave, (3,))
             with pytest.raises(ValueError, match="at least 1"):
                 torch_graft.spawn(work, nprocs=0)
         """
-    done = run(script(tmp_path, source), **DEFAULTS)
+    done = forked_script(script(tmp_path, source))
     assert done.returncode == 0, done.stderr
 
 

@@ -8,6 +8,7 @@ import re
 import textwrap
 
 import pytest
+from starting import forked
 from support import ROOT, python
 from torch_graft import _torch
 
@@ -87,13 +88,9 @@ def violations(source, op_names):
     return [(node.lineno, name) for node in nodes for name in names_in(node)]
 
 
-def without_device(source):
-    return python(source, TORCH_DEVICE_BACKEND_AUTOLOAD=0)
-
-
 @pytest.fixture(scope="module")
 def op_names():
-    done = without_device("from torch_graft import _torch; print(*_torch.all_op_names())")
+    done = forked("from torch_graft import _torch; print(*_torch.all_op_names())")
     return set(re.findall(r"aten::(\w+)", done.stdout))
 
 
@@ -179,7 +176,7 @@ def test_importing_the_names_imports_no_pytorch():
 
 def test_this_pytorch_has_every_name():
     """In a process of its own, since importing PyTorch's tests changes its settings."""
-    without_device(
+    python(
         """
         import torch
         from torch_graft import _torch
@@ -204,5 +201,6 @@ def test_this_pytorch_has_every_name():
             except (AttributeError, ImportError) as error:
                 missing.append(f"{path}: {error}")
         assert not missing, "\\n".join(missing)
-        """
+        """,
+        TORCH_DEVICE_BACKEND_AUTOLOAD=0,
     )

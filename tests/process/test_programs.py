@@ -8,7 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from starting import forked
+from starting import forked, fresh
 from support import ROOT, compile_plugin, python
 from torch_graft._startup import bridge_build
 
@@ -39,14 +39,14 @@ def cache(tmp_path):
 SAVING = {"GRAFT_DEVICE": "ocl", "POCL_WORK_GROUP_SPECIALIZATION": 0}
 
 
-def compiled_and_loaded(cache):
-    done = python("if True:\n    import torch" + ONE_KERNEL, **SAVING, GRAFT_CACHE_DIR=cache)
+def compiled_and_loaded(cache, start=forked):
+    done = start(ONE_KERNEL, **SAVING, GRAFT_CACHE_DIR=cache)
     return tuple(map(int, done.stdout.split()[1:3]))
 
 
 def test_compiled_code_is_kept_shared_and_rebuilt_if_damaged(cache):
-    with ThreadPoolExecutor() as pool:
-        assert (1, 0) in pool.map(compiled_and_loaded, [cache, cache])
+    with ThreadPoolExecutor() as pool:  # The fork server runs one process at a time.
+        assert (1, 0) in pool.map(compiled_and_loaded, [cache, cache], [fresh, fresh])
     (entry,) = (cache / "kernels").iterdir()
     assert compiled_and_loaded(cache) == (0, 1)
 

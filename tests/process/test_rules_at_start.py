@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+from starting import forked
 from support import ROOT, compile_plugin, python, run
 from torch_graft._paths import BUILT_FOLDER
 
@@ -70,8 +71,8 @@ def test_installed_addons_load_with_their_device_and_a_broken_one_costs_only_its
         "[graft.addons]\nsim.absent = extras:absent.so\nsim.broken = no_such_module:path\n"
         "sim.good = extras:add.so\nhost = no_such_module:other\n"
     )
-    done = python(
-        "import torch; x = torch.ones(1, device='sim'); assert (x + x).item() == 7",
+    done = forked(
+        "x = torch.ones(1, device='sim'); assert (x + x).item() == 7",
         GRAFT_DEVICE="sim",
         PYTHONPATH=tmp_path,
     )
@@ -83,9 +84,8 @@ def test_installed_addons_load_with_their_device_and_a_broken_one_costs_only_its
 
 def test_rows_that_a_plugin_adds_as_it_starts_run_and_are_checked(tmp_path):
     plugin = compile_plugin(ROOT / "tests/plugins/growing.c", tmp_path / "growing.so")
-    python(
+    forked(
         """
-        import torch
         x = torch.ones(1).to("minimal")
         assert (x * x).tolist() == [0] and x.repeat(2).tolist() == [0, 0]
         """,

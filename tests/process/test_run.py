@@ -43,31 +43,38 @@ def test_a_script_its_arguments_and_its_children(tmp_path):
     assert (done.returncode, done.stderr) == (7, "")
 
 
-@pytest.mark.parametrize("backend", ["nccl", "gloo"])
-def test_ddp_under_torchrun(backend, tmp_path):
+def test_ddp_under_torchrun(tmp_path):
     script = """
         import os, sys, torch, torch.distributed as dist
 
         rank = int(os.environ["LOCAL_RANK"])
         torch.cuda.set_device(rank)
-        dist.init_process_group(sys.argv[1], device_id=torch.device("cuda", rank))
-        model = torch.nn.Linear(1, 1, bias=False).cuda()
-        parallel = torch.nn.parallel.DistributedDataParallel(model, device_ids=[rank])
-        parallel(torch.full((1, 1), 2.0 * rank, device="cuda")).sum().backward()
-        dist.barrier(device_ids=[rank])
-        dist.monitored_barrier(side := dist.new_group(backend="gloo"))
-        for total in (torch.ones(1), torch.ones(1).cuda()):
-            dist.all_reduce(total, group=side)
-            assert total.item() == 2
-        os.write(1, f"{model.weight.device}={model.weight.grad.item()} ".encode())
-        dist.destroy_process_group()
+        # The second group meets in a file, as the first leaves its addresses in torchrun's store.
+        in_file = {"init_method": f"file://{sys.argv[1]}", "rank": rank, "world_size": 2}
+        for backend, meeting in (("nccl", {}), ("gloo", in_file)):
+            dist.init_process_group(backend, device_id=torch.device("cuda", rank), **meeting)
+            model = torch.nn.Linear(1, 1, bias=False).cuda()
+            parallel = torch.nn.parallel.DistributedDataParallel(model, device_ids=[rank])
+            parallel(torch.full((1, 1), 2.0 * rank, device="cuda")).sum().backward()
+            dist.barrier(device_ids=[rank])
+            dist.monitored_barrier(side := dist.new_group(backend="gloo"))
+            for total in (torch.ones(1), torch.ones(1).cuda()):
+                dist.all_reduce(total, group=side)
+                assert total.item() == 2
+            os.write(1, f"{backend},{model.weight.device}={model.weight.grad.item()} ".encode())
+            dist.destroy_process_group()
         """
     launch = ("torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=gpu")
     settings = {"GLOO_SOCKET_IFNAME": "lo", "GRAFT_CHECK_STREAMS": 1, "GRAFT_WARN_UNUSED": None}
     done = graft_run(
-        *launch, write(tmp_path / "ddp.py", script), backend, GRAFT_DEVICE="sim", **settings
+        *launch,
+        write(tmp_path / "ddp.py", script),
+        tmp_path / "store",
+        GRAFT_DEVICE="sim",
+        **settings,
     )
-    assert sorted(done.stdout.split()) == ["sim:0=1.0", "sim:1=1.0"], done.stderr
+    gradients = [f"{backend},sim:{rank}=1.0" for backend in ("gloo", "nccl") for rank in (0, 1)]
+    assert sorted(done.stdout.split()) == gradients, done.stderr
     assert done.returncode == 0 and "graft:" not in done.stderr, done.stderr
 
 

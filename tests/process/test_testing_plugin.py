@@ -306,9 +306,17 @@ def test_ranks_and_compile_backends_on_the_cpu(tmp_path):
         "from torch_graft.testing import run_ranks\npytest_plugins = ['torch_graft.testing']\n"
     )
     suite = """
-        import multiprocessing, os, signal, sys, time, unittest
+        import functools, multiprocessing, os, signal, sys, time, unittest
         import pytest, torch, torch.distributed as dist
+        from torch_graft._distributed import processes
         from torch_graft.testing import run_ranks
+
+        @pytest.fixture(autouse=True)
+        def forked_ranks(request, monkeypatch):
+            "A spawned rank takes seconds to start, so only these two tests have them."
+            if request.node.name not in ("test_results", "test_exception"):
+                forking = functools.partial(processes.run_all, start_method="fork")
+                monkeypatch.setattr(processes, "run_all", forking)
 
         def total(device, base):
             value = torch.tensor([base + dist.get_rank()], device=device)

@@ -1,5 +1,6 @@
 """Programs that were written for CUDA run on another device."""
 
+import re
 import textwrap
 
 from support import python, run
@@ -264,7 +265,8 @@ def test_a_suite_written_for_cuda_passes(tmp_path):
     (tmp_path / "test_cuda.py").write_text(textwrap.dedent(SUITE))
     options = ("-p", "torch_graft.testing", "--graft-redirect-cuda", "--tb=short")
     done = run("-m", "pytest", *options, cwd=tmp_path, GRAFT_DEVICE="sim")
-    assert done.returncode == 0 and " 22 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"\b22 passed", done.stdout), done.stdout
 
 
 def test_a_script_runs_with_its_arguments_and_its_children(tmp_path):

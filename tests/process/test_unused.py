@@ -7,8 +7,9 @@ from support import python
 
 # Each case needs a whole exit, so it is a raw fork of one process that has imported torch.
 DRIVER = """
-    import os, sys, torch
+    import gc, os, sys, torch
 
+    gc.freeze()  # Or each exit would go through PyTorch's objects, and copy their pages.
     vars(os).pop("memfd_create", None)  # conda's Python has none.
     for name, source in CASES.items():
         if not os.fork():
