@@ -91,6 +91,7 @@ def test_messages_to_oneself(rank):
     dist.isend(small, rank, group).wait()
     with pytest.raises(dist.DistBackendError, match="24 bytes"):
         dist.irecv(here([0]), rank, group).wait()
+    dist.barrier()  # The short limit also holds while the ranks meet.
     group = dist.new_group(timeout=datetime.timedelta(seconds=2))
     dist.isend(small, rank, group, tag=1).wait()
     with pytest.raises(dist.DistBackendError, match="sent itself no message"):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import shim
 from ranks import run_ranks
+from starting import LOADING, forked_torchrun
 from support import ROOT, compile_mpi_addon, run
 from test_parallel import losses_of, make_model
 
@@ -17,6 +18,7 @@ EXAMPLES = ROOT / "examples/distributed"
 DEVICES = {name: name for name in ("sim", "host", "ocl", "pjrt")}
 DEVICES["npy"] = ROOT / "examples/python/numpy_device.py"
 SETTINGS = {"GRAFT_CHECK_STREAMS": 1, "PYTHONPATH": EXAMPLES, "GLOO_SOCKET_IFNAME": "lo"}
+TWO_RANKS = ("--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2")
 
 
 def on_the_cpu(rank):
@@ -35,8 +37,17 @@ def printed_losses(done):
 
 
 def torchrun(*arguments, **variables):
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    return run(*launcher, "--nproc-per-node=2", *arguments, **SETTINGS, **variables)
+    return run("-m", "torch.distributed.run", *TWO_RANKS, *arguments, **SETTINGS, **variables)
+
+
+def torchrun_forking(folder, source, *arguments, options=(), device="sim"):
+    """The ranks are forks that have imported transformers. Each loads the device itself."""
+    path = script(folder, f"{LOADING}; torch.set_num_threads(1){source}")
+    options = (*TWO_RANKS, "--run-path", "--start-method=fork", *options)
+    imported = "transformers.models.gpt2.modeling_gpt2"
+    return forked_torchrun(
+        *options, path, *arguments, imported=imported, GRAFT_DEVICE=device, **SETTINGS
+    )
 
 
 def script(folder, source):
@@ -87,7 +98,7 @@ for step, loss in train(pathlib.Path(sys.argv[1])):
         if step == 1:
             os.kill(os.getpid(), signal.SIGKILL)
 """
-    done = torchrun("--max-restarts=1", script(tmp_path, source), tmp_path / "checkpoint.pt")
+    done = torchrun_forking(tmp_path, source, tmp_path / "saved.pt", options=["--max-restarts=1"])
     assert printed_losses(done) == alone
     assert re.findall(r"attempt (\d)", done.stdout) == ["0", "0", "1", "1"]
 
@@ -117,7 +128,7 @@ routes = torch.host.route_counts()
 assert routes["kernel"]["c10d::all_reduce"] and not any("c10d" in op for op in routes["borrowed"])
 """
     addon = compile_mpi_addon(tmp_path / "mpi.so")
-    assert printed_losses(torchrun(script(tmp_path, source), addon, GRAFT_DEVICE="host")) == alone
+    assert printed_losses(torchrun_forking(tmp_path, source, addon, device="host")) == alone
 
 
 def test_two_hosts(alone):

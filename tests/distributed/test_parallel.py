@@ -89,11 +89,17 @@ def test_collectives_within_a_compiled_graph(rank):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
+def with_one_block():
+    model = make_model()
+    del model.transformer.h[1:]
+    return model
+
+
 @in_ranks()
 def test_compiled_ddp(rank):
     dist._DEFAULT_FIRST_BUCKET_BYTES = 10_000
-    model = DistributedDataParallel(make_model().to("sim"), bucket_cap_mb=0.03)
-    assert_like_one_process(losses_of(torch.compile(model), range(3)))
+    model = DistributedDataParallel(with_one_block().to("sim"), bucket_cap_mb=0.03)
+    assert_like_one_process(losses_of(torch.compile(model), range(3)), make=with_one_block)
     assert torch._dynamo.utils.counters["aot_autograd"]["ok"] > 1  # It is cut at the buckets.
 
 
