@@ -1,5 +1,6 @@
 """The two examples, selected by their paths."""
 
+import pytest
 from scenes import JAX, NUMPY, scene
 from support import ROOT, run
 
@@ -61,8 +62,32 @@ def test_jax_computes_as_the_cpu_does():
     scene(LIKE_THE_CPU + holds_jax_arrays, GRAFT_DEVICE=JAX, JAX_PLATFORMS="cpu")
 
 
+# The demo as it is, but for its model. Large weights make the generated tokens vary.
+WITH_A_SMALL_MODEL = """
+import sys, torch, transformers
+sys.path.append("examples")
+import finetune
+folder = sys.argv[1]
+torch.manual_seed(0)
+config = transformers.GPT2Config(n_embd=32, n_layer=2, n_head=4, initializer_range=0.3)
+transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+transformers.AutoTokenizer.from_pretrained(finetune.MODEL).save_pretrained(folder)
+finetune.MODEL = folder
+finetune.main()
+"""
+
+
+def test_numpy_fine_tunes_a_small_gpt2(tmp_path):
+    assert_the_demo_passes("-c", WITH_A_SMALL_MODEL, tmp_path)
+
+
+@pytest.mark.sweep
 def test_numpy_fine_tunes_distilgpt2():
-    done = run("examples/finetune.py", cwd=ROOT, GRAFT_DEVICE=NUMPY.relative_to(ROOT))
+    assert_the_demo_passes("examples/finetune.py")
+
+
+def assert_the_demo_passes(*arguments):
+    done = run(*arguments, cwd=ROOT, GRAFT_DEVICE=NUMPY.relative_to(ROOT))
     assert done.returncode == 0, done.stdout + done.stderr
     assert "aten::mm" in done.stdout.partition("\nkernel: ")[2].partition("\n\n")[0]
     assert done.stdout.endswith("The tokens and the losses on npy agree with the CPU's.\n")
