@@ -105,7 +105,7 @@ def test_threads_writing_between_each_others_elements(dev):
 def test_more_than_2_to_the_32_elements(dev):
     python(
         f"""
-        import torch
+        import numpy, torch
         size = 2**32 + 4096
         source = torch.zeros(size, dtype=torch.uint8)
         marks = [0, 2**31 - 1, 2**31, 2**32 - 1, 2**32, size - 1]
@@ -118,9 +118,11 @@ def test_more_than_2_to_the_32_elements(dev):
         x[size - 3 :: 2].copy_(x[: 2**31 + 1 : 2**31].cpu())
         source.copy_(x)
         assert source[2**32 : 2**32 + 11].tolist() == [5, 9, 0, 9, 0, 9, 0, 0, 7, 7, 0]
-        assert source[-3:].tolist() == [1, 0, 3] and source.count_nonzero() == 12
+        assert source[-3:].tolist() == [1, 0, 3]
+        assert numpy.count_nonzero(source.numpy()) == 12  # Much faster than PyTorch's.
         """,
         GRAFT_OPTIONS="memory_mb=5000,poison=0",
+        GLIBC_TUNABLES="glibc.malloc.hugetlb=1",  # With small pages, most of the time is faults.
     )
 
 

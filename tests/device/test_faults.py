@@ -7,7 +7,7 @@ import time
 import pytest
 import torch
 from compare import noise
-from support import python
+from starting import forked
 from torch_graft import _runtime
 
 
@@ -78,9 +78,9 @@ def test_each_fault_raises_and_leaves_nothing_behind(dev, module, persistent):
 
 @pytest.mark.on("sim")
 def test_sims_own_injection(dev):
-    python(
+    forked(
         """
-        import pytest, torch
+        import pytest
         x = torch.ones(4).sim()
         x + x
         x * x
@@ -88,5 +88,6 @@ def test_sims_own_injection(dev):
             torch.accelerator.synchronize()
         assert (x + x).tolist() == [2] * 4
         """,
+        GRAFT_DEVICE=dev,
         GRAFT_OPTIONS="fail=fault:2",
     )

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import python
+from starting import forked
 
 HELPERS = """
     import ctypes, pytest, torch
@@ -101,17 +101,17 @@ def test_cudas_protocols(dev, is_redirected):
     assert torch.cuda.current_stream(1).cuda_stream == current.native_handle
     assert torch.ones(1, device="cuda").__dlpack_device__() == (2, 0)
     """
-    python(
+    forked(
         HELPERS + CUDAS + under_graft_run * is_redirected,
+        GRAFT_DEVICE=dev,
         GRAFT_OPTIONS="dlpack=cuda,delay_us=3000",
         GRAFT_REDIRECT_CUDA=int(is_redirected),
-        timeout=120,
     )
 
 
 @pytest.mark.on("sim")
 def test_numpy_shares_memory_that_is_offered_as_the_cpus(dev):
-    python(
+    forked(
         HELPERS
         + """
     import numpy
@@ -136,6 +136,7 @@ def test_numpy_shares_memory_that_is_offered_as_the_cpus(dev):
     del array
     assert not torch.sim.memory_allocated(1)
     """,
+        GRAFT_DEVICE=dev,
         GRAFT_OPTIONS="dlpack=cpu,delay_us=3000",
     )
 

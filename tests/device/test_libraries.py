@@ -75,6 +75,7 @@ def test_trainer_trains_and_resumes(dev, tmp_path, monkeypatch):
             assert_same(ours, theirs, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.on("sim", "minimal")  # The templates know a device by its name alone.
 def test_pytorchs_test_templates_run_on_the_device(dev):
     python(
         f"""

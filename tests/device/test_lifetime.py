@@ -20,9 +20,23 @@ EXIT_IN_A_MESS = """
 """
 
 
+# One import serves all exits: each child loads the device, runs on, and exits as any process does.
+IN_TURN = """
+    import os, signal, torch
+    for _ in range({exits} - 1):
+        if not os.fork():
+            signal.alarm(300)
+            break
+        assert os.wait()[1] == 0
+    torch._import_device_backends()
+"""
+
+
 def test_exit_with_live_tensors_and_queued_work(dev, pytestconfig):
-    for _ in range(pytestconfig.getoption("exits")):
-        assert python(EXIT_IN_A_MESS).stderr == ""
+    exits = pytestconfig.getoption("exits")
+    source = IN_TURN.format(exits=exits) + EXIT_IN_A_MESS
+    done = python(source, TORCH_DEVICE_BACKEND_AUTOLOAD=0, timeout=600 + 10 * exits)
+    assert done.stderr == "" and done.stdout.count("reached the end") == exits
 
 
 def test_child_forked_after_first_use_gets_a_clear_error(dev):

@@ -1,6 +1,7 @@
 """A device that is lost raises at every use, and leaves the process and the other devices well."""
 
 import pytest
+from starting import forked
 from support import python
 
 SCENE = """
@@ -82,14 +83,15 @@ def test_the_exit_waits_for_the_autograd_thread_of_a_lost_device(dev):
 
 @pytest.mark.on("sim")
 def test_a_program_can_lose_its_device(dev):
-    python(
+    forked(
         """
-        import pytest, torch
+        import pytest
         x = torch.ones(2).sim()
         with torch.sim.fallback_policy("error"):
             for use in (x.sin, lambda: torch.empty_like(x)):
                 with pytest.raises(RuntimeError, match="First cause: sim:0: aten::sin: injected"):
                     use()
         """,
+        GRAFT_DEVICE=dev,
         GRAFT_OPTIONS="programs=all,lose=kernel:1",
     )

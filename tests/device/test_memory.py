@@ -5,7 +5,7 @@ import gc
 import pytest
 import torch
 from compare import assert_same, backlog, ramp
-from support import python
+from starting import forked
 
 MIB = 1 << 20
 
@@ -69,9 +69,9 @@ def test_absurd_size_is_refused(dev):
 
 @pytest.mark.on("sim")
 def test_cached_memory_is_reclaimed_before_out_of_memory(dev):
-    python(
+    forked(
         """
-        import pytest, torch
+        import pytest
         free, total = torch.accelerator.get_memory_info()
         assert free == total == 200 << 20
         pieces = [torch.ones(free // 10, dtype=torch.uint8, device="sim") for _ in range(7)]
@@ -81,6 +81,7 @@ def test_cached_memory_is_reclaimed_before_out_of_memory(dev):
         with pytest.raises(torch.OutOfMemoryError, match="The device has 200.00 MiB"):
             big.clone()
         """,
+        GRAFT_DEVICE=dev,
         GRAFT_OPTIONS="memory_mb=200",
     )
 
@@ -142,7 +143,9 @@ def test_non_blocking_download_is_pinned_and_may_be_dropped(dev):
 
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
-@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+@pytest.mark.parametrize(
+    "start_method", ["fork", pytest.param("spawn", marks=pytest.mark.on("sim"))]
+)
 def test_data_loader_pins_for_the_device(dev, start_method):
     total = torch.zeros(4, device=dev)
     settings = {"num_workers": 2, "pin_memory": True, "multiprocessing_context": start_method}

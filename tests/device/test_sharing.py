@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from compare import backlog
+from starting import forked_script
 from support import run
 from torch_graft import _torch
 
@@ -163,7 +164,7 @@ if __name__ == "__main__":
     print([tensor.tolist() for tensor in tensors])
 """
     )
-    done = run(script)
+    done = forked_script(script, GRAFT_DEVICE=dev)
     assert done.stdout == "[[1.0, 1.0], [1.0, 1.0], [0.0, 0.0]]\n", done.stderr
 
 

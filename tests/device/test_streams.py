@@ -5,7 +5,7 @@ import threading
 import pytest
 import torch
 from compare import assert_same, backlog, noise, ramp
-from support import python
+from starting import forked
 
 
 def test_it_is_the_accelerator(dev, module):
@@ -31,9 +31,9 @@ def test_description(dev, module):
 
 @pytest.mark.on("sim")
 def test_missing_dtype_is_an_error(dev):
-    python(
+    forked(
         """
-        import pytest, torch
+        import pytest
         assert torch.double not in torch.accelerator.get_device_capability()["supported_dtypes"]
         x = torch.ones(2, device="sim")
         for make in (x.double, lambda: x.sum(dtype=torch.double), lambda: x.cpu().double().sim(),
@@ -42,6 +42,7 @@ def test_missing_dtype_is_an_error(dev):
                 make()
         assert (x * 0.5).sum().item() == 1
         """,
+        GRAFT_DEVICE=dev,
         GRAFT_OPTIONS="missing_dtypes=float64",
     )
 
@@ -175,9 +176,8 @@ def test_queued_failure_surfaces_at_the_next_wait_and_names_the_op(module):
 
 @pytest.mark.on("sim")
 def test_threads_on_streams_with_random_delays(dev):
-    python(
+    forked(
         """
-        import torch
         from concurrent.futures import ThreadPoolExecutor
 
         def work(number):
@@ -198,6 +198,7 @@ def test_threads_on_streams_with_random_delays(dev):
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(work, range(8)))
         """,
+        GRAFT_DEVICE=dev,
         GRAFT_OPTIONS="delay_us=200",
         GRAFT_CHECK_STREAMS="1",
     )
