@@ -47,8 +47,9 @@ LOADING = "import torch; torch._import_device_backends()"
 
 # After this, `spawn` and `run_ranks` fork their ranks, which then skip the import and the exit.
 FORK_RANKS = """
-import functools
+import functools, warnings
 from torch_graft._distributed import processes
+warnings.filterwarnings("ignore", ".*multi-threaded")  # No rank needs the thread of the store.
 processes.run_all = functools.partial(processes.run_all, start_method="fork")
 """
 

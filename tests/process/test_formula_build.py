@@ -4,7 +4,8 @@ import re
 import shutil
 
 import pytest
-from support import ROOT, python
+from starting import forked
+from support import ROOT
 from test_c import call
 
 SETTINGS = {"native": [], "cross": ["-DCMAKE_SYSTEM_NAME=Linux"]}
@@ -45,13 +46,12 @@ def test_pytorch_has_each_op_and_argument(trees):
     assert len(rows) > 400
     known = [(op, arguments[int(first) :][: int(count)]) for op, first, count in rows]
     source = f"""
-        import torch
         for op, names in {known!r}:
             name, _, overload = op.partition(".")
             schema = getattr(getattr(torch.ops.aten, name), overload or "default")._schema
             assert set(names) <= {{each.name for each in schema.arguments}}, (schema, names)
     """
-    python(source, TORCH_DEVICE_BACKEND_AUTOLOAD=0)
+    forked(source)
 
 
 @pytest.mark.parametrize("kind", SETTINGS)

@@ -13,7 +13,7 @@ from starting import (
     fresh,
     plugin,
 )
-from support import bundled_plugin
+from support import bundled_plugin, run
 
 ACME = """
     import os, pathlib
@@ -175,8 +175,7 @@ def test_spawn_configures_a_process_for_each_chip(tmp_path, two_ranks):
             assert torch_graft.spawn(work, (10,)) == [([(0, 2)], 0, 30), ([(1, 2)], 1, 30)]
             assert not events
         """
-    main = script(tmp_path, ACME, source)
-    assert_ranks_met(forked_script(main, GLOO_SOCKET_IFNAME="lo", **two_ranks))
+    assert_ranks_met(run(script(tmp_path, ACME, source), GLOO_SOCKET_IFNAME="lo", **two_ranks))
 
 
 def test_torchrun_runs_the_same_hooks_and_an_option_asks_for_the_store(tmp_path, two_ranks):
