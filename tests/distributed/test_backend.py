@@ -8,6 +8,7 @@ import pickle
 import signal
 import time
 from multiprocessing.reduction import ForkingPickler
+from unittest import mock
 
 import pytest
 import torch
@@ -504,6 +505,21 @@ def test_a_store_can_serve_one_group_after_another(rank):
         dist.init_process_group(store=store, rank=rank, world_size=2)
         dist.all_reduce(total := sim([turn]))
         assert total.item() == 2 * turn
+
+
+@in_ranks()
+def test_no_rank_has_a_group_before_all_have_connected(rank):
+    store, connect = dist.distributed_c10d._get_default_store(), dist.ProcessGroupGloo
+
+    def connect_slowly(*args):
+        gloo = connect(*args)
+        time.sleep(0.3 * rank)
+        store.set(f"connected {rank}", "yes")
+        return gloo
+
+    with mock.patch.object(dist, "ProcessGroupGloo", connect_slowly):
+        dist.new_group()
+    assert store.check(["connected 0", "connected 1"])
 
 
 @in_ranks()

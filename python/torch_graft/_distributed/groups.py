@@ -56,6 +56,8 @@ def _connect(store: "dist.Store", rank: int, size: int, timeout: timedelta, is_j
     carrier: Any = dist.ProcessGroup(dist.PrefixStore("plugin", store), rank, size)
     with _starting_batch_threads():
         gloo = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, timeout)
+    # A rank that left at once would close its sockets while a peer was still connecting to them.
+    gloo.barrier().wait()
     _torch.backend_setter(carrier)(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo)
     torch.ops.graft_groups.add_backend(carrier.boxed(), timeout // MILLISECOND, is_job)
     return carrier
