@@ -250,7 +250,7 @@ static graft_status pinned_allocate(void *device, uint64_t size_bytes, void **ou
              (unsigned long long)size_bytes);
 }
 
-/* Only emptying the cache calls this, never a destructor, so it may run Python at once. */
+/* Only allocating or emptying the cache calls this, never a destructor, so it may run Python. */
 static void pinned_free(void *device, void *address) {
   discard(device, ask(METHOD(device, "pinned_free", .cannot_fail = true), "(O&)",
                       PyLong_FromVoidPtr, address));

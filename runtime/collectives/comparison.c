@@ -12,7 +12,8 @@
  * transfers. */
 typedef struct comparison {
   graft_deferred deferred;
-  graft_device *device;
+  graft_stream *stream;
+  unsigned abort_count; /* The stream's, when the exchange was queued. */
   const char *op;
   bool is_wanted;
   int32_t sender; /* Of a message, else -1. */
@@ -68,14 +69,14 @@ static graft_status move_headers(graft_group *group, graft_request *request, gra
 }
 
 static graft_status verdict(const comparison *done) {
-  if (!done->is_wanted) return NULL;
+  if (!done->is_wanted || done->abort_count != done->stream->abort_count) return NULL;
   return done->sender < 0 ? graft_headers_compare(done->headers, done->count)
                           : graft_header_match(done->headers, &done->own, done->sender);
 }
 
 static void inspect(graft_deferred *deferred) {
   comparison *done = GRAFT_CONTAINER_OF(deferred, comparison, deferred);
-  graft_failures_add_cause(done->device, graft_status_note(verdict(done), "%s", done->op));
+  graft_failures_add_cause(done->stream->device, graft_status_note(verdict(done), "%s", done->op));
   free(done);
 }
 
@@ -85,7 +86,8 @@ static graft_status compare_on_stream(graft_group *group, graft_request *request
   const int32_t count = is_message ? 1 : group->ranks.size;
   comparison *pending = graft_heap_zeroed(sizeof *pending + (size_t)count * sizeof(graft_header));
   if (!pending) return graft_status_no_memory();
-  pending->device = request->stream->device;
+  pending->stream = request->stream;
+  pending->abort_count = request->stream->abort_count;
   pending->op = graft_op_name(c->op);
   pending->sender = is_message ? c->peer : -1;
   pending->count = count;
@@ -97,7 +99,7 @@ static graft_status compare_on_stream(graft_group *group, graft_request *request
   if (status == GRAFT_DECLINED && !is_message)
     status = move_headers(group, request, GRAFT_ALL_REDUCE, pending);
   pending->is_wanted = !status;
-  if (graft_device_is_async(pending->device)) {
+  if (graft_device_is_async(request->stream->device)) {
     graft_deferred_add_check(request->stream, &pending->deferred, inspect);
     return status;
   }

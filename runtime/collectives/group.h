@@ -104,10 +104,6 @@ GRAFT_API void graft_group_release(graft_group *group);
  * than 0, declines after that time. A request may outlive its group. */
 graft_status graft_request_await(graft_request *request, int64_t timeout_ms);
 
-/* After graft_request_await has succeeded: the event that marks the request's end, or NULL if the
- * caller gave no stream. */
-graft_event *graft_request_event(const graft_request *request);
-
 /* Awaits all requests on a device. Inside a callback, it awaits only that group's collectives up to
  * the callback's position. Returns a failure that no other wait has reported. */
 GRAFT_API graft_status graft_requests_await_all(graft_device *device);

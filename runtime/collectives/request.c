@@ -167,8 +167,6 @@ bool graft_request_is_issued(graft_request *request) {
   return is_issued;
 }
 
-graft_event *graft_request_event(const graft_request *request) { return request->end; }
-
 void graft_request_release(graft_request *request) {
   if (!request) return;
   leave_device(request, NULL);

@@ -105,6 +105,7 @@ graft_status graft_watch_begin(graft_group *group, const graft_request *request,
 }
 
 static void void_work(const graft_watch *watch, graft_status reason) {
+  watch->stream->abort_count++;
   graft_failures_add_unowned(
       watch->stream->device,
       graft_status_note(graft_status_copy(reason), "%s has been aborted", watch->name));

@@ -157,11 +157,11 @@ static byte_range next_change(const char *a, const char *b, uint64_t at, uint64_
 }
 
 /* Uploads the bytes in which `latest` differs from the snapshot. Changed runs are merged into one
- * transfer only if no other op is in progress, since that op may be writing between them. */
+ * transfer only if no other op or library may be writing between them. */
 static graft_status upload_changes(graft_share *share, const graft_view *view, char *latest) {
   const uint64_t size_bytes = share->file.size_bytes;
   const uint64_t element_bytes = view->tensor.element_size_bytes;
-  const bool may_merge = active_scopes == 1;
+  const bool may_merge = active_scopes == 1 && !view->buffer->is_lent;
   byte_range all = {size_bytes, 0};
   for (byte_range run = {0}; run.end < size_bytes;) {
     run = next_change(share->snapshot, latest, run.end, size_bytes, element_bytes);

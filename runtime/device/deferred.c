@@ -83,8 +83,8 @@ static graft_deferred *take_if_due(graft_stream *stream) {
 }
 
 /* With a Python plugin, the thread that is polling may be waiting for the GIL, which this thread
- * holds. So only try the lock. Skipping the poll is safe, as such a plugin has no device-side
- * asserts. */
+ * holds. So only try the lock. Such a plugin has no device-side asserts, so a skipped poll at most
+ * leaves a mismatch between ranks to a later wait. */
 static bool begin_poll(graft_device *device) {
   if (device->backend->interpreter) return !pthread_mutex_trylock(&device->polling_mutex);
   return !pthread_mutex_lock(&device->polling_mutex);

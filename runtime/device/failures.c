@@ -346,13 +346,20 @@ static pending_work *find_pending(graft_stream *stream, graft_work_range work) {
   return pending = queued;
 }
 
-/* Returns the buffer's lineage, and first clears it if it no longer matters: the last write, and so
- * all before it, has been checked, and none of it failed. The lock is held. */
+/* The last write stands for those before it only on its own stream. The lock is held. */
+static bool are_writes_checked(const graft_history *history) {
+  if (history->last_ticket > history->last_stream->checked) return false;
+  for (const pending_work *each = history->has_several_streams ? pending : NULL; each;
+       each = each->next)
+    if (graft_lineage_meets(&history->lineage, &each->work)) return false;
+  return true;
+}
+
+/* Returns the buffer's lineage, and first clears it if it no longer matters: all its writes have
+ * been checked, and none failed. The lock is held. */
 static graft_lineage *lineage_of(graft_history *history) {
   graft_lineage *lineage = &history->lineage;
-  if (lineage->count && history->last_ticket <= history->last_stream->checked &&
-      !find_cause(lineage))
-    lineage->count = 0;
+  if (lineage->count && are_writes_checked(history) && !find_cause(lineage)) lineage->count = 0;
   return lineage;
 }
 
@@ -432,6 +439,8 @@ void graft_failures_leave(graft_tracked_work *work) {
 void graft_failures_note_write(const graft_tracked_work *work, graft_history *history,
                                graft_stream *stream) {
   graft_lineage *lineage = lineage_of(history);
+  history->has_several_streams =
+      lineage->count && (history->has_several_streams || history->last_stream != stream);
   graft_lineage_merge(lineage, &work->inputs);
   graft_lineage_add(lineage, &work->range);
   history->last_stream = stream;

@@ -37,6 +37,7 @@ typedef struct graft_history {
   graft_lineage lineage;
   graft_stream *last_stream;
   uint64_t last_ticket;
+  bool has_several_streams; /* Among the writes that the lineage still covers. */
 } graft_history;
 
 /* What failures.c keeps of a piece of work from its beginning to its end. */

@@ -30,6 +30,7 @@ struct graft_stream {
   atomic_uint_fast64_t checked;     /* How many of those have had their failures found. */
   atomic_uint_fast64_t wait_ticket; /* The ticket of its last wait for an event. */
   size_t open_call_count;           /* Under the lock of failures.c. */
+  atomic_uint abort_count;          /* Of its collectives. Each leaves queued results undefined. */
 
   /* A small cache of the other streams' tickets that it has waited for. See
    * graft_stream_comes_after. */
@@ -52,7 +53,7 @@ struct graft_device {
   atomic_bool is_open;
   _Atomic(graft_status) loss; /* The first cause, once it is lost. See loss.h. */
   void *impl;
-  graft_device_info info; /* Its missing_dtypes are those of which there can be no tensor. */
+  graft_device_info info; /* Its missing_dtypes are those that no kernel or program takes. */
 
   /* The plugin lacks these and never sees them, but the device holds their tensors as bytes. */
   graft_dtype_set emulated_dtypes;

@@ -100,10 +100,6 @@ void graft_routes_ask_plugin(graft_backend *backend) {
   if (use == GRAFT_PROGRAMS_FOR_NONE) *ops = (graft_program_ops){0};
 }
 
-bool graft_routes_keep_programs_for_graphs(const graft_backend *backend) {
-  return backend->routes->programs_are_for_graphs;
-}
-
 bool graft_routes_prefer_fallback(const graft_backend *backend) {
   return backend->routes->programs_are_for_graphs && graft_routes_allow_fallback(backend);
 }

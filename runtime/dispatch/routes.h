@@ -41,9 +41,8 @@ GRAFT_API graft_status graft_routes_set_policy(graft_backend *backend, const cha
  * from then on. */
 void graft_routes_ask_plugin(graft_backend *backend);
 
-/* Whether the plugin has said GRAFT_PROGRAMS_FOR_GRAPHS, and whether the fallback policy now lets
- * single ops go to the host for that reason. */
-bool graft_routes_keep_programs_for_graphs(const graft_backend *backend);
+/* Whether the plugin has said GRAFT_PROGRAMS_FOR_GRAPHS, and the fallback policy now lets single
+ * ops go to the host for that reason. */
 GRAFT_API bool graft_routes_prefer_fallback(const graft_backend *backend);
 
 typedef struct graft_routes graft_routes;

@@ -70,10 +70,13 @@ static graft_status keep_to_budget(const graft_segment *added) {
   const bool is_far_ahead = evicted && allocator->blocks.leaving_bytes > budget_bytes / 2;
   pthread_mutex_unlock(&allocator->mutex);
   retire_segments(evicted);
-  graft_device *device = added->stream->device;
-  return is_far_ahead && !graft_streams_await_other_ranks(device)
-             ? graft_stream_drain(added->stream)
-             : NULL;
+  if (!is_far_ahead || graft_streams_await_other_ranks(added->stream->device)) return NULL;
+  graft_status earlier = graft_stream_drain(added->stream);
+  if (graft_status_code(earlier) != GRAFT_CODE_OUT_OF_MEMORY) return earlier;
+  /* That was queued work. Taken for this allocation's failure, it would be dropped for a retry. */
+  graft_status status = graft_status_make(GRAFT_CODE_FAILED, "%s", graft_status_message(earlier));
+  graft_status_free(earlier);
+  return status;
 }
 
 static bool has_waiting_buffers(graft_allocator *allocator) {

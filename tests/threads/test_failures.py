@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from compare import backlog
 from together import side_by_side
 
 # On sim a kernel of the plugin fails, and on the others a program's check.
@@ -141,6 +142,28 @@ def test_an_ended_threads_result_raises_in_each_reader(look_up):
     side_by_side(read, read)
     read()
     assert_a_stray_failure_is_raised()  # The second thread never waited.
+
+
+@pytest.mark.on("sim")
+def test_a_later_write_on_another_stream_hides_no_failure(dev, worker):
+    source, bad = torch.ones(4, device=dev), torch.tensor([0, 99], device=dev)
+    x, first, second = torch.zeros(4, device=dev), torch.Stream(dev), torch.Stream(dev)
+    torch.accelerator.synchronize()
+    with first:
+        backlog(dev)
+        torch.index_select(source, 0, bad, out=x[:2])
+    with second:
+        x[2:].copy_(source[:2])
+    second.synchronize()
+
+    def read():
+        torch.accelerator.current_stream().wait_stream(first)
+        x.cpu()
+
+    with fails():
+        worker(read)
+    with fails():
+        torch.accelerator.synchronize()
 
 
 def test_good_work_around_a_failure(look_up, worker):

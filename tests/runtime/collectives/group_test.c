@@ -10,6 +10,7 @@
 #include "runtime/backend/addon.h"
 #include "runtime/base/fault.h"
 #include "runtime/collectives/header.h"
+#include "runtime/collectives/request.h"
 #include "runtime/device/deferred.h"
 #include "runtime/device/loader.h"
 #include "runtime/device/state.h"
@@ -23,7 +24,7 @@ static struct {
   graft_group *group;
   graft_op *op;
   atomic_int interruptions, aborts, issued, communicators, transported, may_fail;
-  atomic_bool is_peer_slow;
+  atomic_bool is_peer_slow, is_peer_dead;
   uint64_t peers_extra_bytes;
   float order[4]; /* The first elements of what has been transported. */
   graft_tensor given;
@@ -83,10 +84,17 @@ static void abort_work(void *communicator) { test.aborts++; }
 static graft_status decline(const graft_collective_call *call) { return GRAFT_DECLINED; }
 static graft_status hang(const graft_collective_call *call) { return block_until(&test.aborts); }
 
+static void await_abort(void *unused) { graft_status_free(block_until(&test.aborts)); }
+
 /* Integers are the ranks' headers. */
 static graft_status all_reduce(const graft_collective_call *call) {
   if (call->dst->dtype != GRAFT_DTYPE_INT32) return test.all_reduce(call);
   const graft_tables *tables = &fixture.backend->tables;
+  if (test.is_peer_dead) {
+    graft_sim_queue *queue = tables->streams.native_handle(call->device, call->stream);
+    GRAFT_EXPECT(queue->submit(queue, await_abort, NULL));
+    return NULL;
+  }
   graft_span span = {call->dst->handle, call->dst->offset_bytes, sizeof(graft_header),
                      GRAFT_DTYPE_INT32, GRAFT_ACCESS_READ};
   graft_header header;
@@ -140,7 +148,7 @@ static graft_status run(graft_collective collective) {
   graft_request *request;
   GRAFT_TRY(graft_group_submit(test.group, &collective, &request));
   graft_status status = graft_request_await(request, 0);
-  if (!status) status = graft_event_block(graft_request_event(request), collective.stream);
+  if (!status) status = graft_event_block(request->end, collective.stream);
   while (!is_issued) sched_yield();
   graft_request_release(request);
   return status;
@@ -210,6 +218,23 @@ static graft_status describe_call(const graft_collective_call *call) {
   test.given = *call->dst;
   test.caller = pthread_self();
   return NULL;
+}
+
+/* The aborted exchange leaves the peer's header zero, which is no sign that the ranks differ. */
+static void test_a_queued_call_that_hangs_is_a_timeout(void) {
+  start(describe_call);
+  const graft_view data = FIXTURE_FLOATS(1);
+  EXPECT_OK(run(summing(&data)));
+  EXPECT_OK(graft_device_synchronize(fixture.devices[0]));
+  test.is_peer_dead = true;
+  graft_collective collective = summing(&data);
+  collective.timeout_ms = 200;
+  graft_status status = run(collective);
+  status = graft_status_first(status, graft_device_synchronize(fixture.devices[0]));
+  EXPECT_STATUS(status, GRAFT_CODE_FAILED, "timed out after 200 ms");
+  graft_buffer_release(data.buffer);
+  close_group();
+  fixture_stop();
 }
 
 static void test_a_plugin_writes_in_place_only_to_a_whole_buffer(void) {
@@ -496,6 +521,7 @@ static void test_each_fault_is_an_error_and_never_a_wrong_sum(void) {
 int main(void) {
   GRAFT_RUN(test_a_declined_call_is_scaled_only_once);
   GRAFT_RUN(test_a_call_that_hangs_is_aborted);
+  GRAFT_RUN(test_a_queued_call_that_hangs_is_a_timeout);
   GRAFT_RUN(test_a_receive_holds_up_neither_collectives_nor_closing);
   GRAFT_RUN(test_a_failure_elsewhere_is_left_to_the_program);
   GRAFT_RUN(test_a_plugin_writes_in_place_only_to_a_whole_buffer);

@@ -1,6 +1,7 @@
 /* Two buffers of one process stand for two processes: each has its own description of the file. */
 #include "runtime/copy/sharing.h"
 
+#include "runtime/memory/segment.h"
 #include "tests/runtime/support/fixture.h"
 
 static graft_status share(const graft_view *sent, const graft_view *received) {
@@ -48,6 +49,23 @@ static void keeps_the_write_of_an_op_in_progress(void) {
   fixture_stop();
 }
 
+/* That library's write is never published. */
+static void keeps_the_write_of_a_library_that_borrowed_the_buffer(void) {
+  fixture_start((mock_config){.features = MOCK_STREAMS});
+  const graft_view mine = FIXTURE_FLOATS(1, 2, 3), theirs = FIXTURE_FLOATS(0, 0, 0);
+  EXPECT_OK(share(&mine, &theirs));
+  mine.buffer->is_lent = true;
+  EXPECT_OK(set(&mine, 1, 20));
+  EXPECT_OK(set(&theirs, 0, 10));
+  EXPECT_OK(set(&theirs, 2, 30));
+  EXPECT_OK(graft_sharing_publish(&theirs));
+  EXPECT_OK(refresh(&mine));
+  GRAFT_EXPECT(FIXTURE_HOLDS(&mine, 10, 20, 30));
+  graft_buffer_release(theirs.buffer);
+  graft_buffer_release(mine.buffer);
+  fixture_stop();
+}
+
 static void each_fault_is_an_error_and_never_a_lost_write(void) {
   bool has_fired = true;
   for (uint64_t nth = 1; has_fired; nth++) {
@@ -71,5 +89,6 @@ static void each_fault_is_an_error_and_never_a_lost_write(void) {
 
 int main(void) {
   GRAFT_RUN(keeps_the_write_of_an_op_in_progress);
+  GRAFT_RUN(keeps_the_write_of_a_library_that_borrowed_the_buffer);
   GRAFT_RUN(each_fault_is_an_error_and_never_a_lost_write);
 }

@@ -434,7 +434,25 @@ static void adopts_host_memory(void) {
   GRAFT_EXPECT(host_releases == 1);
 }
 
+/* Growing sizes make the allocator wait for the stream, so it is the first to hear of the failure.
+ */
+static void queued_work_that_lacked_memory_is_not_retried_away(void) {
+  fixture_start((mock_config){.features = MOCK_STREAMS | MOCK_HOLLOW});
+  mock.lacks_memory_for_work = true;
+  graft_stream *stream = fixture.streams[0];
+  mock_queue_failure(stream);
+  graft_status status = NULL;
+  for (uint64_t mebibytes = 12; !status && mebibytes < 200; mebibytes += 2) {
+    graft_buffer *buffer;
+    status = graft_buffer_allocate(stream, mebibytes << 20, &buffer);
+    graft_buffer_release(buffer);
+  }
+  EXPECT_STATUS(status, GRAFT_CODE_FAILED, "mock fault");
+  fixture_stop();
+}
+
 int main(void) {
+  GRAFT_RUN(queued_work_that_lacked_memory_is_not_retried_away);
   GRAFT_RUN(matches_a_model);
   GRAFT_RUN(splits_and_merges);
   GRAFT_RUN(resets_peaks_and_totals);

@@ -318,7 +318,8 @@ static void release_stream(void *device, void *stream) {
 static graft_status report(queue *stream, uint64_t position) {
   if (!stream->failed_at || stream->failed_at > position) return NULL;
   stream->failed_at = 0;
-  return mock.host->fail(GRAFT_CODE_FAILED, "mock fault");
+  return mock.host->fail(mock.lacks_memory_for_work ? GRAFT_CODE_OUT_OF_MEMORY : GRAFT_CODE_FAILED,
+                         "mock fault");
 }
 
 static graft_status event_synchronize(void *device, void *handle) {

@@ -37,6 +37,7 @@ typedef struct mock_state {
   graft_kernel_ops kernels;
   int32_t device_count;
   int opens_to_fail;
+  bool lacks_memory_for_work; /* Failed work has the code for that. */
 
   /* What is alive. */
   int open_devices, live_blocks, live_streams, live_events;
