@@ -635,9 +635,9 @@ typedef struct graft_device_info {
   const char *description; /* For people. Lasts until `close`. Default: the plugin's name. */
 
   /* The plugin is given nothing of these, but for UINT8, and a tensor of one is an error.
-   * Since 1.1, INT64 stands for UINT64 too, and those two are no error: the host keeps such tensors
-   * in spans of another dtype, and computes with them in programs that use 32-bit words, or else on
-   * the CPU. */
+   * Since 1.1, INT64 stands for UINT64 too, and those two, FLOAT64 and COMPLEX128 are no error: the
+   * host keeps such tensors in spans of another dtype. It computes with the integers in programs
+   * that use 32-bit words, and otherwise on the CPU. */
   graft_dtype_set missing_dtypes;
 
   uint64_t alignment_bytes;      /* Of storages in an allocation: a power of two. Default: 64. */

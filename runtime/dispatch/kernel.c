@@ -250,7 +250,8 @@ static bool is_elementwise(const graft_op *op, const graft_kernel_entry *entry) 
 
 static graft_dtype_set dtypes_taken(const graft_kernel_entry *entry, const graft_device *device) {
   const bool is_plugins = entry->source.route == GRAFT_ROUTE_KERNEL;
-  return entry->kernel.dtypes & ~(is_plugins ? device->emulated_dtypes : 0);
+  return entry->kernel.dtypes & ~device->info.missing_dtypes &
+         ~(is_plugins ? device->emulated_dtypes : 0);
 }
 
 static ALWAYS_INLINE void begin(attempt *run, graft_invocation *invocation,

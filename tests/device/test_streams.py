@@ -35,15 +35,17 @@ def test_missing_dtype_is_an_error(dev):
         """
         import pytest
         assert torch.double not in torch.accelerator.get_device_capability()["supported_dtypes"]
+        import pytest, torch
+        assert torch.half not in torch.accelerator.get_device_capability()["supported_dtypes"]
         x = torch.ones(2, device="sim")
-        for make in (x.double, lambda: x.sum(dtype=torch.double), lambda: x.cpu().double().sim(),
-                     lambda: x[0] * torch.tensor(2.0, dtype=torch.double)):
-            with pytest.raises(NotImplementedError, match="sim:0 does not have the dtype float64"):
+        for make in (x.half, lambda: x.sum(dtype=torch.half), lambda: x.cpu().half().sim(),
+                     lambda: x[0].int() * torch.tensor(2.0, dtype=torch.half)):
+            with pytest.raises(NotImplementedError, match="sim:0 does not have the dtype float16"):
                 make()
         assert (x * 0.5).sum().item() == 1
         """,
         GRAFT_DEVICE=dev,
-        GRAFT_OPTIONS="missing_dtypes=float64",
+        GRAFT_OPTIONS="missing_dtypes=float16",
     )
 
 

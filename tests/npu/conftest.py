@@ -7,7 +7,6 @@ import pytest
 def chip_with_no_fallback(dev, module):
     import torch  # Not before the device is chosen.
 
-    with pytest.raises(NotImplementedError, match="does not have the dtype float64"):
-        torch.empty(1, dtype=torch.float64, device=dev)
+    assert torch.float64 not in torch.accelerator.get_device_capability()["supported_dtypes"]
     with module.fallback_policy("error"):
         yield

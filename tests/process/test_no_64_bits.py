@@ -41,8 +41,6 @@ def test_int64_is_held_and_falls_back():
 
         with torch.sim.fallback_policy("error"), pytest.raises(RuntimeError, match="fill_"):
             x.fill_(1)
-        with pytest.raises(NotImplementedError, match="does not have the dtype float64"):
-            x.double()
     """
     forked(source, **CHIP)
 

@@ -138,17 +138,12 @@ def _keep_dynamo_unimported() -> None:
 
 
 def _print_without_float64(name: str) -> None:
-    """`print` chooses its format in float64, unless the device is on PyTorch's own list."""
+    """`print` chooses its format in float64, which on some devices would count as a fallback."""
     widen = _torch.widen_for_printing
 
     @functools.wraps(widen)
     def widen_anywhere(tensor: torch.Tensor) -> Any:
-        try:
-            return widen(tensor)
-        except NotImplementedError:
-            if tensor.device.type != name:
-                raise
-            return widen(tensor.cpu())
+        return widen(tensor.cpu() if tensor.device.type == name else tensor)
 
     setattr(_torch.printing, widen.__name__, widen_anywhere)
 
