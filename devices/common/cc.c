@@ -177,7 +177,7 @@ static void study_machine(void) {
   if (!features) return;
 #if defined(__x86_64__)
   if (strstr(features, " avx2")) vector_bytes = strstr(features, " avx512f") ? 64 : 32;
-  if (strstr(features, " fma")) dialect.fast_multiply_add = X86_MULTIPLY_ADD;
+  if (strstr(features, " fma ")) dialect.fast_multiply_add = X86_MULTIPLY_ADD;
 #elif defined(__aarch64__)
   dialect.fast_multiply_add = ARM_MULTIPLY_ADD;
 #endif
@@ -193,7 +193,6 @@ graft_status cc_describe(void *device, graft_target *target) {
   target->identity = identity;
   target->argument_bytes = 4096;
   target->busy_groups = (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
-  if (target->struct_size <= offsetof(graft_target, private_bytes)) return NULL; /* A 1.0 host. */
   target->vector_bytes = vector_bytes;
   target->vector_registers = processor_vector_registers(vector_bytes);
   target->private_bytes = 192 << 10; /* Kernels run on the stacks of the program's threads. */

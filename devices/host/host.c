@@ -89,7 +89,7 @@ static const graft_plugin plugin = {
 };
 
 const graft_plugin *graft_plugin_entry(const graft_host *host) {
-  if (host->abi_major != GRAFT_ABI_MAJOR) return NULL;
+  if (host->abi_major != GRAFT_ABI_MAJOR || host->abi_minor < GRAFT_ABI_MINOR) return NULL;
   host_services = host;
   cc_start(host);
   if (processor_is_slow_in_mkl()) host_kernels_fuse_products();

@@ -14,10 +14,8 @@ typedef struct ocl_kernel {
 } ocl_kernel;
 
 static graft_status describe(void *device, graft_target *target) {
-  graft_target known = ((ocl_device *)device)->target;
-  known.struct_size = target->struct_size;
-  known.matmul_dtypes = ocl_matmul_dtypes(device);
-  memcpy(target, &known, known.struct_size < sizeof known ? known.struct_size : sizeof known);
+  *target = ((ocl_device *)device)->target;
+  target->matmul_dtypes = ocl_matmul_dtypes(device);
   return NULL;
 }
 

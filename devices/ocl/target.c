@@ -129,6 +129,7 @@ graft_status ocl_target_prepare(ocl_device *device, graft_device_info *info) {
   if (!is_exact) device->dialect.flags |= GRAFT_DIALECT_APPROXIMATE_DIVISION;
   snprintf(device->flags, sizeof device->flags, "-cl-std=CL1.2 -w%s",
            is_exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
+  device->target.struct_size = sizeof device->target;
   device->target.dialect = &device->dialect;
   device->target.argument_bytes = argument_bytes < 4096 ? (uint32_t)argument_bytes : 4096;
   return identify(device);

@@ -7,6 +7,7 @@ enum { OLDEST_MINOR = 57 }; /* That version reordered the table. */
 
 PJRT_Api pjrt_api;
 size_t pjrt_api_added_bytes;
+_Thread_local unsigned pjrt_api_passing_errors;
 
 graft_status pjrt_api_status(PJRT_Error *error, const char *action) {
   if (!error) return NULL;
@@ -15,6 +16,9 @@ graft_status pjrt_api_status(PJRT_Error *error, const char *action) {
   PJRT_ARGS(Error_Message, text, .error = error);
   pjrt_api.PJRT_Error_Message(text);
   const bool is_full = !other && kind->code == PJRT_Error_Code_RESOURCE_EXHAUSTED;
+  pjrt_api_passing_errors +=
+      is_full || (!other && (kind->code == PJRT_Error_Code_UNAVAILABLE ||
+                             kind->code == PJRT_Error_Code_DEADLINE_EXCEEDED));
   graft_status status = pjrt_host->fail(is_full ? GRAFT_CODE_OUT_OF_MEMORY : GRAFT_CODE_FAILED,
                                         "%s: %.*s", action, (int)text->message_size, text->message);
   if (other) pjrt_api.PJRT_Error_Destroy(PJRT_NEW(Error_Destroy_Args, .error = other));

@@ -26,6 +26,10 @@ graft_status pjrt_api_load(const char *path);
 /* Turns a PJRT error into a status with the same message, and destroys it. NULL stays NULL. */
 graft_status pjrt_api_status(PJRT_Error *error, const char *action);
 
+/* Counts this thread's errors that may pass, such as a lack of memory. They say nothing of what the
+ * library can do. */
+extern _Thread_local unsigned pjrt_api_passing_errors;
+
 /* A library rejects a struct that is shorter than its own, so a newer library gets zeros
  * appended. */
 enum { PJRT_SPARE_BYTES = 256 };

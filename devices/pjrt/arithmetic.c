@@ -1,5 +1,6 @@
 #include "pjrt/arithmetic.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -167,13 +168,18 @@ static hlo_value power_of_two(hlo *code, const char *unused, const hlo_value *in
 }
 
 /* log2 and log10. Programs take the floor of these, so an exact power must give an exact
- * integer. */
+ * integer. Subnormal powers of ten are so coarse that numbers far from any would pass for one. */
 static hlo_value logarithm(hlo *code, double base, hlo_value value) {
   const hlo_value natural = natural_logarithm(code, "log", &value);
   const hlo_value near =
       hlo_binary(code, "multiply", natural, hlo_number_like(code, value, 1 / log(base)));
   const hlo_value whole = hlo_unary(code, "round_nearest_even", near);
-  return hlo_select(code, hlo_compare(code, "EQ", power_of(code, base, whole), value), whole, near);
+  hlo_value is_power = hlo_compare(code, "EQ", power_of(code, base, whole), value);
+  if (base != 2) {
+    const double least_normal = value.type == &pjrt_f64 ? DBL_MIN : FLT_MIN;
+    is_power = hlo_binary(code, "and", is_power, compare_with(code, "GE", value, least_normal));
+  }
+  return hlo_select(code, is_power, whole, near);
 }
 
 static hlo_value logarithm_two(hlo *code, const char *unused, const hlo_value *in) {

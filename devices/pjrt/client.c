@@ -163,15 +163,15 @@ static graft_status create(const pjrt_options *options, const graft_option *give
   char *identity = NULL;
   PJRT_TRY(identify(made->client, options, given, option_count, &identity));
   const size_t count = list->num_addressable_devices;
-  pjrt =
-      (pjrt_client){.impl = made->client,
-                    .devices = list->addressable_devices,
-                    .device_count = count,
-                    .index_count = count < options->alias_count ? options->alias_count : count,
-                    .identity = identity,
-                    .max_executables = options->max_executables,
-                    .is_xla_cpu = is_xla_cpu,
-                    .is_xla_gpu = is_platform(platform, "cuda") || is_platform(platform, "rocm")};
+  pjrt = (pjrt_client){
+      .impl = made->client,
+      .devices = list->addressable_devices,
+      .device_count = count,
+      .index_count = count && count < options->alias_count ? options->alias_count : count,
+      .identity = identity,
+      .max_executables = options->max_executables,
+      .is_xla_cpu = is_xla_cpu,
+      .is_xla_gpu = is_platform(platform, "cuda") || is_platform(platform, "rocm")};
   return NULL;
 }
 

@@ -5,26 +5,28 @@
 #include "pjrt/compile_options.h"
 #include "pjrt/pjrt.h"
 
-/* Libraries give all sorts of codes for a program that they do not take, so any failure is a
- * refusal unless it may pass. The first few are shown, since nothing else says why an op is slow.
- */
-static bool note_refusal(const PJRT_Error *error) {
-  enum { MAX_SHOWN = 5, MAX_SHOWN_BYTES = 400 };
+/* Only the first few are shown, since nothing else says why an op is slow. */
+static void show_refusal(const char *message) {
+  enum { MAX_SHOWN = 5 };
   static atomic_uint shown_count;
-  PJRT_ARGS(Error_GetCode, kind, .error = error);
-  PJRT_Error *other = pjrt_api.PJRT_Error_GetCode(kind);
-  pjrt_host->discard(pjrt_api_status(other, "PJRT_Error_GetCode"));
-  if (!other && (kind->code == PJRT_Error_Code_RESOURCE_EXHAUSTED ||
-                 kind->code == PJRT_Error_Code_DEADLINE_EXCEEDED ||
-                 kind->code == PJRT_Error_Code_UNAVAILABLE))
-    return false;
+  if (shown_count++ < MAX_SHOWN)
+    fprintf(stderr, "graft: pjrt's library refused a program, which is run in another way: %s\n",
+            message);
+}
+
+/* Libraries give all sorts of codes for a program that they do not take, so any failure is a
+ * refusal unless it may pass. */
+static graft_status decline_or_fail(PJRT_Error *error) {
   PJRT_ARGS(Error_Message, text, .error = error);
   pjrt_api.PJRT_Error_Message(text);
-  if (shown_count++ < MAX_SHOWN)
-    fprintf(stderr, "graft: pjrt's library refused a program, which is run in another way: %.*s\n",
-            (int)(text->message_size < MAX_SHOWN_BYTES ? text->message_size : MAX_SHOWN_BYTES),
-            text->message);
-  return true;
+  char message[400];
+  snprintf(message, sizeof message, "%.*s", (int)text->message_size, text->message);
+  const unsigned passing_errors = pjrt_api_passing_errors;
+  graft_status status = pjrt_api_status(error, "PJRT_Client_Compile");
+  if (pjrt_api_passing_errors != passing_errors) return status;
+  pjrt_host->discard(status);
+  show_refusal(message);
+  return GRAFT_DECLINED;
 }
 
 static graft_status compile(const pjrt_device *device, const char *source, bool may_decline,
@@ -40,11 +42,8 @@ static graft_status compile(const pjrt_device *device, const char *source, bool 
   PJRT_Error *error = pjrt_api.PJRT_Client_Compile(made);
   free(options.bytes);
   *out = error ? NULL : made->executable;
-  const bool declines = error && may_decline && note_refusal(error);
-  graft_status status = pjrt_api_status(error, "PJRT_Client_Compile");
-  if (!declines) return status;
-  pjrt_host->discard(status);
-  return GRAFT_DECLINED;
+  return error && may_decline ? decline_or_fail(error)
+                              : pjrt_api_status(error, "PJRT_Client_Compile");
 }
 
 graft_status pjrt_executable_compile(const pjrt_device *device, const char *source,

@@ -20,12 +20,10 @@ static graft_status describe(void *device, graft_target *target) {
   target->identity = ((pjrt_device *)device)->identity;
   /* Each loaded executable uses memory mappings, and a process may only have so many. Releasing one
    * is safe while its work is queued, since the library keeps what that work needs. */
-  if (target->struct_size > offsetof(graft_target, max_kernels))
-    target->max_kernels = pjrt.max_executables;
+  target->max_kernels = pjrt.max_executables;
   target->matmul_dtypes =
       GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT32) | GRAFT_DTYPE_BIT(GRAFT_DTYPE_FLOAT64);
-  if (target->struct_size > offsetof(graft_target, primitives))
-    target->primitives = pjrt_ops_list();
+  target->primitives = pjrt_ops_list();
   return NULL;
 }
 

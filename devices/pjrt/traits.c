@@ -189,7 +189,7 @@ static graft_status find_way_to_execute(pjrt_device *device) {
 
 /* ------------------------------------------------------------------ The traits */
 
-graft_status pjrt_traits_probe(pjrt_device *device) {
+static graft_status find_traits(pjrt_device *device) {
   if (are_known) return find_way_to_execute(device);
   pjrt.traits = (pjrt_traits){0};
   are_known = all_pass(device, probes, PROBE_COUNT);
@@ -202,6 +202,15 @@ graft_status pjrt_traits_probe(pjrt_device *device) {
   pjrt.traits.lacks_float64 |= pjrt.traits.lacks_int64;
   are_known = true;
   return NULL;
+}
+
+graft_status pjrt_traits_probe(pjrt_device *device) {
+  const bool were_known = are_known;
+  const unsigned passing_errors = pjrt_api_passing_errors;
+  PJRT_TRY(find_traits(device));
+  if (pjrt_api_passing_errors == passing_errors) return NULL;
+  are_known = were_known;
+  return PJRT_FAIL(FAILED, "the library was out of memory or busy during a small test program");
 }
 
 graft_dtype_set pjrt_traits_missing_dtypes(const pjrt_traits *traits) {

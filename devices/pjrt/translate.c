@@ -176,9 +176,8 @@ static hlo_value whole_op(translator *state, const graft_instruction *step, cons
                           hlo_value like) {
   const graft_translation *program = state->program;
   const ptrdiff_t number = step - program->instructions;
-  const bool has_attributes = program->struct_size > offsetof(graft_translation, attributes);
   const hlo_whole_op op = {.step = step,
-                           .attributes = has_attributes ? program->attributes[number] : NULL,
+                           .attributes = program->attributes[number],
                            .in = in,
                            .operand_dtype = program->instructions[*step->operands].dtype,
                            .like = like,

@@ -30,6 +30,7 @@ def test_functions_take_and_give_them(dev, dtype):
     tiny = torch.finfo(dtype).tiny
     small = [least(dtype), 77 * least(dtype), tiny / 3, -tiny / 5]
     given = dict.fromkeys([torch.log, torch.log2, torch.lgamma, torch.sqrt, torch.tanh], small)
+    given[torch.log10] = [*small, 7 * least(dtype), 2 * least(dtype)]
     given[torch.exp] = [math.log(tiny) - below for below in (-1, 0.1, 1, 12, 100)]
     given[torch.erfc] = [9.375, 9.5, 26.625, 26.75, math.inf]
     for function, numbers in given.items():

@@ -14,6 +14,7 @@
  *                    Stubs for Event_Await, CopyRawToHost, CopyToDevice and Executable_Serialize.
  *   statistics       A stub for MemoryStats. An attribute says that a device has 1 GiB.
  *   events           It aborts if an event is destroyed before its callback has run.
+ *   full             Its first two uploads find no memory.
  *   strides          An upload with no strides repeats its first element.
  *   tiled            Raw reads show 16-bit elements interleaved, as a TPU holds them.
  *   option:KEY, variable:NAME
@@ -36,6 +37,7 @@ static PJRT_Api table;
 static const PJRT_Api *real;
 static PJRT_Client *client;
 static _Thread_local char own_error[256];
+static _Thread_local PJRT_Error_Code own_code;
 static _Atomic bool has_passed_probes;
 
 /* For tests to read. */
@@ -67,6 +69,7 @@ static bool has(const char *flaw) {
 /* ------------------------------------------------------------------ Errors */
 
 static PJRT_Error *fail(PJRT_Error_Code code, const char *text, size_t length) {
+  own_code = code;
   snprintf(own_error, sizeof own_error, "%.*s", (int)length, text);
   return (PJRT_Error *)own_error;
 }
@@ -98,7 +101,7 @@ static void get_message(PJRT_Error_Message_Args *args) {
 }
 
 static PJRT_Error *get_code(PJRT_Error_GetCode_Args *args) {
-  args->code = PJRT_Error_Code_INTERNAL;
+  args->code = own_code;
   return args->error == (PJRT_Error *)own_error ? NULL : real->PJRT_Error_GetCode(args);
 }
 
@@ -227,6 +230,8 @@ static PJRT_Error *upload(PJRT_Client_BufferFromHostBuffer_Args *args) {
   const bool is_float64 = args->type == PJRT_Buffer_Type_F64;
   if (is_int64 && has("int64")) return FAIL("a buffer has 64-bit integers");
   if (is_float64 && has("float64")) return FAIL("a buffer has float64");
+  static _Atomic int uploads;
+  if (has("full") && uploads++ < 2) return fail(PJRT_Error_Code_RESOURCE_EXHAUSTED, "full", 4);
   static const int64_t zero;
   if (has("strides") && !args->num_byte_strides) {
     args->byte_strides = &zero;

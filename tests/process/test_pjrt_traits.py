@@ -48,13 +48,29 @@ def test_what_a_library_lacks_is_missing_and_in_the_identity(flaws, lacks, tmp_p
         from torch_graft._startup import activation
         activation.active.backend.configure_programs({bytes(tmp_path)!r}, 2**30, False, False)
         assert torch.tensor([1.0, 2.0]).to("pjrt").neg().tolist() == [-1, -2]
-        for dtype in (torch.float64, torch.complex128):
-            with pytest.raises((TypeError, RuntimeError), match="(?i)double|float64|complex128"):
-                torch.empty(1, dtype=dtype, device="pjrt")
+        supported = torch.accelerator.get_device_capability()["supported_dtypes"]
+        assert not {{torch.float64, torch.complex128}} & set(supported)
         """
     behind_shim(flaws, source)
     (identity,) = identities(tmp_path)
     assert identity.decode().split("; no ")[1:] == lacks
+
+
+def test_a_library_that_is_briefly_full_is_not_taken_to_lack_anything():
+    source = """
+        with pytest.raises(RuntimeError, match="out of memory or busy"):
+            torch.ones(1, device="pjrt")
+        assert (torch.tensor([2.0**300], dtype=torch.float64).to("pjrt") * 2).item() == 2.0**301
+        """
+    behind_shim("full", source)
+
+
+def test_a_library_with_no_devices_is_an_error():
+    source = """
+        with pytest.raises(RuntimeError, match="no device|0 devices"):
+            torch.ones(1, device="pjrt")
+        """
+    behind_shim("", source, GRAFT_OPTIONS="cpu_device_count=0")
 
 
 def test_a_library_that_compiles_nothing_says_why():

@@ -3,7 +3,6 @@
 #define GRAFT_TEMPLATES_ATTENTION_KERNEL_H
 
 #include <math.h>
-#include <string.h>
 
 #include "compiler/ir/attention.h"
 #include "compiler/templates/attention/panel.h"
@@ -69,9 +68,7 @@ static inline graft_kir_value let(const kernel *k, const char *name, graft_kir_v
 }
 
 static inline uint32_t bits_of(float value) {
-  uint32_t bits;
-  memcpy(&bits, &value, sizeof bits);
-  return bits;
+  return (uint32_t)graft_real_bits(GRAFT_DTYPE_FLOAT32, value);
 }
 
 static inline graft_kir_value real(const kernel *k, float value) {
