@@ -183,6 +183,7 @@ sweeps: setup
 	$(MAKE) $(SIDE_BY_SIDE) $(MORE_SUITES:%=test-%)
 	for run in ocl 'ocl --options lanes=64' pjrt plain; do \
 	  $(BIN)/python -m pytest tests/programs -m sweep --device $$run || exit; done
+	$(BIN)/python -m pytest tests/python_device -m sweep
 	$(BIN)/python -m pytest tests/pjrt -m sweep --device pjrt
 	$(BIN)/python -m pytest tests/npu -m sweep --device pjrt --flaws neuron
 	$(BIN)/python -m pytest tests/npu -m sweep --device sim --options $(NO_64_BITS)
@@ -224,6 +225,7 @@ h100: $(EITHER_INSTALL) build/h100
 # One wheel and one plugin on each of these builds of PyTorch, which .ci/versions.py explains.
 TORCHES ?= 2.10 2.13 here conda:2.10 conda:2.13 conda:2.14
 versions: setup
+	$(INSTALL_WHEEL) --no-deps --upgrade --target build/versions/site .
 	MAKEFLAGS= $(BIN)/python .ci/versions.py $(TORCHES)
 
 install-versions: | $(BIN)/python
@@ -290,14 +292,15 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 BUILD_TOOLS := 'scikit-build-core>=0.11' 'cmake>=3.26' ninja
+INSTALL_WHEEL = $(BIN)/python -m pip install --quiet --no-build-isolation \
+                --config-settings=build-dir=$(BUILD) --config-settings=cmake.define.GRAFT_WERROR=ON
 
 $(BUILD)/installed: $(SOURCES) $(if $(IS_EDITABLE),not-installed) \
                     $(if $(wildcard $(BIN)/graft),,not-installed) | $(BIN)/python
 	@echo 'Installing Graft in $(VENV). PyTorch, if it is not there yet, is several GB.'
 	$(if $(IS_EDITABLE),@echo 'This replaces the editable install. `make dev` brings it back.')
 	$(BIN)/python -m pip install --quiet $(BUILD_TOOLS)
-	$(BIN)/python -m pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD) \
-	    --config-settings=cmake.define.GRAFT_WERROR=ON '.[test]'
+	$(INSTALL_WHEEL) '.[test]'
 	touch $@
 
 # An editable install lists the Python modules, so it is redone when one comes or goes.

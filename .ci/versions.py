@@ -1,4 +1,4 @@
-"""Builds one wheel of Graft and one plugin, and checks that pair on each PyTorch that is named.
+"""Checks the wheel in build/versions/site, and one plugin, on each PyTorch that is named.
 
 2.10         from PyPI, whose builds are for CUDA. These share an environment, upgraded in place.
 conda:2.13   conda-forge's build for the CPU, by micromamba
@@ -64,7 +64,6 @@ def main() -> int:
             python_with(choice)
         return 0
     site, plugin = WORK / "site", WORK / "minimal.so"
-    pip(Path(sys.executable), "--no-deps", "--upgrade", "--target", site, ROOT)
     frozen, source = ROOT / "tests/release/abi_1_0", ROOT / "examples/minimal/minimal.c"
     call("cc", "-shared", "-fPIC", "-I", frozen, source, "-o", plugin)
     verdicts = {choice: passes(choice, site, plugin) for choice in sys.argv[1:]}

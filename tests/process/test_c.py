@@ -29,7 +29,8 @@ def can_run_under(sanitizers, folder):
 def test_c(sanitizers, tmp_path):
     if sanitizers and not can_run_under(sanitizers, tmp_path):
         pytest.skip(f"cc cannot build and run a program with -fsanitize={sanitizers} here")
-    build = tmp_path / "build"
+    # It is kept, so that the next run compiles only what has changed. A comma would split -rpath.
+    build = ROOT / f"build/test-c-{sanitizers.replace(',', '-') or 'release'}"
     settings = ["-DGRAFT_BUILD_TESTS=ON", "-DGRAFT_WERROR=ON", f"-DGRAFT_SANITIZE={sanitizers}"]
     settings += [f"-DCMAKE_BUILD_TYPE={'Debug' if sanitizers else 'Release'}"]
     for command in (
