@@ -277,6 +277,12 @@ def test_the_file_beside_the_plugin_is_read_and_a_run_of_skips_fails(flawed, tmp
     assert ElementTree.parse(tmp_path / "junit.xml").find(".//failure") is not None
 
 
+def test_a_quick_check_meets_more_than_empty_matrices(check):
+    """Every fourth sample of these is empty."""
+    _, tests = check("sim", "--quick", *only("ops/linalg.eigh/float32/forward"))
+    assert tests["ops/linalg.eigh/float32/forward"]["route"] == "fallback"
+
+
 def test_a_missing_dtype_is_not_tested(check):
     tested = only("ops/sum", "ops/double", "dtypes/float32")
     done, tests = check("sim", "--quick", *tested, GRAFT_OPTIONS="missing_dtypes=float64")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -77,6 +78,9 @@ class Context:
     ) -> None:
         """Checks each sample. The test applies if any of them does."""
         stride = -(-len(samples) // self.max_samples)
+        # Samples come from nested loops. A stride in step with one might meet only empty tensors.
+        while stride > 1 and math.gcd(stride, len(samples)) > 1:
+            stride += 1
         skip_reason: Exception | None = NotApplicableError("there is no such sample")
         for number in reversed(range(len(samples) - 1, -1, -stride or -1)):
             self.limit.renew()
