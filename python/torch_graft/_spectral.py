@@ -28,7 +28,9 @@ SCHEMAS = [
 
 
 def _are_matrices(a: Tensor, is_square: bool = False) -> bool:
-    return a.dtype in DTYPES and a.dim() >= 2 and not (is_square and a.size(-2) != a.size(-1))
+    computed = torch.accelerator.get_device_capability(a.device.index)["supported_dtypes"]
+    has_shape = a.dim() >= 2 and not (is_square and a.size(-2) != a.size(-1))
+    return has_shape and a.dtype in DTYPES and a.dtype in computed
 
 
 def _stacked(a: Tensor) -> Tensor:

@@ -34,8 +34,6 @@ def test_missing_dtype_is_an_error(dev):
     forked(
         """
         import pytest
-        assert torch.double not in torch.accelerator.get_device_capability()["supported_dtypes"]
-        import pytest, torch
         assert torch.half not in torch.accelerator.get_device_capability()["supported_dtypes"]
         x = torch.ones(2, device="sim")
         for make in (x.half, lambda: x.sum(dtype=torch.half), lambda: x.cpu().half().sim(),

@@ -8,6 +8,8 @@ OPS = {
     "pinv": torch.linalg.pinv,
     "renorm": lambda x: x.renorm(2, 0, 0.5),
     "a wide sum": lambda x: (x.double().t()[1:] + 1e-12).cumsum(0).sub(1).float(),
+    "singular values": lambda x: torch.linalg.svdvals(x.double()),
+    "eigenvalues": lambda x: torch.linalg.eigvalsh(x.double() @ x.double().T),
     "complex": lambda x: x.to(torch.complex128).mul(1j).exp().imag,
 }
 

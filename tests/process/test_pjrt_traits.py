@@ -67,10 +67,12 @@ def test_a_library_that_is_briefly_full_is_not_taken_to_lack_anything():
 
 def test_a_library_with_no_devices_is_an_error():
     source = """
-        with pytest.raises(RuntimeError, match="no device|0 devices"):
+        with pytest.raises(RuntimeError, match="found 0 devices"):
             torch.ones(1, device="pjrt")
         """
-    behind_shim("", source, GRAFT_OPTIONS="cpu_device_count=0")
+    forked(
+        HELPERS + textwrap.dedent(source), GRAFT_DEVICE="pjrt", GRAFT_OPTIONS="cpu_device_count=0"
+    )
 
 
 def test_a_library_that_compiles_nothing_says_why():
