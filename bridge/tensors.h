@@ -74,9 +74,6 @@ void record_stream(const c10::DataPtr &data, c10::Stream stream);
 // The live buffer that holds the data, or null if there is no data.
 graft_buffer *buffer_of(const c10::DataPtr &data);
 
-// The same, but null too for memory that is not ours.
-graft_buffer *find_buffer(const c10::DataPtr &data);
-
 c10::Allocator *device_allocator();
 c10::Allocator *pinned_allocator();
 c10::DataPtr data_of(graft_buffer *buffer);

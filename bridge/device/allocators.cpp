@@ -161,16 +161,11 @@ c10::DataPtr data_of(graft_buffer *buffer) {
           device_of(graft_buffer_device(buffer))};
 }
 
-graft_buffer *find_buffer(const c10::DataPtr &data) {
-  if (auto *buffer = data.cast_context<graft_buffer>(release_buffer)) return buffer;
-  // Slices of storages and DLPack imports carry only an address.
-  return data ? graft_buffer_find(backend, data.get()) : nullptr;
-}
-
 graft_buffer *buffer_of(const c10::DataPtr &data) {
   if (auto *buffer = data.cast_context<graft_buffer>(release_buffer)) return buffer;
   if (!data) return nullptr;
-  graft_buffer *buffer = find_buffer(data);
+  // Slices of storages and DLPack imports carry only an address.
+  graft_buffer *buffer = graft_buffer_find(backend, data.get());
   TORCH_CHECK(buffer && device_of(graft_buffer_device(buffer)) == data.device(), data.get(),
               " is not memory that Graft allocated on ", data.device());
   return buffer;

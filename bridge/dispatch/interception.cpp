@@ -1,4 +1,3 @@
-// Brings to the router, for good, an op that got its first rule or entry after the device started.
 #include <atomic>
 #include <mutex>
 #include <unordered_map>

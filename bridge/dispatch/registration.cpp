@@ -109,7 +109,8 @@ void register_for_good(const c10::OperatorName &name, c10::KernelFunction kernel
       name, key, std::move(kernel), std::nullopt, nullptr, kBridgeName));
 }
 
-void add_decomposition(const std::string &name, bool needs_programs) {
+// Gives the op the kernel on kDecompositionKey as a step.
+static void add_decomposition(const std::string &name, bool needs_programs) {
   const c10::OperatorHandle op = op_named(name);
   const uint32_t bit = needs_programs ? GRAFT_OP_DECOMPOSES_TO_PROGRAMS : GRAFT_OP_DECOMPOSES;
   graft_op_set_state(operator_of(op)->record, bit, bit);

@@ -17,7 +17,4 @@ void route_any(const c10::OperatorHandle &op, torch::jit::Stack *stack);
 // One stage of the rules in Python. Returns false if Python is no longer there.
 bool run_rules(const Call &call, graft_step stage, bool *out_was_taken);
 
-// Gives the op the kernel on kDecompositionKey as a step.
-void add_decomposition(const std::string &name, bool needs_programs);
-
 }  // namespace graft

@@ -2,6 +2,7 @@
 #include "bridge/graph/capture.h"
 
 #include <ATen/autocast_mode.h>
+#include <c10/core/AutogradState.h>
 #include <c10/util/ScopeExit.h>
 
 #include "bridge/graph/graph.h"
@@ -113,8 +114,14 @@ void record_call(const Operator &op, Arguments args, Results &results,
                  c10::function_ref<void()> run) {
   // Recording takes the GIL, which those who wait here do not hold.
   static std::mutex order_mutex;
-  const auto resume =
-      c10::make_scope_exit([outer = graft_capture_pause(true)] { graft_capture_pause(outer); });
+  // A backward pass within the op stays on this thread, since autograd's would wait for the lock.
+  c10::AutogradState &autograd = c10::AutogradState::get_tls_state();
+  const bool had_threads = autograd.get_multithreading_enabled();
+  const auto resume = c10::make_scope_exit([&, outer = graft_capture_pause(true)] {
+    autograd.set_multithreading_enabled(had_threads);
+    graft_capture_pause(outer);
+  });
+  autograd.set_multithreading_enabled(false);
   const std::lock_guard lock(order_mutex);
   report_before(op, args);
   run();

@@ -30,14 +30,17 @@ void share_version(const at::Tensor &view, const at::Tensor &whole) {
     view.unsafeGetTensorImpl()->set_version_counter(whole.unsafeGetTensorImpl()->version_counter());
 }
 
+// With no cache of casts, which would keep a weight's old value for later replays.
 void call_under_autocast(const Node &node, torch::jit::Stack &stack) {
-  const auto restore =
-      c10::make_scope_exit([outer = at::autocast::get_autocast_dtype(kDeviceType)] {
-        at::autocast::set_autocast_enabled(kDeviceType, false);
-        at::autocast::set_autocast_dtype(kDeviceType, outer);
-      });
-  at::autocast::set_autocast_enabled(kDeviceType, true);
-  at::autocast::set_autocast_dtype(kDeviceType, *node.autocast);
+  const auto set = [](bool is_enabled, at::ScalarType dtype, bool caches) {
+    at::autocast::set_autocast_enabled(kDeviceType, is_enabled);
+    at::autocast::set_autocast_dtype(kDeviceType, dtype);
+    at::autocast::set_autocast_cache_enabled(caches);
+  };
+  const at::ScalarType dtype = at::autocast::get_autocast_dtype(kDeviceType);
+  const bool caches = at::autocast::is_autocast_cache_enabled();
+  const auto restore = c10::make_scope_exit([&] { set(false, dtype, caches); });
+  set(true, *node.autocast, false);
   node.op.callBoxed(stack);
 }
 

@@ -55,6 +55,7 @@ GRAFT_API bool graft_op_is_claimed(const graft_op *op);
 
 /* What the op does to the tensors of an argument: READ, WRITE or both. */
 GRAFT_API graft_access graft_op_access(const graft_op *op, size_t arg_index);
+GRAFT_API bool graft_op_is_foreach_in_place(const graft_op *op);
 
 /* Whether the op may write an argument that it is only said to read. Nobody vouches for the schemas
  * of other libraries, and a few of PyTorch's own are known to be wrong. */

@@ -164,6 +164,15 @@ static bool is_number_type(const char *type) {
   return is_listed(type, names, GRAFT_COUNT_OF(names)) && !strchr(type, '[');
 }
 
+/* PyTorch tags these as data-dependent, but not their out= forms. */
+static bool has_sizes_from_values(const char *name) {
+  static const char *const prefixes[] = {"aten::bincount", "aten::_unique", "aten::unique_",
+                                         "aten::repeat_interleave.Tensor", "aten::_ctc_loss."};
+  for (size_t i = 0; i < GRAFT_COUNT_OF(prefixes); i++)
+    if (starts_with(name, prefixes[i])) return true;
+  return false;
+}
+
 static graft_op_facts facts_of(const graft_op *op) {
   const graft_schema *schema = &op->schema;
   const char *name = schema->full_name;
@@ -176,6 +185,9 @@ static graft_op_facts facts_of(const graft_op *op) {
       .convolves = strstr(name, "convolution"),
       .device_index = -1,
       .dropout_index = op->is_pytorchs_own ? graft_schema_find_arg(schema, "dropout_p") : -1,
+      .size_index = starts_with(name, "aten::repeat_interleave.")
+                        ? graft_schema_find_arg(schema, "output_size")
+                        : -1,
       .nondeterminism = graft_nondeterminism_find(schema),
   };
   for (size_t i = 0; i < schema->arg_count; i++) {
@@ -187,7 +199,8 @@ static graft_op_facts facts_of(const graft_op *op) {
   }
   for (size_t i = 0; i < schema->result_count; i++)
     facts.makes_tensors |= schema->results[i].holds_tensors && !schema->results[i].is_mutable;
-  facts.is_data_dependent = (op->traits & GRAFT_OP_DATA_DEPENDENT) || facts.takes_masks;
+  facts.is_data_dependent =
+      (op->traits & GRAFT_OP_DATA_DEPENDENT) || facts.takes_masks || has_sizes_from_values(name);
   facts.may_change_args = facts.writes_args || !op->is_pytorchs_own;
   facts.is_random = facts.takes_generator || (op->traits & GRAFT_OP_SEEDED);
   return facts;
@@ -245,4 +258,8 @@ bool graft_op_names_other_device(const graft_op *op, const graft_value *args,
     if (args[i].kind == GRAFT_KIND_DEVICE && args[i].integer != graft_device_index(device))
       return true;
   return false;
+}
+
+bool graft_op_is_foreach_in_place(const graft_op *op) {
+  return op->facts.is_foreach && op->schema.arg_count && op->schema.args[0].is_mutable;
 }

@@ -32,7 +32,8 @@ typedef struct graft_op_facts {
   bool is_foreach;   /* The items of its lists may be on different devices. */
   bool convolves;
   bool takes_generator, is_random;
-  int32_t device_index, dropout_index;        /* Of a Device and of `dropout_p`, or -1. */
+  int32_t device_index, dropout_index; /* Of a Device and of `dropout_p`, or -1. */
+  int32_t size_index; /* Of an argument that gives a data-dependent size ahead of time, or -1. */
   const graft_nondeterminism *nondeterminism; /* NULL for most ops. */
 } graft_op_facts;
 

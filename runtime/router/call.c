@@ -116,8 +116,10 @@ bool graft_call_changes_device(const graft_routed_call *call) {
 
 bool graft_call_waits(const graft_routed_call *call) {
   const graft_op *op = call->invocation.op;
-  if (!op->facts.takes_masks)
-    return (op->traits & GRAFT_OP_DATA_DEPENDENT) || op->facts.returns_number;
+  const graft_value *size =
+      op->facts.size_index < 0 ? NULL : &call->args.values[op->facts.size_index];
+  if (size && size->kind == GRAFT_KIND_INT && size->integer > 0) return false;
+  if (!op->facts.takes_masks) return op->facts.is_data_dependent || op->facts.returns_number;
   GRAFT_EACH_USE(use, &call->args.tensors) {
     if (use->index == 1 && use->view.stream && use->view.tensor.element_size_bytes == 1)
       return true;

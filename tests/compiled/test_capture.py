@@ -180,3 +180,55 @@ def test_a_replay_repeats_what_a_kernel_writes_through_a_pointer(dev, key):
         x.copy_(noise(4, seed=1))
         graph.replay()
     assert_same(result, noise(4, seed=1) + 1)
+
+
+def test_a_replay_under_autocast_casts_the_weights_of_a_custom_op_anew(dev):
+    layer, x = nn.Linear(2, 1, bias=False).to(dev), torch.ones(1, 2, device=dev)
+
+    @torch.library.custom_op("capturing::project", mutates_args=(), device_types=dev)
+    def project(x: torch.Tensor) -> torch.Tensor:
+        return layer(x)
+
+    with torch.no_grad():
+        with torch.autocast(dev, torch.bfloat16, cache_enabled=False):
+            graph, y = capture(lambda: project(x))
+        for weight in (2, 3):
+            layer.weight.fill_(weight)
+            graph.replay()
+            assert y.item() == 2 * weight
+
+
+def test_a_custom_op_may_run_a_backward_pass(dev):
+    def slope(x):
+        autograd = torch.DispatchKey.AutogradFunctionality
+        with torch._C._SetExcludeDispatchKeyGuard(autograd, False), torch.enable_grad():
+            leaf = x.detach().requires_grad_()
+            return torch.autograd.grad((leaf * leaf).sum(), leaf)[0]
+
+    library = torch.library.Library("capturing", "FRAGMENT")
+    library.define("slope(Tensor x) -> Tensor")
+    library.impl("slope", slope, "PrivateUse1")
+    x = torch.ones(2, device=dev)
+    graph, y = capture(lambda: torch.ops.capturing.slope(x))
+    x.fill_(3)
+    graph.replay()
+    assert y.tolist() == [6, 6]
+
+
+@pytest.mark.parametrize("name", ["bincount.out", "repeat_interleave.Tensor_out"])
+def test_an_out_form_whose_sizes_depend_on_data_is_refused(dev, name):
+    packet, overload = name.split(".")
+    op = getattr(getattr(torch.ops.aten, packet), overload)
+    for values in (torch.tensor([0, 1, 1]), torch.tensor([0, 3, 3])):
+        x, out = values.to(dev), values.new_empty(0, device=dev)
+        assert_same(op(x, out=out), op(values, out=values.new_empty(0)))
+    with pytest.raises(RuntimeError, match="captur"):
+        capture(lambda: op(x, out=out))
+
+
+def test_a_size_that_is_given_ahead_of_time_can_be_captured(dev):
+    repeats = torch.tensor([1, 1, 2], device=dev)
+    graph, y = capture(lambda: torch.repeat_interleave(repeats, output_size=4))
+    repeats.copy_(torch.tensor([3, 0, 1]))
+    graph.replay()
+    assert y.tolist() == [0, 0, 0, 2]
