@@ -75,6 +75,12 @@ def _wide(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.itemsize < 4 and tensor.is_floating_point() else tensor
 
 
+def _computes_in(device: torch.device, *dtypes: torch.dtype) -> bool:
+    """A device may hold a dtype whose ops all fall back."""
+    supported = torch.accelerator.get_device_capability(device.index)["supported_dtypes"]
+    return all(dtype in supported for dtype in dtypes)
+
+
 def _plus(tensor: Tensor, more: Tensor | None) -> Tensor:
     return tensor if more is None else tensor + more
 
@@ -403,10 +409,9 @@ def _hash_of_floats(values: Tensor, *args: Any, **keywords: Any) -> Any:
     """It is the hash of their bits as float64, which a formula cannot read."""
     if not values.is_floating_point() or values.itemsize < 2:
         return NotImplemented
-    try:
-        bits = values.double().view(torch.int64)
-    except NotImplementedError:  # The device has no float64.
+    if not _computes_in(values.device, torch.float64):
         return NotImplemented
+    bits = values.double().view(torch.int64)
     op = torch.ops.aten.hash_tensor
     return (op.out if "out" in keywords else op.default)(bits, *args, **keywords)
 

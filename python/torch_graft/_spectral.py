@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from torch_graft import _ops, _torch
-from torch_graft._decompositions import _decomposes, _repeats_elements, _resized
+from torch_graft._decompositions import _computes_in, _decomposes, _repeats_elements, _resized
 
 DTYPES = torch.float32, torch.float64, torch.complex64, torch.complex128
 LSTSQ_DRIVERS = "gels", "gelsy", "gelsd", "gelss"
@@ -28,9 +28,8 @@ SCHEMAS = [
 
 
 def _are_matrices(a: Tensor, is_square: bool = False) -> bool:
-    computed = torch.accelerator.get_device_capability(a.device.index)["supported_dtypes"]
     has_shape = a.dim() >= 2 and not (is_square and a.size(-2) != a.size(-1))
-    return has_shape and a.dtype in DTYPES and a.dtype in computed
+    return has_shape and a.dtype in DTYPES and _computes_in(a.device, a.dtype, a.dtype.to_real())
 
 
 def _stacked(a: Tensor) -> Tensor:
@@ -73,7 +72,7 @@ def _eigh(a: Tensor, triangle: str = "L", has_vectors: bool = True) -> Any:
 
 
 def _eig(a: Tensor, has_vectors: bool = True) -> Any:
-    if not _are_matrices(a, is_square=True):
+    if not _are_matrices(a, is_square=True) or not _computes_in(a.device, a.dtype.to_complex()):
         return NotImplemented
     if not a.numel():
         dtype = a.dtype.to_complex()

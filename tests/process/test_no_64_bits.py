@@ -7,6 +7,7 @@ has whole models, and random_test.c the edge values.
 import re
 import textwrap
 
+import pytest
 import shim
 from starting import forked
 from support import ROOT, bundled_plugin, compile_plugin
@@ -43,6 +44,16 @@ def test_int64_is_held_and_falls_back():
             x.fill_(1)
     """
     forked(source, **CHIP)
+
+
+@pytest.mark.parametrize(("missing", "given"), [("float64", "cdouble"), ("complex128", "double")])
+def test_eigenvalues_fall_back_if_they_need_a_missing_dtype(missing, given):
+    source = f"""
+        matrix = torch.tensor([[1, 2], [-3, 1]], dtype=torch.{given})
+        values = torch.linalg.eigvals(matrix.to("sim"))
+        assert torch.equal(values.cpu(), torch.linalg.eigvals(matrix))
+    """
+    forked(source, GRAFT_DEVICE="sim", GRAFT_OPTIONS=f"programs=all,missing_dtypes={missing}")
 
 
 def test_a_python_device_meets_no_int64(tmp_path):
