@@ -190,6 +190,14 @@ def test_rounding_among_mostly_zeros_is_no_other_distribution():
         check_distribution(lambda: dropped(0)() + 1e-3, dropped(1e-11))
 
 
+def test_the_finite_part_of_a_complex_infinity_has_the_usual_tolerance():
+    want = torch.tensor([complex(INF, 0.5)])
+    compare(torch.tensor([complex(INF, 0.5 + 1e-7)]), want, want.to(torch.complex128))
+    for got in (complex(INF, 0.501), complex(-INF, 0.5), complex(3e38, 0.5), complex(INF, NAN)):
+        with pytest.raises(MismatchError):
+            compare(torch.tensor([got]), want, want.to(torch.complex128))
+
+
 def test_only_in_products_are_complex_infinities_alike():
     def settled(name, value, exponent=2):
         return settle(name, torch.tensor([value], dtype=torch.complex64), (None, exponent), {})

@@ -120,7 +120,11 @@ def _as_real(tensor: torch.Tensor) -> torch.Tensor:
 
 def _is_close(ours: torch.Tensor, theirs: torch.Tensor, allowed: Tolerance) -> torch.Tensor:
     wide = WIDEST.get(theirs.dtype, theirs.dtype)
-    return torch.isclose(ours.to(wide), theirs.to(wide), *allowed, equal_nan=True)
+    is_close = torch.isclose(ours.to(wide), theirs.to(wide), *allowed, equal_nan=True)
+    if theirs.is_complex():  # Beside an infinite part, PyTorch would want the finite one exact.
+        parts = torch.isclose(_as_real(ours), _as_real(theirs), *allowed)
+        is_close |= theirs.isinf() & parts.all(-1)
+    return is_close
 
 
 class _Reference:
