@@ -55,7 +55,7 @@ def _connect(store: "dist.Store", rank: int, size: int, timeout: timedelta, is_j
     store = _fresh_store(store, rank, size, timeout)
     carrier: Any = dist.ProcessGroup(dist.PrefixStore("plugin", store), rank, size)
     with _starting_batch_threads():
-        gloo = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, timeout)
+        gloo: Any = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, timeout)
     # A rank that left at once would close its sockets while a peer was still connecting to them.
     gloo.barrier().wait()
     _torch.backend_setter(carrier)(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo)
