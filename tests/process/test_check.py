@@ -7,7 +7,7 @@ import textwrap
 from xml.etree import ElementTree
 
 import pytest
-from starting import distribution, graft_check
+from starting import distribution, forked, graft_check
 from support import ROOT, compile_plugin
 
 HOSTILE = '</script><img src=x onerror="alert(1)"><!-- ]]> & \x1b[2J'
@@ -281,6 +281,23 @@ def test_a_quick_check_meets_more_than_empty_matrices(check):
     """Every fourth sample of these is empty."""
     _, tests = check("sim", "--quick", *only("ops/linalg.eigh/float32/forward"))
     assert tests["ops/linalg.eigh/float32/forward"]["route"] == "fallback"
+
+
+def test_workers_are_replaced_before_they_grow():
+    source = """
+        import os
+        from torch_graft._conformance import workers
+        from torch_graft._conformance.cases import Case, Result, Status
+
+        def run(case, limit):
+            return Result(case.id, None, None, Status.PASSED, message=str(os.getpid()))
+
+        cases = [Case(f"group/{n}", None) for n in range(2 * workers.TESTS_PER_WORKER + 1)]
+        results = [result for _, result in workers.run_all(cases, run, 1, 60)]
+        assert [result.id for result in results] == [case.id for case in cases]
+        assert len({result.message for result in results}) == 3
+    """
+    forked(source)
 
 
 def test_a_missing_dtype_is_not_tested(check):

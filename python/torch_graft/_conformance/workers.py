@@ -12,6 +12,9 @@ from torch_graft._conformance.cases import Case, Result, Status
 from torch_graft._conformance.verdict import result_of
 from torch_graft._tools.worker import TimeLimit, Worker, WorkerLostError
 
+# A driver may keep a megabyte for each kernel that it has compiled, and a whole check has 20,000.
+TESTS_PER_WORKER = 2000
+
 
 def run_all(
     cases: Sequence[Case], run: Callable[[Case, TimeLimit], Result], jobs: int, limit_seconds: float
@@ -20,6 +23,7 @@ def run_all(
     groups = itertools.groupby(range(len(cases)), lambda n: cases[n].id.rpartition("/")[0])
     waiting = collections.deque(collections.deque(group) for _, group in groups)
     busy: dict[Worker, collections.deque[int]] = {}
+    tests_run: collections.Counter[Worker] = collections.Counter()
 
     def assign(worker: Worker | None, group: collections.deque[int]) -> None:
         group = group or (waiting.popleft() if waiting else group)
@@ -44,7 +48,10 @@ def run_all(
                     result = result_of(case, Status.FAILED, str(error))
                 # A failure may have damaged the process, and must not spread to later tests.
                 is_spent = result.status == Status.FAILED or case.needs_new_process
+                tests_run[worker] += 1
+                is_spent |= tests_run[worker] == TESTS_PER_WORKER
                 if is_spent:
+                    del tests_run[worker]
                     worker.end()
                 assign(None if is_spent else worker, busy.pop(worker))
                 yield case, result
