@@ -83,10 +83,8 @@ graft_dtype promoted_dtype(const graft_promoted *operands, size_t count) noexcep
 
 // Not a TypeError, which Python's operators would turn into "unsupported operand type".
 void check_dtype(const graft_device *device, c10::ScalarType type) {
-  if (type == at::kDouble || type == at::kComplexDouble) return;
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      !(graft_device_get_info(device)->missing_dtypes & GRAFT_DTYPE_BIT(dtype_of(type))),
-      device_of(device), " does not have the dtype ", c10::getDtypeNames(type).first);
+  TORCH_CHECK_NOT_IMPLEMENTED(graft_device_holds(device, dtype_of(type)), device_of(device),
+                              " does not have the dtype ", c10::getDtypeNames(type).first);
 }
 
 graft_view geometry_of(const at::Tensor &tensor) {

@@ -16,7 +16,7 @@ graft_dtype dtype_of(c10::ScalarType type);
 c10::ScalarType scalar_type_of(graft_dtype dtype);
 c10::ScalarType scalar_type_of(const graft_view &view);
 
-// Raises for a missing dtype. Doubles pass, since PyTorch makes them in GradScaler and elsewhere.
+// Raises unless the device holds tensors of that dtype.
 void check_dtype(const graft_device *device, c10::ScalarType type);
 
 // The geometry of any strided tensor, with no memory. It borrows the tensor's sizes and strides.

@@ -213,7 +213,7 @@ bool take_results(const Call &call, const graft_value *made) {
                                  graft_stream_device(call.stream));
   }
   // PyTorch leaves it to the kernel of an in-place foreach op to tell autograd of the writes.
-  if (graft_op_is_foreach_in_place(call.op.record))
+  if (call.results.empty() && graft_op_is_foreach_in_place(call.op.record))
     for_each_tensor(call.args[0],
                     [](const at::Tensor &x) { x.unsafeGetTensorImpl()->bump_version(); });
   return !resizes || deliver_resized(call, made);

@@ -125,6 +125,12 @@ int32_t graft_device_index(const graft_device *device) { return device->index; }
 
 const graft_device_info *graft_device_get_info(const graft_device *device) { return &device->info; }
 
+bool graft_device_holds(const graft_device *device, graft_dtype dtype) {
+  /* PyTorch makes doubles without asking, as in GradScaler. */
+  return dtype == GRAFT_DTYPE_FLOAT64 || dtype == GRAFT_DTYPE_COMPLEX128 ||
+         !(device->info.missing_dtypes & GRAFT_DTYPE_BIT(dtype));
+}
+
 graft_status graft_device_query_memory(graft_device *device, uint64_t *out_free_bytes,
                                        uint64_t *out_total_bytes) {
   const graft_memory_ops *memory = &device->backend->tables.memory;

@@ -18,6 +18,9 @@ GRAFT_API int32_t graft_device_index(const graft_device *device);
 /* With the defaults filled in. Its missing_dtypes leave out those that Graft stands in for. */
 GRAFT_API const graft_device_info *graft_device_get_info(const graft_device *device);
 
+/* Whether tensors of that dtype may be on the device, even if only the fallback computes them. */
+GRAFT_API bool graft_device_holds(const graft_device *device, graft_dtype dtype);
+
 /* What the driver has left; memory that Graft has cached counts as used. */
 GRAFT_API graft_status graft_device_query_memory(graft_device *device, uint64_t *out_free_bytes,
                                                  uint64_t *out_total_bytes);

@@ -168,9 +168,7 @@ static bool is_number_type(const char *type) {
 static bool has_sizes_from_values(const char *name) {
   static const char *const prefixes[] = {"aten::bincount", "aten::_unique", "aten::unique_",
                                          "aten::repeat_interleave.Tensor", "aten::_ctc_loss."};
-  for (size_t i = 0; i < GRAFT_COUNT_OF(prefixes); i++)
-    if (starts_with(name, prefixes[i])) return true;
-  return false;
+  return is_listed(name, prefixes, GRAFT_COUNT_OF(prefixes));
 }
 
 static graft_op_facts facts_of(const graft_op *op) {

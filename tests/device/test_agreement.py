@@ -7,6 +7,7 @@ from torch_graft._conformance.compare.agreement import MismatchError, check_meta
 from torch_graft._conformance.compare.distribution import check_distribution
 from torch_graft._conformance.compare.placement import ExactPlacement
 from torch_graft._conformance.compare.same_way import settle, settle_gradients
+from torch_graft._conformance.context import spread
 
 pytestmark = pytest.mark.on("sim")
 
@@ -216,3 +217,11 @@ def test_only_in_products_are_complex_infinities_alike():
     for name, got in (("exp", -infinity), ("pow", complex(INF, 1)), ("pow", NAN), ("pow", 3e38)):
         with pytest.raises(MismatchError):
             compare(settled(name, got, 2.5), settled(name, infinity, 2.5))
+
+
+@pytest.mark.parametrize("count", [0, 1, 6, 7, 12, 30, 684])
+@pytest.mark.parametrize("most", [1, 3, 6])
+def test_a_quick_check_takes_its_full_share_of_samples(count, most):
+    chosen = list(spread(count, most))
+    assert len(chosen) == min(count, most) and chosen == sorted({*chosen} & {*range(count)})
+    assert count - 1 in chosen or not count

@@ -50,6 +50,16 @@ def test_in_place_ops_return_self_and_count_a_version(dev):
     assert x.to(dev) is x and x.contiguous() is x
 
 
+def test_foreach_ops_count_a_version_of_what_they_write(dev):
+    x, out = ramp(4).to(dev), torch.empty(4, device=dev)
+    version = x._version
+    torch.ops.aten._foreach_neg.out([x], out=[out])
+    assert x._version == version
+    assert_same(out, -ramp(4))
+    torch._foreach_neg_([x])
+    assert x._version > version
+
+
 def test_deepcopy_keeps_sharing_within_and_none_without(dev):
     base = ramp(2, 3).to(dev)
     twin, twin_row = copy.deepcopy([base, base[1]])

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from compare import assert_like_cpu, noise
+from compare import assert_like_cpu, assert_same, noise
 from torch import nn
 
 NAN, INF = float("nan"), float("inf")
@@ -58,6 +58,13 @@ def test_a_long_search_agrees_about_ties_and_nans(dev, right):
     sequence = torch.cat([(noise(70_000) * 99).round().sort().values, torch.full([900], NAN)])
     values = torch.cat([(noise(50, seed=1) * 150).round(), torch.tensor([NAN, INF, -INF])])
     assert_like_cpu(dev, lambda d: torch.searchsorted(sequence.to(d), values.to(d), right=right))
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 8, 256, 512])
+def test_a_search_reaches_every_gap(dev, length):
+    """Each power of two takes one more step."""
+    sequence, values = torch.arange(length) * 2, torch.arange(length + 1) * 2 - 1
+    assert_same(torch.searchsorted(sequence.to(dev), values.to(dev)), torch.arange(length + 1))
 
 
 def test_a_failed_assertion_raises_by_the_next_wait(dev, module):

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import math
+import itertools
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -35,6 +35,18 @@ def seed_everything() -> None:
 def first_line(error: BaseException) -> str:
     error = getattr(error, "inner_exception", error)  # Dynamo wraps what a backend raises.
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+def spread(count: int, most: int) -> Sequence[int]:
+    """Up to `most` of `count` indices: one from each equal part, and the last from the last part.
+
+    Samples come from nested loops, so a fixed stride might meet only the empty tensors.
+    """
+    if count <= most:
+        return range(count)
+    chance = random.Random(count)
+    starts = [part * count // most for part in range(most)]
+    return [*itertools.starmap(chance.randrange, itertools.pairwise(starts)), count - 1]
 
 
 class Context:
@@ -77,12 +89,8 @@ class Context:
         show: Callable[[Sample], str],
     ) -> None:
         """Checks each sample. The test applies if any of them does."""
-        stride = -(-len(samples) // self.max_samples)
-        # Samples come from nested loops. A stride in step with one might meet only empty tensors.
-        while stride > 1 and math.gcd(stride, len(samples)) > 1:
-            stride += 1
         skip_reason: Exception | None = NotApplicableError("there is no such sample")
-        for number in reversed(range(len(samples) - 1, -1, -stride or -1)):
+        for number in spread(len(samples), self.max_samples):
             self.limit.renew()
             try:
                 check(samples[number])
