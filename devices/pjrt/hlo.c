@@ -194,6 +194,7 @@ hlo_nest hlo_begin_nest(hlo *code, const char *op, const hlo_value *operands, in
 }
 
 void hlo_begin_region(hlo *code, hlo_nest *nest, hlo_value *arguments, int32_t count) {
+  code->constant_count = 0;
   fputs(nest->region_count++ ? ", { ^bb0(" : " ({ ^bb0(", code->file);
   for (int32_t i = 0; i < count; i++) {
     if (i) fputs(", ", code->file);
@@ -203,6 +204,7 @@ void hlo_begin_region(hlo *code, hlo_nest *nest, hlo_value *arguments, int32_t c
 }
 
 void hlo_end_region(hlo *code, const hlo_value *returned, int32_t count) {
+  code->constant_count = 0;
   write_return(code, "return", returned, count);
   fputs("  }", code->file);
 }
@@ -233,7 +235,7 @@ hlo_value hlo_iota(hlo *code, const pjrt_type *type, hlo_shape shape, int32_t di
 
 /* ------------------------------------------------------------------ Elements */
 
-hlo_value hlo_constant(hlo *code, const pjrt_type *type, hlo_shape shape, uint64_t bits) {
+static hlo_value scalar_constant(hlo *code, const pjrt_type *type, uint64_t bits) {
   const uint32_t spare_bits = 64 - 8 * type->size_bytes;
   bits <<= spare_bits;
   char number[24];
@@ -243,9 +245,21 @@ hlo_value hlo_constant(hlo *code, const pjrt_type *type, hlo_shape shape, uint64
     snprintf(number, sizeof number, "%" PRId64, (int64_t)bits >> spare_bits);
   else
     snprintf(number, sizeof number, "0x%" PRIX64, bits >> spare_bits);
-  const hlo_value scalar = hlo_op(code, "constant", (hlo_value){.type = type}, NULL, 0,
-                                  "value = dense<%s> : tensor<%s>", number, type->name);
-  return hlo_broadcast(code, scalar, shape);
+  return hlo_op(code, "constant", (hlo_value){.type = type}, NULL, 0,
+                "value = dense<%s> : tensor<%s>", number, type->name);
+}
+
+hlo_value hlo_constant(hlo *code, const pjrt_type *type, hlo_shape shape, uint64_t bits) {
+  for (size_t i = 0; i < code->constant_count && i < HLO_RECENT_CONSTANTS; i++) {
+    const struct hlo_known_constant *known = &code->constants[i];
+    if (known->bits == bits && known->value.type == type &&
+        is_same_shape(&known->value.shape, &shape))
+      return known->value;
+  }
+  const hlo_value value = hlo_broadcast(code, scalar_constant(code, type, bits), shape);
+  code->constants[code->constant_count++ % HLO_RECENT_CONSTANTS] =
+      (struct hlo_known_constant){value, bits};
+  return value;
 }
 
 hlo_value hlo_number_like(hlo *code, hlo_value like, double number) {

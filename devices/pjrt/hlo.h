@@ -6,7 +6,7 @@
 
 #include "pjrt/types.h"
 
-enum { HLO_MAX_RANK = GRAFT_PROGRAM_MAX_RANK + 1 };
+enum { HLO_MAX_RANK = GRAFT_PROGRAM_MAX_RANK + 1, HLO_RECENT_CONSTANTS = 32 };
 
 typedef struct hlo_shape {
   int32_t rank;
@@ -24,6 +24,13 @@ typedef struct hlo {
   char *text;
   size_t length;
   int32_t value_count;
+
+  /* A ring of the current block's latest constants. Repeating them would slow the compiler. */
+  struct hlo_known_constant {
+    hlo_value value;
+    uint64_t bits;
+  } constants[HLO_RECENT_CONSTANTS];
+  size_t constant_count;
 } hlo;
 
 /* The text of an attribute. It is returned by value, so it is valid until the end of the

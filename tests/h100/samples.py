@@ -42,6 +42,15 @@ def masked():
     like_cpu(torch.mul, torch.tensor([torch.nan, 1] * 32), torch.arange(64) % 3 == 0)
 
 
+def scaled():
+    def gaps(x, scale):
+        return x * scale - (x * scale).amax(1, keepdim=True), x * x + 3
+
+    given = [torch.randn(24, 24) for _ in range(2)]
+    found = torch.compile(gaps)(*(each.to("pjrt") for each in given))
+    torch.testing.assert_close([each.cpu() for each in found], gaps(*given), rtol=0, atol=0)
+
+
 def common_ops():
     x, indices = torch.randn(32, 64), torch.randint(32, (16,))
     like_cpu(lambda x: x.softmax(1), x)

@@ -49,7 +49,7 @@ class Compiled:
 
 @pytest.fixture(scope="module")
 def cured(tmp_path_factory):
-    samples = [*SENSITIVE, "linear", "widened_linear", "common_ops", "training_step"]
+    samples = [*SENSITIVE, "linear", "widened_linear", "scaled", "common_ops", "training_step"]
     return Compiled(tmp_path_factory.mktemp("cured"), samples)
 
 
@@ -89,6 +89,11 @@ def test_the_barrier_between_two_divisions_stays(cured, uncured):
 def test_a_product_with_a_mask_keeps_a_nan(cured, uncured):
     assert " multiply(" in cured.hlo("masked") and " select(" not in cured.hlo("masked")
     assert " multiply(" not in uncured.hlo("masked") and " select(" in uncured.hlo("masked")
+
+
+def test_no_product_is_fused_with_an_addition(cured):
+    """ptxas fuses too, unless the product names its rounding."""
+    assert {*re.findall(r"\b(?:mul|fma|mad)\.\S*f32", cured.ptx("scaled"))} == {"mul.rn.f32"}
 
 
 USERS_FLAGS = "--xla_disable_hlo_passes=users-first\n--xla_disable_hlo_passes='users-2nd,users-3rd'"

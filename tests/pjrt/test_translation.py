@@ -115,6 +115,38 @@ def test_floats_are_not_taken_for_real_numbers(dev, name):
     assert_same(got, function(*given), rtol=1e-6, atol=0)
 
 
+ADDENDS = {
+    "plain": lambda a, b: a * b,
+    "negated": lambda a, b: -(a * b),
+    "transposed": lambda a, b: (a * b).T,
+    "selected": lambda a, b: torch.where(a > 0, a * b, b),
+    "joined": lambda a, b: torch.cat([a[:9] * b[:9], b[9:]]),
+    "squared": lambda a, b: a**2,
+    "hyperbolic": lambda a, b: a.sinh(),
+    "exponential": lambda a, b: a.exp(),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_a_value_is_the_same_to_each_of_its_consumers(dev, dtype):
+    def gaps(a, b):
+        values = [make(a + i, b) for i, make in enumerate(ADDENDS.values())]
+        return [x - x.amax(1, keepdim=True) for x in values]
+
+    given = [noise(24, 24, seed=seed).to(dev, dtype) for seed in (0, 1)]
+    found = zip(ADDENDS, torch.compile(gaps, fullgraph=True)(*given), strict=True)
+    assert [name for name, gap in found if gap.cpu().amax(1).any()] == []
+
+
+def test_softmax_of_scaled_scores_with_a_masked_row(dev):
+    def weights(scores):
+        return (scores * 0.3).softmax(1)
+
+    scores = noise(4, 40)
+    scores[1], scores[2] = torch.finfo(torch.float32).min, -1e30
+    assert_same(torch.compile(weights, fullgraph=True)(scores.to(dev)), weights(scores))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
 def test_a_mask_does_not_hide_what_is_not_finite(dev, dtype):
     def masked(x, mask):
