@@ -192,6 +192,11 @@ static int32_t add_same(exporter *state, const graft_node *node) {
   return add(state, "select", node->dtype, &node->shape, choice, 3);
 }
 
+static bool is_zero_or_one(const graft_node *constant) {
+  const bool is_real = graft_dtype_is_floating(constant->dtype);
+  return !constant->bits || constant->bits == (is_real ? graft_real_bits(constant->dtype, 1) : 1);
+}
+
 static int32_t add_node(exporter *state, const graft_node *node) {
   if (!graft_shape_count(&node->shape)) return add_constant(state, node->dtype, &node->shape, 0);
   if (node->implementation == GRAFT_IMPLEMENTATION_INSTRUCTION) return add_whole_op(state, node);
@@ -209,10 +214,11 @@ static int32_t add_node(exporter *state, const graft_node *node) {
                              (graft_scalar_arg){.value = node->bits});
       return add_constant(state, node->dtype, &node->shape, node->bits);
     case GRAFT_PRIMITIVE_constant:
-      /* A graph compiler would drop the addition of a constant zero, although -0 + 0 is 0. */
-      if (state->program->has_own_outputs && !node->bits &&
+      /* So do the constants of `zeros` and `ones`: -0 + 0 is 0, and x + 1 - 1 is not x. */
+      if (state->program->has_own_outputs && is_zero_or_one(node) &&
           (graft_dtype_is_floating(node->dtype) || state->is_in_float[node->id]))
-        return add_parameter(state, node->dtype, &node->shape, (graft_scalar_arg){.value = 0});
+        return add_parameter(state, node->dtype, &node->shape,
+                             (graft_scalar_arg){.value = node->bits});
       return add_constant(state, node->dtype, &node->shape, node->bits);
     default: return add_as_it_is(state, node);
   }

@@ -290,8 +290,11 @@ static hlo_value keeping_nan(hlo *code, hlo_value extreme, const hlo_value *in) 
 }
 
 /* XLA would treat floats as real numbers, and rewrite a / b / c, a / exp(b), log(exp(a)) or
- * log(pow(a, b)). */
+ * log(pow(a, b)). It would also forget that integers wrap, and take a * a and abs(a) for positive.
+ */
 static hlo_value guarded(hlo *code, const char *primitive, hlo_value value) {
+  if (value.type->family == PJRT_SIGNED && (!strcmp(primitive, "mul") || !strcmp(primitive, "abs")))
+    return with_number(code, "xor", value, 0);
   static const char *const rewritten[] = {"div", "exp", "exp2", "pow", "sqrt", NULL};
   const char *const *name = rewritten;
   while (*name && strcmp(*name, primitive) != 0) name++;
@@ -384,6 +387,8 @@ hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dty
   if (is_float(&value) && (type->family == PJRT_SIGNED || type->family == PJRT_UNSIGNED))
     return truncation(code, value, type);
   const hlo_value converted = hlo_convert(code, value, type);
-  /* XLA would rewrite a multiplication by a mask as a select, and so turn NaN * false into zero. */
-  return value.type == &pjrt_i1 ? hlo_barrier(code, converted) : converted;
+  /* XLA would rewrite a multiplication by a mask as a select, and so turn NaN * false into zero. It
+   * would also merge two conversions, where the first one rounds an int64. */
+  return value.type == &pjrt_i1 || value.type->size_bytes == 8 ? hlo_barrier(code, converted)
+                                                               : converted;
 }

@@ -7,11 +7,7 @@
 #include "pjrt/pjrt.h"
 #include "pjrt/strided.h"
 #include "pjrt/subnormals.h"
-
-typedef struct usage {
-  bool is_update; /* It is written to a storage that is an argument. */
-  bool is_addend; /* It reaches an addition or a subtraction unchanged, but for its sign. */
-} usage;
+#include "pjrt/usage.h"
 
 typedef struct translator {
   hlo code;
@@ -22,7 +18,7 @@ typedef struct translator {
   hlo_value *scratch;        /* For the operands of one instruction, or for the results. */
   hlo_value *arguments;
   hlo_value words;
-  usage *uses; /* By instruction. */
+  pjrt_usage *uses; /* By instruction. */
 } translator;
 
 static hlo_shape shape_of(const graft_instruction *step) {
@@ -160,48 +156,26 @@ static hlo_value scattering(hlo *code, const char *combiner, const hlo_value *in
 
 #define IS(name) (!strcmp(step->primitive, name))
 
-static bool is_sum(const graft_instruction *step) { return IS("add") || IS("sub"); }
-
-static bool moves_values(const graft_instruction *step) {
-  return IS("view") || IS("neg") || IS("select") || IS("concatenate") || IS("gather") || IS("pad");
-}
-
-static void find_uses(translator *state) {
-  const graft_translation *program = state->program;
-  for (size_t i = program->instruction_count; i--;) {
-    const graft_instruction *step = &program->instructions[i];
-    if (IS("output") && pjrt_is_argument(&program->storages[step->storage]))
-      state->uses[*step->operands].is_update = true;
-    if (is_sum(step) || (moves_values(step) && state->uses[i].is_addend))
-      for (int32_t k = 0; k < step->operand_count; k++)
-        state->uses[step->operands[k]].is_addend = true;
-  }
-}
-
-/* XLA computes a value again for each consumer, and may fuse a product with an addition in one of
- * those alone. Then x - max(x) is not 0 anywhere, and no x equals max(x). Many functions end in a
- * product, so they count as one. */
-static bool might_fuse(const graft_instruction *step, usage use) {
-  return use.is_addend && !is_sum(step) && !moves_values(step) && !IS("convert");
-}
-
 /* XLA updates a donated vector in place only if the last op gives a vector too. */
 static bool elementwise(translator *state, const graft_instruction *step, hlo_value *in,
                         hlo_value *out) {
   hlo *code = &state->code;
   const graft_instruction *all = state->program->instructions;
-  const usage use = state->uses[step - all];
   for (int32_t i = 0; i < step->operand_count; i++) {
     in[i] = hlo_broadcast(code, in[i], shape_of(step));
-    if (use.is_update) in[i] = hlo_flatten(code, in[i]);
+    if (state->uses[step - all].is_update) in[i] = hlo_flatten(code, in[i]);
   }
   if (IS("convert"))
     *out = hlo_conversion(code, *in, all[*step->operands].dtype, step->dtype);
   else if (!step->operand_count || !hlo_arithmetic(code, step->primitive, in, out))
     return false;
-  if (might_fuse(step, use)) *out = hlo_rounded(code, *out);
   *out = hlo_reshape(code, *out, shape_of(step));
   return true;
+}
+
+static hlo_value rounded(hlo *code, hlo_value value, pjrt_usage use) {
+  const hlo_value kept = hlo_rounded(code, use.is_update ? hlo_flatten(code, value) : value);
+  return hlo_reshape(code, kept, value.shape);
 }
 
 static hlo_value whole_op(translator *state, const graft_instruction *step, const hlo_value *in,
@@ -288,11 +262,12 @@ static graft_status write_function(translator *state) {
   const graft_translation *program = state->program;
   PJRT_TRY(hlo_open(&state->code));
   declare_function(state);
-  find_uses(state);
   const char *unknown = NULL;
   for (size_t i = 0; !unknown && i < program->instruction_count; i++)
     if (!add_instruction(state, &program->instructions[i], &state->values[i]))
       unknown = program->instructions[i].primitive;
+    else if (state->uses[i].may_fuse)
+      state->values[i] = rounded(&state->code, state->values[i], state->uses[i]);
   int32_t result_count = 0;
   for (size_t i = 0; !unknown && i < program->storage_count; i++)
     if (program->storages[i].access & GRAFT_ACCESS_WRITE)
@@ -320,7 +295,7 @@ graft_status pjrt_translate(const graft_translation *program) {
   state.after = state.before + program->storage_count;
   state.arguments = state.after + program->storage_count;
   state.scratch = state.arguments + program->storage_count + 1;
-  state.uses = calloc(program->instruction_count + 1, sizeof *state.uses);
+  state.uses = pjrt_usage_find(program);
   graft_status status = state.uses ? write_function(&state) : PJRT_NO_MEMORY;
   free(state.uses);
   free(all);

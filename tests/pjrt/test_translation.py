@@ -97,6 +97,9 @@ REWRITTEN = {
     "a rounding": (lambda x: x + 12582912.0 - 12582912.0, [1.3]),
     "a quotient": (lambda x: (x * torch.arange(200.0, device=x.device) / 41).trunc(), [41.0]),
     "an integer divisor": (lambda x: (x / torch.full((200,), 41, device=x.device)).trunc(), [41.0]),
+    "a count of ones": (lambda x: (x / x.new_ones(41).sum()).trunc(), [41.0]),
+    "a count of trues": (lambda x: (x / x.new_ones(41, dtype=torch.bool).sum()).trunc(), [41.0]),
+    "ones that cancel": (lambda x: x + torch.ones_like(x) - torch.ones_like(x), [1e-10]),
     "a large divisor": (lambda x: x / 2e38, [1e38]),
     "small factors": (lambda x: x * 1e-20 * 1e-20, [1e30]),
     "two quotients": (lambda a, b, c: a / b / c, [1e30, 1e20, 1e20]),
@@ -124,6 +127,9 @@ ADDENDS = {
     "squared": lambda a, b: a**2,
     "hyperbolic": lambda a, b: a.sinh(),
     "exponential": lambda a, b: a.exp(),
+    "an outer product": lambda a, b: a[:, :1] @ b[:1],
+    "a sum of equal terms": lambda a, b: a.expand(7, -1, -1).sum(0),
+    "windows of one": lambda a, b: torch.max_pool1d(a * b, 1),
 }
 
 
@@ -136,6 +142,29 @@ def test_a_value_is_the_same_to_each_of_its_consumers(dev, dtype):
     given = [noise(24, 24, seed=seed).to(dev, dtype) for seed in (0, 1)]
     found = zip(ADDENDS, torch.compile(gaps, fullgraph=True)(*given), strict=True)
     assert [name for name, gap in found if gap.cpu().amax(1).any()] == []
+
+
+def test_small_updates_are_summed_before_they_meet_a_large_base(dev):
+    def function(base, index, updates):
+        return base + torch.zeros_like(base).index_add(0, index, updates)
+
+    given = torch.full((4,), 1e8), torch.zeros(1024, dtype=torch.int64), torch.ones(1024)
+    got = torch.compile(function, fullgraph=True)(*(each.to(dev) for each in given))
+    assert got.tolist() == [1e8 + 1024, 1e8, 1e8, 1e8]
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64], ids=str)
+def test_integers_wrap_within_a_graph(dev, dtype):
+    def function(i):
+        square, size = i * i, i.abs()
+        quarter = size.div(4, rounding_mode="trunc")
+        return square.abs(), square // 8, square < 0, size >= 0, quarter, i.double().float()
+
+    limits = torch.iinfo(dtype)
+    i = torch.tensor([limits.min, int(limits.max**0.5) + 2, 3, 2**60 + 2**36 + 1]).to(dtype)
+    torch.compiler.reset()
+    got = torch.compile(function, fullgraph=True)(i.to(dev))
+    assert [each.tolist() for each in got] == [each.tolist() for each in function(i)]
 
 
 def test_softmax_of_scaled_scores_with_a_masked_row(dev):
