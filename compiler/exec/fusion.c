@@ -393,6 +393,8 @@ graft_status graft_fusion_create(graft_fuser *fuser, const size_t *op_indices, s
     status =
         graft_executable_create(first->device, &state.program, true, log, &out_fusion->executable);
   }
+  if (status == GRAFT_DECLINED && log && state.program.failure)
+    fprintf(log, "declined: %s\n", state.program.failure);
   graft_arena_release(&state.arena);
   return status;
 }

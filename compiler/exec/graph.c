@@ -55,7 +55,7 @@ bool graft_op_is_open(const graft_op *op) {
 static bool may_return_alias(const graft_op *op) {
   for (size_t i = 0; i < op->schema.result_count; i++)
     if (op->schema.results[i].is_aliased || op->schema.results[i].is_mutable) return true;
-  return !op->is_pytorchs_own;
+  return op->facts.hides_views || !op->is_pytorchs_own;
 }
 
 static void find_aliased_inputs(graft_compiled_graph *graph, const graft_traced_call *call) {

@@ -22,8 +22,8 @@ static size_t find_storage(graft_placement *out, size_t *index, size_t index_siz
   return index[at] - 1;
 }
 
-static graft_place place_buffer(graft_placement *out, const graft_buffer_use *use,
-                                const graft_view *view, size_t number, bool is_padded) {
+static graft_storage_place place_buffer(graft_placement *out, const graft_buffer_use *use,
+                                        const graft_view *view, size_t number, bool is_padded) {
   graft_span *storage = &out->storages[number];
   const uint32_t element_bytes = graft_dtype_size_bytes(use->dtype);
   const bool is_typed = (!storage->access || storage->dtype == use->dtype) &&
@@ -31,7 +31,7 @@ static graft_place place_buffer(graft_placement *out, const graft_buffer_use *us
   storage->dtype = is_typed ? use->dtype : GRAFT_DTYPE_UINT8;
   const bool is_all = use->reach_bytes == out->used_bytes[number];
   storage->access |= is_all ? use->access : use->access & ~(graft_access)GRAFT_ACCESS_REPLACE;
-  graft_place place = {storage->size_bytes, (int32_t)number, -1, is_all};
+  graft_storage_place place = {storage->size_bytes, (int32_t)number, -1, is_all};
   if (is_all || (is_padded && !view->tensor.offset_bytes)) return place;
   place.start_word = (int32_t)out->word_count;
   out->words[out->word_count++] = view->tensor.offset_bytes / element_bytes;
@@ -43,7 +43,7 @@ graft_status graft_placement_make(const graft_export *program, const graft_run *
                                   graft_arena *arena, graft_placement *out) {
   const size_t count = (size_t)program->buffer_count, index_size = 2 * count + 1;
   const size_t scalar_arg_count = (size_t)program->scalar_arg_count;
-  *out = (graft_placement){.places = GRAFT_ARENA_NEW(arena, graft_place, count),
+  *out = (graft_placement){.places = GRAFT_ARENA_NEW(arena, graft_storage_place, count),
                            .storages = GRAFT_ARENA_NEW(arena, graft_span, count),
                            .used_bytes = GRAFT_ARENA_NEW(arena, uint64_t, count),
                            .words = GRAFT_ARENA_NEW(arena, uint64_t, scalar_arg_count + count),
@@ -59,7 +59,7 @@ graft_status graft_placement_make(const graft_export *program, const graft_run *
     out->places[i] = use->access
                          ? place_buffer(out, use, views[i],
                                         find_storage(out, index, index_size, views[i]), is_padded)
-                         : (graft_place){0};
+                         : (graft_storage_place){0};
   }
   return NULL;
 }
@@ -79,7 +79,7 @@ graft_status graft_placement_bind(const graft_placement *placement, const graft_
     graft_instruction *bound = &out->instructions[i];
     *bound = program->instructions[i];
     if (bound->storage < 0) continue;
-    const graft_place *place = &placement->places[bound->storage];
+    const graft_storage_place *place = &placement->places[bound->storage];
     bound->storage = place->storage;
     bound->word = place->start_word;
   }

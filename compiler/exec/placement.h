@@ -8,15 +8,15 @@
 
 /* All that a source depends on of where a buffer is. It is zeroed if the buffer is unused. Places
  * are compared as bytes. */
-typedef struct graft_place {
+typedef struct graft_storage_place {
   uint64_t allocation_bytes;
   int32_t storage;
   int32_t start_word;  /* -1 if the buffer is known to start where its storage does. */
   int64_t reaches_all; /* Of the storage but its slack. */
-} graft_place;
+} graft_storage_place;
 
 typedef struct graft_placement {
-  graft_place *places; /* By buffer. */
+  graft_storage_place *places; /* By buffer. */
 
   /* GRAFT_ACCESS_REPLACE takes no account of slack here. See graft_bucket_program. */
   graft_span *storages;

@@ -28,7 +28,7 @@ typedef struct variant {
   uint64_t *added_words;
   size_t added_word_count;
 
-  graft_place places[]; /* By buffer. */
+  graft_storage_place places[]; /* By buffer. */
 } variant;
 
 struct graft_translated {
@@ -162,7 +162,7 @@ static graft_status compile(const attempt *state, const graft_bound_program *bou
 /* ------------------------------------------------------------------------ Variants */
 
 static size_t key_bytes_of(const attempt *state) {
-  return (size_t)state->translated->program.buffer_count * sizeof(graft_place);
+  return (size_t)state->translated->program.buffer_count * sizeof(graft_storage_place);
 }
 
 /* NULL if there is no memory. */

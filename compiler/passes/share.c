@@ -85,7 +85,9 @@ graft_status graft_pass_share(graft_rewrite *rewrite) {
 
   bool has_duplicate = false;
   for (const graft_node *node = from->first; node; node = node->next) {
-    if (!rewrite->is_used[node->id]) continue;
+    /* An op's unused result may have to stand for the used one of an equal op. */
+    const graft_node *owner = node->primitive == GRAFT_PRIMITIVE_result ? node->operands[0] : node;
+    if (!rewrite->is_used[owner->id]) continue;
     const graft_node *first = is_shareable(node) ? find_or_add(&state, node) : node;
     state.firsts[node->id] = first;
     /* A repeated constant costs nothing, so it alone is not worth a copy of the program. */

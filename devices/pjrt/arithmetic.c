@@ -387,8 +387,8 @@ hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dty
   if (is_float(&value) && (type->family == PJRT_SIGNED || type->family == PJRT_UNSIGNED))
     return truncation(code, value, type);
   const hlo_value converted = hlo_convert(code, value, type);
-  /* XLA would rewrite a multiplication by a mask as a select, and so turn NaN * false into zero. It
-   * would also merge two conversions, where the first one rounds an int64. */
-  return value.type == &pjrt_i1 || value.type->size_bytes == 8 ? hlo_barrier(code, converted)
-                                                               : converted;
+  /* It would go on to float32 with one rounding, where PyTorch rounds twice. */
+  if (value.type->size_bytes == 8 && type == &pjrt_f64) return hlo_rounded(code, converted);
+  /* XLA would rewrite a multiplication by a mask as a select, and so turn NaN * false into zero. */
+  return value.type == &pjrt_i1 ? hlo_barrier(code, converted) : converted;
 }

@@ -12,7 +12,7 @@ hlo_value hlo_conversion(hlo *code, hlo_value value, graft_dtype from, graft_dty
 /* The same value, behind an optimization barrier if it is a float. */
 hlo_value hlo_barrier(hlo *code, hlo_value value);
 
-/* The same float, which no code generator can fuse with an addition that follows. */
+/* The same float, which no code generator can fuse with the op that follows. */
 hlo_value hlo_rounded(hlo *code, hlo_value value);
 
 /* The op for the combiner of a reduction or scatter, or NULL for `select`. */

@@ -176,6 +176,8 @@ static graft_op_facts facts_of(const graft_op *op) {
   const char *name = schema->full_name;
   graft_op_facts facts = {
       .writes_partly = writes_partly(name),
+      .hides_views =
+          starts_with(name, "aten::unsafe_split") || starts_with(name, "aten::_unsafe_view"),
       .returns_number = schema->result_count && is_number_type(schema->results[0].type),
       .takes_masks = starts_with(name, "aten::index."),
       .splits_lists = splits_lists(name),

@@ -25,6 +25,7 @@ typedef struct graft_op_facts {
   bool writes_partly;     /* It may leave some elements of the tensor that it writes as they are. */
   bool makes_tensors;     /* Some result is a new tensor. */
   bool is_data_dependent; /* Its trait says so, or it is a form that PyTorch has left untagged. */
+  bool hides_views;       /* Its results are views, which its schema does not say. */
   bool returns_number;
   bool takes_masks;  /* It waits for the device only if a mask is among its indices. */
   bool reads_number; /* CUDA takes its last argument from any device, and reads one number of it. */

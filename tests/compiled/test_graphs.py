@@ -144,6 +144,7 @@ OVERWRITES = {
     "own elements": lambda a, b: a.mul_(b.sub_(a)).sum(),
     "swap": swap,
     "transposed": lambda a, b: a.add_(a.t().sin()),
+    "unannounced view": lambda a, b: a.sub_(a.unsafe_chunk(2)[0][0] * 1),
     "shifted": lambda a, b: a[1:].copy_(a[:-1].cos()),
     "gathered": lambda a, b: a.copy_(a.flip(0).gather(1, b.argsort(1)) * a),
     "reduced": lambda a, b: a.sub_(a.mean(0)).div_(a.abs().sum(1, keepdim=True)),
@@ -166,6 +167,17 @@ def test_writes_to_inputs(dev, name):
     )
     got = torch.compile(OVERWRITES[name], fullgraph=True)(*ours)
     assert_all_same((got, ours), (OVERWRITES[name](*theirs), theirs), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.on("ocl", "pjrt", "plain")
+def test_equal_ops_are_made_once_whichever_results_are_used(dev, module):
+    def launches(function):
+        before = module.program_stats()["launched"]
+        assert_compiles(dev, function, noise(5, 9))
+        return module.program_stats()["launched"] - before
+
+    twice = launches(lambda x: (x.topk(3).values * 2, x.topk(3).indices + 1))
+    assert twice == launches(lambda x: ((top := x.topk(3)).values * 2, top.indices + 1))
 
 
 @pytest.mark.on("host", "ocl", "pjrt", "plain")
