@@ -89,6 +89,54 @@ def test_offsets_in_the_storage_of_an_input_that_was_written(dev):
     assert_all_same((got, ours), (function(theirs[1:]), theirs))
 
 
+@torch.library.custom_op("surroundings::raise_by_100", mutates_args=["x"])
+def raise_by_100(x: torch.Tensor) -> None:
+    x.add_(100)
+
+
+AT_AN_OFFSET = {
+    "a row": lambda x: (x[0].copy_(x[3] * 2), raise_by_100(x[1]), x + 0)[2],
+    "all": lambda x: (x.copy_(x.flip(0)), raise_by_100(x[1:3]), x + 0)[2],
+    "rows": lambda x: (x[0].copy_(x[3] * 2), raise_by_100(x[1:3]), x + 0)[2],
+    "all, then a row": lambda x: (x.mul_(2), raise_by_100(x[1]), x + 0)[2],
+    "a copy, then a row": lambda x: (x.copy_(x.flip(0)), raise_by_100(x[1]), x + 0)[2],
+    "restrided": lambda x: x.slice_scatter(x[3:] * 2, 0, 0, 1).as_strided((2, 4), (4, 1), 4) * 1,
+}
+
+
+@pytest.mark.filterwarnings("ignore:graft. a compiled graph runs op by op")
+@pytest.mark.parametrize("name", AT_AN_OFFSET)
+def test_a_changed_part_of_a_storage_keeps_its_offset(dev, name):
+    ours, theirs = ramp(6, 4).to(dev), ramp(6, 4)
+    got = torch.compile(AT_AN_OFFSET[name], fullgraph=True)(ours[1:5])
+    assert_all_same((got, ours), (AT_AN_OFFSET[name](theirs[1:5]), theirs))
+
+
+def test_dropout_of_a_transposed_tensor_draws_as_in_eager_mode(dev):
+    def function(x):
+        return torch.nn.functional.dropout(x.t(), 0.5)
+
+    results = []
+    for run in (function, torch.compile(function, fullgraph=True)):
+        torch.manual_seed(1)
+        results.append(run(ramp(8, 9).to(dev)).tolist())
+    assert results[0] == results[1]
+
+
+MISFITS = {
+    "a long slice": lambda x: x.slice_scatter(x[:2], 0, 0, 1),
+    "a short slice": lambda x: x.slice_scatter(x[:1], 0, 0, 2),
+    "a far row": lambda x: x.select_scatter(x[0], 0, 4),
+    "a transposed row": lambda x: x.select_scatter(x[0].t(), 0, 1),
+}
+
+
+@pytest.mark.parametrize("name", MISFITS)
+def test_a_part_that_does_not_fit_is_refused(dev, name):
+    with pytest.raises((RuntimeError, IndexError), match=r"size equal to|out of range"):
+        torch.compile(lambda x: MISFITS[name](x) * 2, fullgraph=True)(ramp(3, 2, 4).to(dev))
+
+
 def test_a_mask_that_holds_more_often_than_the_trace_assumed(dev):
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         compiled = torch.compile(lambda x, w: x[x > 0] + w, fullgraph=True)

@@ -123,6 +123,48 @@ def test_batch_norm_takes_float32_parameters_beside_16_bits(dev):
     assert_like_cpu(dev, compute)
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, torch.compile], ids=["eager", "graph"])
+def test_group_norm_keeps_float32_statistics_beside_float32_parameters(dev, wrap):
+    """The mean is 257.5, which bfloat16 would round to 258."""
+    x = torch.tensor([[[256, 258], [258, 258]]], dtype=torch.bfloat16, device=dev)
+    weight = torch.ones(2, device=dev, requires_grad=True)
+    wrap(lambda x, weight: F.group_norm(x, 1, weight))(x, weight).float().sum().backward()
+    assert_same(weight.grad, torch.tensor([-2, 2]) / 3**0.5, **CLOSELY)
+
+
+GRADIENTS_AT_NAN = {
+    "relu6": F.relu6,
+    "logit": lambda x: x.logit(1e-3),
+    "cdist": lambda x: torch.cdist(x, x.detach()[1:] + 1, p=1),
+    "cdist of the largest": lambda x: torch.cdist(x, x.detach()[1:] + 1, p=INF),
+    "pdist": lambda x: F.pdist(x, p=1),
+}
+
+
+@pytest.mark.parametrize("name", GRADIENTS_AT_NAN)
+def test_a_gradient_at_a_nan(dev, name):
+    def compute(device):
+        x = torch.tensor([[NAN, 0.25], [0.5, 0.75]], device=device, requires_grad=True)
+        return torch.autograd.grad(GRADIENTS_AT_NAN[name](x).sum(), x)
+
+    assert_like_cpu(dev, compute)
+
+
+@pytest.mark.parametrize("count", [9, 10])
+def test_isin_promotes_as_the_cpu_does(dev, module, count):
+    x, tested = torch.tensor(300), torch.full([count], 44, dtype=torch.uint8)
+    assert_like_cpu(dev, lambda d: torch.isin(x.to(d), tested.to(d, x.dtype)))
+    with module.fallback_policy("allow"):
+        assert_like_cpu(dev, lambda d: torch.isin(x.to(d), tested.to(d)))
+
+
+@pytest.mark.parametrize(("sizes", "beta"), [([5], 0), ([1, 2, 3], 1)])
+def test_a_bias_that_does_not_broadcast_is_refused(dev, module, sizes, beta):
+    bias, left, right = (noise(*each).to(dev) for each in (sizes, [2, 2], [2, 3]))
+    with module.fallback_policy("allow"), pytest.raises(RuntimeError, match="expand"):
+        torch.addmm(bias, left, right, beta=beta)
+
+
 def test_weight_norm(dev):
     assert_like_cpu(dev, with_gradients(torch._weight_norm, noise(4, 5), noise(4, 1, seed=1)))
 

@@ -33,11 +33,11 @@ def compile_graph(
 
     # Recomputing in backward and decomposing ops pay off only if the pieces are fused.
     fuses = activation.active.backend.has_programs()
-    traced_ops: set[str] = set()
+    trace = uncompiled.Trace()
     decomposed: set[Any] = set()
     parts = decompositions.for_graphs(decomposed) if fuses else {}
     compiler = _torch.aot_autograd(
-        fw_compiler=lambda traced, _: _compile_forward(traced, traced_ops, fuses),
+        fw_compiler=lambda traced, _: _compile_forward(traced, trace, fuses),
         bw_compiler=lambda traced, _: _compile_backward(traced, fuses),
         partition_fn=functools.partial(_partition, fuses),
         decompositions=draws.anchoring_table() | parts,
@@ -54,9 +54,7 @@ def compile_graph(
             places = facts.mutated_inp_runtime_indices if is_aligned else range(len(inputs))
             compiled = _as_one_write(compiled, places)
     writes = bool(facts and any(argument.mutates_data for argument in facts.input_info))
-    return uncompiled.where_the_trace_fails(
-        compiled, module, inputs, writes, traced_ops, decomposed
-    )
+    return uncompiled.where_the_trace_fails(compiled, module, inputs, writes, trace, decomposed)
 
 
 def _as_one_write(compiled: Callable[..., Any], places: Sequence[int]) -> Callable[..., Any]:
@@ -84,11 +82,13 @@ def _partition(recomputes: bool, joint: GraphModule, *args: Any, **keywords: Any
     return forward, backward
 
 
-def _compile_forward(traced: GraphModule, traced_ops: set[str], fuses: bool) -> Callable[..., Any]:
+def _compile_forward(
+    traced: GraphModule, trace: uncompiled.Trace, fuses: bool
+) -> Callable[..., Any]:
     from torch_graft._compile import draws, rewrites, runner
 
     draws.remove_needless_anchors(traced.graph)
-    traced_ops.update(uncompiled.op_names(traced))
+    trace.note(traced)
     if fuses:
         rewrites.compute_complex_views(traced.graph, _torch.slot_name())
     rewrites.update_inputs_in_place(traced.graph)

@@ -54,7 +54,7 @@ def is_open(op: OpOverload) -> bool:
     if op is aten.native_dropout.default:  # A claim on any of these would change the draws.
         draws = (op, aten.bernoulli.p, aten.bernoulli_.float)
         return not any(graph.is_claimed(each.name()) for each in draws)
-    return bool(graph.is_open(op.name()))
+    return op is aten.native_group_norm.default or bool(graph.is_open(op.name()))
 
 
 @functools.cache
@@ -62,6 +62,7 @@ def known() -> dict[OpOverload, Callable[..., Any]]:
     table: dict[Any, Any] = get_decompositions([getattr(aten, name) for name in LONG_TAIL])
     table[torch.ops.prims.convert_element_type.default] = _convert
     table[aten.native_dropout.default] = _dropout
+    table[aten.native_group_norm.default] = _group_norm
     for name in FOR_EACH.split():
         packet = getattr(aten, f"_foreach_{name}")
         for op in (getattr(packet, overload) for overload in packet.overloads()):
@@ -77,12 +78,22 @@ def _convert(tensor: torch.Tensor, dtype: torch.dtype) -> Any:
 def _dropout(tensor: torch.Tensor, p: float, train: bool | None) -> Any:
     """The mask, which backward needs anyway, is drawn as in eager mode. Applying it fuses."""
     is_plain = tensor.is_floating_point() and tensor.device.type == _torch.slot_name()
-    if train is False or not is_plain or not 0 < p < 1:
+    # The CPU's kernel draws in the order of memory, and a program in that of the dimensions.
+    if train is False or not is_plain or not 0 < p < 1 or not tensor.is_contiguous():
         return NotImplemented
     # It does not depend on the tensor, so it can be drawn ahead of the ops that compute that.
     blank = torch.empty(tensor.shape, dtype=torch.bool, device=tensor.device)
     mask = aten.bernoulli.p(blank, 1 - p)
     return tensor * mask * (1 / (1 - p)), mask
+
+
+def _group_norm(tensor: torch.Tensor, weight: Any, bias: Any, *sizes_and_eps: Any) -> Any:
+    """Beside float32 parameters the statistics are float32, but would be traced as 16-bit."""
+    dtypes = {each.dtype for each in (weight, bias) if each is not None}
+    if tensor.dtype not in (torch.float16, torch.bfloat16) or dtypes != {torch.float32}:
+        return NotImplemented
+    result, *statistics = aten.native_group_norm(tensor.float(), weight, bias, *sizes_and_eps)
+    return result.to(tensor.dtype), *statistics
 
 
 def _one_by_one(name: str, *args: Any, **keywords: Any) -> Any:

@@ -1,5 +1,6 @@
 """Runs Dynamo's graph op by op, for programs that AOTAutograd would trace wrongly."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,6 +10,19 @@ from torch.fx import GraphModule, Node
 
 from torch_graft import _device, _torch
 from torch_graft._torch import tree_leaves
+
+
+@dataclasses.dataclass
+class Trace:
+    """What matters here of the forward graph that AOTAutograd made."""
+
+    ops: set[str] = dataclasses.field(default_factory=set)
+    has_base_at_offset: bool = False
+
+    def note(self, forward: GraphModule) -> None:
+        self.ops |= op_names(forward)
+        bases = tree_leaves([node.kwargs.get("_all_bases", []) for node in all_nodes(forward)])
+        self.has_base_at_offset |= any(map(_is_result_at_offset, bases))
 
 
 def all_nodes(module: GraphModule) -> Iterator[Node]:
@@ -61,13 +75,12 @@ def where_the_trace_fails(
     module: GraphModule,
     inputs: Sequence[Any],
     writes_inputs: bool,
-    traced_ops: set[str],
+    trace: Trace,
     decomposed: set[Any],
 ) -> Callable[..., Any]:
     """Checks in each call what the trace took for granted and Dynamo does not guard.
 
-    `traced_ops` is what op_names gave for the forward graph, and `decomposed` has the ops that
-    the trace took apart.
+    `decomposed` has the ops that the trace took apart.
     """
     restrides = _any_has(op_names(module), "as_strided")
     readers: dict[str, Callable[[Sequence[Any]], Any]] = {}
@@ -78,17 +91,21 @@ def where_the_trace_fails(
     if decomposed:
         reason = "an op that it took apart has a new rule or kernel; torch.compiler.reset() helps"
         readers[reason] = _open_ops_reader(decomposed)
-    writes_by_offset = _any_has(traced_ops, "as_strided", "auto_functionalized")
+    writes_by_offset = _any_has(trace.ops, "as_strided", "auto_functionalized")
     has_gradients = torch.is_grad_enabled() and any(
         getattr(value, "requires_grad", False) for value in inputs
     )
     if (writes_inputs and writes_by_offset) or (restrides and has_gradients):
         readers["an input has another offset in its storage"] = _offsets
     assumed = [(reason, read, read(inputs)) for reason, read in readers.items()]
-    if _any_has(traced_ops, "unfold_backward"):
+    if _any_has(trace.ops, "unfold_backward"):
         # The trace zeroes what lies between the windows.
         assumed.append(("it writes through unfold", lambda _: True, False))
-    if writes_inputs and restrides:
+    if trace.has_base_at_offset:
+        # A custom op is told where to write by an offset in the storage, but results start at 0.
+        reason = "a custom op writes to a part of a storage that the graph has changed"
+        assumed.append((reason, lambda _: True, False))
+    if restrides and (writes_inputs or _any_has(trace.ops, "_scatter", "aten.copy.")):
         # The trace moves what is written to a storage of its own, where offsets mean another thing.
         assumed.append(("it restrides what it wrote to a part of a storage", _has_parts, False))
     if not assumed:
@@ -126,6 +143,10 @@ def _names_no_index(node: Node) -> bool:
         isinstance(leaf, str | torch.device) and str(leaf) == name
         for leaf in tree_leaves((node.args, node.kwargs))
     )
+
+
+def _is_result_at_offset(node: Node) -> bool:
+    return isinstance(node.target, _torch.OpOverload) and bool(node.meta["val"].storage_offset())
 
 
 def _any_has(names: set[str], *parts: str) -> bool:
