@@ -90,11 +90,11 @@ hlo_value hlo_barrier(hlo *code, hlo_value value) {
                 is_single ? 23 : 52);
 }
 
-/* A barrier is gone by the time that LLVM fuses. This changes the sign of a NaN, and so stays. */
+/* A barrier is gone by the time that LLVM fuses. This makes a NaN quiet, and so stays. */
 hlo_value hlo_rounded(hlo *code, hlo_value value) {
   if (!is_float(&value)) return value;
   const hlo_value is_nan = hlo_compare(code, "NE", value, value);
-  return hlo_select(code, is_nan, hlo_unary(code, "negate", value), value);
+  return hlo_select(code, is_nan, hlo_binary(code, "add", value, value), value);
 }
 
 static hlo_value comparison(hlo *code, const char *direction, const hlo_value *in) {

@@ -32,7 +32,9 @@ pjrt_usage *pjrt_usage_find(const graft_translation *program) {
       uses[*step->operands].is_update = true;
     if (is_sum(step) || (moves_values(step) && uses[i].is_addend))
       for (int32_t k = 0; k < step->operand_count; k++) uses[step->operands[k]].is_addend = true;
-    uses[i].may_fuse = uses[i].is_addend && may_fuse(program, step);
+    if (IS("reduce") || (IS("view") && uses[i].is_reduced)) uses[*step->operands].is_reduced = true;
+    uses[i].may_fuse =
+        (uses[i].is_addend && may_fuse(program, step)) || (uses[i].is_reduced && IS("reduce"));
   }
   return uses;
 }

@@ -5,9 +5,10 @@
 #include "pjrt/types.h"
 
 typedef struct pjrt_usage {
-  bool is_update; /* It is written to a storage that is an argument. */
-  bool is_addend; /* It reaches an addition or a subtraction unchanged, but for its sign. */
-  bool may_fuse;  /* XLA might merge its own arithmetic with that addition. */
+  bool is_update;  /* It is written to a storage that is an argument. */
+  bool is_addend;  /* It reaches an addition or a subtraction unchanged, but for its sign. */
+  bool is_reduced; /* It reaches a reduction through views alone. */
+  bool may_fuse;   /* XLA might merge its own arithmetic with that addition or reduction. */
 } pjrt_usage;
 
 /* By instruction. The list goes to free(), and is NULL if there is no memory. */

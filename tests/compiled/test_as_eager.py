@@ -60,7 +60,9 @@ def test_an_unused_draw_is_still_made(dev, module, way):
 
 @pytest.mark.filterwarnings("ignore:graft. a compiled graph runs op by op")
 def test_a_later_rule_applies_to_an_op_that_was_taken_apart(dev):
-    compiled, x = torch.compile(lambda x: x.logsumexp(0) + 1), torch.zeros(1, 2, device=dev)
+    """Dropout is taken apart too, by a rule of its own."""
+    compiled = torch.compile(lambda x: torch.nn.functional.dropout(x).logsumexp(0) + 1)
+    x = torch.zeros(1, 2, device=dev)
     assert compiled(x).tolist() == [1, 1]
     with register_rule("logsumexp.default", dev, lambda x, dim: x[0] + 7):
         assert compiled(x).tolist() == [8, 8]

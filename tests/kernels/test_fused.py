@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from attending import check_dropout
 from compare import assert_like_cpu, assert_same, noise
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch_graft import register_rule
 
 pytestmark = pytest.mark.on("lab")
 
@@ -136,6 +137,18 @@ def test_dropout_between_layers_is_the_same_in_backward(dev):
     x = noise(3, 4, 8).to(dev).requires_grad_()
     total = layer(x)[0].sum()
     assert_same((torch.autograd.grad(total, x)[0] * x).sum(), total.cpu(), **CLOSE)
+
+
+def test_a_kernel_draws_no_dropout_that_a_checkpoint_would_have_to_repeat(dev):
+    """A reentrant checkpoint runs forward first with no gradients."""
+    layer, x = torch.nn.RNN(8, 8, 2, dropout=0.5).to(dev), noise(3, 4, 8).to(dev)
+
+    def sevens(x, state, *options):
+        return torch.full_like(x, 7), state.clone()
+
+    with torch.no_grad(), register_rule("rnn_tanh.input", dev, sevens):
+        assert layer(x)[0].max() <= 1
+        assert layer.eval()(x)[0].min() == 7
 
 
 def test_a_recurrent_layer_keeps_its_other_derivatives(dev):

@@ -100,6 +100,11 @@ REWRITTEN = {
     "a count of ones": (lambda x: (x / x.new_ones(41).sum()).trunc(), [41.0]),
     "a count of trues": (lambda x: (x / x.new_ones(41, dtype=torch.bool).sum()).trunc(), [41.0]),
     "ones that cancel": (lambda x: x + torch.ones_like(x) - torch.ones_like(x), [1e-10]),
+    "a sum of sums": (lambda x: torch.stack([x, -x]).sum(0).sum(), [3e38]),
+    "the sign of a NaN": (
+        lambda x: torch.cat([x.abs().signbit(), (x.abs() + 1).isnan()]).float(),
+        [NAN],
+    ),
     "a large divisor": (lambda x: x / 2e38, [1e38]),
     "small factors": (lambda x: x * 1e-20 * 1e-20, [1e30]),
     "two quotients": (lambda a, b, c: a / b / c, [1e30, 1e20, 1e20]),

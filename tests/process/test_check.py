@@ -164,7 +164,10 @@ def test_a_fallback_is_not_support(check):
     mixed = tests["ops/nn.functional.linear/float32/forward"]
     assert mixed["route"] == "fallback" and "aten::mm" in mixed["ops_by_route"]["kernel"]
     assert re.search(r"^float32 +1 +0 +0 +0 +2 +1$", done.stdout, re.MULTILINE)
-    assert "float32: 2 of 4 ops pass with no fallback\n  nn.functional.linear: " in done.stdout
+    assert (
+        "float32: 2 of 4 ops pass with no fallback, forward and backward\n  nn.functional.linear: "
+        in done.stdout
+    )
     assert "\n  sin: aten::sin\n" in done.stdout
 
 

@@ -149,3 +149,17 @@ def test_a_growing_cache_takes_two_launches_and_compiles_nothing(dev, module):
     compiled = module.program_stats()["compiled"]
     assert decode(1101) == decode(4000) == 2
     assert module.program_stats()["compiled"] == compiled
+
+
+def test_autocast_does_not_round_the_scores_of_a_differentiable_backward(dev):
+    def gradient(device, dtype):
+        query, key, value = (
+            (each + 4).bfloat16().to(device, dtype) for each in inputs(33, 33, widths=(64, 64))
+        )
+        query.requires_grad_()
+        with torch.autocast(dev, torch.bfloat16):
+            out = F.scaled_dot_product_attention(query, key, value - 4)
+            return torch.autograd.grad(out, query, (value - 4).flip(2), create_graph=True)[0]
+
+    got, want = gradient(dev, torch.bfloat16), gradient("cpu", torch.float64)
+    assert (got.cpu() - want).abs().max() < 0.01 * want.abs().max()

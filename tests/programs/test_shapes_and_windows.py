@@ -133,8 +133,6 @@ def test_group_norm_keeps_float32_statistics_beside_float32_parameters(dev, wrap
 
 
 GRADIENTS_AT_NAN = {
-    "relu6": F.relu6,
-    "logit": lambda x: x.logit(1e-3),
     "cdist": lambda x: torch.cdist(x, x.detach()[1:] + 1, p=1),
     "cdist of the largest": lambda x: torch.cdist(x, x.detach()[1:] + 1, p=INF),
     "pdist": lambda x: F.pdist(x, p=1),

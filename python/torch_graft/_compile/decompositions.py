@@ -1,11 +1,13 @@
 """Which ops are taken apart while tracing, so that their parts can be programs."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_graft import _torch
 from torch_graft._compat import tracing
@@ -79,7 +81,8 @@ def _dropout(tensor: torch.Tensor, p: float, train: bool | None) -> Any:
     """The mask, which backward needs anyway, is drawn as in eager mode. Applying it fuses."""
     is_plain = tensor.is_floating_point() and tensor.device.type == _torch.slot_name()
     # The CPU's kernel draws in the order of memory, and a program in that of the dimensions.
-    if train is False or not is_plain or not 0 < p < 1 or not tensor.is_contiguous():
+    is_permuted = any(statically_known_true(a < b) for a, b in itertools.pairwise(tensor.stride()))
+    if train is False or not is_plain or not 0 < p < 1 or is_permuted:
         return NotImplemented
     # It does not depend on the tensor, so it can be drawn ahead of the ops that compute that.
     blank = torch.empty(tensor.shape, dtype=torch.bool, device=tensor.device)

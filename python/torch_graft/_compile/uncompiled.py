@@ -153,9 +153,9 @@ def _any_has(names: set[str], *parts: str) -> bool:
     return any(part in name for name in names for part in parts)
 
 
-def _open_ops_reader(ops: set[Any]) -> Callable[[Sequence[Any]], bool]:
+def _open_ops_reader(ops: set[Any]) -> Callable[[Sequence[Any]], list[bool]]:
     is_open, names = torch.classes.graft_graphs.Graph.is_open, [op.name() for op in ops]
-    return lambda _: all(map(is_open, names))
+    return lambda _: [*map(is_open, names)]
 
 
 def _offsets(inputs: Sequence[Any]) -> list[Any]:

@@ -174,7 +174,8 @@ class Context:
         except NotImplementedError as error:
             missing = layouts - self.description.capabilities
             if missing and "has no quantized or strided nested tensors" in str(error):
-                raise MissingLayoutError(f"Graft has no {missing.pop()} tensors") from None
+                kind = missing.pop().replace("nested", "strided nested")
+                raise MissingLayoutError(f"Graft has no {kind} tensors") from None
             raise
 
 

@@ -23,9 +23,9 @@ def index_of(device: DeviceLike) -> int:
     if device is None:
         return torch.accelerator.current_device_index()
     backend.start()
-    if not 0 <= device < backend.device_count():
+    if not 0 <= device < (count := backend.device_count()):
         raise RuntimeError(
             f"invalid device ordinal: there is no {NAME}:{device}, "
-            f"as the plugin found {backend.device_count()}"
+            f"as the plugin found {count} device{'s' * (count != 1)}"
         )
     return device

@@ -25,7 +25,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
 
 # The bridge calls these above autograd.
 AUTOGRAD_KERNELS: dict[str, Callable[..., Any]] = {
-    OVERRIDEABLE_BACKWARD: functools.partial(attention.backward, is_differentiated=True),
+    OVERRIDEABLE_BACKWARD: attention.differentiable_backward,
     **{
         f"{name}.input": functools.partial(recurrent.run, name)
         for name in ("gru", "lstm", "rnn_relu", "rnn_tanh")

@@ -211,6 +211,12 @@ def backward(
     return *(each.to(query.dtype) for each in grads), grad_bias
 
 
+def differentiable_backward(grad_out: Tensor, *args: Any, **keywords: Any) -> Any:
+    """It runs above autograd, where autocast would round the scores to 16 bits."""
+    with torch.autocast(grad_out.device.type, enabled=False):
+        return backward(grad_out, *args, is_differentiated=True, **keywords)
+
+
 def backward_shapes(
     _grad_out: Tensor, *inputs: Tensor | None, **_options: Any
 ) -> tuple[Tensor | None, ...]:

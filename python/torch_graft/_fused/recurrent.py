@@ -37,8 +37,8 @@ def run(name: str, input: Tensor, hx: Any, params: Sequence[Tensor], *options: A
 
     _, layer_count, dropout, is_training, *_ = options
     trains = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
-    # Backward could not repeat the kernel's dropout.
-    if (trains and is_training and dropout and layer_count > 1) or _are_transformed(tensors):
+    # Neither backward nor a checkpoint's second run could repeat the kernel's dropout.
+    if (is_training and dropout and layer_count > 1) or _are_transformed(tensors):
         return decomposed(*tensors)
     device = input.device.type
     if torch.is_autocast_enabled(device):  # As for cuDNN's layers.

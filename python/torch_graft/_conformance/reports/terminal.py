@@ -22,7 +22,9 @@ def failure(result: Result) -> str:
 
 def _staying(dtype: str, coverage: Coverage) -> str:
     total, left = len(coverage.entries), coverage.left
-    lines = [f"{dtype}: {total - len(left)} of {total} ops pass with no fallback"]
+    lines = [
+        f"{dtype}: {total - len(left)} of {total} ops pass with no fallback, forward and backward"
+    ]
     if len(left) <= MOST_NAMED:
         lines += [f"{name}: {', '.join(causes)}" for name, causes in sorted(left.items())]
     return "\n  ".join(lines)
