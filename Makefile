@@ -18,7 +18,7 @@ IS_EDITABLE := $(wildcard $(VENV)/lib/*/site-packages/_*torch_graft*.pth)
 EITHER_INSTALL := $(if $(IS_EDITABLE),dev,setup)
 
 .PHONY: demo dev setup quick quick-c quick-check test test-c test-check test-check-ocl test-lanes \
-        test-interpreter lanes factorizations launches sweeps libraries conformance versions packaging pins fuzz stress \
+        test-interpreter test-sanitizers repeats lanes factorizations launches sweeps libraries conformance versions packaging pins fuzz stress \
         standin h100 bench gpu gpu-offline lint lint-tools lint-style lint-types lint-tidy \
         spectra install-libraries install-versions aarch64 ci clean not-installed
 
@@ -26,20 +26,27 @@ demo: setup build/minimal.so
 	GRAFT_DEVICE=build/minimal.so $(BIN)/python examples/finetune.py
 
 # PyTorch holds one device a process, so each pair of a folder and a device has its own run.
-SUITES := process.sim programs.ocl compiled.ocl programs.pjrt pjrt.pjrt compiled.pjrt compiled.host \
-          distributed.sim release.sim device.sim python_device.sim device.npy device.host nv.standin \
-          npu.pjrt npu.sim threads.ocl threads.pjrt threads.sim threads.host \
+SUITES := process.sim programs.ocl pjrt.pjrt compiled.host distributed.sim release.sim device.sim \
+          nv.standin python_device.sim device.host npu.pjrt npu.sim threads.ocl threads.sim threads.host \
           products.watched kernels.lab claims.claiming listing.listing pins.dry
-# The same folders on further devices, for `make sweeps`.
+# The same folders on further devices: for `make repeats`, which CI runs, and for `make sweeps`.
+REPEATED_SUITES := programs.pjrt compiled.ocl compiled.pjrt device.npy threads.pjrt
 MORE_SUITES := programs.plain device.minimal compiled.sim threads.minimal threads.npy
 TEST_RUNS := $(SUITES:%=test-%) test-check test-check-ocl test-lanes test-interpreter
+REPEAT_RUNS := $(REPEATED_SUITES:%=test-%) test-sanitizers
 JOBS ?= 2
 SIDE_BY_SIDE = --no-print-directory --output-sync --keep-going --jobs $(JOBS)
 
 # Threads that spin while they wait would take the time of the other run.
-test: export OMP_WAIT_POLICY = PASSIVE
+test repeats: export OMP_WAIT_POLICY = PASSIVE
 test: setup
 	$(MAKE) $(SIDE_BY_SIDE) $(TEST_RUNS)
+
+repeats: setup
+	$(MAKE) $(SIDE_BY_SIDE) $(REPEAT_RUNS)
+
+test-sanitizers:
+	$(BIN)/python -m pytest tests/process/test_c.py -m sweep
 
 test-check:
 	$(BIN)/graft check sim --quick
@@ -151,12 +158,12 @@ aarch64:
 	CC=aarch64-linux-gnu-gcc RANDOM_CC=aarch64-linux-gnu-gcc ctest --test-dir build/aarch64 \
 	    --output-on-failure --no-tests=error -j $(JOBS) $(ONLY:%=-R '%')
 
-# All that `make test` runs on ocl, with the schedule that GPUs get.
+# All that `make test` and `make repeats` run on ocl, with the schedule that GPUs get.
 lanes: export OMP_WAIT_POLICY = PASSIVE
 lanes: export GRAFT_OPTIONS = lanes=64
 lanes: setup
 	$(MAKE) $(SIDE_BY_SIDE) OPTIONS=$(GRAFT_OPTIONS) \
-	    $(addprefix test-,$(filter %.ocl,$(SUITES))) test-check-ocl
+	    $(addprefix test-,$(filter %.ocl,$(SUITES) $(REPEATED_SUITES))) test-check-ocl
 
 # Rewrites the routes, launch counts and printed programs that tests/pins expects.
 pins: $(EITHER_INSTALL)
@@ -339,7 +346,7 @@ ci: export OMP_WAIT_POLICY = PASSIVE
 ci:
 	$(MAKE) $(SIDE_BY_SIDE) setup install-versions
 	$(MAKE) $(SIDE_BY_SIDE) lint-tools
-	$(MAKE) $(SIDE_BY_SIDE) $(LINT_RUNS) $(TEST_RUNS)
+	$(MAKE) $(SIDE_BY_SIDE) $(LINT_RUNS) $(REPEAT_RUNS) $(TEST_RUNS)
 	$(MAKE) $(SIDE_BY_SIDE) install-libraries
 	$(MAKE) $(SIDE_BY_SIDE) versions libraries
 

@@ -128,6 +128,7 @@ HAS_MEMORY = _member(f"{TEMPLATES}:_has_sufficient_memory")
 PARAMETRIZE = _member(f"{TEMPLATES}:ops._parametrize_test")
 RESOLVE_OPTIONS = _member("torch.nn:LinearCrossEntropyOptions._adjust", since="2.16")
 SEED_WRAPPER = _member(f"{TEST_PACKAGE}.common_methods_invocations:wrapper_set_seed")
+MUTATED_BASES = "_all_bases"  # A keyword of the node that stands for a custom op that mutates.
 
 # Attributes. Those that are methods come bound: `caller_by_key(op)(key, *args)`.
 schema_of: "Callable[[Any], FunctionSchema]" = attrgetter(SCHEMA)

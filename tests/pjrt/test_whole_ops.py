@@ -144,7 +144,9 @@ def test_max_pooling_with_many_taps(dev, channels):
     """The small input is gathered, and the large one sliced."""
     x = whole(1, channels, 8, 8, 9)
     x[0, 0, :3], x[0, 1, 2, 2:5] = -INF, NAN
-    assert_like_cpu(dev, lambda d: F.max_pool3d(x.to(d), 3, 2, 1, return_indices=True), **EXACTLY)
+    assert_like_cpu(
+        dev, lambda d: F.max_pool3d(x.to(d), (2, 2, 3), 2, 1, return_indices=True), **EXACTLY
+    )
 
 
 @pytest.mark.parametrize("dtype", cases(torch.float16, torch.bool, torch.int64), ids=str)

@@ -25,7 +25,12 @@ def can_run_under(sanitizers, folder):
     return built and call(folder / "empty")[0]
 
 
-@pytest.mark.parametrize("sanitizers", ["", "address,undefined", "thread"])
+SANITIZED = [
+    pytest.param(each, marks=pytest.mark.sweep) for each in ("address,undefined", "thread")
+]
+
+
+@pytest.mark.parametrize("sanitizers", ["", *SANITIZED])
 def test_c(sanitizers, tmp_path):
     if sanitizers and not can_run_under(sanitizers, tmp_path):
         pytest.skip(f"cc cannot build and run a program with -fsanitize={sanitizers} here")

@@ -11,6 +11,15 @@ from torch.fx import GraphModule, Node
 from torch_graft import _device, _torch
 from torch_graft._torch import tree_leaves
 
+# Eagerly, the results of these have the storage offset of their first argument.
+KEEP_OFFSETS = (
+    "slice_scatter",
+    "select_scatter",
+    "diagonal_scatter",
+    "as_strided_scatter",
+    "aten.copy.",
+)
+
 
 @dataclasses.dataclass
 class Trace:
@@ -21,7 +30,9 @@ class Trace:
 
     def note(self, forward: GraphModule) -> None:
         self.ops |= op_names(forward)
-        bases = tree_leaves([node.kwargs.get("_all_bases", []) for node in all_nodes(forward)])
+        bases = tree_leaves(
+            [node.kwargs.get(_torch.MUTATED_BASES, []) for node in all_nodes(forward)]
+        )
         self.has_base_at_offset |= any(map(_is_result_at_offset, bases))
 
 
@@ -105,7 +116,7 @@ def where_the_trace_fails(
         # A custom op is told where to write by an offset in the storage, but results start at 0.
         reason = "a custom op writes to a part of a storage that the graph has changed"
         assumed.append((reason, lambda _: True, False))
-    if restrides and (writes_inputs or _any_has(trace.ops, "_scatter", "aten.copy.")):
+    if restrides and (writes_inputs or _any_has(trace.ops, *KEEP_OFFSETS)):
         # The trace moves what is written to a storage of its own, where offsets mean another thing.
         assumed.append(("it restrides what it wrote to a part of a storage", _has_parts, False))
     if not assumed:
