@@ -201,7 +201,7 @@ static hlo_value hypotenuse(hlo *code, const char *unused, const hlo_value *in) 
   const hlo_value a = hlo_unary(code, "abs", in[0]), b = hlo_unary(code, "abs", in[1]);
   const hlo_value longer = hlo_binary(code, "maximum", a, b);
   const hlo_value ratio = hlo_binary(code, "divide", hlo_binary(code, "minimum", a, b), longer);
-  const hlo_value square = hlo_binary(code, "multiply", ratio, ratio);
+  const hlo_value square = hlo_rounded(code, hlo_binary(code, "multiply", ratio, ratio));
   const hlo_value sum = hlo_binary(code, "add", square, hlo_number_like(code, a, 1));
   hlo_value result = hlo_binary(code, "multiply", longer, hlo_unary(code, "sqrt", sum));
   result = hlo_select(code, compare_with(code, "EQ", longer, 0), longer, result);
@@ -229,7 +229,7 @@ static hlo_value hyperbolic(hlo *code, const char *op, const hlo_value *in) {
   const hlo_value rising =
       hlo_binary(code, "multiply", hlo_binary(code, "multiply", half, root), root);
   const hlo_value falling = hlo_binary(code, "divide", hlo_number_like(code, *in, 0.25), rising);
-  return hlo_binary(code, op, rising, falling);
+  return hlo_binary(code, op, hlo_rounded(code, rising), falling);
 }
 
 static hlo_value hyperbolic_sine(hlo *code, const char *op, const hlo_value *in) {

@@ -149,6 +149,15 @@ def test_a_value_is_the_same_to_each_of_its_consumers(dev, dtype):
     assert [name for name, gap in found if gap.cpu().amax(1).any()] == []
 
 
+def test_a_magnitude_is_rounded_at_each_step(dev):
+    """The gradient of a largest magnitude compares the results of two programs."""
+    a, b = noise(200).abs(), noise(200, seed=1).abs()
+    longer = a.maximum(b)
+    ratio = a.minimum(b) / longer
+    root = (ratio * ratio + 1).double().sqrt().float()
+    assert_same(a.to(dev).hypot(b.to(dev)), longer * root, rtol=0, atol=0)
+
+
 def test_small_updates_are_summed_before_they_meet_a_large_base(dev):
     def function(base, index, updates):
         return base + torch.zeros_like(base).index_add(0, index, updates)
