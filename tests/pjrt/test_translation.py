@@ -133,6 +133,7 @@ ADDENDS = {
     "hyperbolic": lambda a, b: a.sinh(),
     "exponential": lambda a, b: a.exp(),
     "an outer product": lambda a, b: a[:, :1] @ b[:1],
+    "a convolution of one term": lambda a, b: torch.conv1d(a[None, :1], b[:, :1, None])[0],
     "a sum of equal terms": lambda a, b: a.expand(7, -1, -1).sum(0),
     "windows of one": lambda a, b: torch.max_pool1d(a * b, 1),
 }
