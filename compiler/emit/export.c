@@ -214,7 +214,7 @@ static int32_t add_node(exporter *state, const graft_node *node) {
                              (graft_scalar_arg){.value = node->bits});
       return add_constant(state, node->dtype, &node->shape, node->bits);
     case GRAFT_PRIMITIVE_constant:
-      /* So do the constants of `zeros` and `ones`: -0 + 0 is 0, and x + 1 - 1 is not x. */
+      /* A graph compiler would fold `zeros` and `ones`, but -0 + 0 is 0 and x + 1 - 1 is not x. */
       if (state->program->has_own_outputs && is_zero_or_one(node) &&
           (graft_dtype_is_floating(node->dtype) || state->is_in_float[node->id]))
         return add_parameter(state, node->dtype, &node->shape,

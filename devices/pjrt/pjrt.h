@@ -164,4 +164,7 @@ static inline bool pjrt_is_argument(const graft_span *storage) {
   return storage->access & GRAFT_ACCESS_READ || !(storage->access & GRAFT_ACCESS_REPLACE);
 }
 
+/* Whether the instruction `step` is of that primitive. */
+#define IS(name) (!strcmp(step->primitive, name))
+
 #endif

@@ -154,8 +154,6 @@ static hlo_value scattering(hlo *code, const char *combiner, const hlo_value *in
 
 /* ------------------------------------------------------------------ The program */
 
-#define IS(name) (!strcmp(step->primitive, name))
-
 /* XLA updates a donated vector in place only if the last op gives a vector too. */
 static bool elementwise(translator *state, const graft_instruction *step, hlo_value *in,
                         hlo_value *out) {

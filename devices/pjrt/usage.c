@@ -5,8 +5,6 @@
 
 #include "pjrt/pjrt.h"
 
-#define IS(name) (!strcmp(step->primitive, name))
-
 static bool is_sum(const graft_instruction *step) { return IS("add") || IS("sub"); }
 
 static bool moves_values(const graft_instruction *step) {

@@ -9,8 +9,6 @@
 #include "pjrt/ops/ops.h"
 #include "pjrt/pjrt.h"
 
-#define IS(name) (!strcmp(step->primitive, name))
-
 typedef enum form { PLAIN, TURNED, FORM_COUNT } form;
 
 typedef struct value {
