@@ -163,6 +163,12 @@ def test_a_bias_that_does_not_broadcast_is_refused(dev, module, sizes, beta):
         torch.addmm(bias, left, right, beta=beta)
 
 
+@pytest.mark.parametrize("exponent", [2**24 + 1, 2**24 + 2, -(2.0**30) - 1])
+def test_a_large_odd_power_keeps_the_sign(dev, exponent):
+    x = torch.tensor([-1.0, 1, -2, -0.5])
+    assert_same(x.to(dev).pow(exponent), x.double().pow(exponent).float())
+
+
 def test_weight_norm(dev):
     assert_like_cpu(dev, with_gradients(torch._weight_norm, noise(4, 5), noise(4, 1, seed=1)))
 
